@@ -42,6 +42,8 @@ class Changes:
         # that attempt's record can tell, so they move from the first set to the second.
         self._in_doubt: set[str] = set()
         self._to_decide: set[str] = set()
+        #: Those in doubt whose record has no time by which to match it to a polled attempt.
+        self._undated: set[str] = set()
 
     def note(self, records: Iterable[Report]) -> None:
         """Take in the records that came from a journal."""
@@ -52,14 +54,16 @@ class Changes:
                     self._in_doubt.discard(record.job_id)
                 else:
                     self._in_doubt.add(record.job_id)
+                    if record.start_time is None and record.dispatch_time is None:
+                        self._undated.add(record.job_id)
 
     def poll_begins(self) -> None:
         self._to_decide |= self._in_doubt
-        self._in_doubt = set()
+        self._in_doubt, self._undated = set(), set()
 
     def after(self, poll: Snapshot, now: float, *, listing: bool) -> list[Report]:
         """The records for a successful poll that ended at `now`."""
-        last = self._last
+        last, poll = self._last, _unsettle_placed(poll, self._undated)
         kept = {job_id: last.jobs[job_id] for job_id in poll.unsettled if job_id in last.jobs}
         poll = self._last = replace(poll, jobs=poll.jobs | kept)
         missing: dict[Listed, list[Report]] = {
@@ -89,6 +93,15 @@ class Changes:
                 ListingEnded(hidden=sorted(poll.hidden), unsettled=sorted(poll.unsettled)),
             ]
         return [*poll.records, *_changed(last, poll), *gone]
+
+
+def _unsettle_placed(poll: Snapshot, job_ids: set[str]) -> Snapshot:
+    """An undated record overtook the poll, which may show the attempt that it ended or the next."""
+    placed = {key for key in job_ids & poll.jobs.keys() if poll.jobs[key].job_state in PLACED}
+    if not placed:
+        return poll
+    jobs = {job_id: job for job_id, job in poll.jobs.items() if job_id not in placed}
+    return replace(poll, jobs=jobs, unsettled=poll.unsettled | placed)
 
 
 def _changed(old: Snapshot, new: Snapshot) -> Iterator[Report]:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from drmon_agents.scheduler.changes import Changes
+from drmon_agents.scheduler.protocol import Snapshot
 from tests.daemon.state.bench import SCHEDULER, Bench, host
 from tests.harness.reports import T0, ended, running, task, task_ended, waiting
 
@@ -79,6 +81,35 @@ def test_a_dispatch_that_showed_as_waiting_again_is_still_one_attempt():
     bench = Bench()
     bench.send(running(), waiting(), ended(job={"dispatch_time": T0 + 10}))
     assert (bench.job().job_state, bench.job().attempt) == ("DONE", 1)
+
+
+@pytest.mark.parametrize("overtaken", [True, False])
+@pytest.mark.parametrize("runs_again", [True, False])
+def test_an_undated_end_and_a_poll_of_that_attempt_are_one_attempt(overtaken, runs_again):
+    bench, changes = Bench(), Changes()
+
+    def journal(*records):
+        changes.note(records)
+        bench.send(*records)
+
+    def poll(*shown, during=()):
+        changes.poll_begins()
+        journal(*during)
+        snapshot = Snapshot(time=bench.now, jobs={each.job.job_id: each.job for each in shown})
+        bench.send(*changes.after(snapshot, bench.now, listing=False))
+
+    journal(ended(status=99, cause="RESCHEDULED", final=False, finish=T0 + 12))
+    poll(waiting(restarted=True))
+    blank = dict.fromkeys(("status", "on", "start", "finish", "cpu"))
+    lost = [ended(cause="SYSTEM_FAILURE", final=False, **blank)]
+    poll(running(at=T0 + 15, restarted=True), during=lost if overtaken else ())
+    journal(*(() if overtaken else lost))
+    poll(*[running(at=T0 + 18, restarted=True)] * runs_again)
+    bench.wait(61)
+    job = bench.job()
+    causes = ["RESCHEDULED", "SYSTEM_FAILURE", *[None] * runs_again]
+    assert [attempt.cause for attempt in job.attempts] == causes
+    assert job.job_state == ("RUNNING" if runs_again else "FAILED")
 
 
 def test_a_task_that_ended_unheard_is_unconfirmed_until_its_record(restarted):
