@@ -34,7 +34,7 @@ TICK = 0.5
 #: How long the loop may fold before it commits and lets other work run.
 TURN = 0.02
 #: Messages wait this long for others, since waking up and committing cost more than they do.
-GATHERING = 0.04
+GATHERING = 0.06
 #: A machine's description stays in memory, so it may be far less than a message.
 MAX_MACHINE_BYTES = 2**20
 #: The same complaint is logged once in this time, and at most so many different ones.

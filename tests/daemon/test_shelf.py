@@ -166,8 +166,8 @@ async def pages(seed, *, keep):
 async def test_both_scrapes_agree(monkeypatch):
     renewals, original = [], SteadyView.renewed
 
-    def checked(view, cluster, now):
-        if renewal := original(view, cluster, now):
+    def checked(view, cluster, now, **wanted):
+        if renewal := original(view, cluster, now, **wanted):
             whole, _ = cluster.fresh_tally(view._job)
             assert renewal.summary == job_summary(cluster, view._job, now, whole)
         renewals.append(bool(renewal))

@@ -1,12 +1,12 @@
 """What a job shows in a scrape. Most of that lasts, so the next scrape starts from it."""
 
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.crew import Crew
 from drmon_daemon.state.job_view import job_summary
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.series import busy_cpus
@@ -45,13 +45,20 @@ class Exhibit:
         #: By family: samples that depend only on the job's record and its allocation.
         self.lasting: dict[str, Sequence[tuple[Key, float | None]]] = {}
         self.task_keys, figures = _tasks(summary, usage)
-        #: As they were when it was made, until it is first renewed.
-        self.parts = Parts(figures, memory_by_machine(usage))
         self._job, self._steady, self._view = job, cluster.steady_of(job), None
         if self._steady and self._steady.runs:
             self._view = SteadyView(job, self._steady, summary)
-            self._stretches = _stretches([run.usage for run in self._steady.runs])
-            self._all_live = len(self.task_keys) == len(self._steady.runs) == len(usage.tasks)
+            crews = self._steady.crews
+            self._stretches = _stretches(crews)
+            #: Its series are not simply those of its crews' tasks.
+            self._merged = bool(self.task_keys) and not (
+                len(self.task_keys) == len(self._steady.runs) == len(usage.tasks)
+            )
+            if self.task_keys and not self._merged:
+                live = [run.usage for crew in crews.values() for run in crew.runs]
+                self.task_keys, figures = _keys(job.job_id, live), _figures(live)
+        #: As they were when it was made, until it is first renewed.
+        self.parts = Parts(figures, memory_by_machine(usage))
 
     def renew(self, cluster: Cluster, job: Job, now: float) -> Parts | None:
         """Null if it must be made again."""
@@ -61,14 +68,14 @@ class Exhibit:
             ended = job.ended_at is not None
             stands = ended and self._steady and self._steady is cluster.steady_of(job)
             return self.parts if stands else None
-        if (renewal := self._view.renewed(cluster, now)) is None:
+        if (renewal := self._view.renewed(cluster, now, with_tasks=self._merged)) is None:
             return None
         self.summary, usage, cpu_times, memory, waits = renewal
         self.parts, tasks = _NONE, _NONE.tasks
         if self.task_keys:
-            tasks = (cpu_times, memory, waits) if self._all_live else _tasks(self.summary, usage)[1]
+            tasks = _tasks(self.summary, usage)[1] if self._merged else (cpu_times, memory, waits)
         if self.summary.memory is None:
-            return Parts(tasks, memory_by_machine(usage))
+            return Parts(tasks, [(name, known_sum(memory[at])) for name, at in self._stretches])
         return Parts(tasks, [(name, sum(filter(None, memory[at]))) for name, at in self._stretches])
 
     def busy_cpus(self) -> float | None:
@@ -90,18 +97,18 @@ def memory_by_machine(usage: Tally) -> list[tuple[str, int | None]]:
     return [(task.machine_name, None if task.stale else task.memory) for task in usage.live]
 
 
-def _stretches(tasks: list[TaskUsage]) -> list[tuple[str, slice]]:
-    """Where the list has tasks of one machine in a row."""
+def _stretches(crews: Mapping[str, Crew]) -> list[tuple[str, slice]]:
+    """Where a column of a renewal has each machine's tasks."""
     stretches, start = [], 0
-    for name, own in groupby([task.machine_name for task in tasks]):
-        stretches.append((name, slice(start, start := start + len(list(own)))))
+    for name, crew in crews.items():
+        stretches.append((name, slice(start, start := start + len(crew.runs))))
     return stretches
 
 
 def _tasks(job: JobSummary, usage: Tally) -> tuple[list[Key], Sequence[Sequence[float | None]]]:
     """Only a parallel job's tasks have series."""
     # Labels do not tell attempts apart, so only the last one's tasks have series.
-    job_id, attempt = job.job_id, job.attempt or 1
+    attempt = job.attempt or 1
     tasks = [
         _believed(task, usage) if task.stale else task
         for task in usage.tasks
@@ -109,14 +116,22 @@ def _tasks(job: JobSummary, usage: Tally) -> tuple[list[Key], Sequence[Sequence[
     ]
     if len(tasks) < 2 and (job.slots or 1) < 2:
         return [], ()
-    keys: list[Key] = [(job_id, task.machine_name, task.task_id) for task in tasks]
+    keys = _keys(job.job_id, tasks)
     # Nor do they tell roles apart, and Prometheus refuses a series that is repeated.
     if tasks[1:] and (tasks[1].role is Role.MASTER or keys.count(keys[0]) > 1):
         merged: dict[Key, TaskUsage] = {}
         for key, task in zip(keys, tasks, strict=True):
             merged[key] = _together(merged[key], task) if key in merged else task
         keys, tasks = list(merged), list(merged.values())
-    return keys, (
+    return keys, _figures(tasks)
+
+
+def _keys(job_id: str, tasks: list[TaskUsage]) -> list[Key]:
+    return [(job_id, task.machine_name, task.task_id) for task in tasks]
+
+
+def _figures(tasks: list[TaskUsage]) -> Sequence[Sequence[float | None]]:
+    return (
         [task.cpu_time for task in tasks],
         [task.memory for task in tasks],
         [task.run_queue_wait for task in tasks],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from drmon_daemon.metrics.exhibits import Exhibit, Key, held_slots, memory_by_machine
 from drmon_daemon.metrics.waste import Waste
-from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.cluster import AFTERGLOW, Cluster
 from drmon_daemon.state.gpu_view import devices
 from drmon_daemon.state.model import Host, Job, Outcomes
 from drmon_daemon.state.resource_view import (
@@ -23,8 +23,6 @@ from drmon_schemas.gpus import GpuInfo, GpuReading
 from drmon_schemas.jobs import JobSummary
 from drmon_schemas.resources import MachineInfo
 
-#: An ended job keeps its series this long, so that its last values are scraped.
-AFTERGLOW = 180.0
 #: After a restart, totals wait at most this long for the hosts to be heard again.
 WARM_UP = 120.0
 #: Prometheus looks back no further for a series' last sample.
@@ -172,7 +170,8 @@ class Scrape:
         shown = (job.state in PLACED or recently_ended) and (job.attempts or job.runs)
         if not shown or cluster.newest(job.job_id) is not job:
             exhibits.pop(job.number, None)
-            in_the_totals = ended and job.cpu_floor == charged != 0 and job.number in cluster.steady
+            saved = job.number not in cluster.changes.jobs and cluster.warm_at is None
+            in_the_totals = ended and saved and job.charged == charged != 0
             if not in_the_totals and job.report and job.state:
                 self._add_unshown(job, charged)
             return

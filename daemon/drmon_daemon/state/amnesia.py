@@ -12,7 +12,7 @@ def note_restore(cluster: Cluster, now: float) -> None:
     for job in cluster.jobs.values():
         if job.holds_slots and job.attempts and _is_a_schedulers(job):
             job.attempts[-1].forgotten = True
-            cluster.steady.pop(job.number, None)
+            cluster.unsettle(job)
             cluster.changes.jobs[job.number] = job
 
 

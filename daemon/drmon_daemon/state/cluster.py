@@ -16,7 +16,7 @@ from drmon_daemon.state.model import (
     Run,
     Witness,
 )
-from drmon_daemon.state.steady import Steady, renewed, steady_of
+from drmon_daemon.state.steady import Steady, made_steady, renewed
 from drmon_daemon.state.tally import Tally, Workings, tally
 from drmon_schemas.consumption import Gap
 from drmon_schemas.enums import JobState
@@ -27,6 +27,8 @@ from drmon_schemas.topics import Kind, Sender
 
 #: How long an ended job stays in memory and on its retained topic.
 LINGER = 600.0
+#: An ended job keeps its series this long, so that its last values are scraped.
+AFTERGLOW = 180.0
 #: How long usage waits for the scheduler to name its job, and how many such jobs may wait.
 UNNAMED_LIFE = 7 * 86400.0
 MAX_UNNAMED = 200_000
@@ -113,12 +115,14 @@ class Cluster:
         #: How many tasks of each array are in memory.
         self.array_tasks: Counter[str] = Counter()
         #: Job numbers with the time that each is due, soonest first: to be given up as
-        #: UNDETERMINED, to leave memory after its end, and to be forgotten for want of a name.
+        #: UNDETERMINED, to lose its steady tally and then to leave memory after its end, and to be
+        #: forgotten for want of a name.
         self.vanished: dict[int, float] = {}
+        self.glowing: dict[int, float] = {}
         self.lingering: dict[int, float] = {}
         self.unnamed: dict[int, float] = {}
 
-        #: By job number. Whatever changes a job, other than a routine sample, must drop its entry.
+        #: By job number. Whatever changes a job, other than a routine sample, must `unsettle` it.
         self.steady: dict[int, Steady] = {}
 
         #: By job number: since when its samples have taken the long way.
@@ -173,18 +177,27 @@ class Cluster:
         steady = self.steady.get(job.number)
         if steady is None or self.jobs.get(job.number) is not job:
             return None
-        for name in steady.hosts:
-            if (host := self.hosts.get(name)) is None or host.silent:
-                del self.steady[job.number]
-                return None
+        if any(map(self.host_is_silent, steady.crews)):
+            self.unsettle(job)
+            return None
         return steady
+
+    def catch_up(self, job: Job) -> None:
+        """Call it, or `tally`, before reading the figures of the job's runs."""
+        if steady := self.steady.get(job.number):
+            steady.catch_up()
+
+    def unsettle(self, job: Job) -> None:
+        if steady := self.steady.pop(job.number, None):
+            steady.catch_up()
 
     def tally(self, job: Job) -> Tally:
         if steady := self.steady_of(job):
             return renewed(job, steady)
         usage, workings = self.fresh_tally(job)
-        worth_keeping = job.attempts and not usage.unconfirmed and self.jobs.get(job.number) is job
-        if worth_keeping and (steady := steady_of(job, usage, workings)):
+        current = job.ended_at is None or job.number in self.glowing
+        lasting = job.attempts and not usage.unconfirmed and self.jobs.get(job.number) is job
+        if current and lasting and (steady := made_steady(job, usage, workings)):
             self.steady[job.number] = steady
         return usage
 
@@ -194,6 +207,7 @@ class Cluster:
                 return self.host_is_silent(run.usage.machine_name)
             return self.authority_is_silent(job)
 
+        self.catch_up(job)
         return tally(job, is_silent, warming=self.warm_at is not None)
 
     def newest(self, job_id: str) -> Job | None:
@@ -223,13 +237,13 @@ class Cluster:
         self.by_id[job.job_id] = [other for other in self.by_id[job.job_id] if other is not job]
         if not self.by_id[job.job_id]:
             del self.by_id[job.job_id]
-        for timetable in (self.vanished, self.lingering, self.unnamed, self.unsaved, self.started):
-            timetable.pop(job.number, None)
-        self.unsteady.pop(job.number, None)
+        timetables = self.vanished, self.glowing, self.lingering, self.unnamed
+        for table in (*timetables, self.unsaved, self.started, self.unsteady):
+            table.pop(job.number, None)
 
     def index(self, job: Job, now: float) -> None:
         """Every change to a job's state or place lies between `unindex` and `index`."""
-        self.steady.pop(job.number, None)
+        self.unsettle(job)
         for table, key in self._places(job):
             table.setdefault(key, {})[job.number] = job
             self.slots_used.pop(key, None)
@@ -240,6 +254,7 @@ class Cluster:
             self.array_tasks[array] += 1
         for timetable, applies, wait in (
             (self.vanished, job.gone_at is not None and job.ended_at is None, self.end_grace),
+            (self.glowing, job.ended_at is not None, AFTERGLOW),
             (self.lingering, job.ended_at is not None, LINGER),
             (self.unnamed, job.report is None, UNNAMED_LIFE),
         ):
@@ -249,7 +264,7 @@ class Cluster:
                 timetable.pop(job.number, None)
 
     def unindex(self, job: Job) -> None:
-        self.steady.pop(job.number, None)
+        self.unsettle(job)
         for table, key in self._places(job):
             del table[key][job.number]
             if not table[key]:

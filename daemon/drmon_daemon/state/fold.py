@@ -54,13 +54,10 @@ class Fold:
     def sample(self, sender: Sender, sample: Sample, now: float) -> Receipt | None:
         """It draws a receipt only to say that its stream is ignored, or no longer is."""
         box = self.cluster.mailboxes.get(sender)
-        if box and sample.stream == mailboxes.present(box):
-            stream, replaced, box.heard = box.streams[sample.stream], False, now
-        else:
-            replaced = box is not None and sample.stream in box.streams
-            stream, present = self._hear(sender, sample.stream, now)
-            if not present:
-                return self._ignored(sample.stream, stream)
+        replaced = box and sample.stream != mailboxes.present(box) and sample.stream in box.streams
+        stream, present = self._hear(sender, sample.stream, now)
+        if not present:
+            return self._ignored(sample.stream, stream)
         if sample.sequence > stream.sample:
             stream.sample = sample.sequence
             self._apply_sample(sender, sample, now)
@@ -184,6 +181,9 @@ class Fold:
                 cluster.vanished[job.number] = now + cluster.end_grace
             else:
                 lifecycle.give_up(cluster, job, now)
+        for job in self._due(cluster.glowing, now):
+            del cluster.glowing[job.number]
+            cluster.unsettle(job)
         for job in self._due(cluster.lingering, now):
             if job.number not in cluster.changes.jobs:
                 cluster.evict(job)
@@ -196,10 +196,12 @@ class Fold:
 
     def _hear(self, sender: Sender, stream_id: str, now: float) -> tuple[Stream, bool]:
         cluster = self.cluster
-        if sender not in cluster.mailboxes:
-            cluster.mailboxes[sender] = Mailbox(sender)
-        mailbox = cluster.mailboxes[sender]
-        before, contested = mailboxes.present(mailbox), mailboxes.is_held(mailbox, now)
+        if (mailbox := cluster.mailboxes.get(sender)) is None:
+            mailbox = cluster.mailboxes[sender] = Mailbox(sender)
+        if (before := mailboxes.present(mailbox)) == stream_id:
+            mailbox.heard = now
+            return mailbox.streams[stream_id], True
+        contested = mailboxes.is_held(mailbox, now)
         stream, present = mailboxes.hear(mailbox, stream_id, now)
         if not present:
             cluster.losses["replaced"] += 1
@@ -207,7 +209,7 @@ class Fold:
                 f"two agents may be reporting as {sender}: the one with outbox {stream_id} is "
                 f"ignored in favour of {before}; stop one, or give it another --name"
             )
-        elif stream_id != before:
+        else:
             if contested:
                 cluster.changes.notices.append(
                     f"{sender} has a new outbox {stream_id}, though {before} said no goodbye"

@@ -67,6 +67,7 @@ def _reach(series: Series, time: float) -> int:
 
 
 def job_series(cluster: Cluster, job: Job) -> JobSeries:
+    cluster.catch_up(job)
     watch, uid = Watch(job), cluster.uid(job)
     if (series := _whole_series(job, watch)) is None:
         return JobSeries(job_uid=uid)

@@ -5,24 +5,24 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from drmon_daemon.state.bounds import MAX_SECONDS
+from drmon_daemon.state.crew import TOTALS, Crew
 from drmon_daemon.state.model import Job, Run
 from drmon_daemon.state.tally import Tally, Workings, known_max, known_sum
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.jobs import TaskUsage
 
-TOTALS = ("cpu_time", "read_bytes", "written_bytes", "peak_memory")
 _totals = attrgetter(*TOTALS)
 
 
 class Steady(NamedTuple):
-    """It holds until anything changes but the figures of `runs`, or one of `hosts` falls silent."""
+    """It holds until anything changes but the figures of `runs`, or a crew's host falls silent."""
 
     tally: Tally
     runs: list[Run]
     #: Where each of those is in the tally's tasks, in whose order they are.
     places: list[int]
-    #: Those runs, by machine and task id.
-    hosts: dict[str, dict[str, Run]]
+    #: Those runs, by machine. Their figures are here, and reach the runs through `catch_up`.
+    crews: dict[str, Crew]
     #: What the other tasks add: to the last attempt's CPU time, and to the job's figures.
     attempt_cpu_time: float
     cpu_time: float
@@ -30,20 +30,24 @@ class Steady(NamedTuple):
     written_bytes: int
     peak_memory: int | None
 
+    def catch_up(self) -> None:
+        for crew in self.crews.values():
+            crew.catch_up()
 
-def steady_of(job: Job, tally: Tally, workings: Workings) -> Steady | None:
+
+def made_steady(job: Job, tally: Tally, workings: Workings) -> Steady | None:
     """Null unless each live task is simply its host's figures, and adds to the totals as it is."""
     totals, runs = workings
     live = {id(task) for task in tally.live}
     others = [[task for task in parts if id(task) not in live] for parts in totals] or [[]]
     if len(runs) != len(live) or (live and len(totals[-1]) - len(others[-1]) != len(live)):
         return None
-    hosts: dict[str, dict[str, Run]] = {}
+    hosts: dict[str, list[Run]] = {}
     for task, run in zip(tally.live, runs, strict=True):
         if not job.is_of_last_attempt(run):
             return None
         run.usage = task
-        hosts.setdefault(task.machine_name, {})[task.task_id] = run
+        hosts.setdefault(task.machine_name, []).append(run)
     rest = [task for parts in others for task in parts]
     places = {id(task): place for place, task in enumerate(tally.tasks)}
     runs = sorted(runs, key=lambda run: places[id(run.usage)])
@@ -52,7 +56,7 @@ def steady_of(job: Job, tally: Tally, workings: Workings) -> Steady | None:
         tally._replace(tasks=tally.tasks if len(tally.tasks) > len(runs) else [], live=[]),
         runs,
         [places[id(run.usage)] for run in runs],
-        hosts,
+        {name: Crew(own) for name, own in hosts.items()},
         known_sum(task.cpu_time for task in others[-1]) or 0.0,
         known_sum(task.cpu_time for task in rest) or 0.0,
         known_sum(task.read_bytes for task in rest) or 0,
@@ -65,6 +69,7 @@ def renewed(job: Job, steady: Steady) -> Tally:
     """Like `tally`, it raises `job.cpu_floor`."""
     if not steady.runs:
         return steady.tally
+    steady.catch_up()
     live = [run.usage for run in steady.runs]
     return renewed_from(job, steady, live, list(zip(*map(_totals, live), strict=True)))
 
@@ -72,9 +77,9 @@ def renewed(job: Job, steady: Steady) -> Tally:
 def renewed_from(
     job: Job, steady: Steady, live: list[TaskUsage], columns: Sequence[Sequence[Any]]
 ) -> Tally:
-    """`live` has the usage of each of its runs, and `columns` begins with their `TOTALS`."""
+    """`columns` begins with its runs' `TOTALS`. `live` has the usage of each, or of none."""
     old, tasks = steady.tally, live
-    if len(live) < len(old.tasks):
+    if 0 < len(live) < len(old.tasks):
         tasks = old.tasks.copy()
         for place, task in zip(steady.places, live, strict=True):
             tasks[place] = task

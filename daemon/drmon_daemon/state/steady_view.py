@@ -4,47 +4,50 @@ It gives what job_view.py gives, for as long as the job's steady tally stands.
 """
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.crew import FIGURES, WIDTH
 from drmon_daemon.state.gpu_view import job_gpus
 from drmon_daemon.state.job_view import progress
 from drmon_daemon.state.model import Job
-from drmon_daemon.state.steady import TOTALS, Steady, renewed_from
-from drmon_daemon.state.tally import PRESENT_FIGURES, Tally
+from drmon_daemon.state.steady import Steady, renewed_from
+from drmon_daemon.state.tally import Tally
 from drmon_daemon.state.watch import Watch
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.jobs import JobSummary
 
-_figures = attrgetter(*TOTALS, *PRESENT_FIGURES, "throttled_time", "run_queue_wait")
+_COLUMNS = [slice(place, None, WIDTH) for place in range(len(FIGURES))]
 
 
 class Renewal(NamedTuple):
     summary: JobSummary
+    #: Without its tasks, unless they were asked for.
     usage: Tally
-    #: Of each of `usage.live`.
+    #: Of each run of each crew.
     cpu_times: Sequence[float]
     memory: Sequence[int | None]
     run_queue_waits: Sequence[float | None]
 
 
 class SteadyView:
-    __slots__ = ("_job", "_machines", "_steady", "_summary", "_throttled", "watch")
+    __slots__ = ("_job", "_machines", "_mixed", "_steady", "_summary", "_throttled", "watch")
 
     def __init__(self, job: Job, steady: Steady, summary: JobSummary) -> None:
         """`steady` has runs, and `summary` was made from it."""
         self._job, self._steady, self._summary = job, steady, summary
         self._machines = list(slots_by_machine(job))
-        self.watch = Watch(job)
+        self.watch = Watch(job, steady.crews.values())
+        #: Its hosts differ in speed, so that each task's CPU time has a weight of its own.
+        self._mixed = any(len(set((a.ratings or {}).values())) > 1 for a in job.attempts)
         live = set(steady.places)
         others = [task for place, task in enumerate(steady.tally.tasks) if place not in live]
         self._throttled = sum([task.throttled_time or 0.0 for task in others])
 
-    def renewed(self, cluster: Cluster, now: float) -> Renewal | None:
+    def renewed(self, cluster: Cluster, now: float, *, with_tasks: bool) -> Renewal | None:
         """Null if the job is no longer steady in the same way, or may be idle on a host."""
         job, steady, old, machines = self._job, self._steady, self._summary, self._machines
         if cluster.steady_of(job) is not steady or old.idle_machines:
@@ -52,11 +55,17 @@ class SteadyView:
         for idle in filter(None, map(cluster.idle_jobs.get, machines)):
             if job.job_id in idle:
                 return None
-        live = [run.usage for run in steady.runs]
-        columns = list(zip(*map(_figures, live), strict=False))
-        cpu, _, _, _, memory, virtual, cache, shared, swap, processes, throttled, waits = columns
+        rows = []
+        for crew in steady.crews.values():
+            rows += crew.figures()
+        columns = list(map(rows.__getitem__, _COLUMNS))
+        cpu, _, _, _, throttled, memory, virtual, cache, shared, swap, processes, waits = columns
         if 0 in processes:
             return None
+        live = []
+        if with_tasks or self._mixed:
+            steady.catch_up()
+            live = [run.usage for run in steady.runs]
         usage = renewed_from(job, steady, live, columns)
         attempts = old.attempts.copy()
         attempts[-1] = replace(attempts[-1], cpu_time=usage.cpu_times[len(attempts) - 1])

@@ -1,5 +1,6 @@
 """What tasks have used: samples, and the records of tasks that ended."""
 
+import functools
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -81,7 +82,7 @@ def note_idle(cluster: Cluster, machine: str, job_id: str) -> None:
     job = cluster.newest(job_id)
     if job and job.ended_at is None and short_name(machine) not in job.idle_machines:
         job.idle_machines.add(short_name(machine))
-        cluster.steady.pop(job.number, None)
+        cluster.unsettle(job)
         cluster.unsaved[job.number] = job
 
 
@@ -182,7 +183,7 @@ def _merge(
     cluster: Cluster, job: Job, witness: Witness, task: TaskUsage, offset: float, now: float
 ) -> TaskUsage:
     """No total falls, and nothing revives a task that has ended."""
-    cluster.steady.pop(job.number, None)
+    cluster.unsettle(job)
     key = _key(witness, task)
     run = job.runs.get(key)
     own = run.offset if run else _offset_of_start(job, task, offset, now)
@@ -197,8 +198,14 @@ def _merge(
         return task
     old = run.usage if run else task
     cpu_before = old.cpu_time if run else None
+    latest = task if old.finish_time is None else old
     usage = replace(
-        task if old.finish_time is None else old,
+        latest,
+        job_id=job.job_id,
+        task_id=_shared(latest.task_id),
+        machine_name=_shared(latest.machine_name),
+        source=_shared(latest.source),
+        job_owner=latest.job_owner and _shared(latest.job_owner),
         cpu_time=known_max(old.cpu_time, task.cpu_time),
         peak_memory=known_max(old.peak_memory, task.peak_memory, task.memory),
         read_bytes=known_max(old.read_bytes, task.read_bytes),
@@ -223,6 +230,12 @@ def _merge(
         if job.is_of_last_attempt(run):
             series.note_cpu(job, used, since, run.seen, host.interval)
     return usage
+
+
+@functools.lru_cache(2**16)
+def _shared(name: str) -> str:
+    """One copy of a name for all the tasks that bear it."""
+    return name
 
 
 def _offset_of_start(job: Job, task: TaskUsage, offset: float, now: float) -> float:

@@ -1,8 +1,10 @@
 """What hosts have measured of a job's latest attempt, and how much of it that covers."""
 
+from collections.abc import Collection
 from operator import attrgetter
 
-from drmon_daemon.state.model import Job, Witness, short_name
+from drmon_daemon.state.crew import Crew
+from drmon_daemon.state.model import Job, Run, Witness, short_name
 
 #: Sampled figures count if hosts' samples cover this part of the tasks' lives.
 LEAST_COVERAGE = 0.75
@@ -11,17 +13,21 @@ _seen, _watched = attrgetter("seen"), attrgetter("watched")
 
 
 class Watch:
-    """It holds for as long as the job is steady."""
+    """Given a steady job's crews, it holds for as long as they do."""
 
-    __slots__ = ("_begun", "_gaps", "_lived", "_open", "covers_allocation", "runs")
+    __slots__ = (
+        *("_begun", "_gaps", "_lived", "_open", "_open_count", "_parts"),
+        *("covers_allocation", "runs"),
+    )
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, crews: Collection[Crew] = ()) -> None:
         host = Witness.HOST
         runs = [run for run in job.runs.values() if run.witness is host]
         self.runs = runs = list(filter(job.is_of_last_attempt, runs)) if job.attempts[1:] else runs
-        self._open = [run for run in runs if run.usage.finish_time is None]
-        self._begun = sum([run.began for run in self._open])
-        ended = runs if len(self._open) < len(runs) else ()
+        going = [run for run in runs if run.usage.finish_time is None]
+        self._begun, self._open_count = sum([run.began for run in going]), len(going)
+        self._open, self._parts = _by_crew(going, crews), _by_crew(runs, crews)
+        ended = runs if len(going) < len(runs) else ()
         self._lived = sum([r.seen - r.began for r in ended if r.usage.finish_time is not None])
         # An allocation is idle before its first task, but tasks may have come and gone unseen.
         others = job.runs.values() if len(job.runs) > len(runs) else ()
@@ -42,8 +48,15 @@ class Watch:
     def covers(self, start: float, stop: float) -> bool:
         if not (self.runs and self.covers_allocation):
             return False
-        lived = self._lived + stop * len(self._open) - self._begun
+        lived = self._lived + stop * self._open_count - self._begun
         if self._gaps:
             lived = max(lived, stop - start)
-        watched: float = sum(map(_watched, self.runs))
+        watched: float = sum(map(_watched, self._parts))
         return watched > 0 and watched >= LEAST_COVERAGE * lived
+
+
+def _by_crew(runs: list[Run], crews: Collection[Crew]) -> Collection[Run | Crew]:
+    if not crews:
+        return runs
+    crewed = {id(run) for crew in crews for run in crew.runs}
+    return [*crews, *(run for run in runs if id(run) not in crewed)]

@@ -23,6 +23,7 @@ def _plain_runs(job: Job) -> list[Run]:
 
 
 def cpu_time(cluster: Cluster, job: Job, now: float) -> float | None:
+    cluster.catch_up(job)
     total = known_sum(run.usage.cpu_time for run in _plain_runs(job))
     if total is not None:
         return known_max(total, job.cpu_floor)
@@ -30,6 +31,7 @@ def cpu_time(cluster: Cluster, job: Job, now: float) -> float | None:
 
 
 def memory(cluster: Cluster, job: Job, now: float) -> int | None:
+    cluster.catch_up(job)
     live = [run.usage for run in _plain_runs(job) if run.usage.finish_time is None]
     if held := [usage.memory for usage in live if usage.cpu_time is not None]:
         return None if None in held else known_sum(held)

@@ -4,15 +4,34 @@ import random
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
+from drmon_daemon.persistence import commit_of, load_job
 from drmon_daemon.state import fold
+from drmon_daemon.state.cluster import Changes
+from drmon_daemon.state.job_view import job_info
 from drmon_daemon.state.series import job_series
+from drmon_daemon.web import figures
 from drmon_schemas.enums import JobState, Scope
 from drmon_schemas.reports import JobGone
+from drmon_schemas.topics import Topics
 from tests.daemon.state.bench import Bench, host
 from tests.harness.reports import ended, line, running, task, task_ended, waiting
 
 PLACES = {"master": "node1", "0.0": "node1", "0.1": "node2", "1.0": "node2"}
+
+
+def saved_runs(cluster, job, now):
+    commit = commit_of(cluster, Changes(jobs={job.number: job}), Topics("default"), now)
+    runs = load_job(commit.jobs[0].body).runs
+    return {key: replace(run, usage=replace(run.usage, attempt=1)) for key, run in runs.items()}
+
+
+READERS = [
+    *(job_info, job_info, saved_runs, figures.cpu_time, figures.memory),
+    lambda cluster, job, now: job_series(cluster, job).memory,
+    *[lambda cluster, job, now: None] * 4,
+]
 
 
 def play(seed, keep_tallies):
@@ -24,12 +43,13 @@ def play(seed, keep_tallies):
 
     def usage(name):
         used[name] += dice.randint(0, 10)
-        figures = {"cpu": float(used[name]), "memory": dice.randint(0, 50), "processes": 1}
-        figures |= {"peak_memory": 50 + used[name], "read_bytes": used[name], "virtual_memory": 7}
+        given = {"cpu": float(used[name]), "memory": dice.randint(0, 50), "processes": 1}
+        given |= {"peak_memory": 50 + used[name], "read_bytes": used[name], "swap": 7}
+        given |= {"virtual_memory": dice.randint(0, 99), "cpu_affinity": "0"}
         if dice.random() < 0.05:
-            odd = dice.choice([*figures, "written_bytes", "oom_kills", "throttled_time"])
-            figures[odd] = dice.choice([None, 0, 1000])
-        return task("1", name, PLACES[name], dispatched + 1, **figures)
+            odd = dice.choice([*given, "written_bytes", "oom_kills", "throttled_time"])
+            given[odd] = None if odd == "cpu_affinity" else dice.choice([None, 0, 1000])
+        return task("1", name, PLACES[name], dispatched + 1, **given)
 
     for _ in range(60):
         bench.wait(dice.choice([5] * 30 + [40]))
@@ -53,7 +73,8 @@ def play(seed, keep_tallies):
             bench.send(dice.choice([ended(**times), JobGone(job_id="1")]))
         if not keep_tallies:
             bench.cluster.steady.clear()
-        shown = bench.job(), job_series(bench.cluster, bench.cluster.newest("1")).memory
+        # Each reader must bring the runs up to date by itself, after however many samples.
+        shown = dice.choice(READERS)(bench.cluster, bench.cluster.newest("1"), bench.now)
         yield msgspec.to_builtins(shown), [h.cpu_seconds for h in bench.cluster.hosts.values()]
         if not keep_tallies:
             bench.cluster.steady.clear()
