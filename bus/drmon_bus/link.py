@@ -57,6 +57,8 @@ class Link:
     status, as it does if that process died while cut off from the broker.
     Services that lose the broker together come back at random within `spread` seconds.
     A busy subscriber is cheaper if messages may wait for others for `gathering` seconds.
+    A `quiet` link logs only for debugging, since another link or its caller tells of the broker.
+    Without `announce`, a link logs its troubles but not its connections.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Link:
         spread: float = 0.0,
         check_echoes: bool = False,
         quiet: bool = False,
+        announce: bool = True,
         gathering: float = 0.0,
     ) -> None:
         self.connected = asyncio.Event()
@@ -79,7 +82,8 @@ class Link:
         self._echoes: Echoes | None = None
         self._subscriptions = list(subscriptions)
         self._will, self._gathering = will, gathering
-        self._log_level = logging.DEBUG if quiet else logging.INFO
+        self._news_level = logging.INFO if announce and not quiet else logging.DEBUG
+        self._trouble_level = logging.DEBUG if quiet else logging.WARNING
         self._guarded = will.topic if will and check_echoes else None
         if self._guarded:
             self._subscriptions.append(self._guarded)
@@ -177,7 +181,7 @@ class Link:
                     # QoS 0, since receipts make delivery sure. At QoS 1 Mosquitto replays only
                     # 1,020 retained topics, and NATS can stay deaf after losing a node.
                     await client.subscribe([(topic, 0) for topic in self._subscriptions])
-                log.log(self._log_level, "connected to the broker at %s", broker)
+                log.log(self._news_level, "connected to the broker at %s", broker)
                 began = time.monotonic()
                 self.complaints.clear()
                 await self._serve(client, bursts)
@@ -187,7 +191,7 @@ class Link:
         except FatalError as error:
             cause = str(error)
         if cause != self.complaints.get(broker) and not self._closing.is_set():
-            log.warning("waiting for the broker at %s: %s", broker, cause)
+            log.log(self._trouble_level, "waiting for the broker at %s: %s", broker, cause)
             self.complaints[broker] = cause
         return time.monotonic() - began if began else 0.0
 

@@ -82,7 +82,7 @@ class Claims:
             subscriptions=[self._topics.daemon_status, self._topics.daemon_claim],
             on_message=self.receive,
             on_connect=self.connected,
-            quiet=True,
+            announce=False,
         )
         async with link.open(), asyncio.TaskGroup() as group:
             answering = group.create_task(self._answer(link))

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import logging
 import random
 import signal
 import sys
@@ -7,6 +8,7 @@ import time
 from collections import Counter
 
 import paho.mqtt.client as paho
+import pytest
 
 from drmon_bus import connection
 from drmon_bus import link as link_module
@@ -42,6 +44,20 @@ async def test_it_waits_for_a_late_broker_and_subscribes_again_after_a_restart(s
     assert connections == [True, True]
     assert "the connection was lost" in caplog.text
     assert not [record for record in caplog.records if record.exc_info]
+
+
+@pytest.mark.parametrize(
+    ("options", "levels"),
+    [({}, {"INFO", "WARNING"}), ({"announce": False}, {"WARNING"}), ({"quiet": True}, set())],
+)
+async def test_what_a_link_logs_of_a_broker_that_comes_and_goes(site, caplog, options, levels):
+    caplog.set_level(logging.INFO, link_module.__name__)
+    broker = site.start_broker()
+    async with Link(site.access, **options).open() as link:
+        await until(link.connected.is_set)
+        broker.kill()
+        await until(lambda: link.complaints)
+    assert {r.levelname for r in caplog.records if r.name == link_module.__name__} == levels
 
 
 async def test_more_messages_than_fit_in_flight_arrive_in_order(site):

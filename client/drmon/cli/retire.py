@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import secrets
 
 import click
@@ -23,8 +22,6 @@ def retire(settings: RetireSettings, host: str) -> None:
     """Make the daemon forget a dead host. It needs the daemon's broker login."""
     if not 0 < len(host) <= 255 or host.encode(errors="replace").decode() != host:
         raise FatalError(f"{host!r} cannot be a machine's name")
-    # The link's complaints go into the one line of the error.
-    logging.getLogger("drmon_bus.link").setLevel(logging.ERROR)
     if failure := asyncio.run(_ask(settings, host)):
         raise FatalError(f"cannot retire {host}: {failure}")
     click.echo(f"retired {host}")
@@ -55,7 +52,8 @@ async def _ask(settings: RetireSettings, host: str) -> str | None:
                 answered.set()
 
     access = Access.of(settings, DAEMON_LOGIN)
-    link = Link(access, subscriptions=[topics.daemon_retired], on_message=receive)
+    # The link's complaints go into the one line of the error.
+    link = Link(access, subscriptions=[topics.daemon_retired], on_message=receive, quiet=True)
     async with link.open():
         await wait_any(link.connected, timeout=PATIENCE)
         if not await link.publish(Message(topics.daemon_retire, encode(request))):

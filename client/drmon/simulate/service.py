@@ -60,7 +60,9 @@ class Simulation:
         for index in range(count):
             share = hosts[index * len(hosts) // count : (index + 1) * len(hosts) // count]
             senders = {host: Sender(Kind.HOST, host.name) for host in share}
-            wire = Wire(access, self._topics, {s: h.outbox for h, s in senders.items()}, totals)
+            outboxes = {sender: host.outbox for host, sender in senders.items()}
+            # The head's wire tells of the broker for all.
+            wire = Wire(access, self._topics, outboxes, totals, quiet=True)
             self._wires.append(wire)
             for host, sender in senders.items():
                 self._agents[host] = _Agent(sender, self._topics.of(sender, Channel.USAGE), wire)

@@ -30,6 +30,8 @@ class Wire:
         outboxes: dict[Sender, Outbox],
         totals: Totals,
         on_receipt: Callable[[Receipt], None] = lambda receipt: None,
+        *,
+        quiet: bool = False,
     ) -> None:
         self.daemon_is_up = asyncio.Event()
         self._topics, self._totals, self._on_receipt = topics, totals, on_receipt
@@ -42,7 +44,8 @@ class Wire:
             subscriptions=[topics.daemon_status, *self._outboxes],
             on_message=self._receive,
             on_connect=self._connected,
-            quiet=True,
+            quiet=quiet,
+            announce=False,
         )
 
     @contextlib.asynccontextmanager
