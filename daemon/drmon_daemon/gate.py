@@ -38,15 +38,17 @@ class Gate:
         self.guarded = bool(self._token or self._proxy_token)
         self.tls = _tls(settings.http_cert_file, settings.http_key_file)
 
-    def warn_if_exposed(self, address: Address) -> None:
+    def exposure(self, address: Address) -> str | None:
+        """The risk of listening there, and after a semicolon its cure."""
         if address.is_loopback:
-            return
+            return None
         if not self.guarded:
-            log.warning(
-                "whoever can reach %s sees every user's jobs; set --http-token-file", address
-            )
-        elif not self.tls:
-            log.warning("tokens cross the network unencrypted; set --http-cert-file")
+            return f"whoever can reach {address} sees every user's jobs; set --http-token-file"
+        return None if self.tls else "tokens cross the network unencrypted; set --http-cert-file"
+
+    def warn_if_exposed(self, address: Address) -> None:
+        if risk := self.exposure(address):
+            log.warning("%s", risk)
 
     def owner(self, request: web.Request) -> str | None:
         """The only user whose jobs it may see, or None for everybody's. Raises ApiError."""

@@ -54,6 +54,24 @@ def test_bad_settings_state_and_commands(site):
     assert found["commands"].startswith("FAIL") and "qmaster" in found["commands"]
 
 
+def test_the_daemons_tokens_and_certificate_and_whether_it_is_up(site):
+    def check(status, **settings):
+        env = {f"DRMON_{name.upper()}": str(value) for name, value in settings.items()}
+        return doctor(site, "daemon", status=status, env=env)
+
+    token = site.folder / "token"
+    site.start_broker()
+    found = check(1, http_token_file=token)
+    assert found["HTTP"].startswith(f"FAIL --http-token-file: cannot read {token}")
+    assert found["daemon"].startswith("warn none is up")
+    site.start_daemon()
+    token.write_text("x" * 16)
+    token.chmod(0o644)
+    found = check(0, http_token_file=token, listen="0.0.0.0:9931")
+    assert found["HTTP"] == "warn tokens cross the network unencrypted set --http-cert-file"
+    assert found["secrets"].endswith(f"chmod o-r {token}") and found["daemon"].startswith("ok")
+
+
 def test_a_clock_that_is_off(site):
     site.start_broker()
     site.start_daemon()
@@ -75,11 +93,14 @@ def test_logins_and_acls(site):
     assert "--ca-file" in doctor(site, "host", *node1[2:], status=1)["broker"]
 
     node1[-1].chmod(0o644)
-    secured.set_acl({"pattern read drmon/v1/+/receipts": "#"})
+    lines = ["pattern read drmon/v1/+/receipts", "topic readwrite drmon/v1/+/reservations"]
+    secured.set_acl(dict.fromkeys([*lines, "topic write drmon/v1/+/hosts/+/status"], "#"))
     secured.broker.signal(signal.SIGHUP)
     wait_for(lambda: "Reloading config" in secured.broker.output)
     found = doctor(site, "host", "--name", "node1", *node1, status=1)
     assert "did not answer" in found["daemon"] and "chmod o-r" in found["secrets"]
+    found = doctor(site, "daemon", *secured.flags("drmon-daemon"), status=1)
+    assert "under drmon/v1/default/reservations/-/, drmon/v1/default/hosts/ compare" in found["ACL"]
 
 
 def test_on_a_cell_without_privileges(tmp_path):

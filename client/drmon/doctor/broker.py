@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
 from drmon.doctor.findings import Finding, Grade
-from drmon_bus.access import Access
+from drmon_bus.access import DAEMON_LOGIN, SCHEDULER_LOGIN, Access
 from drmon_bus.addresses import Broker
 from drmon_bus.link import Link, Message
 from drmon_daemon.state.liveness import CLOCK_TOLERANCE
@@ -17,6 +17,9 @@ from drmon_schemas.topics import Channel, Kind, Sender, Topics
 
 PATIENCE = 3.0
 _GLANCE = 0.02
+_DAEMONS_TREES = ("daemon", "receipts", "jobs", "machines/-", "reservations/-")
+#: Valid on a host's status topic, where it does nothing if no host has that name.
+_PROBE = encode(Status(online=False))
 _ACL = "compare the broker's ACL with deploy/mosquitto/services.acl"
 
 
@@ -51,15 +54,18 @@ async def _until(condition: Callable[[], object], seconds: float = PATIENCE) -> 
 
 
 class _Visit:
-    """Its probes are not retained, and go to topics that no service or subscriber acts on."""
+    """Its probes are not retained, and no service or subscriber acts on them."""
 
     def __init__(self, access: Access, topics: Topics, sender: Sender | None) -> None:
         self._topics, self._sender = topics, sender
         self._nonce = f"doctor-{secrets.token_hex(6)}"
         self._heard: dict[str, bytes] = {}
         self._answer: tuple[float, float] | None = None
-        trees = [str(sender)] if sender else ["daemon", "receipts", "jobs", "machines/-"]
+        trees = [str(sender)] if sender else _DAEMONS_TREES
         self._own = [f"{topics.prefix}{tree}/{self._nonce}" for tree in trees]
+        if not sender:
+            # The daemon reads what hosts write, and clears this topic when it retires one.
+            self._own.append(topics.of(Sender(Kind.HOST, self._nonce), Channel.STATUS))
         self._foreign = f"{topics.prefix}{Sender(Kind.HOST, self._nonce)}/{self._nonce}"
         filters = [*self._own, self._foreign, topics.daemon_status]
         filters += [topics.receipts(sender)] if sender else []
@@ -67,18 +73,31 @@ class _Visit:
 
     async def probe(self, *, exposed: bool) -> list[Finding]:
         # The foreign one goes first, so that it has had its chance once the others are back.
-        await self.link.publish(*(Message(topic, b"{}") for topic in (self._foreign, *self._own)))
+        await self.link.publish(*(Message(topic, _PROBE) for topic in (self._foreign, *self._own)))
         await _until(lambda: self._heard.keys() >= set(self._own))
         if lost := [
-            topic.removesuffix(self._nonce) for topic in self._own if topic not in self._heard
+            topic.partition(self._nonce)[0] for topic in self._own if topic not in self._heard
         ]:
             text = f"the broker drops what this login publishes under {', '.join(lost)}"
-            cure = f"{_ACL}; a host's login must be its machine's name"
+            cure = f"{_ACL}; {self._right_login()}"
             return [Finding(Grade.FAIL, "ACL", text, cure)]
         findings = [Finding(Grade.OK, "ACL", "this login can write and read its own topics")]
         if self._foreign in self._heard and exposed:
             findings.append(Finding(Grade.WARN, "ACL", "it can also write as any host", _ACL))
-        return findings + (await self._ping(self._sender) if self._sender else [])
+        return findings + await (self._ping(self._sender) if self._sender else self._look())
+
+    def _right_login(self) -> str:
+        if self._sender and self._sender.kind is Kind.HOST:
+            return "a host's login must be its machine's name"
+        return f"the login there is {SCHEDULER_LOGIN if self._sender else DAEMON_LOGIN}"
+
+    async def _look(self) -> list[Finding]:
+        """The daemon's login may not ping. A daemon that has just started takes a moment."""
+        await _until(self._daemon_is_up, 1)
+        if self._daemon_is_up():
+            return [Finding(Grade.OK, "daemon", "it says that it is up")]
+        cure = "start it; if it exits, its log says why (journalctl -u drmon-daemon)"
+        return [Finding(Grade.WARN, "daemon", f"none is up under {self._topics.prefix}", cure)]
 
     async def _ping(self, sender: Sender) -> list[Finding]:
         sent = time.time()

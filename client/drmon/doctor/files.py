@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 
 from drmon.doctor.findings import Finding, Grade
-from drmon_bus.settings import ServiceSettings
+from drmon_bus.settings import DaemonSettings, ServiceSettings
 
 LEAST_FREE = 100 * 2**20
 #: The user that the systemd units name.
@@ -36,8 +36,16 @@ def check_readable(settings: ServiceSettings) -> Iterator[Finding]:
                 yield Finding(Grade.FAIL, "secrets", text, cure)
 
 
+def _secrets(settings: ServiceSettings) -> Iterator[str]:
+    """With no file of its own, a key is in the certificate's."""
+    yield from (settings.password_file, settings.key_file or settings.cert_file)
+    if isinstance(settings, DaemonSettings):
+        yield from (settings.http_token_file, settings.proxy_token_file)
+        yield settings.http_key_file or settings.http_cert_file
+
+
 def check_files(settings: ServiceSettings) -> Iterator[Finding]:
-    for secret in (settings.password_file, settings.key_file or settings.cert_file):
+    for secret in dict.fromkeys(_secrets(settings)):
         path = os.path.expanduser(secret)
         if os.path.isfile(path) and os.stat(path).st_mode & stat.S_IROTH:
             yield Finding(Grade.WARN, "secrets", f"anyone may read {path}", f"chmod o-r {path}")

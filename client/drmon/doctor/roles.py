@@ -10,6 +10,7 @@ from drmon.doctor.batch import check_node, check_scheduler
 from drmon.doctor.broker import check_brokers
 from drmon.doctor.files import check_files, check_readable
 from drmon.doctor.findings import Finding, Grade
+from drmon.doctor.http import check_http
 from drmon.doctor.privileges import check_privileges
 from drmon_agents.host.machine import machine_name
 from drmon_agents.host.node import find_node
@@ -48,7 +49,8 @@ async def examine(
             sender = Sender(Kind.SCHEDULER, settings.name or socket.gethostname())
             own = [finding async for finding in check_scheduler(settings, needed=needed)]
         else:
-            own = []
+            assert isinstance(settings, DaemonSettings)
+            own = [check_http(settings)]
         access = Access.of(settings, usual_login(sender) if sender else DAEMON_LOGIN)
     except FatalError as error:
         cause, _, cure = str(error).partition("; ")
