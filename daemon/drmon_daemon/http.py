@@ -3,14 +3,18 @@
 import contextlib
 import logging
 import socket
+import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
 
+import msgspec
+import orjson
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from drmon_bus.addresses import Address
+from drmon_bus.errors import FatalError
 from drmon_bus.settings import DaemonSettings
 from drmon_daemon.api import Api, problem
 from drmon_daemon.collector import held_off
@@ -23,9 +27,18 @@ from drmon_daemon.report.route import Reports
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.web.files import PageFiles
 from drmon_daemon.web.views import Views
+from drmon_schemas.codec import InvalidMessageError
 
 #: Probes have no token to give.
 _PROBES = ("/healthz", "/readyz")
+#: A bad page, a failed commit, or a stored body that is not what was written.
+_STORE_FAULTS = (
+    sqlite3.DatabaseError,
+    FatalError,
+    msgspec.DecodeError,
+    orjson.JSONDecodeError,
+    InvalidMessageError,
+)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -52,6 +65,13 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         response = problem(405, "the API is read-only")
         response.headers["Allow"] = "GET, HEAD"
         return response
+    except _STORE_FAULTS as error:
+        # A bad page of history is no reason to stop watching. A failed commit ends the intake.
+        log.error("the store failed a request for %s: %s", request.path, error)
+        if request.writer.output_size and request.transport:
+            # A stream has begun. Its client gets the answer when it resumes.
+            request.transport.abort()
+        return problem(500, "the daemon cannot use its store; its log says why")
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:

@@ -1,6 +1,7 @@
 """Retention, backups, and a store that is deleted or damaged."""
 
 import contextlib
+import json
 import random
 import resource
 import shutil
@@ -213,6 +214,19 @@ def test_damage_to_a_page_that_loading_does_not_read_is_found(site):
     done = drmon("backup", site.folder / "copy", "--state-dir", path.parent)
     assert "malformed" in done.stderr and not (site.folder / "copy").exists()
     assert path.read_bytes() == before
+
+
+def test_damage_that_only_a_request_reads_is_a_500_and_one_line(site):
+    path = site.folder / "daemon/store.sqlite"
+    site.start_broker()
+    daemon = site.start_daemon()
+    sql(path, "INSERT INTO jobs VALUES (9, 'old', 'DONE', 1, '', '', '', 9e9, 1, '', x'00')")
+    sql(path, "DROP TABLE spans")
+    for asked in ("jobs/old", "jobs?finishedAfter=1"):
+        status, body = site.fetch(f"/api/v1/{asked}")
+        assert status == 500 and "cannot use its store" in json.loads(body)["error"]
+    assert daemon.output.count("ERROR the store failed a request for /api/v1/jobs") == 2
+    assert "Traceback" not in daemon.output and site.get("machines")["items"] == []
 
 
 def test_a_search_by_time_finds_just_the_jobs_that_finished_then(tmp_path):
