@@ -10,7 +10,7 @@ from drmon_bus.errors import FatalError
 from drmon_bus.settings import SECTIONS
 from drmon_daemon.metrics.exposition import Exposition
 from drmon_daemon.metrics.scrape import Health
-from drmon_schemas.codec import InvalidMessageError, check_report, decode, encode
+from drmon_schemas.codec import InvalidMessageError, check_report, decode, decode_sample, encode
 from drmon_schemas.delivery import Sample
 from drmon_schemas.jobs import JobInfo
 from tests.daemon.state.bench import Bench, host
@@ -32,6 +32,28 @@ def test_settings(tmp_path):
     assert outcomes == {"refused by name", *SECTIONS.values()}
 
 
+def test_the_quick_reader_of_samples_agrees_with_the_usual_one():
+    def outcome(read, *args):
+        with contextlib.suppress(InvalidMessageError):
+            return read(*args)
+
+    tasks, valid = [task(memory=5, cpu=2)], 0
+    sample = Sample(stream="s", sequence=1, time=T0, interval=10, tasks=tasks, loads={"a": 1.5})
+    for text in mutants(encode(sample).decode(), 2000, seed=1):
+        quick = outcome(decode_sample, text.encode())
+        assert quick == outcome(decode, text.encode(), Sample), text
+        valid += quick is not None
+    assert 100 < valid < 1900
+
+
+@pytest.mark.parametrize(("depth", "valid"), [(500, True), (1100, False), (1_000_000, False)])
+def test_nesting_is_limited_in_a_field_that_no_reader_knows(depth, valid):
+    form = b'{"stream": "s", "sequence": 1, "time": 1, "interval": 1, "later": %b}'
+    for read in (decode_sample, lambda payload: decode(payload, Sample)):
+        with contextlib.nullcontext() if valid else pytest.raises(InvalidMessageError):
+            read(form % (b"[" * depth + b"]" * depth))
+
+
 @pytest.mark.parametrize("seed", range(3))
 async def test_whatever_the_codec_lets_in_can_be_folded_and_shown(seed):
     bench = Bench()
@@ -42,7 +64,7 @@ async def test_whatever_the_codec_lets_in_can_be_folded_and_shown(seed):
         for message, text in zip(messages, texts, strict=True):
             with contextlib.suppress(InvalidMessageError):
                 if message is sample:
-                    bench.fold.sample(host("node1"), decode(text.encode(), Sample), bench.now)
+                    bench.fold.sample(host("node1"), decode_sample(text.encode()), bench.now)
                 else:
                     bench.send(check_report(decode(text.encode(), object)))
         bench.wait(1)
