@@ -10,6 +10,7 @@ import sqlite3
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -31,6 +32,7 @@ from tests.harness.waiting import need, wait_for
 
 LISTS = ["jobs", "machines", "queues", "reservations?ended=true", "events"]
 VIEWS = ["status", "hostmap", "jobtotals", "jobtable", "jobs/1/series", "jobs/1/neighbours"]
+OTHERS = ["report", "events/stream", "openapi.json"]
 
 
 def token_file(path):
@@ -166,7 +168,7 @@ def test_only_the_probes_and_the_pages_files_need_no_token(guarded):
         "/api/v1/jobs/1",
     ]:
         assert {guarded.ask(path, *given, users=["carol"])[0] for given in wrong} == {401}
-    assert {guarded.ask(f"/api/v1/{name}")[0] for name in LISTS + VIEWS} == {401}
+    assert {guarded.ask(f"/api/v1/{name}")[0] for name in LISTS + VIEWS + OTHERS} == {401}
     assert guarded.ask("/")[0] == guarded.ask("/static/app.js")[0] == 200
     assert guarded.ask("/healthz") == guarded.ask("/readyz") == (200, "ok\n")
     assert guarded.ask("/metrics", f"bearer {guarded.token}")[0] == 200
@@ -202,6 +204,29 @@ def test_an_answer_that_pages_share_is_never_anothers(guarded):
     for path in ("bob1/series", "bob1/neighbours", f"bob1?uid={uid}", f"1?uid={uid}"):
         assert guarded.proxied(f"/api/v1/jobs/{path}", "alice")[0] == 404
     assert guarded.proxied("/api/v1/jobtable?owner=bob", "alice")[0] == 403
+
+
+def test_the_report_and_the_stream_hold_only_ones_own(guarded):
+    def streamed(user):
+        """The events up to the last job of the fixture, which is alice's."""
+        context = ssl.create_default_context(cafile=guarded.ca.pem)
+        server = http.client.HTTPSConnection(
+            "127.0.0.1", guarded.http_port, context=context, timeout=40
+        )
+        with contextlib.closing(server):
+            headers = {"Authorization": f"Bearer {guarded.proxy_token}", "X-Remote-User": user}
+            server.request("GET", "/api/v1/events/stream?after=0", headers=headers)
+            return b"".join(
+                takewhile(lambda line: b'"jobId":"3"' not in line, server.getresponse())
+            )
+
+    assert b"bob" in streamed("carol")
+    assert b"bob" not in (own := streamed("alice")) and b'"jobId":"1"' in own
+    for path in ("report?since=0&by=owner", "report?since=0&by=name"):
+        assert "bob" in json.dumps(guarded.seen_by("carol", path)), path
+        assert "bob" not in json.dumps(guarded.seen_by("alice", path)), path
+    for path in ("report", "events/stream"):
+        assert guarded.proxied(f"/api/v1/{path}?owner=bob", "alice")[0] == 403
 
 
 def test_figures_stay_whole(guarded):
