@@ -7,7 +7,12 @@ import urllib.request
 
 import pytest
 
-from tests.harness.reports import waiting
+from drmon_daemon.sight import Sight
+from drmon_daemon.web.hosts import STEP, host_map, neighbours
+from drmon_schemas.reports import MachineChanged
+from drmon_schemas.resources import MachineInfo
+from tests.daemon.state.bench import Bench
+from tests.harness.reports import ended, running, waiting
 from tests.harness.senders import Scheduler
 from tests.web.scene import CROWD, GIB, ODD_ID
 
@@ -81,6 +86,28 @@ def test_the_map_agrees_with_the_machines_and_leaves_unknowns_null(scene):
     }
     _, zipped = response_to(f"{scene.url}/api/v1/hostmap", **{"Accept-Encoding": "gzip"})
     assert json.loads(gzip.decompress(zipped))["hosts"] == tiles
+
+
+def test_the_map_and_the_neighbours_follow_a_job_that_is_wider_than_a_step():
+    def finished(work):
+        while True:
+            try:
+                next(work)
+            except StopIteration as end:
+                return end.value
+
+    def used():
+        tiles = json.loads(finished(host_map(cluster, bench.now)).plain)["hosts"]
+        return {tile["name"]: tile["slotsUsed"] for tile in tiles}
+
+    bench, slots = Bench(), {f"n{n}": n + 1 for n in range(2 * STEP + 1)}
+    cluster = bench.cluster
+    bench.send(*(MachineChanged(MachineInfo(name=name)) for name in slots), running(on=slots))
+    assert used() == slots
+    found = finished(neighbours(cluster, Sight(cluster, None), cluster.newest("1"), bench.now))
+    assert {shared.host.name: shared.host.slots_used for shared in found.hosts} == slots
+    bench.send(ended())
+    assert used() == dict.fromkeys(slots, 0)
 
 
 def test_neighbours(scene):

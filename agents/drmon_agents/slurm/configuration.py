@@ -42,7 +42,7 @@ def parse_configuration(output: str) -> Configuration:
     in_file = given.get("JobCompType") == "jobcomp/filetxt" and values.text(given.get("JobCompLoc"))
     return Configuration(
         private=frozenset(kind for word, kind in _PRIVATE.items() if word in private),
-        slurm_uid=int(uid[1]) if uid else None,
+        slurm_uid=values.number(uid[1]) if uid else None,
         has_database=given.get("AccountingStorageType") == "accounting_storage/slurmdbd",
         jobcomp=Path(in_file) if in_file else None,
         next_job_id=values.number(given.get("NEXT_JOB_ID")),

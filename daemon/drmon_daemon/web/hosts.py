@@ -1,12 +1,14 @@
 """Machines in brief: all of them for the map, and one job's with their other jobs."""
 
 import gzip
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from drmon_daemon.sight import Sight
 from drmon_daemon.state.bounds import total_slots
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
 from drmon_daemon.state.model import Host, Job
+from drmon_daemon.state.resource_view import slots_used
 from drmon_daemon.state.tally import known_sum
 from drmon_daemon.web.sharing import Work
 from drmon_schemas.api import HostMap, HostTile, Neighbour, Neighbours, SharedHost
@@ -14,9 +16,10 @@ from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.codec import encode
 from drmon_schemas.enums import ReservationState
 from drmon_schemas.resources import MachineInfo
-from drmon_schemas.topics import Kind
 
 MAX_NEIGHBOURS = 10
+#: Machines between two pauses. Each step may read the whole allocation of a job that is on them.
+STEP = 100
 
 
 class Encoded(NamedTuple):
@@ -26,9 +29,8 @@ class Encoded(NamedTuple):
 
 def host_map(cluster: Cluster, now: float) -> Work[Encoded]:
     survey, tiles = _Survey(cluster, now), []
-    for name in sorted(cluster.hosts):
-        if host := cluster.hosts.get(name):
-            tiles.append(survey.tile(host))
+    for names in _steps(sorted(cluster.hosts)):
+        tiles += survey.tiles([host for host in map(cluster.hosts.get, names) if host])
         yield
     body = encode(HostMap(time=now, hosts=tiles))
     yield
@@ -37,7 +39,8 @@ def host_map(cluster: Cluster, now: float) -> Work[Encoded]:
 
 def neighbours(cluster: Cluster, sight: Sight, job: Job, now: float) -> Work[Neighbours]:
     survey, hosts = _Survey(cluster, now), []
-    for name in slots_by_machine(job):
+    for tile in survey.tiles_of(list(slots_by_machine(job))):
+        name = tile.name
         others = [other for other in survey.jobs(name) if other is not job]
         seen = [other for other in others if sight.sees(other)]
         listed = [
@@ -51,7 +54,7 @@ def neighbours(cluster: Cluster, sight: Sight, job: Job, now: float) -> Work[Nei
         ]
         hosts.append(
             SharedHost(
-                host=survey.tile(cluster.hosts.get(name) or Host(name)),
+                host=tile,
                 other_slots=total_slots(survey.slots(other, name) for other in others),
                 jobs=listed,
                 more_jobs=len(seen) - len(listed),
@@ -59,6 +62,10 @@ def neighbours(cluster: Cluster, sight: Sight, job: Job, now: float) -> Work[Nei
         )
         yield
     return Neighbours(time=now, hosts=hosts)
+
+
+def _steps(names: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (names[start : start + STEP] for start in range(0, len(names), STEP))
 
 
 class _Survey:
@@ -82,20 +89,24 @@ class _Survey:
             self._allocations[job.number] = slots_by_machine(job)
         return self._allocations[job.number][machine]
 
-    def tile(self, host: Host) -> HostTile:
+    def tiles(self, hosts: list[Host]) -> list[HostTile]:
+        return list(map(self._tile, hosts, slots_used(self._cluster, hosts)))
+
+    def tiles_of(self, machines: Sequence[str]) -> Iterator[HostTile]:
+        """A job's machine need not be a known one."""
+        for names in _steps(machines):
+            yield from self.tiles([self._cluster.hosts.get(name) or Host(name) for name in names])
+
+    def _tile(self, host: Host, used: int | None) -> HostTile:
         name, facts, listed = host.name, host.facts, host.listed
         hardware = facts or listed or MachineInfo(name=name)
         jobs = self.jobs(name)
-        # A local job takes none of a scheduler's slots.
-        counted = [
-            j for j in jobs if not (listed and j.authority and j.authority.kind is Kind.HOST)
-        ]
         own = facts.available if facts and not host.silent else None
         cores = (hardware.sockets or 0) * (hardware.cores_per_socket or 0)
         return HostTile(
             name=name,
             slots=(listed or hardware).slots,
-            slots_used=total_slots(self.slots(job, name) for job in counted),
+            slots_used=used,
             cpus=min(cores * hardware.threads_per_core, MAX_COUNT) or None,
             load=host.load,
             phys_memory=hardware.phys_memory,
