@@ -58,7 +58,9 @@ class BatchTasks:
         for pool, whole in zip(survey.pools, wholes, strict=True):
             account = current[pool.key]
             account.over = over_in[pool.key]
-            account.settle(pool, whole, live_in[pool.key], ended_in[pool.key], forgo=forgo)
+            account.settle(
+                pool, whole, live_in[pool.key], ended_in[pool.key], census.kills, forgo=forgo
+            )
         self.accounts = current if survey.complete else self.accounts | current
         busy = {meter.task.job_id for meter in self.meters.values() if not meter.idle}
         self.idle_job_ids = sorted(i for ids in survey.jobs if busy.isdisjoint(ids) for i in ids)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from drmon_agents.host.arrivals import Arrivals, find_arrivals, has_same_processes
 from drmon_agents.host.cgroupfs import Mounts
-from drmon_agents.host.procfs import TICKS_PER_SECOND, Credentials, ProcFs, Sizes, Turnover
+from drmon_agents.host.procfs import TICKS_PER_SECOND, Credentials, Events, ProcFs, Sizes, Turnover
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 SETTLED = 30 * TICKS_PER_SECOND
 #: How long an unchanged turnover is believed. Pids can wrap round to the very same one.
 LONGEST_CALM = 60 * TICKS_PER_SECOND
+
+Kills = tuple[int | None, int]
 
 
 class Process(Struct, gc=False):
@@ -45,8 +48,9 @@ class Roll(NamedTuple):
     inodes: dict[int, int]
     processes: dict[int, Process]
 
-    def lists_all(self, turnover: Turnover | None, now: int) -> bool:
-        return bool(turnover) and turnover == self.turnover and now - self.listed < LONGEST_CALM
+    def lists_all(self, turnover: Turnover | None, now: int, proc: ProcFs) -> bool:
+        recent = now - self.listed < LONGEST_CALM
+        return recent and has_same_processes(self.turnover, turnover, proc)
 
     def vouch(self, pid: int, inodes: dict[int, int], now: int) -> Process | None:
         """The process, unless it is time to read it again or it has lost its parent."""
@@ -70,7 +74,11 @@ class Census:
         self.blind = False
         #: What the host's processes have been given in huge pages since the refresh before.
         self.huge_bytes = 0
-        self._huge_total: int | None = None
+        #: The host's OOM kills at the last two refreshes. While this stays the same, no cgroup's
+        #: count has risen. It takes two, since the kernel counts for the host a moment earlier.
+        self.kills: Kills | None = None
+        self._events: Events | None = None
+        self._arrivals: dict[Turnover | None, Arrivals | None] = {}
         self._lent = _NO_ROLL
         self._behind = False
         self._edition = 0
@@ -113,8 +121,10 @@ class Census:
     def refresh(self, lent: Roll | None = None, *, lazily: bool = False) -> None:
         """`lazily` leaves the processes until they are asked for, which cgroups seldom need."""
         self.blind = self.proc.hides_processes()
-        before, self._huge_total = self._huge_total, self.proc.huge_bytes()
-        self.huge_bytes = 0 if before is None else self._huge_total - before
+        events = self.proc.events()
+        before, self._events = self._events or events, events
+        self.huge_bytes = events.huge_bytes - before.huge_bytes
+        self.kills = None if events.oom_kills is None else (before.oom_kills, events.oom_kills)
         if self.blind:
             self.warn_once(
                 "/proc is mounted with hidepid, so other users' usage is unknown; "
@@ -126,8 +136,14 @@ class Census:
     def look(self, *, lazily: bool = False) -> None:
         """Bring the processes up to date, and nothing else."""
         self.now, self.turnover, self._behind = self.proc.uptime(), self.proc.turnover(), True
+        self._arrivals = {}
         if not lazily:
             self._catch_up()
+
+    def arrivals(self, since: Turnover | None) -> Arrivals | None:
+        if since not in self._arrivals:
+            self._arrivals[since] = find_arrivals(since, self.turnover, self.proc)
+        return self._arrivals[since]
 
     def find(self, pid: int, start: int) -> Process | None:
         process = self.processes.get(pid)
@@ -152,9 +168,8 @@ class Census:
         if not self._behind:
             return
         self._behind = False
-        roll = next(
-            (r for r in (self.roll, self._lent) if r.lists_all(self.turnover, self.now)), None
-        )
+        rolls = self._lent, self.roll
+        roll = next((r for r in rolls if r.lists_all(self.turnover, self.now, self.proc)), None)
         listed, inodes = (roll.listed, roll.inodes) if roll else (self.now, self.proc.pids())
         processes = self.roll.processes
         if (inodes is not self.roll.inodes and inodes != self.roll.inodes) or not self._confirm():

@@ -6,9 +6,12 @@ from msgspec.structs import replace
 from drmon_agents.host import cgroupfs
 from drmon_agents.host.cgroupfs import Cgroup, Folder, Memory
 from drmon_agents.host.footprint import spike
+from drmon_agents.host.procfs import PAGE
 
 #: The kernel charges in batches for each processor, so its mark is this much too high.
 CHARGE_SLACK = 4 * 2**20
+#: A rise of the mark by less than this is lost in that slack, and is not looked for.
+LEAST_RISE = CHARGE_SLACK // 4
 
 
 class Counters(Struct, frozen=True, array_like=True, gc=False):
@@ -91,6 +94,9 @@ class CgroupMeter(Struct, kw_only=True):
         held = now.anonymous + now.shared
         faults = (now.faults or 0) - ((before and before.faults) or 0)
         if faults <= 0:
+            return held
+        level = before and now.cache == before.cache and held == before.anonymous + before.shared
+        if level and traffic is not None and faults * PAGE + traffic + huge_bytes < LEAST_RISE:
             return held
         old_mark, self.peak_charge = self.peak_charge, cgroupfs.read_peak_charge(folder)
         if traffic is None or not self.peak_charge or self.peak_charge == old_mark:

@@ -57,6 +57,18 @@ class Ledger(Struct):
             cpu, read, written = max(old.cpu, cpu), max(old.read, read), max(old.written, written)
         self.totals = Totals(cpu, read, written)
 
+    def update_io(self, ios: list[tuple[int, int]]) -> None:
+        """The same, where only I/O counts and each process of the last reading is there still."""
+        read, written = self.banked.read, self.banked.written
+        for reading, io in zip(self.readings.values(), ios, strict=True):
+            reading.io = io
+            read += io[0]
+            written += io[1]
+        old = self.totals
+        if read < old.read or written < old.written:
+            read, written = max(old.read, read), max(old.written, written)
+        self.totals = Totals(old.cpu, read, written)
+
     def keep_only_io(self) -> None:
         """For readings that will have nothing else, so that any ancestor may be a reaper."""
         for reading in self.readings.values():

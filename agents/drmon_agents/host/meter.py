@@ -16,7 +16,7 @@ from drmon_agents.host.ledger import Ledger, Totals
 from drmon_agents.host.membership import Membership, has_true_parents, parents_first
 from drmon_agents.host.node import Task
 from drmon_agents.host.own_cgroup import find_own_cgroup, has_strangers, is_named_for
-from drmon_agents.host.procfs import TICKS_PER_SECOND, Stat
+from drmon_agents.host.procfs import TICKS_PER_SECOND, Stat, read_io_files
 from drmon_agents.host.readings import Pass, read_in_full, read_io, reaped_since
 from drmon_agents.host.routine import Routine
 from drmon_schemas.jobs import TaskUsage
@@ -87,6 +87,7 @@ class Meter(Struct, kw_only=True, dict=True):
             self.task = replace(self.task, marks=marks, pool=task.pool)
             if self.own and marks.cgroup and marks.cgroup != self.own.cgroup:
                 self.own.cgroup, self.own.memory, self.next_check = marks.cgroup, None, 0
+                self._routine.kills = None
 
     def measure(self, census: Census) -> bool:
         """Take a reading. False means that the task's processes and its keeper are all gone."""
@@ -237,6 +238,7 @@ class Meter(Struct, kw_only=True, dict=True):
             read.stats.pop(keeper.pid, None)
             read.readings[keeper.pid] = reaped_since(self.keeper_base, read.readings[keeper.pid])
         self.ledger.update(read.readings)
+        self._routine.io_files = []
         if read.denied or (
             not self.io_known and any(reading.io_fresh for reading in read.readings.values())
         ):
@@ -281,11 +283,13 @@ class Meter(Struct, kw_only=True, dict=True):
         # A member that went during the last pass has no reading, and its pid may be another's.
         intact = len(routine.members) == len(self.ledger.readings) - reapers
         ordered = intact and routine.grounds == (cgroup, marks.bystanders)
-        if pids and ordered and not due and census.turnover == routine.turnover:
+        if pids and ordered and not due and self._none_joined(cgroup, pids, census):
             self._read_cgroup(own, pids, routine.members, keeper, census)
-            # A process that has exited is no turnover until it is reaped, but frees its memory.
-            if own.is_still(before):
-                routine.pids = pids
+            # A process that has exited can be read until it is reaped, but frees its memory.
+            if own.is_still(before) and (routine.io_files or self._none_reaped(pids, census)):
+                if census.kills != routine.kills or not census.kills:
+                    self._read_kills(own, census)
+                routine.pids, routine.turnover = pids, census.turnover
                 return True
             ordered = len(routine.members) == len(self.ledger.readings) - reapers
         pids = cgroupfs.sample_pids(cgroup.processes)
@@ -300,8 +304,10 @@ class Meter(Struct, kw_only=True, dict=True):
         if changed and not marks.cgroup and has_strangers(pids, self.membership, known, census):
             self.floor, self.own = own.counters(), None
             return False
-        own.read_oom_kills()
+        if changed or not pids or census.kills != routine.kills or not census.kills:
+            self._read_kills(own, census)
         if changed or not ordered:
+            routine.io_files = []
             whole = bool(cgroup.cpu and cgroup.memory)
             routine.members = self._in_order(pids, census, changed=changed or not whole)
             lasting = whole and not changed and has_true_parents(routine.members, census.proc)
@@ -311,6 +317,32 @@ class Meter(Struct, kw_only=True, dict=True):
         if census.turnover and own.is_still(before) and not self.task.standby:
             routine.pids, routine.turnover = pids, census.turnover
         return True
+
+    def _none_joined(self, cgroup: Cgroup, pids: set[int], census: Census) -> bool:
+        since = self._routine.turnover
+        if since == census.turnover:
+            return True
+        arrivals = census.arrivals(since)
+        return arrivals is not None and not arrivals.may_concern(cgroup.processes, pids)
+
+    def _none_reaped(self, pids: set[int], census: Census) -> bool:
+        return self._routine.turnover == census.turnover or all(map(census.proc.has, pids))
+
+    def _read_kills(self, own: CgroupMeter, census: Census) -> None:
+        own.read_oom_kills()
+        self._routine.kills = census.kills
+
+    def _read_io(self, members: list[Process], keeper: Process | None, census: Census) -> None:
+        routine = self._routine
+        if routine.io_files and (ios := read_io_files(routine.io_files)):
+            self.ledger.update_io(ios)
+            return
+        reapers = [keeper] if keeper and self.keeper_base else []
+        read = read_io([*reapers, *members], self.ledger.readings, census.proc)
+        self._enter(read, keeper, census)
+        fresh = sum(reading.io_fresh for reading in read.readings.values())
+        if not reapers and fresh == len(members) and not census.blind:
+            routine.io_files = census.proc.io_files(read.readings)
 
     def _read_cgroup(
         self,
@@ -330,9 +362,7 @@ class Meter(Struct, kw_only=True, dict=True):
         if not cgroup.cpu or not cgroup.memory:
             self._measure_processes(members, keeper, census)
         elif ran or changed:
-            if keeper and self.keeper_base:
-                members = [keeper, *members]
-            self._enter(read_io(members, self.ledger.readings, census.proc), keeper, census)
+            self._read_io(members, keeper, census)
         hidden = census.blind and not pids <= census.processes.keys()
         if hidden:
             self.io_known, self.cpu_known = False, own.cpu_time is not None
@@ -348,7 +378,8 @@ class Meter(Struct, kw_only=True, dict=True):
         # With no process of the task's, what else the cgroup holds is the bystanders'.
         held = memory.held if pids else memory.shared
         virtual = earlier.virtual_memory if earlier else None
-        if due or changed or abs(held - ((earlier and earlier.memory) or 0)) > held / 20:
+        same = earlier and earlier.processes == len(pids) and not changed
+        if due or not same or abs(held - ((earlier and earlier.memory) or 0)) > held / 20:
             virtual = None if hidden else sum(map(census.proc.virtual_size, pids))
         self.present = Present(
             len(pids), 0, held, virtual, memory.shared, memory.cache, memory.swap

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct, field
 
 from drmon_agents.host import cgroupfs
-from drmon_agents.host.census import Census
+from drmon_agents.host.census import Census, Kills
 from drmon_agents.host.cgroup_meter import Counters
 from drmon_agents.host.cgroupfs import Memory
 from drmon_agents.host.meter import SIGN_OF_MEMORY, Meter
@@ -43,6 +43,8 @@ class Account(Struct, kw_only=True):
     parts: int = 0
     #: How many children the pool's reaper had at the last sample.
     children: int = 0
+    #: The host's, from before `kills` were last read.
+    host_kills: Kills | None = None
 
     def read(self, pool: Pool, census: Census, *, calm: bool) -> Whole | None:
         """None if it can wait. `calm`: no process has come or gone since the last sample.
@@ -58,10 +60,17 @@ class Account(Struct, kw_only=True):
         return read_whole(pool, census.proc)
 
     def settle(
-        self, pool: Pool, whole: Whole | None, live: list[Meter], ended: list[Meter], *, forgo: bool
+        self,
+        pool: Pool,
+        whole: Whole | None,
+        live: list[Meter],
+        ended: list[Meter],
+        host_kills: Kills | None,
+        *,
+        forgo: bool,
     ) -> None:
         """With `forgo`, CPU time that is left over now is written off."""
-        if whole is None and not ended:
+        if not ended and (whole is None or self._can_wait(pool, whole, live)):
             self.quiet -= 1
             return
         whole = whole or Whole()
@@ -71,13 +80,10 @@ class Account(Struct, kw_only=True):
         for meter in live:
             # A reaper shows nothing of a process that is still running.
             claimed += meter.counters() if pool.cgroup else meter.granted
-        left = self._left_over(whole, claimed)
-        news = ended or left.cpu_time >= LEAST_CPU_TIME or left.oom_kills
-        if self.quiet and not news and len(pool.parts) == self.parts:
-            self.quiet -= 1
-            return
         self.quiet, self.parts = QUIET_SAMPLES, len(pool.parts)
-        self._read_parts(pool, [*live, *ended])
+        unharmed = bool(live and not ended and host_kills and host_kills == self.host_kills)
+        self._read_parts(pool, [*live, *ended], self.kills if unharmed else {})
+        self.host_kills = host_kills
         left = self._left_over(whole, claimed)
         heir = min(live, key=_precedence) if live else None
         # The ones whose last moments were not read. Any other has its final figures.
@@ -98,15 +104,32 @@ class Account(Struct, kw_only=True):
         if bequeathed or ended or left.throttled_time > 1e-6:
             self.quiet = 0
 
+    def _can_wait(self, pool: Pool, whole: Whole, live: list[Meter]) -> bool:
+        """Whether its live tasks account for its own figures."""
+        if not self.quiet or len(pool.parts) != self.parts:
+            return False
+        cpu_time, kills = self.closed.cpu_time + self.past_overhead, self.closed.oom_kills
+        for meter in live:
+            claimed = meter.counters() if pool.cgroup else meter.granted
+            cpu_time += claimed.cpu_time
+            kills += claimed.oom_kills
+        left = (whole.cpu_time or 0.0) - cpu_time - sum(self.overheads.values())
+        return left < LEAST_CPU_TIME and self._oom_kills(whole) <= kills
+
+    def _oom_kills(self, whole: Whole) -> int:
+        if whole.oom_kills is None:
+            return self.past.oom_kills + sum(self.kills.values())
+        return whole.oom_kills
+
     def _left_over(self, whole: Whole, claimed: Counters) -> Counters:
-        local_kills = self.past.oom_kills + sum(self.kills.values())
         return Counters(
             (whole.cpu_time or 0.0) - self.past_overhead - sum(self.overheads.values()),
-            local_kills if whole.oom_kills is None else whole.oom_kills,
+            self._oom_kills(whole),
             self.past.throttled_time + sum(self.throttled.values()),
         ).beyond(claimed)
 
-    def _read_parts(self, pool: Pool, meters: list[Meter]) -> None:
+    def _read_parts(self, pool: Pool, meters: list[Meter], known: Mapping[str, int]) -> None:
+        """`known` are counts of OOM kills that cannot have risen."""
         overheads = {f.path: cgroupfs.read_cpu(f) or 0.0 for f in pool.overheads}
         kills, throttled = {}, {}
         for own in (meter.own for meter in meters if meter.own):
@@ -116,7 +139,9 @@ class Account(Struct, kw_only=True):
                 throttled[own.cgroup.throttling.path] = own.throttled_time or 0.0
         for part in pool.parts:
             if (memory := part.memory) and not memory.unified and memory.path not in kills:
-                kills[memory.path] = cgroupfs.read_oom_kills(memory) or 0
+                # A count above 0 can still fall, with its cgroup.
+                none = known.get(memory.path) == 0
+                kills[memory.path] = 0 if none else cgroupfs.read_oom_kills(memory) or 0
             if part.throttling and part.throttling.path not in throttled:
                 throttled[part.throttling.path] = cgroupfs.read_throttled(part.throttling) or 0.0
         self.past_overhead += _carry(self.overheads, overheads)

@@ -21,6 +21,8 @@ _GROUPS = re.compile(rb"\nGroups:(.*)")
 _INNER_PID = re.compile(rb"\nNSpid:.*\b(\d+)")
 _PEAK = re.compile(rb"\nVmHWM:\s+(\d+)")
 _ALLOWED = re.compile(rb"\nCpus_allowed_list:\s+([\d,-]+)")
+_HUGE_FAULTS = re.compile(rb"\nthp_fault_alloc (\d+)")
+_OOM_KILLS = re.compile(rb"\noom_kill (\d+)")
 _SIZES = re.compile(rb"\n(VmHWM|RssAnon|RssFile|RssShmem|VmSwap):\s+(\d+)")
 _USUAL_SIZES = re.compile(
     rb"\nVmHWM:\s+(\d+) kB\nVmRSS:.*\nRssAnon:\s+(\d+) kB\nRssFile:\s+(\d+) kB"
@@ -88,6 +90,15 @@ class Turnover(NamedTuple):
     links: int
 
 
+class Events(NamedTuple):
+    """The whole host's, since its boot."""
+
+    #: What page faults have been given in transparent huge pages.
+    huge_bytes: int
+    #: Null before Linux 4.13.
+    oom_kills: int | None
+
+
 class ProcFs:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -110,6 +121,10 @@ class ProcFs:
         # `loadavg` has it too, but lxcfs and gVisor make that one up.
         last_pid = self._text("sys/kernel/ns_last_pid").strip()
         return Turnover(int(last_pid), os.stat(self._path).st_nlink) if last_pid.isdigit() else None
+
+    def has(self, pid: int) -> bool:
+        """Whether a process or a thread has that id, or had it and has yet to be reaped."""
+        return os.access(f"{self._path}/{pid}", os.F_OK)
 
     def stat(self, pid: int) -> Stat | None:
         return _stat_of(self._text(f"{pid}/stat"))
@@ -210,11 +225,12 @@ class ProcFs:
         entries = (entry.partition(b"=") for entry in self._text(f"{pid}/environ").split(b"\0"))
         return {name: value for name, _, value in entries if name}
 
-    def huge_bytes(self) -> int:
-        """All that page faults on this host have been given in transparent huge pages."""
-        found = re.search(rb"\nthp_fault_alloc (\d+)", self._text("vmstat"))
+    def events(self) -> Events:
+        table = self._text("vmstat")
+        huge, kills = _HUGE_FAULTS.search(table), _OOM_KILLS.search(table)
         # A huge page stands for one page of 8-byte entries.
-        return int(found[1]) * PAGE * (PAGE // 8) if found else 0
+        huge_bytes = int(huge[1]) * PAGE * (PAGE // 8) if huge else 0
+        return Events(huge_bytes, int(kills[1]) if kills else None)
 
     def io(self, pid: int) -> tuple[int, int] | None:
         """`rchar` and `wchar`, reaped children included. It may raise PermissionError."""
@@ -223,6 +239,9 @@ class ProcFs:
         except (FileNotFoundError, ProcessLookupError):
             return None
         return (int(fields[1]), int(fields[3])) if len(fields) > 3 else None
+
+    def io_files(self, pids: Iterable[int]) -> list[str]:
+        return [f"{self._path}/{pid}/io" for pid in pids]
 
     def uptime(self) -> int:
         """Now, on the clock of `Stat.start`."""
@@ -269,6 +288,18 @@ class ProcFs:
             return text
         finally:
             os.close(descriptor)
+
+
+def read_io_files(paths: list[str]) -> list[tuple[int, int]] | None:
+    """As `ProcFs.io` for each. None unless all of them can be read."""
+    read, found = KEPT.read, []
+    try:
+        for path in paths:
+            _, rchar, _, wchar, _ = read(path).split(None, 4)
+            found.append((int(rchar), int(wchar)))
+    except (*_UNREADABLE, ValueError):
+        return None
+    return found
 
 
 def _stat_of(text: bytes) -> Stat | None:

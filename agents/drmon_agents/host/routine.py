@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from drmon_agents.host.census import Process
+from drmon_agents.host.census import Kills, Process
 from drmon_agents.host.procfs import Turnover
 
 
@@ -13,5 +13,9 @@ class Routine(Struct):
     grounds: object = None
     #: What its cgroup listed, if the cgroup's anonymous memory has not moved since before that.
     pids: set[int] | None = None
-    #: The host's, from before that listing.
+    #: The host's, from before that listing was last known to hold.
     turnover: Turnover | None = None
+    #: The host's, from before the cgroup's OOM kills were last read.
+    kills: Kills | None = None
+    #: The `io` of each member, if all were read at the last pass and nothing else is in the ledger.
+    io_files: list[str] = []

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from drmon_agents.host.arrivals import has_same_processes, none_arrived
 from drmon_agents.host.census import LONGEST_CALM, Census
 from drmon_agents.host.cgroupfs import UNIFIED, Cgroup, read_pids
 from drmon_agents.host.machine import hostname
@@ -36,7 +37,7 @@ class SlurmNode:
         #: The last survey, if a change to it would show in those hierarchies or, with none, in
         #: the census.
         self._steady: tuple[Survey, set[str]] | None = None
-        #: The turnover, and the tick, before the cgroups were last found as surveyed.
+        #: The turnover at which the cgroups were last as surveyed, and the tick of the last look.
         self._checked: tuple[Turnover | None, int] = None, 0
         self._steps: dict[tuple[str, str], Step] = {}
         #: By folder name: the job as last seen, its id and its pool.
@@ -86,12 +87,21 @@ class SlurmNode:
         return {title for title, step in self._steps.items() if step.launched and step.folders}
 
     def _has_same_cgroups(self, mounts: set[str]) -> bool:
-        """A slurmstepd forks after making its cgroups, and exits after removing them."""
-        turnover, now = self._census.proc.turnover(), self._census.proc.uptime()
-        if turnover and turnover == self._checked[0] and now - self._checked[1] < LONGEST_CALM:
+        proc, (before, checked) = self._census.proc, self._checked
+        turnover, now = proc.turnover(), proc.uptime()
+        if now - checked < LONGEST_CALM and self._has_same_steps(before, turnover):
+            self._checked = turnover, checked
             return True
         self._checked = turnover, now
         return self._tree.is_unchanged(mounts)
+
+    def _has_same_steps(self, then: Turnover | None, now: Turnover | None) -> bool:
+        """A slurmstepd forks after making its cgroups, and exits after removing them."""
+        proc = self._census.proc
+        if has_same_processes(then, now, proc):
+            return True
+        stepds = (step.stepd for step in self._steps.values())
+        return none_arrived(then, now, proc) and all(s and proc.has(s.pid) for s in stepds)
 
     def _has_same_processes(self) -> bool:
         edition = self._census.edition

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from drmon_agents.host import cgroupfs
+from drmon_agents.host.arrivals import MOST_PIDS
 from drmon_agents.host.census import LONGEST_CALM, Census
 from drmon_agents.host.cgroup_meter import CgroupMeter
 from drmon_agents.host.cgroupfs import Cgroup, Folder
@@ -28,7 +29,8 @@ class Host(test_node.Host):
         self.set_clock(LATER)
 
     def turn_over(self):
-        self.turnover = Turnover(self.turnover.last_pid + 1, 100)
+        """By more pids than are looked into."""
+        self.turnover = Turnover(self.turnover.last_pid + MOST_PIDS + 1, 100)
 
     def settle(self):
         for _ in range(3):

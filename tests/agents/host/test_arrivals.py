@@ -1,0 +1,157 @@
+"""Looking into the pids that were handed out must give what listing everything gives."""
+
+import copy
+import random
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from drmon_agents.host import cgroupfs
+from drmon_agents.host.arrivals import MOST_PIDS, find_arrivals, has_same_processes
+from drmon_agents.host.cgroup_meter import CgroupMeter
+from drmon_agents.host.cgroupfs import Cgroup, Folder
+from drmon_agents.host.procfs import PAGE, Events, ProcFs, Turnover
+from tests.agents.host.test_calm import RANK, Host
+from tests.agents.host.trees import FakeProc, v2_cgroup, write
+from tests.agents.slurm.test_node import MB, SCOPE
+from tests.harness.waiting import wait_for
+
+INSIDE = f"{SCOPE.removeprefix('sys/fs/cgroup')}/job_12/{RANK}"
+
+
+class BusyHost(Host):
+    """Processes come and go, in rank 5 and beside it, and the rank's memory never moves."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        self.parallel_job()
+        self.members, self.others = {35: 35}, []
+        self.cpu, self.kills, self.host_kills = 30, 0, 0
+        self.show()
+
+    def hand_out(self, *, stays):
+        last, links = self.turnover
+        self.turnover = Turnover(last + 1, links + stays)
+        return last + 1
+
+    def start(self, cgroup, parent):
+        self.add(pid := self.hand_out(stays=True), parent=parent, start=pid + 600)
+        write(self.root, {f"proc/{pid}/cgroup": f"0::{cgroup}"})
+        return pid
+
+    def reap(self, pid):
+        self.remove(pid)
+        self.turnover = self.turnover._replace(links=self.turnover.links - 1)
+
+    def show(self):
+        for pid, read in self.members.items():
+            write(self.root, {f"proc/{pid}/io": f"rchar: {read}\nwchar: 0\nsyscr: 1"})
+        write(self.root, {"proc/vmstat": f"pgfault 1\noom_kill {self.host_kills}"})
+        self.rank(self.members, cpu=self.cpu, kills=self.kills)
+
+    def act(self, dice):
+        deed = dice.choice(["fork", "exit", "kill", "read", "start", "stop", "pass", "rest"])
+        self.cpu += deed in ("fork", "exit", "kill", "read")
+        if deed == "fork":
+            self.members[self.start(INSIDE, 35)] = 0
+        elif deed in ("exit", "kill") and len(self.members) > 1:
+            self.reap(pid := dice.choice(list(self.members)[1:]))
+            self.members[35] += self.members.pop(pid)
+            self.kills += deed == "kill"
+            self.host_kills += deed == "kill"
+        elif deed == "read":
+            self.members[dice.choice(list(self.members))] += dice.randrange(1000)
+        elif deed == "start":
+            self.others.append(self.start("/user.slice", 1))
+        elif deed == "stop" and self.others:
+            self.reap(self.others.pop(dice.randrange(len(self.others))))
+        elif deed == "pass":
+            self.hand_out(stays=False)
+        self.show()
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    made = BusyHost(tmp_path)
+    monkeypatch.setattr(ProcFs, "turnover", lambda proc: made.turnover)
+    return made
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_figures_are_those_of_an_agent_that_skips_nothing(host, monkeypatch, seed):
+    dice, thorough = random.Random(seed), copy.copy(host)
+    for _ in range(60):
+        for _ in range(dice.choice([0, 1, 1, 2, 4])):
+            host.act(dice)
+        quick = host.sample()
+        with monkeypatch.context() as patch:
+            patch.setattr(ProcFs, "turnover", lambda proc: None)
+            patch.setattr(ProcFs, "events", lambda proc: Events(0, None))
+            assert quick == thorough.sample()
+        rank = quick["12/0.5"]
+        assert (rank.processes, rank.oom_kills) == (len(host.members), host.kills)
+        assert rank.read_bytes == sum(host.members.values())
+        if dice.random() < 0.3:
+            assert host.census.processes.keys() == thorough.census.processes.keys()
+
+
+def test_a_process_elsewhere_has_no_cgroup_listed(host, monkeypatch):
+    host.settle()
+    listed, real = [], cgroupfs.sample_pids
+    monkeypatch.setattr(cgroupfs, "sample_pids", lambda f: listed.append(f.path) or real(f))
+    host.start("/user.slice", 1)
+    host.sample()
+    assert not [path for path in listed if path.endswith(RANK)]
+    host.start(INSIDE, 35)
+    host.sample()
+    assert [path for path in listed if path.endswith(RANK)]
+
+
+def test_an_oom_kill_that_the_host_counted_a_moment_earlier(host):
+    host.settle()
+    host.host_kills = 1
+    host.show()
+    assert host.sample()["12/0.5"].oom_kills == 0
+    host.kills = 1
+    host.show()
+    assert host.sample()["12/0.5"].oom_kills == 1
+
+
+def test_a_step_that_ends_while_a_process_passes(host):
+    host.settle()
+    host.end_step()
+    host.turnover = Turnover(host.turnover.last_pid + 1, host.turnover.links - 3)
+    assert set(host.sample()) == {"12/batch.0"}
+    assert set(host.ended) == {"0.4", "0.5"}
+
+
+@pytest.mark.parametrize("last_pid", [99, 101 + MOST_PIDS])
+def test_pids_that_wrapped_or_are_many_take_a_listing(tmp_path, last_pid):
+    proc, then, now = ProcFs(FakeProc(tmp_path).root), Turnover(100, 5), Turnover(last_pid, 5)
+    assert find_arrivals(then, now, proc) is None and not has_same_processes(then, now, proc)
+
+
+def test_a_real_process_and_a_real_thread_are_found():
+    proc, done = ProcFs(Path("/")), threading.Event()
+    if not proc.turnover():
+        pytest.skip("this kernel does not tell its last pid")
+
+    def found(pid):
+        return find_arrivals(Turnover(pid - 1, 0), Turnover(pid, 0), proc).pids
+
+    (thread := threading.Thread(target=done.wait)).start()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        alive = [found(pid) for pid in (child.pid, thread.native_id)]
+        done.set()
+    assert alive == [{child.pid}, {thread.native_id}]
+    wait_for(lambda: not found(child.pid) and not found(thread.native_id))
+
+
+def test_the_mark_is_left_unread_only_while_no_spike_can_have_raised_it(tmp_path):
+    folder = Folder(str(tmp_path), str(tmp_path), True)
+    meter, faults = CgroupMeter(cgroup=Cgroup(processes=folder, memory=folder)), 0
+    for pages, mark in (20 * MB // PAGE, 20 * MB), (3, 20 * MB), (30 * MB // PAGE, 50 * MB):
+        v2_cgroup(tmp_path, anon=20 * MB, faults=(faults := faults + pages), memory_peak=mark)
+        assert meter.read_memory(folder, 0, 0) == mark
