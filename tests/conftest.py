@@ -1,4 +1,5 @@
 import contextlib
+import signal
 import time
 
 import pytest
@@ -14,6 +15,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# A shell ignores Ctrl-C for what it starts with `&`, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

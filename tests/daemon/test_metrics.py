@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from itertools import groupby
 
 import pytest
 from msgspec.structs import replace
@@ -185,11 +186,17 @@ def starting(values, *prefixes):
     return {series: value for series, value in values.items() if series.startswith(prefixes)}
 
 
+def by_family(lines):
+    """A family's lines must stand together, in any order."""
+    families = groupby(lines, lambda line: re.match(r"\w+", line)[0])
+    return [sorted(line.removesuffix(".0") for line in own) for _, own in families]
+
+
 def test_a_small_cluster(cluster):
     lines = [line for line in sample_lines(cluster) if not VARYING.match(line)]
     lines = [line for line in lines if not LONG_TIMES.search(line)]
     expected = EXPECTED.strip().split("\n")
-    assert [line.removesuffix(".0") for line in lines] == [e.removesuffix(".0") for e in expected]
+    assert by_family(lines) == by_family(expected)
 
 
 def test_promtool_finds_nothing(cluster):

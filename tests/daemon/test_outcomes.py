@@ -134,7 +134,7 @@ def test_a_job_with_no_scheduler_has_no_wait(bench):
 
 def test_a_task_that_has_ended_or_is_silent_has_no_run_queue_wait(site):
     def waits():
-        return [value for series, value in scrape(site).items() if "run_queue_wait" in series]
+        return sorted(value for series, value in scrape(site).items() if "run_queue_wait" in series)
 
     site.start_broker()
     site.start_daemon()
