@@ -79,8 +79,15 @@ class Slurm:
         return f"srun --overlap -N 1 -n 1 -w {host}"
 
     def reserve_four_and_eight(self):
-        place = ("Nodes=node1,node2", "CoreCnt=4,8", "StartTime=now", "Duration=30")
-        self._admin("create", "reservation", "ReservationName=course", "Users=lab", *place)
+        create = ("create", "reservation", "Users=lab", "StartTime=now", "Duration=30")
+        course = (*create, "ReservationName=course", "Nodes=node1,node2")
+        if "22.05" in self.lab.run("master", "scontrol", "--version"):
+            self._admin(*course, "CoreCnt=4,8")
+        else:
+            # Later releases take only a total, so the rest of node1 is put out of reach.
+            self._admin(*create, "ReservationName=rest", "Nodes=node1", "CoreCnt=4")
+            self._admin(*course, "CoreCnt=12")
+            self._admin("delete", "ReservationName=rest")
         return "course"
 
     def hold(self, job):

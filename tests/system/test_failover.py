@@ -4,6 +4,8 @@ import json
 import re
 import subprocess
 
+import pytest
+
 from tests.harness.processes import drmon, free_port
 from tests.harness.shipped import adapted
 from tests.harness.waiting import need, wait_for
@@ -12,6 +14,11 @@ from tests.harness.waiting import need, wait_for
 def by_hand(port, program, *args):
     command = [need(program, "mosquitto-clients"), "-h", "127.0.0.1", "-p", str(port), *args]
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def is_2_9():
+    command = [need("nats-server", "nats-server"), "--version"]
+    return "v2.9." in subprocess.check_output(command, text=True)
 
 
 def start_cluster(site):
@@ -31,6 +38,13 @@ def start_cluster(site):
         config = adapted("nats/drmon.conf", folder, changes)
         nodes[port] = site.start("nats", [need("nats-server", "nats-server"), "-c", config])
     wait_for(lambda: any("metadata leader" in node.output for node in nodes.values()), "a leader")
+    # Now and then a new node of NATS 2.10 never hears the leader, until it is restarted.
+    for port, node in nodes.items():
+        try:
+            wait_for(lambda n=node: "metadata leader" in n.output, timeout=10)
+        except pytest.fail.Exception:
+            node.kill()
+            nodes[port] = site.start("nats", node.popen.args)
     # NATS sets MQTT up on a node at its first client, which it may fail to do with a node down.
     for port in nodes:
         wait_for(lambda p=port: by_hand(p, "mosquitto_pub", "-t", "first", "-n").returncode == 0)
@@ -43,8 +57,9 @@ def test_the_services_go_on_when_their_node_is_killed(site):
     site.broker_url = f"mqtt://127.0.0.1:{site.mqtt_port}"
     others = [part for port in first for part in ("--broker", f"mqtt://127.0.0.1:{port}")]
     daemon = site.start_daemon(*others)
-    agent = site.start_service("n", "agent", "host", "--name", "n", "--interval", 0.3, *others)
-    wait_for(lambda: site.get("machines/n")["hasAgent"])
+    name = "n" if is_2_9() else "n.example.org"
+    agent = site.start_service("n", "agent", "host", "--name", name, "--interval", 0.3, *others)
+    wait_for(lambda: site.get(f"machines/{name}")["hasAgent"])
 
     def run_jobs(count):
         for _ in range(count):
@@ -62,8 +77,9 @@ def test_the_services_go_on_when_their_node_is_killed(site):
     assert ports(daemon)[-1] in nodes and ports(agent)[-1] in nodes
 
     def retained():
-        # Not through the daemon's own node.
-        port = next(port for port in nodes if port != ports(daemon)[-1])
+        # Another node of NATS 2.10 may have lost its feed of retained topics.
+        own = ports(daemon)[-1]
+        port = next(port for port in nodes if port != own) if is_2_9() else own
         done = by_hand(port, "mosquitto_sub", "-t", "drmon/v1/default/jobs/#", "-C", "5", "-W", "5")
         events = map(json.loads, done.stdout.splitlines())
         return {event["job"]["jobId"]: event["job"]["jobState"] for event in events}

@@ -4,7 +4,13 @@ import asyncio
 
 import pytest
 
+from drmon_daemon.web import sharing
 from drmon_daemon.web.sharing import IN_USE, MAX_ANSWERS, SHARE, SLICE, Pool
+
+
+@pytest.fixture(autouse=True)
+def _rests_take_no_real_time(monkeypatch):
+    monkeypatch.setattr(sharing, "REST", 0)
 
 
 class Bench:

@@ -1,10 +1,10 @@
 """Makes one row of an array's waiting tasks, and one of each task that has started.
 
 Slurm gives a waiting task an id of its own as soon as it is held or altered. squeue then prints it
-inside the array's row whenever the two wait for the same reason, even after a requeue.
+inside the array's row, even after a requeue: up to 22.05, only if the two wait for the same reason.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from drmon_agents.slurm import states, values
@@ -19,6 +19,7 @@ def gathered(listed: Mapping[str, Row], known: Mapping[str, Known]) -> dict[str,
     for row in listed.values():
         if row.in_array and _is_unstarted(row, known.get(row.job_id)):
             unstarted[row.array_job_id].append(row)
+    merged = Counter(row.array_job_id for row in listed.values() if row.merged)
     unlisted = defaultdict(list)
     for job_id in known.keys() - listed.keys():
         if (task := known[job_id].task) and not known[job_id].ended:
@@ -28,7 +29,7 @@ def gathered(listed: Mapping[str, Row], known: Mapping[str, Known]) -> dict[str,
         if base is None or base not in parts:
             # The last task has taken the array's id, so those that still wait keep their own.
             continue
-        count = values.range_count(base.array_tasks) or 1
+        count = (values.range_count(base.array_tasks) or 1) - merged[array_id]
         if not base.has_ended:
             for job_id, number in unlisted[array_id]:
                 if any(number in part for part in values.ranges(base.array_tasks) or ()):

@@ -12,7 +12,7 @@ from drmon_agents.scheduler.protocol import PollError
 #: These filter and reformat in silence.
 _DROPPED = ("SQUEUE_", "SINFO_", "SCONTROL_", "SACCT_", "SLURM_CLUSTERS")
 _SETTINGS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
-# Keeps apart an array's tasks that wait for different reasons. The flag for it is gone in 23.02.
+# Keeps apart an array's tasks that wait for different reasons, up to 22.05.
 _SETTINGS["SQUEUE_ARRAY_UNIQUE"] = "1"
 
 

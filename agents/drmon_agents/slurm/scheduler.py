@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from drmon_agents.scheduler.disclosure import Disclosure
 from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
-from drmon_agents.slurm import configuration, occupancy, squeue
+from drmon_agents.slurm import array_reasons, configuration, occupancy, squeue
 from drmon_agents.slurm.client import Client, new_token
 from drmon_agents.slurm.configuration import Configuration
 from drmon_agents.slurm.defaults import parse_defaults
@@ -66,6 +66,7 @@ class Slurm:
         token = new_token()
         listing = await self._client.ask(*squeue.COMMAND, env=squeue.environment(token))
         rows = await asyncio.to_thread(self._parser.parse, listing, token)
+        rows = await array_reasons.separated(self._client, rows)
         nodes = await self._show("node", parse_nodes)
         partitions = await self._listing("partition")
         queues = await _parsed("partition", partitions, parse_partitions)

@@ -4,6 +4,7 @@ Its field names hold from 22.05 to 26.05, as those of `--json` do not, and it fa
 the controller is down.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from drmon_agents.scheduler.protocol import PollError
@@ -108,7 +109,7 @@ class Row(NamedTuple):
     deadline: str = ""
     #: Set by `arrays`: for a remainder, how many tasks it stands for and how many are held.
     waiting_tasks: tuple[int, int] | None = None
-    #: Set by `arrays`: squeue has merged this task into its array's row, whose words these are.
+    #: squeue has merged this task into its array's row, whose words these are, but for the reason.
     merged: bool = False
 
     @property
@@ -125,14 +126,22 @@ class Row(NamedTuple):
         return values.text(self.node_list) is not None and self.state not in states.WAITING
 
 
-def environment(token: str) -> dict[str, str]:
-    *columns, last = COLUMNS.values()
+def environment(token: str, fields: Iterable[str] = COLUMNS) -> dict[str, str]:
+    *columns, last = (COLUMNS[field] for field in fields)
     parts = [*(f"{column}:{token}" for column in columns), f"{last}:{_end_mark(token)}"]
     return {"SQUEUE_FORMAT2": ",".join(parts)}
 
 
 def _end_mark(token: str) -> str:
     return "#" + token[1:]
+
+
+def lines(output: str, token: str) -> list[str]:
+    """Their columns are parted by NULs, which no C string holds."""
+    *whole, rest = output.replace(token, "\0").split(_end_mark(token) + "\n")
+    if rest.strip():
+        raise PollError("squeue's output ends in the middle of a job")
+    return whole
 
 
 class Parser:
@@ -142,12 +151,8 @@ class Parser:
         self._rows: dict[str, Row] = {}
 
     def parse(self, output: str, token: str) -> dict[str, Row]:
-        # No C string holds a NUL.
-        *lines, rest = output.replace(token, "\0").split(_end_mark(token) + "\n")
-        if rest.strip():
-            raise PollError("squeue's output ends in the middle of a job")
         earlier = self._rows
-        self._rows = {line: earlier.get(line) or _row(line) for line in lines}
+        self._rows = {line: earlier.get(line) or _row(line) for line in lines(output, token)}
         # A federation's placeholder for a job that runs on another cluster is REVOKED.
         return {row.job_id: row for row in self._rows.values() if row.state != "REVOKED"}
 

@@ -5,9 +5,11 @@ import contextlib
 import logging
 import socket
 from collections.abc import AsyncIterator
+from typing import Any
 
 from amqtt.broker import Broker
 from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
+from amqtt.mqtt.protocol.broker_handler import BrokerProtocolHandler
 from amqtt.session import Session
 
 SHUTDOWN_TIMEOUT = 2.0
@@ -20,6 +22,22 @@ class _Broker(Broker):
         """amqtt would greet each new client with what is retained under other clients' filters."""
         if any(holder is session for holder, _ in self.subscriptions.get(subscription[0], ())):
             await super()._publish_retained_messages_for_subscription(subscription, session)
+
+    async def _client_message_loop(self, session: Session, handler: BrokerProtocolHandler) -> None:
+        """amqtt would drop the messages that it has confirmed, if their sender left first."""
+        departure = handler.wait_disconnect
+        waiting: asyncio.Queue[Any] = session.delivered_message_queue
+
+        async def after_delivery() -> Any:
+            packet = await departure()
+            # amqtt passes over a null, and takes it only when it is done with the message before.
+            waiting.put_nowait(None)
+            while not waiting.empty():  # noqa: ASYNC110 (it calls no task_done)
+                await asyncio.sleep(0)
+            return packet
+
+        handler.wait_disconnect = after_delivery  # type: ignore[method-assign]
+        await super()._client_message_loop(session, handler)
 
 
 @contextlib.asynccontextmanager

@@ -71,6 +71,8 @@ class StandIn(Client):
         }
         #: What `scontrol show job` prints, with a ~ after each time that it formats.
         self.details = ""
+        #: What `squeue --array` prints.
+        self.tasks = []
         self.sacct = []
         #: Commands that have one of these words fail.
         self.failing = set()
@@ -102,9 +104,12 @@ class StandIn(Client):
 
     def _print(self, name, args, env):
         if name == "squeue":
-            marks = [part.partition(":")[2] for part in env["SQUEUE_FORMAT2"].split(",")]
-            fields = (zip(each[: len(COLUMNS)], marks, strict=True) for each in self.rows)
-            return "".join("".join(a + b for a, b in each) + "\n" for each in fields)
+            fields = {column: field for field, column in COLUMNS.items()}
+            form = [part.split(":") for part in env["SQUEUE_FORMAT2"].split(",")]
+            return "".join(
+                "".join(getattr(each, fields[column]) + mark for column, mark in form) + "\n"
+                for each in (self.tasks if "--array" in args else self.rows)
+            )
         if name == "sacct":
             token = next(arg for arg in args if arg.startswith("--delimiter")).partition("=")[2]
             return "".join(line.replace("|", token) + "\n" for line in self.sacct)

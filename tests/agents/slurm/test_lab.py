@@ -161,8 +161,24 @@ def test_tasks_of_an_array_that_wait_for_different_reasons(cluster):
     cluster.job(array, taskCount=6, heldTaskCount=0)
     cluster.root("scontrol", "hold", f"{array}_2")
     cluster.job(array, jobState="QUEUED", jobSubState="START_TIME", taskCount=6, heldTaskCount=1)
+    cluster.root("scontrol", "hold", array)
+    cluster.job(array, jobState="QUEUED_HELD", taskCount=6, heldTaskCount=6)
+    cluster.root("scontrol", "release", f"{array}_2")
+    cluster.job(array, jobState="QUEUED", taskCount=6, heldTaskCount=5)
     cluster.root("scancel", array)
     cluster.job(array, jobState="FAILED")
+
+
+def test_a_task_that_is_requeued_and_held_beside_its_waiting_array(cluster):
+    array = cluster.sbatch("--array=1-3", "--requeue", "--begin=now+1hour", *SLEEP)
+    cluster.root("scontrol", "update", f"job={array}_1", "starttime=now")
+    task = cluster.job(f"{array}_1", jobState="RUNNING")["jobId"]
+    cluster.root("scontrol", "requeuehold", task)
+    cluster.job(task, jobState="REQUEUED_HELD")
+    cluster.job(array, jobSubState="START_TIME", taskCount=2, heldTaskCount=0)
+    cluster.root("scancel", array)
+    cluster.job(array, jobState="FAILED")
+    cluster.job(task, jobState="FAILED")
 
 
 def test_an_array_and_its_last_task(cluster):

@@ -218,6 +218,40 @@ async def test_a_task_that_is_held_alone_stays_in_its_array(slurm):
     assert slurm.job(2).job_state == "QUEUED_HELD"
 
 
+@pytest.mark.parametrize(
+    ("most", "one", "expected"),
+    [
+        ("BeginTime", "JobHeldAdmin", ("QUEUED", "START_TIME", 1)),
+        ("JobHeldUser", "Resources", ("QUEUED", None, 3)),
+        ("JobHeldUser", "Dependency", ("QUEUED_HELD", "USER_HOLD", 4)),
+        ("ReqNodeNotAvail, UnavailableNodes:a,b", "JobHeldUser", ("QUEUED", None, 1)),
+    ],
+)
+async def test_reasons_that_squeue_runs_together_are_told_apart(slurm, most, one, expected):
+    slurm.tasks = [row(1, array_job_id=1, array_tasks=n, reason=most) for n in (1, 2, 3)]
+    slurm.tasks.append(row(2, array_job_id=1, array_tasks=4, reason=one))
+    await slurm.poll(row(1, array_job_id=1, array_tasks="1-4", reason=f"{most},{one}"))
+    job = slurm.job(1)
+    assert (job.job_state, job.job_sub_state, job.held_task_count) == expected
+    assert (job.task_count, slurm.job(2)) == (4, None)
+
+
+async def test_a_requeued_task_keeps_its_own_reason_inside_its_array(slurm):
+    running = ran(3, array_job_id=1, array_tasks=2)
+    await slurm.poll(
+        row(1, array_job_id=1, array_tasks="3-9", reason="Resources,Priority"),
+        ran(2, array_job_id=1, array_tasks=1),
+        running,
+    )
+    assert not any("--array" in call for call in slurm.calls)
+    slurm.tasks = [row(1, array_job_id=1, array_tasks=n, reason="Resources") for n in range(3, 10)]
+    slurm.tasks += [row(2, array_job_id=1, array_tasks=1, reason="JobHeldUser"), running]
+    array = row(1, array_job_id=1, array_tasks="1,3-9", reason="Resources,JobHeldUser")
+    await slurm.poll(array, running)
+    assert (slurm.job(1).task_count, slurm.job(1).held_task_count) == (7, 0)
+    assert [slurm.job(n).job_state for n in (1, 2, 3)] == ["QUEUED", "REQUEUED_HELD", "RUNNING"]
+
+
 @pytest.mark.parametrize("state", ["RUNNING", "COMPLETED"])
 async def test_the_last_task_takes_the_id_and_the_usage_from_the_remainder(slurm, state):
     await slurm.poll(row(1, array_job_id=1, array_tasks="3"))
