@@ -37,18 +37,23 @@ def start_cluster(site):
         }
         config = adapted("nats/drmon.conf", folder, changes)
         nodes[port] = site.start("nats", [need("nats-server", "nats-server"), "-c", config])
-    wait_for(lambda: any("metadata leader" in node.output for node in nodes.values()), "a leader")
-    # Now and then a new node of NATS 2.10 never hears the leader, until it is restarted.
-    for port, node in nodes.items():
-        try:
-            wait_for(lambda n=node: "metadata leader" in n.output, timeout=10)
-        except pytest.fail.Exception:
-            node.kill()
-            nodes[port] = site.start("nats", node.popen.args)
-    # NATS sets MQTT up on a node at its first client, which it may fail to do with a node down.
-    for port in nodes:
-        wait_for(lambda p=port: by_hand(p, "mosquitto_pub", "-t", "first", "-n").returncode == 0)
+    try:
+        await_service(nodes, timeout=12)
+    except pytest.fail.Exception:
+        # Now and then a new cluster of NATS 2.10 finds no peers for its streams: see broker.md.
+        for node in nodes.values():
+            node.stop()
+        nodes = {port: site.start("nats", node.popen.args) for port, node in nodes.items()}
+        await_service(nodes, timeout=40)
     return nodes
+
+
+def await_service(nodes, timeout):
+    """NATS sets MQTT up on a node at its first client, which it may fail to do with a node down."""
+    wait_for(lambda: any("metadata leader" in node.output for node in nodes.values()), "a leader")
+    for port in nodes:
+        publish = (port, "mosquitto_pub", "-t", "first", "-n")
+        wait_for(lambda p=publish: by_hand(*p).returncode == 0, "an MQTT service", timeout)
 
 
 def test_the_services_go_on_when_their_node_is_killed(site):
