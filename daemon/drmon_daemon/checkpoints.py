@@ -5,7 +5,7 @@ from drmon_daemon.state.model import Job
 #: Seconds from the start of one round to that of the next, at least; and for a round, at most.
 INTERVAL, LONGEST_ROUND = 60.0, 300.0
 #: Tasks that are saved each second, unless a round would then be too long.
-RATE = 1000
+RATE = 500
 #: A job takes as long to save as so many of its tasks.
 JOB_WEIGHT = 15
 

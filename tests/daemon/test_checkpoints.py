@@ -4,7 +4,7 @@ from drmon_daemon.checkpoints import INTERVAL, JOB_WEIGHT, LONGEST_ROUND, RATE, 
 from drmon_daemon.state.model import Job
 
 
-@pytest.mark.parametrize(("jobs", "seconds"), [(3, INTERVAL), (8000, 120), (50_000, LONGEST_ROUND)])
+@pytest.mark.parametrize(("jobs", "seconds"), [(3, INTERVAL), (4000, 120), (50_000, LONGEST_ROUND)])
 def test_jobs_that_keep_changing_are_saved_in_turn_and_in_small_steps(jobs, seconds):
     unsaved = {number: Job(number, str(number), 0.0) for number in range(jobs)}
     checkpoints, saved, steps = Checkpoints(unsaved, 0.0), {}, []
