@@ -15,7 +15,7 @@ help:
 	@echo 'make run      start drmon with a few demo jobs (UP_ARGS adds flags)'
 	@echo 'make test     run the tests (PYTEST_ARGS chooses among them)'
 	@echo 'make faults   run the long fault test, as root (SEED chooses its faults)'
-	@echo 'make bench    run the benchmarks, for about 80 minutes (BENCH names some of them)'
+	@echo 'make bench    run the benchmarks, for about an hour (BENCH names some of them)'
 	@echo 'make lint     check style, types and imports'
 	@echo 'make schemas  write schemas/json/ from the message types'
 	@echo 'make dashboards  write deploy/grafana/dashboards/ from dashboards/'
