@@ -15,6 +15,17 @@ Bytes = Annotated[int, Meta(ge=0, le=MAX_COUNT, description="bytes")]
 Seconds = Annotated[float, Meta(ge=0, le=1e15, description="seconds")]
 Instant = Annotated[float, Meta(ge=0, le=2e11, description="Unix seconds")]
 Load = Annotated[float, Meta(ge=0, description="one-minute load average")]
+Floors = Annotated[
+    tuple[Name, ...],
+    Meta(max_length=32, description="keys of the figures beside it that are only lower bounds"),
+]
+TaskIds = Annotated[
+    str,
+    Meta(
+        pattern=r"^(\d+(-\d+(:\d+)?)?(,\d+(-\d+(:\d+)?)?)*)?$",
+        description="numbers of an array's tasks, such as 3,7-9,20-40:2",
+    ),
+]
 
 Scalar = str | bool | Whole | float | None
 Value = Scalar | list[Scalar] | dict[str, Scalar]

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from drmon_schemas.base import Record
+from drmon_schemas.base import Positive, Record
 from drmon_schemas.resources import Limits
 
 LimitName = Literal["wallclock_limit", "cpu_limit", "memory_limit", "virtual_memory_limit"]
 Line = Annotated[str, Meta(max_length=255)]
 
 
-class DirectiveForm(Record, kw_only=True):
+class DirectiveForm(Record, kw_only=True, omit_defaults=True):
     limit: LimitName
     #: `{}` stands for the limit as a whole number of units, rounded up.
     text: Line
@@ -20,6 +20,13 @@ class DirectiveForm(Record, kw_only=True):
     unit: Annotated[int, Meta(ge=1, le=2**40)] = 1
     #: For a job of several slots, if the batch system takes the limit for each slot.
     slot_text: Line | None = None
+    #: Of a site's form for memory: it is right whatever else the script asks for.
+    any_script: bool = False
+    #: Of one job's form: what the scheduler multiplies the value by, for that job.
+    parts: Positive = 1
+    #: Of one job's form: the least and the most that the scheduler accepts, for the whole job.
+    least: Annotated[float, Meta(ge=0)] | None = None
+    most: Annotated[float, Meta(ge=0)] | None = None
 
 
 def directives(forms: list[DirectiveForm], limits: Limits, slots: int = 1) -> list[str]:
@@ -28,7 +35,7 @@ def directives(forms: list[DirectiveForm], limits: Limits, slots: int = 1) -> li
     for form in forms:
         if (limit := getattr(limits, form.limit)) is not None:
             text, parts = (
-                (form.slot_text, slots) if form.slot_text and slots > 1 else (form.text, 1)
+                (form.slot_text, slots) if form.slot_text and slots > 1 else (form.text, form.parts)
             )
             # To some batch systems, 0 is no limit.
             lines.append(text.replace("{}", str(max(1, math.ceil(limit / (form.unit * parts))))))

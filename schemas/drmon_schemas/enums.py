@@ -72,6 +72,18 @@ class Event(_Named):
     ATTRIBUTE_CHANGE = auto()
 
 
+class Total(StrEnum):
+    """Values of `floors`: the keys of figures that may be lower bounds. Readers accept others."""
+
+    CPU_TIME = "cpuTime"
+    NORMALIZED_CPU_TIME = "normalizedCpuTime"
+    PEAK_MEMORY = "peakMemory"
+    READ_BYTES = "readBytes"
+    WRITTEN_BYTES = "writtenBytes"
+    OOM_KILLS = "oomKills"
+    THROTTLED_TIME = "throttledTime"
+
+
 class Role(_Named):
     MASTER = auto()
     SLAVE = auto()

@@ -27,6 +27,8 @@ class GpuClaim(Record):
     machine_name: Name
     #: Its number on that machine, or its UUID or the start of that. Null if it is not named.
     device: Name | None = None
+    #: How much of it, where the scheduler shares a GPU out. Null if that is not known.
+    share: Fraction | None = 1.0
 
 
 class GpuShare(Record, kw_only=True):

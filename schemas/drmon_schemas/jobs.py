@@ -1,10 +1,13 @@
 """Jobs as drmon publishes them."""
 
-from typing import Final
+from typing import Annotated, Final
+
+from msgspec import Meta
 
 from drmon_schemas.base import (
     Bytes,
     Count,
+    Floors,
     Instant,
     Name,
     Positive,
@@ -113,6 +116,58 @@ class TaskUsage(Record, kw_only=True):
     finish_time: Instant | None = None
     #: The figures are the last known: its host is silent, or it ended while nobody watched.
     stale: bool = False
+    #: The totals that may lack something. Use that was charged to another task of the job is not
+    #: lacking. From an agent, null means that it cannot tell; the daemon always fills it in.
+    floors: Floors | None = None
+    #: The job's tasks on this host have together held at least the first at one moment, and never
+    #: more than the second. Both cover its ended tasks, up to this reading. An ended task has a
+    #: ceiling only if that holds up to its end.
+    job_peak_memory: Bytes | None = None
+    job_peak_ceiling: Bytes | None = None
+    #: The step that it is a part of, where the batch system has steps.
+    step_id: Name | None = None
+    step_name: Name | None = None
+    #: How its first process ended, where the host could tell.
+    exit_status: Whole | None = None
+    terminating_signal: Name | None = None
+
+
+class StepInfo(Record, kw_only=True):
+    """One launch of tasks within a job: its script, or one `srun`."""
+
+    step_id: Name
+    attempt: Positive
+    name: str | None = None
+    #: RUNNING, DONE, FAILED, or UNDETERMINED if it has ended and nothing says how.
+    state: JobState
+    #: Why it failed, as a job's `jobSubState` would say.
+    cause: str | None = None
+    exit_status: Whole | None = None
+    terminating_signal: str | None = None
+    start_time: Instant | None = None
+    finish_time: Instant | None = None
+    machines: list[Name] = []
+    task_count: Count | None = None
+    cpu_time: Seconds | None = None
+    #: Of its largest task.
+    peak_memory: Bytes | None = None
+    oom_kills: Count | None = None
+    floors: Floors = ()
+
+
+class Stretch(Record, kw_only=True):
+    """A time in which an attempt's allocation stayed the same."""
+
+    start: Instant
+    #: Null while it lasts.
+    finish: Instant | None = None
+    #: Its size. `AttemptInfo.suspensionFreesSlots` says whether it held these while suspended.
+    slots: Slots | None = None
+    machines: list[SlotInfo] = []
+    #: A part of a GPU counts as that part. Null if one's size is not known.
+    gpus: Annotated[float, Meta(ge=0, le=2**31)] | None = 0.0
+    #: All of the stretch, none of it or, where the scheduler gives only a sum, its share of that.
+    suspended_time: Seconds = 0.0
 
 
 class AttemptInfo(Record, kw_only=True):
@@ -126,6 +181,9 @@ class AttemptInfo(Record, kw_only=True):
     cpu_time: Seconds | None = None
     exit_status: Whole | None = None
     cause: str | None = None
+    #: A suspension or a change of size starts the next.
+    stretches: list[Stretch] = []
+    suspension_frees_slots: bool = False
 
 
 class Origins(Record, kw_only=True):
@@ -140,8 +198,9 @@ class Origins(Record, kw_only=True):
 
 
 class Efficiency(Record, kw_only=True):
-    """Use over what was set aside, for the latest attempt. Null if too little was measured."""
+    """Use over what was set aside, for the latest attempt. Null unless the use is exact."""
 
+    #: Over the slots that it asked for: `spareSlots` are left out, and so is suspension.
     cpu: float | None = None
     memory: float | None = None
     #: Only once the job has ended.
@@ -166,6 +225,8 @@ class JobFacts(Record, kw_only=True):
     annotation: str | None = None
     queue_name: str | None = None
     slots: Slots | None = None
+    #: Of those, the ones that it did not ask for, but got because cores are handed out whole.
+    spare_slots: Slots = 0
     #: Master host first.
     allocated_machines: list[SlotInfo] = []
     allocated_gpus: list[GpuClaim] = []
@@ -205,6 +266,10 @@ class JobSummary(JobFacts, kw_only=True):
     finish_time: Instant | None = None
     wallclock_time: Seconds | None = None
     wallclock_remaining: Seconds | None = None
+    #: Of all attempts. Slots and GPUs held, times how long, as the scheduler accounts for them.
+    suspended_time: Seconds | None = None
+    slot_time: Seconds | None = None
+    gpu_time: Seconds | None = None
     cpu_time: Seconds | None = None
     #: CPU time times each host's rating in HS06. Null unless all its hosts were rated.
     normalized_cpu_time: Seconds | None = None
@@ -224,11 +289,16 @@ class JobSummary(JobFacts, kw_only=True):
     gpus: list[GpuUsage] = []
     #: Allocated hosts whose agents see no process of the job.
     idle_machines: list[Name] = []
+    #: A total is exact unless it is null or named here.
+    floors: Floors = ()
+    #: Its steps that failed, at most the first 10, and how many there are.
+    failed_steps: list[StepInfo] = []
+    failed_step_count: Count = 0
     #: The totals lack the allocated hosts in `unseenMachines`, or an attempt that nobody saw.
     partial: bool = False
     unseen_machines: list[Name] = []
-    #: An attempt has ended and no accounting record has its usage. The totals rest on the last
-    #: samples, and lack what was used after them.
+    #: An attempt has ended, and neither a host that saw the end nor an accounting record has its
+    #: CPU time. That rests on the last samples, and lacks what was used after them.
     sampled: bool = False
     exit_status: Whole | None = None
     terminating_signal: str | None = None
@@ -238,6 +308,8 @@ class JobSummary(JobFacts, kw_only=True):
 
 class JobInfo(JobSummary, kw_only=True):
     tasks: list[TaskUsage] = []
+    #: In the order of their starts.
+    steps: list[StepInfo] = []
     #: The latest of them, oldest first.
     state_changes: list[StateChange] = []
 

@@ -1,8 +1,19 @@
 """The records that agents put in their outboxes. Each is applied once, in order."""
 
-from drmon_schemas.base import Bytes, Count, Instant, Name, Record, Seconds, Whole
+from drmon_schemas.base import (
+    Bytes,
+    Count,
+    Floors,
+    Instant,
+    Name,
+    Record,
+    Seconds,
+    TaskIds,
+    Whole,
+)
+from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import Listed, ReservationState, Role, Scope
-from drmon_schemas.jobs import JobFacts, TaskUsage
+from drmon_schemas.jobs import JobFacts, Stretch, TaskUsage
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
 
@@ -25,8 +36,19 @@ class JobReport(JobFacts, kw_only=True, omit_defaults=True):
     earlier_attempts: Count = 0
     #: `enforced` cannot change while the attempt runs, so the first value for it stands.
     enforced_fixed: bool = False
-    #: Time that the present attempt spent suspended and that does not count against its limit.
+    #: Time that the present attempt has spent suspended, as of this poll, where the scheduler
+    #: counts that and does not hold it against the limit. Otherwise the daemon goes by the states.
     suspended_time: Seconds = 0.0
+    #: While it is suspended, its slots are free for other jobs and it is not charged for them.
+    suspension_frees_slots: bool = False
+    #: When the present attempt last changed its size.
+    resize_time: Instant | None = None
+    #: How this job's own script must spell a limit. For that limit they replace the site's forms.
+    directives: list[DirectiveForm] = []
+    #: For an array's remainder: the tasks that it stands for.
+    waiting_task_ids: TaskIds | None = None
+    #: For a remainder or a task: all of its array's tasks as submitted, if that is known.
+    array_task_ids: TaskIds | None = None
 
 
 class AttemptEnd(Record, kw_only=True, omit_defaults=True):
@@ -41,12 +63,26 @@ class AttemptEnd(Record, kw_only=True, omit_defaults=True):
     annotation: str | None = None
 
 
+class StepFacts(Record, kw_only=True, omit_defaults=True):
+    """What the accounting record of an ended step says beside its usage."""
+
+    name: Name | None = None
+    #: As in `AttemptEnd`.
+    exit_status: Whole | None = None
+    terminating_signal: str | None = None
+    cause: str | None = None
+    machines: list[Name] = []
+    task_count: Count | None = None
+
+
 class _Tagged(Record, tag_field="type", tag=True, omit_defaults=True):
     pass
 
 
 class JobChanged(_Tagged):
     job: JobReport
+    #: When the poll saw it so, by the agent's clock.
+    time: Instant | None = None
 
 
 class JobGone(_Tagged, kw_only=True):
@@ -78,11 +114,30 @@ class Accounting(_Tagged, kw_only=True):
     peak_memory: Bytes | None = None
     read_bytes: Bytes | None = None
     written_bytes: Bytes | None = None
+    #: Those of its totals that may lack something. `peakMemory` always may.
+    floors: Floors = ()
+    #: With the scope STEP.
+    step: StepFacts | None = None
+    #: With `end`: all the time that the attempt was suspended, if the record has that.
+    suspended_time: Seconds | None = None
+    #: With `end`, for an attempt that was resized: one for each size, oldest first.
+    stretches: list[Stretch] = []
     #: Present on the one record that ends an attempt.
     end: AttemptEnd | None = None
     #: With `end`: what the record says of the job, which fills in what no poll showed. Its
     #: `submissionTime` tells this job from an earlier one with the same id.
     job: JobReport | None = None
+
+
+class TasksCancelled(_Tagged, kw_only=True):
+    """These tasks of an array were removed while they waited, and so never started."""
+
+    array_job_id: Name
+    task_ids: TaskIds
+    job_owner: Name | None = None
+    #: The array's, which tells it from an earlier one with the same id.
+    submission_time: Instant | None = None
+    finish_time: Instant | None = None
 
 
 class TaskEnded(_Tagged):
@@ -135,6 +190,7 @@ Report = (
     JobChanged
     | JobGone
     | Accounting
+    | TasksCancelled
     | TaskEnded
     | MachineChanged
     | MachineGone

@@ -110,7 +110,7 @@ def _changed(old: Snapshot, new: Snapshot) -> Iterator[Report]:
     yield from map(ReservationChanged, _differing(old.reservations, new.reservations))
     # A task that starts takes over what its array's remainder knows, so it must come first.
     jobs = sorted(_differing(old.jobs, new.jobs), key=lambda job: job.array_remainder)
-    yield from map(JobChanged, jobs)
+    yield from (JobChanged(job, new.time) for job in jobs)
 
 
 def _differing(old: Mapping[str, T], new: Mapping[str, T]) -> list[T]:

@@ -16,7 +16,7 @@ from drmon_schemas.resources import Limits, SlotInfo
 MOST_UNSEEN_ATTEMPTS = 100
 
 
-def note_poll(job: Job, report: JobReport, now: float) -> None:
+def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> None:
     """Call it while `job.report` is still the previous one."""
     if report.restarted and not job.attempts:
         job.attempts.append(Attempt(left=now))

@@ -301,7 +301,9 @@ def slots_by_machine(job: Job) -> dict[str, int | None]:
     """Where the job holds slots now."""
     if not (job.holds_slots and job.report):
         return {}
-    return by_machine(job.attempts[-1].machines if job.attempts else job.report.allocated_machines)
+    slots = by_machine(job.attempts[-1].machines if job.attempts else job.report.allocated_machines)
+    freed = job.state is JobState.SUSPENDED and job.report.suspension_frees_slots
+    return dict.fromkeys(slots, 0) if freed else slots
 
 
 def by_machine(shares: list[SlotInfo]) -> dict[str, int | None]:

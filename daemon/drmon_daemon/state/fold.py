@@ -290,7 +290,7 @@ class Fold:
         elif record.job.job_state in TERMINATED:
             return False
         else:
-            lifecycle.job_changed(self.cluster, sender, record.job, now)
+            lifecycle.job_changed(self.cluster, sender, record.job, now, record.time)
             if sender.kind is Kind.SCHEDULER and sender.name in self._listings:
                 self._listings[sender.name].jobs.add(job_id)
         return True

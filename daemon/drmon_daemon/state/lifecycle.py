@@ -6,10 +6,9 @@ from drmon_daemon.state import amnesia
 from drmon_daemon.state.announcing import changing
 from drmon_daemon.state.attempts import note_end, note_poll
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.model import Attempt, Job, Verdict, Witness
-from drmon_daemon.state.tally import usage_of
+from drmon_daemon.state.model import Attempt, Job, Verdict
 from drmon_daemon.state.templates import note_template
-from drmon_daemon.state.usage import note_final_usage
+from drmon_daemon.state.usage import note_recorded_usage
 from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.reports import Accounting, JobGone, JobReport
 from drmon_schemas.topics import Sender
@@ -20,7 +19,9 @@ _MEASURED = (
 )
 
 
-def job_changed(cluster: Cluster, sender: Sender, report: JobReport, now: float) -> None:
+def job_changed(
+    cluster: Cluster, sender: Sender, report: JobReport, now: float, polled: float | None = None
+) -> None:
     job = _job_named(cluster, report.job_id, report, now)
     first_sight = job.authority is None
     with changing(cluster, job, now):
@@ -28,7 +29,7 @@ def job_changed(cluster: Cluster, sender: Sender, report: JobReport, now: float)
             job.gone_at = job.ended_at = job.verdict = None
         if first_sight:
             _join_array(cluster, job, report)
-        note_poll(job, report, now)
+        note_poll(job, report, now, polled)
         known = job.report
         if known and report.current is None:
             report = _filled(report, known)
@@ -62,8 +63,7 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
 def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float) -> None:
     offset = cluster.clock_offset(record.machine_name)
     if record.end is None:
-        usage = usage_of(record, record.machine_name or "unknown")
-        note_final_usage(cluster, Witness.ACCOUNTING, [usage], offset, now)
+        note_recorded_usage(cluster, record, offset, now)
         return
     job = _job_named(cluster, record.job_id, record.job, now)
     first_sight = job.authority is None

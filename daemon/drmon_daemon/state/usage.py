@@ -10,10 +10,10 @@ from drmon_daemon.state.announcing import changing
 from drmon_daemon.state.cluster import MAX_UNNAMED, Cluster
 from drmon_daemon.state.liveness import CLOCK_TOLERANCE
 from drmon_daemon.state.model import SLACK, Attempt, Job, Run, Witness, short_name
-from drmon_daemon.state.tally import hosts_of, known_max, known_sum
+from drmon_daemon.state.tally import hosts_of, known_max, known_sum, usage_of
 from drmon_schemas.enums import JobState, Role
 from drmon_schemas.jobs import TaskUsage
-from drmon_schemas.reports import JobReport
+from drmon_schemas.reports import Accounting, JobReport
 from drmon_schemas.resources import SlotInfo
 from drmon_schemas.topics import Kind
 
@@ -66,6 +66,12 @@ def note_final_usage(
                 _merge(cluster, job, witness, task, offset, now)
                 job.held.pop(task.machine_name, None)
             _follow_hosts(cluster, job, now)
+
+
+def note_recorded_usage(cluster: Cluster, record: Accounting, offset: float, now: float) -> None:
+    """From the accounting record of a task or a step."""
+    usage = usage_of(record, record.machine_name or "unknown")
+    note_final_usage(cluster, Witness.ACCOUNTING, [usage], offset, now)
 
 
 def _by_job(
