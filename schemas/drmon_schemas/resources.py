@@ -62,6 +62,8 @@ class MachineInfo(Record, kw_only=True):
     available: bool | None = None
     #: Why it is drained or down, in the scheduler's or the admin's words.
     reason: str | None = None
+    #: The scheduler has switched it off to save energy, and will start it when a job needs it.
+    powered_down: bool = False
     sockets: Positive | None = None
     cores_per_socket: Positive | None = None
     threads_per_core: Positive = 1
