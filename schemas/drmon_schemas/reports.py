@@ -169,6 +169,12 @@ class ReservationChanged(_Tagged):
 class ReservationGone(_Tagged):
     reservation_id: Name
     state: ReservationState = ReservationState.ENDED
+    #: When it ended, where the scheduler recorded that.
+    finish_time: Instant | None = None
+    #: Otherwise it ended between these, by the agent's clock: the start of the last poll that
+    #: showed it, and the end of the first that did not.
+    last_seen: Instant | None = None
+    first_missed: Instant | None = None
 
 
 class ListingStarted(_Tagged):

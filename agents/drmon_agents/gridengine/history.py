@@ -53,7 +53,7 @@ class History:
     def read(self, line: JobLog | ReservationLog) -> list[Report]:
         if isinstance(line, ReservationLog):
             fate = _FATES.get(line.state)
-            return [ReservationGone(line.reservation_id, fate)] if fate else []
+            return [ReservationGone(line.reservation_id, fate, line.time or None)] if fate else []
         if line.event == "pending":
             _keep(
                 self._submissions,

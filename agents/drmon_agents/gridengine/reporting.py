@@ -38,6 +38,7 @@ class ReservationLog:
     reservation_id: str
     #: The state letter after the event.
     state: str
+    time: float
 
 
 class _JsonJobLog(msgspec.Struct):
@@ -57,6 +58,7 @@ class _JsonJobLog(msgspec.Struct):
 class _JsonReservationLog(msgspec.Struct):
     ar_number: int
     ar_state: str
+    ar_state_change_time: int = 0
 
 
 def parse_line(text: str) -> JobLog | ReservationLog | None:
@@ -82,7 +84,7 @@ def parse_line(text: str) -> JobLog | ReservationLog | None:
         )
     if kind == "ar_log":
         f = _fields(text, _RESERVATION_FIELDS)
-        return ReservationLog(reservation_id=str(int(f[4])), state=f[5])
+        return ReservationLog(reservation_id=str(int(f[4])), state=f[5], time=unix_time(int(f[2])))
     return None
 
 
@@ -97,7 +99,9 @@ def _from_json(text: str) -> JobLog | ReservationLog | None:
     record = msgspec.json.decode(text, type=dict[str, object])
     if record.get("type") == "ar_log":
         change = msgspec.convert(record, _JsonReservationLog)
-        return ReservationLog(reservation_id=str(change.ar_number), state=change.ar_state)
+        return ReservationLog(
+            str(change.ar_number), change.ar_state, unix_time(change.ar_state_change_time)
+        )
     if record.get("type") != "job_log":
         return None
     log = msgspec.convert(record, _JsonJobLog)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+import msgspec
+
 from drmon_agents.scheduler.protocol import Snapshot
 from drmon_schemas.enums import PLACED, Listed, ReservationState, SubState
 from drmon_schemas.reports import (
@@ -31,13 +33,17 @@ CLOCK_SLACK = 2.0
 #: A reservation that was seen this close to its end, in seconds, is taken to have expired.
 _LONGEST_GUESS = 60.0
 _NOTHING = Snapshot(time=0)
+_RESERVATIONS_NOTE = "reservations-seen"
+#: The last poll's time, and the state and planned end of each reservation that it showed.
+_Seen = tuple[float, dict[str, tuple[ReservationState | None, float | None]]]
 
 
 class Changes:
     """Remembers what the daemon has been told."""
 
-    def __init__(self) -> None:
-        self._last = _NOTHING
+    def __init__(self, notes: Mapping[str, bytes] = {}) -> None:
+        self._last = _resumed(notes)
+        self._noted = bool(self._last.reservations)
         # Jobs that may or may not have outlived their last attempt. Only a poll that began after
         # that attempt's record can tell, so they move from the first set to the second.
         self._in_doubt: set[str] = set()
@@ -73,7 +79,9 @@ class Changes:
                 if job_id not in poll.unsettled
             ],
             Listed.RESERVATIONS: [
-                ReservationGone(key, _fate(reservation, last.time, now))
+                ReservationGone(
+                    key, _fate(reservation, last.time, now), last_seen=last.time, first_missed=now
+                )
                 for key, reservation in last.reservations.items()
                 if key not in poll.reservations
             ],
@@ -93,6 +101,28 @@ class Changes:
                 ListingEnded(hidden=sorted(poll.hidden), unsettled=sorted(poll.unsettled)),
             ]
         return [*poll.records, *_changed(last, poll), *gone]
+
+    def notes(self) -> dict[str, bytes | None]:
+        """To commit with each poll's records: they date an end that the agent is down for."""
+        seen = {
+            key: (each.reservation_state, each.reserved_end_time)
+            for key, each in self._last.reservations.items()
+        }
+        noted, self._noted = self._noted, bool(seen)
+        if seen:
+            return {_RESERVATIONS_NOTE: msgspec.json.encode((self._last.time, seen))}
+        return {_RESERVATIONS_NOTE: None} if noted else {}
+
+
+def _resumed(notes: Mapping[str, bytes]) -> Snapshot:
+    if _RESERVATIONS_NOTE not in notes:
+        return _NOTHING
+    time, seen = msgspec.json.decode(notes[_RESERVATIONS_NOTE], type=_Seen)
+    reservations = {
+        key: ReservationInfo(reservation_id=key, reservation_state=state, reserved_end_time=end)
+        for key, (state, end) in seen.items()
+    }
+    return Snapshot(time=time, reservations=reservations)
 
 
 def _unsettle_placed(poll: Snapshot, job_ids: set[str]) -> Snapshot:

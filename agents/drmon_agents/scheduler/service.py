@@ -64,8 +64,9 @@ class Agent:
         self._uplink = Uplink(
             settings, Sender(Kind.SCHEDULER, self._name), on_receipt=self._on_receipt
         )
-        scheduler.resume(self._uplink.outbox.notes())
-        self._changes = Changes()
+        notes = self._uplink.outbox.notes()
+        scheduler.resume(notes)
+        self._changes = Changes(notes)
         self._listing_wanted = True
         self._records_since_listing = 0
         self._poll_now = asyncio.Event()
@@ -148,7 +149,7 @@ class Agent:
             self._failures.clear()
         self._note_restriction(snapshot.restricted)
         records = self._changes.after(snapshot, time.time(), listing=self._listing_wanted)
-        self._record(records, snapshot.notes)
+        self._record(records, {**snapshot.notes, **self._changes.notes()})
         if self._listing_wanted:
             self._listing_wanted, self._records_since_listing = False, 0
             self._poll_now.clear()

@@ -22,8 +22,11 @@ def test_only_a_deletion_while_waiting_ends_a_job():
     records = read(History())
     gone = {r.job_id: r.annotation for r in records if isinstance(r, JobGone)}
     assert list(gone) == ["12", "5", "14", "4"] and gone["4"] == "deleted by bob while it waited"
-    fates = {r.reservation_id: r.state for r in records if isinstance(r, ReservationGone)}
-    assert fates == {"1": "DELETED", "2": "DELETED", "3": "EXPIRED"}
+    assert [r for r in records if isinstance(r, ReservationGone)] == [
+        ReservationGone("2", "DELETED", finish_time=1798218159),
+        ReservationGone("1", "DELETED", finish_time=1798218162),
+        ReservationGone("3", "EXPIRED", finish_time=1798218187),
+    ]
 
 
 def test_what_it_adds_to_accounting_lines():
