@@ -185,8 +185,8 @@ def test_every_form_of_the_reporting_file_gives_the_same_logs():
     assert (log.time, log.job_id, log.state, log.message) == (T + 9, "41.2", "r", "gone: yes")
     assert reporting.parse_line(plain.format(f"{T + 9}000", f"{T}000", "NONE:")) == log
     assert reporting.parse_line(json.dumps(record | {"message": "gone: yes"})) == log
-    ended = reporting.parse_line('{"time":1,"type":"ar_log","ar_number":6,"ar_state":"x"}')
-    assert ended == reporting.ReservationLog("6", "x")
+    change = {"type": "ar_log", "ar_number": 6, "ar_state": "x", "ar_state_change_time": T * 10**6}
+    assert reporting.parse_line(json.dumps(change)) == reporting.ReservationLog("6", "x", T)
     assert reporting.parse_line('{"time":1,"type":"queue","state":"d"}') is None
     with pytest.raises(ValueError, match="event_time"):
         reporting.parse_line('{"time":1,"type":"job_log"}')
