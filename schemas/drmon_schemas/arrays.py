@@ -1,0 +1,28 @@
+"""An array of tasks as one thing."""
+
+from drmon_schemas.base import Count, Floors, Record, TaskIds
+from drmon_schemas.enums import JobState
+
+#: The `jobSubState` of an array in which a task that had started failed.
+TASKS_FAILED = "TASKS_FAILED"
+
+
+class ArrayInfo(Record, kw_only=True):
+    """All of an array's tasks. `counts` and `neverStartedCount` add up to `size`."""
+
+    state: JobState
+    #: No task is left, and no word of one is awaited.
+    ended: bool
+    size: Count
+    #: It has `size` if the array may have tasks that drmon has not heard of.
+    floors: Floors = ()
+    #: UNDETERMINED has the tasks that no longer wait, and of which nothing more is known.
+    counts: dict[JobState, Count] = {}
+    #: Tasks that were removed while they waited for their first run.
+    never_started_count: Count = 0
+    #: The held tasks that are held for an error.
+    error_count: Count = 0
+    #: Each is null if some of its numbers are not known.
+    failed_task_ids: TaskIds | None = None
+    never_started_task_ids: TaskIds | None = None
+    undetermined_task_ids: TaskIds | None = None
