@@ -1,13 +1,11 @@
 """The HTCondor lab: the host `pool`, the schedds `pool` and `second@pool`, and the user `lab`."""
 
 import json
-import shutil
-import subprocess
-
-import pytest
+import os
+from pathlib import Path
 
 from tests.harness.cluster import Lab
-from tests.harness.waiting import need
+from tests.harness.waiting import unavailable
 
 #: Usage reaches the queue within seconds, not minutes, and limits are checked as often.
 BRISK = """
@@ -42,14 +40,13 @@ class HTCondorLab(Lab):
         return next(iter(json.loads(self.user(command, "-json", job_id.split("@")[0]) or "[]")), {})
 
 
-def _in_apt():
-    search = ["apt-cache", "search", "--names-only", "^condor$"]
-    return shutil.which("apt-cache") and subprocess.run(search, capture_output=True).stdout
-
-
 def htcondor_lab(conf=BRISK):
     """`conf` is more lines of condor_config."""
-    if not shutil.which("condor_master", path="/usr/sbin") and not _in_apt():
-        pytest.skip("this system has no condor package (Debian 13 has); the recordings serve")
-    need("condor_master", "condor")
-    return HTCondorLab("htcondor-lab", "HTCONDOR_LAB_DIR", HTCONDOR_LAB_CONF=conf).running()
+    image = Path(os.environ.get("VM_LAB_IMAGE", "/var/tmp/vm-lab-image"))
+    if not (Path("/usr/sbin/condor_master").exists() or (image / "recipe").exists()):
+        unavailable(
+            "HTCondor is not installed: on Debian 13 install condor, and elsewhere run "
+            "`tests/labs/vm-lab build` as root, which makes a Debian 13 tree that has it"
+        )
+    settings = {"HTCONDOR_LAB_CONF": conf, "VM_LAB_IMAGE": str(image)}
+    return HTCondorLab("htcondor-lab", "HTCONDOR_LAB_DIR", **settings).running()
