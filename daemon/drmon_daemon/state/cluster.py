@@ -96,6 +96,12 @@ class Cluster:
         self.idle_jobs: dict[str, frozenset[str]] = {}
         #: Since when it has had no trace of each job, by number, that holds slots there.
         self.untraced: dict[str, dict[int, float]] = {}
+        #: By machine: until when its silence may be the daemon's own, for want of the broker.
+        self.doubted: dict[str, float] = {}
+        #: By machine: how many of its running jobs its agent cannot measure.
+        self.unmeasured: dict[str, int] = {}
+        #: By scheduler agent: its last whole poll before the latest break in its polls.
+        self.lapsed: dict[str, float] = {}
         #: By machine: when they were last counted, and the ids of the jobs that it brought.
         self.brought: dict[str, tuple[float, set[str]]] = {}
         #: Records and samples that were not applied, by reason.

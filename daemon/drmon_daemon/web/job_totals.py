@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from drmon_daemon.sight import Sight
 from drmon_daemon.state.bounds import total_slots
-from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.cluster import Cluster, slots_by_machine
 from drmon_daemon.web.sharing import Work
 from drmon_schemas.api import JobTotals, OwnerTotals
 from drmon_schemas.enums import JobState
@@ -35,8 +35,7 @@ def census(cluster: Cluster, now: float) -> Work[Census]:
             if held:
                 own[JobState.QUEUED_HELD] += held
             if job.holds_slots:
-                shares = job.attempts[-1].machines if job.attempts else report.allocated_machines
-                slots[report.job_owner] += [share.slots for share in shares]
+                slots[report.job_owner] += slots_by_machine(job).values()
         yield
     owners = {
         owner: OwnerTotals(owner=owner, jobs=dict(jobs), slots_used=total_slots(slots[owner]))
