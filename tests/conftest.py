@@ -19,6 +19,10 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="write the golden files again")
+
+
 def pytest_collection_modifyitems(items):
     """Slow files go first, so that no worker is left with one when the others are done."""
     items.sort(key=lambda item: item.path.parent.name != "system" and "lab" not in item.path.stem)

@@ -1,0 +1,37 @@
+"""Finds what a value that the release wrote has lost since. Additions are no loss."""
+
+import enum
+
+import msgspec
+
+MISSING = "(missing)"
+
+
+def losses(old, new, path=""):
+    """Each (path, old value, new value) where `new` lacks or has changed a part of `old`."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, value in old.items():
+            yield from losses(value, new.get(key, MISSING), f"{path}.{key}")
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from losses(*pair, f"{path}.{index}")
+    elif (set(old) if isinstance(new, set | frozenset) else old) != new:
+        yield path, old, new
+
+
+def spelt_out(value):
+    """As JSON would have it, but with the fields that a type leaves out at their defaults."""
+    if isinstance(value, msgspec.Struct):
+        config = value.__struct_config__
+        values = map(spelt_out, msgspec.structs.astuple(value))
+        if config.array_like:
+            return list(values)
+        tag = {config.tag_field: config.tag} if config.tag_field else {}
+        return tag | dict(zip(value.__struct_encode_fields__, values, strict=True))
+    if isinstance(value, dict):
+        return {str(spelt_out(key)): spelt_out(each) for key, each in value.items()}
+    if isinstance(value, set | frozenset):
+        return set(map(spelt_out, value))
+    if isinstance(value, list | tuple):
+        return list(map(spelt_out, value))
+    return value.value if isinstance(value, enum.Enum) else msgspec.to_builtins(value)

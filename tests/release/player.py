@@ -1,0 +1,155 @@
+"""Plays a recording to the daemon's intake on a made-up clock, and collects its HTTP answers.
+
+Run as a script in a release's checkout, it writes that release's answers. See README.md.
+"""
+
+import asyncio
+import contextlib
+import gzip
+import json
+import shutil
+import socket
+import sqlite3
+import tempfile
+from collections import deque
+from pathlib import Path
+from unittest import mock
+
+import aiohttp
+
+from drmon_bus.link import Message
+from drmon_bus.settings import DaemonSettings
+from drmon_daemon.api import Api
+from drmon_daemon.gate import Gate
+from drmon_daemon.http import serving
+from drmon_daemon.intake import Intake
+from drmon_daemon.ledger import open_ledger
+from drmon_daemon.metrics.scrape import Health
+from drmon_daemon.report.route import Reports
+
+HERE = Path(__file__).parent
+SYSTEMS = ("slurm", "gridengine")
+AGENTS = {"node1": "hosts/node1", "node2": "hosts/node2", "scheduler": "schedulers/master"}
+#: A new store that is sent the messages, the store as it was left, and that store once it has had
+#: the records that wait in the outboxes.
+SCENES = ("replayed", "stored", "resumed")
+TICK = 0.5
+ROUTES = [
+    *("jobs", "machines", "machines/node1", "queues", "reservations?ended=true", "events"),
+    *("status", "hostmap", "jobtotals", "jobtable", "report?by=owner", "report?by=name"),
+]
+
+
+def rows(path, query):
+    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as db:
+        db.row_factory = sqlite3.Row
+        return [dict(row) for row in db.execute(query)]
+
+
+def messages(system):
+    """Each as (arrival, topic, payload)."""
+    lines = (HERE / system / "messages.txt").read_text().splitlines()
+    return [(float(at), *rest) for at, *rest in (line.split(" ", 2) for line in lines)]
+
+
+def waiting(outbox):
+    """Its records by number."""
+    found = rows(outbox, "SELECT * FROM records ORDER BY number")
+    return {row["number"]: json.loads(row["body"]) for row in found}
+
+
+def _waiting_batches(system, now):
+    # Hosts first: their last figures come before the accounting records in a live cluster too.
+    for name, sender in AGENTS.items():
+        outbox = HERE / system / f"{name}-outbox.sqlite"
+        if not (records := waiting(outbox)):
+            continue
+        batch = {
+            "stream": rows(outbox, "SELECT stream FROM outbox")[0]["stream"],
+            "first": min(records),
+            "time": now,
+            "records": list(records.values()),
+        }
+        yield now, f"drmon/v1/default/{sender}/records", json.dumps(batch)
+
+
+class _Playback:
+    """Stands in for the daemon's `Life`: a pause moves the clock on, to a tick or a message."""
+
+    def __init__(self, start, script, end):
+        self.now, self._script, self._end = start, deque(script), end
+        self.receive = None
+
+    async def pause(self, seconds, wake=None):
+        if self._script and self._script[0][0] <= self.now + seconds:
+            arrival, topic, payload = self._script.popleft()
+            self.now = max(self.now, arrival)
+            self.receive(Message(topic, payload.encode()))
+        else:
+            self.now = min(self.now + seconds, self._end)
+        return bool(self._script) or self.now < self._end
+
+
+def _playback(system, scene):
+    heard = messages(system)
+    first, last = int(heard[0][0]), int(heard[-1][0]) + 1
+    if scene == "replayed":
+        return _Playback(first, heard, last + 2 * TICK)
+    back = last + 30
+    return _Playback(back, _waiting_batches(system, back) if scene == "resumed" else (), back + 2)
+
+
+async def _ask(port):
+    async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
+
+        async def get(path):
+            async with session.get(path) as response:
+                assert response.status == 200, (path, await response.text())
+                return await response.text()
+
+        found = {route: json.loads(await get(f"/api/v1/{route}")) for route in ROUTES}
+        for job in found["jobs"]["items"]:
+            if job["jobName"] in ("wide", "requeued", "array"):
+                for part in ("", "/series", "/neighbours"):
+                    route = f"jobs/{job['jobId']}{part}"
+                    found[route] = json.loads(await get(f"/api/v1/{route}"))
+        document = json.loads(await get("/api/v1/openapi.json"))
+        found["parameters"] = {
+            path: {parameter["name"]: parameter["in"] for parameter in item["get"]["parameters"]}
+            for path, item in document["paths"].items()
+        }
+        return found, await get("/metrics")
+
+
+async def play(system, scene):
+    """The API's answers by route, and the scrape."""
+    playback = _playback(system, scene)
+    started = playback.now
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        if scene != "replayed":
+            shutil.copy(HERE / system / "store.sqlite", folder)
+        stack.enter_context(mock.patch("time.time", lambda: playback.now))
+        stack.enter_context(mock.patch("secrets.token_hex", lambda size: "5a" * size))
+        settings = DaemonSettings(state_dir=folder)
+        with mock.patch("time.monotonic", lambda: playback.now):
+            ledger = stack.enter_context(open_ledger(settings))
+            intake = Intake(ledger, lambda sender, receipt: None)
+            playback.receive = intake.receive
+            await intake.run(playback)
+
+        def health():
+            return Health(started, True, 0, intake.received, intake.dropped)
+
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        api = Api(ledger, asyncio.Event(), Gate(settings))
+        reports = Reports(api, ledger, settings.history_days)
+        async with serving(listener, api, reports, ledger.cluster, health, settings):
+            return await _ask(listener.getsockname()[1])
+
+
+if __name__ == "__main__":
+    for system in SYSTEMS:
+        answers = {scene: asyncio.run(play(system, scene)) for scene in SCENES}
+        packed = gzip.compress(json.dumps(answers).encode(), mtime=0)
+        (HERE / system / "answers.json.gz").write_bytes(packed)

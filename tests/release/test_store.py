@@ -1,0 +1,153 @@
+"""The released store opens whole. Expected values are read from its file, by SQLite alone."""
+
+import contextlib
+import json
+import re
+import shutil
+import sqlite3
+
+import pytest
+
+from drmon_bus.settings import DaemonSettings
+from drmon_daemon.ledger import open_ledger
+from drmon_daemon.persistence import load_cluster
+from drmon_daemon.store import Store
+from drmon_schemas.codec import decode
+from drmon_schemas.jobs import JobEvent
+from drmon_schemas.resources import ReservationInfo
+from tests.harness.processes import drmon
+from tests.release.comparing import losses, spelt_out
+from tests.release.player import HERE, SYSTEMS, rows
+
+#: Each table, and the columns that name a row.
+TABLES = {
+    "facts": ["key"],
+    "jobs": ["number"],
+    "spans": ["block"],
+    "spells": ["number", "attempt"],
+    "gaps": ["start", "cause"],
+    "things": ["kind", "key"],
+    "past_reservations": ["number"],
+    "cpu_totals": ["owner", "queue"],
+    "events": ["sequence"],
+    "topics": ["topic"],
+}
+
+
+@pytest.fixture(params=SYSTEMS)
+def released(request):
+    return HERE / request.param / "store.sqlite"
+
+
+def contents(path, tables=TABLES):
+    def read(row):
+        return row | ({"body": json.loads(row["body"])} if row.get("body") else {})
+
+    return {
+        table: {
+            "/".join(str(row[column]) for column in TABLES[table]): read(row)
+            for row in rows(path, f"SELECT * FROM {table}")
+        }
+        for table in tables
+    }
+
+
+def opened(source, folder):
+    """A copy of a store that the daemon has opened and closed."""
+    folder.mkdir(exist_ok=True)
+    shutil.copy(source, folder / "store.sqlite")
+    with open_ledger(DaemonSettings(state_dir=str(folder))):
+        return folder / "store.sqlite"
+
+
+def test_the_recording_has_every_kind_of_job_and_row(released):
+    tables = rows(released, "SELECT name FROM sqlite_master WHERE type = 'table'")
+    assert {table["name"] for table in tables} == set(TABLES)
+    assert rows(released, "PRAGMA user_version") == [{"user_version": 1}]
+    stored = contents(released)
+    assert {table for table in TABLES if not stored[table]} <= {"gaps"}
+    jobs = [row["body"] for row in stored["jobs"].values()]
+    assert {"DONE", "FAILED", "RUNNING", "QUEUED_HELD"} <= {job["state"] for job in jobs}
+    attempts = [job["attempts"] for job in jobs if job.get("attempts")]
+    assert max(map(len, attempts)) == 2
+    assert max(len(each[0]["machines"]) for each in attempts) == 2
+    assert any(row["array_job_id"] for row in stored["jobs"].values())
+    kinds = {row["kind"] for row in stored["things"].values()}
+    assert kinds == {"host", "feed", "queue", "reservation", "mailbox", "outcomes"}
+
+
+def test_every_value_of_every_row_is_kept(released, tmp_path):
+    assert list(losses(contents(released), contents(opened(released, tmp_path)))) == []
+
+
+def test_it_gets_the_tables_and_indexes_of_a_new_store(released, tmp_path):
+    def layout(path):
+        return rows(path, "PRAGMA user_version"), rows(
+            path,
+            "SELECT m.type, m.name, c.name AS part FROM sqlite_master m"
+            " LEFT JOIN pragma_table_info(m.name) c ORDER BY 2, c.cid",
+        )
+
+    Store(tmp_path / "new").close()
+    assert layout(opened(released, tmp_path / "old")) == layout(tmp_path / "new/store.sqlite")
+
+
+def test_every_stored_value_is_loaded(released, tmp_path):
+    stored = contents(released)
+    stopped = max(event["time"] for event in stored["events"].values())
+    shutil.copy(released, tmp_path)
+    with contextlib.closing(Store(tmp_path)) as store, contextlib.closing(store.reader()) as reader:
+        cluster = load_cluster(reader, 60, stopped)
+    loaded = {f"job/{number}": job for number, job in cluster.jobs.items()}
+    for kind, things in {
+        "host": cluster.hosts,
+        "feed": cluster.feeds,
+        "queue": cluster.queues,
+        "reservation": cluster.reservations,
+        "mailbox": cluster.mailboxes,
+    }.items():
+        loaded |= {f"{kind}/{key}": thing for key, thing in things.items()}
+    for key, thing in cluster.outcomes.items():
+        loaded[f"outcomes/{json.dumps(key, separators=(',', ':'))}"] = thing
+
+    expected = {key: row["body"] for key, row in stored["things"].items()}
+    expected |= {f"job/{key}": row["body"] for key, row in stored["jobs"].items()}
+    # Whatever is loaded is stale, and holds no present figure, until its agent is heard again.
+    reset = r"\.job/\d+\.(held\.|runs\..*confirmed$)|\.host/\w+\.(silent|load|cpu_seconds)$"
+    reset += r"|\.feed/\w+\.stale$"
+    lost = losses(expected, spelt_out(loaded))
+    assert [each for each in lost if not re.match(reset, each[0])] == []
+    totals = {(row["owner"], row["queue"]): row["seconds"] for row in stored["cpu_totals"].values()}
+    assert cluster.cpu_totals == totals and min(totals.values()) > 0
+
+
+@pytest.mark.parametrize(
+    ("table", "kind"), [("events", JobEvent), ("past_reservations", ReservationInfo)]
+)
+def test_stored_messages_decode_whole(released, table, kind):
+    for row in rows(released, f"SELECT body FROM {table}"):
+        assert list(losses(json.loads(row["body"]), spelt_out(decode(row["body"], kind)))) == []
+
+
+@pytest.mark.parametrize("daemon_has_run", [False, True])
+def test_a_backup_of_it_is_whole(released, tmp_path, daemon_has_run):
+    """An admin may make the backup with the new release, before or after the daemon's restart."""
+    (opened if daemon_has_run else shutil.copy)(released, tmp_path)
+    done = drmon("backup", "--state-dir", tmp_path, tmp_path / "copy")
+    assert done.returncode == 0, done.stderr
+    assert list(losses(contents(released), contents(tmp_path / "copy"))) == []
+    version = "PRAGMA user_version"
+    with contextlib.closing(sqlite3.connect(tmp_path / "store.sqlite")) as db:
+        # Until the new daemon has run, the old one must be able to go on.
+        assert daemon_has_run or db.execute(version).fetchone() == (1,)
+
+
+def test_a_backup_that_the_release_made_is_restored(released, tmp_path):
+    backup = released.with_name("backup.sqlite")
+    # A restored store starts a new log of events under a new id, and asks for a new listing.
+    kept = [table for table in TABLES if table not in ("facts", "events", "topics")]
+    restored = opened(backup, tmp_path)
+    lost = [path for path, _, _ in losses(contents(backup, kept), contents(restored, kept))]
+    assert lost == [".things.feed/master.body.listed"]
+    before, after = (contents(path)["facts"]["storeId"]["value"] for path in (backup, restored))
+    assert before != after and before[:12] == after[:12]
