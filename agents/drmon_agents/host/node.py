@@ -34,6 +34,12 @@ class Marks(Struct, frozen=True, kw_only=True):
     cgroup: Cgroup | None = None
     #: The batch system's own processes in that cgroup.
     bystanders: tuple[int, ...] = ()
+    #: With no keeper: the process that waits for the task's first one, and whether it waits for
+    #: other tasks too.
+    reaper_pid: int | None = None
+    shares_reaper: bool = False
+    #: With no memory cgroup of its own: its step's, which counts its OOM kills.
+    step_memory: Folder | None = None
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -51,6 +57,10 @@ class Task(Struct, frozen=True, kw_only=True):
     pool: str = ""
     #: It is there in case the job needs it, and is not shown until it has been used.
     standby: bool = False
+    #: Other tasks of the job may come and go on this host.
+    has_peers: bool = False
+    step_id: str | None = None
+    step_name: str | None = None
 
     @property
     def key(self) -> str:
@@ -74,6 +84,20 @@ class Pool(Struct, frozen=True, kw_only=True):
     reaper: tuple[int, int] | None = None
 
 
+class Watched(NamedTuple):
+    """A folder in which a new entry means that a task may be starting."""
+
+    path: str
+    #: The job that all its entries belong to, if there is one.
+    job_id: str = ""
+    #: For the names of those entries that each stand for a task or a step, and go with it. Its
+    #: group `step` is the step's id or else the task's, and `job` the job's. One that goes before
+    #: a survey has shown it was missed, so the job's totals are floors.
+    pattern: str = ""
+    #: Entries with other names call for no survey.
+    exclusive: bool = False
+
+
 class Survey(NamedTuple):
     tasks: list[Task]
     #: Every job that holds slots here, with the ids that it may have. Usually that is one.
@@ -87,6 +111,10 @@ class Survey(NamedTuple):
     exhaustive: bool = False
     #: The host's processes, if the survey has had to read them.
     roll: Roll | None = None
+    #: With none, the agent looks for new processes once a second.
+    watched: Sequence[Watched] = ()
+    #: A task is on its way, and may appear with no further entry in those folders.
+    starting: bool = False
 
 
 class Node(Protocol):
