@@ -80,6 +80,9 @@ class _Playback:
         self.now, self._script, self._end = start, deque(script), end
         self.receive = None
 
+    def clock(self):
+        return self.now
+
     async def pause(self, seconds, wake=None):
         if self._script and self._script[0][0] <= self.now + seconds:
             arrival, topic, payload = self._script.popleft()
@@ -129,10 +132,10 @@ async def play(system, scene):
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         if scene != "replayed":
             shutil.copy(HERE / system / "store.sqlite", folder)
-        stack.enter_context(mock.patch("time.time", lambda: playback.now))
+        stack.enter_context(mock.patch("time.time", playback.clock))
         stack.enter_context(mock.patch("secrets.token_hex", lambda size: "5a" * size))
         settings = DaemonSettings(state_dir=folder)
-        with mock.patch("time.monotonic", lambda: playback.now):
+        with mock.patch("time.monotonic", playback.clock):
             ledger = stack.enter_context(open_ledger(settings))
             intake = Intake(ledger, lambda sender, receipt: None)
             playback.receive = intake.receive
