@@ -164,6 +164,10 @@ class QueueGone(_Tagged):
 
 class ReservationChanged(_Tagged):
     reservation: ReservationInfo
+    #: It changed between these, by the agent's clock: the start of the last poll that showed it,
+    #: if any did, and the end of the poll that showed it so.
+    last_seen: Instant | None = None
+    time: Instant | None = None
 
 
 class ReservationGone(_Tagged):

@@ -1,5 +1,6 @@
 """What a cell gives a job that asks for nothing, and the parsers of where it says so."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -56,6 +57,15 @@ class Defaults:
 def parse_default_duration(text: str) -> float | None:
     """From `qconf -ssconf`."""
     return amount(dict(qconf.lines(text)).get("default_duration", ""))
+
+
+def parse_flush_time(text: str) -> float | None:
+    """From `qconf -sconf`: how long an accounting line may wait. None if none is written."""
+    params = dict(qconf.lines(text)).get("reporting_params", "").lower()
+    values = dict(re.findall(r"(\w+)=([^\s,;]+)", params))
+    if values.get("accounting", "true") not in ("true", "1"):
+        return None
+    return amount(values.get("accounting_flush_time") or values.get("flush_time", "15"))
 
 
 def parse_complex(text: str) -> tuple[dict[str, Consumable], dict[str, str]]:

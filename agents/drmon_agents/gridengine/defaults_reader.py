@@ -1,6 +1,7 @@
 """Reads a cell's defaults, as seldom as will do. Only an admin host may run qconf."""
 
 import asyncio
+import contextlib
 import math
 import os
 import time
@@ -42,6 +43,7 @@ class DefaultsReader:
         #: What qstat has shown as consumable in each queue instance.
         self._shown: dict[str, frozenset[str]] = {}
         self.duration_offset = qrstat.DEFAULT_DURATION_OFFSET
+        self.flush_time: float | None = None
 
     def before_first_poll(self) -> Defaults:
         """What takes no command."""
@@ -55,6 +57,7 @@ class DefaultsReader:
         if (now := self._clock()) >= self._due:
             self._due = now + INTERVAL
             await self._read_settings(with_queues=True)
+            await self._read_flush_time()
         # An attempt keeps its first plan, so that must not rest on a default that has just gone.
         elif latest > before and self._answered:
             await self._read_settings(with_queues=False)
@@ -81,6 +84,12 @@ class DefaultsReader:
         )
         if new != old:
             self._current, self._hosts_due = replace(new, since=time.time()), -math.inf
+
+    async def _read_flush_time(self) -> None:
+        if self._answered:
+            with contextlib.suppress(PollError):
+                parse = defaults.parse_flush_time
+                self.flush_time = await self._client.ask(parse, "qconf", "-sconf")
 
     async def _read_hosts(self, hosts: set[str], now: float) -> None:
         hosts = hosts | {"global"}

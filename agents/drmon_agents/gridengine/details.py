@@ -9,6 +9,7 @@ from drmon_agents.gridengine.details_layout import job_texts, to_element
 from drmon_agents.gridengine.details_usage import Use, parse_ended_cpu, parse_uses
 from drmon_agents.gridengine.limits import amounts, requested, to_limits
 from drmon_agents.gridengine.quantities import OPEN_RANGE
+from drmon_agents.gridengine.task_ranges import task_ids
 from drmon_agents.scheduler.disclosure import NOTHING, Disclosure
 from drmon_agents.scheduler.protocol import PollError
 from drmon_schemas.base import Value
@@ -44,6 +45,8 @@ class Details:
     uses: dict[int, tuple[Use, ...]]
     #: Those that have had a slave task end since the qmaster started.
     with_ended_slaves: frozenset[int]
+    #: As `TaskIds`: all that were submitted. A job that is no array has task 1.
+    task_ids: str | None = None
 
     @property
     def original(self) -> Original:
@@ -109,7 +112,17 @@ def parse_job(job: markup.Element, shown: Disclosure, zone: markup.Zone = UTC) -
         with_ended_slaves=frozenset(
             n for n, task in tasks.items() if parse_ended_cpu(task) is not None
         ),
+        task_ids=_task_ids(job),
     )
+
+
+def _task_ids(job: markup.Element) -> str | None:
+    spans = [
+        range(int(span["RN_min"]), int(span["RN_max"]) + 1, int(span.get("RN_step", 1)) or 1)
+        for span in map(markup.fields, job.iterfind("JB_ja_structure/*"))
+        if "RN_min" in span and "RN_max" in span
+    ]
+    return task_ids(tuple(span for span in spans if span)) or None
 
 
 def _from_qsub(job: markup.Element, tag: str) -> bool:

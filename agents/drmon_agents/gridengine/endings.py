@@ -81,6 +81,7 @@ class Witness:
     bounds: Bounds = field(default_factory=dict)
     #: When the jobs of its reservation are killed.
     cutoff: float | None = None
+    array_task_ids: str | None = None
 
 
 NO_WITNESS = Witness()
@@ -187,6 +188,7 @@ def _job(line: Line, category: Category, witness: Witness) -> JobReport:
         start_time=line.start_time,
         array_job_id=line.number if line.array_task else None,
         array_task_id=line.array_task,
+        array_task_ids=witness.array_task_ids,
         current=_template(line, category),
     )
 

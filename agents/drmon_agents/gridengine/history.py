@@ -3,13 +3,15 @@
 Its lines trail the polls by up to the qmaster's `flush_time`, so they never set a live job's state.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from drmon_agents.gridengine.accounting import Line
+from drmon_agents.gridengine.cancellations import Cancellations
 from drmon_agents.gridengine.endings import FINAL, Witness
 from drmon_agents.gridengine.reporting import JobLog, ReservationLog
+from drmon_agents.gridengine.task_ranges import single, task_ids
 from drmon_schemas.enums import PLACED, JobState, ReservationState, SubState
 from drmon_schemas.reports import JobGone, JobReport, Report, ReservationGone
 
@@ -37,18 +39,24 @@ class _Cull:
     """Deleted tasks of an array that had never started. Each has a line of its own."""
 
     last: JobLog
-    count: int
+    tasks: list[int]
     #: A poll has begun since the last line, and so can tell whether any task is left.
     ripe: bool = False
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, cancellations: Cancellations | None = None) -> None:
+        self._cancellations = cancellations or Cancellations()
         self._submissions: dict[str, _Submission] = {}
         #: By job id: when it was sent to an execd. Its keys include array tasks that wait again.
         self._dispatches: dict[str, list[float]] = {}
         self._deletions: dict[str, float] = {}
         self._culls: dict[str, _Cull] = {}
+
+    def note_requeued(self, job_ids: Iterable[str]) -> None:
+        """These tasks of arrays wait again, so each is a job of its own."""
+        for job_id in job_ids:
+            _keep(self._dispatches, job_id, self._dispatches.get(job_id, []))
 
     def read(self, line: JobLog | ReservationLog) -> list[Report]:
         if isinstance(line, ReservationLog):
@@ -90,11 +98,11 @@ class History:
 
     def after(self, jobs: Mapping[str, JobReport]) -> list[Report]:
         """The ends of the array remainders that a complete poll shows to have been deleted."""
-        for job in jobs.values():
-            if job.array_task_id and job.job_state not in PLACED:
-                _keep(self._dispatches, job.job_id, self._dispatches.get(job.job_id, []))
+        self.note_requeued(
+            job.job_id for job in jobs.values() if job.array_task_id and job.job_state not in PLACED
+        )
         ripe = [self._culls.pop(key) for key, cull in list(self._culls.items()) if cull.ripe]
-        return [self._gone(c.last, remainder=c.count) for c in ripe if c.last.number not in jobs]
+        return [self._gone(c.last, remainder=c.tasks) for c in ripe if c.last.number not in jobs]
 
     def _deleted(self, line: JobLog) -> list[Report]:
         if line.state:
@@ -102,14 +110,20 @@ class History:
             _keep(self._deletions, line.job_id, line.time)
             return []
         if line.array_task and line.job_id not in self._dispatches:
-            before = self._culls.get(line.number)
-            self._culls[line.number] = _Cull(line, before.count + 1 if before else 1)
+            submission = self._submission(line.number, line.owner, line.submission_time)
+            submitted = submission.time if submission else line.submission_time
+            self._cancellations.deleted(
+                line.number, line.owner or None, line.array_task, submitted, line.time
+            )
+            tasks = before.tasks if (before := self._culls.get(line.number)) else []
+            tasks.append(line.array_task)
+            self._culls[line.number] = _Cull(line, tasks)
             return []
         gone = self._gone(line)
         self._forget(line.job_id)
         return [gone]
 
-    def _gone(self, line: JobLog, remainder: int = 0) -> JobGone:
+    def _gone(self, line: JobLog, remainder: Sequence[int] = ()) -> JobGone:
         submission = self._submission(line.number, line.owner, line.submission_time)
         job = JobReport(
             job_id=line.number if remainder else line.job_id,
@@ -121,7 +135,8 @@ class History:
             array_job_id=line.number if line.array_task else None,
             array_task_id=None if remainder else line.array_task,
             array_remainder=bool(remainder),
-            task_count=remainder or 1,
+            task_count=len(remainder) or 1,
+            waiting_task_ids=task_ids(single(remainder)) or None,
         )
         return JobGone(
             job_id=job.job_id,

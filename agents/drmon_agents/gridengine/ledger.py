@@ -25,6 +25,7 @@ from drmon_agents.gridengine.planning import NO_PLAN, Asked, Place, Plan
 from drmon_agents.gridengine.qstat import QueueInstance, Request, Row
 from drmon_agents.gridengine.quantities import count
 from drmon_agents.gridengine.states import placed_state, waiting_state
+from drmon_agents.gridengine.task_ranges import single, task_ids, without
 from drmon_agents.scheduler.protocol import PollError
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import Accounting, JobReport
@@ -184,6 +185,8 @@ class Ledger:
         if job and line.array_task and line.failed not in FINAL:
             job.started.add(line.array_task)
         logged = dataclasses.replace(logged, submission_time=logged.submission_time or first)
+        if job and job.details and line.array_task:
+            logged = dataclasses.replace(logged, array_task_ids=job.details.task_ids)
         if not attempt:
             return self._planned(to_record(line, logged), line, None)
         attempt.accounted = True
@@ -378,6 +381,7 @@ def _report(job: _Job, row: Row, task: int | None, state: JobState, why: str | N
         current=details.template,
         original=details.original,
         context=details.context,
+        array_task_ids=details.task_ids if row.tasks else None,
     )
 
 
@@ -444,4 +448,7 @@ def _waiting(job: _Job, rows: list[Row], poll: Poll) -> Iterator[JobReport]:
             array_remainder=True,
             task_count=sum(left for *_, left in fresh),
             held_task_count=held,
+            waiting_task_ids=task_ids(
+                without(tuple(span for part in fresh for span in part[0].tasks), single(started))
+            ),
         )

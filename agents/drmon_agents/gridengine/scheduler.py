@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from drmon_agents.gridengine import accounting, limits, plan_notes, qrstat, qstat, reporting
+from drmon_agents.gridengine.cancellations import Cancellations
 from drmon_agents.gridengine.cell import Cell, find_cell
 from drmon_agents.gridengine.client import Client
 from drmon_agents.gridengine.defaults import MEMORY_RESOURCES
@@ -22,7 +23,7 @@ from drmon_agents.gridengine.listings import Listings
 from drmon_agents.gridengine.originals import Originals
 from drmon_agents.gridengine.unwatched import Unwatched, jobs_on
 from drmon_agents.scheduler.disclosure import Disclosure
-from drmon_agents.scheduler.protocol import Journal, Snapshot
+from drmon_agents.scheduler.protocol import Journal, PollError, Progress, Snapshot
 from drmon_bus.settings import SchedulerSettings
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.reports import Report
@@ -33,6 +34,8 @@ _JOBS = ("qstat", "-xml", "-u", "*", "-s", "prs", "-r")
 _RESOURCES = ",".join(dict.fromkeys(limits.NAMES + MEMORY_RESOURCES))
 _INSTANCES = ("qstat", "-xml", "-u", "*", "-s", "rs", "-f", "-F", _RESOURCES)
 _RESERVATIONS = ("qrstat", "-xml", "-u", "*")
+
+_Notes = Mapping[str, bytes | None]
 
 
 def find_scheduler(settings: SchedulerSettings) -> "GridEngine | None":
@@ -50,7 +53,8 @@ class GridEngine:
         self._hosts = Hosts(self._client, cell)
         self._holds = Holds(self._client)
         self._ledger = Ledger()
-        self._history = History()
+        self._cancellations = Cancellations()
+        self._history = History(self._cancellations)
         self._originals = Originals(cell)
         self._unwatched = Unwatched()
         self._reader = DefaultsReader(self._client, cell)
@@ -58,22 +62,43 @@ class GridEngine:
         self.directives: list[DirectiveForm] | None = None
         self.journals = [
             *(
-                Journal(cell.common / name, self._read_reporting, "deletions may go unexplained")
+                Journal(
+                    cell.common / name,
+                    self._read_reporting,
+                    "deletions may go unexplained",
+                    finish=self._after_reporting,
+                )
                 for name in ("reporting", "reporting.jsonl")
             ),
             *(
-                Journal(cell.common / name, self._read_accounting, prepare=self._originals.refresh)
+                Journal(
+                    cell.common / name,
+                    self._read_accounting,
+                    prepare=self._originals.refresh,
+                    finish=functools.partial(self._after_accounting, name),
+                )
                 for name in ("accounting", "accounting.jsonl")
             ),
         ]
 
     def resume(self, notes: Mapping[str, bytes]) -> None:
         self._ledger.resume(plan_notes.from_notes(notes), self._reader.before_first_poll())
+        self._cancellations.resume(notes)
+        self._history.note_requeued(self._cancellations.requeued())
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
         """Its commands run one after another, and their number does not grow with the cell."""
+        try:
+            return await self._poll(unwatched)
+        except PollError:
+            # A qmaster that crashes takes its unwritten accounting lines with it.
+            self._cancellations.lose_track()
+            raise
+
+    async def _poll(self, unwatched: Collection[str]) -> Snapshot:
         began = time.time()
         self._history.poll_begins()
+        self._cancellations.poll_begins()
         rows = await self._client.ask(self._listings.parse, *_JOBS)
         instances = await self._client.ask(qstat.parse_instances, *_INSTANCES)
         measured = jobs_on(unwatched, instances.values())
@@ -96,6 +121,8 @@ class GridEngine:
                 defaults=defaults,
             )
         )
+        self._cancellations.flush_time = self._reader.flush_time
+        self._cancellations.after_poll(jobs.values(), unsettled, time.time())
         resource = next(iter(defaults.in_use), None)
         consumable = (defaults.consumables or {}).get(resource or "")
         self.directives = forms(resource, consumable is not None and consumable.counted != "YES")
@@ -108,7 +135,7 @@ class GridEngine:
             queues=offer.queues,
             reservations=reservations,
             records=ended_tasks + self._history.after(jobs),
-            notes=plan_notes.changes(plans, self._ledger.plans),
+            notes=plan_notes.changes(plans, self._ledger.plans) | self._cancellations.notes(),
             usage=usage,
             loads={host: load for host, load in offer.loads.items() if host in unwatched},
         )
@@ -120,12 +147,20 @@ class GridEngine:
     def _read_accounting(self, text: str) -> list[Report]:
         if not (line := accounting.parse_line(text)):
             return []
+        if line.array_task:
+            self._cancellations.ran(line.number, line.owner, line.array_task)
         if line.pe_task and line.start_time is None:
             # After `qmod -rj` it comes late and blank, and would become a task of the next attempt.
             return []
         logged = NO_WITNESS if line.pe_task else self._history.witness(line)
         record = self._ledger.account(line, logged)
         return [replace(record, job=record.job and self._originals.complete(record.job))]
+
+    def _after_reporting(self, _: Progress) -> tuple[list[Report], _Notes]:
+        return self._cancellations.after_reporting(), self._cancellations.notes()
+
+    def _after_accounting(self, name: str, progress: Progress) -> tuple[list[Report], _Notes]:
+        return self._cancellations.after_accounting(name, progress), self._cancellations.notes()
 
     async def _details(self, numbers: list[str]) -> dict[str, Details | None]:
         if not numbers:

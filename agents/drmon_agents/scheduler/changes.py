@@ -96,11 +96,11 @@ class Changes:
             return [
                 *poll.records,
                 ListingStarted(),
-                *_changed(_NOTHING, poll),
+                *_changed(_NOTHING, poll, last, now),
                 *gone,
                 ListingEnded(hidden=sorted(poll.hidden), unsettled=sorted(poll.unsettled)),
             ]
-        return [*poll.records, *_changed(last, poll), *gone]
+        return [*poll.records, *_changed(last, poll, last, now), *gone]
 
     def notes(self) -> dict[str, bytes | None]:
         """To commit with each poll's records: they date an end that the agent is down for."""
@@ -134,10 +134,13 @@ def _unsettle_placed(poll: Snapshot, job_ids: set[str]) -> Snapshot:
     return replace(poll, jobs=jobs, unsettled=poll.unsettled | placed)
 
 
-def _changed(old: Snapshot, new: Snapshot) -> Iterator[Report]:
+def _changed(old: Snapshot, new: Snapshot, last: Snapshot, now: float) -> Iterator[Report]:
+    """What `new` has that `old` has not. `last` is the poll before it, even for a listing."""
     yield from map(MachineChanged, _differing(old.machines, new.machines))
     yield from map(QueueChanged, _differing(old.queues, new.queues))
-    yield from map(ReservationChanged, _differing(old.reservations, new.reservations))
+    for reservation in _differing(old.reservations, new.reservations):
+        seen = last.time if reservation.reservation_id in last.reservations else None
+        yield ReservationChanged(reservation, last_seen=seen, time=now)
     # A task that starts takes over what its array's remainder knows, so it must come first.
     jobs = sorted(_differing(old.jobs, new.jobs), key=lambda job: job.array_remainder)
     yield from (JobChanged(job, new.time) for job in jobs)

@@ -41,11 +41,15 @@ class Follower:
     def __init__(self, path: Path, place: Place | None) -> None:
         self.path = path
         self.place = place
+        #: Whether the last `read` found the file, and how often lines were passed over or lost.
+        self.present = False
+        self.losses = 0
         # Kept open, because a rotated file may be compressed and deleted at once.
         self._held: BinaryIO | None = None
 
     def read(self) -> list[bytes]:
         """The next whole lines, without their ends. It raises OSError, and can be tried again."""
+        self.present = False
         with contextlib.ExitStack() as stack:
             try:
                 # Opened afresh each time, which also makes NFS look for new data.
@@ -54,20 +58,23 @@ class Follower:
                 # The place stands: the file may only be out of reach.
                 self.place = self.place or START
                 return self._rest_of_rotated(self.place) or []
-            self.place = self.place or _end_of(file)
+            if not self.place:
+                self.place = _end_of(file)
+                self.losses += 1
             if not self.place.lies_in(file):
                 rest = self._rest_of_rotated(self.place)
                 if rest:
                     return rest
                 self.place = _find(self.place.line, file)
                 if rest is None and self.place == START:
+                    self.losses += 1
                     log.warning(
                         "%s was replaced and the old file is not beside it: "
                         "any lines of it that were still unread are lost",
                         self.path,
                     )
             self.close()
-            self._held = file
+            self._held, self.present = file, True
             stack.pop_all()
         return self._take(file, self.place)
 

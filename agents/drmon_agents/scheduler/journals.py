@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 
 from drmon_agents.scheduler.follower import Follower, Place
-from drmon_agents.scheduler.protocol import Journal
+from drmon_agents.scheduler.protocol import Journal, Progress
 from drmon_schemas.reports import Report
 
 log = logging.getLogger(__name__)
 
 #: Commits records together with the notes that account for them.
-Commit = Callable[[list[Report], Mapping[str, bytes]], None]
+Commit = Callable[[list[Report], Mapping[str, bytes | None]], None]
 
 
 class Journals:
@@ -47,8 +48,10 @@ class _Reader:
         self._saved = Place.from_note(notes[self._key]) if self._key in notes else None
         self._complaint: str | None = None
         self.follower = Follower(journal.path, self._saved)
+        self._began, self._losses = 0.0, 0
 
     async def read(self) -> list[bytes]:
+        self._began = time.time()
         try:
             lines = await asyncio.to_thread(self.follower.read)
         except OSError as error:
@@ -61,14 +64,25 @@ class _Reader:
         return lines
 
     async def take(self, lines: list[bytes]) -> None:
-        place = self.follower.place
+        place, journal = self.follower.place, self._journal
+        if lines and journal.prepare:
+            await journal.prepare()
+        records, skipped = self._records(lines)
+        notes: dict[str, bytes | None] = {}
         if place and (lines or place != self._saved):
-            if lines and self._journal.prepare:
-                await self._journal.prepare()
-            self._commit(self._records(lines), {self._key: place.to_note()})
-            self._saved = place
+            notes[self._key] = place.to_note()
+        if journal.finish:
+            at_end = self.follower.present and not lines and not self._complaint
+            lost, self._losses = self.follower.losses > self._losses, self.follower.losses
+            more, own = journal.finish(Progress(self._began, len(lines), at_end, lost or skipped))
+            records += more
+            notes |= own
+        if records or notes:
+            self._commit(records, notes)
+        self._saved = place
 
-    def _records(self, lines: list[bytes]) -> list[Report]:
+    def _records(self, lines: list[bytes]) -> tuple[list[Report], bool]:
+        """And whether any line was skipped."""
         records: list[Report] = []
         faults = []
         for line in lines:
@@ -79,4 +93,4 @@ class _Reader:
         if faults:
             path = self._journal.path
             log.warning("skipped %d line(s) of %s; the first: %s", len(faults), path, faults[0])
-        return records
+        return records, bool(faults)

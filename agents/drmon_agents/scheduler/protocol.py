@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import Listed
@@ -44,6 +44,18 @@ class Snapshot:
     loads: dict[str, float] = field(default_factory=dict)
 
 
+class Progress(NamedTuple):
+    """What one reading of a journal found."""
+
+    #: When it began, in Unix seconds.
+    time: float
+    lines: int = 0
+    #: The file is there, and had nothing more.
+    at_end: bool = False
+    #: Lines were skipped, or rotated away unread.
+    lost: bool = False
+
+
 @dataclass(frozen=True)
 class Journal:
     """A file that the batch system appends lines to, such as its accounting file."""
@@ -55,6 +67,8 @@ class Journal:
     lack: str = "how jobs end is unknown"
     #: Runs before each run of lines is read.
     prepare: Callable[[], Awaitable[None]] | None = None
+    #: Runs after each reading, even of no lines. Its records and notes are committed with theirs.
+    finish: Callable[[Progress], tuple[list[Report], Mapping[str, bytes | None]]] | None = None
 
 
 class Scheduler(Protocol):

@@ -165,7 +165,7 @@ class Agent:
         self._restricted = reason
 
     async def _keep_following(self, caught_up: asyncio.Event) -> None:
-        def commit(records: list[Report], notes: Mapping[str, bytes]) -> None:
+        def commit(records: list[Report], notes: Mapping[str, bytes | None]) -> None:
             self._record(records, notes)
             self._changes.note(records)
             # Catching up after a long absence can outlast the watchdog.

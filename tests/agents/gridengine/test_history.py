@@ -2,6 +2,7 @@
 
 from drmon_agents.gridengine import accounting, reporting
 from drmon_agents.gridengine import history as module
+from drmon_agents.gridengine.cancellations import Cancellations
 from drmon_agents.gridengine.history import History
 from drmon_schemas.reports import JobGone, ReservationGone
 from tests.agents.gridengine.recorded import recorded
@@ -50,6 +51,14 @@ def test_deleted_tasks_end_an_arrays_remainder_only_if_none_is_left():
         assert [(r.job_id, r.job.task_count) for r in history.after(polled)] == expected
         history.poll_begins()
         assert history.after({}) == []
+
+
+def test_deleted_tasks_are_one_record_for_their_array():
+    cancellations = Cancellations()
+    read(History(cancellations))
+    (record,) = cancellations.after_reporting()
+    assert (record.array_job_id, record.task_ids, record.job_owner) == ("3", "7-19:3", "alice")
+    assert cancellations.after_reporting() == []
 
 
 def test_a_task_that_a_poll_showed_waiting_is_ended_by_itself():

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from drmon_agents.gridengine.quantities import ranges
 from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
@@ -212,6 +213,40 @@ def test_nothing_is_lost_or_repeated_while_the_agent_or_the_daemon_is_away(lab, 
     watch.site.job(held, jobState="QUEUED_HELD")
     watch.polls(3)
     assert len(watch.records("ListingStarted")) == listings + 1
+
+
+def cancelled(watch, number):
+    texts = [r["taskIds"] for r in watch.records("TasksCancelled") if r["arrayJobId"] == number]
+    return {task for text in texts for span in ranges(text) for task in span}
+
+
+@pytest.mark.parametrize("reporting", ["true", "false"])
+def test_an_arrays_deleted_tasks_are_told_from_those_that_ran_unseen(lab, watch, reporting):
+    def ended(number):
+        text = (lab.folder / "root/default/common/accounting").read_text()
+        return text.count(f":true:{number}:")
+
+    params = "accounting=true reporting={0} joblog={0} flush_time=00:00:01"
+    lab.amend(["-sconf"], "-Mconf", reporting_params=params.format(reporting))
+    try:
+        number = lab.qsub("-h", "-t", "1-19:2", "true")
+        watch.job(number, waitingTaskIds="1-19:2", arrayTaskIds="1-19:2")
+        lab.run("alice@master", "qdel", number, "-t", "5-7:2")
+        watch.job(number, waitingTaskIds="1,3,9-19:2", taskCount=8)
+        lab.run("alice@master", "qrls", f"{number}.1")
+        watch.ends(f"{number}.1")
+        watch.agent.kill()
+        lab.run("alice@master", "qrls", f"{number}.9-11:2")
+        wait_for(lambda: ended(number) == 3, "the accounting lines")
+        lab.run("alice@master", "qdel", number)
+        watch.start_agent()
+        if reporting == "false":
+            # On a submit host, only a later line shows that the qmaster holds none back.
+            lab.qsub("true")
+        wait_for(lambda: 19 in cancelled(watch, number), "the deleted tasks")
+        assert cancelled(watch, number) == {3, 5, 7, 13, 15, 17, 19}
+    finally:
+        lab.amend(["-sconf"], "-Mconf", reporting_params=params.format("true"))
 
 
 # Last, because the hosts take half a minute to find the new qmaster.

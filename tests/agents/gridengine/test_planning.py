@@ -34,6 +34,7 @@ class Qconf(Client):
             return Output(name, 1, "", 'denied: host "a" is not an admin host')
         answers = {
             "-ssconf": "default_duration INFINITY\n",
+            "-sconf": "reporting_params flush_time=00:00:20\n",
             "-sc": "mem_free mf MEMORY <= YES YES 1k 0\nscratch s MEMORY <= YES YES 1G 0\n",
             "-sq": "qname q\ncomplex_values NONE\n",
             "-se": "hostname global\ncomplex_values NONE\nhostname b\ncomplex_values NONE\n"
@@ -66,10 +67,11 @@ async def test_an_admin_host_reads_seldom_and_sees_what_a_load_hides(tmp_path):
     assert found.consumables == {"mem_free": Consumable("YES", 1000)}
     assert found.capacities == {"q@a": {"mem_free": True}, "q@b": {"mem_free": False}}
     assert await reader.poll(instances("hc")) is found
-    assert client.calls == ["-ssconf", "-sc", "-sq", "-se"]
+    assert client.calls == ["-ssconf", "-sc", "-sq", "-sconf", "-se"]
+    assert reader.flush_time == 20
     now, client.admin = defaults_reader.INTERVAL, False
     assert await reader.poll(instances("hl")) is found
-    assert client.calls[4:] == ["-ssconf"]
+    assert client.calls[5:] == ["-ssconf"]
 
 
 async def test_a_submit_host_knows_requests_but_no_defaults(tmp_path):

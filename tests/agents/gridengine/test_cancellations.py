@@ -1,0 +1,129 @@
+"""Deleted tasks of arrays, where there is no reporting file."""
+
+import random
+
+import pytest
+
+from drmon_agents.gridengine.cancellations import Cancellations
+from drmon_agents.gridengine.defaults import parse_flush_time
+from drmon_agents.gridengine.quantities import ranges
+from drmon_agents.gridengine.task_ranges import task_ids, without
+from drmon_agents.scheduler.protocol import Progress
+from tests.harness.reports import report
+
+
+class Agent:
+    """Array 7 has tasks 1-10. Only the notes outlive a restart."""
+
+    def __init__(self, flush_time=15):
+        self.notes, self.flush_time = {}, flush_time
+        self.restart()
+
+    def restart(self):
+        self.books = Cancellations()
+        self.books.resume({key: note for key, note in self.notes.items() if note is not None})
+
+    def poll(self, time, waiting=None, running=(), during=()):
+        self.books.poll_begins()
+        if during:
+            self.read(time, *during)
+        facts = {"array_job_id": "7", "array_task_ids": "1-10", "job_owner": "eve"}
+        jobs = [report(f"7.{n}", array_task_id=n, dispatch_time=1, **facts) for n in running]
+        if waiting:
+            jobs.append(report("7", waiting_task_ids=waiting, **facts))
+        self.books.flush_time = self.flush_time
+        self.books.after_poll(jobs, (), time)
+        self.notes |= self.books.notes()
+
+    def read(self, time, *tasks, there=True, lost=False):
+        for task in tasks:
+            self.books.ran("7", "eve", task)
+        progress = Progress(time, len(tasks), there and not tasks, lost)
+        records = self.books.after_accounting("accounting", progress)
+        self.notes |= self.books.notes()
+        return [record.task_ids for record in records]
+
+
+def test_a_task_whose_line_is_late_is_not_cancelled():
+    agent = Agent()
+    agent.poll(0, "1-10")
+    agent.poll(10, "6-10", running=[3])
+    assert agent.read(24) == agent.read(25, 1, 2) == []
+    agent.poll(25, "7-10")
+    assert agent.read(30) == ["4-5"]
+    assert agent.read(39, 6) == agent.read(100) == []
+    agent.poll(100)
+    assert (agent.read(119), agent.read(120), agent.read(200)) == ([], ["7-10"], [])
+    agent.poll(200)
+    assert [key for key, note in agent.notes.items() if note] == []
+
+
+def test_a_line_that_overtakes_a_poll_or_comes_just_before_a_crash_is_remembered():
+    agent = Agent()
+    agent.poll(0)
+    agent.poll(10, "1-10", during=[1])
+    agent.read(11, 2)
+    agent.restart()
+    agent.read(500, 3)
+    agent.poll(500)
+    assert agent.read(520) == ["4-10"]
+
+
+@pytest.mark.parametrize(("polled_before", "expected"), [(True, ["2-4"]), (False, [])])
+def test_tasks_that_left_before_the_array_was_first_seen(polled_before, expected):
+    agent = Agent()
+    if polled_before:
+        agent.poll(0)
+    agent.read(5, 1)
+    agent.poll(10, "5-10")
+    assert agent.read(100) == expected
+
+
+def test_nothing_is_cancelled_without_every_line():
+    agent = Agent()
+    agent.poll(0, "1-10")
+    agent.poll(10, "3-10")
+    assert agent.read(100, there=False) == agent.read(101, lost=True) == []
+    agent.restart()
+    agent.poll(110, "5-10")
+    agent.poll(120, "5-9")
+    assert agent.read(200) == ["10"]
+
+
+def test_with_an_unknown_flush_time_only_a_later_line_shows_that_none_is_held_back():
+    agent = Agent(flush_time=None)
+    agent.poll(0, "1-10")
+    agent.poll(10, "3-10")
+    assert agent.read(300) == agent.read(301, 1) == []
+    assert agent.read(310) == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("params", "seconds"),
+    [
+        ("accounting=true reporting=false \\\n   flush_time=00:02:00 joblog=false", 120),
+        ("flush_time=00:00:15,accounting_flush_time=00:00:00", 0),
+        ("none", 15),
+        ("accounting=false flush_time=00:00:15", None),
+    ],
+)
+def test_the_flush_time(params, seconds):
+    assert parse_flush_time(f"#global:\nreporting_params  {params}\nfinished_jobs 9\n") == seconds
+
+
+def test_ranges_behave_as_sets():
+    chance = random.Random(1)
+
+    def some(unit):
+        starts = (3 + unit * chance.randrange(30) for _ in range(chance.randrange(5)))
+        return tuple(
+            range(n, n + chance.randint(1, 30), unit * chance.randint(1, 3)) for n in starts
+        )
+
+    for _ in range(2000):
+        unit = chance.randint(1, 3)
+        tasks, others = some(unit), some(unit)
+        text = task_ids(without(tasks, others))
+        listed = [task for span in (ranges(text) if text else ()) for task in span]
+        assert listed == sorted(set().union(*tasks) - set().union(*others))
+    assert task_ids(without(ranges("1-2000000000"), ranges("5"))) == "1-4,6-2000000000"
