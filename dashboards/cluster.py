@@ -5,9 +5,11 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from dashboards.board import board, choice
 from dashboards.common import LATE_USAGE, WAITING, job_table, scheduler_data
 from dashboards.panels import Column, Panel, Unit, graph, spread, stat, table
-from dashboards.queries import machine_cpus, rate
+from dashboards.queries import machine_cpus, rate, silent_hosts
 
 QUEUE = 'queue=~"$queue"'
+#: A disabled host offers no slots, though its jobs still hold some.
+SLOTS = "(drmon_machine_slots_used > drmon_machine_slots or drmon_machine_slots)"
 
 
 def _percentiles(title: str, histogram: str) -> Panel:
@@ -28,17 +30,18 @@ def build() -> Dashboard:
         stat(
             "Slots in use",
             "sum(drmon_machine_slots_used and drmon_machine_slots)"
-            " / sum(drmon_machine_slots and drmon_machine_slots_used)",
+            f" / sum({SLOTS} and drmon_machine_slots_used)",
             Unit.RATIO,
+            note="A disabled host's slots count for as long as jobs hold them.",
         ),
-        stat("Hosts not reporting", "sum(drmon_machine_agent_up == bool 0)", bad=True),
+        stat("Hosts not reporting", silent_hosts(), bad=True),
         scheduler_data(),
     ]
     use = [
         graph(
             "Slots and CPUs",
             {
-                "slots": "sum(drmon_machine_slots)",
+                "slots": f"sum{SLOTS}",
                 "slots used": "sum(drmon_machine_slots_used)",
                 "CPUs busy": f"sum{machine_cpus()}",
             },
@@ -91,7 +94,7 @@ def build() -> Dashboard:
         {"machine": "Host"},
         [
             Column("Slots used", "drmon_machine_slots_used"),
-            Column("Slots", "drmon_machine_slots"),
+            Column("Slots on offer", "drmon_machine_slots"),
             Column("CPUs busy", machine_cpus()),
             Column("Load", "drmon_machine_load1"),
             Column("Jobs' memory", "drmon_machine_job_memory_bytes", Unit.BYTES),

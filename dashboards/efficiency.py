@@ -13,7 +13,7 @@ ESTIMATE = (
     "Prometheus estimates these from its samples, so they lack short jobs and times without "
     "scrapes. The usage report counts every run that drmon knows of."
 )
-PEAK = "Set aside beyond each job's peak so far, of jobs that were sampled throughout."
+PEAK = "Set aside beyond each job's peak so far, of running jobs whose peak is exact."
 REPORT = "${web:raw}/#/report?since=${__from:date:seconds}&until=${__to:date:seconds}"
 
 
@@ -58,7 +58,8 @@ def _jobs() -> list[list[Panel]]:
     chosen = 'drmon_job_info{queue=~"$queue"}'
     running = f'{chosen} and on (job_id) drmon_job_state{{state="RUNNING"}}'
     cpu = "drmon_job_cpu_efficiency_ratio"
-    idle = f"(drmon_job_slots * (1 - {cpu}) and on (job_id) ({running}))"
+    asked = "(drmon_job_slots - drmon_job_spare_slots or drmon_job_slots)"
+    idle = f"({asked} * (1 - {cpu}) and on (job_id) ({running}))"
     idlest = table(
         "Running jobs with most idle slots",
         f"drmon_job_info and on (job_id) topk({MOST_ROWS}, {idle})",
@@ -72,7 +73,8 @@ def _jobs() -> list[list[Panel]]:
             Column("Planned duration", "drmon_job_planned_duration_seconds", Unit.SECONDS),
         ],
         labels={"name": "Name", "owner": "Owner", "queue": "Queue"},
-        note="Means over the latest attempt. A job that was measured too little is left out.",
+        note="Means over the latest attempt, without suspension and spare slots. A job whose CPU "
+        "time is only a floor is left out.",
     )
     ended = f"drmon_job_wallclock_efficiency_ratio * on (job_id) group_left (owner) {chosen}"
     wallclock = graph(

@@ -5,7 +5,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from dashboards.board import board
 from dashboards.common import scheduler_data
 from dashboards.panels import Column, Unit, graph, stat, table, verdict
-from dashboards.queries import in_range, rate
+from dashboards.queries import in_range, rate, silent_hosts
 
 
 def _of_daemon(figure: str) -> str:
@@ -22,7 +22,7 @@ def build() -> Dashboard:
         verdict("Daemon", f"min(1 - ({_of_daemon(_own('up'))}))", "scraped", "down"),
         verdict("Broker", "1 - drmon_broker_connected", "connected", "unreachable"),
         scheduler_data(),
-        stat("Hosts not reporting", "sum(drmon_machine_agent_up == bool 0)", bad=True),
+        stat("Hosts not reporting", silent_hosts(), bad=True),
         stat(
             "Records lost in this time range",
             f"ceil(sum({in_range('drmon_records_lost_total')}))",
@@ -82,6 +82,9 @@ def build() -> Dashboard:
                 Unit.SECONDS,
             ),
             Column("Reporting", "drmon_machine_agent_up"),
+            Column(
+                "Jobs not measured", "drmon_machine_unmeasured_jobs or 0 * drmon_machine_agent_up"
+            ),
             Column("Known to the scheduler", "drmon_machine_known_to_scheduler"),
         ],
         note="A host that one side does not know may have two spellings of its name.",

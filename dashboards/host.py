@@ -16,8 +16,9 @@ def _of(name: str) -> str:
 
 def build() -> Dashboard:
     cores = f"{_of('machine_sockets')} * {_of('machine_cores_per_socket')}"
+    awake = f"({_of('machine_agent_up')} unless {_of('machine_powered_down')})"
     summary = [
-        verdict("Agent", f"1 - {_of('machine_agent_up')}", "reporting", "silent"),
+        verdict("Agent", f"1 - {awake}", "reporting", "silent"),
         verdict("Takes jobs", f"1 - {_of('machine_available')}", "yes", "no"),
         stat("Sockets", _of("machine_sockets")),
         stat("Cores", cores),
@@ -41,7 +42,7 @@ def build() -> Dashboard:
             },
             Unit.BYTES,
         ),
-        graph("Slots", {"slots": _of("machine_slots"), "used": _of("machine_slots_used")}),
+        graph("Slots", {"on offer": _of("machine_slots"), "used": _of("machine_slots_used")}),
     ]
     holders = [
         graph(

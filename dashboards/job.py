@@ -45,7 +45,19 @@ def build() -> Dashboard:
         verdict(title, f"max({_of(f'job_{flag}')} or 0 * {_of('job_info')})", good, bad)
         for title, flag, good, bad in (
             ("State and usage", "stale", "current", "out of date"),
-            ("Totals", "partial", "complete", "partial"),
+            ("Totals", "partial", "of all hosts", "partial"),
+        )
+    ]
+    flags += [
+        verdict(
+            f"The {name} above is",
+            f'''max(drmon_job_floor{{{JOB}, figure="{key}"}} or 0 * {_of(total)})''',
+            "exact",
+            "a lower bound",
+        )
+        for name, total, key in (
+            ("CPU time", "job_cpu_seconds_total", "cpuTime"),
+            ("peak memory", "job_peak_memory_bytes", "peakMemory"),
         )
     ]
     use = [

@@ -28,6 +28,11 @@ def whole(figure: str, matcher: str = "") -> str:
     return f"({figure} {' '.join(flags)})"
 
 
+def silent_hosts() -> str:
+    """How many hosts should be reporting and are not."""
+    return "sum(drmon_machine_agent_up == bool 0 unless drmon_machine_powered_down)"
+
+
 def job_cpus(matcher: str = "") -> str:
     """How many CPUs each job keeps busy."""
     chosen = f"{{{matcher}}}" if matcher else ""

@@ -13,6 +13,7 @@ from drmon_daemon.checkpoints import Checkpoints
 from drmon_daemon.ledger import Ledger
 from drmon_daemon.state.cluster import Changes
 from drmon_daemon.state.fold import Fold, job_ids_in
+from drmon_daemon.state.liveness import CLOCK_TOLERANCE
 from drmon_daemon.waiting import Waiting
 from drmon_schemas.codec import InvalidMessageError, check_report, decode, decode_sample
 from drmon_schemas.delivery import (
@@ -61,7 +62,12 @@ def _limit(count: int, most: int, what: str) -> None:
 
 
 class Intake:
-    def __init__(self, ledger: Ledger, send_receipt: Callable[[Sender, Receipt], None]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        send_receipt: Callable[[Sender, Receipt], None],
+        connected: Callable[[], bool] = lambda: True,
+    ) -> None:
         #: Messages by channel, and dropped ones by reason.
         self.received: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
@@ -69,6 +75,8 @@ class Intake:
         self._fold = Fold(ledger.cluster)
         self._parse = functools.lru_cache(2**17)(ledger.topics.parse)
         self._send_receipt = send_receipt
+        self._connected, self._deaf = connected, False
+        self._last_round = time.monotonic(), time.time()
         self._waiting = Waiting()
         self._wake = asyncio.Event()
         self._receipts: list[tuple[Sender, Receipt]] = []
@@ -85,10 +93,16 @@ class Intake:
             self._complain(f"messages on {message.topic} come faster than they can be applied")
         self._wake.set()
 
+    def broker_reached(self) -> None:
+        """Agents may have lost the broker too, and need time to come back."""
+        self._deaf = False
+        self._fold.broker_reached(time.time())
+
     async def run(self, life: Life) -> None:
         checkpoints = Checkpoints(self._ledger.cluster.unsaved, time.monotonic())
         next_tick = 0.0
         while await life.pause(0 if self._waiting else TICK, self._wake):
+            self._note_own_trouble()
             await self._fold_waiting()
             clock, share = time.monotonic(), 0.0
             if clock >= next_tick:
@@ -99,6 +113,19 @@ class Intake:
             for sender, receipt in self._receipts:
                 self._send_receipt(sender, receipt)
             self._receipts.clear()
+
+    def _note_own_trouble(self) -> None:
+        """The daemon's own stall, clock or connection must not be held against the hosts."""
+        before, self._last_round = self._last_round, (time.monotonic(), time.time())
+        elapsed, by_wall_clock = (b - a for a, b in zip(before, self._last_round, strict=True))
+        if abs(by_wall_clock - elapsed) > CLOCK_TOLERANCE:
+            self._fold.clocks.daemon_clock_stepped()
+        if elapsed > CLOCK_TOLERANCE:
+            self._fold.clocks.daemon_stalled(elapsed, time.time())
+        # A broker that stops may first publish every agent's last will.
+        if not (self._deaf or self._waiting or self._connected()):
+            self._deaf = True
+            self._fold.broker_lost()
 
     async def _fold_waiting(self) -> None:
         deadline = time.monotonic() + TURN
@@ -134,8 +161,7 @@ class Intake:
             await self._ledger.recall(job_ids_in(records))
             receipt = self._fold.batch(sender, batch, records, now)
         elif channel is Channel.PING:
-            stream, store_id = decode(payload, Ping).stream, self._ledger.cluster.store_id
-            receipt = Receipt(store_id=store_id, stream=stream, through=0, time=now)
+            receipt = self._fold.ping(sender, decode(payload, Ping), now)
         elif channel is Channel.STATUS:
             status = decode(payload, Status) if payload else Status(online=False)
             if status.online and sender.kind is Kind.SCHEDULER:

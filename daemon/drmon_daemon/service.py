@@ -39,7 +39,7 @@ async def serve(
     listener = listener or listen(parse_listen(settings.listen), "--listen")
     with listener, open_ledger(settings) as ledger:
         publisher = Publisher(ledger)
-        intake = Intake(ledger, publisher.send_receipt)
+        intake = Intake(ledger, publisher.send_receipt, lambda: link.connected.is_set())
         leftovers = Leftovers(ledger, access)
         retiring = Retiring(ledger, settings.retire_days * DAY)
 
@@ -54,12 +54,16 @@ async def serve(
         def receive(message: Message) -> None:
             readers.get(message.topic, intake.receive)(message)
 
-        link = Link(
+        def connected() -> None:
+            intake.broker_reached()
+            claims.connected()
+
+        link: Link = Link(
             access,
             subscriptions=[*readers, *subscriptions(topics)],
             will=daemon_status(ledger, online=False),
             on_message=receive,
-            on_connect=claims.connected,
+            on_connect=connected,
             check_echoes=True,
             gathering=GATHERING,
         )

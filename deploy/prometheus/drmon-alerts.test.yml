@@ -49,6 +49,9 @@ tests:
       - {series: 'drmon_machine_agent_up{machine="fine"}', values: 1x40}
       - {series: 'drmon_machine_last_report_timestamp_seconds{machine="fine"}', values: 1x40}
       - {series: 'drmon_machine_agent_up{machine="never-heard"}', values: 0x40}
+      - {series: 'drmon_machine_agent_up{machine="powered-down"}', values: 0x40}
+      - {series: 'drmon_machine_last_report_timestamp_seconds{machine="powered-down"}', values: 1x40}
+      - {series: 'drmon_machine_powered_down{machine="powered-down"}', values: 1x40}
       - {series: 'drmon_machine_agent_up{machine="unknown"}', values: 0x3 stale}
       - {series: 'drmon_machine_last_report_timestamp_seconds{machine="unknown"}', values: 1x40}
       - {series: 'drmon_machine_agent_up{cluster="no-broker",machine="unheard"}', values: 0x40}
@@ -62,6 +65,26 @@ tests:
             exp_annotations:
               summary: The agent on fires has stopped reporting.
               action: Check that the host is up and run `drmon doctor` there, or `drmon retire` it if it is gone for good.
+
+  - name: DrmonJobsUnmeasured
+    interval: 1m
+    input_series:
+      - {series: 'drmon_machine_unmeasured_jobs{machine="fires"}', values: 2x40}
+      - {series: 'drmon_machine_unmeasured_jobs{machine="fires-short-jobs"}', values: 1 stale _x4 1 stale _x4 1 stale _x4 1}
+      - {series: 'drmon_machine_unmeasured_jobs{machine="slow-prolog"}', values: 1x2 stale}
+    alert_rule_test:
+      - {alertname: DrmonJobsUnmeasured, eval_time: 14m}
+      - alertname: DrmonJobsUnmeasured
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {machine: fires, severity: warning}
+            exp_annotations:
+              summary: The agent on fires cannot measure 2 of its jobs, so the scheduler's figures stand in.
+              action: &jobsUnmeasured Run `drmon doctor host` there and read the agent's log. After an upgrade of the batch system, upgrade drmon.
+          - exp_labels: {machine: fires-short-jobs, severity: warning}
+            exp_annotations:
+              summary: The agent on fires-short-jobs cannot measure 1 of its jobs, so the scheduler's figures stand in.
+              action: *jobsUnmeasured
 
   - name: DrmonSchedulerStale
     interval: 1m
@@ -214,6 +237,17 @@ tests:
       - {series: 'drmon_job_state{job_id="fires",state="RUNNING"}', values: 1x40}
       - {series: 'drmon_job_cpu_seconds_total{job_id="fires"}', values: 100+6x40}
       - {series: 'drmon_job_slots{job_id="fires"}', values: 4x40}
+      - {series: 'drmon_job_floor{job_id="fires",figure="peakMemory"}', values: 1x40}
+      - {series: 'drmon_job_info{job_id="floor",owner="alice",queue="q"}', values: 1x40}
+      - {series: 'drmon_job_state{job_id="floor",state="RUNNING"}', values: 1x40}
+      - {series: 'drmon_job_cpu_seconds_total{job_id="floor"}', values: 100+6x40}
+      - {series: 'drmon_job_slots{job_id="floor"}', values: 4x40}
+      - {series: 'drmon_job_floor{job_id="floor",figure="cpuTime"}', values: 1x40}
+      - {series: 'drmon_job_info{job_id="spare-slots",owner="alice",queue="q"}', values: 1x40}
+      - {series: 'drmon_job_state{job_id="spare-slots",state="RUNNING"}', values: 1x40}
+      - {series: 'drmon_job_cpu_seconds_total{job_id="spare-slots"}', values: 100+9x40}
+      - {series: 'drmon_job_slots{job_id="spare-slots"}', values: 4x40}
+      - {series: 'drmon_job_spare_slots{job_id="spare-slots"}', values: 2x40}
       - {series: 'drmon_job_info{job_id="fine",owner="alice",queue="q"}', values: 1x40}
       - {series: 'drmon_job_state{job_id="fine",state="RUNNING"}', values: 1x40}
       - {series: 'drmon_job_cpu_seconds_total{job_id="fine"}', values: 100+15x40}
@@ -387,6 +421,13 @@ tests:
       - {series: 'drmon_job_machine_slots{job_id="fires",machine="b"}', values: 2x40}
       - {series: 'drmon_task_cpu_seconds_total{job_id="fires",machine="a",task="1"}', values: 1000+240x40}
       - {series: 'drmon_task_cpu_seconds_total{job_id="fires",machine="b",task="1"}', values: 1000+30x40}
+      - {series: 'drmon_job_info{job_id="floor",owner="alice",queue="q"}', values: 1x40}
+      - {series: 'drmon_job_state{job_id="floor",state="RUNNING"}', values: 1x40}
+      - {series: 'drmon_job_machine_slots{job_id="floor",machine="a"}', values: 4x40}
+      - {series: 'drmon_job_machine_slots{job_id="floor",machine="b"}', values: 2x40}
+      - {series: 'drmon_task_cpu_seconds_total{job_id="floor",machine="a",task="1"}', values: 1000+240x40}
+      - {series: 'drmon_task_cpu_seconds_total{job_id="floor",machine="b",task="1"}', values: 1000+30x40}
+      - {series: 'drmon_job_floor{job_id="floor",figure="cpuTime"}', values: 1x40}
       - {series: 'drmon_job_info{job_id="fires-unused-host",owner="alice",queue="q"}', values: 1x40}
       - {series: 'drmon_job_state{job_id="fires-unused-host",state="RUNNING"}', values: 1x40}
       - {series: 'drmon_job_machine_slots{job_id="fires-unused-host",machine="a"}', values: 4x40}

@@ -23,17 +23,27 @@ groups:
           summary: The daemon has no connection to the broker, so it hears no agent.
           action: Run `drmon doctor` on the daemon's machine, and read the broker's log.
 
-      # A host that has never had an agent has no last report. Without the broker, all seem silent.
+      # A host that has never had an agent has no last report.
       - alert: DrmonHostSilent
         expr: |
           drmon_machine_agent_up == 0
           and drmon_machine_last_report_timestamp_seconds
+          unless drmon_machine_powered_down
           and on (cluster, instance) drmon_broker_connected == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The agent on {{ $labels.machine }} has stopped reporting.
           action: Check that the host is up and run `drmon doctor` there, or `drmon retire` it if it is gone for good.
+
+      # The window bridges the time from one such job to the next, and is too short for one to fire.
+      - alert: DrmonJobsUnmeasured
+        expr: max_over_time(drmon_machine_unmeasured_jobs[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.machine }} cannot measure {{ $value }} of its jobs, so the scheduler's figures stand in.
+          action: Run `drmon doctor host` there and read the agent's log. After an upgrade of the batch system, upgrade drmon.
 
       - alert: DrmonSchedulerStale
         expr: |
@@ -96,11 +106,14 @@ groups:
           summary: Job {{ $labels.job_id }} holds {{ $value | humanizePercentage }} of its memory limit.
           action: If its memory is still growing, have it write a checkpoint, and submit it with a higher limit.
 
+      # A floor can show that a job is busy, but not that it is idle.
       - alert: DrmonJobIdleCpus
         expr: |
           (
-            rate(drmon_job_cpu_seconds_total[5m]) / (drmon_job_slots > 0) < 0.05
+            rate(drmon_job_cpu_seconds_total[5m])
+              / ((drmon_job_slots - drmon_job_spare_slots or drmon_job_slots) > 0) < 0.05
             and drmon_job_cpu_seconds_total
+            unless on (cluster, instance, job_id) drmon_job_floor{figure="cpuTime"}
             unless drmon_job_stale
             unless drmon_job_partial
             and on (cluster, instance, job_id) drmon_job_state{state="RUNNING"}
@@ -169,6 +182,7 @@ groups:
           (
             (0 * drmon_job_idle_slots or min without (machine) (drmon:job_machine_slot_use:rate5m))
               / (max without (machine) (drmon:job_machine_slot_use:rate5m) > 0.5) < 0.5
+            unless on (cluster, instance, job_id) drmon_job_floor{figure="cpuTime"}
             unless drmon_job_stale
             unless drmon_job_partial
             and on (cluster, instance, job_id) drmon_job_state{state="RUNNING"}

@@ -86,8 +86,10 @@ class HostTile(Record, kw_only=True):
     #: What its jobs hold; null unless its agent has measured them all.
     job_memory: Bytes | None
     available: bool | None
-    #: Its agent has stopped reporting. A host that never had one is not silent.
+    #: Its agent has stopped reporting. A host that never had one is not silent, nor one that is
+    #: powered down, nor any while the daemon cannot hear the broker.
     silent: bool
+    powered_down: bool = False
     stale: bool
     #: A reservation that has begun has slots here.
     reserved: bool

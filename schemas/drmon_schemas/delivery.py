@@ -65,10 +65,14 @@ class Receipt(Record, kw_only=True):
     want_listing: bool = False
     #: Another stream has taken over the sender's name, so this one's samples do not count.
     ignored: bool = False
-    #: For a scheduler agent: the machines that have no host agent. Null means no news.
+    #: For a scheduler agent: the machines that have no host agent, or one that may be missing a
+    #: job. Null means no news.
     unwatched_machines: list[Name] | None = None
     #: In answer to a ping: the daemon's clock when that came.
     time: Instant | None = None
+    #: In answer to a ping: running jobs that agents cannot measure, by machine. A host is told
+    #: only of its own.
+    unmeasured_jobs: dict[Name, Count] | None = None
 
 
 class Claim(Record, kw_only=True):

@@ -4,7 +4,19 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from drmon_schemas.base import Bytes, Instant, Load, Name, Positive, Record, Seconds, Slots, Value
+from drmon_schemas.base import (
+    Bytes,
+    Count,
+    Floors,
+    Instant,
+    Load,
+    Name,
+    Positive,
+    Record,
+    Seconds,
+    Slots,
+    Value,
+)
 from drmon_schemas.enums import Benchmark, CpuArchitecture, OperatingSystem, ReservationState
 from drmon_schemas.gpus import GpuInfo
 
@@ -68,7 +80,8 @@ class MachineInfo(Record, kw_only=True):
     cores_per_socket: Positive | None = None
     threads_per_core: Positive = 1
     slots: Slots | None = None
-    #: Held by RUNNING and SUSPENDED jobs; `slotsSuspended` is the latter's part.
+    #: Held by RUNNING and SUSPENDED jobs; `slotsSuspended` is the latter's part. Where a
+    #: suspension frees a job's slots, as on Slurm, they count in neither.
     slots_used: Slots | None = None
     slots_suspended: Slots | None = None
     slots_limited_by: str | None = None
@@ -85,8 +98,10 @@ class MachineInfo(Record, kw_only=True):
     gpus: list[GpuInfo] = []
     job_ids: list[Name] = []
     reservations: list[MachineReservation] = []
-    #: Whether a host agent is reporting under this name.
+    #: Whether a host agent is reporting under this name. Null while the daemon could not hear it.
     has_agent: bool | None = None
+    #: Running jobs that its agent cannot measure. The scheduler's figures stand in, if it has any.
+    unmeasured_jobs: Count = 0
     #: Whether the scheduler lists this name; null with no scheduler.
     known_to_scheduler: bool | None = None
     stale: bool = False
@@ -125,6 +140,8 @@ class ReservationInfo(Record, kw_only=True):
     reserved_slot_time: Seconds | None = None
     used_slot_time: Seconds | None = None
     counted_since: Instant | None = None
+    #: It was resized or deleted at a time that nobody saw, so these slot times may lack some.
+    floors: Floors = ()
     #: Reserved slots that jobs from outside it hold now. The scheduler agent works these out.
     outside_slots: Slots | None = None
     outside_machines: list[SlotInfo] = []

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
+from drmon.display.units import counted
 from drmon.doctor.findings import Finding, Grade
 from drmon_bus.access import DAEMON_LOGIN, SCHEDULER_LOGIN, Access
 from drmon_bus.addresses import Broker
@@ -17,6 +18,7 @@ from drmon_schemas.topics import Channel, Kind, Sender, Topics
 
 PATIENCE = 3.0
 _GLANCE = 0.02
+_NAMED_HOSTS = 5
 _DAEMONS_TREES = ("daemon", "receipts", "jobs", "machines/-", "reservations/-")
 #: Valid on a host's status topic, where it does nothing if no host has that name.
 _PROBE = encode(Status(online=False))
@@ -61,6 +63,7 @@ class _Visit:
         self._nonce = f"doctor-{secrets.token_hex(6)}"
         self._heard: dict[str, bytes] = {}
         self._answer: tuple[float, float] | None = None
+        self._unmeasured: dict[str, int] | None = None
         trees = [str(sender)] if sender else _DAEMONS_TREES
         self._own = [f"{topics.prefix}{tree}/{self._nonce}" for tree in trees]
         if not sender:
@@ -105,7 +108,8 @@ class _Visit:
         await self.link.publish(Message(topic, encode(Ping(self._nonce))))
         await _until(lambda: self._answer, PATIENCE if self._daemon_is_up() else 1)
         if self._answer:
-            return [Finding(Grade.OK, "daemon", "it answered"), *_clock(sent, *self._answer)]
+            answered = Finding(Grade.OK, "daemon", "it answered")
+            return [answered, *_clock(sent, *self._answer), *_measuring(self._unmeasured)]
         if self._daemon_is_up():
             text = "it says that it is up, but did not answer"
             return [Finding(Grade.FAIL, "daemon", text, f"{_ACL}, and look in the daemon's log")]
@@ -126,6 +130,22 @@ class _Visit:
             receipt = decode(message.payload, Receipt)
             if receipt.stream == self._nonce and receipt.time:
                 self._answer = receipt.time, time.time()
+                self._unmeasured = receipt.unmeasured_jobs
+
+
+def _measuring(unmeasured: dict[str, int] | None) -> Iterator[Finding]:
+    if unmeasured:
+        names = sorted(unmeasured)
+        more = f" and {len(names) - _NAMED_HOSTS} more" if names[_NAMED_HOSTS:] else ""
+        text = (
+            f"the agent on {', '.join(names[:_NAMED_HOSTS])}{more} cannot measure "
+            f"{counted(sum(unmeasured.values()), 'running job')}, "
+            "so the scheduler's figures stand in, if it has any"
+        )
+        cure = "read that agent's log; after an upgrade of the batch system, upgrade drmon"
+        yield Finding(Grade.WARN, "measuring", text, cure)
+    elif unmeasured is not None:
+        yield Finding(Grade.OK, "measuring", "the daemon knows of no job that an agent misses")
 
 
 def _clock(sent: float, theirs: float, answered: float) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ from drmon_daemon.state.spells import least_declared, memory_asked
 from drmon_daemon.state.steady_view import SteadyView
 from drmon_daemon.state.tally import Tally, known_max, known_sum
 from drmon_daemon.state.watch import Watch
-from drmon_schemas.enums import Role
+from drmon_schemas.enums import JobState, Role, Total
 from drmon_schemas.jobs import JobSummary, TaskUsage
 
 Key = tuple[str, ...]
@@ -40,6 +40,7 @@ class Exhibit:
         self.key: Key = (job.job_id,)
         self.account = job.owner or "", job.queue_name or ""
         self.slots = held_slots(job)
+        self.suspended = job.state is JobState.SUSPENDED
         self.memory_asked = memory_asked(summary.planned_memory, summary.enforced)
         self.origin = least_declared(summary.origins)
         #: By family: samples that depend only on the job's record and its allocation.
@@ -81,11 +82,25 @@ class Exhibit:
     def busy_cpus(self) -> float | None:
         """Lately, and not over its life: a mean of means would weigh a job's start too much."""
         job, summary = self._job, self.summary
-        if summary.stale or summary.partial:
+        if (
+            summary.stale
+            or summary.partial
+            or Total.CPU_TIME in summary.floors
+            or _just_resumed(job)
+        ):
             return None
         if summary.idle_machines and len(summary.idle_machines) == len(slots_by_machine(job)):
             return 0.0
         return busy_cpus(job, self._view.watch if self._view else Watch(job))
+
+
+def _just_resumed(job: Job) -> bool:
+    """The last whole step of its series may hold some of a suspension."""
+    if not (job.series and job.state_changes[1:]):
+        return False
+    before, last = job.state_changes[-2:]
+    lately = job.update_time - last.time < 3 * job.series.step
+    return lately and before.job_state is JobState.SUSPENDED
 
 
 def held_slots(job: Job) -> int | None:

@@ -142,8 +142,14 @@ def _job_labels(job: JobSummary) -> Iterator[tuple[Key, int]]:
 
 def _job_machines(job: JobSummary) -> Iterator[tuple[Key, int | None]]:
     if job.job_state in PLACED:
+        suspended = job.job_state is JobState.SUSPENDED
+        freed = suspended and any(attempt.suspension_frees_slots for attempt in job.attempts[-1:])
         for machine, slots in by_machine(job.allocated_machines).items():
-            yield (job.job_id, machine), slots
+            yield (job.job_id, machine), 0 if freed else slots
+
+
+def _floors(scrape: Scrape) -> Samples:
+    return (((job.job_id, key), 1) for job, _, _ in scrape.jobs for key in job.floors)
 
 
 def _machine_labels(scrape: Scrape) -> Samples:
@@ -192,7 +198,7 @@ def _within_64_bits(total: int | None) -> int | None:
 
 
 def _idle_slots(shown: ShownJob) -> Reading:
-    if not (job := shown.job).idle_machines:
+    if not (job := shown.job).idle_machines or job.job_state is JobState.SUSPENDED:
         return None
     idle = (s.slots or 0 for s in job.allocated_machines if s.machine_name in job.idle_machines)
     return sum(idle) or None
@@ -200,7 +206,8 @@ def _idle_slots(shown: ShownJob) -> Reading:
 
 def _idle_gpus(shown: ShownJob) -> Reading:
     idle = [gpu.idle for gpu in shown.job.gpus if gpu.allocated]
-    return idle.count(True) if idle and None not in idle else None
+    known = idle and None not in idle and shown.job.job_state is not JobState.SUSPENDED
+    return idle.count(True) if known else None
 
 
 def _limit(name: str) -> Callable[[ShownJob], Reading]:
@@ -248,6 +255,8 @@ FAMILIES = (
          lambda s: s.job.written_bytes if s.settled else None),
     _job("processes", "The job's processes now.", lambda s: s.job.processes if s.fresh else None),
     _job("slots", "Slots granted to the job.", lambda s: s.job.slots),
+    _job("spare_slots", "Those that it got only because cores are given whole; absent if none.",
+         lambda s: s.job.spare_slots or None),
     _lasting("machine_slots", ("machine",), "Slots that the job holds on a host.", _job_machines),
     _job("idle_slots", "Its slots on hosts where it has no process; otherwise absent.",
          _idle_slots),
@@ -261,6 +270,10 @@ FAMILIES = (
              lambda g: g.power),
     _job("wallclock_seconds", "Time that the job has run, over all its attempts.",
          lambda s: s.job.wallclock_time),
+    _job("suspended_seconds", "The part of that in which it was suspended; absent if none.",
+         lambda s: s.job.suspended_time or None),
+    _job("slot_seconds", "Slots held, times how long, as the scheduler accounts for them.",
+         lambda s: s.job.slot_time),
     _job("wallclock_remaining_seconds", "Time left before the enforced wallclock limit.",
          lambda s: s.job.wallclock_remaining),
     _job("memory_limit_bytes", "The enforced memory limit, for the whole job.",
@@ -273,7 +286,7 @@ FAMILIES = (
          lambda s: s.job.planned_memory),
     _lasting("origin_info", Origins.__struct_fields__,
              "Always 1. Each label is DECLARED, INHERITED, EQUALS_DEFAULT or empty.", _origins),
-    _job("cpu_efficiency_ratio", "CPU time over slot time, in the latest attempt.",
+    _job("cpu_efficiency_ratio", "CPU time over the slot time asked for, in the latest attempt.",
          _efficiency("cpu")),
     _job("memory_efficiency_ratio", "Peak memory over the memory set aside.",
          _efficiency("memory")),
@@ -282,6 +295,11 @@ FAMILIES = (
     _job("normalized_cpu_seconds", "CPU time times each host's rating in HS06, if all are rated.",
          lambda s: s.job.normalized_cpu_time if s.settled else None),
     _job("exit_status", "The exit status of a job that has ended.", lambda s: s.job.exit_status),
+    _job("failed_steps", "Its steps that failed; absent if none.",
+         lambda s: s.job.failed_step_count or None),
+    Family("drmon_job_floor", ("job_id", "figure"),
+           "1 for each of its totals that is only a lower bound, by its key in the API.",
+           _floors, Bulk.JOB),
     _job("partial", "1 if the job's totals lack one of its hosts; otherwise absent.",
          lambda s: s.job.partial or None),
     _job("sampled", "1 if an ended attempt's totals rest on its last samples; otherwise absent.",
@@ -303,13 +321,13 @@ FAMILIES = (
            "Memory that jobs hold on reporting hosts, by owner and queue.",
            lambda s: s.owner_memory.items()),
     _waste("idle_slots",
-           "Slots held less CPUs lately busy, job by job, of jobs that are wholly measured.",
+           "Slots asked for less CPUs lately busy, of running jobs that are wholly measured.",
            "idle_slots"),
     _waste("unmeasured_slots",
-           "Slots of the other jobs, which count as neither busy nor idle.",
+           "Slots of the other running jobs, which count as neither busy nor idle.",
            "unmeasured_slots"),
     _waste("gpus",
-           "GPUs that jobs hold; absent if none.",
+           "GPUs that jobs hold, a part of one as that part; absent if none.",
            "gpus"),
     _waste("idle_gpus",
            "Those that a host agent sees no process of their job have open.",
@@ -318,7 +336,7 @@ FAMILIES = (
            "Memory set aside for jobs that hold slots: their planned memory, or else their limit.",
            "planned_memory"),
     _waste("unused_memory_bytes",
-           "The part of that beyond each job's peak so far, of jobs sampled throughout.",
+           "The part of that beyond each job's peak so far, of running jobs whose peak is exact.",
            "unused_memory"),
     Family("drmon_owner_default_limit_jobs", ("owner", "queue", "origin"),
            "Jobs that hold slots with a wallclock or memory that is INHERITED, or EQUALS_DEFAULT.",
@@ -334,7 +352,8 @@ FAMILIES = (
     _machine("threads_per_core", "Hardware threads in each core; 1 when unknown.",
              lambda m: m.threads_per_core),
     _machine("slots", "Single-slot jobs that can run at once.", lambda m: m.slots),
-    Family("drmon_machine_slots_used", ("machine",), "Slots held by running and suspended jobs.",
+    Family("drmon_machine_slots_used", ("machine",),
+           "Slots that jobs hold. Slurm frees those of a suspended job.",
            lambda s: Column(s.machine_keys, s.slots_used)),
     _machine("available", "1 if it can run jobs.", lambda m: m.available),
     _host("load1", "The one-minute load average.", lambda h, _: h.load),
@@ -342,7 +361,12 @@ FAMILIES = (
     _machine("virtual_memory_bytes", "Installed memory plus swap.", lambda m: m.virt_memory),
     _machine("rating_hs06", "The speed of one slot, in HS06 whichever benchmark it was given in.",
              lambda m: m.rating.si00 / SI00_PER_HS06 if m.rating else None),
-    _machine("agent_up", "1 if its host agent is reporting.", lambda m: m.has_agent),
+    _machine("agent_up", "1 if its host agent is reporting; absent while the daemon cannot tell.",
+             lambda m: m.has_agent),
+    _machine("powered_down", "1 if the scheduler has powered it down; otherwise absent.",
+             lambda m: m.powered_down or None),
+    _host("unmeasured_jobs", "Running jobs that its agent cannot measure; absent if none.",
+          lambda h, s: s.cluster.unmeasured.get(h.name)),
     _machine("known_to_scheduler", "0 if the scheduler has no host of this name.",
              lambda m: m.known_to_scheduler),
     _host("last_report_timestamp_seconds", "When its agent was last heard.", lambda h, _: h.heard),
@@ -376,6 +400,8 @@ FAMILIES = (
                  lambda r: r.reserved_slot_time),
     _reservation("used_slot_seconds", "Slot time that its jobs held. A late record can lower it.",
                  lambda r: r.used_slot_time),
+    _reservation("floor", "1 if its reserved slot seconds are only a floor; otherwise absent.",
+                 lambda r: bool(r.floors) or None),
     _reservation("stale", "1 if its scheduler's data is old or restricted; otherwise absent.",
                  lambda r: r.stale or None),
     _reservation("maintenance", "1 for a maintenance window; otherwise absent.",

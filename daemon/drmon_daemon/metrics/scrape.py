@@ -10,6 +10,7 @@ from drmon_daemon.metrics.exhibits import Exhibit, Key, held_slots, memory_by_ma
 from drmon_daemon.metrics.waste import Waste
 from drmon_daemon.state.cluster import AFTERGLOW, Cluster
 from drmon_daemon.state.gpu_view import devices
+from drmon_daemon.state.liveness import has_agent
 from drmon_daemon.state.model import Host, Job, Outcomes
 from drmon_daemon.state.resource_view import (
     machine_infos,
@@ -152,7 +153,7 @@ class Scrape:
         cluster, kept = self.cluster, self._shelf.machines
         hosts = [host for host in map(cluster.hosts.get, names) if host]
         listed = scheduler_has_listed(cluster)
-        bases = {host.name: (host.facts, host.listed, host.silent, listed) for host in hosts}
+        bases = {h.name: (h.facts, h.listed, has_agent(cluster, h), listed) for h in hosts}
         changed = [n for n, basis in bases.items() if n not in kept or kept[n].basis != basis]
         for info in machine_infos(cluster, changed) if changed else ():
             kept[info.name] = _Machine(bases[info.name], info, (info.name,))

@@ -12,8 +12,8 @@ class Waste:
 
     idle_slots: float | None = None
     unmeasured_slots: int | None = None
-    gpus: int | None = None
-    idle_gpus: int | None = None
+    gpus: float | None = None
+    idle_gpus: float | None = None
     planned_memory: int | None = None
     unused_memory: int | None = None
     #: Jobs by the origin of what was set aside for them.
@@ -21,19 +21,22 @@ class Waste:
 
     def add(self, exhibit: Exhibit) -> None:
         job = exhibit.summary
-        if slots := exhibit.slots:
+        # A suspension is not the owner's waste, and nor is the rest of a core given whole.
+        working = not exhibit.suspended
+        if working and (slots := exhibit.slots):
             busy = exhibit.busy_cpus()
             self.unmeasured_slots = (self.unmeasured_slots or 0) + (slots if busy is None else 0)
             if busy is not None:
-                self.idle_slots = (self.idle_slots or 0) + max(0, slots - busy)
-        if job.allocated_gpus:
-            self.gpus = (self.gpus or 0) + len(job.allocated_gpus)
+                self.idle_slots = (self.idle_slots or 0) + max(0, slots - job.spare_slots - busy)
+        for claim in job.allocated_gpus:
+            if claim.share is not None:
+                self.gpus = (self.gpus or 0) + claim.share
         for gpu in job.gpus:
-            if gpu.allocated and gpu.idle is not None:
+            if working and gpu.allocated and gpu.idle is not None:
                 self.idle_gpus = (self.idle_gpus or 0) + gpu.idle
         if planned := exhibit.memory_asked:
             self.planned_memory = (self.planned_memory or 0) + planned
-            if job.efficiency and job.efficiency.memory is not None and not job.stale:
+            if working and job.efficiency and job.efficiency.memory is not None and not job.stale:
                 unused = max(0, planned - (job.peak_memory or 0))
                 self.unused_memory = (self.unused_memory or 0) + unused
         if origin := exhibit.origin:

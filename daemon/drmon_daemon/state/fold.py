@@ -1,20 +1,23 @@
 """The way in: one method for each kind of message, and one for the passing of time."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from drmon_daemon.state import lifecycle, liveness, mailboxes, resources, usage
+from drmon_daemon.state.clocks import Clocks
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.gpu_view import note_idle_gpus
 from drmon_daemon.state.listings import Listing, apply_listing
 from drmon_daemon.state.model import Feed, Job, Mailbox, Queue, Stream, Witness
 from drmon_daemon.state.quotas import MAX_JOBS_PER_HOST, Quotas
 from drmon_daemon.state.routine import note_routine
+from drmon_daemon.state.unmeasured import Unmeasured
 from drmon_schemas import reports
 from drmon_schemas.consumption import Gap
-from drmon_schemas.delivery import Batch, Receipt, Sample, Status
+from drmon_schemas.delivery import Batch, Ping, Receipt, Sample, Status
 from drmon_schemas.enums import TERMINATED
 from drmon_schemas.jobs import SCHEDULER_SOURCE, TaskUsage
 from drmon_schemas.reports import Report
@@ -28,7 +31,16 @@ class Fold:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.quotas = Quotas(cluster)
+        self.clocks = Clocks()
+        self._unmeasured = Unmeasured(cluster)
         self._listings: dict[str, Listing] = {}
+        self._last_message = 0.0
+
+    def broker_lost(self) -> None:
+        liveness.doubt(self.cluster, self.cluster.hosts.values(), math.inf)
+
+    def broker_reached(self, now: float) -> None:
+        liveness.doubt(self.cluster, self.cluster.hosts.values(), now)
 
     def machine(self, sender: Sender, facts: MachineInfo | None) -> None:
         resources.note_facts(self.cluster, sender.name, facts)
@@ -48,8 +60,20 @@ class Fold:
         if not present:
             return self._ignored(status.stream, stream)
         liveness.hear_feed(cluster, feed, status, now)
-        unwatched = sorted(h.name for h in cluster.hosts.values() if h.listed and h.silent)
+        silent = {host.name for host in cluster.hosts.values() if host.listed and host.silent}
+        unwatched = sorted(silent | self._unmeasured.wanted)
         return replace(self._receipt(sender, status.stream, stream), unwatched_machines=unwatched)
+
+    def ping(self, sender: Sender, ping: Ping, now: float) -> Receipt:
+        unmeasured = {
+            name: count
+            for name, count in self.cluster.unmeasured.items()
+            if sender.kind is Kind.SCHEDULER or name == sender.name
+        }
+        store_id = self.cluster.store_id
+        return Receipt(
+            store_id=store_id, stream=ping.stream, through=0, time=now, unmeasured_jobs=unmeasured
+        )
 
     def sample(self, sender: Sender, sample: Sample, now: float) -> Receipt | None:
         """It draws a receipt only to say that its stream is ignored, or no longer is."""
@@ -70,11 +94,12 @@ class Fold:
             for name, load in sample.loads.items():
                 if (other := cluster.hosts.get(name)) and other.silent:
                     other.load = load
-            tasks = self._admitted(sender, sample.tasks, now)
+            needed = [task for task in sample.tasks if not self._unmeasured.is_needless(task)]
+            tasks = self._admitted(sender, needed, now)
             usage.note_sample(cluster, Witness.SCHEDULER, tasks, 0.0, now)
             return
         host = cluster.host(sender.name)
-        liveness.note_clock(host, sample.time, now)
+        sent = self.clocks.note(host, sample.time, now, sample=True)
         unbroken = 0.0 if host.silent else max(0.0, now - (host.heard or now))
         host.load, host.backlog = sample.loads.get(sender.name), sample.backlog
         liveness.hear_host(cluster, host, sample.interval, now)
@@ -83,14 +108,15 @@ class Fold:
             note_idle_gpus(cluster, sender.name, unbroken)
         else:
             cluster.gpu_readings.pop(sender.name, None)
-        untraced = usage.note_traces(cluster, sender.name, sample.traced_job_ids, now)
-        if idle := sample.idle_job_ids + untraced:
+        untraced = usage.note_traces(cluster, sender.name, sample.traced_job_ids, sent)
+        busy = self._unmeasured.busy.get(sender.name, ())
+        if idle := [job_id for job_id in sample.idle_job_ids + untraced if job_id not in busy]:
             cluster.idle_jobs[sender.name] = frozenset(idle)
         else:
             cluster.idle_jobs.pop(sender.name, None)
-        if others := note_routine(cluster, host, sample.tasks, now):
+        if others := note_routine(cluster, host, sample.tasks, sent):
             tasks = self._admitted(sender, others, now)
-            usage.note_sample(cluster, Witness.HOST, tasks, host.clock_offset, now)
+            usage.note_sample(cluster, Witness.HOST, tasks, host.clock_offset, sent)
         for job_id in idle:
             usage.note_idle(cluster, sender.name, job_id)
 
@@ -111,7 +137,7 @@ class Fold:
             # A host's records hold whenever they come, so a replaced stream's are welcome too.
             # Its clock is not: it may be another machine's.
             if present:
-                liveness.note_clock(cluster.host(sender.name), batch.time, now)
+                self.clocks.note(cluster.host(sender.name), batch.time, now, sample=False)
         elif not present:
             return self._ignored(batch.stream, stream)
         else:
@@ -156,6 +182,8 @@ class Fold:
         """It empties the list."""
         witness = Witness.HOST if sender.kind is Kind.HOST else Witness.SCHEDULER
         offset = self.cluster.clock_offset(sender.name) if witness is Witness.HOST else 0.0
+        if witness is Witness.SCHEDULER:
+            tasks[:] = [task for task in tasks if not self._unmeasured.is_needless(task)]
         usage.note_final_usage(self.cluster, witness, tasks, offset, now)
         tasks.clear()
 
@@ -171,7 +199,8 @@ class Fold:
     def tick(self, now: float) -> None:
         cluster = self.cluster
         cluster.clock = now
-        liveness.check_silence(cluster, now)
+        liveness.check_silence(cluster, now, self._last_message)
+        self._unmeasured.check(now)
         if cluster.warm_at is not None and now >= cluster.warm_at:
             cluster.warm_at = None
         for job in self._due(cluster.vanished, now):
@@ -195,7 +224,7 @@ class Fold:
         return [self.cluster.jobs[number] for number, _ in due]
 
     def _hear(self, sender: Sender, stream_id: str, now: float) -> tuple[Stream, bool]:
-        cluster = self.cluster
+        cluster, self._last_message = self.cluster, now
         if (mailbox := cluster.mailboxes.get(sender)) is None:
             mailbox = cluster.mailboxes[sender] = Mailbox(sender)
         if (before := mailboxes.present(mailbox)) == stream_id:
@@ -225,7 +254,8 @@ class Fold:
             return
         mailbox.heard = None
         if sender.kind is Kind.HOST and sender.name in cluster.hosts:
-            liveness.set_silent(cluster, cluster.hosts[sender.name], True)
+            liveness.hear_goodbye(cluster, cluster.hosts[sender.name])
+            self.clocks.forget(sender.name)
         elif sender.kind is Kind.SCHEDULER and sender.name in cluster.feeds:
             liveness.set_stale(cluster, cluster.feeds[sender.name], True)
 
@@ -314,8 +344,9 @@ class Fold:
             case reports.ReservationChanged(reservation=reservation):
                 resources.note_reservation(cluster, lister, reservation, now)
                 listing.reservations.add(reservation.reservation_id)
-            case reports.ReservationGone(reservation_id=reservation_id, state=state):
-                resources.end_reservation(cluster, reservation_id, state, now)
+            case reports.ReservationGone(reservation_id=key, state=state, finish_time=finish):
+                between = finish or record.last_seen, finish or record.first_missed
+                resources.end_reservation(cluster, key, state, now, between)
             case reports.ListingStarted():
                 self._distrust(sender)
                 self._listings[lister] = Listing()

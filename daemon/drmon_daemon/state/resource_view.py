@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import total_slots
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.liveness import has_agent, is_powered_down
 from drmon_daemon.state.model import Host, Job, Queue, Reservation
 from drmon_daemon.state.slot_time import counted_since, reserved_time, used_time
 from drmon_schemas.enums import JobState
@@ -114,7 +115,8 @@ def _machine_info(
     return replace(
         hardware,
         name=host.name,
-        available=_available(host),
+        available=is_available(host),
+        powered_down=is_powered_down(host),
         reason=capacity.reason,
         queues=capacity.queues,
         slots=capacity.slots,
@@ -124,16 +126,23 @@ def _machine_info(
         load=host.load,
         job_ids=_ids(jobs),
         reservations=shares,
-        has_agent=not host.silent,
+        has_agent=has_agent(cluster, host),
+        unmeasured_jobs=cluster.unmeasured.get(host.name, 0),
         known_to_scheduler=listed is not None if listed or scheduler_has_listed(cluster) else None,
-        stale=(host.silent and (facts is not None or not listed))
-        or (listed is not None and cluster.feed_is_stale(host.lister)),
+        stale=is_stale(cluster, host),
         update_time=host.heard or hardware.update_time,
         drms_specific=hardware.drms_specific | capacity.drms_specific,
     )
 
 
-def _available(host: Host) -> bool | None:
+def is_stale(cluster: Cluster, host: Host) -> bool:
+    if host.listed is None:
+        return host.silent
+    missed = host.silent and host.facts is not None and not host.listed.powered_down
+    return missed or cluster.feed_is_stale(host.lister)
+
+
+def is_available(host: Host) -> bool | None:
     """An agent sees its batch system's daemon die minutes before the scheduler does."""
     own = host.facts.available if host.facts and not host.silent else None
     return host.listed.available if host.listed and own is not False else own

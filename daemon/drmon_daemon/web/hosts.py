@@ -7,8 +7,9 @@ from typing import NamedTuple
 from drmon_daemon.sight import Sight
 from drmon_daemon.state.bounds import total_slots
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.liveness import has_agent, has_had_agent, is_powered_down
 from drmon_daemon.state.model import Host, Job
-from drmon_daemon.state.resource_view import slots_used
+from drmon_daemon.state.resource_view import is_available, is_stale, slots_used
 from drmon_daemon.state.tally import known_sum
 from drmon_daemon.web.sharing import Work
 from drmon_schemas.api import HostMap, HostTile, Neighbour, Neighbours, SharedHost
@@ -101,7 +102,7 @@ class _Survey:
         name, facts, listed = host.name, host.facts, host.listed
         hardware = facts or listed or MachineInfo(name=name)
         jobs = self.jobs(name)
-        own = facts.available if facts and not host.silent else None
+        missed = has_agent(self._cluster, host) is False and has_had_agent(host)
         cores = (hardware.sockets or 0) * (hardware.cores_per_socket or 0)
         return HostTile(
             name=name,
@@ -111,10 +112,10 @@ class _Survey:
             load=host.load,
             phys_memory=hardware.phys_memory,
             job_memory=None if host.silent else self._memory(name, jobs),
-            available=listed.available if listed and own is not False else own,
-            silent=host.silent and (facts is not None or host.heard is not None),
-            stale=(host.silent and (facts is not None or not listed))
-            or (listed is not None and self._cluster.feed_is_stale(host.lister)),
+            available=is_available(host),
+            silent=missed and not is_powered_down(host),
+            powered_down=is_powered_down(host),
+            stale=is_stale(self._cluster, host),
             reserved=name in self._reserved,
         )
 
