@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from drmon_bus.errors import FatalError
@@ -13,14 +13,17 @@ from drmon_bus.errors import FatalError
 MAX_CHECKED_BYTES = 256 * 2**20
 
 
-def check_kind(db: sqlite3.Connection, path: Path, application_id: int, version: int) -> None:
+def check_kind(db: sqlite3.Connection, path: Path, application_id: int, version: int) -> int:
+    """Return the file's format, which is `version` or an earlier one."""
     if db.execute("PRAGMA application_id").fetchone()[0] != application_id:
         raise FatalError(f"{path} is some other kind of database; it was left untouched")
-    if (found := db.execute("PRAGMA user_version").fetchone()[0]) != version:
+    found: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if not 1 <= found <= version:
         raise FatalError(
             f"{path} has format {found} and this drmon reads format {version}; "
             "it was left untouched"
         )
+    return found
 
 
 def damaged(path: Path, cause: object) -> FatalError:
@@ -41,7 +44,16 @@ def _check_log(path: Path, header: bytes) -> None:
 class Database:
     """One file, held by one process until `close`."""
 
-    def __init__(self, path: Path, *, application_id: int, version: int, schema: str) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        application_id: int,
+        version: int,
+        schema: str,
+        migrations: Mapping[int, str] = {},
+    ) -> None:
+        """`migrations` has, for each earlier format, the statements that bring it to the next."""
         self.path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,7 +73,7 @@ class Database:
                     _check_log(path, file.read(100))
                 self.connection = sqlite3.connect(path, check_same_thread=False)
                 undo.callback(self.connection.close)
-                self._prepare(application_id, version, schema)
+                self._prepare(application_id, version, schema, migrations)
             except BlockingIOError:
                 raise FatalError(
                     f"another drmon is using {path}; stop it, or choose another --state-dir"
@@ -72,18 +84,21 @@ class Database:
                 raise FatalError(f"cannot open {path}: {error}") from None
             undo.pop_all()
 
-    def _prepare(self, application_id: int, version: int, schema: str) -> None:
+    def _prepare(
+        self, application_id: int, version: int, schema: str, migrations: Mapping[int, str]
+    ) -> None:
         execute = self.connection.execute
-        fresh = execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0
-        if not fresh:
-            check_kind(self.connection, self.path, application_id, version)
+        if execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            found = check_kind(self.connection, self.path, application_id, version)
             self._check_pages()
+            scripts = [migrations[earlier] for earlier in range(found, version)]
+        else:
+            scripts = [schema, f"PRAGMA application_id = {application_id}"]
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = FULL")
-        if fresh:
+        if scripts:
             self.connection.executescript(
-                f"BEGIN; {schema}; PRAGMA application_id = {application_id};"
-                f"PRAGMA user_version = {version}; COMMIT;"
+                f"BEGIN; {'; '.join(scripts)}; PRAGMA user_version = {version}; COMMIT;"
             )
 
     def _check_pages(self) -> None:

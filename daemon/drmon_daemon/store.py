@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import orjson
 
 from drmon_bus.database import Database
-from drmon_daemon.report.rows import SpellRow
+from drmon_daemon.migrations import MIGRATIONS
+from drmon_daemon.report.rows import SpellRow, charged_in
 
 APPLICATION_ID = 0x64726D73
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "store.sqlite"
 #: Part of the format.
 BLOCK = 1024
@@ -222,7 +223,8 @@ class Reader:
     def reserved_use(self, reservation_id: str, since: float, until: float) -> float:
         """The slot seconds that its jobs held in that time."""
         query = (
-            "SELECT total(slots * max(0, min(coalesce(finish, ?3), ?3) - max(start, ?2)))"
+            "SELECT total(CASE WHEN rates IS NOT NULL THEN charged(rates, 'slots', ?2, ?3)"
+            " ELSE slots * max(0, min(coalesce(finish, ?3), ?3) - max(start, ?2)) END)"
             " FROM spells WHERE reservation = ?1"
         )
         return float(self._execute(query, [reservation_id, since, until]).fetchone()[0])
@@ -246,7 +248,11 @@ class Reader:
 class Store:
     def __init__(self, folder: Path) -> None:
         self._database = Database(
-            folder / FILE_NAME, application_id=APPLICATION_ID, version=FORMAT, schema=_SCHEMA
+            folder / FILE_NAME,
+            application_id=APPLICATION_ID,
+            version=FORMAT,
+            schema=_SCHEMA,
+            migrations=MIGRATIONS,
         )
         self.path = self._database.path
         with self._database.transaction() as db:
@@ -257,6 +263,7 @@ class Store:
         """A connection of its own, for one thread at a time."""
         connection = sqlite3.connect(self.path, check_same_thread=False)
         connection.execute("PRAGMA query_only = ON")
+        connection.create_function("charged", 4, charged_in, deterministic=True)
         return Reader(connection)
 
     def check_in_place(self) -> None:

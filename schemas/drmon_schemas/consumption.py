@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from drmon_schemas.base import Count, Instant, Record, Seconds, Slots
+from drmon_schemas.base import Count, Floors, Instant, Record, Seconds, Slots
 from drmon_schemas.resources import Limits
 
 Grouping = Literal["owner", "queue", "project", "account", "name", "reservation"]
@@ -29,12 +29,12 @@ class Consumption(Record, kw_only=True):
     normalized_cpu_time: Seconds | None = None
     #: Null, and not 0, unless the scheduler is known to name the GPUs that it allocates.
     gpu_time: Seconds | None = None
-    #: The part of `slotTime` whose CPU time is not wholly known. It is neither busy nor idle.
+    #: The part of `slotTime` whose CPU time is not exact. It is neither busy nor idle.
     unmeasured_slot_time: Seconds | None = None
     idle_slot_time: Seconds | None = None
     #: Allocated GPUs that no process of the job had open.
     idle_gpu_time: Seconds | None = None
-    #: Memory set aside beyond each run's peak, times how long.
+    #: Memory set aside beyond each run's peak, where that is exact, times how long.
     unused_memory_time: ByteSeconds | None = None
     #: Slots times the wallclock that was left at the end, of runs that ended in the range.
     unused_wallclock_time: Seconds | None = None
@@ -42,6 +42,8 @@ class Consumption(Record, kw_only=True):
     #: Null if no job's origins are known.
     inherited_limit_jobs: Count | None = None
     default_limit_jobs: Count | None = None
+    #: Of `slotTime`, `gpuTime` and the CPU times, those to which a job gave a floor, or nothing.
+    floors: Floors = ()
     #: By reservation only.
     reserved_slot_time: Seconds | None = None
 
@@ -69,8 +71,9 @@ class Suggestion(Record, kw_only=True):
     needed: Limits
     limits: Limits
     current: Limits
-    #: Lines for the job script; empty if no scheduler agent has said how they are spelt.
+    #: Lines for the job script, each in place of the one that it has for that limit.
     directives: list[str] = []
+    #: Among them, why a limit or its line is missing.
     notes: list[str] = []
 
 

@@ -31,6 +31,8 @@ class Sample(Record, kw_only=True):
     #: From a host that would see any job's tasks, but not its mere allocation: every job that it
     #: has a trace of. Any other that holds slots there is idle.
     traced_job_ids: list[Name] | None = None
+    #: From a host agent: when it started, by its own clock.
+    watching_since: Instant | None = None
     #: Load by machine. A host agent gives only its own.
     loads: dict[str, Load] = {}
     gpus: list[GpuReading] = []

@@ -4,6 +4,7 @@ from typing import Annotated, Final
 
 from msgspec import Meta
 
+from drmon_schemas.arrays import ArrayInfo
 from drmon_schemas.base import (
     Bytes,
     Count,
@@ -124,6 +125,10 @@ class TaskUsage(Record, kw_only=True):
     #: ceiling only if that holds up to its end.
     job_peak_memory: Bytes | None = None
     job_peak_ceiling: Bytes | None = None
+    #: `jobId` is its owner's word. It counts only for a job that the scheduler lists as theirs.
+    unverified: bool = False
+    #: The part of `cpuTime` that its host charged to it for other steps of the job.
+    unattributed_cpu_time: Seconds | None = None
     #: The step that it is a part of, where the batch system has steps.
     step_id: Name | None = None
     step_name: Name | None = None
@@ -181,6 +186,7 @@ class AttemptInfo(Record, kw_only=True):
     cpu_time: Seconds | None = None
     exit_status: Whole | None = None
     cause: str | None = None
+    floors: Floors = ()
     #: A suspension or a change of size starts the next.
     stretches: list[Stretch] = []
     suspension_frees_slots: bool = False
@@ -259,6 +265,8 @@ class JobSummary(JobFacts, kw_only=True):
     """A job without its tasks. `dispatchTime` is the first attempt's, `startTime` the latest's."""
 
     job_uid: Name
+    #: On an array's own record: all of its tasks.
+    array: ArrayInfo | None = None
     #: Null until the job is first dispatched.
     attempt: Positive | None = None
     attempts: list[AttemptInfo] = []
@@ -291,7 +299,8 @@ class JobSummary(JobFacts, kw_only=True):
     idle_machines: list[Name] = []
     #: A total is exact unless it is null or named here.
     floors: Floors = ()
-    #: Its steps that failed, at most the first 10, and how many there are.
+    #: Up to 10 of its steps that failed, kills for memory first, and how many there are. The
+    #: script's own step counts only for such a kill.
     failed_steps: list[StepInfo] = []
     failed_step_count: Count = 0
     #: The totals lack the allocated hosts in `unseenMachines`, or an attempt that nobody saw.

@@ -7,9 +7,11 @@ from drmon_bus.database import Database
 from drmon_bus.errors import FatalError
 
 
-def opened(path, application_id=1, version=1):
+def opened(path, application_id=1, version=2, **migrations):
     schema = "CREATE TABLE notes (body TEXT)"
-    database = Database(path, application_id=application_id, version=version, schema=schema)
+    database = Database(
+        path, application_id=application_id, version=version, schema=schema, **migrations
+    )
     return contextlib.closing(database)
 
 
@@ -43,7 +45,7 @@ def test_a_second_writer_is_refused_until_the_first_closes(path):
 @pytest.mark.parametrize(
     ("other", "complaint"),
     [
-        ({"version": 2}, "has format 1 and this drmon reads format 2"),
+        ({"version": 1}, "has format 2 and this drmon reads format 1"),
         ({"application_id": 2}, "some other kind of database"),
     ],
 )
@@ -54,6 +56,18 @@ def test_another_format_is_refused_and_left_untouched(path, other, complaint):
     assert path.read_bytes() == before
     with opened(path) as database:
         assert rows(database) == [("kept",)]
+
+
+def test_an_earlier_format_is_migrated_whole_or_not_at_all(path):
+    steps = {2: "UPDATE notes SET body = body || ' twice'", 3: "ALTER TABLE notes ADD COLUMN day"}
+    with pytest.raises(FatalError, match="no such table"):
+        opened(path, version=4, migrations=steps | {3: "DROP TABLE missing"})
+    with opened(path) as database:
+        assert rows(database) == [("kept",)]
+    for _ in range(2):
+        with opened(path, version=4, migrations=steps) as database:
+            found = database.connection.execute("SELECT body, day FROM notes").fetchall()
+            assert found == [("kept twice", None)]
 
 
 def test_a_file_that_is_no_database_is_left_untouched(path):

@@ -10,22 +10,30 @@ from drmon_daemon.report.compile import Order, compile_report
 from drmon_daemon.state.coverage import open_gaps
 from drmon_daemon.store import Store
 from drmon_schemas.directives import DirectiveForm
-from drmon_schemas.enums import Origin
+from drmon_schemas.enums import JobState, Origin, Scope
 from drmon_schemas.gpus import GpuClaim, GpuInfo, GpuReading, GpuShare
 from drmon_schemas.jobs import JobTemplate, Origins
-from drmon_schemas.reports import ListingEnded, ListingStarted, ReservationChanged, ReservationGone
+from drmon_schemas.reports import (
+    ListingEnded,
+    ListingStarted,
+    ReservationChanged,
+    ReservationGone,
+    StepFacts,
+)
 from drmon_schemas.resources import Limits, MachineInfo, ReservationInfo
 from drmon_schemas.topics import Topics
 from tests.daemon.state.bench import Bench, host
 from tests.daemon.state.running import MIB, Runner
 from tests.harness.contract import validator
-from tests.harness.reports import ended, running, task
+from tests.harness.reports import ended, line, running, task
 from tests.harness.senders import Scheduler
 from tests.harness.waiting import wait_for
 
 FORMS = [
     DirectiveForm(limit="wallclock_limit", text="#T {}", unit=60),
-    DirectiveForm(limit="memory_limit", text="#M {}", unit=MIB, slot_text="#each {}"),
+    DirectiveForm(
+        limit="memory_limit", text="#M {}", unit=MIB, slot_text="#each {}", any_script=True
+    ),
 ]
 DEFAULTS = {
     "planned_duration": 3600,
@@ -238,15 +246,105 @@ def test_limits_that_fit_get_none(books):
     assert books.report().suggestions == []
 
 
-def test_a_suggestion_is_above_every_kill_even_outside_the_range(books):
+def test_a_kill_keeps_a_limit_from_being_lowered_even_outside_the_range(books):
     limits = Limits(wallclock_limit=600, memory_limit=512 * MIB)
     Runner(books, "a", enforced=limits).work(600).end(status=137, cause="WALLCLOCK_LIMIT")
     Runner(books, "b", enforced=limits).work(20).end(status=137, cause="MEMORY_LIMIT")
     books.wait(10)
     run_often(books, [50] * 5)
     [made] = books.report(since=625).suggestions
-    assert (made.runs, made.killed_runs) == (7, 2)
-    assert made.limits == Limits(wallclock_limit=900, memory_limit=768 * MIB)
+    assert (made.runs, made.killed_runs, made.limits, made.directives) == (7, 2, Limits(), [])
+    assert "more than 600 s" in made.notes[0] and "more than 512 MiB" in made.notes[1]
+    run_with(books, "c", 700, held=550 * MIB, ceiling=550 * MIB)
+    [made] = books.report(since=625).suggestions
+    assert made.limits == Limits(wallclock_limit=1080, memory_limit=832 * MIB)
+
+
+def run_with(books, job_id, seconds=50, *, held, ceiling, **fields):
+    job = Runner(books, job_id, **DEFAULTS | fields)
+    job.bounds = {"job_peak_memory": held, "job_peak_ceiling": ceiling}
+    job.work(seconds).end()
+
+
+@pytest.mark.parametrize(
+    ("held", "ceiling", "limit", "why"),
+    [
+        (305, 305, 464, None),
+        (100, 400, 608, None),
+        (100, None, None, "the peak of 1 of its 6 runs may have been missed"),
+        (100, 1200, None, "cannot be told from its page cache"),
+        (1190, None, None, "may have been missed"),
+        (1190, 1200, 1808, None),
+    ],
+)
+def test_memory_advice_rests_on_what_no_run_can_have_passed(books, held, ceiling, limit, why):
+    run_often(books, [50] * 5)
+    run_with(books, "odd", held=held * MIB, ceiling=ceiling and ceiling * MIB)
+    [made] = books.report().suggestions
+    assert made.limits.memory_limit == (limit and limit * MIB)
+    assert [why in note for note in made.notes] == [True] * bool(why)
+
+
+def test_a_peak_that_is_a_floor_is_no_waste(books):
+    run_with(books, "1", held=100 * MIB, ceiling=900 * MIB)
+    assert books.report().total.unused_memory_time is None
+
+
+def test_runs_whose_step_was_killed_for_memory_get_no_limit_but_a_reason(books):
+    plan = {"planned_memory": 200 * MIB, "enforced": Limits(memory_limit=200 * MIB)}
+    for number in range(5):
+        job = Runner(books, str(number), **plan).work(50)
+        killed = StepFacts(cause="MEMORY_LIMIT")
+        times = {"start": books.now - 9, "finish": books.now - 8}
+        books.send(line(str(number), "0", scope=Scope.STEP, step=killed, **times))
+        job.end()
+    [made] = books.report().suggestions
+    assert (made.limits, made.directives, made.killed_runs) == (Limits(), [], 5)
+    assert made.notes == [
+        "no limit on memory is suggested, since a run needed more than 200 MiB, "
+        "and none has shown how much"
+    ]
+
+
+def test_a_limit_is_spelt_as_the_jobs_own_script_needs(books):
+    own = [
+        DirectiveForm(limit="memory_limit", text="#per-thread {}", unit=MIB, parts=4),
+        DirectiveForm(limit="wallclock_limit", text="#T {}", unit=60, least=600),
+    ]
+    run_often(books, [50] * 5, slots=8, directives=own)
+    assert books.report().suggestions[0].directives == ["#T 10", "#per-thread 40"]
+
+
+def test_a_limit_that_the_scheduler_would_refuse_is_not_suggested(books):
+    own = [DirectiveForm(limit="wallclock_limit", text="#T {}", unit=60, most=120)]
+    run_often(books, [100] * 5, planned_duration=100, directives=own)
+    [made] = books.report().suggestions
+    assert made.directives == ["#M 160"] and "would not grant over 120 s" in made.notes[0]
+
+
+def test_a_sites_form_for_memory_serves_only_if_any_script_takes_it(books, monkeypatch):
+    monkeypatch.setattr(FORMS[1], "any_script", False)
+    run_often(books, [50] * 5)
+    [made] = books.report().suggestions
+    assert (made.limits.memory_limit, made.directives) == (160 * MIB, ["#T 2"])
+    assert "no line is given for memory" in made.notes[0]
+
+
+def test_suspension_and_whole_cores_are_not_waste(books):
+    job = Runner(books, slots=8, spare_slots=4).work(20, cpus=4)
+    job.poll(state=JobState.SUSPENDED, suspension_frees_slots=True).work(40, cpus=0)
+    job.poll(suspended_time=40, suspension_frees_slots=True).work(20, cpus=2).end()
+    total = books.report().total
+    assert (total.slot_time, total.idle_slot_time, total.floors) == (320, 40, ())
+    parts = [books.report(*span).total.slot_time for span in ((0, 30), (30, 50), (50, 80))]
+    assert parts == [160, 0, 160]
+
+
+def test_a_group_with_a_floor_in_it_says_so(books):
+    Runner(books, "1").work(20).end()
+    Runner(books, "2").work(20, sampled=False).end(sampled=False, floors=("cpuTime",))
+    total = books.report().total
+    assert (total.cpu_time, total.floors, total.unmeasured_slot_time) == (40, ("cpuTime",), 20)
 
 
 def test_a_kill_at_an_unknown_memory_limit_leaves_memory_alone(books):
@@ -257,8 +355,11 @@ def test_a_kill_at_an_unknown_memory_limit_leaves_memory_alone(books):
     assert "killed at a limit that is not known" in made.notes[0]
 
 
-def test_a_virtual_limit_is_suggested_from_virtual_memory(books):
+def test_a_virtual_limit_is_raised_but_never_lowered_on_samples(books):
     run_often(books, [50] * 5, enforced=Limits(virtual_memory_limit=1200 * MIB))
+    [made] = books.report().suggestions
+    assert made.limits.virtual_memory_limit is None and "only sampled" in made.notes[0]
+    run_often(books, [50], first=5, enforced=Limits(virtual_memory_limit=304 * MIB))
     assert books.report().suggestions[0].limits.virtual_memory_limit == 464 * MIB
 
 

@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from drmon_daemon.state.job_view import attempt_infos
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.spells import Spell, least_declared, spells
+from drmon_daemon.state.stretches import Rates, charged
 from drmon_daemon.state.tally import Tally, known_max
 from drmon_schemas.enums import JobState, Origin, SubState
 from drmon_schemas.jobs import Origins
@@ -33,14 +36,15 @@ class SpellRow(NamedTuple):
     start: float
     finish: float | None
     measured: float
+    #: At its start. Null if they are unknown at any time.
     slots: int | None
     hosts: int
-    gpus: int
+    gpus: float | None
     idle_gpu_time: float | None
     cpu_time: float | None
     normalized_cpu_time: float | None
     cpu_is_whole: bool
-    #: The hosts' samples cover it, so that its peaks are known.
+    #: The hosts' samples cover it, so that they have a peak of its virtual memory.
     watched: bool
     #: Both are null if the origin of neither its wallclock nor its memory is known.
     inherited: bool | None
@@ -58,6 +62,22 @@ class SpellRow(NamedTuple):
     cpu_need: float | None
     memory_need: float | None
     virtual_need: float | None
+    #: The JSON of its `Rates`; null if it held and could use `slots` and `gpus` throughout.
+    rates: bytes | None
+    #: Null in rows of format 1, whose peaks had no bounds.
+    peak_is_exact: bool | None
+    memory_ceiling: int | None
+    #: The JSON of the job's own `DirectiveForm`s, if it has any.
+    directives: bytes | None
+
+
+_dump = msgspec.json.Encoder().encode
+_load_rates = msgspec.json.Decoder(list[Rates]).decode
+
+
+def charged_in(rates: bytes, name: str, since: float, until: float) -> float | None:
+    """The SQL function `charged`, of a row's `rates`."""
+    return charged(_load_rates(rates), name, until, since)
 
 
 def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
@@ -70,6 +90,11 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
         attempt, killers = spell.attempt, _killers(spell, usage)
         limits = attempt.enforced or Limits()
         last = spell.number == len(job.attempts)
+        sizes = [stretch.slots for stretch in spell.stretches] or [None]
+        slots, (first, *later) = None if None in sizes else sizes[0], spell.rates
+        plain = not later and first.slots == first.usable == slots
+        gpus = [stretch.gpus for stretch in spell.stretches]
+        wallclock, cpu, memory, virtual = _needs(spell, killers)
         yield SpellRow(
             job.number,
             spell.number,
@@ -82,13 +107,13 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
             spell.start,
             spell.finish,
             spell.measured,
-            spell.slots,
-            len({share.machine_name for share in attempt.machines}),
-            attempt.gpus,
+            slots,
+            len({share.machine_name for share in attempt.all_machines}),
+            None if None in gpus else known_max(0, *gpus),
             spell.idle_gpu_time,
             spell.cpu_time,
             spell.normalized_cpu_time,
-            spell.cpu_is_whole,
+            spell.cpu_is_exact,
             bool(spell.watched and usage.peak_memory),
             *_on_defaults(attempt.origins),
             scheduled and last and job.state is JobState.DONE and not killers,
@@ -97,7 +122,14 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
             limits.cpu_limit,
             spell.memory_asked,
             limits.virtual_memory_limit,
-            *_needs(spell, usage, killers),
+            wallclock,
+            cpu,
+            memory,
+            virtual,
+            None if plain else _dump(spell.rates),
+            spell.peak_is_exact and not attempt.earlier_sizes,
+            spell.peak.ceiling,
+            _dump(report.directives) if report.directives else None,
         )
 
 
@@ -113,14 +145,15 @@ def _killers(spell: Spell, usage: Tally) -> set[str]:
     if end and end.cause == SubState.LIMIT:
         return set(_KILLS.values())
     found = {name for cause, name in _KILLS.items() if end and end.cause == cause}
-    if any(task.oom_kills for task in usage.tasks if task.attempt == spell.number):
+    parts = (*usage.tasks, *(step.usage for step in usage.step_records))
+    if any(part.oom_kills for part in parts if part.attempt == spell.number):
         found.add("memory_limit")
     return found
 
 
-def _needs(spell: Spell, usage: Tally, killers: set[str]) -> list[float | None]:
+def _needs(spell: Spell, killers: set[str]) -> list[float | None]:
     virtual = sum(run.peak_virtual for run in spell.watched or ()) or None
-    used: list[float | None] = [spell.wallclock_used, spell.cpu_time, usage.peak_memory, virtual]
+    used: list[float | None] = [spell.wallclock_used, spell.cpu_time, spell.peak.held, virtual]
     needs = []
     for name, figure in zip(_KILLS.values(), used, strict=True):
         if name in killers:

@@ -1,8 +1,14 @@
-"""Limits for recurring jobs, from what their runs have needed."""
+"""Limits for recurring jobs, from what their runs have needed.
+
+A limit is lowered only on figures that cannot be too low, and raised only on ones that cannot be
+too high.
+"""
 
 import math
 import sqlite3
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
 
 from drmon_daemon.report.sums import IN_RANGE
 from drmon_daemon.state.tally import known_max
@@ -13,61 +19,119 @@ from drmon_schemas.resources import Limits
 LEAST_RUNS = 5
 #: The most that a few runs have needed says less of the next than that of many does.
 MANY_RUNS, MARGIN_FOR_FEW, MARGIN_FOR_MANY = 20, 1.5, 1.25
-#: A limit stays unless it can be cut to this part of itself, or is too tight.
-WORTHWHILE = 0.75
+#: A limit stays unless it can be cut to this part of itself, or a run has used this part of it.
+WORTHWHILE, TIGHT = 0.75, 0.95
 #: How many recurring jobs are looked at, those with the most unused time first, and shown.
 CANDIDATES, MOST_SUGGESTIONS = 1000, 50
 
-_NAMES = Limits.__struct_fields__
-_STEPS = (60, 60, 16 * 2**20, 16 * 2**20)
-_NEEDS = "max(wallclock_need), max(cpu_need), max(memory_need), max(virtual_need)"
+MIB = 2**20
+
+
+class _Kind(NamedTuple):
+    """One of the four limits, in the order of `Limits`."""
+
+    field: str
+    words: str
+    #: A suggestion is a multiple of the first, and at least the second.
+    step: int
+    least: int
+
+    def spelt(self, figure: float) -> str:
+        return f"{figure / MIB:.0f} MiB" if "memory" in self.field else f"{figure:.0f} s"
+
+
+_KINDS = (
+    _Kind("wallclock_limit", "run time", 60, 60),
+    _Kind("cpu_limit", "CPU time", 60, 60),
+    # The batch system's own processes may count against a job's memory.
+    _Kind("memory_limit", "memory", 16 * MIB, 64 * MIB),
+    _Kind("virtual_memory_limit", "virtual memory", 16 * MIB, 64 * MIB),
+)
+_NEEDS = ("wallclock_need", "cpu_need", "memory_need", "virtual_need")
+_ASKED = ("wallclock_asked", "cpu_asked", "memory_asked", "virtual_asked")
+
 _GROUPS = f"""
-SELECT owner, name, slots, max(number), max(hosts), sum(succeeded), sum(succeeded AND cpu_is_whole),
-    sum(succeeded AND watched), min(CASE WHEN succeeded THEN wallclock_need END), {_NEEDS}
+SELECT owner, name, slots, max(number) AS latest, max(hosts) AS hosts, sum(succeeded) AS runs,
+    sum(succeeded AND NOT cpu_is_whole) AS untimed,
+    sum(succeeded AND memory_ceiling IS NOT NULL) AS bounded,
+    sum(succeeded AND memory_ceiling IS NULL AND peak_is_exact IS NOT NULL) AS unbounded,
+    max(CASE WHEN NOT killed THEN memory_ceiling END) AS ceiling,
+    sum(succeeded AND watched) AS watched,
+    min(CASE WHEN succeeded THEN wallclock_need END) AS shortest,
+    {", ".join(f"max({need}) AS {need}" for need in _NEEDS)},
+    {", ".join(f"max(CASE WHEN succeeded THEN {need} END) AS best_{need}" for need in _NEEDS)}
 FROM spells WHERE {IN_RANGE} AND name IS NOT NULL AND slots > 0
-GROUP BY owner, name, slots HAVING sum(succeeded) >= {LEAST_RUNS}
+GROUP BY owner, name, slots HAVING sum(succeeded OR killed) >= {LEAST_RUNS}
 ORDER BY total(slots * max(wallclock_asked - wallclock_need, wallclock_need)) DESC
 LIMIT {CANDIDATES}
 """
-# A kill counts for as long as the store has it, whatever the range.
-_KILLED = f"""SELECT count(*), {_NEEDS} FROM spells
-WHERE killed AND owner IS ? AND name = ? AND slots = ?"""
-_LATEST = """SELECT wallclock_asked, cpu_asked, memory_asked, virtual_asked FROM spells
+# A kill counts for as long as the store has it, whatever the range. A killed run needs at least
+# what it asked for of the limit that killed it; an infinite need is of a limit that is not known.
+_KILLED = f"""SELECT count(*), {", ".join(f"max({need})" for need in _NEEDS)}, {
+    ", ".join(
+        f"max(CASE WHEN {need} >= {TIGHT} * coalesce({asked}, 1e999) THEN {need} END)"
+        for need, asked in zip(_NEEDS, _ASKED, strict=True)
+    )
+} FROM spells WHERE killed AND owner IS ? AND name = ? AND slots = ?"""
+_LATEST = f"""SELECT {", ".join(_ASKED)}, directives FROM spells
 WHERE number = ? ORDER BY attempt DESC LIMIT 1"""
+
+_load_forms = msgspec.json.Decoder(list[DirectiveForm]).decode
+
+
+class _Evidence(NamedTuple):
+    """What a recurring job's runs show of one limit."""
+
+    #: The most that a run is known to have needed, and the most that one can have needed.
+    used: float | None
+    ceiling: float | None
+    #: Why there is no ceiling.
+    doubt: str | None = None
 
 
 def suggestions(
     db: sqlite3.Connection, bounds: dict[str, Any], forms: list[DirectiveForm]
 ) -> list[Suggestion]:
-    found = (_suggestion(db, group, forms) for group in db.execute(_GROUPS, bounds).fetchall())
-    return [each for each in found if each][:MOST_SUGGESTIONS]
+    """Those that only say why there is no limit come last."""
+    groups = db.cursor()
+    groups.row_factory = sqlite3.Row
+    found = (_suggestion(db, group, forms) for group in groups.execute(_GROUPS, bounds).fetchall())
+    return sorted(filter(None, found), key=lambda each: each.limits == Limits())[:MOST_SUGGESTIONS]
 
 
 def _suggestion(
-    db: sqlite3.Connection, group: tuple[Any, ...], forms: list[DirectiveForm]
+    db: sqlite3.Connection, group: sqlite3.Row, site_forms: list[DirectiveForm]
 ) -> Suggestion | None:
-    owner, name, slots, latest, hosts, runs, timed, watched, shortest, *used = group
-    killed, *fatal = db.execute(_KILLED, [owner, name, slots]).fetchone()
-    current = db.execute(_LATEST, [latest]).fetchone()
-    needs = [known_max(*pair) for pair in zip(used, fatal, strict=True)]
-    notes = []
-    # The limits on CPU time and virtual memory free nothing, so none is added where there is none.
-    if current[1] is None or timed < LEAST_RUNS:
-        needs[1] = None
-    if current[3] is None:
-        needs[3] = None
-    if why := _why_no_memory(hosts, watched, needs[2:]):
-        needs[2:] = None, None
-        notes.append(f"no limit on memory is suggested, since {why}")
+    owner, name, slots, runs = group["owner"], group["name"], group["slots"], group["runs"]
+    killed, *of_killed = db.execute(_KILLED, [owner, name, slots]).fetchone()
+    *current, own_forms = db.execute(_LATEST, [group["latest"]]).fetchone()
+    forms = _forms(site_forms, _load_forms(own_forms) if own_forms else [])
     margin = MARGIN_FOR_MANY if runs >= MANY_RUNS else MARGIN_FOR_FEW
-    limits = [_limit(*each, margin) for each in zip(needs, current, _STEPS, strict=True)]
-    if not any(limits):
+    needed: dict[str, Any] = {}
+    limits: dict[str, Any] = {}
+    notes = []
+    for index, (kind, asked) in enumerate(zip(_KINDS, current, strict=True)):
+        # Limits on CPU time and virtual memory free nothing, so none is added where there is none.
+        if asked is None and kind.field in ("cpu_limit", "virtual_memory_limit"):
+            continue
+        evidence = _evidence(group, index, of_killed[index], of_killed[len(_KINDS) + index])
+        own = [form for form in forms if form.limit == kind.field]
+        need, limit, why = _advice(kind, evidence, asked, margin, own)
+        needed[kind.field], limits[kind.field] = need and math.ceil(need), limit
+        if why:
+            notes.append(f"no limit on {kind.words} is suggested, since {why}")
+        elif limit and site_forms and not own:
+            notes.append(f"no line is given for {kind.words}, since its script may refuse one")
+    suggested = Limits(**limits)
+    if suggested == Limits() and not notes:
         return None
-    if killed:
+    if killed and suggested != Limits():
         notes.append("a run that was killed at its limit may have needed far more")
-    if (needs[0] or 0) > 10 * max(shortest, 60):
+    if (needed.get("wallclock_limit") or 0) > 10 * max(group["shortest"] or 0, 60):
         notes.append("its runs differ over tenfold in length, so they may not be one kind of job")
-    suggested = _as_limits(limits)
+    asked_for: dict[str, Any] = {
+        kind.field: asked and math.ceil(asked) for kind, asked in zip(_KINDS, current, strict=True)
+    }
     return Suggestion(
         job_owner=owner,
         job_name=name,
@@ -75,35 +139,81 @@ def _suggestion(
         runs=runs + killed,
         killed_runs=killed,
         margin=margin,
-        needed=_as_limits(needs),
+        needed=Limits(**needed),
         limits=suggested,
-        current=_as_limits(list(current)),
+        current=Limits(**asked_for),
         directives=directives(forms, suggested, slots),
         notes=notes,
     )
 
 
-def _why_no_memory(hosts: int, watched: int, needs: list[float | None]) -> str | None:
-    if hosts > 1:
-        return "its hosts may need unequal parts of it"
-    if math.inf in needs:
-        return "a run was killed at a limit that is not known"
-    return f"fewer than {LEAST_RUNS} runs were sampled throughout" if watched < LEAST_RUNS else None
+def _forms(site: list[DirectiveForm], own: list[DirectiveForm]) -> list[DirectiveForm]:
+    """A script can ask for memory in several ways, and the scheduler may refuse a second one."""
+    overridden = {form.limit for form in own}
+    safe = [form for form in site if form.any_script or "memory" not in form.limit]
+    order = [kind.field for kind in _KINDS]
+    kept = [form for form in safe if form.limit not in overridden]
+    return sorted([*kept, *own], key=lambda form: order.index(form.limit))
 
 
-def _limit(need: float | None, current: float | None, step: int, margin: float) -> float | None:
-    if need is None:
-        return None
-    limit = max(1, math.ceil(need * margin / step)) * step
-    if current is None or limit <= WORTHWHILE * current:
-        return limit
-    # A limit that runs only come near has served so far.
-    return limit if need >= 0.95 * current else None
+def _evidence(
+    group: sqlite3.Row, index: int, of_killed: float | None, fatal: float | None
+) -> _Evidence:
+    """`of_killed` is the most that a killed run used, and `fatal` the highest limit that killed."""
+    kind, need, runs = _KINDS[index], _NEEDS[index], group["runs"]
+    used = known_max(group[need], of_killed)
+    if used == math.inf:
+        return _Evidence(None, None, "a run was killed at a limit that is not known")
+    unmet = fatal is not None and fatal > (group[f"best_{need}"] or 0)
+    more = f"a run needed more than {kind.spelt(fatal or 0)}, and none has shown how much"
+    if runs < LEAST_RUNS or (unmet and "memory" in kind.field):
+        return _Evidence(None, None, more if unmet else None)
+    if "memory" in kind.field and group["hosts"] > 1:
+        return _Evidence(None, None, "its hosts may need unequal parts of it")
+    if unmet:
+        return _Evidence(used, None, more)
+    if kind.field == "cpu_limit" and group["untimed"]:
+        return _Evidence(used, None, f"that of {group['untimed']} of its {runs} runs is not exact")
+    if kind.field == "virtual_memory_limit":
+        sampled = used if group["watched"] or of_killed else None
+        return _Evidence(sampled, None, "its peak is only sampled, and may have been missed")
+    if kind.field != "memory_limit":
+        return _Evidence(used, used)
+    if group["unbounded"] or group["bounded"] < LEAST_RUNS:
+        missed = runs - group["bounded"]
+        return _Evidence(
+            used, None, f"the peak of {missed} of its {runs} runs may have been missed"
+        )
+    if (used or 0) > group["ceiling"]:
+        return _Evidence(used, None, "the peak of its largest run may have been missed")
+    return _Evidence(used, group["ceiling"])
 
 
-def _as_limits(figures: list[float | None]) -> Limits:
-    given = zip(_NAMES, figures, strict=True)
-    whole: dict[str, Any] = {
-        name: math.ceil(figure) for name, figure in given if figure is not None
-    }
-    return Limits(**whole)
+def _advice(
+    kind: _Kind, evidence: _Evidence, asked: float | None, margin: float, forms: list[DirectiveForm]
+) -> tuple[float | None, int | None, str | None]:
+    """The need that it rests on, the limit, and why there is none if that is worth saying."""
+    used, ceiling, doubt = evidence
+    least = max([kind.least, *(form.least or 0 for form in forms)])
+    most = min([math.inf, *(form.most for form in forms if form.most is not None)])
+
+    def with_margin(need: float) -> int:
+        return math.ceil(max(need * margin, least) / kind.step) * kind.step
+
+    def frees_enough(need: float) -> bool:
+        return asked is None or with_margin(need) <= WORTHWHILE * asked
+
+    # A limit that runs only come near has served so far. A kill or a run that passed shows any
+    # other limit, but memory may be only planned, and a missed peak far above it.
+    tight = used is not None and asked is not None and used >= TIGHT * asked
+    if tight and ceiling is None and kind.field == "memory_limit":
+        return None, None, doubt
+    need = known_max(used, ceiling)
+    if need is None or not (tight or (ceiling is not None and frees_enough(ceiling))):
+        if ceiling is not None and frees_enough(used or 0):
+            doubt = "its peak cannot be told from its page cache and other passing use"
+        # Doubt does not matter where even the known need would free too little.
+        return ceiling, None, doubt if frees_enough(used or 0) else None
+    if with_margin(need) > most:
+        return need, None, f"the scheduler would not grant over {kind.spelt(most)}"
+    return need, with_margin(need), None

@@ -7,10 +7,12 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.model import Series
 from drmon_schemas.consumption import Consumption
+from drmon_schemas.enums import Total
 
 #: The rows that a report covers. SQLite uses an index for each side of the OR.
 IN_RANGE = """(finish IS NULL OR finish >= :since) AND start < :until
@@ -25,22 +27,34 @@ _NAMES_GPUS = """EXISTS (
 # Of nothing but nulls, `sum` is null and `total` is 0.
 # The OFFSET keeps SQLite from merging the queries, which would call `cpu_share` for each use.
 _QUERY = f"""
-SELECT {{key}}, count(DISTINCT number), sum(slots * held),
-    count(DISTINCT CASE WHEN slots IS NULL THEN number END),
+SELECT {{key}}, count(DISTINCT number), sum(slot_time),
+    count(DISTINCT CASE WHEN slot_time IS NULL THEN number END),
     sum(cpu_time * coalesce(share, even)),
     sum(cpu_time * CASE WHEN share IS NULL THEN even ELSE 0.0 END),
     CASE WHEN count(normalized_cpu_time) = count(cpu_time)
         THEN sum(normalized_cpu_time * coalesce(share, even)) END,
-    sum(CASE WHEN gpus OR (slots IS NOT NULL AND {_NAMES_GPUS}) THEN gpus * held END),
-    sum(slots * CASE WHEN cpu_is_whole THEN 0.0 ELSE held END),
-    sum(CASE WHEN cpu_is_whole THEN max(0.0, slots * seen - cpu_time * coalesce(share, even)) END),
-    sum(min(idle_gpu_time * even, gpus * held)),
-    sum(CASE WHEN watched THEN max(0.0, memory_asked - memory_need) * held END),
+    sum(CASE WHEN gpus OR (slots IS NOT NULL AND {_NAMES_GPUS}) THEN gpu_time END),
+    sum(slot_time * NOT cpu_is_whole),
+    sum(CASE WHEN cpu_is_whole THEN max(0.0, usable_time - cpu_time * coalesce(share, even)) END),
+    sum(min(idle_gpu_time * even, gpu_time)),
+    sum(CASE WHEN peak_is_exact THEN max(0.0, memory_asked - memory_need) * held END),
     sum(CASE WHEN finish <= :until THEN slots * max(0.0, wallclock_asked - wallclock_need) END),
     CASE WHEN count(inherited) THEN count(DISTINCT CASE WHEN inherited THEN number END) END,
-    CASE WHEN count(inherited) THEN count(DISTINCT CASE WHEN equals_default THEN number END) END
+    CASE WHEN count(inherited) THEN count(DISTINCT CASE WHEN equals_default THEN number END) END,
+    min(cpu_is_whole), count(*) - count(gpus)
 FROM (
-    SELECT *, CASE WHEN measured > start THEN seen / (measured - start) ELSE 1.0 END AS even,
+    SELECT *,
+        CASE WHEN rates IS NULL THEN slots * held
+            ELSE charged(rates, 'slots', :since, :until) END AS slot_time,
+        CASE WHEN rates IS NULL THEN gpus * held
+            ELSE charged(rates, 'gpus', :since, :until) END AS gpu_time,
+        CASE WHEN rates IS NULL THEN slots * seen
+            ELSE charged(rates, 'usable', :since, min(measured, :until)) END AS usable_time,
+        coalesce(
+            CASE WHEN rates IS NOT NULL THEN charged(rates, 'usable', :since, min(measured, :until))
+                / charged(rates, 'usable', start, measured) END,
+            CASE WHEN measured > start THEN seen / (measured - start) ELSE 1.0 END
+        ) AS even,
         CASE WHEN start >= :since AND measured <= :until THEN 1.0 ELSE (
             SELECT cpu_share(body, attempt, cpu_time, :since, :until)
             FROM jobs WHERE jobs.number = clipped.number
@@ -81,10 +95,19 @@ def _cpu_share(
 def sums(db: sqlite3.Connection, column: str, bounds: dict[str, Any]) -> list[Consumption]:
     """`column` is one of ours, or NULL for the total."""
     db.create_function("cpu_share", 5, _cpu_share, deterministic=True)
-    return [
-        Consumption(**{name: _tidy(name, value) for name, value in zip(_FIELDS, row, strict=False)})
-        for row in db.execute(_QUERY.format(key=column), bounds)
-    ]
+    return [_consumption(row) for row in db.execute(_QUERY.format(key=column), bounds)]
+
+
+def _consumption(row: tuple[Any, ...]) -> Consumption:
+    *figures, cpu_is_exact, unknown_gpus = row
+    group = Consumption(**{n: _tidy(n, value) for n, value in zip(_FIELDS, figures, strict=False)})
+    short = {
+        Total.CPU_TIME: not cpu_is_exact and group.cpu_time is not None,
+        Total.NORMALIZED_CPU_TIME: not cpu_is_exact and group.normalized_cpu_time is not None,
+        "slotTime": group.unknown_slot_jobs and group.slot_time is not None,
+        "gpuTime": unknown_gpus and group.gpu_time is not None,
+    }
+    return replace(group, floors=tuple(key for key in short if short[key]))
 
 
 def no_jobs(key: str | None) -> Consumption:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from drmon_daemon.state import slot_time
 from drmon_daemon.state.cluster import LINGER, Announcement, Cluster, slots_by_machine
-from drmon_daemon.state.job_view import job_summary
+from drmon_daemon.state.job_view import job_floors, job_summary
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.ratings import note_ratings
+from drmon_daemon.state.steps import failed_steps, signs_of_memory_kills
 from drmon_schemas.enums import PLACED, Event, JobState, SubState
 from drmon_schemas.jobs import JobEvent, StateChange
 
@@ -98,10 +99,11 @@ def _snapshot(cluster: Cluster, job: Job) -> _Snapshot:
         job.verdict or (report.job_sub_state, report.annotation, report.slots),
         0 if job.emptied else (report.task_count, report.held_task_count),
     )
+    attributes += (signs_of_memory_kills(job),)
     if job.verdict:
         usage = cluster.tally(job)
         attributes += usage.cpu_time, usage.peak_memory, usage.read_bytes, usage.written_bytes
-        attributes += (usage.partial, usage.sampled)
+        attributes += usage.partial, usage.sampled, job_floors(usage), len(failed_steps(job, usage))
     placed = next((a for a in reversed(job.attempts) if a.machines), None)
     dispatch = (placed.dispatch_time, [s.machine_name for s in placed.machines]) if placed else None
     return _Snapshot(

@@ -6,8 +6,9 @@ poll can be older than the record before it. Polls come in order, and so do reco
 
 from msgspec.structs import replace
 
+from drmon_daemon.state import floors, stretches
 from drmon_daemon.state.model import SLACK, Attempt, Job, short_name
-from drmon_daemon.state.tally import known_max
+from drmon_daemon.state.tally import known_max, usage_of
 from drmon_schemas.enums import PLACED, SubState
 from drmon_schemas.reports import Accounting, AttemptEnd, JobReport
 from drmon_schemas.resources import Limits, SlotInfo
@@ -17,7 +18,7 @@ MOST_UNSEEN_ATTEMPTS = 100
 
 
 def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> None:
-    """Call it while `job.report` is still the previous one."""
+    """Call it while `job.report` is still the previous one. `polled` is the poll's own time."""
     if report.restarted and not job.attempts:
         job.attempts.append(Attempt(left=now))
     if report.job_state not in PLACED:
@@ -35,13 +36,13 @@ def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> 
         job.held.clear()
     if attempt is job.attempts[-1]:
         attempt.left = None
+    stretches.note_poll(attempt, job.report, report, now if polled is None else polled)
     attempt.dispatch_time = report.dispatch_time
     attempt.start_time = report.start_time
     attempt.machines = report.allocated_machines or attempt.machines
     attempt.queue_name, attempt.slots = report.queue_name, report.slots
-    attempt.suspended_time = report.suspended_time
     attempt.enforced = _enforced(attempt.enforced, report)
-    attempt.gpus = len(report.allocated_gpus)
+    attempt.gpus, attempt.spare_slots = stretches.gpus_of(report), report.spare_slots
     attempt.planned_duration = report.planned_duration or attempt.planned_duration
     attempt.planned_memory = report.planned_memory or attempt.planned_memory
     attempt.origins = report.origins or attempt.origins
@@ -122,7 +123,9 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
     )
     if said := record.job:
         attempt.enforced = attempt.enforced or said.enforced
-        attempt.gpus = attempt.gpus or len(said.allocated_gpus)
+        if not attempt.gpus and said.allocated_gpus:
+            attempt.gpus = stretches.gpus_of(said)
+        attempt.spare_slots = attempt.spare_slots or said.spare_slots
         attempt.planned_duration = attempt.planned_duration or said.planned_duration
         attempt.planned_memory = attempt.planned_memory or said.planned_memory
         attempt.origins = attempt.origins or said.origins
@@ -131,6 +134,7 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
         attempt.queue_name, attempt.slots = record.job.queue_name, record.job.slots
     if not attempt.machines and record.machine_name:
         attempt.machines = [SlotInfo(record.machine_name)]
+    stretches.note_end(attempt, record)
     return attempt
 
 
@@ -169,7 +173,7 @@ def _merged(old: Accounting, new: Accounting) -> Accounting:
     assert old.end and new.end
     # Where only a requeue was noticed, its time is an upper bound.
     finishes = [time for time in (old.finish_time, new.finish_time) if time is not None]
-    return replace(
+    merged = replace(
         old,
         start_time=old.start_time or new.start_time,
         finish_time=min(finishes, default=None),
@@ -177,8 +181,12 @@ def _merged(old: Accounting, new: Accounting) -> Accounting:
         peak_memory=known_max(old.peak_memory, new.peak_memory),
         read_bytes=known_max(old.read_bytes, new.read_bytes),
         written_bytes=known_max(old.written_bytes, new.written_bytes),
+        suspended_time=known_max(old.suspended_time, new.suspended_time),
+        stretches=new.stretches or old.stretches,
         end=_merged_end(old.end, new.end),
     )
+    both, usage = (usage_of(old, "any"), usage_of(new, "any")), usage_of(merged, "any")
+    return replace(merged, floors=floors.unless_stated(usage, both))
 
 
 def _merged_end(old: AttemptEnd, new: AttemptEnd) -> AttemptEnd:

@@ -18,7 +18,10 @@ from drmon_schemas.jobs import TaskUsage
 
 TOTALS = ("cpu_time", "read_bytes", "written_bytes", "peak_memory")
 #: Those that a routine sample moves. It may change no other field.
-FIGURES = (*TOTALS, "throttled_time", *PRESENT_FIGURES, "run_queue_wait")
+FIGURES = (
+    *(*TOTALS, "job_peak_memory", "job_peak_ceiling", "throttled_time"),
+    *(*PRESENT_FIGURES, "run_queue_wait"),
+)
 #: Each task has its figures in a row, and then the peak of its virtual memory.
 WIDTH = len(FIGURES) + 1
 _CPU, _PEAK, _MEMORY, _VIRTUAL, _PEAK_VIRTUAL = (
@@ -27,6 +30,9 @@ _CPU, _PEAK, _MEMORY, _VIRTUAL, _PEAK_VIRTUAL = (
         *map(FIGURES.index, ("cpu_time", "peak_memory", "memory", "virtual_memory")),
         len(FIGURES),
     )
+)
+_JOB_PEAK, _CEILING = (
+    slice(FIGURES.index(name), None, WIDTH) for name in ("job_peak_memory", "job_peak_ceiling")
 )
 _RISING = [slice(place, None, WIDTH) for place in range(FIGURES.index("throttled_time") + 1)]
 
@@ -39,13 +45,19 @@ _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().dec
 
 
 class Crew:
-    __slots__ = ("_behind", "_figures", "_lasting", "_unwritten", "runs", "seen", "watched")
+    __slots__ = (
+        *("_behind", "_figures", "_lasting", "_unwritten"),
+        *("ceiling", "job_peak", "runs", "seen", "watched"),
+    )
 
     def __init__(self, runs: list[Run]) -> None:
         self.runs = sorted(runs, key=lambda run: run.usage.task_id)
         #: The earliest `seen` of its runs, and the sum of their `watched`.
         self.seen = min([run.seen for run in runs])
         self.watched = sum([run.watched for run in runs])
+        #: The bounds on the job's peak that its tasks give, or 0.
+        self.job_peak = max([run.usage.job_peak_memory or 0 for run in runs])
+        self.ceiling = max([run.usage.job_peak_ceiling or 0 for run in runs])
         #: Packed when first needed, since many a crew is dropped before that.
         self._figures = self._lasting = b""
         #: The runs lack the last sample, and each this much of `watched`.
@@ -87,6 +99,8 @@ class Crew:
             for size, most in zip(new[_VIRTUAL], old[_PEAK_VIRTUAL], strict=False)
         ]
         self._figures, self._behind, self.seen = _pack(new), True, now
+        self.job_peak = max(filter(None, new[_JOB_PEAK]), default=0)
+        self.ceiling = max(filter(None, new[_CEILING]), default=0)
         self._unwritten += watched
         self.watched += watched * len(tasks)
         return sum(map(sub, new[_CPU], old[_CPU])), sum(memory)

@@ -108,6 +108,8 @@ class Fold:
             note_idle_gpus(cluster, sender.name, unbroken)
         else:
             cluster.gpu_readings.pop(sender.name, None)
+        if sample.watching_since is not None:
+            usage.note_agent_start(cluster, sender.name, sample.watching_since + host.clock_offset)
         untraced = usage.note_traces(cluster, sender.name, sample.traced_job_ids, sent)
         busy = self._unmeasured.busy.get(sender.name, ())
         if idle := [job_id for job_id in sample.idle_job_ids + untraced if job_id not in busy]:

@@ -3,16 +3,22 @@
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import replace
+
+from drmon_daemon.state import floors
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
 from drmon_daemon.state.gpu_view import job_gpus
 from drmon_daemon.state.model import Attempt, Job, short_name
-from drmon_daemon.state.spells import efficiency, normalized_total, spells
-from drmon_daemon.state.tally import PRESENT_FIGURES, Tally, known_sum
+from drmon_daemon.state.peaks import is_exact
+from drmon_daemon.state.spells import Spell, efficiency, normalized_total, spells
+from drmon_daemon.state.steps import MOST_FAILED_STEPS, ended_by_memory_kill, failed_steps, steps
+from drmon_daemon.state.stretches import charged, time_off_limit
+from drmon_daemon.state.tally import PRESENT_FIGURES, Tally, known_max, known_sum
 from drmon_daemon.state.watch import Watch
 from drmon_schemas.base import MAX_COUNT
-from drmon_schemas.enums import Role, SubState
-from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary
+from drmon_schemas.enums import Role, SubState, Total
+from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StepInfo, TaskUsage
 from drmon_schemas.resources import SlotInfo
 
 _present_figures = attrgetter(*PRESENT_FIGURES)
@@ -23,9 +29,15 @@ def job_info(cluster: Cluster, job: Job, now: float, *, tasks: bool = True) -> J
     usage = cluster.tally(job)
     return JobInfo(
         **_fields(cluster, job, usage, now),
-        tasks=usage.tasks if tasks else [],
+        tasks=list(map(_marked, usage.tasks)) if tasks else [],
+        steps=steps(job, usage) if tasks else [],
         state_changes=list(job.state_changes),
     )
+
+
+def _marked(task: TaskUsage) -> TaskUsage:
+    marks = floors.known(task, (total for total in floors.FIELDS if total in floors.marks(task)))
+    return task if marks == task.floors else replace(task, floors=marks)
 
 
 def job_summary(cluster: Cluster, job: Job, now: float, usage: Tally | None = None) -> JobSummary:
@@ -43,9 +55,14 @@ def _fields(cluster: Cluster, job: Job, usage: Tally, now: float) -> dict[str, A
     master = next((task for task in usage.tasks if task.role is Role.MASTER), None)
     idle = _idle_machines(cluster, job, usage)
     all_idle = bool(idle) and len(idle) == len(slots_by_machine(job))
-    oom_kills = known_sum([task.oom_kills for task in usage.tasks])
-    some_ended = len(usage.tasks) > len(usage.live) and any(t.finish_time for t in usage.tasks)
-    unsure_of_kills = some_ended or job.ended_at is not None
+    machines = (
+        shown.allocated_machines if shown else report.allocated_machines if unscheduled else []
+    )
+    if current and current.earlier_sizes:
+        machines = current.machines
+    failed = failed_steps(job, usage)
+    sub_state, annotation = _reason(job, shown, failed)
+    oom_kills = _oom_kills(usage)
     throttled = known_sum([task.throttled_time for task in usage.tasks])
     return {
         "job_id": job.job_id,
@@ -53,17 +70,12 @@ def _fields(cluster: Cluster, job: Job, usage: Tally, now: float) -> dict[str, A
         "job_name": report.job_name,
         "job_owner": report.job_owner,
         "job_state": job.state,
-        "job_sub_state": verdict.sub_state if verdict else report.job_sub_state,
-        "annotation": verdict.annotation
-        if verdict
-        else _EMPTIED
-        if job.emptied
-        else report.annotation,
+        "job_sub_state": sub_state,
+        "annotation": annotation,
         "queue_name": job.queue_name,
         "slots": current.slots if current and current.slots is not None else report.slots,
-        "allocated_machines": (
-            shown.allocated_machines if shown else report.allocated_machines if unscheduled else []
-        ),
+        "spare_slots": current.spare_slots if current else report.spare_slots,
+        "allocated_machines": machines,
         "allocated_gpus": report.allocated_gpus if current else [],
         "submission_machine": report.submission_machine,
         "reservation_id": report.reservation_id,
@@ -89,10 +101,11 @@ def _fields(cluster: Cluster, job: Job, usage: Tally, now: float) -> dict[str, A
         "context": report.context,
         "drms_specific": report.drms_specific,
         "attempt": len(attempts) or (1 if unscheduled else None),
-        **progress(cluster, job, usage, attempts, now),
+        **progress(cluster, job, usage, attempts, now, (oom_kills, throttled)),
         **_held_now(usage, all_idle=all_idle),
-        # A kill that ends its task comes after the last sample.
-        "oom_kills": oom_kills if oom_kills or not unsure_of_kills else None,
+        "oom_kills": oom_kills,
+        "failed_steps": failed[:MOST_FAILED_STEPS],
+        "failed_step_count": len(failed),
         "throttled_time": None if throttled is None else min(throttled, MAX_SECONDS),
         "gpus": job_gpus(cluster, job),
         "idle_machines": idle,
@@ -104,30 +117,102 @@ def _fields(cluster: Cluster, job: Job, usage: Tally, now: float) -> dict[str, A
     }
 
 
+def _reason(
+    job: Job, attempt: AttemptInfo | None, failed: list[StepInfo]
+) -> tuple[str | None, str | None]:
+    """The sub-state and the annotation. A scheduler may tell only of the script's exit status."""
+    assert job.report
+    if job.verdict is None:
+        return job.report.job_sub_state, _EMPTIED if job.emptied else job.report.annotation
+    sub_state, annotation = job.verdict.sub_state, job.verdict.annotation
+    if attempt and attempt.cause == SubState.MEMORY_LIMIT != sub_state:
+        sub_state, annotation = attempt.cause, "one of its processes was killed for lack of memory"
+    elif annotation:
+        return sub_state, annotation
+    for step in failed:
+        if step.cause == SubState.MEMORY_LIMIT and step.attempt == len(job.attempts):
+            return sub_state, f"step {step.step_id} was killed for lack of memory"
+    return sub_state, annotation
+
+
+def _oom_kills(usage: Tally) -> int | None:
+    """Null rather than a floor of 0."""
+    seen = known_sum([task.oom_kills for task in usage.tasks])
+    kills = known_max(seen, known_sum([step.usage.oom_kills for step in usage.step_records]))
+    return kills if kills or not any(Total.OOM_KILLS in a.floors for a in usage.attempts) else None
+
+
+def job_floors(usage: Tally) -> set[str]:
+    """The marks on the job's totals, known or not."""
+    marks = set().union(*[attempt.floors for attempt in usage.attempts])
+    if usage.unconfirmed:
+        marks.update(floors.SUMS)
+    if not is_exact(usage.peak_memory, [attempt.peak for attempt in usage.attempts]):
+        marks.add(Total.PEAK_MEMORY)
+    if Total.CPU_TIME in marks:
+        marks.add(Total.NORMALIZED_CPU_TIME)
+    return marks
+
+
 def progress(
     cluster: Cluster,
     job: Job,
     usage: Tally,
     attempts: list[AttemptInfo],
     now: float,
+    counts: tuple[int | None, float | None],
     watch: Watch | None = None,
 ) -> dict[str, Any]:
-    """The fields that follow from the job's totals and the clock."""
+    """The fields that follow from the job's totals and the clock.
+
+    `counts` is its OOM kills and its throttled time.
+    """
     own, current = list(spells(job, usage, attempts, now, watch)), job.last_run
     latest = own[-1] if own and own[-1].attempt is current else None
+    normalized, marks = normalized_total(own, usage), job_floors(usage)
+    # In the order of `Total`.
+    totals = usage.cpu_time, normalized, usage.peak_memory, usage.read_bytes, usage.written_bytes
+    shown = attempts.copy()
+    for spell in own if attempts else ():
+        shown[spell.number - 1] = replace(attempts[spell.number - 1], stretches=spell.stretches)
     return {
-        "attempts": attempts,
+        "attempts": shown,
+        **_allocation_times(job, attempts, own, now),
+        "floors": tuple(
+            total
+            for total, figure in zip(Total, (*totals, *counts), strict=True)
+            if figure is not None and total in marks
+        ),
         "wallclock_time": wallclock_time(job, attempts, now),
         "wallclock_remaining": current and _wallclock_remaining(job, current, attempts[-1], now),
         "cpu_time": usage.cpu_time,
-        "normalized_cpu_time": normalized_total(own, usage),
-        "efficiency": efficiency(job, latest, usage) if latest else None,
+        "normalized_cpu_time": normalized,
+        "efficiency": efficiency(job, latest) if latest else None,
         "peak_memory": usage.peak_memory,
         "read_bytes": usage.read_bytes,
         "written_bytes": usage.written_bytes,
         "stale": job.ended_at is None
         and (job.gone_at is not None or cluster.authority_is_silent(job) or usage.stale),
         "update_time": job.update_time,
+    }
+
+
+def _allocation_times(
+    job: Job, attempts: list[AttemptInfo], own: list[Spell], now: float
+) -> dict[str, float | None]:
+    """Null if the length of any attempt is unknown, or only bounded by the job's vanishing."""
+    ran = [info for info in attempts if info.cause != SubState.START_FAILED]
+    unbounded = job.ended_at is not None and ran and ran[-1].finish_time is None and job.last_run
+    if not attempts or len(own) < len(ran) or unbounded:
+        return dict.fromkeys(("suspended_time", "slot_time", "gpu_time"))
+    rates = [each for spell in own for each in spell.rates]
+    until = max(now, *(spell.measured for spell in own), 0.0)
+    paused = sum([stretch.suspended_time for spell in own for stretch in spell.stretches])
+    return {
+        "suspended_time": min(paused, MAX_SECONDS),
+        "slot_time": charged(rates, "slots", until),
+        # Some schedulers name no GPUs, so none is not known to be 0.
+        "gpu_time": charged(rates, "gpus", until) if any(each.gpus for each in rates) else None,
     }
 
 
@@ -154,29 +239,40 @@ def _held_now(usage: Tally, *, all_idle: bool) -> dict[str, int | None]:
 
 
 def attempt_infos(job: Job, usage: Tally) -> list[AttemptInfo]:
-    return [_attempt_info(i, attempt, usage) for i, attempt in enumerate(job.attempts)]
+    return [_attempt_info(job, index, usage) for index in range(len(job.attempts))]
 
 
-def _attempt_info(index: int, attempt: Attempt, usage: Tally) -> AttemptInfo:
+def _attempt_info(job: Job, index: int, usage: Tally) -> AttemptInfo:
+    attempt, *later = job.attempts[index : index + 2]
     tasks = [task for task in usage.tasks if task.attempt == index + 1]
     master = next((task for task in tasks if task.role is Role.MASTER), None)
-    machines = attempt.machines
+    machines = attempt.all_machines
     if attempt.dispatch_time is None:
         # No poll showed the allocation, but the tasks tell where it ran.
         named = {short_name(share.machine_name) for share in machines}
         others = dict.fromkeys(t.machine_name for t in tasks)
         machines = machines + [SlotInfo(name) for name in others if short_name(name) not in named]
     end = attempt.end.end if attempt.end else None
+    cause = end.cause if end else None
+    failed = end and not cause and (end.exit_status or end.terminating_signal)
+    if failed and ended_by_memory_kill(usage, index + 1):
+        cause = SubState.MEMORY_LIMIT
     started, finished = attempt.started, attempt.finished
+    if finished is None and master and (finished := master.finish_time) is not None:
+        # Its processes can outlast the next dispatch, or their end be noticed late.
+        finished = min([finished, *(a.dispatch_time for a in later if a.dispatch_time)])
+    short = usage.unconfirmed or Total.CPU_TIME in usage.attempts[index].floors
     return AttemptInfo(
         attempt=index + 1,
         allocated_machines=machines,
         dispatch_time=attempt.dispatch_time or attempt.recorded_dispatch,
         start_time=master.start_time if master and started is None else started,
-        finish_time=master.finish_time if master and finished is None else finished,
+        finish_time=finished,
         cpu_time=usage.cpu_times[index],
         exit_status=end.exit_status if end else None,
-        cause=end.cause if end else None,
+        cause=cause,
+        floors=(Total.CPU_TIME,) if short and usage.cpu_times[index] is not None else (),
+        suspension_frees_slots=attempt.frees_slots,
     )
 
 
@@ -207,4 +303,4 @@ def _wallclock_remaining(job: Job, attempt: Attempt, info: AttemptInfo, now: flo
     start = info.dispatch_time if info.start_time is None else info.start_time
     if limit is None or start is None:
         return None
-    return min(limit, max(0.0, limit - (now - start - attempt.suspended_time)))
+    return min(limit, max(0.0, limit - (now - start - time_off_limit(attempt, now))))

@@ -5,11 +5,12 @@ from enum import IntFlag, StrEnum, auto
 
 from msgspec import Struct, field
 
+from drmon_daemon.state.array_model import Array
 from drmon_daemon.state.bounds import shifted
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import PLACED, JobState, Original
-from drmon_schemas.jobs import Alteration, JobTemplate, Origins, StateChange, TaskUsage
-from drmon_schemas.reports import Accounting, JobReport
+from drmon_schemas.jobs import Alteration, JobTemplate, Origins, StateChange, Stretch, TaskUsage
+from drmon_schemas.reports import Accounting, JobReport, StepFacts
 from drmon_schemas.resources import Limits, MachineInfo, QueueInfo, ReservationInfo, SlotInfo
 from drmon_schemas.topics import Sender
 
@@ -41,6 +42,17 @@ class Run(Struct, gc=False):
     #: How much of its life lay between samples that came on time.
     watched: float = 0.0
     peak_virtual: int = 0
+    #: It is the accounting record of a whole step.
+    step: StepFacts | None = None
+
+
+class Pause(Struct, gc=False, array_like=True, omit_defaults=True):
+    """A time in which polls showed an attempt as suspended."""
+
+    start: float
+    finish: float | None = None
+    #: How much of that time, if it stands for several.
+    part: float = 1.0
 
 
 class Attempt(Struct, gc=False, omit_defaults=True):
@@ -57,11 +69,20 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     origins: Origins | None = None
     #: HS06 by short host name, once all its hosts are rated.
     ratings: dict[str, float] | None = None
-    gpus: int = 0
+    gpus: float | None = 0
+    spare_slots: int = 0
+    #: `machines`, `slots` and `gpus` are those of its latest size.
+    earlier_sizes: list[Stretch] = []
     #: GPU seconds for which hosts have told whether they were in use, and the idle part.
     watched_gpu_time: float = 0.0
     idle_gpu_time: float = 0.0
+    #: As the scheduler counts it and, while that count rises, the time that it is as of.
     suspended_time: float = 0.0
+    suspension_counted: float | None = None
+    pauses: list[Pause] = []
+    frees_slots: bool = False
+    #: By short host name: when its agent started, if that was during this attempt.
+    watched_from: dict[str, float] = {}
     #: When a poll first showed that it was over.
     left: float | None = None
     #: The record that ended it, and its host's clock offset.
@@ -71,6 +92,16 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     recorded_dispatch: float | None = None
     #: Some of its tasks may have ended while a store that is now lost took the records.
     forgotten: bool = False
+
+    @property
+    def all_machines(self) -> list[SlotInfo]:
+        """Each host that it has had, with the slots that it first had there."""
+        if not self.earlier_sizes:
+            return self.machines
+        first: dict[str, SlotInfo] = {}
+        for shares in (*(size.machines for size in self.earlier_sizes), self.machines):
+            first |= {s.machine_name: s for s in shares if s.machine_name not in first}
+        return list(first.values())
 
     @property
     def started(self) -> float | None:
@@ -155,6 +186,10 @@ class Job(Struct, gc=False, omit_defaults=True):
     alterations: list[Alteration] = []
     #: For an array's remainder: one of its tasks has become a job.
     has_tasks: bool = False
+    #: For an array's own record, which is also its remainder.
+    array: Array | None = None
+    #: For an array's task: the number of that record.
+    in_array: int | None = None
 
     attempts: list[Attempt] = []
     runs: dict[str, Run] = {}

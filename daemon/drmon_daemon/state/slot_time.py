@@ -3,7 +3,7 @@
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import Job, Reservation
-from drmon_daemon.state.spells import slots_of, stretch
+from drmon_daemon.state.stretches import charged, rates, span, stretches
 
 
 def counted_since(reservation: Reservation) -> float:
@@ -46,9 +46,11 @@ def _held(reservation: Reservation, job: Job, now: float | None) -> float:
     """By the attempt that lasts or, with no time, by those that are over."""
     total = 0.0
     for index, attempt in enumerate(job.attempts):
-        times = stretch(job, index)
+        times = span(job, index)
         if times and (times[1] is None) == (now is not None):
-            total += (slots_of(attempt) or 0) * _overlap(
-                reservation, times[0], times[1] or now or 0
-            )
+            stop = times[1] or now or 0
+            own = rates(attempt, stretches(attempt, *times, stop), stop)
+            until = min(stop, reservation.info.reserved_end_time or stop)
+            known = [each for each in own if each.slots is not None]
+            total += charged(known, "slots", until, counted_since(reservation)) or 0
     return total

@@ -1,14 +1,16 @@
-"""Each attempt as a stretch of held slots: what was set aside for it, and what it used."""
+"""Each attempt's use against its allocation: what was set aside for it, and what it used."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from drmon_daemon.state.bounds import MAX_SECONDS, total_slots
+from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.model import Attempt, Job, Run, short_name
+from drmon_daemon.state.peaks import Peak, is_exact
+from drmon_daemon.state.stretches import Rates, charged, rates, span, stretches, time_off_limit
 from drmon_daemon.state.tally import Tally
 from drmon_daemon.state.watch import LEAST_COVERAGE, Watch
-from drmon_schemas.enums import Origin, SubState
-from drmon_schemas.jobs import AttemptInfo, Efficiency, Origins
+from drmon_schemas.enums import Origin, SubState, Total
+from drmon_schemas.jobs import AttemptInfo, Efficiency, Origins, Stretch
 from drmon_schemas.resources import Limits
 
 #: Schedulers give times in whole seconds, too coarse to divide by below this.
@@ -24,17 +26,23 @@ class Spell(NamedTuple):
     finish: float | None
     #: The time that `cpu_time` is as of.
     measured: float
-    slots: int | None
+    stretches: list[Stretch]
+    rates: list[Rates]
     cpu_time: float | None
     normalized_cpu_time: float | None
-    #: `cpu_time` lacks nothing much.
-    cpu_is_whole: bool
+    cpu_is_exact: bool
+    peak: Peak
     #: The hosts' runs, if their samples cover it.
     watched: list[Run] | None
 
     @property
     def wallclock_used(self) -> float:
-        return max(0.0, (self.finish or self.measured) - self.start - self.attempt.suspended_time)
+        stop = self.finish or self.measured
+        return max(0.0, stop - self.start - time_off_limit(self.attempt, stop))
+
+    @property
+    def peak_is_exact(self) -> bool:
+        return is_exact(self.peak.held, [self.peak])
 
     @property
     def wallclock_asked(self) -> float | None:
@@ -44,7 +52,7 @@ class Spell(NamedTuple):
     @property
     def idle_gpu_time(self) -> float | None:
         attempt = self.attempt
-        least = LEAST_COVERAGE * attempt.gpus * (self.measured - self.start)
+        least = LEAST_COVERAGE * (charged(self.rates, "gpus", self.measured) or 0)
         return attempt.idle_gpu_time if attempt.watched_gpu_time >= least > 0 else None
 
     @property
@@ -67,26 +75,6 @@ def least_declared(origins: Origins | None) -> Origin | None:
     return next((origin for origin in _BY_DEFAULT_FIRST if origin in both), None)
 
 
-def stretch(
-    job: Job, index: int, info: AttemptInfo | None = None
-) -> tuple[float, float | None] | None:
-    """When an attempt held its slots, with no finish while it does. Null if that is unknown."""
-    attempt = job.attempts[index]
-    start = (info.start_time if info else attempt.started) or attempt.dispatch_time
-    last = index == len(job.attempts) - 1
-    if last and job.holds_slots and attempt.finished is None:
-        return None if start is None else (start, None)
-    stop = (info.finish_time if info else attempt.finished) or attempt.left
-    bound = (job.gone_at or job.ended_at) if last else job.attempts[index + 1].dispatch_time
-    if bound is not None and (stop is None or not last):
-        stop = min(bound, stop or bound)
-    return None if start is None or stop is None else (start, max(start, stop))
-
-
-def slots_of(attempt: Attempt) -> int | None:
-    return attempt.slots or total_slots(share.slots for share in attempt.machines) or None
-
-
 def spells(
     job: Job, usage: Tally, attempts: list[AttemptInfo], now: float, watch: Watch | None = None
 ) -> Iterator[Spell]:
@@ -94,7 +82,7 @@ def spells(
         yield from _unscheduled(job, usage)
     fresh = not (usage.partial or usage.unconfirmed or usage.stale)
     for index, (attempt, info) in enumerate(zip(job.attempts, attempts, strict=True)):
-        if info.cause == SubState.START_FAILED or not (times := stretch(job, index, info)):
+        if info.cause == SubState.START_FAILED or not (times := span(job, index, info)):
             continue
         start, finish = times
         watched = through = None
@@ -102,22 +90,23 @@ def spells(
             watch = watch or Watch(job)
             watched = watch.runs if fresh and watch.covers(start, finish or now) else None
             through = watch.through()
-        accounted = finish is not None and attempt.end is not None and not usage.sampled
         cpu_time = info.cpu_time
         if cpu_time is None and usage.cpu_time == 0:
             cpu_time = 0.0
-        # No process ran at all, and the hosts would have seen one.
-        idle = cpu_time == 0 and not job.runs
+        certainty, own = usage.attempts[index], stretches(attempt, start, finish, now)
+        exact = Total.CPU_TIME not in certainty.floors and not usage.unconfirmed
         yield Spell(
             number=index + 1,
             attempt=attempt,
             start=start,
             finish=finish,
             measured=finish or max(start, now if through is None else through),
-            slots=slots_of(attempt),
+            stretches=own,
+            rates=rates(attempt, own, now),
             cpu_time=cpu_time,
             normalized_cpu_time=_normalized(attempt, index, usage, cpu_time),
-            cpu_is_whole=cpu_time is not None and fresh and bool(accounted or watched or idle),
+            cpu_is_exact=cpu_time is not None and exact,
+            peak=certainty.peak,
             watched=watched,
         )
 
@@ -128,7 +117,10 @@ def _unscheduled(job: Job, usage: Tally) -> Iterator[Spell]:
         start, seen = min(run.began for run in runs), max(run.seen for run in runs)
         seen = max(start, seen)
         finish = None if job.holds_slots else seen
-        yield Spell(1, Attempt(), start, finish, seen, None, usage.cpu_time, None, False, None)
+        unknown, peak = [Rates(start, finish, None, None, 0, 1)], Peak(usage.peak_memory, None)
+        yield Spell(
+            1, Attempt(), start, finish, seen, [], unknown, usage.cpu_time, None, False, peak, None
+        )
 
 
 def _normalized(attempt: Attempt, index: int, usage: Tally, cpu_time: float | None) -> float | None:
@@ -156,13 +148,14 @@ def normalized_total(own: list[Spell], usage: Tally) -> float | None:
     return min(sum(parts), MAX_SECONDS) if whole else None
 
 
-def efficiency(job: Job, spell: Spell, usage: Tally) -> Efficiency:
-    held = spell.measured - spell.start - spell.attempt.suspended_time
+def efficiency(job: Job, spell: Spell) -> Efficiency:
     cpu = memory = wallclock = None
-    if spell.cpu_is_whole and spell.slots and held >= SHORTEST_RUN:
-        cpu = round((spell.cpu_time or 0) / (spell.slots * held), 4)
-    if spell.watched and usage.peak_memory and (bytes_asked := spell.memory_asked):
-        memory = round(usage.peak_memory / bytes_asked, 6)
+    usable = charged(spell.rates, "usable", spell.measured) if spell.cpu_is_exact else None
+    if usable and (charged(spell.rates, "awake", spell.measured) or 0) >= SHORTEST_RUN:
+        cpu = round((spell.cpu_time or 0) / usable, 4)
+    if spell.peak.held and spell.peak_is_exact and (bytes_asked := spell.memory_asked):
+        # What was set aside before a resize is not kept.
+        memory = None if spell.attempt.earlier_sizes else round(spell.peak.held / bytes_asked, 6)
     if job.verdict and spell.attempt.end and (time_asked := spell.wallclock_asked):
         wallclock = round(spell.wallclock_used / max(1.0, time_asked), 6)
     return Efficiency(cpu=cpu, memory=memory, wallclock=wallclock)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.crew import TOTALS, Crew
-from drmon_daemon.state.model import Job, Run
-from drmon_daemon.state.tally import Tally, Workings, known_max, known_sum
+from drmon_daemon.state.model import Job, Run, short_name
+from drmon_daemon.state.peaks import Peak
+from drmon_daemon.state.tally import Certainty, Tally, Workings, known_max, known_sum
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.jobs import TaskUsage
 
@@ -28,7 +29,6 @@ class Steady(NamedTuple):
     cpu_time: float
     read_bytes: int
     written_bytes: int
-    peak_memory: int | None
 
     def catch_up(self) -> None:
         for crew in self.crews.values():
@@ -61,7 +61,6 @@ def made_steady(job: Job, tally: Tally, workings: Workings) -> Steady | None:
         known_sum(task.cpu_time for task in rest) or 0.0,
         known_sum(task.read_bytes for task in rest) or 0,
         known_sum(task.written_bytes for task in rest) or 0,
-        tally.peak_memory,
     )
 
 
@@ -90,17 +89,34 @@ def renewed_from(
         read = min(sum(filter(None, columns[1]), steady.read_bytes), MAX_COUNT)
     if old.written_bytes is not None:
         written = min(sum(filter(None, columns[2]), steady.written_bytes), MAX_COUNT)
+    last = _renewed_peak(job, steady, max(filter(None, columns[3]), default=None))
     return Tally(
         tasks,
         [*old.cpu_times[:-1], min(steady.attempt_cpu_time + used, MAX_SECONDS)],
         job.cpu_floor,
         read,
         written,
-        known_max(job.peak_memory, steady.peak_memory, max(filter(None, columns[3]), default=None)),
+        known_max(job.peak_memory, old.peak_memory, last.peak.held),
         live,
         old.unseen_machines,
         old.partial,
         old.sampled,
         old.unconfirmed,
         old.stale,
+        [*old.attempts[:-1], last],
+        old.step_records,
     )
+
+
+def _renewed_peak(job: Job, steady: Steady, task_peak: int | None) -> Certainty:
+    """The last attempt's certainty, with the bounds that samples have raised since."""
+    attempts = steady.tally.attempts
+    floors, (held, ceilings), hosts_saw_all = attempts[-1]
+    held = known_max(held, task_peak, job.peak_memory if len(attempts) == 1 else None)
+    ceilings = ceilings and ceilings.copy()
+    for machine, crew in steady.crews.items():
+        held = known_max(held, crew.job_peak or None)
+        if ceilings:
+            host = short_name(machine)
+            ceilings[host] = max(ceilings[host], crew.ceiling)
+    return Certainty(floors, Peak(held, ceilings), hosts_saw_all)

@@ -59,7 +59,7 @@ class SteadyView:
         for crew in steady.crews.values():
             rows += crew.figures()
         columns = list(map(rows.__getitem__, _COLUMNS))
-        cpu, _, _, _, throttled, memory, virtual, cache, shared, swap, processes, waits = columns
+        cpu, *_, throttled, memory, virtual, cache, shared, swap, processes, waits = columns
         if 0 in processes:
             return None
         live = []
@@ -70,9 +70,10 @@ class SteadyView:
         attempts = old.attempts.copy()
         attempts[-1] = replace(attempts[-1], cpu_time=usage.cpu_times[len(attempts) - 1])
         near_gpus = old.allocated_gpus or old.gpus or any(map(cluster.gpu_readings.get, machines))
+        counts = old.oom_kills, old.throttled_time
         summary = replace(
             old,
-            **progress(cluster, job, usage, attempts, now, self.watch),
+            **progress(cluster, job, usage, attempts, now, counts, self.watch),
             memory=_total(memory),
             virtual_memory=_total(virtual),
             cache_memory=_total(cache),

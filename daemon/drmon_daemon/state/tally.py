@@ -1,8 +1,8 @@
 """Adds up a job's usage so that nothing is counted twice.
 
-A task can have up to three witnesses, and each of its totals is the largest that any gives. A
-step's or an attempt's total is the larger of its own record and the sum of its parts. Runs are
-matched to attempts here, on reading, so the order in which reports arrived does not matter.
+A task can have up to three witnesses, and each of its totals is the largest that any gives. An
+attempt's total is the largest of its own record, the sum of its tasks and the sum of its steps'
+records. Runs are matched to attempts here, on reading, so the order of reports does not matter.
 """
 
 import functools
@@ -10,16 +10,18 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from drmon_daemon.state import floors
 from drmon_daemon.state.bounds import MAX_NAME, MAX_SECONDS, shifted
 from drmon_daemon.state.model import SLACK, Attempt, Job, Run, Witness, short_name
+from drmon_daemon.state.peaks import Peak, host_ceilings
 from drmon_schemas.base import MAX_COUNT
-from drmon_schemas.enums import Role, Scope, SubState
+from drmon_schemas.enums import Role, Scope, SubState, Total
 from drmon_schemas.jobs import ACCOUNTING_SOURCE, SCHEDULER_SOURCE, TaskUsage
-from drmon_schemas.reports import Accounting
+from drmon_schemas.reports import Accounting, StepFacts
 
 N = TypeVar("N", int, float)
 
@@ -28,7 +30,29 @@ STEP_SUFFIX = ".*"
 #: What a task holds at one moment, as against its totals.
 PRESENT_FIGURES = ("memory", "virtual_memory", "cache_memory", "shared_memory", "swap", "processes")
 _OVER = dict.fromkeys((*PRESENT_FIGURES, "run_queue_wait"))
+#: The sums that accounting records have.
+_RECORDED = ("cpu_time", "read_bytes", "written_bytes")
+_NEVER_RECORDED_WHOLE = (Total.PEAK_MEMORY, Total.OOM_KILLS)
 _WITNESS_ORDER = {witness: rank for rank, witness in enumerate(Witness)}
+
+
+#: A step that starts this soon after its attempt, in seconds, leaves no time for one before it.
+_PROMPTLY = 5.0
+
+
+class StepRecord(NamedTuple):
+    usage: TaskUsage
+    facts: StepFacts
+
+
+class Certainty(NamedTuple):
+    """How well one attempt's use is known."""
+
+    #: The sums that are floors, or unknown.
+    floors: frozenset[str]
+    peak: Peak
+    #: Host agents watched all of its hosts, for all of its time.
+    hosts_saw_all: bool
 
 
 class Tally(NamedTuple):
@@ -48,6 +72,8 @@ class Tally(NamedTuple):
     unconfirmed: bool
     #: Some live task is.
     stale: bool
+    attempts: list[Certainty]
+    step_records: list[StepRecord]
 
 
 class Workings(NamedTuple):
@@ -78,6 +104,7 @@ def known_max(*values: N | None) -> N | None:
 
 def usage_of(record: Accounting, machine: str) -> TaskUsage:
     suffix = STEP_SUFFIX if record.scope is Scope.STEP else ""
+    killed = record.step is not None and record.step.cause == SubState.MEMORY_LIMIT
     return TaskUsage(
         job_id=record.job_id,
         # The store could not read back an id that the suffix had made too long.
@@ -91,6 +118,9 @@ def usage_of(record: Accounting, machine: str) -> TaskUsage:
         written_bytes=record.written_bytes,
         start_time=record.start_time,
         finish_time=record.finish_time,
+        oom_kills=1 if killed else None,
+        floors=tuple(t for t in floors.FIELDS if t in record.floors or t in _NEVER_RECORDED_WHOLE),
+        step_id=record.task_id if suffix else None,
     )
 
 
@@ -103,34 +133,59 @@ def tally(
     live: list[TaskUsage] = []
     totals: list[list[TaskUsage]] = []
     plain: list[Run] = []
+    certainties: list[Certainty] = []
+    step_records: list[StepRecord] = []
     unseen: dict[str, None] = {}
     partial, sampled, unconfirmed = job.overflowed, False, False
-    for index in range(max(len(job.attempts), max(groups, default=-1) + 1)):
+    count = max(len(job.attempts), max(groups, default=-1) + 1)
+    for index in range(count):
         attempt = job.attempts[index] if index < len(job.attempts) else Attempt()
         group = groups.get(index, {})
+        steps = _take_steps(group, index + 1)
         whole = _attach_end(attempt, group)
+        recorded = whole is not None and floors.states_exactly(whole, Total.CPU_TIME, None)
         running = job.holds_slots and index >= len(job.attempts) - 1
-        parts = []
+        parts, cut_short = [], False
+        heard: set[int] = set()
         for runs in group.values():
             task, is_live = _merge(runs, index + 1, running, is_silent)
             if is_live and _unconfirmed(runs, warming):
                 task, unconfirmed = replace(task, stale=True), True
+            if is_live and task.stale:
+                task = replace(task, floors=floors.known(task, floors.FIELDS))
+            elif is_live:
+                heard.update(map(id, runs))
+                alone = len(runs) == 1 and runs[0].witness is Witness.HOST and not runs[0].offset
+                if alone and task.cpu_time is not None:
+                    plain += runs
+            elif not recorded and (task.cpu_time is None or Total.CPU_TIME in floors.marks(task)):
+                cut_short = cut_short or (not running and task.cpu_time is not None)
+                # It ended while its agent was away, which may have been for hours.
+                partial = partial or (not _has_record(runs) and any(r.usage.stale for r in runs))
+                unconfirmed = unconfirmed or (warming and any(map(_ended_unheard, runs)))
             parts.append(task)
             if is_live:
                 live.append(task)
-                alone = len(runs) == 1 and runs[0].witness is Witness.HOST and not runs[0].offset
-                if alone and not task.stale and task.cpu_time is not None:
-                    plain += runs
-            elif not (_has_final_figure(runs) or (whole and whole.cpu_time is not None)):
-                sampled = sampled or (not running and task.cpu_time is not None)
-                # It ended while its agent was away, which may have been for hours.
-                partial = partial or any(run.usage.stale for run in runs)
-                unconfirmed = unconfirmed or (warming and any(map(_ended_unheard, runs)))
-        tasks += (task for task in parts if not task.task_id.endswith(STEP_SUFFIX))
-        totals.append(_floors(parts, whole))
+        tasks += parts
+        step_records += steps
+        totals.append(_floors(parts, [step.usage for step in steps], whole))
         missing = _unseen(job, attempt, parts, whole)
         unseen.update(dict.fromkeys(missing or ()))
         partial = partial or missing != [] or (attempt.forgotten and not _accounted(attempt))
+        held = known_max(
+            job.peak_memory if count == 1 else None,
+            whole.peak_memory if whole else None,
+            *(part.peak_memory for part in (*parts, *(step.usage for step in steps))),
+            *(part.job_peak_memory for part in parts),
+        )
+        watched = _hosts_saw_all(job, attempt, group, parts, steps)
+        short = _short_sums(
+            job, attempt, parts, totals[-1], whole, watched=watched, seen=missing == []
+        )
+        ceilings = host_ceilings(group.values(), heard) if watched else None
+        certainties.append(Certainty(short, Peak(held, ceilings), watched))
+        sampled = sampled or cut_short
+        partial = partial or (Total.CPU_TIME in short and not (running or cut_short))
     tasks.sort(key=lambda t: (t.attempt, t.role is Role.SLAVE, t.machine_name, _natural(t.task_id)))
     flat = [task for parts in totals for task in parts]
     seen_idle = 0.0 if job.idle_machines and job.attempts and not partial else None
@@ -141,18 +196,20 @@ def tally(
         cpu_time=job.cpu_floor,
         read_bytes=_io(tasks, flat, "read_bytes"),
         written_bytes=_io(tasks, flat, "written_bytes"),
-        peak_memory=known_max(job.peak_memory, *(task.peak_memory for task in tasks + flat)),
+        peak_memory=known_max(job.peak_memory, *(each.peak.held for each in certainties)),
         live=live,
         unseen_machines=list(unseen),
         partial=partial,
         sampled=sampled,
         unconfirmed=unconfirmed,
         stale=any(task.stale for task in live),
+        attempts=certainties,
+        step_records=step_records,
     )
     return result, Workings(totals, plain)
 
 
-def _has_final_figure(runs: list[Run]) -> bool:
+def _has_record(runs: list[Run]) -> bool:
     return any(r.witness is Witness.ACCOUNTING and r.usage.cpu_time is not None for r in runs)
 
 
@@ -255,7 +312,7 @@ def _attempt_of(job: Job, run: Run, starts: list[float]) -> int:
 
 
 def hosts_of(attempt: Attempt) -> set[str]:
-    return {short_name(share.machine_name) for share in attempt.machines}
+    return {short_name(share.machine_name) for share in attempt.all_machines}
 
 
 def _attach_end(attempt: Attempt, group: _Group) -> TaskUsage | None:
@@ -317,8 +374,7 @@ def _merge(
         finish_time=_corrected(ended.usage.finish_time, ended) if ended else None,
         stale=is_silent(best) if live else bool(ends) and not ended,
     )
-    if not live:
-        task = replace(task, **_OVER)
+    task = replace(task, floors=floors.of_task(task, runs, live=live), **({} if live else _OVER))
     return task, live
 
 
@@ -331,32 +387,111 @@ def _corrected(time: float | None, run: Run) -> float | None:
     return None if time is None else shifted(time, run.offset)
 
 
-def _floors(parts: list[TaskUsage], whole: TaskUsage | None) -> list[TaskUsage]:
-    """Figures that add up to the attempt's total."""
-    steps = {t.task_id[:-1]: t for t in parts if t.task_id.endswith(STEP_SUFFIX)}
+def _take_steps(group: _Group, attempt: int) -> list[StepRecord]:
+    """Remove the records of steps from an attempt's runs, and return them."""
+    records = []
+    for key in [key for key in group if key[1].endswith(STEP_SUFFIX)]:
+        for run in group.pop(key):
+            usage = replace(
+                run.usage,
+                attempt=attempt,
+                start_time=_corrected(run.usage.start_time, run),
+                finish_time=_corrected(run.usage.finish_time, run),
+            )
+            records.append(StepRecord(usage, run.step or StepFacts()))
+    return records
+
+
+def _floors(
+    parts: list[TaskUsage], steps: list[TaskUsage], whole: TaskUsage | None
+) -> list[TaskUsage]:
+    """Figures that add up to the attempt's total.
+
+    A step's record is not set against its own tasks, since a host may charge its use to others.
+    """
     if steps:
-        members = defaultdict(list)
-        for task in parts:
-            if not task.task_id.endswith(STEP_SUFFIX):
-                members[task.task_id.rpartition(".")[0] + "."].append(task)
-        parts = [_at_least(step, members.pop(prefix, [])) for prefix, step in steps.items()]
-        parts += (task for rest in members.values() for task in rest)
+        summed = _at_least(replace(steps[0], **dict.fromkeys(_RECORDED)), steps)
+        larger = _at_least(summed, parts)
+        if any(getattr(larger, name) != _sum(parts, name) for name in _RECORDED):
+            parts = [larger]
     return [_at_least(whole, parts)] if whole else parts
+
+
+def _sum(parts: list[TaskUsage], name: str) -> Any:
+    return _cpu_time(parts) if name == "cpu_time" else known_sum(getattr(p, name) for p in parts)
 
 
 def _at_least(record: TaskUsage, parts: list[TaskUsage]) -> TaskUsage:
     return replace(
-        record,
-        cpu_time=known_max(record.cpu_time, _cpu_time(parts)),
-        read_bytes=known_max(record.read_bytes, known_sum(t.read_bytes for t in parts)),
-        written_bytes=known_max(record.written_bytes, known_sum(t.written_bytes for t in parts)),
+        record, **{name: known_max(getattr(record, name), _sum(parts, name)) for name in _RECORDED}
     )
+
+
+def _hosts_saw_all(
+    job: Job, attempt: Attempt, group: _Group, parts: list[TaskUsage], steps: list[StepRecord]
+) -> bool:
+    if job.overflowed or attempt.forgotten:
+        return False
+    if _never_started(attempt):
+        return True
+    by_host = defaultdict(list)
+    for runs in group.values():
+        for run in runs:
+            if run.witness is Witness.HOST:
+                by_host[short_name(run.usage.machine_name)].append(run)
+    seen = by_host.keys() | job.idle_machines
+    if attempt.machines and any(r.usage.role is Role.MASTER for rs in by_host.values() for r in rs):
+        seen.add(short_name(attempt.machines[0].machine_name))
+    if not (seen >= hosts_of(attempt) and (attempt.machines or by_host)):
+        return False
+    # Only a task that has run all along keeps the job's counters while the agent is away.
+    early = (attempt.started or attempt.dispatch_time or 0) + _PROMPTLY
+    for host, since in attempt.watched_from.items():
+        if not any(
+            (run.usage.role is Role.MASTER or run.began <= early)
+            and (run.usage.finish_time or math.inf) + run.offset >= since
+            for run in by_host.get(host, ())
+        ):
+            return False
+    recorded = _cpu_time([step.usage for step in steps])
+    return not floors.exceeds(Total.CPU_TIME, recorded, _cpu_time(parts))
+
+
+def _short_sums(
+    job: Job,
+    attempt: Attempt,
+    parts: list[TaskUsage],
+    total: list[TaskUsage],
+    whole: TaskUsage | None,
+    *,
+    watched: bool,
+    seen: bool,
+) -> frozenset[str]:
+    """The attempt's sums that neither its tasks together nor its own record give exactly."""
+    end = attempt.end
+    # Where each task has a record of its own, the last one shows that none is missing.
+    listed = seen and end is not None and end.scope is not Scope.ATTEMPT and whole is None
+    listed = listed and not job.overflowed and (not attempt.forgotten or _accounted(attempt))
+    short = floors.lacking(parts) if watched or listed else set(floors.SUMS)
+    for mark in floors.SUMS:
+        name = floors.FIELDS[mark]
+        if name in _RECORDED and total is not parts:
+            if whole and floors.states_exactly(whole, mark, _sum(total, name)):
+                short.discard(mark)
+            elif floors.exceeds(mark, _sum(total, name), _sum(parts, name)):
+                short.add(mark)
+    return frozenset(short)
+
+
+def _never_started(attempt: Attempt) -> bool:
+    end = attempt.end
+    return bool(end and end.end and end.end.cause == SubState.START_FAILED)
 
 
 def _accounted(attempt: Attempt) -> bool:
     """Its end record covers all of its tasks."""
     end = attempt.end
-    if end is None or end.cpu_time is None:
+    if end is None or end.cpu_time is None or Total.CPU_TIME in end.floors:
         return False
     return end.scope is Scope.ATTEMPT or (end.scope is Scope.TASK and attempt.slots == 1)
 
@@ -366,9 +501,7 @@ def _unseen(
 ) -> list[str] | None:
     """The attempt's hosts that the total lacks; null if even its hosts are unknown."""
     end = attempt.end
-    if end and end.end and end.end.cause == SubState.START_FAILED:
-        return []
-    if end and end.scope is Scope.ATTEMPT and end.cpu_time is not None:
+    if _never_started(attempt) or (end and end.scope is Scope.ATTEMPT and _accounted(attempt)):
         return []
     measured = [task for task in (*parts, whole) if task and task.cpu_time is not None]
     if not attempt.machines:
@@ -381,7 +514,7 @@ def _unseen(
     if end and not (whole and whole.cpu_time is not None):
         # A scheduler's last sample may be minutes old, and no record has made up for it.
         seen -= {short_name(t.machine_name) for t in parts if t.source == SCHEDULER_SOURCE}
-    return [s.machine_name for s in attempt.machines if short_name(s.machine_name) not in seen]
+    return [s.machine_name for s in attempt.all_machines if short_name(s.machine_name) not in seen]
 
 
 @functools.lru_cache(2**16)

@@ -71,7 +71,14 @@ def note_final_usage(
 def note_recorded_usage(cluster: Cluster, record: Accounting, offset: float, now: float) -> None:
     """From the accounting record of a task or a step."""
     usage = usage_of(record, record.machine_name or "unknown")
-    note_final_usage(cluster, Witness.ACCOUNTING, [usage], offset, now)
+    job = _job_using(cluster, Witness.ACCOUNTING, usage, offset, now)
+    with changing(cluster, job, now):
+        _merge(cluster, job, Witness.ACCOUNTING, usage, offset, now)
+        if run := job.runs.get(_key(Witness.ACCOUNTING, usage)):
+            run.step = record.step
+        if record.step is None:
+            job.held.pop(usage.machine_name, None)
+        _follow_hosts(cluster, job, now)
 
 
 def _by_job(
@@ -79,9 +86,16 @@ def _by_job(
 ) -> Iterable[tuple[Job, list[TaskUsage]]]:
     by_job: dict[int, tuple[Job, list[TaskUsage]]] = {}
     for task in tasks:
+        if task.unverified and not _is_owners(cluster, task):
+            continue
         job = _job_using(cluster, witness, task, offset, now)
         by_job.setdefault(job.number, (job, []))[1].append(task)
     return by_job.values()
+
+
+def _is_owners(cluster: Cluster, task: TaskUsage) -> bool:
+    job = cluster.newest(task.job_id)
+    return bool(job and job.authority and job.owner and job.owner == task.job_owner)
 
 
 def note_idle(cluster: Cluster, machine: str, job_id: str) -> None:
@@ -109,6 +123,20 @@ def note_traces(cluster: Cluster, machine: str, traced: list[str] | None, now: f
             if feed and (feed.last_success or 0) - (feed.poll_duration or 0) > since + SLACK:
                 idle.append(job.job_id)
     return idle
+
+
+def note_agent_start(cluster: Cluster, machine: str, since: float) -> None:
+    """Steps may have come and gone on that host before this time, by the daemon's clock."""
+    host = short_name(machine)
+    for job in cluster.on_machine.get(machine, {}).values():
+        attempt = job.attempts[-1] if job.attempts else None
+        if (
+            attempt
+            and since > attempt.watched_from.get(host, attempt.dispatch_time or since) + SLACK
+        ):
+            attempt.watched_from[host] = since
+            cluster.unsettle(job)
+            cluster.changes.jobs[job.number] = job
 
 
 def forget(cluster: Cluster, job: Job) -> None:
@@ -214,6 +242,7 @@ def _merge(
         job_owner=latest.job_owner and _shared(latest.job_owner),
         cpu_time=known_max(old.cpu_time, task.cpu_time),
         peak_memory=known_max(old.peak_memory, task.peak_memory, task.memory),
+        job_peak_memory=known_max(old.job_peak_memory, task.job_peak_memory),
         read_bytes=known_max(old.read_bytes, task.read_bytes),
         written_bytes=known_max(old.written_bytes, task.written_bytes),
         oom_kills=known_max(old.oom_kills, task.oom_kills),

@@ -31,9 +31,9 @@ class Watch:
         self._lived = sum([r.seen - r.began for r in ended if r.usage.finish_time is not None])
         # An allocation is idle before its first task, but tasks may have come and gone unseen.
         others = job.runs.values() if len(job.runs) > len(runs) else ()
-        self._gaps = any(run.witness is Witness.ACCOUNTING for run in others)
+        self._gaps = any(run.witness is Witness.ACCOUNTING and not run.step for run in others)
         seen = {*map(short_name, {run.usage.machine_name for run in runs}), *job.idle_machines}
-        machines = job.attempts[-1].machines if job.attempts else []
+        machines = job.attempts[-1].all_machines if job.attempts else []
         #: Otherwise a part would pass for the whole.
         self.covers_allocation = (
             not job.overflowed

@@ -33,11 +33,23 @@ def test_a_waiting_job_has_a_plan_and_no_efficiency(bench):
     assert (bench.job().planned_duration, bench.job().efficiency) == (1000, None)
 
 
-def test_too_few_samples_leave_only_what_the_accounting_record_shows(bench):
+def test_a_silent_host_leaves_none_until_its_counters_are_read_again(bench):
     job = Runner(bench, **PLAN).work(100, cpus=0.5).work(100, cpus=0.5, sampled=False)
     assert bench.job().efficiency == Efficiency()
     job.work(10, cpus=0.5).end()
-    assert bench.job().efficiency == Efficiency(cpu=0.5, memory=None, wallclock=0.21)
+    assert bench.job().efficiency == Efficiency(cpu=0.5, memory=0.25, wallclock=0.21)
+
+
+def test_none_is_worked_out_from_a_floor(bench):
+    Runner(bench, **PLAN).work(100, cpus=0.5).end(sampled=False, floors=("cpuTime",))
+    assert (bench.job().cpu_time, bench.job().peak_memory) == (50, 100 * MIB)
+    assert bench.job().efficiency == Efficiency(wallclock=0.1)
+
+
+def test_the_rest_of_a_whole_core_is_not_held_against_a_job(bench):
+    Runner(bench, slots=2, spare_slots=1).work(100).end()
+    job = bench.job()
+    assert (job.efficiency.cpu, job.spare_slots, job.slot_time) == (1, 1, 200)
 
 
 def test_a_host_that_is_not_measured_leaves_none(bench):

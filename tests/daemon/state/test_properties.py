@@ -176,7 +176,8 @@ def end_state(bench):
     attempts = [msgspec.structs.replace(a, cpu_time=round(a.cpu_time, 6)) for a in job.attempts]
     whole = msgspec.structs.asdict(job) | {"tasks": tasks, "attempts": attempts}
     timing = dict.fromkeys(("peak_memory", "update_time", "state_changes"))
-    return whole | {"cpu_time": round(job.cpu_time, 6)} | timing
+    floors = [key for key in job.floors if key != "peakMemory"]
+    return whole | {"cpu_time": round(job.cpu_time, 6), "floors": floors} | timing
 
 
 @pytest.mark.parametrize("seeds", [range(n, n + 250) for n in range(0, 500, 250)], ids=str)

@@ -46,6 +46,7 @@ def play(seed, keep_tallies):
         given = {"cpu": float(used[name]), "memory": dice.randint(0, 50), "processes": 1}
         given |= {"peak_memory": 50 + used[name], "read_bytes": used[name], "swap": 7}
         given |= {"virtual_memory": dice.randint(0, 99), "cpu_affinity": "0"}
+        given |= {"job_peak_memory": 90 + used[name], "job_peak_ceiling": 2**21 * used[name] // 20}
         if dice.random() < 0.05:
             odd = dice.choice([*given, "written_bytes", "oom_kills", "throttled_time"])
             given[odd] = None if odd == "cpu_affinity" else dice.choice([None, 0, 1000])

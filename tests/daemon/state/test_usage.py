@@ -75,13 +75,6 @@ def test_a_summary_record_is_a_floor_for_the_attempt(bench):
     assert [t.cpu_time for t in job.tasks] == [1, 9]
 
 
-def test_a_step_record_is_a_floor_for_its_ranks(bench):
-    bench.send(running())
-    bench.sample(*(task(task_id=key, cpu=2) for key in ("batch.0", "0.0", "0.1", "1.0")))
-    bench.send(line(task_id="0", cpu=5, scope=Scope.STEP), line(task_id="1", scope=Scope.STEP))
-    assert (bench.job().cpu_time, len(bench.job().tasks)) == (2 + 5 + 2, 4)
-
-
 def test_two_spellings_of_a_host_do_not_double_a_task(bench):
     bench.send(running(on={"node1.hpc": 1, "node2.hpc": 1}))
     bench.sample(task(on="alias", cpu=5))

@@ -1,0 +1,63 @@
+"""An attempt's peak memory: what it is known to have held, and what it cannot have passed."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from drmon_daemon.state.floors import exceeds
+from drmon_daemon.state.model import Run, Witness, short_name
+from drmon_schemas.base import MAX_COUNT
+from drmon_schemas.enums import Total
+
+#: Tasks that end this close together, in seconds, are read in no particular order.
+_TOGETHER = 0.5
+
+
+class Peak(NamedTuple):
+    held: int | None
+    #: By short host name. Null unless every host has one.
+    ceilings: dict[str, int] | None
+
+    @property
+    def ceiling(self) -> int | None:
+        """Null if there is none, or if another source has seen more."""
+        if self.ceilings is None:
+            return None
+        total = min(sum(self.ceilings.values()), MAX_COUNT)
+        return None if exceeds(Total.PEAK_MEMORY, self.held, total) else max(total, self.held or 0)
+
+
+def is_exact(held: int | None, peaks: Iterable[Peak]) -> bool:
+    """Whether none of these attempts can have held much more."""
+    ceilings = [peak.ceiling for peak in peaks]
+    return held is not None and not any(
+        ceiling is None or exceeds(Total.PEAK_MEMORY, ceiling, held) for ceiling in ceilings
+    )
+
+
+def host_ceilings(tasks: Iterable[list[Run]], live: Collection[int]) -> dict[str, int] | None:
+    """`tasks` has the runs of each task, and `live` the `id` of those that are being sampled."""
+    by_host = defaultdict(list)
+    for runs in tasks:
+        run = next((run for run in runs if run.witness is Witness.HOST), None)
+        if run is None:
+            return None
+        by_host[short_name(run.usage.machine_name)].append(run)
+    ceilings = {}
+    for host, runs in by_host.items():
+        if not any(run.usage.job_peak_ceiling is not None for run in _latest(runs, live)):
+            return None
+        ceilings[host] = max(run.usage.job_peak_ceiling or 0 for run in runs)
+    return ceilings
+
+
+def _latest(runs: list[Run], live: Collection[int]) -> list[Run]:
+    """The runs whose last reading covers all the job's time on their host."""
+    if sampled := [run for run in runs if id(run) in live]:
+        return sampled
+    finishes = [run.usage.finish_time for run in runs]
+    if None in finishes:
+        return []
+    last = max(finish or 0 for finish in finishes)
+    ended_last = [run for run in runs if (run.usage.finish_time or 0) >= last - _TOGETHER]
+    return [run for run in ended_last if not run.usage.stale]

@@ -1,0 +1,177 @@
+"""A job's steps, each from its tasks as hosts saw them and from its accounting record."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from drmon_daemon.state import floors
+from drmon_daemon.state.bounds import MAX_SECONDS
+from drmon_daemon.state.model import Job, short_name
+from drmon_daemon.state.tally import StepRecord, Tally, known_max, known_sum
+from drmon_schemas.enums import JobState, Role, SubState, Total
+from drmon_schemas.jobs import StepInfo, TaskUsage
+from drmon_schemas.reports import StepFacts
+
+MOST_FAILED_STEPS = 10
+
+#: An attempt's number, and a step's id.
+_Key = tuple[int, str]
+
+
+def steps(job: Job, usage: Tally, wanted: Callable[[_Key], bool] | None = None) -> list[StepInfo]:
+    """In the order of their starts."""
+    members: dict[_Key, list[TaskUsage]] = defaultdict(list)
+    for task in usage.tasks:
+        if task.step_id:
+            members[task.attempt or 1, task.step_id].append(task)
+    records = {_key(record): record for record in usage.step_records}
+    live = {id(task) for task in usage.live}
+    found = [
+        _step(job, usage, key, members.get(key, []), records.get(key), live)
+        for key in filter(wanted, dict.fromkeys([*members, *records]))
+    ]
+    return sorted(found, key=lambda step: (step.attempt, step.start_time or 0, len(step.step_id)))
+
+
+def failed_steps(job: Job, usage: Tally) -> list[StepInfo]:
+    """Kills for memory first. Any other failure of the script's own step is the job's."""
+    suspects = {
+        (task.attempt or 1, task.step_id)
+        for task in usage.tasks
+        if task.step_id and (task.oom_kills or (_failed(task) and task.role is Role.SLAVE))
+    } | {
+        _key(record)
+        for record in usage.step_records
+        if record.facts.cause == SubState.MEMORY_LIMIT
+        or ((record.facts.cause or _failed(record.facts)) and record.usage.role is Role.SLAVE)
+    }
+    found = steps(job, usage, suspects.__contains__) if suspects else []
+    failed = [step for step in found if step.state is JobState.FAILED]
+    return sorted(failed, key=lambda step: step.cause != SubState.MEMORY_LIMIT)
+
+
+def signs_of_memory_kills(job: Job) -> int:
+    """A count that rises when a task or a step that has ended turns out to have had one."""
+    return sum(
+        bool(run.usage.oom_kills and run.usage.finish_time is not None)
+        or bool(run.step and run.step.cause == SubState.MEMORY_LIMIT)
+        for run in job.runs.values()
+    )
+
+
+def ended_by_memory_kill(usage: Tally, attempt: int) -> bool:
+    """Whether the kernel killed a process of the attempt's script, or of its last launch."""
+    parts = [task for task in usage.tasks if task.attempt == attempt]
+    parts += [record.usage for record in usage.step_records if record.usage.attempt == attempt]
+    last = max(((part.start_time or 0, part.step_id or "") for part in parts), default=(0, ""))
+    return any(
+        part.oom_kills and (part.role is Role.MASTER or (part.step_id or "") == last[1])
+        for part in parts
+    )
+
+
+def _key(record: StepRecord) -> _Key:
+    return record.usage.attempt or 1, record.usage.step_id or ""
+
+
+def _failed(part: TaskUsage | StepFacts) -> bool:
+    return bool(part.exit_status or part.terminating_signal)
+
+
+def _step(
+    job: Job,
+    usage: Tally,
+    key: _Key,
+    tasks: list[TaskUsage],
+    record: StepRecord | None,
+    live: set[int],
+) -> StepInfo:
+    attempt, step_id = key
+    running = any(id(task) in live for task in tasks)
+    facts = record.facts if record else StepFacts()
+    whole = _hosts_saw_all(job, usage, attempt, tasks, facts)
+    short = floors.lacking(tasks) if whole else set(floors.SUMS)
+    parts = [*tasks, record.usage] if record else tasks
+
+    own = known_sum(_own_cpu_time(task) for task in tasks)
+    cpu_time = known_max(own, record.usage.cpu_time if record else None)
+    if record and floors.states_exactly(record.usage, Total.CPU_TIME, cpu_time):
+        short.discard(Total.CPU_TIME)
+    elif floors.exceeds(Total.CPU_TIME, cpu_time, own):
+        short.add(Total.CPU_TIME)
+    peak = known_max(*(part.peak_memory for part in parts))
+    seen_peak = known_max(*(task.peak_memory for task in tasks))
+    missed = any(t.peak_memory is None or Total.PEAK_MEMORY in floors.marks(t) for t in tasks)
+    if missed or not whole or floors.exceeds(Total.PEAK_MEMORY, peak, seen_peak):
+        short.add(Total.PEAK_MEMORY)
+    seen_kills = known_sum(task.oom_kills for task in tasks)
+    kills = known_max(seen_kills, record.usage.oom_kills if record else None)
+    if kills != seen_kills:
+        short.add(Total.OOM_KILLS)
+    elif not kills and Total.OOM_KILLS in short:
+        kills = None
+
+    if not record:
+        facts = StepFacts() if running else _outcome(job, attempt, tasks, whole=whole)
+    cause = None if running else SubState.MEMORY_LIMIT if kills else _cause(facts)
+    ended = JobState.FAILED if cause else JobState.DONE if facts.exit_status == 0 else None
+    figures = {Total.CPU_TIME: cpu_time, Total.PEAK_MEMORY: peak, Total.OOM_KILLS: kills}
+    # A host's times are finer, but only the record's are of the tasks that no host saw.
+    timed = tasks if whole and (running or all(t.finish_time for t in tasks)) else parts
+    return StepInfo(
+        step_id=step_id,
+        attempt=attempt,
+        name=facts.name or next((task.step_name for task in tasks if task.step_name), None),
+        state=JobState.RUNNING if running else ended or JobState.UNDETERMINED,
+        cause=cause,
+        exit_status=facts.exit_status,
+        terminating_signal=facts.terminating_signal,
+        start_time=min((p.start_time for p in timed if p.start_time is not None), default=None),
+        finish_time=None if running else known_max(*(part.finish_time for part in timed)),
+        machines=facts.machines or list(dict.fromkeys(task.machine_name for task in tasks)),
+        task_count=facts.task_count or (len(tasks) if whole else None),
+        cpu_time=None if cpu_time is None else min(cpu_time, MAX_SECONDS),
+        peak_memory=peak,
+        oom_kills=kills,
+        floors=tuple(total for total in figures if total in short and figures[total] is not None),
+    )
+
+
+def _own_cpu_time(task: TaskUsage) -> float | None:
+    return task.cpu_time and max(0.0, task.cpu_time - (task.unattributed_cpu_time or 0))
+
+
+def _hosts_saw_all(
+    job: Job, usage: Tally, attempt: int, tasks: list[TaskUsage], facts: StepFacts
+) -> bool:
+    """With no record to count its tasks, a step may have had some on any host that was unseen."""
+    if not tasks or job.overflowed:
+        return False
+    if facts.task_count and any(task.role is Role.SLAVE for task in tasks):
+        seen = {short_name(task.machine_name) for task in tasks}
+        return len(tasks) >= facts.task_count and seen.issuperset(map(short_name, facts.machines))
+    return tasks[0].role is Role.MASTER or usage.attempts[attempt - 1].hosts_saw_all
+
+
+def _outcome(job: Job, attempt: int, tasks: list[TaskUsage], *, whole: bool) -> StepFacts:
+    """That of its worst task. The script's step ends as its attempt does."""
+    record = job.attempts[attempt - 1].end if attempt <= len(job.attempts) else None
+    if tasks[0].role is Role.MASTER and record and (end := record.end):
+        told = StepFacts(
+            exit_status=end.exit_status, terminating_signal=end.terminating_signal, cause=end.cause
+        )
+        if told.cause or not _says_how(tasks):
+            return told
+    worst = max(tasks, key=lambda task: (bool(task.terminating_signal), task.exit_status or 0))
+    if _failed(worst) or (whole and _says_how(tasks)):
+        return StepFacts(exit_status=worst.exit_status, terminating_signal=worst.terminating_signal)
+    return StepFacts()
+
+
+def _says_how(tasks: Iterable[TaskUsage]) -> bool:
+    return all(task.exit_status is not None or task.terminating_signal for task in tasks)
+
+
+def _cause(facts: StepFacts) -> str | None:
+    if facts.cause or not _failed(facts):
+        return facts.cause
+    return SubState.SIGNALLED if facts.terminating_signal else SubState.NONZERO_EXIT
