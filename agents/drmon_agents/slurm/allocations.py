@@ -19,6 +19,7 @@ _MOST_GPUS = 1024
 
 _JOB_ID = re.compile(r"(?m)(?:^|scontrol: )JobId=(\d+) ")
 _START = re.compile(r"\sStartTime=(\d*)")
+_RESIZED = re.compile(r"\sResizeTime=([0-9T:-]+)")
 _NODE_LIST = re.compile(r"\sNodeList=(\S*)")
 _SHARE = re.compile(r"\s+Nodes=(\S+) CPU_IDs=(\S*) Mem=\d+ GRES=(\S*)")
 _GPUS = re.compile(r"(?:^|,)gpu((?::\(null\)|:[^:,()]+)*)(?:\((IDX|CNT):([^)]*)\))?(?=,|$)")
@@ -31,8 +32,11 @@ class Share(NamedTuple):
     gpus: list[str | None]
 
 
-#: By host.
-Allocation = dict[str, Share]
+class Allocation(dict[str, Share]):
+    """By host."""
+
+    #: When the job last changed its size.
+    resized: float | None = None
 
 
 def environment(token: str) -> dict[str, str]:
@@ -65,7 +69,9 @@ def parse_allocations(output: str, token: str, rows: Mapping[str, Row]) -> dict[
 
 def parse_shares(text: str) -> Allocation:
     """The first unbroken run of `Nodes=... CPU_IDs=...`."""
-    allocation: Allocation = {}
+    allocation = Allocation()
+    if resized := _RESIZED.search(text.partition("StartTime=")[0]):
+        allocation.resized = values.instant(resized[1])
     match = _SHARE.search(text)
     while match:
         share = Share(values.ranges(match[2]), parse_gpus(match[3]))
@@ -119,3 +125,10 @@ def gpu_claims(row: Row, allocation: Allocation | None) -> list[GpuClaim]:
         return [GpuClaim(host, device) for host in hosts for device in allocation[host].gpus]
     count = values.gpu_count(values.tres(row.tres)) if len(hosts) == 1 else 0
     return [GpuClaim(host) for host in hosts for _ in range(min(count, _MOST_GPUS))]
+
+
+def gpu_amount(row: Row) -> float | None:
+    """None for a part of a GPU, whose size the row does not give."""
+    resources = values.tres(row.tres)
+    shared = any(name.startswith(("gres/shard", "gres/mps")) for name in resources)
+    return None if shared else float(values.gpu_count(resources))

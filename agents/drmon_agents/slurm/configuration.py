@@ -1,5 +1,6 @@
 """The controller's settings, from `scontrol show config`, and what they hide from this account."""
 
+import math
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,12 @@ class Configuration(NamedTuple):
     enforces_limits: bool
     #: Every setting, in scontrol's words.
     given: dict[str, str]
+
+    @property
+    def min_job_age(self) -> float:
+        """How long a job that has ended stays in the listing."""
+        seconds = values.number(self.given.get("MinJobAge", "").partition(" ")[0])
+        return math.inf if seconds == 0 else seconds or 0
 
     def is_trusted(self, uid: int) -> bool:
         return uid in (0, self.slurm_uid)

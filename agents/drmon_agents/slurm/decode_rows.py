@@ -45,12 +45,13 @@ _KEYS = {
     "requeue": "Requeue",
     "deadline": "Deadline",
 }
+_BLANK = Row("")._asdict()
 _CUT = "..."
 
 
 def to_row(record: JobRecord) -> Row:
     given = record.fields
-    plain = [given.get(_KEYS.get(field, ""), "") for field in Row._fields]
+    plain = [given[_KEYS[f]] if _KEYS.get(f) in given else blank for f, blank in _BLANK.items()]
     return Row._make(plain)._replace(
         job_id=given["JobId"],
         array_tasks=_tasks(record),
@@ -58,8 +59,6 @@ def to_row(record: JobRecord) -> Row:
         restarts=given.get("Restarts", "0"),
         tres=values.text(given.get("AllocTRES")) or _asked(record),
         comment=given.get("Comment", "").removesuffix(" "),
-        waiting_tasks=None,
-        merged=False,
     )
 
 

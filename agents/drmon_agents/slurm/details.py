@@ -1,6 +1,7 @@
 """Asks for a job's allocation once, and only if squeue's row does not say enough."""
 
 import asyncio
+import re
 from collections.abc import Mapping, Set
 
 from drmon_agents.slurm import allocations, states
@@ -13,6 +14,7 @@ from drmon_agents.slurm.squeue import Row
 MOST_BY_ID = 20
 
 _SCONTROL = ("scontrol", "--all", "--local", "--details", "--oneliner")
+_LEFT = re.compile(r"Invalid job id|Job [0-9_+]+ not found")
 
 
 class Details:
@@ -21,8 +23,8 @@ class Details:
         self._answers: dict[str, tuple[tuple[str, ...], Allocation | None]] = {}
 
     async def poll(self, rows: Mapping[str, Row], hosts: Set[str]) -> dict[str, Allocation]:
-        """For jobs on several hosts, with GPUs, or on one of `hosts`."""
-        needy = [row for row in rows.values() if row.state in states.PLACED and _needs(row, hosts)]
+        """For jobs on several hosts, with GPUs, on one of `hosts`, or that were resized."""
+        needy = [row for row in rows.values() if _needs(row, hosts)]
         answers = {
             row.job_id: answer
             for row in needy
@@ -45,11 +47,15 @@ class Details:
         script = "".join(f"show job {_spelling(row)}\n" for row in wanted)
         output = await self._client.run(*_SCONTROL, env=env, stdin=script)
         complaints = output.stderr.strip().splitlines()
-        left_since = complaints and all("Invalid job id" in line for line in complaints)
+        left_since = complaints and all(map(_LEFT.search, complaints))
         return output.stdout if left_since else output.checked()
 
 
 def _needs(row: Row, hosts: Set[str]) -> bool:
+    if row.resized not in ("", "N/A") and row.has_nodes and row.state != "COMPLETING":
+        return True
+    if row.state not in states.PLACED:
+        return False
     several = "[" in row.node_list or "," in row.node_list
     return several or row.node_list in hosts or "gpu" in row.tres + row.gres + row.gres_per_job
 

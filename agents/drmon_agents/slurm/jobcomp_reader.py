@@ -38,6 +38,8 @@ class _Saved(msgspec.Struct, frozen=True):
     #: Records that are ahead of the listing, and the start of one that is not yet whole.
     held: list[str] = []
     open_lines: list[str] = []
+    #: By job, the records of the earlier sizes of an attempt that has not ended.
+    sizes: dict[str, list[str]] = {}
 
 
 class NextIds(NamedTuple):
@@ -72,6 +74,7 @@ class JobcompReader:
 
     def _fill(self, follower: Follower, ids: NextIds, ledger: Ledger, update: Update) -> None:
         old = self._saved
+        started = follower.place is not None
         lines, caught_up = self._read(follower)
         fresh, open_lines = jobcomp.split_records(old.open_lines + lines)
         texts = old.held + fresh
@@ -89,15 +92,22 @@ class JobcompReader:
         }
         doubted = {i for i, row in enumerate(rows) if row is None or rulings[row.job_id].suspect}
         held: list[str] = []
+        sizes = {job_id: own for job_id, own in old.sizes.items() if job_id in ledger.known}
         for job_id, own in by_job.items():
             believed, hold, _ = rulings[job_id]
-            runs = [Run(row) for _, row in own[:believed]]
-            if runs and (job_id in update.listed or doubted.isdisjoint(i + 1 for i, _ in own)):
-                history.tell(runs, ledger, update, whole=caught_up)
+            if believed and (job_id in update.listed or doubted.isdisjoint(i + 1 for i, _ in own)):
+                whole = sizes.pop(job_id, []) + [texts[index] for index, _ in own[:believed]]
+                if unended := _tell(whole, ledger, update, caught_up):
+                    sizes[job_id] = unended
             held += (texts[index] for index, _ in own[believed:] if hold)
+        # Even a record that is not believed is reason enough not to call its task cancelled.
+        ledger.tasks.ran(filter(None, rows))
+        lost = None in rows or not started or self._complained
+        for array_id in ledger.tasks.doubted if caught_up or lost else ():
+            update.records += ledger.tasks.settle(array_id, None if lost else [])
         place = follower.place.to_note() if follower.place else None
         unseen_from = ids.before if caught_up else old.unseen_from
-        self._saved = _Saved(str(follower.path), place, unseen_from, held, open_lines)
+        self._saved = _Saved(str(follower.path), place, unseen_from, held, open_lines, sizes)
         if self._saved != old:
             update.notes[_NOTE] = msgspec.json.encode(self._saved)
 
@@ -116,6 +126,15 @@ class JobcompReader:
                 log.warning("cannot read %s, so %s: %s", follower.path, lack, error.strerror)
             self._complained = True
         return lines, False
+
+
+def _tell(texts: list[str], ledger: Ledger, update: Update, whole: bool) -> list[str]:
+    """Add the ends in one job's records, and return those of an attempt that runs on."""
+    runs = history.joined([Run(row) for row in map(jobcomp.parse_record, texts) if row])
+    unended = len(runs.pop().sizes) or 1 if runs[-1].row.state == history.RESIZING else 0
+    for _, records in history.told(runs, ledger, update, whole=whole) if runs else ():
+        update.records += records
+    return texts[len(texts) - unended :]
 
 
 def _rule(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from drmon_agents.slurm import allocations, states, values
+from drmon_agents.slurm import allocations, squeue, states, values
 from drmon_agents.slurm.allocations import Allocation
 from drmon_agents.slurm.machines import Node
 from drmon_agents.slurm.squeue import Row
@@ -36,6 +36,7 @@ def report_of(
         "restarts": values.number(row.restarts) or None,
     }
     reservation = values.free_text(row.reservation)
+    suspended = squeue.suspension(row, now) if row.state == "SUSPENDED" else row.suspended
     return JobReport(
         job_id=row.job_id,
         job_name=row.name or None,
@@ -58,7 +59,12 @@ def report_of(
         task_count=count,
         held_task_count=held,
         enforced=_enforced(row, limit) if placed else None,
-        suspended_time=_suspended_time(row, limit, now) if placed else 0.0,
+        waiting_task_ids=row.waiting_ids,
+        suspended_time=(placed and suspended) or 0.0,
+        # A job that a signal has STOPPED keeps its CPUs, and its clock runs.
+        suspension_frees_slots=row.state == "SUSPENDED"
+        or bool(placed and suspended and row.state != "STOPPED"),
+        resize_time=allocation.resized if allocation else None,
         drms_specific={key: value for key, value in specific.items() if value is not None},
     )
 
@@ -68,19 +74,7 @@ def _enforced(row: Row, limit: float | None) -> Limits:
     return Limits(wallclock_limit=limit, memory_limit=memory or None)
 
 
-def _suspended_time(row: Row, limit: float | None, now: float) -> float:
-    """Slurm moves the forecast end by each suspension, but only when the job resumes."""
-    start, end = values.instant(row.start), values.instant(row.end)
-    if start is None or limit is None:
-        return 0.0
-    if row.state == "SUSPENDED":
-        return max(0.0, int(now) - start - (values.duration(row.time_used) or 0))
-    return max(0.0, end - start - limit) if end else 0.0
-
-
-def ending(
-    row: Row, job: JobReport, *, final: bool = True, cpu_time: float | None = None
-) -> Accounting | JobGone:
+def ending(row: Row, job: JobReport, *, final: bool = True) -> Accounting | JobGone:
     """For a row in a state that ends a run or a wait."""
     if not row.has_nodes:
         cause, words = states.waiting_end(row.state, row.reason)
@@ -91,7 +85,7 @@ def ending(
     end = states.attempt_end(row.state, row.exit_code, final=final)
     if end.cause == SubState.WALLCLOCK_LIMIT:
         end.cause, end.annotation = _timeout(row) or (end.cause, end.annotation)
-    return accounting(job, end, values.instant(row.end), cpu_time)
+    return accounting(job, end, values.instant(row.end), row.suspended)
 
 
 def _timeout(row: Row) -> tuple[SubState, str] | None:
@@ -106,7 +100,7 @@ def _timeout(row: Row) -> tuple[SubState, str] | None:
 
 
 def accounting(
-    job: JobReport, end: AttemptEnd, finish: float | None, cpu_time: float | None = None
+    job: JobReport, end: AttemptEnd, finish: float | None, suspended: float | None = None
 ) -> Accounting:
     # It names no machine, because its times are the controller's.
     return Accounting(
@@ -117,7 +111,7 @@ def accounting(
         dispatch_time=job.dispatch_time,
         start_time=job.start_time,
         finish_time=finish,
-        cpu_time=cpu_time,
+        suspended_time=suspended,
         end=end,
         job=job,
     )

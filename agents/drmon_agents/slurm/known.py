@@ -26,6 +26,8 @@ class Known(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     #: The array's id and the task's, for a task that is a job of its own.
     task: tuple[str, int] | None = None
     remainder: bool = False
+    #: The least that the present attempt has been suspended, or None if it never was.
+    suspended: float | None = None
 
     @property
     def ends(self) -> int:

@@ -1,5 +1,6 @@
 """Follows each job from row to row: its attempts, its request and its end."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from drmon_agents.scheduler.disclosure import Disclosure
 from drmon_agents.slurm import arrays, jobs, known, planning, requests, states, values
 from drmon_agents.slurm.allocations import Allocation
+from drmon_agents.slurm.array_tasks import ArrayTasks
 from drmon_agents.slurm.known import Known
 from drmon_agents.slurm.machines import Node
 from drmon_agents.slurm.planning import Basis, Site
@@ -16,7 +18,7 @@ from drmon_agents.slurm.requests import Request
 from drmon_agents.slurm.squeue import Row
 from drmon_schemas.enums import JobState, Original, SubState
 from drmon_schemas.jobs import JobTemplate
-from drmon_schemas.reports import Accounting, AttemptEnd, JobReport, Report
+from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Report, TasksCancelled
 from drmon_schemas.resources import QueueInfo
 
 #: Slurm does not say whether a job was altered. One that is seen this soon counts as unaltered.
@@ -35,6 +37,8 @@ class Poll(NamedTuple):
     queues: Mapping[str, QueueInfo] = {}
     #: False if jobs may be hidden.
     complete: bool = True
+    #: No job that ended after this time can have left the listing yet.
+    kept_since: float = math.inf
 
 
 @dataclass
@@ -64,13 +68,16 @@ class Ledger:
         self._shown = shown
         self.known: dict[str, Known] = {}
         self.site = Site()
+        self.tasks = ArrayTasks()
         self._entries: dict[str, _Entry] = {}
         self._left: dict[str, float] = {}
         self._last_poll: float | None = None
+        self._last_complete: float | None = None
 
     def resume(self, notes: Mapping[str, bytes]) -> None:
         self.known = known.from_notes(notes)
         self.site.resume(notes)
+        self.tasks.resume(notes)
 
     def update(self, poll: Poll) -> Update:
         rows = arrays.gathered(poll.rows, self.known)
@@ -94,6 +101,11 @@ class Ledger:
         self._entries = entries
         if poll.complete:
             self._forget(update, poll.time)
+            unbroken = self._last_complete is not None and self._last_complete > poll.kept_since
+            cancelled = self.tasks.update([*poll.rows.values(), *_merged(rows)], unbroken=unbroken)
+            _count_emptied(update.records, cancelled)
+            update.records += cancelled
+            self._last_complete = poll.time
         self._last_poll = poll.time
         return update
 
@@ -135,7 +147,7 @@ class Ledger:
 
         allocation = poll.allocations.get(row.job_id)
         report = jobs.report_of(
-            row,
+            row if row.has_ended else row._replace(suspended=new.suspended),
             dispatch=new.dispatch,
             now=poll.time,
             allocation=allocation,
@@ -181,6 +193,7 @@ class Ledger:
             ended=row.has_ended,
             task=None if number is None else (row.array_job_id, number),
             remainder=row.waiting_tasks is not None,
+            suspended=_suspended(row, old.suspended if old and same_attempt else None),
         )
 
     def _basis(self, row: Row, old: Known | None, request: Request, now: float) -> Basis:
@@ -250,6 +263,27 @@ def _restarts(row: Row, old: Known | None) -> int:
     return values.number(row.restarts) or 0
 
 
+def _count_emptied(records: list[Report], cancelled: list[TasksCancelled]) -> None:
+    """The row of an array that was cancelled task by task no longer says which tasks it had."""
+    by_array = {each.array_job_id: each.task_ids for each in cancelled}
+    for record in records:
+        job = record.job if isinstance(record, JobGone) else None
+        if job and job.array_remainder and not job.waiting_task_ids and job.job_id in by_array:
+            job.waiting_task_ids = by_array[job.job_id]
+            job.task_count = values.range_count(job.waiting_task_ids) or 1
+
+
+def _merged(rows: Mapping[str, Row]) -> list[Row]:
+    """Tasks that have run, and that squeue shows among their array's waiting ones."""
+    return [row._replace(restarts="") for row in rows.values() if row.merged]
+
+
+def _suspended(row: Row, before: float | None) -> float | None:
+    if row.state == "SUSPENDED":
+        return before or 0.0
+    return max(row.suspended, before or 0.0) if row.suspended else before
+
+
 def _is_another(row: Row, old: Known, restarts: int) -> bool:
     """Ids are used again once they wrap, or when the controller loses its state."""
     if row.merged:
@@ -271,6 +305,8 @@ def _requeue(job_id: str, old: Known, new: Known) -> Accounting:
         array_job_id=old.task[0] if old.task else None,
         array_task_id=old.task[1] if old.task else None,
         earlier_attempts=old.restarts - old.inherited_restarts,
+        suspended_time=old.suspended or 0.0,
+        suspension_frees_slots=old.suspended is not None,
     )
     # Slurm resets SubmitTime when the attempt's last process has gone.
     return jobs.accounting(job, end, new.submit if new.restarts == old.restarts + 1 else None)

@@ -11,6 +11,8 @@ _UNAVAILABLE = frozenset(
     {"DOWN", "DRAIN", "FAIL", "NOT_RESPONDING", "INVALID_REG", "FUTURE", "UNKNOWN", "ERROR"}
     | {"MAINTENANCE", "MAINT", "REBOOT_ISSUED"}
 )
+#: POWER_DOWN is only an order to do so, once the node's jobs have ended.
+_POWERED_DOWN = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
 #: These follow the jobs, and would make a record of every start and end.
 _PASSING = frozenset({"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "PLANNED"})
 _FREE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=")
@@ -58,6 +60,7 @@ def _node(record: str) -> Node | None:
     info = MachineInfo(
         name=given["NodeName"],
         available=_UNAVAILABLE.isdisjoint(flags),
+        powered_down=not _POWERED_DOWN.isdisjoint(flags),
         reason=values.free_text(reason[1].strip()) if reason else None,
         sockets=sockets,
         cores_per_socket=per_socket,

@@ -8,9 +8,14 @@ from msgspec.structs import replace
 from drmon_agents.slurm.allocations import Allocation
 from drmon_agents.slurm.machines import Node
 from drmon_agents.slurm.reservations import Reservation
-from drmon_schemas.enums import ReservationState
+from drmon_schemas.enums import PLACED, JobState, ReservationState
 from drmon_schemas.reports import JobReport
 from drmon_schemas.resources import QueueInfo, ReservationInfo, SlotInfo
+
+
+def holds_slots(job: JobReport) -> bool:
+    freed = job.job_state is JobState.SUSPENDED and job.suspension_frees_slots
+    return job.job_state in PLACED and not freed
 
 
 def with_use(queues: Mapping[str, QueueInfo], placed: Iterable[JobReport]) -> dict[str, QueueInfo]:

@@ -32,7 +32,7 @@ class Occurrences:
             if start and end and start <= now and end <= (new.reserved_start_time or 0):
                 expired = end <= now and "repeats" in new.drms_specific
                 state = ReservationState.EXPIRED if expired else ReservationState.ENDED
-                ended.append(ReservationGone(name, state))
+                ended.append(ReservationGone(name, state, finish_time=end if expired else None))
         dates = {n: (r.reserved_start_time, r.reserved_end_time) for n, r in reservations.items()}
         notes = {} if dates == self._dates else {_NOTE: msgspec.json.encode(dates)}
         self._dates = dates

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from drmon_agents.scheduler.disclosure import Disclosure
 from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
-from drmon_agents.slurm import array_reasons, configuration, occupancy, squeue
+from drmon_agents.slurm import array_reasons, configuration, occupancy, squeue, steps
 from drmon_agents.slurm.client import Client, new_token
 from drmon_agents.slurm.configuration import Configuration
 from drmon_agents.slurm.defaults import parse_defaults
@@ -25,7 +25,7 @@ from drmon_agents.slurm.reservations import Reservation, parse_reservations
 from drmon_agents.slurm.sacct import Sacct
 from drmon_agents.slurm.walls import WallsReader
 from drmon_bus.settings import SchedulerSettings
-from drmon_schemas.enums import PLACED, Listed, ReservationState
+from drmon_schemas.enums import Listed, ReservationState
 
 T = TypeVar("T")
 
@@ -65,7 +65,8 @@ class Slurm:
         earlier, hidden = self._view or await self._ask_view()
         token = new_token()
         listing = await self._client.ask(*squeue.COMMAND, env=squeue.environment(token))
-        rows = await asyncio.to_thread(self._parser.parse, listing, token)
+        rows = await asyncio.to_thread(self._parser.parse, listing, token, began)
+        listed_at = time.time()
         rows = await array_reasons.separated(self._client, rows)
         nodes = await self._show("node", parse_nodes)
         partitions = await self._listing("partition")
@@ -91,13 +92,16 @@ class Slurm:
         site = self._ledger.site
         site.walls = walls
         changed = site.observe(parse_defaults(partitions or "", view[0].given), time.time())
-        poll = Poll(began, rows, allocations, nodes, queues, complete)
+        # Slurm rounds a job's end down to the second.
+        kept_since = listed_at + 1 - min(earlier.min_job_age, view[0].min_job_age)
+        poll = Poll(began, rows, allocations, nodes, queues, complete, kept_since)
         update = await asyncio.to_thread(self._ledger.update, poll)
         update.notes |= changed
         infos = {name: each.info for name, each in reservations.items()}
         if complete:
             await self._fill_in(update, earlier, view[0], began)
-            placed = [job for job in update.jobs.values() if job.job_state in PLACED]
+            update.notes |= self._ledger.tasks.take_notes()
+            placed = list(filter(occupancy.holds_slots, update.jobs.values()))
             queues = occupancy.with_use(queues, placed)
             infos = occupancy.with_outsiders(reservations, placed, allocations, nodes)
         if Listed.RESERVATIONS not in hidden:
@@ -127,10 +131,13 @@ class Slurm:
     ) -> None:
         """Add the ends that no poll saw. No user can forge the database's, so it is preferred."""
         if settings.has_database:
-            await self._sacct.fill(self._ledger, update, began)
+            await self._sacct.fill(self._ledger, update, began, steps.gathering(settings.given))
         elif settings.jobcomp:
             ids = NextIds(earlier.next_job_id, settings.next_job_id)
             await self._jobcomp.fill(settings.jobcomp, ids, self._ledger, update)
+        else:
+            for array_id in self._ledger.tasks.doubted:
+                self._ledger.tasks.settle(array_id, None)
 
     async def _ask_view(self) -> tuple[Configuration, frozenset[Listed]]:
         """Under PrivateData the commands succeed, and show less."""

@@ -58,6 +58,7 @@ COLUMNS = {
     "gres_per_task": "tres-per-task",
     "requeue": "Requeue",
     "deadline": "Deadline",
+    "resized": "ResizeTime",
 }
 
 
@@ -107,6 +108,12 @@ class Row(NamedTuple):
     gres_per_task: str = ""
     requeue: str = ""
     deadline: str = ""
+    #: squeue garbles the time, so this only says whether there is one.
+    resized: str = ""
+    #: How long the attempt has been suspended. For one that runs, this may be a second too little.
+    suspended: float | None = None
+    #: Set by `arrays`: for a remainder, the tasks that it stands for.
+    waiting_ids: str | None = None
     #: Set by `arrays`: for a remainder, how many tasks it stands for and how many are held.
     waiting_tasks: tuple[int, int] | None = None
     #: squeue has merged this task into its array's row, whose words these are, but for the reason.
@@ -124,6 +131,9 @@ class Row(NamedTuple):
     def has_nodes(self) -> bool:
         """A StartTime proves nothing: a job that is cancelled while it waits gets one."""
         return values.text(self.node_list) is not None and self.state not in states.WAITING
+
+
+_DERIVED = Row("")[len(COLUMNS) :]
 
 
 def environment(token: str, fields: Iterable[str] = COLUMNS) -> dict[str, str]:
@@ -150,20 +160,33 @@ class Parser:
     def __init__(self) -> None:
         self._rows: dict[str, Row] = {}
 
-    def parse(self, output: str, token: str) -> dict[str, Row]:
+    def parse(self, output: str, token: str, now: float) -> dict[str, Row]:
+        """`now` is from before squeue ran."""
         earlier = self._rows
-        self._rows = {line: earlier.get(line) or _row(line) for line in lines(output, token)}
+        self._rows = {line: earlier.get(line) or _row(line, now) for line in lines(output, token)}
         # A federation's placeholder for a job that runs on another cluster is REVOKED.
         return {row.job_id: row for row in self._rows.values() if row.state != "REVOKED"}
 
 
-def _row(line: str) -> Row:
+def _row(line: str, now: float) -> Row:
     columns = line.split("\0")
-    row = Row._make([*columns, None, False]) if len(columns) == len(COLUMNS) else None
+    row = Row._make([*columns, *_DERIVED]) if len(columns) == len(COLUMNS) else None
     # A field that squeue does not know is an empty column, with exit status 0.
     if not (row and values.number(row.job_id) and row.state and row.owner and row.submit):
         raise PollError("squeue printed a row without a job's id, state, owner or submission time")
     # Forecasts, and what follows from the clock, would make every row a changed one.
     if row.state in states.WAITING:
         return row._replace(start="", end="")
-    return row._replace(time_used="") if row.state == "RUNNING" else row
+    if row.state == "SUSPENDED":
+        return row
+    if row.state in states.PLACED:
+        return row._replace(time_used="", suspended=suspension(row, now))
+    return row._replace(suspended=suspension(row, values.instant(row.end)))
+
+
+def suspension(row: Row, until: float | None) -> float | None:
+    """TimeUsed leaves out suspensions, with or without a time limit."""
+    start, used = values.instant(row.start), values.duration(row.time_used)
+    if start is None or until is None or used is None:
+        return None
+    return max(0.0, int(until) - start - used)

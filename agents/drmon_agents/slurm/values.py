@@ -1,7 +1,10 @@
 """Slurm's ways of writing a value. Each function returns None for text that is not one."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
+
+from drmon_schemas.task_ids import task_ids_text
 
 #: What Slurm prints in place of a value.
 SENTINELS = frozenset(
@@ -12,6 +15,9 @@ SENTINELS = frozenset(
 _NO_VALUE = 2**32 - 2
 #: The backfill scheduler gives this limit to a job that has none.
 _YEAR = 365 * 86400
+
+#: The most that MaxArraySize can be.
+_MOST_TASKS = 4_000_001
 
 _NUMBER = re.compile(r"[0-9]{1,12}")
 _DURATION = re.compile(
@@ -96,3 +102,17 @@ def ranges(given: str | None) -> list[range] | None:
 def range_count(given: str | None) -> int | None:
     found = ranges(given)
     return None if found is None else sum(map(len, found))
+
+
+def task_numbers(given: str | None) -> set[int]:
+    return {n for part in ranges(given) or () for n in part[:_MOST_TASKS] if n < _MOST_TASKS}
+
+
+def task_ids(numbers: Iterable[int]) -> str:
+    return task_ids_text(range(number, number + 1) for number in sorted(numbers))
+
+
+def release(given: str | None) -> tuple[int, int] | None:
+    """`24.11.5` is (24, 11)."""
+    match = re.match(r"([0-9]{1,3})\.([0-9]{1,3})", given or "")
+    return (int(match[1]), int(match[2])) if match else None

@@ -9,6 +9,7 @@ from msgspec import to_builtins
 from drmon_agents.scheduler.changes import Changes
 from drmon_agents.scheduler.commands import Output
 from drmon_agents.scheduler.disclosure import NOTHING
+from drmon_agents.slurm import sacct_rows
 from drmon_agents.slurm.client import Client
 from drmon_agents.slurm.scheduler import Slurm
 from drmon_agents.slurm.squeue import COLUMNS, Row
@@ -60,6 +61,29 @@ def completion(job_id, state="COMPLETED", name="work", submit=T, start=T + 10, c
     )
 
 
+DATABASE = {
+    "AccountingStorageType": "accounting_storage/slurmdbd",
+    "JobAcctGatherType": "jobacct_gather/cgroup",
+    "CgroupPlugin": "cgroup/v1",
+    "SLURM_VERSION": "22.05.8",
+    "MinJobAge": "300 sec",
+}
+
+
+def line(job_id, state, submit=T, start=T + 10, nodes="node1", cpu="00:00", spelled=None, **more):
+    """A line of sacct's."""
+    given = {"JobIDRaw": job_id, "JobID": spelled or job_id, "State": state, "User": "alice"}
+    given |= {"Partition": "batch", "NodeList": nodes, "AllocCPUS": 1, "ReqCPUS": 1}
+    given |= {"Submit": submit, "Start": start, "End": T + 300, "Suspended": "00:00:00"}
+    given |= {"Timelimit": "00:10:00", "ExitCode": "0:0", "AllocTRES": "cpu=1", "TotalCPU": cpu}
+    given |= {"Account": "a", "JobName": "two\nlines", **more}
+    return "|".join(str(given.get(column, "")) for column in sacct_rows.COLUMNS)
+
+
+def step(step_id, state="COMPLETED", **more):
+    return line(step_id, state, **{"User": "", "NTasks": 1} | more)
+
+
 class StandIn(Client):
     def __init__(self, uid=0):
         self.uid, self.rows, self.calls, self.notes = uid, [], [], {}
@@ -74,6 +98,8 @@ class StandIn(Client):
         #: What `squeue --array` prints.
         self.tasks = []
         self.sacct = []
+        #: How many messages the controller has yet to send to the database.
+        self.backlog = 0
         #: Commands that have one of these words fail.
         self.failing = set()
         self.daemon = Bench()
@@ -110,6 +136,8 @@ class StandIn(Client):
                 "".join(getattr(each, fields[column]) + mark for column, mark in form) + "\n"
                 for each in (self.tasks if "--array" in args else self.rows)
             )
+        if name == "sdiag":
+            return f"DBD Agent queue size: {self.backlog}\n"
         if name == "sacct":
             token = next(arg for arg in args if arg.startswith("--delimiter")).partition("=")[2]
             return "".join(line.replace("|", token) + "\n" for line in self.sacct)

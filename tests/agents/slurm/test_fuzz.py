@@ -11,8 +11,7 @@ from drmon_agents.slurm.configuration import parse_configuration
 from drmon_agents.slurm.squeue import COLUMNS, Row
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from tests.agents.slurm import standin
-from tests.agents.slurm.standin import StandIn, recorded, recorded_rows
-from tests.agents.slurm.test_history import line
+from tests.agents.slurm.standin import DATABASE, StandIn, line, recorded, recorded_rows, step
 from tests.agents.test_fuzz import ROUNDS
 from tests.harness.mutation import mutants
 
@@ -28,14 +27,18 @@ OUTPUTS = {
     "assoc_mgr": recorded("assoc-mgr.txt"),
     "config": "NEXT_JOB_ID = 7\nSlurmUser = slurm(64030)\nDefMemPerCPU = 100\n",
     "sacct": "\n".join(
-        [line(90, "COMPLETED", cpu="1:02.5"), line(91, "FAILED", spelled="9_[1-3]")]
+        [
+            line(90, "COMPLETED", cpu="1:02.5"),
+            step("90.0", MaxRSS=5),
+            line(91, "FAILED", spelled="9_[1-3]"),
+        ]
     ),
 }
 
 
 async def poll(outputs):
     slurm = StandIn()
-    slurm.config["AccountingStorageType"] = "accounting_storage/slurmdbd"
+    slurm.config |= DATABASE
     slurm.config["AccountingStorageEnforce"] = "limits"
     slurm.config |= dict(re.findall(r"(\w+) = (.*)", outputs["config"]))
     slurm.shown |= {"partition": outputs["partition"], "flags=assoc,qos": outputs["assoc_mgr"]}

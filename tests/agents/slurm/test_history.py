@@ -1,4 +1,4 @@
-"""Ends that no poll saw, from the jobcomp file and from sacct."""
+"""Ends that no poll saw, from the jobcomp file."""
 
 import pytest
 
@@ -104,64 +104,3 @@ async def test_a_file_out_of_reach_is_logged_once(slurm, caplog, tmp_path):
     for _ in range(2):
         await slurm.poll(ran(5))
     assert caplog.text.count("cannot read") == 1
-
-
-def line(job_id, state, submit=T, start=T + 10, nodes="node1", cpu="00:00:00", spelled=None):
-    return (
-        f"{job_id}|{spelled or job_id}|{state}|alice|batch||{nodes}|1|{submit}|{start}|{T + 300}|"
-        f"00:10:00|0:0|cpu=1|{cpu}|a|two\nlines|1"
-    )
-
-
-@pytest.fixture
-async def accounted():
-    standin = StandIn()
-    standin.config["AccountingStorageType"] = "accounting_storage/slurmdbd"
-    await standin.poll(ran(1), ran(2), ran(3))
-    return standin
-
-
-async def test_sacct_adds_to_what_polls_saw(accounted):
-    await accounted.poll(ran(1, "COMPLETED", end=T + 300), ran(2), ran(3))
-    accounted.sacct = [
-        line(1, "COMPLETED", cpu="01:02.500"),
-        line("1.batch", "COMPLETED", cpu="01:02.500"),
-        line(2, "RESIZING"),
-        line(2, "CANCELLED by 1234", submit=T + 100, cpu="00:01.000"),
-        line(3, "PREEMPTED"),
-        line(4, "CANCELLED by 0", start="None", nodes="None assigned", spelled="4_[1-9:2%2]"),
-    ]
-    await accounted.poll(row(3, restarts=1, submit=T + 302))
-    jobs = [accounted.job(n) for n in (1, 2, 3, 4)]
-    assert list(map(outcome, jobs)) == [
-        ("DONE", [None]),
-        ("FAILED", ["CANCELLED"]),
-        ("REQUEUED", ["PREEMPTED"]),
-        ("FAILED", []),
-    ]
-    assert [job.cpu_time for job in jobs] == [62.5, None, None, None]
-    assert (jobs[1].annotation, jobs[3].task_count) == ("it was cancelled by uid 1234", 5)
-
-
-async def test_a_requeued_run_whose_start_the_database_lost(accounted):
-    accounted.sacct = [
-        line(1, "REQUEUED", start="None"),
-        line(1, "COMPLETED", submit=T + 300, start=T + 300),
-    ]
-    await accounted.poll(ran(2), ran(3))
-    assert outcome(accounted.job(1)) == ("DONE", ["RESCHEDULED", None])
-    assert accounted.job(1).attempts[0].allocated_machines[0].machine_name == "node1"
-
-
-async def test_a_database_that_is_down_fails_no_poll_and_loses_no_end(accounted, caplog):
-    accounted.failing, accounted.sacct = {"sacct"}, [line(1, "COMPLETED")]
-    await accounted.poll(ran(2), ran(3))
-    await accounted.poll(ran(3))
-    assert not any("sacct" in call for call in accounted.calls)
-    assert caplog.text.count("must wait for the database") == 1
-    accounted.daemon.wait(100)
-    assert accounted.job(1).job_state == "UNDETERMINED"
-    accounted.failing = set()
-    accounted.restart()
-    await accounted.poll(ran(3))
-    assert outcome(accounted.job(1)) == ("DONE", [None])

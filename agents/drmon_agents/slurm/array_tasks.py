@@ -1,0 +1,159 @@
+"""Finds the tasks of arrays that were removed while they waited.
+
+Slurm keeps an array's waiting tasks as bits, and clears a cancelled one without a record. A task
+that has started has a row for MinJobAge, though. So one that is missing from two listings that
+are closer than that was cancelled. After a longer gap it is in doubt, until the records say.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from drmon_agents.slurm import states, values
+from drmon_agents.slurm.squeue import Row
+from drmon_schemas.reports import TasksCancelled
+
+_PREFIX = "slurm-array:"
+
+
+class _Array(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Its tasks are lists such as `1-3,7`."""
+
+    owner: str
+    submit: float | None
+    waiting: str = ""
+    doubted: str = ""
+    cancelled: str = ""
+    #: When its waiting tasks were ended together.
+    end: float | None = None
+
+
+class ArrayTasks:
+    def __init__(self) -> None:
+        self._arrays: dict[str, _Array] = {}
+        self._rows: dict[str, list[Row]] = {}
+        self._notes: dict[str, bytes | None] = {}
+
+    def resume(self, notes: Mapping[str, bytes]) -> None:
+        self._arrays = {
+            key.removeprefix(_PREFIX): msgspec.json.decode(note, type=_Array)
+            for key, note in notes.items()
+            if key.startswith(_PREFIX)
+        }
+
+    def take_notes(self) -> dict[str, bytes | None]:
+        notes, self._notes = self._notes, {}
+        return notes
+
+    @property
+    def doubted(self) -> list[str]:
+        return [array_id for array_id, array in self._arrays.items() if array.doubted]
+
+    def update(self, listed: Iterable[Row], *, unbroken: bool) -> list[TasksCancelled]:
+        """`unbroken` says that no job can have come and gone since the last listing."""
+        by_array = defaultdict(list)
+        for row in listed:
+            if row.array_job_id and (row.in_array or row.job_id in self._arrays):
+                by_array[row.array_job_id].append(row)
+        before, self._rows = self._rows, by_array
+        records = []
+        for array_id in sorted(by_array.keys() | self._arrays.keys()):
+            rows = by_array.get(array_id, [])
+            if not rows or rows != before.get(array_id):
+                records += self._follow(array_id, rows, unbroken)
+        return records
+
+    def _follow(self, array_id: str, rows: list[Row], unbroken: bool) -> list[TasksCancelled]:
+        array = self._arrays.get(array_id)
+        submits = {values.instant(row.submit) for row in rows}
+        same = array and (not rows or rows[0].owner == array.owner)
+        if not (array and same and (unbroken or not rows or array.submit in submits)):
+            array = _Array(rows[0].owner, min(filter(None, submits), default=None))
+        waiting, ended, started = set[int](), set[int](), set[int]()
+        for row in rows:
+            fresh = row.restarts == "0" and not row.has_nodes
+            waits = fresh and row.state in states.WAITING
+            group = waiting if waits else ended if fresh and row.has_ended else started
+            group |= values.task_numbers(row.array_tasks)
+        missing = values.task_numbers(array.waiting) - waiting - started - ended
+        # An array that has left no row at all may have gone with the controller's state.
+        sure = unbroken and bool(rows)
+        doubted = values.task_numbers(array.doubted) | (set() if sure else missing)
+        gone = (ended - started) | (missing if sure else set())
+        ends = [values.instant(row.end) for row in rows if row.has_ended and not row.has_nodes]
+        array = replace(
+            array,
+            waiting=values.task_ids(waiting - started),
+            doubted=values.task_ids(doubted - waiting - started - gone),
+        )
+        finish = None if missing else max(filter(None, ends), default=None)
+        return self._cancel(array_id, array, gone, finish)
+
+    def ended_waiting(self, row: Row) -> list[TasksCancelled]:
+        """Take in the record of a task or a remainder that was ended while it waited."""
+        array_id, submit = row.array_job_id, values.instant(row.submit)
+        array, tasks = self._arrays.get(array_id), values.task_numbers(row.array_tasks)
+        if not (array and array.owner == row.owner and array.submit == submit):
+            if array and array_id in self._rows:
+                return []
+            array = _Array(row.owner, submit)
+        if not row.waiting_tasks:
+            return self._cancel(array_id, array, tasks, values.instant(row.end))
+        # The database's list can still hold tasks that have started.
+        tasks -= values.task_numbers(array.cancelled)
+        doubted = values.task_ids(values.task_numbers(array.doubted) | tasks)
+        self._keep(array_id, replace(array, doubted=doubted, end=values.instant(row.end)))
+        return []
+
+    def ran(self, rows: Iterable[Row]) -> None:
+        """Clear the doubt about the tasks that these records are of, if they have started."""
+        by_array = defaultdict[str, set[int]](set)
+        for row in rows:
+            array = self._arrays.get(row.array_job_id)
+            if not (array and array.doubted) or row.waiting_tasks:
+                continue
+            started = row.has_nodes or states.base(row.state) not in states.ENDED
+            if started and (values.instant(row.submit) or 0) >= (array.submit or 0):
+                by_array[row.array_job_id] |= values.task_numbers(row.array_tasks)
+        for array_id, tasks in by_array.items():
+            array = self._arrays[array_id]
+            doubted = values.task_ids(values.task_numbers(array.doubted) - tasks)
+            self._keep(array_id, replace(array, doubted=doubted))
+
+    def settle(self, array_id: str, rows: list[Row] | None) -> list[TasksCancelled]:
+        """`rows` are the records of all its tasks that `ran` has not had; None if some are lost."""
+        self.ran(rows or ())
+        if not (array := self._arrays.get(array_id)):
+            return []
+        gone = set() if rows is None else values.task_numbers(array.doubted)
+        gone -= values.task_numbers(array.waiting)
+        for row in self._rows.get(array_id, ()):
+            if row.has_nodes or row.restarts != "0":
+                gone -= values.task_numbers(row.array_tasks)
+        return self._cancel(array_id, replace(array, doubted=""), gone, array.end)
+
+    def _cancel(
+        self, array_id: str, array: _Array, tasks: set[int], finish: float | None
+    ) -> list[TasksCancelled]:
+        told = values.task_numbers(array.cancelled)
+        self._keep(array_id, replace(array, cancelled=values.task_ids(told | tasks)))
+        if tasks <= told:
+            return []
+        record = TasksCancelled(
+            array_job_id=array_id,
+            task_ids=values.task_ids(tasks - told),
+            job_owner=array.owner,
+            submission_time=array.submit,
+            finish_time=finish,
+        )
+        return [record]
+
+    def _keep(self, array_id: str, array: _Array) -> None:
+        if not (array.waiting or array.doubted or array_id in self._rows):
+            if self._arrays.pop(array_id, None):
+                self._notes[_PREFIX + array_id] = None
+        elif array != self._arrays.get(array_id):
+            self._arrays[array_id] = array
+            self._notes[_PREFIX + array_id] = msgspec.json.encode(array)
