@@ -24,8 +24,10 @@ class DirectiveForm(Record, kw_only=True, omit_defaults=True):
     any_script: bool = False
     #: Of one job's form: what the scheduler multiplies the value by, for that job.
     parts: Positive = 1
+    #: Of one job's form: added to the limit, to keep a hard limit above its soft one.
+    extra: Annotated[float, Meta(ge=0, le=2**62)] = 0.0
     #: Of one job's form: the least and the most that the scheduler accepts, for the whole job.
-    least: Annotated[float, Meta(ge=0)] | None = None
+    least: Annotated[float, Meta(ge=0, le=2**61)] | None = None
     most: Annotated[float, Meta(ge=0)] | None = None
 
 
@@ -38,5 +40,6 @@ def directives(forms: list[DirectiveForm], limits: Limits, slots: int = 1) -> li
                 (form.slot_text, slots) if form.slot_text and slots > 1 else (form.text, form.parts)
             )
             # To some batch systems, 0 is no limit.
-            lines.append(text.replace("{}", str(max(1, math.ceil(limit / (form.unit * parts))))))
+            units = max(1, math.ceil((limit + form.extra) / (form.unit * parts)))
+            lines.append(text.replace("{}", str(units)))
     return lines

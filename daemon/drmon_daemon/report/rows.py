@@ -66,6 +66,7 @@ class SpellRow(NamedTuple):
     rates: bytes | None
     #: Null in rows of format 1, whose peaks had no bounds.
     peak_is_exact: bool | None
+    #: No source allows for a higher peak.
     memory_ceiling: int | None
     #: The JSON of the job's own `DirectiveForm`s, if it has any.
     directives: bytes | None
@@ -94,6 +95,7 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
         slots, (first, *later) = None if None in sizes else sizes[0], spell.rates
         plain = not later and first.slots == first.usable == slots
         gpus = [stretch.gpus for stretch in spell.stretches]
+        ceiling = spell.peak.ceiling
         wallclock, cpu, memory, virtual = _needs(spell, killers)
         yield SpellRow(
             job.number,
@@ -128,7 +130,7 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
             virtual,
             None if plain else _dump(spell.rates),
             spell.peak_is_exact and not attempt.earlier_sizes,
-            spell.peak.ceiling,
+            ceiling and known_max(ceiling, spell.peak.recorded),
             _dump(report.directives) if report.directives else None,
         )
 

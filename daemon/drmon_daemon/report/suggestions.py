@@ -168,7 +168,7 @@ def _evidence(
     more = f"a run needed more than {kind.spelt(fatal or 0)}, and none has shown how much"
     if runs < LEAST_RUNS or (unmet and "memory" in kind.field):
         return _Evidence(None, None, more if unmet else None)
-    if "memory" in kind.field and group["hosts"] > 1:
+    if kind.field != "wallclock_limit" and group["hosts"] > 1:
         return _Evidence(None, None, "its hosts may need unequal parts of it")
     if unmet:
         return _Evidence(used, None, more)

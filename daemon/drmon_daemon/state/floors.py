@@ -49,7 +49,7 @@ def known(usage: TaskUsage, totals: Iterable[Total]) -> tuple[str, ...]:
 
 def of_task(merged: TaskUsage, runs: Sequence[Run], *, live: bool) -> tuple[str, ...]:
     """The marks on a task's figures, each of which is the largest that one of its runs gives."""
-    return unless_stated(merged, [run.usage for run in runs if _is_up_to_date(run, live=live)])
+    return unless_stated(merged, [run.usage for run in runs if is_up_to_date(run, live=live)])
 
 
 def unless_stated(merged: TaskUsage, sources: Sequence[TaskUsage]) -> tuple[str, ...]:
@@ -64,7 +64,7 @@ def unless_stated(merged: TaskUsage, sources: Sequence[TaskUsage]) -> tuple[str,
     )
 
 
-def _is_up_to_date(run: Run, *, live: bool) -> bool:
+def is_up_to_date(run: Run, *, live: bool) -> bool:
     """A scheduler's samples lag, and a host's last one is not the end of a task that is over."""
     if run.witness is Witness.HOST:
         return not run.usage.stale and (live or run.usage.finish_time is not None)

@@ -154,15 +154,22 @@ class Fold:
             cluster.changes.gaps.append(Gap(start=now, end=now, cause=f"{notice} before this time"))
             self._distrust(sender)
         ended: list[TaskUsage] = []
+        parts: list[reports.Accounting] = []
         for record in records[repeats:]:
             cluster.changes.mailboxes.add(sender)
             task = self._ended_task(sender, record)
             if ended and (task is None or task.job_id != ended[0].job_id):
                 self._end_tasks(sender, ended, now)
+            part = _accounted_part(sender, record)
+            if parts and (part is None or part.job_id != parts[0].job_id):
+                usage.note_recorded_usage(cluster, parts, now)
+                parts = []
             if record is not None and not self.quotas.allows(sender, record, now):
                 self._over_quota(sender, 1)
             elif task:
                 ended.append(task)
+            elif part:
+                parts.append(part)
             elif record is None or not self._apply(sender, record, now):
                 cluster.losses["invalid"] += 1
                 if record is not None:
@@ -171,6 +178,7 @@ class Fold:
                 if sender.kind is Kind.SCHEDULER and sender.name in self._listings:
                     self._listings[sender.name].spoiled = True
         self._end_tasks(sender, ended, now)
+        usage.note_recorded_usage(cluster, parts, now)
         if not present:
             return self._ignored(batch.stream, stream)
         return self._receipt(sender, batch.stream, stream)
@@ -365,6 +373,13 @@ def _rules(sender: Sender, job_id: str) -> bool:
     if job_id.startswith(usage.LOCAL_PREFIX):
         return sender.kind is Kind.HOST and job_id.partition("@")[2] == sender.name
     return sender.kind is Kind.SCHEDULER
+
+
+def _accounted_part(sender: Sender, record: Report | None) -> reports.Accounting | None:
+    """The record if it is of a task or a step, ends no attempt, and is this sender's to give."""
+    if isinstance(record, reports.Accounting) and record.end is None:
+        return record if _rules(sender, record.job_id) else None
+    return None
 
 
 def job_ids_in(records: Iterable[Report | None]) -> set[str]:

@@ -8,7 +8,6 @@ from drmon_daemon.state.attempts import note_end, note_poll
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import Attempt, Job, Verdict
 from drmon_daemon.state.templates import note_template
-from drmon_daemon.state.usage import note_recorded_usage
 from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.reports import Accounting, JobGone, JobReport
 from drmon_schemas.topics import Sender
@@ -62,9 +61,7 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
 
 def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float) -> None:
     offset = cluster.clock_offset(record.machine_name)
-    if record.end is None:
-        note_recorded_usage(cluster, record, offset, now)
-        return
+    assert record.end
     job = _job_named(cluster, record.job_id, record.job, now)
     first_sight = job.authority is None
     with changing(cluster, job, now):

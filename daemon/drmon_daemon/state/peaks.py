@@ -14,17 +14,34 @@ _TOGETHER = 0.5
 
 
 class Peak(NamedTuple):
-    held: int | None
+    #: The most that host agents know it to have held.
+    seen: int | None
+    #: The most by the scheduler, which may count the pages of mapped files.
+    recorded: int | None
     #: By short host name. Null unless every host has one.
     ceilings: dict[str, int] | None
 
     @property
     def ceiling(self) -> int | None:
-        """Null if there is none, or if another source has seen more."""
+        """Null if there is none, or if more was seen."""
         if self.ceilings is None:
             return None
         total = min(sum(self.ceilings.values()), MAX_COUNT)
-        return None if exceeds(Total.PEAK_MEMORY, self.held, total) else max(total, self.held or 0)
+        return None if exceeds(Total.PEAK_MEMORY, self.seen, total) else max(total, self.seen or 0)
+
+    @property
+    def held(self) -> int | None:
+        """The scheduler's figure counts only where the hosts' bounds leave room for it."""
+        seen, recorded = self.seen, self.recorded
+        if seen is None or recorded is None:
+            return recorded if seen is None else seen
+        ceiling = self.ceiling
+        if ceiling is not None and (
+            exceeds(Total.PEAK_MEMORY, recorded, ceiling)
+            or not exceeds(Total.PEAK_MEMORY, ceiling, seen)
+        ):
+            return seen
+        return max(seen, recorded)
 
 
 def is_exact(held: int | None, peaks: Iterable[Peak]) -> bool:

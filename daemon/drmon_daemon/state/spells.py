@@ -117,7 +117,10 @@ def _unscheduled(job: Job, usage: Tally) -> Iterator[Spell]:
         start, seen = min(run.began for run in runs), max(run.seen for run in runs)
         seen = max(start, seen)
         finish = None if job.holds_slots else seen
-        unknown, peak = [Rates(start, finish, None, None, 0, 1)], Peak(usage.peak_memory, None)
+        unknown, peak = (
+            [Rates(start, finish, None, None, 0, 1)],
+            Peak(usage.peak_memory, None, None),
+        )
         yield Spell(
             1, Attempt(), start, finish, seen, [], unknown, usage.cpu_time, None, False, peak, None
         )

@@ -90,20 +90,21 @@ def renewed_from(
     if old.written_bytes is not None:
         written = min(sum(filter(None, columns[2]), steady.written_bytes), MAX_COUNT)
     last = _renewed_peak(job, steady, max(filter(None, columns[3]), default=None))
+    attempts = [*old.attempts[:-1], last]
     return Tally(
         tasks,
         [*old.cpu_times[:-1], min(steady.attempt_cpu_time + used, MAX_SECONDS)],
         job.cpu_floor,
         read,
         written,
-        known_max(job.peak_memory, old.peak_memory, last.peak.held),
+        known_max(job.peak_memory, *[attempt.peak.held for attempt in attempts]),
         live,
         old.unseen_machines,
         old.partial,
         old.sampled,
         old.unconfirmed,
         old.stale,
-        [*old.attempts[:-1], last],
+        attempts,
         old.step_records,
     )
 
@@ -111,7 +112,7 @@ def renewed_from(
 def _renewed_peak(job: Job, steady: Steady, task_peak: int | None) -> Certainty:
     """The last attempt's certainty, with the bounds that samples have raised since."""
     attempts = steady.tally.attempts
-    floors, (held, ceilings), hosts_saw_all = attempts[-1]
+    floors, (held, recorded, ceilings), hosts_saw_all = attempts[-1]
     held = known_max(held, task_peak, job.peak_memory if len(attempts) == 1 else None)
     ceilings = ceilings and ceilings.copy()
     for machine, crew in steady.crews.items():
@@ -119,4 +120,4 @@ def _renewed_peak(job: Job, steady: Steady, task_peak: int | None) -> Certainty:
         if ceilings:
             host = short_name(machine)
             ceilings[host] = max(ceilings[host], crew.ceiling)
-    return Certainty(floors, Peak(held, ceilings), hosts_saw_all)
+    return Certainty(floors, Peak(held, recorded, ceilings), hosts_saw_all)

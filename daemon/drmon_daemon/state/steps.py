@@ -98,11 +98,10 @@ def _step(
         short.discard(Total.CPU_TIME)
     elif floors.exceeds(Total.CPU_TIME, cpu_time, own):
         short.add(Total.CPU_TIME)
-    peak = known_max(*(part.peak_memory for part in parts))
-    seen_peak = known_max(*(task.peak_memory for task in tasks))
     missed = any(t.peak_memory is None or Total.PEAK_MEMORY in floors.marks(t) for t in tasks)
-    if missed or not whole or floors.exceeds(Total.PEAK_MEMORY, peak, seen_peak):
+    if missed or not whole:
         short.add(Total.PEAK_MEMORY)
+    peak = known_max(*(p.peak_memory for p in (parts if Total.PEAK_MEMORY in short else tasks)))
     seen_kills = known_sum(task.oom_kills for task in tasks)
     kills = known_max(seen_kills, record.usage.oom_kills if record else None)
     if kills != seen_kills:

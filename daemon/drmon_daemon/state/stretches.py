@@ -171,7 +171,10 @@ def stretches(attempt: Attempt, start: float, finish: float | None, now: float) 
     if any(booked) and len(booked) == len(sizes):
         sizes = [_spread(pieces, own) for pieces, own in zip(sizes, booked, strict=True)]
     pieces = [piece for size in sizes for piece in size]
-    pieces = _spread(pieces, total) if total else pieces
+    # A record may know of only some kinds of suspension, unless the scheduler charges by it.
+    counted = attempt.frees_slots or attempt.suspended_time
+    if total and (counted or total > sum(piece.suspended_time for piece in pieces)):
+        pieces = _spread(pieces, total)
     return [*pieces[:-1], replace(pieces[-1], finish=finish)] if pieces else [present]
 
 

@@ -172,18 +172,16 @@ def tally(
         missing = _unseen(job, attempt, parts, whole)
         unseen.update(dict.fromkeys(missing or ()))
         partial = partial or missing != [] or (attempt.forgotten and not _accounted(attempt))
-        held = known_max(
-            job.peak_memory if count == 1 else None,
-            whole.peak_memory if whole else None,
-            *(part.peak_memory for part in (*parts, *(step.usage for step in steps))),
-            *(part.job_peak_memory for part in parts),
-        )
         watched = _hosts_saw_all(job, attempt, group, parts, steps)
         short = _short_sums(
             job, attempt, parts, totals[-1], whole, watched=watched, seen=missing == []
         )
         ceilings = host_ceilings(group.values(), heard) if watched else None
-        certainties.append(Certainty(short, Peak(held, ceilings), watched))
+        seen, in_records = _peaks(
+            group, [step.usage for step in steps] + ([whole] if whole else [])
+        )
+        peak = Peak(known_max(seen, job.peak_memory if count == 1 else None), in_records, ceilings)
+        certainties.append(Certainty(short, peak, watched))
         sampled = sampled or cut_short
         partial = partial or (Total.CPU_TIME in short and not (running or cut_short))
     tasks.sort(key=lambda t: (t.attempt, t.role is Role.SLAVE, t.machine_name, _natural(t.task_id)))
@@ -360,11 +358,16 @@ def _merge(
     plausible = [run for run in timely if _latest_finish(run) >= best.began]
     ended = min(plausible or timely[:1], key=_latest_finish, default=None)
     usages = [run.usage for run in runs]
+    # A scheduler's peak may count the pages of mapped files.
+    bounded = best.witness is Witness.HOST and floors.is_up_to_date(best, live=live)
+    bounded = bounded and floors.states_exactly(best.usage, Total.PEAK_MEMORY, None)
     task = replace(
         best.usage,
         attempt=attempt,
         cpu_time=known_max(*[usage.cpu_time for usage in usages]),
-        peak_memory=known_max(*[usage.peak_memory for usage in usages]),
+        peak_memory=best.usage.peak_memory
+        if bounded
+        else known_max(*[usage.peak_memory for usage in usages]),
         read_bytes=known_max(*[usage.read_bytes for usage in usages]),
         written_bytes=known_max(*[usage.written_bytes for usage in usages]),
         # A scheduler dates each task by its attempt's dispatch.
@@ -425,6 +428,19 @@ def _at_least(record: TaskUsage, parts: list[TaskUsage]) -> TaskUsage:
     return replace(
         record, **{name: known_max(getattr(record, name), _sum(parts, name)) for name in _RECORDED}
     )
+
+
+def _peaks(group: _Group, records: list[TaskUsage]) -> tuple[int | None, int | None]:
+    """The highest that a host agent gives, and that the scheduler does."""
+    seen: list[int | None] = []
+    recorded = [record.peak_memory for record in records]
+    for runs in group.values():
+        for run in runs:
+            if run.witness is Witness.HOST:
+                seen += run.usage.peak_memory, run.usage.job_peak_memory
+            else:
+                recorded.append(run.usage.peak_memory)
+    return known_max(*seen), known_max(*recorded)
 
 
 def _hosts_saw_all(

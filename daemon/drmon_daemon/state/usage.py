@@ -68,17 +68,23 @@ def note_final_usage(
             _follow_hosts(cluster, job, now)
 
 
-def note_recorded_usage(cluster: Cluster, record: Accounting, offset: float, now: float) -> None:
-    """From the accounting record of a task or a step."""
-    usage = usage_of(record, record.machine_name or "unknown")
-    job = _job_using(cluster, Witness.ACCOUNTING, usage, offset, now)
-    with changing(cluster, job, now):
-        _merge(cluster, job, Witness.ACCOUNTING, usage, offset, now)
-        if run := job.runs.get(_key(Witness.ACCOUNTING, usage)):
-            run.step = record.step
-        if record.step is None:
-            job.held.pop(usage.machine_name, None)
-        _follow_hosts(cluster, job, now)
+def note_recorded_usage(cluster: Cluster, records: list[Accounting], now: float) -> None:
+    """From the accounting records of tasks or steps. Those of one job make one change."""
+    by_job: dict[int, list[tuple[Accounting, TaskUsage, float]]] = {}
+    for record in records:
+        usage = usage_of(record, record.machine_name or "unknown")
+        offset = cluster.clock_offset(record.machine_name)
+        job = _job_using(cluster, Witness.ACCOUNTING, usage, offset, now)
+        by_job.setdefault(job.number, []).append((record, usage, offset))
+    for number, own in by_job.items():
+        with changing(cluster, job := cluster.jobs[number], now):
+            for record, usage, offset in own:
+                _merge(cluster, job, Witness.ACCOUNTING, usage, offset, now)
+                if run := job.runs.get(_key(Witness.ACCOUNTING, usage)):
+                    run.step = record.step
+                if record.step is None:
+                    job.held.pop(usage.machine_name, None)
+            _follow_hosts(cluster, job, now)
 
 
 def _by_job(

@@ -78,15 +78,20 @@ def test_a_running_jobs_totals_are_floors_while_a_host_is_unheard(bench):
 
 
 @pytest.mark.parametrize(
-    ("ceiling", "recorded", "exact"),
-    [(310, None, True), (400, None, False), (None, None, False), (310, 700, False)],
+    ("ceiling", "recorded", "peak", "exact"),
+    [
+        *((310, None, 300, True), (400, None, 300, False), (None, None, 300, False)),
+        *((400, 395, 395, True), (None, 700, 700, False)),
+        # The rest of a recorded peak that the host rules out is of mapped files.
+        *((310, 700, 300, True), (400, 700, 300, False)),
+    ],
 )
-def test_a_peak_is_exact_if_little_more_was_possible(bench, ceiling, recorded, exact):
+def test_a_peak_is_exact_if_little_more_was_possible(bench, ceiling, recorded, peak, exact):
     bench.send(running())
     end_on_host(bench, **bounds(300, ceiling))
     bench.send(ended(peak_memory=recorded and recorded * MIB))
     job = bench.job()
-    assert (job.peak_memory, job.floors == ()) == ((recorded or 300) * MIB, exact)
+    assert (job.peak_memory, job.floors == ()) == (peak * MIB, exact)
 
 
 def test_a_ceiling_from_before_the_last_task_ended_is_none(bench):
