@@ -10,7 +10,7 @@ from drmon_daemon.report.compile import Order, compile_report
 from drmon_daemon.state.coverage import open_gaps
 from drmon_daemon.store import Store
 from drmon_schemas.directives import DirectiveForm
-from drmon_schemas.enums import JobState, Origin, Scope
+from drmon_schemas.enums import JobState, Origin, ReservationState, Scope
 from drmon_schemas.gpus import GpuClaim, GpuInfo, GpuReading, GpuShare
 from drmon_schemas.jobs import JobTemplate, Origins
 from drmon_schemas.reports import (
@@ -208,9 +208,20 @@ def test_a_reservation_that_nobody_used_is_listed(books):
     times = {"reserved_start_time": books.now, "reserved_end_time": books.now + 100}
     books.send(ReservationChanged(ReservationInfo(reservation_id="r", reserved_slots=8, **times)))
     books.wait(120)
-    books.send(ReservationGone("r"))
+    books.send(ReservationGone("r", ReservationState.EXPIRED))
     [row] = books.report(since=75, by="reservation").items
     assert (row.key, row.reserved_slot_time, row.slot_time) == ("r", 200, 0)
+
+
+def test_a_reservation_that_ended_unseen_has_a_floor(books):
+    times = {"reserved_start_time": books.now, "reserved_end_time": books.now + 900}
+    books.send(ReservationChanged(ReservationInfo(reservation_id="r", reserved_slots=8, **times)))
+    books.wait(10)
+    books.wait(300, polling=False)
+    books.send(ReservationGone("r"))
+    report = books.report(by="reservation")
+    for row in (*report.items, report.total):
+        assert (row.reserved_slot_time, row.floors) == (80, ("reservedSlotTime",))
 
 
 def test_a_time_with_no_polls_is_named(books):

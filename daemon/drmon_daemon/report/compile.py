@@ -15,6 +15,7 @@ from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.resources import ReservationInfo
 
 MOST_GAPS = 100
+_RESERVED = "reservedSlotTime"
 
 _RANKS: dict[Ranking, tuple[str, ...]] = {
     "slots": ("slot_time",),
@@ -50,12 +51,12 @@ def compile_report(db: sqlite3.Connection, order: Order) -> UsageReport:
         items = sums(db, order.by, bounds)
         total = next(iter(sums(db, "NULL", bounds)), no_jobs(None))
         if order.by == "reservation" and order.owner is None:
-            reserved = _reserved(db, order)
+            reserved, short = _reserved(db, order)
             rows = {key: no_jobs(key) for key in reserved} | {i.key: i for i in items}
             items = [
-                replace(i, reserved_slot_time=reserved.get(i.key or "")) for i in rows.values()
+                _with_reserved(rows[key], reserved.get(key or ""), key in short) for key in rows
             ]
-            total = replace(total, reserved_slot_time=sum(reserved.values()) or None)
+            total = _with_reserved(total, sum(reserved.values()) or None, bool(short))
         suggested, gaps = suggestions(db, bounds, order.forms), _gaps(db, order)
     finally:
         db.rollback()
@@ -83,20 +84,29 @@ def counted_stretch(info: ReservationInfo, end: float) -> tuple[float, float]:
     return info.counted_since or end, min(end, info.reserved_end_time or end)
 
 
-def _reserved(db: sqlite3.Connection, order: Order) -> dict[str, float]:
+def _with_reserved(group: Consumption, seconds: float | None, is_floor: bool) -> Consumption:
+    marks = (_RESERVED,) if is_floor and seconds is not None else ()
+    return replace(group, reserved_slot_time=seconds, floors=(*group.floors, *marks))
+
+
+def _reserved(db: sqlite3.Connection, order: Order) -> tuple[dict[str, float], set[str]]:
+    """Slot seconds by reservation, and those whose figure is a floor or is missing."""
     query = "SELECT body FROM past_reservations WHERE ended_at >= ?"
     past = (decode(body, ReservationInfo) for (body,) in db.execute(query, [order.since]))
     totals: dict[str, float] = defaultdict(float)
-    uncounted = set()
+    uncounted, short = set(), set()
     for info in (*order.reservations, *past):
         start, stop = counted_stretch(info, info.update_time or 0)
         if start > max(order.since, info.reserved_start_time or start):
             uncounted.add(info.reservation_id)
+        if _RESERVED in info.floors and start < order.until:
+            short.add(info.reservation_id)
         inside = min(stop, order.until) - max(start, order.since)
         if inside > 0 and info.reserved_slot_time and not info.maintenance:
             part = info.reserved_slot_time * inside / (stop - start)
             totals[info.reservation_id] += round(part, 3)
-    return {key: seconds for key, seconds in totals.items() if key not in uncounted}
+    counted = {key: seconds for key, seconds in totals.items() if key not in uncounted}
+    return counted, short | uncounted
 
 
 def _gaps(db: sqlite3.Connection, order: Order) -> list[Gap]:

@@ -1,9 +1,10 @@
-"""Times in which jobs may have come and gone unseen."""
+"""Times in which jobs, or steps of a job, may have come and gone unseen."""
 
 from collections.abc import Iterator
 
+from drmon_daemon.state.bounds import MAX_INSTANT
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.model import Feed
+from drmon_daemon.state.model import SLACK, Feed, short_name
 from drmon_schemas.consumption import Gap
 
 #: A feed's place is saved this often, so a shorter gap could be no more than a restart.
@@ -16,6 +17,31 @@ def note_whole_poll(cluster: Cluster, feed: Feed, now: float) -> None:
     if gap or feed.covered is None or feed.covered // SAVE_EVERY != now // SAVE_EVERY:
         cluster.changes.feeds.add(feed.name)
     feed.covered = now
+
+
+def note_agent_start(cluster: Cluster, machine: str, since: float | None) -> None:
+    """The host has been watched since then, by the daemon's clock. Null if it does not say."""
+    host = short_name(machine)
+    for job in cluster.on_machine.get(machine, {}).values():
+        if not job.attempts:
+            continue
+        attempt = job.attempts[-1]
+        known = attempt.watched_from.get(host)
+        if since is not None and since > (attempt.dispatch_time or since) + SLACK:
+            if known is not None and abs(known - since) <= SLACK:
+                continue
+            attempt.watched_from[host] = since
+        elif known == MAX_INSTANT:
+            del attempt.watched_from[host]
+        else:
+            continue
+        cluster.unsettle(job)
+        cluster.unsaved[job.number] = job
+
+
+def note_silence(cluster: Cluster, machine: str) -> None:
+    """Only its return can show that the host was still watched."""
+    note_agent_start(cluster, machine, MAX_INSTANT)
 
 
 def open_gaps(cluster: Cluster, now: float) -> Iterator[Gap]:

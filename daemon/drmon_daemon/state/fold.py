@@ -7,8 +7,10 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from drmon_daemon.state import lifecycle, liveness, mailboxes, resources, usage
+from drmon_daemon.state.bounds import shifted
 from drmon_daemon.state.clocks import Clocks
 from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.coverage import note_agent_start
 from drmon_daemon.state.gpu_view import note_idle_gpus
 from drmon_daemon.state.listings import Listing, apply_listing
 from drmon_daemon.state.model import Feed, Job, Mailbox, Queue, Stream, Witness
@@ -108,8 +110,8 @@ class Fold:
             note_idle_gpus(cluster, sender.name, unbroken)
         else:
             cluster.gpu_readings.pop(sender.name, None)
-        if sample.watching_since is not None:
-            usage.note_agent_start(cluster, sender.name, sample.watching_since + host.clock_offset)
+        since = sample.watching_since
+        note_agent_start(cluster, sender.name, since and shifted(since, host.clock_offset))
         untraced = usage.note_traces(cluster, sender.name, sample.traced_job_ids, sent)
         busy = self._unmeasured.busy.get(sender.name, ())
         if idle := [job_id for job_id in sample.idle_job_ids + untraced if job_id not in busy]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.coverage import note_whole_poll
+from drmon_daemon.state.coverage import note_silence, note_whole_poll
 from drmon_daemon.state.model import Feed, Host
 from drmon_schemas.delivery import Status
 
@@ -44,6 +44,7 @@ def set_silent(cluster: Cluster, host: Host, silent: bool) -> None:
         host.silent, host.silent_since = silent, None
         if silent:
             host.load = None
+            note_silence(cluster, host.name)
         cluster.host_changed(host.name)
 
 

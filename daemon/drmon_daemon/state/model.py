@@ -81,7 +81,8 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     suspension_counted: float | None = None
     pauses: list[Pause] = []
     frees_slots: bool = False
-    #: By short host name: when its agent started, if that was during this attempt.
+    #: By short host name: when its agent started, if that was during this attempt. It is the
+    #: latest possible time while the host is silent.
     watched_from: dict[str, float] = {}
     #: When a poll first showed that it was over.
     left: float | None = None

@@ -464,8 +464,8 @@ def _hosts_saw_all(
     early = (attempt.started or attempt.dispatch_time or 0) + _PROMPTLY
     for host, since in attempt.watched_from.items():
         if not any(
-            (run.usage.role is Role.MASTER or run.began <= early)
-            and (run.usage.finish_time or math.inf) + run.offset >= since
+            run.usage.role is Role.MASTER
+            or (run.began <= early and (run.usage.finish_time or math.inf) + run.offset >= since)
             for run in by_host.get(host, ())
         ):
             return False

@@ -131,20 +131,6 @@ def note_traces(cluster: Cluster, machine: str, traced: list[str] | None, now: f
     return idle
 
 
-def note_agent_start(cluster: Cluster, machine: str, since: float) -> None:
-    """Steps may have come and gone on that host before this time, by the daemon's clock."""
-    host = short_name(machine)
-    for job in cluster.on_machine.get(machine, {}).values():
-        attempt = job.attempts[-1] if job.attempts else None
-        if (
-            attempt
-            and since > attempt.watched_from.get(host, attempt.dispatch_time or since) + SLACK
-        ):
-            attempt.watched_from[host] = since
-            cluster.unsettle(job)
-            cluster.changes.jobs[job.number] = job
-
-
 def forget(cluster: Cluster, job: Job) -> None:
     """Drop the usage of a job that nobody has named."""
     cluster.evict(job)

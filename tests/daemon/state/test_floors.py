@@ -119,6 +119,21 @@ def test_steps_may_have_passed_on_a_host_before_its_agent_started(bench, began, 
     assert bench.job().floors == floors
 
 
+@pytest.mark.parametrize("returns", [True, False])
+def test_a_silent_host_may_have_run_steps_though_it_was_idle(bench, returns):
+    bench.send(TWO_HOSTS)
+    bench.sample(on="node2", idle=["1"], watching_since=T0)
+    for _ in range(4):
+        bench.wait(10)
+        bench.sample(task(task_id="batch.0", cpu=1))
+    assert bench.job().floors == ("cpuTime",)
+    if returns:
+        bench.sample(on="node2", idle=["1"], watching_since=T0)
+    end_on_host(bench, "batch.0", cpu=1, finish=bench.now)
+    bench.send(ended(cpu=None, scope=Scope.ATTEMPT, finish=bench.now))
+    assert bench.job().floors == (() if returns else ("cpuTime",))
+
+
 def test_tasks_with_records_of_their_own_are_exact_once_the_last_has_come(bench):
     bench.send(TWO_HOSTS, line(task_id="1.node2", on="node2", cpu=5))
     bench.sample(task(cpu=1))
