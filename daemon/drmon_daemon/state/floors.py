@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from drmon_daemon.state.model import Run, Witness
 from drmon_schemas.enums import Total
-from drmon_schemas.jobs import TaskUsage
+from drmon_schemas.jobs import ACCOUNTING_SOURCE, TaskUsage
 
 #: The field of `TaskUsage` that each mark is about.
 FIELDS = {
@@ -36,10 +36,11 @@ def states_exactly(usage: TaskUsage, total: Total, best: float | None) -> bool:
 
 
 def marks(usage: TaskUsage) -> tuple[str, ...]:
-    """An agent that gives none reads a running task's counters whole, but may miss its peak."""
+    """Where none are given, a record and a running task have whole counters, but not peaks."""
     if usage.floors is not None:
         return usage.floors
-    return (Total.PEAK_MEMORY,) if usage.finish_time is None else known(usage, FIELDS)
+    whole = usage.finish_time is None or usage.source == ACCOUNTING_SOURCE
+    return (Total.PEAK_MEMORY,) if whole else known(usage, FIELDS)
 
 
 def known(usage: TaskUsage, totals: Iterable[Total]) -> tuple[str, ...]:
