@@ -1,16 +1,29 @@
 """Follows the batch system's tasks from one survey to the next."""
 
 from collections import defaultdict
+from collections.abc import Container, Iterable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_agents.host.census import Census
+from drmon_agents.host.exits import Exits
+from drmon_agents.host.job_tally import JobTallies
 from drmon_agents.host.meter import PROC_SOURCE, Meter
-from drmon_agents.host.node import Survey, Task
+from drmon_agents.host.node import Pool, Survey, Task
 from drmon_agents.host.pools import Account
 from drmon_agents.host.procfs import Turnover
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import TaskEnded
+
+
+class Sightings(Struct, frozen=True):
+    """What is known of the tasks that started since the last update, by job id."""
+
+    #: Each of them was heard of.
+    heard: Container[str] = ()
+    #: One came and went with no survey to show it.
+    missed: frozenset[str] = frozenset()
 
 
 class BatchTasks:
@@ -21,49 +34,78 @@ class BatchTasks:
         accounts: dict[str, Account] | None = None,
         *,
         forgetful: bool = False,
+        exits: Exits | None = None,
     ) -> None:
         """`forgetful`: an earlier agent, whose notes are lost, may have reported on these jobs."""
         self.meters = restored
         self.accounts = accounts or {}
         self.idle_job_ids: list[str] = []
         self._name, self._forgetful = machine_name, forgetful
-        self._watching = False
+        self._exits, self._watching = exits, False
+        self._tallies = JobTallies()
+        self._pools: dict[str, Pool] = {}
         self._turnover: Turnover | None = None
         #: The last survey's tasks, and the same by key.
         self._listed: tuple[list[Task], dict[str, Task]] = [], {}
         #: Listed still, but over: a folder outlives its task while the batch system is down.
         self._over = {key for account in self.accounts.values() for key in account.over}
 
-    def update(self, survey: Survey, census: Census, now: float) -> list[TaskEnded]:
+    def update(
+        self,
+        survey: Survey,
+        census: Census,
+        now: float,
+        sightings: Sightings = Sightings(),  # noqa: B008 (it is frozen)
+        only: Iterable[str] | None = None,
+    ) -> list[TaskEnded]:
+        """With `only`, jobs are read only if it has their ids, or if their tasks have changed."""
         if survey.tasks is not self._listed[0]:
             self._listed = survey.tasks, {task.key: task for task in survey.tasks}
         listed = self._listed[1]
         if survey.complete:
             self._over &= listed.keys()
-        current = {pool.key: self.accounts.get(pool.key) or Account() for pool in survey.pools}
+        chosen = None if only is None else {*only, *sightings.missed, *self._changed(listed)}
         calm = bool(census.turnover) and census.turnover == self._turnover
-        self._turnover = census.turnover
-        wholes = [current[pool.key].read(pool, census, calm=calm) for pool in survey.pools]
-        ended = self._measure(listed, census, now, complete=survey.complete)
+        if chosen is None:
+            self._turnover = census.turnover
+        present = {pool.key: pool for pool in survey.pools}
+        tasks = [*listed.values(), *(meter.task for meter in self.meters.values())]
+        keys = {task.pool for task in tasks if chosen is None or task.job_id in chosen}
+        # One that has just gone still has an account to settle.
+        pools = {key: pool for key, pool in (self._pools | present).items() if key in keys}
+        accounts = {key: self.accounts.get(key) or Account() for key in pools.keys() | present}
+        wholes = {key: accounts[key].read(pool, census, calm=calm) for key, pool in pools.items()}
+        live, ended, missed = self._measure(survey, pools, census, now, chosen)
         self._over.update(ended)
         forgo = self._forgetful and not self._watching
-        live_in, ended_in, over_in = defaultdict(list), defaultdict(list), defaultdict(set)
-        for meter in self.meters.values():
-            meter.last_seen = now
-            live_in[meter.task.pool].append(meter)
-        for meter in ended.values():
-            ended_in[meter.task.pool].append(meter)
+        live_in, ended_in = _by_pool(live), _by_pool(ended.values())
+        over_in, unseen = defaultdict(set), set()
         for key in self._over & listed.keys():
             over_in[listed[key].pool].add(key)
-        for pool, whole in zip(survey.pools, wholes, strict=True):
-            account = current[pool.key]
-            account.over = over_in[pool.key]
-            account.settle(
-                pool, whole, live_in[pool.key], ended_in[pool.key], census.kills, forgo=forgo
-            )
+        for key, pool in pools.items():
+            account = accounts[key]
+            account.over = over_in[key]
+            if account.settle(
+                pool, wholes[key], live_in[key], ended_in[key], census.kills, forgo=forgo
+            ):
+                unseen.add(key)
+        self._tallies.update(
+            live,
+            list(ended.values()),
+            pools,
+            census,
+            heard=None if calm else sightings.heard,
+            missed=missed | sightings.missed,
+            unseen=unseen,
+        )
+        current = {key: accounts[key] for key in present}
         self.accounts = current if survey.complete else self.accounts | current
-        busy = {meter.task.job_id for meter in self.meters.values() if not meter.idle}
-        self.idle_job_ids = sorted(i for ids in survey.jobs if busy.isdisjoint(ids) for i in ids)
+        self._pools = present if survey.complete else self._pools | present
+        if chosen is None:
+            busy = {meter.task.job_id for meter in self.meters.values() if not meter.idle}
+            jobs = survey.jobs
+            self.idle_job_ids = sorted(i for ids in jobs if busy.isdisjoint(ids) for i in ids)
+            self._tallies.keep({task.job_id for task in tasks}.union(*jobs))
         records = [self._ending(meter, now) for meter in ended.values() if meter.worth_showing()]
         self._watching = True
         return records
@@ -72,48 +114,84 @@ class BatchTasks:
         return {pid: meter.task.job_id for meter in self.meters.values() for pid in meter.pids()}
 
     def usage(self) -> list[TaskUsage]:
-        shown = (meter for meter in self.meters.values() if meter.worth_showing())
-        return _sharing_once([meter.usage(self._name) for meter in shown])
+        shown = [meter for meter in self.meters.values() if meter.worth_showing()]
+        return _sharing_once(shown, [meter.usage(self._name) for meter in shown])
+
+    def _changed(self, listed: dict[str, Task]) -> set[str]:
+        new = listed.keys() - self.meters.keys() - self._over
+        gone = (self.meters[key].task for key in self.meters.keys() - listed.keys())
+        return {task.job_id for task in (*(listed[key] for key in new), *gone)}
 
     def _measure(
-        self, listed: dict[str, Task], census: Census, now: float, *, complete: bool
-    ) -> dict[str, Meter]:
-        """Bring the meters up to date, and return those that have ended."""
-        ended = {}
+        self,
+        survey: Survey,
+        pools: dict[str, Pool],
+        census: Census,
+        now: float,
+        chosen: set[str] | None,
+    ) -> tuple[list[Meter], dict[str, Meter], set[str]]:
+        """Returns the meters that go on, those that have ended, and the jobs that lost a task."""
+        live, ended, missed, listed = [], {}, set(), self._listed[1]
         new = {
             key: Meter.of(task, census)
             for key, task in listed.items()
             if key not in self.meters and key not in self._over
         }
         claimed = self.job_of_pid() if any(task.marks.strays for task in listed.values()) else {}
-        for key, meter in [*self.meters.items(), *new.items()]:
+        # A new task may be a short one.
+        for key, meter in [*new.items(), *self.meters.items()]:
+            if chosen is not None and meter.task.job_id not in chosen:
+                continue
             if task := listed.get(key):
                 meter.follow(task, claimed)
             # What an unlisted task left behind is no longer its own, and may share its gid.
-            if (task or not complete) and meter.measure(census):
-                self.meters[key] = meter
-            elif self.meters.pop(key, None):
+            if (task or not survey.complete) and self._read(meter, pools, census):
+                self.meters[key], meter.last_seen = meter, now
+                live.append(meter)
+                continue
+            meter.close(census)
+            if self.meters.pop(key, None):
                 ended[key] = meter
-            elif meter.read_to_the_end and meter.has_run():
+            elif meter.peak_memory or (meter.read_to_the_end and meter.has_run()):
                 meter.last_seen, ended[key] = now, meter
-        return ended
+            elif not meter.read_to_the_end:
+                self._over.add(key)
+                missed.add(meter.task.job_id)
+        return live, ended, missed
+
+    def _read(self, meter: Meter, pools: dict[str, Pool], census: Census) -> bool:
+        if not meter.measure(census):
+            return False
+        pool = pools.get(meter.task.pool)
+        if not self._exits or meter.await_exit(self._exits, pool.cgroup if pool else None, census):
+            return True
+        return meter.measure(census)
 
     def _ending(self, meter: Meter, now: float) -> TaskEnded:
         usage = meter.last_usage(self._name, now if self._watching else meter.last_seen)
-        return TaskEnded(replace(usage, stale=not self._watching))
+        return TaskEnded(replace(usage, stale=not self._watching and not meter.exited))
 
 
-def _sharing_once(usages: list[TaskUsage]) -> list[TaskUsage]:
-    """`/proc` shows the memory that a job's ranks share in each. It is left to the largest."""
-    sharers = defaultdict(list)
-    for usage in usages:
-        if usage.source == PROC_SOURCE and usage.shared_memory:
+def _by_pool(meters: Iterable[Meter]) -> defaultdict[str, list[Meter]]:
+    groups = defaultdict(list)
+    for meter in meters:
+        groups[meter.task.pool].append(meter)
+    return groups
+
+
+def _sharing_once(meters: list[Meter], usages: list[TaskUsage]) -> list[TaskUsage]:
+    """Without Pss, `/proc` shows the memory that ranks share in each. It is left to the largest."""
+    sharers, doubted = defaultdict(list), set()
+    for meter, usage in zip(meters, usages, strict=True):
+        if usage.shared_memory and usage.source == PROC_SOURCE and meter.present:
             sharers[usage.job_id].append(usage)
+            if not meter.present.apportioned:
+                doubted.add(usage.job_id)
     less = {
         id(usage): replace(
             usage, memory=(usage.memory or 0) - (usage.shared_memory or 0), shared_memory=0
         )
-        for group in sharers.values()
+        for group in map(sharers.__getitem__, doubted)
         for usage in sorted(group, key=lambda usage: -(usage.shared_memory or 0))[1:]
     }
     return [less.get(id(usage), usage) for usage in usages]

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from drmon_agents.host.arrivals import Arrivals, find_arrivals, has_same_processes
 from drmon_agents.host.cgroupfs import Mounts
-from drmon_agents.host.procfs import TICKS_PER_SECOND, Credentials, Events, ProcFs, Sizes, Turnover
+from drmon_agents.host.procfs import TICKS_PER_SECOND, Credentials, Events, ProcFs, Turnover
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,6 @@ class Process(Struct, gc=False):
     #: A process changes its name and groups early in life, so it is read again each time its
     #: age has doubled.
     due: int
-    #: As last read for a task that it belongs to.
-    sizes: Sizes | None = None
 
 
 class Roll(NamedTuple):
@@ -72,12 +70,12 @@ class Census:
         self.turnover: Turnover | None = None
         #: Other users' processes are hidden, so finding none proves nothing.
         self.blind = False
-        #: What the host's processes have been given in huge pages since the refresh before.
-        self.huge_bytes = 0
+        self.events = Events()
         #: The host's OOM kills at the last two refreshes. While this stays the same, no cgroup's
         #: count has risen. It takes two, since the kernel counts for the host a moment earlier.
         self.kills: Kills | None = None
-        self._events: Events | None = None
+        #: The events at the latest refreshes, each with its tick.
+        self._history: deque[tuple[int, Events]] = deque(maxlen=256)
         self._arrivals: dict[Turnover | None, Arrivals | None] = {}
         self._lent = _NO_ROLL
         self._behind = False
@@ -122,8 +120,7 @@ class Census:
         """`lazily` leaves the processes until they are asked for, which cgroups seldom need."""
         self.blind = self.proc.hides_processes()
         events = self.proc.events()
-        before, self._events = self._events or events, events
-        self.huge_bytes = events.huge_bytes - before.huge_bytes
+        before, self.events = self.events if self._history else events, events
         self.kills = None if events.oom_kills is None else (before.oom_kills, events.oom_kills)
         if self.blind:
             self.warn_once(
@@ -132,6 +129,11 @@ class Census:
             )
         self._lent = lent or _NO_ROLL
         self.look(lazily=lazily)
+        self._history.append((self.now, events))
+
+    def events_before(self, tick: int) -> Events:
+        """As last seen before that moment, or else as at the boot."""
+        return next((events for at, events in reversed(self._history) if at < tick), Events())
 
     def look(self, *, lazily: bool = False) -> None:
         """Bring the processes up to date, and nothing else."""
@@ -216,9 +218,8 @@ class Census:
         return processes
 
     def _identify(self, pid: int, inodes: dict[int, int], old: Process | None) -> Process | None:
-        sizes = old.sizes if old else None
         if known := self._lent.vouch(pid, inodes, self.now):
-            return replace(known, sizes=sizes)
+            return replace(known)
         if not (stat := self.proc.stat(pid)):
             return None
         credentials: Credentials | None
@@ -231,13 +232,5 @@ class Census:
             return None
         due = 2 * self.now - stat.start
         return Process(
-            pid,
-            stat.start,
-            stat.name,
-            stat.parent,
-            stat.session,
-            credentials,
-            inodes[pid],
-            due,
-            sizes,
+            pid, stat.start, stat.name, stat.parent, stat.session, credentials, inodes[pid], due
         )

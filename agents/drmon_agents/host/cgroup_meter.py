@@ -4,14 +4,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from drmon_agents.host import cgroupfs
-from drmon_agents.host.cgroupfs import Cgroup, Folder, Memory
-from drmon_agents.host.footprint import spike
+from drmon_agents.host.cgroupfs import Cgroup, Figures, Folder, Memory
+from drmon_agents.host.peaks import Bounds, Flows, is_explained
 from drmon_agents.host.procfs import PAGE
 
 #: The kernel charges in batches for each processor, so its mark is this much too high.
 CHARGE_SLACK = 4 * 2**20
-#: A rise of the mark by less than this is lost in that slack, and is not looked for.
-LEAST_RISE = CHARGE_SLACK // 4
 
 
 class Counters(Struct, frozen=True, array_like=True, gc=False):
@@ -49,6 +47,8 @@ class CgroupMeter(Struct, kw_only=True):
     memory: Memory | None = None
     limit: int | None = None
     peak_charge: int | None = None
+    #: As they were when `memory` was read.
+    flows: Flows = field(default_factory=Flows)
 
     def counters(self) -> Counters:
         read = Counters(self.cpu_time or 0.0, self.oom_kills or 0, self.throttled_time or 0.0)
@@ -78,31 +78,57 @@ class CgroupMeter(Struct, kw_only=True):
         """Whether its processes hold to the page what they held at that earlier reading."""
         return bool(before and self.memory and self.memory.anonymous == before.anonymous)
 
-    def read_memory(self, folder: Folder, traffic: int | None, huge_bytes: int) -> int:
-        """Take a reading, and return the most that it is known to have held since the last.
+    def note_counters(self, figures: Figures) -> None:
+        if figures.cpu_time is not None:
+            self.cpu_time = max(figures.cpu_time, self.cpu_time or 0.0)
+        if figures.throttled_time is not None:
+            self.throttled_time = max(figures.throttled_time, self.throttled_time or 0.0)
+        if figures.oom_kills is not None:
+            self.oom_kills = max(figures.oom_kills, self.oom_kills or 0)
 
-        `traffic` is what the task has read and written meanwhile, any of which may have passed
-        through the cache. With None, the kernel's mark is not believed.
-        """
-        before, now = self.memory, cgroupfs.read_memory(folder)
-        if now and self.base_shared:
+    def read_memory(self, folder: Folder, flows: Flows, fault_bytes: int) -> Bounds | None:
+        figures = Figures(peak_charge=cgroupfs.read_peak_charge(folder))
+        figures.memory = cgroupfs.read_memory(folder)
+        if figures.peak_charge != self.peak_charge:
+            figures.charge = cgroupfs.read_charge(folder)
+        return self.note_memory(figures, flows, fault_bytes)
+
+    def is_outdated(self, figures: Figures) -> bool:
+        then, now = figures.memory, self.memory
+        return bool(then and now and (then.faults or 0) < (now.faults or 0))
+
+    def note_memory(self, figures: Figures, flows: Flows, fault_bytes: int) -> Bounds | None:
+        """Take a reading, and return bounds on the most that it has held since the last."""
+        before, now, mark = self.memory or _EMPTY, figures.memory, figures.peak_charge
+        if not now:
+            return None
+        if self.base_shared:
             self.base_shared = min(self.base_shared, now.shared)
             now = replace(now, shared=now.shared - self.base_shared)
-        self.memory = now
-        if not now:
-            return 0
-        held = now.anonymous + now.shared
-        faults = (now.faults or 0) - ((before and before.faults) or 0)
-        if faults <= 0:
-            return held
-        level = before and now.cache == before.cache and held == before.anonymous + before.shared
-        if level and traffic is not None and faults * PAGE + traffic + huge_bytes < LEAST_RISE:
-            return held
-        old_mark, self.peak_charge = self.peak_charge, cgroupfs.read_peak_charge(folder)
-        if traffic is None or not self.peak_charge or self.peak_charge == old_mark:
-            return held
-        others = (cgroupfs.read_charge(folder) or 0) - held
-        files = max(others, now.cache, (before.cache if before else 0) + traffic)
-        held_before = before.held if before else 0
-        most = spike(self.peak_charge, files, held_before, faults, huge_bytes)
-        return most if most > held + CHARGE_SLACK else held
+        then, rose = self.flows, (mark or 0) > (self.peak_charge or 0)
+        self.memory, self.flows, self.peak_charge = now, flows, mark or self.peak_charge
+        held, held_before = now.anonymous + now.shared, before.anonymous + before.shared
+        faults, huge = (now.faults or 0) - (before.faults or 0), flows.huge - then.huge
+        traffic, written = flows.traffic - then.traffic, flows.written - then.written
+        # All that the task's processes read and wrote may have passed through the cache.
+        traced = flows.gaps == then.gaps and faults >= 0
+        least, most = held, mark
+        if traced and now.faults is not None:
+            # Memory comes by a page fault, or by a write to a file in tmpfs.
+            most = held_before + faults * fault_bytes + written + (huge if faults else 0)
+            if mark:
+                cached_throughout = max(0, min(before.cache, now.cache - traffic))
+                most = min(most, mark - cached_throughout)
+        if mark and rose:
+            others = max((figures.charge or 0) - held, now.cache)
+            # fallocate(2) in tmpfs takes neither.
+            most = max(most or 0, mark - max(others, before.cache + traffic * traced))
+            passing = traffic if traced else max(traffic, flows.dirtied - then.dirtied)
+            spike = mark - max(others, before.cache + passing)
+            if is_explained(spike, held_before, faults, huge, closely=not traced):
+                spike = min(spike, held_before + faults * PAGE + huge)
+                least = spike if spike > held + CHARGE_SLACK else held
+        return Bounds(least, None if most is None else max(most, least))
+
+
+_EMPTY = Memory(0, 0, 0, None, 0)

@@ -83,6 +83,17 @@ class Memory(Struct, frozen=True, array_like=True, gc=False):
         return self.anonymous + self.shared
 
 
+class Figures(Struct, gc=False):
+    """All that a cgroup counts, as read at one moment."""
+
+    cpu_time: float | None = None
+    throttled_time: float | None = None
+    oom_kills: int | None = None
+    memory: Memory | None = None
+    charge: int | None = None
+    peak_charge: int | None = None
+
+
 class Mounts:
     """Where each controller's hierarchy is."""
 
@@ -159,6 +170,18 @@ def sample_pids(folder: Folder) -> set[int] | None:
         elif os.fstat(descriptor).st_nlink == 2:
             return set(map(int, listed.split())) - {0}
     return read_pids(folder)
+
+
+def read_figures(cgroup: Cgroup) -> Figures:
+    figures = Figures()
+    if memory := cgroup.memory:
+        figures.oom_kills, figures.peak_charge = read_oom_kills(memory), read_peak_charge(memory)
+        figures.memory, figures.charge = read_memory(memory), read_charge(memory)
+    if cgroup.cpu:
+        figures.cpu_time = read_cpu(cgroup.cpu)
+    if cgroup.throttling:
+        figures.throttled_time = read_throttled(cgroup.throttling)
+    return figures
 
 
 def read_cpu(folder: Folder) -> float | None:

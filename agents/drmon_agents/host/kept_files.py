@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import resource
+import threading
 import time
 
 #: The kernel holds a page for each, so this many take about 20 MB of its memory.
@@ -11,12 +12,14 @@ MOST_KEPT = 4096
 #: Seconds. Some files are read only at one sample in several.
 SWEEP_EVERY = 70.0
 #: Lower descriptors are left for all else, since select() can take no higher ones.
-_LOWEST = 1024
+LOWEST = 1024
+#: Further descriptors, for the processes whose exits are awaited.
+_SPARE = 2048
 _SIZE = 16384
 
 
-class KeptFiles:
-    """For one thread, and for files that the kernel writes in one piece at each read.
+class KeptFiles(threading.local):
+    """For files that the kernel writes in one piece at each read. Each thread has its own.
 
     A file whose process or cgroup has gone gives an error, whatever has taken its name since.
     """
@@ -32,12 +35,12 @@ class KeptFiles:
     def enable(self) -> None:
         """Until then nothing is kept. The caller must sweep from then on."""
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = min(_LOWEST + MOST_KEPT, hard)
+        wanted = min(LOWEST + MOST_KEPT + _SPARE, hard)
         if soft < wanted:
             with contextlib.suppress(OSError, ValueError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
                 soft = wanted
-        self._room = max(0, min(soft, wanted) - _LOWEST)
+        self._room = max(0, min(soft, wanted) - LOWEST) * MOST_KEPT // (MOST_KEPT + _SPARE)
 
     def read(self, path: str, seldom: bool = False) -> bytes:
         """It raises what opening and reading would. A `seldom` file gives its place to others."""
@@ -105,8 +108,8 @@ class KeptFiles:
         with contextlib.suppress(OSError):
             # A file with a size is an ordinary one, which could be read after its removal.
             if not os.fstat(descriptor).st_size:
-                self._fresh[path] = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _LOWEST)
+                self._fresh[path] = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, LOWEST)
 
 
-#: The meters', since descriptors belong to the whole process. A survey's thread must not use it.
+#: Enabled in the meters' thread alone. In any other, a read opens its file anew.
 KEPT = KeptFiles()

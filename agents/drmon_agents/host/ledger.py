@@ -8,6 +8,9 @@ no surviving ancestor can have taken it over. In doubt the ledger counts too lit
 from collections.abc import Iterator
 
 from msgspec import Struct, field
+from msgspec.structs import astuple, replace
+
+from drmon_agents.host.procfs import Io
 
 
 class Reading(Struct, array_like=True, gc=False):
@@ -23,12 +26,25 @@ class Reading(Struct, array_like=True, gc=False):
     #: Bytes read and written, as last seen.
     io: tuple[int, int] = (0, 0)
     io_fresh: bool = False
+    #: Bytes to and from storage, mapped files included.
+    stored: int = 0
+    #: It has exited, so nothing is lost when it goes.
+    final: bool = False
 
 
 class Totals(Struct, array_like=True, gc=False):
     cpu: int = 0
     read: int = 0
     written: int = 0
+    stored: int = 0
+    faults: int = 0
+
+    def add(self, reading: Reading) -> None:
+        self.cpu += reading.cpu
+        self.read += reading.io[0]
+        self.written += reading.io[1]
+        self.stored += reading.stored
+        self.faults += reading.faults
 
 
 class Ledger(Struct):
@@ -36,46 +52,48 @@ class Ledger(Struct):
     banked: Totals = field(default_factory=Totals)
     totals: Totals = field(default_factory=Totals)
 
-    def update(self, readings: dict[int, Reading]) -> None:
-        """Take one reading of every process, parents read before their children."""
+    def update(self, readings: dict[int, Reading]) -> int:
+        """Take one reading of every process, parents read before their children.
+
+        Returns how many have gone and taken with them what they used since the last.
+        """
         survivors = {}
         for pid, then in self.readings.items():
             if (now := readings.get(pid)) is not None and now.start == then.start:
                 survivors[pid] = now
                 if not now.io_fresh:
-                    now.io = then.io
-        if len(survivors) < len(self.readings):
-            self._bank_vanished(survivors)
+                    now.io, now.stored = then.io, then.stored
+        lost = self._bank_vanished(survivors) if len(survivors) < len(self.readings) else 0
         self.readings = readings
-        cpu, read, written = self.banked.cpu, self.banked.read, self.banked.written
-        for reading in readings.values():
-            cpu += reading.cpu
-            read += reading.io[0]
-            written += reading.io[1]
-        old = self.totals
-        if cpu < old.cpu or read < old.read or written < old.written:
-            cpu, read, written = max(old.cpu, cpu), max(old.read, read), max(old.written, written)
-        self.totals = Totals(cpu, read, written)
+        self._add_up()
+        return lost
 
-    def update_io(self, ios: list[tuple[int, int]]) -> None:
+    def update_io(self, ios: list[Io]) -> None:
         """The same, where only I/O counts and each process of the last reading is there still."""
-        read, written = self.banked.read, self.banked.written
         for reading, io in zip(self.readings.values(), ios, strict=True):
-            reading.io = io
-            read += io[0]
-            written += io[1]
-        old = self.totals
-        if read < old.read or written < old.written:
-            read, written = max(old.read, read), max(old.written, written)
-        self.totals = Totals(old.cpu, read, written)
+            reading.io, reading.stored = io[:2], io[2]
+        self._add_up()
 
     def keep_only_io(self) -> None:
         """For readings that will have nothing else, so that any ancestor may be a reaper."""
         for reading in self.readings.values():
             reading.cpu = reading.reaped_cpu = reading.faults = reading.reaped_faults = 0
 
-    def _bank_vanished(self, survivors: dict[int, Reading]) -> None:
-        owed, heirs = Totals(), set()
+    def _add_up(self) -> None:
+        cpu, read, written, stored, faults = astuple(self.banked)
+        for reading in self.readings.values():
+            cpu += reading.cpu
+            read += reading.io[0]
+            written += reading.io[1]
+            stored += reading.stored
+            faults += reading.faults
+        old, new = self.totals, Totals(cpu, read, written, stored, faults)
+        if cpu < old.cpu or read < old.read or written < old.written or faults < old.faults:
+            new = Totals(*map(max, astuple(old), astuple(new)))
+        self.totals = new
+
+    def _bank_vanished(self, survivors: dict[int, Reading]) -> int:
+        owed, heirs, lost, banked = Totals(), set(), 0, replace(self.banked)
         for pid, gone in self.readings.items():
             if pid in survivors:
                 continue
@@ -86,19 +104,19 @@ class Ledger(Struct):
                 and _may_have_reaped(self.readings[ancestor], survivors[ancestor], gone)
             ]
             heirs.update(possible)
-            account = owed if possible else self.banked
-            account.cpu += gone.cpu
-            account.read += gone.io[0]
-            account.written += gone.io[1]
+            (owed if possible else banked).add(gone)
+            lost += not possible and not gone.final
         for pid in heirs:
             then, now = self.readings[pid], survivors[pid]
             owed.cpu -= now.reaped_cpu - then.reaped_cpu
+            owed.faults -= now.reaped_faults - then.reaped_faults
             # An heir whose I/O cannot be read now may show all of it later.
             owed.read -= now.io[0] - then.io[0] if now.io_fresh else max(0, owed.read)
             owed.written -= now.io[1] - then.io[1] if now.io_fresh else max(0, owed.written)
-        self.banked.cpu += max(0, owed.cpu)
-        self.banked.read += max(0, owed.read)
-        self.banked.written += max(0, owed.written)
+            owed.stored -= now.stored - then.stored if now.io_fresh else max(0, owed.stored)
+        pairs = zip(astuple(banked), astuple(owed), strict=True)
+        self.banked = Totals(*(sure + max(0, unpaid) for sure, unpaid in pairs))
+        return lost + (self.banked != banked)
 
     def _ancestors(self, reading: Reading) -> Iterator[int]:
         """All of them, since any may be a subreaper."""

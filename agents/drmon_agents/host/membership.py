@@ -38,7 +38,8 @@ class Membership(Struct, kw_only=True):
             _add_families(found, [leader], census)
         if keeper:
             _add_families(found, filter(self._started_by_keeper, _children(keeper, census)), census)
-        if self.gid is not None:
+        # Group 0 is root's. A batch system that names it has added no group.
+        if self.gid:
             self._add_orphans(found, census.carriers.get(self.gid, []), census)
         members = list(found.values())
         if len(found) > before:
@@ -50,7 +51,7 @@ class Membership(Struct, kw_only=True):
 
     def _started_by_keeper(self, child: Process) -> bool:
         # A prolog or an epilog is the keeper's child too, but carries no gid.
-        marked = self.gid is None or self.gid in child.credentials.groups
+        marked = self.gid is None or (self.gid != 0 and self.gid in child.credentials.groups)
         return marked and child.start >= self.since
 
     def _add_orphans(

@@ -1,5 +1,7 @@
 """Measures one task: through its cgroup as far as it has one, and otherwise through `/proc`."""
 
+import os
+import signal
 from collections.abc import Container
 from functools import cached_property
 
@@ -11,14 +13,17 @@ from drmon_agents.host.census import Census, Process
 from drmon_agents.host.cgroup_meter import NOTHING, CgroupMeter, Counters
 from drmon_agents.host.cgroupfs import Cgroup
 from drmon_agents.host.contention import Contention
-from drmon_agents.host.footprint import Present, add_up, spike
-from drmon_agents.host.ledger import Ledger, Totals
+from drmon_agents.host.exits import Exit, Exits, Watch, read_reaped
+from drmon_agents.host.footprint import Footprint, Present
+from drmon_agents.host.ledger import Ledger, Reading, Totals
 from drmon_agents.host.membership import Membership, has_true_parents, parents_first
 from drmon_agents.host.node import Task
 from drmon_agents.host.own_cgroup import find_own_cgroup, has_strangers, is_named_for
-from drmon_agents.host.procfs import TICKS_PER_SECOND, Stat, read_io_files
+from drmon_agents.host.peaks import Bounds, Flows, highest, is_tight, lowest
+from drmon_agents.host.procfs import TICKS_PER_SECOND, Events, Stat, read_io_files
 from drmon_agents.host.readings import Pass, read_in_full, read_io, reaped_since
 from drmon_agents.host.routine import Routine
+from drmon_schemas.enums import Total
 from drmon_schemas.jobs import TaskUsage
 
 PROC_SOURCE, CGROUP_SOURCE = "proc", "cgroup"
@@ -26,8 +31,11 @@ PROC_SOURCE, CGROUP_SOURCE = "proc", "cgroup"
 SLOWEST_CHECK = 60 * TICKS_PER_SECOND
 #: Seconds of CPU, and bytes, that show more than the making of a cgroup and a `sleep` in it.
 SIGN_OF_LIFE, SIGN_OF_USE, SIGN_OF_MEMORY = 0.01, 0.25, 2**20
-#: Fewer page faults than this move a process's sizes by less than the kernel's own counts lag.
-FEW_FAULTS = 32
+#: Ticks. What a task's first process leaves behind is killed, and uses nothing in this time.
+AFTERMATH = TICKS_PER_SECOND // 4
+#: CPU time is exact while lost processes went unread for less than these seconds or this share.
+ALLOWED_SECONDS, ALLOWED_SHARE = 0.1, 0.01
+IO_TOTALS = frozenset({Total.READ_BYTES, Total.WRITTEN_BYTES})
 
 
 class Meter(Struct, kw_only=True, dict=True):
@@ -46,7 +54,25 @@ class Meter(Struct, kw_only=True, dict=True):
     #: Its part of what only its pool shows.
     granted: Counters = field(default_factory=Counters)
     contention: Contention = field(default_factory=Contention)
+    footprint: Footprint = field(default_factory=Footprint)
     peak_memory: int = 0
+    #: It has never held more. Null if nothing shows that.
+    ceiling: int | None = None
+    #: The same two for all of its job's tasks here.
+    job_peak: int = 0
+    job_ceiling: int | None = None
+    #: Seconds for which processes that nobody accounts for ran unread, and the last reading's tick.
+    missed: float = 0.0
+    read_at: int = 0
+    #: The tick at which its first process started, as far as that is known.
+    born: int = 0
+    #: How often its I/O may have lacked something.
+    gaps: int = 0
+    #: Totals that will never be whole.
+    lacks: frozenset[str] = frozenset()
+    #: The time and tick at which its last process exited, and how its first one did.
+    exited: tuple[float, int] | None = None
+    wait_status: int | None = None
     #: Null while the processes are hidden.
     present: Present | None = None
     cpu_known: bool = False
@@ -66,16 +92,27 @@ class Meter(Struct, kw_only=True, dict=True):
             since, identity = keeper.start, (keeper.pid, keeper.start)
         else:
             since, identity = census.proc.ticks_at(task.start_time - 2), None
-        return cls(
+        meter = cls(
             task=task,
             membership=Membership(gid=marks.gid, since=since, keeper=identity, leader=marks.leader),
             keeper_base=Totals() if identity and marks.gid is None else None,
             own=CgroupMeter(cgroup=marks.cgroup) if marks.cgroup else None,
             seeking=not marks.cgroup and not marks.leader,
         )
+        meter.begin(census)
+        return meter
+
+    def begin(self, census: Census) -> None:
+        """Count from the task's start, however long ago that was."""
+        self.ceiling = self.job_ceiling = 0
+        self.born = self.read_at = min(census.now, census.proc.ticks_at(self.task.start_time))
+        events = census.events_before(self.membership.since)
+        self.footprint.huge = events.huge_bytes
+        if self.own:
+            self.own.flows = Flows(huge=events.huge_bytes, dirtied=events.dirtied)
 
     @cached_property
-    def _routine(self) -> Routine:
+    def routine(self) -> Routine:
         return Routine()
 
     def follow(self, task: Task, claimed: Container[int]) -> None:
@@ -87,23 +124,29 @@ class Meter(Struct, kw_only=True, dict=True):
             self.task = replace(self.task, marks=marks, pool=task.pool)
             if self.own and marks.cgroup and marks.cgroup != self.own.cgroup:
                 self.own.cgroup, self.own.memory, self.next_check = marks.cgroup, None, 0
-                self._routine.kills = None
+                self.own.peak_charge, self.gaps = None, self.gaps + 1
+                self.routine.kills = None
 
     def measure(self, census: Census) -> bool:
         """Take a reading. False means that the task's processes and its keeper are all gone."""
+        if (watch := self.routine.watch) and watch.exits:
+            self._take_exits(census)
         due = census.now >= self.next_check
         if due:
             self.next_check = census.now + min(census.now - self.membership.since, SLOWEST_CHECK)
         keeper = self.membership.find_keeper(census)
         stats: dict[int, Stat] = {}
         if not self.own or not self._measure_cgroup(self.own, keeper, census, due=due):
-            known, routine = self.ledger.readings, self._routine
+            known, routine = self.ledger.readings, self.routine
             grounds = census.edition, self.task.marks.strays, self.membership.helper_pid
             if grounds != routine.grounds:
                 routine.members = self._find_members(census)
             routine.grounds, members = None, routine.members
-            if census.blind and self._out_of_sight(census, any_found=bool(members or keeper)):
+            if self.membership.gid == 0 or (
+                census.blind and self._out_of_sight(census, any_found=bool(members or keeper))
+            ):
                 self.present, self.cpu_known, self.io_known = None, False, False
+                self._note_peak(Bounds(0, None))
                 return True
             stats = self._measure_processes(members, keeper, census)
             if known.keys() == self.ledger.readings.keys():
@@ -113,10 +156,84 @@ class Meter(Struct, kw_only=True, dict=True):
         if due:
             single = {pid for pid, stat in stats.items() if stat.threads == 1}
             self.contention.look(self.pids(), census.proc, single)
-        if self.task.standby or (self.present and self.present.processes):
+        self.read_at = census.now
+        if self.present and self.present.processes:
+            if self.exited and census.now > self.exited[1] + AFTERMATH:
+                self.exited = None
+            return True
+        if self.task.standby:
             return True
         kept = census.proc.stat(keeper.pid) if keeper else None
         return kept is not None and kept.running
+
+    def await_exit(self, exits: Exits, job: Cgroup | None, census: Census) -> bool:
+        """Have its oldest process's exit read. False if that has come too soon."""
+        routine, marks = self.routine, self.task.marks
+        if watch := routine.watch:
+            watch.members = routine.members
+            # A young slurmstepd has threads that it will not keep.
+            young = census.now - watch.process.start < SLOWEST_CHECK
+            if young and watch.reaper and watch.reaped_before:
+                reaped = read_reaped(watch.reaper, census.proc)
+                if reaped and census.proc.has(watch.process.pid):
+                    watch.reaped_before = reaped
+            return True
+        if not (exits.available and self.present and self.present.processes):
+            return True
+        reaper = self.membership.find_keeper(census) or census.processes.get(marks.reaper_pid or 0)
+        readings = self.ledger.readings
+        alive = [p for p in routine.members if p.pid in readings and not readings[p.pid].final]
+        first = next((p for p in alive if reaper and p.parent == reaper.pid), None)
+        if not (process := first or next(iter(alive), None)):
+            return True
+        own = self.own.cgroup if self.own else None
+        watch = Watch(
+            job_id=self.task.job_id,
+            process=process,
+            members=routine.members,
+            reaper=reaper if first or self.keeper_base else None,
+            reads_reaper=self.keeper_base is not None,
+            traceable=self.io_known,
+            cgroup=own,
+            bystanders=frozenset([*marks.bystanders, *([reaper.pid] if reaper else [])]),
+            job_cgroup=job,
+            step_memory=marks.step_memory,
+        )
+        if reaper and first and not self.keeper_base and not marks.shares_reaper:
+            watch.reaped_before = read_reaped(reaper, census.proc)
+        if exits.add(watch):
+            routine.watch, routine.exits_of = watch, exits
+        return routine.watch is not None or not exits.available
+
+    def close(self, census: Census) -> None:
+        """The task has ended. Whatever was not read by now is lost."""
+        self._take_exits(census)
+        self._stop_waiting()
+        if self.present and self.present.processes:
+            self.read_to_the_end = self.read_to_the_end and self.exited is not None
+        self._update({}, census.now)
+        own = self.own
+        if not (own and own.cgroup.memory):
+            self._note_peak(self.footprint.read({}, self.ledger, census, has_peers=False)[1])
+        if not self.cpu_known or (own and own.cgroup.memory and not self.read_to_the_end):
+            self._note_peak(Bounds(0, None))
+        if own and not self.read_to_the_end:
+            self.lacks |= {Total.THROTTLED_TIME} if own.cgroup.throttling else set()
+            self.lacks |= {Total.CPU_TIME} if own.cgroup.cpu else set()
+            kills = self.routine.kills
+            if own.cgroup.memory and not (kills and kills[0] == census.events.oom_kills):
+                self.lacks |= {Total.OOM_KILLS}
+
+    def floors(self) -> tuple[str, ...]:
+        lacks = self.lacks
+        counted = self.own and self.own.cgroup.cpu
+        if not self.cpu_known or (self.missed and not counted and self._has_missed_much()):
+            lacks |= {Total.CPU_TIME}
+        if not self.io_known:
+            lacks |= IO_TOTALS
+        if not is_tight(self.peak_memory, self.ceiling):
+            lacks |= {Total.PEAK_MEMORY}
+        return tuple(sorted(lacks)) if lacks else ()
 
     def inherit(self, shared: int, cache: int) -> None:
         """Add memory that is the job's and no running task's, for this sample."""
@@ -128,6 +245,7 @@ class Meter(Struct, kw_only=True, dict=True):
                 cache_memory=(now.cache_memory or 0) + cache,
             )
             self.peak_memory = max(self.peak_memory, now.memory + shared)
+            self.ceiling = highest(self.ceiling, self.peak_memory)
 
     def counters(self) -> Counters:
         own = self.own.counters() if self.own else self.floor
@@ -139,6 +257,10 @@ class Meter(Struct, kw_only=True, dict=True):
     def has_run(self) -> bool:
         counters = self.counters()
         return counters.cpu_time >= SIGN_OF_LIFE or counters.oom_kills > 0
+
+    @property
+    def source(self) -> str:
+        return CGROUP_SOURCE if self.own and self.own.cgroup.measures else PROC_SOURCE
 
     @property
     def idle(self) -> bool:
@@ -163,6 +285,9 @@ class Meter(Struct, kw_only=True, dict=True):
         self.woken = self.worth_showing()
         self.membership = Membership(gid=None, since=0, keeper=None)
         self.ledger.update({})
+        if not self.exited:
+            self.lacks |= {Total.CPU_TIME, Total.OOM_KILLS, Total.THROTTLED_TIME, *IO_TOTALS}
+            self._note_peak(Bounds(0, None))
         self.contention = Contention()
         self.present, self.seeking = Present(0), False
 
@@ -178,7 +303,7 @@ class Meter(Struct, kw_only=True, dict=True):
             task_id=task.task_id,
             machine_name=machine_name,
             role=task.role,
-            source=CGROUP_SOURCE if own and own.cgroup.measures else PROC_SOURCE,
+            source=self.source,
             job_owner=task.owner,
             start_time=task.start_time,
             cpu_time=round(counters.cpu_time, 6) if self.cpu_known else None,
@@ -196,9 +321,16 @@ class Meter(Struct, kw_only=True, dict=True):
             processes=present.processes if present else None,
             cpu_affinity=self.contention.affinity,
             run_queue_wait=self.contention.wait if present else None,
+            floors=self.floors(),
+            job_peak_memory=self.job_peak or None,
+            job_peak_ceiling=self.job_ceiling if self.job_peak else None,
+            step_id=task.step_id,
+            step_name=task.step_name,
         )
 
     def last_usage(self, machine_name: str, finish_time: float) -> TaskUsage:
+        """`finish_time` stands in if its exit was not seen."""
+        code = None if self.wait_status is None else os.waitstatus_to_exitcode(self.wait_status)
         return replace(
             self.usage(machine_name),
             memory=None,
@@ -208,8 +340,89 @@ class Meter(Struct, kw_only=True, dict=True):
             swap=None,
             processes=0,
             run_queue_wait=None,
-            finish_time=max(finish_time, self.task.start_time),
+            finish_time=max(self.exited[0] if self.exited else finish_time, self.task.start_time),
+            exit_status=code if code is not None and code >= 0 else None,
+            terminating_signal=signal_name(-code) if code and code < 0 else None,
         )
+
+    def _has_missed_much(self) -> bool:
+        cpu_time = self.ledger.totals.cpu / TICKS_PER_SECOND
+        return self.missed > max(ALLOWED_SECONDS, ALLOWED_SHARE * cpu_time)
+
+    def _stop_waiting(self) -> None:
+        routine = self.routine
+        if routine.watch and routine.exits_of:
+            routine.exits_of.remove(routine.watch)
+        routine.watch = None
+
+    def _take_exits(self, census: Census) -> None:
+        routine = self.routine
+        if not (watch := routine.watch) or not routine.exits_of:
+            return
+        for end in routine.exits_of.take(watch):
+            self._note_exit(watch, end, census)
+            routine.exits.append(end)
+            routine.pids, routine.grounds, routine.io_files = None, None, []
+        if watch.pidfd < 0 and not watch.exits:
+            routine.watch = None
+
+    def _note_exit(self, watch: Watch, end: Exit, census: Census) -> None:
+        own, readings, keeper = self.own, end.readings, watch.reaper
+        if readings is not None:
+            if keeper and self.keeper_base and keeper.pid in readings:
+                readings[keeper.pid] = reaped_since(self.keeper_base, readings[keeper.pid])
+                readings[keeper.pid].final = True
+            elif keeper and not self.task.standby and self.wait_status is None:
+                self.wait_status = end.wait_status
+            if own and own.cgroup.cpu and own.cgroup.memory:
+                Ledger(readings).keep_only_io()
+            if any(reading.final and not reading.io_fresh for reading in readings.values()):
+                self.lacks, self.gaps = self.lacks | IO_TOTALS, self.gaps + 1
+            self.exited = None
+            self._update(readings, end.tick)
+        if not self.task.standby:
+            self.exited = end.time, end.tick
+        if end.emptied:
+            self._update({p: r for p, r in self.ledger.readings.items() if r.final}, end.tick)
+        if own and end.own:
+            own.note_counters(end.own)
+            counted = end.own.cpu_time is not None or not own.cgroup.cpu
+            self.read_to_the_end = end.emptied and counted
+            if own.cgroup.memory and not own.is_outdated(end.own):
+                flows = self._flows(end.events)
+                self._note_charge(own, own.note_memory(end.own, flows, census.proc.fault_bytes))
+                self.read_to_the_end &= None not in (end.own.memory, end.own.charge)
+
+    def _update(self, readings: dict[int, Reading], tick: int) -> None:
+        if readings and not self.ledger.readings and not self.exited and not self.task.standby:
+            self.born = min(reading.start for reading in readings.values())
+        lost = self.ledger.update(readings)
+        if lost and not (self.exited and tick <= self.exited[1] + AFTERMATH):
+            self.missed += lost * max(1, tick - self.read_at) / TICKS_PER_SECOND
+            self.lacks, self.gaps = self.lacks | IO_TOTALS, self.gaps + 1
+            if not (self.own and self.own.cgroup.memory):
+                self._note_peak(Bounds(0, None))
+        self.read_at = max(self.read_at, tick)
+
+    def _flows(self, events: Events) -> Flows:
+        totals = self.ledger.totals
+        if not self.io_known and not (self.task.standby and not self.woken):
+            self.gaps += 1
+        traffic = totals.read + totals.written + totals.stored
+        return Flows(traffic, totals.written, self.gaps, events.huge_bytes, events.dirtied)
+
+    def _note_peak(self, bounds: Bounds) -> None:
+        routine = self.routine
+        if bounds.least > self.peak_memory:
+            self.peak_memory = bounds.least
+        self.ceiling = highest(self.ceiling, bounds.most)
+        routine.rise = highest(routine.rise, bounds.most)
+
+    def _note_charge(self, own: CgroupMeter, bounds: Bounds | None) -> None:
+        if bounds:
+            self._note_peak(bounds)
+            # The mark covers the cgroup's whole life, whatever was missed.
+            self.ceiling = highest(lowest(self.ceiling, own.peak_charge), self.peak_memory)
 
     def _find_members(self, census: Census) -> list[Process]:
         known = [(pid, reading.start) for pid, reading in self.ledger.readings.items()]
@@ -230,15 +443,24 @@ class Meter(Struct, kw_only=True, dict=True):
         self._enter(read, keeper, census)
         # A task that is first seen with no process may have run already: that is not zero.
         self.cpu_known = self.cpu_known or bool(read.readings)
-        self._note_memory(read.stats, census)
+        has_peers = self.task.has_peers
+        self.present, bounds = self.footprint.read(
+            read.stats, self.ledger, census, has_peers=has_peers
+        )
+        if not (self.own and self.own.cgroup.memory):
+            self._note_peak(bounds)
         return read.stats
 
     def _enter(self, read: Pass, keeper: Process | None, census: Census) -> None:
+        watch = self.routine.watch
+        if watch and (watch.survivors or watch.process.pid not in read.readings):
+            self._take_exits(census)
         if keeper and self.keeper_base and keeper.pid in read.readings:
             read.stats.pop(keeper.pid, None)
             read.readings[keeper.pid] = reaped_since(self.keeper_base, read.readings[keeper.pid])
-        self.ledger.update(read.readings)
-        self._routine.io_files = []
+            read.readings[keeper.pid].final = self.exited is not None
+        self._update(read.readings, census.now)
+        self.routine.io_files = []
         if read.denied or (
             not self.io_known and any(reading.io_fresh for reading in read.readings.values())
         ):
@@ -249,44 +471,24 @@ class Meter(Struct, kw_only=True, dict=True):
                 "the agent needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH to read it"
             )
 
-    def _note_memory(self, stats: dict[int, Stat], census: Census) -> None:
-        believed = not (self.own and self.own.cgroup.memory)
-        sizes, peak, processes = {}, 0, census.processes
-        few = 1 if census.huge_bytes else FEW_FAULTS
-        for pid, stat in stats.items():
-            if not stat.running:
-                continue
-            process = processes[pid]
-            then = process.sizes
-            # Its sizes move only with a fault or with the sum that `stat` shows.
-            if then and then.resident == stat.resident and 0 <= stat.faults - then.faults < few:
-                sizes[pid] = then
-                continue
-            now = sizes[pid] = process.sizes = census.proc.sizes(pid, stat)
-            if not then:
-                peak = max(peak, spike(now.mark, now.files, 0, now.faults, census.huge_bytes))
-            elif now.mark > then.mark:
-                files, faults = max(now.files, then.files), now.faults - then.faults
-                held = then.anonymous + then.shared
-                peak = max(peak, spike(now.mark, files, held, faults, census.huge_bytes))
-        self.present = add_up(stats, sizes, census.now)
-        if believed:
-            self.peak_memory = max(self.peak_memory, peak, self.present.memory or 0)
-
     def _measure_cgroup(
         self, own: CgroupMeter, keeper: Process | None, census: Census, *, due: bool
     ) -> bool:
         """False means that it has turned out not to be the task's alone."""
-        cgroup, marks, routine, before = own.cgroup, self.task.marks, self._routine, own.memory
+        cgroup, marks, routine, before = own.cgroup, self.task.marks, self.routine, own.memory
         pids, routine.pids = routine.pids, None
         reapers = bool(keeper and self.keeper_base)
         # A member that went during the last pass has no reading, and its pid may be another's.
         intact = len(routine.members) == len(self.ledger.readings) - reapers
         ordered = intact and routine.grounds == (cgroup, marks.bystanders)
         if pids and ordered and not due and self._none_joined(cgroup, pids, census):
-            self._read_cgroup(own, pids, routine.members, keeper, census)
+            there = self._read_cgroup(own, pids, routine.members, keeper, census)
             # A process that has exited can be read until it is reaped, but frees its memory.
-            if own.is_still(before) and (routine.io_files or self._none_reaped(pids, census)):
+            if (
+                there
+                and own.is_still(before)
+                and (routine.io_files or self._none_reaped(pids, census))
+            ):
                 if census.kills != routine.kills or not census.kills:
                     self._read_kills(own, census)
                 routine.pids, routine.turnover = pids, census.turnover
@@ -303,6 +505,9 @@ class Meter(Struct, kw_only=True, dict=True):
         changed = len(pids) != len(known) - reapers or not pids <= known.keys()
         if changed and not marks.cgroup and has_strangers(pids, self.membership, known, census):
             self.floor, self.own = own.counters(), None
+            self.lacks |= {Total.CPU_TIME, Total.OOM_KILLS, Total.THROTTLED_TIME}
+            self._note_peak(Bounds(0, None))
+            self._stop_waiting()
             return False
         if changed or not pids or census.kills != routine.kills or not census.kills:
             self._read_kills(own, census)
@@ -319,21 +524,21 @@ class Meter(Struct, kw_only=True, dict=True):
         return True
 
     def _none_joined(self, cgroup: Cgroup, pids: set[int], census: Census) -> bool:
-        since = self._routine.turnover
+        since = self.routine.turnover
         if since == census.turnover:
             return True
         arrivals = census.arrivals(since)
         return arrivals is not None and not arrivals.may_concern(cgroup.processes, pids)
 
     def _none_reaped(self, pids: set[int], census: Census) -> bool:
-        return self._routine.turnover == census.turnover or all(map(census.proc.has, pids))
+        return self.routine.turnover == census.turnover or all(map(census.proc.has, pids))
 
     def _read_kills(self, own: CgroupMeter, census: Census) -> None:
         own.read_oom_kills()
-        self._routine.kills = census.kills
+        self.routine.kills = census.kills
 
     def _read_io(self, members: list[Process], keeper: Process | None, census: Census) -> None:
-        routine = self._routine
+        routine = self.routine
         if routine.io_files and (ios := read_io_files(routine.io_files)):
             self.ledger.update_io(ios)
             return
@@ -354,10 +559,11 @@ class Meter(Struct, kw_only=True, dict=True):
         *,
         changed: bool = False,
         due: bool = False,
-    ) -> None:
-        cgroup, before, earlier = own.cgroup, self.ledger.totals, self.present
+    ) -> bool:
+        """False if its memory could not be read."""
+        cgroup, earlier, was_read = own.cgroup, self.present, self.read_to_the_end
         ran = own.read_times()
-        self.read_to_the_end = not pids and own.cpu_time is not None
+        self.read_to_the_end = was_read and not pids
         self.cpu_known = self.cpu_known or own.cpu_time is not None
         if not cgroup.cpu or not cgroup.memory:
             self._measure_processes(members, keeper, census)
@@ -368,13 +574,16 @@ class Meter(Struct, kw_only=True, dict=True):
             self.io_known, self.cpu_known = False, own.cpu_time is not None
         if not cgroup.memory:
             self.present = Present(len(pids)) if hidden else self.present
-            return
-        peak = own.read_memory(cgroup.memory, self._traffic(own, before, census), census.huge_bytes)
+            self.read_to_the_end |= not pids and cgroup.processes.has("cgroup.procs")
+            return False
+        bounds = own.read_memory(cgroup.memory, self._flows(census.events), census.proc.fault_bytes)
+        # It was there for the last of the reads, and so for all.
+        self.read_to_the_end |= not pids and bounds is not None
         if due:
             own.read_limit(cgroup.memory)
-        if not (memory := own.memory):
+        if not bounds or not (memory := own.memory):
             self.present = Present(len(pids))
-            return
+            return False
         # With no process of the task's, what else the cgroup holds is the bystanders'.
         held = memory.held if pids else memory.shared
         virtual = earlier.virtual_memory if earlier else None
@@ -385,37 +594,34 @@ class Meter(Struct, kw_only=True, dict=True):
             len(pids), 0, held, virtual, memory.shared, memory.cache, memory.swap
         )
         # A cgroup that was only ever seen empty shows nothing of what its processes held.
-        believed = pids or self.peak_memory or self.task.standby or peak > memory.held
-        if believed and peak > self.peak_memory:
-            self.peak_memory = peak
+        if not (pids or self.peak_memory or self.task.standby or bounds.least > memory.held):
+            bounds = Bounds(0, bounds.most)
+        self._note_charge(own, bounds)
+        return True
 
     def _in_order(self, pids: set[int], census: Census, *, changed: bool) -> list[Process]:
         order = pids if changed else self.pids()
         found = list(filter(None, map(census.processes.get, order)))
         return parents_first(found) if changed else found
 
-    def _traffic(self, own: CgroupMeter, before: Totals, census: Census) -> int | None:
-        """Bytes read and written since the last reading of the cgroup's memory."""
-        now = self.ledger.totals
-        if own.memory:
-            return now.read + now.written - before.read - before.written
-        young = census.now - self.membership.since < SLOWEST_CHECK
-        fresh = own.base == NOTHING and (young or self.io_known)
-        return now.read + now.written if fresh else None
-
     def _seek_cgroup(self, keeper: Process | None, census: Census) -> None:
         cgroup = find_own_cgroup(self.task.job_id, self.membership, self.pids(), census)
         if not cgroup:
             return
-        self.own, self.seeking = self._start_on(cgroup), False
+        self.own, self.seeking = self._start_on(cgroup, census), False
         if cgroup.cpu and cgroup.memory:
             self.ledger.keep_only_io()
         self.present = None
+        self._take_exits(census)
+        self._stop_waiting()
         self._measure_cgroup(self.own, keeper, census, due=True)
 
-    def _start_on(self, cgroup: Cgroup) -> CgroupMeter:
+    def _start_on(self, cgroup: Cgroup, census: Census) -> CgroupMeter:
         """A slot's cgroup may have served other jobs, so it counts from what `/proc` has shown."""
-        own = CgroupMeter(cgroup=cgroup)
+        events = census.events_before(self.membership.since)
+        own = CgroupMeter(
+            cgroup=cgroup, flows=Flows(huge=events.huge_bytes, dirtied=events.dirtied)
+        )
         if is_named_for(self.task.job_id, cgroup.processes):
             return own
         own.read_times()
@@ -426,4 +632,10 @@ class Meter(Struct, kw_only=True, dict=True):
             memory = cgroupfs.read_memory(cgroup.memory) if cgroup.memory else None
             mapped = (self.present and self.present.shared_memory) or 0
             own.base_shared = max(0, memory.shared - mapped) if memory else 0
+            if cgroup.memory:
+                own.read_memory(cgroup.memory, self._flows(census.events), census.proc.fault_bytes)
         return own
+
+
+def signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"SIG{number}")

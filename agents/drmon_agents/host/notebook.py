@@ -16,8 +16,6 @@ from drmon_schemas.reports import Report
 log = logging.getLogger(__name__)
 
 SAVE_EVERY = 60.0
-#: A peak that grew by this factor is saved at once.
-PEAK_STEP = 1.1
 
 T = TypeVar("T")
 Commit = Callable[[Iterable[Report], Mapping[str, bytes | None]], None]
@@ -25,8 +23,8 @@ Commit = Callable[[Iterable[Report], Mapping[str, bytes | None]], None]
 
 class _Saved(NamedTuple):
     banked_cpu: float
-    peak_memory: int
-    oom_kills: int
+    #: What no sample may show before it is saved, since it could not be read again.
+    lasting: tuple[object, ...]
 
 
 class Notebook(Generic[T]):
@@ -73,16 +71,11 @@ class Notebook(Generic[T]):
             meter = self._meter_of(entry)
             banked = meter.ledger.banked.cpu / TICKS_PER_SECOND + meter.granted.cpu_time
             kills, then = meter.counters().oom_kills, self._saved.get(key)
+            lasting = kills, meter.peak_memory, meter.job_peak, meter.lacks, meter.exited
             # The rest can be read from the live processes again; these cannot.
-            if (
-                everything
-                or then is None
-                or banked - then.banked_cpu >= 1
-                or kills > then.oom_kills
-                or meter.peak_memory > then.peak_memory * PEAK_STEP
-            ):
+            if everything or not then or banked - then.banked_cpu >= 1 or lasting != then.lasting:
                 notes[key] = msgspec.json.encode(entry)
-                self._saved[key] = _Saved(banked, meter.peak_memory, kills)
+                self._saved[key] = _Saved(banked, lasting)
         self._commit(records, {**others, **{self._prefix + k: note for k, note in notes.items()}})
 
 
@@ -109,8 +102,8 @@ class AccountBook:
         notes: dict[str, bytes | None] = dict.fromkeys(self._saved.keys() - accounts.keys())
         # The rest is read from the cgroups again.
         state: dict[str, object] = {
-            key: (account.closed, account.past, account.past_overhead, account.over)
-            for key, account in accounts.items()
+            key: (a.closed, a.past, a.past_overhead, a.over, sum(a.step_kills.values()))
+            for key, a in accounts.items()
         }
         for key, account in accounts.items():
             if state[key] != self._saved.get(key):

@@ -7,11 +7,11 @@ from msgspec import Struct, field
 from drmon_agents.host import cgroupfs
 from drmon_agents.host.census import Census, Kills
 from drmon_agents.host.cgroup_meter import Counters
-from drmon_agents.host.cgroupfs import Memory
-from drmon_agents.host.meter import SIGN_OF_MEMORY, Meter
+from drmon_agents.host.cgroupfs import Folder, Memory
+from drmon_agents.host.meter import IO_TOTALS, SIGN_OF_MEMORY, Meter
 from drmon_agents.host.node import Pool
 from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs
-from drmon_schemas.enums import Role
+from drmon_schemas.enums import Role, Total
 
 #: Less CPU time than this may be the batch system's own work, or a difference of rounding.
 LEAST_CPU_TIME = 0.05
@@ -45,6 +45,8 @@ class Account(Struct, kw_only=True):
     children: int = 0
     #: The host's, from before `kills` were last read.
     host_kills: Kills | None = None
+    #: By folder: the OOM kills of steps whose ranks share a memory cgroup, as handed out.
+    step_kills: dict[str, int] = {}
 
     def read(self, pool: Pool, census: Census, *, calm: bool) -> Whole | None:
         """None if it can wait. `calm`: no process has come or gone since the last sample.
@@ -68,12 +70,13 @@ class Account(Struct, kw_only=True):
         host_kills: Kills | None,
         *,
         forgo: bool,
-    ) -> None:
-        """With `forgo`, CPU time that is left over now is written off."""
+    ) -> bool:
+        """True if it shows processes that no task has. `forgo` writes off their CPU time."""
+        self._charge_steps([*ended, *live], host_kills)
         if not ended and (whole is None or self._can_wait(pool, whole, live)):
             self.quiet -= 1
-            return
-        whole = whole or Whole()
+            return False
+        whole, after_all = _at_the_end(pool, whole or Whole(), ended)
         claimed = self.closed
         for meter in ended:
             claimed += meter.counters()
@@ -85,16 +88,23 @@ class Account(Struct, kw_only=True):
         self._read_parts(pool, [*live, *ended], self.kills if unharmed else {})
         self.host_kills = host_kills
         left = self._left_over(whole, claimed)
-        heir = min(live, key=_precedence) if live else None
+        heir = min(live, key=precedence) if live else None
         # The ones whose last moments were not read. Any other has its final figures.
-        cut_short = [meter for meter in ended if not meter.read_to_the_end]
-        if takers := cut_short or ([heir] if heir else ended):
+        cut_short = [meter for meter in ended if Total.CPU_TIME in meter.floors()]
+        if pool.reaper:
+            cut_short = [meter for meter in ended if meter.missed] or cut_short
+        unseen = left.cpu_time >= LEAST_CPU_TIME
+        if live or ended:
+            takers = cut_short or [min([*live, *ended], key=precedence)]
             if forgo:
                 self.closed += Counters(cpu_time=left.cpu_time)
-            elif left.cpu_time >= LEAST_CPU_TIME:
+                takers[0].lacks |= {Total.CPU_TIME, *IO_TOTALS} if unseen else set()
+            elif unseen:
                 _share_out(left.cpu_time, takers)
             if left.oom_kills or left.throttled_time > 1e-6:
                 takers[0].granted += Counters(0.0, left.oom_kills, left.throttled_time)
+        for meter in cut_short if after_all and not forgo else ():
+            _cover(meter, whole)
         for meter in ended:
             self.closed += meter.counters()
         folder = pool.cgroup.memory if pool.cgroup else None
@@ -103,6 +113,23 @@ class Account(Struct, kw_only=True):
         # A cgroup is removed a moment after its tasks have ended.
         if bequeathed or ended or left.throttled_time > 1e-6:
             self.quiet = 0
+        return unseen and not cut_short
+
+    def _charge_steps(self, meters: list[Meter], host_kills: Kills | None) -> None:
+        """Gives the OOM kills in a step's own cgroup to one of its ranks."""
+        steps: dict[Folder, list[Meter]] = {}
+        for meter in meters:
+            if folder := meter.task.marks.step_memory:
+                steps.setdefault(folder, []).append(meter)
+        for folder, ranks in steps.items():
+            counts = [end.step_kills or 0 for meter in ranks for end in meter.routine.exits]
+            if not host_kills or host_kills != self.host_kills:
+                counts.append(cgroupfs.read_oom_kills(folder) or 0)
+            if (new := max(counts, default=0) - self.step_kills.get(folder.path, 0)) > 0:
+                ranks[0].granted += Counters(oom_kills=new)
+                self.step_kills[folder.path], self.quiet = max(counts), 0
+                if not folder.unified:
+                    self.kills[folder.path] = max(counts)
 
     def _can_wait(self, pool: Pool, whole: Whole, live: list[Meter]) -> bool:
         """Whether its live tasks account for its own figures."""
@@ -163,12 +190,37 @@ def read_whole(pool: Pool, proc: ProcFs) -> Whole:
     )
 
 
+def _at_the_end(pool: Pool, whole: Whole, ended: list[Meter]) -> tuple[Whole, bool]:
+    """Its figures, from an exit if it has gone since; and whether they are from after every end."""
+    if whole.cpu_time is not None:
+        return whole, True
+    exits = sorted((end for meter in ended for end in meter.routine.exits), key=lambda e: e.time)
+    for end in reversed(exits):
+        if end.job and end.job.cpu_time is not None:
+            unified = pool.cgroup and pool.cgroup.memory and pool.cgroup.memory.unified
+            whole = Whole(end.job.cpu_time, end.job.oom_kills if unified else None)
+        elif pool.reaper and end.reaped_cpu is not None:
+            whole = Whole(end.reaped_cpu / TICKS_PER_SECOND)
+        else:
+            continue
+        return whole, end is exits[-1] and all(meter.exited for meter in ended)
+    return whole, False
+
+
+def _cover(meter: Meter, whole: Whole) -> None:
+    """What the task used after its last reading is in the pool's figures."""
+    meter.missed, meter.cpu_known = meter.routine.collected[3], True
+    meter.lacks -= (
+        {Total.CPU_TIME} if whole.oom_kills is None else {Total.CPU_TIME, Total.OOM_KILLS}
+    )
+
+
 def _carry(before: Mapping[str, float], now: Mapping[str, float]) -> float:
     """What the counters have lost. One falls only because its cgroup has gone."""
     return sum(max(0, value - now.get(path, 0)) for path, value in before.items())
 
 
-def _precedence(meter: Meter) -> tuple[bool, bool, float, str]:
+def precedence(meter: Meter) -> tuple[bool, bool, float, str]:
     task = meter.task
     return task.role is not Role.MASTER, not task.standby, task.start_time, task.task_id
 

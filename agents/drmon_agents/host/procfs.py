@@ -1,17 +1,22 @@
 """Reads of `/proc`. A process can go at any moment, so each read may give None."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from drmon_agents.host.files import text_of
 from drmon_agents.host.kept_files import KEPT
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
+#: A huge page stands for one page of 8-byte entries.
+_HUGE_PAGE = PAGE * (PAGE // 8)
 _PF_FORKNOEXEC = 0x40
 _PF_KTHREAD = 0x200000
 _UNREADABLE = (FileNotFoundError, ProcessLookupError, PermissionError)
@@ -21,7 +26,9 @@ _GROUPS = re.compile(rb"\nGroups:(.*)")
 _INNER_PID = re.compile(rb"\nNSpid:.*\b(\d+)")
 _PEAK = re.compile(rb"\nVmHWM:\s+(\d+)")
 _ALLOWED = re.compile(rb"\nCpus_allowed_list:\s+([\d,-]+)")
-_HUGE_FAULTS = re.compile(rb"\nthp_fault_alloc (\d+)")
+_HUGE_FAULTS = re.compile(rb"\nthp_(?:fault|collapse|file)_alloc (\d+)")
+_DIRTIED = re.compile(rb"\nnr_dirtied (\d+)")
+_PROPORTIONAL = re.compile(rb"\nPss_Anon:\s+(\d+) kB\n(?:.*\n)*?Pss_Shmem:\s+(\d+)")
 _OOM_KILLS = re.compile(rb"\noom_kill (\d+)")
 _SIZES = re.compile(rb"\n(VmHWM|RssAnon|RssFile|RssShmem|VmSwap):\s+(\d+)")
 _USUAL_SIZES = re.compile(
@@ -72,6 +79,7 @@ class Sizes(Struct, gc=False):
     mark: int
     faults: int
     resident: int
+    name: bytes = b""
 
 
 class Credentials(NamedTuple):
@@ -93,10 +101,16 @@ class Turnover(NamedTuple):
 class Events(NamedTuple):
     """The whole host's, since its boot."""
 
-    #: What page faults have been given in transparent huge pages.
-    huge_bytes: int
+    #: What has been handed out in transparent huge pages.
+    huge_bytes: int = 0
     #: Null before Linux 4.13.
-    oom_kills: int | None
+    oom_kills: int | None = None
+    #: Bytes of page cache that have been written to.
+    dirtied: int = 0
+
+
+#: Bytes through read calls, through write calls, and to and from storage, mapped files included.
+Io = tuple[int, int, int]
 
 
 class ProcFs:
@@ -104,7 +118,7 @@ class ProcFs:
         self.root = root
         self._path = str(root / "proc")
         #: It is the kernel's, and its pids are the ones that system calls take.
-        self._is_own = os.path.realpath(f"{self._path}/self") == f"/proc/{os.getpid()}"
+        self.is_own = os.path.realpath(f"{self._path}/self") == f"/proc/{os.getpid()}"
 
     def pids(self) -> dict[int, int]:
         """Each pid with its folder's inode number, which changes when the pid is reused."""
@@ -116,7 +130,7 @@ class ProcFs:
 
     def turnover(self) -> Turnover | None:
         """None where it proves nothing. Under `hidepid`, a process can show up by a `setuid`."""
-        if not self._is_own or self.hides_processes():
+        if not self.is_own or self.hides_processes():
             return None
         # `loadavg` has it too, but lxcfs and gVisor make that one up.
         last_pid = self._text("sys/kernel/ns_last_pid").strip()
@@ -163,6 +177,7 @@ class ProcFs:
                 mark * 1024,
                 stat.faults,
                 stat.resident,
+                stat.name,
             )
         found = {name: int(kb) * 1024 for name, kb in _SIZES.findall(status)}
         if b"RssAnon" not in found:
@@ -173,7 +188,32 @@ class ProcFs:
             found[b"RssAnon"] = 0 if gone else max(0, stat.resident - found[b"RssFile"])
         names = (b"RssAnon", b"RssShmem", b"RssFile", b"VmSwap", b"VmHWM")
         anonymous, shared, files, swap, mark = (found.get(name, 0) for name in names)
-        return Sizes(anonymous, shared, files, swap, mark, stat.faults, stat.resident)
+        return Sizes(anonymous, shared, files, swap, mark, stat.faults, stat.resident, stat.name)
+
+    def proportional_sizes(self, pid: int) -> tuple[int, int] | None:
+        """Its part of the anonymous and the shared pages that it maps, from Linux 5.3.
+
+        The kernel walks all of them, and it takes the right to trace the process.
+        """
+        found = _PROPORTIONAL.search(self._text(f"{pid}/smaps_rollup"))
+        return (int(found[1]) * 1024, int(found[2]) * 1024) if found else None
+
+    def wait_status(self, pid: int) -> int | None:
+        """Of a zombie. Without the right to trace it, the kernel says 0."""
+        fields = self._text(f"{pid}/stat").rpartition(b")")[2].split()
+        return int(fields[49]) if len(fields) > 49 and fields[0] == b"Z" else None
+
+    @cached_property
+    def fault_bytes(self) -> int:
+        """The most that one page fault allocates, apart from what `Events.huge_bytes` counts."""
+        folder, sizes = self.root / "sys/kernel/mm/transparent_hugepage", [PAGE]
+        for switch in folder.glob("hugepages-*kB/*enabled"):
+            setting = text_of(switch)
+            if "[inherit]" in setting:
+                setting = text_of(folder / switch.name)
+            if not re.search(r"\[(never|deny)\]", setting):
+                sizes.append(int(switch.parent.name[10:-2]) * 1024)
+        return max(size for size in sizes if size < _HUGE_PAGE)
 
     def virtual_size(self, pid: int) -> int:
         # The kernel writes this in a third of the time that `stat` takes.
@@ -186,7 +226,7 @@ class ProcFs:
         folder = f"{self._path}/{pid}/task"
         try:
             # Each thread adds a link, and counting those costs a third of a listing.
-            if self._is_own and os.stat(folder).st_nlink == 3:
+            if self.is_own and os.stat(folder).st_nlink == 3:
                 return [pid]
             return [int(name) for name in os.listdir(folder)]
         except _UNREADABLE:
@@ -201,7 +241,7 @@ class ProcFs:
         """The CPUs that any of these threads, given by pid and tid, may run on."""
         cpus: set[int] = set()
         for pid, tid in threads:
-            if self._is_own:
+            if self.is_own:
                 try:
                     # A tenth of the cost of `status`.
                     cpus |= os.sched_getaffinity(tid)
@@ -227,18 +267,29 @@ class ProcFs:
 
     def events(self) -> Events:
         table = self._text("vmstat")
-        huge, kills = _HUGE_FAULTS.search(table), _OOM_KILLS.search(table)
-        # A huge page stands for one page of 8-byte entries.
-        huge_bytes = int(huge[1]) * PAGE * (PAGE // 8) if huge else 0
-        return Events(huge_bytes, int(kills[1]) if kills else None)
+        kills, dirtied = _OOM_KILLS.search(table), _DIRTIED.search(table)
+        return Events(
+            sum(map(int, _HUGE_FAULTS.findall(table))) * _HUGE_PAGE,
+            int(kills[1]) if kills else None,
+            int(dirtied[1]) * PAGE if dirtied else 0,
+        )
 
-    def io(self, pid: int) -> tuple[int, int] | None:
-        """`rchar` and `wchar`, reaped children included. It may raise PermissionError."""
+    def io(self, pid: int) -> Io | None:
+        """Reaped children are included. It may raise PermissionError."""
         try:
-            fields = KEPT.read(f"{self._path}/{pid}/io").split(None, 4)
-        except (FileNotFoundError, ProcessLookupError):
+            return _io_of(KEPT.read(f"{self._path}/{pid}/io"))
+        except (FileNotFoundError, ProcessLookupError, IndexError):
             return None
-        return (int(fields[1]), int(fields[3])) if len(fields) > 3 else None
+
+    def reaped_io(self, pid: int) -> tuple[Io, int] | None:
+        """That of its reaped children and its ended threads, and how many threads it has left."""
+        with contextlib.suppress(IndexError):
+            tids = self.threads(pid)
+            own = [_io_of(self._text(f"{pid}/task/{tid}/io")) for tid in tids]
+            whole = _io_of(self._text(f"{pid}/io"))
+            read, written, stored = (whole[n] - sum(io[n] for io in own) for n in range(3))
+            return (read, written, stored), len(tids)
+        return None
 
     def io_files(self, pids: Iterable[int]) -> list[str]:
         return [f"{self._path}/{pid}/io" for pid in pids]
@@ -290,16 +341,17 @@ class ProcFs:
             os.close(descriptor)
 
 
-def read_io_files(paths: list[str]) -> list[tuple[int, int]] | None:
+def read_io_files(paths: list[str]) -> list[Io] | None:
     """As `ProcFs.io` for each. None unless all of them can be read."""
-    read, found = KEPT.read, []
     try:
-        for path in paths:
-            _, rchar, _, wchar, _ = read(path).split(None, 4)
-            found.append((int(rchar), int(wchar)))
-    except (*_UNREADABLE, ValueError):
+        return list(map(_io_of, map(KEPT.read, paths)))
+    except (*_UNREADABLE, IndexError):
         return None
-    return found
+
+
+def _io_of(text: bytes) -> Io:
+    f = text.split()
+    return int(f[1]), int(f[3]), int(f[9]) + int(f[11]) if len(f) > 11 else 0
 
 
 def _stat_of(text: bytes) -> Stat | None:

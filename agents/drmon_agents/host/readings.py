@@ -43,8 +43,10 @@ def read_in_full(processes: list[Process], known: Container[int], proc: ProcFs) 
                 stat.reaped_cpu,
                 stat.faults + stat.reaped_faults,
                 stat.reaped_faults,
-                io or (0, 0),
+                io[:2] if io else (0, 0),
                 io is not None,
+                io[2] if io else 0,
+                stat.state == b"Z" and stat.threads < 2,
             )
         if not again:
             return Pass(stats, readings, denied)
@@ -63,9 +65,9 @@ def read_io(processes: list[Process], known: Container[int], proc: ProcFs) -> Pa
                     continue
             except PermissionError:
                 denied = _is_lasting_refusal(pid, proc)
-            readings[pid] = Reading(
-                process.start, process.parent, 0, 0, 0, 0, io or (0, 0), io is not None
-            )
+            readings[pid] = reading = Reading(process.start, process.parent, 0, 0, 0, 0)
+            if io:
+                reading.io, reading.io_fresh, reading.stored = io[:2], True, io[2]
         if not again:
             return Pass({}, readings, denied)
         processes = [process for process in processes if process.pid in readings]

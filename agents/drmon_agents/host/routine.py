@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from drmon_agents.host.census import Kills, Process
+from drmon_agents.host.exits import Exit, Exits, Watch
 from drmon_agents.host.procfs import Turnover
 
 
@@ -19,3 +20,10 @@ class Routine(Struct):
     kills: Kills | None = None
     #: The `io` of each member, if all were read at the last pass and nothing else is in the ledger.
     io_files: list[str] = []
+    watch: Watch | None = None
+    exits_of: Exits | None = None
+    #: For its job to collect: its exits, and a ceiling on what it has held since the last time.
+    exits: list[Exit] = []
+    rise: int | None = 0
+    #: Its traffic, writes, gaps and missed seconds at that time.
+    collected: tuple[int, int, int, float] = 0, 0, 0, 0.0

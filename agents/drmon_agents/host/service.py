@@ -1,20 +1,25 @@
 """The host agent's main loop."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import re
+import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from drmon_agents.host.batch import BatchTasks
 from drmon_agents.host.census import Census
+from drmon_agents.host.exits import Exits
 from drmon_agents.host.files import bytes_of
 from drmon_agents.host.gpu_watch import GpuWatch
 from drmon_agents.host.gpus import Gpus
 from drmon_agents.host.kept_files import KEPT
+from drmon_agents.host.lookout import Lookout
 from drmon_agents.host.machine import machine_name, read_load, read_machine
 from drmon_agents.host.meter import Meter
 from drmon_agents.host.node import Node, Survey, find_node
@@ -26,6 +31,7 @@ from drmon_agents.uplink import Uplink
 from drmon_bus.ratings import parse_rating
 from drmon_bus.service import Life
 from drmon_bus.settings import HostSettings
+from drmon_schemas.reports import TaskEnded
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.topics import Kind, Sender
 
@@ -44,28 +50,49 @@ async def serve(settings: HostSettings, life: Life) -> None:
     node = await asyncio.to_thread(find_node, settings, ROOT)
     name = await asyncio.to_thread(machine_name, settings, node, ROOT)
     KEPT.enable()
-    wake = asyncio.Event()
-    uplink = Uplink(settings, Sender(Kind.HOST, name), on_audience=wake.set)
-    async with uplink.open():
-        agent = _Agent(settings, name, node, uplink, wake)
-        async with open_desk(settings.state_path, agent.local.hear):
-            log.info("watching %s every %g s", name, settings.interval)
-            await agent.sample()
-            life.ready()
-            while await _rest(life, settings.interval, wake):
+    # The thread that reads exits has milliseconds, and must not spend them waiting for this one.
+    sys.setswitchinterval(0.0005)
+    pace, proc, loop = _Pace(settings.interval), ProcFs(ROOT), asyncio.get_running_loop()
+    uplink = Uplink(settings, Sender(Kind.HOST, name), on_audience=pace.ask)
+    lookout = Lookout(settings.interval, proc, pace.stir.set)
+    exits = Exits(proc, lambda job_id: loop.call_soon_threadsafe(lookout.note_exit, job_id))
+    with contextlib.closing(lookout), exits.running():
+        async with uplink.open():
+            agent = _Agent(settings, name, node, uplink, pace.ask, lookout, exits)
+            async with open_desk(settings.state_path, agent.local.hear):
+                log.info("watching %s every %g s", name, settings.interval)
                 await agent.sample()
-        agent.save()
+                life.ready()
+                await pace.keep(agent, lookout, life)
+            await agent.wind_up()
 
 
-async def _rest(life: Life, interval: float, wake: asyncio.Event) -> bool:
-    """Until the next sample is due or asked for. False once told to stop."""
-    began = time.monotonic()
-    if not await life.pause(interval, wake):
-        return False
-    rest = began + min(MIN_GAP, interval / 2) - time.monotonic()
-    going_on = await life.pause(rest)
-    wake.clear()
-    return going_on
+class _Pace:
+    """Takes samples at their interval or when asked, and the lookout's looks in between."""
+
+    def __init__(self, interval: float) -> None:
+        #: Set when either may be due sooner than it was.
+        self.stir = asyncio.Event()
+        self._interval, self._asked = interval, False
+
+    def ask(self) -> None:
+        self._asked = True
+        self.stir.set()
+
+    async def keep(self, agent: "_Agent", lookout: Lookout, life: Life) -> None:
+        """Until told to stop."""
+        sampled, gap = time.monotonic(), min(MIN_GAP, self._interval / 2)
+        while True:
+            due = sampled + (gap if self._asked else self._interval)
+            look, now = lookout.due(), time.monotonic()
+            if not await life.pause(min(due, look) - now, self.stir):
+                return
+            if (now := time.monotonic()) >= due:
+                self._asked = False
+                await agent.sample()
+                sampled = time.monotonic()
+            elif now >= look:
+                await agent.look()
 
 
 class _Agent:
@@ -75,9 +102,15 @@ class _Agent:
         name: str,
         node: Node | None,
         uplink: Uplink,
-        wake: asyncio.Event,
+        ask_for_sample: Callable[[], None],
+        lookout: Lookout,
+        exits: Exits,
     ) -> None:
         self._settings, self._name, self._node, self._uplink = settings, name, node, uplink
+        self._ask_for_sample, self._lookout = ask_for_sample, lookout
+        self._survey = Survey([], [], False)
+        #: The jobs that had tasks in the last sample.
+        self._told: set[str] = set()
         self._census = Census(ProcFs(ROOT))
         notes, boot = uplink.outbox.notes(), self._census.proc.boot_id().encode()
         rebooted = notes.get(_BOOT_NOTE) != boot
@@ -88,8 +121,11 @@ class _Agent:
             self._notebook.restore(notes, rebooted=rebooted),
             self._accounts.restore(notes, rebooted=rebooted),
             forgetful=_BOOT_NOTE not in notes,
+            exits=exits,
         )
-        self.local = LocalJobs(name, settings.state_path, self._census, uplink.record, wake.set)
+        self.local = LocalJobs(
+            name, settings.state_path, self._census, uplink.record, ask_for_sample
+        )
         self.local.restore(notes, rebooted=rebooted)
         uplink.on_new_store = self.local.retell
         if rebooted:
@@ -104,15 +140,8 @@ class _Agent:
         overdue = time.monotonic() - self._refreshed >= REFRESH_EVERY
         if overdue and self._machine and not (self._batch.meters or self._batch.idle_job_ids):
             await self._look_for_node()
-        # A spool can be on a network file system, which may stall.
-        survey = await asyncio.to_thread(self._node.survey) if self._node else Survey([], [], False)
-        if survey.tasks or self._batch.meters or self.local.jobs:
-            # A local job's wrapper must be looked for before its last words are.
-            self._census.refresh(survey.roll, lazily=not self.local.jobs)
-        ended = self._batch.update(survey, self._census, time.time())
-        accounts = self._accounts.changes(self._batch.accounts)
-        self._notebook.save(self._batch.meters, ended, others=accounts)
-        self.local.update()
+        await self._read(None, survey=True)
+        survey = self._survey
         KEPT.sweep()
         load = read_load(ROOT)
         await self._describe_machine(load, available=not survey.daemon_died, overdue=overdue)
@@ -120,14 +149,52 @@ class _Agent:
         if self._gpus:
             # A local job inside a batch job uses the GPUs that the batch job was given.
             gpus = await self._gpus.read(self.local.job_of_pid() | self._batch.job_of_pid())
+        usages = self._batch.usage()
+        self._told = {usage.job_id for usage in usages}
         self._uplink.sample(
             self._settings.interval,
-            self._batch.usage() + self.local.usage(),
+            usages + self.local.usage(),
             idle_job_ids=self._batch.idle_job_ids,
             traced_job_ids=[i for ids in survey.jobs for i in ids] if survey.exhaustive else None,
             loads={} if load is None else {self._name: load},
             gpus=gpus,
         )
+
+    async def look(self) -> None:
+        """Between samples: read the jobs in which a task has started or exited, or is young."""
+        jobs, survey = self._lookout.begin_look()
+        if not jobs and not survey:
+            return
+        ended = await self._read(jobs, survey=survey)
+        # From its ended tasks alone, the daemon would take a job to be over.
+        untold = {record.task.job_id for record in ended} - self._told
+        if any(m.task.job_id in untold and m.worth_showing() for m in self._batch.meters.values()):
+            self._ask_for_sample()
+
+    async def wind_up(self) -> None:
+        """Exits that have been read would be lost otherwise."""
+        await self._read(None, survey=False)
+        self.save()
+
+    async def _read(self, only: set[str] | None, *, survey: bool) -> list[TaskEnded]:
+        lookout, batch = self._lookout, self._batch
+        if only is None:
+            lookout.begin_sample()
+        if survey and self._node:
+            # A spool can be on a network file system, which may stall.
+            self._survey = await asyncio.to_thread(self._node.survey)
+        local = only is None or not only.isdisjoint(self.local.job_ids())
+        # A local job's wrapper must be looked for before its last words are.
+        self._census.refresh(self._survey.roll, lazily=not (local and self.local.jobs))
+        sightings = lookout.sightings(self._survey)
+        ended = batch.update(self._survey, self._census, time.time(), sightings, only)
+        accounts = self._accounts.changes(batch.accounts)
+        self._notebook.save(batch.meters, ended, others=accounts)
+        if local:
+            self.local.update()
+        meters = [*batch.meters.values(), *(job.meter for job in self.local.jobs.values())]
+        lookout.plan(self._survey if self._node else None, meters, self._census.now)
+        return ended
 
     def save(self) -> None:
         accounts = self._accounts.changes(self._batch.accounts)

@@ -11,13 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_agents.host.census import Census
-from drmon_agents.host.footprint import spike
 from drmon_agents.host.ledger import Totals
 from drmon_agents.host.membership import Membership
 from drmon_agents.host.meter import Meter
 from drmon_agents.host.node import Marks, Task
 from drmon_agents.host.notebook import Commit, Notebook
-from drmon_agents.host.procfs import TICKS_PER_SECOND
+from drmon_agents.host.peaks import in_whole_mebibytes, is_explained
+from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND
 from drmon_agents.local.desk import Caller, user_name
 from drmon_agents.local.protocol import ENDINGS_FOLDER, Announcement, Ending
 from drmon_agents.local.records import accounting, settled
@@ -77,7 +77,10 @@ class LocalJobs:
             self._notebook.save(self.jobs, [JobChanged(job.report) for job in self.jobs.values()])
 
     def usage(self) -> list[TaskUsage]:
-        return [job.meter.usage(self._name) for job in self.jobs.values()]
+        return [_alone(job.meter).usage(self._name) for job in self.jobs.values()]
+
+    def job_ids(self) -> list[str]:
+        return [job.report.job_id for job in self.jobs.values()]
 
     def job_of_pid(self) -> dict[int, str]:
         return {pid: job.report.job_id for job in self.jobs.values() for pid in job.meter.pids()}
@@ -89,7 +92,7 @@ class LocalJobs:
         if key in self._ended:
             if (gone := self._ended[key]) and message.ending:
                 self._ended[key] = None
-                usage = self._last_usage(gone, message.ending)
+                usage = self._last_usage(gone, message.ending, measured=False)
                 self._notebook.save(self.jobs, [accounting(gone.report, usage, message.ending)])
             return
         if key not in self.jobs or message.ending:
@@ -103,7 +106,9 @@ class LocalJobs:
         self._heard[key] = time.monotonic()
         if message.ending:
             job.meter.measure(self._census)
-            usage = self._last_usage(job, self._without_files(job, message.ending))
+            # Its wrapper waits for the answer, and so has been read after the command's end.
+            measured = bool(job.meter.present and job.meter.membership.find_keeper(self._census))
+            usage = self._last_usage(job, message.ending, measured=measured)
             records += [TaskEnded(usage), accounting(job.report, usage, message.ending)]
             self._retire(key, None)
         if records:
@@ -122,7 +127,8 @@ class LocalJobs:
                     records.append(JobChanged(job.report))
                 continue
             finish = now if self._watching else job.meter.last_seen
-            usage = job.meter.last_usage(self._name, finish)
+            job.meter.close(self._census)
+            usage = _alone(job.meter).last_usage(self._name, finish)
             gone = JobGone(
                 job_id=job.report.job_id,
                 annotation="drmon run ended without reporting the command's exit status",
@@ -174,6 +180,7 @@ class LocalJobs:
             ),
             last_seen=time.time(),
         )
+        meter.begin(self._census)
         report = self._report(task, message)
         return LocalJob(report=report, meter=meter, pid=caller.pid, uid=caller.uid)
 
@@ -202,18 +209,23 @@ class LocalJobs:
             ),
         )
 
-    def _without_files(self, job: LocalJob, ending: Ending) -> Ending:
-        """The wrapper's peak is the kernel's mark, which includes mapped files."""
-        keeper = job.meter.membership.keeper
-        reaped = job.meter.ledger.readings.get(keeper[0]) if keeper else None
-        if not reaped or not ending.peak_memory:
-            return ending
-        peak = spike(ending.peak_memory, 0, 0, reaped.reaped_faults, self._census.huge_bytes)
-        return replace(ending, peak_memory=peak or None)
+    def _last_usage(self, job: LocalJob, ending: Ending, *, measured: bool) -> TaskUsage:
+        meter = job.meter
+        if measured:
+            meter.peak_memory = max(meter.peak_memory, self._without_files(meter, ending))
+            meter.ceiling = meter.ceiling and max(meter.ceiling, meter.peak_memory)
+        else:
+            meter.ceiling = None
+        usage = _alone(meter).last_usage(self._name, min(ending.finish_time, time.time()))
+        return settled(usage, ending, lost=measured and meter.missed > 0)
 
-    def _last_usage(self, job: LocalJob, ending: Ending) -> TaskUsage:
-        finish = min(ending.finish_time, time.time())
-        return settled(job.meter.last_usage(self._name, finish), ending)
+    def _without_files(self, meter: Meter, ending: Ending) -> int:
+        """The wrapper's peak is the kernel's mark, which includes mapped files."""
+        mark, totals, events = ending.peak_memory or 0, meter.ledger.totals, self._census.events
+        huge = events.huge_bytes - self._census.events_before(meter.membership.since).huge_bytes
+        if not meter.io_known or not is_explained(mark, 0, totals.faults, huge, closely=True):
+            return 0
+        return min(mark, totals.faults * PAGE + huge) - totals.stored
 
     def _retire(self, key: str, unsettled: LocalJob | None) -> None:
         del self.jobs[key]
@@ -233,6 +245,12 @@ class LocalJobs:
                 log.warning("dropped %s: %s", path, error)
             with contextlib.suppress(OSError):
                 path.unlink()
+
+
+def _alone(meter: Meter) -> Meter:
+    """A local job is its one task."""
+    meter.job_peak, meter.job_ceiling = meter.peak_memory, in_whole_mebibytes(meter.ceiling)
+    return meter
 
 
 def _state(meter: Meter) -> JobState:

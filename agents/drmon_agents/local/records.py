@@ -1,24 +1,34 @@
 """The records of a local job's end."""
 
-import signal
-
 from msgspec.structs import replace
 
+from drmon_agents.host.meter import signal_name
 from drmon_agents.local.protocol import Ending
-from drmon_schemas.enums import Scope, SubState
+from drmon_schemas.enums import Scope, SubState, Total
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import Accounting, AttemptEnd, JobReport
 
 
-def settled(measured: TaskUsage, ending: Ending) -> TaskUsage:
-    """The agent misses what came after its last look, and the wrapper what it has not reaped."""
+def settled(measured: TaskUsage, ending: Ending, *, lost: bool) -> TaskUsage:
+    """The agent misses what came after its last look, and the wrapper what it has not reaped.
+
+    `lost`: the agent has seen a process go that the wrapper did not wait for.
+    """
     used = ending.used
+    supplied = {
+        Total.CPU_TIME: used.cpu_time,
+        Total.READ_BYTES: used.read_bytes,
+        Total.WRITTEN_BYTES: used.written_bytes,
+    }
+    floors = [name for name in measured.floors or () if lost or supplied.get(Total(name)) is None]
     return replace(
         measured,
         cpu_time=max(measured.cpu_time or 0.0, used.cpu_time),
-        peak_memory=_larger(measured.peak_memory, ending.peak_memory),
         read_bytes=_larger(measured.read_bytes, used.read_bytes),
         written_bytes=_larger(measured.written_bytes, used.written_bytes),
+        floors=tuple(floors),
+        exit_status=ending.exit_status,
+        terminating_signal=signal_name(ending.signal) if ending.signal else None,
     )
 
 
@@ -35,6 +45,7 @@ def accounting(job: JobReport, usage: TaskUsage, ending: Ending) -> Accounting:
         peak_memory=usage.peak_memory,
         read_bytes=usage.read_bytes,
         written_bytes=usage.written_bytes,
+        floors=usage.floors or (),
         end=_attempt_end(ending),
         job=job,
     )
@@ -42,8 +53,7 @@ def accounting(job: JobReport, usage: TaskUsage, ending: Ending) -> Accounting:
 
 def _attempt_end(ending: Ending) -> AttemptEnd:
     if ending.signal:
-        names = {number.value: number.name for number in signal.Signals}
-        name = names.get(ending.signal, f"SIG{ending.signal}")
+        name = signal_name(ending.signal)
         return AttemptEnd(final=True, terminating_signal=name, cause=SubState.SIGNALLED)
     return AttemptEnd(
         final=True,

@@ -1,5 +1,6 @@
 """Slurm on a compute node: its tasks are found from its cgroups and its slurmstepds."""
 
+import os
 import re
 from pathlib import Path
 
@@ -7,16 +8,19 @@ from drmon_agents.host.arrivals import has_same_processes, none_arrived
 from drmon_agents.host.census import LONGEST_CALM, Census
 from drmon_agents.host.cgroupfs import UNIFIED, Cgroup, read_pids
 from drmon_agents.host.machine import hostname
-from drmon_agents.host.node import Node, Pool, Survey, Task
+from drmon_agents.host.node import Node, Pool, Survey, Task, Watched
 from drmon_agents.host.procfs import ProcFs, Turnover
 from drmon_agents.slurm.node_cgroups import CgroupTree, JobFolders, StepFolders
-from drmon_agents.slurm.node_config import find_config, node_name, slurmd_uid
+from drmon_agents.slurm.node_config import find_config, node_name, slurmd_uid, spool_folder
 from drmon_agents.slurm.node_daemons import Daemons, Stepd
 from drmon_agents.slurm.node_ranks import Ranks
-from drmon_agents.slurm.node_steps import Step
+from drmon_agents.slurm.node_steps import EXTERN, Step
 from drmon_bus.settings import HostSettings
 
 MOST_SURVEYS = 4
+#: In slurmd's spool, each slurmstepd listens on NODE_JOB.STEP, with .COMPONENT if it has one.
+#: The steps that have names have numbers of ten digits.
+_SOCKET = r"_(?P<job>[0-9]+)\.(?:(?P<step>[0-9]{1,9})(?:\.[0-9]+)?|4294967291|4294967290)"
 
 
 def find_node(settings: HostSettings, root: Path) -> Node | None:
@@ -34,6 +38,8 @@ class SlurmNode:
         self._config = find_config(root, self._slurmd_option("f"))
         self._ranks = Ranks(self._census.proc, self._config)
         self._slurmd_seen = False
+        #: The node's name and slurmd's spool, once a survey has needed them.
+        self._spool: tuple[str, Path] | None = None
         #: The last survey, if a change to it would show in those hierarchies or, with none, in
         #: the census.
         self._steady: tuple[Survey, set[str]] | None = None
@@ -153,7 +159,47 @@ class SlurmNode:
         self._slurmd_seen |= bool(self._daemons.slurmds)
         died = self._slurmd_seen and not self._daemons.slurmds
         exhaustive = complete and bool(self._daemons.slurmds)
-        return Survey(tasks, [(job_id,) for job_id in ids], complete, died, pools, exhaustive)
+        waiting = (name for (_, name), step in steps.items() if step.stepd and not step.launched)
+        return Survey(
+            tasks,
+            [(job_id,) for job_id in ids],
+            complete,
+            died,
+            pools,
+            exhaustive,
+            watched=self._watched(),
+            starting=self._daemons.starting or any(name != EXTERN for name in waiting),
+        )
+
+    def _find_spool(self) -> tuple[str, Path]:
+        if not self._spool:
+            name = self._chosen_name or self.machine_name() or ""
+            self._spool = name, spool_folder(self._config, self._root, name, hostname(self._root))
+        return self._spool
+
+    def _watched(self) -> list[Watched]:
+        """The spool has every step, whichever plugins track them. Else the cgroups must do."""
+        spool = self._find_spool()[1]
+        if os.access(spool, os.R_OK) and (self._daemons.slurmds or not self._tree.bases()):
+            return [Watched(str(spool), pattern=f".+{_SOCKET}", exclusive=True)]
+        watched = [Watched(folder.path) for folder in self._tree.job_parents()]
+        for job, job_id, _ in self._jobs.values():
+            folder = next(iter(job.folders.values()))
+            watched.append(Watched(folder.path, job_id, r"step_(?P<step>[0-9]+).*"))
+        return watched
+
+    def _step_id(self, job_id: str, name: str) -> str:
+        """From 26.05, only its socket shows that a step is a component of a heterogeneous one."""
+        if not name.isdecimal():
+            return name
+        node, spool = self._find_spool()
+        try:
+            entries = os.listdir(spool)
+        except OSError:
+            return name
+        start = f"{node}_{job_id}.{name}."
+        found = (entry.removeprefix(start) for entry in entries if entry.startswith(start))
+        return next((f"{name}+{number}" for number in found if number.isdecimal()), name)
 
     def _find_jobs(self) -> tuple[dict[str, tuple[JobFolders, str, Pool]], bool]:
         """The jobs that have cgroups, and whether nothing hides any job."""
@@ -193,7 +239,7 @@ class SlurmNode:
     ) -> Step:
         step, process = self._steps.get((job_id, name)), stepd.process if stepd else None
         if not step or step.folders != folders or step.pool != pool:
-            return Step(job_id, name, process, folders, uid, pool)
+            return Step(job_id, name, process, folders, uid, pool, self._step_id(job_id, name))
         step.stepd = process
         return step
 

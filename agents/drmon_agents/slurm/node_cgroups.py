@@ -79,6 +79,13 @@ class CgroupTree:
                 found += ((controller, place / name) for name in names)
         return sorted(dict.fromkeys(found), key=lambda base: _PRECEDENCE.index(base[0]))
 
+    def job_parents(self) -> list[Folder]:
+        """Where the next job's folder will be made, in one hierarchy."""
+        bases = self.bases()
+        found = [base for controller, base in bases if controller == bases[0][0]]
+        users = [base / n for base in found for n in filter(_UID.fullmatch, self._list(base)[1])]
+        return found + users
+
     def jobs(self, node_name: str | None) -> list[JobFolders]:
         self._earlier, self._listings, self._outdated = self._listings, {}, False
         jobs = self._walk(node_name)

@@ -28,6 +28,13 @@ def slurmd_uid(config: Path, root: Path) -> int:
         return 0
 
 
+def spool_folder(config: Path | None, root: Path, name: str, hostname: str) -> Path:
+    lines = _lines(config, root) if config else ()
+    found = (line["slurmdspooldir"] for line in lines if "slurmdspooldir" in line)
+    path = next(found, "/var/spool/slurmd").replace("%n", name)
+    return root / path.replace("%h", hostname.partition(".")[0]).lstrip("/")
+
+
 def node_name(config: Path, root: Path, hostname: str) -> str | None:
     """The NodeName whose NodeHostname is this host, as slurmd chooses it."""
     nodes = [line for line in _lines(config, root) if line.get("nodename", "DEFAULT") != "DEFAULT"]

@@ -31,7 +31,10 @@ class Step:
         folders: StepFolders | None,
         uid: int | None,
         pool: str,
+        step_id: str,
     ) -> None:
+        """`name` is as in its title and its folder, and `step_id` as in the tasks' ids."""
+        self.step_id = step_id
         self.stepd, self.folders = stepd, folders
         self._job_id, self._name, self._uid, self.pool = job_id, name, uid, pool
         self._tasks: list[Task] = []
@@ -79,26 +82,49 @@ class Step:
         if launching and not leaders:
             return []
         # It has no task yet, or Slurm has failed to remove its cgroups.
-        if not pids and not leaders:
+        if not pids and not leaders and not self._is_bare_extern(census):
             return []
         marks = self._marks(leaders, census, ranks, unsettled=unsettled)
         if not marks:
             return []
         start, owner = self._start_time(inside, census), self._owner([*leaders, *inside])
+        name = self._name if self._name in _SINGLE else _command_name(leaders, census)
         return [
             Task(
                 job_id=self._job_id,
-                task_id=f"{self._name}.{rank}",
+                task_id=f"{self.step_id}.{rank}",
                 role=Role.MASTER if self._name == "batch" else Role.SLAVE,
                 owner=owner,
                 start_time=start,
-                marks=mark,
+                marks=self._within_step(mark, shared=len(marks) > 1),
                 run=f"{self._name}/{run}",
                 pool=self.pool,
                 standby=self._name == EXTERN,
+                has_peers=True,
+                step_id=self.step_id,
+                step_name=name,
             )
             for rank, run, mark in sorted(marks, key=lambda found: found[0])
         ]
+
+    def _is_bare_extern(self, census: Census) -> bool:
+        """From 25.05 the extern step has no `sleep`. Before, it has one within moments."""
+        if self._name != EXTERN or not self.folders:
+            return False
+        if self.stepd:
+            return census.now - self.stepd.start >= TICKS_PER_SECOND
+        # Under hidepid, its slurmstepd shows only in the step's cgroup.
+        return any(map(read_pids, self.folders.folders.values()))
+
+    def _within_step(self, marks: Marks, *, shared: bool) -> Marks:
+        parents = self.folders.of_users() if self.folders else {}
+        own = marks.cgroup and marks.cgroup.memory
+        return replace(
+            marks,
+            reaper_pid=self.stepd.pid if self.stepd else None,
+            shares_reaper=shared,
+            step_memory=Cgroup.of(parents).memory if parents and not own else None,
+        )
 
     def _marks(
         self, leaders: list[Process], census: Census, ranks: Ranks, *, unsettled: bool
@@ -246,6 +272,17 @@ def _global_ranks(cgroups: dict[int, Cgroup], census: Census, ranks: Ranks) -> d
     found = {leaders[pid]: rank for pid, rank in ranks.of(list(leaders)).items()}
     differs = any(number != rank for number, rank in found.items())
     return found if differs else {}
+
+
+def _command_name(leaders: list[Process], census: Census) -> str | None:
+    """The kernel keeps 15 bytes of it. A script's whole name comes after its interpreter's."""
+    if not leaders:
+        return None
+    name = leaders[0].name.decode(errors="replace")
+    if len(leaders[0].name) < 15:
+        return name or None
+    whole = map(os.path.basename, census.proc.arguments(leaders[0].pid)[:3])
+    return next((found[:255] for found in whole if found.startswith(name)), name)
 
 
 def _is_gone(task: Task, census: Census) -> bool:

@@ -10,12 +10,10 @@ import pytest
 
 from drmon_agents.host import cgroupfs
 from drmon_agents.host.arrivals import MOST_PIDS, find_arrivals, has_same_processes
-from drmon_agents.host.cgroup_meter import CgroupMeter
-from drmon_agents.host.cgroupfs import Cgroup, Folder
-from drmon_agents.host.procfs import PAGE, Events, ProcFs, Turnover
+from drmon_agents.host.procfs import Events, ProcFs, Turnover
 from tests.agents.host.test_calm import RANK, Host
-from tests.agents.host.trees import FakeProc, v2_cgroup, write
-from tests.agents.slurm.test_node import MB, SCOPE
+from tests.agents.host.trees import FakeProc, write
+from tests.agents.slurm.test_node import SCOPE
 from tests.harness.waiting import wait_for
 
 INSIDE = f"{SCOPE.removeprefix('sys/fs/cgroup')}/job_12/{RANK}"
@@ -147,11 +145,3 @@ def test_a_real_process_and_a_real_thread_are_found():
         done.set()
     assert alive == [{child.pid}, {thread.native_id}]
     wait_for(lambda: not found(child.pid) and not found(thread.native_id))
-
-
-def test_the_mark_is_left_unread_only_while_no_spike_can_have_raised_it(tmp_path):
-    folder = Folder(str(tmp_path), str(tmp_path), True)
-    meter, faults = CgroupMeter(cgroup=Cgroup(processes=folder, memory=folder)), 0
-    for pages, mark in (20 * MB // PAGE, 20 * MB), (3, 20 * MB), (30 * MB // PAGE, 50 * MB):
-        v2_cgroup(tmp_path, anon=20 * MB, faults=(faults := faults + pages), memory_peak=mark)
-        assert meter.read_memory(folder, 0, 0) == mark

@@ -7,7 +7,8 @@ import pytest
 
 from drmon_agents.host.batch import BatchTasks
 from drmon_agents.host.census import Census
-from drmon_agents.host.meter import FEW_FAULTS, Meter
+from drmon_agents.host.footprint import FEW_FAULTS
+from drmon_agents.host.meter import Meter
 from drmon_agents.host.node import Marks, Survey, Task
 from drmon_agents.host.notebook import Notebook
 from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs

@@ -11,8 +11,9 @@ from drmon_agents.host.arrivals import MOST_PIDS
 from drmon_agents.host.census import LONGEST_CALM, Census
 from drmon_agents.host.cgroup_meter import CgroupMeter
 from drmon_agents.host.cgroupfs import Cgroup, Folder
+from drmon_agents.host.peaks import Flows
 from drmon_agents.host.pools import QUIET_SAMPLES
-from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs, Turnover
+from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs, Turnover
 from tests.agents.host.trees import FakeProc, write
 from tests.agents.slurm import test_node
 from tests.agents.slurm.test_node import MB, SCOPE
@@ -253,7 +254,7 @@ def test_a_v1_memory_stat_has_the_limit_too(tmp_path, swap, limit):
     write(tmp_path, {"memory.stat": own + limits + totals + rest})
     folder = Folder(str(tmp_path), str(tmp_path), False)
     meter = CgroupMeter(cgroup=Cgroup(processes=folder, memory=folder))
-    meter.read_memory(folder, None, 0)
+    meter.read_memory(folder, Flows(), PAGE)
     meter.read_limit(folder)
     assert meter.memory == cgroupfs.Memory(20, 10, 20, swap, 7, limit or 2**63 - 4096)
     assert meter.limit == limit

@@ -1,0 +1,44 @@
+"""Hears of new entries in folders. Python has no binding for inotify(7)."""
+
+import contextlib
+import ctypes
+import os
+import struct
+
+_EVENT = struct.Struct("iIII")
+_MOVED_TO, _CREATE, _OVERFLOW, _IGNORED, _ONLY_FOLDER = 0x80, 0x100, 0x4000, 0x8000, 0x1000000
+
+
+class Inotify:
+    """Creating one raises OSError if the user has all the instances that it may."""
+
+    def __init__(self) -> None:
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self.descriptor: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        if self.descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    def add(self, path: str) -> int | None:
+        """The number of its watch, which is the same for as long as the folder is."""
+        mask = _CREATE | _MOVED_TO | _ONLY_FOLDER
+        number: int = self._libc.inotify_add_watch(self.descriptor, os.fsencode(path), mask)
+        return number if number >= 0 else None
+
+    def remove(self, number: int) -> None:
+        self._libc.inotify_rm_watch(self.descriptor, number)
+
+    def read(self) -> list[tuple[int, str | None]]:
+        """Each watch's number with a new name, or None if it is over. -1 means lost events."""
+        events: list[tuple[int, str | None]] = []
+        with contextlib.suppress(BlockingIOError):
+            while data := os.read(self.descriptor, 16384):
+                place = 0
+                while place < len(data):
+                    number, mask, _, size = _EVENT.unpack_from(data, place)
+                    place += _EVENT.size + size
+                    name = os.fsdecode(data[place - size : place].rstrip(b"\0"))
+                    events.append((number, None if mask & (_IGNORED | _OVERFLOW) else name))
+        return events
+
+    def close(self) -> None:
+        os.close(self.descriptor)

@@ -1,0 +1,213 @@
+"""What holds for a job's tasks on this host together: bounds on their peak, and what they lack."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from drmon_agents.host.census import Census
+from drmon_agents.host.cgroup_meter import CgroupMeter
+from drmon_agents.host.cgroupfs import Cgroup
+from drmon_agents.host.footprint import held_together
+from drmon_agents.host.meter import IO_TOTALS, PROC_SOURCE, Meter
+from drmon_agents.host.node import Pool
+from drmon_agents.host.peaks import Bounds, Flows, highest, in_whole_mebibytes, lowest
+from drmon_agents.host.pools import precedence
+from drmon_agents.host.procfs import TICKS_PER_SECOND
+from drmon_schemas.enums import Role, Total
+
+#: While one task is all of a job, its own cgroup is read at one update in so many.
+QUIET_UPDATES = 6
+#: Ticks. No task can have come and gone in a job that is younger.
+NEWBORN = TICKS_PER_SECOND // 4
+#: So many jobs that have left the host are remembered as lacking something, in case they return.
+REMEMBERED = 1000
+
+
+class _Tally(Struct, kw_only=True):
+    peak: int = 0
+    ceiling: int | None = 0
+    #: Tasks of it have been missed that its present cgroup does not cover.
+    unbounded: bool = False
+    #: The job's own cgroup, with the key of its pool and the sum of its tasks' flows.
+    whole: CgroupMeter | None = None
+    pool: str = ""
+    flows: Flows = field(default_factory=Flows)
+    quiet: int = 0
+    #: The ceiling from before that cgroup was made.
+    earlier: int = 0
+    #: What that cgroup held beyond the live tasks: the batch system's own, and files in tmpfs.
+    overhead: int = 0
+    bequest: int = 0
+    host_kills: int | None = None
+
+
+class JobTallies:
+    def __init__(self) -> None:
+        self._tallies: dict[str, _Tally] = {}
+        #: What jobs lack that have no task here to say so.
+        self._owed: dict[str, frozenset[str]] = {}
+
+    def update(
+        self,
+        live: list[Meter],
+        ended: list[Meter],
+        pools: Mapping[str, Pool],
+        census: Census,
+        *,
+        heard: Container[str] | None,
+        missed: set[str],
+        unseen: set[str],
+    ) -> None:
+        """A job that has a meter here has all of them here.
+
+        `heard` and `missed` are as in `Sightings`; the first is null if no process has started.
+        `unseen` are the pools that show processes of no task.
+        """
+        jobs: dict[str, tuple[list[Meter], list[Meter]]] = defaultdict(lambda: ([], []))
+        for meter in live:
+            jobs[meter.task.job_id][0].append(meter)
+        for meter in ended:
+            jobs[meter.task.job_id][1].append(meter)
+        for job_id in missed - jobs.keys():
+            self._owe(job_id, frozenset({Total.CPU_TIME, *IO_TOTALS}))
+        for job_id, (going, gone) in jobs.items():
+            meters = going + gone
+            tally = self._tallies.get(job_id) or self._begin(job_id, meters, census)
+            if job_id in self._owed:
+                min(meters, key=precedence).lacks |= self._owed.pop(job_id)
+                tally.unbounded = True
+            task = meters[0].task
+            unsure = task.has_peers and heard is not None and job_id not in heard
+            if unsure and all(census.now - m.born < NEWBORN for m in meters):
+                unsure = False
+            pool = pools.get(task.pool)
+            cgroup = pool.cgroup if pool else None
+            doubt = job_id in missed or unsure
+            _bound_peak(tally, going, gone, cgroup, census, doubt=doubt)
+            if doubt:
+                sure = job_id in missed or task.pool in unseen
+                lacks = _lacks(tally, meters, cgroup, census, sure=sure)
+                min(meters, key=precedence).lacks |= lacks
+            tally.host_kills = census.events.oom_kills
+            ceiling = None if tally.unbounded else in_whole_mebibytes(tally.ceiling)
+            for meter in meters:
+                meter.job_peak, meter.job_ceiling = tally.peak, ceiling
+            if gone and not going and any(meter.task.role is Role.MASTER for meter in gone):
+                # What comes next under its id is another attempt.
+                del self._tallies[job_id]
+
+    def keep(self, job_ids: set[str]) -> None:
+        for job_id in self._tallies.keys() - job_ids:
+            tally = self._tallies.pop(job_id)
+            if tally.unbounded or tally.ceiling is None:
+                self._owe(job_id, frozenset())
+
+    def _owe(self, job_id: str, lacks: frozenset[str]) -> None:
+        self._owed[job_id] = self._owed.get(job_id, lacks) | lacks
+        if len(self._owed) > REMEMBERED:
+            del self._owed[next(iter(self._owed))]
+
+    def _begin(self, job_id: str, meters: list[Meter], census: Census) -> _Tally:
+        """Meters that were saved by an earlier agent bring what that knew."""
+        events = census.events_before(min(meter.membership.since for meter in meters))
+        tally = self._tallies[job_id] = _Tally(host_kills=events.oom_kills)
+        for meter in meters:
+            tally.peak = max(tally.peak, meter.job_peak)
+            tally.ceiling = highest(tally.ceiling, meter.job_ceiling)
+        return tally
+
+
+def _lacks(
+    tally: _Tally, meters: list[Meter], cgroup: Cgroup | None, census: Census, *, sure: bool
+) -> set[str]:
+    """What tasks that were never read take with them. `sure`: there have been some."""
+    ends = any(meter.exited and meter.read_to_the_end for meter in meters)
+    if not (cgroup and cgroup.cpu and (ends or cgroup.cpu.has("cgroup.procs"))):
+        return {Total.CPU_TIME, Total.OOM_KILLS, *IO_TOTALS}
+    lacks: set[str] = set(IO_TOTALS) if sure else set()
+    # v1 counts a kill only in the victim's cgroup.
+    local = cgroup.memory and not cgroup.memory.unified
+    if sure and local and tally.host_kills != census.events.oom_kills:
+        lacks.add(Total.OOM_KILLS)
+    return lacks
+
+
+def _bound_peak(
+    tally: _Tally,
+    live: list[Meter],
+    ended: list[Meter],
+    cgroup: Cgroup | None,
+    census: Census,
+    *,
+    doubt: bool,
+) -> None:
+    """`doubt`: the meters may not be all of the tasks that ran since the last time."""
+    flows, parts, busy = tally.flows, 0, 0
+    bounded, meters = not doubt, live + ended
+    for meter in meters:
+        routine, totals = meter.routine, meter.ledger.totals
+        traffic = totals.read + totals.written + totals.stored
+        before, routine.collected = (
+            routine.collected,
+            (traffic, totals.written, meter.gaps, meter.missed),
+        )
+        flows.traffic += traffic - before[0]
+        flows.written += totals.written - before[1]
+        flows.gaps += meter.gaps - before[2] + doubt + (not meter.io_known and not meter.idle)
+        bounded = bounded and routine.rise is not None
+        parts, routine.rise = parts + (routine.rise or 0), 0
+        busy += not meter.idle
+        if meter.peak_memory > tally.peak:
+            tally.peak = meter.peak_memory
+    whole, bequest = None, tally.bequest
+    if cgroup and cgroup.memory:
+        tally.quiet -= 1
+        if ended or busy > 1 or not bounded or tally.quiet <= 0:
+            whole, tally.quiet = _read_whole(tally, live, meters, cgroup, census), QUIET_UPDATES
+    if busy > 1:
+        tally.peak = max(tally.peak, _held(live))
+    most = parts + max(bequest, tally.bequest) if bounded else None
+    tally.ceiling = highest(tally.ceiling, lowest(most, whole.most if whole else None))
+    if whole and tally.whole:
+        tally.peak = max(tally.peak, whole.least)
+        tally.ceiling = lowest(tally.ceiling, highest(tally.whole.peak_charge, tally.earlier))
+    tally.ceiling = highest(tally.ceiling, tally.peak)
+    for meter in meters:
+        meter.routine.exits.clear()
+
+
+def _held(live: list[Meter]) -> int:
+    presents = [(meter.source == PROC_SOURCE, meter.present) for meter in live if meter.present]
+    mapped = held_together([present for by_proc, present in presents if by_proc])
+    return mapped + sum(present.memory or 0 for by_proc, present in presents if not by_proc)
+
+
+def _read_whole(
+    tally: _Tally, live: list[Meter], meters: list[Meter], cgroup: Cgroup, census: Census
+) -> Bounds | None:
+    """The job cgroup's bounds since its last reading, from the last exit if it has gone since."""
+    assert cgroup.memory
+    if not tally.whole or tally.pool != meters[0].task.pool:
+        tally.unbounded |= bool(tally.whole) and tally.ceiling is None
+        events = census.events_before(min(meter.membership.since for meter in meters))
+        start = Flows(huge=events.huge_bytes, dirtied=events.dirtied)
+        # An earlier cgroup of the job's had a mark of its own.
+        tally.earlier = (tally.ceiling or 0) if tally.whole else 0
+        tally.whole, tally.pool = CgroupMeter(cgroup=cgroup, flows=start), meters[0].task.pool
+    whole, fault_bytes = tally.whole, census.proc.fault_bytes
+    flows = replace(tally.flows, huge=census.events.huge_bytes, dirtied=census.events.dirtied)
+    bounds = whole.read_memory(cgroup.memory, flows, fault_bytes)
+    if not bounds and all(meter.exited or meter.idle for meter in meters):
+        exits = (end for meter in meters for end in meter.routine.exits)
+        last = max(exits, key=lambda end: end.time, default=None)
+        if last and last.job and (last.emptied or not last.own) and not whole.is_outdated(last.job):
+            bounds = whole.note_memory(last.job, flows, fault_bytes)
+    if not bounds or not (memory := whole.memory):
+        return None
+    presents = [meter.present for meter in live if meter.present]
+    shared = sum(present.shared_memory or 0 for present in presents)
+    overhead, tally.bequest = tally.overhead, max(0, memory.shared - shared)
+    tally.overhead = max(0, memory.anonymous - sum(p.memory or 0 for p in presents) + shared)
+    return Bounds(bounds.least - max(overhead, tally.overhead), bounds.most)
