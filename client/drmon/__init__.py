@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from drmon.session.stream import Update as Update
     from drmon.session.waiting import WaitTimeoutError as WaitTimeoutError
     from drmon_bus.errors import FatalError as FatalError
+    from drmon_schemas.arrays import ArrayInfo as ArrayInfo
     from drmon_schemas.consumption import UsageReport as UsageReport
     from drmon_schemas.enums import Event as Event
     from drmon_schemas.enums import JobState as JobState
@@ -39,6 +40,7 @@ _HOMES = {
     "Update": "drmon.session.stream",
     "WaitTimeoutError": "drmon.session.waiting",
     "FatalError": "drmon_bus.errors",
+    "ArrayInfo": "drmon_schemas.arrays",
     "UsageReport": "drmon_schemas.consumption",
     "Event": "drmon_schemas.enums",
     "JobState": "drmon_schemas.enums",

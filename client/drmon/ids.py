@@ -6,7 +6,7 @@ from drmon_schemas.jobs import JobSummary
 
 #: What the submit commands and `squeue` add to an id: `12;cluster`, `12.1-10:1` and `12_[1-10%2]`.
 _DECORATED = re.compile(r"([0-9]+)(?:;[\w.-]+|\.[0-9]+-[0-9]+(?::[0-9]+)?|_\[[0-9,:%.-]+\])")
-_TASK = re.compile(r"([0-9]+)[._][0-9]+|([0-9]+)\.[0-9]+(@.+)")
+_TASK = re.compile(r"([0-9]+)[._]([0-9]{1,18})(@.+)?")
 _COMPONENT = re.compile(r"([0-9]{1,18})\+([0-9]{1,9})")
 
 
@@ -26,10 +26,10 @@ def shown_id(job: JobSummary) -> str:
     return job.job_id
 
 
-def array_of(job_id: str) -> str | None:
-    """The array that this would be a task of."""
+def task_of(job_id: str) -> tuple[str, int] | None:
+    """The array that this would be a task of, and its number there."""
     match = _TASK.fullmatch(job_id)
-    return "".join(match.groups("")) if match else None
+    return (match[1] + (match[3] or ""), int(match[2])) if match else None
 
 
 def component(job_id: str) -> tuple[int, int] | None:

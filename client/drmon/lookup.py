@@ -5,13 +5,16 @@ from http import HTTPStatus
 from typing import TypeVar
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from drmon.api import Api, RefusedError
-from drmon.ids import array_of, component, shown_id, typed_id
+from drmon.ids import component, shown_id, task_of, typed_id
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
-from drmon_schemas.enums import TERMINATED
+from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.jobs import JobInfo
 from drmon_schemas.resources import MachineInfo
+from drmon_schemas.task_ids import task_ranges
 
 T = TypeVar("T")
 
@@ -43,14 +46,10 @@ def get_job(api: Api, text: str | int) -> JobInfo:
     job_id = checked_id(text)
     if job := find_job(api, job_id):
         return job
-    if rest := waiting_part(api, job_id):
+    if task := unstarted_task(api, job_id, None):
         raise UnknownJobError(
-            f"no task {job_id!r} has started; those that wait are under the id {rest.job_id!r}"
-        )
-    # An array has no record under its own id if all its tasks started before a poll saw it.
-    if tasks := api.get("jobs", Page[JobInfo], arrayJobId=job_id, tasks="false", limit=1).items:
-        raise UnknownJobError(
-            f"{job_id!r} is an array; name one of its tasks, such as {shown_id(tasks[0])!r}"
+            f"task {job_id!r} has no record of its own, for {task.annotation}; "
+            f"its array has the id {task.array_job_id!r}"
         )
     raise UnknownJobError(f"the daemon at {api.url} knows no job {job_id!r}{id_hint(api, job_id)}")
 
@@ -65,12 +64,46 @@ def id_hint(api: Api, job_id: str) -> str:
     return f"; add its schedd, as in {job_id + schedd[1]!r}" if schedd else ""
 
 
-def waiting_part(api: Api, task_id: str) -> JobInfo | None:
-    """The record that stands for an array's task until it starts."""
-    array = array_of(task_id)
-    rest = find_job(api, array) if array else None
-    waits = rest and rest.array_remainder and rest.task_count and rest.job_state not in TERMINATED
-    return rest if waits else None
+def unstarted_task(api: Api, task_id: str, found: JobInfo | None) -> JobInfo | None:
+    """What its array's record tells of a task that has no job, or only an earlier array's."""
+    array_id, number = task_of(task_id) or (None, 0)
+    record = find_job(api, array_id) if array_id else None
+    if record is None or (array := record.array) is None:
+        return None
+    if found and (record.submission_time or 0) <= (found.finish_time or found.update_time or 0):
+        return None
+
+    def among(task_ids: str | None) -> bool:
+        return any(number in numbers for numbers in task_ranges(task_ids or ""))
+
+    sub_state: str | None
+    if among(array.never_started_task_ids):
+        state, sub_state, note = JobState.FAILED, SubState.CANCELLED, "it never started"
+    elif array.ended and among(array.undetermined_task_ids):
+        state, sub_state = JobState.UNDETERMINED, SubState.NO_END_RECORD
+        note = "it left with no word of its end"
+    elif not array.ended:
+        waits = record.task_count and record.job_state not in TERMINATED
+        state, sub_state = (
+            (record.job_state, record.job_sub_state) if waits else (JobState.QUEUED, None)
+        )
+        note = "it has not been seen to start"
+    else:
+        return None
+    return replace(
+        record,
+        job_id=task_id,
+        job_state=state,
+        job_sub_state=sub_state,
+        annotation=note,
+        array=None,
+        array_remainder=False,
+        array_task_id=number,
+        task_count=1,
+        held_task_count=0,
+        start_time=None,
+        exit_status=None,
+    )
 
 
 def get_machine(api: Api, name: str) -> MachineInfo:

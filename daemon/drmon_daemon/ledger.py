@@ -73,12 +73,27 @@ class Ledger:
 
     async def recall(self, job_ids: Collection[str]) -> None:
         """Bring back ended jobs that have left memory, because records for them have come."""
-        if absent := [job_id for job_id in job_ids if not self.cluster.newest(job_id)]:
+        cluster = self.cluster
+        await self._recall([i for i in job_ids if not (job := cluster.newest(i)) or job.emptied])
+        # A task's array comes too, whether or not the record names it.
+        jobs = (job for job_id in job_ids for job in cluster.by_id.get(job_id, ()))
+        await self._recall(
+            {
+                job.report.array_job_id
+                for job in jobs
+                if job.in_array and job.in_array not in cluster.jobs
+                if job.report and job.report.array_job_id
+            }
+        )
+
+    async def _recall(self, job_ids: Collection[str]) -> None:
+        if job_ids:
             # A commit under way may hold a job's last change.
             async with self._committing:
-                bodies = await self.live.read(lambda reader: reader.newest_jobs(absent))
-            for body in bodies:
-                self.cluster.admit(load_job(body), time.time())
+                bodies = await self.live.read(lambda reader: reader.newest_jobs(job_ids))
+            for job in map(load_job, bodies):
+                if job.number not in self.cluster.jobs:
+                    self.cluster.admit(job, time.time())
 
     async def unpublished(self, limit: int) -> list[EventRow]:
         after, recent = self.published, self._recent
@@ -136,6 +151,7 @@ def open_ledger(settings: DaemonSettings) -> Iterator[Ledger]:
                         f"{store.path} belongs to the cluster {facts['cluster']!r}; "
                         f"give {settings.cluster!r} a --state-dir of its own"
                     )
+                store.finish_migration()
                 cluster = load_cluster(reader, settings.end_grace, time.time())
                 # Only now, since a store that cannot be loaded must stay as it is.
                 if facts.get("backup"):

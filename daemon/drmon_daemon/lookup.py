@@ -6,8 +6,8 @@ from drmon_daemon.gate import ApiError
 from drmon_daemon.ledger import Ledger
 from drmon_daemon.persistence import load_job
 from drmon_daemon.sight import Sight
+from drmon_daemon.state.cluster import holder, is_heir
 from drmon_daemon.state.model import Job
-from drmon_daemon.store import JobFilter
 
 
 async def find_job(ledger: Ledger, sight: Sight, job_id: str, uid: str | None) -> Job:
@@ -18,7 +18,7 @@ async def find_job(ledger: Ledger, sight: Sight, job_id: str, uid: str | None) -
         job = await _newest(ledger, job_id) or await _array_task(ledger, job_id)
         if sight.owner is not None and not (job and sight.sees(job)):
             # The id may have passed to another user's job since.
-            job = await _stored(ledger, JobFilter(owner=sight.owner, job_id=job_id), None)
+            job = await _own(ledger, sight.owner, job_id)
     # Another's job gets the same answer as none.
     if job is None or not sight.sees(job):
         also = "" if uid is None else f" and the uid {uid!r}"
@@ -30,20 +30,29 @@ async def _exact(ledger: Ledger, job_id: str, uid: str) -> Job | None:
     if not (match := re.fullmatch(r"\w+-([0-9]{1,18})", uid)):
         return None
     number, cluster = int(match[1]), ledger.cluster
-    job = cluster.jobs.get(number) or await _stored(ledger, JobFilter(job_id=job_id), number + 1)
-    return job if job and job.state and (job.job_id, cluster.uid(job)) == (job_id, uid) else None
+    job = cluster.jobs.get(number) or await _numbered(ledger, number)
+    named = job and (job.state or job.array)
+    return job if job and named and (job.job_id, cluster.uid(job)) == (job_id, uid) else None
 
 
 async def _newest(ledger: Ledger, job_id: str) -> Job | None:
-    if job := ledger.cluster.newest(job_id):
+    cluster = ledger.cluster
+    job = holder(cluster.by_id.get(job_id, ()))
+    if job and job.ended_at is None and not is_heir(job):
         return job
+    # A late record can bring an ended job back into memory without its newer namesakes.
     bodies = await ledger.history.read(lambda reader: reader.newest_jobs([job_id]))
-    return load_job(bodies[0]) if bodies else None
+    return holder([*map(load_job, bodies), *cluster.by_id.get(job_id, ())])
 
 
-async def _stored(ledger: Ledger, wanted: JobFilter, before: int | None) -> Job | None:
-    rows = await ledger.history.read(lambda reader: reader.jobs(wanted, before, 1))
-    return ledger.cluster.jobs.get(rows[0][0]) or load_job(rows[0][1]) if rows else None
+async def _own(ledger: Ledger, owner: str, job_id: str) -> Job | None:
+    bodies = await ledger.history.read(lambda reader: reader.owned_jobs(job_id, owner))
+    return holder(ledger.cluster.jobs.get(job.number, job) for job in map(load_job, bodies))
+
+
+async def _numbered(ledger: Ledger, number: int) -> Job | None:
+    body = await ledger.history.read(lambda reader: reader.job(number))
+    return load_job(body) if body else None
 
 
 async def _array_task(ledger: Ledger, name: str) -> Job | None:

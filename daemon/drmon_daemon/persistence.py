@@ -4,7 +4,8 @@ import msgspec
 
 from drmon_daemon.report.rows import spell_rows
 from drmon_daemon.state.accounts import charge
-from drmon_daemon.state.cluster import LINGER, Changes, Cluster
+from drmon_daemon.state.arrays import count_dropped
+from drmon_daemon.state.cluster import LINGER, Changes, Cluster, closed_at
 from drmon_daemon.state.model import Feed, Host, Job, Mailbox, Outcomes, Queue, Reservation
 from drmon_daemon.state.outcomes import count
 from drmon_daemon.store import Commit, EventRow, JobRow, Reader, TopicRow
@@ -76,6 +77,7 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
             commit.spells[job.number] = list(spell_rows(job, usage, now))
     commit.cpu_totals = [(*key, cluster.cpu_totals[key]) for key in accounts if key]
     counted = {count(cluster, job, now) for job in changes.jobs.values()}
+    counted |= {count_dropped(cluster, job) for job in changes.jobs.values()}
     for job in changes.jobs.values():
         cluster.unsaved.pop(job.number, None)
         commit.jobs.append(_job_row(job))
@@ -90,8 +92,8 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
     ]
     commit.things = [(kind, key, _dump(thing) if thing else None) for kind, key, thing in things]
 
-    for event, retain, expires in changes.announcements:
-        topic, body = topics.job_state(event.job.job_owner, event.job.job_id), encode(event)
+    for event, retain, expires, topic_id in changes.announcements:
+        topic, body = topics.job_state(event.job.job_owner, topic_id), encode(event)
         commit.events.append(EventRow(event.sequence, event.time, topic, retain, body))
         if retain:
             commit.topics.append(TopicRow(topic, event.sequence, expires, body))
@@ -119,7 +121,7 @@ def _job_row(job: Job) -> JobRow:
         owner=job.owner,
         queue=job.queue_name,
         array_job_id=job.report.array_job_id if job.report else None,
-        ended_at=job.ended_at,
+        ended_at=closed_at(job),
         finish_time=job.verdict.finish_time if job.verdict else None,
         words=job.words,
         body=_dump(job),

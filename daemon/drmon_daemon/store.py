@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from drmon_bus.database import Database
-from drmon_daemon.migrations import MIGRATIONS
+from drmon_daemon.array_migration import add_array_records
+from drmon_daemon.migrations import MIGRATIONS, TASK_INDEX, TASK_NUMBER
 from drmon_daemon.report.rows import SpellRow, charged_in
 
 APPLICATION_ID = 0x64726D73
@@ -44,6 +45,7 @@ CREATE INDEX jobs_in_order ON jobs (number, listed, state, queue, finish_time, w
 CREATE INDEX jobs_by_end ON jobs (ended_at);
 CREATE INDEX jobs_by_owner ON jobs (owner);
 CREATE INDEX jobs_by_array ON jobs (array_job_id) WHERE array_job_id IS NOT NULL;
+{TASK_INDEX};
 -- Each block of job numbers finished within these times, so a search by time can skip the rest.
 CREATE TABLE spans (block INTEGER PRIMARY KEY, earliest REAL NOT NULL, latest REAL NOT NULL);
 CREATE TRIGGER jobs_widen_spans AFTER INSERT ON jobs WHEN new.finish_time IS NOT NULL BEGIN
@@ -126,7 +128,6 @@ class JobFilter(NamedTuple):
     array_job_id: str | None = None
     #: Leaves out the jobs that ended before it.
     ended_since: float | None = None
-    job_id: str | None = None
     #: From the first time, and before the second.
     finished: tuple[float | None, float | None] = (None, None)
     #: Part of its id, name or owner, in any case.
@@ -155,19 +156,28 @@ class Reader:
         return (body for (body,) in self._execute(query, [ended_since]))
 
     def newest_jobs(self, job_ids: Collection[str]) -> list[bytes]:
-        """The newest named job of each id."""
+        """The newest named job of each id, and the newest array's own record."""
         # One query for each: SQLite's JSON functions would cut an id short at a NUL.
         query = (
-            "SELECT body FROM jobs WHERE job_id = ? AND state IS NOT NULL"
-            " ORDER BY number DESC LIMIT 1"
+            "SELECT body FROM jobs WHERE number IN ("
+            " (SELECT max(number) FROM jobs INDEXED BY jobs_by_id WHERE job_id = ?1 AND listed),"
+            " (SELECT max(number) FROM jobs INDEXED BY jobs_by_id WHERE job_id = ?1"
+            f" AND array_job_id = ?1 AND {TASK_NUMBER} IS NULL))"
         )
         return [body for job_id in job_ids for (body,) in self._execute(query, [job_id])]
+
+    def owned_jobs(self, job_id: str, owner: str) -> list[bytes]:
+        query = "SELECT body FROM jobs INDEXED BY jobs_by_id WHERE job_id = ? AND owner = ?"
+        return [body for (body,) in self._execute(query, [job_id, owner])]
+
+    def job(self, number: int) -> bytes | None:
+        query = "SELECT body FROM jobs WHERE number = ?"
+        return next((body for (body,) in self._execute(query, [number])), None)
 
     def array_task(self, array_job_id: str, task_id: int) -> bytes | None:
         """The newest job that is this task of that array."""
         query = (
-            "SELECT body FROM jobs WHERE array_job_id = ? AND listed"
-            " AND json_extract(CAST(body AS TEXT), '$.report.arrayTaskId') = ?"
+            f"SELECT body FROM jobs WHERE array_job_id = ? AND listed AND {TASK_NUMBER} = ?"
             " ORDER BY number DESC LIMIT 1"
         )
         return next((body for (body,) in self._execute(query, [array_job_id, task_id])), None)
@@ -189,7 +199,6 @@ class Reader:
         tests = {
             "number < ?": before,
             "number >= ?": first,
-            "job_id = ?": wanted.job_id,
             "finish_time >= ?": wanted.finished[0],
             "finish_time < ?": wanted.finished[1],
             "instr(words, ?)": wanted.search and wanted.search.casefold(),
@@ -205,8 +214,8 @@ class Reader:
         }
         given = {test: value for test, value in tests.items() if value is not None}
         where = " AND ".join(["listed", *given])
-        keyed = wanted.job_id, wanted.owner, wanted.array_job_id
-        index = "INDEXED BY jobs_in_order" if keyed == (None, None, None) else ""
+        keyed = wanted.owner, wanted.array_job_id
+        index = "INDEXED BY jobs_in_order" if keyed == (None, None) else ""
         query = (
             f"SELECT number, body FROM jobs WHERE number IN (SELECT number FROM jobs {index}"
             f" WHERE {where} ORDER BY number DESC LIMIT ?) ORDER BY number DESC"
@@ -268,6 +277,12 @@ class Store:
 
     def check_in_place(self) -> None:
         self._database.check_in_place()
+
+    def finish_migration(self) -> None:
+        """Do the part of a migration that SQL cannot, if that is still to do."""
+        with self._database.transaction() as db:
+            if db.execute("DELETE FROM facts WHERE key = 'arraysLackRecords'").rowcount:
+                add_array_records(db)
 
     def adopt_backup(self) -> None:
         """Numbers past the backup's may have been given out, so none may be given again."""

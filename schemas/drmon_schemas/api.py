@@ -2,7 +2,7 @@
 
 from typing import Generic, TypeVar
 
-from drmon_schemas.base import Bytes, Count, Instant, Load, Name, Record, Slots
+from drmon_schemas.base import Bytes, Count, Instant, Load, Name, Record, Seconds, Slots
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import JobSummary
 
@@ -33,6 +33,10 @@ class SchedulerStatus(Record, kw_only=True):
     #: Its polls may miss jobs.
     restricted: bool
     poll_error: str | None
+    #: The time between its polls.
+    interval: Seconds | None = None
+    #: When its latest poll began that the daemon has all the records of.
+    current_as_of: Instant | None = None
 
 
 class DaemonStatus(Record, kw_only=True):

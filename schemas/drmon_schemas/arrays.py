@@ -5,6 +5,10 @@ from drmon_schemas.enums import JobState
 
 #: The `jobSubState` of an array in which a task that had started failed.
 TASKS_FAILED = "TASKS_FAILED"
+_ORDER = (
+    *(JobState.DONE, JobState.FAILED, JobState.RUNNING, JobState.SUSPENDED, JobState.QUEUED),
+    *(JobState.QUEUED_HELD, JobState.REQUEUED, JobState.REQUEUED_HELD, JobState.UNDETERMINED),
+)
 
 
 class ArrayInfo(Record, kw_only=True):
@@ -26,3 +30,15 @@ class ArrayInfo(Record, kw_only=True):
     failed_task_ids: TaskIds | None = None
     never_started_task_ids: TaskIds | None = None
     undetermined_task_ids: TaskIds | None = None
+
+
+def progress_text(array: ArrayInfo) -> str:
+    """Such as `296 done, 4 failed`."""
+    parts = [
+        f"{array.counts[state]:,} {state.lower().replace('_', ' and ')}"
+        for state in _ORDER
+        if array.counts.get(state)
+    ]
+    if array.never_started_count:
+        parts.append(f"{array.never_started_count:,} never started")
+    return ", ".join(parts)

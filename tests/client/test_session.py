@@ -14,8 +14,15 @@ import drmon as package
 from drmon import AsyncMonitoringSession, JobFilter, MonitoringSession, SlotInfo
 from drmon.session import waiting as rules
 from drmon_schemas.enums import JobState
-from drmon_schemas.reports import JobGone, MachineChanged, QueueChanged, ReservationChanged
+from drmon_schemas.reports import (
+    JobGone,
+    MachineChanged,
+    QueueChanged,
+    ReservationChanged,
+    TasksCancelled,
+)
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
+from tests.harness.arrays import remainder, task_end, task_runs, task_waits
 from tests.harness.processes import drmon
 from tests.harness.reports import T0, ended, running, waiting
 from tests.harness.senders import Scheduler
@@ -32,14 +39,6 @@ def scheduler(site):
 @pytest.fixture
 def session(site, scheduler):
     return MonitoringSession(site.url)
-
-
-def task_end(array, index, status=0):
-    return ended(f"{array}.{index}", status, job={"array_job_id": array, "array_task_id": index})
-
-
-def remainder(array, count):
-    return waiting(array, array_job_id=array, array_remainder=True, task_count=count)
 
 
 def test_every_exported_name_is_there():
@@ -149,52 +148,86 @@ def test_what_wait_returns(site, scheduler, session):
         assert early.result().exit_status == 3
 
 
-def test_an_array_is_not_over_while_a_tasks_end_may_still_come(
-    site, scheduler, session, monkeypatch
-):
-    def look(wait):
-        found = wait.look()
-        return [job.job_id for job in found if job.task_count] if isinstance(found, list) else None
-
-    scheduler.send(remainder("5", 2))
-    site.job("5")
-    from_the_start = rules.Wait(session.api, "5", None, 60, True)
-    assert look(from_the_start) is None
-    scheduler.send(task_end("5", 1), JobGone(job_id="5"))
-    site.job("5", taskCount=0)
-    late = rules.Wait(session.api, "5", None, 60, True)
-    assert look(from_the_start) is None and look(late) is None
-    scheduler.send(task_end("5", 2, status=4))
-    assert wait_for(lambda: look(from_the_start)) == ["5.1", "5.2"] and look(late) is None
-    monkeypatch.setattr(rules, "STRAGGLERS", 0)
-    assert look(late) == ["5.1", "5.2"] and session.wait("5").exit_status == 4
+def test_an_array_is_not_over_while_a_tasks_end_may_still_come(site):
+    site.start_broker()
+    site.start_daemon()
+    scheduler, session = Scheduler(site), MonitoringSession(site.url)
+    scheduler.send(remainder("1-3", of="1-3"), task_end(1), task_end(3, 5), JobGone(job_id="7"))
+    site.job("7", taskCount=0)
+    with pytest.raises(TimeoutError):
+        session.wait("7", 0)
+    scheduler.send(task_end(2, 4))
+    job = session.wait("7", 40)
+    assert (job.job_id, job.exit_status, job.array.failed_task_ids) == ("7.2", 4, "2-3")
+    assert session.get_job("7").array == job.array
 
 
 def test_a_task_that_has_not_started_is_waited_for(site, scheduler, session):
-    scheduler.send(remainder("5", 2))
-    site.job("5")
-    for task in ("5.2", "5_2"):
+    scheduler.send(remainder("1-3"))
+    site.job("7")
+    for task in ("7.2", "7_2"):
         with pytest.raises(TimeoutError):
             session.wait(task, 0, appear_within=0)
-    scheduler.send(task_end("5", 2, status=4))
-    assert session.wait("5_2\n", 40).exit_status == 4
+    scheduler.send(task_end(2, 4), TasksCancelled(array_job_id="7", task_ids="3"))
+    assert session.wait("7_2\n", 40).exit_status == 4
+    assert session.wait("7_3", 40).job_sub_state == "CANCELLED"
 
 
-def test_an_old_array_does_not_answer_for_a_new_job_of_its_id(
-    site, scheduler, session, monkeypatch
-):
-    monkeypatch.setattr(rules, "STRAGGLERS", 0)
+def test_an_array_rests_when_all_that_is_left_is_held_for_an_error(site, scheduler, session):
+    error = {"state": JobState.QUEUED_HELD, "job_sub_state": "ERROR"}
+    scheduler.send(task_waits(1, of="1-2", **error), task_runs(2))
+    site.job("7.2")
+    with pytest.raises(TimeoutError):
+        session.wait("7", 0)
+    scheduler.send(task_end(2))
+    job = session.wait("7", 40)
+    assert (job.job_state, job.job_sub_state) == ("QUEUED_HELD", "ERROR")
+
+
+def test_an_old_array_does_not_answer_for_a_new_job_of_its_id(site, scheduler, session):
     later = T0 + 86400
-    again = {"array_job_id": "6", "array_task_id": 1, "job_name": "other"}
     scheduler.send(
-        *(task_end(array, index, status=4) for array in "56" for index in (1, 2)),
+        *(task_end(index, 4, array=array) for array in "567" for index in (1, 2)),
         waiting("5", submission_time=later),
-        ended("6.1", submitted=later, start=later + 1, finish=later + 2, job=again),
+        remainder("1", submission_time=later),
+        task_end(1, array="6", submitted=later, start=later + 1, finish=later + 2),
     )
     site.job("6.1", jobState="DONE")
     assert session.wait("6", 40).job_state == "DONE"
-    with pytest.raises(TimeoutError):
-        session.wait("5", 0)
+    for job_id in ("5", "7", "7.1"):
+        with pytest.raises(TimeoutError):
+            session.wait(job_id, 0)
+
+
+def test_an_ended_job_does_not_answer_for_one_that_the_next_poll_will_show(
+    site, scheduler, session
+):
+    def poll(**fields):
+        before = site.get("status")["schedulers"][0]["lastSuccess"]
+        scheduler.status(poll_ok=True, interval=60, **fields)
+        wait_for(lambda: site.get("status")["schedulers"][0]["lastSuccess"] > before)
+
+    now = time.time()
+    scheduler.send(ended("1", 3), ended("2", 4), ended("4000", 5, finish=now), ended("4001"))
+    site.job("4001")
+    poll()
+    assert session.wait("4000", 0).exit_status == 5
+    assert session.wait("1", 0, appear_within=0).exit_status == 3
+    reused, kept, old = (rules.Wait(session.api, i, 0, 120, True) for i in ("1", "2", "4001"))
+    for fields in ({"poll_duration": 100}, {"backlog": 1}):
+        assert all(isinstance(wait.look(), float) for wait in (reused, kept, old))
+        poll(**fields)
+    assert isinstance(reused.look(), float)
+    scheduler.batch(scheduler.sent + 1, waiting("1", submission_time=now))
+    site.job("1", jobState="QUEUED")
+    assert kept.look().exit_status == 4
+    with pytest.raises(TimeoutError, match="has not ended"):
+        reused.look()
+
+    scheduler.status(poll_ok=False, interval=0.1)
+    wait_for(lambda: site.get("status")["schedulers"][0]["stale"])
+    with pytest.raises(package.FatalError, match="may have passed to a new job"):
+        session.wait("2", appear_within=0.3)
 
 
 def test_a_timeout_also_bounds_the_wait_for_a_daemon_that_hangs(monkeypatch):

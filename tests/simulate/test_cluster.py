@@ -10,9 +10,11 @@ from drmon.simulate.settings import SimulateSettings
 from drmon_agents.outbox import BATCH_BYTES
 from drmon_agents.uplink import FIRST_RESEND
 from drmon_bus.errors import FatalError
+from drmon_daemon.state.job_view import job_info
 from drmon_schemas import reports
 from drmon_schemas.codec import check_report, decode
 from drmon_schemas.delivery import Batch, Sample
+from tests.daemon.state.bench import Bench, host
 
 NOW = 1_800_000_000.0
 
@@ -88,6 +90,28 @@ def test_the_usual_mix_has_every_kind_of_job_and_end():
     assert {job.job_state for job in jobs} == {"QUEUED", "QUEUED_HELD", "RUNNING"}
     assert {end.cause for end in ends} >= {None, "CANCELLED", "MEMORY_LIMIT", "RESCHEDULED"}
     assert {end.exit_status for end in ends} == {None, 0, 1}
+
+
+def test_the_daemon_takes_its_figures_as_exact_and_its_arrays_as_whole():
+    shape = {"hosts": 4, "tasks": 24, "waiting": 5, "arrays": 0.7, "parallel": 0.2, "ranks": 4}
+    bench = Bench()
+    cluster = Cluster(SimulateSettings(**shape), bench.now)
+    cluster.list_everything()
+    for _ in range(120):
+        bench.send(*cluster.outbox.records)
+        cluster.outbox.records.clear()
+        for machine in cluster.hosts:
+            bench.send(*machine.outbox.records, sender=host(machine.name))
+            machine.outbox.records.clear()
+            bench.sample(*machine.sample(bench.now, 10).tasks, on=machine.name)
+        bench.wait(3)
+        cluster.end_a_job(bench.now)
+    jobs = [job_info(bench.cluster, job, bench.now) for job in bench.cluster.jobs.values()]
+    done = [job for job in jobs if job.job_state == "DONE" and len(job.allocated_machines) == 1]
+    assert len(done) > 50 and {job.floors for job in done} == {()}
+    assert all(job.efficiency.cpu and job.efficiency.memory for job in done)
+    arrays = [job.array for job in jobs if job.array]
+    assert {array.floors for array in arrays} == {()} and any(array.ended for array in arrays)
 
 
 def test_a_batch_is_resent_until_a_receipt_covers_it():

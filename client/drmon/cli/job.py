@@ -6,6 +6,7 @@ from drmon.api import Api
 from drmon.cli import suggestions
 from drmon.cli.query import Form, with_api
 from drmon.display import terminal
+from drmon.display.array import array_page
 from drmon.display.csv_columns import TASK_COLUMNS
 from drmon.display.job import job_page
 from drmon.display.machinefile import machinefile
@@ -23,6 +24,8 @@ from drmon_schemas.enums import PLACED
 def job(api: Api, job_id: str, form: Form, mpi: str) -> None:
     """Show one job: its timeline, hosts, requests and usage.
 
+    An array's id shows the whole array, with the numbers of failed and never-started tasks.
+
     --csv has a row for each of its tasks.
     """
     found = get_job(api, job_id)
@@ -39,6 +42,9 @@ def job(api: Api, job_id: str, form: Form, mpi: str) -> None:
             terminal.remark(f"The job is {found.job_state}: it no longer holds these hosts.")
         elif found.stale:
             terminal.remark("These are the last known hosts; no fresh report has come.")
+    elif found.array:
+        terminal.show(array_page(found, found.array, terminal.width()))
+        terminal.remark(*legend(stale=found.stale))
     else:
         terminal.show(job_page(found, terminal.width()))
         stale = found.stale or any(task.stale for task in found.tasks)

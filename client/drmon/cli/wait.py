@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Iterator
 
 import click
 
@@ -11,8 +12,9 @@ from drmon.cli.query import Form, with_api
 from drmon.display import terminal
 from drmon.display.jobs import detail
 from drmon.ids import shown_id
-from drmon.session.waiting import APPEAR_WITHIN, Wait, WaitTimeoutError, worst
+from drmon.session.waiting import APPEAR_WITHIN, Wait, WaitTimeoutError
 from drmon_bus.errors import FatalError
+from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import JobInfo
 
@@ -41,18 +43,24 @@ def wait(api: Api, job_id: str, timeout: float | None, appear_within: float, for
     """
     try:
         waiting = Wait(api, job_id, timeout, appear_within, error_holds=True)
-        while not isinstance(found := waiting.look(), list):
-            time.sleep(found)
+        while not isinstance(job := waiting.look(), JobInfo):
+            time.sleep(job)
     except FatalError as error:
         terminal.remark(f"Error: {error}")
         raise SystemExit(TIMED_OUT if isinstance(error, WaitTimeoutError) else NO_STATUS) from None
-    job = worst(found)
     if form is Form.JSON:
         terminal.show_json(job)
     elif job.job_state is not JobState.DONE:
-        reasons = ", ".join(filter(None, [*detail(job, reason=False), job.annotation]))
-        terminal.remark(f"Job {shown_id(job)} is {job.job_state}{reasons and f': {reasons}'}.")
+        terminal.remark(*_complaints(job))
     raise SystemExit(_status(job))
+
+
+def _complaints(job: JobInfo) -> Iterator[str]:
+    if array := job.array:
+        yield f"Array {job.array_job_id} is {array.state}: {progress_text(array)}."
+    if not (array and job.array_remainder):
+        reasons = ", ".join(filter(None, [*detail(job, reason=False), job.annotation]))
+        yield f"Job {shown_id(job)} is {job.job_state}{reasons and f': {reasons}'}."
 
 
 def _status(job: JobInfo) -> int:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Collection
 from drmon.session.blocking import File, Moment, MonitoringSession
 from drmon.session.filters import JobFilter
 from drmon.session.stream import Stream, Update
-from drmon.session.waiting import APPEAR_WITHIN, Wait, worst
+from drmon.session.waiting import APPEAR_WITHIN, Wait
 from drmon_schemas.consumption import Grouping, Ranking, UsageReport
 from drmon_schemas.jobs import JobInfo
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
@@ -75,6 +75,6 @@ class AsyncMonitoringSession:
         error_holds: bool = True,
     ) -> JobInfo:
         wait = Wait(self._session.api, job_id, timeout, appear_within, error_holds)
-        while not isinstance(found := await asyncio.to_thread(wait.look), list):  # noqa: ASYNC110
+        while not isinstance(found := await asyncio.to_thread(wait.look), JobInfo):  # noqa: ASYNC110
             await asyncio.sleep(found)
-        return worst(found)
+        return found

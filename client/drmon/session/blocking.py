@@ -11,7 +11,7 @@ from drmon.eventlog import LONG_POLL
 from drmon.lookup import get_job, get_machine
 from drmon.session.filters import JobFilter
 from drmon.session.stream import Stream, Update
-from drmon.session.waiting import APPEAR_WITHIN, Wait, worst
+from drmon.session.waiting import APPEAR_WITHIN, Wait
 from drmon_bus.config import load
 from drmon_bus.settings import ClientSettings
 from drmon_schemas.api import Page
@@ -49,7 +49,7 @@ class MonitoringSession:
         ]
 
     def get_job(self, job_id: str | int) -> JobInfo:
-        """The newest job of that id."""
+        """The newest job of that id. An array's id gives the whole array, in `array`."""
         return get_job(self.api, job_id)
 
     def get_all_machines(self, names: Collection[str] | None = None) -> list[MachineInfo]:
@@ -94,12 +94,13 @@ class MonitoringSession:
     ) -> JobInfo:
         """Return the job once it is DONE, FAILED, UNDETERMINED or held for an error.
 
-        For an array it waits for every task, and returns the first that is not DONE, if any.
+        For an array it waits for every task, and returns the first that failed or is undetermined,
+        or else the array's own record. Either has the whole array in `array`.
         """
         wait = Wait(self.api, job_id, timeout, appear_within, error_holds)
-        while not isinstance(found := wait.look(), list):
+        while not isinstance(found := wait.look(), JobInfo):
             time.sleep(found)
-        return worst(found)
+        return found
 
 
 def _among(name: str, names: Collection[str] | None) -> bool:

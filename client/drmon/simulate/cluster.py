@@ -110,6 +110,7 @@ class Cluster:
         job = Job(str(next(self._ids)), self._rng.choice(partition.apps), float(int(now)))
         if partition.arrays:
             job.array_id, job.left = job.job_id, self._rng.randrange(5, 50)
+            job.array_size = job.left
         else:
             job.held = self._rng.random() < HELD_SHARE
         partition.waiting.append(job)
@@ -131,9 +132,12 @@ class Cluster:
         app, rng = job.app, self._rng
         job.started = max(job.submitted, int(now * 100) / 100)
         job.seats = [partition.free.popleft() for _ in range(app.tasks)]
+        peers = Counter(seat.host for seat in job.seats)
         for rank, (host, cpu) in enumerate(job.seats):
             busy = app.busy * rng.uniform(0.9, 0.97)
-            host.tasks[cpu] = Task(app, job.job_id, rank, host.name, cpu, job.started, busy)
+            host.tasks[cpu] = Task(
+                app, job.job_id, rank, host.name, cpu, job.started, busy, peers[host]
+            )
         partition.running += app.tasks
         length, end = app.run_time * rng.uniform(0.8, 1.2), draw_end(rng)
         if (limit := app.limits.wallclock_limit) and length > limit:

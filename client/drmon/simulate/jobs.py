@@ -30,8 +30,8 @@ def draw_end(rng: random.Random) -> AttemptEnd:
 
 class Job:
     __slots__ = (
-        *("app", "array_id", "array_task", "attempts", "held", "job_id", "left", "seats"),
-        *("started", "submitted"),
+        *("app", "array_id", "array_size", "array_task", "attempts", "held", "job_id", "left"),
+        *("seats", "started", "submitted"),
     )
 
     def __init__(self, job_id: str, app: Application, submitted: float) -> None:
@@ -40,6 +40,7 @@ class Job:
         self.array_id: str | None = None
         #: A task's number or, for an array's waiting part, that of the last task to start.
         self.array_task = 0
+        self.array_size = 0
         #: How many tasks an array's waiting part has.
         self.left = 0
         #: Those that are over.
@@ -52,6 +53,7 @@ class Job:
         self.array_task, self.left = self.array_task + 1, self.left - 1
         task = Job(f"{self.job_id}.{self.array_task}", self.app, self.submitted)
         task.array_id, task.array_task = self.job_id, self.array_task
+        task.array_size = self.array_size
         return task
 
     def report(self) -> JobReport:
@@ -82,6 +84,8 @@ class Job:
             array_task_id=self.array_task if self.array_id and not self.left else None,
             array_remainder=bool(self.left),
             task_count=self.left or 1,
+            waiting_task_ids=f"{self.array_task + 1}-{self.array_size}" if self.left else None,
+            array_task_ids=f"1-{self.array_size}" if self.array_id else None,
             current=template,
             original=Original.KNOWN,
             enforced=app.limits if seats else None,

@@ -16,7 +16,7 @@ RAMP = 0.05
 class Task:
     """Its figures depend only on its age, so that sampling draws no random numbers."""
 
-    __slots__ = ("_fixed", "app", "busy", "cpu_time", "job_id", "start")
+    __slots__ = ("_fixed", "_peers", "app", "busy", "cpu_time", "job_id", "start")
 
     def __init__(
         self,
@@ -27,7 +27,10 @@ class Task:
         cpu: int,
         start: float,
         busy: float,
+        peers: int,
     ) -> None:
+        """`peers` is how many tasks the job has on this host. They all peak together."""
+        self._peers = peers
         self.app, self.job_id, self.start, self.busy = app, job_id, start, busy
         #: Copying what never changes is cheaper than passing it anew for each sample.
         self._fixed = TaskUsage(
@@ -44,6 +47,7 @@ class Task:
             processes=2,
             cpu_affinity=str(cpu),
             start_time=start,
+            floors=(),
         )
         #: As last reported.
         self.cpu_time = 0.0
@@ -61,6 +65,8 @@ class Task:
             cpu_time=self.cpu_time,
             memory=memory,
             peak_memory=peak,
+            job_peak_memory=peak * self._peers,
+            job_peak_ceiling=peak * self._peers,
             virtual_memory=2 * peak,
             cache_memory=peak // 8,
             shared_memory=peak // 64,

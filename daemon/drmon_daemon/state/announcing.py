@@ -4,8 +4,19 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from drmon_daemon.state import slot_time
-from drmon_daemon.state.cluster import LINGER, Announcement, Cluster, slots_by_machine
+from msgspec.structs import replace
+
+from drmon_daemon.state import arrays, slot_time
+from drmon_daemon.state.array_view import array_state, array_sub_state
+from drmon_daemon.state.cluster import (
+    LINGER,
+    Announcement,
+    Cluster,
+    closed_at,
+    holder,
+    is_heir,
+    slots_by_machine,
+)
 from drmon_daemon.state.job_view import job_floors, job_summary
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.ratings import note_ratings
@@ -14,6 +25,8 @@ from drmon_schemas.enums import PLACED, Event, JobState, SubState
 from drmon_schemas.jobs import JobEvent, StateChange
 
 MOST_STATE_CHANGES = 50
+#: An event leaves out a list of task numbers that has more characters. The API has it whole.
+LONGEST_TASK_LIST = 65_536
 _REQUEUED = {JobState.QUEUED: JobState.REQUEUED, JobState.QUEUED_HELD: JobState.REQUEUED_HELD}
 
 
@@ -36,6 +49,8 @@ def changing(cluster: Cluster, job: Job, now: float) -> Iterator[None]:
     try:
         yield
     finally:
+        if job.report and job.report.array_remainder:
+            arrays.note_remainder(cluster, job, now)
         job.state = _state(job)
         job.update_time = cluster.clock = now
         cluster.index(job, now)
@@ -45,6 +60,7 @@ def changing(cluster: Cluster, job: Job, now: float) -> Iterator[None]:
     after = _snapshot(cluster, job)
     if job.state and job.report and before.state is not job.state:
         cause = job.verdict.sub_state if job.verdict else job.report.job_sub_state
+        cause = array_sub_state(job) if job.emptied and job.array else cause
         change = StateChange(now, job.state, cause)
         job.state_changes = (*job.state_changes, change)[-MOST_STATE_CHANGES:]
     if (before.state, before.slots, before.reservation_id) != (
@@ -57,10 +73,25 @@ def changing(cluster: Cluster, job: Job, now: float) -> Iterator[None]:
             if snapshot.slots and snapshot.reservation_id:
                 cluster.outdated_reservations.add(snapshot.reservation_id)
     if before.state and before.owner != after.owner:
-        cluster.changes.abandoned_topics.append((before.owner, job.job_id))
+        cluster.changes.abandoned_topics.append((before.owner, _topic_id(job)))
     if after.state:
         for index, kind in enumerate(_events(before, after)):
             _announce(cluster, job, kind, after.state if index else before.state, now)
+    if job.state and job.report and job.report.array_job_id and not job.report.array_remainder:
+        tell_array(cluster, arrays.note_task(cluster, job, now), now)
+
+
+def tell_array(cluster: Cluster, record: Job | None, now: float) -> None:
+    """After a change to its tasks. Only its end, or its return, is announced at once."""
+    if record is None or record.array is None:
+        return
+    # A remainder that left the queue before any task was heard of was not lost, but emptied.
+    emptied = not record.has_tasks and record.gone_at and record.state is not JobState.FAILED
+    record.has_tasks = True
+    if emptied or arrays.has_ended(cluster, record, now) != (record.array.ended_at is not None):
+        with changing(cluster, record, now):
+            if emptied:
+                record.verdict, record.ended_at = None, now
 
 
 def _state(job: Job) -> JobState | None:
@@ -68,6 +99,8 @@ def _state(job: Job) -> JobState | None:
         return job.verdict.state
     if job.report is None:
         return None
+    if job.emptied and job.array:
+        return array_state(job)
     state = job.report.job_state
     return _REQUEUED.get(state, state) if _has_run(job) else state
 
@@ -98,6 +131,7 @@ def _snapshot(cluster: Cluster, job: Job) -> _Snapshot:
         job.last_run.machines if job.last_run else report.allocated_machines,
         job.verdict or (report.job_sub_state, report.annotation, report.slots),
         0 if job.emptied else (report.task_count, report.held_task_count),
+        job.array and (job.array.announced_revision, job.array.ended_at),
     )
     attributes += (signs_of_memory_kills(job),)
     if job.verdict:
@@ -124,15 +158,25 @@ def _announce(
     cluster: Cluster, job: Job, kind: Event, previous: JobState | None, now: float
 ) -> None:
     cluster.sequence += 1
+    summary = job_summary(cluster, job, now)
+    if array := summary.array:
+        lists = ("failed_task_ids", "never_started_task_ids", "undetermined_task_ids")
+        long = [name for name in lists if len(getattr(array, name) or "") > LONGEST_TASK_LIST]
+        summary.array = replace(array, **dict.fromkeys(long))
     event = JobEvent(
         store_id=cluster.store_id,
         sequence=cluster.sequence,
         time=now,
         event=kind,
         previous_state=previous,
-        job=job_summary(cluster, job, now),
+        job=summary,
     )
-    newest = cluster.newest(job.job_id)
+    newest = cluster.newest(job.job_id) if is_heir(job) else holder(cluster.by_id[job.job_id])
     retain = newest is job or newest is None or newest.owner != job.owner
-    expires = None if job.ended_at is None else job.ended_at + (0 if job.emptied else LINGER)
-    cluster.changes.announcements.append(Announcement(event, retain, expires))
+    expires = None if (closed := closed_at(job)) is None else closed + LINGER
+    cluster.changes.announcements.append(Announcement(event, retain, expires, _topic_id(job)))
+
+
+def _topic_id(job: Job) -> str:
+    """An array's id is the whole array's, even where one task runs under it."""
+    return f"{job.job_id}_{job.report.array_task_id}" if job.report and is_heir(job) else job.job_id

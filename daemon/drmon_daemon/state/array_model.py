@@ -19,13 +19,20 @@ UNFINISHED = frozenset({*JobState, ERROR} - {JobState.DONE, JobState.FAILED})
 
 class Array(Struct, gc=False, omit_defaults=True):
     tasks: TaskMap = field(default_factory=TaskMap)
-    #: All its tasks' numbers, if the scheduler has told them, and whether it has had no others.
+    #: All its tasks' numbers and how many those are, if the scheduler has told them.
     declared: str | None = None
-    whole: bool = False
-    #: For agents that tell only how many tasks wait: the tasks that polls have shown by
-    #: themselves, and the most that those and the waiting ones have added up to.
-    polled_tasks: int = 0
+    declared_size: int = 0
+    #: Its remainder was cancelled, and how many tasks that had if their numbers are not known.
+    cancelled: bool = False
+    unnumbered_dropped: int = 0
+    #: An earlier array had its id.
+    reused: bool = False
+    # For agents that tell only how many tasks wait. A task's end can overtake a poll that still
+    # counts it as waiting, so only the tasks that have departed for certain go into the least size.
+    departed: int = 0
     least_size: int = 0
+    #: What the known and the waiting tasks added up to at the last poll.
+    listed_size: int = 0
     #: By the scheduler's times: its first task's start, and its latest task's end and submission.
     start_time: float | None = None
     finish_time: float | None = None
@@ -39,3 +46,19 @@ class Array(Struct, gc=False, omit_defaults=True):
     announced_revision: int = 0
     #: Its never-started tasks that are in the account's `Outcomes`, and have no job to count them.
     counted: int = 0
+
+    @property
+    def numbered(self) -> int:
+        return sum(self.tasks.counts.values())
+
+    @property
+    def size(self) -> int:
+        if self.whole:
+            return self.numbered
+        with_dropped = self.numbered - self.tasks.count([UNTOLD, DROPPED]) + self.unnumbered_dropped
+        return max(self.numbered, self.least_size, self.listed_size, with_dropped)
+
+    @property
+    def whole(self) -> bool:
+        """Its size is exact: it has had no task but those that were declared."""
+        return self.numbered == self.declared_size > 0

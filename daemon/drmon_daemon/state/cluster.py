@@ -1,6 +1,7 @@
 """The whole state in memory, its indexes, and the changes not yet handed on."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from drmon_daemon.state.model import (
     Run,
     Witness,
 )
+from drmon_daemon.state.polls import Poll
 from drmon_daemon.state.steady import Steady, made_steady, renewed
 from drmon_daemon.state.tally import Tally, Workings, tally
 from drmon_schemas.consumption import Gap
@@ -40,6 +42,8 @@ class Announcement(NamedTuple):
     retain: bool
     #: When to clear the topic.
     expires: float | None
+    #: The job's level in its topic.
+    topic_id: str
 
 
 @dataclass
@@ -102,6 +106,8 @@ class Cluster:
         self.unmeasured: dict[str, int] = {}
         #: By scheduler agent: its last whole poll before the latest break in its polls.
         self.lapsed: dict[str, float] = {}
+        #: By scheduler agent. They are not saved.
+        self.polls: dict[str, Poll] = {}
         #: By machine: when they were last counted, and the ids of the jobs that it brought.
         self.brought: dict[str, tuple[float, set[str]]] = {}
         #: Records and samples that were not applied, by reason.
@@ -118,8 +124,8 @@ class Cluster:
         self.counts: dict[tuple[str, str, JobState], int] = {}
         #: By machine, as far as it has been worked out since its jobs or its lister last changed.
         self.slots_used: dict[str, int | None] = {}
-        #: How many tasks of each array are in memory.
-        self.array_tasks: Counter[str] = Counter()
+        #: By number: the records of arrays that have not ended, or have changes to announce.
+        self.open_arrays: dict[int, Job] = {}
         #: Job numbers with the time that each is due, soonest first: to be given up as
         #: UNDETERMINED, to lose its steady tally and then to leave memory after its end, and to be
         #: forgotten for want of a name.
@@ -217,11 +223,13 @@ class Cluster:
         return tally(job, is_silent, warming=self.warm_at is not None)
 
     def newest(self, job_id: str) -> Job | None:
-        """The newest job of that id that has been announced."""
+        """The newest job of that id that has been announced; an emptied remainder comes last."""
+        emptied = None
         for job in reversed(self.by_id.get(job_id, ())):
-            if job.state:
+            if job.state and not job.emptied:
                 return job
-        return None
+            emptied = emptied or (job if job.state else None)
+        return emptied
 
     def new_job(self, job_id: str, now: float) -> Job:
         self.job_count += 1
@@ -244,7 +252,7 @@ class Cluster:
         if not self.by_id[job.job_id]:
             del self.by_id[job.job_id]
         timetables = self.vanished, self.glowing, self.lingering, self.unnamed
-        for table in (*timetables, self.unsaved, self.started, self.unsteady):
+        for table in (*timetables, self.unsaved, self.started, self.unsteady, self.open_arrays):
             table.pop(job.number, None)
 
     def index(self, job: Job, now: float) -> None:
@@ -256,12 +264,14 @@ class Cluster:
         if job.attempts or job.runs:
             self.started[job.number] = job
         self._count(job, 1)
-        if array := _array_of(job):
-            self.array_tasks[array] += 1
+        if is_open := _is_open_array(job):
+            self.open_arrays[job.number] = job
+        else:
+            self.open_arrays.pop(job.number, None)
         for timetable, applies, wait in (
             (self.vanished, job.gone_at is not None and job.ended_at is None, self.end_grace),
             (self.glowing, job.ended_at is not None, AFTERGLOW),
-            (self.lingering, job.ended_at is not None, LINGER),
+            (self.lingering, job.ended_at is not None and not is_open, LINGER),
             (self.unnamed, job.report is None, UNNAMED_LIFE),
         ):
             if applies:
@@ -277,10 +287,6 @@ class Cluster:
                 del table[key]
             self.slots_used.pop(key, None)
         self._count(job, -1)
-        if array := _array_of(job):
-            self.array_tasks[array] -= 1
-            if not self.array_tasks[array]:
-                del self.array_tasks[array]
 
     def _count(self, job: Job, sign: int) -> None:
         if job.report is None or job.state is None or job.ended_at is not None:
@@ -323,5 +329,26 @@ def by_machine(shares: list[SlotInfo]) -> dict[str, int | None]:
     return slots
 
 
-def _array_of(job: Job) -> str | None:
-    return job.report.array_job_id if job.report and not job.report.array_remainder else None
+def _is_open_array(job: Job) -> bool:
+    array = job.array
+    return bool(array and (array.ended_at is None or array.revision != array.announced_revision))
+
+
+def closed_at(job: Job) -> float | None:
+    """When its record closed. An array's stays open for as long as any of its tasks."""
+    return job.array.ended_at if job.array else job.ended_at
+
+
+def is_heir(job: Job) -> bool:
+    """It is a task that runs under its array's own id, as Slurm's last does."""
+    report = job.report
+    return bool(report and report.array_job_id == job.job_id and report.array_task_id is not None)
+
+
+def holder(namesakes: Iterable[Job]) -> Job | None:
+    """What an id stands for: its newest job or, in place of an array's task, the array."""
+    named = {job.number: job for job in namesakes if job.state or job.array}
+    if not named:
+        return None
+    newest = named[max(named)]
+    return named.get(newest.in_array or 0, newest) if is_heir(newest) else newest

@@ -14,6 +14,7 @@ from drmon_daemon.state.coverage import note_agent_start
 from drmon_daemon.state.gpu_view import note_idle_gpus
 from drmon_daemon.state.listings import Listing, apply_listing
 from drmon_daemon.state.model import Feed, Job, Mailbox, Queue, Stream, Witness
+from drmon_daemon.state.polls import next_poll
 from drmon_daemon.state.quotas import MAX_JOBS_PER_HOST, Quotas
 from drmon_daemon.state.routine import note_routine
 from drmon_daemon.state.unmeasured import Unmeasured
@@ -63,6 +64,9 @@ class Fold:
             return self._ignored(status.stream, stream)
         liveness.hear_feed(cluster, feed, status, now)
         silent = {host.name for host in cluster.hosts.values() if host.listed and host.silent}
+        if status.poll_ok:
+            last = cluster.polls.get(sender.name)
+            cluster.polls[sender.name] = next_poll(last, stream, status, now)
         unwatched = sorted(silent | self._unmeasured.wanted)
         return replace(self._receipt(sender, status.stream, stream), unwatched_machines=unwatched)
 
@@ -222,6 +226,7 @@ class Fold:
                 cluster.vanished[job.number] = now + cluster.end_grace
             else:
                 lifecycle.give_up(cluster, job, now)
+        lifecycle.review_arrays(cluster, now)
         for job in self._due(cluster.glowing, now):
             del cluster.glowing[job.number]
             cluster.unsettle(job)
@@ -341,6 +346,8 @@ class Fold:
         cluster, lister = self.cluster, sender.name
         listing = self._listings.get(lister) or Listing()
         match record:
+            case reports.TasksCancelled():
+                lifecycle.tasks_cancelled(cluster, sender, record, now)
             case reports.MachineChanged(machine=machine):
                 resources.note_listed(cluster, lister, machine.name, machine)
                 listing.machines.add(machine.name)
@@ -392,6 +399,8 @@ def job_ids_in(records: Iterable[Report | None]) -> set[str]:
             ids.add(record.task.job_id)
         if isinstance(record, reports.JobGone | reports.Accounting):
             ids.add(record.job_id)
+        if isinstance(record, reports.TasksCancelled):
+            ids.add(record.array_job_id)
         if job := getattr(record, "job", None):
             ids.update((job.job_id, job.array_job_id or job.job_id))
     return ids

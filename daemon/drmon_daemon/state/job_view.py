@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from drmon_daemon.state import floors
+from drmon_daemon.state.array_view import array_fields
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
 from drmon_daemon.state.gpu_view import job_gpus
@@ -22,7 +23,6 @@ from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StepInfo, TaskU
 from drmon_schemas.resources import SlotInfo
 
 _present_figures = attrgetter(*PRESENT_FIGURES)
-_EMPTIED = "no task of this array waits any more"
 
 
 def job_info(cluster: Cluster, job: Job, now: float, *, tasks: bool = True) -> JobInfo:
@@ -114,6 +114,7 @@ def _fields(cluster: Cluster, job: Job, usage: Tally, now: float) -> dict[str, A
         "unseen_machines": usage.unseen_machines,
         "exit_status": verdict.exit_status if verdict else None,
         "terminating_signal": verdict.terminating_signal if verdict else None,
+        **array_fields(cluster, job),
     }
 
 
@@ -123,7 +124,7 @@ def _reason(
     """The sub-state and the annotation. A scheduler may tell only of the script's exit status."""
     assert job.report
     if job.verdict is None:
-        return job.report.job_sub_state, _EMPTIED if job.emptied else job.report.annotation
+        return job.report.job_sub_state, job.report.annotation
     sub_state, annotation = job.verdict.sub_state, job.verdict.annotation
     if attempt and attempt.cause == SubState.MEMORY_LIMIT != sub_state:
         sub_state, annotation = attempt.cause, "one of its processes was killed for lack of memory"

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from drmon_daemon.state import amnesia
-from drmon_daemon.state.announcing import changing
+from drmon_daemon.state import amnesia, arrays
+from drmon_daemon.state.announcing import changing, tell_array
 from drmon_daemon.state.attempts import note_end, note_poll
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import Attempt, Job, Verdict
 from drmon_daemon.state.templates import note_template
 from drmon_schemas.enums import TERMINATED, JobState, SubState
-from drmon_schemas.reports import Accounting, JobGone, JobReport
+from drmon_schemas.reports import Accounting, JobGone, JobReport, TasksCancelled
 from drmon_schemas.topics import Sender
 
 _MEASURED = (
@@ -24,7 +24,7 @@ def job_changed(
     job = _job_named(cluster, report.job_id, report, now)
     first_sight = job.authority is None
     with changing(cluster, job, now):
-        if job.state not in TERMINATED:
+        if job.emptied or job.state not in TERMINATED:
             job.gone_at = job.ended_at = job.verdict = None
         if first_sight:
             _join_array(cluster, job, report)
@@ -36,14 +36,14 @@ def job_changed(
         _take(job, sender, report)
         job.polled, job.out_of_sight = True, False
         amnesia.note_attempt(cluster, sender.name, job)
-    if first_sight:
-        _tell_array(cluster, job, now)
+        if report.array_remainder and job.gone_at is None:
+            arrays.note_waiting(cluster, job, now)
 
 
 def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> None:
     job = _job_named(cluster, record.job_id, record.job, now) if record.job else None
-    job = job or cluster.newest(record.job_id)
-    if job is None or job.state in TERMINATED or (job.emptied and not record.cause):
+    job = job or _listed(cluster, record.job_id)
+    if job is None or (not record.cause if job.emptied else job.state in TERMINATED):
         return
     with changing(cluster, job, now):
         _introduce(cluster, job, sender, record.job, now)
@@ -54,9 +54,37 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
             job.verdict, job.ended_at = verdict, now
             if job.report and record.job:
                 # Tasks may have started between an array's last poll and its deletion.
-                job.report = replace(job.report, task_count=record.job.task_count)
+                count, numbers = record.job.task_count, record.job.waiting_task_ids
+                job.report = replace(job.report, task_count=count, waiting_task_ids=numbers)
         elif job.has_tasks:
             job.ended_at = now
+
+
+def _listed(cluster: Cluster, job_id: str) -> Job | None:
+    """A poll that a record overtook can show an array's remainder after its last task's end."""
+    named = [job for job in reversed(cluster.by_id.get(job_id, ())) if job.state]
+    return next((job for job in named if job.ended_at is None), named[0] if named else None)
+
+
+def tasks_cancelled(cluster: Cluster, sender: Sender, record: TasksCancelled, now: float) -> None:
+    report = JobReport(
+        job_id=record.array_job_id,
+        job_owner=record.job_owner,
+        job_state=JobState.QUEUED,
+        submission_time=record.submission_time,
+        array_job_id=record.array_job_id,
+    )
+    array = arrays.record_for(cluster.by_id.get(record.array_job_id, ()), report)
+    array = array or arrays.new_record(cluster, sender, report, now)
+    arrays.note_cancelled(cluster, array, record.task_ids, record.finish_time, now)
+    tell_array(cluster, array, now)
+
+
+def review_arrays(cluster: Cluster, now: float) -> None:
+    """Announce what has gathered, and end the arrays of which no more word has come."""
+    for record in [job for job in cluster.open_arrays.values() if arrays.is_due(cluster, job, now)]:
+        with changing(cluster, record, now):
+            pass
 
 
 def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float) -> None:
@@ -76,8 +104,6 @@ def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float)
                 _conclude(job, _verdict(attempt), now)
             elif job.state is JobState.UNDETERMINED:
                 _conclude(job, _verdict_on_vanished(job), now)
-    if first_sight:
-        _tell_array(cluster, job, now)
 
 
 def give_up(cluster: Cluster, job: Job, now: float) -> None:
@@ -88,11 +114,15 @@ def give_up(cluster: Cluster, job: Job, now: float) -> None:
 
 def _job_named(cluster: Cluster, job_id: str, report: JobReport | None, now: float) -> Job:
     """The job that a report is about. An id that returns after its job's end is a new job."""
-    for job in cluster.by_id.get(job_id, ()):
-        ended = job.ended_at is not None
+    namesakes = cluster.by_id.get(job_id, [])
+    if report and report.array_remainder and (record := arrays.record_for(namesakes, report)):
+        return record
+    namesakes = [job for job in namesakes if not job.emptied]
+    for job in namesakes:
+        ended = job.ended_at is not None and not (report and report.array_remainder)
         if ended and report and not _is_heir(job, report) and _is_same(job, report):
             return job
-    newest = cluster.by_id.get(job_id, [None])[-1]
+    newest = namesakes[-1] if namesakes else None
     if newest and report and newest.ended_at is None and _is_heir(newest, report):
         return _last_task(cluster, newest, now)
     if newest and (report is None or newest.authority is None):
@@ -175,32 +205,15 @@ def _filled(report: JobReport, other: JobReport) -> JobReport:
     return replace(report, **{n: getattr(other, n) for n in names if getattr(report, n) is None})
 
 
-def _remainder_of(cluster: Cluster, job: Job, report: JobReport) -> Job | None:
-    for other in reversed(cluster.by_id.get(report.array_job_id or "", ())):
-        is_remainder = other is not job and other.report and other.report.array_remainder
-        undated = replace(report, dispatch_time=None)
-        if is_remainder and (other.ended_at is None or _is_same(other, undated)):
-            return other
-    return None
-
-
 def _join_array(cluster: Cluster, job: Job, report: JobReport) -> None:
     """A task that starts takes its history from the record that it waited in."""
-    if report.array_remainder:
-        job.has_tasks = (report.array_job_id or job.job_id) in cluster.array_tasks
-    elif remainder := _remainder_of(cluster, job, report):
+    if report.array_remainder or not report.array_job_id:
+        return
+    remainder = arrays.record_for(cluster.by_id.get(report.array_job_id, ()), report)
+    if remainder and remainder.polled:
         job.report, job.polled = remainder.report, remainder.polled
         job.submission_time, job.alterations = remainder.submission_time, remainder.alterations
         job.submitted, job.original = remainder.submitted, remainder.original
-
-
-def _tell_array(cluster: Cluster, job: Job, now: float) -> None:
-    remainder = job.report and _remainder_of(cluster, job, job.report)
-    if remainder and not remainder.has_tasks and remainder.state not in TERMINATED:
-        with changing(cluster, remainder, now):
-            remainder.has_tasks = True
-            if remainder.gone_at is not None:
-                remainder.verdict, remainder.ended_at = None, now
 
 
 def _conclude(job: Job, verdict: Verdict, now: float) -> None:

@@ -53,6 +53,8 @@ class Views:
                 last_success=feed.last_success,
                 restricted=feed.restricted is not None,
                 poll_error=feed.poll_error,
+                interval=feed.interval or None,
+                current_as_of=(poll := self._cluster.polls.get(feed.name)) and poll.current_as_of,
             )
             for feed in self._cluster.feeds.values()
         )

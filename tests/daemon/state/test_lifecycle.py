@@ -4,6 +4,7 @@ from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobGone, ListingEnded, ListingStarted
 from drmon_schemas.resources import Limits
 from tests.daemon.state.bench import host
+from tests.harness.arrays import task_end
 from tests.harness.reports import T0, ended, report, running, shares, task, waiting
 
 GONE = JobGone(job_id="1")
@@ -192,15 +193,15 @@ def test_emptying_an_array_is_no_job_end(bench):
     one = {"array_job_id": "7", "array_task_id": 1}
     bench.send(remainder(2), running("7.1", **one), remainder(1), JobGone(job_id="7"))
     bench.wait(100)
-    assert bench.events("7") == ["NEW_STATE QUEUED"] + ["ATTRIBUTE_CHANGE QUEUED"] * 2
+    assert bench.events("7") == ["NEW_STATE QUEUED", "ATTRIBUTE_CHANGE QUEUED", "NEW_STATE RUNNING"]
     assert bench.job("7").task_count == 0
     assert bench.job("7.1").job_state == "RUNNING"
 
 
 def test_an_array_whose_tasks_all_ran_between_polls_is_emptied(bench):
-    bench.send(remainder(1), JobGone(job_id="7"), ended("7.1", job={"array_job_id": "7"}))
+    bench.send(remainder(1), JobGone(job_id="7"), task_end(1))
     bench.wait(100)
-    assert (bench.job("7").job_state, bench.job("7").task_count) == ("QUEUED", 0)
+    assert (bench.job("7").job_state, bench.job("7").task_count) == ("DONE", 0)
     assert (bench.job("7.1").job_state, bench.job("7.1").original) == ("DONE", "KNOWN")
 
 

@@ -24,6 +24,9 @@ export function usage(job, text) {
   return h("span.floor", { title: why }, `≥ ${text}`);
 }
 
+/** Slurm's last task runs under its array's id, which stands for the whole array. */
+export const shownId = (job) => (job.jobId === job.arrayJobId && job.arrayTaskId !== null ? `${job.jobId}_${job.arrayTaskId}` : job.jobId);
+
 /** The uid keeps a link on this job when the scheduler reuses its id. */
 const jobHref = (job) => href("jobs", job.jobId, { uid: job.jobUid });
 
@@ -49,7 +52,7 @@ export function jobTable(jobs, params, { sortable = true, narrow = (filter) => h
   };
   const filter = (name, value) => value && h("a.quiet", { href: narrow({ [name]: value }) }, clipped(value));
   const columns = [
-    column("jobId", "Job", (job) => h("a.row-link", { href: jobHref(job) }, clipped(job.jobId))),
+    column("jobId", "Job", (job) => h("a.row-link", { href: jobHref(job) }, clipped(shownId(job)))),
     column("jobName", "Name", (job) => [clipped(job.jobName), job.arrayRemainder && tag(plural(job.taskCount, "task"))]),
     column("jobOwner", "Owner", (job) => filter("owner", job.jobOwner)),
     column("jobState", "State", (job) => [stateTag(job), job.stale && staleTag()]),

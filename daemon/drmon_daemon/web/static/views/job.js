@@ -1,6 +1,7 @@
 // One job. Each panel is a function of what has been loaded, and may give nothing.
 
 import { h, patch } from "../dom.js";
+import { arrayCountsPanel, arrayFactsPanel, arrayHeadingPanel } from "../job/array.js";
 import { chartPanels } from "../job/charts.js";
 import { detailsPanel, gpuPanel } from "../job/details.js";
 import { hostsPanel } from "../job/hosts.js";
@@ -24,6 +25,7 @@ const PANELS = [
   beside(timelinePanel, detailsPanel),
   requestsPanel,
 ];
+const ARRAY_PANELS = [arrayHeadingPanel, arrayCountsPanel, arrayFactsPanel, requestsPanel];
 
 export function jobView({ name }) {
   const node = h("div.stack.data");
@@ -35,13 +37,14 @@ export function jobView({ name }) {
     period: () => (ended ? 8000 : null),
     async load(get, { params }) {
       const job = await get(`jobs/${encodeURIComponent(name)}`, { uid: params.uid });
+      ended = job.array ? job.array.ended : hasEnded(job);
+      if (job.array) return { job };
       const part = (path) => get(`jobs/${encodeURIComponent(job.jobId)}/${path}`, { uid: job.jobUid });
       const [series, neighbours] = await Promise.all([part("series"), part("neighbours")]);
-      ended = hasEnded(job);
       return { job, series, hosts: neighbours.hosts, time: neighbours.time };
     },
     show(data, { params }, status) {
-      patch(node, PANELS.map((panel) => panel({ ...data, params, status })));
+      patch(node, (data.job.array ? ARRAY_PANELS : PANELS).map((panel) => panel({ ...data, params, status })));
     },
   };
 }

@@ -1,0 +1,85 @@
+"""Gives the arrays in a store of format 1 their own records, from the jobs that it has."""
+
+import sqlite3
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from drmon_daemon.state import arrays
+from drmon_daemon.state.array_view import array_state
+from drmon_daemon.state.cluster import LINGER, Cluster
+from drmon_daemon.state.model import Job
+
+_load = msgspec.json.Decoder(Job).decode
+
+
+def add_array_records(db: sqlite3.Connection) -> None:
+    facts = dict(db.execute("SELECT key, value FROM facts"))
+    job_count = facts.get("jobCount", 0)
+    query = "SELECT DISTINCT array_job_id FROM jobs WHERE array_job_id IS NOT NULL"
+    for (array_id,) in db.execute(query).fetchall():
+        cluster = Cluster(facts["storeId"])
+        cluster.job_count = job_count
+        members = _replay(db, cluster, array_id)
+        for record in cluster.jobs.values():
+            _save(db, cluster, record)
+            db.executemany(
+                "UPDATE jobs SET body = CAST(json_set(CAST(body AS TEXT), '$.in_array', ?) AS BLOB)"
+                " WHERE number = ?",
+                ((record.number, number) for number in members.get(record.number, ())),
+            )
+        job_count = cluster.job_count
+    db.execute("REPLACE INTO facts VALUES ('jobCount', ?)", [job_count])
+
+
+def _replay(db: sqlite3.Connection, cluster: Cluster, array_id: str) -> dict[int, list[int]]:
+    """Leave the records of that id in the cluster, and return the job numbers of their tasks."""
+    members: dict[int, list[int]] = {}
+    query = (
+        "SELECT body FROM jobs WHERE array_job_id = ? AND state IS NOT NULL"
+        " AND json_valid(CAST(body AS TEXT)) ORDER BY number"
+    )
+    for job in (_load(body) for (body,) in db.execute(query, [array_id])):
+        assert job.report
+        # The first submission time, which no requeue has overwritten.
+        report, job.report = job.report, replace(job.report, submission_time=job.submission_time)
+        now = cluster.clock = max(cluster.clock, job.ended_at or job.update_time)
+        if report.array_remainder:
+            earlier = arrays.record_for(cluster.by_id.get(array_id, ()), job.report)
+            if earlier and earlier.number > job.number:
+                # A poll names an array's started tasks before its remainder.
+                job.array, members[job.number] = earlier.array, members.pop(earlier.number, [])
+                cluster.evict(earlier)
+            cluster.admit(job, now)
+            arrays.note_remainder(cluster, job, now)
+            job.report = report
+        else:
+            cluster.admit(job, now)
+            arrays.note_task(cluster, job, now)
+            members.setdefault(job.in_array or 0, []).append(job.number)
+            cluster.evict(job)
+    return members
+
+
+def _save(db: sqlite3.Connection, cluster: Cluster, record: Job) -> None:
+    array, now = record.array, time.time()
+    assert array
+    if record.gone_at is None:
+        arrays.note_waiting(cluster, record, now)
+    if arrays.is_spent(record) and now - array.changed_at >= cluster.end_grace:
+        array.ended_at = array.changed_at
+    if now - (array.ended_at or now) < LINGER:
+        # The id's topic may still have its last task.
+        array.revision += 1
+    if record.emptied:
+        record.state = array_state(record)
+    db.execute(
+        "INSERT INTO jobs (number, job_id, state, listed, owner, queue, array_job_id, ended_at,"
+        " words, body) VALUES (?1, ?2, ?3, 0, ?4, ?5, ?2, ?6, ?7, ?8)"
+        " ON CONFLICT (number) DO UPDATE SET state = ?3, ended_at = ?6, body = ?8",
+        [
+            *(record.number, record.job_id, record.state, record.owner, record.queue_name),
+            *(array.ended_at, record.words, msgspec.json.encode(record)),
+        ],
+    )
