@@ -119,6 +119,7 @@ class Uplink:
         traced_job_ids: list[str] | None = None,
         loads: Mapping[str, float] = {},
         gpus: Iterable[GpuReading] = (),
+        watching_since: float | None = None,
     ) -> None:
         """Send a snapshot if the broker is there. It replaces one that is still unsent."""
         sample = Sample(
@@ -132,6 +133,7 @@ class Uplink:
             loads=dict(loads),
             gpus=list(gpus),
             backlog=self.outbox.backlog,
+            watching_since=watching_since,
         )
         topic = self._topics.of(self._sender, Channel.USAGE)
         payloads = sample_payloads(sample, self._sample_numbers)

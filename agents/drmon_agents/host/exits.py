@@ -5,6 +5,7 @@ own waits on a pidfd for each task, where no sample, survey or write to disk can
 """
 
 import contextlib
+import ctypes
 import fcntl
 import logging
 import os
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 MOST_SURVIVORS = 8
 #: `struct pidfd_info` of Linux 6.15, as far as its first member, `mask`, and `exit_code`.
 _INFO = struct.Struct("Q52xi")
+#: By architecture. glibc has a function for it only from 2.41.
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274, "riscv64": 274, "ppc64le": 355}
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 
@@ -38,8 +41,9 @@ class Reaped(Struct, gc=False):
 
     cpu: int
     faults: int
+    #: Its whole I/O, and that of its own threads.
     io: Io | None
-    threads: int
+    threads: dict[int, Io]
 
 
 class Exit(Struct, kw_only=True):
@@ -73,6 +77,7 @@ class Watch(Struct, kw_only=True, eq=False):
     reaped_before: Reaped | None = None
     #: The agent may read its I/O, and so its exit status.
     traceable: bool = False
+    relayed: bool = False
     cgroup: Cgroup | None = None
     bystanders: frozenset[int] = frozenset()
     job_cgroup: Cgroup | None = None
@@ -129,6 +134,7 @@ class Exits:
             self._close(watch)
 
     def _wait(self, stop: int) -> None:
+        _ask_for_short_slices()
         while all(descriptor != stop for descriptor, _ in self._poller.poll()):
             with self._lock:
                 self._read_ready()
@@ -196,7 +202,7 @@ class Exits:
         elif reaper and (now := read_reaped(reaper, proc)):
             end.reaped_cpu = now.cpu
             if watch.reaped_before:
-                last = _difference(process, watch.reaped_before, now)
+                last = _difference(process, watch.reaped_before, now, relayed=watch.relayed)
                 end.readings = {process.pid: last} | end.readings | {process.pid: last}
 
     def _open(self, watch: Watch, pid: int) -> bool:
@@ -224,20 +230,24 @@ class Exits:
 
 
 def read_reaped(reaper: Process, proc: ProcFs) -> Reaped | None:
-    io, threads = proc.reaped_io(reaper.pid) or (None, 0)
+    io, threads = proc.io_by_thread(reaper.pid) or (None, {})
     stat = proc.stat(reaper.pid)
     if not stat or stat.start != reaper.start:
         return None
     return Reaped(stat.reaped_cpu, stat.reaped_faults, io, threads)
 
 
-def _difference(process: Process, before: Reaped, now: Reaped) -> Reading:
+def _difference(process: Process, before: Reaped, now: Reaped, *, relayed: bool) -> Reading:
     """The last reading of a reaped process. Its own part cannot be told from its children's."""
     cpu, faults = now.cpu - before.cpu, now.faults - before.faults
     last = Reading(process.start, process.parent, cpu, cpu, faults, faults, final=True)
-    # A thread that has ended leaves its I/O in the same counters.
-    if before.io and now.io and now.threads >= before.threads:
-        read, written, last.stored = (max(0, a - b) for a, b in zip(now.io, before.io, strict=True))
+    # A thread that has ended leaves its I/O in the same counters. Only a relay's can be much.
+    if before.io and now.io and not (relayed and before.threads.keys() - now.threads.keys()):
+        earlier, later = before.threads.values(), (before.threads | now.threads).values()
+        read, written, last.stored = (
+            max(0, now.io[n] - sum(t[n] for t in later) - before.io[n] + sum(t[n] for t in earlier))
+            for n in range(3)
+        )
         last.io, last.io_fresh = (read, written), True
     return last
 
@@ -250,3 +260,11 @@ def _reaped_status(pidfd: int) -> int | None:
         return None
     mask, status = _INFO.unpack(info)
     return status if mask & _PIDFD_INFO_EXIT else None
+
+
+def _ask_for_short_slices() -> None:
+    """From Linux 6.12, a thread that does so is run sooner when it wakes, for no larger share."""
+    if (number := _SCHED_SETATTR.get(os.uname().machine)) and not os.sched_getscheduler(0):
+        nice, nanoseconds = os.getpriority(os.PRIO_PROCESS, 0), 700_000
+        attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, nanoseconds, 0, 0)
+        ctypes.CDLL(None).syscall(*map(ctypes.c_long, (number, 0)), attributes, ctypes.c_long(0))

@@ -53,6 +53,8 @@ class Meter(Struct, kw_only=True, dict=True):
     floor: Counters = field(default_factory=Counters)
     #: Its part of what only its pool shows.
     granted: Counters = field(default_factory=Counters)
+    #: The seconds of that which other steps have used.
+    unattributed: float = 0.0
     contention: Contention = field(default_factory=Contention)
     footprint: Footprint = field(default_factory=Footprint)
     peak_memory: int = 0
@@ -171,12 +173,8 @@ class Meter(Struct, kw_only=True, dict=True):
         routine, marks = self.routine, self.task.marks
         if watch := routine.watch:
             watch.members = routine.members
-            # A young slurmstepd has threads that it will not keep.
-            young = census.now - watch.process.start < SLOWEST_CHECK
-            if young and watch.reaper and watch.reaped_before:
-                reaped = read_reaped(watch.reaper, census.proc)
-                if reaped and census.proc.has(watch.process.pid):
-                    watch.reaped_before = reaped
+            if watch.reaped_before and census.now >= routine.recount_at:
+                self._count_reaped(watch, census)
             return True
         if not (exits.available and self.present and self.present.processes):
             return True
@@ -194,13 +192,14 @@ class Meter(Struct, kw_only=True, dict=True):
             reaper=reaper if first or self.keeper_base else None,
             reads_reaper=self.keeper_base is not None,
             traceable=self.io_known,
+            relayed=marks.relayed,
             cgroup=own,
             bystanders=frozenset([*marks.bystanders, *([reaper.pid] if reaper else [])]),
             job_cgroup=job,
             step_memory=marks.step_memory,
         )
         if reaper and first and not self.keeper_base and not marks.shares_reaper:
-            watch.reaped_before = read_reaped(reaper, census.proc)
+            self._count_reaped(watch, census)
         if exits.add(watch):
             routine.watch, routine.exits_of = watch, exits
         return routine.watch is not None or not exits.available
@@ -305,8 +304,10 @@ class Meter(Struct, kw_only=True, dict=True):
             role=task.role,
             source=self.source,
             job_owner=task.owner,
+            unverified=task.unverified,
             start_time=task.start_time,
             cpu_time=round(counters.cpu_time, 6) if self.cpu_known else None,
+            unattributed_cpu_time=round(self.unattributed, 6) or None,
             peak_memory=self.peak_memory or None,
             read_bytes=totals.read if self.io_known else None,
             written_bytes=totals.written if self.io_known else None,
@@ -348,6 +349,13 @@ class Meter(Struct, kw_only=True, dict=True):
     def _has_missed_much(self) -> bool:
         cpu_time = self.ledger.totals.cpu / TICKS_PER_SECOND
         return self.missed > max(ALLOWED_SECONDS, ALLOWED_SHARE * cpu_time)
+
+    def _count_reaped(self, watch: Watch, census: Census) -> None:
+        """Again each time that its age has doubled, since the reaper's own threads go on."""
+        reaped = read_reaped(watch.reaper, census.proc) if watch.reaper else None
+        if reaped and census.proc.has(watch.process.pid):
+            watch.reaped_before = reaped
+        self.routine.recount_at = census.now + min(census.now - self.born, 10 * SLOWEST_CHECK)
 
     def _stop_waiting(self) -> None:
         routine = self.routine

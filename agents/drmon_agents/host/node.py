@@ -38,6 +38,8 @@ class Marks(Struct, frozen=True, kw_only=True):
     #: other tasks too.
     reaper_pid: int | None = None
     shares_reaper: bool = False
+    #: The reaper passes on what the task reads and writes on its standard streams.
+    relayed: bool = False
     #: With no memory cgroup of its own: its step's, which counts its OOM kills.
     step_memory: Folder | None = None
 
@@ -57,6 +59,8 @@ class Task(Struct, frozen=True, kw_only=True):
     pool: str = ""
     #: It is there in case the job needs it, and is not shown until it has been used.
     standby: bool = False
+    #: Only the owner of the job vouches for its id, so the daemon checks that owner.
+    unverified: bool = False
     #: Other tasks of the job may come and go on this host.
     has_peers: bool = False
     step_id: str | None = None

@@ -101,6 +101,7 @@ class Account(Struct, kw_only=True):
                 takers[0].lacks |= {Total.CPU_TIME, *IO_TOTALS} if unseen else set()
             elif unseen:
                 _share_out(left.cpu_time, takers)
+                takers[0].unattributed += 0 if cut_short else left.cpu_time
             if left.oom_kills or left.throttled_time > 1e-6:
                 takers[0].granted += Counters(0.0, left.oom_kills, left.throttled_time)
         for meter in cut_short if after_all and not forgo else ():

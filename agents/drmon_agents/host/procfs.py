@@ -281,14 +281,12 @@ class ProcFs:
         except (FileNotFoundError, ProcessLookupError, IndexError):
             return None
 
-    def reaped_io(self, pid: int) -> tuple[Io, int] | None:
-        """That of its reaped children and its ended threads, and how many threads it has left."""
+    def io_by_thread(self, pid: int) -> tuple[Io, dict[int, Io]] | None:
+        """Its whole I/O, and the part of each live thread. The rest is that of what has ended."""
         with contextlib.suppress(IndexError):
-            tids = self.threads(pid)
-            own = [_io_of(self._text(f"{pid}/task/{tid}/io")) for tid in tids]
+            own = {tid: self._text(f"{pid}/task/{tid}/io") for tid in self.threads(pid)}
             whole = _io_of(self._text(f"{pid}/io"))
-            read, written, stored = (whole[n] - sum(io[n] for io in own) for n in range(3))
-            return (read, written, stored), len(tids)
+            return whole, {tid: _io_of(text) for tid, text in own.items() if text}
         return None
 
     def io_files(self, pids: Iterable[int]) -> list[str]:

@@ -22,6 +22,8 @@ class Routine(Struct):
     io_files: list[str] = []
     watch: Watch | None = None
     exits_of: Exits | None = None
+    #: The tick at which to read the reaper's counters again.
+    recount_at: int = 0
     #: For its job to collect: its exits, and a ceiling on what it has held since the last time.
     exits: list[Exit] = []
     rise: int | None = 0

@@ -108,7 +108,7 @@ class _Agent:
     ) -> None:
         self._settings, self._name, self._node, self._uplink = settings, name, node, uplink
         self._ask_for_sample, self._lookout = ask_for_sample, lookout
-        self._survey = Survey([], [], False)
+        self._survey, self._began = Survey([], [], False), time.time()
         #: The jobs that had tasks in the last sample.
         self._told: set[str] = set()
         self._census = Census(ProcFs(ROOT))
@@ -158,6 +158,7 @@ class _Agent:
             traced_job_ids=[i for ids in survey.jobs for i in ids] if survey.exhaustive else None,
             loads={} if load is None else {self._name: load},
             gpus=gpus,
+            watching_since=self._began,
         )
 
     async def look(self) -> None:

@@ -123,6 +123,7 @@ class Step:
             marks,
             reaper_pid=self.stepd.pid if self.stepd else None,
             shares_reaper=shared,
+            relayed=self._name != "batch",
             step_memory=Cgroup.of(parents).memory if parents and not own else None,
         )
 
