@@ -296,6 +296,14 @@ def test_memory_advice_rests_on_what_no_run_can_have_passed(books, held, ceiling
     assert [why in note for note in made.notes] == [True] * bool(why)
 
 
+def test_a_small_job_gets_room_for_what_else_counts_against_its_limit(books):
+    for number in range(5):
+        job = Runner(books, str(number), **DEFAULTS)
+        job.memory, job.bounds = 4 * MIB, dict.fromkeys(job.bounds, 4 * MIB)
+        job.work(20).end()
+    assert books.report().suggestions[0].limits.memory_limit == 64 * MIB
+
+
 def test_a_peak_that_is_a_floor_is_no_waste(books):
     run_with(books, "1", held=100 * MIB, ceiling=900 * MIB)
     assert books.report().total.unused_memory_time is None

@@ -32,20 +32,20 @@ class _Kind(NamedTuple):
 
     field: str
     words: str
-    #: A suggestion is a multiple of the first, and at least the second.
+    #: A suggestion is a multiple of the first, and at least the second above the need.
     step: int
-    least: int
+    headroom: int
 
     def spelt(self, figure: float) -> str:
         return f"{figure / MIB:.0f} MiB" if "memory" in self.field else f"{figure:.0f} s"
 
 
 _KINDS = (
-    _Kind("wallclock_limit", "run time", 60, 60),
-    _Kind("cpu_limit", "CPU time", 60, 60),
-    # The batch system's own processes may count against a job's memory.
-    _Kind("memory_limit", "memory", 16 * MIB, 64 * MIB),
-    _Kind("virtual_memory_limit", "virtual memory", 16 * MIB, 64 * MIB),
+    _Kind("wallclock_limit", "run time", 60, 10),
+    _Kind("cpu_limit", "CPU time", 60, 10),
+    # Page tables and the batch system's own processes may count against a job's memory.
+    _Kind("memory_limit", "memory", 16 * MIB, 48 * MIB),
+    _Kind("virtual_memory_limit", "virtual memory", 16 * MIB, 48 * MIB),
 )
 _NEEDS = ("wallclock_need", "cpu_need", "memory_need", "virtual_need")
 _ASKED = ("wallclock_asked", "cpu_asked", "memory_asked", "virtual_asked")
@@ -194,11 +194,11 @@ def _advice(
 ) -> tuple[float | None, int | None, str | None]:
     """The need that it rests on, the limit, and why there is none if that is worth saying."""
     used, ceiling, doubt = evidence
-    least = max([kind.least, *(form.least or 0 for form in forms)])
+    least = max((form.least or 0 for form in forms), default=0)
     most = min([math.inf, *(form.most for form in forms if form.most is not None)])
 
     def with_margin(need: float) -> int:
-        return math.ceil(max(need * margin, least) / kind.step) * kind.step
+        return math.ceil(max(need * margin, need + kind.headroom, least) / kind.step) * kind.step
 
     def frees_enough(need: float) -> bool:
         return asked is None or with_margin(need) <= WORTHWHILE * asked
