@@ -6,7 +6,7 @@ from typing import NamedTuple
 from drmon.api import Api
 from drmon.lookup import find_job
 from drmon_schemas.api import Page
-from drmon_schemas.enums import PLACED
+from drmon_schemas.enums import PLACED, JobState
 from drmon_schemas.jobs import JobSummary
 from drmon_schemas.resources import MachineInfo, ReservationInfo
 
@@ -36,7 +36,7 @@ def find_holders(api: Api, machines: Sequence[MachineInfo]) -> Holders:
 def holders_among(jobs: Sequence[JobSummary], machines: Sequence[MachineInfo]) -> Holders:
     """A job that has left the machine between the two requests is left out."""
     shares = {
-        (job.job_id, share.machine_name): (job, share.slots)
+        (job.job_id, share.machine_name): (job, 0 if _has_freed_slots(job) else share.slots)
         for job in jobs
         if job.job_state in PLACED
         for share in job.allocated_machines
@@ -73,6 +73,11 @@ def slots_by_user(holders: Sequence[Holder]) -> list[str]:
     return [user if None in counts[user] else f"{user}:{totals[user]}" for user in ranked] + [
         *local
     ]
+
+
+def _has_freed_slots(job: JobSummary) -> bool:
+    frees = any(attempt.suspension_frees_slots for attempt in job.attempts[-1:])
+    return frees and job.job_state is JobState.SUSPENDED
 
 
 def _is_local(job_id: str) -> bool:

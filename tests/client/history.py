@@ -86,6 +86,7 @@ def populate(site):
         GpuReading(uuid="GPU-1", utilization=0, power=70, shares=[]),
         GpuReading(uuid="GPU-2", utilization=0.5, shares=[ours, GpuShare(processes=1)]),
     ]
-    host.sample(task("9", start=now - 1800, cpu=900, memory=GIB, job_owner="carol"), gpus=readings)
+    held = dict.fromkeys(("memory", "job_peak_memory", "job_peak_ceiling"), GIB)
+    host.sample(task("9", start=now - 1800, cpu=900, job_owner="carol", **held), gpus=readings)
     site.job("9", cpuTime=900)
     return now - 30 * HOUR

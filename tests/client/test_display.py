@@ -115,7 +115,7 @@ def test_jobs_when_piped():
 
 
 def test_jobs_at_80_columns_with_stale_and_partial_figures():
-    doubtful = replace(PARALLEL, stale=True, partial=True)
+    doubtful = replace(PARALLEL, stale=True, floors=("cpuTime",), unseen_machines=["node1"])
     assert text(job_table([REMAINDER, doubtful], 80)) == dedent("""\
         JOB  NAME          OWNER  STATE     SLOTS  ELAPSED      CPU    MEMORY  DETAIL
         8    -             bob    QUEUED        -        -        -         -  95 tasks
@@ -232,7 +232,9 @@ def test_a_change_too_small_for_the_unit_is_shown_in_bytes():
         (
             Event.ATTRIBUTE_CHANGE,
             JobState.FAILED,
-            replace(BARE, job_state=JobState.FAILED, exit_status=3, cpu_time=61, partial=True),
+            replace(
+                BARE, job_state=JobState.FAILED, exit_status=3, cpu_time=61, floors=("cpuTime",)
+            ),
             "9  -  -  FAILED (updated)  exit 3, CPU 1m01s+",
         ),
     ],

@@ -94,10 +94,14 @@ def test_a_job_shows_its_plan_its_efficiency_and_its_pauses(past):
 def test_what_is_unknown_estimated_or_left_out_is_marked():
     doubts = {"estimated_cpu_time": 360, "unmeasured_slot_time": HOUR, "gpu_time": 0}
     doubts |= {"inherited_limit_jobs": 0, "default_limit_jobs": 2}
+    doubts["floors"] = ("cpuTime",)
     row = Consumption(key="a\x1b", jobs=3, slot_time=2 * HOUR, cpu_time=HOUR, **doubts)
     declared = {"inherited_limit_jobs": 0, "default_limit_jobs": 0}
     unseen = Consumption(key=None, jobs=1, slot_time=1, unmeasured_slot_time=1, **declared)
-    unscheduled = Consumption(key="b", jobs=1, unknown_slot_jobs=1, cpu_time=HOUR)
+    unscheduled = Consumption(
+        key="b", jobs=1, unknown_slot_jobs=1, cpu_time=HOUR, floors=("cpuTime",)
+    )
+    doubts["floors"] = ("slotTime",)
     total = Consumption(key=None, jobs=9, slot_time=9 * HOUR, unknown_slot_jobs=1, **doubts)
     shown = words(page(total, row, unseen, unscheduled, omitted=4))
     assert shown[4:8] == [
@@ -148,5 +152,5 @@ def test_an_ended_reservation_keeps_its_slot_hours():
     ]
     heading, ended, late, coming = words(reservation_table(rows, None))
     assert "SLOT-HOURS COUNTED SINCE" in heading and " 0/48.0 - " in ended
-    assert f" 1.00/-+ {moment(2000, seconds=False)}" in late
+    assert f" 1.00+/- {moment(2000, seconds=False)}" in late
     assert "/" not in coming

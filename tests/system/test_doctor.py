@@ -1,13 +1,20 @@
 """`drmon doctor` against real services, sound and broken."""
 
 import contextlib
+import itertools
 import re
 import signal
+import time
 
+from drmon_daemon.intake import TICK
+from tests.daemon.scraping import scrape
+from tests.harness.clocks import Clock
 from tests.harness.idle_cell import cell_with_no_qmaster
 from tests.harness.lab import gridengine_lab
 from tests.harness.processes import DRMON, drmon
+from tests.harness.reports import running
 from tests.harness.secured import Secured
+from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
 from tests.harness.waiting import need, wait_for
 
@@ -81,6 +88,26 @@ def test_a_clock_that_is_off(site):
     )
     late.popen.wait(40)
     assert re.match(r"warn it is 3(599|600) s behind", findings(late.output)["clock"])
+
+
+def test_a_job_that_its_hosts_agent_cannot_measure(site):
+    site.start_broker()
+    clock, listen = Clock(site.folder / "clock"), f"127.0.0.1:{site.http_port}"
+    site.start_service("daemon", "daemon", "--listen", listen, env=clock.environment)
+    wait_for(lambda: site.fetch("/readyz")[0] == 200)
+    Scheduler(site).send(running())
+    site.job("1", jobState="RUNNING")
+    host, steps = Host(site), itertools.count(0, 50)
+
+    def noticed():
+        clock.set(next(steps))
+        host.sample(interval=100)
+        time.sleep(TICK)
+        return scrape(site).get('drmon_machine_unmeasured_jobs{machine="node1"}') == 1
+
+    wait_for(noticed)
+    found = doctor(site, "host", "--name", "node1", status=0)["measuring"]
+    assert found.startswith("warn the agent on node1 cannot measure 1 running job")
 
 
 def test_logins_and_acls(site):

@@ -10,6 +10,7 @@ from drmon.display.array import array_page
 from drmon.display.csv_columns import TASK_COLUMNS
 from drmon.display.job import job_page
 from drmon.display.machinefile import machinefile
+from drmon.display.marks import page_has_floors
 from drmon.display.spreadsheet import sheet
 from drmon.display.tasks import by_host
 from drmon.display.units import legend
@@ -33,8 +34,8 @@ def job(api: Api, job_id: str, form: Form, mpi: str) -> None:
         terminal.show_json(found)
     elif form is Form.CSV:
         terminal.show_bytes(sheet(TASK_COLUMNS, by_host(found)))
-        if found.partial or found.sampled:
-            terminal.remark("Some of this job's usage was not seen, so the rows may lack some.")
+        if found.floors:
+            terminal.remark(f"These of the job's totals are floors: {', '.join(found.floors)}.")
     elif form is Form.MACHINEFILE:
         whose = f"the {found.job_state} job {shown_id(found)}"
         terminal.show(machinefile(found.allocated_machines, mpi, whose))
@@ -48,4 +49,4 @@ def job(api: Api, job_id: str, form: Form, mpi: str) -> None:
     else:
         terminal.show(job_page(found, terminal.width()))
         stale = found.stale or any(task.stale for task in found.tasks)
-        terminal.remark(*legend(stale=stale, partial=found.partial or found.sampled))
+        terminal.remark(*legend(stale=stale, partial=page_has_floors(found)))

@@ -11,6 +11,7 @@ from drmon.cli.query import Form, with_api, with_owner
 from drmon.display import terminal
 from drmon.display.csv_columns import JOB_COLUMNS
 from drmon.display.jobs import job_table
+from drmon.display.marks import row_has_floors
 from drmon.display.spreadsheet import sheet
 from drmon.display.units import legend
 from drmon_bus.errors import FatalError
@@ -92,7 +93,7 @@ def jobs(
         terminal.remark(
             *legend(
                 stale=any(j.stale for j in rows),
-                partial=any((j.partial or j.sampled) and j.cpu_time is not None for j in rows),
+                partial=any(map(row_has_floors, rows)),
             )
         )
     else:

@@ -8,7 +8,7 @@ from drmon.cli.query import Form, with_api
 from drmon.display import terminal
 from drmon.display.csv_columns import RESERVATION_COLUMNS
 from drmon.display.machinefile import machinefile
-from drmon.display.resources import is_counted_late, reservation_table
+from drmon.display.resources import has_floors, reservation_table
 from drmon.display.spreadsheet import sheet
 from drmon.display.units import legend
 from drmon_bus.errors import FatalError
@@ -48,8 +48,8 @@ def reservations(api: Api, wanted: str | None, everything: bool, form: Form, mpi
             terminal.remark("These are the last known hosts; no fresh report has come.")
     elif found:
         terminal.show(reservation_table(found, terminal.width()))
-        late = any(map(is_counted_late, found))
-        terminal.remark(*legend(stale=any(r.stale for r in found), partial=late))
+        floors = any(map(has_floors, found))
+        terminal.remark(*legend(stale=any(r.stale for r in found), partial=floors))
     else:
         terminal.remark("No reservations." + ("" if everything else " --all adds past ones."))
 

@@ -25,11 +25,13 @@ def advice(suggestions: Sequence[Suggestion], width: int | None) -> list[str]:
 
 
 def _suggestion(one: Suggestion, width: int | None) -> list[str]:
+    names = [name for name in _LIMITS if getattr(one.limits, name) is not None]
     whose = f" of {one.job_owner}" if one.job_owner else ""
     killed = f" ({one.killed_runs:,} killed at a limit)" if one.killed_runs else ""
     heading = (
         f"{one.job_name}{whose} on {counted(one.slots, 'slot')}: "
-        f"{counted(one.runs, 'run')}{killed}, margin {one.margin - 1:.0%}"
+        f"{counted(one.runs, 'run')}{killed}, "
+        + (f"margin {one.margin - 1:.0%}" if names else "no limit suggested")
     )
 
     def figures(title: str, limits: Limits) -> Column[str]:
@@ -41,13 +43,12 @@ def _suggestion(one: Suggestion, width: int | None) -> list[str]:
         figures("MOST NEEDED", one.needed),
         figures("SUGGESTED", one.limits),
     ]
-    names = [name for name in _LIMITS if getattr(one.limits, name) is not None]
     notes = list(one.notes)
-    if not one.directives:
+    if names and not one.directives and not any(note.startswith("no line") for note in notes):
         notes.append("no scheduler agent has said how its batch system spells these limits")
     return [
         *(click.style(line, bold=True) for line in paragraph(heading, width)),
-        *table(columns, names, width),
+        *(table(columns, names, width) if names else []),
         *(line for note in notes for line in paragraph(f"Note: {note}.", width)),
         # A batch system would ignore a directive that was indented, and misread one that was cut.
         *map(as_text, one.directives),

@@ -49,7 +49,11 @@ JOB_COLUMNS: Columns[JobSummary] = {
     **_fields(JobSummary, "plannedDuration plannedMemory normalizedCpuTime"),
     **_within("origins", _all_fields(Origins), "origins."),
     **_within("efficiency", _all_fields(Efficiency), "efficiency."),
-    **_fields(JobSummary, "annotation"),
+    **_fields(
+        JobSummary,
+        "annotation floors suspendedTime slotTime gpuTime spareSlots oomKills failedStepCount",
+    ),
+    "failedSteps": lambda job: [f"{s.step_id}:{s.cause or s.state}" for s in job.failed_steps],
 }
 
 CONSUMPTION_COLUMNS: Columns[Consumption] = _all_fields(Consumption)
@@ -57,7 +61,8 @@ CONSUMPTION_COLUMNS: Columns[Consumption] = _all_fields(Consumption)
 TASK_COLUMNS: Columns[TaskUsage] = _fields(
     TaskUsage,
     "jobId attempt taskId machineName role source startTime finishTime cpuTime memory peakMemory "
-    "virtualMemory readBytes writtenBytes processes cpuAffinity runQueueWait stale",
+    "virtualMemory readBytes writtenBytes processes cpuAffinity runQueueWait stale floors "
+    "stepId stepName exitStatus terminatingSignal oomKills",
 )
 
 EVENT_COLUMNS: Columns[JobEvent] = {
@@ -73,7 +78,9 @@ RESERVATION_COLUMNS: Columns[ReservationInfo] = {
     ),
     "reservedMachines": lambda reservation: hosts(reservation.reserved_machines),
     "usedMachines": lambda reservation: hosts(reservation.used_machines),
-    **_fields(ReservationInfo, "jobIds usersACL groupsACL accountsACL maintenance stale comment"),
+    **_fields(
+        ReservationInfo, "jobIds usersACL groupsACL accountsACL maintenance stale comment floors"
+    ),
 }
 
 
@@ -90,5 +97,5 @@ def machine_columns(holders: Holders) -> Columns[MachineInfo]:
             for hold in machine.reservations
         ],
         **_within("rating", _all_fields(SpeedRating), "rating."),
-        **_fields(MachineInfo, "queues reason"),
+        **_fields(MachineInfo, "queues reason poweredDown unmeasuredJobs"),
     }

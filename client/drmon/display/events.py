@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from drmon.display.jobs import COLOURS, detail, in_words, some_hosts, usage
+from drmon.display.jobs import COLOURS, detail, some_hosts
+from drmon.display.marks import total
 from drmon.display.requests import change
+from drmon.display.steps import step_hint
 from drmon.display.table import GAP, as_text
-from drmon.display.units import duration, marked, moment, plain, size
+from drmon.display.units import duration, in_words, marked, moment, plain, size
 from drmon.ids import shown_id
-from drmon_schemas.enums import PLACED, Event
+from drmon_schemas.enums import PLACED, Event, Total
 from drmon_schemas.jobs import JobEvent, JobSummary
 
 #: How many jobs' last states are kept to compare with, at about 3 kB each.
@@ -55,7 +57,7 @@ def _standing(job: JobSummary) -> Iterator[str]:
             yield f"last attempt: {in_words(cause)}"
         yield f"on {some_hosts(job.allocated_machines)}"
     elif job.cpu_time is not None:
-        yield f"CPU {usage(job, duration(job.cpu_time))}"
+        yield f"CPU {total(job, Total.CPU_TIME, duration(job.cpu_time))}"
 
 
 def _alterations(event: JobEvent, before: JobSummary | None) -> Iterator[str]:
@@ -79,6 +81,7 @@ def _attributes(job: JobSummary) -> dict[str, object]:
         "owner": job.job_owner,
         "sub-state": in_words(job.job_sub_state or ""),
         "reason": job.annotation,
+        "steps": ", ".join(step_hint(job)),
         **{f"context.{key}": value for key, value in (job.context or {}).items()},
     }
     if job.array_remainder:
@@ -87,9 +90,9 @@ def _attributes(job: JobSummary) -> dict[str, object]:
         attributes |= {"slots": job.slots, "hosts": some_hosts(job.allocated_machines)}
     elif job.finish_time is not None:
         attributes |= {
-            "CPU": usage(job, duration(job.cpu_time, exact=True)),
-            "peak memory": usage(job, size(job.peak_memory)),
-            "read": usage(job, size(job.read_bytes)),
-            "written": usage(job, size(job.written_bytes)),
+            "CPU": total(job, Total.CPU_TIME, duration(job.cpu_time, exact=True)),
+            "peak memory": total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
+            "read": total(job, Total.READ_BYTES, size(job.read_bytes)),
+            "written": total(job, Total.WRITTEN_BYTES, size(job.written_bytes)),
         }
     return attributes

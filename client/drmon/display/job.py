@@ -1,15 +1,18 @@
 """One job in full, as `drmon job` shows it."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import click
 
 from drmon.display.gpus import gpu_table
-from drmon.display.jobs import detail, in_words, usage
+from drmon.display.jobs import detail
+from drmon.display.marks import present, total
 from drmon.display.plan import efficiencies, plan_table
 from drmon.display.requests import alteration_table, request_table
-from drmon.display.table import Cell, Column, labelled, table
+from drmon.display.steps import memory_warning, step_table
+from drmon.display.stretches import former_hosts, stretch_table
+from drmon.display.table import Cell, Column, labelled, paragraph, table
 from drmon.display.tasks import task_table
 from drmon.display.timeline import timeline
 from drmon.display.units import (
@@ -18,12 +21,14 @@ from drmon.display.units import (
     exact_duration,
     hosts,
     hours,
+    in_words,
     marked,
     moment,
     plain,
     size,
 )
 from drmon.ids import shown_id
+from drmon_schemas.enums import Total
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobTemplate
 
 
@@ -36,9 +41,13 @@ class _Use(NamedTuple):
 
 def job_page(job: JobInfo, width: int | None) -> list[str]:
     lines = labelled(_facts(job), width)
+    if warning := memory_warning(job):
+        lines[:0] = [*(click.style(line, fg="red") for line in paragraph(warning, width)), ""]
     for title, section in (
         ("Timeline", timeline(job, width)),
         ("Usage", _usage(job, width)),
+        ("Steps", step_table(job, width)),
+        ("Allocation over time", stretch_table(job, width)),
         ("Plan and limits", plan_table(job, width)),
         ("Requests", request_table(job, width)),
         ("Alterations", alteration_table(job.alterations, width)),
@@ -57,7 +66,8 @@ def _facts(job: JobInfo) -> Iterator[tuple[str, Cell]]:
     yield "Name", plain(job.job_name)
     yield "Owner", plain(job.job_owner)
     yield "State", [marked(job.job_state, stale=job.stale), *detail(job, reason=False)]
-    if job.annotation:
+    # The page's first line says it more fully.
+    if job.annotation and not (memory_warning(job) and "lack of memory" in job.annotation):
         yield "Note", job.annotation
     if job.exit_status is not None:
         yield "Exit status", str(job.exit_status)
@@ -67,9 +77,11 @@ def _facts(job: JobInfo) -> Iterator[tuple[str, Cell]]:
     yield "Queue", plain(job.queue_name)
     if job.reservation_id:
         yield "Reservation", job.reservation_id
-    yield "Slots", plain(job.slots)
+    yield "Slots", _slots(job)
     names = hosts(job.allocated_machines)
     yield "Hosts", [f"{names[0]} (master)", *names[1:]] if len(names) > 1 else names
+    if former := former_hosts(job):
+        yield "Gave up", former
     if job.unseen_machines:
         yield "No usage from", job.unseen_machines
     if job.idle_machines:
@@ -82,6 +94,15 @@ def _facts(job: JobInfo) -> Iterator[tuple[str, Cell]]:
         yield "Context", [f"{key}={value}" for key, value in job.context.items()]
 
 
+def _slots(job: JobInfo) -> str:
+    if not (job.slots and job.spare_slots):
+        return plain(job.slots)
+    return (
+        f"{job.slots}: it asked for {job.slots - job.spare_slots}, and the scheduler gives whole "
+        "cores. Its efficiency leaves the rest out."
+    )
+
+
 def _usage(job: JobInfo, width: int | None) -> list[str]:
     # Altering a running job can change what it asks for without changing what it is held to.
     limits = job.enforced or job.current or JobTemplate()
@@ -92,28 +113,38 @@ def _usage(job: JobInfo, width: int | None) -> list[str]:
             exact_duration(limits.wallclock_limit),
             marked(exact_duration(job.wallclock_remaining), stale=job.stale),
         ),
-        _Use("CPU", usage(job, exact_duration(job.cpu_time)), exact_duration(limits.cpu_limit)),
-        _Use("Memory", usage(job, size(job.memory)), size(limits.memory_limit)),
-        _Use("Peak memory", usage(job, size(job.peak_memory)), size(limits.memory_limit)),
+        _Use(
+            "CPU",
+            total(job, Total.CPU_TIME, exact_duration(job.cpu_time)),
+            exact_duration(limits.cpu_limit),
+        ),
+        _Use("Memory", present(job, size(job.memory)), size(limits.memory_limit)),
+        _Use(
+            "Peak memory",
+            total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
+            size(limits.memory_limit),
+        ),
         _Use(
             "Virtual memory",
-            usage(job, size(job.virtual_memory)),
+            present(job, size(job.virtual_memory)),
             size(limits.virtual_memory_limit),
         ),
-        _Use("Read", usage(job, size(job.read_bytes))),
-        _Use("Written", usage(job, size(job.written_bytes))),
-        _Use("Processes", usage(job, plain(job.processes))),
+        _Use("Read", total(job, Total.READ_BYTES, size(job.read_bytes))),
+        _Use("Written", total(job, Total.WRITTEN_BYTES, size(job.written_bytes))),
+        _Use("Processes", present(job, plain(job.processes))),
     ]
-    rare: tuple[tuple[str, float | None, Callable[[Any], str]], ...] = (
-        ("Page cache", job.cache_memory, size),
-        ("Shared memory", job.shared_memory, size),
-        ("Swap", job.swap, size),
-        ("OOM kills", job.oom_kills, plain),
-        ("CPU throttled", job.throttled_time, exact_duration),
-    )
     if job.normalized_cpu_time is not None:
-        rows.insert(2, _Use("CPU, HS06-hours", usage(job, hours(job.normalized_cpu_time))))
-    rows += (_Use(name, usage(job, text(value))) for name, value, text in rare if value)
+        rated = total(job, Total.NORMALIZED_CPU_TIME, hours(job.normalized_cpu_time))
+        rows.insert(2, _Use("CPU, HS06-hours", rated))
+    held = {"Suspended": job.suspended_time, "Slot time": job.slot_time, "GPU time": job.gpu_time}
+    rows[1:1] = [_Use(n, marked(exact_duration(t), stale=job.stale)) for n, t in held.items() if t]
+    sizes = {"Page cache": job.cache_memory, "Shared memory": job.shared_memory, "Swap": job.swap}
+    rows += (_Use(name, present(job, size(count))) for name, count in sizes.items() if count)
+    if job.oom_kills:
+        rows.append(_Use("OOM kills", total(job, Total.OOM_KILLS, str(job.oom_kills))))
+    if job.throttled_time:
+        throttled = total(job, Total.THROTTLED_TIME, exact_duration(job.throttled_time))
+        rows.append(_Use("CPU throttled", throttled))
     columns: list[Column[_Use]] = [
         Column("RESOURCE", lambda row: row.resource),
         Column("USED", lambda row: row.used, right=True),
@@ -129,13 +160,17 @@ def _ending(attempt: AttemptInfo) -> list[str]:
     return [in_words(attempt.cause or ""), status]
 
 
+def _cpu_time(attempt: AttemptInfo) -> str:
+    return marked(duration(attempt.cpu_time), partial=Total.CPU_TIME in attempt.floors)
+
+
 def _attempts(attempts: list[AttemptInfo], width: int | None) -> list[str]:
     columns: list[Column[AttemptInfo]] = [
         Column("N", lambda row: str(row.attempt), right=True),
         Column("HOSTS", lambda row: hosts(row.allocated_machines), least=12, wraps=True),
         Column("STARTED", lambda row: moment(row.start_time), spare=1),
         Column("FINISHED", lambda row: moment(row.finish_time), spare=2),
-        Column("CPU", lambda row: duration(row.cpu_time), right=True),
+        Column("CPU", _cpu_time, right=True),
         Column("END", _ending, least=12, wraps=True),
     ]
     # The lines above say all there is to say of a first attempt that is the job's last, too.

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+from drmon.display.marks import present, total
+from drmon.display.steps import step_hint
 from drmon.display.table import Column, table
-from drmon.display.units import counted, duration, hosts, marked, moment, plain, size
+from drmon.display.units import counted, duration, hosts, in_words, marked, moment, plain, size
 from drmon.ids import shown_id
-from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.arrays import progress_text
+from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobSummary
 from drmon_schemas.resources import SlotInfo
 
@@ -27,10 +30,6 @@ _WAITING = _REQUEUED | {JobState.QUEUED, JobState.QUEUED_HELD}
 _RETOLD = frozenset({None, "", "JobHeldUser", "JobHeldAdmin", "Dependency", "BeginTime"})
 
 
-def in_words(name: str) -> str:
-    return name.lower().replace("_", " ")
-
-
 def some_hosts(allocation: Sequence[SlotInfo]) -> str:
     more = len(allocation) - NAMED_HOSTS
     return " ".join(hosts(allocation[:NAMED_HOSTS])) + (f" and {more} more" if more > 0 else "")
@@ -38,7 +37,10 @@ def some_hosts(allocation: Sequence[SlotInfo]) -> str:
 
 def detail(job: JobSummary, *, reason: bool = True) -> list[str]:
     """Why the job is in its state, the most telling part first."""
-    parts = [counted(job.task_count, "task")] if job.array_remainder else []
+    if job.array and not job.task_count:
+        return [progress_text(job.array)]
+    parts = [counted(job.task_count, "task")] if job.array_remainder and job.task_count else []
+    parts += step_hint(job)
     if 0 < job.held_task_count < job.task_count:
         parts.append(f"{job.held_task_count:,} held")
     said_below: dict[str, object] = {
@@ -56,17 +58,14 @@ def detail(job: JobSummary, *, reason: bool = True) -> list[str]:
         parts.append(job.terminating_signal)
     elif job.exit_status:
         parts.append(f"exit {job.exit_status}")
-    if job.idle_machines and len(job.idle_machines) == len(job.allocated_machines):
+    working = job.job_state is not JobState.SUSPENDED
+    if working and job.idle_machines and len(job.idle_machines) == len(job.allocated_machines):
         parts.append("idle")
-    if idle_gpus := sum(bool(gpu.idle) for gpu in job.gpus):
+    if working and (idle_gpus := sum(bool(gpu.idle) for gpu in job.gpus)):
         parts.append(counted(idle_gpus, "idle GPU"))
     if job.attempt and job.attempt > 1:
         parts.append(f"attempt {job.attempt}")
     return parts
-
-
-def usage(job: JobSummary, figure: str) -> str:
-    return marked(figure, stale=job.stale, partial=job.partial or job.sampled)
 
 
 def _clock(job: JobSummary, seconds: float | None) -> str:
@@ -91,9 +90,16 @@ _COLUMNS: list[Column[JobSummary]] = [
     _ENDED,
     Column("ELAPSED", lambda job: _clock(job, job.wallclock_time), right=True, spare=5),
     Column("LEFT", lambda job: _clock(job, job.wallclock_remaining), right=True, spare=7),
-    Column("CPU", lambda job: usage(job, duration(job.cpu_time)), right=True, spare=2),
-    Column("MEMORY", lambda job: usage(job, size(job.memory)), right=True, spare=3),
-    Column("PEAK", lambda job: usage(job, size(job.peak_memory)), right=True, spare=10),
+    Column(
+        "CPU", lambda job: total(job, Total.CPU_TIME, duration(job.cpu_time)), right=True, spare=2
+    ),
+    Column("MEMORY", lambda job: present(job, size(job.memory)), right=True, spare=3),
+    Column(
+        "PEAK",
+        lambda job: total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
+        right=True,
+        spare=10,
+    ),
     Column("DETAIL", detail, least=13, wraps=True),
 ]
 

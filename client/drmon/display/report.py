@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from drmon.display.advice import advice
-from drmon.display.table import Column, as_text, paragraph, table
+from drmon.display.table import Column, as_text, footnote, paragraph, table
 from drmon.display.units import PARTIAL, UNKNOWN, counted, duration, hours, marked, moment
 from drmon_schemas.consumption import Consumption, Gap, Ranking, UsageReport
 
@@ -75,12 +75,13 @@ def _grouped(
     return table([Column(report.by.upper(), name, least=12), *columns], rows + total, width)
 
 
-def _slot_hours(row: Consumption) -> str:
-    return marked(hours(row.slot_time), partial=row.unknown_slot_jobs > 0)
+def _hours(row: Consumption, key: str, seconds: float | None) -> str:
+    unmeasured = key == "idleSlotTime" and (row.unmeasured_slot_time or row.unknown_slot_jobs)
+    return marked(hours(seconds), partial=key in row.floors or bool(unmeasured))
 
 
-def _of_cpu(row: Consumption, seconds: float | None) -> str:
-    figure = marked(hours(seconds), partial=bool(row.unmeasured_slot_time or row.unknown_slot_jobs))
+def _of_cpu(row: Consumption, key: str, seconds: float | None) -> str:
+    figure = _hours(row, key, seconds)
     return ESTIMATED + figure if seconds is not None and row.estimated_cpu_time else figure
 
 
@@ -91,23 +92,25 @@ def _use(report: UsageReport, width: int | None) -> list[str]:
     wanted: list[tuple[object, str, Callable[[Consumption], str], int]] = [
         (True, "JOBS", lambda row: f"{row.jobs:,}", 0),
         (total.reserved_slot_time, "RESERVED-H", lambda row: hours(row.reserved_slot_time), 0),
-        (True, "SLOT-H", _slot_hours, 0),
+        (True, "SLOT-H", lambda row: _hours(row, "slotTime", row.slot_time), 0),
         (total.unmeasured_slot_time, "UNMEASURED", lambda row: hours(row.unmeasured_slot_time), 1),
-        (True, "CPU-H", lambda row: _of_cpu(row, row.cpu_time), 0),
+        (True, "CPU-H", lambda row: _of_cpu(row, "cpuTime", row.cpu_time), 0),
         (
             any(row.normalized_cpu_time is not None for row in rows),
             "HS06-H",
-            lambda row: _of_cpu(row, row.normalized_cpu_time),
+            lambda row: _of_cpu(row, "normalizedCpuTime", row.normalized_cpu_time),
             2,
         ),
-        (True, "GPU-H", lambda row: hours(row.gpu_time), 0),
+        (True, "GPU-H", lambda row: _hours(row, "gpuTime", row.gpu_time), 0),
     ]
     columns = [Column(t, cell, right=True, spare=s) for shown, t, cell, s in wanted if shown]
     notes = []
     if report.omitted:
         notes.append(f"The total has {counted(report.omitted, 'more group')}; see --limit.")
     if total.reserved_slot_time:
-        notes.append("RESERVED-H lacks any time before drmon first saw a reservation.")
+        notes.append(
+            "RESERVED-H lacks any time before drmon first saw a reservation, or after it last did."
+        )
     if total.unmeasured_slot_time:
         notes.append(
             f"{PARTIAL} at least this much: the CPU time of {hours(total.unmeasured_slot_time)} "
@@ -118,6 +121,8 @@ def _use(report: UsageReport, width: int | None) -> list[str]:
             f"{PARTIAL} at least this much: no scheduler has given the slots of "
             f"{counted(total.unknown_slot_jobs, 'job')}, whose CPU time may not be whole either."
         )
+    if "gpuTime" in total.floors:
+        notes.append(f"{PARTIAL} at least this much: the GPUs of some jobs are not known.")
     if total.estimated_cpu_time:
         notes.append(
             f"{ESTIMATED} estimated in part: {hours(total.estimated_cpu_time)} CPU-hours are of "
@@ -141,14 +146,17 @@ def _waste(
     if not report.total.jobs:
         return []
     columns: list[Column[Consumption]] = [
-        Column("IDLE SLOT-H", lambda row: _of_cpu(row, row.idle_slot_time), right=True),
+        Column(
+            "IDLE SLOT-H", lambda row: _of_cpu(row, "idleSlotTime", row.idle_slot_time), right=True
+        ),
         Column("IDLE GPU-H", lambda row: hours(row.idle_gpu_time), right=True),
         Column("MEMORY GiB-H", _memory_hours, right=True),
         Column("WALLCLOCK-H", lambda row: hours(row.unused_wallclock_time), right=True),
         Column("DEFAULTS", _defaults, right=True),
     ]
     notes = [
-        "MEMORY: set aside beyond each run's peak, of runs that were sampled throughout.",
+        "IDLE: time suspended is left out, and so are threads that came with a whole core.",
+        "MEMORY: set aside beyond each run's peak, of runs whose peak is exact.",
         "WALLCLOCK: slot-hours that runs had asked for and had left when they ended.",
         "DEFAULTS: jobs known to run on a default wallclock or memory.",
     ]
@@ -161,4 +169,4 @@ def _waste(
 
 
 def _notes(notes: list[str], width: int | None) -> list[str]:
-    return [click.style(line, dim=True) for note in notes for line in paragraph(note, width)]
+    return [line for note in notes for line in footnote(note, width)]

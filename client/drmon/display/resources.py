@@ -12,6 +12,7 @@ from drmon.display.units import (
     hours,
     marked,
     moment,
+    occupancy,
     plain,
     share,
     size,
@@ -34,7 +35,9 @@ def _telling(columns: list[Column[T]], rare: list[Column[T]], rows: Sequence[T])
 def _troubles(machine: MachineInfo) -> list[str]:
     found = {
         "not in scheduler": machine.known_to_scheduler is False,
-        "no agent": machine.has_agent is False,
+        "powered down": machine.powered_down,
+        "no agent": machine.has_agent is False and not machine.powered_down,
+        f"{counted(machine.unmeasured_jobs, 'job')} not measured": machine.unmeasured_jobs > 0,
         "unavailable": machine.available is False,
         "stale": machine.stale,
     }
@@ -50,7 +53,7 @@ def _topology(machine: MachineInfo) -> str:
 
 
 def _slots(machine: MachineInfo) -> str:
-    figure = marked(share(machine.slots_used, machine.slots), stale=machine.stale)
+    figure = marked(occupancy(machine.slots_used, machine.slots), stale=machine.stale)
     return f"{figure} ({machine.slots_suspended} suspended)" if machine.slots_suspended else figure
 
 
@@ -182,7 +185,7 @@ def machine_advice(machines: Sequence[MachineInfo]) -> list[str]:
     return advice
 
 
-def _occupancy(reservation: ReservationInfo) -> list[str]:
+def _use_by_host(reservation: ReservationInfo) -> list[str]:
     used = {host.machine_name: host.slots for host in reservation.used_machines}
     reserved = {host.machine_name: host.slots for host in reservation.reserved_machines}
     # Once occupancy is known, a host that it does not list has no slots in use.
@@ -210,6 +213,10 @@ def is_counted_late(reservation: ReservationInfo) -> bool:
     return bool(begun) and (reservation.counted_since or 0) > (reservation.reserved_start_time or 0)
 
 
+def has_floors(reservation: ReservationInfo) -> bool:
+    return is_counted_late(reservation) or bool(reservation.floors)
+
+
 def _counted_since(reservation: ReservationInfo) -> str:
     return moment(reservation.counted_since, seconds=False) if is_counted_late(reservation) else ""
 
@@ -219,7 +226,9 @@ def _slot_hours(reservation: ReservationInfo) -> str:
     if not (used or reserved):
         return ""
     late = is_counted_late(reservation)
-    return marked(f"{hours(used)}/{hours(reserved)}", stale=reservation.stale, partial=late)
+    part = marked(hours(used), partial=late or "usedSlotTime" in reservation.floors)
+    whole = marked(hours(reserved), partial=late or "reservedSlotTime" in reservation.floors)
+    return marked(f"{part}/{whole}", stale=reservation.stale)
 
 
 def _remarks(reservation: ReservationInfo) -> list[str]:
@@ -246,7 +255,7 @@ _RESERVATION_COLUMNS: list[Column[ReservationInfo]] = [
     Column(
         "SLOTS", lambda r: marked(share(r.used_slots, r.reserved_slots), stale=r.stale), right=True
     ),
-    Column("HOSTS", _occupancy, least=20, wraps=True),
+    Column("HOSTS", _use_by_host, least=20, wraps=True),
     _SLOT_HOURS,
     _SINCE,
     Column("JOBS", lambda r: r.job_ids, least=10, spare=5),

@@ -13,7 +13,7 @@ from typing import TypeVar
 from drmon.display.table import as_text
 
 Row = TypeVar("Row")
-Field = str | bool | float | list[str] | None
+Field = str | bool | float | list[str] | tuple[str, ...] | None
 Columns = Mapping[str, Callable[[Row], Field]]
 
 #: A longer number is shown with an exponent, and saved so.
@@ -45,6 +45,6 @@ def _cell(value: Field) -> str | float | None:
         return "true" if value else "false"
     if isinstance(value, float):
         return int(value) if value.is_integer() else round(value, 6)
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return text_cell(" ".join(value))
     return text_cell(value) if isinstance(value, str) else value

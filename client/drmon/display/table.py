@@ -94,6 +94,10 @@ def paragraph(text: str, width: int | None) -> list[str]:
     return [text] if width is None else _pack(text.split(" "), max(width, 10), " ")
 
 
+def footnote(text: str, width: int | None) -> list[str]:
+    return [click.style(line, dim=True) for line in paragraph(text, width)]
+
+
 def _items(cell: Cell) -> list[str]:
     items = [cell] if isinstance(cell, str) else cell
     return [as_text(item) for item in items if item] or [UNKNOWN]

@@ -2,14 +2,20 @@
 
 from collections.abc import Callable
 
-from drmon.display.table import Column, table
+from drmon.display.steps import shown_steps
+from drmon.display.table import Column, footnote, table
 from drmon.display.units import duration, marked, moment, percent, plain, size
-from drmon_schemas.enums import Role
+from drmon_schemas.enums import Role, Total
 from drmon_schemas.jobs import JobInfo, TaskUsage
 
 
-def _figure(title: str, text: Callable[[TaskUsage], str], spare: int) -> Column[TaskUsage]:
-    return Column(title, lambda t: marked(text(t), stale=t.stale), right=True, spare=spare)
+def _figure(
+    title: str, text: Callable[[TaskUsage], str], spare: int, key: Total | None = None
+) -> Column[TaskUsage]:
+    def cell(task: TaskUsage) -> str:
+        return marked(text(task), stale=task.stale, partial=key in (task.floors or ()))
+
+    return Column(title, cell, right=True, spare=spare)
 
 
 _ATTEMPT: Column[TaskUsage] = Column("ATTEMPT", lambda task: plain(task.attempt), right=True)
@@ -23,14 +29,14 @@ _COLUMNS: list[Column[TaskUsage]] = [
     Column("TASK", lambda task: task.task_id, least=14),
     Column("HOST", lambda task: task.machine_name, least=14),
     Column("ROLE", lambda task: task.role.lower(), spare=9),
-    _figure("CPU", lambda task: duration(task.cpu_time), 0),
+    _figure("CPU", lambda task: duration(task.cpu_time), 0, Total.CPU_TIME),
     _WAIT,
     _AFFINITY,
     _figure("MEMORY", lambda task: size(task.memory), 0),
-    _figure("PEAK", lambda task: size(task.peak_memory), 3),
+    _figure("PEAK", lambda task: size(task.peak_memory), 3, Total.PEAK_MEMORY),
     _figure("VIRTUAL", lambda task: size(task.virtual_memory), 8),
-    _figure("READ", lambda task: size(task.read_bytes), 5),
-    _figure("WRITTEN", lambda task: size(task.written_bytes), 4),
+    _figure("READ", lambda task: size(task.read_bytes), 5, Total.READ_BYTES),
+    _figure("WRITTEN", lambda task: size(task.written_bytes), 4, Total.WRITTEN_BYTES),
     _figure("PROCS", lambda task: plain(task.processes), 6),
     Column("SOURCE", lambda task: task.source, spare=10),
     Column("ENDED", lambda task: moment(task.finish_time), spare=7),
@@ -53,4 +59,12 @@ def task_table(job: JobInfo, width: int | None) -> list[str]:
         _AFFINITY: any(task.cpu_affinity for task in job.tasks),
     }
     columns = [column for column in _COLUMNS if wanted.get(column, True)]
-    return table(columns, by_host(job), width) if job.tasks else []
+    steps = {(step.attempt, step.step_id) for step in job.steps}
+    hidden = steps - {(step.attempt, step.step_id) for step in shown_steps(job.steps)}
+    tasks = [task for task in by_host(job) if (task.attempt, task.step_id) not in hidden]
+    lines = table(columns, tasks, width) if tasks else []
+    if len(tasks) < len(job.tasks):
+        lines += footnote(
+            f"Only those of the steps above. --csv has all {len(job.tasks):,}.", width
+        )
+    return lines

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from drmon.display.jobs import detail, in_words, some_hosts
+from drmon.display.jobs import detail, some_hosts
 from drmon.display.table import Column, table
-from drmon.display.units import UNKNOWN, duration, moment
+from drmon.display.units import UNKNOWN, duration, in_words, moment
 from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StateChange
 

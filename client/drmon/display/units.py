@@ -17,6 +17,10 @@ def plain(value: object) -> str:
     return UNKNOWN if value is None or value == "" else str(value)
 
 
+def in_words(name: str) -> str:
+    return name.lower().replace("_", " ")
+
+
 def duration(seconds: float | None, *, exact: bool = False) -> str:
     """The two largest units, rounded down: `1h05m`. With `exact`, every unit that is not 0."""
     if seconds is None:
@@ -73,6 +77,13 @@ def share(used: int | None, total: int | None) -> str:
     return UNKNOWN if used is None and total is None else f"{plain(used)}/{plain(total)}"
 
 
+def occupancy(used: int | None, offered: int | None) -> str:
+    """A host that is disabled offers fewer slots than its jobs still hold."""
+    if used is not None and offered is not None and used > offered:
+        return f"{used} ({offered} on offer)"
+    return share(used, offered)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
@@ -93,7 +104,7 @@ def marked(figure: str, *, stale: bool = False, partial: bool = False) -> str:
 def legend(*, stale: bool = False, partial: bool = False) -> list[str]:
     """What the marks in use mean."""
     meanings = {
-        f"{PARTIAL} partial: at least this much; some of the usage was not seen.": partial,
+        f"{PARTIAL} at least this much: some of it may not have been seen.": partial,
         f"{STALE} stale: the last known value; no fresh report has come.": stale,
     }
     return [meaning for meaning, used in meanings.items() if used]

@@ -28,8 +28,9 @@ class Waste:
             self.unmeasured_slots = (self.unmeasured_slots or 0) + (slots if busy is None else 0)
             if busy is not None:
                 self.idle_slots = (self.idle_slots or 0) + max(0, slots - job.spare_slots - busy)
+        freed = exhibit.suspended and exhibit.slots == 0
         for claim in job.allocated_gpus:
-            if claim.share is not None:
+            if claim.share is not None and not freed:
                 self.gpus = (self.gpus or 0) + claim.share
         for gpu in job.gpus:
             if working and gpu.allocated and gpu.idle is not None:

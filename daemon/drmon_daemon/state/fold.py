@@ -361,7 +361,8 @@ class Fold:
                 cluster.queues.pop(name, None)
                 cluster.changes.queues.add(name)
             case reports.ReservationChanged(reservation=reservation):
-                resources.note_reservation(cluster, lister, reservation, now)
+                between = record.last_seen, record.time
+                resources.note_reservation(cluster, lister, reservation, now, between)
                 listing.reservations.add(reservation.reservation_id)
             case reports.ReservationGone(reservation_id=key, state=state, finish_time=finish):
                 between = finish or record.last_seen, finish or record.first_missed

@@ -47,11 +47,7 @@ def _host_changed(cluster: Cluster, name: str) -> None:
 
 
 def note_reservation(
-    cluster: Cluster,
-    lister: str,
-    info: ReservationInfo,
-    now: float,
-    between: Between = (None, None),
+    cluster: Cluster, lister: str, info: ReservationInfo, now: float, between: Between
 ) -> None:
     shares = [SlotInfo(*share) for share in by_machine(info.reserved_machines).items()]
     old = cluster.reservations.get(info.reservation_id)

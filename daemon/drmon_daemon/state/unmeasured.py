@@ -19,6 +19,8 @@ GRACE = 30.0
 #: CPU seconds by the scheduler's count that are more than a prolog's.
 LEAST_WORK = 2.0
 _CHECK_INTERVAL = 5.0
+#: A scheduler agent sends a machine's figures for a poll or two after they were last wanted.
+_LINGER = 120.0
 
 
 class Unmeasured:
@@ -29,6 +31,7 @@ class Unmeasured:
         self._unseen: dict[tuple[str, int], float] = {}
         #: The machines that have an agent, and whose figures the scheduler is asked for even so.
         self.wanted: set[str] = set()
+        self._last_wanted: dict[str, float] = {}
         #: By machine: the ids of the jobs that its agent calls idle, though they are not.
         self.busy: dict[str, set[str]] = {}
 
@@ -52,11 +55,13 @@ class Unmeasured:
             counts[name] += 1
         cluster.outdated_machines.update(n for n, _ in counts.items() ^ cluster.unmeasured.items())
         cluster.unmeasured = dict(counts)
+        lately = {name: time for name, time in self._last_wanted.items() if now - time < _LINGER}
+        self._last_wanted = lately | dict.fromkeys(self.wanted, now)
 
     def is_needless(self, task: TaskUsage) -> bool:
         """A scheduler gives its figures for all of a machine's jobs, and a host's are better."""
         name = task.machine_name
-        job = self._cluster.newest(task.job_id) if name in self.wanted else None
+        job = self._cluster.newest(task.job_id) if name in self._last_wanted else None
         return job is not None and not self._cluster.host_is_silent(name) and name in _seen_on(job)
 
     def _find_unseen(self) -> Iterator[tuple[str, int]]:

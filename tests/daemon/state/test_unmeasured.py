@@ -40,6 +40,8 @@ def test_the_scheduler_stands_in_for_only_the_job_that_the_agent_misses(cell, sh
 
     cell.send(JobGone(job_id="1"))
     assert run(cell, 10, *tasks) == [] and cell.machine("node1").unmeasured_jobs == 0
+    cell.sample(task("2", cpu=9), sender=SCHEDULER)
+    assert cell.job("2").cpu_time == 5
 
 
 def test_a_job_that_looks_idle_is_not_once_the_scheduler_sees_it_work(cell):

@@ -82,6 +82,12 @@ export const words = known((name) =>
 
 /** Null if either is unknown, or the whole is nothing. */
 export const ratio = (part, whole) => (part == null || !whole ? null : part / whole);
+/** A disabled host offers fewer slots than its jobs still hold, and those count until they end. */
+export const capacity = ({ slots, slotsUsed }) => (slots === null ? null : Math.max(slots, slotsUsed ?? 0));
+export const slotShare = (place) => ratio(place.slotsUsed, capacity(place));
+export const isOverfull = (place) => capacity(place) > place.slots;
+export const occupancy = (place) =>
+  isOverfull(place) ? `${count(place.slotsUsed)} (${count(place.slots)} on offer)` : `${count(place.slotsUsed)} of ${count(place.slots)}`;
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 export const most = (values) => values.reduce((top, value) => Math.max(top, value ?? 0), 0);
 export const natural = new Intl.Collator("en", { numeric: true }).compare;

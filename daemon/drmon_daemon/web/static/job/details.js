@@ -3,27 +3,28 @@
 import { h } from "../dom.js";
 import { count, decimal, duration, hours, percent, size } from "../format.js";
 import { card, facts, hostLink, meter, reservationLink, some, table, tag } from "../parts/blocks.js";
-import { usage } from "../parts/jobs.js";
+import { present, total } from "../parts/marks.js";
 import { href } from "../route.js";
+import { shareText } from "./stretches.js";
 
 export function detailsPanel({ job }) {
-  const figure = (value, format) => usage(job, format(value));
-  const array = job.arrayJobId && h("a", { href: href("jobs", null, { arrayJobId: job.arrayJobId, history: "true" }) }, job.arrayJobId);
-  const share = ({ machineName, slots }) => [hostLink(machineName), slots !== null && ` (${count(slots)})`];
+  const array = job.arrayJobId && h("a", { href: href("jobs", job.arrayJobId) }, job.arrayJobId);
   return card("Details", null, facts([
-    ["Hosts (slots)", some(job.allocatedMachines, 24, share)],
+    ["Hosts (slots)", some(job.allocatedMachines, 24, shareText)],
     ["Array", array && [array, job.arrayTaskId !== null && `, task ${job.arrayTaskId}`]],
     ["Held tasks", job.heldTaskCount > 0 && count(job.heldTaskCount)],
     ["Reservation", job.reservationId && reservationLink(job.reservationId)],
-    ["CPU, HS06-hours", figure(job.normalizedCpuTime, hours)],
-    ["Processes", figure(job.processes, count)],
-    ["Virtual memory", figure(job.virtualMemory, size)],
-    ["Page cache", figure(job.cacheMemory, size)],
-    ["Shared memory", figure(job.sharedMemory, size)],
-    ["Swap", figure(job.swap, size)],
-    ["Read", figure(job.readBytes, size)],
-    ["Written", figure(job.writtenBytes, size)],
-    ["Throttled", figure(job.throttledTime, duration)],
+    ["Slot time", duration(job.slotTime)],
+    ["GPU time", job.gpuTime > 0 && duration(job.gpuTime)],
+    ["CPU, HS06-hours", total(job, "normalizedCpuTime", hours)],
+    ["Processes", present(job, "processes", count)],
+    ["Virtual memory", present(job, "virtualMemory", size)],
+    ["Page cache", present(job, "cacheMemory", size)],
+    ["Shared memory", present(job, "sharedMemory", size)],
+    ["Swap", present(job, "swap", size)],
+    ["Read", total(job, "readBytes", size)],
+    ["Written", total(job, "writtenBytes", size)],
+    ["Throttled", total(job, "throttledTime", duration)],
     ...Object.entries(job.context ?? {}).map(([name, value]) => [`Context: ${name}`, value]),
     ["Uid", h("code", job.jobUid)],
   ]));
@@ -31,7 +32,7 @@ export function detailsPanel({ job }) {
 
 export function gpuPanel({ job }) {
   const notes = (gpu) => [
-    gpu.idle && tag("idle", "warn", "No process of the job has it open"),
+    gpu.idle && job.jobState !== "SUSPENDED" && tag("idle", "warn", "No process of the job has it open"),
     gpu.uuid === null && tag("device not known", null, "drmon cannot tell which of the host's GPUs the scheduler means"),
     gpu.allocated === false && tag("not allocated to it", "warn"),
     gpu.shared && tag("shared", null, "Other processes use it too, so this job's part is not known"),

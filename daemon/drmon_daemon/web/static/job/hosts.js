@@ -1,7 +1,7 @@
 // The hosts of a running job, and who else is on them.
 
 import { h } from "../dom.js";
-import { count, decimal, plural } from "../format.js";
+import { count, decimal, occupancy, plural } from "../format.js";
 import { MODES } from "../map/modes.js";
 import { card, hostLink, meter, note, staleTag, table, tag } from "../parts/blocks.js";
 import { href } from "../route.js";
@@ -20,7 +20,7 @@ export function hostsPanel({ hosts, status }) {
       right: true,
       cell: ({ host }) => h("span.gauge", `${decimal(host.load)} of ${count(host.cpus)}`, meter(load.part(host), { tone: load.part(host) > load.over && "warn" })),
     },
-    { title: "Slots in use", right: true, cell: ({ host }) => `${count(host.slotsUsed)} of ${count(host.slots)}` },
+    { title: "Slots in use", right: true, cell: ({ host }) => occupancy(host) },
     { title: "Other jobs", cell: (row) => h("div.wrap", others(row, status.viewer)) },
   ];
   const aside = hosts.length > ROWS && note(`${ROWS} of ${count(hosts.length)}: silent, overloaded and shared ones first`);

@@ -1,6 +1,7 @@
 // Finds the tasks of a parallel job that stand apart from their peers.
 
 import { sum } from "../format.js";
+import { exact } from "../parts/marks.js";
 
 /** Hosts sample at different moments, which sets younger tasks apart by chance. */
 const LEAST_AGE = 120;
@@ -34,7 +35,7 @@ export function compare(job) {
     const live = task.finishTime === null && task.processes !== null;
     const end = task.finishTime ?? (live && !task.stale ? job.updateTime : null);
     const age = end === null || task.startTime === null ? 0 : end - task.startTime;
-    return { task, live, rate: age >= LEAST_AGE && task.cpuTime !== null ? task.cpuTime / age : null };
+    return { task, live, rate: age >= LEAST_AGE && exact(task, "cpuTime") !== null ? task.cpuTime / age : null };
   });
   const slots = new Map([...grouped(job.allocatedMachines, (share) => share.machineName)].map(([name, shares]) => [name, sum(shares.map((share) => share.slots))]));
   // A master often only launches the rest. Ids such as `2.0` and `2.1` are of one step.

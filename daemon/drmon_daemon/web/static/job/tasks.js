@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { count, duration, most, percent, plural, ratio, size, UNKNOWN } from "../format.js";
 import { card, clipped, hostLink, meter, note, offsetOf, pager, staleTag, table, tag } from "../parts/blocks.js";
+import { exact, total } from "../parts/marks.js";
 import { compare } from "./stragglers.js";
 
 const PAGE = 64;
@@ -10,7 +11,8 @@ const PAGE = 64;
 export function tasksPanel({ job, hosts, params }) {
   const rows = compare(job).sort((a, b) => b.odd - a.odd);
   if (!rows.length) return null;
-  const memoryOf = ({ task, live }) => (live ? task.memory : task.peakMemory);
+  const memoryKey = ({ live }) => (live ? "memory" : "peakMemory");
+  const memoryOf = (row) => row.task[memoryKey(row)];
   const [topCpu, topMemory] = [most(rows.map(({ task }) => task.cpuTime)), most(rows.map(memoryOf))];
   const shared = new Map(hosts.map((each) => [each.host.name, each]));
   const anyLive = rows.some((row) => row.live);
@@ -21,12 +23,12 @@ export function tasksPanel({ job, hosts, params }) {
     {
       title: "CPU time",
       right: true,
-      cell: (row) => gauge(duration(row.task.cpuTime), meter(ratio(row.task.cpuTime, topCpu || 1), { tone: (row.behind || row.ahead) && "warn", mark: ratio(row.usual, topCpu) })),
+      cell: (row) => gauge(total(row.task, "cpuTime", duration), meter(ratio(exact(row.task, "cpuTime"), topCpu || 1), { tone: (row.behind || row.ahead) && "warn", mark: ratio(row.usual, topCpu) })),
     },
     {
       title: anyLive ? "Memory" : "Peak memory",
       right: true,
-      cell: (row) => h("span.gauge", anyLive && !row.live && memoryOf(row) !== null && note("peak"), size(memoryOf(row)), meter(ratio(memoryOf(row), topMemory || 1))),
+      cell: (row) => h("span.gauge", anyLive && !row.live && memoryOf(row) !== null && note("peak"), total(row.task, memoryKey(row), size), meter(ratio(exact(row.task, memoryKey(row)), topMemory || 1))),
     },
     anyLive && {
       title: "Run-queue wait",

@@ -1,12 +1,12 @@
 // What a host's colour can stand for, and the words for its condition.
 
-import { count, decimal, ratio, size } from "../format.js";
+import { count, decimal, isOverfull, occupancy, ratio, size, slotShare } from "../format.js";
 
 export const MODES = new Map([
   [null, {
     label: "Slots",
-    part: (host) => ratio(host.slotsUsed, host.slots),
-    text: (host) => `${count(host.slotsUsed)} of ${count(host.slots)} slots`,
+    part: slotShare,
+    text: (host) => (isOverfull(host) ? `${count(host.slotsUsed)} slots in use, ${count(host.slots)} on offer` : `${occupancy(host)} slots`),
     over: 1,
   }],
   ["load", {
@@ -25,6 +25,6 @@ export const MODES = new Map([
 ]);
 
 export const conditions = (host) =>
-  [host.silent ? "silent" : host.stale && "stale", host.available === false && "unavailable", host.reserved && "reserved"].filter(Boolean);
+  [host.silent ? "silent" : host.stale && "stale", host.poweredDown && "powered down", host.available === false && "unavailable", host.reserved && "reserved"].filter(Boolean);
 
 export const describe = (host) => [...MODES.values()].map((mode) => mode.text(host)).concat(conditions(host));

@@ -1,9 +1,11 @@
 // Jobs in a table, and the marks that their figures carry.
 
 import { h } from "../dom.js";
-import { count, duration, minute, plural, ratio, size, UNKNOWN, words } from "../format.js";
+import { count, duration, minute, plural, ratio, size, words } from "../format.js";
+import { stepHint } from "../job/steps.js";
 import { href, hrefWith } from "../route.js";
 import { clipped, meter, staleTag, table, tag } from "./blocks.js";
+import { present, total } from "./marks.js";
 
 export const WAITING = ["QUEUED", "REQUEUED"];
 export const HELD = ["QUEUED_HELD", "REQUEUED_HELD"];
@@ -16,13 +18,6 @@ export const limitsOf = (job) => job.enforced ?? job.current ?? {};
 
 export const stateTag = (job) =>
   tag(words(job.jobState), `state ${TONES[job.jobState] ?? ""}`, job.annotation ?? (job.jobSubState && words(job.jobSubState)));
-
-/** A total, marked if it is only a floor. */
-export function usage(job, text) {
-  if (text === UNKNOWN || !(job.partial || job.sampled)) return text;
-  const why = job.partial ? "Partial: some of the job was not measured" : "Use after the last sample is missing";
-  return h("span.floor", { title: why }, `≥ ${text}`);
-}
 
 /** Slurm's last task runs under its array's id, which stands for the whole array. */
 export const shownId = (job) => (job.jobId === job.arrayJobId && job.arrayTaskId !== null ? `${job.jobId}_${job.arrayTaskId}` : job.jobId);
@@ -55,15 +50,15 @@ export function jobTable(jobs, params, { sortable = true, narrow = (filter) => h
     column("jobId", "Job", (job) => h("a.row-link", { href: jobHref(job) }, clipped(shownId(job)))),
     column("jobName", "Name", (job) => [clipped(job.jobName), job.arrayRemainder && tag(plural(job.taskCount, "task"))]),
     column("jobOwner", "Owner", (job) => filter("owner", job.jobOwner)),
-    column("jobState", "State", (job) => [stateTag(job), job.stale && staleTag()]),
+    column("jobState", "State", (job) => [stateTag(job), stepHint(job), job.stale && staleTag()]),
     column("queueName", "Queue", (job) => filter("queue", job.queueName)),
     column(null, "Hosts", hosts),
     column("slots", "Slots", (job) => count(job.slots), true),
     column("wallclockTime", "Run time", runTime, true),
-    column("cpuTime", "CPU time", (job) => usage(job, duration(job.cpuTime)), true),
+    column("cpuTime", "CPU time", (job) => total(job, "cpuTime", duration), true),
     sortable
-      ? column("memory", "Memory", (job) => usage(job, size(job.memory)), true)
-      : column(null, "Peak memory", (job) => usage(job, size(job.peakMemory)), true),
+      ? column("memory", "Memory", (job) => present(job, "memory", size), true)
+      : column(null, "Peak memory", (job) => total(job, "peakMemory", size), true),
     column("submissionTime", "Submitted", (job) => h("span.dim", minute(job.submissionTime)), true),
     !sortable && column(null, "Finished", (job) => h("span.dim", minute(job.finishTime)), true),
   ];

@@ -14,13 +14,15 @@ function suggestion(one) {
   const figures = (title, limits) => ({ title, right: true, cell: ({ name, format }) => format(limits[name]) });
   const columns = [{ title: "Limit", cell: ({ label }) => label }, figures("Current", one.current), figures("Most needed", one.needed), figures("Suggested", one.limits)];
   const killed = one.killedRuns > 0 && ` (${count(one.killedRuns)} killed at a limit)`;
-  const notes = one.directives.length ? one.notes : [...one.notes, "no scheduler agent has said how its batch system spells these limits"];
+  const suggested = LIMITS.filter(({ name }) => one.limits[name] !== null);
+  const unexplained = suggested.length && !one.directives.length && !one.notes.some((text) => text.startsWith("no line"));
+  const notes = unexplained ? [...one.notes, "no scheduler agent has said how its batch system spells these limits"] : one.notes;
   return h(
     "article.suggestion",
     { "data-key": JSON.stringify([one.jobOwner, one.jobName, one.slots]) },
     h("h3", h("bdi", one.jobName), h("span.dim", one.jobOwner && [" of ", h("bdi", one.jobOwner)], ` on ${plural(one.slots, "slot")}`)),
-    h("p.dim.small", plural(one.runs, "run"), killed, `, margin ${percent(one.margin - 1)}`),
-    table(columns, LIMITS.filter(({ name }) => one.limits[name] !== null)),
+    h("p.dim.small", plural(one.runs, "run"), killed, suggested.length ? `, margin ${percent(one.margin - 1)}` : ", no limit suggested"),
+    suggested.length > 0 && table(columns, suggested),
     notes.map((text) => h("p.warn.small", `Note: ${text}.`)),
     one.directives.length > 0 &&
       h("div.directives", h("pre", `${one.directives.join("\n")}\n`), h("span.dim.small", { role: "status" }), h("button.row-link", { "aria-label": `Copy the directives for ${one.jobName}` }, "Copy")),

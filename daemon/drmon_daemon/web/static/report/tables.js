@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { count, hours, most, plural, ratio, UNKNOWN } from "../format.js";
 import { card, clipped, meter, note, reservationLink, stat, table } from "../parts/blocks.js";
+import { isFloor } from "../parts/marks.js";
 import { hrefWith } from "../route.js";
 
 export const GROUPS = new Map([
@@ -15,16 +16,18 @@ export const GROUPS = new Map([
 ]);
 
 const mark = (sign, why) => h("span.floor", { title: why }, `${sign} `);
-const slotHours = (row) => [row.slotTime !== null && row.unknownSlotJobs > 0 && mark("≥", "The slots of some jobs are not known"), hours(row.slotTime)];
+const slotHours = (row) => [isFloor(row, "slotTime") && mark("≥", "The slots of some jobs are not known"), hours(row.slotTime)];
+const gpuHours = (row) => [isFloor(row, "gpuTime") && mark("≥", "The GPUs of some jobs are not known"), hours(row.gpuTime)];
 const memoryTime = (row) => (row.unusedMemoryTime === null ? null : row.unusedMemoryTime / 2 ** 30);
 
 /** A figure that rests on CPU time, with the marks for how well that is known. */
-function ofCpu(row, seconds) {
-  if (seconds === null) return UNKNOWN;
+function ofCpu(row, key) {
+  if (row[key] === null) return UNKNOWN;
+  const unmeasured = key === "idleSlotTime" && (row.unmeasuredSlotTime > 0 || row.unknownSlotJobs > 0);
   return [
-    (row.unmeasuredSlotTime > 0 || row.unknownSlotJobs > 0) && mark("≥", "Some of the jobs were not wholly measured"),
+    (isFloor(row, key) || unmeasured) && mark("≥", "Some of the jobs were not wholly measured"),
     row.estimatedCpuTime > 0 && mark("≈", "Estimated in part"),
-    hours(seconds),
+    hours(row[key]),
   ];
 }
 
@@ -34,7 +37,7 @@ function defaults({ inheritedLimitJobs: sure, defaultLimitJobs: maybe }) {
 
 /** A column that the daemon can rank by is under that name, and has a `value`. */
 const WASTES = [
-  { rank: "idle-slots", title: "Idle slot-hours", value: (row) => row.idleSlotTime, cell: (row) => ofCpu(row, row.idleSlotTime) },
+  { rank: "idle-slots", title: "Idle slot-hours", value: (row) => row.idleSlotTime, cell: (row) => ofCpu(row, "idleSlotTime") },
   { rank: "idle-gpus", title: "Idle GPU-hours", value: (row) => row.idleGpuTime },
   { rank: "memory", title: "Unused memory, GiB-hours", value: memoryTime },
   { rank: "time", title: "Unused wallclock, slot-hours", value: (row) => row.unusedWallclockTime },
@@ -70,9 +73,9 @@ export const useStats = (total) =>
     "div.stats",
     stat("Jobs", count(total.jobs)),
     stat("Slot-hours", slotHours(total), total.unmeasuredSlotTime > 0 && `${hours(total.unmeasuredSlotTime)} not measured`),
-    stat("CPU-hours", ofCpu(total, total.cpuTime)),
-    stat("Idle slot-hours", ofCpu(total, total.idleSlotTime)),
-    stat("GPU-hours", hours(total.gpuTime), total.idleGpuTime !== null && `${hours(total.idleGpuTime)} seen idle`),
+    stat("CPU-hours", ofCpu(total, "cpuTime")),
+    stat("Idle slot-hours", ofCpu(total, "idleSlotTime")),
+    stat("GPU-hours", gpuHours(total), total.idleGpuTime !== null && `${hours(total.idleGpuTime)} seen idle`),
   );
 
 const legend = (...notes) => h("div.legend", notes.filter(Boolean).map((text) => h("span", text)));
@@ -84,16 +87,16 @@ export function useCard(report) {
     total.reservedSlotTime > 0 && { title: "Reserved slot-hours", value: (row) => row.reservedSlotTime },
     { rank: "slots", title: "Slot-hours", value: (row) => row.slotTime, cell: slotHours },
     total.unmeasuredSlotTime > 0 && { title: "Not measured", value: (row) => row.unmeasuredSlotTime },
-    { rank: "cpu", title: "CPU-hours", value: (row) => row.cpuTime, cell: (row) => ofCpu(row, row.cpuTime) },
-    items.some((row) => row.normalizedCpuTime !== null) && { title: "HS06-hours", cell: (row) => ofCpu(row, row.normalizedCpuTime) },
-    { rank: "gpus", title: "GPU-hours", value: (row) => row.gpuTime },
+    { rank: "cpu", title: "CPU-hours", value: (row) => row.cpuTime, cell: (row) => ofCpu(row, "cpuTime") },
+    items.some((row) => row.normalizedCpuTime !== null) && { title: "HS06-hours", cell: (row) => ofCpu(row, "normalizedCpuTime") },
+    { rank: "gpus", title: "GPU-hours", value: (row) => row.gpuTime, cell: gpuHours },
   ];
   return card(
     "Use",
     omitted > 0 && note(`the total has ${plural(omitted, "more group")}`),
     grouped(report, items, figures, report.sort),
     legend(
-      total.reservedSlotTime > 0 && "Reserved slot-hours lack any time before drmon first saw a reservation.",
+      total.reservedSlotTime > 0 && "Reserved slot-hours lack any time before drmon first saw a reservation, or after it last did.",
       total.unmeasuredSlotTime > 0 && `≥ The CPU time of ${hours(total.unmeasuredSlotTime)} slot-hours is not wholly known. They count as neither busy nor idle.`,
       total.unknownSlotJobs > 0 && `≥ No scheduler has given the slots of ${plural(total.unknownSlotJobs, "job")}, whose CPU time may not be whole either.`,
       total.estimatedCpuTime > 0 && `≈ ${hours(total.estimatedCpuTime)} CPU-hours are of runs that cross an end of the range, and were split evenly over their time.`,
@@ -109,7 +112,8 @@ export function wasteCard(report) {
     report.omitted > 0 && rank !== report.sort && note("of the groups above; choose a heading to rank all"),
     grouped(report, rows, WASTES, rank),
     legend(
-      "Memory: set aside beyond each run's peak, of runs that were sampled throughout.",
+      "Idle: time suspended is left out, and so are threads that came with a whole core.",
+      "Memory: set aside beyond each run's peak, of runs whose peak is exact.",
       "Wallclock: what runs had left when they ended.",
       `Default limits: jobs known to run on a default wallclock or memory.${report.total.defaultLimitJobs ? " The higher count adds those whose limit equals the default." : ""}`,
     ),

@@ -1,7 +1,7 @@
 // The whole cluster: totals, the host map, queues, users, and the hosts that need a look.
 
 import { h, patch } from "../dom.js";
-import { count, decimal, natural, percent, plural, ratio, sum, UNKNOWN } from "../format.js";
+import { capacity, count, decimal, natural, occupancy, percent, plural, ratio, slotShare, sum, UNKNOWN } from "../format.js";
 import { hostMap } from "../map/map.js";
 import { conditions, MODES } from "../map/modes.js";
 import { card, choices, clipped, empty, hostLink, meter, note, staleTag, stat, table, tag } from "../parts/blocks.js";
@@ -40,7 +40,7 @@ export function clusterView() {
       const [, wanted] = ONLY.get(params.only) ?? ONLY.get(null);
       const search = (params.search ?? "").toLowerCase();
       const shown = hosts.filter((host) => wanted(host) && host.name.toLowerCase().includes(search));
-      patch(stats, hostStats(hosts), jobStats(totals, hosts, status));
+      patch(stats, hostStats(hosts, status), jobStats(totals, hosts, status));
       patch(
         controls,
         choices("Show", "only", params.only, [...ONLY].map(([name, [label]]) => [name, label])),
@@ -58,15 +58,15 @@ const noHosts = (hosts) =>
     ? empty("No host matches.", h("a", { href: hrefWith({ search: null, only: null }) }, "Show all"))
     : empty("No host has reported yet.", note("Start ", h("code", "drmon agent host"), " on the compute nodes, or ", h("code", "drmon agent scheduler"), " on a submit host."));
 
-function hostStats(hosts) {
+function hostStats(hosts, { connected }) {
   const counted = (name) => hosts.filter(ONLY.get(name)[1]).length;
   const trouble = ["silent", "unavailable"].map((name) =>
     counted(name) > 0 && h("a", { class: name === "silent" ? "bad" : "warn", href: hrefWith({ only: name }) }, `${count(counted(name))} ${name}`));
   // A part and its whole must be of the same hosts.
   const share = (label, part, whole, format, noun) => {
-    const known = hosts.filter((host) => host[part] !== null && host[whole] !== null);
+    const known = hosts.filter((host) => host[part] !== null && whole(host) !== null);
     if (!known.length) return stat(label, UNKNOWN, "not known");
-    const [used, all] = [part, whole].map((name) => sum(known.map((host) => host[name])));
+    const [used, all] = [(host) => host[part], whole].map((figure) => sum(known.map(figure)));
     const lacking = hosts.length - known.length;
     return stat(
       label,
@@ -77,9 +77,9 @@ function hostStats(hosts) {
     );
   };
   return [
-    stat("Hosts", count(hosts.length), trouble.some(Boolean) ? trouble : hosts.length > 0 && "none silent or unavailable"),
-    share("Slots in use", "slotsUsed", "slots", count, ""),
-    share("Load", "load", "cpus", decimal, "CPUs"),
+    stat("Hosts", count(hosts.length), trouble.some(Boolean) ? trouble : connected && hosts.length > 0 && "none silent or unavailable", !connected && staleTag()),
+    share("Slots in use", "slotsUsed", capacity, count, ""),
+    share("Load", "load", (host) => host.cpus, decimal, "CPUs"),
   ];
 }
 
@@ -104,7 +104,7 @@ function legend(mode, shown, all) {
   return h(
     "div.legend",
     h("span", "0", h("span.ramp", [0, 1, 2, 3, 4, 5].map((shade) => h("i.key", { style: `background:var(--use-${shade})` }))), "100%"),
-    key("over", `over ${percent(mode.over)}`),
+    mode !== MODES.get(null) && key("over", `over ${percent(mode.over)}`),
     key("unknown", "not known"),
     key("silent", "silent"),
     key("unavailable", "unavailable"),
@@ -116,7 +116,7 @@ function legend(mode, shown, all) {
 function queueCard(queues) {
   const columns = [
     { title: "Queue", cell: (queue) => [jobsLink(clipped(queue.name), { queue: queue.name }), queue.stale && staleTag()] },
-    { title: "Slots in use", right: true, cell: (queue) => h("span.gauge.wide", `${count(queue.slotsUsed)} of ${count(queue.slots)}`, meter(ratio(queue.slotsUsed, queue.slots))) },
+    { title: "Slots in use", right: true, cell: (queue) => h("span.gauge.wide", occupancy(queue), meter(slotShare(queue))) },
   ];
   return card("Queues", null, queues.length ? h("div.tall", table(columns, queues)) : empty("No queues are known."));
 }

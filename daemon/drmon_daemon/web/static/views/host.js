@@ -1,7 +1,7 @@
 // One host: what it has, and which jobs and reservations hold it.
 
 import { h, patch } from "../dom.js";
-import { count, decimal, moment, plural, ratio, size, words } from "../format.js";
+import { count, decimal, isOverfull, moment, plural, ratio, size, slotShare, words } from "../format.js";
 import { MODES } from "../map/modes.js";
 import { card, clipped, empty, facts, meter, note, offsetOf, pager, reservationLink, staleTag, stat, table, tag } from "../parts/blocks.js";
 import { jobTable, PAGE } from "../parts/jobs.js";
@@ -57,7 +57,8 @@ const heading = (host) =>
     "div.title",
     h("h1", host.name),
     host.available === false && tag("unavailable", "warn"),
-    !host.hasAgent && tag("no agent is reporting", host.stale && "bad"),
+    host.poweredDown ? tag("powered down") : host.hasAgent === false && tag("no agent is reporting", host.stale && "bad"),
+    host.unmeasuredJobs > 0 && tag(`${plural(host.unmeasuredJobs, "job")} not measured`, "warn", "Its agent cannot measure them, so the scheduler's figures stand in"),
     host.knownToScheduler === false && tag("unknown to the scheduler", "warn"),
     host.stale && staleTag(),
     host.reason && h("p.dim", host.reason),
@@ -68,7 +69,7 @@ function stats(host) {
   const topology = cpus && [plural(host.sockets, "socket"), plural(host.coresPerSocket, "core"), plural(host.threadsPerCore, "thread")].join(" × ");
   return h(
     "div.stats",
-    stat("Slots in use", [count(host.slotsUsed), h("small", `of ${count(host.slots)}`)], meter(ratio(host.slotsUsed, host.slots)), host.slotsSuspended > 0 && `${count(host.slotsSuspended)} suspended`),
+    stat("Slots in use", [count(host.slotsUsed), h("small", isOverfull(host) ? `${count(host.slots)} on offer` : `of ${count(host.slots)}`)], meter(slotShare(host)), host.slotsSuspended > 0 && `${count(host.slotsSuspended)} suspended`),
     stat("Load", decimal(host.load), meter(ratio(host.load, cpus), { tone: ratio(host.load, cpus) > MODES.get("load").over && "warn" })),
     stat("CPUs", count(cpus), topology),
     stat("Memory", size(host.physMemory), host.virtMemory > host.physMemory && `${size(host.virtMemory)} with swap`),

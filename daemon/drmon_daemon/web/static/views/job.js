@@ -7,6 +7,8 @@ import { detailsPanel, gpuPanel } from "../job/details.js";
 import { hostsPanel } from "../job/hosts.js";
 import { efficiencyPanel, planPanel } from "../job/plan.js";
 import { requestsPanel } from "../job/requests.js";
+import { stepsPanel } from "../job/steps.js";
+import { stretchesPanel } from "../job/stretches.js";
 import { headingPanel, statsPanel } from "../job/summary.js";
 import { tasksPanel } from "../job/tasks.js";
 import { timelinePanel } from "../job/timeline.js";
@@ -18,6 +20,8 @@ const PANELS = [
   headingPanel,
   statsPanel,
   chartPanels,
+  stepsPanel,
+  stretchesPanel,
   tasksPanel,
   hostsPanel,
   gpuPanel,

@@ -4,6 +4,7 @@ import { h, patch } from "../dom.js";
 import { count, hours, minute, moment, ratio, words } from "../format.js";
 import { card, choices, clipped, empty, facts, hostLink, meter, note, offsetOf, pageLink, pager, some, staleTag, table, tag } from "../parts/blocks.js";
 import { field } from "../parts/field.js";
+import { exact, total } from "../parts/marks.js";
 import { holderOf } from "../reservations/holder.js";
 import { hasEnded, isActive, rowsOf, spanOf } from "../reservations/rows.js";
 import { isUnused, nameOf, timeline } from "../reservations/timeline.js";
@@ -72,12 +73,12 @@ const marks = (info, now) => [
 ];
 
 /** Used of reserved, so far. Nothing before it has begun. */
-const slotHours = (info) => (info.usedSlotTime || info.reservedSlotTime ? `${hours(info.usedSlotTime)} of ${hours(info.reservedSlotTime)}` : null);
+const slotHours = (info) => (info.usedSlotTime || info.reservedSlotTime ? h("span", total(info, "usedSlotTime", hours), " of ", total(info, "reservedSlotTime", hours)) : null);
 const countedLate = (info) => info.countedSince > (info.reservedStartTime ?? 0) && `counted since ${minute(info.countedSince)}`;
 
 function usedSoFar(info) {
   const late = countedLate(info) && tag("in part", null, `Only ${countedLate(info)}`);
-  return slotHours(info) && h("span.gauge", late, slotHours(info), meter(ratio(info.usedSlotTime, info.reservedSlotTime)));
+  return slotHours(info) && h("span.gauge", late, slotHours(info), meter(ratio(info.usedSlotTime, exact(info, "reservedSlotTime"))));
 }
 
 function list(items, now) {

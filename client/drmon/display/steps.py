@@ -1,0 +1,120 @@
+"""A job's steps: their table, and the words for those that failed."""
+
+from collections.abc import Sequence
+
+from drmon.display.table import Column, footnote, table
+from drmon.display.units import counted, duration, in_words, marked, moment, plain, size
+from drmon_schemas.enums import JobState, SubState, Total
+from drmon_schemas.jobs import JobInfo, JobSummary, StepInfo
+
+MOST_STEPS = 30
+NAMED_STEPS = 3
+
+
+def _ran_out_of_memory(step: StepInfo) -> bool:
+    return step.cause == SubState.MEMORY_LIMIT or bool(step.oom_kills)
+
+
+def _killed(job: JobSummary) -> list[StepInfo]:
+    """Of its latest attempt. A summary has only the first steps that failed."""
+    steps = job.steps if isinstance(job, JobInfo) and job.steps else job.failed_steps
+    return [
+        step
+        for step in steps
+        if step.state is JobState.FAILED
+        and step.attempt >= (job.attempt or 1)
+        and _ran_out_of_memory(step)
+    ]
+
+
+def step_hint(job: JobSummary) -> list[str]:
+    """What went wrong inside the job that its own state does not say."""
+    if job.job_sub_state == SubState.MEMORY_LIMIT:
+        return []
+    if killed := _killed(job):
+        return [f"step {killed[0].step_id} out of memory"]
+    if job.oom_kills:
+        return ["OOM kill"]
+    return [f"{counted(job.failed_step_count, 'step')} failed"] if job.failed_step_count else []
+
+
+def memory_warning(job: JobSummary) -> str | None:
+    if killed := _killed(job):
+        names = [
+            s.step_id + (f" ({s.name})" if s.name not in (None, s.step_id) else "")
+            for s in killed[:NAMED_STEPS]
+        ]
+        more = f" and {len(killed) - NAMED_STEPS} more" if killed[NAMED_STEPS:] else ""
+        who = f"Steps {', '.join(names)}{more} were" if killed[1:] else f"Step {names[0]} was"
+    elif job.oom_kills:
+        who = f"{job.oom_kills:,} of its processes {'were' if job.oom_kills > 1 else 'was'}"
+    else:
+        return None
+    though = ", though the job's script succeeded" if job.job_state is JobState.DONE else ""
+    limit = job.enforced and job.enforced.memory_limit
+    advice = f" The job's limit is {size(limit)}." if limit else ""
+    return f"{who} killed for lack of memory{though}.{advice}"
+
+
+def shown_steps(steps: Sequence[StepInfo]) -> list[StepInfo]:
+    """Those that were killed for memory, failed or still run, and then the latest, in order."""
+
+    def interest(place: int) -> tuple[bool, bool, bool, int]:
+        step = steps[place]
+        failed, running = step.state is JobState.FAILED, step.state is JobState.RUNNING
+        return _ran_out_of_memory(step), running, failed, place
+
+    return [steps[place] for place in sorted(sorted(range(len(steps)), key=interest)[-MOST_STEPS:])]
+
+
+def _ending(step: StepInfo) -> list[str]:
+    plain_causes = (None, SubState.NONZERO_EXIT, SubState.SIGNALLED)
+    cause = "" if step.cause in plain_causes else in_words(step.cause or "")
+    status = "" if step.exit_status is None else f"exit {step.exit_status}"
+    return [
+        "out of memory" if _ran_out_of_memory(step) else cause,
+        step.terminating_signal or status,
+    ]
+
+
+def _elapsed(step: StepInfo) -> str:
+    start, finish = step.start_time, step.finish_time
+    return duration(None if start is None or finish is None else max(0.0, finish - start))
+
+
+_ATTEMPT: Column[StepInfo] = Column("ATTEMPT", lambda step: str(step.attempt), right=True)
+_COLUMNS: list[Column[StepInfo]] = [
+    Column("STEP", lambda step: step.step_id),
+    Column("NAME", lambda step: plain(step.name), least=10),
+    Column(
+        "STATE",
+        lambda step: step.state,
+        colour=lambda step: "red" if step.state is JobState.FAILED else None,
+    ),
+    Column("END", _ending, least=13, wraps=True),
+    Column("STARTED", lambda step: moment(step.start_time), spare=1),
+    Column("ELAPSED", _elapsed, right=True),
+    Column(
+        "CPU",
+        lambda step: marked(duration(step.cpu_time), partial=Total.CPU_TIME in step.floors),
+        right=True,
+    ),
+    Column(
+        "PEAK",
+        lambda step: marked(size(step.peak_memory), partial=Total.PEAK_MEMORY in step.floors),
+        right=True,
+    ),
+]
+
+
+def step_table(job: JobInfo, width: int | None) -> list[str]:
+    if not (steps := shown_steps(job.steps)):
+        return []
+    requeued = any(step.attempt > 1 for step in steps)
+    lines = table([_ATTEMPT, *_COLUMNS] if requeued else _COLUMNS, steps, width)
+    if len(steps) < len(job.steps):
+        note = (
+            f"{len(steps)} of {len(job.steps):,} steps: failed, running and latest. --json has all."
+        )
+        lines += footnote(note, width)
+    return lines

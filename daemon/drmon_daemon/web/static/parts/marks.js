@@ -1,0 +1,18 @@
+// The marks on a job's figures: each total is exact, a floor, or unknown.
+
+import { h } from "../dom.js";
+import { UNKNOWN } from "../format.js";
+
+export const atLeast = (text, why = "At least this much: some of it may not have been measured") =>
+  text === UNKNOWN ? text : h("span.floor", { title: why }, `≥ ${text}`);
+
+/** `record` is a job, a step, a task or a reservation. */
+export const isFloor = (record, key) => Boolean(record.floors?.includes(key));
+export const total = (record, key, format) => (isFloor(record, key) ? atLeast(format(record[key])) : format(record[key]));
+/** Null for a floor, from which no share may be worked out. */
+export const exact = (record, key) => (isFloor(record, key) ? null : record[key]);
+
+export const lacksHost = (job) => job.allocatedMachines.some((share) => job.unseenMachines.includes(share.machineName));
+/** What a job holds now. */
+export const present = (job, key, format) =>
+  lacksHost(job) ? atLeast(format(job[key]), "At least this much: one of its hosts is not measured") : format(job[key]);
