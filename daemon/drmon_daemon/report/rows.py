@@ -36,7 +36,7 @@ class SpellRow(NamedTuple):
     start: float
     finish: float | None
     measured: float
-    #: At its start. Null if they are unknown at any time.
+    #: In its last size. Null if they are unknown at any time.
     slots: int | None
     hosts: int
     gpus: float | None
@@ -92,7 +92,7 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
         limits = attempt.enforced or Limits()
         last = spell.number == len(job.attempts)
         sizes = [stretch.slots for stretch in spell.stretches] or [None]
-        slots, (first, *later) = None if None in sizes else sizes[0], spell.rates
+        slots, (first, *later) = None if None in sizes else sizes[-1], spell.rates
         plain = not later and first.slots == first.usable == slots
         gpus = [stretch.gpus for stretch in spell.stretches]
         ceiling = spell.peak.ceiling

@@ -14,7 +14,7 @@ from drmon_daemon.state.model import Attempt, Job, short_name
 from drmon_daemon.state.peaks import is_exact
 from drmon_daemon.state.spells import Spell, efficiency, normalized_total, spells
 from drmon_daemon.state.steps import MOST_FAILED_STEPS, ended_by_memory_kill, failed_steps, steps
-from drmon_daemon.state.stretches import charged, time_off_limit
+from drmon_daemon.state.stretches import charged, suspensions_are_known, time_off_limit
 from drmon_daemon.state.tally import PRESENT_FIGURES, Tally, known_max, known_sum
 from drmon_daemon.state.watch import Watch
 from drmon_schemas.base import MAX_COUNT
@@ -209,8 +209,9 @@ def _allocation_times(
     rates = [each for spell in own for each in spell.rates]
     until = max(now, *(spell.measured for spell in own), 0.0)
     paused = sum([stretch.suspended_time for spell in own for stretch in spell.stretches])
+    known = all(suspensions_are_known(spell.attempt, spell.start) for spell in own)
     return {
-        "suspended_time": min(paused, MAX_SECONDS),
+        "suspended_time": min(paused, MAX_SECONDS) if known else None,
         "slot_time": charged(rates, "slots", until),
         # Some schedulers name no GPUs, so none is not known to be 0.
         "gpu_time": charged(rates, "gpus", until) if any(each.gpus for each in rates) else None,
@@ -261,12 +262,12 @@ def _attempt_info(job: Job, index: int, usage: Tally) -> AttemptInfo:
     started, finished = attempt.started, attempt.finished
     if finished is None and master and (finished := master.finish_time) is not None:
         # Its processes can outlast the next dispatch, or their end be noticed late.
-        finished = min([finished, *(a.dispatch_time for a in later if a.dispatch_time)])
+        finished = min([finished, *(a.dispatched for a in later if a.dispatched)])
     short = usage.unconfirmed or Total.CPU_TIME in usage.attempts[index].floors
     return AttemptInfo(
         attempt=index + 1,
         allocated_machines=machines,
-        dispatch_time=attempt.dispatch_time or attempt.recorded_dispatch,
+        dispatch_time=attempt.dispatched,
         start_time=master.start_time if master and started is None else started,
         finish_time=finished,
         cpu_time=usage.cpu_times[index],

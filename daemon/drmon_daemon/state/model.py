@@ -81,6 +81,8 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     suspension_counted: float | None = None
     pauses: list[Pause] = []
     frees_slots: bool = False
+    #: When a poll first showed it.
+    polled_from: float | None = None
     #: By short host name: when its agent started, if that was during this attempt. It is the
     #: latest possible time while the host is silent.
     watched_from: dict[str, float] = {}
@@ -103,6 +105,10 @@ class Attempt(Struct, gc=False, omit_defaults=True):
         for shares in (*(size.machines for size in self.earlier_sizes), self.machines):
             first |= {s.machine_name: s for s in shares if s.machine_name not in first}
         return list(first.values())
+
+    @property
+    def dispatched(self) -> float | None:
+        return self.dispatch_time or self.recorded_dispatch
 
     @property
     def started(self) -> float | None:

@@ -52,7 +52,7 @@ def _wait(job: Job) -> float | None:
         return None
     first = job.attempts[0]
     # Of a job that ran between two polls, some schedulers record only the start.
-    placed = first.dispatch_time or first.recorded_dispatch or first.started
+    placed = first.dispatched or first.started
     if placed is None or placed < job.submission_time - SLACK:
         return None
     return max(0.0, placed - job.submission_time)

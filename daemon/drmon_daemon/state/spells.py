@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.model import Attempt, Job, Run, short_name
 from drmon_daemon.state.peaks import Peak, is_exact
@@ -94,6 +96,8 @@ def spells(
         if cpu_time is None and usage.cpu_time == 0:
             cpu_time = 0.0
         certainty, own = usage.attempts[index], stretches(attempt, start, finish, now)
+        if not attempt.earlier_sizes and info.allocated_machines != attempt.machines:
+            own = [replace(stretch, machines=info.allocated_machines) for stretch in own]
         exact = Total.CPU_TIME not in certainty.floors and not usage.unconfirmed
         yield Spell(
             number=index + 1,

@@ -18,6 +18,8 @@ from drmon_schemas.reports import Accounting, JobReport
 
 #: Gang scheduling suspends a job without end. Past these, the oldest two are joined.
 MOST_PAUSES = MOST_SIZES = 50
+#: An attempt that is followed from its start is first polled within this many seconds.
+_FIRST_POLL = 30.0
 
 
 class Rates(NamedTuple):
@@ -35,6 +37,7 @@ class Rates(NamedTuple):
 
 def note_poll(attempt: Attempt, before: JobReport | None, report: JobReport, time: float) -> None:
     """Call it while the attempt still has the size that the poll before showed."""
+    attempt.polled_from = attempt.polled_from or time
     if attempt.end is None or attempt.slots is None:
         _note_size(attempt, before, report, time)
         _note_suspension(attempt, report, time)
@@ -127,7 +130,7 @@ def span(
     if last and job.holds_slots and attempt.finished is None:
         return None if start is None else (start, None)
     stop = (info.finish_time if info else attempt.finished) or attempt.left
-    bound = (job.gone_at or job.ended_at) if last else job.attempts[index + 1].dispatch_time
+    bound = (job.gone_at or job.ended_at) if last else job.attempts[index + 1].dispatched
     if bound is not None and (stop is None or not last):
         stop = min(bound, stop or bound)
     return None if start is None or stop is None else (start, max(start, stop))
@@ -142,6 +145,13 @@ def time_off_limit(attempt: Attempt, now: float) -> float:
     """The suspended time that the scheduler counts, and does not hold against the time limit."""
     counted = attempt.suspension_counted
     return attempt.suspended_time + (max(0.0, now - counted) if counted else 0.0)
+
+
+def suspensions_are_known(attempt: Attempt, start: float) -> bool:
+    """Whether the scheduler counts them, or polls have followed the attempt from its start."""
+    recorded = attempt.end.suspended_time if attempt.end else None
+    counted = recorded == 0 or attempt.frees_slots or attempt.suspended_time > 0
+    return counted or (attempt.polled_from or math.inf) <= start + _FIRST_POLL
 
 
 def stretches(attempt: Attempt, start: float, finish: float | None, now: float) -> list[Stretch]:

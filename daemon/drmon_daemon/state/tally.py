@@ -40,6 +40,10 @@ _WITNESS_ORDER = {witness: rank for rank, witness in enumerate(Witness)}
 _PROMPTLY = 5.0
 
 
+#: This step spans all of a job's hosts, whether or not a process of the job joins it.
+_EXTERN = "extern"
+
+
 class StepRecord(NamedTuple):
     usage: TaskUsage
     facts: StepFacts
@@ -455,7 +459,12 @@ def _hosts_saw_all(
         for run in runs:
             if run.witness is Witness.HOST:
                 by_host[short_name(run.usage.machine_name)].append(run)
-    seen = by_host.keys() | job.idle_machines
+    # A host may have looked only before or after a short task.
+    busy = (step for step in steps if step.usage.cpu_time != 0 and step.usage.step_id != _EXTERN)
+    used = {name for step in busy for name in step.facts.machines}
+    if attempt.machines and (attempt.end or attempt.left or not job.holds_slots):
+        used.add(attempt.machines[0].machine_name)
+    seen = by_host.keys() | (job.idle_machines - set(map(short_name, used)))
     if attempt.machines and any(r.usage.role is Role.MASTER for rs in by_host.values() for r in rs):
         seen.add(short_name(attempt.machines[0].machine_name))
     if not (seen >= hosts_of(attempt) and (attempt.machines or by_host)):

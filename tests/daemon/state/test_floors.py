@@ -3,6 +3,7 @@
 import pytest
 
 from drmon_schemas.enums import Scope
+from drmon_schemas.reports import StepFacts
 from tests.daemon.state.bench import SCHEDULER, host
 from tests.daemon.state.running import MIB
 from tests.harness.reports import T0, ended, line, running, task, task_ended
@@ -132,6 +133,24 @@ def test_a_silent_host_may_have_run_steps_though_it_was_idle(bench, returns):
     end_on_host(bench, "batch.0", cpu=1, finish=bench.now)
     bench.send(ended(cpu=None, scope=Scope.ATTEMPT, finish=bench.now))
     assert bench.job().floors == (() if returns else ("cpuTime",))
+
+
+def test_a_job_that_its_host_only_saw_idle_may_have_run_all_the_same(bench):
+    bench.send(running())
+    bench.sample(on="node1", idle=["1"])
+    assert (bench.job().cpu_time, bench.job().floors) == (0, ())
+    bench.send(ended(cpu=None, scope=Scope.ATTEMPT))
+    assert (bench.job().floors, bench.job().efficiency.cpu) == (("cpuTime",), None)
+
+
+def test_a_host_is_not_idle_if_a_steps_record_names_it(bench):
+    bench.send(TWO_HOSTS)
+    bench.sample(task(task_id="batch.0", cpu=1))
+    bench.sample(on="node2", idle=["1"])
+    for step, floors in (("extern", ()), ("0", ("cpuTime",))):
+        facts = StepFacts(machines=["node2"])
+        bench.send(line("1", step, "node2", cpu=0.01, scope=Scope.STEP, step=facts))
+        assert bench.job().floors == floors
 
 
 def test_tasks_with_records_of_their_own_are_exact_once_the_last_has_come(bench):

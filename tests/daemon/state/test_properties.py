@@ -175,7 +175,7 @@ def end_state(bench):
     tasks = [(t.attempt, t.machine_name, t.task_id, round(t.cpu_time, 6)) for t in job.tasks]
     attempts = [msgspec.structs.replace(a, cpu_time=round(a.cpu_time, 6)) for a in job.attempts]
     whole = msgspec.structs.asdict(job) | {"tasks": tasks, "attempts": attempts}
-    timing = dict.fromkeys(("peak_memory", "update_time", "state_changes"))
+    timing = dict.fromkeys(("peak_memory", "update_time", "state_changes", "suspended_time"))
     floors = [key for key in job.floors if key != "peakMemory"]
     return whole | {"cpu_time": round(job.cpu_time, 6), "floors": floors} | timing
 

@@ -77,6 +77,11 @@ def test_a_suspension_that_only_accounting_tells_of(bench):
     assert (job.efficiency.cpu, job.efficiency.wallclock) == (0.5, 0.15)
 
 
+def test_suspended_time_is_unknown_if_neither_polls_nor_the_record_cover_it(bench):
+    bench.send(ended("1"), ended("2", suspended_time=0))
+    assert (bench.job("1").suspended_time, bench.job("2").suspended_time) == (None, 0)
+
+
 BOTH, FIRST = shares(node1=32, node2=32), shares(node1=32)
 SIZES = [
     Stretch(start=T0, finish=T0 + 31, slots=64, machines=shares(node1=None, node2=None)),
