@@ -190,7 +190,9 @@ def _introduce(
     else:
         known = _filled(job.report, report) if job.report.current is None else job.report
         job.polled = job.polled and job.report.current is not None
-        _take(job, sender, replace(known, submission_time=report.submission_time))
+        # A job that polls saw only waiting lacks the forms that follow from its placement.
+        forms = list({f.limit: f for f in (*report.directives, *known.directives)}.values())
+        _take(job, sender, replace(known, submission_time=report.submission_time, directives=forms))
 
 
 def _take(job: Job, sender: Sender, report: JobReport) -> None:
