@@ -41,7 +41,8 @@ def _is_another(record: Job, report: JobReport) -> bool:
     # A requeue gives a task a new submission time, even after its array's end.
     if report.restarted or report.drms_specific.get("restarts"):
         return False
-    if (report.submission_time or 0) <= max(array.latest_submission, array.finish_time or 0):
+    latest = max(array.latest_submission, array.finish_time or 0) or array.changed_at
+    if (report.submission_time or 0) <= latest:
         return False
     if array.ended_at is not None:
         return True
@@ -153,6 +154,8 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
         return None
     array, mark = record.array, _mark(task)
     changed = _note_facts(array, report) or joins
+    if joins and record.emptied:
+        _fill_in(cluster, record, report)
     if report.array_task_ids is not None:
         # The array has them now, and they may be long.
         task.report = replace(report, array_task_ids=None)
@@ -181,6 +184,16 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
     # The poll that takes a task from the remainder also changes that, and so announces both.
     _touch(cluster, record, now, news=not (joins and mark in UNFINISHED and record.gone_at is None))
     return record
+
+
+def _fill_in(cluster: Cluster, record: Job, report: JobReport) -> None:
+    """A record that was made from a list of cancelled tasks lacks what any task tells."""
+    own = record.report
+    assert own
+    if record.state and own.job_owner is None and report.job_owner:
+        cluster.changes.abandoned_topics.append((None, record.job_id))
+    names = ("job_name", "job_owner", "queue_name", "submission_machine")
+    record.report = replace(own, **{n: getattr(own, n) or getattr(report, n) for n in names})
 
 
 def note_cancelled(
@@ -231,6 +244,7 @@ def _touch(cluster: Cluster, record: Job, now: float, *, news: bool = True) -> N
     record.array.revision += news
     record.array.changed_at = now
     cluster.changes.jobs[record.number] = cluster.open_arrays[record.number] = record
+    cluster.lingering.pop(record.number, None)
 
 
 def is_spent(record: Job) -> bool:

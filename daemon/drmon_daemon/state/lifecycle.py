@@ -10,7 +10,7 @@ from drmon_daemon.state.model import Attempt, Job, Verdict
 from drmon_daemon.state.templates import note_template
 from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.reports import Accounting, JobGone, JobReport, TasksCancelled
-from drmon_schemas.topics import Sender
+from drmon_schemas.topics import Kind, Sender
 
 _MEASURED = (
     *("runs", "idle_machines", "held", "peak_memory", "series"),
@@ -36,7 +36,7 @@ def job_changed(
         _take(job, sender, report)
         job.polled, job.out_of_sight = True, False
         amnesia.note_attempt(cluster, sender.name, job)
-        if report.array_remainder and job.gone_at is None:
+        if job.report and job.report.array_remainder and job.gone_at is None:
             arrays.note_waiting(cluster, job, now)
 
 
@@ -82,9 +82,13 @@ def tasks_cancelled(cluster: Cluster, sender: Sender, record: TasksCancelled, no
 
 def review_arrays(cluster: Cluster, now: float) -> None:
     """Announce what has gathered, and end the arrays of which no more word has come."""
-    for record in [job for job in cluster.open_arrays.values() if arrays.is_due(cluster, job, now)]:
-        with changing(cluster, record, now):
-            pass
+    for record in list(cluster.open_arrays.values()):
+        if record.array and record.array.ended_at is None and cluster.authority_is_silent(record):
+            # Its tasks' records may be waiting in an outbox, so the grace period starts again.
+            record.array.changed_at = now
+        if arrays.is_due(cluster, record, now):
+            with changing(cluster, record, now):
+                pass
 
 
 def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float) -> None:
@@ -196,6 +200,9 @@ def _introduce(
 
 
 def _take(job: Job, sender: Sender, report: JobReport) -> None:
+    if sender.kind is Kind.HOST and (report.array_job_id or report.array_remainder):
+        # A local job is in no array, or a host could change how a scheduler's array ends.
+        report = replace(report, array_job_id=None, array_task_id=None, array_remainder=False)
     job.report, job.authority = replace(report, submitted=None), sender
     if (time := report.submission_time) is not None:
         job.submission_time = min(time, job.submission_time or time)

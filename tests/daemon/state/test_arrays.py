@@ -11,6 +11,7 @@ from drmon_schemas.enums import JobState
 from drmon_schemas.reports import JobGone, TasksCancelled
 from drmon_schemas.task_ids import task_ranges
 from drmon_schemas.topics import Topics
+from tests.daemon.state.bench import host
 from tests.harness.arrays import remainder, task_end, task_runs, task_waits
 from tests.harness.reports import T0, ended, task
 
@@ -146,6 +147,8 @@ def test_silence_ends_no_array(bench):
     bench.send(remainder("1-2", of="1-2"), task_end(1), JobGone(job_id="7"))
     bench.wait(3 * LINGER, polling=False)
     assert (whole(bench).job_state, whole(bench).stale) == ("RUNNING", True)
+    bench.wait(1)
+    assert not whole(bench).array.ended
     bench.send(task_end(2))
     assert whole(bench).job_state == "DONE"
 
@@ -193,6 +196,20 @@ def test_a_plain_job_takes_over_an_old_arrays_id(bench):
     bench.wait(500)
     bench.send(ended("7", submitted=LATER, start=LATER, finish=LATER + 1))
     assert (whole(bench).array, told(bench)[-1].job.job_state) == (None, "DONE")
+
+
+def test_a_host_cannot_add_to_an_array(bench):
+    bench.send(task_runs(1, of="1"))
+    bench.send(task_end(1, 1, "local-a@node1"), sender=host("node1"))
+    assert whole(bench).array.counts == {"RUNNING": 1}
+
+
+def test_an_array_that_is_first_heard_of_by_its_cancelled_tasks(bench):
+    bench.send(TasksCancelled(array_job_id="7", task_ids="2-9"))
+    bench.wait(1)
+    bench.send(task_end(1, of="1-9"))
+    job = told(bench)[-1].job
+    assert (job.job_owner, job.job_name, job.job_state) == ("alice", "work", "FAILED")
 
 
 def test_tasks_that_are_held_for_an_error(bench):

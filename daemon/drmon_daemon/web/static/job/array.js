@@ -7,7 +7,7 @@ import { stateTag } from "../parts/jobs.js";
 import { href } from "../route.js";
 
 const ORDER = ["DONE", "FAILED", "RUNNING", "SUSPENDED", "QUEUED", "QUEUED_HELD", "REQUEUED", "REQUEUED_HELD", "UNDETERMINED"];
-const TONES = { FAILED: "bad", UNDETERMINED: "warn" };
+const TONES = { FAILED: "warn", UNDETERMINED: "warn" };
 
 const tasksHref = (job, state) => href("jobs", null, { arrayJobId: job.jobId, history: "true", state });
 
