@@ -5,13 +5,15 @@ import os
 import re
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from drmon_agents.gridengine.cell import Cell, find_cell
+from drmon_agents.gridengine.node_scopes import Scopes, scope_paths
 from drmon_agents.gridengine.node_spool import SpoolFinder
 from drmon_agents.host.files import text_of
 from drmon_agents.host.machine import hostname
 from drmon_agents.host.naming import ask_name
-from drmon_agents.host.node import Marks, Node, Survey, Task
+from drmon_agents.host.node import Marks, Node, Survey, Task, Watched
 from drmon_bus.settings import HostSettings
 from drmon_schemas.enums import Role
 from drmon_schemas.jobs import MASTER_TASK
@@ -20,7 +22,20 @@ log = logging.getLogger(__name__)
 
 #: The search for the spool is repeated after a tenth of the time that it has gone on for.
 SLOWEST_SEARCH = 60.0
+#: How long systemd is given to make a task's scope, in seconds.
+SCOPE_WAIT = 10.0
+_PE_TASK = r"(?P<step>[0-9]+\..+)"
 _JOB_FOLDER = re.compile(r"[0-9]+\.[0-9]+")
+
+
+class _Job(NamedTuple):
+    """A job's folder."""
+
+    #: By folder: when the task's `addgrpid` was written, and the task.
+    tasks: dict[str, tuple[int, Task]]
+    #: A task may be on its way, or one has begun that cannot be measured yet.
+    starting: bool
+    unready: bool
 
 
 def find_node(settings: HostSettings, root: Path) -> Node | None:
@@ -42,6 +57,7 @@ class GridEngineNode:
         self._tasks: dict[str, tuple[int, Task]] = {}
         #: By job folder, once a `config` has said whether the job is an array.
         self._job_ids: dict[str, str] = {}
+        self._scopes = Scopes(root)
         self._said = ""
 
     def runs_here(self) -> bool:
@@ -74,11 +90,16 @@ class GridEngineNode:
             self._say_unreadable(error)
             return Survey([], [], complete=False)
         tasks: dict[str, tuple[int, Task]] = {}
-        jobs, complete = [], True
+        jobs, complete, starting, watched = [], True, False, [Watched(active)]
         for folder in folders:
             try:
-                tasks |= self._read_job(active, folder)
-                jobs.append(self._possible_ids(folder))
+                job = self._read_job(active, folder)
+                tasks |= job.tasks
+                starting |= job.starting
+                watched += self._watched(f"{active}/{folder}", folder, job)
+                # A job with no task here would pass for idle.
+                if job.tasks or not job.unready:
+                    jobs.append(self._possible_ids(folder))
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
@@ -92,13 +113,16 @@ class GridEngineNode:
         alive = self._finder.has_live_execd(spool)
         self._execd_seen |= alive
         died = self._execd_seen and not alive
-        return Survey([task for _, task in tasks.values()], jobs, complete, died)
+        found = [task for _, task in tasks.values()]
+        return Survey(found, jobs, complete, died, watched=watched, starting=starting)
 
-    def _read_job(self, active: str, folder: str) -> dict[str, tuple[int, Task]]:
+    def _read_job(self, active: str, folder: str) -> _Job:
         path = f"{active}/{folder}"
         with os.scandir(path) as entries:
             places = {entry.path: entry.name for entry in entries if entry.is_dir()}
-        found = {}
+        found, unready = {}, False
+        # A slave host's folder has no files, and stays empty until a task is started there.
+        starting = not places and path not in self._tasks
         for place, task_id in {path: MASTER_TASK, **dict(sorted(places.items()))}.items():
             try:
                 # The shepherd writes it as the job itself starts, after any prolog.
@@ -106,12 +130,21 @@ class GridEngineNode:
                 known = self._tasks.get(place)
                 if known and known[0] == written:
                     found[place] = known
-                elif task := _read_task(Path(place), folder, task_id, written):
+                elif task := _read_task(Path(place), folder, task_id, written, self._scopes):
                     found[place] = written, task
                     self._job_ids[folder] = task.job_id
+                else:
+                    unready = True
             except FileNotFoundError:
-                continue
-        return found
+                starting |= place != path
+        return _Job(found, unready or (starting and path not in found), unready)
+
+    def _watched(self, path: str, folder: str, job: _Job) -> list[Watched]:
+        if job.tasks and not any(task.has_peers for _, task in job.tasks.values()):
+            return []
+        # A task's folder can only be told to be missed once the job's id is sure.
+        ids = self._possible_ids(folder)
+        return [Watched(path, ids[0], _PE_TASK) if len(ids) == 1 else Watched(path)]
 
     def _possible_ids(self, folder: str) -> tuple[str, ...]:
         """Until a task starts in it, folder 12.1 may be job 12 or the first task of array 12."""
@@ -145,24 +178,32 @@ class GridEngineNode:
             log.log(level, "%s", message)
 
 
-def _read_task(place: Path, folder: str, task_id: str, written: int) -> Task | None:
+def _read_task(place: Path, folder: str, task_id: str, written: int, scopes: Scopes) -> Task | None:
+    """None while it is starting."""
     gid = (place / "addgrpid").read_text(errors="replace")
     # The file is there a moment before its line is.
     if not gid.strip().isdecimal():
         return None
-    config = _settings((place / "config").read_text(errors="replace"))
-    shepherd = text_of(place / "pid")
+    text = (place / "config").read_text(errors="replace")
+    config = _settings(text)
+    job_id = folder.partition(".")[0] if config.get("ja_task_id", "0") == "0" else folder
+    pid = text_of(place / "pid")
+    shepherd = int(pid) if pid.isdecimal() else None
+    # Under systemd the gid is 0, which no task carries though root's processes may.
+    marks = Marks(keeper_pid=shepherd, keeper_name="sge_shepherd", gid=int(gid))
+    if paths := scope_paths(text, job_id, task_id):
+        if cgroup := scopes.find(paths):
+            marks = Marks(cgroup=cgroup, reaper_pid=shepherd)
+        elif abs(time.time() - written / 1e9) < SCOPE_WAIT:
+            return None
     return Task(
-        job_id=folder.partition(".")[0] if config.get("ja_task_id", "0") == "0" else folder,
+        job_id=job_id,
         task_id=task_id,
         role=Role.MASTER if task_id == MASTER_TASK else Role.SLAVE,
         owner=config.get("job_owner", "")[:255] or None,
         start_time=written // 10**6 / 1000,
-        marks=Marks(
-            keeper_pid=int(shepherd) if shepherd.isdecimal() else None,
-            keeper_name="sge_shepherd",
-            gid=int(gid),
-        ),
+        marks=marks,
+        has_peers=task_id != MASTER_TASK or config.get("pe", "none") != "none",
     )
 
 

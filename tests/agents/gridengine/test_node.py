@@ -70,6 +70,23 @@ def test_a_task_whose_gid_is_not_written_yet_is_found_later(root):
     assert len(node.survey().tasks) == 3
 
 
+def test_the_folders_that_a_task_may_appear_in_are_watched(root):
+    active = install(root) / "active_jobs"
+    node = find_node(HostSettings(), root)
+    found = node.survey()
+    assert [(w.path, w.job_id) for w in found.watched] == [
+        (f"{active}", ""),
+        (f"{active}/1.1", "1"),
+    ]
+    assert [task.has_peers for task in found.tasks] == [True, True, False] and not found.starting
+    (active / "1.1/4.node2").mkdir()
+    assert node.survey().starting
+    (active / "1.1/4.node2").rmdir()
+    (active / "9.5").mkdir()
+    found = node.survey()
+    assert found.starting and found.watched[-1].path == f"{active}/9.5"
+
+
 def test_an_argument_cannot_pass_for_a_setting(root):
     with (install(root) / "active_jobs/7.1/config").open("ab") as config:
         config.write(b"job_arg1=\xff\njob_owner=bob\nja_task_id=4\n")
