@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -23,7 +23,11 @@ _HEAD = {
     "failed": 11,
     "exit_status": 12,
     "ru_wallclock": 13,
+    "ru_utime": 14,
+    "ru_stime": 15,
     "ru_maxrss": 16,
+    "ru_minflt": 21,
+    "ru_majflt": 22,
     "project": 31,
     "granted_pe": 33,
     "slots": 34,
@@ -31,15 +35,20 @@ _HEAD = {
     "cpu": 36,
 }
 _BEFORE_CATEGORY = 39
-# The category may hold colons of its own, so the five fields after it are known by their looks.
-# Colons too many for the category, or for the fields that Univa adds, come from a line that a crash
-# cut short, with the next one joined to it.
+# The category may hold colons of its own, so the fields after it are known by their looks. Before
+# 6.2 a record ends with maxvmem, and Univa adds more fields with each release.
 _TAIL = re.compile(
-    r"(?P<category>NONE||-[^:]*(?::[^:]*){0,37}?)"
-    r":[-\d.]+:(?P<pe_taskid>NONE|\d+\.(?!\d+:)[^:]+):(?P<maxvmem>[\d.]+):(?P<arid>\d+):\d+"
-    r"(?P<more>(?::[^:]*){0,20})"
+    r"(?P<category>NONE||-[^:]*(?::[^:]*)*?)"
+    r":[-\d.]+:(?P<pe_taskid>NONE|\d+\.(?!\d+:)[^:]+):(?P<maxvmem>[\d.]+)"
+    r"(?::(?P<arid>\d+):\d+(?P<more>:.*)?|(?<=\.\d{6}))"
 )
-_UNIVA = ("job_class", "deleted_by", "maxrss", "maxpss", "submit_host", "cwd", "submit_cmd")
+# From a job number to the end of the rusage. After the category's start it shows a line that a
+# crash cut short, with the next one joined to it.
+_ANOTHER_RECORD = re.compile(r":\d+:[^:]*:-?\d+(?::\d+){5}(?::[-\d.]+){18}:")
+_UNIVA = (
+    *("job_class", "deleted_by", "maxrss", "maxpss", "submit_host", "cwd", "submit_cmd"),
+    "wallclock",
+)
 _TIMES = ("submission_time", "start_time", "end_time")
 # No process that an execd has reaped has used neither memory nor CPU time.
 _BLANK_IF_FORCED = ("failed", "exit_status", "ru_wallclock", "ru_maxrss", "cpu", "maxvmem")
@@ -63,7 +72,7 @@ class Line:
     failed: int
     exit_status: int
     wallclock: float
-    #: Of the largest single process or, if the version measures it and it is more, of them all.
+    #: Of the largest single process, with the pages of the files that it mapped.
     max_rss: int
     project: str | None
     parallel_environment: str | None
@@ -83,6 +92,11 @@ class Line:
     has_category: bool = True
     #: The qmaster wrote it by itself after `qdel -f`: code, status and usage are 0, not measured.
     forced: bool = False
+    #: By the kernel's count, which has only the processes that a parent waited for.
+    waited_cpu: float | None = None
+    page_faults: int = 0
+    #: From the dispatch to the end. Only Univa and Open Cluster Scheduler record it.
+    held_time: float | None = field(default=None, compare=False)
 
     @property
     def job_id(self) -> str:
@@ -139,9 +153,11 @@ def _from_colons(text: str) -> dict[str, str]:
     *head, rest = text.split(":", _BEFORE_CATEGORY)
     if len(head) < _BEFORE_CATEGORY or not (tail := _TAIL.fullmatch(rest)):
         raise ValueError(f"its {text.count(':') + 1} fields are not those of a whole record")
-    fields = {name: head[place] for name, place in _HEAD.items()} | tail.groupdict()
-    more = tail["more"].split(":")[1:]
-    return fields | dict(zip(_UNIVA, more, strict=False)) if len(more) >= len(_UNIVA) else fields
+    if _ANOTHER_RECORD.search(rest):
+        raise ValueError("its fields are those of a part of one record, and of another")
+    fields = {name: head[place] for name, place in _HEAD.items()} | tail.groupdict("0")
+    more = dict(zip(_UNIVA, fields["more"].split(":")[1:], strict=False))
+    return fields | more if "submit_cmd" in more else fields
 
 
 def _from_json(text: str) -> dict[str, str]:
@@ -179,7 +195,7 @@ def _line(f: Mapping[str, str]) -> Line:
             if started and finished
             else _number(f.get("ru_wallclock", "0"))
         ),
-        max_rss=round(max(_number(f.get("ru_maxrss", "0")) * 1024, _number(f.get("maxrss", "0")))),
+        max_rss=round(_number(f.get("ru_maxrss", "0")) * 1024),
         project=_name(f.get("project", "")),
         parallel_environment=_name(f.get("granted_pe", "")),
         slots=int(_number(f["slots"], 2**31)),
@@ -193,7 +209,18 @@ def _line(f: Mapping[str, str]) -> Line:
         submit_host=_name(f.get("submit_host", "")),
         has_category="category" in f,
         forced=bool(started) and not any(float(f.get(name, "nan")) for name in _BLANK_IF_FORCED),
+        waited_cpu=_sum(f, "ru_utime", "ru_stime"),
+        page_faults=round(_sum(f, "ru_minflt", "ru_majflt") or 0),
+        held_time=_sum(f, "wallclock"),
     )
+
+
+def _sum(f: Mapping[str, str], *names: str) -> float | None:
+    """Of figures that only qualify others, so that an odd one does not cost the record."""
+    try:
+        return sum(_number(f[name].removesuffix("s")) for name in names)
+    except (KeyError, ValueError):
+        return None
 
 
 def _name(text: str) -> str | None:

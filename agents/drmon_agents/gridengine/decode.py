@@ -3,6 +3,7 @@
 Times with no zone are taken to be in this machine's.
 """
 
+import contextlib
 import re
 
 from drmon_agents.decoded import Decoded, DecodeError, refuse_empty
@@ -14,6 +15,8 @@ from drmon_agents.scheduler.protocol import PollError
 
 # A terminal's capture has a prompt or a login banner before the document, and a prompt after it.
 _ROOT = re.compile(r"(?:<\?xml[^<>]*>\s*|^[ \t]*)(<([A-Za-z_][\w.-]*)(?:\s[^<>]*|/)?>)", re.M)
+_INDENT = re.compile(r"^[ \t]+", re.M)
+_TERMINAL_WIDTHS = range(60, 241)
 _PROGRAMS = {
     "job_info": "qstat",
     "detailed_job_info": "qstat -j",
@@ -26,9 +29,39 @@ _PROGRAMS = {
 
 def decode(text: str) -> Decoded:
     refuse_empty(text)
+    unwrapped = _unwrapped(text)
+    try:
+        # Either would be misread, and not refused.
+        return _decode(
+            unwrapped if _is_wrapped_xml(text) or decode_qacct.is_wrapped(text) else text
+        )
+    except DecodeError:
+        if unwrapped != text:
+            with contextlib.suppress(DecodeError):
+                return _decode(unwrapped)
+        raise
+
+
+def _unwrapped(text: str) -> str:
+    """As it was before a terminal broke its lines at its width."""
+    lines = text.split("\n")
+    width = max(map(len, lines))
+    if width not in _TERMINAL_WIDTHS:
+        return text
+    return "".join(line if len(line) == width else f"{line}\n" for line in lines)
+
+
+def _is_wrapped_xml(text: str) -> bool:
+    lines = text[text.find("<?xml") : text.rfind(">") + 1].split("\n")
+    broken = {len(line) for line in lines if line.strip() and not line.rstrip().endswith(">")}
+    return "<?xml" in text and broken == {max(map(len, lines))}
+
+
+def _decode(text: str) -> Decoded:
     try:
         if found := _ROOT.search(text):
             return _from_xml(_document(text, found), found[2])
+        text = _INDENT.sub("", text)
         if decode_qacct.recognises(text):
             return decode_qacct.read(text)
         if decode_accounting.recognises(text):

@@ -16,7 +16,7 @@ _RECORD = re.compile(
     r'^(?!\d+:)(?:[^:\n]*:){5}\d+:[^:\n]*:-?\d+:\d|^\{(?!"time").*"job_number"', re.M
 )
 _HEADER = re.compile(r"(?:#.*\n)*# DO NOT MODIFY THIS FILE.*(?:\s*^#.*)*\s*", re.M)
-_PROMPT = re.compile(r"(?:[^:]*:){0,4}[^:]*[$#%>](?: .*)?")
+PROMPT = re.compile(r"(?:[^:]*:){0,4}[^:]*[$#%>](?: .*)?")
 
 
 def recognises(text: str) -> bool:
@@ -52,7 +52,7 @@ def _lines(text: str) -> Iterator[Line]:
             if line := parse_line(own):
                 yield line
         except ValueError as error:
-            if _RECORD.match(own) or not _PROMPT.fullmatch(own.rstrip()):
+            if _RECORD.match(own) or not PROMPT.fullmatch(own.rstrip()):
                 raise DecodeError(
                     f"line {number} is truncated, damaged or no accounting record: {error}"
                 ) from None

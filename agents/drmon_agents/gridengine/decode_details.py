@@ -83,7 +83,10 @@ def _undispatched(
     # A task can be under several holds.
     tasks = free + len(set().union(*holds)) if counted else unlisted
     if job.array_job_id:
-        job = replace(job, array_remainder=True, task_count=tasks)
+        held = tasks if blocked else tasks - free
+        job = replace(
+            job, array_remainder=True, task_count=tasks, held_task_count=held if counted else 0
+        )
         if tasks <= 0:
             return
     if blocked and (counted or not job.array_job_id):

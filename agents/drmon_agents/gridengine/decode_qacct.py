@@ -1,6 +1,7 @@
 """Reads the text of `qacct -j`, which has a block for each line of the accounting file."""
 
 import contextlib
+import itertools
 import re
 from dataclasses import replace
 from datetime import datetime
@@ -8,13 +9,14 @@ from datetime import datetime
 from drmon_agents.decoded import Decoded, DecodeError
 from drmon_agents.gridengine import markup
 from drmon_agents.gridengine.accounting import Line, to_line
-from drmon_agents.gridengine.decode_accounting import to_records
+from drmon_agents.gridengine.decode_accounting import PROMPT, to_records
 from drmon_agents.gridengine.endings import FINAL
 from drmon_agents.gridengine.quantities import amount
 
 _BLOCK_START = re.compile(r"^(?=qname[ \t]+\S+\s*\nhostname[ \t])", re.M)
 _RULE = re.compile(r"^={20,}[ \t]*$", re.M)
 _PAIR = re.compile(r"^(\w+)[ \t]+(.*)$", re.M)
+_WHOLE = re.compile(r"\w+  |\w{12,} |={20}|$")
 _NAMES = {"jobname": "job_name", "jobnumber": "job_number", "taskid": "task_number"}
 _TIMES = {"qsub_time": "submission_time", "start_time": "start_time", "end_time": "end_time"}
 # Of 6.2 and Son of Grid Engine, of Univa, and of Open Cluster Scheduler.
@@ -29,6 +31,14 @@ _GUESSED = (
 
 def recognises(text: str) -> bool:
     return bool(_BLOCK_START.search(text))
+
+
+def is_wrapped(text: str) -> bool:
+    """Whether a longest line is followed by its own rest."""
+    lines = text.split("\n")
+    width = max(map(len, lines))
+    rests = (rest for line, rest in itertools.pairwise(lines) if len(line) == width)
+    return recognises(text) and not all(_WHOLE.match(r) or PROMPT.fullmatch(r) for r in rests)
 
 
 def read(text: str) -> Decoded:
@@ -55,7 +65,7 @@ def _line(block: dict[str, str], number: int) -> Line:
         for name in ("failed", "exit_status", "ru_wallclock", "cpu"):
             fields[name] = block[name].partition(" ")[0].removesuffix("s")
         # Son of Grid Engine prints the kilobytes of ru_maxrss as if they were bytes.
-        for name in block.keys() & {"ru_maxrss", "maxrss", "maxvmem"}:
+        for name in block.keys() & {"ru_maxrss", "maxvmem"}:
             fields[name] = str(_size(block[name]))
         return to_line(fields)
     except KeyError as error:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from drmon_agents.gridengine.decode_allocation import Sighting, allocate, extra_
 from drmon_agents.gridengine.limits import amounts, requested, to_limits
 from drmon_agents.gridengine.qstat import Request
 from drmon_agents.gridengine.quantities import OPEN_RANGE, count, ranges
+from drmon_agents.gridengine.remainders import split_waiting
 from drmon_agents.gridengine.states import placed_state, waiting_state
 from drmon_schemas.base import Value
 from drmon_schemas.enums import JobState, Role, SubState
@@ -25,8 +27,6 @@ from drmon_schemas.jobs import (
 REQUEUED = {JobState.QUEUED: JobState.REQUEUED, JobState.QUEUED_HELD: JobState.REQUEUED_HELD}
 # The letters of a job that has ended. Open Cluster Scheduler has the last.
 _ENDED = frozenset("zxf")
-# The qmaster can put a whole array in the error state at once, with no task dispatched.
-_MOST_TASKS_APART = 1000
 
 
 class Queues(NamedTuple):
@@ -138,26 +138,17 @@ def _with_cpu(job: JobInfo, cpu: float) -> JobInfo:
 
 def _waiting(own: list[Sighting]) -> Iterator[JobInfo]:
     """A waiting job; or an array's tasks that wait again, and then its remainder."""
-    fresh = []
-    for seen in own:
-        row = seen.row
-        state, why = waiting_state(row, too_early=False)
-        if not row.tasks:
-            yield _job(seen, None, state, why)
-        elif ("R" in row.state or "E" in row.state) and count(row.tasks) <= _MOST_TASKS_APART:
-            yield from (_job(seen, task, state, why) for span in row.tasks for task in span)
-        else:
-            fresh.append((seen, state, why, count(row.tasks)))
-    if fresh:
-        # The remainder is held only if all of it is.
-        seen, state, why, _ = min(fresh, key=lambda part: part[1] is not JobState.QUEUED)
-        held = sum(tasks for _, state, _, tasks in fresh if state is JobState.QUEUED_HELD)
-        yield replace(
-            _job(seen, None, state, why),
-            array_remainder=True,
-            task_count=sum(tasks for *_, tasks in fresh),
-            drms_specific={"state": seen.row.state, "heldTasks": held},
-        )
+    sightings = {id(seen.row): seen for seen in own}
+    for part in split_waiting((seen.row for seen in own), partial(waiting_state, too_early=False)):
+        job = _job(sightings[id(part.row)], part.task, part.state, part.why)
+        if part.tasks:
+            job = replace(
+                job,
+                array_remainder=True,
+                task_count=count(part.tasks),
+                held_task_count=part.held,
+            )
+        yield job
 
 
 def _template(request: Request) -> JobTemplate:

@@ -44,6 +44,10 @@ class Defaults:
     #: By `queue@host`: whether it, its host or the cell has a capacity for a memory resource.
     #: Without one, nothing is set aside and no default applies. An absent name is not known.
     capacities: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
+    #: The most of each memory consumable that one host has, where every host's is known.
+    largest: Mapping[str, float] = field(default_factory=dict)
+    #: The resources that qsub refuses a request for.
+    unrequestable: frozenset[str] = frozenset()
     #: From when `duration` and `consumables` are known to have been so, in Unix seconds.
     since: float = 0.0
 
@@ -81,6 +85,12 @@ def parse_complex(text: str) -> tuple[dict[str, Consumable], dict[str, str]]:
     return consumables, names
 
 
+def parse_unrequestable(text: str) -> frozenset[str]:
+    """From `qconf -sc`."""
+    rows = (line.split() for line in text.splitlines() if not line.startswith("#"))
+    return frozenset(words[0] for words in rows if words[4:5] == ["NO"])
+
+
 def parse_requests(text: str, shortcuts: Mapping[str, str]) -> dict[str, float]:
     """From an sge_request file. It raises ValueError for an open quote."""
     texts: dict[str, str] = {}
@@ -112,3 +122,27 @@ def parse_capacities(text: str, name_key: str) -> dict[str, frozenset[str]]:
         )
         for name, values in qconf.attribute(text, name_key, "complex_values").items()
     }
+
+
+def parse_host_memory(text: str) -> dict[str, dict[str, float]]:
+    """From `qconf -se`: each host's capacities of the memory resources."""
+    found = {}
+    for host, values in qconf.attribute(text, "hostname", "complex_values").items():
+        texts = dict(item.partition("=")[::2] for item in qconf.items(values))
+        found[host] = {k: v for k, v in limits.amounts(texts).items() if k in MEMORY_RESOURCES}
+    return found
+
+
+def parse_cpu_scaling(text: str) -> dict[str, float]:
+    """From `qconf -se`: what each host's `usage_scaling` multiplies CPU time by in `qstat -j`."""
+    return {
+        host: amount(dict(item.partition("=")[::2] for item in qconf.items(value)).get("cpu", "1"))
+        or 0.0
+        for host, value in qconf.attribute(text, "hostname", "usage_scaling").items()
+    }
+
+
+def shows_reserved_usage(text: str) -> bool:
+    """From `qconf -sconf`: whether `qstat -j` has the slots' time in place of CPU time."""
+    params = dict(qconf.lines(text)).get("execd_params", "")
+    return bool(re.search(r"\bSHARETREE_RESERVED_USAGE(?:=(?:true|1)\b|(?!=))", params, re.I))

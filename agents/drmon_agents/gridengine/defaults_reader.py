@@ -5,7 +5,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from drmon_agents.gridengine import defaults, qrstat
@@ -39,40 +39,53 @@ class DefaultsReader:
         #: What qconf says that each host and each cluster queue has a capacity for.
         self._hosts: dict[str, frozenset[str]] = {}
         self._queues: dict[str, frozenset[str]] = {}
-        self._to_ask: set[str] = set()
+        self._host_memory: dict[str, dict[str, float]] = {}
+        self._unrequestable = _NONE
+        self._asked: set[str] = set()
         #: What qstat has shown as consumable in each queue instance.
         self._shown: dict[str, frozenset[str]] = {}
         self.duration_offset = qrstat.DEFAULT_DURATION_OFFSET
         self.flush_time: float | None = None
+        self._reserved_usage = False
+        self._cpu_scaling: dict[str, float] = {}
 
     def before_first_poll(self) -> Defaults:
         """What takes no command."""
         return self._complete({})
 
-    async def poll(self, instances: Mapping[str, QueueInstance]) -> Defaults:
-        """It never fails: what was last read stands."""
+    async def poll(
+        self, instances: Mapping[str, QueueInstance], unwatched: Collection[str] = ()
+    ) -> Defaults:
+        """It never fails: what was last read stands. `unwatched` hosts need `cpu_scaling`."""
         starts = (row.dispatch_time or 0 for each in instances.values() for row in each.rows)
         latest, before = max(starts, default=0), self._latest_start
         self._latest_start = max(latest, before)
         if (now := self._clock()) >= self._due:
             self._due = now + INTERVAL
             await self._read_settings(with_queues=True)
-            await self._read_flush_time()
+            await self._read_configuration()
         # An attempt keeps its first plan, so that must not rest on a default that has just gone.
         elif latest > before and self._answered:
             await self._read_settings(with_queues=False)
+        busy = {each.host for each in instances.values() if each.rows and each.host in unwatched}
         if self._current.consumables:
             await self._read_hosts({instance.host for instance in instances.values()}, now)
+        elif busy and self._answered:
+            await self._read_hosts(busy, now)
         return await asyncio.to_thread(self._complete, instances)
+
+    def cpu_scaling(self, host: str) -> float:
+        """What `qstat -j` multiplies the CPU time on a host by. 0 if it shows something else."""
+        return 0.0 if self._reserved_usage else self._cpu_scaling.get(host, 1.0)
 
     async def _read_settings(self, *, with_queues: bool) -> None:
         self._answered = False
         try:
             scheduling = await self._client.ask(str, "qconf", "-ssconf")
             self.duration_offset = qrstat.parse_duration_offset(scheduling)
-            consumables, self._shortcuts = await self._client.ask(
-                defaults.parse_complex, "qconf", "-sc"
-            )
+            complexes = await self._client.ask(str, "qconf", "-sc")
+            consumables, self._shortcuts = defaults.parse_complex(complexes)
+            self._unrequestable = defaults.parse_unrequestable(complexes)
             if consumables and (with_queues or consumables != self._current.consumables):
                 queues = await self._client.ask(str, "qconf", "-sq", "*")
                 self._queues = defaults.parse_capacities(queues, "qname")
@@ -85,24 +98,27 @@ class DefaultsReader:
         if new != old:
             self._current, self._hosts_due = replace(new, since=time.time()), -math.inf
 
-    async def _read_flush_time(self) -> None:
+    async def _read_configuration(self) -> None:
         if self._answered:
             with contextlib.suppress(PollError):
-                parse = defaults.parse_flush_time
-                self.flush_time = await self._client.ask(parse, "qconf", "-sconf")
+                text = await self._client.ask(str, "qconf", "-sconf")
+                self.flush_time = defaults.parse_flush_time(text)
+                self._reserved_usage = defaults.shows_reserved_usage(text)
 
     async def _read_hosts(self, hosts: set[str], now: float) -> None:
         hosts = hosts | {"global"}
         if now >= self._hosts_due:
-            self._hosts_due, self._to_ask = now + HOST_INTERVAL, hosts
+            self._hosts_due, self._asked = now + HOST_INTERVAL, set()
             self._hosts = {host: own for host, own in self._hosts.items() if host in hosts}
-        if asked := sorted(self._to_ask & hosts)[:HOSTS_PER_POLL]:
-            self._to_ask = self._to_ask - set(asked)
+        if asked := sorted(hosts - self._asked)[:HOSTS_PER_POLL]:
+            self._asked.update(asked)
             try:
                 text = await self._client.ask(str, "qconf", *(w for h in asked for w in ("-se", h)))
             except PollError:
                 return
             self._hosts |= defaults.parse_capacities(text, "hostname")
+            self._host_memory |= defaults.parse_host_memory(text)
+            self._cpu_scaling |= defaults.parse_cpu_scaling(text)
 
     def _complete(self, instances: Mapping[str, QueueInstance]) -> Defaults:
         # qstat shows only the lowest of a resource's values, so a load or a limit can hide a
@@ -113,7 +129,18 @@ class DefaultsReader:
             for key, each in instances.items()
         }
         capacities = {key: self._capacities(key, each) for key, each in instances.items()}
-        new = replace(self._current, requests=self._requests(), capacities=capacities)
+        hosts = [self._host_memory.get(each.host, {}) for each in instances.values()]
+        new = replace(
+            self._current,
+            requests=self._requests(),
+            capacities=capacities,
+            largest={
+                name: max(own[name] for own in hosts)
+                for name in self._current.consumables or ()
+                if hosts and all(name in own for own in hosts)
+            },
+            unrequestable=self._unrequestable,
+        )
         # What is worked out from them is kept for as long as they are the same object.
         if new != self._current:
             self._current = new

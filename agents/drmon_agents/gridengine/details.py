@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from datetime import UTC
 
+from msgspec.structs import replace
+
 from drmon_agents.gridengine import markup
 from drmon_agents.gridengine.details_layout import job_texts, to_element
 from drmon_agents.gridengine.details_usage import Use, parse_ended_cpu, parse_uses
@@ -47,11 +49,15 @@ class Details:
     with_ended_slaves: frozenset[int]
     #: As `TaskIds`: all that were submitted. A job that is no array has task 1.
     task_ids: str | None = None
+    #: Only Open Cluster Scheduler keeps requests in sets.
+    has_request_sets: bool = False
+    #: The template's fields that a qalter may have set without a new version.
+    doubted: frozenset[str] = frozenset()
 
     @property
     def original(self) -> Original:
         if self.version == 0:
-            return Original.KNOWN
+            return Original.PARTLY_KNOWN if self.doubted else Original.KNOWN
         return Original.PARTLY_KNOWN if self.hard_as_submitted else Original.UNKNOWN
 
     @property
@@ -60,6 +66,10 @@ class Details:
         if self.original is not Original.PARTLY_KNOWN:
             return None
         now = self.template
+        if self.version == 0:
+            specific = {k: v for k, v in now.drms_specific.items() if k not in self.doubted}
+            unknown = dict.fromkeys(self.doubted.intersection(now.__struct_fields__))
+            return replace(now, drms_specific=specific, **unknown)
         # The other limits depend on the slots, and qalter -pe leaves no trace.
         serial = now.parallel_environment is None
         return JobTemplate(
@@ -97,11 +107,12 @@ def parse_job(job: markup.Element, shown: Disclosure, zone: markup.Zone = UTC) -
         if entry.findtext("CE_consumable") == _CONSUMED_PER_JOB
     )
     tasks = {int(t.findtext("JAT_task_number", "")): t for t in job.iterfind("JB_ja_tasks/*")}
+    template = _template(job, values, per_job, shown, zone)
     return Details(
         number=values["JB_job_number"],
         submission_time=markup.instant(values.get("JB_submission_time"), zone),
         submit_host=_submit_host(job),
-        template=_template(job, values, per_job, shown, zone),
+        template=template,
         context=_variables(job, "JB_context"),
         version=version,
         hard_as_submitted=version == 0 or (tagged and _from_qsub(job, "JB_hard_resource_list")),
@@ -113,7 +124,36 @@ def parse_job(job: markup.Element, shown: Disclosure, zone: markup.Zone = UTC) -
             n for n, task in tasks.items() if parse_ended_cpu(task) is not None
         ),
         task_ids=_task_ids(job),
+        has_request_sets=not tagged,
+        doubted=_doubted(job, template),
     )
+
+
+def _doubted(job: markup.Element, template: JobTemplate) -> frozenset[str]:
+    """Only lists show who wrote them. Any other value is doubted unless qsub gives it unasked."""
+    owner, submitted_in = job.findtext("JB_owner"), _variables(job, "JB_env_list")
+    lists = {
+        "input_path": "JB_stdin_path_list/path_list",
+        "output_path": "JB_stdout_path_list/path_list",
+        "error_path": "JB_stderr_path_list/path_list",
+        "job_environment": "JB_env_list/job_sublist",
+    }
+    doubts = {
+        name: getattr(template, name) and job.find(tag) is None for name, tag in lists.items()
+    }
+    to_others = [user.partition("@")[0] for user in template.email or ()] not in ([], [owner])
+    mails = template.email_on_started or template.email_on_terminated
+    directory = template.working_directory
+    doubts |= {
+        "email": to_others and job.find("JB_mail_list/mail_list") is None,
+        "email_on_started": mails,
+        "email_on_terminated": mails,
+        "priority": template.priority,
+        "jobShare": "jobShare" in template.drms_specific,
+        "accounting_id": template.accounting_id not in (None, "sge"),
+        "working_directory": directory not in (None, submitted_in.get("__SGE_PREFIX__O_WORKDIR")),
+    }
+    return frozenset(name for name, doubted in doubts.items() if doubted)
 
 
 def _task_ids(job: markup.Element) -> str | None:

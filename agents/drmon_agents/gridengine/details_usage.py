@@ -51,4 +51,6 @@ def _use(
     }
     # No live process has a size of 0: the execd has yet to measure it.
     virtual, resident = (round(figures.get(key, 0)) or None for key in ("vmem", "rss"))
+    # With no vmem it is systemd's figure for the job's cgroup, which counts page cache.
+    resident = resident if virtual else None
     return Use(name, host, start, figures.get("cpu"), virtual, resident)

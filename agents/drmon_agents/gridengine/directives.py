@@ -2,37 +2,43 @@
 
 import re
 
+from drmon_agents.gridengine.defaults import MEMORY_RESOURCES
 from drmon_schemas.directives import DirectiveForm, LimitName
 
 MIB = 2**20
+
+#: What each resource limits, or sets aside.
+LIMITS: dict[str, LimitName] = {
+    **dict.fromkeys(("h_rt", "s_rt", "d_rt"), "wallclock_limit"),
+    **dict.fromkeys(("h_cpu", "s_cpu"), "cpu_limit"),
+    **dict.fromkeys(MEMORY_RESOURCES, "memory_limit"),
+    # A job's resident size, asked for as any of these, would kill it.
+    **dict.fromkeys(("h_vmem", "s_vmem", "h_data", "s_data"), "virtual_memory_limit"),
+}
 
 
 def forms(memory_resource: str | None, per_job: bool = False) -> list[DirectiveForm]:
     """For a site that plans memory with this consumable: per slot, or `per_job`.
 
-    Under h_vmem or s_vmem, only the virtual memory limit reaches the scheduler's plan. A job's
-    resident size, asked for as its address space, would kill it.
+    Under h_vmem, s_vmem or h_data, only the virtual memory limit reaches the scheduler's plan.
     """
 
-    def form(limit: LimitName, resource: str) -> DirectiveForm:
-        is_size = "memory" in limit
+    def form(resource: str) -> DirectiveForm:
+        is_size = "memory" in LIMITS[resource]
         text = f"#$ -l {resource}={{}}{'M' if is_size else ''}"
         # Grid Engine multiplies the rest by the job's slots on each host.
         whole = resource.endswith(("_rt", "_rss")) or (per_job and resource == memory_resource)
         return DirectiveForm(
-            limit=limit, text=text, unit=MIB if is_size else 1, slot_text=None if whole else text
+            limit=LIMITS[resource],
+            text=text,
+            unit=MIB if is_size else 1,
+            slot_text=None if whole else text,
+            # qsub takes any resources together, and the last value of each.
+            any_script=is_size,
         )
 
-    resources: dict[str, LimitName] = {
-        "h_rt": "wallclock_limit",
-        "h_cpu": "cpu_limit",
-        "h_rss": "memory_limit",
-        "h_vmem": "virtual_memory_limit",
-    }
-    if memory_resource:
-        virtual = memory_resource.endswith("_vmem")
-        resources.setdefault(memory_resource, "virtual_memory_limit" if virtual else "memory_limit")
-    return [form(limit, resource) for resource, limit in resources.items()]
+    resources = ("h_rt", "h_cpu", "h_rss", "h_vmem", memory_resource)
+    return [form(resource) for resource in dict.fromkeys(resources) if resource]
 
 
 FORMS = forms(None)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from drmon_agents.gridengine import recorded_usage
 from drmon_agents.gridengine.accounting import Category, Line, parse_category
 from drmon_agents.gridengine.limits import Bounds, amounts, requested, to_limits
 from drmon_agents.gridengine.quantities import OPEN_RANGE, ranges
-from drmon_schemas.enums import JobState, Role, Scope, SubState
+from drmon_schemas.enums import JobState, Role, Scope, SubState, Total
 from drmon_schemas.jobs import MASTER_TASK, JobTemplate
 from drmon_schemas.reports import Accounting, AttemptEnd, JobReport
 from drmon_schemas.resources import SlotInfo
@@ -82,6 +83,8 @@ class Witness:
     #: When the jobs of its reservation are killed.
     cutoff: float | None = None
     array_task_ids: str | None = None
+    #: By `qmod -sj`. The reporting file has no suspension of a whole queue.
+    suspended_time: float = 0.0
 
 
 NO_WITNESS = Witness()
@@ -93,6 +96,7 @@ def to_record(line: Line, witness: Witness) -> Accounting:
     master = line.pe_task is None
     category = parse_category(line.category)
     summary = master and line.parallel_environment is not None
+    cpu_time, whole = recorded_usage.cpu_time(line)
     return Accounting(
         job_id=line.job_id,
         scope=Scope.TASK_OR_ATTEMPT if summary else Scope.TASK,
@@ -101,8 +105,10 @@ def to_record(line: Line, witness: Witness) -> Accounting:
         machine_name=line.host,
         start_time=line.start_time,
         finish_time=line.finish_time,
-        cpu_time=line.cpu if measured else None,
-        peak_memory=line.max_rss or None,
+        cpu_time=cpu_time if measured else None,
+        peak_memory=recorded_usage.peak_memory(line),
+        floors=(Total.CPU_TIME,) if measured and not whole else (),
+        suspended_time=witness.suspended_time or None,
         end=_end(line, category, witness) if master else None,
         job=_job(line, category, witness) if master else None,
     )
@@ -150,7 +156,8 @@ def _why_killed(
         return SubState.CANCELLED, None
     # The execd's clock for the limit starts before the job's own, and both are cut to seconds.
     slack = 1 if over_limit or killer == "SIGUSR1" else 0
-    used = {"rt": line.wallclock + slack, "cpu": line.cpu, "vmem": line.max_vmem}
+    cpu_time, _ = recorded_usage.cpu_time(line)
+    used = {"rt": line.wallclock + slack, "cpu": cpu_time, "vmem": line.max_vmem}
     bounds = requested(amounts(category.hard), line.slots) | witness.bounds
     suspects = _SENT_FOR.get(killer or "", _SENT_FOR["SIGKILL"] if over_limit else ())
     found = {

@@ -3,6 +3,7 @@
 Its lines trail the polls by up to the qmaster's `flush_time`, so they never set a live job's state.
 """
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -19,7 +20,8 @@ T = TypeVar("T")
 
 #: The most jobs that each kind of fact is kept for.
 REMEMBERED = 100_000
-_ATTEMPTS_KEPT = 8
+_ATTEMPTS_KEPT, _SWITCHES_KEPT = 8, 1000
+_RESUMES = ("unsuspended", "sent")
 _FATES = {"d": ReservationState.DELETED, "x": ReservationState.EXPIRED}
 # The same event is logged as "job deleted by scheduler" after every end, and as "job removed"
 # after that of a parallel job.
@@ -51,6 +53,8 @@ class History:
         #: By job id: when it was sent to an execd. Its keys include array tasks that wait again.
         self._dispatches: dict[str, list[float]] = {}
         self._deletions: dict[str, float] = {}
+        #: By job id: each `qmod -sj` and `-usj`, and each dispatch, with whether it suspends.
+        self._switches: dict[str, list[tuple[float, bool]]] = {}
         self._culls: dict[str, _Cull] = {}
 
     def note_requeued(self, job_ids: Iterable[str]) -> None:
@@ -62,6 +66,12 @@ class History:
         if isinstance(line, ReservationLog):
             fate = _FATES.get(line.state)
             return [ReservationGone(line.reservation_id, fate, line.time or None)] if fate else []
+        if line.event == "suspended" or (line.event in _RESUMES and line.job_id in self._switches):
+            switches = [
+                *self._switches.get(line.job_id, ()),
+                (line.time, line.event == "suspended"),
+            ]
+            _keep(self._switches, line.job_id, switches[-_SWITCHES_KEPT:])
         if line.event == "pending":
             _keep(
                 self._submissions,
@@ -87,6 +97,7 @@ class History:
             submit_host=submission.host if submission else None,
             dispatch_time=max(dispatched, default=None),
             deleted=self._deletions.get(line.job_id, -1) >= earliest,
+            suspended_time=self._suspended_time(line),
         )
         if line.failed in FINAL:
             self._forget(line.job_id)
@@ -103,6 +114,16 @@ class History:
         )
         ripe = [self._culls.pop(key) for key, cull in list(self._culls.items()) if cull.ripe]
         return [self._gone(c.last, remainder=c.tasks) for c in ripe if c.last.number not in jobs]
+
+    def _suspended_time(self, line: Line) -> float:
+        if line.start_time is None or line.finish_time is None:
+            return 0.0
+        switches = [*self._switches.get(line.job_id, ()), (line.finish_time, False)]
+        return sum(
+            max(0.0, min(stop, line.finish_time) - max(start, line.start_time))
+            for (start, suspends), (stop, _) in itertools.pairwise(switches)
+            if suspends
+        )
 
     def _deleted(self, line: JobLog) -> list[Report]:
         if line.state:
@@ -157,7 +178,7 @@ class History:
         return known if known and known.owner == owner and known.time <= (latest or 0) else None
 
     def _forget(self, job_id: str) -> None:
-        for facts in (self._submissions, self._dispatches, self._deletions):
+        for facts in (self._submissions, self._dispatches, self._deletions, self._switches):
             facts.pop(job_id, None)
 
 

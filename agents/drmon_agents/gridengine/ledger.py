@@ -24,8 +24,9 @@ from drmon_agents.gridengine.plan_notes import Plans
 from drmon_agents.gridengine.planning import NO_PLAN, Asked, Place, Plan
 from drmon_agents.gridengine.qstat import QueueInstance, Request, Row
 from drmon_agents.gridengine.quantities import count
+from drmon_agents.gridengine.remainders import split_waiting
 from drmon_agents.gridengine.states import placed_state, waiting_state
-from drmon_agents.gridengine.task_ranges import single, task_ids, without
+from drmon_agents.gridengine.task_ranges import task_ids
 from drmon_agents.scheduler.protocol import PollError
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import Accounting, JobReport
@@ -36,8 +37,6 @@ DETAILS_PER_POLL = 500
 REVISITS_PER_POLL = 50
 #: How long after a job has left its accounting line may still come, in seconds.
 LINE_DELAY = 600.0
-#: The qmaster can put a whole array in the error state at once, with no task dispatched.
-_MOST_FAILED_TASKS = 1000
 
 #: A queue instance, and a job's slots in it.
 Share = tuple[QueueInstance, int]
@@ -421,34 +420,22 @@ def _waiting(job: _Job, rows: list[Row], poll: Poll) -> Iterator[JobReport]:
     """A waiting job; or an array's tasks that wait again, and then its remainder."""
     start = job.details.template.start_time if job.details else None
     started = {row.tasks[0][0] for row in rows if row.placed and row.tasks}
-    fresh: list[tuple[Row, JobState, SubState | None, int]] = []
-    for row in rows:
-        if row.placed:
-            continue
+
+    def state_of(row: Row) -> tuple[JobState, SubState | None]:
         hold = poll.holds.get((row.number, row.tasks))
-        state, why = waiting_state(row, too_early=poll.time < (start or 0), hold=hold)
-        if not row.tasks:
-            yield _report(job, row, None, state, why)
-            continue
-        if "R" in row.state or ("E" in row.state and count(row.tasks) <= _MOST_FAILED_TASKS):
-            again = [task for span in row.tasks for task in span]
-        else:
-            again = [task for task in job.started if any(task in span for span in row.tasks)]
-        started.update(again)
-        yield from (_report(job, row, task, state, why) for task in sorted(again))
-        if left := count(row.tasks) - len(again):
-            fresh.append((row, state, why, left))
+        return waiting_state(row, too_early=poll.time < (start or 0), hold=hold)
+
+    for part in split_waiting((row for row in rows if not row.placed), state_of, job.started):
+        report = _report(job, part.row, part.task, part.state, part.why)
+        if part.task is not None:
+            started.add(part.task)
+        elif part.tasks:
+            report = replace(
+                report,
+                array_remainder=True,
+                task_count=count(part.tasks),
+                held_task_count=part.held,
+                waiting_task_ids=task_ids(part.tasks),
+            )
+        yield report
     job.started = started
-    if fresh:
-        # The remainder is held only if all of it is.
-        row, state, why, _ = min(fresh, key=lambda part: part[1] is not JobState.QUEUED)
-        held = sum(left for _, state, _, left in fresh if state is JobState.QUEUED_HELD)
-        yield replace(
-            _report(job, row, None, state, why),
-            array_remainder=True,
-            task_count=sum(left for *_, left in fresh),
-            held_task_count=held,
-            waiting_task_ids=task_ids(
-                without(tuple(span for part in fresh for span in part[0].tasks), single(started))
-            ),
-        )

@@ -28,6 +28,8 @@ _FREE_TEXT = re.compile(
     r"((?:(?!<\2[ >]).)*?)(?=</\2>)",
     re.S,
 )
+# They only name a schema, by an address that may be no valid one, or be broken across lines.
+_ROOT_ATTRIBUTES = re.compile(r"\A(\s*(?:<\?[^<>]*>\s*)?<\w+)\s[^<>]*?(?=/?>)")
 # An unset time is printed as the start of 1970, in any zone.
 _UNSET = 86400
 
@@ -36,6 +38,7 @@ def parse(text: str, program: str, *roots: str) -> Element:
     """The root element, which must be one of `roots`."""
     root = sound(text)
     if root is None:
+        text = _ROOT_ATTRIBUTES.sub(r"\1", text, 1)
         root = sound(_FREE_TEXT.sub(lambda m: m[1] + _without_brackets(m[3]), text))
     if root is None:
         raise PollError(f"{program} did not print a whole XML document")

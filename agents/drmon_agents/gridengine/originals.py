@@ -108,12 +108,14 @@ class Originals:
         submission = parse_line(line)
         if submission is None or submission.request is None:
             return None
-        versioned = report.original is not Original.KNOWN
+        # Only a job of the first version has its name among what is known.
+        partial = None if report.submitted and report.submitted.job_name else report.submitted
+        versioned = partial is not None or report.original is Original.UNKNOWN
         template, original = rebuild(
             submission, current, versioned=versioned, dates=bool(self._dates)
         )
-        if report.submitted:
-            template = merged(template, report.submitted)
+        if partial:
+            template = merged(template, partial)
         same = original is Original.KNOWN and template == current
         return _Rebuilt(line, current, submission, None if same else template, original)
 

@@ -10,10 +10,9 @@ from drmon_agents.gridengine import accounting, limits, plan_notes, qrstat, qsta
 from drmon_agents.gridengine.cancellations import Cancellations
 from drmon_agents.gridengine.cell import Cell, find_cell
 from drmon_agents.gridengine.client import Client
-from drmon_agents.gridengine.defaults import MEMORY_RESOURCES
+from drmon_agents.gridengine.defaults import MEMORY_RESOURCES, Defaults
 from drmon_agents.gridengine.defaults_reader import DefaultsReader
 from drmon_agents.gridengine.details import Details, parse_details
-from drmon_agents.gridengine.directives import forms
 from drmon_agents.gridengine.endings import NO_WITNESS
 from drmon_agents.gridengine.history import History
 from drmon_agents.gridengine.holds import Holds
@@ -21,12 +20,13 @@ from drmon_agents.gridengine.hosts import Hosts
 from drmon_agents.gridengine.ledger import Ledger, Poll
 from drmon_agents.gridengine.listings import Listings
 from drmon_agents.gridengine.originals import Originals
+from drmon_agents.gridengine.own_directives import Cluster, Speller, queue_limits
 from drmon_agents.gridengine.unwatched import Unwatched, jobs_on
 from drmon_agents.scheduler.disclosure import Disclosure
 from drmon_agents.scheduler.protocol import Journal, PollError, Progress, Snapshot
 from drmon_bus.settings import SchedulerSettings
 from drmon_schemas.directives import DirectiveForm
-from drmon_schemas.reports import Report
+from drmon_schemas.reports import JobReport, Report
 from drmon_schemas.resources import ReservationInfo
 
 # The states are spelled out, because an sge_qstat file may have other defaults.
@@ -56,8 +56,9 @@ class GridEngine:
         self._cancellations = Cancellations()
         self._history = History(self._cancellations)
         self._originals = Originals(cell)
-        self._unwatched = Unwatched()
         self._reader = DefaultsReader(self._client, cell)
+        self._unwatched = Unwatched(self._reader.cpu_scaling)
+        self._speller = Speller(Cluster(Defaults()))
         #: They depend on the cell's consumables, which only a poll shows.
         self.directives: list[DirectiveForm] | None = None
         self.journals = [
@@ -106,9 +107,9 @@ class GridEngine:
         holds = await self._holds.poll(rows)
         offer = await self._hosts.poll(instances)
         reservations = await self._reservations()
-        defaults = await self._reader.poll(instances)
+        defaults = await self._reader.poll(instances, unwatched)
         await self._originals.refresh()
-        plans = self._ledger.plans
+        plans, cutoffs = self._ledger.plans, self._cutoffs(reservations)
         jobs, unsettled = self._ledger.update(
             Poll(
                 time=began,
@@ -116,20 +117,28 @@ class GridEngine:
                 instances=instances,
                 details=details,
                 hosts=offer.machines,
-                cutoffs=self._cutoffs(reservations),
+                cutoffs=cutoffs,
                 holds=holds,
                 defaults=defaults,
             )
         )
         self._cancellations.flush_time = self._reader.flush_time
         self._cancellations.after_poll(jobs.values(), unsettled, time.time())
-        resource = next(iter(defaults.in_use), None)
-        consumable = (defaults.consumables or {}).get(resource or "")
-        self.directives = forms(resource, consumable is not None and consumable.counted != "YES")
+        cluster = Cluster(
+            defaults,
+            queue_limits(instances.values()),
+            max((machine.phys_memory or 0 for machine in offer.machines.values()), default=None),
+            {k: end - (reservations[k].reserved_start_time or 0) for k, end in cutoffs.items()},
+            self._speller.cluster.whole_rss
+            or any(d and d.has_request_sets for d in details.values()),
+        )
+        if cluster != self._speller.cluster:
+            self._speller = Speller(cluster)
+        self.directives = self._speller.site
         usage, ended_tasks = self._unwatched.update(unwatched, jobs.values(), details, began)
         return Snapshot(
             time=began,
-            jobs={job_id: self._originals.complete(job) for job_id, job in jobs.items()},
+            jobs={job_id: self._complete(job) for job_id, job in jobs.items()},
             unsettled=unsettled,
             machines=offer.machines,
             queues=offer.queues,
@@ -154,7 +163,10 @@ class GridEngine:
             return []
         logged = NO_WITNESS if line.pe_task else self._history.witness(line)
         record = self._ledger.account(line, logged)
-        return [replace(record, job=record.job and self._originals.complete(record.job))]
+        return [replace(record, job=record.job and self._complete(record.job))]
+
+    def _complete(self, job: JobReport) -> JobReport:
+        return self._speller.put_in(self._originals.complete(job))
 
     def _after_reporting(self, _: Progress) -> tuple[list[Report], _Notes]:
         return self._cancellations.after_reporting(), self._cancellations.notes()

@@ -1,6 +1,6 @@
-"""Usage from `qstat -j`, for the tasks on hosts that have no agent."""
+"""Usage from `qstat -j`, for the tasks on hosts whose agents are absent or cannot measure them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -18,7 +18,8 @@ def jobs_on(hosts: Collection[str], instances: Iterable[QueueInstance]) -> set[s
 
 
 class Unwatched:
-    def __init__(self) -> None:
+    def __init__(self, cpu_scaling: Callable[[str], float] = lambda _: 1.0) -> None:
+        self._cpu_scaling = cpu_scaling
         #: By job id and dispatch time: the slave tasks that were last seen running.
         self._slaves: dict[tuple[str, float | None], list[TaskUsage]] = {}
 
@@ -54,13 +55,23 @@ class Unwatched:
                     # It has no slave task yet. One that is listed is of the attempt before.
                     uses = tuple(use for use in uses if not use.pe_task)
                 tasks = [_usage(job, use) for use in uses if use.cpu is not None]
-                tasks = [task for task in tasks if task.machine_name in hosts]
+                tasks = [self._unscaled(task) for task in tasks if task.machine_name in hosts]
                 usage += tasks
                 before = missing + [task for task in tasks if task.role is Role.SLAVE]
             if before:
                 slaves[key] = before
         self._slaves = slaves
         return usage, ends
+
+    def _unscaled(self, task: TaskUsage) -> TaskUsage:
+        if not (factor := self._cpu_scaling(task.machine_name)):
+            return replace(task, cpu_time=None, memory=None, virtual_memory=None)
+        # A slave task's figure is the execd's own.
+        return (
+            replace(task, cpu_time=(task.cpu_time or 0) / factor)
+            if task.role is Role.MASTER
+            else task
+        )
 
 
 def _usage(job: JobReport, use: Use) -> TaskUsage:

@@ -39,7 +39,7 @@ class Snapshot:
     records: list[Report] = field(default_factory=list)
     #: Notes to commit with those records, for `Scheduler.resume`. None deletes one.
     notes: Mapping[str, bytes | None] = field(default_factory=dict)
-    #: What the scheduler knows of the machines that have no host agent.
+    #: What the scheduler knows of the unwatched machines.
     usage: list[TaskUsage] = field(default_factory=list)
     loads: dict[str, float] = field(default_factory=dict)
 
@@ -90,5 +90,5 @@ class Scheduler(Protocol):
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
         """Ask the scheduler, with a fixed number of commands. All or nothing: see PollError.
 
-        `unwatched` are the machines that have no host agent.
+        `unwatched` are the machines that have no host agent, or one that cannot measure a job.
         """

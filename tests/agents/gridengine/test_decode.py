@@ -1,5 +1,7 @@
 import gzip
 import json
+import re
+import textwrap
 
 import msgspec
 import pytest
@@ -44,7 +46,8 @@ def decoded(content):
     found = json.loads(result.stdout)
     assert list(found) == ["jobs", "machines", "reservations"]
     for key, kind in zip(found, (JobInfo, MachineInfo, ReservationInfo), strict=True):
-        assert msgspec.to_builtins(msgspec.convert(found[key], list[kind])) == found[key]
+        again = msgspec.json.encode(msgspec.convert(found[key], list[kind]))
+        assert json.loads(again) == found[key]
     return found
 
 
@@ -324,6 +327,34 @@ def test_files_as_people_save_them(name):
     assert decoded("\ufeff" + text.replace("\n", "\r\n")) == clean
     assert decoded(f"bob@master:~$ cat saved\n{text}bob@master:~$ ") == clean
     assert decoded(f"[bob@master ~]$ cat saved 2>&1\n\n{text.rstrip()}") == clean
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_output_as_a_terminal_or_a_mail_shows_it(name):
+    text = recorded(name)
+    clean = decoded(text)
+    assert decoded(textwrap.indent(text, "    ")) == clean
+    for width in (60, 80):
+        assert decoded(re.sub(rf"(?m)(.{{{width}}})(?=.)", "\\1\n", text)) == clean
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("uge-74-fields.acct", ("4242", "DONE", 4, 3600, 14040)),
+        ("sge60-43-fields.acct", ("77", "DONE", 1, 60, 51)),
+        ("qstat-wrapped-header.xml", ("7", "QUEUED", 1, None, None)),
+    ],
+)
+def test_other_releases_output(name, expected):
+    (job,) = jobs_in(f"saved/{name}").values()
+    assert pick(job, "jobId", "jobState", "slots", "wallclockTime", "cpuTime") == expected
+
+
+def test_an_arrays_held_tasks_are_counted():
+    jobs = jobs_in("mixed/qstat-ranges.xml")
+    counts = [pick(jobs[key], "taskCount", "heldTaskCount") for key in ("13", "14")]
+    assert counts == [(44, 44), (999, 101)]
 
 
 def test_input_past_the_limit_is_refused(monkeypatch):

@@ -11,7 +11,9 @@ from drmon_agents.gridengine import reporting
 from drmon_agents.gridengine.accounting import parse_category, parse_line
 from drmon_agents.gridengine.decode import decode
 from drmon_agents.gridengine.details import parse_details
-from drmon_agents.gridengine.markup import instant
+from drmon_agents.gridengine.details_usage import parse_uses
+from drmon_agents.gridengine.listings import Listings
+from drmon_agents.gridengine.markup import instant, sound
 from drmon_agents.gridengine.qrstat import parse_reservations
 from drmon_agents.gridengine.qstat import parse_instances, parse_jobs
 from drmon_schemas.resources import SlotInfo
@@ -63,7 +65,7 @@ def json_line(group="eusage", **changes):
         "failed": 0,
         "exit_status": 3,
         "usage": {
-            "rusage": {"ru_wallclock": 60, "ru_maxrss": 2048},
+            "rusage": {"ru_wallclock": 60, "ru_maxrss": 2048, "ru_utime": 40, "ru_stime": 2.5},
             group: {"wallclock": 61.2, "cpu": 42.5, "maxvmem": 7e6, "maxrss": 0.0},
             "site": {"cpu": 999},
         },
@@ -110,7 +112,7 @@ def test_every_form_of_a_record_gives_the_same_line(text):
 def test_univas_further_fields(category):
     line = parse_line(colons(10**3, category, UNIVA_MORE))
     assert (line.category, line.max_vmem, line.reservation_id) == (category, 7e6, "6")
-    assert (line.deleted_by, line.submit_host, line.max_rss) == ("eve@login1", "login1", 9_000_000)
+    assert (line.deleted_by, line.submit_host, line.max_rss) == ("eve@login1", "login1", 2**21)
 
 
 @pytest.mark.parametrize("key", ["pe_taskid", "pe_task_id"])
@@ -118,10 +120,25 @@ def test_a_slave_tasks_json_record(key):
     assert parse_line(json_line(**{key: "1.n2"})).pe_task == "1.n2"
 
 
-@given(st.sampled_from([colons(10**3, more=UNIVA_MORE), json_line()]), st.data())
+def test_any_number_of_further_fields():
+    line = parse_line(colons(10**3, more=UNIVA_MORE))
+    for more in (":NONE", ":0", ":0.000000", ":", ":h_rt=1:0:0"):
+        assert parse_line(colons(10**3, more=UNIVA_MORE + more * 15 + ":x" + more * 15)) == line
+
+
+def test_the_agent_reads_a_listing_whatever_its_header_names():
+    assert [row.number for row in Listings().parse(recorded("saved/qstat-wrapped-header.xml"))] == [
+        "7"
+    ]
+
+
+RECORDS = [recorded(f"saved/{name}-fields.acct").strip() for name in ("uge-74", "sge60-43")]
+
+
+@given(st.sampled_from([colons(10**3, more=UNIVA_MORE), json_line(), *RECORDS]), st.data())
 def test_a_torn_line_joined_to_the_next_is_refused(text, data):
     cut = data.draw(st.integers(30, len(text) - 1))
-    with pytest.raises(ValueError, match=r"fields|JSON|truncated"):
+    with pytest.raises(ValueError, match=r"fields|JSON|truncated|int|float"):
         parse_line(text[:cut] + text)
 
 
@@ -223,6 +240,7 @@ def running(wrap, start, state=128):
     shares = wrap(JG_qname="a.q@n2", JG_qhostname="n2", JG_slots=3)
     shares += wrap(JG_qname="a.q@n1", JG_qhostname="n1", JG_slots=1)
     usage = wrap(UA_name="cpu", UA_value=7.5) + wrap(UA_name="rss", UA_value=4096)
+    usage += wrap(UA_name="vmem", UA_value=8192)
     return wrap(
         JAT_task_number=1,
         JAT_status=128,
@@ -342,3 +360,9 @@ def test_unescaped_markup_costs_no_other_field(poison):
     ]
     text = recorded("mixed/qstat-j-serial.xml").replace(">one<", f">x{poison}<")
     assert parse_details(text)["2"].context["orig_s_rt"] == "300"
+
+
+def test_systemds_figure_for_a_job_is_not_its_memory_since_it_counts_page_cache():
+    task = running(item, ISO).replace(item(UA_name="vmem", UA_value=8192), "")
+    (use,) = parse_uses(sound(task))
+    assert (use.cpu, use.memory) == (7.5, None)

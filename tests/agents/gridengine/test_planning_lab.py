@@ -84,6 +84,6 @@ def test_plans_and_origins_under_defaults_that_change(tmp_path):
         job = site.job(brief, jobState="DONE", plannedDuration=700, plannedMemory=300 * MIB)
         assert job["origins"]["plannedDuration"] == "INHERITED"
         forms = wire.messages("/status")[-1]["directives"]
-        assert [form["slotText"] for form in forms if "h_vmem" in form["text"]] == [None]
+        assert [form.get("slotText") for form in forms if "h_vmem" in form["text"]] == [None]
         machines = site.get("machines")["items"]
         assert [machine["queues"] for machine in machines] == [["all.q", "short.q"]] * 2

@@ -177,6 +177,28 @@ def test_a_qalter_before_and_after_the_start(cell):
     assert job["submissionTime"] <= history[0]["when"] < history[1]["when"]
 
 
+def test_a_qalter_that_makes_no_new_version_does_not_pass_for_the_submission(cell):
+    cell.use_jsv("none")
+    options = {
+        "priority": ("-p", "-7"),
+        "accountingId": ("-A", "other"),
+        "workingDirectory": ("-wd", "/"),
+        "outputPath": ("-o", "/tmp/out"),
+        "email": ("-M", "bob"),
+        "emailOnTerminated": ("-m", "e"),
+    }
+    own = ("-h", "-cwd", "-M", "eve", "-l", "h_rt=60", "true")
+    untouched, numbers = cell.lab.qsub(*own), {field: cell.lab.qsub(*own) for field in options}
+    for field, number in numbers.items():
+        cell.alice("qalter", *options[field], number)
+    cell.watch()
+    cell.job(untouched, original="KNOWN", alterations=[])
+    for field, number in numbers.items():
+        job = cell.job(number, original="PARTLY_KNOWN", alterations=[])
+        assert job["submitted"][field] is None and job["current"][field]
+        assert (job["submitted"]["wallclockLimit"], job["submitted"]["jobName"]) == (60, "true")
+
+
 def test_the_whole_template_is_rebuilt_for_a_job_altered_before_the_first_poll(cell):
     cell.use_jsv(cell.jsv)
     secrets = ("-v", "OMP_NUM_THREADS=2,TOKEN=hunter2", "sleep", "0")

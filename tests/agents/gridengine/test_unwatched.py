@@ -3,6 +3,7 @@ import dataclasses
 from msgspec.structs import replace
 
 from drmon_agents.gridengine import ledger
+from drmon_agents.gridengine.defaults import parse_cpu_scaling, shows_reserved_usage
 from drmon_agents.gridengine.ledger import Ledger
 from drmon_agents.gridengine.unwatched import Unwatched, jobs_on
 from tests.agents.gridengine.test_ledger import DETAILS, INSTANCES, NOW, ROWS, update
@@ -47,3 +48,17 @@ def test_a_slave_task_that_is_listed_while_an_attempt_starts_is_not_counted_agai
     starting = [replace(job, job_sub_state="STARTING") for job in JOBS if job.job_id == "1"]
     usage, _ = Unwatched().update({"node1", "node2"}, starting, DETAILS, NOW)
     assert [task.task_id for task in usage] == ["master"]
+
+
+def test_a_hosts_usage_scaling_is_undone_and_reserved_usage_left_out():
+    def master(factor):
+        usage, _ = Unwatched(lambda _: factor).update({"node1"}, JOBS, DETAILS, NOW)
+        return next(t.cpu_time for t in usage if (t.job_id, t.task_id) == ("1", "master"))
+
+    assert (master(1), master(2), master(0)) == (0.07, 0.035, None)
+    text = "hostname a\nusage_scaling mem=3,cpu=2.500000\nhostname b\nusage_scaling NONE\n"
+    assert parse_cpu_scaling(text) == {"a": 2.5, "b": 1}
+    params = ("SHARETREE_RESERVED_USAGE=true", "a=1,sharetree_reserved_usage")
+    others = ("SHARETREE_RESERVED_USAGE=false", "ACCT_RESERVED_USAGE=true")
+    found = [shows_reserved_usage(f"execd_params {each}") for each in (*params, *others)]
+    assert found == [True, True, False, False]

@@ -1,0 +1,59 @@
+"""Accounting lines of jobs that measured their own use, on a real cell."""
+
+import dataclasses
+
+import pytest
+
+from drmon_agents.gridengine import reporting
+from drmon_agents.gridengine.accounting import parse_line
+from drmon_agents.gridengine.endings import NO_WITNESS, to_record
+from drmon_agents.gridengine.history import History
+from tests.agents.gridengine.recorded import recorded
+
+MIB = 2**20
+LINES = {line.job_id: line for line in map(parse_line, recorded("usage/accounting").splitlines())}
+
+
+@pytest.mark.parametrize(
+    ("job_id", "used"),
+    [
+        pytest.param("1", 1.443, id="killed at h_rt"),
+        pytest.param("5", 0.72 + 0.097, id="killed with a child running"),
+        pytest.param("2", 0.716 + 0.11, id="left a child running"),
+        pytest.param("4", 0.636, id="had orphans"),
+        pytest.param("19", 0.636, id="ACCT_RESERVED_USAGE"),
+        pytest.param("20", 0.636, id="ACCT_RESERVED_USAGE on three slots"),
+    ],
+)
+def test_cpu_time_that_rests_on_a_sample_is_a_floor(job_id, used):
+    record = to_record(LINES[job_id], NO_WITNESS)
+    assert record.floors == ("cpuTime",) and 0 < record.cpu_time < used
+
+
+def test_a_job_that_waited_for_its_children_is_exact_whatever_its_hosts_usage_scaling():
+    record = to_record(LINES["22"], NO_WITNESS)
+    assert record.floors == () and record.cpu_time == pytest.approx(0.53, abs=0.01)
+
+
+def test_reserved_usage_in_fractions_of_a_second():
+    line = dataclasses.replace(LINES["20"], cpu=3 * 5.4321, held_time=5.4321)
+    assert to_record(line, NO_WITNESS).cpu_time == line.waited_cpu
+
+
+def test_a_mapped_file_is_not_memory_held():
+    lines = {line.name: line for line in LINES.values()}
+    assert min(lines[name].max_rss for name in ("map", "hold")) > 200 * MIB
+    assert to_record(lines["map"], NO_WITNESS).peak_memory < 20 * MIB
+    assert 200 * MIB < to_record(lines["hold"], NO_WITNESS).peak_memory < 210 * MIB
+    in_huge_pages = dataclasses.replace(lines["hold"], page_faults=1500)
+    assert to_record(in_huge_pages, NO_WITNESS).peak_memory == lines["hold"].max_rss
+
+
+def test_the_reporting_file_gives_suspensions_that_no_poll_saw():
+    history = History()
+    for text in recorded("usage/reporting").splitlines():
+        history.read(reporting.parse_line(text))
+    lines = [LINES[job_id] for job_id in ("6", "7.1", "7.2", "2")]
+    # The tasks of 7 were suspended again 2 s before they were killed.
+    seconds = [to_record(line, history.witness(line)).suspended_time for line in lines]
+    assert seconds == [3, 3 + 2, 2, None]
