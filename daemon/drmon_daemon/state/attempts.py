@@ -4,6 +4,9 @@ The two interleave freely: a record can trail a poll of the next attempt by many
 poll can be older than the record before it. Polls come in order, and so do records.
 """
 
+import math
+from itertools import pairwise
+
 from msgspec.structs import replace
 
 from drmon_daemon.state import floors, stretches
@@ -39,6 +42,7 @@ def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> 
     stretches.note_poll(attempt, job.report, report, now if polled is None else polled)
     attempt.dispatch_time = report.dispatch_time
     attempt.start_time = report.start_time
+    attempt.undelivered = report.job_sub_state == SubState.STARTING and not report.earlier_attempts
     attempt.machines = report.allocated_machines or attempt.machines
     attempt.queue_name, attempt.slots = report.queue_name, report.slots
     attempt.enforced = _enforced(attempt.enforced, report)
@@ -135,7 +139,25 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
     if not attempt.machines and record.machine_name:
         attempt.machines = [SlotInfo(record.machine_name)]
     stretches.note_end(attempt, record)
+    if final and record.dispatch_time is None:
+        void = [id(a) for a, following in pairwise(attempts) if _was_taken_back(job, a, following)]
+        attempts[:] = [a for a in attempts if id(a) not in void]
     return attempt
+
+
+def _was_taken_back(job: Job, attempt: Attempt, following: Attempt) -> bool:
+    """Grid Engine takes a dispatch back, with no record, if a host repeats an earlier run's end.
+
+    Records come in order, so one that is missing at the job's end will never come.
+    """
+    if not attempt.undelivered or attempt.end or attempt.dispatch_time is None:
+        return False
+    until = following.dispatch_time or following.started or math.inf
+    return not any(
+        attempt.dispatch_time - SLACK <= run.began < until
+        and _on_master(attempt, run.usage.machine_name)
+        for run in job.runs.values()
+    )
 
 
 def _named_attempt(job: Job, record: Accounting, dispatched: float, now: float) -> Attempt:

@@ -95,6 +95,8 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     recorded_dispatch: float | None = None
     #: Some of its tasks may have ended while a store that is now lost took the records.
     forgotten: bool = False
+    #: Polls have only shown it being delivered, by a scheduler that does not count attempts.
+    undelivered: bool = False
 
     @property
     def all_machines(self) -> list[SlotInfo]:

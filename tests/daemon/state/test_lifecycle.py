@@ -130,6 +130,24 @@ def test_redelivery_is_no_new_attempt(bench):
     assert bench.job().attempt == 1
 
 
+@pytest.mark.parametrize(("ran", "hosts"), [(False, "11"), (True, "121")])
+def test_a_dispatch_that_was_taken_back_is_an_attempt_only_if_it_ran(bench, ran, hosts):
+    requeue = ended(status=99, cause=SubState.RESCHEDULED, final=False, finish=T0 + 20)
+    again = {"restarted": True, "job_sub_state": SubState.STARTING}
+    bench.now = T0 + 40
+    bench.send(running(), requeue, running(at=T0 + 30, on={"node2": 1}, **again))
+    if ran:
+        bench.sample(task(on="node2", start=T0 + 31, cpu=0.5), sender=host("node2"))
+    # node1 reports its end again, and the qmaster applies that to the dispatch to node2.
+    bench.send(requeue, running(at=T0 + 32, **again))
+    bench.now = T0 + 60
+    bench.send(ended(start=T0 + 33), GONE)
+    job = bench.job()
+    assert "".join(a.allocated_machines[0].machine_name[-1] for a in job.attempts) == hosts
+    assert (job.job_state, job.attempt, job.cpu_time) == ("DONE", len(hosts), 2.5 if ran else 2)
+    assert ran or not (job.partial or job.floors.count("cpuTime"))
+
+
 def test_a_job_that_failed_to_start_and_was_deleted_is_failed(bench):
     failure = ended(
         status=None, cause=SubState.START_FAILED, final=False, start=None, finish=None, cpu=None
