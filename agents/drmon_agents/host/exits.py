@@ -144,8 +144,8 @@ class Exits:
         # First, for all of them, what goes soonest.
         exits = [Exit(time=time.time(), tick=0) for _ in ready]
         for watch, end in zip(ready, exits, strict=True):
-            if watch.traceable and not watch.survivors:
-                end.wait_status = self._proc.wait_status(watch.process.pid)
+            if not watch.survivors:
+                self._read_zombie(watch, end)
         jobs: dict[Cgroup, Figures] = {}
         left = [self._read_cgroups(*pair, jobs) for pair in zip(ready, exits, strict=True)]
         for watch, end, survivors in zip(ready, exits, left, strict=True):
@@ -156,6 +156,11 @@ class Exits:
             self._close(watch)
             self._follow(watch, survivors)
             self._on_exit(watch.job_id)
+
+    def _read_zombie(self, watch: Watch, end: Exit) -> None:
+        if watch.traceable:
+            end.wait_status = self._proc.wait_status(watch.process.pid)
+        end.readings = read_in_full([watch.process], (), self._proc).readings
 
     def _read_cgroups(self, watch: Watch, end: Exit, jobs: dict[Cgroup, Figures]) -> set[int]:
         """Returns the processes that are left."""
@@ -181,11 +186,14 @@ class Exits:
 
     def _read_processes(self, watch: Watch, end: Exit) -> None:
         proc, process, reaper = self._proc, watch.process, watch.reaper
-        members = [process, *(p for p in watch.members if p.pid != process.pid)]
+        others = [p for p in watch.members if p.pid != process.pid]
         if reaper and watch.reads_reaper:
-            members.insert(0, reaper)
-        end.readings = read_in_full(members, {p.pid for p in members}, proc).readings
-        zombie = end.readings.get(process.pid)
+            members = [reaper, process, *others]
+            end.readings = read_in_full(members, {p.pid for p in members}, proc).readings
+            return
+        zombie = (end.readings or {}).get(process.pid)
+        left = read_in_full(others, {p.pid for p in others}, proc).readings
+        end.readings = {process.pid: zombie, **left} if zombie else left
         if zombie and (zombie.io_fresh or not watch.traceable):
             return
         # The kernel adds a child's counters to its parent's just before the pid is freed.
@@ -197,13 +205,11 @@ class Exits:
             return
         if end.wait_status is None:
             end.wait_status = _reaped_status(watch.pidfd)
-        if reaper and watch.reads_reaper:
-            end.readings = read_in_full(members, {p.pid for p in members}, proc).readings
-        elif reaper and (now := read_reaped(reaper, proc)):
+        if reaper and (now := read_reaped(reaper, proc)):
             end.reaped_cpu = now.cpu
             if watch.reaped_before:
                 last = _difference(process, watch.reaped_before, now, relayed=watch.relayed)
-                end.readings = {process.pid: last} | end.readings | {process.pid: last}
+                end.readings = {process.pid: last, **left}
 
     def _open(self, watch: Watch, pid: int) -> bool:
         try:

@@ -1,5 +1,6 @@
 """What holds for a job's tasks on this host together: bounds on their peak, and what they lack."""
 
+import signal
 from collections import defaultdict
 from collections.abc import Container, Mapping
 
@@ -7,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from drmon_agents.host.census import Census
-from drmon_agents.host.cgroup_meter import CgroupMeter
+from drmon_agents.host.cgroup_meter import CgroupMeter, Counters
 from drmon_agents.host.cgroupfs import Cgroup
 from drmon_agents.host.footprint import held_together
 from drmon_agents.host.meter import IO_TOTALS, PROC_SOURCE, Meter
@@ -86,6 +87,8 @@ class JobTallies:
             cgroup = pool.cgroup if pool else None
             doubt = job_id in missed or unsure
             _bound_peak(tally, going, gone, cgroup, census, doubt=doubt)
+            for meter in gone:
+                _infer_oom_kill(meter, tally.whole)
             if doubt:
                 sure = job_id in missed or task.pool in unseen
                 lacks = _lacks(tally, meters, cgroup, census, sure=sure)
@@ -117,6 +120,18 @@ class JobTallies:
             tally.peak = max(tally.peak, meter.job_peak)
             tally.ceiling = highest(tally.ceiling, meter.job_ceiling)
         return tally
+
+
+def _infer_oom_kill(meter: Meter, whole: CgroupMeter | None) -> None:
+    """v1's count goes with the victim's cgroup, which may have gone before it could be read.
+
+    What is left is a SIGKILL while the host counted a kill, in a job that has reached its limit.
+    """
+    unread = Total.OOM_KILLS in meter.lacks and meter.routine.kills
+    if unread and meter.wait_status == signal.SIGKILL and not meter.counters().oom_kills:
+        limit = whole and whole.memory and whole.memory.limit
+        if whole and limit and (whole.peak_charge or 0) >= limit:
+            meter.granted += Counters(oom_kills=1)
 
 
 def _lacks(

@@ -106,7 +106,10 @@ class Lookout:
         jobs = {job_id for job_id, at in self._look_at.items() if at <= now + AFTER_EXIT}
         for job_id in jobs:
             del self._look_at[job_id]
-        if survey := now >= self._survey_at:
+        # The use of a step that no survey has shown would pass for its job's first task's.
+        if survey := now >= self._survey_at or bool(
+            jobs and (self._announced or not self._folders)
+        ):
             self._before_survey()
         return jobs, survey
 

@@ -11,6 +11,12 @@ TIMEOUT = 10.0
 
 
 def ask_name(system: str, *command: str | Path, env: Mapping[str, str] | None = None) -> str | None:
+    words = ask(system, *command, env=env).split()
+    return words[0] if len(words) == 1 else None
+
+
+def ask(system: str, *command: str | Path, env: Mapping[str, str] | None = None) -> str:
+    """What it prints, or nothing if it fails."""
     try:
         done = subprocess.run(
             command,
@@ -22,6 +28,5 @@ def ask_name(system: str, *command: str | Path, env: Mapping[str, str] | None = 
         )
     except (OSError, subprocess.SubprocessError) as error:
         log.warning("%s cannot name this host, so --name may be needed: %s", system, error)
-        return None
-    words = done.stdout.decode(errors="replace").split()
-    return words[0] if len(words) == 1 else None
+        return ""
+    return done.stdout.decode(errors="replace")

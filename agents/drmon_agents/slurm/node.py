@@ -1,7 +1,6 @@
 """Slurm on a compute node: its tasks are found from its cgroups and its slurmstepds."""
 
 import os
-import re
 from pathlib import Path
 
 from drmon_agents.host.arrivals import has_same_processes, none_arrived
@@ -9,10 +8,17 @@ from drmon_agents.host.census import LONGEST_CALM, Census
 from drmon_agents.host.cgroupfs import UNIFIED, Cgroup, read_pids
 from drmon_agents.host.machine import hostname
 from drmon_agents.host.node import Node, Pool, Survey, Task, Watched
-from drmon_agents.host.procfs import ProcFs, Turnover
+from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs, Turnover
 from drmon_agents.slurm.node_cgroups import CgroupTree, JobFolders, StepFolders
-from drmon_agents.slurm.node_config import find_config, node_name, slurmd_uid, spool_folder
-from drmon_agents.slurm.node_daemons import Daemons, Stepd
+from drmon_agents.slurm.node_config import (
+    find_config,
+    future_name,
+    node_name,
+    slurmd_options,
+    slurmd_uid,
+    spool_folder,
+)
+from drmon_agents.slurm.node_daemons import STEPD, Daemons, Stepd
 from drmon_agents.slurm.node_ranks import Ranks
 from drmon_agents.slurm.node_steps import EXTERN, Step
 from drmon_bus.settings import HostSettings
@@ -45,6 +51,7 @@ class SlurmNode:
         self._steady: tuple[Survey, set[str]] | None = None
         #: The turnover at which the cgroups were last as surveyed, and the tick of the last look.
         self._checked: tuple[Turnover | None, int] = None, 0
+        self._last: Survey | None = None
         self._steps: dict[tuple[str, str], Step] = {}
         #: By folder name: the job as last seen, its id and its pool.
         self._jobs: dict[str, tuple[JobFolders, str, Pool]] = {}
@@ -64,8 +71,11 @@ class SlurmNode:
 
     def machine_name(self) -> str | None:
         host, in_cgroups = hostname(self._root), self._tree.node_names()
+        # Only the controller knows which of its future nodes it has made of this host.
+        future = self._slurmd_option("F") is not None
         return (
-            self._slurmd_option("N")
+            (future and future_name(self._config, self._root, host))
+            or self._slurmd_option("N")
             or (self._config and node_name(self._config, self._root, host))
             or (in_cgroups.pop() if len(in_cgroups) == 1 else None)
             or host.partition(".")[0]
@@ -78,6 +88,10 @@ class SlurmNode:
             if same and self._daemons.slurmds_run_on():
                 return survey._replace(roll=self._census.roll)
         self._steady, self._checked = None, (None, 0)
+        self._daemons.refresh()
+        ready = {title for title, stepd in self._daemons.stepds.items() if self._has_task(stepd)}
+        if self._last and self._jobs and self._only_awaits_tasks(ready):
+            return self._last._replace(starting=True, exhaustive=False, roll=self._census.roll)
         # A step's cgroups are whole only if they were listed after it was seen to be launched.
         # From a part of them, its tasks would get other keys than at the next survey.
         for _ in range(MOST_SURVEYS):
@@ -87,7 +101,25 @@ class SlurmNode:
                 break
         if (telling := self._telling_mounts(survey)) is not None:
             self._steady = survey, telling
+        self._last = survey
         return survey._replace(roll=self._census.roll)
+
+    def _has_task(self, stepd: Stepd) -> bool:
+        return any(p.name != STEPD for p in self._census.children.get(stepd.process.pid, ()))
+
+    def _only_awaits_tasks(self, ready: set[tuple[str, str]]) -> bool:
+        """Whether nothing is new but young slurmstepds, which have started no task yet.
+
+        A step is asked after several times while it starts, and a listing would show nothing.
+        """
+        stepds, young = self._daemons.stepds, self._census.now - TICKS_PER_SECOND
+        launched = {title: step for title, step in self._steps.items() if step.launched}
+        for title, step in launched.items():
+            if not step.stepd or title not in stepds or stepds[title].process.pid != step.stepd.pid:
+                return False
+        new = stepds.keys() - launched.keys()
+        waiting = all(stepds[title].process.start > young for title in new)
+        return bool(new) and waiting and new.isdisjoint(ready) and self._daemons.slurmds_run_on()
 
     def _launched_in_cgroups(self) -> set[tuple[str, str]]:
         return {title for title, step in self._steps.items() if step.launched and step.folders}
@@ -246,9 +278,7 @@ class SlurmNode:
     def _slurmd_option(self, letter: str) -> str | None:
         if len(self._daemons.slurmds) != 1:
             return None
-        arguments = self._census.proc.arguments(self._daemons.slurmds[0].pid)
-        found = re.search(rf" -[bcDGMsv]*{letter} ?(\S+)", " ".join(arguments))
-        return found[1] if found else None
+        return slurmd_options(self._census.proc.arguments(self._daemons.slurmds[0].pid)).get(letter)
 
 
 def _pool(job_id: str, job: JobFolders) -> Pool:

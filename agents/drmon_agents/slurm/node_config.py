@@ -1,12 +1,14 @@
-"""What a node's slurm.conf says about the node. The controller is never asked."""
+"""What a node's slurm.conf and slurmd's command line say about the node."""
 
 import os
 import pwd
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from drmon_agents.host.files import text_of
+from drmon_agents.host.naming import ask
 
 #: The last is where slurmd keeps what the controller sends it, on a cluster with no shared file.
 _USUAL = ("etc/slurm", "etc/slurm-llnl", "usr/local/etc", "opt/slurm/etc", "run/slurm/conf")
@@ -18,6 +20,26 @@ def find_config(root: Path, named: str | None = None) -> Path | None:
     paths += (f"{folder}/slurm.conf" for folder in _USUAL)
     files = (root / path.lstrip("/") for path in paths if path)
     return next(filter(os.path.isfile, files), None)
+
+
+def slurmd_options(arguments: list[str]) -> dict[str, str]:
+    """Its short options, as getopt(3) reads them. An unknown one is taken to have no value."""
+    options, words = {}, iter(arguments[1:])
+    for word in words:
+        found = re.fullmatch(r"-(?!-)([^dfFLnN]*)(.?)(.*)", word, re.S)
+        if found and (letter := found[2]):
+            options[letter] = found[3] or ("" if letter == "F" else next(words, ""))
+    return options
+
+
+def future_name(config: Path | None, root: Path, hostname: str) -> str | None:
+    """The node that the controller has mapped this host to, for `slurmd -F`."""
+    if root != Path("/") or not config or not (sinfo := shutil.which("sinfo")):
+        return None
+    env = {"SLURM_CONF": str(config)}
+    rows = ask("Slurm", sinfo, "--all", "--Node", "--noheader", "--format=%n %N", env=env)
+    names = dict(re.findall(r"^(\S+) (\S+)$", rows, re.M))
+    return names.get(hostname.partition(".")[0]) or names.get(hostname)
 
 
 def slurmd_uid(config: Path, root: Path) -> int:
