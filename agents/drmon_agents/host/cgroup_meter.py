@@ -88,9 +88,9 @@ class CgroupMeter(Struct, kw_only=True):
 
     def read_memory(self, folder: Folder, flows: Flows, fault_bytes: int) -> Bounds | None:
         figures = Figures(peak_charge=cgroupfs.read_peak_charge(folder))
-        figures.memory = cgroupfs.read_memory(folder)
         if figures.peak_charge != self.peak_charge:
-            figures.charge = cgroupfs.read_charge(folder)
+            figures.kernel = cgroupfs.read_kernel_memory(folder)
+        figures.memory = cgroupfs.read_memory(folder)
         return self.note_memory(figures, flows, fault_bytes)
 
     def is_outdated(self, figures: Figures) -> bool:
@@ -120,11 +120,11 @@ class CgroupMeter(Struct, kw_only=True):
                 cached_throughout = max(0, min(before.cache, now.cache - traffic))
                 most = min(most, mark - cached_throughout)
         if mark and rose:
-            others = max((figures.charge or 0) - held, now.cache)
+            own = mark - figures.kernel
             # fallocate(2) in tmpfs takes neither.
-            most = max(most or 0, mark - max(others, before.cache + traffic * traced))
+            most = max(most or 0, own - max(now.cache, before.cache + traffic * traced))
             passing = traffic if traced else max(traffic, flows.dirtied - then.dirtied)
-            spike = mark - max(others, before.cache + passing)
+            spike = own - max(now.cache, before.cache + passing)
             if is_explained(spike, held_before, faults, huge, closely=not traced):
                 spike = min(spike, held_before + faults * PAGE + huge)
                 least = spike if spike > held + CHARGE_SLACK else held

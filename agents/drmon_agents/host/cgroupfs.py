@@ -90,7 +90,7 @@ class Figures(Struct, gc=False):
     throttled_time: float | None = None
     oom_kills: int | None = None
     memory: Memory | None = None
-    charge: int | None = None
+    kernel: int = 0
     peak_charge: int | None = None
 
 
@@ -173,14 +173,16 @@ def sample_pids(folder: Folder) -> set[int] | None:
 
 
 def read_figures(cgroup: Cgroup) -> Figures:
-    figures = Figures()
-    if memory := cgroup.memory:
+    """`memory` is read last, so if that is there, the cgroup was there for all."""
+    figures, memory = Figures(), cgroup.memory
+    if memory:
         figures.oom_kills, figures.peak_charge = read_oom_kills(memory), read_peak_charge(memory)
-        figures.memory, figures.charge = read_memory(memory), read_charge(memory)
     if cgroup.cpu:
         figures.cpu_time = read_cpu(cgroup.cpu)
     if cgroup.throttling:
         figures.throttled_time = read_throttled(cgroup.throttling)
+    if memory:
+        figures.kernel, figures.memory = read_kernel_memory(memory), read_memory(memory)
     return figures
 
 
@@ -229,10 +231,12 @@ def read_memory(folder: Folder) -> Memory | None:
     return Memory(anonymous, shared or 0, max(0, files - (shared or 0)), swap, faults)
 
 
-def read_charge(folder: Folder) -> int | None:
-    """All that it is charged for, page cache and the kernel's own memory included."""
-    name = "memory.current" if folder.unified else "memory.usage_in_bytes"
-    return _number(f"{folder.path}/{name}")
+def read_kernel_memory(folder: Folder) -> int:
+    """What it is charged for beside its processes' memory and the page cache."""
+    if not folder.unified:
+        return _number(f"{folder.path}/memory.kmem.usage_in_bytes") or 0
+    table = _table(folder, "memory.stat")
+    return sum(_entry(table, key) or 0 for key in (b"kernel", b"sock", b"hugetlb", b"swapcached"))
 
 
 def read_peak_charge(folder: Folder) -> int | None:

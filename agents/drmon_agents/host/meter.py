@@ -399,7 +399,7 @@ class Meter(Struct, kw_only=True, dict=True):
             if own.cgroup.memory and not own.is_outdated(end.own):
                 flows = self._flows(end.events)
                 self._note_charge(own, own.note_memory(end.own, flows, census.proc.fault_bytes))
-                self.read_to_the_end &= None not in (end.own.memory, end.own.charge)
+                self.read_to_the_end &= end.own.memory is not None
 
     def _update(self, readings: dict[int, Reading], tick: int) -> None:
         if readings and not self.ledger.readings and not self.exited and not self.task.standby:

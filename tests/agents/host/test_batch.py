@@ -11,7 +11,7 @@ from drmon_agents.host.footprint import FEW_FAULTS
 from drmon_agents.host.meter import Meter
 from drmon_agents.host.node import Marks, Survey, Task
 from drmon_agents.host.notebook import Notebook
-from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs
+from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs
 from drmon_schemas.enums import Role
 from tests.agents.host.trees import FakeProc, write
 
@@ -203,3 +203,38 @@ def test_a_damaged_note_is_dropped():
     notebook = disk.notebook()
     notebook.save(notebook.restore(disk.notes, rebooted=False))
     assert disk.notes == {"other": b"kept"}
+
+
+def test_group_0_selects_no_process_and_the_job_is_not_idle(host):
+    host.job(60, groups=[0], cpu=5)
+    host.job(61, parent=1, uid=0, groups=[0], cpu=500)
+    marks = msgspec.structs.replace(TASK.marks, gid=0)
+    host.sample([msgspec.structs.replace(TASK, marks=marks)])
+    (usage,) = host.tasks.usage()
+    assert (usage.cpu_time, usage.memory, usage.processes, usage.job_peak_ceiling) == (None,) * 4
+    assert host.tasks.idle_job_ids == []
+
+
+def test_a_peak_that_has_risen_a_little_is_saved_at_once(host):
+    disk = Disk()
+    notebook = disk.notebook()
+    for pages in (1000, 1050, 10):
+        host.job(60, pages=pages)
+        host.sample()
+        notebook.save(host.tasks.meters)
+    host.tasks = BatchTasks("node", disk.notebook().restore(disk.notes, rebooted=False))
+    host.sample()
+    (usage,) = host.tasks.usage()
+    assert usage.peak_memory == usage.job_peak_memory == 1050 * PAGE
+
+
+def test_without_pidfds_an_end_gives_floors(host):
+    host.job(60, cpu=TICKS_PER_SECOND)
+    host.sample()
+    (running,) = host.tasks.usage()
+    assert running.floors == () and running.job_peak_ceiling
+    host.remove(60)
+    host.set_clock(2000)
+    (last,) = host.sample([])
+    assert set(last.floors) == {"cpuTime", "peakMemory", "readBytes", "writtenBytes"}
+    assert (last.cpu_time, last.job_peak_ceiling) == (1, None)

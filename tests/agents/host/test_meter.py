@@ -164,3 +164,47 @@ def test_what_forked_workers_share_counts_once(actor, measure):
     assert usage.processes == 4
     assert usage.shared_memory == pytest.approx(20 * MB, abs=MB)
     assert usage.memory - before.memory == pytest.approx(60 * MB, abs=8 * MB)
+
+
+@pytest.mark.parametrize("how", ["read", "read among other faults", "written"])
+def test_a_file_that_was_mapped_between_two_samples_is_no_peak(actor, measure, tmp_path, how):
+    if os.stat(tmp_path).st_dev in {os.stat(p).st_dev for p in tmpfs_mounts()}:
+        pytest.skip("a file in tmpfs is shared memory")
+    with open(tmp_path / "big", "wb") as file:
+        file.truncate(100 * MB)
+    before = measure()
+    actor.do("globals().update(mmap=__import__('mmap').mmap)")
+    actor.do(f"globals().update(m=mmap(os.open({str(tmp_path / 'big')!r}, os.O_RDWR), 0))")
+    actor.do(
+        "len([m.write(b'x' * 4096) for _ in range(25600)])" if how == "written" else "m.find(b'x')"
+    )
+    if how == "read among other faults":
+        actor.do(f"len([mmap(-1, {MB}, 2).write(bytes({MB})) for _ in range(300)])")
+    actor.do("m.close()")
+    assert measure().peak_memory < before.memory + 4 * MB
+
+
+def test_workers_that_each_fill_a_part_of_one_table(actor, measure):
+    before = measure()
+    actor.do(f"globals().update(m=__import__('mmap').mmap(-1, {80 * MB}))")
+    fill = f"[m.__setitem__(n * {20 * MB} + i, 1) for i in range(0, {20 * MB}, 4096)]"
+    workers = []
+    for n in range(4):
+        actor.do(f"globals().update(n={n}, write=lambda size: {fill})")
+        workers.append(actor.do("worker()"))
+    usage = measure()
+    assert usage.shared_memory == pytest.approx(80 * MB, abs=MB)
+    assert usage.peak_memory - before.memory == pytest.approx(80 * MB, abs=8 * MB)
+    assert "peakMemory" not in usage.floors
+
+
+def test_a_lost_daemon_makes_floors_and_a_reaped_child_does_not(actor, measure):
+    child, daemon = actor.do("worker()"), actor.do("worker(daemon=True)")
+    measure()
+    end(child)
+    actor.do(f"os.waitpid({child}, 0)")
+    assert not {"cpuTime", "readBytes"} & set(measure().floors)
+    actor.do("time.sleep(0.2)")
+    os.kill(daemon, signal.SIGKILL)
+    wait_for(lambda: not psutil.pid_exists(daemon))
+    assert {"cpuTime", "readBytes", "peakMemory"} <= set(measure().floors)

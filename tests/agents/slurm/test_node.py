@@ -13,8 +13,9 @@ from drmon_agents.host.meter import Meter
 from drmon_agents.host.node import find_node
 from drmon_agents.host.notebook import AccountBook, Notebook
 from drmon_agents.host.pools import QUIET_SAMPLES
-from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs
+from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs
 from drmon_agents.slurm.node import SlurmNode
+from drmon_agents.slurm.node_config import slurmd_options
 from drmon_agents.slurm.node_ranks import parse_listpids
 from drmon_bus.settings import HostSettings
 from tests.agents.host.trees import FakeProc, v2_cgroup, write
@@ -387,3 +388,110 @@ def test_a_step_that_is_launched_while_its_cgroups_are_listed_does_not_seem_to_e
     first = host.sample()
     assert first["1/batch.0"].cpu_time == 1
     assert (host.sample().keys(), host.ended) == (first.keys(), {})
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("-DZN gpu3", "gpu3"),
+        ("-DZNgpu3 --conf Feature=x", "gpu3"),
+        ("--systemd -Z --conf-server=ctl -vvN gpu3", "gpu3"),
+        ("-L /var/log/Nodes -FNvidia -D", None),
+        ("-F -N gpu3", "gpu3"),
+    ],
+)
+def test_slurmds_options_as_getopt_reads_them(line, name):
+    assert slurmd_options(["slurmd", *line.split()]).get("N") == name
+
+
+def test_an_extern_step_with_no_sleep_takes_the_steps_that_no_survey_saw(host):
+    """From 25.05."""
+    host.job(cpu=0.002)
+    host.stepd(20, "12.extern")
+    host.part("step_extern/slurm", pids=[20])
+    host.part("step_extern/user")
+    assert (host.sample(), host.tasks.idle_job_ids) == ({}, ["12"])
+    assert host.node.survey().tasks is host.node.survey().tasks
+    host.job(cpu=600.002, memory_peak=90 * MB)
+    usage = host.sample()["12/extern.0"]
+    assert usage.cpu_time == usage.unattributed_cpu_time == pytest.approx(600, abs=0.01)
+    assert "cpuTime" not in usage.floors and "readBytes" in usage.floors
+
+
+def test_a_heterogeneous_steps_component_comes_from_its_socket(host):
+    """From 26.05, neither its title nor its folder has it."""
+    host.parallel_job("sEKNKTV3WPV500")
+    write(host.root / "var/spool/slurmd", {"n07_12.0.1": "", "n07_12.4294967291": ""})
+    assert {key: usage.step_id for key, usage in host.sample().items()} == {
+        "12/batch.0": "batch",
+        "12/0+1.4": "0+1",
+        "12/0+1.5": "0+1",
+    }
+
+
+def test_further_folders_and_lines_cost_a_job_nothing(host):
+    host.parallel_job()
+    before = {key: (u.cpu_time, u.memory) for key, u in host.sample().items()}
+    for folder in ("../system", "helpers", "step_0/plugins", "step_0/user/task_4/inner"):
+        host.part(folder)
+    for stat in (host.root / SCOPE).rglob("*.stat"):
+        stat.write_text(f"first_of_all 7\n{stat.read_text()}anon_further 9\n")
+    host.stepd(60, "12:namespace", start=1)
+    host.notes = {}
+    host.restart()
+    assert {key: (u.cpu_time, u.memory) for key, u in host.sample().items()} == before
+
+
+def test_a_step_is_named_for_its_command_and_never_its_arguments(host):
+    host.parallel_job()
+    title = "/bin/sh\0./simulate-the-long-way\0--key=secret"
+    host.add(34, parent=30, start=610, name="simulate-the-lo", title=title)
+    names = {usage.step_id: usage.step_name for usage in host.sample().values()}
+    assert names == {"batch": "batch", "0": "simulate-the-long-way"}
+
+
+def test_the_jobs_mark_covers_a_step_that_no_survey_saw(host):
+    def sample(pages, mark):
+        host.job(cpu=pages / 1e5, anon=4 * MB, faults=pages, memory_peak=mark)
+        return host.sample()["12/batch.0"]
+
+    host.stepd(20, "12.batch")
+    host.add(21, parent=20, start=510)
+    host.part("step_batch/user/task_0", pids=[21], anon=4 * MB, faults=1024, memory_peak=5 * MB)
+    sample(4 * MB // PAGE, 5 * MB)
+    usage = sample(305 * MB // PAGE, 305 * MB)
+    assert usage.peak_memory == 4 * MB
+    assert (usage.job_peak_memory, usage.job_peak_ceiling) == (305 * MB, 305 * MB)
+
+
+def test_a_job_whose_end_was_not_read_has_floors_and_no_ceiling(host):
+    host.parallel_job()
+    host.job(cpu=41.5, memory_peak=1000 * MB)
+    assert host.sample()["12/batch.0"].job_peak_ceiling == 1000 * MB
+    host.end_step()
+    shutil.rmtree(host.root / SCOPE / "job_12")
+    for pid in (20, 21):
+        host.remove(pid)
+    assert host.sample() == {} and len(host.ended) == 3
+    for usage in host.ended.values():
+        assert {"cpuTime", "peakMemory", "oomKills", "readBytes"} <= set(usage.floors)
+        assert usage.job_peak_ceiling is None
+
+
+def test_an_oom_kill_goes_to_its_step_where_ranks_share_a_cgroup(host):
+    host.job()
+    host.stepd(20, "12.batch")
+    host.add(21, parent=20, start=510)
+    host.part("step_batch/user/task_special", pids=[21])
+    host.stepd(30, "12.0", start=600)
+    for pid in (34, 35):
+        host.add(pid, parent=30, start=610)
+    host.part("step_0/user")
+    host.part("step_0/user/task_special", pids=[34, 35])
+    host.sample()
+    host.job(kills=1)
+    host.part("step_0/user", kills=1)
+    for _ in range(2):
+        assert {u.step_id for u in host.sample().values() if u.oom_kills} == {"0"}
+        assert sum(u.oom_kills or 0 for u in host.sample().values()) == 1
+        host.restart()
