@@ -81,6 +81,8 @@ def array_info(record: Job) -> ArrayInfo:
         """`others` belong too. They can be named only if they are all the untold tasks."""
         if others and not others == waiting + dropped + awaited == array.tasks.count([UNTOLD]):
             return None
+        if not others and not array.tasks.count(marks):
+            return ""
         return task_ids_text(array.tasks.ranges([*marks, UNTOLD] if others else marks))
 
     stuck = waiting if report.job_sub_state == SubState.ERROR else 0

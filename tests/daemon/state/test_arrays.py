@@ -240,3 +240,47 @@ def test_an_event_leaves_out_a_list_that_is_too_long(bench):
 def test_numbers_that_cannot_be_kept_leave_the_size_a_floor(bench, task_ids):
     bench.send(task_runs(1, of=task_ids), cancelled(task_ids))
     assert (whole(bench).array.size, whole(bench).array.floors) == (1, ("size",))
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+@pytest.mark.parametrize("seed", range(40))
+def test_any_course_of_an_array_comes_out_true(bench, seed, numbered):
+    """Polls miss short tasks, accounting lags, and on odd seeds the last task takes the id."""
+    rng = random.Random(seed)
+    size = rng.randint(1, 25)
+    of = f"1-{size}" if numbered else None
+    waiting, running, lagging, truth = list(range(1, size + 1)), [], [], {}
+    names, listed = {}, set()
+    while waiting or running or lagging or listed:
+        for _ in range(rng.randrange(4)):
+            if waiting and numbered and names and rng.random() < 0.2:
+                number = waiting.pop(rng.randrange(len(waiting)))
+                truth[number] = "NEVER"
+                lagging.append(cancelled(str(number)))
+            elif waiting:
+                running.append(number := waiting.pop(0))
+                names[number] = "7" if seed % 2 and not waiting else str(7 + number)
+        for number in [number for number in running if rng.random() < 0.5]:
+            running.remove(number)
+            truth[number] = rng.choice(["DONE", "DONE", "FAILED"])
+            lagging.append(task_end(number, int(truth[number] != "DONE"), names[number], of=of))
+        poll = [task_runs(number, names[number], of=of) for number in running]
+        if waiting:
+            poll.append(remainder(",".join(map(str, waiting)), of=of, numbered=numbered))
+        present = {record.job.job_id for record in poll}
+        bench.send(*poll, *(JobGone(job_id=job_id) for job_id in sorted(listed - present)))
+        listed = present
+        bench.send(*(lagging.pop(0) for _ in range(rng.randint(0, len(lagging)))))
+        bench.wait(2)
+        if holder(bench.cluster.by_id.get("7", ())):
+            array = whole(bench).array
+            assert sum(array.counts.values()) + array.never_started_count == array.size <= size
+            assert not (array.ended and (waiting or running or lagging))
+    bench.wait(61)
+    array = told(bench)[-1].job.array
+    assert (array.ended, array.size) == (True, size)
+    for fate, text in ("FAILED", array.failed_task_ids), ("NEVER", array.never_started_task_ids):
+        assert {n for part in task_ranges(text) for n in part} == {
+            number for number in truth if truth[number] == fate
+        }
+    assert (array.state == "DONE") == (set(truth.values()) == {"DONE"})
