@@ -9,34 +9,35 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from drmon_agents.slurm import hostlists, values
+from drmon_agents.slurm import gres, hostlists, states, values
 from drmon_agents.slurm.machines import Node
 from drmon_agents.slurm.squeue import Row
 from drmon_schemas.gpus import GpuClaim
 from drmon_schemas.resources import SlotInfo
 
-_MOST_GPUS = 1024
-
 _JOB_ID = re.compile(r"(?m)(?:^|scontrol: )JobId=(\d+) ")
 _START = re.compile(r"\sStartTime=(\d*)")
 _RESIZED = re.compile(r"\sResizeTime=([0-9T:-]+)")
+_MIN_MEMORY = re.compile(r"\sMinCPUsNode=\S+ MinMemory(\w+)=")
+_SCHEDULER = re.compile(r"\sLastSchedEval=\S+ Scheduler=(\w+)")
 _NODE_LIST = re.compile(r"\sNodeList=(\S*)")
-_SHARE = re.compile(r"\s+Nodes=(\S+) CPU_IDs=(\S*) Mem=\d+ GRES=(\S*)")
-_GPUS = re.compile(r"(?:^|,)gpu((?::\(null\)|:[^:,()]+)*)(?:\((IDX|CNT):([^)]*)\))?(?=,|$)")
+_SHARE = re.compile(r"\s+Nodes=(\S+) CPU_IDs=(\S*) Mem=\d+ GRES(?:_IDX)?=(\S*)")
 
 
 class Share(NamedTuple):
     #: Hardware threads, numbered core by core. None if Slurm cut the list short.
     cpu_ids: list[range] | None
-    #: Each is an index, or None if it is not named.
-    gpus: list[str | None]
+    gres: str
 
 
 class Allocation(dict[str, Share]):
-    """By host."""
+    """By host, with what else only scontrol tells of a job. It has no hosts if none were listed."""
 
     #: When the job last changed its size.
     resized: float | None = None
+    #: As in `Row`.
+    per_cpu: bool | None = None
+    backfilled: bool | None = None
 
 
 def environment(token: str) -> dict[str, str]:
@@ -63,7 +64,7 @@ def parse_allocations(output: str, token: str, rows: Mapping[str, Row]) -> dict[
         job_id: allocation
         for job_id, allocation in found
         if counts[job_id] == 1
-        and allocation.keys() == set(hostlists.expand(rows[job_id].node_list))
+        and (not allocation or allocation.keys() == set(hostlists.expand(rows[job_id].node_list)))
     }
 
 
@@ -72,25 +73,16 @@ def parse_shares(text: str) -> Allocation:
     allocation = Allocation()
     if resized := _RESIZED.search(text.partition("StartTime=")[0]):
         allocation.resized = values.instant(resized[1])
+    if kind := _MIN_MEMORY.search(text):
+        allocation.per_cpu = kind[1] == "CPU"
+    if scheduler := _SCHEDULER.search(text):
+        allocation.backfilled = scheduler[1] == "Backfill"
     match = _SHARE.search(text)
     while match:
-        share = Share(values.ranges(match[2]), parse_gpus(match[3]))
+        share = Share(values.ranges(match[2]), match[3])
         allocation |= dict.fromkeys(hostlists.expand(match[1]), share)
         match = _SHARE.match(text, match.end())
     return allocation
-
-
-def parse_gpus(gres: str) -> list[str | None]:
-    """`gpu:a100:2(IDX:0-1),gpu:1(IDX:N/A)`."""
-    devices: list[str | None] = []
-    for kind, label, inner in _GPUS.findall(gres):
-        indexes = values.ranges(inner) if label == "IDX" else None
-        if indexes:
-            devices += (str(index) for part in indexes for index in part[:_MOST_GPUS])
-        else:
-            count = values.number(inner if label == "CNT" else kind.rpartition(":")[2])
-            devices += [None] * min(count or 0, _MOST_GPUS)
-    return devices
 
 
 def hosts_of(row: Row) -> list[str]:
@@ -119,16 +111,32 @@ def _cpus(threads: int, node: Node | None) -> int:
     return threads * per_core // node.info.threads_per_core if node and per_core else threads
 
 
-def gpu_claims(row: Row, allocation: Allocation | None) -> list[GpuClaim]:
+def gpu_claims(
+    row: Row, allocation: Allocation | None, nodes: Mapping[str, Node]
+) -> list[GpuClaim]:
     hosts = hosts_of(row)
-    if allocation:
-        return [GpuClaim(host, device) for host in hosts for device in allocation[host].gpus]
-    count = values.gpu_count(values.tres(row.tres)) if len(hosts) == 1 else 0
-    return [GpuClaim(host) for host in hosts for _ in range(min(count, _MOST_GPUS))]
+    lists = {host: allocation[host].gres for host in hosts} if allocation else _dealt(row, hosts)
+    return [
+        GpuClaim(host, *gpu)
+        for host, listed in lists.items()
+        for gpu in gres.parse_gpus(listed, nodes[host].gres if host in nodes else "")
+    ]
+
+
+def _dealt(row: Row, hosts: list[str]) -> dict[str, str]:
+    """Its totals, dealt among its hosts. Once it has ended, only their sum matters."""
+    resources = values.tres(row.tres)
+    counts = {name: values.gres_count(resources, name) for name in ("gpu", *gres.SHARED)}
+    if not any(counts.values()) or (len(hosts) > 1 and row.state in states.PLACED):
+        return {}
+    return {
+        host: ",".join(f"{name}:{len(range(index, n, len(hosts)))}" for name, n in counts.items())
+        for index, host in enumerate(hosts)
+    }
 
 
 def gpu_amount(row: Row) -> float | None:
     """None for a part of a GPU, whose size the row does not give."""
     resources = values.tres(row.tres)
-    shared = any(name.startswith(("gres/shard", "gres/mps")) for name in resources)
+    shared = any(values.gres_count(resources, name) for name in gres.SHARED)
     return None if shared else float(values.gpu_count(resources))

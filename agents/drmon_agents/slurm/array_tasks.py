@@ -5,15 +5,22 @@ that has started has a row for MinJobAge, though. So one that is missing from tw
 are closer than that was cancelled. After a longer gap it is in doubt, until the records say.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec.structs import replace
 
-from drmon_agents.slurm import states, values
+from drmon_agents.slurm import states, submit_line, values
+from drmon_agents.slurm.diagnostics import Activity
 from drmon_agents.slurm.squeue import Row
 from drmon_schemas.reports import TasksCancelled
+
+#: A longer list of an array's tasks is not repeated in each task's report.
+LONGEST_REPEATED = 256
+#: The records of an older array's first tasks may have been purged from the database.
+OLDEST_COUNTED = 86400.0
 
 _PREFIX = "slurm-array:"
 
@@ -28,6 +35,9 @@ class _Array(msgspec.Struct, frozen=True, omit_defaults=True):
     cancelled: str = ""
     #: When its waiting tasks were ended together.
     end: float | None = None
+    #: All of them, if that is known, and whether its SubmitLine has yet to be looked at for that.
+    submitted: str | None = None
+    unsized: bool = False
 
 
 class ArrayTasks:
@@ -49,9 +59,31 @@ class ArrayTasks:
 
     @property
     def doubted(self) -> list[str]:
-        return [array_id for array_id, array in self._arrays.items() if array.doubted]
+        return [
+            array_id for array_id, array in self._arrays.items() if array.doubted or array.unsized
+        ]
 
-    def update(self, listed: Iterable[Row], *, unbroken: bool) -> list[TasksCancelled]:
+    def submitted(self, row: Row) -> str | None:
+        """All the tasks of this row's array, if they are known."""
+        if not row.in_array:
+            return None
+        array = self._arrays.get(row.array_job_id)
+        own = array and array.owner == row.owner and array.submitted
+        found = _typed(row) if row.submit_line else own or None
+        return found if found and (row.waiting_tasks or len(found) <= LONGEST_REPEATED) else None
+
+    def is_new(self, array_id: str, since: float) -> bool:
+        return (self._arrays[array_id].submit or 0) > since
+
+    def met(self, row: Row) -> None:
+        """Take in a task's record. Its array may be one that no poll has shown."""
+        if row.in_array and row.array_job_id not in self._arrays and _typed(row):
+            array = _Array(row.owner, values.instant(row.submit), unsized=True)
+            self._keep(row.array_job_id, array)
+
+    def update(
+        self, listed: Iterable[Row], activity: Activity, *, unbroken: bool
+    ) -> list[TasksCancelled]:
         """`unbroken` says that no job can have come and gone since the last listing."""
         by_array = defaultdict(list)
         for row in listed:
@@ -62,15 +94,21 @@ class ArrayTasks:
         for array_id in sorted(by_array.keys() | self._arrays.keys()):
             rows = by_array.get(array_id, [])
             if not rows or rows != before.get(array_id):
-                records += self._follow(array_id, rows, unbroken)
+                records += self._follow(array_id, rows, activity, unbroken)
         return records
 
-    def _follow(self, array_id: str, rows: list[Row], unbroken: bool) -> list[TasksCancelled]:
+    def _follow(
+        self, array_id: str, rows: list[Row], activity: Activity, unbroken: bool
+    ) -> list[TasksCancelled]:
         array = self._arrays.get(array_id)
         submits = {values.instant(row.submit) for row in rows}
         same = array and (not rows or rows[0].owner == array.owner)
         if not (array and same and (unbroken or not rows or array.submit in submits)):
-            array = _Array(rows[0].owner, min(filter(None, submits), default=None))
+            array = _Array(rows[0].owner, min(filter(None, submits), default=None), unsized=True)
+            whole = all(values.ranges(row.array_tasks) for row in rows)
+            if whole and unbroken and not activity.may_have_cancelled(array_id):
+                every = set[int]().union(*(values.task_numbers(row.array_tasks) for row in rows))
+                array = replace(array, submitted=values.task_ids(every), unsized=False)
         waiting, ended, started = set[int](), set[int](), set[int]()
         for row in rows:
             fresh = row.restarts == "0" and not row.has_nodes
@@ -115,7 +153,8 @@ class ArrayTasks:
             if not (array and array.doubted) or row.waiting_tasks:
                 continue
             started = row.has_nodes or states.base(row.state) not in states.ENDED
-            if started and (values.instant(row.submit) or 0) >= (array.submit or 0):
+            # Submission times cannot tell it from an earlier array: a requeue overwrites them.
+            if started and row.owner == array.owner:
                 by_array[row.array_job_id] |= values.task_numbers(row.array_tasks)
         for array_id, tasks in by_array.items():
             array = self._arrays[array_id]
@@ -124,6 +163,7 @@ class ArrayTasks:
 
     def settle(self, array_id: str, rows: list[Row] | None) -> list[TasksCancelled]:
         """`rows` are the records of all its tasks that `ran` has not had; None if some are lost."""
+        self._size(array_id, rows or [])
         self.ran(rows or ())
         if not (array := self._arrays.get(array_id)):
             return []
@@ -133,6 +173,19 @@ class ArrayTasks:
             if row.has_nodes or row.restarts != "0":
                 gone -= values.task_numbers(row.array_tasks)
         return self._cancel(array_id, replace(array, doubted=""), gone, array.end)
+
+    def _size(self, array_id: str, rows: list[Row]) -> None:
+        """Tasks that were cancelled before the first poll are only in the line that was typed."""
+        if not ((array := self._arrays[array_id]).unsized):
+            return
+        own = [row for row in rows if values.instant(row.submit) == array.submit]
+        typed = _typed(own[0]) if own else None
+        tasks = values.task_numbers(typed)
+        if typed and tasks >= values.task_numbers(array.waiting):
+            recent = (array.submit or 0) > time.time() - OLDEST_COUNTED
+            doubted = values.task_numbers(array.doubted) | (tasks if recent else set())
+            array = replace(array, submitted=typed, doubted=values.task_ids(doubted))
+        self._keep(array_id, replace(array, unsized=False))
 
     def _cancel(
         self, array_id: str, array: _Array, tasks: set[int], finish: float | None
@@ -151,9 +204,17 @@ class ArrayTasks:
         return [record]
 
     def _keep(self, array_id: str, array: _Array) -> None:
-        if not (array.waiting or array.doubted or array_id in self._rows):
+        if not (array.waiting or array.doubted or array.unsized or array_id in self._rows):
             if self._arrays.pop(array_id, None):
                 self._notes[_PREFIX + array_id] = None
         elif array != self._arrays.get(array_id):
             self._arrays[array_id] = array
             self._notes[_PREFIX + array_id] = msgspec.json.encode(array)
+
+
+def _typed(row: Row) -> str | None:
+    typed = submit_line.options(row.submit_line).get("--array", "")
+    parts, own = values.ranges(typed), values.number(row.array_tasks)
+    if not (parts and all(parts) and (own is None or any(own in part for part in parts))):
+        return None
+    return typed.partition("%")[0]

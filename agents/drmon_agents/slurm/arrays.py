@@ -21,7 +21,7 @@ def gathered(listed: Mapping[str, Row], known: Mapping[str, Known]) -> dict[str,
         if row.has_ended and not (row.in_array or row.has_nodes):
             old = known.get(row.job_id)
             if row.job_id in array_ids or (old and old.remainder and old.owner == row.owner):
-                rows[row.job_id] = row._replace(array_tasks="?", waiting_tasks=(1, 0))
+                rows[row.job_id] = row._replace(array_tasks="?", waiting_tasks=(0, 0))
     unstarted = defaultdict(list)
     for row in listed.values():
         if row.in_array and _is_unstarted(row, known.get(row.job_id)):

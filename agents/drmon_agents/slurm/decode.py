@@ -17,14 +17,26 @@ _FIRST = re.compile(
     r"|(ReservationName)=)",
     re.M,
 )
+_MARGIN = re.compile(
+    r"(?m)^([ \t>]{0,80})(?:JobId=\d|NodeName=|ReservationName=|No \w+ in the sys)"
+)
 _READERS = {"JobId": read_jobs, "NodeName": read_nodes, "ReservationName": read_reservations}
 _NOTHING = re.compile(r"^No (?:jobs|nodes|reservations) in the system[ \t]*$", re.M)
 # In a record that was cut before its start, or in a listing of another kind.
 _FIELDS = re.compile(r"^ +[A-Z]\w+=|^[A-Z]\w+=\S* [A-Z]\w+=", re.M)
 
 
+def _unindented(text: str) -> str:
+    """Without the margin or the quote marks that a mail or a ticket puts before each line."""
+    found = _MARGIN.search(text)
+    if not (found and found[1]):
+        return text
+    return re.sub(rf"(?m)^(?:{re.escape(found[1])}|{re.escape(found[1].rstrip())}$)", "", text)
+
+
 def decode(text: str) -> Decoded:
     refuse_empty(text)
+    text = _unindented(text)
     first = _FIRST.search(text)
     before = text[: first.start()] if first else text
     if _FIELDS.search(before):

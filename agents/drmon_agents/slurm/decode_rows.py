@@ -52,14 +52,19 @@ _CUT = "..."
 def to_row(record: JobRecord) -> Row:
     given = record.fields
     plain = [given[_KEYS[f]] if _KEYS.get(f) in given else blank for f, blank in _BLANK.items()]
-    return Row._make(plain)._replace(
+    row = Row._make(plain)._replace(
         job_id=given["JobId"],
         array_tasks=_tasks(record),
         submit_host=given.get("AllocNode:Sid", "").rpartition(":")[0],
         restarts=given.get("Restarts", "0"),
         tres=values.text(given.get("AllocTRES")) or _asked(record),
         comment=given.get("Comment", "").removesuffix(" "),
+        min_memory=given.get("MinMemoryCPU") or given.get("MinMemoryNode", ""),
+        per_cpu="MinMemoryCPU" in given,
+        cpus_per_tres=given.get("CpusPerTres", ""),
+        backfilled={"Main": False, "Backfill": True}.get(given.get("Scheduler", "")),
     )
+    return requests.without_backfill_limit(row, None, None)
 
 
 def is_cut_short(record: JobRecord) -> bool:
@@ -73,7 +78,8 @@ def template(record: JobRecord, row: Row) -> JobTemplate:
     # Once a job has started, NumCPUs is what it was given.
     row = row._replace(tres=tres, cpus=values.tres(tres).get("cpu", row.cpus))
     # With no clock, only the reason BeginTime shows that a start was put off.
-    asked = requests.follow(None, row, moved=False, now=float("inf"), queues={}).asked
+    request = requests.follow(None, row, moved=False, now=float("inf"), queues={})
+    asked = request.shown if "ReqTRES" in given else request.asked
     per_node = given.get("MinMemoryNode")
     # For all of a node's memory, or a range of nodes, the total is only Slurm's guess.
     if per_node == "0" or (per_node and len(set(given.get("NumNodes", "").split("-"))) > 1):

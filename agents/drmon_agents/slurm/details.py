@@ -1,10 +1,12 @@
 """Asks for a job's allocation once, and only if squeue's row does not say enough."""
 
 import asyncio
+import math
 import re
+import time
 from collections.abc import Mapping, Set
 
-from drmon_agents.slurm import allocations, states
+from drmon_agents.slurm import allocations, memory, requests, states
 from drmon_agents.slurm.allocations import Allocation
 from drmon_agents.slurm.client import Client, new_token
 from drmon_agents.slurm.squeue import Row
@@ -12,8 +14,11 @@ from drmon_agents.slurm.squeue import Row
 #: Each job that is asked for by id is one call to the controller, which may limit their rate.
 #: For more than this many, one call lists all jobs.
 MOST_BY_ID = 20
+#: All jobs are listed at most this often, in seconds, only to learn how some asked for memory.
+LISTING_INTERVAL = 60.0
 
 _SCONTROL = ("scontrol", "--all", "--local", "--details", "--oneliner")
+_GPU = re.compile("gpu|shard|mps")
 _LEFT = re.compile(r"Invalid job id|Job [0-9_+]+ not found")
 
 
@@ -21,23 +26,38 @@ class Details:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._answers: dict[str, tuple[tuple[str, ...], Allocation | None]] = {}
+        self._listing_due = -math.inf
 
     async def poll(self, rows: Mapping[str, Row], hosts: Set[str]) -> dict[str, Allocation]:
-        """For jobs on several hosts, with GPUs, on one of `hosts`, or that were resized."""
-        needy = [row for row in rows.values() if _needs(row, hosts)]
+        """For jobs on several hosts, with GPUs, on one of `hosts`, or that were resized.
+
+        Where there is room, also for those whose rows do not show how they asked for memory.
+        """
+        needy = {row.job_id: row for row in rows.values() if _needs(row, hosts)}
+        unclear = {row.job_id: row for row in rows.values() if _is_unclear(row)}
         answers = {
-            row.job_id: answer
-            for row in needy
-            if (answer := self._answers.get(row.job_id)) and answer[0] == _key(row, answer[1])
+            job_id: answer
+            for job_id, row in (needy | unclear).items()
+            if (answer := self._answers.get(job_id)) and answer[0] == _key(row, answer[1])
         }
-        if wanted := [row for row in needy if row.job_id not in answers]:
+        wanted = [row for job_id, row in needy.items() if job_id not in answers]
+        more = [row for i, row in unclear.items() if i not in answers and i not in needy]
+        crowded = len(more) > MOST_BY_ID and time.monotonic() >= self._listing_due
+        if len(wanted) > MOST_BY_ID or crowded:
+            self._listing_due = time.monotonic() + LISTING_INTERVAL
+            wanted += more
+        else:
+            # The end of a job is told once, so those that have ended come first.
+            more.sort(key=lambda row: not row.has_ended)
+            wanted += more[: MOST_BY_ID - len(wanted)]
+        if wanted:
             token = new_token()
             output = await self._ask(wanted, token)
             found = await asyncio.to_thread(allocations.parse_allocations, output, token, rows)
             for row in wanted:
                 answers[row.job_id] = _key(row, found.get(row.job_id)), found.get(row.job_id)
         self._answers = answers
-        return {job_id: allocation for job_id, (_, allocation) in answers.items() if allocation}
+        return {job_id: found for job_id, (_, found) in answers.items() if found is not None}
 
     async def _ask(self, wanted: list[Row], token: str) -> str:
         env = allocations.environment(token)
@@ -52,12 +72,21 @@ class Details:
 
 
 def _needs(row: Row, hosts: Set[str]) -> bool:
-    if row.resized not in ("", "N/A") and row.has_nodes and row.state != "COMPLETING":
-        return True
+    if row.resized not in ("", "N/A") or row.time_limit == requests.YEAR:
+        return row.has_nodes and row.state != "COMPLETING"
     if row.state not in states.PLACED:
         return False
     several = "[" in row.node_list or "," in row.node_list
-    return several or row.node_list in hosts or "gpu" in row.tres + row.gres + row.gres_per_job
+    return (
+        several
+        or row.node_list in hosts
+        or bool(_GPU.search(row.tres + row.gres + row.gres_per_job))
+    )
+
+
+def _is_unclear(row: Row) -> bool:
+    placed = row.has_nodes and row.state != "COMPLETING"
+    return placed and row.min_memory != "" and memory.asked(row) is None
 
 
 def _key(row: Row, answer: Allocation | None) -> tuple[str, ...]:

@@ -5,8 +5,10 @@ import re
 
 from drmon_schemas.directives import DirectiveForm, LimitName
 
+TIME = DirectiveForm(limit="wallclock_limit", text="#SBATCH --time={}", unit=60)
+#: That for memory suits only a script that asks for none.
 FORMS = [
-    DirectiveForm(limit="wallclock_limit", text="#SBATCH --time={}", unit=60),
+    TIME,
     DirectiveForm(
         limit="memory_limit",
         text="#SBATCH --mem={}M",

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from drmon_agents.scheduler.disclosure import NOTHING
-from drmon_agents.slurm import allocations, jobs, planning, requests, states, values
+from drmon_agents.slurm import allocations, jobs, planning, requests, states, terms, values
 from drmon_agents.slurm.known import Known
 from drmon_agents.slurm.ledger import Ledger, Update
-from drmon_agents.slurm.planning import Basis
+from drmon_agents.slurm.planning import Basis, Site
 from drmon_agents.slurm.squeue import Row
 from drmon_agents.slurm.steps import Step
 from drmon_schemas.jobs import Stretch
@@ -58,6 +58,8 @@ def joined(runs: list[Run]) -> list[Run]:
             sizes = (*(before.sizes or [before.row]), run.row)
             suspended = [row.suspended for row in sizes]
             row = run.row._replace(
+                # A resize writes the allocation over the request.
+                asked_tres="",
                 submit=before.row.submit,
                 start=before.row.start,
                 suspended=None if None in suspended else sum(filter(None, suspended)),
@@ -119,15 +121,15 @@ def _of_unlisted(
         final = final and (whole or state not in states.MAY_REQUEUE)
         if run.row.has_nodes:
             dispatch = known.dispatch if known and run is present else None
-            records.append(_ending(run, dispatch, final=final))
+            records.append(_ending(run, dispatch, ledger, final=final))
         elif run is present and known and known.dispatch and state == states.RESCHEDULED:
             # The database loses the start of a run that is requeued within its first seconds.
-            job = replace(_report(run.row, None), dispatch_time=known.dispatch)
+            job = replace(_report(run.row, None, ledger.site), dispatch_time=known.dispatch)
             end = states.attempt_end(state, None, final=False)
             records.append(jobs.accounting(job, end, run.end))
         elif final and not (known and known.ended):
             # The polls knew more, such as how many tasks an array had left.
-            record = _ending(run, None, final=True)
+            record = _ending(run, None, ledger, final=True)
             records.append(replace(record, job=None) if known else record)
         if (
             run.row.in_array
@@ -149,17 +151,22 @@ def _of_listed(runs: list[Run], known: Known, ledger: Ledger) -> Told:
     # Any before those are of other jobs that had the id.
     earlier = earlier[max(0, len(earlier) - (known.restarts - known.inherited_restarts)) :]
     last = [present] if present and known.ended else []
-    for run in _with_bases([*earlier, *last], known, ledger):
-        final = run.row is (present.row if present else None)
+    for index, run in enumerate(_with_bases([*earlier, *last], known, ledger)):
+        final = index == len(earlier)
         dispatch = known.dispatch if final else None
         telling = run.row.has_nodes and (dispatch or not final)
-        records: list[Report] = [_ending(run, dispatch, final=final)] if telling else []
+        records: list[Report] = [_ending(run, dispatch, ledger, final=final)] if telling else []
         if run.row.waiting_tasks:
             records += ledger.tasks.ended_waiting(run.row)
         yield run, records
 
 
 def _with_bases(runs: list[Run], known: Known | None, ledger: Ledger) -> list[Run]:
+    before, limit = (
+        known and known.request,
+        ledger.site.max_time(runs[0].row.partition) if runs else None,
+    )
+    runs = [r._replace(row=requests.without_backfill_limit(r.row, before, limit)) for r in runs]
     return [run._replace(basis=_basis(run, runs[0], known, ledger)) for run in runs]
 
 
@@ -184,9 +191,13 @@ def _present(runs: list[Run], known: Known | None) -> Run | None:
     return next((run for run in runs if run.submit >= since), None) or _has_dispatch(runs, known)
 
 
-def _ending(run: Run, dispatch: float | None, *, final: bool) -> Accounting | JobGone:
+def _ending(
+    run: Run, dispatch: float | None, ledger: Ledger, *, final: bool
+) -> Accounting | JobGone:
     row = run.row
-    job = planning.planned(_report(row, dispatch), row, run.basis)
+    job = planning.planned(_report(row, dispatch, ledger.site), row, run.basis)
+    job = terms.with_terms(job, row, job.current and job.current.min_slots, ledger.site)
+    job.array_task_ids = ledger.tasks.submitted(row)
     record = jobs.ending(row, job, final=final)
     if isinstance(record, Accounting) and run.sizes:
         record.stretches = list(_stretches(run.sizes))
@@ -210,10 +221,10 @@ def _stretches(sizes: tuple[Row, ...]) -> Iterator[Stretch]:
         start = finish
 
 
-def _report(row: Row, dispatch: float | None) -> JobReport:
+def _report(row: Row, dispatch: float | None, site: Site) -> JobReport:
     dispatch = (dispatch or values.instant(row.start)) if row.has_nodes else None
     asked = requests.follow(None, row, moved=False, now=0, queues={}).asked
     template = replace(requests.template(row, asked, NOTHING), hard=None, hard_values=None)
-    report = jobs.report_of(row, dispatch=dispatch)
+    report = jobs.report_of(row, dispatch=dispatch, nodes=site.nodes)
     # The database's list of an array's waiting tasks can still hold some that have started.
-    return replace(report, current=template, waiting_task_ids=None)
+    return replace(report, current=template, task_count=0 if row.waiting_tasks else 1)

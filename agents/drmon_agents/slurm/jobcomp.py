@@ -5,6 +5,8 @@ import re
 from drmon_agents.slurm import history, values
 from drmon_agents.slurm.squeue import Row
 
+#: The most that Slurm takes for a job's name, folder and other texts together.
+LONGEST_TEXT = 8 * 1024
 #: Far more than a name and a folder can hold.
 LONGEST_RECORD = 64 * 1024
 

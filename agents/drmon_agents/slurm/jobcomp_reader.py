@@ -7,6 +7,7 @@ record before it, inside which it stands.
 
 import asyncio
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import pairwise
@@ -17,6 +18,7 @@ import msgspec
 
 from drmon_agents.scheduler.follower import Follower, Place
 from drmon_agents.slurm import history, jobcomp, states, values
+from drmon_agents.slurm.diagnostics import NextIds
 from drmon_agents.slurm.history import Run
 from drmon_agents.slurm.known import Known
 from drmon_agents.slurm.ledger import Ledger, Update
@@ -40,13 +42,6 @@ class _Saved(msgspec.Struct, frozen=True):
     open_lines: list[str] = []
     #: By job, the records of the earlier sizes of an attempt that has not ended.
     sizes: dict[str, list[str]] = {}
-
-
-class NextIds(NamedTuple):
-    """The controller's next job id, before the listing was taken and after."""
-
-    before: int | None
-    after: int | None
 
 
 class _Ruling(NamedTuple):
@@ -74,7 +69,7 @@ class JobcompReader:
 
     def _fill(self, follower: Follower, ids: NextIds, ledger: Ledger, update: Update) -> None:
         old = self._saved
-        started = follower.place is not None
+        started, losses = follower.place is not None, follower.losses
         lines, caught_up = self._read(follower)
         fresh, open_lines = jobcomp.split_records(old.open_lines + lines)
         texts = old.held + fresh
@@ -95,14 +90,19 @@ class JobcompReader:
         sizes = {job_id: own for job_id, own in old.sizes.items() if job_id in ledger.known}
         for job_id, own in by_job.items():
             believed, hold, _ = rulings[job_id]
-            if believed and (job_id in update.listed or doubted.isdisjoint(i + 1 for i, _ in own)):
+            indexes = [index for index, _ in own]
+            sound = job_id in update.listed or (
+                doubted.isdisjoint(index + 1 for index in indexes)
+                and not _may_be_padded(indexes, rows, texts, ledger.known.get(job_id))
+            )
+            if believed and sound:
                 whole = sizes.pop(job_id, []) + [texts[index] for index, _ in own[:believed]]
                 if unended := _tell(whole, ledger, update, caught_up):
                     sizes[job_id] = unended
             held += (texts[index] for index, _ in own[believed:] if hold)
         # Even a record that is not believed is reason enough not to call its task cancelled.
         ledger.tasks.ran(filter(None, rows))
-        lost = None in rows or not started or self._complained
+        lost = None in rows or not started or self._complained or follower.losses > losses
         for array_id in ledger.tasks.doubted if caught_up or lost else ():
             update.records += ledger.tasks.settle(array_id, None if lost else [])
         place = follower.place.to_note() if follower.place else None
@@ -151,19 +151,61 @@ def _rule(
         ahead = len(_ends(rows)) - due
         if listed.owner != first.owner or (ahead > 0 and known and known.ended):
             return _Ruling(suspect=True)
+        if listed.resized == "N/A" and _ends(rows) != rows:
+            return _Ruling(hold=not held, suspect=True)
         if not (listed.has_ended or states.live_state(listed.state, listed.reason)):
             return _Ruling(hold=True)
         # Where the job has only just ended, the next listing will show it.
         return _Ruling(hold=not held, suspect=True) if ahead > 0 else _Ruling(len(rows))
+    # Its id has been given out again.
+    if known and known.ended and (values.instant(first.submit) or 0) > (known.submit or math.inf):
+        known = None
     if known:
         fits = not known.ended and _continues(known, first)
-    elif not held and _lies_in(first, racing):
+    elif not held and racing.gave_out(first.job_id):
         return _Ruling(hold=True)
     else:
         array = ledger.known.get(first.array_job_id)
         split_off = array and array.remainder and _continues(array, first)
-        fits = held or _lies_in(first, unseen) or bool(split_off)
+        fits = held or unseen.gave_out(first.job_id) or bool(split_off)
     return _Ruling(len(rows)) if fits else _Ruling(suspect=True)
+
+
+def _may_be_padded(
+    indexes: list[int], rows: list[Row | None], texts: list[str], known: Known | None
+) -> bool:
+    """Whether one of a job's records may be an imitation that the others leave room for.
+
+    Any record must be a job's first, or follow a requeue. The true ones leave room before the first
+    of a job that no poll saw, after an end such as a preemption, and for earlier sizes.
+    """
+    own = [(index, row) for index in indexes if (row := rows[index])]
+    spare = [each for each in own[:-1] if known is None or each[1].state == history.RESIZING]
+    spare += [later for earlier, later in pairwise(own) if earlier[1].state in states.MAY_REQUEUE]
+    for index, row in spare:
+        before = _within_reach(range(index - 1, -1, -1), rows, texts, row.job_id)
+        after = _within_reach(range(index + 1, len(rows)), rows, texts, row.job_id)
+        # It may be the rest of another user's record, or stand between the halves of one job's.
+        if any(other.owner != row.owner for other in before):
+            return True
+        halved = {other.job_id for other in before} & {other.job_id for other in after}
+        if halved and row.state != history.RESIZING:
+            return True
+    return False
+
+
+def _within_reach(
+    indexes: range, rows: list[Row | None], texts: list[str], job_id: str
+) -> list[Row]:
+    """The neighbouring records of other jobs, as far as one name or folder could stretch."""
+    found, length = [], 0
+    for index in indexes:
+        if length > jobcomp.LONGEST_TEXT:
+            break
+        length += len(texts[index])
+        if (row := rows[index]) and row.job_id != job_id:
+            found.append(row)
+    return found
 
 
 def _ends(rows: list[Row]) -> list[Row]:
@@ -183,11 +225,3 @@ def _is_one_story(rows: list[Row]) -> bool:
 def _continues(known: Known, row: Row) -> bool:
     """This fails too if the controller's time zone is not the agent's."""
     return known.owner == row.owner and known.submit in (None, values.instant(row.submit))
-
-
-def _lies_in(row: Row, ids: NextIds) -> bool:
-    first, stop, number = ids.before, ids.after, int(row.job_id)
-    if first is None or stop is None:
-        return False
-    # Ids wrap at MaxJobId.
-    return first <= number < stop if first <= stop else not stop <= number < first

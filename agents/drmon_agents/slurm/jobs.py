@@ -47,7 +47,7 @@ def report_of(
         queue_name=None if "," in row.partition else row.partition or None,
         slots=values.number(row.cpus) or None,
         allocated_machines=allocations.slots_by_host(row, allocation, nodes) if placed else [],
-        allocated_gpus=allocations.gpu_claims(row, allocation) if placed else [],
+        allocated_gpus=allocations.gpu_claims(row, allocation, nodes) if placed else [],
         submission_machine=values.text(row.submit_host),
         reservation_id=None if "," in row.reservation else reservation,
         submission_time=values.instant(row.submit),
@@ -58,20 +58,15 @@ def report_of(
         array_remainder=row.waiting_tasks is not None,
         task_count=count,
         held_task_count=held,
-        enforced=_enforced(row, limit) if placed else None,
+        enforced=Limits(wallclock_limit=limit) if placed else None,
         waiting_task_ids=row.waiting_ids,
         suspended_time=(placed and suspended) or 0.0,
         # A job that a signal has STOPPED keeps its CPUs, and its clock runs.
         suspension_frees_slots=row.state == "SUSPENDED"
         or bool(placed and suspended and row.state != "STOPPED"),
-        resize_time=allocation.resized if allocation else None,
+        resize_time=None if allocation is None else allocation.resized,
         drms_specific={key: value for key, value in specific.items() if value is not None},
     )
-
-
-def _enforced(row: Row, limit: float | None) -> Limits:
-    memory = values.size(values.tres(row.tres).get("mem"))
-    return Limits(wallclock_limit=limit, memory_limit=memory or None)
 
 
 def ending(row: Row, job: JobReport, *, final: bool = True) -> Accounting | JobGone:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from drmon_agents.scheduler.disclosure import Disclosure
-from drmon_agents.slurm import arrays, jobs, known, planning, requests, states, values
+from drmon_agents.slurm import arrays, jobs, known, planning, requests, states, terms, values
 from drmon_agents.slurm.allocations import Allocation
 from drmon_agents.slurm.array_tasks import ArrayTasks
+from drmon_agents.slurm.diagnostics import Activity
 from drmon_agents.slurm.known import Known
 from drmon_agents.slurm.machines import Node
 from drmon_agents.slurm.planning import Basis, Site
@@ -21,7 +22,7 @@ from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Report, TasksCancelled
 from drmon_schemas.resources import QueueInfo
 
-#: Slurm does not say whether a job was altered. One that is seen this soon counts as unaltered.
+#: A job that is seen this soon is as submitted, unless some job has been altered since.
 FRESH = 60.0
 #: How long a job is remembered once it has left the listing, for late records of its end.
 MEMORY = 900.0
@@ -39,6 +40,7 @@ class Poll(NamedTuple):
     complete: bool = True
     #: No job that ended after this time can have left the listing yet.
     kept_since: float = math.inf
+    activity: Activity = Activity()
 
 
 @dataclass
@@ -55,12 +57,17 @@ class Update:
     vanished: list[str] = field(default_factory=list)
 
 
+class _Submitted(NamedTuple):
+    original: Original
+    template: JobTemplate
+
+
 class _Entry(NamedTuple):
     row: Row
     allocation: Allocation | None
     #: None once the job has ended.
     report: JobReport | None
-    submitted: JobTemplate | None
+    submitted: _Submitted | None
 
 
 class Ledger:
@@ -82,10 +89,13 @@ class Ledger:
     def update(self, poll: Poll) -> Update:
         rows = arrays.gathered(poll.rows, self.known)
         update = Update({**poll.rows, **rows})
+        cancelled = self._follow_arrays(poll, rows) if poll.complete else []
         entries = {}
         for job_id, row in rows.items():
             entry, allocation = self._entries.get(job_id), poll.allocations.get(job_id)
             same = entry and (entry.row is row or entry.row == row)
+            if same and row.in_array and entry and entry.report:
+                same = entry.report.array_task_ids == self.tasks.submitted(row)
             if not (entry and same and entry.allocation is allocation) or row.state == "SUSPENDED":
                 if not (row.has_ended or states.live_state(row.state, row.reason)):
                     entry = self._in_passing(row, entry, poll.time, update)
@@ -101,13 +111,17 @@ class Ledger:
         self._entries = entries
         if poll.complete:
             self._forget(update, poll.time)
-            unbroken = self._last_complete is not None and self._last_complete > poll.kept_since
-            cancelled = self.tasks.update([*poll.rows.values(), *_merged(rows)], unbroken=unbroken)
             _count_emptied(update.records, cancelled)
             update.records += cancelled
-            self._last_complete = poll.time
         self._last_poll = poll.time
         return update
+
+    def _follow_arrays(self, poll: Poll, rows: Mapping[str, Row]) -> list[TasksCancelled]:
+        last, self._last_complete = self._last_complete, poll.time
+        listed = [*poll.rows.values(), *_merged(rows)]
+        return self.tasks.update(
+            listed, poll.activity, unbroken=bool(last and last > poll.kept_since)
+        )
 
     def settle(self, job_id: str, update: Update) -> None:
         """Another source has told how the job ended."""
@@ -129,23 +143,27 @@ class Ledger:
             report = replace(report, annotation=f"its processes are being ended ({row.state})")
         return entry._replace(report=report)
 
-    def _follow(self, row: Row, entry: _Entry | None, poll: Poll, update: Update) -> _Entry:
-        old = self.known.get(row.job_id)
+    def _follow(self, listed: Row, entry: _Entry | None, poll: Poll, update: Update) -> _Entry:
+        row, old = listed, self.known.get(listed.job_id)
+        allocation = poll.allocations.get(row.job_id)
         if old and old.ended and row.has_ended and old.submit == values.instant(row.submit):
-            return _Entry(row, None, None, None)
+            return _Entry(row, allocation, None, None)
         restarts = _restarts(row, old)
         inherited = old.inherited_restarts if old else 0
         if old and (old.ended or _is_another(row, old, restarts)):
             # A job that is requeued after its end is a new job.
             inherited = old.restarts + 1 if old.ended and restarts > old.restarts else 0
             old = entry = None
+        if allocation is not None:
+            row = row._replace(per_cpu=allocation.per_cpu, backfilled=allocation.backfilled)
+        before = old.request if old else self._array_request(row)
+        row = requests.without_backfill_limit(row, before, self.site.max_time(row.partition))
         new = self._next(row, old, restarts, inherited, poll)
         if old and old.dispatch and restarts > old.restarts:
             update.records.append(_requeue(row.job_id, old, new))
         submitted = self._submitted(row, entry, old)
         self._remember(row.job_id, new, update)
 
-        allocation = poll.allocations.get(row.job_id)
         report = jobs.report_of(
             row if row.has_ended else row._replace(suspended=new.suspended),
             dispatch=new.dispatch,
@@ -154,18 +172,22 @@ class Ledger:
             nodes=poll.nodes,
         )
         report = planning.planned(report, row, new.basis)
+        report = terms.with_terms(report, row, new.request.asked.cpus, self.site)
+        report.array_task_ids = self.tasks.submitted(row)
         report.earlier_attempts = restarts - inherited
         report.restarted = restarts > inherited
         if not row.merged:
             report.current = requests.template(row, new.request.asked, self._shown)
         if not (entry or old or submitted or restarts) and self._is_fresh(new, poll.time):
-            submitted = report.current
+            altered = poll.activity.may_have_altered(report.array_job_id or row.job_id)
+            submitted = report.current and _first_sight(report.current, altered)
         if submitted:
-            report.original = Original.KNOWN
-            report.submitted = None if submitted == report.current else submitted
+            report.original = submitted.original
+            whole = submitted.original is Original.KNOWN and submitted.template == report.current
+            report.submitted = None if whole else submitted.template
         if row.has_ended:
             update.records.append(jobs.ending(row, report))
-        return _Entry(row, allocation, None if row.has_ended else report, submitted)
+        return _Entry(listed, allocation, None if row.has_ended else report, submitted)
 
     def _next(
         self, row: Row, old: Known | None, restarts: int, inherited: int, poll: Poll
@@ -223,7 +245,7 @@ class Ledger:
             return None
         return Request(array.request.asked, array.request.asked)
 
-    def _submitted(self, row: Row, entry: _Entry | None, old: Known | None) -> JobTemplate | None:
+    def _submitted(self, row: Row, entry: _Entry | None, old: Known | None) -> _Submitted | None:
         if not (entry or old) and row.in_array and row.array_job_id != row.job_id:
             entry = self._entries.get(row.array_job_id)
         return entry.submitted if entry else None
@@ -261,6 +283,14 @@ def _restarts(row: Row, old: Known | None) -> int:
     if old and row.has_ended and old.submit == values.instant(row.submit):
         return old.restarts
     return values.number(row.restarts) or 0
+
+
+def _first_sight(current: JobTemplate, maybe_altered: bool) -> _Submitted | None:
+    """`scontrol update` can change all but the command."""
+    if not maybe_altered:
+        return _Submitted(Original.KNOWN, current)
+    fixed = JobTemplate(remote_command=current.remote_command, args=current.args)
+    return _Submitted(Original.PARTLY_KNOWN, fixed) if current.remote_command else None
 
 
 def _count_emptied(records: list[Report], cancelled: list[TasksCancelled]) -> None:

@@ -28,6 +28,10 @@ class Node(NamedTuple):
     cores: int | None
 
     @property
+    def gres(self) -> str:
+        return str(self.info.drms_specific.get("gres", ""))
+
+    @property
     def cpus_per_core(self) -> int | None:
         """Not always its threads: a site may count one CPU for each core."""
         return self.cpus // self.cores or None if self.cpus and self.cores else None

@@ -5,15 +5,16 @@ Slurm writes its defaults into a job when it is submitted, and keeps no sign of 
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
 from drmon_agents.scheduler import eras
 from drmon_agents.scheduler.eras import Era
-from drmon_agents.slurm import values
+from drmon_agents.slurm import memory, values
 from drmon_agents.slurm.defaults import Defaults, Memory
+from drmon_agents.slurm.machines import Node
 from drmon_agents.slurm.squeue import Row
 from drmon_agents.slurm.walls import Times, Walls
 from drmon_schemas.enums import Origin
@@ -39,6 +40,16 @@ class Site:
     history: tuple[Era[dict[str, Defaults]], ...] = ()
     #: None where Slurm enforces no limits of QOSes and accounts.
     walls: Walls | None = None
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    #: The part of its memory that a job is held to, or None if it is not.
+    memory_share: float | None = None
+
+    @property
+    def defaults(self) -> dict[str, Defaults]:
+        return self.history[-1].value if self.history else {}
+
+    def max_time(self, partition: str) -> float | None:
+        return self.defaults[partition].max_time if partition in self.defaults else None
 
     def resume(self, notes: Mapping[str, bytes]) -> None:
         if note := notes.get(_NOTE):
@@ -53,7 +64,7 @@ class Site:
         """For a request that was made at that time."""
         names = values.names(row.partition) or []
         then = [era.get(name) for era in eras.possible(self.history, when) for name in names]
-        now = self.history[-1].value if self.history else {}
+        now = self.defaults
         counts = {now[name].counts_memory if name in now else None for name in names}
         # A partition that was made since has had no job before.
         known = [each for each in then if each]
@@ -67,14 +78,14 @@ class Site:
 def planned(report: JobReport, row: Row, basis: Basis) -> JobReport:
     limit = values.time_limit(row.time_limit)
     resources = values.tres(row.tres)
-    memory = values.size(resources.get("mem")) or None
+    size = values.size(resources.get("mem")) or None
     # The jobcomp file has the request, to which whole cores may have added. A job that waits for
     # all of a node's memory shows that of some node.
     sure = resources.get("cpu") == row.cpus if row.has_nodes else row.min_memory != "0"
-    set_aside = memory if basis.counts_memory and sure else None
+    set_aside = size if basis.counts_memory and sure else None
     origins = Origins(
         wallclock_limit=basis.time if limit else None,
-        memory_limit=basis.memory if memory else None,
+        memory_limit=basis.memory if size else None,
         planned_duration=basis.time if limit else None,
         planned_memory=basis.memory if set_aside else None,
     )
@@ -116,7 +127,7 @@ def _is_default_time(row: Row, defaults: Defaults, walls: Walls | None) -> bool 
 
 
 def _is_default_memory(row: Row, defaults: Defaults) -> bool | None:
-    resources = values.tres(row.tres)
+    resources = values.tres(row.asked_tres or row.tres)
     if not (total := values.size(resources.get("mem"))):
         return None
     # For each CPU or each node. Records of ended jobs lack it.
@@ -142,4 +153,8 @@ def _is_default_memory(row: Row, defaults: Defaults) -> bool | None:
         # Slurm gives the job more CPUs, with a share of the default for each.
         share = math.ceil(size / math.ceil(size / most) / _MIB) * _MIB
         return each == share if each else total in (size * count, share * count)
+    if default.per_cpu and row.has_nodes and row.threads not in ("", "*"):
+        # Slurm multiplies by the threads that the job may use, not by all those of its cores.
+        form = memory.asked(row)
+        return each == size and (form is None or form.option == "--mem-per-cpu")
     return each in (None, size) and total == size * count

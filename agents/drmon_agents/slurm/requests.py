@@ -11,11 +11,14 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from drmon_agents.scheduler.disclosure import Disclosure
-from drmon_agents.slurm import values
+from drmon_agents.slurm import memory, values
 from drmon_agents.slurm.squeue import Row
 from drmon_schemas.base import Value
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.resources import QueueInfo
+
+#: The backfill scheduler gives this limit to a job that has none.
+YEAR = "365-00:00:00"
 
 _DEPENDENCY_STATE = re.compile(r"\([a-z]+\)")
 
@@ -47,7 +50,7 @@ def follow(
     """`moved` says that the job has got or lost its nodes since `before`."""
     new = _shape(row, now)
     if before is None:
-        return Request(new, new)
+        return Request(_before_start(row, new) if row.has_nodes else new, new)
     asked, old = before.asked, before.shown
     own = set()
     if moved and row.has_nodes:
@@ -70,6 +73,30 @@ def follow(
         if was != value and key not in own
     }
     return Request(Shape._make({**asked._asdict(), **changes}.values()), new)
+
+
+def without_backfill_limit(row: Row, before: Request | None, max_time: float | None) -> Row:
+    """A limit of 365 days is the job's own, unless the backfill scheduler may have set it."""
+    if values.time_limit(row.time_limit) != values.time_limit(YEAR) or max_time:
+        return row
+    had_limit = before is not None and before.shown.time_limit is not None
+    ran = row.has_nodes or bool(values.number(row.restarts))
+    if had_limit or not ran or (row.backfilled is False and not values.number(row.restarts)):
+        return row
+    return row._replace(time_limit="UNLIMITED")
+
+
+def _before_start(row: Row, given: Shape) -> Shape:
+    """What a job that is first seen with its nodes showed while it waited."""
+    cpus = memory.asked_cpus(row)
+    if not (cpus and given.cpus and cpus <= given.cpus):
+        return given
+    if row.asked_tres:
+        size = values.size(values.tres(row.asked_tres).get("mem"))
+    else:
+        form, each = memory.asked(row), values.size(row.min_memory)
+        size = each and each * cpus if form and form.option == "--mem-per-cpu" else None
+    return given._replace(cpus=cpus, memory=size or given.memory)
 
 
 def _shape(row: Row, now: float) -> Shape:

@@ -7,7 +7,6 @@ finds out which jobs have ended, and a query by id then reads each of them whole
 import asyncio
 import itertools
 import logging
-import re
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.slurm import history, sacct_rows, states, steps, values
 from drmon_agents.slurm.client import Client, new_token
 from drmon_agents.slurm.history import Run
-from drmon_agents.slurm.ledger import Ledger, Update
+from drmon_agents.slurm.ledger import Ledger, Poll, Update
 from drmon_agents.slurm.steps import Gathering, Step
 from drmon_schemas.reports import Accounting
 
@@ -83,8 +82,9 @@ class Sacct:
             if key.startswith(_TOLD)
         }
 
-    async def fill(self, ledger: Ledger, update: Update, now: float, gathered: Gathering) -> None:
-        """`now` is from before the listing. A failure does not fail the poll."""
+    async def fill(self, ledger: Ledger, update: Update, poll: Poll, gathered: Gathering) -> None:
+        """A failure does not fail the poll."""
+        now = poll.time
         self._gathering = gathered
         self._through = self._through or now
         for record in update.records:
@@ -94,7 +94,7 @@ class Sacct:
                 self._want(job.job_id, spelling, record.finish_time or now, now)
         if now >= self._due or not self._failing:
             try:
-                await self._ask_what_is_due(ledger, update, now)
+                await self._ask_what_is_due(ledger, update, poll)
                 self._failing = False
             except PollError as error:
                 if not self._failing:
@@ -106,7 +106,8 @@ class Sacct:
         if (through := min([self._through, *ends])) != self._saved:
             self._saved, update.notes[_NOTE] = through, str(through).encode()
 
-    async def _ask_what_is_due(self, ledger: Ledger, update: Update, now: float) -> None:
+    async def _ask_what_is_due(self, ledger: Ledger, update: Update, poll: Poll) -> None:
+        now = poll.time
         behind = len(self._wanted) > MOST_JOBS and (self._through or now) < now - self._span
         if (now >= self._due or update.vanished) and not behind:
             await self._find_ends(ledger, update, now)
@@ -117,7 +118,7 @@ class Sacct:
         first = [job_id for job_id in job_ids if not self._told_of(job_id).end]
         for group in filter(None, (again, first)):
             await self._read_ends(group, ledger, update, now)
-        if now >= self._arrays_due and ledger.tasks.doubted:
+        if now >= self._arrays_due and poll.activity.last.flushed and ledger.tasks.doubted:
             await self._settle_arrays(ledger, update, now)
         if now >= self._steps_due and any(job.dispatch_time for job in update.jobs.values()):
             await self._read_running(ledger, update, now)
@@ -181,12 +182,13 @@ class Sacct:
     ) -> None:
         job_id = runs[0].row.job_id
         for run, records in history.told(runs, ledger, update, whole=whole, since=since):
+            ledger.tasks.met(run.row)
             self._tell_steps(job_id, run.steps, update)
             for record in records:
                 if isinstance(record, Accounting):
-                    # A run that Slurm ended may have lost a node's share without a sign.
-                    sound = not run.sizes and run.row.state in ("COMPLETED", "FAILED")
-                    steps.with_usage(record, run.steps, run.cpu_time, self._gathering, whole=sound)
+                    steps.add_usage(
+                        record, run.steps, run.cpu_time, self._gathering, _is_whole(run)
+                    )
                 update.records.append(record)
             end = run.end or 0.0
             own = {(step.step_id, step.start) for step in run.steps}
@@ -215,17 +217,17 @@ class Sacct:
                 self._tell_steps(job_id, run.steps, update)
 
     async def _settle_arrays(self, ledger: Ledger, update: Update, now: float) -> None:
-        """A task that has left the queue and has no run was cancelled, unless a run is to come."""
-        self._arrays_due = now + STEP_INTERVAL
-        if not re.search(r"(?m)^DBD Agent queue size: *0$", await self._client.ask("sdiag")):
-            return
+        """A task that has left the queue, and that the database has no run of, was cancelled."""
         array_ids = ledger.tasks.doubted[:MOST_ARRAYS]
         found = await self._ask("--allocations", f"--jobs={','.join(array_ids)}")
         rows = [run.row for runs in found.values() for run in runs]
         for array_id in array_ids:
             own = [row for row in rows if row.array_job_id == array_id]
-            update.records += ledger.tasks.settle(array_id, own or None)
-        self._arrays_due = now
+            if not own and ledger.tasks.is_new(array_id, now - INTERVAL):
+                # The controller takes some seconds to tell the database of a new job.
+                self._arrays_due = now + 2
+            else:
+                update.records += ledger.tasks.settle(array_id, own or None)
 
     async def _ask(self, *selection: str) -> dict[str, list[Run]]:
         token = new_token()
@@ -244,7 +246,16 @@ def _is_ready(run: Run, now: float) -> bool:
     """It ended before the listing, and its steps' records, which can trail its own, are there."""
     if run.end is None or run.end > now or run.row.state == history.RESIZING:
         return False
-    return all(step.end for step in run.steps) or now > run.end + STEP_WAIT
+    # A short job's end can overtake its start, and leaves a stub until that arrives.
+    whole = bool(run.row.partition) and all(step.end for step in run.steps)
+    return whole or now > run.end + STEP_WAIT
+
+
+def _is_whole(run: Run) -> bool:
+    """A resize loses the usage of the steps that span it, and a kill may lose a node's."""
+    script = run.row.submit_line.partition(" ")[0].endswith("sbatch")
+    lost = script and all(step.step_id != steps.BATCH for step in run.steps)
+    return run.row.state in ("COMPLETED", "FAILED") and not (run.sizes or lost)
 
 
 def _between(since: float, until: float) -> tuple[str, str]:

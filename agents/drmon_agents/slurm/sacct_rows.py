@@ -14,7 +14,7 @@ from drmon_agents.slurm.steps import Step
 COLUMNS = (
     *("JobIDRaw", "JobID", "State", "User", "Partition", "Reservation", "NodeList", "AllocCPUS"),
     *("Submit", "Start", "End", "Suspended", "Timelimit", "ExitCode", "AllocTRES", "ReqTRES"),
-    *("TotalCPU", "MaxRSS", "NTasks", "Account", "JobName", "ReqCPUS"),
+    *("TotalCPU", "MaxRSS", "NTasks", "Flags", "SubmitLine", "Account", "JobName", "ReqCPUS"),
 )
 _SPELLING = re.compile(r"(\d+)(?:_(\d+)|_\[(.*)\]|\+(\d+))")
 
@@ -71,6 +71,9 @@ def _row(given: dict[str, str]) -> Row:
         time_limit=given["Timelimit"],
         exit_code=given["ExitCode"],
         tres=given["AllocTRES"],
+        asked_tres=given["ReqTRES"],
+        submit_line=given["SubmitLine"],
+        backfilled="SchedBackfill" in given["Flags"],
         name=given["JobName"],
         account=given["Account"],
     )

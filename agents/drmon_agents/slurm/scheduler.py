@@ -9,13 +9,14 @@ from typing import TypeVar
 
 from drmon_agents.scheduler.disclosure import Disclosure
 from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
-from drmon_agents.slurm import array_reasons, configuration, occupancy, squeue, steps
+from drmon_agents.slurm import array_reasons, configuration, memory, occupancy, squeue, steps
 from drmon_agents.slurm.client import Client, new_token
 from drmon_agents.slurm.configuration import Configuration
 from drmon_agents.slurm.defaults import parse_defaults
 from drmon_agents.slurm.details import Details
+from drmon_agents.slurm.diagnostics import Activity, NextIds, read_counters
 from drmon_agents.slurm.directives import FORMS
-from drmon_agents.slurm.jobcomp_reader import JobcompReader, NextIds
+from drmon_agents.slurm.jobcomp_reader import JobcompReader
 from drmon_agents.slurm.ledger import Ledger, Poll, Update
 from drmon_agents.slurm.machines import Node, parse_nodes
 from drmon_agents.slurm.occurrences import Occurrences
@@ -53,6 +54,7 @@ class Slurm:
         self._sacct = Sacct(client)
         self._walls = WallsReader(client)
         self._jobcomp = JobcompReader()
+        self._activity: Activity | None = None
         self._view: tuple[Configuration, frozenset[Listed]] | None = None
 
     def resume(self, notes: Mapping[str, bytes]) -> None:
@@ -63,11 +65,13 @@ class Slurm:
         """Its commands run one after another, and their number does not grow with the cluster."""
         began = time.time()
         earlier, hidden = self._view or await self._ask_view()
+        activity = self._activity or Activity(last=await read_counters(self._client))
         token = new_token()
         listing = await self._client.ask(*squeue.COMMAND, env=squeue.environment(token))
         rows = await asyncio.to_thread(self._parser.parse, listing, token, began)
         listed_at = time.time()
         rows = await array_reasons.separated(self._client, rows)
+        counters = await read_counters(self._client)
         nodes = await self._show("node", parse_nodes)
         partitions = await self._listing("partition")
         queues = await _parsed("partition", partitions, parse_partitions)
@@ -78,7 +82,9 @@ class Slurm:
             for name, each in (listed or {}).items()
             if (each.info.reserved_end_time or began) >= began
         }
-        allocations = await self._details.poll(rows, _telling_hosts(nodes or {}, reservations))
+        # Where the nodes are hidden, `scontrol --details show job` crashes.
+        telling = _telling_hosts(nodes or {}, reservations)
+        allocations = await self._details.poll(rows, telling) if nodes else {}
         # What was hidden at either end of the poll may have been hidden during it.
         view = await self._ask_view()
         hidden |= view[1]
@@ -89,17 +95,20 @@ class Slurm:
 
         # Nothing from here on fails, so what is remembered is what the daemon is told.
         self._view = view
+        ids = NextIds(earlier.next_job_id, view[0].next_job_id)
+        self._activity = activity = activity.then(counters, ids)
         site = self._ledger.site
-        site.walls = walls
+        site.walls, site.nodes = walls, nodes
+        site.memory_share = memory.enforced_share(view[0].given)
         changed = site.observe(parse_defaults(partitions or "", view[0].given), time.time())
         # Slurm rounds a job's end down to the second.
         kept_since = listed_at + 1 - min(earlier.min_job_age, view[0].min_job_age)
-        poll = Poll(began, rows, allocations, nodes, queues, complete, kept_since)
+        poll = Poll(began, rows, allocations, nodes, queues, complete, kept_since, activity)
         update = await asyncio.to_thread(self._ledger.update, poll)
         update.notes |= changed
         infos = {name: each.info for name, each in reservations.items()}
         if complete:
-            await self._fill_in(update, earlier, view[0], began)
+            await self._fill_in(update, poll, view[0])
             update.notes |= self._ledger.tasks.take_notes()
             placed = list(filter(occupancy.holds_slots, update.jobs.values()))
             queues = occupancy.with_use(queues, placed)
@@ -126,15 +135,12 @@ class Slurm:
             },
         )
 
-    async def _fill_in(
-        self, update: Update, earlier: Configuration, settings: Configuration, began: float
-    ) -> None:
+    async def _fill_in(self, update: Update, poll: Poll, settings: Configuration) -> None:
         """Add the ends that no poll saw. No user can forge the database's, so it is preferred."""
         if settings.has_database:
-            await self._sacct.fill(self._ledger, update, began, steps.gathering(settings.given))
+            await self._sacct.fill(self._ledger, update, poll, steps.gathering(settings.given))
         elif settings.jobcomp:
-            ids = NextIds(earlier.next_job_id, settings.next_job_id)
-            await self._jobcomp.fill(settings.jobcomp, ids, self._ledger, update)
+            await self._jobcomp.fill(settings.jobcomp, poll.activity.ids, self._ledger, update)
         else:
             for array_id in self._ledger.tasks.doubted:
                 self._ledger.tasks.settle(array_id, None)
@@ -174,9 +180,7 @@ async def _parsed(
 
 def _telling_hosts(nodes: Mapping[str, Node], reservations: Mapping[str, Reservation]) -> set[str]:
     """Those on which it matters which cores or GPUs a job has."""
-    hosts = {
-        name for name, node in nodes.items() if "gpu" in str(node.info.drms_specific.get("gres"))
-    }
+    hosts = {name for name, node in nodes.items() if "gpu" in node.gres}
     for each in reservations.values():
         if each.info.reservation_state is ReservationState.RUNNING:
             hosts.update(each.cores)

@@ -59,6 +59,14 @@ COLUMNS = {
     "requeue": "Requeue",
     "deadline": "Deadline",
     "resized": "ResizeTime",
+    "min_time": "MinTime",
+    "min_cpus": "MinCPUs",
+    "threads": "Threads",
+    "cpus_per_tres": "cpus-per-tres",
+    "memory_per_tres": "mem-per-tres",
+    "oversubscribe": "OverSubscribe",
+    # Empty before 26.05.
+    "exclusive": "Exclusive",
 }
 
 
@@ -110,6 +118,19 @@ class Row(NamedTuple):
     deadline: str = ""
     #: squeue garbles the time, so this only says whether there is one.
     resized: str = ""
+    min_time: str = ""
+    min_cpus: str = ""
+    threads: str = ""
+    cpus_per_tres: str = ""
+    memory_per_tres: str = ""
+    oversubscribe: str = ""
+    exclusive: str = ""
+    #: From sacct or scontrol: ReqTRES and SubmitLine; whether `min_memory` is for each CPU; and
+    #: whether the backfill scheduler started it.
+    asked_tres: str = ""
+    submit_line: str = ""
+    per_cpu: bool | None = None
+    backfilled: bool | None = None
     #: How long the attempt has been suspended. For one that runs, this may be a second too little.
     suspended: float | None = None
     #: Set by `arrays`: for a remainder, the tasks that it stands for.

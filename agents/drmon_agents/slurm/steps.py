@@ -100,14 +100,13 @@ def record_of(job_id: str, step: Step, gathered: Gathering) -> Accounting:
     )
 
 
-def with_usage(
-    record: Accounting, steps: list[Step], total: float | None, gathered: Gathering, *, whole: bool
-) -> Accounting:
-    """An attempt's record, with what its steps add up to. Unless `whole`, some usage is lost."""
+def add_usage(
+    record: Accounting, steps: list[Step], total: float | None, gathered: Gathering, whole: bool
+) -> None:
+    """Give an attempt's record what its steps add up to. Unless `whole`, some usage is lost."""
     ended = [step for step in steps if step.has_ended]
     if ended and gathered.cpu and total is not None:
         exact = whole and gathered.whole_cpu and all(step.ended_by_itself for step in steps)
         record.cpu_time, record.floors = total, () if exact else (Total.CPU_TIME.value,)
     if gathered.memory:
         record.peak_memory = max((step.max_rss or 0 for step in ended), default=0) or None
-    return record

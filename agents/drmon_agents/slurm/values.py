@@ -13,9 +13,6 @@ SENTINELS = frozenset(
 )
 #: NO_VAL and INFINITE, which some fields print as numbers.
 _NO_VALUE = 2**32 - 2
-#: The backfill scheduler gives this limit to a job that has none.
-_YEAR = 365 * 86400
-
 #: The most that MaxArraySize can be.
 _MOST_TASKS = 4_000_001
 
@@ -51,8 +48,18 @@ def duration(given: str | None) -> float | None:
 def time_limit(given: str | None) -> float | None:
     """A duration or, as jobcomp has it, a number of minutes."""
     minutes = number(given)
-    seconds = duration(given) if minutes is None else minutes * 60.0
-    return None if seconds == _YEAR else seconds
+    return duration(given) if minutes is None else minutes * 60.0
+
+
+def typed_time(given: str | None) -> float | None:
+    """A time limit as sbatch takes it: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`."""
+    if not (
+        match := re.fullmatch(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", given or "")
+    ):
+        return None
+    parts = list(map(int, match[2].split(":")))
+    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+    return int(match[1] or 0) * 86400.0 + sum(map(int.__mul__, parts, units))
 
 
 def instant(given: str | None) -> float | None:
@@ -86,10 +93,14 @@ def tres(given: str | None) -> dict[str, str]:
     return {name: amount for name, equals, amount in pairs if equals}
 
 
+def gres_count(resources: dict[str, str], kind: str) -> int:
+    """One device may be listed twice: as `gres/gpu`, and under its type."""
+    typed = (number(n) or 0 for name, n in resources.items() if name.startswith(f"gres/{kind}:"))
+    return number(resources.get(f"gres/{kind}")) or sum(typed)
+
+
 def gpu_count(resources: dict[str, str]) -> int:
-    """One GPU may be listed twice: as `gres/gpu`, and under its type."""
-    typed = (number(n) or 0 for name, n in resources.items() if name.startswith("gres/gpu:"))
-    return number(resources.get("gres/gpu")) or sum(typed)
+    return gres_count(resources, "gpu")
 
 
 def ranges(given: str | None) -> list[range] | None:

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from pathlib import Path
 
 from msgspec import to_builtins
@@ -100,6 +101,8 @@ class StandIn(Client):
         self.sacct = []
         #: How many messages the controller has yet to send to the database.
         self.backlog = 0
+        #: How many requests of each kind the controller has had.
+        self.requests = Counter()
         #: Commands that have one of these words fail.
         self.failing = set()
         self.daemon = Bench()
@@ -137,7 +140,13 @@ class StandIn(Client):
                 for each in (self.tasks if "--array" in args else self.rows)
             )
         if name == "sdiag":
-            return f"DBD Agent queue size: {self.backlog}\n"
+            counts = (
+                f"\tREQUEST_{k}  ( 3001) count:{n}  ave_time:1\n" for k, n in self.requests.items()
+            )
+            return (
+                f"DBD Agent queue size: {self.backlog}\n"
+                f"Remote Procedure Call statistics by message type\n{''.join(counts)}"
+            )
         if name == "sacct":
             token = next(arg for arg in args if arg.startswith("--delimiter")).partition("=")[2]
             return "".join(line.replace("|", token) + "\n" for line in self.sacct)

@@ -189,7 +189,7 @@ def test_a_later_release(one_line):
         ("g10", "0"),
     ]
     assert pick(job["current"], "minSlots memoryLimit") == (6, 6144 * MIB)
-    assert pick(job["enforced"], "wallclockLimit memoryLimit") == (86400, 8192 * MIB)
+    assert pick(job["enforced"], "wallclockLimit memoryLimit") == (86400, None)
     assert pick(job["current"], "remoteCommand outputPath accountingId") == (
         "/home/ann/fit.sh",
         "/home/ann/fit one.out",
@@ -325,3 +325,31 @@ def test_a_cut_anywhere_in_a_record_is_refused(name, first, last):
     start = text.index(first)
     for end in range(start + 1, text.index(last, start), 7):
         assert "truncated" in refusal(text[:end])
+
+
+@pytest.mark.parametrize("margin", ["", "\t", "> "])
+def test_a_paste_with_a_margin(margin):
+    lines = recorded("decode/indented-paste.txt").splitlines(keepends=True)
+    [job] = jobs("".join(margin + line for line in lines)).values()
+    assert pick(job, "jobId jobName jobState slots") == ("102", "s5", "RUNNING", 2)
+    assert job["current"]["workingDirectory"] == "/home/lab"
+
+
+def test_the_layout_from_before_19_05():
+    text = recorded("decode/old-gres-idx.txt").replace("GRES_IDX=", "GRES_IDX=gpu:k80(IDX:1)", 1)
+    job = jobs(text)["31"]
+    assert [tuple(each.values()) for each in job["allocatedMachines"]] == [("n1", 4), ("n2", 2)]
+    assert job["allocatedGpus"] == [{"machineName": "n1", "device": "1", "share": 1}]
+
+
+def test_a_limit_of_365_days():
+    text = recorded("decode/limit-365-days.txt")
+    assert jobs(text)["116"]["current"]["wallclockLimit"] == 31_536_000
+    running = text.replace("PENDING", "RUNNING").replace("  NodeList=", "  NodeList=node1")
+    assert jobs(running)["116"]["current"]["wallclockLimit"] == 31_536_000
+    assert jobs(running.replace("=Main", "=Backfill"))["116"]["current"]["wallclockLimit"] is None
+
+
+def test_a_shard_is_part_of_a_gpu():
+    job = jobs(recorded("decode/shard-job.txt"))["104"]
+    assert job["allocatedGpus"] == [{"machineName": "node2", "device": "0", "share": None}]

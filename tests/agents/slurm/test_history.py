@@ -3,6 +3,7 @@
 import pytest
 
 from drmon_agents.slurm import jobcomp
+from drmon_schemas.reports import TasksCancelled
 from tests.agents.slurm.standin import StandIn, T, completion, ran, recorded, row
 
 
@@ -104,3 +105,45 @@ async def test_a_file_out_of_reach_is_logged_once(slurm, caplog, tmp_path):
     for _ in range(2):
         await slurm.poll(ran(5))
     assert caplog.text.count("cannot read") == 1
+
+
+def of_bob(record):
+    return record.replace("alice(7)", "bob(8)")
+
+
+@pytest.mark.parametrize("owner", [str, of_bob])
+async def test_a_name_cannot_add_an_attempt(slurm, owner):
+    """Job 11's name closes its record as a requeue, holds the others', and opens its own again."""
+    earlier = completion(12, "PENDING", submit=T - 90, start=T - 80)
+    slurm.missed(
+        completion(5, "PREEMPTED"),
+        owner(completion(11, "PENDING", submit=T - 90, start=T - 80)),
+        completion(5, submit=T + 31, start=T + 40),
+        earlier,
+        owner(completion(11)),
+        completion(12),
+    )
+    await slurm.poll()
+    slurm.daemon.wait(100)
+    assert [outcome(slurm.job(n)) for n in (5, 12)] == [("UNDETERMINED", [None]), None]
+
+
+async def test_sizes_that_are_read_in_different_polls(slurm):
+    slurm.write(completion(5, "RESIZING").replace("ProcCnt=1", "ProcCnt=8"))
+    await slurm.poll(ran(5))
+    slurm.missed(completion(5, start=T + 30, end=T + 35))
+    [end] = [each for each in await slurm.poll() if getattr(each, "end", None)]
+    assert [(s.start - T, s.finish - T, s.slots) for s in end.stretches] == [
+        (10, 30, 8),
+        (30, 35, 1),
+    ]
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+async def test_a_task_with_no_record_was_cancelled_unless_one_is_unreadable(slurm, damaged):
+    await slurm.poll(row(7, array_job_id=7, array_tasks="1-9"))
+    task = completion(11).replace(" Derived", " ArrayJobId=7 ArrayTaskId=2 Derived")
+    slurm.missed(task[9:] if damaged else task)
+    records = await slurm.poll(row(7, array_job_id=7, array_tasks="5-9"))
+    found = [each.task_ids for each in records if isinstance(each, TasksCancelled)]
+    assert found == ([] if damaged else ["1,3-4"])

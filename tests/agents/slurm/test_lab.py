@@ -1,23 +1,32 @@
 """The scheduler agent and the daemon on real Slurm clusters, with no host agents."""
 
 import contextlib
+import json
 import os
+import sys
 
+import msgspec
 import pytest
 
+from drmon_schemas.directives import DirectiveForm, directives
+from drmon_schemas.resources import Limits
+from tests.agents.slurm import one_poll
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
 from tests.harness.slurm_lab import slurm_lab
 from tests.harness.waiting import wait_for
 
 BUSY = {
-    "conf": """GresTypes=gpu
+    "conf": """GresTypes=gpu,shard
+AccountingStorageTRES=gres/gpu,gres/shard
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 PartitionName=urgent Nodes=node2 PriorityTier=10 MaxTime=30
 PartitionName=spare Nodes=node2 PreemptMode=CANCEL""",
-    "node": "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=8000 Gres=gpu:a100:2",
-    "gres": "Name=gpu Type=a100 File=/dev/full\nName=gpu Type=a100 File=/dev/random",
+    "node": "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=8000 Gres=gpu:a100:2,shard:8",
+    "gres": "Name=gpu Type=a100 File=/dev/full\nName=gpu Type=a100 File=/dev/random\n"
+    "Name=shard Count=8",
+    "database": True,
 }
 SLEEP = ("--wrap", "sleep 600")
 # Slurm goes by the uid. The capability is for an interpreter that lies in root's home.
@@ -63,6 +72,26 @@ class Cluster:
     def requeue(self, job_id):
         self.root("scontrol", "requeue", job_id)
         self.until(job_id, "PENDING")
+
+    def sacct(self, job_id, *fields):
+        """The job's own rows, once it has ended."""
+
+        def rows():
+            command = (
+                "sacct",
+                "-XDnP",
+                "--noconvert",
+                "-j",
+                job_id,
+                "-o",
+                ",".join([*fields, "End"]),
+            )
+            found = [
+                x.split("|") for x in self.root("env", "SLURM_TIME_FORMAT=%s", *command).split()
+            ]
+            return found and found[-1][-1].isdigit() and [row[:-1] for row in found]
+
+        return wait_for(rows, f"the record of {job_id}")
 
     def listed(self, kind, key, name, **expected):
         def matching():
@@ -142,7 +171,9 @@ def test_slots_and_gpus_by_host_whatever_names_and_comments_say(cluster):
 
     job = cluster.job(victim, jobState="RUNNING", slots=8)
     assert shares(job["allocatedMachines"]) == [("node1", 4), ("node2", 4)]
-    assert job["allocatedGpus"] == [{"machineName": f"node{n}", "device": "0"} for n in (1, 2)]
+    assert job["allocatedGpus"] == [
+        {"machineName": f"node{n}", "device": "0", "share": 1} for n in (1, 2)
+    ]
     job = cluster.job(forger, jobState="RUNNING", jobName="\ufffd" + forgery, allocatedGpus=[])
     assert shares(job["allocatedMachines"]) == [("node1", 2), ("node2", 2)]
     assert job["current"]["drmsSpecific"]["comment"] == forgery
@@ -241,6 +272,108 @@ def test_preemption_and_node_failure_end_attempts(cluster):
     job = cluster.job(requeued, jobState="RUNNING", attempt=2, alterations=[])
     assert causes(job) == ["PREEMPTED", None]
     cluster.listed("machines", "name", "node2", available=True, reason=None)
+
+
+def test_steps_suspension_and_resizing_come_out_as_in_sacct(cluster):
+    floors = [] if (cluster.lab.folder / ".slurm-lab").read_text().strip() == "v1" else ["cpuTime"]
+    go = cluster.lab.folder / "home" / "go"
+    wait = f"until [ -e {go} ]; do sleep 0.2; done"
+    burn = "sh -c 'seq 30000000 | md5sum'"
+    stepped = cluster.sbatch("--wrap", f"srun -J burn {burn}; srun false; {wait}")
+    paused = cluster.sbatch("-c4", "--wrap", wait)
+    shrunk = cluster.sbatch("-N2", "-n2", "--wrap", wait)
+    shard = cluster.sbatch("--gres=shard:1", "--wrap", wait)
+    for job_id in (stepped, paused, shrunk, shard):
+        cluster.job(job_id, jobState="RUNNING")
+    assert [gpu["share"] for gpu in cluster.job(shard)["allocatedGpus"]] == [0.25]
+    used = cluster.listed("queues", "name", "batch")["slotsUsed"]
+    cluster.root("scontrol", "suspend", paused)
+    wait_for(lambda: cluster.listed("queues", "name", "batch")["slotsUsed"] <= used - 4)
+    job = cluster.job(stepped, jobState="RUNNING", failedStepCount=1, spareSlots=1)
+    assert [(s["name"], s["exitStatus"]) for s in job["steps"]] == [("burn", 0), ("false", 1)]
+    wait_for(lambda: cluster.job(paused)["suspendedTime"] >= 3)
+    cluster.root("scontrol", "resume", paused)
+    cluster.root("scontrol", "update", f"job={shrunk}", "numnodes=1")
+    job = cluster.job(shrunk, slots=2)
+    assert [stretch["slots"] for stretch in job["attempts"][0]["stretches"]] == [4, 2]
+    go.touch()
+
+    [[slot_time]] = cluster.sacct(paused, "CPUTimeRAW")
+    cluster.job(paused, jobState="DONE", slotTime=int(slot_time))
+    # 22.05 gives the second size the Start of the first, so its CPUTimeRAW is too high.
+    [[first, resized], [_, end]] = cluster.sacct(shrunk, "CPUTimeRAW", "End")
+    cluster.job(shrunk, jobState="DONE", slotTime=int(first) + 2 * (int(end) - int(resized)))
+    [[end]] = cluster.sacct(stepped, "End")
+
+    def same_cpu_time():
+        total = cluster.root("sacct", "-nP", "-j", stepped, "-o", "TotalCPU").split()[0]
+        job = cluster.job(stepped, jobState="DONE")
+        assert len(job["steps"]) == 3 and job["cpuTime"] == pytest.approx(
+            float(total[3:]), abs=0.01
+        )
+        return job["cpuTime"]
+
+    total = wait_for(same_cpu_time)
+    # A query that starts at the job's end leaves out the step that did the work.
+    records = json.loads(cluster.root(sys.executable, one_poll.__file__, end))
+    *_, last = (each for each in records if each.get("jobId") == stepped)
+    assert total > 0.1 and (last["cpuTime"], last.get("floors", [])) == (
+        pytest.approx(total),
+        floors,
+    )
+
+
+def test_tasks_that_are_cancelled_while_they_wait(cluster):
+    array = cluster.sbatch("--array=1-200%6", *SLEEP)
+    cluster.job(f"{array}_6", jobState="RUNNING")
+    cluster.root("scancel", f"{array}_[20-29]", f"{array}_50")
+    wait_for(lambda: cluster.job(array)["array"]["neverStartedTaskIds"] == "20-29,50")
+    cluster.root("scancel", array)
+    whole = cluster.job(array, jobState="FAILED")["array"]
+    assert (whole["size"], whole["neverStartedCount"]) == (200, 194)
+    assert whole["neverStartedTaskIds"] == "7-200"
+
+
+#: A script's options, and whether sacct alone can tell how it asked for memory.
+SCRIPTS = {
+    "-c1": True,
+    "-c3 --mem=2G --time=20 --time-min=7": True,
+    "-c1 --mem=200": False,
+    "-c4 --hint=nomultithread": False,
+    "-c1 --hint=nomultithread --mem-per-cpu=300": False,
+    "-n3 -N1 --mem-per-cpu=100": True,
+    "--gres=gpu:2 --mem-per-gpu=300": True,
+}
+
+
+def test_advice_is_accepted_in_the_jobs_own_script_and_grants_what_was_meant(cluster):
+    def submit(options, *lines):
+        path = cluster.lab.folder / "home" / "advised.sh"
+        path.write_text("\n".join(["#!/bin/sh", f"#SBATCH {options}", *lines, "true\n"]))
+        return cluster.sbatch(str(path))
+
+    def forms():
+        """Of each job: those from the listing, and those from sacct."""
+        records = json.loads(cluster.root(sys.executable, one_poll.__file__))
+        ends = [each["job"] for each in records if each.get("end")]
+        found = {i: [job.get("directives", []) for job in ends if job["jobId"] == i] for i in jobs}
+        return all(len(each) == 2 for each in found.values()) and found
+
+    jobs = {submit(options): options for options in SCRIPTS}
+    for job_id in jobs:
+        cluster.sacct(job_id)
+    advised = []
+    for job_id, both in wait_for(forms).items():
+        polled, recorded = msgspec.convert(both, list[list[DirectiveForm]])
+        options, memory = jobs[job_id], Limits(memory_limit=1200 * 2**20)
+        assert directives(recorded, memory) == (directives(polled, memory) * SCRIPTS[options])
+        least = max((form.least or 0 for form in polled), default=0)
+        assert least == (420 if "--time-min" in options else 0)
+        limits = msgspec.structs.replace(memory, wallclock_limit=least or None)
+        advised.append(submit(options, *directives(polled, limits)))
+    for job_id in advised:
+        [[state, granted]] = cluster.sacct(job_id, "State", "AllocTRES")
+        assert state == "COMPLETED" and "mem=1200M" in granted
 
 
 def test_reservations(cluster):

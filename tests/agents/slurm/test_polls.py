@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from drmon_agents.scheduler.commands import Output
 from drmon_agents.scheduler.disclosure import Disclosure
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.slurm import details, requests, squeue
@@ -174,7 +175,7 @@ async def test_what_slurm_writes_over_a_request_is_no_alteration(slurm):
     await slurm.poll(ran(1, **given))
     job = slurm.job(1)
     assert (job.alterations, job.queue_name, job.slots) == ([], "big", 8)
-    assert (job.current.memory_limit, job.enforced.memory_limit) == (200 << 20, 4 << 30)
+    assert (job.current.memory_limit, job.slots) == (200 << 20, 8)
 
 
 async def test_an_update_is_an_alteration_though_the_job_starts_at_once(slurm):
@@ -277,7 +278,7 @@ async def test_recorded_slots_by_host_are_asked_for_once(slurm):
         ["show", "job", "2"]
     ]
     await slurm.poll(*rows)
-    assert len(slurm.calls) == 5
+    assert len(slurm.calls) == 6
 
 
 async def test_many_new_jobs_cost_one_command(slurm):
@@ -285,7 +286,7 @@ async def test_many_new_jobs_cost_one_command(slurm):
     block = "Nodes=node[1-2] CPU_IDs=0-1 Mem=1 GRES="
     slurm.details = "".join(detail(n, "node[1-2]", block) for n in numbers)
     await slurm.poll(*(ran(n, node_list="node[1-2]", cpus=4, batch_host="node2") for n in numbers))
-    assert len(slurm.calls) == 6
+    assert len(slurm.calls) == 7
     assert all(slurm.job(n).allocated_machines == shares(node2=2, node1=2) for n in numbers)
 
 
@@ -388,3 +389,53 @@ async def test_private_data_hides_nothing_from_root_or_slurm_user(uid):
     slurm.config["PrivateData"] = "jobs"
     await slurm.poll()
     assert slurm.snapshot.restricted is None
+
+
+async def test_a_request_is_known_only_if_no_job_was_altered_before_its_first_poll(slurm):
+    now = int(time.time())
+    first, second, third = (row(n, submit=now, command="/a.sh") for n in (1, 2, 3))
+    await slurm.poll()
+    await slurm.poll(first)
+    slurm.requests["UPDATE_JOB"] += 1
+    slurm.config["NEXT_JOB_ID"] = 3
+    await slurm.poll(first, second)
+    slurm.config["NEXT_JOB_ID"] = 4
+    await slurm.poll(first, second, third)
+    jobs = [slurm.job(n) for n in (1, 2, 3)]
+    assert [job.original for job in jobs] == ["KNOWN", "PARTLY_KNOWN", "KNOWN"]
+    assert [job.submitted.wallclock_limit for job in jobs] == [600, None, 600]
+    assert jobs[1].submitted.remote_command == "/a.sh"
+
+
+async def test_a_task_that_was_just_purged_fails_no_poll(slurm, monkeypatch):
+    usual = slurm.run
+
+    async def run(name, *args, **options):
+        purged = Output(name, 1, "", "Job 12_3 not found\n")
+        return purged if "--details" in args else await usual(name, *args, **options)
+
+    monkeypatch.setattr(slurm, "run", run)
+    await slurm.poll(ran(13, array_job_id=12, array_tasks=3, node_list="node[1-2]"))
+    assert slurm.job(13).job_state == "RUNNING"
+
+
+@pytest.mark.parametrize(
+    ("flag", "down"), [("POWERED_DOWN", True), ("POWERING_UP", True), ("POWER_DOWN", False)]
+)
+async def test_a_node_that_saves_power(slurm, flag, down):
+    slurm.shown["node"] = f"NodeName=n CPUTot=4 State=IDLE+CLOUD+{flag}\n"
+    await slurm.poll()
+    assert slurm.snapshot.machines["n"].powered_down == down
+
+
+async def test_a_job_that_a_signal_stopped_keeps_its_slots(slurm):
+    now = int(time.time())
+    times = {"start": now - 100, "time_limit": "UNLIMITED", "end": "NONE"}
+    await slurm.poll(
+        ran(1, "STOPPED", time_used="1:45", **times), ran(2, "SUSPENDED", time_used="0:20", **times)
+    )
+    stopped, suspended = slurm.snapshot.jobs.values()
+    assert (stopped.suspension_frees_slots, suspended.suspension_frees_slots) == (False, True)
+    assert slurm.snapshot.queues["batch"].slots_used == 1
+    records = await slurm.poll(ran(2, "COMPLETED", time_used="0:30", **times | {"end": now}))
+    assert (records[0].suspended_time, records[0].job.suspension_frees_slots) == (70, True)

@@ -39,7 +39,10 @@ async def test_sacct_adds_to_what_polls_saw(accounted):
         ("FAILED", []),
     ]
     assert [job.cpu_time for job in jobs] == [62.5, 1, None, None]
-    assert (jobs[1].annotation, jobs[3].task_count) == ("it was cancelled by uid 1234", 5)
+    assert (jobs[1].annotation, jobs[3].array.never_started_count) == (
+        "it was cancelled by uid 1234",
+        5,
+    )
 
 
 async def test_a_requeued_run_whose_start_the_database_lost(accounted):
@@ -93,10 +96,10 @@ async def test_steps_come_once_and_before_their_attempt(accounted):
     assert usage(await accounted.poll(ran(2), ran(3))) == []
 
 
-async def test_an_attempt_waits_for_the_records_of_its_steps(accounted):
+@pytest.mark.parametrize(("partition", "end"), [("batch", "Unknown"), ("", T + 300)])
+async def test_an_attempt_waits_for_its_start_and_its_steps(accounted, partition, end):
     now = int(time.time()) - 1
-    running = step("1.batch", "RUNNING", End="Unknown")
-    accounted.sacct = [line(1, "COMPLETED", End=now), running]
+    accounted.sacct = [line(1, "COMPLETED", End=now, Partition=partition), step("1.batch", End=end)]
     assert usage(await accounted.poll(ran(2), ran(3))) == []
     accounted.sacct = [line(1, "COMPLETED", End=now, cpu="00:02.000"), step("1.batch")]
     accounted.restart()
@@ -209,3 +212,21 @@ async def test_the_databases_list_of_waiting_tasks_may_be_stale(accounted):
         line(7, "CANCELLED by 0", start="None", nodes="None assigned", spelled="7_[3-200%2]"),
     ]
     assert cancelled(await accounted.poll()) == ["7-200"]
+
+
+async def test_tasks_cancelled_before_the_first_poll_are_in_the_submit_line(accounted):
+    now = int(time.time())
+    waiting = {"start": "Unknown", "End": "Unknown", "SubmitLine": "sbatch -a 1-6%1 job.sh"}
+    accounted.sacct = [line(7, "PENDING", submit=now, spelled="7_[1-4%1]", **waiting)]
+    accounted.requests["KILL_JOB"] += 1
+    rest = tasks("1-4%1")._replace(submit=str(now))
+    assert cancelled(await accounted.poll(rest)) == ["5-6"]
+    await accounted.poll(rest)
+    assert accounted.snapshot.jobs["7"].array_task_ids == "1-6"
+
+
+async def test_an_array_is_whole_if_nothing_was_cancelled_before_its_first_poll(accounted):
+    await accounted.poll(tasks("2-4"), ran(8, array_job_id=7, array_tasks=1))
+    assert {job.array_task_ids for job in accounted.snapshot.jobs.values()} == {"1-4"}
+    emptied, *_ = await accounted.poll(tasks("N/A", "CANCELLED"))
+    assert (emptied.job.waiting_task_ids, emptied.job.task_count) == ("2-4", 3)

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from drmon_agents.slurm import hostlists, states, values
-from drmon_agents.slurm.allocations import parse_gpus
+from drmon_agents.slurm.gres import parse_gpus
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,13 @@ def test_a_sentinel_is_no_value(text):
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("0:16", 16), ("01:00:00", 3600), ("1-02:03:00", 93780), ("10", 600), ("365-00:00:00", None)],
+    [
+        ("0:16", 16),
+        ("01:00:00", 3600),
+        ("1-02:03:00", 93780),
+        ("10", 600),
+        ("365-00:00:00", 31536000),
+    ],
 )
 def test_time_limits(text, seconds):
     assert values.time_limit(text) == seconds
@@ -67,11 +73,11 @@ def test_a_gpu_is_counted_once(text):
         ("gpu:(null):1(IDX:1)", ["1"]),
         ("gpu:2(IDX:N/A)", [None, None]),
         ("gpu(CNT:1)", [None]),
-        ("shard:2(2/8,0/8),gpumem:4(CNT:4)", []),
+        ("shard:2(2/8,0/8),gpumem:4(CNT:4)", ["0"]),
     ],
 )
 def test_gpus_of_a_host(gres, devices):
-    assert parse_gpus(gres) == devices
+    assert [gpu.device for gpu in parse_gpus(gres)] == devices
 
 
 @pytest.mark.parametrize(

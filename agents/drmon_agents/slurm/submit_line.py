@@ -1,0 +1,30 @@
+"""The options in a job's SubmitLine, which has lost its quotes and lacks the script's own."""
+
+_SHORT = {"-a": "--array"}
+#: The options of sbatch that are not followed by a value.
+_LETTERS = frozenset("HkOQsvW")
+_FLAGS = frozenset(
+    {"--contiguous", "--exclusive", "--get-user-env", "--hold", "--ignore-pbs", "--nice"}
+    | {"--no-kill", "--no-requeue", "--overcommit", "--oversubscribe", "--parsable", "--propagate"}
+    | {"--quiet", "--reboot", "--requeue", "--spread-job", "--stepmgr", "--use-min-nodes"}
+    | {"--verbose", "--wait", "--consolidate-segments", "--spread-segments", "--oom-kill-step"}
+)
+
+
+def options(line: str) -> dict[str, str]:
+    """By long name, up to the first word that may be the script's or a command's."""
+    found: dict[str, str] = {}
+    words = iter(line.split(" ")[1:])
+    for word in words:
+        if word.startswith("--"):
+            name, given, value = word.partition("=")
+        elif word.startswith("-") and set(word[1:]) <= _LETTERS:
+            continue
+        elif word.startswith("-") and word[1] not in _LETTERS:
+            name, given, value = _SHORT.get(word[:2], word[:2]), word[2:], word[2:]
+        else:
+            break
+        if name.startswith("--wr"):
+            break
+        found[name] = value if given or name in _FLAGS else next(words, "")
+    return found

@@ -1,0 +1,20 @@
+"""Prints the records of an agent's first poll, as JSON. Run it inside a lab.
+
+With an argument, the agent's query of the database by time starts then.
+"""
+
+import asyncio
+import sys
+
+import msgspec
+
+from drmon_agents.scheduler.disclosure import NOTHING
+from drmon_agents.slurm.client import Client
+from drmon_agents.slurm.sacct import OVERLAP
+from drmon_agents.slurm.scheduler import Slurm
+
+if __name__ == "__main__":
+    slurm = Slurm(Client(60), NOTHING, 0)
+    slurm.resume({"slurm-sacct": str(float(since) + OVERLAP).encode() for since in sys.argv[1:]})
+    snapshot = asyncio.run(slurm.poll(()))
+    sys.stdout.buffer.write(msgspec.json.encode(snapshot.records))
