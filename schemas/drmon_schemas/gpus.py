@@ -60,6 +60,8 @@ class GpuUsage(Record, kw_only=True):
     name: str | None = None
     #: Null if the scheduler names no GPU of this job.
     allocated: bool | None = None
+    #: How much of it the scheduler gave the job. Null if none, or if that is not known.
+    share: Fraction | None = None
     #: No process of the job has it open.
     idle: bool | None = None
     #: Other processes use it too, so that the job's part of its utilization and power is unknown.

@@ -16,8 +16,13 @@ class Nvml:
         self._path = folder / "devices"
         self.environment = {"LD_LIBRARY_PATH": str(folder), "NVML_DEVICES": str(self._path)}
 
+    def sessions(self):
+        """How often the library was started, and the indexes of the devices that it has open."""
+        starts, bits = map(int, self._path.with_suffix(".open").read_text().split())
+        return starts, [index for index in range(32) if bits >> index & 1]
+
     def set(self, *devices):
-        """Each is (mig, percent, milliwatts, pid, bytes, pid, bytes, ...)."""
+        """Each is (mig, percent, milliwatts, pid, bytes, ...). A negative pid only draws."""
         new = self._path.with_suffix(".new")
         new.write_text("".join(f"{' '.join(map(str, device))}\n" for device in devices))
         new.replace(self._path)

@@ -12,6 +12,7 @@ from tests.harness.waiting import wait_for
 
 GIB = 2**30
 FREE = (0, 0, 60_000)
+X_SERVER = (-1, 4 * 2**20)
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def test_what_a_device_does_not_support_is_null_and_a_lost_one_is_logged(nvml):
     mig, lost, _ = found["gpus"]
     assert (mig["utilization"], mig["power"]) == (None, 90.5)
     assert mig["shares"] == [{"jobId": None, "processes": 1, "memory": None}]
-    assert (lost["utilization"], lost["power"]) == (None, None)
+    assert (lost["utilization"], lost["power"], lost["shares"]) == (None, None, None)
     assert log.count("GetPowerUsage failed") == 1
 
 
@@ -54,7 +55,9 @@ def test_a_jobs_use_of_gpus(site, nvml):
     with Actor([*DRMON, "run", "--state-dir", site.folder / "host", "--"]) as actor:
         child = actor.do("worker()")
         nvml.set(
-            (0, 85, 300_000, actor.pid, GIB, child, 2 * GIB), FREE, (0, 9, 1, child, GIB, 1, 5)
+            (0, 85, 300_000, actor.pid, GIB, child, 2 * GIB, *X_SERVER),
+            FREE,
+            (0, 9, 1, child, GIB, 1, 5),
         )
         job_id = wait_for(lambda: site.get("jobs")["items"])[0]["jobId"]
 

@@ -29,14 +29,17 @@ class GpuWatch:
         self._call: Future[Any] | None = None
         self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._warned = False
-        #: The last answer, even one that came late. A stalled driver has not lost its devices.
-        self.devices: list[GpuInfo] = []
 
     def __bool__(self) -> bool:
         return bool(self._gpus)
 
+    @property
+    def devices(self) -> list[GpuInfo]:
+        """The last answer, even one that came late. A stalled driver has not lost its devices."""
+        return self._gpus.devices
+
     async def describe(self) -> list[GpuInfo]:
-        await self._ask(self._describe, PATIENCE if self._call else START_PATIENCE)
+        await self._ask(self._gpus.describe, PATIENCE if self._call else START_PATIENCE)
         return self.devices
 
     async def read(self, jobs: Mapping[int, str]) -> list[GpuReading]:
@@ -45,9 +48,6 @@ class GpuWatch:
     def _answer_all(self) -> None:
         while True:
             _answer(*self._questions.get())
-
-    def _describe(self) -> None:
-        self.devices = self._gpus.describe()
 
     async def _ask(self, question: Callable[[], T], patience: float) -> T | None:
         if self._call and not self._call.done():

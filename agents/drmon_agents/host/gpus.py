@@ -1,111 +1,114 @@
-"""Reads NVIDIA GPUs through NVML. Every method may block, and none raises."""
+"""Reads NVIDIA GPUs. Every method may block, and none raises.
 
-import contextlib
-import ctypes
-import logging
+The driver refuses a reset or a change of MIG mode while a device is open, but opening all devices
+takes tenths of a second of CPU time on a large machine. So only those that are in use stay open.
+The others are read again when the kernel's count of the driver's open files has changed.
+"""
+
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
 
+from msgspec.structs import replace
+
+from drmon_agents.host.files import bytes_of
+from drmon_agents.host.nvml import GpuProcess, Look, Nvml
 from drmon_schemas.gpus import GpuInfo, GpuReading, GpuShare
 
-log = logging.getLogger(__name__)
-
-_LIBRARY = "libnvidia-ml.so.1"
+#: A process of no job that only draws, in at most this many bytes, is an idle X server or its like.
+IDLE_DISPLAY = 128 * 2**20
 
 
 class Gpus:
-    def __init__(self) -> None:
-        self._nvml: Any = None
-        self._handles: dict[str, Any] = {}
-        self._said: set[str] = set()
-
-    def describe(self) -> list[GpuInfo]:
-        """The machine's GPUs. Call it again from time to time: a driver can be loaded late."""
-        self._nvml = self._nvml or self._start()
-        handles, found = {}, []
-        for index in range((self._nvml and self._ask("GetCount")) or 0):
-            handle = self._ask("GetHandleByIndex", index)
-            if handle is None or not (uuid := self._ask("GetUUID", handle)):
-                continue
-            handles[uuid] = handle
-            memory, mig = self._ask("GetMemoryInfo", handle), self._ask("GetMigMode", handle)
-            found.append(
-                GpuInfo(
-                    uuid=uuid,
-                    index=index,
-                    minor_number=self._ask("GetMinorNumber", handle),
-                    name=self._ask("GetName", handle),
-                    total_memory=memory.total if memory else None,
-                    mig=bool(mig and mig[0]),
-                )
-            )
-        self._handles = handles
-        return found
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._nvml = Nvml()
+        self._count_path = str(root / "sys/module/nvidia/refcnt")
+        #: The count of open files before all devices were last read. Empty if it is not known.
+        self._count = b""
+        #: By UUID. One that no longer answers stays, with no look.
+        self._devices: dict[str, GpuInfo] = {}
+        self._looks: dict[str, Look] = {}
+        #: The devices that are kept open: NVML's present index for each UUID.
+        self._held: dict[str, int] = {}
+        self._any_job = False
 
     def __bool__(self) -> bool:
-        return bool(self._handles)
+        return bool(self._devices)
+
+    @property
+    def devices(self) -> list[GpuInfo]:
+        return list(self._devices.values())
+
+    def describe(self) -> None:
+        """Call it again from time to time: a driver can be loaded late."""
+        self._read_all()
 
     def read(self, jobs: Mapping[int, str]) -> list[GpuReading]:
         """`jobs` has the job id of each process that belongs to one."""
-        return [self._read(uuid, handle, jobs) for uuid, handle in self._handles.items()]
+        unlisted = any(look.processes is None for look in self._looks.values())
+        turned, self._any_job = self._any_job != bool(jobs), bool(jobs)
+        same = self._count and self._count == bytes_of(self._count_path)
+        if not same or (turned and unlisted) or not self._read_held():
+            self._read_all()
+        return [_reading(uuid, self._looks.get(uuid), jobs) for uuid in self._devices]
 
-    def _read(self, uuid: str, handle: Any, jobs: Mapping[int, str]) -> GpuReading:
-        rates = self._ask("GetUtilizationRates", handle)
-        # The first version counts the driver's own reserve as used.
-        memory = self._ask("GetMemoryInfo", handle, self._nvml.nvmlMemory_v2)
-        milliwatts = self._ask("GetPowerUsage", handle)
-        return GpuReading(
-            uuid=uuid,
-            utilization=rates.gpu / 100 if rates and rates.gpu <= 100 else None,
-            memory=memory.used if memory else None,
-            power=None if milliwatts is None else milliwatts / 1000,
-            shares=self._shares(handle, jobs),
+    def _read_held(self) -> bool:
+        """False if their processes have changed."""
+        for uuid, index in self._held.items():
+            before, look = self._looks[uuid], self._nvml.look(index, uuid)
+            if look is None or set(look.processes or ()) != set(before.processes or ()):
+                return False
+            self._looks[uuid] = look
+        return True
+
+    def _read_all(self) -> None:
+        nvml, count = self._nvml, bytes_of(self._count_path)
+        indexes = range(nvml.count() if nvml.open() else 0)
+        found = {gpu.uuid: gpu for gpu in map(nvml.describe, indexes) if gpu}
+        looks = {uuid: nvml.look(gpu.index, uuid) for uuid, gpu in found.items()}
+        self._looks = {uuid: look for uuid, look in looks.items() if look}
+        self._devices, self._count = _with_lost(found, self._devices), count
+        # With no count, every reading comes here, and an open device would save nothing.
+        used = [uuid for uuid, look in self._looks.items() if count and self._may_be_used(look)]
+        self._held = {uuid: found[uuid].index for uuid in used}
+        if not used or len(used) < len(indexes):
+            nvml.close()
+            if used and not (nvml.open() and self._attach_held()):
+                nvml.close()
+                self._count, self._held = b"", {}
+
+    def _may_be_used(self, look: Look) -> bool:
+        return self._any_job if look.processes is None else bool(look.processes)
+
+    def _attach_held(self) -> bool:
+        """A new session may number the devices differently."""
+        return all(self._nvml.uuid(index) == uuid for uuid, index in self._held.items())
+
+
+def _with_lost(found: dict[str, GpuInfo], known: dict[str, GpuInfo]) -> dict[str, GpuInfo]:
+    """While a device is missing the others keep their numbers, as they do for the scheduler."""
+    if not found.keys() < known.keys():
+        return found
+    return {uuid: replace(found.get(uuid, gpu), index=gpu.index) for uuid, gpu in known.items()}
+
+
+def _reading(uuid: str, look: Look | None, jobs: Mapping[int, str]) -> GpuReading:
+    if look is None or look.processes is None:
+        return look.reading if look else GpuReading(uuid=uuid)
+    by_job = defaultdict(list)
+    for pid, process in look.processes.items():
+        if pid in jobs or not _is_idle_display(process):
+            by_job[jobs.get(pid)].append(process.memory)
+    shares = [
+        GpuShare(
+            job_id=job_id,
+            processes=len(sizes),
+            memory=None if None in sizes else sum(filter(None, sizes)),
         )
+        for job_id, sizes in by_job.items()
+    ]
+    return replace(look.reading, shares=shares)
 
-    def _shares(self, handle: Any, jobs: Mapping[int, str]) -> list[GpuShare] | None:
-        computing = self._ask("GetComputeRunningProcesses", handle)
-        if computing is None:
-            return None
-        drawing = self._ask("GetGraphicsRunningProcesses", handle) or []
-        # A process that does both is in both lists, with the same memory.
-        sizes = {process.pid: process.usedGpuMemory for process in (*drawing, *computing)}
-        by_job = defaultdict(list)
-        for pid, size in sizes.items():
-            by_job[jobs.get(pid)].append(size)
-        return [
-            GpuShare(job_id=job_id, processes=len(own), memory=None if None in own else sum(own))
-            for job_id, own in by_job.items()
-        ]
 
-    def _start(self) -> Any:
-        # The binding takes several megabytes, which a machine with no driver is spared.
-        try:
-            ctypes.CDLL(_LIBRARY)
-        except OSError:
-            return None
-        import pynvml
-
-        with self._noting(pynvml, "start", pynvml.NVMLError_DriverNotLoaded):
-            pynvml.nvmlInit()
-            return pynvml
-        return None
-
-    def _ask(self, name: str, *args: object) -> Any:
-        """None where the device or the driver has no answer."""
-        nvml = self._nvml
-        function: Callable[..., Any] = getattr(nvml, f"nvmlDevice{name}")
-        with self._noting(nvml, name, nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
-            return function(*args)
-        return None
-
-    @contextlib.contextmanager
-    def _noting(self, nvml: Any, what: str, *usual: type[Exception]) -> Any:
-        try:
-            yield
-        except usual:
-            pass
-        except nvml.NVMLError as error:
-            if (message := f"NVML's {what} failed: {error}") not in self._said:
-                self._said.add(message)
-                log.warning("%s; some GPU figures are unknown", message)
+def _is_idle_display(process: GpuProcess) -> bool:
+    return process.only_draws and process.memory is not None and process.memory <= IDLE_DISPLAY

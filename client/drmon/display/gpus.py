@@ -9,7 +9,8 @@ from drmon_schemas.gpus import GpuUsage
 
 def _notes(gpu: GpuUsage) -> list[str]:
     found = {"idle": gpu.idle, "shared": gpu.shared, "not allocated": gpu.allocated is False}
-    return [note for note, holds in found.items() if holds]
+    part = [f"{percent(gpu.share)} allocated"] if gpu.share is not None and gpu.share < 1 else []
+    return part + [note for note, holds in found.items() if holds]
 
 
 _COLUMNS: list[Column[GpuUsage]] = [

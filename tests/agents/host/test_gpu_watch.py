@@ -14,7 +14,7 @@ class Driver:
         self.well, self.calls = threading.Event(), 0
 
     def describe(self):
-        return [GpuInfo(uuid="GPU-1", index=0)]
+        self.devices = [GpuInfo(uuid="GPU-1", index=0)]
 
     def read(self, jobs):
         self.calls += 1
@@ -35,7 +35,7 @@ def test_a_hung_call_costs_one_thread_and_only_the_readings(monkeypatch):
     watch = GpuWatch(driver)
     devices = asyncio.run(watch.describe())
     assert [asyncio.run(watch.read({})) for _ in range(5)] == [[]] * 5
-    assert asyncio.run(watch.describe()) == devices == driver.describe()
+    assert asyncio.run(watch.describe()) == devices == [GpuInfo(uuid="GPU-1", index=0)]
     assert driver.calls == 1
     driver.well.set()
     (reading,) = wait_for(lambda: asyncio.run(watch.read({5: "1", 6: "1"})))
