@@ -2,13 +2,16 @@
 
 import contextlib
 
+from tests.harness.htcondor_lab import BRISK, htcondor_lab
 from tests.harness.lab import gridengine_lab
 from tests.harness.slurm_lab import slurm_lab
 from tests.harness.waiting import wait_for
+from tests.harness.workload import Home
 
 
 class GridEngine:
-    user, queue = "alice", "all.q"
+    user, queue, submit_host, original = "alice", "all.q", "master", "KNOWN"
+    suspends_parallel_jobs = True
 
     def __init__(self, lab):
         self.lab = lab
@@ -58,7 +61,8 @@ class GridEngine:
 
 
 class Slurm:
-    user, queue = "lab", "batch"
+    user, queue, submit_host, original = "lab", "batch", "master", "KNOWN"
+    suspends_parallel_jobs = True
 
     def __init__(self, lab):
         self.lab, self._requeued = lab, set()
@@ -115,12 +119,74 @@ class Slurm:
         self.lab.run("lab@master", "scancel", job)
 
 
+class HTCondor:
+    user, queue, submit_host, original = "lab", "pool", "pool", "UNKNOWN"
+    #: condor_suspend evicts a parallel job.
+    suspends_parallel_jobs = False
+    #: Each node runs the whole script: node 0 waits for the others, which do their host's part.
+    ON = """#!/bin/bash
+    host=$1; shift
+    mkfifo $host.end
+    case $_CONDOR_PROCNO$HOSTNAME in
+        0*) read -r <$host.end ;;
+        ?$host) "$@"; echo >$host.end ;;
+    esac
+    """
+
+    def __init__(self, lab):
+        self.lab = lab
+        self._on = Home(lab, "lab").script("on", self.ON)
+
+    def _own(self, command, job, *args):
+        self.lab.act(command, job, *args)
+
+    def submit(self, script, *, held=False, minutes=10, reservation=None, slots=1):
+        lines = [f"allowed_job_duration = {60 * minutes}", f"hold = {held}"]
+        lines.append("should_transfer_files = no")
+        if slots > 1:
+            # It gets all three slots, and node 0 the smallest.
+            lines += ["universe = parallel", "machine_count = 3", "rank = -Cpus"]
+        else:
+            lines.append("requirements = Cpus == 1")
+        return self.lab.submit(script, *lines)
+
+    def start_on(self, host):
+        return f"{self._on} {host}"
+
+    def reserve_four_and_eight(self):
+        """It has no reservations, so its nodes have just that many CPUs."""
+
+    def hold(self, job):
+        self._own("condor_hold", job)
+
+    def release(self, job):
+        self._own("condor_release", job)
+
+    def set_minutes(self, job, minutes):
+        self._own("condor_qedit", job, "AllowedJobDuration", 60 * minutes)
+
+    def suspend(self, job):
+        self._own("condor_suspend", job)
+
+    def resume(self, job):
+        self._own("condor_continue", job)
+
+    def requeue_held(self, job):
+        self.hold(job)
+
+    def cancel(self, job):
+        self._own("condor_rm", job)
+
+
 @contextlib.contextmanager
 def driver(system):
     """A lab of two nodes, and the driver for it."""
     if system == "slurm":
         with slurm_lab() as lab:
             yield Slurm(lab)
+    elif system == "htcondor":
+        with htcondor_lab(f"{BRISK}UNUSED_CLAIM_TIMEOUT = 5\n", nodes=True) as lab:
+            yield HTCondor(lab)
     else:
         with gridengine_lab(nodes=2) as lab:
             yield GridEngine(lab)

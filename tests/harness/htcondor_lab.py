@@ -40,8 +40,8 @@ class HTCondorLab(Lab):
         return next(iter(json.loads(self.user(command, "-json", job_id.split("@")[0]) or "[]")), {})
 
 
-def htcondor_lab(conf=BRISK):
-    """`conf` is more lines of condor_config."""
+def htcondor_lab(conf=BRISK, nodes=False):
+    """`conf` is more lines of condor_config. With `nodes`, jobs run on node1 and node2."""
     image = Path(os.environ.get("VM_LAB_IMAGE", "/var/tmp/vm-lab-image"))
     if not (Path("/usr/sbin/condor_master").exists() or (image / "recipe").exists()):
         unavailable(
@@ -49,4 +49,5 @@ def htcondor_lab(conf=BRISK):
             "`tests/labs/vm-lab build` as root, which makes a Debian 13 tree that has it"
         )
     settings = {"HTCONDOR_LAB_CONF": conf, "VM_LAB_IMAGE": str(image)}
+    settings["HTCONDOR_LAB_NODES"] = "2" if nodes else ""
     return HTCondorLab("htcondor-lab", "HTCONDOR_LAB_DIR", **settings).running()

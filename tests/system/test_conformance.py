@@ -13,7 +13,7 @@ from tests.harness.workload import Home
 MIB = 2**20
 
 
-@pytest.fixture(params=["gridengine", "slurm"])
+@pytest.fixture(params=["gridengine", "slurm", "htcondor"])
 def batch(request):
     with driver(request.param) as found:
         yield found
@@ -48,6 +48,9 @@ def test_the_life_of_jobs(batch, site):
 
     def expect_occupancy(**used):
         def shown():
+            if reservation is None:
+                machines = site.get("machines")["items"]
+                return {m["name"]: m["slotsUsed"] for m in machines if m["slotsUsed"]} == used
             listed = site.get("reservations")["items"]
             assert len(listed) == 1
             info = listed[0]
@@ -59,6 +62,13 @@ def test_the_life_of_jobs(batch, site):
             return f"{series} {used.get('node2', 0)}.0" in site.fetch("/metrics")[1]
 
         wait_for(shown, f"an occupancy of {used}")
+
+    def suspend_and_resume(job_id, **used):
+        batch.suspend(job_id)
+        site.job(job_id, jobState="SUSPENDED")
+        expect_occupancy(**used)
+        batch.resume(job_id)
+        assert site.job(job_id, jobState="RUNNING", attempt=1)["suspendedTime"] > 0
 
     def usage_agrees():
         job = site.job(wide, jobState="RUNNING", attempt=1, partial=False)
@@ -85,9 +95,12 @@ def test_the_life_of_jobs(batch, site):
     )
     first = batch.submit(home.script("first", "#!/bin/sh\nexec sleep 300"), reservation=reservation)
     site.job(first, jobState="RUNNING", slots=1)
+    if not batch.suspends_parallel_jobs:
+        suspend_and_resume(first, node1=1)
     wide = batch.submit(script, reservation=reservation, slots=12)
-    queued = site.job(wide, jobState="QUEUED", original="KNOWN", jobOwner=batch.user, cpuTime=None)
-    assert (queued["queueName"], queued["submissionMachine"]) == (batch.queue, "master")
+    queued = site.job(wide, jobState="QUEUED", jobOwner=batch.user, cpuTime=None)
+    assert queued["original"] == batch.original
+    assert (queued["queueName"], queued["submissionMachine"]) == (batch.queue, batch.submit_host)
     batch.hold(wide)
     site.job(wide, jobState="QUEUED_HELD", jobSubState="USER_HOLD", alterations=[])
     batch.set_minutes(wide, 7)
@@ -100,18 +113,17 @@ def test_the_life_of_jobs(batch, site):
     batch.cancel(first)
     site.job(first, jobState="FAILED", jobSubState="CANCELLED")
     job = site.job(wide, jobState="RUNNING", slots=12, reservationId=reservation)
-    assert job["allocatedMachines"] == shares(node1=4, node2=8)
-    assert (job["submitted"]["wallclockLimit"], job["current"]["wallclockLimit"]) == (600, 420)
+    site.job(wide, allocatedMachines=shares(node1=4, node2=8))
+    assert (queued["current"]["wallclockLimit"], job["current"]["wallclockLimit"]) == (600, 420)
+    assert job["submitted"] == queued["submitted"]
+    assert batch.original == "UNKNOWN" or job["submitted"]["wallclockLimit"] == 600
     assert 300 < job["wallclockRemaining"] <= 420
     expect_occupancy(node1=4, node2=8)
     spent = {name: home.self_measured(name) for name in ("node1", "node2")}
     wait_for(usage_agrees)
 
-    batch.suspend(wide)
-    site.job(wide, jobState="SUSPENDED")
-    expect_occupancy(node1=4, node2=8)
-    batch.resume(wide)
-    site.job(wide, jobState="RUNNING", attempt=1)
+    if batch.suspends_parallel_jobs:
+        suspend_and_resume(wide, node1=4, node2=8)
 
     # Fail.
     before = site.job(wide)["cpuTime"]
@@ -121,7 +133,8 @@ def test_the_life_of_jobs(batch, site):
     assert (job["submissionTime"], job["alterations"]) == (queued["submissionTime"], altered)
     assert before <= job["cpuTime"] < before + min(spent.values())
     expect_occupancy()
-    life = ["QUEUED", "QUEUED_HELD", "QUEUED", "RUNNING", "SUSPENDED", "RUNNING", "FAILED"]
+    pause = ["SUSPENDED", "RUNNING"] if batch.suspends_parallel_jobs else []
+    life = ["QUEUED", "QUEUED_HELD", "QUEUED", "RUNNING", *pause, "FAILED"]
     wait_for(lambda: states(wide) == life)
 
     # Requeue. It is serial, since Grid Engine can take minutes to deliver a parallel job again.
