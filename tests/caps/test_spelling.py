@@ -38,7 +38,7 @@ def test_htcondor_reads_its_lines():
     assert dict(htcondor2.Submit(spelled.added_to("executable = a\nqueue\n"))) == {
         "executable": "a",
         "allowed_execute_duration": "61",
-        "periodic_hold": "RemoteUserCpu + RemoteSysCpu > 100",
+        "periodic_hold": "(false) || RemoteUserCpu + RemoteSysCpu > 100",
         "request_memory": "101MB",
     }
     assert [entry.text for entry in spelled.ignored] == ["the virtual memory cap"]

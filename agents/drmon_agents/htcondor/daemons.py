@@ -10,7 +10,7 @@ from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs
 
 STARTD, STARTER = "condor_startd", "condor_starter"
 #: A process that is this old, in clock ticks, will not turn into one of them any more.
-_SETTLED = 10 * TICKS_PER_SECOND
+SETTLED = 10 * TICKS_PER_SECOND
 
 
 class Daemon(NamedTuple):
@@ -19,7 +19,7 @@ class Daemon(NamedTuple):
     #: With the pid, it names one process for good.
     start: int
     inner_pid: int
-    uid: int
+    parent: int
 
 
 class Daemons:
@@ -28,7 +28,7 @@ class Daemons:
         # Anyone can run a program of that name, and a glidein does. These are the accounts that
         # a real pool runs as: root, `condor`, or the agent's own for a personal pool.
         accounts = re.findall(r"^condor:[^:]*:(\d+):", text_of(root / "etc/passwd"), re.M)
-        self._uids = {0, os.getuid(), *map(int, accounts)}
+        self.uids = {0, os.getuid(), *map(int, accounts)}
         #: Pid and inode of the processes that need no second look.
         self._others: set[tuple[int, int]] = set()
 
@@ -43,8 +43,8 @@ class Daemons:
             if name in (STARTD, STARTER):
                 # The real uid: the effective one changes all the time.
                 who = self.proc.credentials(pid)
-                if who and who.uid in self._uids and stat.running:
-                    found.append(Daemon(name, pid, stat.start, who.inner_pid or pid, who.uid))
-            elif now - stat.start > _SETTLED:
+                if who and who.uid in self.uids and stat.running:
+                    found.append(Daemon(name, pid, stat.start, who.inner_pid or pid, stat.parent))
+            elif now - stat.start > SETTLED:
                 self._others.add((pid, inode))
         return found

@@ -8,7 +8,7 @@ from drmon_agents.htcondor.jobs import ACTIVE, Job, Status, jobs_in, schedd_in
 from drmon_agents.htcondor.machines import Pool
 from drmon_agents.htcondor.reports import Reporter
 from drmon_agents.scheduler.disclosure import NOTHING
-from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobFacts, JobInfo
 from drmon_schemas.reports import JobReport
 
@@ -40,14 +40,17 @@ def _job(job: Job, reporter: Reporter) -> JobInfo:
     active = job.status in ACTIVE or job.placed
     ran_last = active or (job.over and endings.ended_running(job))
     info = _info(reporter.latest_run(job) if ran_last else reporter.waiting(job))
-    cpu = _cpu_time(job)
+    cpu, peak = _cpu_time(job), reporter.peak_memory(job)
+    resident = {"residentSetSize": job.peak_resident} if job.peak_resident else {}
     info = replace(
         info,
         dispatch_time=ad.instant("JobStartDate"),
         attempt=_attempt(job),
         wallclock_time=_wallclock_time(job, active),
         cpu_time=cpu,
-        peak_memory=job.peak_memory,
+        peak_memory=peak,
+        floors=tuple(name for name, n in ((Total.CPU_TIME, cpu), (Total.PEAK_MEMORY, peak)) if n),
+        drms_specific=info.drms_specific | resident,
         partial=job.dispatched is not None and cpu is None,
         update_time=ad.instant("ServerTime"),
     )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drmon_agents.htcondor.jobs import ACTIVE, Job, Status
 from drmon_agents.htcondor.reports import Reporter
-from drmon_schemas.enums import Role, Scope, SubState
+from drmon_schemas.enums import Role, Scope, SubState, Total
 from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Report
 
 #: The `taskId` of a job's only node, or of its first.
@@ -17,6 +17,8 @@ _LIMITS = frozenset({SubState.WALLCLOCK_LIMIT, SubState.MEMORY_LIMIT, SubState.L
 _RETRY = 1005
 #: Those for a program, a standard stream or a directory that cannot be used.
 _NO_PROCESS = frozenset({6, 7, 8, 9, 10, 14})
+#: HTCondor cuts user and system time to whole seconds, which from here on loses at most 2%.
+_EXACT_CPU = 100.0
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 
 
@@ -27,11 +29,18 @@ class Counted(Struct, frozen=True, array_like=True):
     runs: int | None = 0
     cpu: float | None = 0.0
     wallclock: float | None = 0.0
+    suspensions: int | None = None
+    suspended: float | None = None
 
     @classmethod
     def of(cls, job: Job) -> "Counted":
         return cls(
-            job.dispatched or 0.0, job.runs, job.total_cpu, job.ad.number("RemoteWallClockTime")
+            job.dispatched or 0.0,
+            job.runs,
+            job.total_cpu,
+            job.ad.number("RemoteWallClockTime"),
+            job.ad.count("TotalSuspensions"),
+            job.ad.number("CumulativeSuspensionTime"),
         )
 
 
@@ -129,13 +138,32 @@ def _runs(job: Job, counted: Counted, reporter: Reporter, end: AttemptEnd) -> li
     report = reporter.latest_run(job)
     executed = _executed(job)
     cpu = own_cpu(job, counted) if executed else None
+    # Without a cgroup, or after an eviction, it lacks what was used since HTCondor's last sample.
+    whole = job.in_cgroup and job.status == Status.COMPLETED and (cpu or 0) >= _EXACT_CPU
     last = replace(
         _record(job, report, end, finish=finished(job)),
         start_time=(job.started or job.dispatched) if executed else None,
         cpu_time=measured(cpu),
-        peak_memory=job.peak_memory if executed else None,
+        peak_memory=reporter.peak_memory(job) if executed else None,
+        floors=() if whole else (Total.CPU_TIME,),
+        suspended_time=_suspended(job, counted),
     )
     return [*_missed(job, counted, report, cpu), last]
+
+
+def _suspended(job: Job, counted: Counted) -> float | None:
+    """How long the latest run was suspended. HTCondor adds up a suspension when the job resumes."""
+    ad = job.ad
+    count, before = (counted.suspensions, counted.suspended) if counted.dispatched else (0, 0.0)
+    if ad.has("TotalSuspensions") and ad.count("TotalSuspensions") == count:
+        return 0.0
+    if ad.count("LastJobStatus") not in (Status.RUNNING, Status.TRANSFERRING_OUTPUT):
+        return None
+    if counted.runs is not None and job.runs == counted.runs + 1:
+        return _rest(ad.number("CumulativeSuspensionTime"), before)
+    # Only a run that completes, or takes a checkpoint, commits its time.
+    once = job.status == Status.COMPLETED and not ad.has("SuccessCheckpointExitCode")
+    return ad.number("CommittedSuspensionTime") if once else None
 
 
 def _missed(job: Job, counted: Counted, report: JobReport, cpu: float | None) -> list[Report]:
@@ -155,7 +183,7 @@ def _missed(job: Job, counted: Counted, report: JobReport, cpu: float | None) ->
     for start in starts:
         finish = None if lasted is None else start + lasted
         record = _record(job, replace(elsewhere, dispatch_time=start), end, finish)
-        records.append(replace(record, cpu_time=measured(used)))
+        records.append(replace(record, cpu_time=measured(used), floors=(Total.CPU_TIME,)))
     return records
 
 

@@ -17,7 +17,8 @@ ATTRIBUTES = (
     *("CompletionDate", "NumJobStarts", "JobRunCount", "SuccessCheckpointExitCode", "WantDocker"),
     *("RemoteHost", "LastRemoteHost", "RemoteHosts", "AllRemoteHosts"),
     *("CpusProvisioned", "GPUsProvisioned", "AssignedGPUs", "ResidentSetSize_RAW"),
-    "MemoryProvisioned",
+    *("MemoryProvisioned", "ImageSize_RAW", "JobMaterializeDigestFile"),
+    *("TotalSuspensions", "CumulativeSuspensionTime", "CommittedSuspensionTime"),
     *("RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"),
     *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
 )
@@ -99,6 +100,10 @@ class Job:
         return self.universe == Universe.PARALLEL
 
     @property
+    def in_array(self) -> bool:
+        return not self.parallel and bool(self.proc or (self.ad.count("TotalSubmitProcs") or 0) > 1)
+
+    @property
     def takes_slots(self) -> bool:
         return self.universe not in BESIDE_SCHEDD and self.universe != Universe.GRID
 
@@ -176,9 +181,15 @@ class Job:
         return None if user is None or system is None else user + system
 
     @property
-    def peak_memory(self) -> int | None:
+    def peak_resident(self) -> int | None:
         """Over all runs. The schedd rounds ResidentSetSize itself up, by as much as a quarter."""
         return (self.ad.count("ResidentSetSize_RAW") or 0) * 1024 or None
+
+    @property
+    def in_cgroup(self) -> bool:
+        """It certainly had one: only then does HTCondor take both sizes from one counter."""
+        image = (self.ad.count("ImageSize_RAW") or 0) * 1024
+        return image == self.peak_resident and not self.ad.flag("WantDocker")
 
     @property
     def hold(self) -> SubState:

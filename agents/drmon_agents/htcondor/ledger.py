@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from drmon_agents.htcondor import endings
 from drmon_agents.htcondor.classads import Ad
 from drmon_agents.htcondor.endings import Counted
-from drmon_agents.htcondor.jobs import Job, job_id, jobs_in
-from drmon_agents.htcondor.reports import NEXT_PROC, Reporter
-from drmon_schemas.enums import Original, Role, SubState
+from drmon_agents.htcondor.jobs import Job, Status, job_id, jobs_in
+from drmon_agents.htcondor.reports import NEXT_PROC, Reporter, procs
+from drmon_schemas.enums import Role, SubState, Total
 from drmon_schemas.jobs import SCHEDULER_SOURCE, TaskUsage
-from drmon_schemas.reports import JobGone, JobReport, Report
+from drmon_schemas.reports import JobGone, JobReport, Report, TasksCancelled
 
 #: Bounds what is kept for a schedd whose history can never be read.
 MOST_AWAITED = 100_000
@@ -58,9 +58,8 @@ class Ledger:
         unwatched: Collection[str],
         *,
         first: bool,
-        watching: bool,
     ) -> Outcome:
-        """`first`: the schedd is new to us. `watching`: its last answer was only a moment ago."""
+        """`first`: the schedd is new to us."""
         records: list[Report] = []
         entries: dict[str, Entry] = {}
         running = []
@@ -86,7 +85,7 @@ class Ledger:
             if waits and (ends := endings.run_ended(job, counted, reporter)):
                 records += ends
                 counted = Counted.of(job)
-            report = _with_original(reporter.now(job), known.report, watching)
+            report = reporter.now(job)
             entries[job.id] = Entry(known.submitted, True, report, counted)
             if job.placed:
                 running.append((job, report, counted))
@@ -97,8 +96,9 @@ class Ledger:
             entries = self._awaiting_history() | entries
         else:
             records += self._removed_remainders(answer.factories, left.values())
+            records += self._removed_unseen(answer, left.values())
         self.entries = entries
-        return Outcome(records, self._usage(running, unwatched))
+        return Outcome(records, self._usage(running, reporter, unwatched))
 
     def _known(self, job: Job) -> Entry:
         entry, submitted = self.entries.get(job.id), job.ad.instant("QDate")
@@ -128,12 +128,43 @@ class Ledger:
                 assert isinstance(start, int)
                 count = last.task_count - max(0, made.get(key, 0) - start)
                 if count > 0:
-                    unmade = replace(last, task_count=count)
+                    end = start + last.task_count
+                    ids = procs(end - count, end)
+                    unmade = replace(last, task_count=count, waiting_task_ids=ids)
                     records.append(JobGone(job_id=key, cause=SubState.CANCELLED, job=unmade))
         return records
 
+    def _removed_unseen(self, answer: Answer, left: Iterable[Job]) -> list[Report]:
+        """The same for factories that no poll showed."""
+        alive = {ad.count("ClusterId") for ad in (*answer.queue, *answer.factories)}
+        made: dict[int, list[Job]] = {}
+        for job in left:
+            if job.ad.has("JobMaterializeDigestFile") and job.cluster not in alive:
+                made.setdefault(job.cluster, []).append(job)
+        records: list[Report] = []
+        for cluster, jobs in made.items():
+            key, ad = job_id(cluster, None, self._schedd), jobs[-1].ad
+            # Otherwise a later job may have left before this part of the history.
+            all_here = sorted(job.proc for job in jobs) == list(range(len(jobs)))
+            removed = any(job.status == Status.REMOVED for job in jobs)
+            total = ad.count("TotalSubmitProcs") or 0
+            if key not in self.entries and all_here and removed and len(jobs) < total:
+                records.append(
+                    TasksCancelled(
+                        array_job_id=key,
+                        task_ids=procs(len(jobs), total),
+                        job_owner=ad.text("Owner"),
+                        submission_time=ad.instant("QDate"),
+                        finish_time=ad.instant("EnteredCurrentStatus"),
+                    )
+                )
+        return records
+
     def _usage(
-        self, running: list[tuple[Job, JobReport, Counted]], unwatched: Collection[str]
+        self,
+        running: list[tuple[Job, JobReport, Counted]],
+        reporter: Reporter,
+        unwatched: Collection[str],
     ) -> list[TaskUsage]:
         usage, first_cpu = [], {}
         for job, report, counted in running:
@@ -157,18 +188,10 @@ class Ledger:
                         source=SCHEDULER_SOURCE,
                         job_owner=report.job_owner,
                         cpu_time=cpu,
-                        peak_memory=None if job.rerun else job.peak_memory,
+                        peak_memory=reporter.peak_memory(job),
+                        floors=(Total.CPU_TIME, Total.PEAK_MEMORY),
                         start_time=job.dispatched,
                     )
                 )
         self._first_cpu = first_cpu
         return usage
-
-
-def _with_original(report: JobReport, before: JobReport | None, watching: bool) -> JobReport:
-    """An ad keeps no trace of an edit, so only a job that has just come is taken to have none."""
-    if before is None:
-        unedited = watching
-    else:
-        unedited = before.original is Original.KNOWN and before.current == report.current
-    return replace(report, original=Original.KNOWN) if unedited else report

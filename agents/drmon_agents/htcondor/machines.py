@@ -11,7 +11,7 @@ ATTRIBUTES = (
     *("Name", "Machine", "SlotType", "BackfillSlot", "State", "Cpus", "TotalSlotCpus"),
     *("TotalSlots", "DetectedCpus", "DetectedMemory", "TotalMemory", "TotalLoadAvg"),
     *("Arch", "OpSys", "UtsnameRelease", "Draining", "DrainReason", "Offline", "Absent"),
-    *("GlobalJobId", "AssignedGPUs"),
+    *("GlobalJobId", "AssignedGPUs", "CondorVersion"),
 )
 _ARCHITECTURES = {
     "X86_64": CpuArchitecture.X64,
@@ -42,6 +42,12 @@ class Pool:
         self._by_startd = {
             name.partition("@")[2]: ad.text("Machine") for name, ad in self.slots.items()
         }
+
+    def release(self, machine: str) -> tuple[int, ...]:
+        """Of HTCondor there. Empty if it is not known."""
+        slots = self.by_machine.get(machine)
+        found = slots and re.search(r"(\d+)\.(\d+)\.(\d+)", slots[0].text("CondorVersion") or "")
+        return tuple(map(int, found.groups())) if found else ()
 
     def machine_of(self, slot: str) -> str:
         """A dynamic slot is often not in the collector yet, or no longer."""

@@ -5,7 +5,7 @@ from posixpath import basename
 
 from msgspec.structs import replace
 
-from drmon_agents.htcondor import allocation, planning
+from drmon_agents.htcondor import allocation, directives, planning
 from drmon_agents.htcondor.classads import Ad
 from drmon_agents.htcondor.jobs import BESIDE_SCHEDD, Job, Status, Universe, job_id
 from drmon_agents.htcondor.machines import Pool
@@ -16,6 +16,7 @@ from drmon_schemas.base import Value
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobReport
 from drmon_schemas.resources import Limits, SlotInfo
+from drmon_schemas.task_ids import task_ids_text
 
 FACTORY_ATTRIBUTES = (
     *("ClusterId", "Owner", "QDate", "JobBatchName", "JobDescription", "Cmd", "RequestCpus"),
@@ -44,7 +45,7 @@ class Reporter:
     def waiting(self, job: Job) -> JobReport:
         ad = job.ad
         held = job.status == Status.HELD
-        in_array = not job.parallel and (job.proc or (ad.count("TotalSubmitProcs") or 0) > 1)
+        in_array, total = job.in_array, ad.count("TotalSubmitProcs") or 0
         asked = template(job, self.shown)
         origin = planning.request_origin(job, self.default_memory)
         memory = asked.memory_limit if job.takes_slots else None
@@ -61,6 +62,8 @@ class Reporter:
             submission_time=ad.instant("QDate"),
             array_job_id=job_id(job.cluster, None, job.schedd) if in_array else None,
             array_task_id=job.proc if in_array else None,
+            array_task_ids=procs(0, total) if in_array and job.proc < total else None,
+            directives=directives.own_forms(job),
             current=asked,
             planned_memory=memory,
             origins=planning.origins(asked, origin, origin if memory else None),
@@ -89,6 +92,17 @@ class Reporter:
             restarted=job.rerun,
         )
 
+    def peak_memory(self, job: Job) -> int | None:
+        """HTCondor's figure for the latest run, where the job has certainly held that much.
+
+        With no cgroup it counts shared pages once for each process, and mapped files. With one,
+        it includes page cache before 24.0.3 and 24.3.0. It is never reset for a new run.
+        """
+        if job.rerun or not job.in_cgroup or not job.slot_names:
+            return None
+        release = self.pool.release(self.pool.machine_of(job.slot_names[0]))
+        return job.peak_resident if release >= (24, 3) or (24, 0, 3) <= release < (24, 1) else None
+
     def remainder(self, factory: Ad, schedd: str | None) -> JobReport | None:
         """It has no template: each job's own may differ, and that would pass for an alteration."""
         cluster, total = factory.count("ClusterId"), factory.count("TotalSubmitProcs")
@@ -110,10 +124,17 @@ class Reporter:
             submission_time=factory.instant("QDate"),
             array_job_id=job_id(cluster, None, schedd),
             array_remainder=True,
+            array_task_ids=procs(0, total),
+            waiting_task_ids=procs(made, total),
             task_count=total - made,
             held_task_count=total - made if pause else 0,
             drms_specific={NEXT_PROC: made},
         )
+
+
+def procs(first: int, end: int) -> str:
+    """As an array's task numbers. `end` is not one of them."""
+    return task_ids_text([range(first, end)])
 
 
 def _name(ad: Ad) -> str | None:

@@ -24,8 +24,6 @@ log = logging.getLogger(__name__)
 
 #: After this many seconds of silence a schedd is taken to be retired, and its jobs to be gone.
 RETIREMENT = 7 * 86400.0
-#: A job that came within this many seconds of the last answer counts as seen unedited.
-WATCHING = 60.0
 #: A schedd that timed out is left alone for this many timeouts, since each holds up the others.
 PENALTY = 10
 #: How often a schedd is asked for its default request, in seconds.
@@ -42,7 +40,6 @@ class Schedd:
         self._ledger = Ledger(name, entries)
         self._head = self._saved_head = head
         self._saved_entries = entries
-        self._heard: float | None = None
         self._defaults_due = 0.0
         self.next_try = 0.0
 
@@ -62,7 +59,6 @@ class Schedd:
             dataclasses.replace(reporter, default_memory=self._head.default_memory),
             unwatched,
             first=not self._head.answered,
-            watching=self._heard is not None and began - self._heard <= WATCHING,
         )
         if self.error:
             log.info("schedd %s answers again", self.name)
@@ -72,7 +68,7 @@ class Schedd:
             answered=True,
             default_memory=self._head.default_memory,
         )
-        self.error, self._heard, self.next_try = None, began, 0.0
+        self.error, self.next_try = None, 0.0
         return outcome
 
     def fail(self, error: str) -> None:

@@ -49,9 +49,10 @@ def test_a_history():
         ("FAILED", "SIGNALLED", None, 1798218323),
         ("FAILED", "CANCELLED", None, 1798218444),
     ]
-    assert decode(text("exit3.history.json")).jobs[0].peak_memory == 4628 * 1024
+    (failed,) = decode(text("exit3.history.json")).jobs
+    assert (failed.peak_memory, failed.drms_specific["residentSetSize"]) == (None, 4628 * 1024)
     twice = jobs(text("second-run.history.json"))["1.0@pool"]
-    assert (twice.attempt, twice.cpu_time) == (2, 4)
+    assert (twice.attempt, twice.cpu_time, twice.floors) == (2, 4, ("cpuTime",))
     unknown = decode(json.dumps([ad("history.json", 1, ExitCode=None)])).jobs[0]
     assert unknown.job_state == "UNDETERMINED"
 

@@ -3,11 +3,13 @@
 import pytest
 
 from drmon_schemas.gpus import GpuClaim
+from drmon_schemas.reports import TasksCancelled
 from drmon_schemas.resources import SlotInfo
 from tests.agents.htcondor.recorded import ad, ads
 
 FIRST, EVICTED = "first-run.q.json", "evicted.q.json"
 SECOND, ENDED = "second-run.q.json", "second-run.history.json"
+START = 1798239000
 
 
 def state(job):
@@ -31,7 +33,7 @@ async def test_a_queue_through_its_changes(pool):
 
     await pool.poll(ads("changed.q.json"), left=[ad("history.json", 8)])
     serial = pool.job("4.0")
-    assert (serial.submitted.wallclock_limit, serial.current.wallclock_limit) == (600, 1200)
+    assert (serial.alterations[0].old, serial.current.wallclock_limit) == (600, 1200)
     assert [(a.field, a.new) for a in serial.alterations] == [
         ("wallclockLimit", 1200),
         ("hard.AllowedExecuteDuration", "1200"),
@@ -60,7 +62,8 @@ async def test_status_4_is_any_exit_of_a_job_that_no_poll_showed(pool):
     ]
 
 
-async def test_a_job_that_was_there_before_the_agent_may_have_been_edited(pool):
+async def test_even_a_job_that_has_just_come_may_have_been_edited(pool):
+    await pool.poll([])
     await pool.poll(ads("changed.q.json"))
     assert (pool.job("4.0").original, pool.job("4.0").submitted) == ("UNKNOWN", None)
 
@@ -155,8 +158,19 @@ async def test_a_factory_is_a_remainder_until_it_is_removed(pool):
     await pool.poll()
     assert (pool.job(5).job_state, pool.job(5).held_task_count) == ("QUEUED_HELD", 3)
     pool.put("pool.factories", [])
-    await pool.poll([], left=[ad(ENDED, 5, ProcId=1), ad(ENDED, 5)])
+    snapshot = await pool.poll([], left=[ad(ENDED, 5, ProcId=1), ad(ENDED, 5)])
+    unmade = snapshot.records[-1].job
+    assert (unmade.waiting_task_ids, unmade.array_task_ids) == ("2-3", "0-3")
     assert (*state(pool.job(5)), pool.job(5).task_count) == ("FAILED", "CANCELLED", 2)
+
+
+@pytest.mark.parametrize(("procs", "expected"), [((1, 0), ["2-3"]), ((1,), []), ((3, 2, 1, 0), [])])
+async def test_a_factory_that_came_and_was_removed_between_polls(pool, procs, expected):
+    await pool.poll([])
+    left = [ad(ENDED, 5, ProcId=proc, JobMaterializeDigestFile="digest") for proc in procs]
+    records = (await pool.poll([], left=left)).records
+    assert [r.task_ids for r in records if isinstance(r, TasksCancelled)] == expected
+    assert {r.job.array_task_ids for r in records if not isinstance(r, TasksCancelled)} == {"0-3"}
 
 
 async def test_a_factory_that_makes_all_its_jobs_between_polls_is_not_cancelled(pool):
@@ -177,9 +191,76 @@ async def test_two_runs_add_up_once_whichever_polls_showed_them(pool, seen):
     await pool.poll([], left=[ad(ENDED, 1)])
     job = pool.job("1.0")
     assert [(a.cause, a.cpu_time) for a in job.attempts] == [("RESCHEDULED", 2), ("CANCELLED", 2)]
-    assert (job.cpu_time, job.partial) == (4, False)
+    assert job.cpu_time == 4 and "cpuTime" in job.floors
     assert job.wallclock_time == pytest.approx(ad(ENDED, 1)["RemoteWallClockTime"], abs=1)
-    assert job.peak_memory == ad(ENDED, 1)["ResidentSetSize_RAW"] * 1024
+
+
+def once(**changes):
+    """A job that completed in its only run, of 400 s."""
+    times = dict.fromkeys(("JobStartDate", "JobCurrentStartDate"), START)
+    ran = {"JobLastStartDate": None, "JobRunCount": 1, "JobCurrentStartExecutingDate": START}
+    ended = {"QDate": START, "CompletionDate": START + 400, "ExitCode": 0, "LastJobStatus": 2}
+    return ad(ENDED, 2, **(times | ran | ended | changes))
+
+
+@pytest.mark.parametrize(
+    ("release", "image", "peak"),
+    [
+        ("25.14.0", 5000, 5000 * 1024),
+        ("24.0.3", 5000, 5000 * 1024),
+        ("24.2.2", 5000, None),
+        ("23.9.6", 5000, None),
+        ("25.14.0", 9000, None),
+    ],
+)
+async def test_its_memory_is_used_only_where_that_was_held(pool, release, image, peak):
+    slot = {
+        "Name": "slot1@pool",
+        "Machine": "pool",
+        "CondorVersion": f"$CondorVersion: {release} $",
+    }
+    pool.put("slots", [slot])
+    await pool.poll([])
+    await pool.poll([], left=[once(ResidentSetSize_RAW=5000, ImageSize_RAW=image)])
+    job = pool.job("2.0")
+    assert job.peak_memory == peak and (peak is None or "peakMemory" in job.floors)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "image", "exact"), [(300, 5000, True), (300, 9000, False), (30, 5000, False)]
+)
+async def test_its_cpu_time_is_exact_only_from_a_cgroup_and_for_a_long_run(pool, cpu, image, exact):
+    await pool.poll([])
+    used = {"RemoteUserCpu": cpu, "CumulativeRemoteUserCpu": cpu, "ResidentSetSize_RAW": 5000}
+    await pool.poll([], left=[once(ImageSize_RAW=image, **used)])
+    job = pool.job("2.0")
+    assert (job.cpu_time, "cpuTime" not in job.floors) == (cpu, exact)
+
+
+async def test_suspension_from_the_history_alone_keeps_the_slots(pool):
+    await pool.poll([])
+    await pool.poll([], left=[once(TotalSuspensions=2, CumulativeSuspensionTime=150)])
+    job = pool.job("2.0")
+    assert (job.suspended_time, job.wallclock_time, job.slot_time) == (150, 400, 400 * job.slots)
+
+
+@pytest.mark.parametrize(
+    ("seen", "changes", "expected"),
+    [
+        (True, {"TotalSuspensions": 1}, 0),
+        (True, {"TotalSuspensions": 2}, 3),
+        (True, {"TotalSuspensions": 2, "LastJobStatus": 7}, None),
+        (False, {"TotalSuspensions": 2}, None),
+        (False, {"TotalSuspensions": 2, "JobStatus": 4, "CommittedSuspensionTime": 3}, 3),
+    ],
+)
+async def test_a_second_run_has_only_its_own_suspension(pool, seen, changes, expected):
+    await pool.poll([])
+    if seen:
+        await pool.poll([ad(EVICTED, 1, TotalSuspensions=1, CumulativeSuspensionTime=2)])
+        pool.restart()
+    last = ad(ENDED, 1, **({"CumulativeSuspensionTime": 5, "LastJobStatus": 2} | changes))
+    assert (await pool.poll([], left=[last])).records[-1].suspended_time == expected
 
 
 async def test_a_total_that_a_reconnection_inflated_is_not_used(pool):

@@ -3,10 +3,16 @@
 import contextlib
 import os
 import signal
+import time
 
 import psutil
 import pytest
 
+from drmon_agents.htcondor.classads import Ad
+from drmon_agents.htcondor.directives import FORMS, own_forms
+from drmon_agents.htcondor.jobs import Job
+from drmon_schemas.directives import directives
+from drmon_schemas.resources import Limits
 from tests.harness.contract import validate_traffic
 from tests.harness.htcondor_lab import htcondor_lab
 from tests.harness.processes import DRMON
@@ -17,6 +23,7 @@ from tests.harness.workload import Home
 MIB = 2**20
 CAPABILITIES = "+dac_read_search,+sys_ptrace"
 AGENT_UID = 42422
+AS_OTHER = ("pool", "setpriv", "--reuid=other", "--regid=lab", "--clear-groups")
 
 
 @pytest.fixture(scope="module")
@@ -42,14 +49,14 @@ def site(lab, tmp_path):
         assert "JobEvent" in validate_traffic(site.wire.raw())
         for process in site.processes:
             assert "Traceback" not in process.output and "invalid" not in process.output
-    lab.user("condor_rm", "-all", check=False)
+    lab.run("pool", "condor_rm", "-all", check=False)
 
 
 def start_scheduler_agent(site):
     return site.start_service("scheduler", "agent", "scheduler", "--interval", "0.3")
 
 
-def start_host_agent(site):
+def start_host_agent(site, *wrapper):
     """With the account and the capabilities that its systemd unit gives it."""
     state = site.lab.folder / "host-agent"
     state.mkdir(exist_ok=True)
@@ -57,7 +64,9 @@ def start_host_agent(site):
     account = [f"--reuid={AGENT_UID}", f"--regid={AGENT_UID}", "--clear-groups"]
     rights = [f"--inh-caps={CAPABILITIES}", f"--ambient-caps={CAPABILITIES}"]
     flags = ["--broker", site.broker_url, "--state-dir", state, "--interval", "0.3"]
-    agent = site.start("host", ["setpriv", *account, *rights, *DRMON, "agent", "host", *flags])
+    agent = site.start(
+        "host", [*wrapper, "setpriv", *account, *rights, *DRMON, "agent", "host", *flags]
+    )
     wait_for(lambda: site.get("machines/pool")["hasAgent"], "the host agent")
     return agent
 
@@ -89,7 +98,7 @@ def test_the_life_of_jobs(lab, home, site):
     broken = lab.submit("/etc/passwd", "arguments = hunter2", "transfer_executable = false")
 
     # Hold, alter and run.
-    held = site.job(job_id, jobState="QUEUED_HELD", jobSubState="USER_HOLD", original="KNOWN")
+    held = site.job(job_id, jobState="QUEUED_HELD", jobSubState="USER_HOLD", original="UNKNOWN")
     assert held["annotation"] == "submitted on hold at user's request"
     lab.act("condor_qedit", job_id, "AllowedJobDuration", "420")
     altered = wait_for(lambda: site.job(job_id)["alterations"])
@@ -97,7 +106,7 @@ def test_the_life_of_jobs(lab, home, site):
     lab.act("condor_release", job_id)
     job = site.job(job_id, jobState="RUNNING", slots=2, queueName="pool", attempt=1)
     assert job["allocatedMachines"] == [{"machineName": "pool", "slots": 2}]
-    assert (job["submitted"]["wallclockLimit"], job["current"]["wallclockLimit"]) == (600, 420)
+    assert (job["submitted"], job["current"]["wallclockLimit"]) == (None, 420)
     assert 380 < job["wallclockRemaining"] <= 420
 
     def expect_task(of, attempt, task_id, spent, size):
@@ -113,7 +122,7 @@ def test_the_life_of_jobs(lab, home, site):
 
     first = home.self_measured("run1")
     expect_task(job_id, 1, "0", first, 20)
-    site.job(job_id, allocatedGpus=[{"machineName": "pool", "device": "GPU-0a1b2c3d"}])
+    site.job(job_id, allocatedGpus=[{"machineName": "pool", "device": "GPU-0a1b2c3d", "share": 1}])
 
     # Suspend, evict and restart.
     lab.act("condor_suspend", job_id)
@@ -159,6 +168,82 @@ def test_the_life_of_jobs(lab, home, site):
     assert "hunter2" not in repr(site.wire.raw())
 
 
+def test_a_job_that_rewrites_its_own_ad_charges_no_other(lab, home, site):
+    """Under a world-writable EXECUTE, 23.9 writes the ads as the user, as later releases do."""
+    execute = lab.folder / "execute"
+    execute.chmod(0o1777)
+    try:
+        text = "executable = /bin/sleep\narguments = 300\ninitialdir = /tmp\nqueue\n"
+        number = lab.run(*AS_OTHER, "condor_submit", "-terse", "-", input=text).split()[0]
+        victim = f"{number}@pool"
+        edit = f"s/^ClusterId = .*/ClusterId = {number.removesuffix('.0')}/"
+        script = (
+            f'#!/bin/bash\nad=$(sed "{edit}" $_CONDOR_JOB_AD) && echo "$ad" >$_CONDOR_JOB_AD &&\n'
+            f"cd {home.path} && exec {home.work} forged 400000 20\n"
+        )
+        forger = lab.submit(home.script("forger", script))
+        spent = home.self_measured("forged")
+        site.job(victim, jobState="RUNNING", jobOwner="other")
+        wait_for(lambda: len(list(execute.glob("dir_*/.machine.ad"))) == 2, "both sandboxes")
+    finally:
+        execute.chmod(0o755)
+    assert {ad.stat().st_uid for ad in execute.glob("dir_*/.job.ad")} == {42420, 42423}
+
+    def victim_has_only_its_own():
+        job = site.job(victim)
+        tasks = [task for task in job["tasks"] if task["source"] == "proc"]
+        assert [task["jobOwner"] for task in tasks] == ["other"]
+        return job["cpuTime"] < spent / 2 and job["peakMemory"] < 15 * MIB
+
+    # With a startd that does not answer, the ads are all there is.
+    mute = home.path / "mute"
+    mute.mkdir()
+    (mute / "condor_status").symlink_to("/bin/false")
+    agent = start_host_agent(site, "sh", "-c", f'PATH={mute}:$PATH exec "$@"', "sh")
+
+    def claimed():
+        samples = site.wire.messages("/usage")
+        return {(t["jobId"], t["jobOwner"]) for sample in samples for t in sample.get("tasks", ())}
+
+    wait_for(lambda: (victim, "lab") in claimed(), "the forged claim")
+    wait_for(victim_has_only_its_own)
+    assert not site.job(forger)["idleMachines"]
+    assert agent.stop() == 0
+
+    start_host_agent(site)
+
+    def forger_has_its_own():
+        (task,) = [t for t in site.job(forger)["tasks"] if t["source"] == "proc"] or [None]
+        return task and task["cpuTime"] == pytest.approx(spent, abs=0.1) and not task["unverified"]
+
+    wait_for(forger_has_its_own)
+    assert victim_has_only_its_own()
+    home.release("forged")
+    assert site.job(forger, jobState="DONE")["peakMemory"] > 20 * MIB
+
+
+def test_advised_lines_are_accepted_and_grant_what_they_say(lab, home):
+    own = ["allowed_job_duration = 1", "periodic_hold = JobPrio == 7"]
+    spin = home.script("endless", "#!/bin/sh\nwhile :; do :; done\n")
+    before = lab.submit(spin, *own, "hold = true")
+    theirs = own_forms(Job("pool", 0, 0, Ad(lab.ad("condor_q", before))))
+    forms = [form for form in FORMS if form.limit not in {f.limit for f in theirs}] + theirs
+    lines = directives(forms, Limits(wallclock_limit=600, cpu_limit=1, memory_limit=384 * MIB))
+    busy = lab.submit(spin, *own, *lines)
+    by_own_policy = lab.submit("/bin/sleep", "arguments = 300", "priority = 7", *own, *lines)
+    plain = lab.submit("/bin/true", *lines)
+    try:
+        for job_id in (busy, by_own_policy):
+            wait_for(lambda j=job_id: lab.ad("condor_q", j)["JobStatus"] == 5, "a hold", 90)
+            assert lab.ad("condor_q", job_id)["HoldReasonCode"] == 3
+        ad = lab.ad("condor_q", busy)
+        assert ad["RemoteUserCpu"] + ad["RemoteSysCpu"] > 1 and "AllowedJobDuration" not in ad
+        assert (ad["AllowedExecuteDuration"], ad["MemoryProvisioned"]) == (600, 384)
+        assert wait_for(lambda: lab.ad("condor_history", plain))["ExitCode"] == 0
+    finally:
+        lab.user("condor_rm", "-all", check=False)
+
+
 def test_the_scheduler_alone_and_its_absence(lab, home, site):
     assert not [job for job in site.get("jobs")["items"] if job["exitStatus"] is not None]
     spin = home.script(
@@ -190,7 +275,23 @@ def test_the_scheduler_alone_and_its_absence(lab, home, site):
     kept = lab.submit("/bin/false", "leave_in_queue = true")
     killed = lab.submit(home.script("killed", "#!/bin/sh\nkill -9 $$\n"))
     retried = lab.submit(home.script("two", "#!/bin/sh\nsleep 1; exit 2\n"), "max_retries = 1")
-    for job_id in (busy, array, brief, killed, retried):
+    paused = lab.submit(
+        home.script("paused", f"#!/bin/sh\ncd {home.path}\n{home.work} paused 0 0\n")
+    )
+    three = home.script("three", "#!/bin/sh\nexit $(($1 == 1))\n")
+    several = lab.submit(three, "arguments = $(Process)", queue="queue 3").replace(".0@", "@")
+    unseen = lab.submit("/bin/true", "hold = true", "max_materialize = 1", queue="queue 5")
+    wait_for(lambda: lab.ad("condor_q", unseen))
+    unseen = unseen.replace(".0@", "@")
+    lab.act("condor_rm", unseen)
+    home.self_measured("paused")
+    lab.act("condor_suspend", paused)
+    since = wait_for(lambda: lab.ad("condor_q", paused)["LastSuspensionTime"])
+    wait_for(lambda: time.time() > since + 3)
+    lab.act("condor_continue", paused)
+    wait_for(lambda: lab.ad("condor_q", paused)["CumulativeSuspensionTime"])
+    home.release("paused")
+    for job_id in (busy, array, brief, killed, retried, paused):
         wait_for(lambda job_id=job_id: lab.ad("condor_history", job_id), f"{job_id} to end")
     wait_for(lambda: lab.ad("condor_q", kept)["JobStatus"] == 4)
     site.agent = start_scheduler_agent(site)
@@ -200,6 +301,16 @@ def test_the_scheduler_alone_and_its_absence(lab, home, site):
     site.job(killed, jobSubState="SIGNALLED", terminatingSignal="SIGKILL", exitStatus=None)
     site.job(retried, jobSubState="NONZERO_EXIT", exitStatus=2, attempt=2, partial=True)
     site.job(kept, jobState="FAILED", exitStatus=1)
+    books, job = lab.ad("condor_history", paused), site.job(paused, jobState="DONE")
+    assert job["suspendedTime"] == pytest.approx(books["CumulativeSuspensionTime"])
+    assert job["slotTime"] == pytest.approx(books["CumulativeSlotTime"], abs=2)
+    for array_id, never, failed in (
+        (several, "", "1"),
+        (unseen, "0-4", ""),
+        (remainder, "1-3", "0"),
+    ):
+        found = wait_for(lambda a=array_id: (own := site.job(a)["array"]) and own["ended"] and own)
+        assert (found["neverStartedTaskIds"], found["failedTaskIds"]) == (never, failed)
 
     # The one that stayed in the queue reaches the history, which must not report it again.
     lab.act("condor_qedit", kept, "LeaveJobInQueue", "false")

@@ -1,29 +1,36 @@
 """A host's tasks, from a made-up /proc and recorded ads."""
 
+import json
 import os
+import pwd
 import time
 
 import pytest
 
 from drmon_agents.htcondor.node import HTCondorNode, find_node
+from drmon_agents.htcondor.startd import Startds
 from drmon_bus.settings import HostSettings
 from tests.agents.htcondor.recorded import text
 from tests.harness.waiting import unavailable, wait_for
 
 JOB = text("serial.q-long.txt")
 USER = 42420
+ADDRESS = "<10.78.0.1:9618?addrs=10.78.0.1-9618&noUDP&sock=startd_17_3d33>"
 
 
 class Host:
     def __init__(self, root):
         self.root = root
         self.node = HTCondorNode(root)
-        self.process(26, "condor_startd")
+        self.process(26, "condor_startd", parent=1)
+        (root / "proc/uptime").write_text("500.0 1.0")
+        (root / "proc/stat").write_text("btime 1798000000\n")
 
-    def process(self, pid, name, uid=0, exe=None, cwd="/", args=""):
+    def process(self, pid, name, uid=0, exe=None, cwd="/", args="", parent=26):
         folder = self.root / "proc" / str(pid)
         folder.mkdir(parents=True)
-        (folder / "stat").write_text(f"{pid} ({name}) S 1" + " 1" * 40)
+        (folder / "stat").write_text(f"{pid} ({name}) S {parent}" + " 1" * 40)
+        (folder / "environ").write_text(f"A=b\0CONDOR_INHERIT=26 {ADDRESS} 1 18*3*0\0")
         (folder / "status").write_text(f"Uid:\t{uid}\t42421\nGroups:\t\n")
         (folder / "cmdline").write_text(f"{name} {args}".replace(" ", "\0"))
         (folder / "exe").symlink_to(exe or f"/usr/sbin/{name}")
@@ -106,7 +113,7 @@ def moved_in(path, other):
 @pytest.mark.parametrize(
     ("put", "complaint"),
     [
-        (as_own_file, "can be written by the job"),
+        (as_own_file, "can be written by another account"),
         (moved_in, "has been moved"),
         (lambda path, other: path.hardlink_to(other), "has been moved"),
         (lambda path, other: path.symlink_to(other), "is not a plain file"),
@@ -124,6 +131,111 @@ def test_a_replaced_ad_is_not_believed(host, caplog, put, complaint):
     survey = HTCondorNode(host.root).survey()
     assert (survey.tasks, survey.jobs, survey.complete) == ([], [], False)
     assert f"starter 123 is not measured: .job.ad {complaint}" in caplog.text
+
+
+@pytest.fixture
+def startd(host, tmp_path, monkeypatch):
+    """Sets what a stand-in for condor_status says of the slots."""
+    program = tmp_path / "condor_status"
+    program.write_text('#!/bin/sh\necho "$1 $2" >>"$0.calls"\ncat "$0.answer"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    host.node = HTCondorNode(host.root, Startds())
+
+    def says(**jobs):
+        claim = {"JobUniverse": 5, "RemoteScheddName": "pool", "RemoteUser": "lab@pool"}
+        slots = [{"Name": f"{name}@pool", "JobId": job, **claim} for name, job in jobs.items()]
+        program.with_suffix(".answer").write_text(json.dumps([{"Name": "slot1@pool"}, *slots]))
+
+    return says
+
+
+def current_starter(host, pid, job=JOB, uid=USER, **how):
+    """As 25.14 lays it out. The job's account owns scratch/ and both ads."""
+    if os.geteuid():
+        unavailable("giving a file away needs root")
+    sandbox = host.starter(pid, job, **{"nested": "scratch", **how})
+    for name in ("htcondor", "user"):
+        (sandbox.parent / name).mkdir(exist_ok=True)
+    for path in (sandbox, *sandbox.iterdir()):
+        os.chown(path, uid, uid)
+        os.utime(path)
+    return sandbox
+
+
+@pytest.mark.parametrize("nested", ["", "scratch"])
+@pytest.mark.parametrize(
+    "args",
+    [
+        "-f -local-name slot_type_1 -a slot1_1 submit",
+        "-f -a2 D_FULLDEBUG,log -a 4.0 -slot-name slot1_1 submit",
+    ],
+)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda ad: None,
+        lambda ad: ad.write_text(JOB.replace("ClusterId = 4", "ClusterId = 9")),
+        lambda ad: ad.unlink(),
+        lambda ad: (ad.unlink(), ad.symlink_to("/etc/passwd")),
+    ],
+)
+def test_the_startd_names_a_job_whose_ads_are_its_own(host, startd, nested, args, change):
+    startd(slot1_10="9.0", slot1_1="4.0")
+    change(current_starter(host, 123, nested=nested, args=args) / ".job.ad")
+    survey = host.node.survey()
+    (task,) = survey.tasks
+    assert (task.job_id, task.owner, task.unverified) == ("4.0@pool", "lab", False)
+    assert (task.start_time, survey.complete) == (1798000000.01, True)
+    assert [folder.path for folder in survey.watched] == [str(host.root / "execute")]
+    assert host.node.survey() == survey
+    assert (host.root / "condor_status.calls").read_text() == f"-direct {ADDRESS}\n"
+
+
+def test_a_slots_next_job_is_not_taken_for_its_last(host, startd):
+    startd(slot1_1="4.0")
+    current_starter(host, 123, args="-a slot1_1")
+    assert host.tasks() == [("4.0@pool", "0", "MASTER")]
+    (host.root / "proc/123/stat").unlink()
+    startd(slot1_1="5.0")
+    current_starter(host, 124, args="-a slot1_1")
+    # This one outlived an earlier startd, whose slot had the same name.
+    current_starter(host, 125, args="-a slot1_1", parent=1)
+    assert host.tasks() == [("5.0@pool", "0", "MASTER")]
+
+
+def test_with_no_answer_an_ad_counts_only_for_the_account_that_wrote_it(host, startd, caplog):
+    uid = pwd.getpwnam("nobody").pw_uid
+    own = JOB.replace('Owner = "lab"', 'Owner = "nobody"')
+    current_starter(host, 123, own, uid, args="-a slot1_1")
+    current_starter(
+        host, 124, JOB.replace("ClusterId = 4", "ClusterId = 9"), uid, args="-a slot1_2"
+    )
+    for _ in range(2):
+        survey = host.node.survey()
+        assert [(t.job_id, t.owner, t.unverified) for t in survey.tasks] == [
+            ("4.0@pool", "nobody", True)
+        ]
+        assert (survey.jobs, survey.complete) == ([], False)
+    assert "starter 124 is not measured" in caplog.text
+    assert caplog.text.count("the startd does not tell") == 1
+    assert (host.root / "condor_status.calls").read_text().count("\n") == 1
+
+
+def test_a_sandbox_that_its_user_moved_into_a_folder_of_its_own_is_not_trusted(host):
+    sandbox = current_starter(host, 123, nested="")
+    os.chown(sandbox.parent, USER, USER)
+    assert host.tasks() == []
+
+
+def test_a_new_starter_is_given_time_to_write_its_ads(host, caplog):
+    (host.root / "proc/uptime").write_text("1.0 1.0")
+    machine_ad = host.starter(123) / ".machine.ad"
+    machine_ad.unlink()
+    survey = host.node.survey()
+    assert (survey.tasks, survey.starting, caplog.text) == ([], True, "")
+    write(machine_ad, 'RemoteScheddName = "pool"\n')
+    assert len(host.tasks()) == 1 and not host.node.survey().starting
 
 
 @pytest.mark.parametrize(
