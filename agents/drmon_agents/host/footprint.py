@@ -110,7 +110,8 @@ class Footprint(Struct, kw_only=True, dict=True):
         recent.sizes, recent.readings = sizes, ledger.readings
         self.most, self.huge = most, census.events.huge_bytes
         self.faults, self.written, self.stored = totals.faults, totals.written, totals.stored
-        least = max(peak, present.memory or 0)
+        # The kernel's counts of pages lag, so its mark can be a little too high.
+        least = peak if peak > (present.memory or 0) + MIB else present.memory or 0
         return present, Bounds(least, max(least, most, ceiling))
 
     def _spike(self, pid: int, then: Sizes | None, now: Sizes, ledger: Ledger, huge: int) -> int:
