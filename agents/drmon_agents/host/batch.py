@@ -111,7 +111,8 @@ class BatchTasks:
         return records
 
     def job_of_pid(self) -> dict[int, str]:
-        return {pid: meter.task.job_id for meter in self.meters.values() for pid in meter.pids()}
+        sure = (meter for meter in self.meters.values() if not meter.task.unverified)
+        return {pid: meter.task.job_id for meter in sure for pid in meter.pids()}
 
     def usage(self) -> list[TaskUsage]:
         shown = [meter for meter in self.meters.values() if meter.worth_showing()]
@@ -184,9 +185,9 @@ def _sharing_once(meters: list[Meter], usages: list[TaskUsage]) -> list[TaskUsag
     sharers, doubted = defaultdict(list), set()
     for meter, usage in zip(meters, usages, strict=True):
         if usage.shared_memory and usage.source == PROC_SOURCE and meter.present:
-            sharers[usage.job_id].append(usage)
+            sharers[meter.task.job_id].append(usage)
             if not meter.present.apportioned:
-                doubted.add(usage.job_id)
+                doubted.add(meter.task.job_id)
     less = {
         id(usage): replace(
             usage, memory=(usage.memory or 0) - (usage.shared_memory or 0), shared_memory=0

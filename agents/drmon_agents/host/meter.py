@@ -298,7 +298,7 @@ class Meter(Struct, kw_only=True, dict=True):
         kills_known = counters.oom_kills or (own and own.oom_kills is not None)
         throttling_known = counters.throttled_time or (own and own.throttled_time is not None)
         return TaskUsage(
-            job_id=task.job_id,
+            job_id=task.claimed_id or task.job_id,
             task_id=task.task_id,
             machine_name=machine_name,
             role=task.role,

@@ -61,6 +61,8 @@ class Task(Struct, frozen=True, kw_only=True):
     standby: bool = False
     #: Only the owner of the job vouches for its id, so the daemon checks that owner.
     unverified: bool = False
+    #: The id that such a task claims. Its `job_id` differs, so that it adds to no other's tally.
+    claimed_id: str = ""
     #: Other tasks of the job may come and go on this host.
     has_peers: bool = False
     step_id: str | None = None
