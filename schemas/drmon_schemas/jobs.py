@@ -300,7 +300,7 @@ class JobSummary(JobFacts, kw_only=True):
     #: A total is exact unless it is null or named here.
     floors: Floors = ()
     #: Up to 10 of its steps that failed, kills for memory first, and how many there are. The
-    #: script's own step counts only for such a kill.
+    #: script's own step, and one that was ended along with its job, count only for such a kill.
     failed_steps: list[StepInfo] = []
     failed_step_count: Count = 0
     #: The totals lack the allocated hosts in `unseenMachines`, or an attempt that nobody saw.
@@ -317,7 +317,7 @@ class JobSummary(JobFacts, kw_only=True):
 
 class JobInfo(JobSummary, kw_only=True):
     tasks: list[TaskUsage] = []
-    #: In the order of their starts.
+    #: By attempt: the named steps, such as the script's, and then the numbered ones.
     steps: list[StepInfo] = []
     #: The latest of them, oldest first.
     state_changes: list[StateChange] = []

@@ -1,11 +1,12 @@
 """A job's steps, each from its tasks as hosts saw them and from its accounting record."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from drmon_daemon.state import floors
 from drmon_daemon.state.bounds import MAX_SECONDS
-from drmon_daemon.state.model import Job, short_name
+from drmon_daemon.state.model import SLACK, Attempt, Job, short_name
 from drmon_daemon.state.tally import StepRecord, Tally, known_max, known_sum
 from drmon_schemas.enums import JobState, Role, SubState, Total
 from drmon_schemas.jobs import StepInfo, TaskUsage
@@ -18,7 +19,7 @@ _Key = tuple[int, str]
 
 
 def steps(job: Job, usage: Tally, wanted: Callable[[_Key], bool] | None = None) -> list[StepInfo]:
-    """In the order of their starts."""
+    """By attempt: the named steps, such as the script's, and then the numbered ones."""
     members: dict[_Key, list[TaskUsage]] = defaultdict(list)
     for task in usage.tasks:
         if task.step_id:
@@ -29,7 +30,13 @@ def steps(job: Job, usage: Tally, wanted: Callable[[_Key], bool] | None = None) 
         _step(job, usage, key, members.get(key, []), records.get(key), live)
         for key in filter(wanted, dict.fromkeys([*members, *records]))
     ]
-    return sorted(found, key=lambda step: (step.attempt, step.start_time or 0, len(step.step_id)))
+    return sorted(found, key=_order)
+
+
+def _order(step: StepInfo) -> tuple[int, bool, int, str]:
+    """Steps are numbered as they start. Their times, by two sources, differ by a second."""
+    number = step.step_id.partition("+")[0]
+    return step.attempt, number.isdecimal(), len(number) * number.isdecimal(), step.step_id
 
 
 def failed_steps(job: Job, usage: Tally) -> list[StepInfo]:
@@ -45,8 +52,17 @@ def failed_steps(job: Job, usage: Tally) -> list[StepInfo]:
         or ((record.facts.cause or _failed(record.facts)) and record.usage.role is Role.SLAVE)
     }
     found = steps(job, usage, suspects.__contains__) if suspects else []
-    failed = [step for step in found if step.state is JobState.FAILED]
+    failed = [s for s in found if s.state is JobState.FAILED and not _ended_with_job(job, s)]
     return sorted(failed, key=lambda step: step.cause != SubState.MEMORY_LIMIT)
+
+
+def _ended_with_job(job: Job, step: StepInfo) -> bool:
+    """Whether whatever ended its attempt, such as a cancellation or a requeue, also ended it."""
+    attempt = job.attempts[step.attempt - 1] if step.attempt <= len(job.attempts) else Attempt()
+    stopped = attempt.end and attempt.end.end and attempt.end.end.cause
+    if not stopped or step.cause == SubState.MEMORY_LIMIT:
+        return False
+    return (step.finish_time or math.inf) >= (attempt.finished or 0) - SLACK
 
 
 def signs_of_memory_kills(job: Job) -> int:

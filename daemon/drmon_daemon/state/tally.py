@@ -38,6 +38,8 @@ _WITNESS_ORDER = {witness: rank for rank, witness in enumerate(Witness)}
 
 #: A step that starts this soon after its attempt, in seconds, leaves no time for one before it.
 _PROMPTLY = 5.0
+#: What a scheduler may record for starting a step that runs nothing.
+_UNNOTICED_CPU_TIME = 0.1
 
 
 #: This step spans all of a job's hosts, whether or not a process of the job joins it.
@@ -478,8 +480,17 @@ def _hosts_saw_all(
             for run in by_host.get(host, ())
         ):
             return False
-    recorded = _cpu_time([step.usage for step in steps])
-    return not floors.exceeds(Total.CPU_TIME, recorded, _cpu_time(parts))
+    return not (steps and _lack_steps(parts, [step.usage for step in steps]))
+
+
+def _lack_steps(tasks: list[TaskUsage], steps: list[TaskUsage]) -> bool:
+    """Whether records show CPU time that hosts have charged to no task."""
+    total, named = _cpu_time(tasks) or 0, {task.step_id for task in tasks}
+    unseen = _cpu_time([step for step in steps if step.step_id not in named]) or 0
+    moved = known_sum(task.unattributed_cpu_time for task in tasks) or 0
+    if any(named) and unseen - moved > max(_UNNOTICED_CPU_TIME, floors.TOLERANCE * total):
+        return True
+    return floors.exceeds(Total.CPU_TIME, _cpu_time(steps), total)
 
 
 def _short_sums(

@@ -129,3 +129,17 @@ def test_each_attempt_has_its_own_steps(bench):
     bench.send(running(), recorded("0", StepFacts(cause="CANCELLED"), finish=T0 + 14))
     bench.send(running(at=T0 + 15), recorded("0", StepFacts(exit_status=0), start=T0 + 16))
     assert [(s.attempt, s.state) for s in bench.job().steps] == [(1, "FAILED"), (2, "DONE")]
+
+
+def test_a_step_that_is_cancelled_with_its_job_has_not_failed_by_itself(bench):
+    bench.send(running(), recorded("9", StepFacts(cause="CANCELLED"), finish=T0 + 20))
+    bench.send(recorded("10", StepFacts(cause="CANCELLED")), recorded("batch", StepFacts()))
+    bench.send(job_end(cause="CANCELLED"))
+    assert [step.step_id for step in bench.job().steps] == ["batch", "9", "10"]
+    assert [step.step_id for step in bench.job().failed_steps] == ["9"]
+
+
+def test_a_step_that_no_host_charged_to_anyone_leaves_a_floor(bench):
+    bench.send(running(), recorded("0", StepFacts(exit_status=0), cpu=0.5))
+    seen(bench, "batch.0", cpu=0.25)
+    assert (bench.job().cpu_time, bench.job().floors) == (0.5, ("cpuTime",))
