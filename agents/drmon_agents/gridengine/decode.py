@@ -15,6 +15,7 @@ from drmon_agents.scheduler.protocol import PollError
 
 # A terminal's capture has a prompt or a login banner before the document, and a prompt after it.
 _ROOT = re.compile(r"(?:<\?xml[^<>]*>\s*|^[ \t]*)(<([A-Za-z_][\w.-]*)(?:\s[^<>]*|/)?>)", re.M)
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _INDENT = re.compile(r"^[ \t]+", re.M)
 _TERMINAL_WIDTHS = range(60, 241)
 _PROGRAMS = {
@@ -61,7 +62,7 @@ def _decode(text: str) -> Decoded:
     try:
         if found := _ROOT.search(text):
             return _from_xml(_document(text, found), found[2])
-        text = _INDENT.sub("", text)
+        text = _INDENT.sub("", _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " "))
         if decode_qacct.recognises(text):
             return decode_qacct.read(text)
         if decode_accounting.recognises(text):

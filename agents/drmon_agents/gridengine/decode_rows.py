@@ -140,15 +140,7 @@ def _waiting(own: list[Sighting]) -> Iterator[JobInfo]:
     """A waiting job; or an array's tasks that wait again, and then its remainder."""
     sightings = {id(seen.row): seen for seen in own}
     for part in split_waiting((seen.row for seen in own), partial(waiting_state, too_early=False)):
-        job = _job(sightings[id(part.row)], part.task, part.state, part.why)
-        if part.tasks:
-            job = replace(
-                job,
-                array_remainder=True,
-                task_count=count(part.tasks),
-                held_task_count=part.held,
-            )
-        yield job
+        yield part.counted_in(_job(sightings[id(part.row)], part.task, part.state, part.why))
 
 
 def _template(request: Request) -> JobTemplate:

@@ -23,7 +23,6 @@ from drmon_agents.gridengine.holds import Held
 from drmon_agents.gridengine.plan_notes import Plans
 from drmon_agents.gridengine.planning import NO_PLAN, Asked, Place, Plan
 from drmon_agents.gridengine.qstat import QueueInstance, Request, Row
-from drmon_agents.gridengine.quantities import count
 from drmon_agents.gridengine.remainders import split_waiting
 from drmon_agents.gridengine.states import placed_state, waiting_state
 from drmon_agents.gridengine.task_ranges import task_ids
@@ -426,16 +425,8 @@ def _waiting(job: _Job, rows: list[Row], poll: Poll) -> Iterator[JobReport]:
         return waiting_state(row, too_early=poll.time < (start or 0), hold=hold)
 
     for part in split_waiting((row for row in rows if not row.placed), state_of, job.started):
-        report = _report(job, part.row, part.task, part.state, part.why)
         if part.task is not None:
             started.add(part.task)
-        elif part.tasks:
-            report = replace(
-                report,
-                array_remainder=True,
-                task_count=count(part.tasks),
-                held_task_count=part.held,
-                waiting_task_ids=task_ids(part.tasks),
-            )
-        yield report
+        report = part.counted_in(_report(job, part.row, part.task, part.state, part.why))
+        yield replace(report, waiting_task_ids=task_ids(part.tasks)) if part.tasks else report
     job.started = started

@@ -1,12 +1,17 @@
 """Splits the waiting rows of one job number into jobs of their own and an array's remainder."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from drmon_agents.gridengine.qstat import Row
 from drmon_agents.gridengine.quantities import count
 from drmon_agents.gridengine.task_ranges import Tasks, single, without
 from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.jobs import JobFacts
+
+J = TypeVar("J", bound=JobFacts)
 
 #: The qmaster can put a whole array in the error state at once, with no task dispatched.
 _MOST_FAILED_TASKS = 1000
@@ -24,6 +29,13 @@ class Waiting(NamedTuple):
     #: Only a remainder has these: its tasks, and how many of them are held.
     tasks: Tasks = ()
     held: int = 0
+
+    def counted_in(self, job: J) -> J:
+        if not self.tasks:
+            return job
+        return replace(
+            job, array_remainder=True, task_count=count(self.tasks), held_task_count=self.held
+        )
 
 
 def split_waiting(

@@ -338,6 +338,12 @@ def test_output_as_a_terminal_or_a_mail_shows_it(name):
         assert decoded(re.sub(rf"(?m)(.{{{width}}})(?=.)", "\\1\n", text)) == clean
 
 
+def test_qacct_from_a_web_page_or_through_a_coloured_grep():
+    text = recorded("files/qacct-j-hrt.txt")
+    assert decoded(text.replace(" ", "\N{NO-BREAK SPACE}")) == decoded(text)
+    assert decoded(text.replace("failed", "\x1b[01;31m\x1b[Kfailed\x1b[m\x1b[K")) == decoded(text)
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
     [

@@ -143,3 +143,21 @@ def test_without_privilege_what_cannot_be_read_is_null(lab):
 def test_a_host_of_the_cell_that_has_no_execd(lab):
     result = json.loads(lab.run("master", *DRMON, "agent", "host", "--once"))
     assert (result["machine"]["name"], result["tasks"]) == (lab.name("master"), [])
+
+
+def test_the_schedulers_figure_is_the_jobs_own_whatever_its_hosts_usage_scaling(lab, site):
+    node = lab.name("node2")
+    lab.run("master", "qconf", "-mattr", "exechost", "usage_scaling", "cpu=50", node)
+    home, work = lab.folder / "home/alice", script(lab, "work", WORK)
+    job = lab.qsub("-l", f"h={node}", work, home / "scaled")
+    spent = self_measured(home, "scaled") + self_measured(home, "scaled-daemon")
+    site.start_broker()
+    site.start_daemon()
+    site.start_service("agent", "agent", "scheduler", "--interval", "0.3")
+
+    def settled():
+        assert site.job(job)["cpuTime"] == pytest.approx(spent, rel=0.05, abs=0.1)
+        return True
+
+    wait_for(settled, "the scheduler's figure")
+    assert "cpu=00:00:00" not in lab.run("master", "qstat", "-j", job)
