@@ -121,8 +121,9 @@ class HTCondorNode:
             node = sandbox.node if sandbox and claim.universe == Universe.PARALLEL else 0
             self._tasks[key] = self._dated_by_starter(starter, claim.job_id, node, claim.owner)
         elif sandbox and _is_by_its_owner(sandbox):
-            task = self._dated_by_starter(starter, sandbox.job_id, sandbox.node, sandbox.owner)
-            self._tasks[key] = replace(task, unverified=True)
+            apart = f"{sandbox.job_id} of {sandbox.owner}"
+            task = self._dated_by_starter(starter, apart, sandbox.node, sandbox.owner)
+            self._tasks[key] = replace(task, unverified=True, claimed_id=sandbox.job_id)
         else:
             raise fault or UntrustedError(
                 ".job.ad can be written by an account that is not its Owner"

@@ -213,7 +213,7 @@ def test_with_no_answer_an_ad_counts_only_for_the_account_that_wrote_it(host, st
     )
     for _ in range(2):
         survey = host.node.survey()
-        assert [(t.job_id, t.owner, t.unverified) for t in survey.tasks] == [
+        assert [(t.claimed_id, t.owner, t.unverified) for t in survey.tasks] == [
             ("4.0@pool", "nobody", True)
         ]
         assert (survey.jobs, survey.complete) == ([], False)
