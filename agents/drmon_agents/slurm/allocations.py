@@ -21,7 +21,9 @@ _RESIZED = re.compile(r"\sResizeTime=([0-9T:-]+)")
 _MIN_MEMORY = re.compile(r"\sMinCPUsNode=\S+ MinMemory(\w+)=")
 _SCHEDULER = re.compile(r"\sLastSchedEval=\S+ Scheduler=(\w+)")
 _NODE_LIST = re.compile(r"\sNodeList=(\S*)")
-_SHARE = re.compile(r"\s+Nodes=(\S+) CPU_IDs=(\S*) Mem=\d+ GRES(?:_IDX)?=(\S*)")
+# Releases differ in the fields that follow on the line.
+_SHARE = re.compile(r"\s+Nodes=(\S+) CPU_IDs=(\S*)((?: (?!Nodes=|MinCPUsNode=)[A-Za-z_]+=\S*)*)")
+_GRES = re.compile(r" GRES(?:_IDX)?=(\S*)")
 
 
 class Share(NamedTuple):
@@ -79,7 +81,8 @@ def parse_shares(text: str) -> Allocation:
         allocation.backfilled = scheduler[1] == "Backfill"
     match = _SHARE.search(text)
     while match:
-        share = Share(values.ranges(match[2]), match[3])
+        listed = _GRES.search(match[3])
+        share = Share(values.ranges(match[2]), listed[1] if listed else "")
         allocation |= dict.fromkeys(hostlists.expand(match[1]), share)
         match = _SHARE.match(text, match.end())
     return allocation

@@ -14,7 +14,7 @@ from drmon_agents.decoded import DecodeError
 from drmon_agents.slurm import scontrol
 
 HEAD = re.compile(r"^JobId=([0-9]{1,10}) ((?:(?!JobName=)\w+=\S+ ){0,8})JobName=", re.M)
-_CORE_MARK = re.compile(r"\s(JobState|OverSubscribe|JobId)=")
+_CORE_MARK = re.compile(r"\s(JobState|OverSubscribe|Shared(?==\S+ Contiguous=)|JobId)=")
 _CORE_KEYS = {"JobState", "ExitCode", "RunTime", "SubmitTime", "Partition", "NumCPUs"}
 _OWNER = r"UserId=([^\n=(]{1,256})\(([0-9]+)\) GroupId=[^\n(]{1,256}\([0-9]+\)( MCS_label=)?"
 #: In the order of their printing.
@@ -76,7 +76,7 @@ def split(text: str) -> Iterator[JobRecord]:
 
 def _cores(text: str) -> Iterator[_Core]:
     for opening, closing in pairwise(_CORE_MARK.finditer(text)):
-        if (opening[1], closing[1]) != ("JobState", "OverSubscribe"):
+        if opening[1] != "JobState" or closing[1] not in ("OverSubscribe", "Shared"):
             continue
         own = text[opening.start() : closing.start()]
         fields = scontrol.fields(own)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.slurm.client import Client
 
-_COUNT = re.compile(r"(?m)^\s+REQUEST_(\w+) +\( *\d+\) count:([0-9]{1,20})\b")
+_COUNT = re.compile(r"(?m)^\s+REQUEST_(\w+) +\( *\d+\) count:([0-9]{1,20}) +ave_time")
 _KILLS = ("KILL_JOB", "KILL_JOBS", "CANCEL_JOB_STEP")
 
 

@@ -162,19 +162,19 @@ def _of_listed(runs: list[Run], known: Known, ledger: Ledger) -> Told:
 
 
 def _with_bases(runs: list[Run], known: Known | None, ledger: Ledger) -> list[Run]:
-    before, limit = (
-        known and known.request,
-        ledger.site.max_time(runs[0].row.partition) if runs else None,
-    )
-    runs = [r._replace(row=requests.without_backfill_limit(r.row, before, limit)) for r in runs]
-    return [run._replace(basis=_basis(run, runs[0], known, ledger)) for run in runs]
+    found = []
+    for run in runs:
+        most = ledger.site.max_time(run.row.partition)
+        row = requests.without_backfill_limit(run.row, known.request if known else None, most)
+        found.append(run._replace(row=row, basis=_basis(row, runs[0], known, ledger)))
+    return found
 
 
-def _basis(run: Run, first: Run, known: Known | None, ledger: Ledger) -> Basis:
+def _basis(row: Row, first: Run, known: Known | None, ledger: Ledger) -> Basis:
     """A requeue resets the submission time, but the job keeps the defaults that it was given."""
-    if known and known.request.shown.time_limit == values.time_limit(run.row.time_limit):
+    if known and known.request.shown.time_limit == values.time_limit(row.time_limit):
         return known.basis
-    return ledger.site.basis(run.row, first.submit)
+    return ledger.site.basis(row, first.submit)
 
 
 def _has_dispatch(runs: list[Run], known: Known) -> Run | None:
@@ -196,7 +196,7 @@ def _ending(
 ) -> Accounting | JobGone:
     row = run.row
     job = planning.planned(_report(row, dispatch, ledger.site), row, run.basis)
-    job = terms.with_terms(job, row, job.current and job.current.min_slots, ledger.site)
+    job = terms.with_terms(job, row, job.current.min_slots if job.current else None, ledger.site)
     job.array_task_ids = ledger.tasks.submitted(row)
     record = jobs.ending(row, job, final=final)
     if isinstance(record, Accounting) and run.sizes:

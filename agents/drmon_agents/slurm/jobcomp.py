@@ -21,7 +21,9 @@ _TAIL = re.compile(
     r" SubmitTime=(?P<submit>\S+) EligibleTime=\S+"
     r"(?: ArrayJobId=(?P<array_job_id>\d+) ArrayTaskId=(?P<array_tasks>\d+))?"
     r"(?: HetJobId=(?P<het_job_id>\d+) HetJobOffset=(?P<het_offset>\d+))?"
-    r" DerivedExitCode=\d+:\d+ ExitCode=(?P<exit_code>\d+:\d+) ?\Z"
+    r" DerivedExitCode=\d+:\d+ ExitCode=(?P<exit_code>\d+:\d+)"
+    # A newer release may add fields. Those that follow a name are no such thing.
+    r"(?: (?!JobState=|ReservationName=|SubmitTime=)\w+=\S*)* ?\Z"
 )
 
 

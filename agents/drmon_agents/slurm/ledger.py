@@ -180,7 +180,7 @@ class Ledger:
             report.current = requests.template(row, new.request.asked, self._shown)
         if not (entry or old or submitted or restarts) and self._is_fresh(new, poll.time):
             altered = poll.activity.may_have_altered(report.array_job_id or row.job_id)
-            submitted = report.current and _first_sight(report.current, altered)
+            submitted = _first_sight(report.current, altered) if report.current else None
         if submitted:
             report.original = submitted.original
             whole = submitted.original is Original.KNOWN and submitted.template == report.current

@@ -68,7 +68,8 @@ class Sacct:
         self._through: float | None = None
         self._saved: float | None = None
         self._due = self._steps_due = self._arrays_due = 0.0
-        self._span = LONGEST_SPAN
+        self._span, self._batch = LONGEST_SPAN, MOST_JOBS
+        self._steps_through: float | None = None
         self._told: dict[str, _Told] = {}
         self._wanted: dict[str, _Wanted] = {}
         self._gathering = Gathering()
@@ -92,6 +93,11 @@ class Sacct:
                 last = job.array_job_id == job.job_id
                 spelling = f"{job.job_id}_{job.array_task_id}" if last else job.job_id
                 self._want(job.job_id, spelling, record.finish_time or now, now)
+        # The query by time finds only the states that this release of drmon knows.
+        for job_id in update.vanished:
+            if (known := ledger.known.get(job_id)) and known.dispatch:
+                spelling = "_".join(map(str, known.task)) if known.task else job_id
+                self._want(job_id, spelling, now, now)
         if now >= self._due or not self._failing:
             try:
                 await self._ask_what_is_due(ledger, update, poll)
@@ -101,6 +107,7 @@ class Sacct:
                     log.warning("ends that no poll saw must wait for the database: %s", error)
                 self._failing, self._due = True, now + INTERVAL
                 self._span = max(SHORTEST_SPAN, self._span / 2)
+                self._batch = max(1, self._batch // 2)
         # After a restart, the query by time must find again what is still wanted.
         ends = (wanted.end + OVERLAP - 1 for wanted in self._wanted.values())
         if (through := min([self._through, *ends])) != self._saved:
@@ -112,12 +119,13 @@ class Sacct:
         if (now >= self._due or update.vanished) and not behind:
             await self._find_ends(ledger, update, now)
         due = (job_id for job_id, wanted in self._wanted.items() if wanted.due <= now)
-        job_ids = list(itertools.islice(due, MOST_JOBS))
+        job_ids = list(itertools.islice(due, self._batch))
         # A job that runs on a timetable has a history without end.
         again = [job_id for job_id in job_ids if self._told_of(job_id).end]
         first = [job_id for job_id in job_ids if not self._told_of(job_id).end]
         for group in filter(None, (again, first)):
             await self._read_ends(group, ledger, update, now)
+            self._batch = min(MOST_JOBS, self._batch + self._batch // 10 + 1)
         if now >= self._arrays_due and poll.activity.last.flushed and ledger.tasks.doubted:
             await self._settle_arrays(ledger, update, now)
         if now >= self._steps_due and any(job.dispatch_time for job in update.jobs.values()):
@@ -208,9 +216,12 @@ class Sacct:
     async def _read_running(self, ledger: Ledger, update: Update, now: float) -> None:
         """What this misses, such as the steps of a job that is suspended, comes at the end."""
         began = time.monotonic()
-        since = min(now, self._steps_due or self._saved or now)
-        found = await self._ask("--state=RUNNING", *_between(since, now))
-        self._steps_due = now + max(STEP_INTERVAL, (time.monotonic() - began) / STEP_SHARE)
+        since = min(now, self._steps_through or self._saved or now)
+        try:
+            found = await self._ask("--state=RUNNING", *_between(since, now))
+        finally:
+            self._steps_due = now + max(STEP_INTERVAL, (time.monotonic() - began) / STEP_SHARE)
+            self._steps_through = now
         for job_id, runs in found.items():
             known, run = ledger.known.get(job_id), runs[-1]
             if known and known.dispatch and not known.ended and run.row.state == "RUNNING":

@@ -195,6 +195,9 @@ def _row(line: str, now: float) -> Row:
     # A field that squeue does not know is an empty column, with exit status 0.
     if not (row and values.number(row.job_id) and row.state and row.owner and row.submit):
         raise PollError("squeue printed a row without a job's id, state, owner or submission time")
+    # A newer release's state must not cost a job that has its nodes its figures.
+    if row.state not in states.KNOWN and row.has_nodes and (values.instant(row.end) or now) >= now:
+        row = row._replace(state="RUNNING")
     # Forecasts, and what follows from the clock, would make every row a changed one.
     if row.state in states.WAITING:
         return row._replace(start="", end="")

@@ -41,6 +41,9 @@ WAITING = {
     "RESV_DEL_HOLD": SubState.HOLD,
     "SPECIAL_EXIT": SubState.HOLD,
 }
+#: These hide whether a job runs on, ends or is requeued. REVOKED is a federation's placeholder.
+_PASSING = frozenset({"COMPLETING", "STAGE_OUT", "RESIZING", "REVOKED"})
+KNOWN = frozenset({*ENDED, *PLACED, *WAITING, *_PASSING})
 _HOLDS = {
     "JobHeldUser": SubState.USER_HOLD,
     "JobHeldAdmin": SubState.ADMIN_HOLD,

@@ -31,7 +31,7 @@ class Step(NamedTuple):
     @property
     def has_ended(self) -> bool:
         """A resize closes the record of a step that runs on, and its usage is then lost."""
-        return self.end is not None and states.base(self.state) in states.ENDED
+        return self.end is not None and self.state not in ("RESIZING", *states.PLACED)
 
     @property
     def ended_by_itself(self) -> bool:

@@ -15,6 +15,7 @@ from drmon_agents.slurm.scheduler import Slurm
 
 if __name__ == "__main__":
     slurm = Slurm(Client(60), NOTHING, 0)
-    slurm.resume({"slurm-sacct": str(float(since) + OVERLAP).encode() for since in sys.argv[1:]})
+    if sys.argv[1:]:
+        slurm.resume({"slurm-sacct": str(float(sys.argv[1]) + OVERLAP).encode()})
     snapshot = asyncio.run(slurm.poll(()))
     sys.stdout.buffer.write(msgspec.json.encode(snapshot.records))

@@ -353,3 +353,13 @@ def test_a_limit_of_365_days():
 def test_a_shard_is_part_of_a_gpu():
     job = jobs(recorded("decode/shard-job.txt"))["104"]
     assert job["allocatedGpus"] == [{"machineName": "node2", "device": "0", "share": None}]
+
+
+@pytest.mark.parametrize("one_line", [False, True])
+@pytest.mark.parametrize(
+    "change", [(" GRES_IDX=", ""), ("GRES_IDX=", "GRES= Power=3"), ("OverSubscribe=", "Shared=")]
+)
+def test_older_and_newer_fields_cost_no_slots(change, one_line):
+    text = recorded("decode/old-gres-idx.txt").replace(*change)
+    job = jobs(text.replace("\n   ", " ").replace("\n\n", " \n") if one_line else text)["31"]
+    assert [share["slots"] for share in job["allocatedMachines"]] == [4, 2]

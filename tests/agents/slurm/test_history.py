@@ -147,3 +147,9 @@ async def test_a_task_with_no_record_was_cancelled_unless_one_is_unreadable(slur
     records = await slurm.poll(row(7, array_job_id=7, array_tasks="5-9"))
     found = [each.task_ids for each in records if isinstance(each, TasksCancelled)]
     assert found == ([] if damaged else ["1,3-4"])
+
+
+async def test_a_record_with_further_fields(slurm):
+    slurm.missed(completion(5).replace(" \n", " SLUID=s8FAJ2K0QW3M00 \n"))
+    await slurm.poll()
+    assert outcome(slurm.job(5)) == ("DONE", [None])

@@ -230,3 +230,15 @@ async def test_an_array_is_whole_if_nothing_was_cancelled_before_its_first_poll(
     assert {job.array_task_ids for job in accounted.snapshot.jobs.values()} == {"1-4"}
     emptied, *_ = await accounted.poll(tasks("N/A", "CANCELLED"))
     assert (emptied.job.waiting_task_ids, emptied.job.task_count) == ("2-4", 3)
+
+
+async def test_states_of_a_newer_release_cost_no_figures(accounted):
+    others = ran(1), ran(2), ran(3)
+    await accounted.poll(*others, ran(4, "MIGRATING", end="NONE"))
+    assert accounted.job(4).job_state == "RUNNING"
+    figures = {"cpu": "00:02.000", "ExitCode": "3:0"}
+    accounted.sacct = [line(4, "EVICTED", **figures), step("4.batch", "EVICTED", **figures)]
+    await accounted.poll(*others)
+    accounted.daemon.wait(100)
+    job = accounted.job(4)
+    assert (job.job_state, job.cpu_time, "cpuTime" in job.floors) == ("FAILED", 2, True)
