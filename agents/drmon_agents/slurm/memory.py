@@ -15,7 +15,7 @@ from drmon_agents.slurm.squeue import Row
 MIB = 2**20
 Option = Literal["--mem", "--mem-per-cpu", "--mem-per-gpu"]
 
-_PER_GPU = re.compile(r"\bgpu[:=]([0-9]+)")
+_PER_GPU = re.compile(r"\bgpu[:=]([1-9][0-9]{0,9})")
 
 
 class Asked(NamedTuple):
@@ -53,10 +53,14 @@ def _from_listing(
         return None
     if each == 0:
         # DefMemPerGPU shows there too, even beside --mem.
-        for_gpu = _PER_GPU.search(per_tres)
-        if for_gpu and gpus and total in (None, int(for_gpu[1]) * MIB * gpus):
+        if not (for_gpu := _PER_GPU.search(per_tres)):
+            return Asked("--mem", nodes)
+        size = int(for_gpu[1]) * MIB
+        # TRES counts GPUs only where AccountingStorageTRES names them.
+        gpus = gpus or (total or 0) // size
+        if gpus and total in (None, size * gpus):
             return Asked("--mem-per-gpu", gpus)
-        return Asked("--mem", nodes)
+        return Asked("--mem", nodes) if total else None
     parts = total // each if total and total % each == 0 else None
     if per_cpu is None and parts and (parts > nodes or (cpus or 0) > parts):
         per_cpu = parts > nodes

@@ -43,6 +43,8 @@ class Site:
     nodes: Mapping[str, Node] = field(default_factory=dict)
     #: The part of its memory that a job is held to, or None if it is not.
     memory_share: float | None = None
+    #: Whether a job's TRES, and so its record, has its GPUs.
+    counts_gpus: bool = False
 
     @property
     def defaults(self) -> dict[str, Defaults]:

@@ -100,6 +100,7 @@ class Slurm:
         site = self._ledger.site
         site.walls, site.nodes = walls, nodes
         site.memory_share = memory.enforced_share(view[0].given)
+        site.counts_gpus = "gres/gpu" in view[0].given.get("AccountingStorageTRES", "")
         changed = site.observe(parse_defaults(partitions or "", view[0].given), time.time())
         # Slurm rounds a job's end down to the second.
         kept_since = listed_at + 1 - min(earlier.min_job_age, view[0].min_job_age)

@@ -19,7 +19,7 @@ def with_terms(report: JobReport, row: Row, asked_cpus: int | None, site: Site) 
     names = (share.machine_name for share in report.allocated_machines)
     nodes = [site.nodes[name] for name in names if name in site.nodes]
     defaults = site.defaults.get(row.partition) or Defaults()
-    forms = _time_form(row, defaults, site), _memory_form(row, defaults, nodes)
+    forms = _time_form(row, defaults, site), _memory_form(row, defaults, nodes, site)
     given = values.size(values.tres(row.tres).get("mem"))
     limit = int(given * site.memory_share) if given and site.memory_share else None
     return replace(
@@ -60,9 +60,14 @@ def _time_form(row: Row, defaults: Defaults, site: Site) -> DirectiveForm | None
     return replace(TIME, least=least, most=most) if least or most else None
 
 
-def _memory_form(row: Row, defaults: Defaults, nodes: list[Node]) -> DirectiveForm | None:
+def _memory_form(
+    row: Row, defaults: Defaults, nodes: list[Node], site: Site
+) -> DirectiveForm | None:
     """sbatch refuses two kinds of request for memory, so it is the kind that the job has."""
     if not (asked := memory.asked(row)):
+        return None
+    hidden_gpus = row.asked_tres and not site.counts_gpus and any("gpu" in n.gres for n in nodes)
+    if hidden_gpus and asked.option not in submit_line.options(row.submit_line):
         return None
     text = f"#SBATCH {asked.option}={{}}M"
     given, cap = values.tres(row.tres), defaults.max_memory

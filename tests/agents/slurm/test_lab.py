@@ -342,7 +342,7 @@ SCRIPTS = {
     "-c4 --hint=nomultithread": False,
     "-c1 --hint=nomultithread --mem-per-cpu=300": False,
     "-n3 -N1 --mem-per-cpu=100": True,
-    "--gres=gpu:2 --mem-per-gpu=300": True,
+    "--gres=gpu:2 --mem-per-gpu=300": False,
 }
 
 
@@ -457,7 +457,7 @@ def test_private_data_restricts_the_view_until_the_account_is_an_operator(tmp_pa
     with cluster_of(tmp_path, conf=private, database=True) as cluster:
         agent = cluster.start_agent()
         own, other = cluster.sbatch(*SLEEP), cluster.sbatch(*SLEEP, where="master")
-        later = "starttime=now+1day", "duration=5", "nodes=node1", "users=root"
+        later = "starttime=now+1day", "duration=5", "nodes=node1", "users=root", "flags=ignore_jobs"
         cluster.root("scontrol", "create", "reservation", "reservationname=later", *later)
         cluster.job(other, jobState="RUNNING", stale=False)
         cluster.listed("reservations", "reservationId", "later", stale=False)

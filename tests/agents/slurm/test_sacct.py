@@ -138,7 +138,7 @@ async def test_very_many_ends_take_few_commands_and_none_is_lost(accounted, monk
     monkeypatch.setattr(sacct, "MOST_JOBS", 10)
     accounted.sacct = [line(n, "COMPLETED") for n in range(100, 125)]
     accounted.restart()
-    for poll in range(3):
+    for poll in range(4):
         await accounted.poll()
         assert sum(call.startswith("sacct") for call in accounted.calls) <= 2
         if poll == 0:

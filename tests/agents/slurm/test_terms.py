@@ -63,6 +63,19 @@ async def test_only_scontrol_tells_how_a_job_of_one_cpu_asked(slurm, kind, optio
     assert lines(slurm.snapshot.jobs["1"], memory_limit=MIB) == [f"#SBATCH {option}=1M"]
 
 
+@pytest.mark.parametrize(
+    ("total", "gpus", "expected"),
+    [
+        (600, ",gres/gpu=2", "--mem-per-gpu=50M"),
+        (600, "", "--mem-per-gpu=50M"),
+        (8000, ",gres/gpu=2", "--mem=100M"),
+    ],
+)
+async def test_memory_for_each_gpu(slurm, total, gpus, expected):
+    await slurm.poll(given(2, 0, total, gpus=gpus, memory_per_tres="gres/gpu:300"))
+    assert lines(slurm.snapshot.jobs["1"], memory_limit=100 * MIB) == [f"#SBATCH {expected}"]
+
+
 async def test_many_such_jobs_do_not_make_every_poll_list_all_jobs(slurm):
     def listings():
         return sum(call.endswith("--oneliner show job ") for call in slurm.calls)
