@@ -77,6 +77,7 @@ class BatchTasks:
         wholes = {key: accounts[key].read(pool, census, calm=calm) for key, pool in pools.items()}
         live, ended, missed = self._measure(survey, pools, census, now, chosen)
         self._over.update(ended)
+        missed |= sightings.missed
         forgo = self._forgetful and not self._watching
         live_in, ended_in = _by_pool(live), _by_pool(ended.values())
         over_in, unseen = defaultdict(set), set()
@@ -85,8 +86,11 @@ class BatchTasks:
         for key, pool in pools.items():
             account = accounts[key]
             account.over = over_in[key]
+            going, gone = live_in[key], ended_in[key]
+            ids = {meter.task.job_id for meter in (*going, *gone)}
+            watched = all(i in sightings.heard and i not in missed for i in ids)
             if account.settle(
-                pool, wholes[key], live_in[key], ended_in[key], census.kills, forgo=forgo
+                pool, wholes[key], going, gone, census.kills, forgo=forgo, watched=watched
             ):
                 unseen.add(key)
         self._tallies.update(
@@ -95,7 +99,7 @@ class BatchTasks:
             pools,
             census,
             heard=None if calm else sightings.heard,
-            missed=missed | sightings.missed,
+            missed=missed,
             unseen=unseen,
         )
         current = {key: accounts[key] for key in present}

@@ -88,7 +88,7 @@ class CgroupMeter(Struct, kw_only=True):
 
     def read_memory(self, folder: Folder, flows: Flows, fault_bytes: int) -> Bounds | None:
         figures = Figures(peak_charge=cgroupfs.read_peak_charge(folder))
-        if figures.peak_charge != self.peak_charge:
+        if figures.peak_charge != self.peak_charge or flows.kills != self.flows.kills:
             figures.kernel = cgroupfs.read_kernel_memory(folder)
         figures.memory = cgroupfs.read_memory(folder)
         return self.note_memory(figures, flows, fault_bytes)
@@ -109,7 +109,7 @@ class CgroupMeter(Struct, kw_only=True):
         self.memory, self.flows, self.peak_charge = now, flows, mark or self.peak_charge
         held, held_before = now.anonymous + now.shared, before.anonymous + before.shared
         faults, huge = (now.faults or 0) - (before.faults or 0), flows.huge - then.huge
-        traffic, written = flows.traffic - then.traffic, flows.written - then.written
+        traffic, written = flows.traffic - then.traffic, max(0, flows.written - then.written)
         # All that the task's processes read and wrote may have passed through the cache.
         traced = flows.gaps == then.gaps and faults >= 0
         least, most = held, mark
@@ -119,6 +119,10 @@ class CgroupMeter(Struct, kw_only=True):
             if mark:
                 cached_throughout = max(0, min(before.cache, now.cache - traffic))
                 most = min(most, mark - cached_throughout)
+        if mark and self.limit and mark >= self.limit and flows.kills > then.kills:
+            # The kernel kills only when it has no cache left to drop.
+            spike = self.limit - figures.kernel - now.cache
+            least = max(held, min(spike, held_before + faults * PAGE + huge))
         if mark and rose:
             own = mark - figures.kernel
             # fallocate(2) in tmpfs takes neither.
@@ -127,7 +131,7 @@ class CgroupMeter(Struct, kw_only=True):
             spike = own - max(now.cache, before.cache + passing)
             if is_explained(spike, held_before, faults, huge, closely=not traced):
                 spike = min(spike, held_before + faults * PAGE + huge)
-                least = spike if spike > held + CHARGE_SLACK else held
+                least = max(least, spike) if spike > held + CHARGE_SLACK else least
         return Bounds(least, None if most is None else max(most, least))
 
 

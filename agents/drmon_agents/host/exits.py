@@ -250,11 +250,11 @@ def _difference(process: Process, before: Reaped, now: Reaped, *, relayed: bool)
     # A thread that has ended leaves its I/O in the same counters. Only a relay's can be much.
     if before.io and now.io and not (relayed and before.threads.keys() - now.threads.keys()):
         earlier, later = before.threads.values(), (before.threads | now.threads).values()
-        read, written, last.stored = (
+        read, written, fetched, dirtied = (
             max(0, now.io[n] - sum(t[n] for t in later) - before.io[n] + sum(t[n] for t in earlier))
-            for n in range(3)
+            for n in range(4)
         )
-        last.io, last.io_fresh = (read, written), True
+        last.io, last.stored, last.io_fresh = (read, written), (fetched, dirtied), True
     return last
 
 

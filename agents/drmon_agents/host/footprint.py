@@ -62,7 +62,7 @@ class Footprint(Struct, kw_only=True, dict=True):
     #: The task's totals.
     faults: int = 0
     written: int = 0
-    stored: int = 0
+    dirtied: int = 0
     #: The host's.
     huge: int = 0
 
@@ -109,7 +109,7 @@ class Footprint(Struct, kw_only=True, dict=True):
             ceiling = min(ceiling, self._by_marks(sizes, stats, faults, huge, proc.fault_bytes))
         recent.sizes, recent.readings = sizes, ledger.readings
         self.most, self.huge = most, census.events.huge_bytes
-        self.faults, self.written, self.stored = totals.faults, totals.written, totals.stored
+        self.faults, self.written, self.dirtied = totals.faults, totals.written, totals.dirtied
         # The kernel's counts of pages lag, so its mark can be a little too high.
         least = peak if peak > (present.memory or 0) + MIB else present.memory or 0
         return present, Bounds(least, max(least, most, ceiling))
@@ -124,9 +124,9 @@ class Footprint(Struct, kw_only=True, dict=True):
         # A file that is written through a mapping takes a fault for each page too. It shows as
         # I/O to storage, unless a write call has just dirtied it.
         reading, earlier = ledger.readings[pid], self._recent.readings.get(pid) if then else None
-        stored = reading.stored - (earlier.stored if earlier else 0)
-        shared_out = min(ledger.totals.written - self.written, ledger.totals.stored - self.stored)
-        return held + min(rise, faults * PAGE + huge) - max(stored, shared_out)
+        stored = sum(reading.stored) - (sum(earlier.stored) if earlier else 0)
+        rewritten = min(ledger.totals.written - self.written, ledger.totals.dirtied - self.dirtied)
+        return held + min(rise, faults * PAGE + huge) - max(stored, rewritten)
 
     def _by_marks(
         self,

@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from drmon_agents.host import cgroupfs
 from drmon_agents.host.census import Census
 from drmon_agents.host.cgroup_meter import CgroupMeter, Counters
 from drmon_agents.host.cgroupfs import Cgroup
@@ -41,7 +42,9 @@ class _Tally(Struct, kw_only=True):
     #: What that cgroup held beyond the live tasks: the batch system's own, and files in tmpfs.
     overhead: int = 0
     bequest: int = 0
+    #: OOM kills at the last update: the host's, and its live tasks'.
     host_kills: int | None = None
+    kills: int = 0
 
 
 class JobTallies:
@@ -127,11 +130,10 @@ def _infer_oom_kill(meter: Meter, whole: CgroupMeter | None) -> None:
 
     What is left is a SIGKILL while the host counted a kill, in a job that has reached its limit.
     """
-    unread = Total.OOM_KILLS in meter.lacks and meter.routine.kills
-    if unread and meter.wait_status == signal.SIGKILL and not meter.counters().oom_kills:
-        limit = whole and whole.memory and whole.memory.limit
-        if whole and limit and (whole.peak_charge or 0) >= limit:
-            meter.granted += Counters(oom_kills=1)
+    unread = Total.OOM_KILLS in meter.routine.unread and meter.routine.kills
+    killed = meter.wait_status == signal.SIGKILL and not meter.counters().oom_kills
+    if unread and killed and whole and whole.limit and (whole.peak_charge or 0) >= whole.limit:
+        meter.granted += Counters(oom_kills=1)
 
 
 def _lacks(
@@ -163,13 +165,10 @@ def _bound_peak(
     bounded, meters = not doubt, live + ended
     for meter in meters:
         routine, totals = meter.routine, meter.ledger.totals
-        traffic = totals.read + totals.written + totals.stored
-        before, routine.collected = (
-            routine.collected,
-            (traffic, totals.written, meter.gaps, meter.missed),
-        )
+        traffic, written = totals.traffic, totals.written - totals.dirtied
+        before, routine.collected = routine.collected, (traffic, written, meter.gaps, meter.missed)
         flows.traffic += traffic - before[0]
-        flows.written += totals.written - before[1]
+        flows.written += written - before[1]
         flows.gaps += meter.gaps - before[2] + doubt + (not meter.io_known and not meter.idle)
         bounded = bounded and routine.rise is not None
         parts, routine.rise = parts + (routine.rise or 0), 0
@@ -177,6 +176,14 @@ def _bound_peak(
         if meter.peak_memory > tally.peak:
             tally.peak = meter.peak_memory
     whole, bequest = None, tally.bequest
+    if tally.host_kills != census.events.oom_kills and cgroup and cgroup.memory:
+        tally.quiet = 0
+        # v1 has no count for a task that was not read. A mark that has just met the limit must do.
+        below = tally.whole and (tally.whole.peak_charge or 0) < (tally.whole.limit or 0)
+        flows.kills += bool(doubt and below)
+    if (kills := sum(meter.counters().oom_kills for meter in meters)) > tally.kills:
+        flows.kills, tally.quiet = flows.kills + 1, 0
+    tally.kills = kills and sum(meter.counters().oom_kills for meter in live)
     if cgroup and cgroup.memory:
         tally.quiet -= 1
         if ended or busy > 1 or not bounded or tally.quiet <= 0:
@@ -213,6 +220,9 @@ def _read_whole(
         tally.whole, tally.pool = CgroupMeter(cgroup=cgroup, flows=start), meters[0].task.pool
     whole, fault_bytes = tally.whole, census.proc.fault_bytes
     flows = replace(tally.flows, huge=census.events.huge_bytes, dirtied=census.events.dirtied)
+    if not whole.memory or flows.kills != whole.flows.kills:
+        limit = cgroupfs.read_limit(cgroup.memory) if cgroup.memory.has("memory.stat") else None
+        whole.limit = limit or whole.limit
     bounds = whole.read_memory(cgroup.memory, flows, fault_bytes)
     if not bounds and all(meter.exited or meter.idle for meter in meters):
         exits = (end for meter in meters for end in meter.routine.exits)

@@ -26,8 +26,8 @@ class Reading(Struct, array_like=True, gc=False):
     #: Bytes read and written, as last seen.
     io: tuple[int, int] = (0, 0)
     io_fresh: bool = False
-    #: Bytes to and from storage, mapped files included.
-    stored: int = 0
+    #: Bytes from and for storage, mapped files included.
+    stored: tuple[int, int] = (0, 0)
     #: It has exited, so nothing is lost when it goes.
     final: bool = False
 
@@ -36,14 +36,20 @@ class Totals(Struct, array_like=True, gc=False):
     cpu: int = 0
     read: int = 0
     written: int = 0
-    stored: int = 0
+    fetched: int = 0
+    dirtied: int = 0
     faults: int = 0
+
+    @property
+    def traffic(self) -> int:
+        return self.read + self.written + self.fetched + self.dirtied
 
     def add(self, reading: Reading) -> None:
         self.cpu += reading.cpu
         self.read += reading.io[0]
         self.written += reading.io[1]
-        self.stored += reading.stored
+        self.fetched += reading.stored[0]
+        self.dirtied += reading.stored[1]
         self.faults += reading.faults
 
 
@@ -71,7 +77,7 @@ class Ledger(Struct):
     def update_io(self, ios: list[Io]) -> None:
         """The same, where only I/O counts and each process of the last reading is there still."""
         for reading, io in zip(self.readings.values(), ios, strict=True):
-            reading.io, reading.stored = io[:2], io[2]
+            reading.io, reading.stored = io[:2], io[2:]
         self._add_up()
 
     def keep_only_io(self) -> None:
@@ -80,14 +86,15 @@ class Ledger(Struct):
             reading.cpu = reading.reaped_cpu = reading.faults = reading.reaped_faults = 0
 
     def _add_up(self) -> None:
-        cpu, read, written, stored, faults = astuple(self.banked)
+        cpu, read, written, fetched, dirtied, faults = astuple(self.banked)
         for reading in self.readings.values():
             cpu += reading.cpu
             read += reading.io[0]
             written += reading.io[1]
-            stored += reading.stored
+            fetched += reading.stored[0]
+            dirtied += reading.stored[1]
             faults += reading.faults
-        old, new = self.totals, Totals(cpu, read, written, stored, faults)
+        old, new = self.totals, Totals(cpu, read, written, fetched, dirtied, faults)
         if cpu < old.cpu or read < old.read or written < old.written or faults < old.faults:
             new = Totals(*map(max, astuple(old), astuple(new)))
         self.totals = new
@@ -113,7 +120,8 @@ class Ledger(Struct):
             # An heir whose I/O cannot be read now may show all of it later.
             owed.read -= now.io[0] - then.io[0] if now.io_fresh else max(0, owed.read)
             owed.written -= now.io[1] - then.io[1] if now.io_fresh else max(0, owed.written)
-            owed.stored -= now.stored - then.stored if now.io_fresh else max(0, owed.stored)
+            owed.fetched -= now.stored[0] - then.stored[0] if now.io_fresh else owed.fetched
+            owed.dirtied -= now.stored[1] - then.stored[1] if now.io_fresh else owed.dirtied
         pairs = zip(astuple(banked), astuple(owed), strict=True)
         self.banked = Totals(*(sure + max(0, unpaid) for sure, unpaid in pairs))
         return lost + (self.banked != banked)

@@ -217,15 +217,23 @@ class Meter(Struct, kw_only=True, dict=True):
         if not self.cpu_known or (own and own.cgroup.memory and not self.read_to_the_end):
             self._note_peak(Bounds(0, None))
         if own and not self.read_to_the_end:
+            unread = self.routine.unread
             self.lacks |= {Total.THROTTLED_TIME} if own.cgroup.throttling else set()
-            self.lacks |= {Total.CPU_TIME} if own.cgroup.cpu else set()
+            unread |= {Total.CPU_TIME} if own.cgroup.cpu else set()
             kills = self.routine.kills
             if own.cgroup.memory and not (kills and kills[0] == census.events.oom_kills):
-                self.lacks |= {Total.OOM_KILLS}
+                unread.add(Total.OOM_KILLS)
+
+    def is_cut_short(self) -> bool:
+        """Whether an ended task's last moments were not read."""
+        if self.own and self.own.cgroup.cpu:
+            return Total.CPU_TIME in self.routine.unread
+        return not self.cpu_known or self.missed > self.routine.collected[3]
 
     def floors(self) -> tuple[str, ...]:
-        lacks = self.lacks
-        counted = self.own and self.own.cgroup.cpu
+        lacks, counted = self.lacks, self.own and self.own.cgroup.cpu
+        if self.routine.unread:
+            lacks |= self.routine.unread
         if not self.cpu_known or (self.missed and not counted and self._has_missed_much()):
             lacks |= {Total.CPU_TIME}
         if not self.io_known:
@@ -416,8 +424,8 @@ class Meter(Struct, kw_only=True, dict=True):
         totals = self.ledger.totals
         if not self.io_known and not (self.task.standby and not self.woken):
             self.gaps += 1
-        traffic = totals.read + totals.written + totals.stored
-        return Flows(traffic, totals.written, self.gaps, events.huge_bytes, events.dirtied)
+        written = totals.written - totals.dirtied
+        return Flows(totals.traffic, written, self.gaps, events.huge_bytes, events.dirtied)
 
     def _note_peak(self, bounds: Bounds) -> None:
         routine = self.routine

@@ -17,7 +17,7 @@ class Bounds(Struct, frozen=True, gc=False):
 class Flows(Struct, array_like=True, gc=False):
     """Running totals that limit what can have come and gone between two readings."""
 
-    #: A task's I/O of all kinds, and the part of it that went through write calls.
+    #: A task's I/O of all kinds, and what it has written that was for no storage.
     traffic: int = 0
     written: int = 0
     #: It rises whenever those may lack something.
@@ -25,6 +25,8 @@ class Flows(Struct, array_like=True, gc=False):
     #: The host's huge pages and dirtied page cache.
     huge: int = 0
     dirtied: int = 0
+    #: For a job's own cgroup: the OOM kills that may have been at its limit.
+    kills: int = 0
 
 
 def is_explained(peak: int, held: int, faults: int, huge_bytes: int, *, closely: bool) -> bool:

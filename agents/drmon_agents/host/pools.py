@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from drmon_agents.host import cgroupfs
 from drmon_agents.host.census import Census, Kills
@@ -70,8 +71,12 @@ class Account(Struct, kw_only=True):
         host_kills: Kills | None,
         *,
         forgo: bool,
+        watched: bool,
     ) -> bool:
-        """True if it shows processes that no task has. `forgo` writes off their CPU time."""
+        """True if it shows processes that no task has.
+
+        `forgo` writes off their CPU time. `watched`: no task can have come and gone unseen.
+        """
         self._charge_steps([*ended, *live], host_kills)
         if not ended and (whole is None or self._can_wait(pool, whole, live)):
             self.quiet -= 1
@@ -90,18 +95,20 @@ class Account(Struct, kw_only=True):
         left = self._left_over(whole, claimed)
         heir = min(live, key=precedence) if live else None
         # The ones whose last moments were not read. Any other has its final figures.
-        cut_short = [meter for meter in ended if Total.CPU_TIME in meter.floors()]
-        if pool.reaper:
-            cut_short = [meter for meter in ended if meter.missed] or cut_short
+        cut_short = [meter for meter in ended if meter.is_cut_short()]
+        if watched and pool.overheads and not cut_short:
+            # Every task has been read, so this is what slurmstepds used after their last reading.
+            self.past_overhead += left.cpu_time
+            left = replace(left, cpu_time=0.0)
         unseen = left.cpu_time >= LEAST_CPU_TIME
         if live or ended:
             takers = cut_short or [min([*live, *ended], key=precedence)]
             if forgo:
                 self.closed += Counters(cpu_time=left.cpu_time)
                 takers[0].lacks |= {Total.CPU_TIME, *IO_TOTALS} if unseen else set()
-            elif unseen:
+            elif unseen or cut_short or (ended and not pool.overheads):
                 _share_out(left.cpu_time, takers)
-                takers[0].unattributed += 0 if cut_short else left.cpu_time
+                takers[0].unattributed += left.cpu_time if unseen and not cut_short else 0
             if left.oom_kills or left.throttled_time > 1e-6:
                 takers[0].granted += Counters(0.0, left.oom_kills, left.throttled_time)
         for meter in cut_short if after_all and not forgo else ():
@@ -211,9 +218,9 @@ def _at_the_end(pool: Pool, whole: Whole, ended: list[Meter]) -> tuple[Whole, bo
 def _cover(meter: Meter, whole: Whole) -> None:
     """What the task used after its last reading is in the pool's figures."""
     meter.missed, meter.cpu_known = meter.routine.collected[3], True
-    meter.lacks -= (
-        {Total.CPU_TIME} if whole.oom_kills is None else {Total.CPU_TIME, Total.OOM_KILLS}
-    )
+    meter.routine.unread.discard(Total.CPU_TIME)
+    if whole.oom_kills is not None:
+        meter.routine.unread.discard(Total.OOM_KILLS)
 
 
 def _carry(before: Mapping[str, float], now: Mapping[str, float]) -> float:

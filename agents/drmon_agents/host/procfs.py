@@ -109,8 +109,8 @@ class Events(NamedTuple):
     dirtied: int = 0
 
 
-#: Bytes through read calls, through write calls, and to and from storage, mapped files included.
-Io = tuple[int, int, int]
+#: Bytes through read and write calls; then from and for storage, mapped files included.
+Io = tuple[int, int, int, int]
 
 
 class ProcFs:
@@ -349,7 +349,9 @@ def read_io_files(paths: list[str]) -> list[Io] | None:
 
 def _io_of(text: bytes) -> Io:
     f = text.split()
-    return int(f[1]), int(f[3]), int(f[9]) + int(f[11]) if len(f) > 11 else 0
+    if len(f) < 12:
+        return int(f[1]), int(f[3]), 0, 0
+    return int(f[1]), int(f[3]), int(f[9]), int(f[11])
 
 
 def _stat_of(text: bytes) -> Stat | None:

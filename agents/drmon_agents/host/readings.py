@@ -45,7 +45,7 @@ def read_in_full(processes: list[Process], known: Container[int], proc: ProcFs) 
                 stat.reaped_faults,
                 io[:2] if io else (0, 0),
                 io is not None,
-                io[2] if io else 0,
+                io[2:] if io else (0, 0),
                 stat.state == b"Z" and stat.threads < 2,
             )
         if not again:
@@ -67,7 +67,7 @@ def read_io(processes: list[Process], known: Container[int], proc: ProcFs) -> Pa
                 denied = _is_lasting_refusal(pid, proc)
             readings[pid] = reading = Reading(process.start, process.parent, 0, 0, 0, 0)
             if io:
-                reading.io, reading.io_fresh, reading.stored = io[:2], True, io[2]
+                reading.io, reading.io_fresh, reading.stored = io[:2], True, io[2:]
         if not again:
             return Pass({}, readings, denied)
         processes = [process for process in processes if process.pid in readings]

@@ -29,3 +29,5 @@ class Routine(Struct):
     rise: int | None = 0
     #: Its traffic, writes, gaps and missed seconds at that time.
     collected: tuple[int, int, int, float] = 0, 0, 0, 0.0
+    #: Of an ended task: the counters of its cgroup that were not read at the end.
+    unread: set[str] = set()

@@ -225,7 +225,7 @@ class LocalJobs:
         huge = events.huge_bytes - self._census.events_before(meter.membership.since).huge_bytes
         if not meter.io_known or not is_explained(mark, 0, totals.faults, huge, closely=True):
             return 0
-        return min(mark, totals.faults * PAGE + huge) - totals.stored
+        return min(mark, totals.faults * PAGE + huge) - totals.fetched - totals.dirtied
 
     def _retire(self, key: str, unsettled: LocalJob | None) -> None:
         del self.jobs[key]

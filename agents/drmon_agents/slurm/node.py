@@ -94,9 +94,9 @@ class SlurmNode:
             return self._last._replace(starting=True, exhaustive=False, roll=self._census.roll)
         # A step's cgroups are whole only if they were listed after it was seen to be launched.
         # From a part of them, its tasks would get other keys than at the next survey.
-        for _ in range(MOST_SURVEYS):
-            known = self._launched_in_cgroups()
-            survey = self._survey_afresh()
+        for left in reversed(range(MOST_SURVEYS)):
+            known = self._launched_in_cgroups() | ready
+            survey = self._survey_afresh(None if left else known)
             if self._launched_in_cgroups() <= known:
                 break
         if (telling := self._telling_mounts(survey)) is not None:
@@ -159,7 +159,8 @@ class SlurmNode:
         cgroups = [task.marks.cgroup for task in survey.tasks]
         return {cgroup.processes.mount for cgroup in cgroups if cgroup} if all(cgroups) else None
 
-    def _survey_afresh(self) -> Survey:
+    def _survey_afresh(self, only: set[tuple[str, str]] | None) -> Survey:
+        """With `only`, other steps that have cgroups are left for the next survey."""
         self._daemons.refresh()
         self._ranks.forget()
         confined = {
@@ -184,8 +185,9 @@ class SlurmNode:
             steps[job_id, name] = self._step(job_id, name, stepd, None, None, pools[-1].key)
         self._jobs, self._steps = jobs, steps
         tasks: list[Task] = []
-        for step in steps.values():
-            tasks += step.tasks(self._census, self._ranks)
+        for title, step in steps.items():
+            if only is None or title in only or not step.folders:
+                tasks += step.tasks(self._census, self._ranks)
         ids = {job_id for _, job_id, _ in jobs.values()} | {job_id for job_id, _ in steps}
         # Only one that was seen can have died: under hidepid none is ever seen.
         self._slurmd_seen |= bool(self._daemons.slurmds)

@@ -378,11 +378,16 @@ def test_a_step_that_is_launched_while_its_cgroups_are_listed_does_not_seem_to_e
         found = listing(name)
         if aside.exists():
             aside.rename(late)
+            for stepd in stepds:
+                (host.root / stepd.name).rename(stepd)
         return found
 
     host.replay("parallel/procs.node1.txt")
     late, aside = host.root / "sys/fs/cgroup/cpuacct/slurm_node1", host.root / "aside"
     late.rename(aside)
+    stepds = [s.parent for s in host.root.glob("proc/*/stat") if "(slurmstepd)" in s.read_text()]
+    for stepd in stepds:
+        stepd.rename(host.root / stepd.name)
     host.restart()
     listing, host.node._tree.jobs = host.node._tree.jobs, half_made
     first = host.sample()
@@ -495,3 +500,46 @@ def test_an_oom_kill_goes_to_its_step_where_ranks_share_a_cgroup(host):
         assert {u.step_id for u in host.sample().values() if u.oom_kills} == {"0"}
         assert sum(u.oom_kills or 0 for u in host.sample().values()) == 1
         host.restart()
+
+
+def test_in_a_burst_of_launches_no_step_is_shown_from_a_part_of_its_cgroups(host):
+    def launch_another(name):
+        """Each step's task gets its own folder just after the step was listed."""
+        number = len(launched)
+        host.part(f"step_{number}/user/task_special", pids=[200 + number])
+        found = listing(name)
+        host.stepd(100 + number, f"12.{number}")
+        host.add(200 + number, parent=100 + number, start=510)
+        host.part(f"step_{number}/user/task_special")
+        host.part(f"step_{number}/user/task_0", pids=[200 + number])
+        launched.append(number)
+        return found
+
+    host.job()
+    host.restart()
+    launched, listing, host.node._tree.jobs = [], host.node._tree.jobs, launch_another
+    host.sample()
+    host.node._tree.jobs = listing
+    assert (len(host.sample()), host.ended) == (len(launched), {})
+
+
+def test_cpu_time_from_before_a_first_start_stays_a_floor_to_the_end(host):
+    host.parallel_job()
+    host.end_step()
+    host.restart(forgetful=True)
+    assert "cpuTime" in host.sample()["12/batch.0"].floors
+    shutil.rmtree(host.root / SCOPE / "job_12/step_batch")
+    host.sample()
+    assert "cpuTime" in host.ended["batch.0"].floors
+
+
+def test_a_kill_at_the_jobs_limit_shows_that_it_held_that_much(host):
+    def sample(held, **figures):
+        host.job(cpu=1, memory_max=200 * MB, memory_peak=200 * MB, faults=held // PAGE, **figures)
+        return host.sample()["12/batch.0"]
+
+    host.stepd(20, "12.batch")
+    host.add(21, parent=20, start=510)
+    host.part("step_batch/user/task_0", pids=[21], anon=4 * MB)
+    assert sample(4 * MB, anon=4 * MB, cache=196 * MB).job_peak_memory == 4 * MB
+    assert sample(900 * MB, anon=4 * MB, kills=1).job_peak_memory == 200 * MB
