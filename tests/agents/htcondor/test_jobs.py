@@ -2,9 +2,10 @@
 
 import pytest
 
+from drmon_schemas.directives import directives
 from drmon_schemas.gpus import GpuClaim
 from drmon_schemas.reports import TasksCancelled
-from drmon_schemas.resources import SlotInfo
+from drmon_schemas.resources import Limits, SlotInfo
 from tests.agents.htcondor.recorded import ad, ads
 
 FIRST, EVICTED = "first-run.q.json", "evicted.q.json"
@@ -235,6 +236,13 @@ async def test_its_cpu_time_is_exact_only_from_a_cgroup_and_for_a_long_run(pool,
     await pool.poll([], left=[once(ImageSize_RAW=image, **used)])
     job = pool.job("2.0")
     assert (job.cpu_time, "cpuTime" not in job.floors) == (cpu, exact)
+
+
+async def test_a_parallel_job_is_advised_no_request_for_each_node(pool):
+    records = (await pool.poll(ads("parallel.q.json"))).jobs
+    (job,) = [job for job in records.values() if job.drms_specific["universe"] == "parallel"]
+    (line,) = directives(job.directives, Limits(memory_limit=2**30))
+    assert line.startswith("# ") and "1024MB" in line
 
 
 async def test_suspension_from_the_history_alone_keeps_the_slots(pool):

@@ -7,9 +7,14 @@ import time
 
 import pytest
 
+from drmon_agents.host.batch import BatchTasks
+from drmon_agents.host.census import Census
+from drmon_agents.host.procfs import ProcFs
 from drmon_agents.htcondor.node import HTCondorNode, find_node
 from drmon_agents.htcondor.startd import Startds
 from drmon_bus.settings import HostSettings
+from tests.agents.host import trees
+from tests.agents.host.trees import FakeProc, v2_cgroup
 from tests.agents.htcondor.recorded import text
 from tests.harness.waiting import unavailable, wait_for
 
@@ -190,6 +195,28 @@ def test_the_startd_names_a_job_whose_ads_are_its_own(host, startd, nested, args
     assert [folder.path for folder in survey.watched] == [str(host.root / "execute")]
     assert host.node.survey() == survey
     assert (host.root / "condor_status.calls").read_text() == f"-direct {ADDRESS}\n"
+
+
+def test_a_job_of_version_25_is_measured_through_its_cgroup(host, startd):
+    """The job is in a .scope under the .slice that has its limit. The starter is in neither."""
+    startd(slot1_1="4.0")
+    current_starter(host, 123, args="-a slot1_1")
+    survey = host.node.survey()
+    proc = FakeProc(host.root)
+    proc.add(123, parent=26, start=1, uid=0, name="condor_starter")
+    proc.add(130, parent=123, start=5, cpu=200)
+    service, name = "system.slice/condor.service", "_var_lib_condor_execute_slot1_1@pool"
+    limited = f"{service}/htcondor/{name}.slice"
+    for pid, cgroup in ((123, f"{service}/daemons"), (130, f"{limited}/{name}.scope")):
+        v2_cgroup(host.root / "sys/fs/cgroup" / cgroup, pids=[pid], cpu=2, anon=10 * 2**20)
+        trees.write(host.root, {f"proc/{pid}/cgroup": f"0::/{cgroup}"})
+    trees.write(host.root, {f"sys/fs/cgroup/{limited}/memory.max": 2**27})
+    census, tasks = Census(ProcFs(host.root)), BatchTasks("pool", {})
+    census.refresh()
+    tasks.update(survey, census, 99.0)
+    (usage,) = tasks.usage()
+    assert (usage.job_id, usage.source, usage.cpu_time) == ("4.0@pool", "cgroup", 2)
+    assert (usage.memory, usage.memory_limit) == (10 * 2**20, 2**27)
 
 
 def test_a_slots_next_job_is_not_taken_for_its_last(host, startd):
