@@ -42,7 +42,7 @@ class Consumption(Record, kw_only=True):
     #: Null if no job's origins are known.
     inherited_limit_jobs: Count | None = None
     default_limit_jobs: Count | None = None
-    #: Of the slot, GPU and CPU times that were held or used, those that lack some part.
+    #: The figures that lack some job's part.
     floors: Floors = ()
     #: By reservation only.
     reserved_slot_time: Seconds | None = None

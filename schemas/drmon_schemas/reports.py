@@ -16,6 +16,9 @@ from drmon_schemas.enums import Listed, ReservationState, Role, Scope
 from drmon_schemas.jobs import JobFacts, Stretch, TaskUsage
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
+#: Among an accounting record's `floors`: it may lack some suspensions.
+SUSPENDED_TIME = "suspendedTime"
+
 
 class JobReport(JobFacts, kw_only=True, omit_defaults=True):
     """A job as its authority sees it now: the scheduler, or the host for a local job.

@@ -307,6 +307,9 @@ def test_a_small_job_gets_room_for_what_else_counts_against_its_limit(books):
 def test_a_peak_that_is_a_floor_is_no_waste(books):
     run_with(books, "1", held=100 * MIB, ceiling=900 * MIB)
     assert books.report().total.unused_memory_time is None
+    run_often(books, [50], first=2)
+    total = books.report().total
+    assert (total.unused_memory_time, total.floors) == (1100 * MIB * 50, ("unusedMemoryTime",))
 
 
 def test_runs_whose_step_was_killed_for_memory_get_no_limit_but_a_reason(books):
@@ -363,7 +366,8 @@ def test_a_group_with_a_floor_in_it_says_so(books):
     Runner(books, "1").work(20).end()
     Runner(books, "2").work(20, sampled=False).end(sampled=False, floors=("cpuTime",))
     total = books.report().total
-    assert (total.cpu_time, total.floors, total.unmeasured_slot_time) == (40, ("cpuTime",), 20)
+    assert (total.cpu_time, total.unmeasured_slot_time) == (40, 20)
+    assert total.floors == ("cpuTime", "idleSlotTime")
 
 
 def test_a_kill_at_an_unknown_memory_limit_leaves_memory_alone(books):

@@ -41,7 +41,8 @@ SELECT {{key}}, count(DISTINCT number), sum(slot_time),
     sum(CASE WHEN finish <= :until THEN slots * max(0.0, wallclock_asked - wallclock_need) END),
     CASE WHEN count(inherited) THEN count(DISTINCT CASE WHEN inherited THEN number END) END,
     CASE WHEN count(inherited) THEN count(DISTINCT CASE WHEN equals_default THEN number END) END,
-    min(cpu_is_whole), count(*) - count(gpus)
+    min(cpu_is_whole), count(*) - count(gpus),
+    max(memory_asked IS NOT NULL AND NOT coalesce(peak_is_exact, 0))
 FROM (
     SELECT *,
         CASE WHEN rates IS NULL THEN slots * held
@@ -99,12 +100,14 @@ def sums(db: sqlite3.Connection, column: str, bounds: dict[str, Any]) -> list[Co
 
 
 def _consumption(row: tuple[Any, ...]) -> Consumption:
-    *figures, cpu_is_exact, unknown_gpus = row
+    *figures, cpu_is_exact, unknown_gpus, unknown_peaks = row
     group = Consumption(**{n: _tidy(n, value) for n, value in zip(_FIELDS, figures, strict=False)})
     short = {
         Total.CPU_TIME: not cpu_is_exact and group.cpu_time is not None,
         Total.NORMALIZED_CPU_TIME: not cpu_is_exact and group.normalized_cpu_time is not None,
         "slotTime": group.unknown_slot_jobs and group.slot_time is not None,
+        "idleSlotTime": not cpu_is_exact and group.idle_slot_time is not None,
+        "unusedMemoryTime": unknown_peaks and group.unused_memory_time is not None,
         "gpuTime": unknown_gpus and group.gpu_time is not None,
     }
     return replace(group, floors=tuple(key for key in short if short[key]))

@@ -208,7 +208,8 @@ def _merged(old: Accounting, new: Accounting) -> Accounting:
         end=_merged_end(old.end, new.end),
     )
     both, usage = (usage_of(old, "any"), usage_of(new, "any")), usage_of(merged, "any")
-    return replace(merged, floors=floors.unless_stated(usage, both))
+    others = [mark for mark in (*old.floors, *new.floors) if mark not in floors.FIELDS][:8]
+    return replace(merged, floors=(*floors.unless_stated(usage, both), *dict.fromkeys(others)))
 
 
 def _merged_end(old: AttemptEnd, new: AttemptEnd) -> AttemptEnd:

@@ -14,7 +14,7 @@ from drmon_daemon.state.bounds import MAX_SECONDS, MAX_SLOTS, total_slots
 from drmon_daemon.state.model import Attempt, Job, Pause
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.jobs import AttemptInfo, Stretch
-from drmon_schemas.reports import Accounting, JobReport
+from drmon_schemas.reports import SUSPENDED_TIME, Accounting, JobReport
 
 #: Gang scheduling suspends a job without end. Past these, the oldest two are joined.
 MOST_PAUSES = MOST_SIZES = 50
@@ -109,6 +109,9 @@ def note_end(attempt: Attempt, record: Accounting) -> None:
         *earlier, last = (_with_polled_slots(size, polled) for size in record.stretches)
         attempt.earlier_sizes = _bounded(earlier)
         attempt.slots, attempt.machines, attempt.gpus = last.slots, last.machines, last.gpus
+        if said:
+            attempt.enforced = said.enforced or attempt.enforced
+            attempt.planned_memory = said.planned_memory or attempt.planned_memory
 
 
 def _with_polled_slots(size: Stretch, polled: list[Stretch]) -> Stretch:
@@ -149,9 +152,15 @@ def time_off_limit(attempt: Attempt, now: float) -> float:
 
 def suspensions_are_known(attempt: Attempt, start: float) -> bool:
     """Whether the scheduler counts them, or polls have followed the attempt from its start."""
-    recorded = attempt.end.suspended_time if attempt.end else None
-    counted = recorded == 0 or attempt.frees_slots or attempt.suspended_time > 0
-    return counted or (attempt.polled_from or math.inf) <= start + _FIRST_POLL
+    return _is_counted(attempt) or (attempt.polled_from or math.inf) <= start + _FIRST_POLL
+
+
+def _is_counted(attempt: Attempt) -> bool:
+    """A record may know of only some kinds of suspension, and then marks its sum as a floor."""
+    end = attempt.end
+    if end and end.suspended_time is not None and SUSPENDED_TIME not in end.floors:
+        return True
+    return attempt.frees_slots or attempt.suspended_time > 0
 
 
 def stretches(attempt: Attempt, start: float, finish: float | None, now: float) -> list[Stretch]:
@@ -181,9 +190,7 @@ def stretches(attempt: Attempt, start: float, finish: float | None, now: float) 
     if any(booked) and len(booked) == len(sizes):
         sizes = [_spread(pieces, own) for pieces, own in zip(sizes, booked, strict=True)]
     pieces = [piece for size in sizes for piece in size]
-    # A record may know of only some kinds of suspension, unless the scheduler charges by it.
-    counted = attempt.frees_slots or attempt.suspended_time
-    if total and (counted or total > sum(piece.suspended_time for piece in pieces)):
+    if total and (_is_counted(attempt) or total > sum(piece.suspended_time for piece in pieces)):
         pieces = _spread(pieces, total)
     return [*pieces[:-1], replace(pieces[-1], finish=finish)] if pieces else [present]
 

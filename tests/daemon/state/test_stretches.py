@@ -78,8 +78,9 @@ def test_a_suspension_that_only_accounting_tells_of(bench):
 
 
 def test_suspended_time_is_unknown_if_neither_polls_nor_the_record_cover_it(bench):
-    bench.send(ended("1"), ended("2", suspended_time=0))
-    assert (bench.job("1").suspended_time, bench.job("2").suspended_time) == (None, 0)
+    bench.send(ended("1"), ended("2", suspended_time=0), ended("3", suspended_time=3))
+    bench.send(ended("4", suspended_time=3, floors=("suspendedTime",)))
+    assert [bench.job(job_id).suspended_time for job_id in "1234"] == [None, 0, 3, None]
 
 
 BOTH, FIRST = shares(node1=32, node2=32), shares(node1=32)
