@@ -12,7 +12,7 @@ _ORDER = (
 
 
 class ArrayInfo(Record, kw_only=True):
-    """All of an array's tasks. `counts` and `neverStartedCount` add up to `size`."""
+    """All of an array's tasks. `counts`, the never-started and the unreported add up to `size`."""
 
     state: JobState
     #: No task is left, and no word of one is awaited.
@@ -20,10 +20,11 @@ class ArrayInfo(Record, kw_only=True):
     size: Count
     #: It has `size` if the array may have tasks that drmon has not heard of.
     floors: Floors = ()
-    #: UNDETERMINED has the tasks that no longer wait, and of which nothing more is known.
     counts: dict[JobState, Count] = {}
     #: Tasks that were removed while they waited for their first run.
     never_started_count: Count = 0
+    #: Tasks that no longer wait, and of which no word has come. At its end they are UNDETERMINED.
+    unreported_count: Count = 0
     #: The held tasks that are held for an error.
     error_count: Count = 0
     #: Each is null if some of its numbers are not known.
@@ -41,4 +42,6 @@ def progress_text(array: ArrayInfo) -> str:
     ]
     if array.never_started_count:
         parts.append(f"{array.never_started_count:,} never started")
+    if array.unreported_count:
+        parts.append(f"{array.unreported_count:,} not reported")
     return ", ".join(parts)

@@ -107,7 +107,7 @@ def test_arrays_agree_with_the_accounts(batch, site):
         failed = {task for task, succeeded in accounted.items() if not succeeded}
         whole = job["array"]
         assert (whole["size"], whole["ended"], whole["neverStartedTaskIds"]) == (size, True, never)
-        assert numbers(whole["failedTaskIds"]) == failed
+        assert numbers(whole["failedTaskIds"]) == failed and not whole["floors"]
         assert whole["counts"].get("DONE", 0) == len(ran - failed)
         wait_for(
             lambda a=array, w=whole: site.wire.messages(f"/{a}/state")[-1]["job"]["array"] == w

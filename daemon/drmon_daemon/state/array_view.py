@@ -67,7 +67,7 @@ def _counts(record: Job) -> tuple[Counter[JobState], int]:
     held = waiting if all_held else min(waiting, report.held_task_count)
     counts[JobState.QUEUED] += waiting - held
     counts[JobState.QUEUED_HELD] += held
-    counts[JobState.UNDETERMINED] += awaited
+    counts[JobState.UNDETERMINED] += 0 if array.ended_at is None else awaited
     return counts, array.tasks.count([DROPPED, NEVER_RAN]) + dropped
 
 
@@ -85,6 +85,7 @@ def array_info(record: Job) -> ArrayInfo:
             return ""
         return task_ids_text(array.tasks.ranges([*marks, UNTOLD] if others else marks))
 
+    unreported = awaited if array.ended_at is None else 0
     stuck = waiting if report.job_sub_state == SubState.ERROR else 0
     return ArrayInfo(
         state=array_state(record),
@@ -93,10 +94,11 @@ def array_info(record: Job) -> ArrayInfo:
         floors=() if array.whole else ("size",),
         counts={state: counts[state] for state in JobState if counts[state]},
         never_started_count=never_started,
+        unreported_count=unreported,
         error_count=array.tasks.count([ERROR]) + stuck,
         failed_task_ids=numbers([JobState.FAILED], 0),
         never_started_task_ids=numbers([DROPPED, NEVER_RAN], dropped),
-        undetermined_task_ids=numbers([LOST, JobState.UNDETERMINED], awaited),
+        undetermined_task_ids=numbers([LOST, JobState.UNDETERMINED], awaited - unreported),
     )
 
 

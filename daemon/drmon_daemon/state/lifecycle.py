@@ -154,6 +154,9 @@ def _last_task(cluster: Cluster, remainder: Job, now: float) -> Job:
             setattr(remainder, name, blank)
         remainder.has_tasks = True
         remainder.gone_at, remainder.ended_at = remainder.gone_at or now, now
+    if remainder.array:
+        # That announcement lacks the task, so the next must not wait.
+        remainder.array.announced_at = 0.0
     return task
 
 

@@ -55,6 +55,12 @@ def test_the_id_stands_for_the_array_and_not_for_the_task_that_took_it(bench):
     assert [event.job.job_state for event in told(bench, "7_300")] == ["RUNNING", "DONE"]
 
 
+def test_the_topic_soon_has_the_task_that_took_the_id(bench):
+    bench.send(task_runs(1, "8"), remainder("2"), task_runs(2, "7"))
+    bench.wait(0.5)
+    assert told(bench)[-1].job.annotation == "2 running"
+
+
 @pytest.mark.parametrize("named", [True, False])
 def test_an_array_whose_last_task_is_heard_of_first(bench, named):
     if not named:
@@ -147,6 +153,7 @@ def test_silence_ends_no_array(bench):
     bench.send(remainder("1-2", of="1-2"), task_end(1), JobGone(job_id="7"))
     bench.wait(3 * LINGER, polling=False)
     assert (whole(bench).job_state, whole(bench).stale) == ("RUNNING", True)
+    assert whole(bench).annotation == "1 done, 1 not reported"
     bench.wait(1)
     assert not whole(bench).array.ended
     bench.send(task_end(2))
@@ -274,7 +281,9 @@ def test_any_course_of_an_array_comes_out_true(bench, seed, numbered):
         bench.wait(2)
         if holder(bench.cluster.by_id.get("7", ())):
             array = whole(bench).array
-            assert sum(array.counts.values()) + array.never_started_count == array.size <= size
+            others = array.never_started_count + array.unreported_count
+            assert sum(array.counts.values()) + others == array.size <= size
+            assert "UNDETERMINED" not in array.counts
             assert not (array.ended and (waiting or running or lagging))
     bench.wait(61)
     array = told(bench)[-1].job.array

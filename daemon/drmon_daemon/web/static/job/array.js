@@ -30,7 +30,7 @@ export function arrayHeadingPanel({ job }) {
 }
 
 export function arrayCountsPanel({ job }) {
-  const { size, floors, counts, neverStartedCount } = job.array;
+  const { size, floors, counts, neverStartedCount, unreportedCount } = job.array;
   const why = "The scheduler did not tell its size, so it may have had tasks before drmon saw it";
   const total = floors.includes("size") ? h("span.floor", { title: why }, `≥ ${count(size)}`) : count(size);
   const share = (label, number, tone) => number > 0 && stat(label, count(number), meter(number / size, { tone }));
@@ -40,6 +40,7 @@ export function arrayCountsPanel({ job }) {
     stat("Tasks", total, h("a", { href: tasksHref(job) }, "list them")),
     ORDER.map((state) => share(words(state), counts[state], TONES[state])),
     share("Never started", neverStartedCount, "warn"),
+    share("Not reported", unreportedCount),
   );
 }
 
