@@ -64,13 +64,19 @@ def id_hint(api: Api, job_id: str) -> str:
     return f"; add its schedd, as in {job_id + schedd[1]!r}" if schedd else ""
 
 
+def is_of_earlier_array(task: JobInfo, record: JobInfo) -> bool:
+    """For a task that has ended, and the record that now has its array's id."""
+    ended = max(task.finish_time or task.update_time or 0, task.submission_time or 0)
+    return ended < (record.submission_time or 0)
+
+
 def unstarted_task(api: Api, task_id: str, found: JobInfo | None) -> JobInfo | None:
     """What its array's record tells of a task that has no job, or only an earlier array's."""
     array_id, number = task_of(task_id) or (None, 0)
     record = find_job(api, array_id) if array_id else None
     if record is None or (array := record.array) is None:
         return None
-    if found and (record.submission_time or 0) <= (found.finish_time or found.update_time or 0):
+    if found and not is_of_earlier_array(found, record):
         return None
 
     def among(task_ids: str | None) -> bool:

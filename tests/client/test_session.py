@@ -197,6 +197,8 @@ def test_an_old_array_does_not_answer_for_a_new_job_of_its_id(site, scheduler, s
     for job_id in ("5", "7", "7.1"):
         with pytest.raises(TimeoutError):
             session.wait(job_id, 0)
+    scheduler.send(JobGone(job_id="7"))
+    assert session.wait("7", 40).job_state == "UNDETERMINED"
 
 
 def test_an_ended_job_does_not_answer_for_one_that_the_next_poll_will_show(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import click
 
+from drmon.display.jobs import in_words
 from drmon.display.requests import request_table
 from drmon.display.table import Cell, labelled
 from drmon.display.units import marked, moment, plain
@@ -33,7 +34,7 @@ def _facts(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]:
     yield "Tasks", f"{least}{array.size:,}: {progress_text(array)}"
     if array.error_count:
         yield "In error", f"{array.error_count:,}"
-    if job.task_count and (note := job.annotation or job.job_sub_state):
+    if job.task_count and (note := job.annotation or in_words(job.job_sub_state or "")):
         yield "Note", note
     yield "Queue", plain(job.queue_name)
     for label, time in (

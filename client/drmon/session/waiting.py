@@ -5,7 +5,14 @@ import time
 from msgspec.structs import replace
 
 from drmon.api import Api, UnavailableError
-from drmon.lookup import UnknownJobError, checked_id, find_job, id_hint, unstarted_task
+from drmon.lookup import (
+    UnknownJobError,
+    checked_id,
+    find_job,
+    id_hint,
+    is_of_earlier_array,
+    unstarted_task,
+)
 from drmon.session.reuse import ReuseCheck, may_be_reused
 from drmon_bus.errors import FatalError
 from drmon_schemas.arrays import ArrayInfo
@@ -108,7 +115,8 @@ class Wait:
         for text in (array.failed_task_ids, array.undetermined_task_ids):
             for numbers in task_ranges((text or "").partition(",")[0]):
                 task = find_job(self._api, f"{record.job_id}_{numbers[0]}")
-                if task and task.job_state is not JobState.DONE and _has_ended(task):
+                undone = task and task.job_state is not JobState.DONE and _has_ended(task)
+                if task and undone and not is_of_earlier_array(task, record):
                     return replace(task, array=array)
         stuck = SubState.ERROR if not array.ended else record.job_sub_state
         return replace(record, job_state=array.state, job_sub_state=stuck)

@@ -108,13 +108,14 @@ def array_fields(cluster: Cluster, job: Job) -> dict[str, Any]:
         return {}
     info = array_info(job)
     whole: dict[str, Any] = {"array": info, "start_time": job.array.start_time}
+    if info.ended:
+        whole["finish_time"] = job.array.finish_time
     if not job.emptied:
         return whole
     return whole | {
         "job_state": info.state,
         "job_sub_state": array_sub_state(job),
         "annotation": progress_text(info),
-        "finish_time": job.array.finish_time if info.ended else None,
         "stale": not info.ended and cluster.authority_is_silent(job),
         "exit_status": 0 if info.state is JobState.DONE else None,
     }
