@@ -12,6 +12,9 @@ def losses(old, new, path=""):
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
             yield from losses(value, new.get(key, MISSING), f"{path}.{key}")
+    elif isinstance(old, list) and isinstance(new, tuple):
+        # A record that is stored as an array may gain fields at its end.
+        yield from losses(old, list(new[: len(old)]), path)
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from losses(*pair, f"{path}.{index}")
@@ -25,7 +28,7 @@ def spelt_out(value):
         config = value.__struct_config__
         values = map(spelt_out, msgspec.structs.astuple(value))
         if config.array_like:
-            return list(values)
+            return tuple(values)
         tag = {config.tag_field: config.tag} if config.tag_field else {}
         return tag | dict(zip(value.__struct_encode_fields__, values, strict=True))
     if isinstance(value, dict):

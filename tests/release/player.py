@@ -35,7 +35,15 @@ AGENTS = {"node1": "hosts/node1", "node2": "hosts/node2", "scheduler": "schedule
 SCENES = ("replayed", "stored", "resumed")
 TICK = 0.5
 ROUTES = [
-    *("jobs", "machines", "machines/node1", "queues", "reservations?ended=true", "events"),
+    *(
+        "jobs",
+        "jobs/10",
+        "machines",
+        "machines/node1",
+        "queues",
+        "reservations?ended=true",
+        "events",
+    ),
     *("status", "hostmap", "jobtotals", "jobtable", "report?by=owner", "report?by=name"),
 ]
 
@@ -112,10 +120,10 @@ async def _ask(port):
 
         found = {route: json.loads(await get(f"/api/v1/{route}")) for route in ROUTES}
         for job in found["jobs"]["items"]:
-            if job["jobName"] in ("wide", "requeued", "array"):
+            if job["jobName"] in ("wide", "requeued", "array") and not job["arrayRemainder"]:
                 for part in ("", "/series", "/neighbours"):
                     route = f"jobs/{job['jobId']}{part}"
-                    found[route] = json.loads(await get(f"/api/v1/{route}"))
+                    found[route] = json.loads(await get(f"/api/v1/{route}?uid={job['jobUid']}"))
         document = json.loads(await get("/api/v1/openapi.json"))
         found["parameters"] = {
             path: {parameter["name"]: parameter["in"] for parameter in item["get"]["parameters"]}

@@ -1,6 +1,7 @@
 """The daemon's answers for the recordings, against the golden files and the release's own."""
 
 import asyncio
+import collections
 import functools
 import gzip
 import json
@@ -29,15 +30,24 @@ def todays(system, scene):
     return steady(*asyncio.run(play(system, scene)))
 
 
+def name(job):
+    return f"{job['jobName']}-{job['jobId']}{'-rest' if job['arrayRemainder'] else ''}"
+
+
 def comparable(api, scrape):
     """With each item of a list under its own name, so that a new one does not shift the rest."""
     for route in ("jobs", "jobtable"):
-        api = api | {route: api[route] | {"items": {i["jobUid"]: i for i in api[route]["items"]}}}
+        api = api | {route: api[route] | {"items": {name(job): job for job in api[route]["items"]}}}
+    events = collections.defaultdict(dict)
+    for event in api["events"]["items"]:
+        own = events[name(event["job"])]
+        own[len(own)] = event
+    api["events"] = api["events"] | {"items": events}
     metrics = {}
     for family in text_string_to_metric_families(scrape):
         metrics[f"type of {family.name}"] = family.type
         for sample in family.samples:
-            labels = ",".join(f"{name}={value}" for name, value in sorted(sample.labels.items()))
+            labels = ",".join(map("=".join, sorted(sample.labels.items())))
             metrics[f"{sample.name}{{{labels}}}"] = sample.value
     return api | {"metrics": metrics}
 
@@ -64,8 +74,8 @@ def test_the_answers_are_the_golden_ones(system, request):
     for route in ("events", "jobtable"):
         api[route] = api[route] | {"items": api[route]["items"][-1:]}
     made = {"api.json": json.dumps(api, indent=1) + "\n", "metrics.txt": scrape}
-    for name, text in made.items():
-        golden = HERE / system / f"golden-{name}"
+    for suffix, text in made.items():
+        golden = HERE / system / f"golden-{suffix}"
         if request.config.getoption("--update-golden"):
             golden.write_text(text)
         assert text.splitlines() == golden.read_text().splitlines(), "see --update-golden"

@@ -32,6 +32,8 @@ TABLES = {
     "events": ["sequence"],
     "topics": ["topic"],
 }
+#: In both recordings. One of its tasks failed.
+ENDED_ARRAY = "7"
 
 
 @pytest.fixture(params=SYSTEMS)
@@ -50,6 +52,20 @@ def contents(path, tables=TABLES):
         }
         for table in tables
     }
+
+
+def changed(before, after, tables=TABLES):
+    """The paths of the values that differ, but for those that give an array its own record."""
+    old, new = contents(before, tables), contents(after, tables)
+    # The record of an array's waiting tasks stayed QUEUED, and counted as ended once none waited.
+    ended = [row for row in old["jobs"].values() if row["array_job_id"] == ENDED_ARRAY]
+    for row in ended:
+        if not row["listed"] and new["jobs"][str(row["number"])]["state"] != "QUEUED":
+            row["state"] = row["body"]["state"] = "FAILED"
+            row["ended_at"] = max(task["ended_at"] for task in ended)
+    lost = losses(old, new)
+    # A new record takes a job number.
+    return [path for path, a, b in lost if not (path == ".facts.jobCount.value" and b > a)]
 
 
 def opened(source, folder):
@@ -77,7 +93,7 @@ def test_the_recording_has_every_kind_of_job_and_row(released):
 
 
 def test_every_value_of_every_row_is_kept(released, tmp_path):
-    assert list(losses(contents(released), contents(opened(released, tmp_path)))) == []
+    assert changed(released, opened(released, tmp_path)) == []
 
 
 def test_it_gets_the_tables_and_indexes_of_a_new_store(released, tmp_path):
@@ -135,7 +151,7 @@ def test_a_backup_of_it_is_whole(released, tmp_path, daemon_has_run):
     (opened if daemon_has_run else shutil.copy)(released, tmp_path)
     done = drmon("backup", "--state-dir", tmp_path, tmp_path / "copy")
     assert done.returncode == 0, done.stderr
-    assert list(losses(contents(released), contents(tmp_path / "copy"))) == []
+    assert changed(released, tmp_path / "copy") == []
     version = "PRAGMA user_version"
     with contextlib.closing(sqlite3.connect(tmp_path / "store.sqlite")) as db:
         # Until the new daemon has run, the old one must be able to go on.
@@ -147,7 +163,6 @@ def test_a_backup_that_the_release_made_is_restored(released, tmp_path):
     # A restored store starts a new log of events under a new id, and asks for a new listing.
     kept = [table for table in TABLES if table not in ("facts", "events", "topics")]
     restored = opened(backup, tmp_path)
-    lost = [path for path, _, _ in losses(contents(backup, kept), contents(restored, kept))]
-    assert lost == [".things.feed/master.body.listed"]
+    assert changed(backup, restored, kept) == [".things.feed/master.body.listed"]
     before, after = (contents(path)["facts"]["storeId"]["value"] for path in (backup, restored))
     assert before != after and before[:12] == after[:12]
