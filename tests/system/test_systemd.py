@@ -31,7 +31,7 @@ def directives(unit):
 # Directives and groups of system calls. Before adding one, see which release brought it.
 KNOWN_TO_239 = """
     Description After Wants StartLimitIntervalSec WantedBy Type ExecStart EnvironmentFile User
-    StateDirectory StateDirectoryMode UMask TimeoutStartSec WatchdogSec Restart RestartSec
+    StateDirectory StateDirectoryMode UMask TimeoutStartSec WatchdogSec Restart RestartSec Nice
     AmbientCapabilities CapabilityBoundingSet NoNewPrivileges ProtectHome ProtectSystem PrivateTmp
     PrivateDevices PrivateMounts DevicePolicy DeviceAllow ProtectKernelTunables RemoveIPC
     ProtectKernelModules ProtectControlGroups RestrictAddressFamilies RestrictNamespaces
