@@ -9,12 +9,14 @@ SEED ?= 1
 # The tests start drmon a thousand times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run test faults bench lint schemas dashboards clean
+.PHONY: help run test test-vm faults reconcile bench lint schemas dashboards clean
 
 help:
 	@echo 'make run      start drmon with a few demo jobs (UP_ARGS adds flags)'
 	@echo 'make test     run the tests (PYTEST_ARGS chooses among them)'
+	@echo 'make test-vm  test the installed wheel in an emulated Debian 13 machine, as root'
 	@echo 'make faults   run the long fault test, as root (SEED chooses its faults)'
+	@echo 'make reconcile  check every figure against real jobs, as root (SEED chooses them)'
 	@echo 'make bench    run the benchmarks, for about an hour (BENCH names some of them)'
 	@echo 'make lint     check style, types and imports'
 	@echo 'make schemas  write schemas/json/ from the message types'
@@ -27,9 +29,16 @@ run: .venv-run/installed
 test: .venv-test/installed
 	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
 
+test-vm: .venv-test/installed
+	DRMON_TEST_NO_SKIPS=1 .venv-test/bin/python -m pytest tests/vm
+
 faults: .venv-test/installed
 	DRMON_TEST_NO_SKIPS=1 FAULTS_RUN=long FAULTS_SEED=$(SEED) \
 		.venv-test/bin/python -m pytest -s tests/system/test_faults.py
+
+reconcile: .venv-test/installed
+	DRMON_TEST_NO_SKIPS=1 RECONCILE_RUN=long RECONCILE_SEED=$(SEED) \
+		.venv-test/bin/python -m pytest -n 2 --dist loadfile -rP --show-capture=stdout tests/reconcile
 
 bench: .venv-test/installed
 	.venv-test/bin/python -m benchmarks $(BENCH)

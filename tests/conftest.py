@@ -17,6 +17,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell ignores Ctrl-C for what it starts with `&`, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# These take minutes of a core, so they run only when named: `make test-vm`.
+collect_ignore = ["vm"]
 
 
 def pytest_addoption(parser):
@@ -25,7 +27,12 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """Slow files go first, so that no worker is left with one when the others are done."""
-    items.sort(key=lambda item: item.path.parent.name != "system" and "lab" not in item.path.stem)
+
+    def rank(item):
+        folder = item.path.parent.name
+        return folder != "reconcile", folder != "system" and "lab" not in item.path.stem
+
+    items.sort(key=rank)
 
 
 @pytest.fixture

@@ -4,14 +4,13 @@ A link to this environment stands in for the wheelhouse, and a shell function fo
 """
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
+from tests.harness.manual import ROOT, blocks
 from tests.harness.waiting import need, unavailable, wait_for
 
-ROOT = Path(__file__).parents[2]
 MACHINE = r"""
 set -eu
 mount -t tmpfs none work
@@ -54,11 +53,6 @@ done
 chgrp root /etc/drmon/http.key
 drmon doctor daemon || echo "doctor exits $?"
 """
-
-
-def blocks(page, heading):
-    section = (ROOT / f"docs/{page}.md").read_text().split(f"\n## {heading}")[1].split("\n## ")[0]
-    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
 
 
 def test_from_nothing_to_a_node_that_reports_over_tls(site):

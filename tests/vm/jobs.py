@@ -1,0 +1,63 @@
+"""Slurm jobs that end by printing what they and the kernel know of their use."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from tests.harness.waiting import need, wait_for
+
+SCRIPT = r"""#!/bin/bash
+{directives}
+PATH=/opt:$PATH
+{body}
+read -r job </proc/self/cgroup
+job=/sys/fs/cgroup${{job#0::}}
+job=${{job%/step_batch/*}}
+printf '%s\n' "$(<$job/cpu.stat)" "$(<$job/memory.events)" "mark $(<$job/memory.peak)" \
+    "limit $(<$job/memory.max)" "cpus $SLURM_CPUS_ON_NODE"
+times
+"""
+
+
+def build_work(folder):
+    source = Path(__file__).with_name("work.c")
+    subprocess.run(
+        [need("gcc", "gcc"), "-O1", "-static", "-o", folder / "work", source], check=True
+    )
+
+
+def submit(machine, name, directives, body):
+    text = SCRIPT.format(directives="\n".join(directives), body=body)
+    return machine.run(f"sbatch --parsable -J {name}", "alice", input=text).strip()
+
+
+class Run:
+    """An ended job: `info` is drmon's account of it, and the rest is from its own output."""
+
+    def __init__(self, machine, job_id):
+        # One command waits, since each takes the emulator a good part of a second.
+        machine.run(f"while [[ $(squeue -h -j {job_id}) ]]; do sleep 5; done")
+        self.output = output = machine.run(f"cat ~alice/slurm-{job_id}.out")
+
+        def figures(key):
+            return [float(text) for text in re.findall(rf"(?m)^{key} ([\d.]+)$", output)]
+
+        def ended():
+            info = machine.get(f"jobs/{job_id}")
+            assert info["jobState"] in ("DONE", "FAILED"), info
+            assert info["tasks"] and all(task["finishTime"] for task in info["tasks"]), info
+            return info
+
+        self.info = wait_for(ended, f"drmon to show the end of job {job_id}", 120)
+        print(output, self.info)
+        #: The most that one `work` held.
+        self.held = 1024 * max(figures("(?:0: )?held"), default=0)
+        #: The job cgroup's: these include slurmstepd, and the mark also page cache.
+        (self.mark,), (self.limit,) = figures("mark"), figures("limit")
+        self.cgroup_cpu_time = figures("usage_usec")[0] / 1e6
+        (self.oom_kills,), (self.cpus,) = figures("oom_kill"), figures("cpus")
+        #: Of each step that `srun --label` ran.
+        self.step_cpu_times = figures("0: cpu")
+        times = re.findall(r"(\d+)m([\d.]+)s", output)
+        self.script_cpu_time = sum(60 * int(minutes) + float(rest) for minutes, rest in times)
+        self.cpu_time = self.script_cpu_time + sum(self.step_cpu_times)

@@ -1,0 +1,122 @@
+"""drmon's figures for real Slurm jobs on cgroup v2, against the jobs' own and the kernel's."""
+
+import functools
+
+import pytest
+
+from tests.vm.jobs import Run, submit
+
+MIB = 2**20
+#: The script's shell and srun hold this much at most, beside the program that is measured.
+SHELL_MEMORY = 8 * MIB
+#: A task uses CPU time before its program starts and after its last words, here at a tenth of
+#: the usual speed.
+TASK_CPU_TIME = 0.5
+JOBS = {
+    "step-spike": ("--mem=400", "sleep 11; srun --label work 300 0 0; sleep 11"),
+    "last-spike": ("--mem=1G", "work 20 0 21; work 300 0 0"),
+    "killed-step": ("--mem=200", "sleep 3; srun --label work 400 0 5; sleep 3; true"),
+    "steps": (
+        "--mem=200",
+        "srun --label -J first work 60 2 2; srun --label -J second sh -c 'work 30 1 2; exit 3'",
+    ),
+    "short": ("--mem=200", "work 50 1 1"),
+    "page-cache": ("--mem=1G", "dd if=/dev/zero of=big bs=1M count=200; work 40 0 12"),
+    "one-thread": ("-c 1", "work 10 12 0"),
+}
+RECURRING = ["#SBATCH -c 1 --hint=nomultithread", "#SBATCH --mem-per-cpu=1G"], "work 100 0 11"
+
+
+@pytest.fixture(scope="module")
+def ended(machine):
+    """Gives a job's `Run` by its name. All are submitted at once, and two run at a time."""
+    ids = {
+        name: submit(machine, name, [f"#SBATCH {JOBS[name][0]}"], JOBS[name][1]) for name in JOBS
+    }
+    ids |= {number: submit(machine, "recurring", *RECURRING) for number in range(5)}
+    return functools.cache(lambda name: Run(machine, ids[name]))
+
+
+def assert_peak(peak, held):
+    assert 0.98 * held <= peak <= 1.02 * held + SHELL_MEMORY
+
+
+def assert_cpu_time(cpu_time, own, tasks=1):
+    assert cpu_time == pytest.approx(own, abs=0.02 * own + tasks * TASK_CPU_TIME)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_cpu_time_and_oom_kills_are_exact(ended, name):
+    run = ended(name)
+    assert_cpu_time(run.info["cpuTime"], run.cpu_time, 1 + len(run.step_cpu_times))
+    assert run.info["oomKills"] == run.oom_kills
+    assert not {"cpuTime", "oomKills"} & set(run.info["floors"])
+    assert not (run.info["partial"] or run.info["sampled"])
+    assert {task["source"] for task in run.info["tasks"]} == {"cgroup"}
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("step-spike", 300), ("last-spike", 300), ("steps", 60), ("short", 50)]
+)
+def test_a_peak_that_no_sample_need_show_is_exact(ended, name, size):
+    run = ended(name)
+    assert size * MIB <= run.held <= run.mark
+    assert_peak(run.info["peakMemory"], run.held)
+    assert "peakMemory" not in run.info["floors"]
+
+
+def test_page_cache_is_not_held_memory(ended):
+    run = ended("page-cache")
+    assert run.mark > 200 * MIB + run.held > 240 * MIB
+    assert_peak(run.info["peakMemory"], run.held)
+
+
+def test_a_step_that_is_killed_for_memory_shows_though_the_script_succeeds(machine, ended):
+    run = ended("killed-step")
+    info = run.info
+    assert (info["jobState"], info["exitStatus"]) == ("DONE", 0)
+    assert run.oom_kills >= 1 and run.limit == 200 * MIB
+    assert [(step["stepId"], step["cause"]) for step in info["failedSteps"]] == [
+        ("0", "MEMORY_LIMIT")
+    ]
+    # slurmstepd and the kernel take their part of the limit.
+    assert 0.9 * run.limit <= info["peakMemory"] <= run.limit
+    assert "memory" in machine.run(f"drmon job {info['jobId']} | grep -i 'step 0'", "alice").lower()
+
+
+def test_each_step_has_its_own_record(ended):
+    run = ended("steps")
+    steps = {step["stepId"]: step for step in run.info["steps"]}
+    assert list(steps) == ["batch", "0", "1"]
+    assert [(step["name"], step["state"], step["exitStatus"]) for step in steps.values()] == [
+        ("batch", "DONE", 0),
+        ("first", "DONE", 0),
+        ("second", "FAILED", 3),
+    ]
+    own = [run.script_cpu_time, *run.step_cpu_times]
+    for step, cpu_time in zip(steps.values(), own, strict=True):
+        assert_cpu_time(step["cpuTime"], cpu_time)
+    for step, size in ((steps["0"], 60), (steps["1"], 30)):
+        assert_peak(step["peakMemory"], size * MIB)
+        assert step["finishTime"] - step["startTime"] >= 2 + step["cpuTime"] - TASK_CPU_TIME
+    assert steps["0"]["finishTime"] <= steps["1"]["startTime"]
+
+
+def test_one_thread_is_not_blamed_for_the_rest_of_its_core(ended):
+    run = ended("one-thread")
+    info = run.info
+    assert (run.cpus, info["slots"], info["spareSlots"]) == (2, 2, 1)
+    assert info["efficiency"]["cpu"] == pytest.approx(run.cpu_time / info["wallclockTime"], abs=0.1)
+
+
+def test_advice_for_a_job_that_uses_one_thread_of_each_core_can_be_pasted(machine, ended):
+    held = max(ended(number).held for number in range(5))
+    (advice,) = machine.get("report?by=name")["suggestions"]
+    assert (advice["jobName"], advice["runs"]) == ("recurring", 5)
+    meant = advice["limits"]["memoryLimit"]
+    assert 1.25 * held <= meant <= 2 * held
+
+    directives, body = RECURRING
+    pasted = Run(machine, submit(machine, "pasted", directives + advice["directives"], body))
+    assert (pasted.info["jobState"], pasted.oom_kills) == ("DONE", 0)
+    assert pasted.limit == meant
