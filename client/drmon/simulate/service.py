@@ -36,7 +36,7 @@ STALL = 30.0
 MOST_SAMPLES, MOST_ENDS = 200, 100
 DIRECTIVES = [
     DirectiveForm(limit="wallclock_limit", text="#SIMULATED time={}"),
-    DirectiveForm(limit="memory_limit", text="#SIMULATED mem={}M", unit=2**20),
+    DirectiveForm(limit="memory_limit", text="#SIMULATED mem={}M", unit=2**20, any_script=True),
 ]
 
 
