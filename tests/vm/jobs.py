@@ -31,12 +31,15 @@ def submit(machine, name, directives, body):
     return machine.run(f"sbatch --parsable -J {name}", "alice", input=text).strip()
 
 
+def drain(machine):
+    """Wait for every job to end. The limit is by the machine's clock, which no load hurries."""
+    machine.run("timeout 300 bash -c 'while [[ $(squeue -h) ]]; do sleep 3; done'")
+
+
 class Run:
     """An ended job: `info` is drmon's account of it, and the rest is from its own output."""
 
     def __init__(self, machine, job_id):
-        # One command waits, since each takes the emulator a good part of a second.
-        machine.run(f"while [[ $(squeue -h -j {job_id}) ]]; do sleep 5; done")
         self.output = output = machine.run(f"cat ~alice/slurm-{job_id}.out")
 
         def figures(key):

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from tests.vm.jobs import Run, submit
+from tests.vm.jobs import Run, drain, submit
 
 MIB = 2**20
 #: The script's shell and srun hold this much at most, beside the program that is measured.
@@ -34,6 +34,7 @@ def ended(machine):
         name: submit(machine, name, [f"#SBATCH {JOBS[name][0]}"], JOBS[name][1]) for name in JOBS
     }
     ids |= {number: submit(machine, "recurring", *RECURRING) for number in range(5)}
+    drain(machine)
     return functools.cache(lambda name: Run(machine, ids[name]))
 
 
@@ -117,6 +118,8 @@ def test_advice_for_a_job_that_uses_one_thread_of_each_core_can_be_pasted(machin
     assert 1.25 * held <= meant <= 2 * held
 
     directives, body = RECURRING
-    pasted = Run(machine, submit(machine, "pasted", directives + advice["directives"], body))
+    job_id = submit(machine, "pasted", directives + advice["directives"], body)
+    drain(machine)
+    pasted = Run(machine, job_id)
     assert (pasted.info["jobState"], pasted.oom_kills) == ("DONE", 0)
     assert pasted.limit == meant
