@@ -11,7 +11,7 @@ from drmon_agents.gridengine.limits import Bounds, amounts, requested, to_limits
 from drmon_agents.gridengine.quantities import OPEN_RANGE, ranges
 from drmon_schemas.enums import JobState, Role, Scope, SubState, Total
 from drmon_schemas.jobs import MASTER_TASK, JobTemplate
-from drmon_schemas.reports import Accounting, AttemptEnd, JobReport
+from drmon_schemas.reports import SUSPENDED_TIME, Accounting, AttemptEnd, JobReport
 from drmon_schemas.resources import SlotInfo
 
 _OVER_LIMIT, _KILLED, _APPLICATION_ERROR = 37, 100, 30
@@ -97,6 +97,7 @@ def to_record(line: Line, witness: Witness) -> Accounting:
     category = parse_category(line.category)
     summary = master and line.parallel_environment is not None
     cpu_time, whole = recorded_usage.cpu_time(line)
+    floors = {Total.CPU_TIME: measured and not whole, SUSPENDED_TIME: witness.suspended_time > 0}
     return Accounting(
         job_id=line.job_id,
         scope=Scope.TASK_OR_ATTEMPT if summary else Scope.TASK,
@@ -107,7 +108,7 @@ def to_record(line: Line, witness: Witness) -> Accounting:
         finish_time=line.finish_time,
         cpu_time=cpu_time if measured else None,
         peak_memory=recorded_usage.peak_memory(line),
-        floors=(Total.CPU_TIME,) if measured and not whole else (),
+        floors=tuple(name for name, short in floors.items() if short),
         suspended_time=witness.suspended_time or None,
         end=_end(line, category, witness) if master else None,
         job=_job(line, category, witness) if master else None,

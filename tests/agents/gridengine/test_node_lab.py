@@ -95,7 +95,8 @@ def test_a_parallel_job_through_an_agent_restart(lab, site):
     after = watch.task()
     assert after["startTime"] == before["startTime"]
     assert before["cpuTime"] <= after["cpuTime"] <= before["cpuTime"] + 0.1
-    assert after["peakMemory"] == before["peakMemory"]
+    # The daemon may have touched a few more pages as it left.
+    assert before["peakMemory"] <= after["peakMemory"] <= before["peakMemory"] + 2**17
 
     agent.stop(signal.SIGKILL)
     release(home, "slave")

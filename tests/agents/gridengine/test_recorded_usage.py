@@ -55,5 +55,7 @@ def test_the_reporting_file_gives_suspensions_that_no_poll_saw():
         history.read(reporting.parse_line(text))
     lines = [LINES[job_id] for job_id in ("6", "7.1", "7.2", "2")]
     # The tasks of 7 were suspended again 2 s before they were killed.
-    seconds = [to_record(line, history.witness(line)).suspended_time for line in lines]
-    assert seconds == [3, 3 + 2, 2, None]
+    records = [to_record(line, history.witness(line)) for line in lines]
+    assert [record.suspended_time for record in records] == [3, 3 + 2, 2, None]
+    # Job 6's queue was suspended too, which the file does not show.
+    assert "suspendedTime" in records[0].floors
