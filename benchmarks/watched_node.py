@@ -22,6 +22,9 @@ from drmon_schemas.codec import decode
 from drmon_schemas.delivery import Sample
 from drmon_schemas.topics import Channel, Kind, Sender
 
+#: As every Slurm node has, for the agent to watch.
+_SPOOL = "mount -t tmpfs tmpfs /var/spool && mkdir /var/spool/slurmd"
+
 
 class Cost(NamedTuple):
     """One agent's, over a whole number of its cycles."""
@@ -80,7 +83,8 @@ class WatchedNode:
             topic = TOPICS.of(Sender(Kind.HOST, source), Channel.USAGE)
             listener = ["mosquitto_sub", "-L", f"{self._rig.broker_url}/{topic}"]
             self._rig.start(f"{source}-samples", listener)
-            view = ["unshare", "--mount", "sh", "-c", f'{views[source]} && exec "$@"', "sh"]
+            setup = f"{views[source]} && {_SPOOL}"
+            view = ["unshare", "--mount", "sh", "-c", f'{setup} && exec "$@"', "sh"]
             agent = [sys.executable, "-m", "drmon", "agent", "host", "--scheduler", "slurm"]
             place = ["--broker", self._rig.broker_url, "--cluster", CLUSTER, "--name", source]
             own = ["--state-dir", self._rig.folder / source, "--interval", self._interval]

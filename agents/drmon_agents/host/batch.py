@@ -70,9 +70,9 @@ class BatchTasks:
             self._turnover = census.turnover
         present = {pool.key: pool for pool in survey.pools}
         tasks = [*listed.values(), *(meter.task for meter in self.meters.values())]
-        keys = {task.pool for task in tasks if chosen is None or task.job_id in chosen}
+        job_ids = {t.pool: t.job_id for t in tasks if chosen is None or t.job_id in chosen}
         # One that has just gone still has an account to settle.
-        pools = {key: pool for key, pool in (self._pools | present).items() if key in keys}
+        pools = {key: pool for key, pool in (self._pools | present).items() if key in job_ids}
         accounts = {key: self.accounts.get(key) or Account() for key in pools.keys() | present}
         wholes = {key: accounts[key].read(pool, census, calm=calm) for key, pool in pools.items()}
         live, ended, missed = self._measure(survey, pools, census, now, chosen)
@@ -87,8 +87,8 @@ class BatchTasks:
             account = accounts[key]
             account.over = over_in[key]
             going, gone = live_in[key], ended_in[key]
-            ids = {meter.task.job_id for meter in (*going, *gone)}
-            watched = all(i in sightings.heard and i not in missed for i in ids)
+            job_id = job_ids[key]
+            watched = job_id in sightings.heard and job_id not in missed
             if account.settle(
                 pool, wholes[key], going, gone, census.kills, forgo=forgo, watched=watched
             ):

@@ -10,6 +10,8 @@ from drmon_agents.host.procfs import PAGE
 
 #: The kernel charges in batches for each processor, so its mark is this much too high.
 CHARGE_SLACK = 4 * 2**20
+#: A rise of the mark by less than this is lost in that slack, and is not looked for.
+LEAST_RISE = CHARGE_SLACK // 4
 
 
 class Counters(Struct, frozen=True, array_like=True, gc=False):
@@ -86,11 +88,40 @@ class CgroupMeter(Struct, kw_only=True):
         if figures.oom_kills is not None:
             self.oom_kills = max(figures.oom_kills, self.oom_kills or 0)
 
-    def read_memory(self, folder: Folder, flows: Flows, fault_bytes: int) -> Bounds | None:
+    def read_memory(
+        self, folder: Folder, flows: Flows, fault_bytes: int, *, lazily: bool = False
+    ) -> Bounds | None:
+        """`lazily` leaves the mark unread if no spike can have raised it."""
+        before, then = self.memory, self.flows
+        moved = flows.traffic - then.traffic
+        if (
+            lazily
+            and not self.base_shared
+            and before
+            and before.faults
+            and moved < LEAST_RISE
+            and flows.gaps == then.gaps
+        ):
+            now = cgroupfs.read_memory(folder)
+            if now and now.faults and now.shared == before.shared and now.cache == before.cache:
+                moved += (now.faults - before.faults) * fault_bytes
+                moved += (
+                    flows.huge - then.huge if now.huge is None else now.huge - (before.huge or 0)
+                )
+                if 0 <= moved < LEAST_RISE and now.anonymous <= before.anonymous + moved:
+                    self.memory, self.flows = now, flows
+                    return Bounds(now.anonymous + now.shared, before.anonymous + now.shared + moved)
+            return self._read_marked(folder, flows, fault_bytes, now)
+        return self._read_marked(folder, flows, fault_bytes, None)
+
+    def _read_marked(
+        self, folder: Folder, flows: Flows, fault_bytes: int, now: Memory | None
+    ) -> Bounds | None:
         figures = Figures(peak_charge=cgroupfs.read_peak_charge(folder))
         if figures.peak_charge != self.peak_charge or flows.kills != self.flows.kills:
-            figures.kernel = cgroupfs.read_kernel_memory(folder)
-        figures.memory = cgroupfs.read_memory(folder)
+            # What may explain the mark must be from after it.
+            figures.kernel, now = cgroupfs.read_kernel_memory(folder), None
+        figures.memory = now or cgroupfs.read_memory(folder)
         return self.note_memory(figures, flows, fault_bytes)
 
     def is_outdated(self, figures: Figures) -> bool:
@@ -109,6 +140,8 @@ class CgroupMeter(Struct, kw_only=True):
         self.memory, self.flows, self.peak_charge = now, flows, mark or self.peak_charge
         held, held_before = now.anonymous + now.shared, before.anonymous + before.shared
         faults, huge = (now.faults or 0) - (before.faults or 0), flows.huge - then.huge
+        if now.huge is not None:
+            huge = now.huge - (before.huge or 0)
         traffic, written = flows.traffic - then.traffic, max(0, flows.written - then.written)
         # All that the task's processes read and wrote may have passed through the cache.
         traced = flows.gaps == then.gaps and faults >= 0

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from drmon_agents.host.files import bytes_of, text_of
 from drmon_agents.host.kept_files import KEPT
+from drmon_agents.host.procfs import HUGE_PAGE
 
 #: What stands for the controller in the v2 line of `/proc/PID/cgroup`.
 UNIFIED = ""
@@ -77,6 +78,8 @@ class Memory(Struct, frozen=True, array_like=True, gc=False):
     faults: int | None
     #: The least among the cgroup and its ancestors, where the same file has it.
     limit: int | None = None
+    #: What it has been given in transparent huge pages, where the kernel counts that for it.
+    huge: int | None = None
 
     @property
     def held(self) -> int:
@@ -212,10 +215,13 @@ def read_memory(folder: Folder) -> Memory | None:
         limit, cached, rss, shmem, swapped, pgfault = usual.groups()
         cache, swap = max(0, int(cached) - int(shmem)), int(swapped) if swapped else None
         return Memory(int(rss), int(shmem), cache, swap, int(pgfault), int(limit))
+    huge = None
     if folder.unified:
         anonymous, files = _entry(table, b"anon"), _entry(table, b"file")
         shared, faults = _entry(table, b"shmem"), _entry(table, b"pgfault")
         swap = _number(f"{folder.path}/memory.swap.current")
+        if (faulted := _entry(table, b"thp_fault_alloc")) is not None:
+            huge = (faulted + (_entry(table, b"thp_collapse_alloc") or 0)) * HUGE_PAGE
     else:
         # The totals include its children.
         table = table[max(0, table.find(b"\ntotal_")) :].replace(b"total_", b"")
@@ -228,7 +234,7 @@ def read_memory(folder: Folder) -> Memory | None:
             shared = min(files or 0, max(0, listed - anonymous))
     if anonymous is None or files is None:
         return None
-    return Memory(anonymous, shared or 0, max(0, files - (shared or 0)), swap, faults)
+    return Memory(anonymous, shared or 0, max(0, files - (shared or 0)), swap, faults, None, huge)
 
 
 def read_kernel_memory(folder: Folder) -> int:

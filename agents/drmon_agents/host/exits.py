@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 #: So many of the processes that outlive the first in a cgroup are awaited, one after the other.
 MOST_SURVIVORS = 8
+#: Bytes. Counting this much output twice changes no figure that matters.
+LITTLE_OUTPUT = 2**16
 #: `struct pidfd_info` of Linux 6.15, as far as its first member, `mask`, and `exit_code`.
 _INFO = struct.Struct("Q52xi")
 #: By architecture. glibc has a function for it only from 2.41.
@@ -247,13 +249,15 @@ def _difference(process: Process, before: Reaped, now: Reaped, *, relayed: bool)
     """The last reading of a reaped process. Its own part cannot be told from its children's."""
     cpu, faults = now.cpu - before.cpu, now.faults - before.faults
     last = Reading(process.start, process.parent, cpu, cpu, faults, faults, final=True)
+    if not before.io or not now.io:
+        return last
+    earlier, later = before.threads.values(), (before.threads | now.threads).values()
+    read, written, fetched, dirtied = (
+        max(0, now.io[n] - sum(t[n] for t in later) - before.io[n] + sum(t[n] for t in earlier))
+        for n in range(4)
+    )
     # A thread that has ended leaves its I/O in the same counters. Only a relay's can be much.
-    if before.io and now.io and not (relayed and before.threads.keys() - now.threads.keys()):
-        earlier, later = before.threads.values(), (before.threads | now.threads).values()
-        read, written, fetched, dirtied = (
-            max(0, now.io[n] - sum(t[n] for t in later) - before.io[n] + sum(t[n] for t in earlier))
-            for n in range(4)
-        )
+    if not relayed or before.threads.keys() <= now.threads.keys() or written < LITTLE_OUTPUT:
         last.io, last.stored, last.io_fresh = (read, written), (fetched, dirtied), True
     return last
 

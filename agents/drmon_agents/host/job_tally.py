@@ -20,7 +20,7 @@ from drmon_agents.host.procfs import TICKS_PER_SECOND
 from drmon_schemas.enums import Role, Total
 
 #: While one task is all of a job, its own cgroup is read at one update in so many.
-QUIET_UPDATES = 6
+QUIET_UPDATES = 30
 #: Ticks. No task can have come and gone in a job that is younger.
 NEWBORN = TICKS_PER_SECOND // 4
 #: So many jobs that have left the host are remembered as lacking something, in case they return.
@@ -28,6 +28,8 @@ REMEMBERED = 1000
 
 
 class _Tally(Struct, kw_only=True):
+    #: Those that were live at the last update.
+    meters: list[Meter] = []
     peak: int = 0
     ceiling: int | None = 0
     #: Tasks of it have been missed that its present cgroup does not cover.
@@ -69,40 +71,63 @@ class JobTallies:
         `heard` and `missed` are as in `Sightings`; the first is null if no process has started.
         `unseen` are the pools that show processes of no task.
         """
-        jobs: dict[str, tuple[list[Meter], list[Meter]]] = defaultdict(lambda: ([], []))
+        jobs: dict[str, list[Meter]] = defaultdict(list)
+        gone: dict[str, list[Meter]] = defaultdict(list)
         for meter in live:
-            jobs[meter.task.job_id][0].append(meter)
+            jobs[meter.task.job_id].append(meter)
         for meter in ended:
-            jobs[meter.task.job_id][1].append(meter)
+            jobs.setdefault(meter.task.job_id, [])
+            gone[meter.task.job_id].append(meter)
         for job_id in missed - jobs.keys():
             self._owe(job_id, frozenset({Total.CPU_TIME, *IO_TOTALS}))
-        for job_id, (going, gone) in jobs.items():
-            meters = going + gone
-            tally = self._tallies.get(job_id) or self._begin(job_id, meters, census)
-            if job_id in self._owed:
-                min(meters, key=precedence).lacks |= self._owed.pop(job_id)
-                tally.unbounded = True
-            task = meters[0].task
+        for job_id, going in jobs.items():
+            task, tally = (going or gone[job_id])[0].task, self._tallies.get(job_id)
             unsure = task.has_peers and heard is not None and job_id not in heard
-            if unsure and all(census.now - m.born < NEWBORN for m in meters):
-                unsure = False
-            pool = pools.get(task.pool)
-            cgroup = pool.cgroup if pool else None
-            doubt = job_id in missed or unsure
-            _bound_peak(tally, going, gone, cgroup, census, doubt=doubt)
-            for meter in gone:
-                _infer_oom_kill(meter, tally.whole)
-            if doubt:
+            eventful = unsure or job_id in missed or job_id in gone
+            if eventful or not tally or not _stands(tally, going, census):
+                pool = pools.get(task.pool)
+                meters = going + gone[job_id]
+                unsure = unsure and any(census.now - m.born >= NEWBORN for m in meters)
+                doubt = job_id in missed or unsure
                 sure = job_id in missed or task.pool in unseen
-                lacks = _lacks(tally, meters, cgroup, census, sure=sure)
-                min(meters, key=precedence).lacks |= lacks
-            tally.host_kills = census.events.oom_kills
-            ceiling = None if tally.unbounded else in_whole_mebibytes(tally.ceiling)
-            for meter in meters:
-                meter.job_peak, meter.job_ceiling = tally.peak, ceiling
-            if gone and not going and any(meter.task.role is Role.MASTER for meter in gone):
-                # What comes next under its id is another attempt.
-                del self._tallies[job_id]
+                self._update(
+                    going,
+                    gone[job_id],
+                    pool.cgroup if pool else None,
+                    census,
+                    doubt=doubt,
+                    sure=sure,
+                )
+
+    def _update(
+        self,
+        going: list[Meter],
+        gone: list[Meter],
+        cgroup: Cgroup | None,
+        census: Census,
+        *,
+        doubt: bool,
+        sure: bool,
+    ) -> None:
+        """`doubt`: the job may have had other tasks since the last time. `sure`: it has."""
+        meters = going + gone
+        job_id = meters[0].task.job_id
+        tally = self._tallies.get(job_id) or self._begin(job_id, meters, census)
+        if job_id in self._owed:
+            min(meters, key=precedence).lacks |= self._owed.pop(job_id)
+            tally.unbounded = True
+        _bound_peak(tally, going, gone, cgroup, census, doubt=doubt)
+        for meter in gone:
+            _infer_oom_kill(meter, tally.whole)
+        if doubt:
+            min(meters, key=precedence).lacks |= _lacks(tally, meters, cgroup, census, sure=sure)
+        tally.host_kills, tally.meters = census.events.oom_kills, going
+        ceiling = None if tally.unbounded else in_whole_mebibytes(tally.ceiling)
+        for meter in meters:
+            meter.job_peak, meter.job_ceiling = tally.peak, ceiling
+        if not going and any(meter.task.role is Role.MASTER for meter in gone):
+            # What comes next under its id is another attempt.
+            del self._tallies[job_id]
 
     def keep(self, job_ids: set[str]) -> None:
         for job_id in self._tallies.keys() - job_ids:
@@ -123,6 +148,25 @@ class JobTallies:
             tally.peak = max(tally.peak, meter.job_peak)
             tally.ceiling = highest(tally.ceiling, meter.job_ceiling)
         return tally
+
+
+def _stands(tally: _Tally, live: list[Meter], census: Census) -> bool:
+    """Whether the job has one busy task as before, and that has kept within the bounds."""
+    if len(live) != len(tally.meters) or tally.host_kills != census.events.oom_kills:
+        return False
+    most, busy, ceiling = tally.bequest, 0, live[0].job_ceiling
+    for meter, known in zip(live, tally.meters, strict=True):
+        rise = meter.routine.rise
+        if meter is not known or rise is None or meter.peak_memory > tally.peak:
+            return False
+        most += rise
+        busy += not meter.idle
+    tally.quiet -= 1
+    if busy > 1 or tally.quiet <= 0 or (ceiling is not None and most > ceiling):
+        return False
+    for meter in live:
+        meter.routine.rise = 0
+    return True
 
 
 def _infer_oom_kill(meter: Meter, whole: CgroupMeter | None) -> None:
@@ -184,10 +228,10 @@ def _bound_peak(
     if (kills := sum(meter.counters().oom_kills for meter in meters)) > tally.kills:
         flows.kills, tally.quiet = flows.kills + 1, 0
     tally.kills = kills and sum(meter.counters().oom_kills for meter in live)
-    if cgroup and cgroup.memory:
-        tally.quiet -= 1
-        if ended or busy > 1 or not bounded or tally.quiet <= 0:
-            whole, tally.quiet = _read_whole(tally, live, meters, cgroup, census), QUIET_UPDATES
+    tally.quiet -= 1
+    if ended or busy > 1 or not bounded or tally.quiet <= 0 or len(live) != len(tally.meters):
+        whole = _read_whole(tally, live, meters, cgroup, census) if cgroup else None
+        tally.quiet = QUIET_UPDATES
     if busy > 1:
         tally.peak = max(tally.peak, _held(live))
     most = parts + max(bequest, tally.bequest) if bounded else None
@@ -210,7 +254,8 @@ def _read_whole(
     tally: _Tally, live: list[Meter], meters: list[Meter], cgroup: Cgroup, census: Census
 ) -> Bounds | None:
     """The job cgroup's bounds since its last reading, from the last exit if it has gone since."""
-    assert cgroup.memory
+    if not cgroup.memory:
+        return None
     if not tally.whole or tally.pool != meters[0].task.pool:
         tally.unbounded |= bool(tally.whole) and tally.ceiling is None
         events = census.events_before(min(meter.membership.since for meter in meters))

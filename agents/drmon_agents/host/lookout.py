@@ -22,10 +22,12 @@ from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs, Turnover
 
 log = logging.getLogger(__name__)
 
-#: Looks are made while the whole agent, at this interval, takes less than this share of a core.
-USUAL_INTERVAL, SHARE = 10.0, 0.0014
-#: Seconds of CPU that can be saved up. Only the starts of tasks may use the last half.
-SAVINGS = 4.0
+#: At this interval, looks get what the rest of the agent leaves of the first share of a core, and
+#: at least the second.
+USUAL_INTERVAL, SHARE, LEAST_SHARE = 10.0, 0.0014, 0.0003
+#: Seconds of CPU that can be saved up or, if that is more, so many times what the agent's start
+#: took, since a look costs a slow machine more. Only the starts of tasks may use the last half.
+SAVINGS, STARTS = 4.0, 10
 #: So many of one job's steps are looked at in a row, and then so many a second.
 STEPS_IN_A_ROW, STEPS_A_SECOND = 32, 1 / 30
 #: Seconds. The wait for a task to start is doubled each time, from the first to the last.
@@ -46,8 +48,12 @@ class Lookout:
         """`stir` is called when a look may be due sooner than it was."""
         self._interval, self._proc, self._stir = interval, proc, stir
         self._loop = asyncio.get_running_loop()
-        self._time = Allowance(SHARE * max(1, USUAL_INTERVAL / interval), SAVINGS)
-        self._charged: float | None = None
+        pace = max(1, USUAL_INTERVAL / interval)
+        self.savings = max(SAVINGS, STARTS * time.process_time())
+        self._time = Allowance(SHARE * pace, self.savings)
+        self._most_for_the_rest = (SHARE - LEAST_SHARE) * pace
+        #: The agent's CPU time and the clock when that was last paid for.
+        self._paid = time.process_time(), time.monotonic()
         self._steps: dict[str, Allowance] = {}
         #: By the numbers of their watches, and the reverse.
         self._folders: dict[int, Watched] = {}
@@ -58,7 +64,6 @@ class Lookout:
         self._overflowed = False
         #: By job and step: the entry that stands for it, until a survey shows it.
         self._announced: dict[tuple[str, str], str] = {}
-        self._seen: set[tuple[str, str]] = set()
         #: When the next survey is due, and how long the wait for it is.
         self._survey_at, self._wait = math.inf, LAST_WAIT
         self._look_at: dict[str, float] = {}
@@ -88,9 +93,9 @@ class Lookout:
 
     def due(self) -> float:
         """When the next look is, on the monotonic clock."""
-        left = self._left()
-        survey = min(self._survey_at, self._poll_at) if left > SAVINGS / 100 else math.inf
-        return min([survey, *self._look_at.values()]) if left > SAVINGS / 2 else survey
+        left = self._time.left()
+        survey = min(self._survey_at, self._poll_at) if left > self.savings / 100 else math.inf
+        return min([survey, *self._look_at.values()]) if left > self.savings / 2 else survey
 
     def begin_look(self) -> tuple[set[str], bool]:
         """The jobs to read, and whether to survey first."""
@@ -119,15 +124,14 @@ class Lookout:
 
     def sightings(self, survey: Survey) -> Sightings:
         self._hear()
-        if survey is not self._surveyed and (self._announced or survey.tasks):
-            steps = {(task.job_id, _announced_as(task)) for task in survey.tasks}
-            self._seen = steps | {(job_id, "") for job_id, _ in steps}
+        steps = {(t.job_id, _announced_as(t)) for t in survey.tasks} if self._announced else set()
+        seen = steps | {(job_id, "") for job_id, _ in steps}
         missed = set()
         for (job_id, step), path in list(self._announced.items()):
-            if (job_id, step) not in self._seen and os.path.lexists(path):
+            if (job_id, step) not in seen and os.path.lexists(path):
                 continue
             del self._announced[job_id, step]
-            if (job_id, step) not in self._seen:
+            if (job_id, step) not in seen:
                 missed.add(job_id)
         heard, self._overflowed = () if self._overflowed else self._heard, False
         return Sightings(heard, frozenset(missed))
@@ -153,10 +157,10 @@ class Lookout:
         if waiting and self._survey_at == math.inf and (fresh or self._wait < LAST_WAIT):
             self._wait = FIRST_WAIT if fresh else self._wait * 2
             self._survey_at = now + self._wait
+        young = tick - LAST_WAIT * TICKS_PER_SECOND
         for meter in meters:
-            job_id = meter.task.job_id
-            if (wait := self._wait_for(meter, tick)) and job_id not in self._look_at:
-                self._look_at[job_id] = now + wait
+            if (meter.exited or meter.born >= young) and (wait := self._wait_for(meter, tick)):
+                self._look_at.setdefault(meter.task.job_id, now + wait)
 
     def _wait_for(self, meter: Meter, tick: int) -> float | None:
         """Each wait is as long as the time since the task's start or its last exit."""
@@ -171,11 +175,11 @@ class Lookout:
         # Without a cgroup's mark, only a look shows what a short task holds.
         return None if meter.own and meter.own.peak_charge else max(age, YOUNGEST)
 
-    def _left(self) -> float:
-        """Samples and all else that the agent does are paid for too."""
-        before, self._charged = self._charged, time.process_time()
-        self._time.spend(self._charged - (before or self._charged))
-        return self._time.left()
+    def pay(self, *, for_look: bool) -> None:
+        """For the CPU time since the last call."""
+        (used, since), self._paid = self._paid, (time.process_time(), time.monotonic())
+        most = math.inf if for_look else (self._paid[1] - since) * self._most_for_the_rest
+        self._time.spend(min(self._paid[0] - used, most))
 
     def _before_survey(self) -> None:
         self._hear()
@@ -208,7 +212,7 @@ class Lookout:
     def _on_entries(self) -> None:
         assert self._inotify
         # The kernel keeps the names meanwhile.
-        if not self._hear() or self._left() <= SAVINGS / 100:
+        if not self._hear() or self._time.left() <= self.savings / 100:
             self._loop.remove_reader(self._inotify.descriptor)
             self._resuming = self._loop.call_later(PAUSE, self._listen)
 

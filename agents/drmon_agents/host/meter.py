@@ -19,7 +19,7 @@ from drmon_agents.host.ledger import Ledger, Reading, Totals
 from drmon_agents.host.membership import Membership, has_true_parents, parents_first
 from drmon_agents.host.node import Task
 from drmon_agents.host.own_cgroup import find_own_cgroup, has_strangers, is_named_for
-from drmon_agents.host.peaks import Bounds, Flows, highest, is_tight, lowest
+from drmon_agents.host.peaks import Bounds, Flows, highest, is_tight
 from drmon_agents.host.procfs import TICKS_PER_SECOND, Events, Stat, read_io_files
 from drmon_agents.host.readings import Pass, read_in_full, read_io, reaped_since
 from drmon_agents.host.routine import Routine
@@ -428,17 +428,23 @@ class Meter(Struct, kw_only=True, dict=True):
         return Flows(totals.traffic, written, self.gaps, events.huge_bytes, events.dirtied)
 
     def _note_peak(self, bounds: Bounds) -> None:
-        routine = self.routine
+        routine, most = self.routine, bounds.most
         if bounds.least > self.peak_memory:
             self.peak_memory = bounds.least
-        self.ceiling = highest(self.ceiling, bounds.most)
-        routine.rise = highest(routine.rise, bounds.most)
+        if most is None:
+            self.ceiling = routine.rise = None
+            return
+        if self.ceiling is not None and most > self.ceiling:
+            self.ceiling = most
+        if routine.rise is not None and most > routine.rise:
+            routine.rise = most
 
     def _note_charge(self, own: CgroupMeter, bounds: Bounds | None) -> None:
         if bounds:
             self._note_peak(bounds)
             # The mark covers the cgroup's whole life, whatever was missed.
-            self.ceiling = highest(lowest(self.ceiling, own.peak_charge), self.peak_memory)
+            if self.ceiling is None and own.peak_charge:
+                self.ceiling = max(own.peak_charge, self.peak_memory)
 
     def _find_members(self, census: Census) -> list[Process]:
         known = [(pid, reading.start) for pid, reading in self.ledger.readings.items()]
@@ -592,7 +598,8 @@ class Meter(Struct, kw_only=True, dict=True):
             self.present = Present(len(pids)) if hidden else self.present
             self.read_to_the_end |= not pids and cgroup.processes.has("cgroup.procs")
             return False
-        bounds = own.read_memory(cgroup.memory, self._flows(census.events), census.proc.fault_bytes)
+        flows, fault_bytes = self._flows(census.events), census.proc.fault_bytes
+        bounds = own.read_memory(cgroup.memory, flows, fault_bytes, lazily=bool(pids) and not due)
         # It was there for the last of the reads, and so for all.
         self.read_to_the_end |= not pids and bounds is not None
         if due:

@@ -16,7 +16,7 @@ from drmon_agents.host.kept_files import KEPT
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
 #: A huge page stands for one page of 8-byte entries.
-_HUGE_PAGE = PAGE * (PAGE // 8)
+HUGE_PAGE = PAGE * (PAGE // 8)
 _PF_FORKNOEXEC = 0x40
 _PF_KTHREAD = 0x200000
 _UNREADABLE = (FileNotFoundError, ProcessLookupError, PermissionError)
@@ -213,7 +213,7 @@ class ProcFs:
                 setting = text_of(folder / switch.name)
             if not re.search(r"\[(never|deny)\]", setting):
                 sizes.append(int(switch.parent.name[10:-2]) * 1024)
-        return max(size for size in sizes if size < _HUGE_PAGE)
+        return max(size for size in sizes if size < HUGE_PAGE)
 
     def virtual_size(self, pid: int) -> int:
         # The kernel writes this in a third of the time that `stat` takes.
@@ -269,7 +269,7 @@ class ProcFs:
         table = self._text("vmstat")
         kills, dirtied = _OOM_KILLS.search(table), _DIRTIED.search(table)
         return Events(
-            sum(map(int, _HUGE_FAULTS.findall(table))) * _HUGE_PAGE,
+            sum(map(int, _HUGE_FAULTS.findall(table))) * HUGE_PAGE,
             int(kills[1]) if kills else None,
             int(dirtied[1]) * PAGE if dirtied else 0,
         )
@@ -348,7 +348,7 @@ def read_io_files(paths: list[str]) -> list[Io] | None:
 
 
 def _io_of(text: bytes) -> Io:
-    f = text.split()
+    f = text.split(None, 12)
     if len(f) < 12:
         return int(f[1]), int(f[3]), 0, 0
     return int(f[1]), int(f[3]), int(f[9]), int(f[11])

@@ -90,9 +90,12 @@ class _Pace:
             if (now := time.monotonic()) >= due:
                 self._asked = False
                 await agent.sample()
+                lookout.pay(for_look=False)
                 sampled = time.monotonic()
             elif now >= look:
+                lookout.pay(for_look=False)
                 await agent.look()
+                lookout.pay(for_look=True)
 
 
 class _Agent:

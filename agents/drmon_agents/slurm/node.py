@@ -214,7 +214,9 @@ class SlurmNode:
     def _watched(self) -> list[Watched]:
         """The spool has every step, whichever plugins track them. Else the cgroups must do."""
         spool = self._find_spool()[1]
-        if os.access(spool, os.R_OK) and (self._daemons.slurmds or not self._tree.bases()):
+        # Under hidepid, slurmd's options are hidden, and the folder may not be the one in use.
+        seen = self._daemons.slurmds or self._daemons.stepds or not self._tree.bases()
+        if seen and os.access(spool, os.R_OK):
             return [Watched(str(spool), pattern=f".+{_SOCKET}", exclusive=True)]
         watched = [Watched(folder.path) for folder in self._tree.job_parents()]
         for job, job_id, _ in self._jobs.values():

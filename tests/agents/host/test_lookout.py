@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from drmon_agents.host.lookout import PAUSE, SAVINGS, STEPS_IN_A_ROW, Lookout
+from drmon_agents.host.lookout import PAUSE, STEPS_IN_A_ROW, Lookout
 from drmon_agents.host.node import Marks, Survey, Task, Watched
 from drmon_agents.host.procfs import ProcFs
 from drmon_schemas.enums import Role
@@ -80,9 +80,12 @@ def test_a_flood_of_steps_gets_few_looks_and_another_job_still_gets_one(run):
 def test_no_look_is_made_once_the_cpu_time_is_spent(run, monkeypatch):
     async def test(agent):
         agent.lookout.note_exit("7")
-        assert agent.lookout.due() < math.inf
-        spent = time.process_time() + SAVINGS
-        monkeypatch.setattr(time, "process_time", lambda: spent)
+        # Samples alone never use it up.
+        for for_look in (False, True):
+            assert agent.lookout.due() < math.inf
+            spent = time.process_time() + agent.lookout.savings
+            monkeypatch.setattr(time, "process_time", lambda spent=spent: spent)
+            agent.lookout.pay(for_look=for_look)
         (agent.folder / "7.0").touch()
         await asyncio.wait_for(agent.stirred.wait(), 30)
         assert agent.lookout.due() == math.inf
