@@ -91,7 +91,12 @@ def _use(report: UsageReport, width: int | None) -> list[str]:
     total, rows = report.total, report.items
     wanted: list[tuple[object, str, Callable[[Consumption], str], int]] = [
         (True, "JOBS", lambda row: f"{row.jobs:,}", 0),
-        (total.reserved_slot_time, "RESERVED-H", lambda row: hours(row.reserved_slot_time), 0),
+        (
+            total.reserved_slot_time,
+            "RESERVED-H",
+            lambda row: _hours(row, "reservedSlotTime", row.reserved_slot_time),
+            0,
+        ),
         (True, "SLOT-H", lambda row: _hours(row, "slotTime", row.slot_time), 0),
         (total.unmeasured_slot_time, "UNMEASURED", lambda row: hours(row.unmeasured_slot_time), 1),
         (True, "CPU-H", lambda row: _of_cpu(row, "cpuTime", row.cpu_time), 0),

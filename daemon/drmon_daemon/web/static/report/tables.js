@@ -17,6 +17,7 @@ export const GROUPS = new Map([
 
 const mark = (sign, why) => h("span.floor", { title: why }, `${sign} `);
 const slotHours = (row) => [isFloor(row, "slotTime") && mark("≥", "The slots of some jobs are not known"), hours(row.slotTime)];
+const reservedHours = (row) => [isFloor(row, "reservedSlotTime") && mark("≥", "It was resized or deleted unseen"), hours(row.reservedSlotTime)];
 const gpuHours = (row) => [isFloor(row, "gpuTime") && mark("≥", "The GPUs of some jobs are not known"), hours(row.gpuTime)];
 const memoryTime = (row) => (row.unusedMemoryTime === null ? null : row.unusedMemoryTime / 2 ** 30);
 
@@ -84,7 +85,7 @@ export function useCard(report) {
   const { items, total, omitted } = report;
   const figures = [
     { title: "Jobs", cell: (row) => count(row.jobs) },
-    total.reservedSlotTime > 0 && { title: "Reserved slot-hours", value: (row) => row.reservedSlotTime },
+    total.reservedSlotTime > 0 && { title: "Reserved slot-hours", value: (row) => row.reservedSlotTime, cell: reservedHours },
     { rank: "slots", title: "Slot-hours", value: (row) => row.slotTime, cell: slotHours },
     total.unmeasuredSlotTime > 0 && { title: "Not measured", value: (row) => row.unmeasuredSlotTime },
     { rank: "cpu", title: "CPU-hours", value: (row) => row.cpuTime, cell: (row) => ofCpu(row, "cpuTime") },
