@@ -66,8 +66,7 @@ def _facts(job: JobInfo) -> Iterator[tuple[str, Cell]]:
     yield "Name", plain(job.job_name)
     yield "Owner", plain(job.job_owner)
     yield "State", [marked(job.job_state, stale=job.stale), *detail(job, reason=False)]
-    # The page's first line says it more fully.
-    if job.annotation and not (memory_warning(job) and "lack of memory" in job.annotation):
+    if job.annotation and not _is_retold(job, job.annotation):
         yield "Note", job.annotation
     if job.exit_status is not None:
         yield "Exit status", str(job.exit_status)
@@ -92,6 +91,13 @@ def _facts(job: JobInfo) -> Iterator[tuple[str, Cell]]:
         yield "Last update", moment(job.update_time)
     if job.context:
         yield "Context", [f"{key}={value}" for key, value in job.context.items()]
+
+
+def _is_retold(job: JobInfo, note: str) -> bool:
+    """The state, or the page's first line, says as much."""
+    if "lack of memory" in note:
+        return memory_warning(job) is not None
+    return note == f"it was {in_words(job.job_sub_state or '')}"
 
 
 def _slots(job: JobInfo) -> str:

@@ -142,7 +142,8 @@ def _defaults(row: Consumption) -> str:
 
 
 def _memory_hours(row: Consumption) -> str:
-    return hours(None if row.unused_memory_time is None else row.unused_memory_time / 2**30)
+    unused = row.unused_memory_time
+    return _hours(row, "unusedMemoryTime", None if unused is None else unused / 2**30)
 
 
 def _waste(

@@ -33,8 +33,8 @@ class Waste:
             if claim.share is not None and not freed:
                 self.gpus = (self.gpus or 0) + claim.share
         for gpu in job.gpus:
-            if working and gpu.allocated and gpu.idle is not None:
-                self.idle_gpus = (self.idle_gpus or 0) + gpu.idle
+            if working and gpu.allocated and gpu.idle is not None and gpu.share is not None:
+                self.idle_gpus = (self.idle_gpus or 0) + gpu.idle * gpu.share
         if planned := exhibit.memory_asked:
             self.planned_memory = (self.planned_memory or 0) + planned
             if working and job.efficiency and job.efficiency.memory is not None and not job.stale:

@@ -40,7 +40,7 @@ function defaults({ inheritedLimitJobs: sure, defaultLimitJobs: maybe }) {
 const WASTES = [
   { rank: "idle-slots", title: "Idle slot-hours", value: (row) => row.idleSlotTime, cell: (row) => ofCpu(row, "idleSlotTime") },
   { rank: "idle-gpus", title: "Idle GPU-hours", value: (row) => row.idleGpuTime },
-  { rank: "memory", title: "Unused memory, GiB-hours", value: memoryTime },
+  { rank: "memory", title: "Unused memory, GiB-hours", value: memoryTime, cell: (row) => [isFloor(row, "unusedMemoryTime") && mark("≥", "Runs whose peak is not exact are left out"), hours(memoryTime(row))] },
   { rank: "time", title: "Unused wallclock, slot-hours", value: (row) => row.unusedWallclockTime },
   { rank: "defaults", title: "Jobs on default limits", value: (row) => (row.inheritedLimitJobs === null ? null : row.inheritedLimitJobs + row.defaultLimitJobs), cell: defaults },
 ];
