@@ -68,7 +68,7 @@ def populate(site):
         return running("9", now - 1800, {"node1": 2}, allocated_gpus=claims, **own, **state)
 
     scheduler.send(
-        MachineChanged(MachineInfo(name="node1", slots=8)),
+        MachineChanged(MachineInfo(name="node1", slots=8, drms_specific={"gres": "gpu:3"})),
         ReservationChanged(course),
         *(record for run in runs for record in run),
         waiting("9", JobState.QUEUED_HELD, job_sub_state="USER_HOLD", **own),

@@ -57,6 +57,10 @@ drmon_job_memory_limit_bytes{job_id="1"} 1000.0
 drmon_job_virtual_memory_limit_bytes{job_id="1"} 4000.0
 drmon_job_cpu_efficiency_ratio{job_id="2"} 0.1795
 drmon_job_exit_status{job_id="2"} 3.0
+drmon_job_floor{figure="cpuTime",job_id="1"} 1.0
+drmon_job_floor{figure="peakMemory",job_id="1"} 1.0
+drmon_job_floor{figure="readBytes",job_id="1"} 1.0
+drmon_job_floor{figure="writtenBytes",job_id="1"} 1.0
 drmon_job_partial{job_id="1"} 1.0
 drmon_task_cpu_seconds_total{job_id="1",machine="node1",task="master"} 10.0
 drmon_task_cpu_seconds_total{job_id="1",machine="node1",task="1.node1"} 20.0
@@ -252,7 +256,8 @@ def test_unknown_use_has_no_sample(site):
     host = Host(site)
     host.sample(task("1", cpu=1))
     site.job("1", cpuTime=1)
-    assert use() == totals
+    present.add("job_cpu_efficiency_ratio")
+    assert use() == totals | {"job_cpu_efficiency_ratio"}
 
     host.sample(task("1", cpu=2, memory=5), loads={"node1": 1})
     site.job("1", cpuTime=2)
@@ -285,7 +290,7 @@ def test_parts_with_the_same_labels_add_up_and_every_unfinished_job_counts(site)
 
 @pytest.mark.parametrize(
     ("budget", "with_jobs", "with_tasks"),
-    [(36, "123", "123"), (35, "123", "12"), (24, "123", ""), (23, "12", ""), (0, "", "")],
+    [(45, "123", "123"), (44, "123", "12"), (33, "123", ""), (32, "12", ""), (0, "", "")],
 )
 def test_the_budget_drops_tasks_and_then_jobs_whole(site, budget, with_jobs, with_tasks):
     def ids(prefix):
@@ -297,11 +302,11 @@ def test_the_budget_drops_tasks_and_then_jobs_whole(site, budget, with_jobs, wit
     Host(site).sample(*(task(job, name, cpu=1, memory=1) for job in "123" for name in "ab"))
     site.job("3", cpuTime=2)
     values = scrape(site)
-    # A job has 8 series, and its tasks have 4.
-    assert sorted(ids("drmon_job_")) == sorted(with_jobs * 8)
+    # A job has 11 series, and its tasks have 4.
+    assert sorted(ids("drmon_job_")) == sorted(with_jobs * 11)
     assert sorted(ids("drmon_task_")) == sorted(with_tasks * 4)
     assert starting(values, "drmon_series_dropped", "drmon_owner_cpu") == {
-        'drmon_series_dropped{kind="job"}': 8 * (3 - len(with_jobs)),
+        'drmon_series_dropped{kind="job"}': 11 * (3 - len(with_jobs)),
         'drmon_series_dropped{kind="task"}': 4 * (3 - len(with_tasks)),
         'drmon_owner_cpu_seconds_total{owner="alice",queue="all.q"}': 6,
     }
@@ -343,7 +348,8 @@ def test_waste_is_of_the_last_whole_step_and_only_of_what_is_known():
     # It idles for a minute, and then keeps three CPUs busy for as long.
     for second in range(0, 121, 10):
         bench.wait(start + second - bench.now)
-        bench.sample(task("1", start=start, cpu=3 * max(0, second - 60), memory=300))
+        held = dict.fromkeys(("memory", "job_peak_memory", "job_peak_ceiling"), 300)
+        bench.sample(task("1", start=start, cpu=3 * max(0, second - 60), **held))
     expected = {
         "idle_slots": [1],
         "unmeasured_slots": [2],

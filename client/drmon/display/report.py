@@ -76,8 +76,7 @@ def _grouped(
 
 
 def _hours(row: Consumption, key: str, seconds: float | None) -> str:
-    unmeasured = key == "idleSlotTime" and (row.unmeasured_slot_time or row.unknown_slot_jobs)
-    return marked(hours(seconds), partial=key in row.floors or bool(unmeasured))
+    return marked(hours(seconds), partial=key in row.floors)
 
 
 def _of_cpu(row: Consumption, key: str, seconds: float | None) -> str:

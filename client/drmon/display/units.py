@@ -104,7 +104,7 @@ def marked(figure: str, *, stale: bool = False, partial: bool = False) -> str:
 def legend(*, stale: bool = False, partial: bool = False) -> list[str]:
     """What the marks in use mean."""
     meanings = {
-        f"{PARTIAL} after a figure: at least this much; some of it may not have been seen.": partial,
+        f"{PARTIAL} after a figure: at least this much; some may not have been seen.": partial,
         f"{STALE} stale: the last known value; no fresh report has come.": stale,
     }
     return [meaning for meaning, used in meanings.items() if used]

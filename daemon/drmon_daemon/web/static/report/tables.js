@@ -24,9 +24,8 @@ const memoryTime = (row) => (row.unusedMemoryTime === null ? null : row.unusedMe
 /** A figure that rests on CPU time, with the marks for how well that is known. */
 function ofCpu(row, key) {
   if (row[key] === null) return UNKNOWN;
-  const unmeasured = key === "idleSlotTime" && (row.unmeasuredSlotTime > 0 || row.unknownSlotJobs > 0);
   return [
-    (isFloor(row, key) || unmeasured) && mark("≥", "Some of the jobs were not wholly measured"),
+    isFloor(row, key) && mark("≥", "Some of the jobs were not wholly measured"),
     row.estimatedCpuTime > 0 && mark("≈", "Estimated in part"),
     hours(row[key]),
   ];
