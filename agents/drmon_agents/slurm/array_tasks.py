@@ -114,7 +114,10 @@ class ArrayTasks:
             fresh = row.restarts == "0" and not row.has_nodes
             waits = fresh and row.state in states.WAITING
             group = waiting if waits else ended if fresh and row.has_ended else started
-            group |= values.task_numbers(row.array_tasks)
+            if (number := values.number(row.array_tasks)) is not None:
+                group.add(number)
+            else:
+                group |= values.task_numbers(row.array_tasks)
         missing = values.task_numbers(array.waiting) - waiting - started - ended
         # An array that has left no row at all may have gone with the controller's state.
         sure = unbroken and bool(rows)

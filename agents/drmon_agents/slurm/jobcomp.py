@@ -55,5 +55,8 @@ def parse_record(record: str) -> Row | None:
         given |= extras[0].groupdict("") | {"directory": record[middle.end() : extras[0].start()]}
     given["state"] = history.recorded_state(given["state"])
     row = Row(head[1])._replace(**given)  # type: ignore[arg-type]
+    if row.in_array and values.number(row.array_tasks) is None:
+        # The record of an array's waiting tasks does not say which they were.
+        row = row._replace(waiting_tasks=(0, 0))
     times = (row.submit, row.end, row.start) if row.has_nodes else (row.submit, row.end)
     return row if all(map(values.instant, times)) else None

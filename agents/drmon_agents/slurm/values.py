@@ -1,7 +1,6 @@
 """Slurm's ways of writing a value. Each function returns None for text that is not one."""
 
 import re
-from collections.abc import Iterable
 from datetime import datetime
 
 from drmon_schemas.task_ids import task_ids_text
@@ -116,11 +115,14 @@ def range_count(given: str | None) -> int | None:
 
 
 def task_numbers(given: str | None) -> set[int]:
-    return {n for part in ranges(given) or () for n in part[:_MOST_TASKS] if n < _MOST_TASKS}
+    parts = (range(r.start, min(r.stop, _MOST_TASKS), r.step) for r in ranges(given) or ())
+    return set[int]().union(*parts)
 
 
-def task_ids(numbers: Iterable[int]) -> str:
-    return task_ids_text(range(number, number + 1) for number in sorted(numbers))
+def task_ids(numbers: set[int]) -> str:
+    firsts = sorted(n for n in numbers if n - 1 not in numbers)
+    stops = sorted(n + 1 for n in numbers if n + 1 not in numbers)
+    return task_ids_text(map(range, firsts, stops))
 
 
 def release(given: str | None) -> tuple[int, int] | None:
