@@ -22,7 +22,7 @@ TOTAL = 'drmon_owner_cpu_seconds_total{owner="alice",queue="all.q"}'
 
 def test_a_kill_loses_nothing_that_was_receipted(site):
     def lasting(path):
-        passing = ("stale", "wallclockTime", "usedSlotTime")
+        passing = ("stale", "wallclockTime", "slotTime", "usedSlotTime")
         page = site.get(path)
         return page | {"items": [item | dict.fromkeys(passing) for item in page["items"]]}
 
