@@ -38,6 +38,12 @@ class _Array(msgspec.Struct, frozen=True, omit_defaults=True):
     #: All of them, if that is known, and whether its SubmitLine has yet to be looked at for that.
     submitted: str | None = None
     unsized: bool = False
+    #: The latest submission time that its rows have shown: one task's requeue overwrites it.
+    resubmit: float | None = None
+
+    def has(self, row: Row) -> bool:
+        times = self.submit, self.resubmit
+        return row.owner == self.owner and values.instant(row.submit) in times
 
 
 class ArrayTasks:
@@ -68,7 +74,7 @@ class ArrayTasks:
         if not row.in_array:
             return None
         array = self._arrays.get(row.array_job_id)
-        own = array and array.owner == row.owner and array.submitted
+        own = array and array.has(row) and array.submitted
         found = _typed(row) if row.submit_line else own or None
         return found if found and (row.waiting_tasks or len(found) <= LONGEST_REPEATED) else None
 
@@ -102,11 +108,17 @@ class ArrayTasks:
     ) -> list[TasksCancelled]:
         array = self._arrays.get(array_id)
         submits = {values.instant(row.submit) for row in rows}
-        same = array and (not rows or rows[0].owner == array.owner)
-        if not (array and same and (unbroken or not rows or array.submit in submits)):
+        requeued = unbroken and any(row.restarts != "0" for row in rows)
+        if array and (
+            not rows or any(map(array.has, rows)) or (requeued and rows[0].owner == array.owner)
+        ):
+            array = replace(array, resubmit=max(filter(None, submits), default=array.resubmit))
+        else:
+            # It may still be the same array, after a requeue that squeue does not show.
+            new = not (array and array.waiting)
             array = _Array(rows[0].owner, min(filter(None, submits), default=None), unsized=True)
             whole = all(values.ranges(row.array_tasks) for row in rows)
-            if whole and unbroken and not activity.may_have_cancelled(array_id):
+            if new and whole and unbroken and not activity.may_have_cancelled(array_id):
                 every = set[int]().union(*(values.task_numbers(row.array_tasks) for row in rows))
                 array = replace(array, submitted=values.task_ids(every), unsized=False)
         waiting, ended, started = set[int](), set[int](), set[int]()
@@ -136,7 +148,7 @@ class ArrayTasks:
         """Take in the record of a task or a remainder that was ended while it waited."""
         array_id, submit = row.array_job_id, values.instant(row.submit)
         array, tasks = self._arrays.get(array_id), values.task_numbers(row.array_tasks)
-        if not (array and array.owner == row.owner and array.submit == submit):
+        if not (array and array.has(row)):
             if array and array_id in self._rows:
                 return []
             array = _Array(row.owner, submit)

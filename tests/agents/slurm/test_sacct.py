@@ -242,3 +242,21 @@ async def test_states_of_a_newer_release_cost_no_figures(accounted):
     accounted.daemon.wait(100)
     job = accounted.job(4)
     assert (job.job_state, job.cpu_time, "cpuTime" in job.floors) == ("FAILED", 2, True)
+
+
+async def test_an_array_that_takes_an_ended_ones_id_has_its_own_tasks(accounted):
+    await accounted.poll(tasks("1-3"))
+    await accounted.poll(
+        *(ran(6 + n, "COMPLETED", array_job_id=7, array_tasks=n) for n in (1, 2, 3))
+    )
+    await accounted.poll(tasks("1-2")._replace(submit=str(T + 900)))
+    assert accounted.snapshot.jobs["7"].array_task_ids == "1-2"
+
+
+async def test_a_requeue_that_overwrites_the_submission_time_makes_no_new_array(accounted):
+    await accounted.poll(tasks("1-5"))
+    later = {"array_job_id": 7, "submit": T + 900}
+    rest = row(7, array_tasks="2-5", **later)
+    await accounted.poll(rest, ran(8, array_tasks=1, restarts=1, **later))
+    assert cancelled(await accounted.poll(rest._replace(array_tasks="2-4"))) == ["5"]
+    assert accounted.snapshot.jobs["7"].array_task_ids == "1-5"
