@@ -11,7 +11,7 @@ from tests.harness.workload import Home
 
 class GridEngine:
     user, queue, submit_host, original = "alice", "all.q", "master", "KNOWN"
-    suspends_parallel_jobs = True
+    suspends_parallel_jobs, suspension_frees_slots = True, False
 
     def __init__(self, lab):
         self.lab = lab
@@ -62,7 +62,7 @@ class GridEngine:
 
 class Slurm:
     user, queue, submit_host, original = "lab", "batch", "master", "KNOWN"
-    suspends_parallel_jobs = True
+    suspends_parallel_jobs, suspension_frees_slots = True, True
 
     def __init__(self, lab):
         self.lab, self._requeued = lab, set()
@@ -123,6 +123,7 @@ class HTCondor:
     user, queue, submit_host, original = "lab", "pool", "pool", "UNKNOWN"
     #: condor_suspend evicts a parallel job.
     suspends_parallel_jobs = False
+    suspension_frees_slots = False
     #: Each node runs the whole script: node 0 waits for the others, which do their host's part.
     ON = """#!/bin/bash
     host=$1; shift

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
 from drmon_daemon.state.model import Job
+from drmon_schemas.enums import JobState
 from drmon_schemas.gpus import GpuClaim, GpuInfo, GpuReading, GpuUsage
 
 #: In a Slurm node's `gres`, as in `gpu:a100:2(S:0),shard:8`.
@@ -32,7 +33,9 @@ def note_idle_gpus(cluster: Cluster, machine: str, seconds: float) -> None:
         if told := [(gpu.share, gpu.idle) for gpu in gpus if gpu.share and gpu.idle is not None]:
             attempt = job.attempts[-1]
             attempt.watched_gpu_time += seconds * sum(share for share, _ in told)
-            attempt.idle_gpu_time += seconds * sum(share for share, idle in told if idle)
+            # A suspension is not the owner's waste.
+            if job.state is not JobState.SUSPENDED:
+                attempt.idle_gpu_time += seconds * sum(share for share, idle in told if idle)
             cluster.unsaved[job.number] = job
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from drmon_daemon.state.gpu_view import note_idle_gpus
+from drmon_schemas.enums import JobState
 from drmon_schemas.gpus import GpuClaim, GpuInfo, GpuReading, GpuShare
 from drmon_schemas.reports import MachineChanged
 from drmon_schemas.resources import MachineInfo
@@ -118,6 +119,14 @@ def test_a_part_of_a_device_counts_as_that_part(bench, share, user, watched, unu
     attempt.watched_gpu_time = attempt.idle_gpu_time = 0
     note_idle_gpus(cluster, "node1", 10)
     assert (attempt.watched_gpu_time, attempt.idle_gpu_time) == (watched, unused)
+
+
+def test_a_suspended_job_wastes_no_gpu_time(bench):
+    shown(bench, ["0"], [[], [], []])
+    bench.send(running(state=JobState.SUSPENDED, allocated_gpus=[GpuClaim("node1", "0")]))
+    note_idle_gpus(bench.fold.cluster, "node1", 10)
+    attempt = bench.fold.cluster.newest("1").attempts[-1]
+    assert (attempt.watched_gpu_time, attempt.idle_gpu_time) == (10, 0)
 
 
 def test_mig_instances(bench):
