@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from drmon_agents.host.awaiting import await_exit
 from drmon_agents.host.census import Census
 from drmon_agents.host.exits import Exits
 from drmon_agents.host.job_tally import JobTallies
@@ -13,6 +14,7 @@ from drmon_agents.host.meter import PROC_SOURCE, Meter
 from drmon_agents.host.node import Pool, Survey, Task
 from drmon_agents.host.pools import Account
 from drmon_agents.host.procfs import Turnover
+from drmon_agents.host.usage import last_usage_of, usage_of
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import TaskEnded
 
@@ -120,7 +122,7 @@ class BatchTasks:
 
     def usage(self) -> list[TaskUsage]:
         shown = [meter for meter in self.meters.values() if meter.worth_showing()]
-        return _sharing_once(shown, [meter.usage(self._name) for meter in shown])
+        return _sharing_once(shown, [usage_of(meter, self._name) for meter in shown])
 
     def _changed(self, listed: dict[str, Task]) -> set[str]:
         new = listed.keys() - self.meters.keys() - self._over
@@ -168,12 +170,12 @@ class BatchTasks:
         if not meter.measure(census):
             return False
         pool = pools.get(meter.task.pool)
-        if not self._exits or meter.await_exit(self._exits, pool.cgroup if pool else None, census):
+        if not self._exits or await_exit(meter, self._exits, pool.cgroup if pool else None, census):
             return True
         return meter.measure(census)
 
     def _ending(self, meter: Meter, now: float) -> TaskEnded:
-        usage = meter.last_usage(self._name, now if self._watching else meter.last_seen)
+        usage = last_usage_of(meter, self._name, now if self._watching else meter.last_seen)
         return TaskEnded(replace(usage, stale=not self._watching and not meter.exited))
 
 

@@ -67,6 +67,8 @@ class Census:
         self.proc = proc
         self.roll = _NO_ROLL
         self.now = 0
+        #: The tick of the first refresh.
+        self.began = 0
         self.turnover: Turnover | None = None
         #: Other users' processes are hidden, so finding none proves nothing.
         self.blind = False
@@ -129,6 +131,7 @@ class Census:
             )
         self._lent = lent or _NO_ROLL
         self.look(lazily=lazily)
+        self.began = self.began or self.now
         self._history.append((self.now, events))
 
     def events_before(self, tick: int) -> Events:

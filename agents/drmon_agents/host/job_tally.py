@@ -21,8 +21,9 @@ from drmon_schemas.enums import Role, Total
 
 #: While one task is all of a job, its own cgroup is read at one update in so many.
 QUIET_UPDATES = 30
-#: Ticks. No task can have come and gone in a job that is younger.
-NEWBORN = TICKS_PER_SECOND // 4
+#: Ticks. A job that is first seen this young is taken to have had no other task yet. A start can
+#: be out by a second, and an execd clears a task away only once a second.
+NEWBORN = 5 * TICKS_PER_SECOND // 2
 #: So many jobs that have left the host are remembered as lacking something, in case they return.
 REMEMBERED = 1000
 
@@ -87,7 +88,9 @@ class JobTallies:
             if eventful or not tally or not _stands(tally, going, census):
                 pool = pools.get(task.pool)
                 meters = going + gone[job_id]
-                unsure = unsure and any(census.now - m.born >= NEWBORN for m in meters)
+                if unsure and not tally and task.pool not in unseen:
+                    earliest = max(census.now - NEWBORN, census.began)
+                    unsure = any(meter.born < earliest for meter in meters)
                 doubt = job_id in missed or unsure
                 sure = job_id in missed or task.pool in unseen
                 self._update(

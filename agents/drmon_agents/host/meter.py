@@ -1,7 +1,5 @@
 """Measures one task: through its cgroup as far as it has one, and otherwise through `/proc`."""
 
-import os
-import signal
 from collections.abc import Container
 from functools import cached_property
 
@@ -13,18 +11,17 @@ from drmon_agents.host.census import Census, Process
 from drmon_agents.host.cgroup_meter import NOTHING, CgroupMeter, Counters
 from drmon_agents.host.cgroupfs import Cgroup
 from drmon_agents.host.contention import Contention
-from drmon_agents.host.exits import Exit, Exits, Watch, read_reaped
+from drmon_agents.host.exits import Exit, Watch
 from drmon_agents.host.footprint import Footprint, Present
 from drmon_agents.host.ledger import Ledger, Reading, Totals
 from drmon_agents.host.membership import Membership, has_true_parents, parents_first
 from drmon_agents.host.node import Task
 from drmon_agents.host.own_cgroup import find_own_cgroup, has_strangers, is_named_for
-from drmon_agents.host.peaks import Bounds, Flows, highest, is_tight
+from drmon_agents.host.peaks import Bounds, Flows, highest
 from drmon_agents.host.procfs import TICKS_PER_SECOND, Events, Stat, read_io_files
 from drmon_agents.host.readings import Pass, read_in_full, read_io, reaped_since
 from drmon_agents.host.routine import Routine
 from drmon_schemas.enums import Total
-from drmon_schemas.jobs import TaskUsage
 
 PROC_SOURCE, CGROUP_SOURCE = "proc", "cgroup"
 #: What seldom changes is read each time the task's age has doubled, and at least this often.
@@ -33,8 +30,6 @@ SLOWEST_CHECK = 60 * TICKS_PER_SECOND
 SIGN_OF_LIFE, SIGN_OF_USE, SIGN_OF_MEMORY = 0.01, 0.25, 2**20
 #: Ticks. What a task's first process leaves behind is killed, and uses nothing in this time.
 AFTERMATH = TICKS_PER_SECOND // 4
-#: CPU time is exact while lost processes went unread for less than these seconds or this share.
-ALLOWED_SECONDS, ALLOWED_SHARE = 0.1, 0.01
 IO_TOTALS = frozenset({Total.READ_BYTES, Total.WRITTEN_BYTES})
 
 
@@ -168,42 +163,6 @@ class Meter(Struct, kw_only=True, dict=True):
         kept = census.proc.stat(keeper.pid) if keeper else None
         return kept is not None and kept.running
 
-    def await_exit(self, exits: Exits, job: Cgroup | None, census: Census) -> bool:
-        """Have its oldest process's exit read. False if that has come too soon."""
-        routine, marks = self.routine, self.task.marks
-        if watch := routine.watch:
-            watch.members = routine.members
-            if watch.reaped_before and census.now >= routine.recount_at:
-                self._count_reaped(watch, census)
-            return True
-        if not (exits.available and self.present and self.present.processes):
-            return True
-        reaper = self.membership.find_keeper(census) or census.processes.get(marks.reaper_pid or 0)
-        readings = self.ledger.readings
-        alive = [p for p in routine.members if p.pid in readings and not readings[p.pid].final]
-        first = next((p for p in alive if reaper and p.parent == reaper.pid), None)
-        if not (process := first or next(iter(alive), None)):
-            return True
-        own = self.own.cgroup if self.own else None
-        watch = Watch(
-            job_id=self.task.job_id,
-            process=process,
-            members=routine.members,
-            reaper=reaper if first or self.keeper_base else None,
-            reads_reaper=self.keeper_base is not None,
-            traceable=self.io_known,
-            relayed=marks.relayed,
-            cgroup=own,
-            bystanders=frozenset([*marks.bystanders, *([reaper.pid] if reaper else [])]),
-            job_cgroup=job,
-            step_memory=marks.step_memory,
-        )
-        if reaper and first and not self.keeper_base and not marks.shares_reaper:
-            self._count_reaped(watch, census)
-        if exits.add(watch):
-            routine.watch, routine.exits_of = watch, exits
-        return routine.watch is not None or not exits.available
-
     def close(self, census: Census) -> None:
         """The task has ended. Whatever was not read by now is lost."""
         self._take_exits(census)
@@ -229,18 +188,6 @@ class Meter(Struct, kw_only=True, dict=True):
         if self.own and self.own.cgroup.cpu:
             return Total.CPU_TIME in self.routine.unread
         return not self.cpu_known or self.missed > self.routine.collected[3]
-
-    def floors(self) -> tuple[str, ...]:
-        lacks, counted = self.lacks, self.own and self.own.cgroup.cpu
-        if self.routine.unread:
-            lacks |= self.routine.unread
-        if not self.cpu_known or (self.missed and not counted and self._has_missed_much()):
-            lacks |= {Total.CPU_TIME}
-        if not self.io_known:
-            lacks |= IO_TOTALS
-        if not is_tight(self.peak_memory, self.ceiling):
-            lacks |= {Total.PEAK_MEMORY}
-        return tuple(sorted(lacks)) if lacks else ()
 
     def inherit(self, shared: int, cache: int) -> None:
         """Add memory that is the job's and no running task's, for this sample."""
@@ -297,73 +244,6 @@ class Meter(Struct, kw_only=True, dict=True):
             self._note_peak(Bounds(0, None))
         self.contention = Contention()
         self.present, self.seeking = Present(0), False
-
-    def usage(self, machine_name: str) -> TaskUsage:
-        task, totals, present, own = self.task, self.ledger.totals, self.present, self.own
-        counters = self.counters()
-        # A lone 0, seen just after a short task's processes went, would pass for its peak.
-        held = present if present and self.peak_memory else Present(0)
-        kills_known = counters.oom_kills or (own and own.oom_kills is not None)
-        throttling_known = counters.throttled_time or (own and own.throttled_time is not None)
-        return TaskUsage(
-            job_id=task.claimed_id or task.job_id,
-            task_id=task.task_id,
-            machine_name=machine_name,
-            role=task.role,
-            source=self.source,
-            job_owner=task.owner,
-            unverified=task.unverified,
-            start_time=task.start_time,
-            cpu_time=round(counters.cpu_time, 6) if self.cpu_known else None,
-            unattributed_cpu_time=round(self.unattributed, 6) or None,
-            peak_memory=self.peak_memory or None,
-            read_bytes=totals.read if self.io_known else None,
-            written_bytes=totals.written if self.io_known else None,
-            memory=held.memory,
-            virtual_memory=held.virtual_memory,
-            cache_memory=held.cache_memory,
-            shared_memory=held.shared_memory,
-            swap=held.swap,
-            memory_limit=own.limit if own else None,
-            oom_kills=counters.oom_kills if kills_known else None,
-            throttled_time=round(counters.throttled_time, 6) if throttling_known else None,
-            processes=present.processes if present else None,
-            cpu_affinity=self.contention.affinity,
-            run_queue_wait=self.contention.wait if present else None,
-            floors=self.floors(),
-            job_peak_memory=self.job_peak or None,
-            job_peak_ceiling=self.job_ceiling if self.job_peak else None,
-            step_id=task.step_id,
-            step_name=task.step_name,
-        )
-
-    def last_usage(self, machine_name: str, finish_time: float) -> TaskUsage:
-        """`finish_time` stands in if its exit was not seen."""
-        code = None if self.wait_status is None else os.waitstatus_to_exitcode(self.wait_status)
-        return replace(
-            self.usage(machine_name),
-            memory=None,
-            virtual_memory=None,
-            cache_memory=None,
-            shared_memory=None,
-            swap=None,
-            processes=0,
-            run_queue_wait=None,
-            finish_time=max(self.exited[0] if self.exited else finish_time, self.task.start_time),
-            exit_status=code if code is not None and code >= 0 else None,
-            terminating_signal=signal_name(-code) if code and code < 0 else None,
-        )
-
-    def _has_missed_much(self) -> bool:
-        cpu_time = self.ledger.totals.cpu / TICKS_PER_SECOND
-        return self.missed > max(ALLOWED_SECONDS, ALLOWED_SHARE * cpu_time)
-
-    def _count_reaped(self, watch: Watch, census: Census) -> None:
-        """Again each time that its age has doubled, since the reaper's own threads go on."""
-        reaped = read_reaped(watch.reaper, census.proc) if watch.reaper else None
-        if reaped and census.proc.has(watch.process.pid):
-            watch.reaped_before = reaped
-        self.routine.recount_at = census.now + min(census.now - self.born, 10 * SLOWEST_CHECK)
 
     def _stop_waiting(self) -> None:
         routine = self.routine
@@ -658,7 +538,3 @@ class Meter(Struct, kw_only=True, dict=True):
             if cgroup.memory:
                 own.read_memory(cgroup.memory, self._flows(census.events), census.proc.fault_bytes)
         return own
-
-
-def signal_name(number: int) -> str:
-    return next((known.name for known in signal.Signals if known == number), f"SIG{number}")

@@ -18,6 +18,7 @@ from drmon_agents.host.node import Marks, Task
 from drmon_agents.host.notebook import Commit, Notebook
 from drmon_agents.host.peaks import in_whole_mebibytes, is_explained
 from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND
+from drmon_agents.host.usage import last_usage_of, usage_of
 from drmon_agents.local.desk import Caller, user_name
 from drmon_agents.local.protocol import ENDINGS_FOLDER, Announcement, Ending
 from drmon_agents.local.records import accounting, settled
@@ -77,7 +78,7 @@ class LocalJobs:
             self._notebook.save(self.jobs, [JobChanged(job.report) for job in self.jobs.values()])
 
     def usage(self) -> list[TaskUsage]:
-        return [_alone(job.meter).usage(self._name) for job in self.jobs.values()]
+        return [usage_of(_alone(job.meter), self._name) for job in self.jobs.values()]
 
     def job_ids(self) -> list[str]:
         return [job.report.job_id for job in self.jobs.values()]
@@ -128,7 +129,7 @@ class LocalJobs:
                 continue
             finish = now if self._watching else job.meter.last_seen
             job.meter.close(self._census)
-            usage = _alone(job.meter).last_usage(self._name, finish)
+            usage = last_usage_of(_alone(job.meter), self._name, finish)
             gone = JobGone(
                 job_id=job.report.job_id,
                 annotation="drmon run ended without reporting the command's exit status",
@@ -216,7 +217,7 @@ class LocalJobs:
             meter.ceiling = meter.ceiling and max(meter.ceiling, meter.peak_memory)
         else:
             meter.ceiling = None
-        usage = _alone(meter).last_usage(self._name, min(ending.finish_time, time.time()))
+        usage = last_usage_of(_alone(meter), self._name, min(ending.finish_time, time.time()))
         return settled(usage, ending, lost=measured and meter.missed > 0)
 
     def _without_files(self, meter: Meter, ending: Ending) -> int:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from drmon_agents.host.meter import signal_name
+from drmon_agents.host.usage import signal_name
 from drmon_agents.local.protocol import Ending
 from drmon_schemas.enums import Scope, SubState, Total
 from drmon_schemas.jobs import TaskUsage

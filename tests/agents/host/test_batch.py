@@ -5,7 +5,7 @@ import logging
 import msgspec
 import pytest
 
-from drmon_agents.host.batch import BatchTasks
+from drmon_agents.host.batch import BatchTasks, Sightings
 from drmon_agents.host.census import Census
 from drmon_agents.host.footprint import FEW_FAULTS
 from drmon_agents.host.meter import Meter
@@ -35,10 +35,13 @@ class Host(FakeProc):
     def job(self, pid, parent=SHEPHERD, start=910, **rest):
         self.add(pid, parent=parent, start=start, **{"groups": [GID], **rest})
 
-    def sample(self, tasks=(TASK,), now=200.0, complete=True):
+    def sample(self, tasks=(TASK,), now=200.0, complete=True, **heard):
         self.census.refresh()
         survey = Survey(list(tasks), [(t.job_id,) for t in tasks], complete)
-        return [record.task for record in self.tasks.update(survey, self.census, now)]
+        return [
+            record.task
+            for record in self.tasks.update(survey, self.census, now, Sightings(**heard))
+        ]
 
     def ticks_and_processes(self):
         assert self.sample() == []
@@ -238,3 +241,17 @@ def test_without_pidfds_an_end_gives_floors(host):
     (last,) = host.sample([])
     assert set(last.floors) == {"cpuTime", "peakMemory", "readBytes", "writtenBytes"}
     assert (last.cpu_time, last.job_peak_ceiling) == (1, None)
+
+
+@pytest.mark.parametrize("case", ["new", "older than the agent", "missed"])
+def test_a_parallel_job_has_floors_only_if_a_task_may_have_been_missed(host, case):
+    task = msgspec.structs.replace(TASK, has_peers=True)
+    if case != "older than the agent":
+        host.set_clock(800)
+        host.sample([])
+        host.set_clock(1000)
+    host.job(60, cpu=5)
+    host.sample([task])
+    host.sample([task], heard={"7"}, missed=frozenset({"7"} if case == "missed" else ()))
+    (usage,) = host.tasks.usage()
+    assert ("cpuTime" in usage.floors, usage.job_peak_ceiling is None) == (case != "new",) * 2

@@ -13,6 +13,7 @@ from drmon_agents.host.census import Census
 from drmon_agents.host.meter import Meter
 from drmon_agents.host.node import Marks, Task
 from drmon_agents.host.procfs import ProcFs
+from drmon_agents.host.usage import usage_of
 from drmon_schemas.enums import Role
 from tests.agents.host.actors import Actor
 from tests.harness.waiting import unavailable, wait_for
@@ -46,7 +47,7 @@ def measure(actor, gid):
     def usage():
         census.refresh()
         meter.measure(census)
-        return meter.usage("here")
+        return usage_of(meter, "here")
 
     return usage
 
