@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import click
 
-from drmon.display.jobs import in_words
 from drmon.display.requests import request_table
 from drmon.display.table import Cell, labelled
-from drmon.display.units import marked, moment, plain
+from drmon.display.units import in_words, marked, moment, plain
 from drmon_schemas.arrays import ArrayInfo, progress_text
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import JobInfo
