@@ -111,8 +111,8 @@ def test_the_scheduler_takes_the_limits_suggested_for_a_recurring_job(past, clus
     pasted = "\n".join(line for line in text.splitlines() if line.startswith("#"))
     job = cluster.submit("nightly", directives=pasted)
     assert cluster.limits(job) in (
-        {"h_rt=60", "h_rss=16M", "mem_free=16M"},
-        {"time=1:00", "mem=16M"},
+        {"h_rt=60", "h_rss=64M", "mem_free=64M"},
+        {"time=1:00", "mem=64M"},
     )
     cluster.finish("nightly")
     site.job(job, jobState="DONE")
