@@ -64,6 +64,8 @@ class Lookout:
         self._overflowed = False
         #: By job and step: the entry that stands for it, until a survey shows it.
         self._announced: dict[tuple[str, str], str] = {}
+        #: Those of them that came past their job's limit.
+        self._unheeded: set[tuple[str, str]] = set()
         #: When the next survey is due, and how long the wait for it is.
         self._survey_at, self._wait = math.inf, LAST_WAIT
         self._look_at: dict[str, float] = {}
@@ -131,6 +133,7 @@ class Lookout:
             if (job_id, step) not in seen and os.path.lexists(path):
                 continue
             del self._announced[job_id, step]
+            self._unheeded.discard((job_id, step))
             if (job_id, step) not in seen:
                 missed.add(job_id)
         heard, self._overflowed = () if self._overflowed else self._heard, False
@@ -153,7 +156,8 @@ class Lookout:
         elif self._poll_at == math.inf:
             self._poll_at, self._turnover = now + PAUSE, self._proc.turnover()
         # A folder may have gained an entry between the survey and its watch.
-        waiting = fresh or (survey and survey.starting) or self._announced
+        starting = survey and survey.starting and not self._unheeded
+        waiting = fresh or starting or len(self._announced) > len(self._unheeded)
         if waiting and self._survey_at == math.inf and (fresh or self._wait < LAST_WAIT):
             self._wait = FIRST_WAIT if fresh else self._wait * 2
             self._survey_at = now + self._wait
@@ -236,9 +240,11 @@ class Lookout:
             return True
         parts = found.groupdict() if found else {}
         if found and (job_id := parts.get("job") or folder.job_id):
-            self._announced[job_id, parts.get("step") or ""] = f"{folder.path}/{name}"
+            key = job_id, parts.get("step") or ""
+            self._announced[key] = f"{folder.path}/{name}"
             steps = self._steps.setdefault(job_id, Allowance(STEPS_A_SECOND, STEPS_IN_A_ROW))
             if steps.left() < 1:
+                self._unheeded.add(key)
                 return False
             steps.spend(1)
         self._wait = FIRST_WAIT

@@ -131,10 +131,14 @@ class SlurmNode:
             self._checked = turnover, checked
             return True
         self._checked = turnover, now
-        return self._tree.is_unchanged(mounts)
+        # In v1's cpuacct, a step gets its folders only after its last fork.
+        known = self._daemons.stepds.keys()
+        self._daemons.refresh()
+        same = self._daemons.stepds.keys() == known and not self._daemons.starting
+        return same and self._tree.is_unchanged(mounts)
 
     def _has_same_steps(self, then: Turnover | None, now: Turnover | None) -> bool:
-        """A slurmstepd forks after making its cgroups, and exits after removing them."""
+        """Whether no slurmstepd can have come or gone."""
         proc = self._census.proc
         if has_same_processes(then, now, proc):
             return True
@@ -154,7 +158,7 @@ class SlurmNode:
         steps = [self._steps.get(title) for title in {*self._daemons.stepds, *self._steps}]
         if not steps or survey.daemon_died or not all(step and step.launched for step in steps):
             return None
-        if not self._jobs:
+        if self._daemons.starting or not self._jobs:
             return None if self._daemons.starting else set()
         cgroups = [task.marks.cgroup for task in survey.tasks]
         return {cgroup.processes.mount for cgroup in cgroups if cgroup} if all(cgroups) else None

@@ -258,3 +258,14 @@ def test_a_v1_memory_stat_has_the_limit_too(tmp_path, swap, limit):
     meter.read_limit(folder)
     assert meter.memory == cgroupfs.Memory(20, 10, 20, swap, 7, limit or 2**63 - 4096)
     assert meter.limit == limit
+
+
+def test_a_step_whose_cgroups_come_after_its_last_fork_shows(job):
+    job.stepd(40, "12.1", start=700)
+    job.stepd(41, "12.1", parent=40, start=LATER)
+    job.turn_over()
+    job.sample()
+    job.add(41, parent=40, start=LATER)
+    job.part("step_1/user/task_0", pids=[41], cpu=2)
+    job.set_clock(LATER + 10)
+    assert job.sample()["12/1.0"].cpu_time == 2
