@@ -84,8 +84,9 @@ class SlurmNode:
     def survey(self) -> Survey:
         if self._steady:
             survey, mounts = self._steady
-            same = self._has_same_cgroups(mounts) if mounts else self._has_same_processes()
-            if same and self._daemons.slurmds_run_on():
+            if self._daemons.slurmds_run_on() and (
+                self._has_same_cgroups(mounts) if mounts else self._has_same_processes()
+            ):
                 return survey._replace(roll=self._census.roll)
         self._steady, self._checked = None, (None, 0)
         self._daemons.refresh()
@@ -132,9 +133,10 @@ class SlurmNode:
             return True
         self._checked = turnover, now
         # In v1's cpuacct, a step gets its folders only after its last fork.
-        known = self._daemons.stepds.keys()
-        self._daemons.refresh()
-        same = self._daemons.stepds.keys() == known and not self._daemons.starting
+        daemons = self._daemons
+        known = daemons.stepds.keys(), len(daemons.slurmds), False
+        daemons.refresh()
+        same = (daemons.stepds.keys(), len(daemons.slurmds), daemons.starting) == known
         return same and self._tree.is_unchanged(mounts)
 
     def _has_same_steps(self, then: Turnover | None, now: Turnover | None) -> bool:
