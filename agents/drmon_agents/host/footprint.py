@@ -15,6 +15,8 @@ from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs, Sizes, Stat
 
 #: Fewer page faults than this move a process's sizes by less than the kernel's own counts lag.
 FEW_FAULTS = 32
+#: Ticks. The faults of a process that is first read at a greater age say nothing of its peak.
+YOUNG = 120 * TICKS_PER_SECOND
 #: Pss is read only if at least this much may or may not be shared.
 LEAST_DOUBT = 4 * MIB
 #: The kernel takes about this many seconds to work out the Pss of a resident byte.
@@ -106,7 +108,7 @@ class Footprint(Struct, kw_only=True, dict=True):
         faults = totals.faults - self.faults
         ceiling = self.most + faults * proc.fault_bytes + (huge if faults else 0)
         if ceiling > most + MIB:
-            ceiling = min(ceiling, self._by_marks(sizes, stats, faults, huge, proc.fault_bytes))
+            ceiling = min(ceiling, self._by_marks(sizes, stats, faults, huge, census))
         recent.sizes, recent.readings = sizes, ledger.readings
         self.most, self.huge = most, census.events.huge_bytes
         self.faults, self.written, self.dirtied = totals.faults, totals.written, totals.dirtied
@@ -134,22 +136,27 @@ class Footprint(Struct, kw_only=True, dict=True):
         stats: Mapping[int, Stat],
         faults: int,
         huge: int,
-        fault_bytes: int,
+        census: Census,
     ) -> int:
         """A ceiling in which each live process counts for no more than its high-water mark."""
-        recent, ceiling = self._recent, 0
+        recent, ceiling, fault_bytes = self._recent, 0, census.proc.fault_bytes
         for pid, now in sizes.items():
             then, earlier = recent.sizes.get(pid), recent.readings.get(pid)
             own = stats[pid].faults
             if then and earlier:
                 own -= earlier.faults - earlier.reaped_faults
-                # An exec starts the mark anew.
+                # An exec starts the mark anew, and an exit takes it away.
                 if now.name != then.name or now.mark < then.mark:
                     ceiling += then.anonymous + then.shared
                     continue
             elif self.faults and not recent.readings:
                 # The agent has restarted, and cannot tell which of the faults are new.
                 own = 0
+            elif not now.mark or (
+                own * PAGE > 2 * now.mark and census.now - stats[pid].start < YOUNG
+            ):
+                # It is exiting, or may have held more before an exec.
+                continue
             ceiling += max(now.mark, now.anonymous + now.shared)
             faults -= own
         gone = (then for pid, then in recent.sizes.items() if pid not in sizes)

@@ -169,13 +169,10 @@ class SlurmNode:
         """With `only`, other steps that have cgroups are left for the next survey."""
         self._daemons.refresh()
         self._ranks.forget()
-        confined = {
-            title
-            for title, stepd in self._daemons.stepds.items()
-            if not (title in self._steps and self._steps[title].launched)
-            and self._tree.learn(self._census.proc.cgroups(stepd.process.pid))
-        }
+        self._confined()
         jobs, complete = self._find_jobs()
+        # The listing may have brought further slurmstepds to light.
+        confined = self._confined()
         stepds = self._daemons.stepds
         steps, pools = {}, [pool for _, _, pool in jobs.values()]
         for job, job_id, pool in jobs.values():
@@ -199,7 +196,7 @@ class SlurmNode:
         self._slurmd_seen |= bool(self._daemons.slurmds)
         died = self._slurmd_seen and not self._daemons.slurmds
         exhaustive = complete and bool(self._daemons.slurmds)
-        waiting = (name for (_, name), step in steps.items() if step.stepd and not step.launched)
+        waiting = (title[1] for title in stepds if not (title in steps and steps[title].launched))
         return Survey(
             tasks,
             [(job_id,) for job_id in ids],
@@ -210,6 +207,15 @@ class SlurmNode:
             watched=self._watched(),
             starting=self._daemons.starting or any(name != EXTERN for name in waiting),
         )
+
+    def _confined(self) -> set[tuple[str, str]]:
+        """The new steps whose slurmstepds are in a job's cgroup. The tree learns where that is."""
+        return {
+            title
+            for title, stepd in self._daemons.stepds.items()
+            if not (title in self._steps and self._steps[title].launched)
+            and self._tree.learn(self._census.proc.cgroups(stepd.process.pid))
+        }
 
     def _find_spool(self) -> tuple[str, Path]:
         if not self._spool:

@@ -255,3 +255,16 @@ def test_a_parallel_job_has_floors_only_if_a_task_may_have_been_missed(host, cas
     host.sample([task], heard={"7"}, missed=frozenset({"7"} if case == "missed" else ()))
     (usage,) = host.tasks.usage()
     assert ("cpuTime" in usage.floors, usage.job_peak_ceiling is None) == (case != "new",) * 2
+
+
+@pytest.mark.parametrize("mark", [None, 2000], ids=["exiting", "after an exec"])
+def test_faults_that_a_new_processes_mark_does_not_explain_raise_the_ceiling(host, mark):
+    host.job(60)
+    host.sample()
+    host.job(61, parent=60, start=990, faults=50_000, pages=0)
+    if mark:
+        with (host.root / "proc/61/status").open("a") as status:
+            status.write(f"VmHWM:\t{mark} kB\n")
+    host.sample()
+    (usage,) = host.tasks.usage()
+    assert usage.job_peak_ceiling >= 50_000 * PAGE and "peakMemory" in usage.floors

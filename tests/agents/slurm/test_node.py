@@ -543,3 +543,24 @@ def test_a_kill_at_the_jobs_limit_shows_that_it_held_that_much(host):
     host.part("step_batch/user/task_0", pids=[21], anon=4 * MB)
     assert sample(4 * MB, anon=4 * MB, cache=196 * MB).job_peak_memory == 4 * MB
     assert sample(900 * MB, anon=4 * MB, kills=1).job_peak_memory == 200 * MB
+
+
+def test_a_step_that_starts_just_after_the_listing_is_not_taken_to_have_no_cgroups(host):
+    def launch_one(name):
+        found = listing(name)
+        host.node._tree.jobs = listing
+        host.stepd(40, "12.1")
+        host.add(41, parent=40, start=510)
+        write(
+            host.root, {"proc/40/cgroup": "0::/system.slice/slurmstepd.scope/job_12/step_1/slurm"}
+        )
+        host.part("step_1/user/task_0", pids=[41])
+        return found
+
+    host.parallel_job()
+    # With more steps than slurmstepds, the processes are listed again.
+    host.part("step_9/user")
+    host.restart()
+    listing, host.node._tree.jobs = host.node._tree.jobs, launch_one
+    host.sample()
+    assert (host.sample()["12/1.0"].source, host.ended) == ("cgroup", {})
