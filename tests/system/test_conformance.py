@@ -66,7 +66,7 @@ def test_the_life_of_jobs(batch, site):
     def suspend_and_resume(job_id, **used):
         batch.suspend(job_id)
         site.job(job_id, jobState="SUSPENDED")
-        expect_occupancy(**({} if batch.suspension_frees_slots else used))
+        expect_occupancy(**(dict.fromkeys(used, 0) if batch.suspension_frees_slots else used))
         batch.resume(job_id)
         assert site.job(job_id, jobState="RUNNING", attempt=1)["suspendedTime"] > 0
 
