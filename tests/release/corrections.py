@@ -58,7 +58,7 @@ CORRECTIONS = [
         more,
     ),
     Correction(
-        "kills are unknown, not 0, until a host has counted them",
+        "kills are unknown, not 0, unless a host has counted them to the end",
         r"\.oomKills",
         lambda old, new: (old, new) == (0, None),
     ),
