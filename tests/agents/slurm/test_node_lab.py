@@ -3,10 +3,12 @@
 import contextlib
 import json
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
 
+from drmon_agents.host.machine import read_machine
 from tests.agents.host.watching import HostWatch
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
@@ -36,12 +38,23 @@ while not os.path.exists(f"go{rank}"):
 
 @pytest.fixture(scope="module", params=["", "none"], ids=["cgroups", "linuxproc"])
 def lab(request):
-    conf = "" if request.param else "PrologFlags=Contain"
-    with slurm_lab(cgroup=request.param, conf=conf if has_v1() else "") as cluster:
+    contain = "PrologFlags=Contain" if has_v1() else ""
+    with slurm_lab(
+        cgroup=request.param, conf=future_node() if request.param else contain
+    ) as cluster:
         cluster.source = "cgroup" if mode(cluster) == "v1" else "proc"
         if not request.param and cluster.source == "proc":
             pytest.skip("the lab has cgroups only where v1 controllers are mounted")
         yield cluster
+
+
+def future_node():
+    """`slurmd -F` is given a node whose hardware is its own."""
+    own = read_machine("spare", 0, Path("/"))
+    return (
+        f"NodeName=spare NodeAddr=127.0.0.1 State=FUTURE Sockets={own.sockets} "
+        f"CoresPerSocket={own.cores_per_socket} ThreadsPerCore={own.threads_per_core}"
+    )
 
 
 def has_v1():
@@ -191,3 +204,13 @@ def test_ends_are_read_with_no_sample_in_between(lab, site):
         if lab.source == "proc" or last["jobPeakMemory"] > right - 16 * MB:
             exact.add(shape)
     assert exact == scripts.keys()
+
+
+def test_a_future_node_has_the_name_that_the_controller_gave_it(lab):
+    """Last, since it adds a node."""
+    if lab.source == "cgroup":
+        pytest.skip("the lab's master has no cgroups for a slurmd")
+    lab.run("master", "slurmd", "-F")
+    wait_for(lambda: "spare master" in lab.run("master", "sinfo", "-ahN", "-o", "%N %n"))
+    printed = lab.run("master", *DRMON, "agent", "host", "--once", "--scheduler", "slurm")
+    assert json.loads(printed)["machine"]["name"] == "spare"
