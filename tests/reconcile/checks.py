@@ -1,0 +1,45 @@
+"""The reconciliation test, which each lab's file runs. docs/accuracy.md describes it."""
+
+from tests.reconcile import programs
+from tests.reconcile.trial import kind_of
+
+#: The least part of the figures that must be exact: of all, and of each kind.
+MOST, MOST_OF_A_KIND = 0.85, 0.5
+#: The same of each kind of figure on memory, where Slurm has no cgroups.
+SOME = 0.3
+
+
+class Checks:
+    system = None
+
+    def test_every_figure_is_right_or_a_true_floor_or_null(self, trial, verdicts):
+        assert not verdicts.wrong, "\n".join(verdicts.wrong)
+        for process in trial.site.processes:
+            assert "Traceback" not in process.output, process.output
+
+    def test_most_figures_are_exact(self, trial, verdicts):
+        def least(kind):
+            return SOME if trial.loses_peaks and "memory" in kind.lower() else MOST_OF_A_KIND
+
+        doubtful = [kind for kind in verdicts.counts if verdicts.exact_share(kind) <= least(kind)]
+        assert not doubtful, f"{doubtful}\n{verdicts.table()}"
+        assert verdicts.exact_share() > MOST, verdicts.table()
+
+    def test_every_suggestion_can_be_pasted(self, trial, verdicts):
+        """It asks for the verdicts so that they are reached before its own jobs run."""
+        suggestions = [each for each in trial.report()["suggestions"] if each["directives"]]
+        with_memory = set()
+        for suggestion, (books, runs) in zip(suggestions, trial.resubmit(suggestions), strict=True):
+            name, limits, granted = suggestion["jobName"], suggestion["limits"], books.sizes[-1]
+            print(name, *suggestion["directives"], *suggestion["notes"], sep="; ")
+            assert granted.state == "COMPLETED", (suggestion, granted)
+            if limits["wallclockLimit"]:
+                assert granted.time_limit == limits["wallclockLimit"], (suggestion, granted)
+            if limit := limits["memoryLimit"]:
+                with_memory.add(kind_of(suggestion))
+                assert not programs.killed_while_growing(runs), suggestion
+                # Where nothing enforces the limit, the job's success says nothing of it.
+                assert programs.peak(runs) < limit, (suggestion, programs.peak(runs))
+                assert limit <= granted.memory <= 1.1 * limit, (suggestion, granted)
+        print(f"{len(suggestions)} suggestions were pasted")
+        assert with_memory >= {kind.__name__ for kind in trial.to_advise}, suggestions

@@ -1,0 +1,26 @@
+import contextlib
+
+import pytest
+
+from tests.harness.site import Site
+from tests.reconcile.schedulers import scheduler
+from tests.reconcile.trial import SEED, Trial
+
+
+@pytest.fixture(scope="class")
+def trial(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reconcile")
+    with (
+        scheduler(request.cls.system) as batch,
+        contextlib.closing(Site(folder, batch.lab)) as site,
+    ):
+        trial = Trial(batch, site)
+        trial.run()
+        yield trial
+
+
+@pytest.fixture(scope="class")
+def verdicts(trial):
+    found = trial.reconcile()
+    print(f"\n{trial.batch.system}, seed {SEED}: {len(trial.batch.books())} jobs\n{found.table()}")
+    return found

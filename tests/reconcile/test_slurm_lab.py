@@ -1,0 +1,7 @@
+"""drmon's figures against sacct and the jobs' own reports."""
+
+from tests.reconcile.checks import Checks
+
+
+class TestSlurm(Checks):
+    system = "slurm"

@@ -1,0 +1,194 @@
+"""One run of the jobs on a lab, watched by drmon at its default settings."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.harness.waiting import wait_for
+from tests.harness.workload import Home
+from tests.reconcile import programs, shapes
+from tests.reconcile.figures import Reconciliation
+from tests.reconcile.shapes import PATIENCE
+
+LONG = os.environ.get("RECONCILE_RUN") == "long"
+SEED = os.environ.get("RECONCILE_SEED", "1")
+RECURRING = (shapes.steady, shapes.late_spike, shapes.shared_memory, shapes.spike_in_a_step)
+
+
+def seldom(condition, what):
+    """`wait_for`, for a condition that costs too much to try ten times a second."""
+    return wait_for(lambda: time.sleep(1) or condition(), what, PATIENCE)
+
+
+def kind_of(suggestion):
+    return suggestion["jobName"].partition("-")[0]
+
+
+class Trial:
+    def __init__(self, batch, site):
+        self.batch, self.site, self.jobs, self._agents = batch, site, {}, {}
+        self.home = Home(batch.lab, batch.user).path
+        programs.build(self.home)
+        #: With no cgroups, nothing keeps the peak of a Slurm step that was over before a look.
+        self.loses_peaks = batch.system == "slurm" and not batch.has_cgroups
+        #: The kinds of job for which the report must suggest a limit on memory.
+        self.to_advise = RECURRING[:-1] if self.loses_peaks else RECURRING
+
+    def run(self):
+        """node2 has no agent until its first jobs have ended."""
+        slurm = self.batch.system == "slurm"
+        alone = [shapes.short, shapes.failing, shapes.signalled, shapes.short_steps]
+        alone += [shapes.failing_step, shapes.early_spike, shapes.page_cache, shapes.ranks]
+        alone += [shapes.cancelled, shapes.suspended, shapes.requeued]
+        alone += [shapes.array, shapes.cancelled_array]
+        alone += [shapes.out_of_time] if LONG or not slurm else []
+        recurring = list(RECURRING)
+        if self.batch.has_cgroups:
+            alone.append(shapes.out_of_memory)
+            recurring.append(shapes.step_out_of_memory)
+        spread = [shapes.nodes, shapes.resized] if slurm else [shapes.nodes]
+        unwatched = [shapes.short_steps, shapes.cancelled]
+        if LONG:
+            unwatched += [shapes.suspended, shapes.ranks, shapes.page_cache, shapes.late_spike]
+
+        with ThreadPoolExecutor(64) as self._pool:
+            early = self._start([shapes.midway], "early")
+            self._finish(early + self._start([shapes.midway], "unwatched", "node2"))
+            self.site.start_broker()
+            self._start_agent("node1")
+            self._start_polling()
+            self.site.start_daemon()
+            self._await_agent("node1")
+            for job in self.jobs.values():
+                job.release()
+            blind = self._start(unwatched, "unwatched", "node2")
+            watched = self._start(alone + recurring, "1")
+            self._finish(blind)
+            self._drain("node2")
+            self._start_agent("node2")
+            self._await_agent("node2")
+            self._finish(watched + self._start(spread, "1"))
+            for wave in "23" if LONG else "":
+                self._drain()
+                mixed = self._start(alone + spread, wave, "node2") + self._start(recurring, wave)
+                self._finish(mixed)
+            self._drain()
+            self._repeat_unadvised()
+            if LONG:
+                self._run_unpolled([shapes.suspended, shapes.failing_step, shapes.array, *spread])
+            self._await_accounting()
+
+    def _repeat_unadvised(self):
+        """One run whose end a busy machine let slip rightly costs its name all advice on memory."""
+        for suffix in ("again", "once-more"):
+            seldom(lambda: not self.site.get("jobs?endedWithin=0")["items"], "the last ends")
+            suggestions = self.report()["suggestions"]
+            advised = {kind_of(each) for each in suggestions if each["limits"]["memoryLimit"]}
+            self._finish(
+                self._start([k for k in self.to_advise if k.__name__ not in advised], suffix)
+            )
+            self._drain()
+
+    def _run_unpolled(self, kinds):
+        """No poll shows these jobs, so only the books and the hosts tell of them."""
+        self._agents.pop("scheduler").stop()
+        self._finish(self._start(kinds, "unpolled"))
+        self._drain()
+        self.batch.forget_ended_jobs()
+        self._start_polling()
+
+    def _await_accounting(self):
+        """drmon has read the books once it has the CPU time of a last job that no agent saw."""
+        self._agents["node2"].stop()
+        self._finish(self._start([shapes.brief], "unwatched", "node2"))
+        path = f"jobs/{self.jobs['brief-unwatched'].ids[0]}"
+
+        def accounted():
+            job = self.site.get(path)
+            return job["jobState"] == "DONE" and job["cpuTime"]
+
+        seldom(accounted, "drmon to read the books")
+
+    def _arrays(self):
+        """By name, the record of each array, once all have ended."""
+        ids = {name: job.ids[0] for name, job in self.jobs.items() if job.tasks}
+        records = {name: self.site.get(f"jobs/{job_id}") for name, job_id in ids.items()}
+        assert all(each.get("array", {}).get("ended", True) for each in records.values()), records
+        return records
+
+    def reconcile(self):
+        """The verdicts on all that the API says now."""
+        books = seldom(self.batch.books, "the books")
+        logs = programs.read_logs(self.home)
+        check = Reconciliation(self.jobs, books, logs, has_cgroups=self.batch.has_cgroups)
+        listed = self._all("jobs")
+        check.jobs(listed)
+        check.events(self._all("events"))
+        check.arrays(seldom(self._arrays, "the arrays to end"))
+        check.report(self.report(), listed)
+        return check.verdicts
+
+    def report(self):
+        return self.site.get("report?by=name&limit=1000")
+
+    def _all(self, path):
+        page = self.site.get(path)
+        items = page["items"]
+        while page["next"]:
+            page = self.site.get(f"{path}?cursor={page['next']}")
+            items += page["items"]
+        return items
+
+    def _start(self, kinds, suffix, host="node1"):
+        started = []
+        for kind in kinds:
+            name = f"{kind.__name__}-{suffix}"
+            site = self.site if "scheduler" in self._agents else None
+            job = shapes.Job(name, self.batch, self.home, SEED, 2 if LONG else 1, host, site)
+            self.jobs[name] = job
+            started.append(self._pool.submit(kind, job))
+        return started
+
+    @staticmethod
+    def _finish(started):
+        for future in started:
+            future.result()
+
+    def _drain(self, host=None):
+        seldom(lambda: self.batch.is_empty(host), "the jobs to end")
+
+    def _start_polling(self):
+        self._agents["scheduler"] = self.site.start_service("scheduler", "agent", "scheduler")
+
+    def _start_agent(self, host):
+        # Linux shares CPUs out by session. Under systemd, too, an agent has a share to itself.
+        self._agents[host] = self.site.start_service(
+            host, "agent", "host", where=host, start_new_session=True
+        )
+
+    def _await_agent(self, host):
+        def known():
+            machine = self.site.get(f"machines/{host}")
+            return machine["hasAgent"] and machine["knownToScheduler"]
+
+        wait_for(known, f"drmon to know {host}", PATIENCE)
+
+    def resubmit(self, suggestions):
+        """Paste each suggestion below its script's own directives, and run it.
+
+        Gives each run's books, and its programs' reports.
+        """
+        ids = []
+        for suggestion in suggestions:
+            script = self.jobs[suggestion["jobName"]].script
+            header, body = script.read_text().split("\n\n", 1)
+            script.write_text("\n".join([header, *suggestion["directives"], "", body]))
+            ids.append(self.batch.submit_script(script))
+        self._drain()
+
+        def booked():
+            books = self.batch.books()
+            return set(ids) <= books.keys() and books
+
+        books, logs = seldom(booked, "the books"), programs.read_logs(self.home)
+        return [(books[job_id].attempts[-1], logs[job_id][-1]) for job_id in ids]
