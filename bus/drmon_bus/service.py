@@ -37,6 +37,10 @@ class Life:
         self.started.set()
         self._notify("READY=1")
 
+    def allow_for_start(self, seconds: float) -> None:
+        """Ask systemd to wait this long for readiness, if its own timeout is sooner."""
+        self._notify(f"EXTEND_TIMEOUT_USEC={round(seconds * 1e6)}")
+
     def stop(self) -> None:
         self.stopping.set()
         self._notify("STOPPING=1")

@@ -29,7 +29,11 @@ def to_jobs(records: Sequence[Accounting | JobChanged]) -> list[JobInfo]:
         fold.batch(Sender(Kind.SCHEDULER, _NAME), replace(batch, records=list(own)), own, now)
         cluster.take_changes()
     last = {record.job_id: record.end for record in ends if record.end}
-    jobs = (job_info(cluster, job, now) for job in cluster.jobs.values() if job.report)
+    jobs = (
+        job_info(cluster, job, now)
+        for job in cluster.jobs.values()
+        if job.report and not job.emptied
+    )
     return [_timeless(job, last.get(job.job_id)) for job in jobs]
 
 

@@ -24,11 +24,15 @@ from drmon_daemon.pruning import DAY, keep_pruning
 from drmon_daemon.publisher import Publisher, daemon_status
 from drmon_daemon.report.route import Reports
 from drmon_daemon.retiring import Retiring
+from drmon_daemon.store import FILE_NAME
 
 log = logging.getLogger(__name__)
 
 #: How long a stopping daemon goes on publishing what it has committed.
 DRAIN_TIMEOUT = 2.0
+
+#: Seconds: ten times what a store of nothing but array tasks takes to migrate.
+MIGRATION_PER_GIGABYTE = 200
 
 
 async def serve(
@@ -37,6 +41,10 @@ async def serve(
     access = Access.of(settings, DAEMON_LOGIN)
     gate = Gate(settings)
     listener = listener or listen(parse_listen(settings.listen), "--listen")
+    with contextlib.suppress(OSError):
+        gigabytes = (settings.state_path / FILE_NAME).stat().st_size // 10**9
+        if gigabytes:
+            life.allow_for_start(gigabytes * MIGRATION_PER_GIGABYTE)
     with listener, open_ledger(settings) as ledger:
         publisher = Publisher(ledger)
         intake = Intake(ledger, publisher.send_receipt, lambda: link.connected.is_set())

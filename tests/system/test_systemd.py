@@ -14,6 +14,7 @@ import pytest
 
 from drmon_bus.config import load
 from drmon_bus.settings import SECTIONS
+from drmon_daemon.store import Store
 from tests.harness.idle_cell import cell_with_no_qmaster
 from tests.harness.processes import DRMON
 from tests.harness.waiting import need
@@ -126,3 +127,17 @@ def test_a_service_is_ready_and_alive_with_the_broker_down(unit, site):
         assert service.popen.wait(40) == 0
     assert f"waiting for the broker at 127.0.0.1:{site.mqtt_port}" in service.output
     assert "Traceback" not in service.output
+
+
+def test_a_daemon_with_a_large_store_asks_for_time_to_migrate_it(site):
+    store = Store(site.folder / "daemon")
+    store.close()
+    os.truncate(store.path, 3 * 10**9)
+    with notify_socket() as systemd:
+        listen = f"127.0.0.1:{site.http_port}"
+        env = {"NOTIFY_SOCKET": systemd.getsockname()}
+        site.start_service("daemon", "daemon", "--listen", listen, env=env)
+        assert [systemd.recv(100) for _ in range(2)] == [
+            b"EXTEND_TIMEOUT_USEC=600000000",
+            b"READY=1",
+        ]

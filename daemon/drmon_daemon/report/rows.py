@@ -95,7 +95,6 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
         slots, (first, *later) = None if None in sizes else sizes[-1], spell.rates
         plain = not later and first.slots == first.usable == slots
         gpus = [stretch.gpus for stretch in spell.stretches]
-        ceiling = spell.peak.ceiling
         wallclock, cpu, memory, virtual = _needs(spell, killers)
         yield SpellRow(
             job.number,
@@ -130,7 +129,7 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
             virtual,
             None if plain else _dump(spell.rates),
             spell.peak_is_exact and not attempt.earlier_sizes,
-            ceiling and known_max(ceiling, spell.peak.recorded),
+            spell.peak.ceiling,
             _dump(report.directives) if report.directives else None,
         )
 

@@ -42,7 +42,7 @@ SELECT {{key}}, count(DISTINCT number), sum(slot_time),
     CASE WHEN count(inherited) THEN count(DISTINCT CASE WHEN inherited THEN number END) END,
     CASE WHEN count(inherited) THEN count(DISTINCT CASE WHEN equals_default THEN number END) END,
     min(cpu_is_whole), count(*) - count(gpus),
-    max(memory_asked IS NOT NULL AND NOT coalesce(peak_is_exact, 0))
+    max(memory_asked IS NULL OR NOT coalesce(peak_is_exact, 0))
 FROM (
     SELECT *,
         CASE WHEN rates IS NULL THEN slots * held

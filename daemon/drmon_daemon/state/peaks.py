@@ -23,25 +23,28 @@ class Peak(NamedTuple):
 
     @property
     def ceiling(self) -> int | None:
-        """Null if there is none, or if more was seen."""
-        if self.ceilings is None:
-            return None
-        total = min(sum(self.ceilings.values()), MAX_COUNT)
-        return None if exceeds(Total.PEAK_MEMORY, self.seen, total) else max(total, self.seen or 0)
+        """Null if there is none, or if any source has a higher peak."""
+        bound, most = self._hosts_bound, max(self.seen or 0, self.recorded or 0)
+        return (
+            None if bound is None or exceeds(Total.PEAK_MEMORY, most, bound) else max(bound, most)
+        )
 
     @property
     def held(self) -> int | None:
         """The scheduler's figure counts only where the hosts' bounds leave room for it."""
-        seen, recorded = self.seen, self.recorded
+        seen, recorded, bound = self.seen, self.recorded, self._hosts_bound
         if seen is None or recorded is None:
             return recorded if seen is None else seen
-        ceiling = self.ceiling
-        if ceiling is not None and (
-            exceeds(Total.PEAK_MEMORY, recorded, ceiling)
-            or not exceeds(Total.PEAK_MEMORY, ceiling, seen)
+        if bound is not None and (
+            exceeds(Total.PEAK_MEMORY, recorded, bound)
+            or not exceeds(Total.PEAK_MEMORY, bound, seen)
         ):
             return seen
         return max(seen, recorded)
+
+    @property
+    def _hosts_bound(self) -> int | None:
+        return None if self.ceilings is None else min(sum(self.ceilings.values()), MAX_COUNT)
 
 
 def is_exact(held: int | None, peaks: Iterable[Peak]) -> bool:

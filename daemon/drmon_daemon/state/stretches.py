@@ -112,6 +112,21 @@ def note_end(attempt: Attempt, record: Accounting) -> None:
         if said:
             attempt.enforced = said.enforced or attempt.enforced
             attempt.planned_memory = said.planned_memory or attempt.planned_memory
+    elif said and _has_shrunk(attempt, said) and record.finish_time is not None:
+        sizes = attempt.earlier_sizes
+        since = sizes[-1].finish if sizes else attempt.started or attempt.dispatch_time
+        unknown = Stretch(start=since or 0, finish=record.finish_time, machines=attempt.machines)
+        attempt.earlier_sizes = _bounded([*sizes, replace(unknown, gpus=None)])
+        attempt.slots, attempt.machines = said.slots, said.allocated_machines
+
+
+def _has_shrunk(attempt: Attempt, said: JobReport) -> bool:
+    """Whether its end record has fewer hosts and slots than the last poll, which dates nothing."""
+    hosts, before = (
+        {share.machine_name for share in shares}
+        for shares in (said.allocated_machines, attempt.machines)
+    )
+    return bool(hosts and hosts < before and 0 < (said.slots or 0) < (attempt.slots or 0))
 
 
 def _with_polled_slots(size: Stretch, polled: list[Stretch]) -> Stretch:

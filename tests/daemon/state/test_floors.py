@@ -83,8 +83,8 @@ def test_a_running_jobs_totals_are_floors_while_a_host_is_unheard(bench):
     [
         *((310, None, 300, True), (400, None, 300, False), (None, None, 300, False)),
         *((400, 395, 395, True), (None, 700, 700, False)),
-        # The rest of a recorded peak that the host rules out is of mapped files.
-        *((310, 700, 300, True), (400, 700, 300, False)),
+        # A recorded peak that the host rules out may be of mapped files, or the host be wrong.
+        *((310, 700, 300, False), (400, 700, 300, False)),
     ],
 )
 def test_a_peak_is_exact_if_little_more_was_possible(bench, ceiling, recorded, peak, exact):

@@ -105,6 +105,16 @@ def test_a_resized_job_is_charged_for_each_size(bench, polls):
     assert job.attempts[0].allocated_machines == (BOTH if polls else SIZES[0].machines)
 
 
+def test_a_job_that_shrank_after_the_last_poll_has_no_slot_time_until_the_books_say_when(bench):
+    bench.send(running(at=T0, on={"node1": 32, "node2": 32}))
+    polled_end = from_accounting(41, 32, cpu=1152)
+    polled_end.job.allocated_machines = FIRST
+    bench.send(polled_end)
+    assert (bench.job().slot_time, bench.job().efficiency.cpu) == (None, None)
+    bench.send(from_accounting(41, 32, cpu=1152, stretches=SIZES))
+    assert bench.job().slot_time == 2304
+
+
 def test_a_size_that_nobody_saw_leaves_slot_time_unknown(bench):
     bench.wait(21)
     bench.send(running(at=T0, on={"node1": 32}, resize_time=T0 + 31))
