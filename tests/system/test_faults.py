@@ -143,6 +143,11 @@ def qacct(lab):
     return accounts
 
 
+def with_arrays(job_ids):
+    """An array ends too, under its own id."""
+    return {*job_ids, *(job_id.partition(".")[0] for job_id in job_ids)}
+
+
 def backlog(site, agent):
     (path,) = (site.folder / agent).glob("*-outbox.sqlite")
     with contextlib.closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as outbox:
@@ -236,6 +241,14 @@ def test_each_job_ended_as_the_accounting_says(after):
     assert {job["attempt"] for job in after.jobs} >= {1, 2}
 
 
+def test_each_array_is_whole_and_no_task_that_ran_is_called_cancelled(after):
+    for number in with_arrays(after.accounts) - after.accounts.keys():
+        array = after.site.job(number)["array"]
+        states = Counter(job["jobState"] for job in after.jobs if job["arrayJobId"] == number)
+        assert (array["ended"], array["size"], array["neverStartedCount"]) == (True, SIZE.tasks, 0)
+        assert array["counts"] == states
+
+
 def test_each_total_is_the_accounted_one(after):
     by_owner, wrong = Counter(), []
     for job in after.jobs:
@@ -281,7 +294,7 @@ def test_events_have_no_gap_and_tell_each_end_once(after):
         states[job["jobUid"]] = job["jobState"]
         if event["event"] == "NEW_STATE" and job["jobState"] in ("DONE", "FAILED", "UNDETERMINED"):
             ends[job["jobId"]] += 1
-    assert ends == Counter(after.accounts.keys())
+    assert ends == Counter(with_arrays(after.accounts))
 
 
 def test_what_a_subscriber_heard_is_what_can_be_read_back(after):
@@ -305,7 +318,11 @@ def test_the_retained_topics_equal_the_store(after):
         found = {t: e for user in USERS for t, e in retained(f"jobs/{user}/#").items()}
         assert [topic for topic, event in found.items() if event != latest.get(topic)] == []
         kept = {job["jobId"] for job in everything(site, f"jobs?endedWithin={LINGER - 30}")}
-        assert kept <= {event["job"]["jobId"] for event in found.values()} <= after.accounts.keys()
+        assert (
+            kept
+            <= {event["job"]["jobId"] for event in found.values()}
+            <= with_arrays(after.accounts)
+        )
         passing = dict.fromkeys(("load", "updateTime", "drmsSpecific"))
         machines = {m["name"]: m | passing for m in retained("machines/#").values()}
         assert machines == {m["name"]: m | passing for m in site.get("machines")["items"]}
