@@ -9,8 +9,8 @@ from tests.vm.jobs import Run, drain, submit
 MIB = 2**20
 #: The script's shell and srun hold this much at most, beside the program that is measured.
 SHELL_MEMORY = 8 * MIB
-#: A task uses CPU time before its program starts and after its last words, here at a tenth of
-#: the usual speed.
+#: A task uses CPU time before its program starts and after its last words, and the machine
+#: is slow.
 TASK_CPU_TIME = 0.5
 JOBS = {
     "step-spike": ("--mem=400", "sleep 11; srun --label work 300 0 0; sleep 11"),
