@@ -113,6 +113,10 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
         candidates = [a for a in attempts[-1:] if _may_be_last(a, ended) or _is_retold(a, end)]
     else:
         candidates = [a for i, a in enumerate(attempts) if _may_be(a, attempts[i + 1 :], ended)]
+        if record.machine_name is None:
+            # With no host to go by, a dispatch that came to nothing is the last choice.
+            void = {id(a) for a, after in pairwise(attempts) if _was_taken_back(job, a, after)}
+            candidates.sort(key=lambda a: id(a) in void)
     if candidates:
         attempt = candidates[0]
         if attempt.end:

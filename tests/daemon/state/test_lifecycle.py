@@ -148,6 +148,20 @@ def test_a_dispatch_that_was_taken_back_is_an_attempt_only_if_it_ran(bench, ran,
     assert ran or not (job.partial or job.floors.count("cpuTime"))
 
 
+def test_a_record_with_no_host_is_not_given_to_a_dispatch_that_was_taken_back(bench):
+    again = {"restarted": True, "job_sub_state": SubState.STARTING}
+    lost = ended(
+        status=None, cause=SubState.SYSTEM_FAILURE, final=False, on=None, start=None, finish=None,
+        cpu=None, submitted=None,
+    )  # fmt: skip
+    bench.now = T0 + 40
+    bench.send(running(), ended(status=99, cause=SubState.RESCHEDULED, final=False, finish=T0 + 20))
+    bench.send(running(at=T0 + 30, on={"node2": 1}, **again), running(at=T0 + 39, **again))
+    bench.send(lost, GONE)
+    bench.wait(61)
+    assert (bench.job().job_state, bench.job().job_sub_state) == ("FAILED", "SYSTEM_FAILURE")
+
+
 def test_a_job_that_failed_to_start_and_was_deleted_is_failed(bench):
     failure = ended(
         status=None, cause=SubState.START_FAILED, final=False, start=None, finish=None, cpu=None
