@@ -44,8 +44,8 @@ def await_exit(meter: Meter, exits: Exits, job: Cgroup | None, census: Census) -
 
 
 def _count_reaped(meter: Meter, watch: Watch, census: Census) -> None:
-    """Again each time that its age has doubled, since the reaper's own threads go on."""
+    """Again now and then, since the reaper's own threads go on."""
     reaped = read_reaped(watch.reaper, census.proc) if watch.reaper else None
     if reaped and census.proc.has(watch.process.pid):
         watch.reaped_before = reaped
-    meter.routine.recount_at = census.now + min(census.now - meter.born, 10 * SLOWEST_CHECK)
+    meter.routine.recount_at = census.now + min(8 * (census.now - meter.born), 10 * SLOWEST_CHECK)

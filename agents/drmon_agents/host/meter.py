@@ -33,7 +33,7 @@ AFTERMATH = TICKS_PER_SECOND // 4
 IO_TOTALS = frozenset({Total.READ_BYTES, Total.WRITTEN_BYTES})
 
 
-class Meter(Struct, kw_only=True, dict=True):
+class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
     """All its fields are saved, so that a restarted agent goes on from the same totals."""
 
     task: Task

@@ -13,7 +13,7 @@ from drmon_bus.settings import HostSettings
 from drmon_schemas.enums import Role
 
 
-class Marks(Struct, frozen=True, kw_only=True):
+class Marks(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How to tell a task's processes. The descendants of one of them always belong too.
 
     Where those processes turn out to have a cgroup of their own, the agent measures that.
@@ -44,7 +44,7 @@ class Marks(Struct, frozen=True, kw_only=True):
     step_memory: Folder | None = None
 
 
-class Task(Struct, frozen=True, kw_only=True):
+class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     job_id: str
     task_id: str
     role: Role

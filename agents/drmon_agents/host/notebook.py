@@ -16,6 +16,8 @@ from drmon_schemas.reports import Report
 log = logging.getLogger(__name__)
 
 SAVE_EVERY = 60.0
+#: Bytes. A peak that grew by more is saved at once; the kernel's counts wander by less.
+PEAK_STEP = 2**17
 
 T = TypeVar("T")
 Commit = Callable[[Iterable[Report], Mapping[str, bytes | None]], None]
@@ -23,6 +25,7 @@ Commit = Callable[[Iterable[Report], Mapping[str, bytes | None]], None]
 
 class _Saved(NamedTuple):
     banked_cpu: float
+    peaks: int
     #: What no sample may show before it is saved, since it could not be read again.
     lasting: tuple[object, ...]
 
@@ -71,11 +74,17 @@ class Notebook(Generic[T]):
             meter = self._meter_of(entry)
             banked = meter.ledger.banked.cpu / TICKS_PER_SECOND + meter.granted.cpu_time
             kills, then = meter.counters().oom_kills, self._saved.get(key)
-            lasting = kills, meter.peak_memory, meter.job_peak, meter.lacks, meter.exited
+            lasting, peaks = (kills, meter.lacks, meter.exited), meter.peak_memory + meter.job_peak
             # The rest can be read from the live processes again; these cannot.
-            if everything or not then or banked - then.banked_cpu >= 1 or lasting != then.lasting:
+            if (
+                everything
+                or not then
+                or banked - then.banked_cpu >= 1
+                or peaks - then.peaks > PEAK_STEP
+                or lasting != then.lasting
+            ):
                 notes[key] = msgspec.json.encode(entry)
-                self._saved[key] = _Saved(banked, lasting)
+                self._saved[key] = _Saved(banked, peaks, lasting)
         self._commit(records, {**others, **{self._prefix + k: note for k, note in notes.items()}})
 
 
