@@ -52,6 +52,8 @@ class Lab:
 
     def run(self, where, *command, check=True, **options):
         """Run a command as `[USER@]HOST` and return its output."""
+        # scontrol, for one, leaves files where it runs.
+        options.setdefault("cwd", self.folder)
         done = subprocess.run(
             [*self.prefix(where), *map(str, command)],
             env=clean_environment(),

@@ -115,7 +115,7 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
         candidates = [a for i, a in enumerate(attempts) if _may_be(a, attempts[i + 1 :], ended)]
         if record.machine_name is None:
             # With no host to go by, a dispatch that came to nothing is the last choice.
-            void = {id(a) for a, after in pairwise(attempts) if _was_taken_back(job, a, after)}
+            void = _taken_back(job)
             candidates.sort(key=lambda a: id(a) in void)
     if candidates:
         attempt = candidates[0]
@@ -144,9 +144,14 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
         attempt.machines = [SlotInfo(record.machine_name)]
     stretches.note_end(attempt, record)
     if final and record.dispatch_time is None:
-        void = [id(a) for a, following in pairwise(attempts) if _was_taken_back(job, a, following)]
+        void = _taken_back(job)
         attempts[:] = [a for a in attempts if id(a) not in void]
     return attempt
+
+
+def _taken_back(job: Job) -> set[int]:
+    """The `id` of each attempt that was only a dispatch."""
+    return {id(a) for a, after in pairwise(job.attempts) if _was_taken_back(job, a, after)}
 
 
 def _was_taken_back(job: Job, attempt: Attempt, following: Attempt) -> bool:
