@@ -96,7 +96,9 @@ async def test_steps_come_once_and_before_their_attempt(accounted):
     assert usage(await accounted.poll(ran(2), ran(3))) == []
 
 
-@pytest.mark.parametrize(("partition", "end"), [("batch", "Unknown"), ("", T + 300)])
+@pytest.mark.parametrize(
+    ("partition", "end"), [("batch", "Unknown"), ("", T + 300)], ids=["open-step", "no-start"]
+)
 async def test_an_attempt_waits_for_its_start_and_its_steps(accounted, partition, end):
     now = int(time.time()) - 1
     accounted.sacct = [line(1, "COMPLETED", End=now, Partition=partition), step("1.batch", End=end)]
