@@ -17,6 +17,7 @@ INSERT INTO facts VALUES ('arraysLackRecords', 1);
 ALTER TABLE spells ADD COLUMN rates;
 ALTER TABLE spells ADD COLUMN peak_is_exact;
 ALTER TABLE spells ADD COLUMN memory_ceiling;
-ALTER TABLE spells ADD COLUMN directives
+ALTER TABLE spells ADD COLUMN directives;
+ALTER TABLE spells ADD COLUMN step_limited
 """,
 }

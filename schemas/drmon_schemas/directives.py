@@ -22,6 +22,8 @@ class DirectiveForm(Record, kw_only=True, omit_defaults=True):
     slot_text: Line | None = None
     #: Of a site's form for memory: it is right whatever else the script asks for.
     any_script: bool = False
+    #: Of a form for time: what to say of a suggestion that leaves little to spare.
+    if_close: Line | None = None
     #: Of one job's form: what the scheduler multiplies the value by, for that job.
     parts: Positive = 1
     #: Of one job's form: added to the limit, to keep a hard limit above its soft one.

@@ -24,6 +24,9 @@ from drmon_schemas.resources import Limits, SlotInfo
 
 #: The `taskId` of a job's own script or command, where the batch system gives it no other.
 MASTER_TASK: Final = "master"
+#: Values of `TaskUsage.source` for a host agent's figures.
+PROC_SOURCE: Final = "proc"
+CGROUP_SOURCE: Final = "cgroup"
 #: Values of `TaskUsage.source` for figures that no host agent measured.
 SCHEDULER_SOURCE: Final = "scheduler"
 ACCOUNTING_SOURCE: Final = "accounting"
@@ -125,6 +128,8 @@ class TaskUsage(Record, kw_only=True):
     #: ceiling only if that holds up to its end.
     job_peak_memory: Bytes | None = None
     job_peak_ceiling: Bytes | None = None
+    #: Once it has ended: the most pages of files that `/proc` showed one of its processes to map.
+    mapped_files: Bytes | None = None
     #: `jobId` is its owner's word. It counts only for a job that the scheduler lists as theirs.
     unverified: bool = False
     #: The part of `cpuTime` that its host charged to it for other steps of the job.
@@ -156,6 +161,8 @@ class StepInfo(Record, kw_only=True):
     cpu_time: Seconds | None = None
     #: Of its largest task.
     peak_memory: Bytes | None = None
+    #: The least that its tasks were held to on a host. It can be below the job's.
+    memory_limit: Bytes | None = None
     oom_kills: Count | None = None
     floors: Floors = ()
 
@@ -299,8 +306,9 @@ class JobSummary(JobFacts, kw_only=True):
     idle_machines: list[Name] = []
     #: A total is exact unless it is null or named here.
     floors: Floors = ()
-    #: Up to 10 of its steps that failed, kills for memory first, and how many there are. The
-    #: script's own step, and one that was ended along with its job, count only for such a kill.
+    #: Up to 10 of the steps that are known to have failed, kills for memory first, and how many
+    #: there are. The script's own step, and one that was ended along with its job, count only
+    #: for such a kill.
     failed_steps: list[StepInfo] = []
     failed_step_count: Count = 0
     #: The totals lack the allocated hosts in `unseenMachines`, or an attempt that nobody saw.

@@ -76,6 +76,8 @@ class StepFacts(Record, kw_only=True, omit_defaults=True):
     cause: str | None = None
     machines: list[Name] = []
     task_count: Count | None = None
+    #: It asked for memory itself, or was given only a part of its job's.
+    own_memory: bool = False
 
 
 class _Tagged(Record, tag_field="type", tag=True, omit_defaults=True):
@@ -149,6 +151,24 @@ class TaskEnded(_Tagged):
     task: TaskUsage
 
 
+class TasksMissed(_Tagged, kw_only=True):
+    """Tasks of a job came and went on the sender's host, and were never read."""
+
+    job_id: Name
+    #: When the host noticed.
+    time: Instant
+    #: Their steps, where the batch system has steps.
+    step_ids: list[Name] = []
+    #: A task that lasts as long as the job does there allows for them in its figures and floors.
+    covered: bool = False
+
+
+class PollsMissed(_Tagged):
+    """No poll has succeeded since this time. The next will repeat each job that is suspended."""
+
+    since: Instant
+
+
 class MachineChanged(_Tagged):
     machine: MachineInfo
 
@@ -205,6 +225,8 @@ Report = (
     | Accounting
     | TasksCancelled
     | TaskEnded
+    | TasksMissed
+    | PollsMissed
     | MachineChanged
     | MachineGone
     | QueueChanged

@@ -176,3 +176,8 @@ def test_the_mail_and_the_line_for_a_whole_array(mail_for):
     subject, lines = mail_for(job)
     assert (subject, lines[1]) == ("Array 9 FAILED", "Failed:        3,7-9")
     assert detail(job) == ["296 done, 4 failed"]
+
+
+def test_a_step_that_met_a_limit_of_its_own_names_that_limit():
+    job = replace(DONE, steps=[replace(KILLED, memory_limit=50 * 2**20)])
+    assert "Step 0 was held to 50" in words(job_page(job, None))[0]

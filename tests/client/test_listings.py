@@ -118,7 +118,7 @@ def test_ids_as_people_and_submit_commands_write_them(mixed):
         "10+3": "knows no job",
         "30.0": "as in '30.0@submit.example.org'",
         "1+1": "knows no job",
-        "7_6": "those that wait are under the id '7'",
+        "7_6": "has not been seen to start; its array has the id '7'",
         "1\n2": "several lines",
     }.items():
         with pytest.raises(UnknownJobError, match=complaint):

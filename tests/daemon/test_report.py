@@ -25,7 +25,7 @@ from drmon_schemas.topics import Topics
 from tests.daemon.state.bench import Bench, host
 from tests.daemon.state.running import MIB, Runner
 from tests.harness.contract import validator
-from tests.harness.reports import ended, line, running, task
+from tests.harness.reports import ended, line, running, task, task_ended
 from tests.harness.senders import Scheduler
 from tests.harness.waiting import wait_for
 
@@ -283,7 +283,7 @@ def run_with(books, job_id, seconds=50, *, held, ceiling, **fields):
         (305, 305, 464, None),
         (100, 400, 608, None),
         (100, None, None, "the peak of 1 of its 6 runs may have been missed"),
-        (100, 1200, None, "cannot be told from its page cache"),
+        (100, 1200, None, "cannot be told from page cache"),
         (1190, None, None, "may have been missed"),
         (1190, 1200, 1808, None),
     ],
@@ -416,3 +416,40 @@ def test_the_api_and_a_record_that_comes_after_its_reservation(site):
     assert (past["reservedSlotTime"], past["usedSlotTime"]) == (320, 100)
     for query in ("by=body", "since=9&until=9", f"since={now + 9999}"):
         assert site.fetch(f"/api/v1/report?{query}")[0] == 400
+
+
+@pytest.mark.parametrize("told_by", ["its host", "its record"])
+def test_no_memory_is_advised_for_a_job_whose_steps_have_limits_of_their_own(books, told_by):
+    """A step with one CPU's share would be killed, and one with `--mem` not start."""
+    for number in map(str, range(5)):
+        job = Runner(books, number, enforced=Limits(memory_limit=1200 * MIB), **DEFAULTS).work(50)
+        times = {"start": books.now - 9, "finish": books.now - 8, "cpu": 0}
+        if told_by == "its host":
+            step = task_ended(number, "0.0", step_id="0", memory_limit=300 * MIB, **times)
+            books.send(step, sender=host("node1"))
+        else:
+            books.send(
+                line(number, "0", scope=Scope.STEP, step=StepFacts(own_memory=True), **times)
+            )
+        job.end()
+    [made] = books.report().suggestions
+    assert made.directives == ["#T 2"]
+    assert made.notes == [
+        "no limit on memory is suggested, since its steps have limits of their own"
+    ]
+
+
+def test_an_end_record_leaves_all_the_lines_for_one_limit(books):
+    own = [
+        DirectiveForm(limit="wallclock_limit", text=f"#{kind} {{}}") for kind in ("soft", "hard")
+    ]
+    for number in range(5):
+        Runner(books, str(number), directives=own, **DEFAULTS).work(20).end(job={"directives": own})
+    assert books.report().suggestions[0].directives[:2] == ["#soft 60", "#hard 60"]
+
+
+@pytest.mark.parametrize(("seconds", "notes"), [(50, ["mind the signal"]), (1500, [])])
+def test_a_time_limit_with_little_to_spare_has_its_forms_remark(books, seconds, notes):
+    own = [DirectiveForm(limit="wallclock_limit", text="#T {}", if_close="mind the signal")]
+    run_often(books, [seconds] * 5, directives=own)
+    assert books.report().suggestions[0].notes == notes

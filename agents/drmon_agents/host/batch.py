@@ -1,7 +1,7 @@
 """Follows the batch system's tasks from one survey to the next."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,13 +10,17 @@ from drmon_agents.host.awaiting import await_exit
 from drmon_agents.host.census import Census
 from drmon_agents.host.exits import Exits
 from drmon_agents.host.job_tally import JobTallies
-from drmon_agents.host.meter import PROC_SOURCE, Meter
+from drmon_agents.host.meter import Meter
 from drmon_agents.host.node import Pool, Survey, Task
 from drmon_agents.host.pools import Account
 from drmon_agents.host.procfs import Turnover
 from drmon_agents.host.usage import last_usage_of, usage_of
-from drmon_schemas.jobs import TaskUsage
-from drmon_schemas.reports import TaskEnded
+from drmon_schemas.enums import Role
+from drmon_schemas.jobs import PROC_SOURCE, TaskUsage
+from drmon_schemas.reports import TaskEnded, TasksMissed
+
+#: Of one job, in one record.
+MOST_MISSED_STEPS = 200
 
 
 class Sightings(Struct, frozen=True):
@@ -24,8 +28,8 @@ class Sightings(Struct, frozen=True):
 
     #: Each of them was heard of.
     heard: Container[str] = ()
-    #: One came and went with no survey to show it.
-    missed: frozenset[str] = frozenset()
+    #: These came and went with no survey to show them: steps by their ids, or other tasks.
+    missed: Mapping[str, list[str]] = {}
 
 
 class BatchTasks:
@@ -42,6 +46,8 @@ class BatchTasks:
         self.meters = restored
         self.accounts = accounts or {}
         self.idle_job_ids: list[str] = []
+        #: What the last update found to have been missed.
+        self.missed: list[TasksMissed] = []
         self._name, self._forgetful = machine_name, forgetful
         self._exits, self._watching = exits, False
         self._tallies = JobTallies()
@@ -77,9 +83,10 @@ class BatchTasks:
         pools = {key: pool for key, pool in (self._pools | present).items() if key in job_ids}
         accounts = {key: self.accounts.get(key) or Account() for key in pools.keys() | present}
         wholes = {key: accounts[key].read(pool, census, calm=calm) for key, pool in pools.items()}
-        live, ended, missed = self._measure(survey, pools, census, now, chosen)
+        live, ended, lost = self._measure(survey, pools, census, now, chosen)
         self._over.update(ended)
-        missed |= sightings.missed
+        missed = {*sightings.missed, *(task.job_id for task in lost)}
+        self.missed = _misses(sightings.missed, lost, [*live, *ended.values()], now)
         forgo = self._forgetful and not self._watching
         live_in, ended_in = _by_pool(live), _by_pool(ended.values())
         over_in, unseen = defaultdict(set), set()
@@ -136,9 +143,9 @@ class BatchTasks:
         census: Census,
         now: float,
         chosen: set[str] | None,
-    ) -> tuple[list[Meter], dict[str, Meter], set[str]]:
-        """Returns the meters that go on, those that have ended, and the jobs that lost a task."""
-        live, ended, missed, listed = [], {}, set(), self._listed[1]
+    ) -> tuple[list[Meter], dict[str, Meter], list[Task]]:
+        """Returns the meters that go on, those that have ended, and the tasks that went unread."""
+        live, ended, lost, listed = [], {}, [], self._listed[1]
         new = {
             key: Meter.of(task, census)
             for key, task in listed.items()
@@ -163,8 +170,8 @@ class BatchTasks:
                 meter.last_seen, ended[key] = now, meter
             elif not meter.read_to_the_end:
                 self._over.add(key)
-                missed.add(meter.task.job_id)
-        return live, ended, missed
+                lost.append(meter.task)
+        return live, ended, lost
 
     def _read(self, meter: Meter, pools: dict[str, Pool], census: Census) -> bool:
         if not meter.measure(census):
@@ -177,6 +184,28 @@ class BatchTasks:
     def _ending(self, meter: Meter, now: float) -> TaskEnded:
         usage = last_usage_of(meter, self._name, now if self._watching else meter.last_seen)
         return TaskEnded(replace(usage, stale=not self._watching and not meter.exited))
+
+
+def _misses(
+    unseen: Mapping[str, list[str]], lost: list[Task], meters: list[Meter], now: float
+) -> list[TasksMissed]:
+    steps = {job_id: set(step_ids) for job_id, step_ids in unseen.items()}
+    for task in lost:
+        if task.has_peers and not task.standby:
+            steps.setdefault(task.job_id, set()).add((task.step_id or "").partition("+")[0])
+    if not steps:
+        return []
+    # Without such a task, a job's cgroup goes with each step, and a later one starts from nothing.
+    lasting = {m.task.job_id for m in meters if m.task.role is Role.MASTER or m.task.standby}
+    return [
+        TasksMissed(
+            job_id=job_id,
+            time=now,
+            step_ids=sorted(filter(str.isdecimal, step_ids), key=int)[:MOST_MISSED_STEPS],
+            covered=job_id in lasting,
+        )
+        for job_id, step_ids in steps.items()
+    ]
 
 
 def _by_pool(meters: Iterable[Meter]) -> defaultdict[str, list[Meter]]:

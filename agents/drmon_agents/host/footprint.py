@@ -4,14 +4,15 @@ import time
 from collections.abc import Mapping
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from drmon_agents.host.allowance import Allowance
 from drmon_agents.host.census import Census
 from drmon_agents.host.ledger import Ledger, Reading
+from drmon_agents.host.leftovers import Leftovers
 from drmon_agents.host.peaks import MIB, Bounds, is_explained
-from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs, Sizes, Stat
+from drmon_agents.host.procfs import HUGE_PAGE, PAGE, TICKS_PER_SECOND, ProcFs, Sizes, Stat
 
 #: Fewer page faults than this move a process's sizes by less than the kernel's own counts lag.
 FEW_FAULTS = 32
@@ -67,6 +68,9 @@ class Footprint(Struct, kw_only=True, dict=True):
     dirtied: int = 0
     #: The host's.
     huge: int = 0
+    #: The most pages of files that one process has been seen to map.
+    files: int = 0
+    leftovers: Leftovers = field(default_factory=Leftovers)
 
     @cached_property
     def _recent(self) -> _Recent:
@@ -91,6 +95,7 @@ class Footprint(Struct, kw_only=True, dict=True):
                 sizes[pid] = then
                 continue
             now = sizes[pid] = proc.sizes(pid, stat)
+            self.files = max(self.files, now.files)
             if (not then or now.mark > then.mark) and ledger.readings[pid].io_fresh:
                 peak = max(peak, self._spike(pid, then, now, ledger, huge))
         present, resident = add_up(stats, sizes, census.now)
@@ -106,9 +111,23 @@ class Footprint(Struct, kw_only=True, dict=True):
                 present = replace(present, memory=held, shared_memory=shared, apportioned=True)
         # All that is allocated takes a fault, in a process that is there or that one has reaped.
         faults = totals.faults - self.faults
-        ceiling = self.most + faults * proc.fault_bytes + (huge if faults else 0)
+        ceiling = self.most + _allocated(faults, huge, proc)
         if ceiling > most + MIB:
             ceiling = min(ceiling, self._by_marks(sizes, stats, faults, huge, census))
+        unstored = (totals.written - self.written) - (totals.dirtied - self.dirtied)
+        hidden, leftovers = self.leftovers.hidden, self.leftovers
+        shared = present.shared_memory or 0
+        # Ranks that map the same pages each take faults for all of them.
+        exact = present.apportioned and not has_peers
+        leftovers.note(
+            census.events.shared,
+            faulted=faults * proc.fault_bytes,
+            written=max(0, unstored),
+            private=(present.memory or 0) - shared,
+            spike=peak - shared,
+            mapped=shared if exact or not shared else sum(s.shared for s in sizes.values()),
+        )
+        ceiling = max(ceiling + hidden, most + leftovers.hidden)
         recent.sizes, recent.readings = sizes, ledger.readings
         self.most, self.huge = most, census.events.huge_bytes
         self.faults, self.written, self.dirtied = totals.faults, totals.written, totals.dirtied
@@ -139,7 +158,7 @@ class Footprint(Struct, kw_only=True, dict=True):
         census: Census,
     ) -> int:
         """A ceiling in which each live process counts for no more than its high-water mark."""
-        recent, ceiling, fault_bytes = self._recent, 0, census.proc.fault_bytes
+        recent, ceiling = self._recent, 0
         for pid, now in sizes.items():
             then, earlier = recent.sizes.get(pid), recent.readings.get(pid)
             own = stats[pid].faults
@@ -161,7 +180,7 @@ class Footprint(Struct, kw_only=True, dict=True):
             faults -= own
         gone = (then for pid, then in recent.sizes.items() if pid not in sizes)
         ceiling += sum(s.anonymous + s.shared for s in gone) if recent.readings else self.most
-        return ceiling + (faults * fault_bytes + huge if faults > 0 else 0)
+        return ceiling + _allocated(faults, huge, census.proc)
 
     def _shares(
         self, sizes: Mapping[int, Sizes], faults: int, resident: int, proc: ProcFs
@@ -184,6 +203,11 @@ class Footprint(Struct, kw_only=True, dict=True):
             _PSS_TIME.spend(time.thread_time() - began)
         self._recent.shares = known
         return known
+
+
+def _allocated(faults: int, huge: int, proc: ProcFs) -> int:
+    """The most that page faults can have brought, while the host handed out that in huge pages."""
+    return faults * proc.fault_bytes + min(huge, faults * HUGE_PAGE) if faults > 0 else 0
 
 
 def add_up(stats: Mapping[int, Stat], sizes: Mapping[int, Sizes], now: int) -> tuple[Present, int]:

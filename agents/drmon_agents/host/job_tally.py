@@ -12,19 +12,20 @@ from drmon_agents.host.census import Census
 from drmon_agents.host.cgroup_meter import CgroupMeter, Counters
 from drmon_agents.host.cgroupfs import Cgroup
 from drmon_agents.host.footprint import held_together
-from drmon_agents.host.meter import IO_TOTALS, PROC_SOURCE, Meter
+from drmon_agents.host.meter import IO_TOTALS, Meter
 from drmon_agents.host.node import Pool
 from drmon_agents.host.peaks import Bounds, Flows, highest, in_whole_mebibytes, lowest
 from drmon_agents.host.pools import precedence
 from drmon_agents.host.procfs import TICKS_PER_SECOND
 from drmon_schemas.enums import Role, Total
+from drmon_schemas.jobs import PROC_SOURCE
 
 #: While one task is all of a job, its own cgroup is read at one update in so many.
 QUIET_UPDATES = 30
 #: Ticks. A job that is first seen this young is taken to have had no other task yet. A start can
 #: be out by a second, and an execd clears a task away only once a second.
 NEWBORN = 5 * TICKS_PER_SECOND // 2
-#: So many jobs that have left the host are remembered as lacking something, in case they return.
+#: So many jobs that have left the host with no ceiling are remembered, in case they return.
 REMEMBERED = 1000
 
 
@@ -53,8 +54,8 @@ class _Tally(Struct, kw_only=True):
 class JobTallies:
     def __init__(self) -> None:
         self._tallies: dict[str, _Tally] = {}
-        #: What jobs lack that have no task here to say so.
-        self._owed: dict[str, frozenset[str]] = {}
+        #: Those jobs, oldest first.
+        self._unbounded: dict[str, None] = {}
 
     def update(
         self,
@@ -79,8 +80,6 @@ class JobTallies:
         for meter in ended:
             jobs.setdefault(meter.task.job_id, [])
             gone[meter.task.job_id].append(meter)
-        for job_id in missed - jobs.keys():
-            self._owe(job_id, frozenset({Total.CPU_TIME, *IO_TOTALS}))
         for job_id, going in jobs.items():
             task, tally = (going or gone[job_id])[0].task, self._tallies.get(job_id)
             unsure = task.has_peers and heard is not None and job_id not in heard
@@ -116,8 +115,8 @@ class JobTallies:
         meters = going + gone
         job_id = meters[0].task.job_id
         tally = self._tallies.get(job_id) or self._begin(job_id, meters, census)
-        if job_id in self._owed:
-            min(meters, key=precedence).lacks |= self._owed.pop(job_id)
+        if job_id in self._unbounded:
+            del self._unbounded[job_id]
             tally.unbounded = True
         _bound_peak(tally, going, gone, cgroup, census, doubt=doubt)
         for meter in gone:
@@ -136,12 +135,9 @@ class JobTallies:
         for job_id in self._tallies.keys() - job_ids:
             tally = self._tallies.pop(job_id)
             if tally.unbounded or tally.ceiling is None:
-                self._owe(job_id, frozenset())
-
-    def _owe(self, job_id: str, lacks: frozenset[str]) -> None:
-        self._owed[job_id] = self._owed.get(job_id, lacks) | lacks
-        if len(self._owed) > REMEMBERED:
-            del self._owed[next(iter(self._owed))]
+                self._unbounded[job_id] = None
+        while len(self._unbounded) > REMEMBERED:
+            del self._unbounded[next(iter(self._unbounded))]
 
     def _begin(self, job_id: str, meters: list[Meter], census: Census) -> _Tally:
         """Meters that were saved by an earlier agent bring what that knew."""

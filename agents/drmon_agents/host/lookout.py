@@ -128,16 +128,16 @@ class Lookout:
         self._hear()
         steps = {(t.job_id, _announced_as(t)) for t in survey.tasks} if self._announced else set()
         seen = steps | {(job_id, "") for job_id, _ in steps}
-        missed = set()
+        missed: dict[str, list[str]] = {}
         for (job_id, step), path in list(self._announced.items()):
             if (job_id, step) not in seen and os.path.lexists(path):
                 continue
             del self._announced[job_id, step]
             self._unheeded.discard((job_id, step))
             if (job_id, step) not in seen:
-                missed.add(job_id)
+                missed.setdefault(job_id, []).append(step)
         heard, self._overflowed = () if self._overflowed else self._heard, False
-        return Sightings(heard, frozenset(missed))
+        return Sightings(heard, missed)
 
     def plan(self, survey: Survey | None, meters: Iterable[Meter], tick: int) -> None:
         """After an update. `survey` is null on a host with no batch system."""

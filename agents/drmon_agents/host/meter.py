@@ -22,8 +22,8 @@ from drmon_agents.host.procfs import TICKS_PER_SECOND, Events, Stat, read_io_fil
 from drmon_agents.host.readings import Pass, read_in_full, read_io, reaped_since
 from drmon_agents.host.routine import Routine
 from drmon_schemas.enums import Total
+from drmon_schemas.jobs import CGROUP_SOURCE, PROC_SOURCE
 
-PROC_SOURCE, CGROUP_SOURCE = "proc", "cgroup"
 #: What seldom changes is read each time the task's age has doubled, and at least this often.
 SLOWEST_CHECK = 60 * TICKS_PER_SECOND
 #: Seconds of CPU, and bytes, that show more than the making of a cgroup and a `sleep` in it.
@@ -104,7 +104,7 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
         self.ceiling = self.job_ceiling = 0
         self.born = self.read_at = min(census.now, census.proc.ticks_at(self.task.start_time))
         events = census.events_before(self.membership.since)
-        self.footprint.huge = events.huge_bytes
+        self.footprint.huge, self.footprint.leftovers.host = events.huge_bytes, events.shared
         if self.own:
             self.own.flows = Flows(huge=events.huge_bytes, dirtied=events.dirtied)
 

@@ -28,6 +28,7 @@ _PEAK = re.compile(rb"\nVmHWM:\s+(\d+)")
 _ALLOWED = re.compile(rb"\nCpus_allowed_list:\s+([\d,-]+)")
 _HUGE_FAULTS = re.compile(rb"\nthp_(?:fault|collapse|file)_alloc (\d+)")
 _DIRTIED = re.compile(rb"\nnr_dirtied (\d+)")
+_SHARED = re.compile(rb"\nnr_shmem (\d+)")
 _PROPORTIONAL = re.compile(rb"\nPss_Anon:\s+(\d+) kB\n(?:.*\n)*?Pss_Shmem:\s+(\d+)")
 _OOM_KILLS = re.compile(rb"\noom_kill (\d+)")
 _SIZES = re.compile(rb"\n(VmHWM|RssAnon|RssFile|RssShmem|VmSwap):\s+(\d+)")
@@ -107,6 +108,8 @@ class Events(NamedTuple):
     oom_kills: int | None = None
     #: Bytes of page cache that have been written to.
     dirtied: int = 0
+    #: Bytes of shared memory and of files in tmpfs, at this moment.
+    shared: int | None = None
 
 
 #: Bytes through read and write calls; then from and for storage, mapped files included.
@@ -268,10 +271,12 @@ class ProcFs:
     def events(self) -> Events:
         table = self._text("vmstat")
         kills, dirtied = _OOM_KILLS.search(table), _DIRTIED.search(table)
+        shared = _SHARED.search(table)
         return Events(
             sum(map(int, _HUGE_FAULTS.findall(table))) * HUGE_PAGE,
             int(kills[1]) if kills else None,
             int(dirtied[1]) * PAGE if dirtied else 0,
+            int(shared[1]) * PAGE if shared else None,
         )
 
     def io(self, pid: int) -> Io | None:

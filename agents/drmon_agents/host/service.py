@@ -31,6 +31,7 @@ from drmon_agents.uplink import Uplink
 from drmon_bus.ratings import parse_rating
 from drmon_bus.service import Life
 from drmon_bus.settings import HostSettings
+from drmon_schemas.enums import Role
 from drmon_schemas.reports import TaskEnded
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.topics import Kind, Sender
@@ -114,6 +115,8 @@ class _Agent:
         self._survey, self._began = Survey([], [], False), time.time()
         #: The jobs that had tasks in the last sample.
         self._told: set[str] = set()
+        #: Those that it showed with no process.
+        self._told_idle: set[str] = set()
         self._census = Census(ProcFs(ROOT))
         notes, boot = uplink.outbox.notes(), self._census.proc.boot_id().encode()
         rebooted = notes.get(_BOOT_NOTE) != boot
@@ -154,6 +157,9 @@ class _Agent:
             gpus = await self._gpus.read(self.local.job_of_pid() | self._batch.job_of_pid())
         usages = self._batch.usage()
         self._told = {usage.job_id for usage in usages}
+        self._told_idle = {*self._batch.idle_job_ids, *self._told} - {
+            usage.job_id for usage in usages if usage.processes != 0
+        }
         self._uplink.sample(
             self._settings.interval,
             usages + self.local.usage(),
@@ -172,8 +178,12 @@ class _Agent:
         ended = await self._read(jobs, survey=survey)
         # From its ended tasks alone, the daemon would take a job to be over.
         untold = {record.task.job_id for record in ended} - self._told
-        if any(m.task.job_id in untold and m.worth_showing() for m in self._batch.meters.values()):
-            self._ask_for_sample()
+        for meter in self._batch.meters.values():
+            task, running = meter.task, meter.present and meter.present.processes
+            # A sample that caught a job just before its script has shown it as idle.
+            begun = task.job_id in self._told_idle and task.role is Role.MASTER and running
+            if begun or (task.job_id in untold and meter.worth_showing()):
+                self._ask_for_sample()
 
     async def wind_up(self) -> None:
         """Exits that have been read would be lost otherwise."""
@@ -193,7 +203,7 @@ class _Agent:
         sightings = lookout.sightings(self._survey)
         ended = batch.update(self._survey, self._census, time.time(), sightings, only)
         accounts = self._accounts.changes(batch.accounts)
-        self._notebook.save(batch.meters, ended, others=accounts)
+        self._notebook.save(batch.meters, [*batch.missed, *ended], others=accounts)
         if local:
             self.local.update()
         meters = [*batch.meters.values(), *(job.meter for job in self.local.jobs.values())]

@@ -68,6 +68,7 @@ def last_usage_of(meter: Meter, machine_name: str, finish_time: float) -> TaskUs
         swap=None,
         processes=0,
         run_queue_wait=None,
+        mapped_files=meter.footprint.files or None,
         finish_time=max(meter.exited[0] if meter.exited else finish_time, meter.task.start_time),
         exit_status=code if code is not None and code >= 0 else None,
         terminating_signal=signal_name(-code) if code and code < 0 else None,

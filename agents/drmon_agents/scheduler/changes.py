@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from drmon_agents.scheduler.protocol import Snapshot
-from drmon_schemas.enums import PLACED, Listed, ReservationState, SubState
+from drmon_schemas.enums import PLACED, JobState, Listed, ReservationState, SubState
 from drmon_schemas.reports import (
     Accounting,
     JobChanged,
@@ -17,6 +17,7 @@ from drmon_schemas.reports import (
     ListingStarted,
     MachineChanged,
     MachineGone,
+    PollsMissed,
     QueueChanged,
     QueueGone,
     Report,
@@ -33,7 +34,7 @@ CLOCK_SLACK = 2.0
 #: A reservation that was seen this close to its end, in seconds, is taken to have expired.
 _LONGEST_GUESS = 60.0
 _NOTHING = Snapshot(time=0)
-_RESERVATIONS_NOTE = "reservations-seen"
+_POLL_NOTE = "last-poll"
 #: The last poll's time, and the state and planned end of each reservation that it showed.
 _Seen = tuple[float, dict[str, tuple[ReservationState | None, float | None]]]
 
@@ -43,7 +44,9 @@ class Changes:
 
     def __init__(self, notes: Mapping[str, bytes] = {}) -> None:
         self._last = _resumed(notes)
-        self._noted = bool(self._last.reservations)
+        self._noted = _POLL_NOTE in notes
+        #: The daemon has been told that polls have stopped.
+        self._lapsed = False
         # Jobs that may or may not have outlived their last attempt. Only a poll that began after
         # that attempt's record can tell, so they move from the first set to the second.
         self._in_doubt: set[str] = set()
@@ -62,6 +65,13 @@ class Changes:
                     self._in_doubt.add(record.job_id)
                     if record.start_time is None and record.dispatch_time is None:
                         self._undated.add(record.job_id)
+
+    def lapse(self, now: float, patience: float) -> list[Report]:
+        """Once for each gap in the polls that is longer than `patience`, a record of it."""
+        if self._lapsed or not self._noted or now - self._last.time <= patience:
+            return []
+        self._lapsed = True
+        return [PollsMissed(self._last.time)]
 
     def poll_begins(self) -> None:
         self._to_decide |= self._in_doubt
@@ -89,6 +99,10 @@ class Changes:
             Listed.MACHINES: [MachineGone(n) for n in last.machines if n not in poll.machines],
         }
         self._to_decide &= poll.unsettled
+        told, lapsed, self._lapsed = last, self._lapsed, False
+        if lapsed:
+            awake = {k: job for k, job in last.jobs.items() if job.job_state != JobState.SUSPENDED}
+            told = replace(last, jobs=awake)
         gone = [each for kind in missing if kind not in poll.hidden for each in missing[kind]]
         # Only a listing tells the daemon what has gone out of sight, or has come back.
         if listing or poll.hidden != last.hidden or any(missing[kind] for kind in poll.hidden):
@@ -100,24 +114,25 @@ class Changes:
                 *gone,
                 ListingEnded(hidden=sorted(poll.hidden), unsettled=sorted(poll.unsettled)),
             ]
-        return [*poll.records, *_changed(last, poll, last, now), *gone]
+        return [*poll.records, *_changed(told, poll, last, now), *gone]
 
     def notes(self) -> dict[str, bytes | None]:
-        """To commit with each poll's records: they date an end that the agent is down for."""
+        """To commit with each poll's records: they date a gap, and an end that falls in it."""
         seen = {
             key: (each.reservation_state, each.reserved_end_time)
             for key, each in self._last.reservations.items()
         }
-        noted, self._noted = self._noted, bool(seen)
-        if seen:
-            return {_RESERVATIONS_NOTE: msgspec.json.encode((self._last.time, seen))}
-        return {_RESERVATIONS_NOTE: None} if noted else {}
+        placed = any(job.job_state in PLACED for job in self._last.jobs.values())
+        noted, self._noted = self._noted, placed or bool(seen)
+        if self._noted:
+            return {_POLL_NOTE: msgspec.json.encode((self._last.time, seen))}
+        return {_POLL_NOTE: None} if noted else {}
 
 
 def _resumed(notes: Mapping[str, bytes]) -> Snapshot:
-    if _RESERVATIONS_NOTE not in notes:
+    if _POLL_NOTE not in notes:
         return _NOTHING
-    time, seen = msgspec.json.decode(notes[_RESERVATIONS_NOTE], type=_Seen)
+    time, seen = msgspec.json.decode(notes[_POLL_NOTE], type=_Seen)
     reservations = {
         key: ReservationInfo(reservation_id=key, reservation_state=state, reserved_end_time=end)
         for key, (state, end) in seen.items()

@@ -27,6 +27,8 @@ JOURNAL_INTERVAL = 0.5
 REST_FACTOR = 3
 #: The longest that a failed poll, such as one that timed out, can stretch the rest to.
 LONGEST_RETRY = 30.0
+#: Seconds. Polls that are further apart than this, and than three times the usual, leave a gap.
+LEAST_GAP = 15.0
 
 
 def find(settings: SchedulerSettings) -> Scheduler | None:
@@ -58,6 +60,7 @@ def rest_after(duration: float, interval: float, *, ok: bool) -> float:
 class Agent:
     def __init__(self, settings: SchedulerSettings, scheduler: Scheduler, life: Life) -> None:
         self._interval = settings.interval
+        self._patience = max(LEAST_GAP, 3 * settings.interval)
         self._scheduler = scheduler
         self._life = life
         self._name = settings.name or socket.gethostname()
@@ -119,6 +122,8 @@ class Agent:
             error = await self._poll()
             duration = time.monotonic() - began
             rest = rest_after(duration, self._interval, ok=error is None)
+            if error is None:
+                self._patience = max(LEAST_GAP, 3 * (duration + rest))
             self._uplink.set_status(
                 Status(
                     online=True,
@@ -148,7 +153,8 @@ class Agent:
             log.info("%s answers again", self._scheduler.name)
             self._failures.clear()
         self._note_restriction(snapshot.restricted)
-        records = self._changes.after(snapshot, time.time(), listing=self._listing_wanted)
+        records = self._changes.lapse(snapshot.time, self._patience)
+        records += self._changes.after(snapshot, time.time(), listing=self._listing_wanted)
         self._record(records, {**snapshot.notes, **self._changes.notes()})
         if self._listing_wanted:
             self._listing_wanted, self._records_since_listing = False, 0
@@ -166,7 +172,9 @@ class Agent:
 
     async def _keep_following(self, caught_up: asyncio.Event) -> None:
         def commit(records: list[Report], notes: Mapping[str, bytes | None]) -> None:
-            self._record(records, notes)
+            # An end must not overtake word of the gap that it fell in.
+            lapse = self._changes.lapse(time.time(), self._patience) if records else []
+            self._record(lapse + records, notes)
             self._changes.note(records)
             # Catching up after a long absence can outlast the watchdog.
             self._life.alive()

@@ -5,7 +5,12 @@ import re
 
 from drmon_schemas.directives import DirectiveForm, LimitName
 
-TIME = DirectiveForm(limit="wallclock_limit", text="#SBATCH --time={}", unit=60)
+TIME = DirectiveForm(
+    limit="wallclock_limit",
+    text="#SBATCH --time={}",
+    unit=60,
+    if_close="Slurm does not show --signal; if the job has one, add its time and a minute",
+)
 #: That for memory suits only a script that asks for none.
 FORMS = [
     TIME,

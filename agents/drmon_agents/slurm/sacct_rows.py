@@ -16,6 +16,7 @@ COLUMNS = (
     *("Submit", "Start", "End", "Suspended", "Timelimit", "ExitCode", "AllocTRES", "ReqTRES"),
     *("TotalCPU", "MaxRSS", "NTasks", "Flags", "SubmitLine", "Account", "JobName", "ReqCPUS"),
 )
+_MEMORY = re.compile(r" --mem(?:-per-[cg]pu)?[= ][1-9]")
 _SPELLING = re.compile(r"(\d+)(?:_(\d+)|_\[(.*)\]|\+(\d+))")
 
 
@@ -28,7 +29,8 @@ def parse_runs(output: str, token: str) -> dict[str, list[Run]]:
             found[job_id].append(Run(_row(given), values.duration(given["TotalCPU"]), steps=[]))
         elif dot and job_id in found:
             # A step follows the run that it belongs to.
-            found[job_id][-1].steps.append(_step(step_id, given))
+            run = found[job_id][-1]
+            run.steps.append(_step(step_id, given, run.row))
     return {job_id: sorted(runs, key=lambda run: run.submit) for job_id, runs in found.items()}
 
 
@@ -79,7 +81,11 @@ def _row(given: dict[str, str]) -> Row:
     )
 
 
-def _step(step_id: str, given: dict[str, str]) -> Step:
+def _step(step_id: str, given: dict[str, str], job: Row) -> Step:
+    own, whole = (values.size(values.tres(t).get("mem")) for t in (given["AllocTRES"], job.tres))
+    part = bool(own and whole and own < whole) and given["NodeList"] == job.node_list
+    # A plain srun makes a job and a step, both with its command line.
+    asked = given["SubmitLine"] != job.submit_line and _MEMORY.search(given["SubmitLine"])
     # With --noconvert a bare MaxRSS is in bytes.
     rss = given["MaxRSS"]
     return Step(
@@ -93,4 +99,5 @@ def _step(step_id: str, given: dict[str, str]) -> Step:
         end=values.instant(given["End"]),
         cpu_time=values.duration(given["TotalCPU"]),
         max_rss=(int(rss) if re.fullmatch("[0-9]{1,15}", rss) else values.size(rss)) or None,
+        own_memory=part or bool(asked),
     )

@@ -27,6 +27,7 @@ class Step(NamedTuple):
     end: float | None
     cpu_time: float | None
     max_rss: int | None
+    own_memory: bool = False
 
     @property
     def has_ended(self) -> bool:
@@ -96,6 +97,7 @@ def record_of(job_id: str, step: Step, gathered: Gathering) -> Accounting:
             cause=end.cause,
             machines=hostlists.expand(step.node_list)[:MOST_MACHINES],
             task_count=step.tasks,
+            own_memory=step.own_memory,
         ),
     )
 

@@ -51,8 +51,11 @@ def memory_warning(job: JobSummary) -> str | None:
     else:
         return None
     though = ", though the job's script succeeded" if job.job_state is JobState.DONE else ""
-    limit = job.enforced and job.enforced.memory_limit
+    limit = job.enforced.memory_limit if job.enforced else None
+    own = killed[0].memory_limit if killed else None
     advice = f" The job's limit is {size(limit)}." if limit else ""
+    if own and size(own) != size(limit):
+        advice = f" Step {killed[0].step_id} was held to {size(own)} on a node.{advice}"
     return f"{who} killed for lack of memory{though}.{advice}"
 
 

@@ -62,7 +62,8 @@ class Wait:
             self._unheard_since = time.monotonic()
         # A job that has ended is in time, however soon the next poll confirms it.
         if (left := LONGEST_PAUSE / 4 if checking else self._left()) <= 0:
-            what = "been reported" if self._unreported or self._reuse else "ended"
+            what = "been reported" if self._unreported else "ended"
+            what = "been confirmed as ended" if self._reuse and not self._unreported else what
             raise WaitTimeoutError(f"job {self._job_id} has not {what} after {self._timeout:g} s")
         self._pause = min(self._pause * 1.3, LONGEST_PAUSE)
         return min(self._pause, left)

@@ -12,7 +12,7 @@ from drmon_daemon.state.spells import Spell, least_declared, spells
 from drmon_daemon.state.stretches import Rates, charged
 from drmon_daemon.state.tally import Tally, known_max
 from drmon_schemas.enums import JobState, Origin, SubState
-from drmon_schemas.jobs import Origins
+from drmon_schemas.jobs import Origins, TaskUsage
 from drmon_schemas.resources import Limits
 from drmon_schemas.topics import Kind
 
@@ -22,6 +22,8 @@ _KILLS = {
     SubState.MEMORY_LIMIT: "memory_limit",
     SubState.VIRTUAL_MEMORY_LIMIT: "virtual_memory_limit",
 }
+#: A cgroup's limit is in whole pages, so one down to this part of the job's is the job's.
+_ROUNDING = 0.99
 
 
 class SpellRow(NamedTuple):
@@ -70,6 +72,8 @@ class SpellRow(NamedTuple):
     memory_ceiling: int | None
     #: The JSON of the job's own `DirectiveForm`s, if it has any.
     directives: bytes | None
+    #: One of its steps had a limit on memory of its own.
+    step_limited: bool | None
 
 
 _dump = msgspec.json.Encoder().encode
@@ -95,7 +99,7 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
         slots, (first, *later) = None if None in sizes else sizes[-1], spell.rates
         plain = not later and first.slots == first.usable == slots
         gpus = [stretch.gpus for stretch in spell.stretches]
-        wallclock, cpu, memory, virtual = _needs(spell, killers)
+        wallclock, cpu, memory, virtual = _needs(spell, usage, killers)
         yield SpellRow(
             job.number,
             spell.number,
@@ -131,6 +135,7 @@ def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
             spell.peak_is_exact and not attempt.earlier_sizes,
             spell.peak.ceiling,
             _dump(report.directives) if report.directives else None,
+            _is_step_limited(spell, usage),
         )
 
 
@@ -152,13 +157,32 @@ def _killers(spell: Spell, usage: Tally) -> set[str]:
     return found
 
 
-def _needs(spell: Spell, killers: set[str]) -> list[float | None]:
+def _step_limits(spell: Spell, usage: Tally) -> Iterator[TaskUsage]:
+    """The tasks that were held to less memory than their job, of a job on one host."""
+    attempt = spell.attempt
+    limit = attempt.enforced.memory_limit if attempt.enforced else None
+    if limit and len(attempt.all_machines) == 1:
+        for task in usage.tasks:
+            own = task.attempt == spell.number and task.step_id and task.memory_limit
+            if own and own < _ROUNDING * limit:
+                yield task
+
+
+def _is_step_limited(spell: Spell, usage: Tally) -> bool:
+    records = (step for step in usage.step_records if step.usage.attempt == spell.number)
+    return any(_step_limits(spell, usage)) or any(step.facts.own_memory for step in records)
+
+
+def _needs(spell: Spell, usage: Tally, killers: set[str]) -> list[float | None]:
     virtual = sum(run.peak_virtual for run in spell.watched or ()) or None
     used: list[float | None] = [spell.wallclock_used, spell.cpu_time, spell.peak.held, virtual]
     needs = []
     for name, figure in zip(_KILLS.values(), used, strict=True):
         if name in killers:
             limit = getattr(spell.attempt.enforced or Limits(), name)
+            if name == "memory_limit":
+                met = [task.memory_limit for task in _step_limits(spell, usage) if task.oom_kills]
+                limit = known_max(*met) or limit
             # The time of a kill shows a time limit, but no sample shows a limit on memory.
             unknown = limit is None and "memory" in name and len(killers) == 1
             figure = math.inf if unknown else known_max(figure, limit)

@@ -21,6 +21,8 @@ LEAST_RUNS = 5
 MANY_RUNS, MARGIN_FOR_FEW, MARGIN_FOR_MANY = 20, 1.5, 1.25
 #: A limit stays unless it can be cut to this part of itself, or a run has used this part of it.
 WORTHWHILE, TIGHT = 0.75, 0.95
+#: Seconds to spare, below which a time limit comes with its form's remark.
+CLOSE = 600
 #: How many recurring jobs are looked at, those with the most unused time first, and shown.
 CANDIDATES, MOST_SUGGESTIONS = 1000, 50
 
@@ -56,7 +58,7 @@ SELECT owner, name, slots, max(number) AS latest, max(hosts) AS hosts, sum(succe
     sum(succeeded AND memory_ceiling IS NOT NULL) AS bounded,
     sum(succeeded AND memory_ceiling IS NULL AND peak_is_exact IS NOT NULL) AS unbounded,
     max(CASE WHEN NOT killed THEN memory_ceiling END) AS ceiling,
-    sum(succeeded AND watched) AS watched,
+    sum(succeeded AND watched) AS watched, max(step_limited) AS step_limited,
     min(CASE WHEN succeeded THEN wallclock_need END) AS shortest,
     {", ".join(f"max({need}) AS {need}" for need in _NEEDS)},
     {", ".join(f"max(CASE WHEN succeeded THEN {need} END) AS best_{need}" for need in _NEEDS)}
@@ -122,6 +124,8 @@ def _suggestion(
             notes.append(f"no limit on {kind.words} is suggested, since {why}")
         elif limit and site_forms and not own:
             notes.append(f"no line is given for {kind.words}, since its script may refuse one")
+        elif limit and need is not None and limit - need < CLOSE:
+            notes += filter(None, (form.if_close for form in own))
     suggested = Limits(**limits)
     if suggested == Limits() and not notes:
         return None
@@ -164,6 +168,8 @@ def _evidence(
     used = known_max(group[need], of_killed)
     if used == math.inf:
         return _Evidence(None, None, "a run was killed at a limit that is not known")
+    if kind.field == "memory_limit" and group["step_limited"] and group["hosts"] == 1:
+        return _Evidence(used, None, "its steps have limits of their own")
     unmet = fatal is not None and fatal > (group[f"best_{need}"] or 0)
     more = f"a run needed more than {kind.spelt(fatal or 0)}, and none has shown how much"
     if runs < LEAST_RUNS or (unmet and "memory" in kind.field):
@@ -211,7 +217,7 @@ def _advice(
     need = known_max(used, ceiling)
     if need is None or not (tight or (ceiling is not None and frees_enough(ceiling))):
         if ceiling is not None and frees_enough(used or 0):
-            doubt = "its peak cannot be told from its page cache and other passing use"
+            doubt = "its peak cannot be told from page cache, short processes or others' huge pages"
         # Doubt does not matter where even the known need would free too little.
         return ceiling, None, doubt if frees_enough(used or 0) else None
     if with_margin(need) > most:

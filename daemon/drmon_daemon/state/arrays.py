@@ -211,7 +211,9 @@ def _mark(task: Job) -> str:
         return ERROR if task.report.job_sub_state == SubState.ERROR else task.state
     if task.state is JobState.UNDETERMINED:
         return LOST
-    return task.state if task.attempts or task.runs else NEVER_RAN
+    # One that was requeued after its end has run, though as an earlier job.
+    ran = task.attempts or task.runs or task.report.drms_specific.get("restarts")
+    return task.state if ran else NEVER_RAN
 
 
 def _note_facts(array: Array, report: JobReport) -> bool:

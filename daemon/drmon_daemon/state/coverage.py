@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from drmon_daemon.state.bounds import MAX_INSTANT
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import SLACK, Feed, short_name
+from drmon_daemon.state.stretches import note_gap
 from drmon_schemas.consumption import Gap
+from drmon_schemas.topics import Sender
 
 #: A feed's place is saved this often, so a shorter gap could be no more than a restart.
 SAVE_EVERY = 60.0
@@ -17,6 +19,14 @@ def note_whole_poll(cluster: Cluster, feed: Feed, now: float) -> None:
     if gap or feed.covered is None or feed.covered // SAVE_EVERY != now // SAVE_EVERY:
         cluster.changes.feeds.add(feed.name)
     feed.covered = now
+
+
+def note_missed_polls(cluster: Cluster, sender: Sender, since: float) -> None:
+    for job in cluster.jobs.values():
+        if job.authority == sender and job.holds_slots and job.attempts:
+            cluster.unsettle(job)
+            note_gap(job.attempts[-1], since)
+            cluster.unsaved[job.number] = job
 
 
 def note_agent_start(cluster: Cluster, machine: str, since: float | None) -> None:

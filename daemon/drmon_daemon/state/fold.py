@@ -10,9 +10,10 @@ from drmon_daemon.state import lifecycle, liveness, mailboxes, resources, usage
 from drmon_daemon.state.bounds import shifted
 from drmon_daemon.state.clocks import Clocks
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.coverage import note_agent_start
+from drmon_daemon.state.coverage import note_agent_start, note_missed_polls
 from drmon_daemon.state.gpu_view import note_idle_gpus
 from drmon_daemon.state.listings import Listing, apply_listing
+from drmon_daemon.state.misses import note_missed
 from drmon_daemon.state.model import Feed, Job, Mailbox, Queue, Stream, Witness
 from drmon_daemon.state.polls import next_poll
 from drmon_daemon.state.quotas import MAX_JOBS_PER_HOST, Quotas
@@ -315,6 +316,11 @@ class Fold:
         """False if this sender may not say that."""
         if isinstance(record, reports.TaskEnded):
             return False
+        if isinstance(record, reports.TasksMissed):
+            allowed = sender.kind is Kind.HOST and not record.job_id.startswith(usage.LOCAL_PREFIX)
+            if allowed:
+                note_missed(self.cluster, sender.name, record, now)
+            return allowed
         if isinstance(record, reports.JobChanged | reports.JobGone | reports.Accounting):
             return self._apply_to_job(sender, record, now)
         if sender.kind is Kind.SCHEDULER:
@@ -348,6 +354,8 @@ class Fold:
         match record:
             case reports.TasksCancelled():
                 lifecycle.tasks_cancelled(cluster, sender, record, now)
+            case reports.PollsMissed(since=since):
+                note_missed_polls(cluster, sender, since)
             case reports.MachineChanged(machine=machine):
                 resources.note_listed(cluster, lister, machine.name, machine)
                 listing.machines.add(machine.name)

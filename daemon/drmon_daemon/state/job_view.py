@@ -173,7 +173,7 @@ def progress(
     normalized, marks = normalized_total(own, usage), job_floors(usage)
     # In the order of `Total`.
     totals = usage.cpu_time, normalized, usage.peak_memory, usage.read_bytes, usage.written_bytes
-    shown = attempts.copy()
+    shown, outdated = attempts.copy(), usage.stale or usage.unconfirmed
     for spell in own if attempts else ():
         shown[spell.number - 1] = replace(attempts[spell.number - 1], stretches=spell.stretches)
     return {
@@ -193,7 +193,7 @@ def progress(
         "read_bytes": usage.read_bytes,
         "written_bytes": usage.written_bytes,
         "stale": job.ended_at is None
-        and (job.gone_at is not None or cluster.authority_is_silent(job) or usage.stale),
+        and (job.gone_at is not None or cluster.authority_is_silent(job) or outdated),
         "update_time": job.update_time,
     }
 

@@ -13,7 +13,7 @@ from drmon_schemas.reports import Accounting, JobGone, JobReport, TasksCancelled
 from drmon_schemas.topics import Kind, Sender
 
 _MEASURED = (
-    *("runs", "idle_machines", "held", "peak_memory", "series"),
+    *("runs", "misses", "idle_machines", "held", "peak_memory", "series"),
     *("cpu_floor", "charged", "account"),
 )
 
@@ -198,7 +198,8 @@ def _introduce(
         known = _filled(job.report, report) if job.report.current is None else job.report
         job.polled = job.polled and job.report.current is not None
         # A job that polls saw only waiting lacks the forms that follow from its placement.
-        forms = list({f.limit: f for f in (*report.directives, *known.directives)}.values())
+        spelt = {form.limit for form in known.directives}
+        forms = known.directives + [form for form in report.directives if form.limit not in spelt]
         _take(job, sender, replace(known, submission_time=report.submission_time, directives=forms))
 
 

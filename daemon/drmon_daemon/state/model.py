@@ -16,6 +16,8 @@ from drmon_schemas.topics import Sender
 
 #: Schedulers round times down to seconds, and even good clocks differ a little.
 SLACK = 2.0
+#: So many of a job's steps that hosts missed are listed.
+MOST_MISSES = 200
 
 
 class Witness(StrEnum):
@@ -44,6 +46,15 @@ class Run(Struct, gc=False):
     peak_virtual: int = 0
     #: It is the accounting record of a whole step.
     step: StepFacts | None = None
+
+
+class Miss(Struct, gc=False, array_like=True):
+    """Tasks that a host knows of, but never read. See `TasksMissed`."""
+
+    time: float
+    machine: str
+    step_id: str | None
+    covered: bool
 
 
 class Pause(Struct, gc=False, array_like=True, omit_defaults=True):
@@ -81,7 +92,7 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     suspension_counted: float | None = None
     pauses: list[Pause] = []
     frees_slots: bool = False
-    #: When a poll first showed it.
+    #: Since when polls have followed it without a gap.
     polled_from: float | None = None
     #: By short host name: when its agent started, if that was during this attempt. It is the
     #: latest possible time while the host is silent.
@@ -202,6 +213,7 @@ class Job(Struct, gc=False, omit_defaults=True):
 
     attempts: list[Attempt] = []
     runs: dict[str, Run] = {}
+    misses: list[Miss] = []
     #: Hosts that would have seen its tasks, had it any there.
     idle_machines: set[str] = set()
     #: Live memory by host, and the most that it has added up to.

@@ -8,6 +8,7 @@ from drmon_daemon.state.floors import exceeds
 from drmon_daemon.state.model import Run, Witness, short_name
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import Total
+from drmon_schemas.jobs import PROC_SOURCE
 
 #: Tasks that end this close together, in seconds, are read in no particular order.
 _TOGETHER = 0.5
@@ -35,11 +36,10 @@ class Peak(NamedTuple):
         seen, recorded, bound = self.seen, self.recorded, self._hosts_bound
         if seen is None or recorded is None:
             return recorded if seen is None else seen
-        if bound is not None and (
-            exceeds(Total.PEAK_MEMORY, recorded, bound)
-            or not exceeds(Total.PEAK_MEMORY, bound, seen)
-        ):
-            return seen
+        if bound is not None and recorded > bound:
+            tight = not exceeds(Total.PEAK_MEMORY, bound, seen)
+            if tight or exceeds(Total.PEAK_MEMORY, recorded, bound):
+                return seen
         return max(seen, recorded)
 
     @property
@@ -60,7 +60,7 @@ def host_ceilings(tasks: Iterable[list[Run]], live: Collection[int]) -> dict[str
     by_host = defaultdict(list)
     for runs in tasks:
         run = next((run for run in runs if run.witness is Witness.HOST), None)
-        if run is None:
+        if run is None or _lacks_processes(run, runs):
             return None
         by_host[short_name(run.usage.machine_name)].append(run)
     ceilings = {}
@@ -69,6 +69,21 @@ def host_ceilings(tasks: Iterable[list[Run]], live: Collection[int]) -> dict[str
             return None
         ceilings[host] = max(run.usage.job_peak_ceiling or 0 for run in runs)
     return ceilings
+
+
+def recorded_peak(run: Run, runs: list[Run]) -> int | None:
+    """A scheduler's peak for the task of these runs, less the files that its host saw mapped."""
+    files = max(each.usage.mapped_files or 0 for each in runs)
+    peak = run.usage.peak_memory
+    return peak if run.witness is Witness.HOST or not (peak and files) else max(0, peak - files)
+
+
+def _lacks_processes(host: Run, runs: list[Run]) -> bool:
+    """Whether the books have CPU time of processes that were gone before `/proc` showed them."""
+    booked = (run.usage.cpu_time for run in runs if run.witness is Witness.ACCOUNTING)
+    return host.usage.source == PROC_SOURCE and any(
+        exceeds(Total.CPU_TIME, cpu_time, host.usage.cpu_time) for cpu_time in booked
+    )
 
 
 def _latest(runs: list[Run], live: Collection[int]) -> list[Run]:

@@ -66,6 +66,8 @@ class Quotas:
     def allows(self, sender: Sender, record: Report, now: float) -> bool:
         cluster = self._cluster
         match record:
+            case reports.TasksMissed(job_id=job_id):
+                return self.allows_job(sender, job_id, now)
             case reports.TaskEnded(task=task):
                 return self.allows_job(sender, task.job_id, now)
             case reports.JobChanged(job=job):

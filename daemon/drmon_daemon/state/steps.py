@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 from drmon_daemon.state import floors
 from drmon_daemon.state.bounds import MAX_SECONDS
-from drmon_daemon.state.model import SLACK, Attempt, Job, short_name
-from drmon_daemon.state.tally import StepRecord, Tally, known_max, known_sum
+from drmon_daemon.state.model import MOST_MISSES, SLACK, Attempt, Job, short_name
+from drmon_daemon.state.tally import StepRecord, Tally, known_max, known_sum, misses_by_attempt
 from drmon_schemas.enums import JobState, Role, SubState, Total
 from drmon_schemas.jobs import StepInfo, TaskUsage
 from drmon_schemas.reports import StepFacts
@@ -26,11 +26,23 @@ def steps(job: Job, usage: Tally, wanted: Callable[[_Key], bool] | None = None) 
             members[task.attempt or 1, task.step_id].append(task)
     records = {_key(record): record for record in usage.step_records}
     live = {id(task) for task in usage.live}
+    missed: dict[_Key, list[str]] = defaultdict(list)
+    for index, misses in misses_by_attempt(job).items():
+        for miss in misses if index < len(usage.attempts) else ():
+            if miss.step_id:
+                missed[index + 1, miss.step_id].append(miss.machine)
+    keys = dict.fromkeys([*members, *records])
+    keys |= dict.fromkeys(missed.keys() - set(map(_whole_step, keys)))
     found = [
-        _step(job, usage, key, members.get(key, []), records.get(key), live)
-        for key in filter(wanted, dict.fromkeys([*members, *records]))
+        _step(job, usage, key, members[key], records.get(key), missed[_whole_step(key)], live)
+        for key in filter(wanted, keys)
     ]
     return sorted(found, key=_order)
+
+
+def _whole_step(key: _Key) -> _Key:
+    """Without the component of a heterogeneous step, which a host that missed it cannot tell."""
+    return key[0], key[1].partition("+")[0]
 
 
 def _order(step: StepInfo) -> tuple[int, bool, int, str]:
@@ -99,12 +111,13 @@ def _step(
     key: _Key,
     tasks: list[TaskUsage],
     record: StepRecord | None,
+    missed_on: list[str],
     live: set[int],
 ) -> StepInfo:
     attempt, step_id = key
     running = any(id(task) in live for task in tasks)
     facts = record.facts if record else StepFacts()
-    whole = _hosts_saw_all(job, usage, attempt, tasks, facts)
+    whole = not missed_on and _hosts_saw_all(job, usage, attempt, tasks, facts)
     short = floors.lacking(tasks) if whole else set(floors.SUMS)
     parts = [*tasks, record.usage] if record else tasks
 
@@ -125,8 +138,8 @@ def _step(
     elif not kills and Total.OOM_KILLS in short:
         kills = None
 
-    if not record:
-        facts = StepFacts() if running else _outcome(job, attempt, tasks, whole=whole)
+    if tasks and not (record or running):
+        facts = _outcome(job, attempt, tasks, whole=whole)
     cause = None if running else SubState.MEMORY_LIMIT if kills else _cause(facts)
     ended = JobState.FAILED if cause else JobState.DONE if facts.exit_status == 0 else None
     figures = {Total.CPU_TIME: cpu_time, Total.PEAK_MEMORY: peak, Total.OOM_KILLS: kills}
@@ -142,10 +155,11 @@ def _step(
         terminating_signal=facts.terminating_signal,
         start_time=min((p.start_time for p in timed if p.start_time is not None), default=None),
         finish_time=None if running else known_max(*(part.finish_time for part in timed)),
-        machines=facts.machines or list(dict.fromkeys(task.machine_name for task in tasks)),
+        machines=facts.machines or list(dict.fromkeys([t.machine_name for t in tasks] + missed_on)),
         task_count=facts.task_count or (len(tasks) if whole else None),
         cpu_time=None if cpu_time is None else min(cpu_time, MAX_SECONDS),
         peak_memory=peak,
+        memory_limit=min(filter(None, (task.memory_limit for task in tasks)), default=None),
         oom_kills=kills,
         floors=tuple(total for total in figures if total in short and figures[total] is not None),
     )
@@ -164,7 +178,8 @@ def _hosts_saw_all(
     if facts.task_count and any(task.role is Role.SLAVE for task in tasks):
         seen = {short_name(task.machine_name) for task in tasks}
         return len(tasks) >= facts.task_count and seen.issuperset(map(short_name, facts.machines))
-    return tasks[0].role is Role.MASTER or usage.attempts[attempt - 1].hosts_saw_all
+    watched = usage.attempts[attempt - 1].hosts_saw_all and len(job.misses) < MOST_MISSES
+    return tasks[0].role is Role.MASTER or watched
 
 
 def _outcome(job: Job, attempt: int, tasks: list[TaskUsage], *, whole: bool) -> StepFacts:

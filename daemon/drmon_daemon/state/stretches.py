@@ -37,10 +37,24 @@ class Rates(NamedTuple):
 
 def note_poll(attempt: Attempt, before: JobReport | None, report: JobReport, time: float) -> None:
     """Call it while the attempt still has the size that the poll before showed."""
+    pauses, suspended = attempt.pauses, report.job_state is JobState.SUSPENDED
+    stayed = suspended and before is not None and before.job_state is JobState.SUSPENDED
+    if attempt.polled_from is None and pauses and stayed:
+        # Suspended on both sides of a gap in the polls, it is taken to have stayed so.
+        attempt.pauses = [*pauses[:-1], replace(pauses[-1], finish=None)]
     attempt.polled_from = attempt.polled_from or time
     if attempt.end is None or attempt.slots is None:
         _note_size(attempt, before, report, time)
         _note_suspension(attempt, report, time)
+
+
+def note_gap(attempt: Attempt, since: float) -> None:
+    """Polls have stopped. Unless the scheduler counts suspensions, one is known only up to then."""
+    if _is_counted(attempt):
+        return
+    attempt.polled_from, pauses = None, attempt.pauses
+    if pauses and pauses[-1].finish is None:
+        attempt.pauses = [*pauses[:-1], replace(pauses[-1], finish=max(pauses[-1].start, since))]
 
 
 def gpus_of(report: JobReport) -> float | None:
@@ -98,7 +112,12 @@ def note_end(attempt: Attempt, record: Accounting) -> None:
     """The scheduler's books overrule what polls made of sizes and suspensions."""
     if said := record.job:
         counted = record.suspended_time if said.suspension_frees_slots else None
-        if counted := counted or said.suspended_time:
+        counted = counted or said.suspended_time
+        # Slurm dates the end of a suspended job at its suspension, which then has no length.
+        overrules = attempt.frees_slots and record.suspended_time is not None
+        # A requeue that only polls noticed does not tell of the suspension that it ended.
+        lacking = attempt.suspension_counted is not None and record.suspended_time is None
+        if overrules or (counted and not lacking):
             attempt.suspended_time, attempt.suspension_counted = counted, None
             attempt.frees_slots = attempt.frees_slots or said.suspension_frees_slots
     if record.stretches:
@@ -205,7 +224,8 @@ def stretches(attempt: Attempt, start: float, finish: float | None, now: float) 
     if any(booked) and len(booked) == len(sizes):
         sizes = [_spread(pieces, own) for pieces, own in zip(sizes, booked, strict=True)]
     pieces = [piece for size in sizes for piece in size]
-    if total and (_is_counted(attempt) or total > sum(piece.suspended_time for piece in pieces)):
+    counted = attempt.frees_slots or (total and _is_counted(attempt))
+    if counted or total > sum(piece.suspended_time for piece in pieces):
         pieces = _spread(pieces, total)
     return [*pieces[:-1], replace(pieces[-1], finish=finish)] if pieces else [present]
 

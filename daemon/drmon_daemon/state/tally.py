@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from drmon_daemon.state import floors
 from drmon_daemon.state.bounds import MAX_NAME, MAX_SECONDS, shifted
-from drmon_daemon.state.model import SLACK, Attempt, Job, Run, Witness, short_name
-from drmon_daemon.state.peaks import Peak, host_ceilings
+from drmon_daemon.state.model import SLACK, Attempt, Job, Miss, Run, Witness, short_name
+from drmon_daemon.state.peaks import Peak, host_ceilings, recorded_peak
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import Role, Scope, SubState, Total
 from drmon_schemas.jobs import ACCOUNTING_SOURCE, SCHEDULER_SOURCE, TaskUsage
@@ -134,7 +134,7 @@ def tally(
     job: Job, is_silent: Callable[[Run], bool], *, warming: bool = False
 ) -> tuple[Tally, Workings]:
     """It also raises `job.cpu_floor`, so that no total is ever below one that was read."""
-    groups = _by_attempt(job)
+    groups, misses = _by_attempt(job), misses_by_attempt(job)
     tasks: list[TaskUsage] = []
     live: list[TaskUsage] = []
     totals: list[list[TaskUsage]] = []
@@ -179,6 +179,7 @@ def tally(
         unseen.update(dict.fromkeys(missing or ()))
         partial = partial or missing != [] or (attempt.forgotten and not _accounted(attempt))
         watched = _hosts_saw_all(job, attempt, group, parts, steps)
+        watched = watched and all(miss.covered for miss in misses.get(index, ()))
         short = _short_sums(
             job, attempt, parts, totals[-1], whole, watched=watched, seen=missing == []
         )
@@ -260,6 +261,14 @@ def _by_attempt(job: Job) -> dict[int, _Group]:
             index += 1
         groups[index].setdefault(key, []).extend(runs)
     return groups
+
+
+def misses_by_attempt(job: Job) -> dict[int, list[Miss]]:
+    found = defaultdict(list)
+    starts = _boundaries(job.attempts) if job.misses else []
+    for miss in job.misses:
+        found[max(i for i, start in enumerate(starts) if start <= miss.time)].append(miss)
+    return found
 
 
 def _executions(job: Job) -> list[tuple[tuple[str, str], list[Run]]]:
@@ -373,7 +382,7 @@ def _merge(
         cpu_time=known_max(*[usage.cpu_time for usage in usages]),
         peak_memory=best.usage.peak_memory
         if bounded
-        else known_max(*[usage.peak_memory for usage in usages]),
+        else known_max(*[recorded_peak(run, runs) for run in runs]),
         read_bytes=known_max(*[usage.read_bytes for usage in usages]),
         written_bytes=known_max(*[usage.written_bytes for usage in usages]),
         # A scheduler dates each task by its attempt's dispatch.
@@ -445,7 +454,7 @@ def _peaks(group: _Group, records: list[TaskUsage]) -> tuple[int | None, int | N
             if run.witness is Witness.HOST:
                 seen += run.usage.peak_memory, run.usage.job_peak_memory
             else:
-                recorded.append(run.usage.peak_memory)
+                recorded.append(recorded_peak(run, runs))
     return known_max(*seen), known_max(*recorded)
 
 

@@ -167,9 +167,13 @@ def _job_using(
         timeless = witness is not Witness.HOST and successor is None and task.start_time is None
         if timeless or (began <= _end_of(job) + SLACK and not superseded):
             return job
+    return unnamed_job(cluster, task.job_id, now)
+
+
+def unnamed_job(cluster: Cluster, job_id: str, now: float) -> Job:
     if len(cluster.unnamed) >= MAX_UNNAMED:
         forget(cluster, cluster.jobs[next(iter(cluster.unnamed))])
-    return cluster.new_job(task.job_id, now)
+    return cluster.new_job(job_id, now)
 
 
 def _end_of(job: Job) -> float:

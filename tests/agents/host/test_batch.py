@@ -252,7 +252,7 @@ def test_a_parallel_job_has_floors_only_if_a_task_may_have_been_missed(host, cas
         host.set_clock(1000)
     host.job(60, cpu=5)
     host.sample([task])
-    host.sample([task], heard={"7"}, missed=frozenset({"7"} if case == "missed" else ()))
+    host.sample([task], heard={"7"}, missed={"7": ["1.node"]} if case == "missed" else {})
     (usage,) = host.tasks.usage()
     assert ("cpuTime" in usage.floors, usage.job_peak_ceiling is None) == (case != "new",) * 2
 

@@ -57,7 +57,7 @@ def test_a_step_calls_for_a_survey_and_is_missed_only_if_none_shows_it(run):
         assert not agent.update().missed and agent.lookout.due() == math.inf
         (agent.folder / "7.1").touch()
         (agent.folder / "7.1").unlink()
-        assert agent.update().missed == {"7"}
+        assert agent.update().missed == {"7": ["1"]}
 
     run(test)
 
@@ -68,7 +68,7 @@ def test_a_flood_of_steps_gets_few_looks_and_another_job_still_gets_one(run):
             agent.stirred.clear()
             (agent.folder / name).touch()
             (agent.folder / name).unlink()
-            assert agent.update().missed == {name.partition(".")[0]}
+            assert agent.update().missed.keys() == {name.partition(".")[0]}
             return agent.stirred.is_set()
 
         assert sum(is_looked_at(f"7.{n}") for n in range(1000)) <= STEPS_IN_A_ROW + 2

@@ -209,3 +209,22 @@ def test_a_lost_daemon_makes_floors_and_a_reaped_child_does_not(actor, measure):
     os.kill(daemon, signal.SIGKILL)
     wait_for(lambda: not psutil.pid_exists(daemon))
     assert {"cpuTime", "readBytes", "peakMemory"} <= set(measure().floors)
+
+
+@pytest.mark.parametrize("how", ["a memfd that is written", "a table that ended workers filled"])
+def test_shared_memory_that_no_process_maps_is_under_the_ceiling(actor, measure, how):
+    measure()
+    if how == "a memfd that is written":
+        actor.do("globals().update(fd=os.memfd_create('held'))")
+        actor.do(f"sum(os.write(fd, bytes({MB})) for _ in range(160))")
+    else:
+        actor.do(f"globals().update(m=__import__('mmap').mmap(-1, {160 * MB}))")
+        fill = f"[m.__setitem__(n * {40 * MB} + i, 1) for i in range(0, {40 * MB}, 4096)]"
+        for n in range(4):
+            actor.do(f"globals().update(n={n}, write=lambda size: {fill})")
+            child = actor.do("worker()")
+            measure()
+            end(child)
+            actor.do(f"os.waitpid({child}, 0)")
+    usage = measure()
+    assert usage.peak_memory < 100 * MB and "peakMemory" in usage.floors

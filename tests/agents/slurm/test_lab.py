@@ -486,3 +486,32 @@ def test_private_data_restricts_the_view_until_the_account_is_an_operator(tmp_pa
 def test_timeout(busy):
     job = busy.job(busy.doomed, timeout=100, jobState="FAILED", jobSubState="WALLCLOCK_LIMIT")
     assert job["wallclockTime"] >= 60 and job["exitStatus"] is None
+
+
+def test_a_job_that_is_cancelled_while_suspended_keeps_its_slot_time(cluster):
+    job_id = cluster.sbatch("-c4", *SLEEP)
+    wait_for(lambda: cluster.job(job_id, jobState="RUNNING")["wallclockTime"] >= 3)
+    cluster.root("scontrol", "suspend", job_id)
+    wait_for(lambda: cluster.job(job_id)["suspendedTime"] >= 3)
+    cluster.root("scancel", job_id)
+    [[slot_time]] = cluster.sacct(job_id, "CPUTimeRAW")
+    assert int(slot_time) >= 8
+    cluster.job(job_id, jobState="FAILED", slotTime=int(slot_time), suspendedTime=0)
+
+
+def test_sacct_tells_which_steps_had_memory_of_their_own(cluster):
+    steps = "srun true; srun -n1 true; srun -n1 --exact true; srun --mem-per-cpu=100 true"
+    job_id = cluster.sbatch("-N1", "-n4", "--mem-per-cpu=100", "--wrap", steps)
+    cluster.lab.run("lab@master", "srun", "--mem=100", "-J", "alone", "true")
+    [[start]] = cluster.sacct(job_id, "Start")
+
+    def told():
+        records = json.loads(cluster.root(sys.executable, one_poll.__file__, start))
+        found = {
+            (int(each["jobId"]) - int(job_id), each["taskId"]): each["step"].get("ownMemory", False)
+            for each in records
+            if "step" in each and int(each["jobId"]) >= int(job_id)
+        }
+        return len(found) == 6 and found
+
+    assert {key for key, own in wait_for(told).items() if own} == {(0, "2"), (0, "3")}

@@ -206,6 +206,25 @@ def test_ends_are_read_with_no_sample_in_between(lab, site):
     assert exact == scripts.keys()
 
 
+def test_each_step_of_a_flood_is_reported_as_ended_or_as_missed(lab, site):
+    watch = HostWatch(site, "node1")
+    site.start_service("host", "agent", "host", "--interval", 5, where="node1")
+    wait_for(watch.samples, "the agent")
+    loop = "for i in $(seq 45); do srun true; done"
+    lab.run("lab@master", "salloc", "-w", "node1", "sh", "-c", loop, timeout=200)
+
+    def all_told():
+        missed = watch.wait_records("TasksMissed")
+        ended = [r["task"]["stepId"] for r in watch.records() if r["type"] == "TaskEnded"]
+        told = {*ended, *(step for record in missed for step in record.get("stepIds", ()))}
+        assert told - {"extern"} == set(map(str, range(45)))
+        return missed
+
+    missed = wait_for(all_told, "word of every step")
+    # Only an extern step keeps the job's counters from one step to the next.
+    assert any(record.get("covered") for record in missed) == (lab.source == "cgroup")
+
+
 def test_a_future_node_has_the_name_that_the_controller_gave_it(lab):
     """Last, since it adds a node."""
     if lab.source == "cgroup":

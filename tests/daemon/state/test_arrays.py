@@ -293,3 +293,12 @@ def test_any_course_of_an_array_comes_out_true(bench, seed, numbered):
             number for number in truth if truth[number] == fate
         }
     assert (array.state == "DONE") == (set(truth.values()) == {"DONE"})
+
+
+def test_a_task_that_ran_and_was_cancelled_after_a_requeue_did_start(bench):
+    bench.send(task_runs(1, of="1"), task_end(1, 1))
+    bench.wait(500)
+    bench.send(task_waits(1, submission_time=LATER, drms_specific={"restarts": 1}))
+    bench.send(JobGone(job_id="7.1", cause="CANCELLED"))
+    array = whole(bench).array
+    assert (array.failed_task_ids, array.never_started_count) == ("1", 0)

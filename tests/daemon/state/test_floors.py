@@ -89,10 +89,35 @@ def test_a_running_jobs_totals_are_floors_while_a_host_is_unheard(bench):
 )
 def test_a_peak_is_exact_if_little_more_was_possible(bench, ceiling, recorded, peak, exact):
     bench.send(running())
-    end_on_host(bench, **bounds(300, ceiling))
-    bench.send(ended(peak_memory=recorded and recorded * MIB))
+    end_on_host(bench, cpu=1, **bounds(300, ceiling))
+    bench.send(ended(cpu=1, peak_memory=recorded and recorded * MIB))
     job = bench.job()
     assert (job.peak_memory, job.floors == ()) == (peak * MIB, exact)
+
+
+def test_a_recorded_peak_within_close_bounds_is_the_better_figure(bench):
+    bench.send(running())
+    end_on_host(bench, cpu=1, **bounds(139, 152))
+    bench.send(ended(cpu=1, peak_memory=151 * MIB))
+    assert (bench.job().peak_memory, bench.job().floors) == (151 * MIB, ())
+
+
+def test_files_that_the_host_saw_mapped_are_no_part_of_a_recorded_peak(bench):
+    bench.send(running())
+    seen = {"peak_memory": 10 * MIB, "mapped_files": 280 * MIB, "floors": ("peakMemory",)}
+    end_on_host(bench, cpu=1, **seen, **bounds(10, 370))
+    bench.send(ended(cpu=1, peak_memory=291 * MIB))
+    job = bench.job()
+    assert job.peak_memory == job.tasks[0].peak_memory == 11 * MIB
+    assert job.floors == ("peakMemory",)
+
+
+@pytest.mark.parametrize(("source", "exact"), [("proc", False), ("cgroup", True)])
+def test_cpu_time_that_only_the_books_have_shows_a_process_that_proc_missed(bench, source, exact):
+    bench.send(running())
+    end_on_host(bench, cpu=0.01, source=source, **bounds(1, 3))
+    bench.send(ended(cpu=0.9))
+    assert ("peakMemory" not in bench.job().floors) == exact
 
 
 def test_a_ceiling_from_before_the_last_task_ended_is_none(bench):

@@ -1,5 +1,8 @@
+import pytest
+
+from drmon_daemon.state.model import MOST_MISSES
 from drmon_schemas.enums import Scope
-from drmon_schemas.reports import StepFacts
+from drmon_schemas.reports import StepFacts, TasksMissed
 from tests.daemon.state.bench import host
 from tests.daemon.state.running import MIB
 from tests.harness.reports import T0, ended, line, running, task, task_ended
@@ -143,3 +146,54 @@ def test_a_step_that_no_host_charged_to_anyone_leaves_a_floor(bench):
     bench.send(running(), recorded("0", StepFacts(exit_status=0), cpu=0.5))
     seen(bench, "batch.0", cpu=0.25)
     assert (bench.job().cpu_time, bench.job().floors) == (0.5, ("cpuTime",))
+
+
+def missed(bench, *step_ids, on="node1", covered):
+    record = TasksMissed(job_id="1", time=bench.now, step_ids=list(step_ids), covered=covered)
+    bench.send(record, sender=host(on))
+
+
+WHOLE = {"cpu": 1, "job_peak_memory": 4 * MIB, "job_peak_ceiling": 4 * MIB, "exit_status": 0}
+
+
+@pytest.mark.parametrize("when", ["before its job is named", "while it runs", "after its end"])
+def test_a_missed_step_on_a_host_with_no_lasting_task_leaves_floors(bench, when):
+    if when == "before its job is named":
+        missed(bench, "1", on="node2", covered=False)
+    bench.send(running(on={"node1": 1, "node2": 1}))
+    seen(bench, "batch.0", **WHOLE)
+    seen(bench, "0.1", "node2", **WHOLE)
+    if when == "while it runs":
+        missed(bench, "1", on="node2", covered=False)
+    bench.send(job_end())
+    if when == "after its end":
+        assert bench.job().floors == ()
+        bench.wait(9)
+        missed(bench, "1", on="node2", covered=False)
+        assert bench.events()[-1] == "ATTRIBUTE_CHANGE DONE"
+    job = bench.job()
+    assert job.floors == ("cpuTime", "peakMemory")
+    assert (job.steps[-1].step_id, job.steps[-1].machines) == ("1", ["node2"])
+
+
+def test_a_missed_step_is_listed_though_the_jobs_cgroup_has_its_use(bench):
+    bench.send(running(on={"node1": 1, "node2": 1}))
+    missed(bench, "0", "1", covered=True)
+    seen(bench, "1+1.1", "node2", **WHOLE)
+    seen(bench, "batch.0", **WHOLE)
+    bench.send(job_end())
+    job = bench.job()
+    assert job.floors == ()
+    assert [(s.step_id, s.state, s.cpu_time, s.floors) for s in job.steps[1:]] == [
+        ("0", "UNDETERMINED", None, ()),
+        ("1+1", "UNDETERMINED", 1, ("cpuTime",)),
+    ]
+
+
+def test_a_flood_of_missed_steps_is_bounded_and_still_leaves_floors(bench):
+    bench.send(running())
+    seen(bench, "batch.0", **WHOLE)
+    for first in range(0, 1000, 100):
+        missed(bench, *map(str, range(first, first + 100)), covered=first < 500)
+    assert len(bench.cluster.newest("1").misses) == MOST_MISSES + 1
+    assert "peakMemory" in bench.job().floors

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from drmon_schemas.enums import JobState, Scope
 from drmon_schemas.gpus import GpuClaim
 from drmon_schemas.jobs import Stretch
-from drmon_schemas.reports import ReservationChanged
+from drmon_schemas.reports import PollsMissed, ReservationChanged
 from drmon_schemas.resources import Limits, ReservationInfo
 from tests.daemon.state.bench import Bench
 from tests.daemon.state.running import Runner
@@ -138,3 +138,43 @@ def test_any_suspensions_add_up_however_they_fall_between_polls(frees):
         assert shown.suspended_time == pytest.approx(suspended), seed
         assert shown.slot_time == pytest.approx(3 * (600 - frees * suspended)), seed
         assert len(shown.attempts[0].stretches) <= 101
+
+
+@pytest.mark.parametrize("requeued", [False, True])
+def test_an_end_that_is_dated_at_the_suspension_loses_no_slot_time(bench, requeued):
+    """So Slurm books a suspended job that is cancelled or requeued."""
+    job = Runner(bench, slots=8).work(10)
+    bench.wait(4)
+    job.poll(suspended_time=4, **SUSPENDED, **FREED).work(10, cpus=0)
+    ends = {"scope": Scope.ATTEMPT, "start": job.start, "dispatch_time": job.start}
+    if requeued:
+        bench.send(ended(final=False, finish=bench.now, job=FREED, **ends))
+        assert bench.job().slot_time == 80
+    bench.send(ended(final=not requeued, finish=job.start + 10, suspended_time=0, **ends))
+    assert (bench.job().slot_time, bench.job().suspended_time) == (80, 0)
+
+
+def test_a_requeue_ends_a_second_suspension_that_its_record_does_not_count(bench):
+    job = Runner(bench, slots=8).work(20)
+    job.poll(suspended_time=10, **FREED).work(10)
+    job.poll(suspended_time=10, **SUSPENDED, **FREED).work(20, cpus=0)
+    ends = {"scope": Scope.ATTEMPT, "start": job.start, "dispatch_time": job.start}
+    bench.send(ended(final=False, finish=bench.now, job={"suspended_time": 10, **FREED}, **ends))
+    assert (bench.job().slot_time, bench.job().suspended_time) == pytest.approx((160, 30))
+
+
+@pytest.mark.parametrize(
+    ("afterwards", "known"), [("ended", 10), ("running", 10), ("suspended", 70)]
+)
+def test_a_gap_in_the_polls_makes_an_uncounted_suspension_unknown(bench, afterwards, known):
+    job = Runner(bench).work(10)
+    job.poll(**SUSPENDED).work(10, cpus=0)
+    last_poll = bench.now
+    job.work(60, cpus=0)
+    bench.send(PollsMissed(last_poll))
+    if afterwards != "ended":
+        job.poll(**SUSPENDED if afterwards == "suspended" else {})
+    job.end()
+    shown = bench.job()
+    assert shown.suspended_time is None
+    assert sum(stretch.suspended_time for stretch in shown.attempts[0].stretches) == known

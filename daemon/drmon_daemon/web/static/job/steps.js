@@ -26,10 +26,12 @@ export function memoryWarning(job) {
   const named = ({ stepId, name }) => [stepId, name && name !== stepId && [" (", h("bdi", name), ")"]];
   const who = steps.length ? [steps.length > 1 ? "Steps " : "Step ", some(steps, 3, named)] : `${count(job.oomKills)} of its processes`;
   const limit = job.enforced?.memoryLimit;
+  const own = steps[0]?.memoryLimit;
   return [
     who,
     ` ${(steps.length || job.oomKills) > 1 ? "were" : "was"} killed for lack of memory`,
     job.jobState === "DONE" ? ", though the job's script succeeded." : ".",
+    own > 0 && size(own) !== size(limit) && ` Step ${steps[0].stepId} was held to ${size(own)} on a node.`,
     limit > 0 && ` The job's limit is ${size(limit)}.`,
   ];
 }
