@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from drmon_agents.gridengine import limits, planning
 from drmon_agents.gridengine.accounting import Line, parse_category
 from drmon_agents.gridengine.defaults import Defaults
@@ -101,4 +103,8 @@ def plan_of_line(line: Line, queue: limits.Bounds, defaults: Defaults) -> Plan:
     values = planning.default_limits(places, defaults) | {**asked.amounts}
     unknown = planning.doubtful_limits(places, defaults) - asked.amounts.keys()
     bounds = {k: v for k, v in limits.enforced(values, [(queue, 1)]).items() if k not in unknown}
-    return planning.placed(asked, places, bounds, defaults, reserved=bool(line.reservation_id))
+    plan = planning.placed(asked, places, bounds, defaults, reserved=bool(line.reservation_id))
+    if line.reservation_id:
+        # Its end may have come first.
+        bounds.pop("h_rt", None)
+    return replace(plan, enforced=limits.to_limits(bounds))

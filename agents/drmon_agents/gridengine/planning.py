@@ -17,6 +17,7 @@ from drmon_agents.gridengine.limits import LARGEST, Bounds
 from drmon_schemas.enums import Origin
 from drmon_schemas.jobs import Origins
 from drmon_schemas.reports import JobReport
+from drmon_schemas.resources import Limits
 
 _WALLCLOCK = ("h_rt", "s_rt")
 
@@ -25,10 +26,16 @@ class Plan(msgspec.Struct, frozen=True):
     duration: float | None = None
     memory: int | None = None
     origins: Origins | None = None
+    #: Only for a run that no poll saw.
+    enforced: Limits | None = None
 
     def put_in(self, report: JobReport) -> JobReport:
         return msgspec.structs.replace(
-            report, planned_duration=self.duration, planned_memory=self.memory, origins=self.origins
+            report,
+            planned_duration=self.duration,
+            planned_memory=self.memory,
+            origins=self.origins,
+            enforced=report.enforced or self.enforced,
         )
 
 

@@ -329,7 +329,10 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
     def _find_members(self, census: Census) -> list[Process]:
         known = [(pid, reading.start) for pid, reading in self.ledger.readings.items()]
         strays = (census.processes.get(pid) for pid in self.task.marks.strays)
-        return self.membership.members(census, known, [p for p in strays if p])
+        members = self.membership.members(census, known, [p for p in strays if p])
+        name = self.task.marks.launcher.encode()
+        launchers = {process.pid for process in members if process.name == name}
+        return [p for p in members if not (p.pid in launchers and p.parent in launchers)]
 
     def _out_of_sight(self, census: Census, *, any_found: bool) -> bool:
         keeper = self.membership.keeper

@@ -40,6 +40,8 @@ class Marks(Struct, frozen=True, kw_only=True, omit_defaults=True):
     shares_reaper: bool = False
     #: The reaper passes on what the task reads and writes on its standard streams.
     relayed: bool = False
+    #: A program of this name forks a watchdog, which does nothing and is never waited for.
+    launcher: str = ""
     #: With no memory cgroup of its own: its step's, which counts its OOM kills.
     step_memory: Folder | None = None
 

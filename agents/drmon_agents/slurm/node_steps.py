@@ -124,6 +124,7 @@ class Step:
             reaper_pid=self.stepd.pid if self.stepd else None,
             shares_reaper=shared,
             relayed=self._name != "batch",
+            launcher="srun",
             step_memory=Cgroup.of(parents).memory if parents and not own else None,
         )
 

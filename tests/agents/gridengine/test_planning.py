@@ -124,6 +124,7 @@ def test_an_accounting_line_gets_defaults_only_if_they_are_of_its_day():
     found = Defaults(duration=900, requests=Requests(), since=line.start_time)
     newer = dataclasses.replace(found, since=line.start_time + 1)
     assert plan_of_line(line, FREE, found).duration == 900
+    assert plan_of_line(line, FREE | {"h_rss": 2**30}, found).enforced.memory_limit == 2**30
     assert plan_of_line(line, FREE, newer) == planning.NO_PLAN
     plan = plan_of_line(dataclasses.replace(line, category="-l h_rt=60"), FREE, newer)
     assert (plan.duration, plan.origins.wallclock_limit) == (60, "DECLARED")
