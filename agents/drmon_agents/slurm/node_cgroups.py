@@ -24,6 +24,8 @@ _UID = re.compile(r"uid_[0-9]{1,10}")
 _ABOVE_A_JOB = re.compile(rf"(.*?)(?:/uid_[0-9]+)?/(?:{_JOB.pattern})(?:/step_.*)?")
 #: The first that a job or a step has gives it its inode, which so follows its CPU time.
 _PRECEDENCE = ("cpuacct", UNIFIED, "memory", "freezer", "cpu", "cpuset", "devices")
+#: The signature of a listing that must be made again.
+_UNSURE = 0, 0, 0
 
 
 class StepFolders(Struct):
@@ -153,12 +155,16 @@ class CgroupTree:
         try:
             stat = os.stat(path)
         except OSError:
-            self._outdated = self._outdated or path in self._earlier
+            parent, _, name = path.rpartition("/")
+            if name in (names := self._listings.get(parent, (_UNSURE, []))[1]):
+                self._listings[parent], self._outdated = (_UNSURE, names), True
             return 0, []
         signature = _signature(stat)
         known = self._earlier.get(path)
         if not known or known[0] != signature or stat.st_nlink < 2:
-            known = signature, sorted(subfolders(path))
+            names = sorted(subfolders(path))
+            # One may have come or gone since the count of links was taken.
+            known = signature if stat.st_nlink in (1, len(names) + 2) else _UNSURE, names
         self._listings[path] = known
         return stat.st_ino, known[1]
 

@@ -1,0 +1,35 @@
+"""Listings of Slurm's cgroups while jobs come and go."""
+
+import os
+
+import pytest
+
+from drmon_agents.slurm import node_cgroups
+from drmon_agents.slurm.node_cgroups import CgroupTree
+from tests.agents.host.trees import write
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["after", "before"])
+def test_a_job_is_found_that_took_the_place_of_one_that_left_as_it_was_listed(
+    tmp_path, monkeypatch, listed
+):
+    """A cgroup's times do not change with its children, so only its count of links can tell."""
+    scope = tmp_path / "sys/fs/cgroup/system.slice/slurmstepd.scope"
+    (scope / "job_1").mkdir(parents=True)
+    write(tmp_path, {"sys/fs/cgroup/cgroup.controllers": "cpu memory"})
+    os.utime(scope, (0, 0))
+    subfolders = node_cgroups.subfolders
+
+    def while_the_job_leaves(path):
+        names = subfolders(path)
+        if names == ["job_1"]:
+            (scope / "job_1").rmdir()
+            (scope / "job_2").mkdir()
+            os.utime(scope, (0, 0))
+            return names if listed else []
+        return names
+
+    monkeypatch.setattr(node_cgroups, "subfolders", while_the_job_leaves)
+    tree = CgroupTree(tmp_path)
+    tree.jobs(None)
+    assert [job.name for job in tree.jobs(None)] == ["job_2"]
