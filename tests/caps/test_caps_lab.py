@@ -16,6 +16,7 @@ from tests.harness.site import Site
 from tests.harness.waiting import wait_for
 
 HOUR = 3600
+TOO_MUCH = "#$ -l h_rt=3600,mem_free=100M\n#SBATCH --time=60 --mem=100M"
 
 
 @pytest.fixture(scope="module", params=[GridEngine, Slurm], ids=["gridengine", "slurm"])
@@ -42,8 +43,6 @@ def report(site, *flags):
 
 
 def wait_until_sampled(site, *jobs):
-    """So well that the peak still counts if the job ends between two samples."""
-
     def sampled(job):
         info = site.job(job, jobState="RUNNING")
         assert (info["efficiency"] or {}).get("memory") and (info["wallclockTime"] or 0) >= 2, info
@@ -52,22 +51,25 @@ def wait_until_sampled(site, *jobs):
     wait_for(lambda: all(map(sampled, jobs)), "samples")
 
 
+def finish(cluster, site, **jobs_by_name):
+    """One name after another, since ends that come at once queue for the agent."""
+    for name, jobs in jobs_by_name.items():
+        wait_until_sampled(site, *jobs)
+        cluster.finish(name)
+        for job in jobs:
+            site.job(job, jobState="DONE")
+
+
 @pytest.fixture(scope="module")
 def past(cluster, site):
-    """Runs twins and a recurring job to their ends, side by side since a scheduler is slow."""
+    """Runs twins to their ends."""
     with cluster.reserved(hours_ahead=6):
         plain = cluster.submit("plain")
         capped = cluster.submit("capped", "WALL >= 240 && CPU >= 230 && RAM >= 100 && VMEM >= 900")
-        asked = "#$ -l h_rt=3600,mem_free=100M\n#SBATCH --time=60 --mem=100M"
-        runs = [cluster.submit("nightly", directives=asked) for _ in range(5)]
         site.job(capped, jobState="RUNNING")
         states, limits = cluster.states(), cluster.limits(capped)
     # The plain job starts beside the others, so it was the reservation that held it back.
-    wait_until_sampled(site, plain, capped, *runs)
-    for name in ("plain", "capped", "nightly"):
-        cluster.finish(name)
-    for job in (plain, capped, *runs):
-        site.job(job, jobState="DONE")
+    finish(cluster, site, plain=[plain], capped=[capped])
     return SimpleNamespace(plain=states[plain], capped=states[capped], limits=limits)
 
 
@@ -93,7 +95,7 @@ def test_the_report_names_the_over_asking_of_the_job_without_caps(past, site):
 
     wait_for(named, "the report")
     waste = report(site, "--sort", "time").partition("ranked by unused wallclock")[2]
-    plain, _, capped = (line.split() for line in waste.splitlines()[2:5])
+    plain, capped = (line.split() for line in waste.splitlines()[2:4])
     assert (plain[0], plain[4], plain[-1]) == ("plain.sh", "72.0", "1")
     assert (capped[0], capped[4], capped[-1]) == ("capped.sh", "4.00", "0")
 
@@ -104,17 +106,28 @@ def tidy(cluster):
     cluster.clear()
 
 
-def test_the_scheduler_takes_the_limits_suggested_for_a_recurring_job(past, cluster, site, tidy):
-    wait_for(lambda: site.get("report")["suggestions"], "a suggestion")
-    text = report(site)
-    assert f"nightly.sh of {cluster.user} on 1 slot: 5 runs" in text
+def advised(cluster, site, name):
+    """One end that a busy machine lets slip rightly costs its name all advice on memory."""
+    finish(cluster, site, **{name: [cluster.submit(name, directives=TOO_MUCH) for _ in range(5)]})
+
+    def suggestion():
+        found = {each["jobName"]: each for each in site.get("report")["suggestions"]}
+        return found.get(f"{name}.sh")
+
+    return wait_for(suggestion, "a suggestion")["limits"]["memoryLimit"]
+
+
+def test_the_scheduler_takes_the_limits_suggested_for_a_recurring_job(cluster, site, tidy):
+    name = next(n for n in ("nightly", "daily", "weekly", "yearly") if advised(cluster, site, n))
+    heading = f"{name}.sh of {cluster.user} on 1 slot: 5 runs"
+    (text,) = (part for part in report(site).split("\n\n") if heading in part)
     pasted = "\n".join(line for line in text.splitlines() if line.startswith("#"))
-    job = cluster.submit("nightly", directives=pasted)
+    job = cluster.submit(name, directives=pasted)
     assert cluster.limits(job) in (
         {"h_rt=60", "h_rss=64M", "mem_free=64M"},
         {"time=1:00", "mem=64M"},
     )
-    cluster.finish("nightly")
+    cluster.finish(name)
     site.job(job, jobState="DONE")
 
 

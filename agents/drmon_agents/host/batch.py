@@ -57,6 +57,8 @@ class BatchTasks:
         self._listed: tuple[list[Task], dict[str, Task]] = [], {}
         #: Listed still, but over: a folder outlives its task while the batch system is down.
         self._over = {key for account in self.accounts.values() for key in account.over}
+        #: Empty and all but unused when last read: either yet to start, or over very quickly.
+        self._blank: dict[str, Task] = {}
 
     def update(
         self,
@@ -70,9 +72,12 @@ class BatchTasks:
         if survey.tasks is not self._listed[0]:
             self._listed = survey.tasks, {task.key: task for task in survey.tasks}
         listed = self._listed[1]
+        vanished = []
         if survey.complete:
             self._over &= listed.keys()
-        chosen = None if only is None else {*only, *sightings.missed, *self._changed(listed)}
+            vanished = [self._blank.pop(key) for key in self._blank.keys() - listed.keys()]
+        missed = {*sightings.missed, *(task.job_id for task in vanished)}
+        chosen = None if only is None else {*only, *missed, *self._changed(listed)}
         calm = bool(census.turnover) and census.turnover == self._turnover
         if chosen is None:
             self._turnover = census.turnover
@@ -85,8 +90,9 @@ class BatchTasks:
         wholes = {key: accounts[key].read(pool, census, calm=calm) for key, pool in pools.items()}
         live, ended, lost = self._measure(survey, pools, census, now, chosen)
         self._over.update(ended)
-        missed = {*sightings.missed, *(task.job_id for task in lost)}
-        self.missed = _misses(sightings.missed, lost, [*live, *ended.values()], now)
+        self._forget_shown_blanks()
+        missed.update(task.job_id for task in lost)
+        self.missed = _misses(sightings.missed, lost + vanished, [*live, *ended.values()], now)
         forgo = self._forgetful and not self._watching
         live_in, ended_in = _by_pool(live), _by_pool(ended.values())
         over_in, unseen = defaultdict(set), set()
@@ -136,6 +142,15 @@ class BatchTasks:
         gone = (self.meters[key].task for key in self.meters.keys() - listed.keys())
         return {task.job_id for task in (*(listed[key] for key in new), *gone)}
 
+    def _forget_shown_blanks(self) -> None:
+        """A step that has been reported may have spare folders, which no rank ever uses."""
+        if self._blank:
+            known = self.meters.keys() | self._over
+            shown = {_step_of(task) for key, task in self._listed[1].items() if key in known}
+            self._blank = {
+                k: task for k, task in self._blank.items() if _step_of(task) not in shown
+            }
+
     def _measure(
         self,
         survey: Survey,
@@ -171,6 +186,8 @@ class BatchTasks:
             elif not meter.read_to_the_end:
                 self._over.add(key)
                 lost.append(meter.task)
+            elif meter.task.has_peers:
+                self._blank[key] = meter.task
         return live, ended, lost
 
     def _read(self, meter: Meter, pools: dict[str, Pool], census: Census) -> bool:
@@ -184,6 +201,10 @@ class BatchTasks:
     def _ending(self, meter: Meter, now: float) -> TaskEnded:
         usage = last_usage_of(meter, self._name, now if self._watching else meter.last_seen)
         return TaskEnded(replace(usage, stale=not self._watching and not meter.exited))
+
+
+def _step_of(task: Task) -> tuple[str, str]:
+    return task.job_id, task.step_id or task.task_id
 
 
 def _misses(

@@ -5,7 +5,6 @@ own waits on a pidfd for each task, where no sample, survey or write to disk can
 """
 
 import contextlib
-import ctypes
 import fcntl
 import logging
 import os
@@ -22,6 +21,7 @@ from drmon_agents.host.census import Process
 from drmon_agents.host.cgroupfs import Cgroup, Figures, Folder
 from drmon_agents.host.kept_files import LOWEST
 from drmon_agents.host.ledger import Reading
+from drmon_agents.host.priority import ask_for_short_slices
 from drmon_agents.host.procfs import Events, Io, ProcFs
 from drmon_agents.host.readings import read_in_full
 
@@ -33,8 +33,6 @@ MOST_SURVIVORS = 8
 LITTLE_OUTPUT = 2**16
 #: `struct pidfd_info` of Linux 6.15, as far as its first member, `mask`, and `exit_code`.
 _INFO = struct.Struct("Q52xi")
-#: By architecture. glibc has a function for it only from 2.41.
-_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274, "riscv64": 274, "ppc64le": 355}
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 
@@ -136,7 +134,7 @@ class Exits:
             self._close(watch)
 
     def _wait(self, stop: int) -> None:
-        _ask_for_short_slices()
+        ask_for_short_slices()
         while all(descriptor != stop for descriptor, _ in self._poller.poll()):
             with self._lock:
                 self._read_ready()
@@ -270,11 +268,3 @@ def _reaped_status(pidfd: int) -> int | None:
         return None
     mask, status = _INFO.unpack(info)
     return status if mask & _PIDFD_INFO_EXIT else None
-
-
-def _ask_for_short_slices() -> None:
-    """From Linux 6.12, a thread that does so is run sooner when it wakes, for no larger share."""
-    if (number := _SCHED_SETATTR.get(os.uname().machine)) and not os.sched_getscheduler(0):
-        nice, nanoseconds = os.getpriority(os.PRIO_PROCESS, 0), 700_000
-        attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, nanoseconds, 0, 0)
-        ctypes.CDLL(None).syscall(*map(ctypes.c_long, (number, 0)), attributes, ctypes.c_long(0))

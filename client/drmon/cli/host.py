@@ -29,7 +29,9 @@ def host(settings: HostSettings, once: bool, root: Path | None) -> None:
     elif root:
         raise click.UsageError("--root needs --once")
     else:
+        from drmon_agents.host.priority import go_before_jobs
         from drmon_agents.host.service import serve
         from drmon_bus import service
 
+        go_before_jobs()
         service.run(lambda life: serve(settings, life))

@@ -236,6 +236,28 @@ def test_a_rank_that_ended_unseen_is_reported_once(host):
     assert (host.sample()["12/batch.0"].cpu_time, host.ended) == (1, {})
 
 
+@pytest.mark.parametrize(
+    ("ranks", "starts", "missed"),
+    [((34, 35), False, [["0"]]), ((34, 35), True, []), ((35,), False, [])],
+    ids=["too-quick", "yet-to-start", "spare-folder"],
+)
+def test_a_step_that_was_only_seen_empty_is_missed_once_it_has_gone(host, ranks, starts, missed):
+    host.parallel_job()
+    for pid in ranks:
+        host.part(f"step_0/user/task_{pid - 30}", cpu=0.002)
+    host.sample()
+    assert not host.ended and not host.tasks.missed
+    if starts:
+        host.parallel_job()
+        assert set(host.sample()) == {"12/batch.0", "12/0.4", "12/0.5"}
+    host.end_step()
+    host.sample()
+    assert [record.step_ids for record in host.tasks.missed] == missed
+    assert bool(host.ended) != bool(missed)
+    host.sample()
+    assert not host.tasks.missed
+
+
 def test_the_start_time_survives_a_restart_and_a_step_of_the_clock(host):
     host.parallel_job()
     before = host.sample()

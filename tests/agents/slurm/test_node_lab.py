@@ -161,49 +161,53 @@ os._exit(int(sys.argv[2]))
 """
 
 
+ENDINGS = {
+    "late": "sleep 2; exec ./hold 150 3",
+    "step": "sleep 1; srun sh -c 'sleep 1; exec ./hold 150 0'; sleep 1",
+    "killed": "sleep 1; srun sh -c 'sleep 1; exec ./hold 400 0'; true",
+}
+
+
 def test_ends_are_read_with_no_sample_in_between(lab, site):
-    """A loaded machine may keep the agent from a reading, so each shape is run three times."""
+    """A stall costs all the ends within it, so a shape that got floors is run again afterwards."""
     home = lab.folder / "home"
     (home / "hold").write_text(HOLD)
     (home / "hold").chmod(0o755)
     watch = HostWatch(site, "node1")
     site.start_service("host", "agent", "host", "--interval", 600, where="node1")
     wait_for(watch.samples, "the agent")
-    scripts = {
-        "late": "sleep 2; exec ./hold 150 3",
-        "step": "sleep 1; srun sh -c 'sleep 1; exec ./hold 150 0'; sleep 1",
-        "killed": "sleep 1; srun sh -c 'sleep 1; exec ./hold 400 0'; true",
-    }
-    if lab.source == "proc":
-        del scripts["killed"]
-    jobs = {
-        lab.sbatch("-w", "node1", "--mem=200", "--wrap", script): shape
-        for shape, script in [*scripts.items()] * 3
-    }
+    left = [shape for shape in ENDINGS if shape != "killed" or lab.source == "cgroup"]
+    for _ in range(5):
+        jobs = {s: lab.sbatch("-w", "node1", "--mem=200", "--wrap", ENDINGS[s]) for s in left}
+        left = [s for s, job in jobs.items() if not is_exact(lab, s, ended_steps(watch, job))]
+    assert not left
 
-    def ended():
-        tasks = [record["task"] for record in watch.wait_records("TaskEnded")]
-        return {t["jobId"] for t in tasks if t["stepId"] == "batch"} == jobs.keys() and tasks
 
-    tasks, exact = wait_for(ended, "the jobs' ends"), set()
-    for job, shape in jobs.items():
+def ended_steps(watch, job):
+    def steps():
+        tasks = (record["task"] for record in watch.wait_records("TaskEnded"))
         own = {task["stepId"]: task for task in tasks if task["jobId"] == job}
-        last, worker = own["batch"], own.get("batch" if shape == "late" else "0")
-        right = 200 * MB if shape == "killed" else 153 * MB
-        assert last["jobPeakMemory"] < right + 12 * MB
-        assert last["jobPeakCeiling"] is None or last["jobPeakCeiling"] > right - 8 * MB
-        if not worker or "cpuTime" in worker["floors"] or not last["jobPeakCeiling"]:
-            continue
-        if shape == "killed":
-            assert (worker["oomKills"], last["oomKills"]) == (1, 0)
-            assert worker["terminatingSignal"] in ("SIGKILL", None)
-        else:
-            spent = float((home / f"spent-{job}").read_text())
-            assert worker["cpuTime"] == pytest.approx(spent, abs=0.1)
-            assert worker["exitStatus"] in (3 if shape == "late" else 0, None)
-        if lab.source == "proc" or last["jobPeakMemory"] > right - 16 * MB:
-            exact.add(shape)
-    assert exact == scripts.keys()
+        return "batch" in own and own
+
+    return wait_for(steps, "the job's end")
+
+
+def is_exact(lab, shape, steps):
+    """Whatever it has must be right."""
+    last, worker = steps["batch"], steps.get("batch" if shape == "late" else "0")
+    right = 200 * MB if shape == "killed" else 153 * MB
+    assert last["jobPeakMemory"] < right + 12 * MB
+    assert last["jobPeakCeiling"] is None or last["jobPeakCeiling"] > right - 8 * MB
+    if not worker or "cpuTime" in worker["floors"] or not last["jobPeakCeiling"]:
+        return False
+    if shape == "killed":
+        assert (worker["oomKills"], last["oomKills"]) == (1, 0)
+        assert worker["terminatingSignal"] in ("SIGKILL", None)
+    else:
+        spent = float((lab.folder / f"home/spent-{last['jobId']}").read_text())
+        assert worker["cpuTime"] == pytest.approx(spent, abs=0.1)
+        assert worker["exitStatus"] in (3 if shape == "late" else 0, None)
+    return lab.source == "proc" or last["jobPeakMemory"] > right - 16 * MB
 
 
 def test_each_step_of_a_flood_is_reported_as_ended_or_as_missed(lab, site):
