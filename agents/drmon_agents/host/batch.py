@@ -69,7 +69,8 @@ class BatchTasks:
         only: Iterable[str] | None = None,
     ) -> list[TaskEnded]:
         """With `only`, jobs are read only if it has their ids, or if their tasks have changed."""
-        if survey.tasks is not self._listed[0]:
+        steady = survey.tasks is self._listed[0]
+        if not steady:
             self._listed = survey.tasks, {task.key: task for task in survey.tasks}
         listed = self._listed[1]
         vanished = []
@@ -87,7 +88,12 @@ class BatchTasks:
         # One that has just gone still has an account to settle.
         pools = {key: pool for key, pool in (self._pools | present).items() if key in job_ids}
         accounts = {key: self.accounts.get(key) or Account() for key in pools.keys() | present}
-        wholes = {key: accounts[key].read(pool, census, calm=calm) for key, pool in pools.items()}
+        unstirred = self._unstirred(sightings.heard) if steady and chosen is None else set()
+        unstirred -= missed
+        wholes = {
+            key: accounts[key].read(pool, census, calm=calm or job_ids[key] in unstirred)
+            for key, pool in pools.items()
+        }
         live, ended, lost = self._measure(survey, pools, census, now, chosen)
         self._over.update(ended)
         self._forget_shown_blanks()
@@ -141,6 +147,12 @@ class BatchTasks:
         new = listed.keys() - self.meters.keys() - self._over
         gone = (self.meters[key].task for key in self.meters.keys() - listed.keys())
         return {task.job_id for task in (*(listed[key] for key in new), *gone)}
+
+    def _unstirred(self, heard: Container[str]) -> set[str]:
+        """The jobs in which no task can start or end unnoticed. A rank's end shows in no survey."""
+        tasks = self._listed[0]
+        ranked = {t.job_id for t in tasks if t.role is not Role.MASTER and not t.standby}
+        return {task.job_id for task in tasks if task.job_id in heard} - ranked
 
     def _forget_shown_blanks(self) -> None:
         """A step that has been reported may have spare folders, which no rank ever uses."""

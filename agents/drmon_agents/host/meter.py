@@ -386,6 +386,7 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
         # A member that went during the last pass has no reading, and its pid may be another's.
         intact = len(routine.members) == len(self.ledger.readings) - reapers
         ordered = intact and routine.grounds == (cgroup, marks.bystanders)
+        there = False
         if pids and ordered and not due and self._none_joined(cgroup, pids, census):
             there = self._read_cgroup(own, pids, routine.members, keeper, census)
             # A process that has exited can be read until it is reaped, but frees its memory.
@@ -422,7 +423,8 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
             routine.members = self._in_order(pids, census, changed=changed or not whole)
             lasting = whole and not changed and has_true_parents(routine.members, census.proc)
             routine.grounds = (cgroup, marks.bystanders) if lasting else None
-        self._read_cgroup(own, pids, routine.members, keeper, census, changed=changed, due=due)
+        if changed or not ordered or not there:
+            self._read_cgroup(own, pids, routine.members, keeper, census, changed=changed, due=due)
         # A standby task is there for processes to be moved into.
         if census.turnover and own.is_still(before) and not self.task.standby:
             routine.pids, routine.turnover = pids, census.turnover

@@ -50,7 +50,7 @@ class Account(Struct, kw_only=True):
     step_kills: dict[str, int] = {}
 
     def read(self, pool: Pool, census: Census, *, calm: bool) -> Whole | None:
-        """None if it can wait. `calm`: no process has come or gone since the last sample.
+        """None if it can wait. `calm`: no task of it has come or gone since the last sample.
 
         A reaper's counters move when it loses a child. A cgroup's CPU time outgrows its tasks'
         by that of processes that no sample saw.
@@ -58,6 +58,8 @@ class Account(Struct, kw_only=True):
         if pool.reaper:
             before, self.children = self.children, len(census.children.get(pool.reaper[0], ()))
             calm = self.children == before
+        elif census.kills != self.host_kills:
+            calm = False
         if calm and self.quiet and len(pool.parts) == self.parts:
             return None
         return read_whole(pool, census.proc)

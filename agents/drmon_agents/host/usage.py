@@ -33,7 +33,7 @@ def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
         unverified=task.unverified,
         start_time=task.start_time,
         cpu_time=round(counters.cpu_time, 6) if meter.cpu_known else None,
-        unattributed_cpu_time=round(meter.unattributed, 6) or None,
+        unattributed_cpu_time=round(meter.unattributed, 6) if meter.unattributed else None,
         peak_memory=meter.peak_memory or None,
         read_bytes=totals.read if meter.io_known else None,
         written_bytes=totals.written if meter.io_known else None,

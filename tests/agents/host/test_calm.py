@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from drmon_agents.host import cgroupfs
+from drmon_agents.host import cgroupfs, pools
 from drmon_agents.host.arrivals import MOST_PIDS
 from drmon_agents.host.census import LONGEST_CALM, Census
 from drmon_agents.host.cgroup_meter import CgroupMeter
@@ -224,6 +224,22 @@ def test_cpu_time_of_no_task_is_handed_out(job, calm):
         job.turn_over()
     totals = [job.sample()["12/batch.0"].cpu_time for _ in range(2 * QUIET_SAMPLES)]
     assert set(totals[QUIET_SAMPLES if calm else 0 :]) == {4}
+
+
+@pytest.mark.parametrize(("ranks", "heard"), [(False, {"12"}), (False, ()), (True, {"12"})])
+def test_others_processes_stir_a_job_only_if_its_tasks_may_change_unnoticed(
+    job, monkeypatch, ranks, heard
+):
+    if not ranks:
+        job.end_step()
+        job.job(cpu=41.5, anon=4 * MB)
+        job.turn_over()
+        job.settle()
+    read = []
+    monkeypatch.setattr(pools, "read_whole", lambda pool, proc: read.append(pool) or pools.Whole())
+    job.turn_over()
+    job.sample(heard)
+    assert bool(read) == (ranks or not heard)
 
 
 def test_without_cgroups_a_late_title_and_a_new_child_show(host):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from drmon_agents.host.batch import BatchTasks
+from drmon_agents.host.batch import BatchTasks, Sightings
 from drmon_agents.host.census import Census
 from drmon_agents.host.meter import Meter
 from drmon_agents.host.node import find_node
@@ -45,13 +45,13 @@ class Host(FakeProc):
         restored = [b.restore(self.notes, rebooted=False) for b in (self.meters, self.accounts)]
         self.tasks = BatchTasks("node", *restored, **options)
 
-    def sample(self):
+    def sample(self, heard=()):
         """The live tasks by `JOB/TASK`. Those that have just ended are left in `ended`."""
         if not self.tasks:
             self.restart()
         survey = self.node.survey()
         self.census.refresh()
-        records = self.tasks.update(survey, self.census, BOOT + 99.0)
+        records = self.tasks.update(survey, self.census, BOOT + 99.0, Sightings(heard))
         accounts = self.accounts.changes(self.tasks.accounts)
         self.meters.save(self.tasks.meters, everything=True, others=accounts)
         self.ended = {record.task.task_id: record.task for record in records}
