@@ -46,6 +46,8 @@ class _Tally(Struct, kw_only=True):
     #: What that cgroup held beyond the live tasks: the batch system's own, and files in tmpfs.
     overhead: int = 0
     bequest: int = 0
+    #: The host's OOM kills before the job.
+    first_kills: int | None = None
     #: OOM kills at the last update: the host's, and its live tasks'.
     host_kills: int | None = None
     kills: int = 0
@@ -142,7 +144,9 @@ class JobTallies:
     def _begin(self, job_id: str, meters: list[Meter], census: Census) -> _Tally:
         """Meters that were saved by an earlier agent bring what that knew."""
         events = census.events_before(min(meter.membership.since for meter in meters))
-        tally = self._tallies[job_id] = _Tally(host_kills=events.oom_kills)
+        tally = self._tallies[job_id] = _Tally(
+            first_kills=events.oom_kills, host_kills=events.oom_kills
+        )
         for meter in meters:
             tally.peak = max(tally.peak, meter.job_peak)
             tally.ceiling = highest(tally.ceiling, meter.job_ceiling)
@@ -187,9 +191,9 @@ def _lacks(
     if not (cgroup and cgroup.cpu and (ends or cgroup.cpu.has("cgroup.procs"))):
         return {Total.CPU_TIME, Total.OOM_KILLS, *IO_TOTALS}
     lacks: set[str] = set(IO_TOTALS) if sure else set()
-    # v1 counts a kill only in the victim's cgroup.
+    # v1 counts a kill only in the victim's cgroup, which may be missed only some updates later.
     local = cgroup.memory and not cgroup.memory.unified
-    if sure and local and tally.host_kills != census.events.oom_kills:
+    if sure and local and tally.first_kills != census.events.oom_kills:
         lacks.add(Total.OOM_KILLS)
     return lacks
 

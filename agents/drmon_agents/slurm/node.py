@@ -286,7 +286,9 @@ class SlurmNode:
         pool: str,
     ) -> Step:
         step, process = self._steps.get((job_id, name)), stepd.process if stepd else None
-        if not step or step.folders != folders or step.pool != pool:
+        if step and step.dwindles_to(folders, process):
+            step.dwindle(folders)
+        elif not step or step.folders != folders or step.pool != pool:
             return Step(job_id, name, process, folders, uid, pool, self._step_id(job_id, name))
         step.stepd = process
         return step

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import time
 
 from msgspec.structs import replace
 
@@ -20,6 +21,8 @@ _SINGLE = ("batch", "interactive", EXTERN)
 _SPECIAL = "task_special"
 #: In ticks: how soon slurmstepd forks the next rank, and how long one may take to exec.
 _FORKING, _EXECUTING = TICKS_PER_SECOND // 10, 10 * TICKS_PER_SECOND
+#: Seconds after which a step is taken to have all the cgroups that it will get.
+_LAUNCHING = 2.0
 
 
 class Step:
@@ -40,17 +43,35 @@ class Step:
         self._tasks: list[Task] = []
         #: With no cgroups: the edition of the census, and the tasks as it showed them.
         self._latest: tuple[int, list[Task]] | None = None
+        self.launched = False
+        self._launcher: tuple[int, int] | None = None
 
-    @property
-    def launched(self) -> bool:
-        return bool(self._tasks)
+    def dwindles_to(self, left: StepFolders | None, stepd: Process | None) -> bool:
+        """Whether Slurm is removing this step's cgroups. What is left of them is no new task."""
+        own = self.folders
+        if not (own and self._launcher) or (stepd and (stepd.pid, stepd.start) != self._launcher):
+            return False
+        if not left:
+            return True
+        made_anew = next(iter(own.folders)) in left.folders and left.inode != own.inode
+        within = all(c in own.tasks and {*left.tasks[c]} <= {*own.tasks[c]} for c in left.tasks)
+        return within and left != own and not made_anew
+
+    def dwindle(self, left: StepFolders | None) -> None:
+        def is_there(task: Task) -> bool:
+            return not task.marks.cgroup or task.marks.cgroup.processes.has("cgroup.procs")
+
+        self._tasks = list(filter(is_there, self._tasks)) if left else []
 
     def tasks(self, census: Census, ranks: Ranks) -> list[Task]:
         """None until they have been launched. From then on, the same ones."""
         if self._latest and self._latest[0] == census.edition:
             return self._latest[1]
-        if not self._tasks:
+        if not self.launched:
             self._tasks = self._find(census, ranks)
+            self.launched = bool(self._tasks)
+            if self.launched and self.stepd:
+                self._launcher = self.stepd.pid, self.stepd.start
         if not self._tasks:
             return []
         first, *others = self._tasks
@@ -79,10 +100,12 @@ class Step:
             census.now - p.start < (_EXECUTING if p.name == STEPD else _FORKING) for p in leaders
         )
         leaders = [p for p in leaders if p.name != STEPD]
-        if launching and not leaders:
+        if (launching and not leaders) or (self._name == EXTERN and self._awaits_cgroups(census)):
             return []
         # It has no task yet, or Slurm has failed to remove its cgroups.
-        if not pids and not leaders and not self._is_bare_extern(census):
+        if not (
+            leaders or self._holds_a_task(pids, inside, census) or self._is_bare_extern(census)
+        ):
             return []
         marks = self._marks(leaders, census, ranks, unsettled=unsettled)
         if not marks:
@@ -106,6 +129,24 @@ class Step:
             )
             for rank, run, mark in sorted(marks, key=lambda found: found[0])
         ]
+
+    def _holds_a_task(self, pids: set[int], inside: list[Process], census: Census) -> bool:
+        """A pid that the census lacks may be a fork since then, whose cgroups are yet to come."""
+        if not pids or not census.proc.hides_processes():
+            return any(process.name != STEPD for process in inside)
+        return not self._awaits_cgroups(census)
+
+    def _awaits_cgroups(self, census: Census) -> bool:
+        """For where no exec tells: under hidepid, or a `sleep` that starts before they are made.
+
+        On v1, the task's folder in cpuacct comes last, if the site has that at all.
+        """
+        tasks = self.folders.tasks if self.folders else {}
+        if tasks.get("cpuacct") or UNIFIED in tasks or not (stat := self._stat()):
+            return False
+        if self.stepd:
+            return census.now - self.stepd.start < _LAUNCHING * TICKS_PER_SECOND
+        return 0 <= time.time() - stat.st_mtime < _LAUNCHING
 
     def _is_bare_extern(self, census: Census) -> bool:
         """From 25.05 the extern step has no `sleep`. Before, it has one within moments."""

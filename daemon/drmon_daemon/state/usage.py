@@ -228,7 +228,7 @@ def _merge(
         return task
     old = run.usage if run else task
     cpu_before = old.cpu_time if run else None
-    latest = task if old.finish_time is None else old
+    latest = task if old.finish_time is None or _ran_on(old, task, witness) else old
     usage = replace(
         latest,
         job_id=job.job_id,
@@ -261,6 +261,13 @@ def _merge(
         if job.is_of_last_attempt(run):
             series.note_cpu(job, used, since, run.seen, host.interval)
     return usage
+
+
+def _ran_on(ended: TaskUsage, task: TaskUsage, witness: Witness) -> bool:
+    """Whether a host has reported a second end, which shows that the first was none."""
+    later = (task.finish_time or 0) > (ended.finish_time or 0)
+    used = (task.cpu_time or 0) > (ended.cpu_time or 0)
+    return witness is Witness.HOST and later and used and not task.stale
 
 
 @functools.lru_cache(2**16)

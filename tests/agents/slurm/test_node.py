@@ -45,13 +45,15 @@ class Host(FakeProc):
         restored = [b.restore(self.notes, rebooted=False) for b in (self.meters, self.accounts)]
         self.tasks = BatchTasks("node", *restored, **options)
 
-    def sample(self, heard=()):
+    def sample(self, heard=(), missed=None):
         """The live tasks by `JOB/TASK`. Those that have just ended are left in `ended`."""
         if not self.tasks:
             self.restart()
         survey = self.node.survey()
         self.census.refresh()
-        records = self.tasks.update(survey, self.census, BOOT + 99.0, Sightings(heard))
+        records = self.tasks.update(
+            survey, self.census, BOOT + 99.0, Sightings(heard, missed or {})
+        )
         accounts = self.accounts.changes(self.tasks.accounts)
         self.meters.save(self.tasks.meters, everything=True, others=accounts)
         self.ended = {record.task.task_id: record.task for record in records}
@@ -543,6 +545,61 @@ def test_in_a_burst_of_launches_no_step_is_shown_from_a_part_of_its_cgroups(host
     host.sample()
     host.node._tree.jobs = listing
     assert (len(host.sample()), host.ended) == (len(launched), {})
+
+
+def v1_step(host, controller, path, pids=(), **files):
+    folder = host.root / "sys/fs/cgroup" / controller / "slurm/uid_7/job_12"
+    figures = {"memory.stat": "total_cache 0\ntotal_rss 4096\ntotal_shmem 0"}
+    figures = figures if controller == "memory" else {"cpuacct.usage": 10**9}
+    write(folder, {"cgroup.procs": "", **figures})
+    write(folder / path, {"cgroup.procs": "\n".join(map(str, pids)), **figures, **files})
+
+
+@pytest.mark.parametrize("hidden", [False, True], ids=["visible", "hidepid"])
+def test_a_script_that_is_forked_during_a_survey_waits_for_its_cgroups(host, monkeypatch, hidden):
+    monkeypatch.setattr(ProcFs, "hides_processes", lambda proc: hidden)
+    (host.root / "sys/fs/cgroup/cpuacct").mkdir(parents=True)
+    v1_step(host, "memory", "step_batch", pids=[20, 21])
+    if not hidden:
+        host.stepd(20, "12.batch")
+    assert host.sample() == {}
+    if not hidden:
+        host.add(21, parent=20, start=510)
+    for controller in ("memory", "cpuacct"):
+        v1_step(host, controller, "step_batch/task_0", pids=[21])
+    assert (host.sample()["12/batch.0"].cpu_time, host.ended) == (1, {})
+
+
+@pytest.mark.parametrize("step", ["batch", "0"])
+def test_what_is_left_of_a_steps_cgroups_while_they_are_removed_is_no_task(host, step):
+    """Its process shows until it has been reaped, and in a listing for longer."""
+    host.stepd(20, f"12.{step}")
+    host.add(21, parent=20, start=510)
+    for controller in ("memory", "cpuacct"):
+        v1_step(host, controller, f"step_{step}/task_0", pids=[21])
+    assert set(host.sample()) == {f"12/{step}.0"}
+    ends = []
+    for controller in ("cpuacct", "memory"):
+        shutil.rmtree(host.root / "sys/fs/cgroup" / controller / "slurm/uid_7/job_12")
+        for _ in range(2):
+            assert host.sample() == {} and not host.tasks.missed
+            ends += host.ended
+    assert ends == [f"{step}.0"]
+
+
+def test_a_kill_on_the_host_is_doubted_when_a_step_turns_out_to_have_been_missed(host):
+    host.stepd(20, "12.batch", start=5000)
+    host.add(21, parent=20, start=5010)
+    write(host.root, {"proc/vmstat": "nr_free_pages 1\noom_kill 3"})
+    for controller in ("memory", "cpuacct"):
+        v1_step(host, controller, "step_batch/task_0", [21], **{"memory.oom_control": "oom_kill 0"})
+    host.restart()
+    host.census.refresh()
+    host.set_clock(5020)
+    assert "oomKills" not in host.sample(heard={"12"})["12/batch.0"].floors
+    write(host.root, {"proc/vmstat": "nr_free_pages 1\noom_kill 4"})
+    assert "oomKills" not in host.sample(heard={"12"})["12/batch.0"].floors
+    assert "oomKills" in host.sample(heard={"12"}, missed={"12": ["0"]})["12/batch.0"].floors
 
 
 def test_cpu_time_from_before_a_first_start_stays_a_floor_to_the_end(host):

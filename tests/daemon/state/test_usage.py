@@ -35,6 +35,15 @@ def test_no_sample_revives_or_lowers_a_task(bench):
     assert (only.cpu_time, only.memory, only.finish_time) == (5, None, T0 + 50)
 
 
+@pytest.mark.parametrize(("cpu", "finish"), [(9, T0 + 70), (5, T0 + 50)], ids=["ran-on", "repeat"])
+def test_a_second_end_stands_if_the_task_has_run_on(bench, cpu, finish):
+    bench.send(running())
+    bench.send(task_ended(cpu=5), sender=host("node1"))
+    bench.send(task_ended(cpu=cpu, finish=T0 + 70), sender=host("node1"))
+    (only,) = bench.job().tasks
+    assert (only.cpu_time, only.finish_time) == (cpu, finish)
+
+
 def test_unknown_is_not_zero(bench):
     bench.send(running())
     job = bench.job()
