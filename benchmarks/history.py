@@ -16,7 +16,8 @@ ORIGINALS = 200
 _ORIGINALS = """
 CREATE TEMP TABLE originals AS
 SELECT row_number() OVER () - 1 AS place, * FROM (
-    SELECT * FROM seed.jobs WHERE state IN ('DONE', 'FAILED') ORDER BY ended_at DESC LIMIT ?
+    SELECT * FROM seed.jobs WHERE listed AND state IN ('DONE', 'FAILED')
+    ORDER BY ended_at DESC LIMIT ?
 )
 """
 _COPIES = """
