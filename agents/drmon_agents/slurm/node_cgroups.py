@@ -16,6 +16,8 @@ from msgspec import Struct
 from drmon_agents.host.cgroupfs import UNIFIED, Folder, Mounts, subfolders
 from drmon_agents.slurm.node_daemons import STEP_NAME
 
+#: On v2, where a step's processes are until they have folders by task.
+SPECIAL = "task_special"
 _BASE = re.compile(r"slurm(?:_(.+))?|(?:(.+)_)?slurmstepd\.scope")
 _JOB = re.compile(r"job_[0-9]{1,10}|s[0-9A-Z]{13}", re.I)
 _STEP = re.compile(rf"step_(?:{STEP_NAME})")
@@ -145,6 +147,9 @@ class CgroupTree:
             return
         if folder.unified:
             names = self._list(folder / "user")[1] if "user" in names else []
+            if SPECIAL in names:
+                # Slurm swaps it for the task's own folder, which leaves the count of links alone.
+                self._list(folder / "user" / SPECIAL)
         step = job.steps.get(name) or job.steps.setdefault(name, StepFolders(inode))
         step.folders[controller] = folder
         step.tasks[controller] = list(filter(_TASK.fullmatch, names))

@@ -11,14 +11,13 @@ from drmon_agents.host.cgroupfs import UNIFIED, Cgroup, Folder, read_pids
 from drmon_agents.host.membership import parents_first
 from drmon_agents.host.node import Marks, Task
 from drmon_agents.host.procfs import TICKS_PER_SECOND
-from drmon_agents.slurm.node_cgroups import StepFolders
+from drmon_agents.slurm.node_cgroups import SPECIAL, StepFolders
 from drmon_agents.slurm.node_daemons import STEPD
 from drmon_agents.slurm.node_ranks import Ranks
 from drmon_schemas.enums import Role
 
 EXTERN = "extern"
 _SINGLE = ("batch", "interactive", EXTERN)
-_SPECIAL = "task_special"
 #: In ticks: how soon slurmstepd forks the next rank, and how long one may take to exec.
 _FORKING, _EXECUTING = TICKS_PER_SECOND // 10, 10 * TICKS_PER_SECOND
 #: Seconds after which a step is taken to have all the cgroups that it will get.
@@ -205,7 +204,7 @@ class Step:
         folders = step.of_users()
         for controller, folder in folders.items():
             names = step.tasks[controller]
-            names = [name for name in names if name != _SPECIAL] or names
+            names = [name for name in names if name != SPECIAL] or names
             # A session may be adopted into any folder of the extern step.
             whole = self._name == EXTERN and folder.has("cgroup.procs")
             if len(names) == 1 and not whole:
@@ -217,7 +216,7 @@ class Step:
     ) -> list[tuple[int, str, Marks]]:
         parents = step.of_users()
         numbers = {
-            controller: sorted(int(name[5:]) for name in names if name != _SPECIAL)
+            controller: sorted(int(name[5:]) for name in names if name != SPECIAL)
             for controller, names in step.tasks.items()
         }
         guide = next((c for c in ("cpuacct", UNIFIED, "memory") if numbers.get(c)), None)

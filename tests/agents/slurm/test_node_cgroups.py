@@ -33,3 +33,15 @@ def test_a_job_is_found_that_took_the_place_of_one_that_left_as_it_was_listed(
     tree = CgroupTree(tmp_path)
     tree.jobs(None)
     assert [job.name for job in tree.jobs(None)] == ["job_2"]
+
+
+def test_a_tasks_folder_is_found_that_took_the_place_of_the_special_one(tmp_path):
+    user = tmp_path / "sys/fs/cgroup/system.slice/slurmstepd.scope/job_1/step_batch/user"
+    (user / "task_special").mkdir(parents=True)
+    write(tmp_path, {"sys/fs/cgroup/cgroup.controllers": "cpu memory"})
+    tree = CgroupTree(tmp_path)
+    for name in ("task_special", "task_0"):
+        (user / "task_special").rename(user / name)
+        os.utime(user, (0, 0))
+        (job,) = tree.jobs(None)
+        assert list(job.steps["batch"].tasks.values()) == [[name]]
