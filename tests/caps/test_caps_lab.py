@@ -45,7 +45,7 @@ def report(site, *flags):
 def wait_until_sampled(site, *jobs):
     def sampled(job):
         info = site.job(job, jobState="RUNNING")
-        assert (info["efficiency"] or {}).get("memory") and (info["wallclockTime"] or 0) >= 2, info
+        assert info["memory"] and (info["wallclockTime"] or 0) >= 2, info
         return True
 
     wait_for(lambda: all(map(sampled, jobs)), "samples")
@@ -70,7 +70,8 @@ def past(cluster, site):
         states, limits = cluster.states(), cluster.limits(capped)
     # The plain job starts beside the others, so it was the reservation that held it back.
     finish(cluster, site, plain=[plain], capped=[capped])
-    return SimpleNamespace(plain=states[plain], capped=states[capped], limits=limits)
+    ids = {"plain.sh": plain, "capped.sh": capped}
+    return SimpleNamespace(plain=states[plain], capped=states[capped], limits=limits, ids=ids)
 
 
 def test_only_the_job_with_a_wallclock_cap_is_backfilled(past):
@@ -88,8 +89,11 @@ def test_the_report_names_the_over_asking_of_the_job_without_caps(past, site):
             row = rows[name]
             held = row["slotTime"]
             assert row["unusedWallclockTime"] == pytest.approx(hours * HOUR - held, abs=1)
-            # The job itself needs a few MiB.
-            assert (mib - 20) * MIB * held < (row["unusedMemoryTime"] or 0) < mib * MIB * held
+            if "peakMemory" in site.job(past.ids[name])["floors"]:
+                assert row["unusedMemoryTime"] is None
+            else:
+                # The job itself needs a few MiB.
+                assert (mib - 20) * MIB * held < (row["unusedMemoryTime"] or 0) < mib * MIB * held
             assert row["inheritedLimitJobs"] + row["defaultLimitJobs"] == defaults
         return True
 

@@ -76,7 +76,9 @@ class Slurm(drivers.Slurm):
         return f"./work run srun {command}"
 
     def submit_script(self, path):
-        return self.lab.run("lab@master", "sbatch", "--parsable", path).strip()
+        """Beside cancellations, only its command line tells an array's size. One wave has none."""
+        typed = [] if path.stem.endswith("-2") else re.findall(r"--array=\S+", path.read_text())
+        return self.lab.run("lab@master", "sbatch", "--parsable", *typed, path).strip()
 
     def cancel_tasks(self, job, first, last):
         self.cancel(f"{job}_[{first}-{last}]")
