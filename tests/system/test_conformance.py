@@ -67,6 +67,8 @@ def test_the_life_of_jobs(batch, site):
         batch.suspend(job_id)
         site.job(job_id, jobState="SUSPENDED")
         expect_occupancy(**(dict.fromkeys(used, 0) if batch.suspension_frees_slots else used))
+        # Schedulers count whole seconds.
+        wait_for(lambda: site.job(job_id)["suspendedTime"] > 1, "a second of suspension")
         batch.resume(job_id)
         assert site.job(job_id, jobState="RUNNING", attempt=1)["suspendedTime"] > 0
 

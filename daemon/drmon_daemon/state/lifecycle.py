@@ -197,6 +197,9 @@ def _introduce(
     else:
         known = _filled(job.report, report) if job.report.current is None else job.report
         job.polled = job.polled and job.report.current is not None
+        if report.array_task_ids and report.array_job_id == known.array_job_id:
+            # Slurm's accounting may be the first to tell an array's size.
+            known = replace(known, array_task_ids=report.array_task_ids)
         # A job that polls saw only waiting lacks the forms that follow from its placement.
         spelt = {form.limit for form in known.directives}
         forms = known.directives + [form for form in report.directives if form.limit not in spelt]

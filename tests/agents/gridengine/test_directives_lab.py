@@ -82,6 +82,8 @@ def test_each_line_grants_what_was_meant(tmp_path):
         first = {own: submit(f"#$ {own}") for own in SCRIPTS}
         forms = {own: wait_for(lambda n=number: forms_of(n)) for own, number in first.items()}
         lab.run("alice@master", "qdel", "-u", "alice")
+        # Beside them, a job's slots could be split between two queues, and booked in two lines.
+        wait_for(lambda: not lab.run("alice@master", "qstat"), "the first jobs to leave")
         second = {
             own: submit(f"#$ {own}", *directives(each, ADVICE, slots))
             for own, (each, slots) in forms.items()

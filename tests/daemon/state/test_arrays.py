@@ -249,6 +249,15 @@ def test_numbers_that_cannot_be_kept_leave_the_size_a_floor(bench, task_ids):
     assert (whole(bench).array.size, whole(bench).array.floors) == (1, ("size",))
 
 
+@pytest.mark.parametrize("polled_to_its_end", [False, True])
+def test_a_size_that_only_accounting_tells_counts(bench, polled_to_its_end):
+    bench.send(task_runs(1), cancelled("2-3"), *[task_end(1)] * polled_to_its_end)
+    assert whole(bench).array.floors == ("size",)
+    bench.send(task_end(1, of="1-3"))
+    array = whole(bench).array
+    assert (array.size, array.floors, array.ended) == (3, (), True)
+
+
 @pytest.mark.parametrize("numbered", [True, False])
 @pytest.mark.parametrize("seed", range(40))
 def test_any_course_of_an_array_comes_out_true(bench, seed, numbered):
