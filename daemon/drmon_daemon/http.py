@@ -15,6 +15,7 @@ from aiohttp.typedefs import Handler
 
 from drmon_bus.addresses import Address
 from drmon_bus.errors import FatalError
+from drmon_bus.service import stop_accepting
 from drmon_bus.settings import DaemonSettings
 from drmon_daemon.api import Api, problem
 from drmon_daemon.collector import held_off
@@ -138,4 +139,5 @@ async def serving(
         await web.SockSite(runner, listener, ssl_context=gate.tls).start()
         yield
     finally:
+        await stop_accepting(listener)
         await runner.cleanup()

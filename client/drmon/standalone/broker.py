@@ -12,6 +12,8 @@ from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
 from amqtt.mqtt.protocol.broker_handler import BrokerProtocolHandler
 from amqtt.session import Session
 
+from drmon_bus.service import stop_accepting
+
 SHUTDOWN_TIMEOUT = 2.0
 
 
@@ -73,6 +75,7 @@ async def embedded_broker(listener: socket.socket) -> AsyncIterator[None]:
     try:
         yield
     finally:
+        await stop_accepting(listener)
         server.close()
         for writer in connections:
             writer.transport.abort()
