@@ -11,7 +11,7 @@ from drmon_daemon.state.cluster import MAX_UNNAMED, Cluster
 from drmon_daemon.state.liveness import CLOCK_TOLERANCE
 from drmon_daemon.state.model import SLACK, Attempt, Job, Run, Witness, short_name
 from drmon_daemon.state.tally import hosts_of, known_max, known_sum, usage_of
-from drmon_schemas.enums import JobState, Role
+from drmon_schemas.enums import JobState, Role, Total
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import Accounting, JobReport
 from drmon_schemas.resources import SlotInfo
@@ -226,6 +226,9 @@ def _merge(
             notice = f"job {job.job_id} has over {MAX_RUNS} tasks, so its totals are partial"
             cluster.changes.notices.append(notice)
         return task
+    if run and not run.confirmed and task.finish_time and Total.CPU_TIME in (task.floors or ()):
+        # If its agent crashed as well as the daemon, this can be below a figure that was shown.
+        task = replace(task, stale=True)
     old = run.usage if run else task
     cpu_before = old.cpu_time if run else None
     latest = task if old.finish_time is None or _ran_on(old, task, witness) else old

@@ -112,8 +112,9 @@ def test_an_undated_end_and_a_poll_of_that_attempt_are_one_attempt(overtaken, ru
     assert job.job_state == ("RUNNING" if runs_again else "FAILED")
 
 
-def test_a_task_that_ended_unheard_is_unconfirmed_until_its_record(restarted):
-    restarted.send(task_ended(cpu=25, stale=True), sender=host("node1"))
+@pytest.mark.parametrize("doubt", [{"stale": True}, {"floors": ("cpuTime",)}], ids=str)
+def test_a_task_that_ended_unheard_is_unconfirmed_until_its_record(restarted, doubt):
+    restarted.send(task_ended(cpu=25, **doubt), sender=host("node1"))
     assert unconfirmed(restarted) and restarted.job().stale
     restarted.send(ended(cpu=40))
     assert not unconfirmed(restarted)
