@@ -137,6 +137,11 @@ class Publisher:
         if clock < self._next_clearing:
             return False
         rows = await ledger.live.read(lambda r: r.expired_topics(now, published, WINDOW))
+        if rows:
+            # A reservation may have ended during this round, and its last state must go first.
+            await ledger.commit()
+            if self._urgent:
+                return True
         if len(rows) < WINDOW:
             self._next_clearing = clock + HOUSEKEEPING_INTERVAL
         if not rows or not await link.publish(*(Message(r.topic, b"", True) for r in rows)):
