@@ -155,3 +155,25 @@ async def test_live_events_do_not_hold_the_restore_up_for_good(tmp_path):
         for _ in range(10):
             await publisher._publish_some(Broker())
     assert {f"{PREFIX}jobs/alice/{job_id}/state" for job_id in old} <= sent
+
+
+async def test_a_reservation_that_ends_in_mid_round_is_published_before_it_is_cleared(tmp_path):
+    async def report(number, record):
+        batch = Batch(stream="s", first=number, time=T0, records=[record])
+        Fold(ledger.cluster).batch(SCHEDULER, batch, [record], T0)
+        await ledger.commit()
+
+    class Broker:
+        async def publish(self, *messages):
+            sent.extend(m.payload for m in messages if m.topic == f"{PREFIX}reservations/7")
+            if "7" in ledger.cluster.reservations:
+                await report(2, ReservationGone("7"))
+            return True
+
+    with open_ledger(DaemonSettings(state_dir=str(tmp_path))) as ledger:
+        publisher, sent = Publisher(ledger), []
+        await report(1, reservation("7", node1=2))
+        while await publisher._publish_some(Broker()):
+            pass
+    _, last, cleared = sent
+    assert cleared == b"" and json.loads(last)["reservationState"] == "ENDED"
