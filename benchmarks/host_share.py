@@ -20,8 +20,7 @@ async def measure(options: Namespace) -> None:
             await node.start()
             await node.cycles(options.settle, NUDGE)
             with Floors(jobs) as floors:
-                costs = await node.cycles(options.cycles, NUDGE, floors.run)
-            restless = await node.cycles(options.cycles, NUDGE, pass_through)
+                costs = await node.cycles(options.cycles, NUDGE, floors.run, pass_through)
             await node.check()
     heading(
         f"A host agent with {options.jobs} one-process Slurm jobs, every {options.interval:g} s "
@@ -35,17 +34,15 @@ async def measure(options: Namespace) -> None:
         row(f"{source}: children, and their page faults", sum(cost[2:]), at_most=0)
         floor = 100 * floors.mean(source) / options.interval
         row(f"{source}: against its reads alone", share, "%", baseline=floor)
-        share = 100 * restless[source].cpu_per_cycle / options.interval
-        row(f"{source}: if a process starts in each cycle", share, "%", at_most=0.15)
     if "cgroup" in costs:
         cgroup, proc = (1000 * costs[source].cpu_per_cycle for source in ("cgroup", "proc"))
         row("A cycle through cgroups", cgroup, "ms", baseline=proc)
-    note("every process has run, faulted and written since the last sample")
+    note("since each sample, every process has run, faulted and written, and another has started")
     node.remarks()
 
 
 def main() -> None:
-    options = watched_node.parser(__doc__, jobs=128).parse_args()
+    options = watched_node.parser(__doc__, jobs=128, cycles=30).parse_args()
     if options.inside:
         asyncio.run(measure(options))
     else:

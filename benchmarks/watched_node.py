@@ -36,7 +36,7 @@ class Cost(NamedTuple):
     children_faults: int
 
 
-def parser(description: str | None, jobs: int) -> argparse.ArgumentParser:
+def parser(description: str | None, jobs: int, cycles: int = 6) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
@@ -44,7 +44,7 @@ def parser(description: str | None, jobs: int) -> argparse.ArgumentParser:
     add("--jobs", type=int, default=jobs, help="jobs on the node")
     add("--interval", type=float, default=10.0, help="seconds between samples")
     add("--settle", type=int, default=7, help="cycles to skip: a young task is read more often")
-    add("--cycles", type=int, default=6, help="cycles to measure; some work is done once a minute")
+    add("--cycles", type=int, default=cycles, help="cycles to measure; not all do the same work")
     add(INSIDE, help=argparse.SUPPRESS)
     return made
 
