@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 #: Credentials that were read at this age stand for as long as the process keeps its name.
 SETTLED = 30 * TICKS_PER_SECOND
 #: How long an unchanged turnover is believed. Pids can wrap round to the very same one.
-LONGEST_CALM = 60 * TICKS_PER_SECOND
+LONGEST_CALM = 300 * TICKS_PER_SECOND
 
 Kills = tuple[int | None, int]
 

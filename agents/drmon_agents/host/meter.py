@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from drmon_agents.host import cgroupfs
-from drmon_agents.host.census import Census, Process
+from drmon_agents.host.census import LONGEST_CALM, Census, Process
 from drmon_agents.host.cgroup_meter import NOTHING, CgroupMeter, Counters
 from drmon_agents.host.cgroupfs import Cgroup
 from drmon_agents.host.contention import Contention
@@ -387,8 +387,9 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
         intact = len(routine.members) == len(self.ledger.readings) - reapers
         ordered = intact and routine.grounds == (cgroup, marks.bystanders)
         there = False
-        if pids and ordered and not due and self._none_joined(cgroup, pids, census):
-            there = self._read_cgroup(own, pids, routine.members, keeper, census)
+        recent = census.now < routine.relist_at
+        if pids and ordered and recent and self._none_joined(cgroup, pids, census):
+            there = self._read_cgroup(own, pids, routine.members, keeper, census, due=due)
             # A process that has exited can be read until it is reaped, but frees its memory.
             if (
                 there
@@ -401,6 +402,7 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
                 return True
             ordered = len(routine.members) == len(self.ledger.readings) - reapers
         pids = cgroupfs.sample_pids(cgroup.processes)
+        routine.relist_at = census.now + min(census.now - self.membership.since, LONGEST_CALM)
         if pids is None:
             self.present = Present(0)
             return True

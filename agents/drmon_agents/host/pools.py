@@ -16,8 +16,11 @@ from drmon_schemas.enums import Role, Total
 
 #: Less CPU time than this may be the batch system's own work, or a difference of rounding.
 LEAST_CPU_TIME = 0.05
-#: While the tasks account for all of a pool's CPU time, so many samples skip its other files.
-QUIET_SAMPLES = 5
+#: A calm pool's CPU time is read at one sample in so many.
+CPU_EVERY = 6
+#: While its tasks account for all of that, its other files are read at one sample in so many, or
+#: as often as the CPU time if a task could come and go unseen.
+ALL_EVERY = 5 * CPU_EVERY
 
 
 class Whole(Struct, gc=False):
@@ -60,7 +63,7 @@ class Account(Struct, kw_only=True):
             calm = self.children == before
         elif census.kills != self.host_kills:
             calm = False
-        if calm and self.quiet and len(pool.parts) == self.parts:
+        if calm and self.quiet % CPU_EVERY and len(pool.parts) == self.parts:
             return None
         return read_whole(pool, census.proc)
 
@@ -80,6 +83,8 @@ class Account(Struct, kw_only=True):
         `forgo` writes off their CPU time. `watched`: no task can have come and gone unseen.
         """
         self._charge_steps([*ended, *live], host_kills)
+        if not watched:
+            self.quiet %= CPU_EVERY
         if not ended and (whole is None or self._can_wait(pool, whole, live)):
             self.quiet -= 1
             return False
@@ -90,7 +95,7 @@ class Account(Struct, kw_only=True):
         for meter in live:
             # A reaper shows nothing of a process that is still running.
             claimed += meter.counters() if pool.cgroup else meter.granted
-        self.quiet, self.parts = QUIET_SAMPLES, len(pool.parts)
+        self.quiet, self.parts = ALL_EVERY - 1, len(pool.parts)
         unharmed = bool(live and not ended and host_kills and host_kills == self.host_kills)
         self._read_parts(pool, [*live, *ended], self.kills if unharmed else {})
         self.host_kills = host_kills

@@ -14,6 +14,8 @@ class Routine(Struct):
     grounds: object = None
     #: What its cgroup listed, if the cgroup's anonymous memory has not moved since before that.
     pids: set[int] | None = None
+    #: The tick at which to list it again in any case.
+    relist_at: int = 0
     #: The host's, from before that listing was last known to hold.
     turnover: Turnover | None = None
     #: The host's, from before the cgroup's OOM kills were last read.

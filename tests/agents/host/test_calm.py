@@ -11,8 +11,9 @@ from drmon_agents.host.arrivals import MOST_PIDS
 from drmon_agents.host.census import LONGEST_CALM, Census
 from drmon_agents.host.cgroup_meter import CgroupMeter
 from drmon_agents.host.cgroupfs import Cgroup, Folder
+from drmon_agents.host.meter import SLOWEST_CHECK
 from drmon_agents.host.peaks import Flows
-from drmon_agents.host.pools import QUIET_SAMPLES
+from drmon_agents.host.pools import ALL_EVERY, CPU_EVERY
 from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs, Turnover
 from tests.agents.host.trees import FakeProc, write
 from tests.agents.slurm import test_node
@@ -136,7 +137,7 @@ def test_a_process_that_leaves_the_list_just_after_freeing_its_memory(job):
     assert job.sample()["12/0.5"].processes == 1
 
 
-def test_a_process_that_is_moved_in_shows_within_a_minute(job):
+def test_a_process_that_is_moved_in_shows_within_five_minutes(job):
     job.add(37, parent=1, start=5)
     job.turn_over()
     job.settle()
@@ -222,8 +223,30 @@ def test_cpu_time_of_no_task_is_handed_out(job, calm):
     job.job(cpu=44.5)
     if not calm:
         job.turn_over()
-    totals = [job.sample()["12/batch.0"].cpu_time for _ in range(2 * QUIET_SAMPLES)]
-    assert set(totals[QUIET_SAMPLES if calm else 0 :]) == {4}
+    totals = [job.sample()["12/batch.0"].cpu_time for _ in range(2 * CPU_EVERY)]
+    assert set(totals[CPU_EVERY - 1 if calm else 0 :]) == {4}
+
+
+@pytest.mark.parametrize(
+    ("heard", "missed", "within"),
+    [({"12"}, {}, ALL_EVERY), ((), {}, CPU_EVERY), ({"12"}, {"12": ["1"]}, CPU_EVERY)],
+)
+def test_files_that_no_task_holds_show_sooner_if_a_step_may_have_left_them(
+    job, heard, missed, within
+):
+    for _ in range(CPU_EVERY):
+        job.sample(heard)
+    job.job(cpu=41.5, anon=70 * MB, cache=900 * MB, shmem=55 * MB)
+    job.sample(heard, missed)
+    shared = [job.sample(heard)["12/batch.0"].shared_memory for _ in range(ALL_EVERY)]
+    assert set(shared[within - 2 :]) == {50 * MB}
+
+
+def test_what_is_read_each_minute_needs_no_listing(job, monkeypatch):
+    monkeypatch.delattr(cgroupfs, "sample_pids")
+    job.part(RANK, pids=[35, 36], cpu=30, anon=23 * MB, memory_max=99 * MB)
+    job.set_clock(LATER + SLOWEST_CHECK)
+    assert job.sample()["12/0.5"].memory_limit == 99 * MB
 
 
 @pytest.mark.parametrize(("ranks", "heard"), [(False, {"12"}), (False, ()), (True, {"12"})])

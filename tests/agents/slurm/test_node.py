@@ -12,7 +12,7 @@ from drmon_agents.host.census import Census
 from drmon_agents.host.meter import Meter
 from drmon_agents.host.node import find_node
 from drmon_agents.host.notebook import AccountBook, Notebook
-from drmon_agents.host.pools import QUIET_SAMPLES
+from drmon_agents.host.pools import CPU_EVERY
 from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs
 from drmon_agents.slurm.node import SlurmNode
 from drmon_agents.slurm.node_config import slurmd_options
@@ -332,13 +332,14 @@ def test_without_cgroups_orphans_and_reaped_ranks_count_once(host):
     assert (host.sample()["12/0.0"].cpu_time, host.ended["0.1"].cpu_time) == (5, 3)
 
 
-def test_a_child_that_no_sample_saw_counts_within_a_few_samples(host):
+@pytest.mark.parametrize("heard", [{"12"}, ()])
+def test_a_child_that_no_sample_saw_counts_within_a_few_samples(host, heard):
     host.stepd(20, "12.batch")
     host.add(21, parent=20, start=510, session=20, cpu=TICKS_PER_SECOND)
-    host.sample()
+    host.sample(heard)
     host.add(20, parent=1, start=500, uid=0, name="slurmstepd", reaped=3 * TICKS_PER_SECOND)
-    totals = [host.sample()["12/batch.0"].cpu_time for _ in range(2 * QUIET_SAMPLES)]
-    assert set(totals[QUIET_SAMPLES:]) == {4}
+    totals = [host.sample(heard)["12/batch.0"].cpu_time for _ in range(2 * CPU_EVERY)]
+    assert set(totals[CPU_EVERY:]) == {4}
 
 
 def test_a_slurmd_that_was_seen_and_has_gone(host):
