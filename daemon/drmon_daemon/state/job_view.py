@@ -210,12 +210,14 @@ def _allocation_times(
     until = max(now, *(spell.measured for spell in own), 0.0)
     paused = sum([stretch.suspended_time for spell in own for stretch in spell.stretches])
     known = all(suspensions_are_known(spell.attempt, spell.start) for spell in own)
-    return {
+    times = {
         "suspended_time": min(paused, MAX_SECONDS) if known else None,
         "slot_time": charged(rates, "slots", until),
         # Some schedulers name no GPUs, so none is not known to be 0.
         "gpu_time": charged(rates, "gpus", until) if any(each.gpus for each in rates) else None,
     }
+    # Polls cut stretches at any instant, and the parts must add up to the books' whole seconds.
+    return {name: seconds and round(seconds, 6) for name, seconds in times.items()}
 
 
 def _idle_machines(cluster: Cluster, job: Job, usage: Tally) -> list[str]:

@@ -70,6 +70,21 @@ def from_accounting(seconds, slots, **fields):
     return ended(scope=Scope.ATTEMPT, job=job, **times, **fields)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_whole_seconds_in_the_books_stay_whole_wherever_polls_put_the_suspension(bench, seed):
+    draw = random.Random(seed)
+    gpu = [GpuClaim("node1", "0", share=1)]
+    report = {"slots": 4, "allocated_gpus": gpu, "start_time": T0, "dispatch_time": T0, **FREED}
+    bench.send(
+        replace(running(**report), time=T0),
+        replace(running(**report, **SUSPENDED), time=T0 + draw.random()),
+        replace(running(**report, suspended_time=5), time=T0 + 5 + draw.random()),
+    )
+    bench.send(from_accounting(7, 4, suspended_time=6))
+    job = bench.job()
+    assert (job.slot_time, job.gpu_time, job.suspended_time) == (4, 1, 6)
+
+
 def test_a_suspension_that_only_accounting_tells_of(bench):
     bench.send(from_accounting(148, 8, cpu=72, suspended_time=130))
     job = bench.job()
