@@ -9,7 +9,8 @@ SCRIPT = """
 import os, signal, subprocess, sys, time
 
 def burn(seconds):
-    until = time.process_time() + seconds
+    "And two ticks more, since /proc rounds user time and system time down."
+    until = time.process_time() + seconds + (0.02 if seconds else 0)
     while time.process_time() < until:
         pass
 
