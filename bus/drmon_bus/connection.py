@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 import socket
+from typing import Self
 
 import aiomqtt
 
@@ -27,6 +28,15 @@ _library_log.setLevel(logging.CRITICAL)
 
 
 class _Client(aiomqtt.Client):
+    async def __aenter__(self) -> Self:
+        """The library forgets a disconnection that comes right behind the broker's welcome."""
+        disconnected = self._disconnected
+        # It also leaves this unread if the broker goes before the subscriptions hold.
+        disconnected.add_done_callback(lambda future: future.cancelled() or future.exception())
+        await super().__aenter__()
+        self._disconnected = disconnected
+        return self
+
     async def _misc_loop(self) -> None:
         """The library looks each second for a ping that is due: an eighth of a host agent's CPU.
 

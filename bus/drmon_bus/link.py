@@ -175,8 +175,6 @@ class Link:
             client = new_client(self._access, broker, self._identifier, self._will)
             bursts = Bursts(client, self._deliver, self._gathering)
             async with client:
-                # The library leaves this unread if the broker goes before the subscriptions hold.
-                client._disconnected.add_done_callback(_retrieve)
                 if self._subscriptions:
                     # QoS 0, since receipts make delivery sure. At QoS 1 Mosquitto replays only
                     # 1,020 retained topics, and NATS can stay deaf after losing a node.

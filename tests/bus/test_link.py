@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import logging
 import random
 import signal
@@ -188,3 +189,20 @@ async def test_a_silent_link_pings_the_broker_again_and_again(site, monkeypatch)
     monkeypatch.setattr(paho.Client, "_handle_pingresp", lambda c: answers.append(1) or handle(c))
     async with Link(site.access).open():
         await until(lambda: len(answers) >= 2)
+
+
+async def test_a_broker_that_goes_right_after_its_welcome_is_tried_again(site, caplog):
+    async def welcome_and_go(reader, writer):
+        await reader.read(1000)
+        visits.put_nowait(True)
+        writer.write(b"\x20\x02\x00\x00")
+        writer.close()
+
+    visits = asyncio.Queue()
+    [broker] = site.access.brokers
+    server = await asyncio.start_server(welcome_and_go, *broker.address)
+    async with server, Link(site.access).open(), asyncio.timeout(30):
+        for _ in range(3):
+            await visits.get()
+    gc.collect()
+    assert "never retrieved" not in caplog.text
