@@ -1,10 +1,12 @@
 """The records of how a job's runs ended. HTCondor keeps one ad for them all."""
 
 import signal
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from drmon_agents.htcondor.classads import Ad
 from drmon_agents.htcondor.jobs import ACTIVE, Job, Status
 from drmon_agents.htcondor.reports import Reporter
 from drmon_schemas.enums import Role, Scope, SubState, Total
@@ -51,14 +53,31 @@ def job_ended(job: Job, counted: Counted, reporter: Reporter) -> list[Report]:
     if job.status == Status.COMPLETED:
         # A grid job, or one that a router ran elsewhere, has an exit status and no run.
         return [_record(job, reporter.waiting(job), final_end(job), finish=finished(job))]
-    gone = JobGone(
+    gone = replace(_removed(job), job=reporter.waiting(job))
+    return [*run_ended(job, counted, reporter), gone]
+
+
+def removed_by_later_ads(history: Sequence[Ad], schedd: str) -> list[JobGone]:
+    """Of a parallel job's ads, only the one that the schedd destroys first reaches the history.
+
+    A later one tells of the removal, but nothing of the run.
+    """
+    firsts = {ad.count("ClusterId") for ad in history if not ad.count("ProcId")}
+    later = (Job(schedd, ad.count("ClusterId") or 0, 0, ad) for ad in history)
+    return [
+        _removed(job)
+        for job in later
+        if job.cluster not in firsts and job.parallel and job.status == Status.REMOVED
+    ]
+
+
+def _removed(job: Job) -> JobGone:
+    return JobGone(
         job_id=job.id,
         cause=SubState.CANCELLED,
         annotation=job.reason("RemoveReason"),
         finish_time=job.ad.instant("EnteredCurrentStatus"),
-        job=reporter.waiting(job),
     )
-    return [*run_ended(job, counted, reporter), gone]
 
 
 def run_ended(job: Job, counted: Counted, reporter: Reporter) -> list[Report]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from drmon_agents.htcondor import endings
 from drmon_agents.htcondor.classads import Ad
 from drmon_agents.htcondor.endings import Counted
-from drmon_agents.htcondor.jobs import Job, Status, job_id, jobs_in
+from drmon_agents.htcondor.jobs import LEAVING, Job, Status, job_id, jobs_in
 from drmon_agents.htcondor.reports import NEXT_PROC, Reporter, procs
 from drmon_schemas.enums import Role, SubState, Total
 from drmon_schemas.jobs import SCHEDULER_SOURCE, TaskUsage
@@ -68,8 +68,10 @@ class Ledger:
             for job in jobs_in(answer.history or (), self._schedd)
         }
         for job in left.values():
-            if job.over and not (known := self._known(job)).ended:
+            # It has left the queue, even if its ad still names a host.
+            if job.status in LEAVING and not (known := self._known(job)).ended:
                 records += endings.job_ended(job, known.counted, reporter)
+        records += endings.removed_by_later_ads(answer.history or (), self._schedd)
         for job in jobs_in(answer.queue, self._schedd):
             known = self._known(job)
             if (job.id, known.submitted) in left:

@@ -130,6 +130,18 @@ async def test_a_parallel_job_of_two_ads_is_one_job(pool):
     assert (job.slots, job.current.memory_limit, job.array_job_id) == (3, 3 * 128 * 2**20, None)
 
 
+@pytest.mark.parametrize("proc", [0, 1])
+async def test_a_removed_parallel_job_is_cancelled_by_whichever_ad_reaches_the_history(pool, proc):
+    both = [item for item in ads(FIRST) if item["ClusterId"] == 4]
+    await pool.poll(both)
+    removed = both[0]["JobCurrentStartDate"] + 9
+    last = both[proc] | {"JobStatus": 3, "LastJobStatus": 2, "EnteredCurrentStatus": removed}
+    assert last["ProcId"] == proc and (proc or "RemoteHost" in last)
+    await pool.poll([], [last])
+    job = pool.job("4.0")
+    assert (*state(job), job.slots, job.finish_time) == ("FAILED", "CANCELLED", 3, removed)
+
+
 async def test_a_local_job_takes_no_slot(pool):
     await pool.poll([ad(FIRST, 7)])
     assert pool.job("7.0").allocated_machines == [SlotInfo("submit", 0)]
