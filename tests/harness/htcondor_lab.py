@@ -30,10 +30,11 @@ class HTCondorLab(Lab):
         first = self.user("condor_submit", "-terse", *where, "-", input=text).split()[0]
         return f"{first}@{schedd}"
 
-    def act(self, command, job_id, *args, where="lab@pool"):
+    def act(self, command, job_id, *args, where="lab@pool", **options):
         """Run condor_hold or its like on a job, or on a whole cluster."""
         number, _, schedd = job_id.partition("@")
-        self.run(where, command, *([] if schedd == "pool" else ["-name", schedd]), number, *args)
+        named = [] if schedd == "pool" else ["-name", schedd]
+        self.run(where, command, *named, number, *args, **options)
 
     def ad(self, command, job_id):
         """By condor_q or condor_history, for a job of the first schedd. Empty if it has none."""

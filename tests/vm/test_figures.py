@@ -101,7 +101,8 @@ def test_each_step_has_its_own_record(ended):
     for step, size in ((steps["0"], 60), (steps["1"], 30)):
         assert_peak(step["peakMemory"], size * MIB)
         assert step["finishTime"] - step["startTime"] >= 2 + step["cpuTime"] - TASK_CPU_TIME
-    assert steps["0"]["finishTime"] <= steps["1"]["startTime"]
+    # A start is counted from the kernel's boot time, which is cut to a whole second.
+    assert steps["0"]["finishTime"] <= steps["1"]["startTime"] + 1
 
 
 def test_one_thread_is_not_blamed_for_the_rest_of_its_core(ended):

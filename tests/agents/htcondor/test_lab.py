@@ -314,7 +314,8 @@ def test_the_scheduler_alone_and_its_absence(lab, home, site):
 
     # The one that stayed in the queue reaches the history, which must not report it again.
     lab.act("condor_qedit", kept, "LeaveJobInQueue", "false")
-    lab.act("condor_rm", kept)
+    # The schedd's periodic check may have taken it out already.
+    lab.act("condor_rm", kept, check=False)
     wait_for(lambda: lab.ad("condor_history", kept))
     lab.act("condor_rm", beside)
     site.job(beside, jobState="FAILED", jobSubState="CANCELLED", attempt=1)
