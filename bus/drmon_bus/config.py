@@ -15,7 +15,13 @@ S = TypeVar("S", bound=Settings)
 
 #: A setting's name, its value, and where that came from.
 _Given = tuple[str, Any, str]
-_TYPES = {"float": "a number", "int": "a whole number", "str": "text", "array": "a list of names"}
+_TYPES = {
+    "bool": "true or false",
+    "float": "a number",
+    "int": "a whole number",
+    "str": "text",
+    "array": "a list of names",
+}
 
 
 def load(kind: type[S], flags: Mapping[str, Any], config: str | None = None) -> S:

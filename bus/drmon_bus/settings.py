@@ -25,6 +25,10 @@ Brokers = Annotated[
 ]
 Listen = Annotated[str, about("Where to serve /metrics and the API.", "HOST:PORT")]
 HttpTokenFile = Annotated[str, about("A file that holds the HTTP bearer token.", "FILE")]
+Admins = Annotated[tuple[str, ...], about("Users who see everything, as root does.", "USER,...")]
+Leaders = Annotated[
+    tuple[str, ...], about("Users who see an account's or project's jobs.", "ACCOUNT=USER,...")
+]
 Interval = Annotated[float, about("Seconds between samples or polls.", "S", ge=0.1, le=3600)]
 AgentName = Annotated[
     str, about("The name to report under, if not the one it finds.", "NAME", max_length=200)
@@ -97,9 +101,15 @@ class DaemonSettings(ServiceSettings, kw_only=True, frozen=True):
     owner_header: Annotated[
         str, about("The header in which that proxy names the user.", "NAME", pattern="^[\\w-]+$")
     ] = "X-Remote-User"
-    admins: Annotated[
-        tuple[str, ...], about("Users of that proxy who see every job.", "USER,...")
-    ] = ()
+    metrics_token_file: Annotated[
+        str, about("A file with a bearer token that opens only /metrics.", "FILE")
+    ] = ""
+    allow_anonymous: Annotated[
+        bool,
+        about("Whether callers with no name may see what the scheduler shows all.", "true|false"),
+    ] = True
+    admins: Admins = ()
+    leaders: Leaders = ()
     hide_labels: Annotated[
         tuple[Literal["owner", "job_name"], ...],
         about("Labels to leave out of /metrics.", "owner,job_name"),
@@ -173,6 +183,8 @@ class UpSettings(ClusterSettings, kw_only=True, frozen=True):
 
     listen: Listen = DEFAULT_LISTEN
     http_token_file: HttpTokenFile = ""
+    admins: Admins = ()
+    leaders: Leaders = ()
     mqtt_listen: Annotated[
         str,
         about(

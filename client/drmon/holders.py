@@ -7,7 +7,7 @@ from drmon.api import Api
 from drmon.lookup import find_job
 from drmon_schemas.api import Page
 from drmon_schemas.enums import PLACED, JobState
-from drmon_schemas.jobs import JobSummary
+from drmon_schemas.jobs import LOCAL_PREFIX, JobSummary
 from drmon_schemas.resources import MachineInfo, ReservationInfo
 
 #: Up to this many jobs are asked for one by one, which beats listing a large cluster's.
@@ -81,4 +81,4 @@ def _has_freed_slots(job: JobSummary) -> bool:
 
 
 def _is_local(job_id: str) -> bool:
-    return job_id.startswith("local-")
+    return job_id.startswith(LOCAL_PREFIX)

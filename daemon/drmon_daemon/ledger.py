@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
@@ -31,6 +32,8 @@ T = TypeVar("T")
 BIG_STEP = 3000
 #: The last events stay in memory, so that a publisher that keeps up need not read them back.
 RECENT_EVENTS = 200
+#: SQLite's instructions between two looks at whether a query is still wanted: some milliseconds.
+CANCEL_CHECK = 1_000_000
 
 
 class Lane:
@@ -41,7 +44,17 @@ class Lane:
         self._thread = ThreadPoolExecutor(1)
 
     async def read(self, query: Callable[[Reader], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, query, self._reader)
+        """Cancelling it stops the query."""
+        abandoned = threading.Event()
+
+        def run() -> T:
+            self._reader.connection.set_progress_handler(abandoned.is_set, CANCEL_CHECK)
+            return query(self._reader)
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, run)
+        finally:
+            abandoned.set()
 
     def close(self) -> None:
         self._reader.connection.interrupt()

@@ -18,7 +18,7 @@ async def find_job(ledger: Ledger, sight: Sight, job_id: str, uid: str | None) -
         job = await _newest(ledger, job_id) or await _array_task(ledger, job_id)
         if sight.owner is not None and not (job and sight.sees(job)):
             # The id may have passed to another user's job since.
-            job = await _own(ledger, sight.owner, job_id)
+            job = await _newest_in_sight(ledger, sight, job_id)
     # Another's job gets the same answer as none.
     if job is None or not sight.sees(job):
         also = "" if uid is None else f" and the uid {uid!r}"
@@ -45,9 +45,10 @@ async def _newest(ledger: Ledger, job_id: str) -> Job | None:
     return holder([*map(load_job, bodies), *cluster.by_id.get(job_id, ())])
 
 
-async def _own(ledger: Ledger, owner: str, job_id: str) -> Job | None:
-    bodies = await ledger.history.read(lambda reader: reader.owned_jobs(job_id, owner))
-    return holder(ledger.cluster.jobs.get(job.number, job) for job in map(load_job, bodies))
+async def _newest_in_sight(ledger: Ledger, sight: Sight, job_id: str) -> Job | None:
+    bodies = await ledger.history.read(lambda reader: reader.namesakes(job_id))
+    jobs = (ledger.cluster.jobs.get(job.number, job) for job in map(load_job, bodies))
+    return holder(filter(sight.sees, jobs))
 
 
 async def _numbered(ledger: Ledger, number: int) -> Job | None:

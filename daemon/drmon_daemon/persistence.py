@@ -25,7 +25,7 @@ def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
     cluster = Cluster(facts["storeId"], end_grace=end_grace)
     cluster.clock, cluster.warm_at = now, now + CONFIRMING_TIME
     cluster.sequence, cluster.job_count = facts.get("sequence", 0), facts.get("jobCount", 0)
-    cluster.cpu_totals = reader.cpu_totals()
+    cluster.cpu_totals, cluster.has_batch_jobs = reader.cpu_totals(), reader.has_batch_jobs()
     for kind, body in reader.things():
         _load_thing(cluster, kind, body)
     for body in reader.recent_jobs(now - LINGER):

@@ -16,6 +16,7 @@ from drmon_bus.database import Database
 from drmon_daemon.array_migration import add_array_records
 from drmon_daemon.migrations import MIGRATIONS, TASK_INDEX, TASK_NUMBER
 from drmon_daemon.report.rows import SpellRow, charged_in
+from drmon_schemas.jobs import LOCAL_PREFIX
 
 APPLICATION_ID = 0x64726D73
 FORMAT = 2
@@ -73,6 +74,8 @@ CREATE TABLE events (
 CREATE TABLE topics (topic TEXT PRIMARY KEY, sequence INTEGER NOT NULL, expires REAL, body BLOB);
 CREATE INDEX topics_by_expiry ON topics (expires) WHERE expires IS NOT NULL
 """
+_ACCOUNT = "json_extract(CAST(body AS TEXT), '$.report.current.accountingId')"
+_PROJECT = "json_extract(CAST(body AS TEXT), '$.report.current.project')"
 
 
 class JobRow(NamedTuple):
@@ -132,6 +135,8 @@ class JobFilter(NamedTuple):
     finished: tuple[float | None, float | None] = (None, None)
     #: Part of its id, name or owner, in any case.
     search: str | None = None
+    #: Only this user's own jobs, and those of these accounts or projects.
+    leader: tuple[str, Collection[str]] | None = None
 
 
 class Reader:
@@ -166,9 +171,13 @@ class Reader:
         )
         return [body for job_id in job_ids for (body,) in self._execute(query, [job_id])]
 
-    def owned_jobs(self, job_id: str, owner: str) -> list[bytes]:
-        query = "SELECT body FROM jobs INDEXED BY jobs_by_id WHERE job_id = ? AND owner = ?"
-        return [body for (body,) in self._execute(query, [job_id, owner])]
+    def namesakes(self, job_id: str) -> list[bytes]:
+        query = "SELECT body FROM jobs WHERE job_id = ?"
+        return [body for (body,) in self._execute(query, [job_id])]
+
+    def has_batch_jobs(self) -> bool:
+        query = "SELECT 1 FROM jobs INDEXED BY jobs_by_id WHERE instr(job_id, ?) != 1 LIMIT 1"
+        return self._execute(query, [LOCAL_PREFIX]).fetchone() is not None
 
     def job(self, number: int) -> bytes | None:
         query = "SELECT body FROM jobs WHERE number = ?"
@@ -213,14 +222,19 @@ class Reader:
             ),
         }
         given = {test: value for test, value in tests.items() if value is not None}
-        where = " AND ".join(["listed", *given])
+        where, values = " AND ".join(["listed", *given]), [*given.values()]
+        if wanted.leader:
+            name, accounts = wanted.leader
+            marks = ", ".join("?" * len(accounts))
+            where += f" AND (owner = ? OR {_ACCOUNT} IN ({marks}) OR {_PROJECT} IN ({marks}))"
+            values += [name, *accounts, *accounts]
         keyed = wanted.owner, wanted.array_job_id
         index = "INDEXED BY jobs_in_order" if keyed == (None, None) else ""
         query = (
             f"SELECT number, body FROM jobs WHERE number IN (SELECT number FROM jobs {index}"
             f" WHERE {where} ORDER BY number DESC LIMIT ?) ORDER BY number DESC"
         )
-        return self._execute(query, [*given.values(), limit]).fetchall()
+        return self._execute(query, [*values, limit]).fetchall()
 
     def past_reservations(self, before: int | None, limit: int) -> list[tuple[int, bytes]]:
         return self._execute(

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from drmon_schemas.base import Count, Instant, Load, Name, Record, Seconds
 from drmon_schemas.directives import DirectiveForm
+from drmon_schemas.enums import Private
 from drmon_schemas.gpus import GpuReading
 from drmon_schemas.jobs import TaskUsage
 
@@ -112,6 +113,8 @@ class Status(Record, kw_only=True):
     poll_duration: Seconds | None = None
     #: Why the last poll may have missed jobs, though it succeeded. Such a poll ends no job.
     restricted: str | None = None
+    #: What that poll found the scheduler to keep from its users. Null if it could not tell.
+    private: list[Private] | None = None
     interval: Seconds | None = None
     #: How job scripts spell limits at this site.
     directives: Annotated[list[DirectiveForm], Meta(max_length=32)] | None = None

@@ -131,6 +131,16 @@ class Listed(_Named):
     RESERVATIONS = auto()
 
 
+class Private(_Named):
+    """What a scheduler keeps from ordinary users, as far as it is not their own."""
+
+    JOBS = auto()
+    USAGE = auto()
+    RESERVATIONS = auto()
+    MACHINES = auto()
+    QUEUES = auto()
+
+
 class ReservationState(_Named):
     WAITING = auto()
     RUNNING = auto()

@@ -24,6 +24,8 @@ from drmon_schemas.resources import Limits, SlotInfo
 
 #: The `taskId` of a job's own script or command, where the batch system gives it no other.
 MASTER_TASK: Final = "master"
+#: How the id of a job of `drmon run` begins.
+LOCAL_PREFIX: Final = "local-"
 #: Values of `TaskUsage.source` for a host agent's figures.
 PROC_SOURCE: Final = "proc"
 CGROUP_SOURCE: Final = "cgroup"

@@ -110,6 +110,9 @@ def test_a_user_keeps_state_at_home_and_root_in_var(monkeypatch):
 
 
 def test_the_manual_lists_every_setting_with_its_section_and_default():
+    def spelled(default):
+        return str(default).removesuffix(".0").replace("True", "true")
+
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| ([a-z, ]+) \| (.+?) \|", manual, re.M)
     listed = [
@@ -118,7 +121,7 @@ def test_the_manual_lists_every_setting_with_its_section_and_default():
         for section in sections.split(", ")
     ]
     declared = [
-        (section, field.name, str(field.default).removesuffix(".0").strip("(',)") or "unset")
+        (section, field.name, spelled(field.default).strip("(',)") or "unset")
         for section, kind in SECTIONS.items()
         for field in msgspec.structs.fields(kind)
     ]

@@ -24,7 +24,7 @@ from drmon_agents.local.protocol import ENDINGS_FOLDER, Announcement, Ending
 from drmon_agents.local.records import accounting, settled
 from drmon_schemas.codec import decode
 from drmon_schemas.enums import JobState, Original, Role
-from drmon_schemas.jobs import MASTER_TASK, JobTemplate, TaskUsage
+from drmon_schemas.jobs import LOCAL_PREFIX, MASTER_TASK, JobTemplate, TaskUsage
 from drmon_schemas.reports import JobChanged, JobGone, JobReport, Report, TaskEnded
 from drmon_schemas.resources import SlotInfo
 
@@ -164,7 +164,7 @@ class LocalJobs:
             raise ValueError("its process has a local job already")
         start, before = min(message.start_time, time.time()), message.before
         task = Task(
-            job_id=f"local-{key}@{self._name}",
+            job_id=f"{LOCAL_PREFIX}{key}@{self._name}",
             task_id=MASTER_TASK,
             role=Role.MASTER,
             owner=caller.user,

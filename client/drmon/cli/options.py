@@ -48,7 +48,7 @@ def with_flags(kind: type[Settings]) -> Decorator:
             meta = typing.get_args(field.type)[1]
             many = isinstance(field.default, tuple)
             usual = ",".join(field.default) if many else field.default
-            default = f"  [default: {usual}]" if usual else ""
+            default = f"  [default: {'true' if usual is True else usual}]" if usual else ""
             decorated = click.option(
                 f"--{field.name.replace('_', '-')}",
                 metavar=meta.extra["metavar"],

@@ -23,7 +23,7 @@ from drmon_daemon.state.tally import Tally, Workings, tally
 from drmon_schemas.consumption import Gap
 from drmon_schemas.enums import JobState
 from drmon_schemas.gpus import GpuReading
-from drmon_schemas.jobs import JobEvent
+from drmon_schemas.jobs import LOCAL_PREFIX, JobEvent
 from drmon_schemas.resources import ReservationInfo, SlotInfo
 from drmon_schemas.topics import Kind, Sender
 
@@ -85,6 +85,8 @@ class Cluster:
         #: The last event number and job number given out.
         self.sequence = 0
         self.job_count = 0
+        #: Some job, in memory or in the store, is not a local one.
+        self.has_batch_jobs = False
 
         self.jobs: dict[int, Job] = {}
         self.hosts: dict[str, Host] = {}
@@ -240,6 +242,7 @@ class Cluster:
     def admit(self, job: Job, now: float) -> None:
         """Bring a job into memory, new or from the store."""
         self.jobs[job.number] = job
+        self.has_batch_jobs |= not job.job_id.startswith(LOCAL_PREFIX)
         namesakes = self.by_id.setdefault(job.job_id, [])
         namesakes.append(job)
         namesakes.sort(key=lambda other: other.number)

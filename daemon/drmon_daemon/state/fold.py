@@ -23,7 +23,7 @@ from drmon_schemas import reports
 from drmon_schemas.consumption import Gap
 from drmon_schemas.delivery import Batch, Ping, Receipt, Sample, Status
 from drmon_schemas.enums import TERMINATED
-from drmon_schemas.jobs import SCHEDULER_SOURCE, TaskUsage
+from drmon_schemas.jobs import LOCAL_PREFIX, SCHEDULER_SOURCE, TaskUsage
 from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.topics import Kind, Sender
@@ -306,7 +306,7 @@ class Fold:
 
     def _own_task(self, sender: Sender, task: TaskUsage) -> TaskUsage | None:
         """The topic says who measured it, whatever the payload claims."""
-        if task.job_id.startswith(usage.LOCAL_PREFIX) and not _rules(sender, task.job_id):
+        if task.job_id.startswith(LOCAL_PREFIX) and not _rules(sender, task.job_id):
             return None
         if sender.kind is Kind.SCHEDULER:
             return replace(task, source=SCHEDULER_SOURCE)
@@ -317,7 +317,7 @@ class Fold:
         if isinstance(record, reports.TaskEnded):
             return False
         if isinstance(record, reports.TasksMissed):
-            allowed = sender.kind is Kind.HOST and not record.job_id.startswith(usage.LOCAL_PREFIX)
+            allowed = sender.kind is Kind.HOST and not record.job_id.startswith(LOCAL_PREFIX)
             if allowed:
                 note_missed(self.cluster, sender.name, record, now)
             return allowed
@@ -388,7 +388,7 @@ class Fold:
 
 def _rules(sender: Sender, job_id: str) -> bool:
     """A local job's authority is its host, and every other job's is the scheduler."""
-    if job_id.startswith(usage.LOCAL_PREFIX):
+    if job_id.startswith(LOCAL_PREFIX):
         return sender.kind is Kind.HOST and job_id.partition("@")[2] == sender.name
     return sender.kind is Kind.SCHEDULER
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from drmon_daemon.state import lifecycle, resources
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import Job
-from drmon_daemon.state.usage import LOCAL_PREFIX
 from drmon_schemas.enums import Listed, ReservationState
+from drmon_schemas.jobs import LOCAL_PREFIX
 from drmon_schemas.reports import JobGone, ListingEnded
 from drmon_schemas.topics import Sender
 

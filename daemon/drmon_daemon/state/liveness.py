@@ -81,6 +81,9 @@ def hear_feed(cluster: Cluster, feed: Feed, status: Status, now: float) -> None:
     feed.poll_duration, feed.poll_error = status.poll_duration, status.poll_error
     if status.poll_ok:
         feed.last_success, feed.directives = now, status.directives or feed.directives
+        if feed.private != status.private:
+            feed.private = status.private
+            cluster.changes.feeds.add(feed.name)
         if not status.restricted:
             note_whole_poll(cluster, feed, now)
         if feed.restricted != status.restricted:

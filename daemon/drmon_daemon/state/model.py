@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from drmon_daemon.state.array_model import Array
 from drmon_daemon.state.bounds import shifted
 from drmon_schemas.directives import DirectiveForm
-from drmon_schemas.enums import PLACED, JobState, Original
+from drmon_schemas.enums import PLACED, JobState, Original, Private
 from drmon_schemas.jobs import Alteration, JobTemplate, Origins, StateChange, Stretch, TaskUsage
 from drmon_schemas.reports import Accounting, JobReport, StepFacts
 from drmon_schemas.resources import Limits, MachineInfo, QueueInfo, ReservationInfo, SlotInfo
@@ -311,6 +311,8 @@ class Feed(Struct, gc=False, omit_defaults=True):
     backlog: int | None = None
     #: Why it may not see everything.
     restricted: str | None = None
+    #: What its last good poll found the scheduler to keep from users; null if that did not say.
+    private: list[Private] | None = None
     stale: bool = True
     #: The store has had a full listing, and every record since.
     listed: bool = False

@@ -12,12 +12,11 @@ from drmon_daemon.state.liveness import CLOCK_TOLERANCE
 from drmon_daemon.state.model import SLACK, Attempt, Job, Run, Witness, short_name
 from drmon_daemon.state.tally import hosts_of, known_max, known_sum, usage_of
 from drmon_schemas.enums import JobState, Role, Total
-from drmon_schemas.jobs import TaskUsage
+from drmon_schemas.jobs import LOCAL_PREFIX, TaskUsage
 from drmon_schemas.reports import Accounting, JobReport
 from drmon_schemas.resources import SlotInfo
 from drmon_schemas.topics import Kind
 
-LOCAL_PREFIX = "local-"
 #: A local job's record normally comes within moments of its first sample.
 LOCAL_PATIENCE = 10.0
 #: A job that the scheduler has not named yet has normally started within this time.
