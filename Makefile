@@ -9,12 +9,13 @@ SEED ?= 1
 # The tests start drmon a thousand times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run test test-vm faults reconcile bench lint schemas dashboards clean
+.PHONY: help run deb test test-vm faults reconcile bench lint schemas dashboards clean
 
 help:
 	@echo 'make run      start drmon with a few demo jobs (UP_ARGS adds flags)'
+	@echo 'make deb      build the Debian package in dist/ (DEB_PYTHON=3.13 for Debian 13, 3.11 for 12)'
 	@echo 'make test     run the tests (PYTEST_ARGS chooses among them)'
-	@echo 'make test-vm  test the installed wheel in an emulated Debian 13 machine, as root'
+	@echo 'make test-vm  test the package in an emulated Debian 13 machine, as root'
 	@echo 'make faults   run the long fault test, as root (SEED chooses its faults)'
 	@echo 'make reconcile  check every figure against real jobs, as root (SEED chooses them)'
 	@echo 'make bench    run the benchmarks, for about an hour (BENCH names some of them)'
@@ -25,6 +26,9 @@ help:
 
 run: .venv-run/installed
 	@exec .venv-run/bin/drmon up --demo $(UP_ARGS)
+
+deb: .venv-deb/installed
+	@.venv-deb/bin/python -m deb --python '$(DEB_PYTHON)' --architecture '$(DEB_ARCH)'
 
 test: .venv-test/installed
 	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
@@ -47,7 +51,7 @@ lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy --strict
-	.venv-lint/bin/mypy --strict benchmarks
+	.venv-lint/bin/mypy --strict benchmarks deb
 	.venv-lint/bin/lint-imports
 
 schemas: .venv-run/installed
@@ -59,8 +63,9 @@ dashboards: .venv-test/installed
 	.venv-test/bin/python -m dashboards
 
 clean:
-	rm -rf .venv-run .venv-test .venv-lint
+	rm -rf .venv-run .venv-deb .venv-test .venv-lint
 
+.venv-deb/installed: EXTRA := [deb]
 .venv-test/installed: EXTRA := [test]
 .venv-lint/installed: EXTRA := [lint]
 

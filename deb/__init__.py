@@ -1,0 +1,1 @@
+"""Builds the Debian package. The files beside this one are its control file and scripts."""
