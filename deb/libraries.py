@@ -29,13 +29,11 @@ def install(checkout: Path, site: Path, python: str, architecture: str) -> None:
             *("install", "--no-compile", "--only-binary=:all:", "--no-warn-conflicts"),
             *("--root-user-action=ignore", "--python-version", python),
             *(f"--platform=manylinux{platform}_{processor}" for platform in platforms),
-            *("--constraint", constraints, "--target", site, *Path(folder).iterdir()),
+            *(f"--constraint={constraints}", f"--target={site}"),
+            *Path(folder).iterdir(),
         )
     # The libraries' own commands and manuals, and pip's notes, which have this machine's paths.
-    for unwanted in (
-        *(site / name for name in ("bin", "etc", "share")),
-        *site.rglob("__pycache__"),
-    ):
+    for unwanted in (site / "bin", site / "etc", site / "share", *site.rglob("__pycache__")):
         shutil.rmtree(unwanted, ignore_errors=True)
     for name in ("direct_url.json", "RECORD"):
         for note in site.glob(f"*.dist-info/{name}"):
