@@ -95,14 +95,15 @@ class Rig:
         raise BenchmarkError(f"timed out waiting for {what}")
 
     async def start_broker(self) -> None:
-        """With the configuration that drmon ships."""
+        """With the limits that drmon ships, on loopback and with no TLS."""
         program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
         if not program:
             raise BenchmarkError("mosquitto is not installed (Debian package mosquitto)")
-        shipped = (ROOT / "deploy/mosquitto/drmon.conf").read_text()
+        shipped = (ROOT / "deploy/mosquitto/drmon-tls.conf").read_text()
         config = self.folder / "mosquitto.conf"
-        moved = shipped.replace("\nlistener 1883 ", f"\nlistener {self._mqtt_port} ")
-        config.write_text(f"{moved}\nsys_interval 1\n")
+        limits = shipped.partition("\nlistener ")[0]
+        listener = f"listener {self._mqtt_port} 127.0.0.1\nallow_anonymous true"
+        config.write_text(f"{limits}\n{listener}\nsys_interval 1\n")
         self.start("mosquitto", [program, "-c", config])
 
         async def listening() -> bool:

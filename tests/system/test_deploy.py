@@ -1,28 +1,43 @@
 """The files in deploy/, on real Mosquitto and Prometheus."""
 
 import asyncio
-import socket
 import subprocess
 
+from drmon_bus.access import Access
+from drmon_bus.addresses import parse_broker
 from drmon_bus.link import Link, Message
 from drmon_bus.settings import DEFAULT_LISTEN
+from tests.harness.secured import Secured
 from tests.harness.shipped import DEPLOY, adapted
+from tests.harness.site import Subscriber
 from tests.harness.waiting import need, wait_for
 
 
 async def test_mosquitto_replays_more_retained_topics_than_it_would_by_default(site):
-    port = {"\nlistener 1883 127.0.0.1\n": f"\nlistener {site.mqtt_port} 127.0.0.1\n"}
-    config = adapted("mosquitto/drmon.conf", site.folder, port)
-    broker = site.start("mosquitto", [need("mosquitto", "mosquitto"), "-c", config])
-    wait_for(lambda: not socket.create_connection(("127.0.0.1", site.mqtt_port)).close())
+    secured = Secured(site)
+    pem, key = map(str, secured.ca.issue("drmon-daemon"))
+    brokers = (parse_broker(site.broker_url),)
+    access = Access(brokers, ca_file=str(secured.ca.pem), cert_file=pem, key_file=key)
     topics = [f"drmon/v1/default/jobs/alice/{number}/state" for number in range(3000)]
-    async with Link(site.access).open() as link:
+    async with Link(access).open() as link:
         await asyncio.wait_for(link.connected.wait(), 40)
         for start in range(0, len(topics), 500):
             part = topics[start : start + 500]
             assert await link.publish(*(Message(topic, b"{}", retain=True) for topic in part))
-    assert {topic for topic, _ in site.subscribe("drmon/#").raw()} == set(topics)
-    assert "Error" not in broker.output
+    command = [*secured.client("mosquitto_sub", "alice"), "-v", "-q", "1", "-t", "drmon/#"]
+    alice = Subscriber(site.start("mosquitto_sub", command))
+    wait_for(lambda: len(alice.raw()) == len(topics))
+    assert {topic for topic, _ in alice.raw()} == set(topics)
+
+
+def test_no_shipped_broker_takes_a_client_without_a_login(site):
+    assert not [f for f in DEPLOY.rglob("*.conf") if "allow_anonymous true" in f.read_text()]
+    secured = Secured(site)
+    command = [need("mosquitto_pub", "mosquitto-clients"), "-h", "127.0.0.1", "-q", "1", "-n"]
+    command += ["--cafile", secured.ca.pem, "-t", "drmon/v1/default/hosts/n/status"]
+    for port in (site.mqtt_port, secured.users_port):
+        assert subprocess.run([*command, "-p", str(port)], timeout=20).returncode
+    secured.publish("n", "drmon/v1/default/hosts/n/status")
 
 
 def test_promtool_accepts_the_prometheus_file():

@@ -44,11 +44,10 @@ def parse_configuration(output: str) -> Configuration:
     given = dict(reversed(_SETTING.findall(output)))
     if "PrivateData" not in given:
         raise PollError("scontrol show config did not give PrivateData")
-    private = given["PrivateData"].lower().split(",")
     uid = re.search(r"\((\d+)\)", given.get("SlurmUser", ""))
     in_file = given.get("JobCompType") == "jobcomp/filetxt" and values.text(given.get("JobCompLoc"))
     return Configuration(
-        private=frozenset(kind for word, kind in _PRIVATE.items() if word in private),
+        private=private_kinds(given["PrivateData"]),
         slurm_uid=values.number(uid[1]) if uid else None,
         has_database=given.get("AccountingStorageType") == "accounting_storage/slurmdbd",
         jobcomp=Path(in_file) if in_file else None,
@@ -56,6 +55,11 @@ def parse_configuration(output: str) -> Configuration:
         enforces_limits="limits" in given.get("AccountingStorageEnforce", ""),
         given=given,
     )
+
+
+def private_kinds(private_data: str) -> frozenset[Listed]:
+    words = private_data.lower().split(",")
+    return frozenset(kind for word, kind in _PRIVATE.items() if word in words)
 
 
 def is_operator(output: str, uid: int) -> bool:

@@ -22,6 +22,11 @@ def find_config(root: Path, named: str | None = None) -> Path | None:
     return next(filter(os.path.isfile, files), None)
 
 
+def general_settings(config: Path, root: Path) -> dict[str, str]:
+    """By key in lower case. Of a key that several lines have, it is the last value."""
+    return {key: value for line in _lines(config, root) for key, value in line.items()}
+
+
 def slurmd_options(arguments: list[str]) -> dict[str, str]:
     """Its short options, as getopt(3) reads them. An unknown one is taken to have no value."""
     options, words = {}, iter(arguments[1:])

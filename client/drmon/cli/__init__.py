@@ -49,6 +49,7 @@ class LazyGroup(click.Group):
         "caps": "caps:caps",
         "completion": "completion:completion",
         "decode": "decode:decode",
+        "setup": "setup:setup",
         "doctor": "doctor:doctor",
         "backup": "backup:backup",
         "retire": "retire:retire",

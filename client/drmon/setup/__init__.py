@@ -1,0 +1,1 @@
+"""`drmon setup`: installs a cluster with TLS and logins."""

@@ -1,0 +1,117 @@
+"""Finds this machine's batch system, and gives the scheduler agent the rights that it needs."""
+
+import asyncio
+import os
+import pwd
+import re
+import shlex
+from pathlib import Path
+
+from drmon.setup import files, settings, systemd
+from drmon.setup.files import SERVICE_SECRET, Permissions
+from drmon.setup.installer import Installer
+from drmon_agents.host.machine import hostname
+from drmon_agents.host.node import find_node
+from drmon_agents.scheduler.protocol import PollError, Scheduler
+from drmon_agents.scheduler.service import find
+from drmon_agents.slurm import configuration, node_config
+from drmon_agents.slurm.client import Client
+from drmon_agents.systems import SYSTEMS
+from drmon_bus.errors import FatalError
+from drmon_bus.settings import HostSettings, SchedulerSettings
+
+#: The units read it.
+ENVIRONMENT = files.ETC / "environment"
+
+_ROOT = Path("/")
+_SLURM_USER = "slurm-user"
+_GRID_ENGINE = ("SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
+
+
+def adopt_environment() -> None:
+    """Look for the batch system where the services will."""
+    text = (files.read(ENVIRONMENT) or b"").decode(errors="replace")
+    for name, value in re.findall(r"(?m)^\s*(\w+)\s*=(.*)$", text):
+        os.environ[name] = value.strip().strip("\"'")
+
+
+def save_environment(installer: Installer, unit: str) -> None:
+    """A service does not have the variables by which the admin's shell finds the batch system."""
+    names = [name for name in SYSTEMS.values() if os.path.exists(os.environ.get(name, ""))]
+    if "SGE_ROOT" in names:
+        names += filter(os.environ.get, _GRID_ENGINE)
+    if names and not ENVIRONMENT.exists():
+        text = "".join(f"{name}={shlex.quote(os.environ[name])}\n" for name in names)
+        installer.configure(ENVIRONMENT, text, then=systemd.restart(unit))
+
+
+def find_scheduler() -> Scheduler | None:
+    return find(settings.current(SchedulerSettings))
+
+
+def list_machines() -> list[str]:
+    if not (scheduler := find_scheduler()):
+        raise FatalError("--from-scheduler found no batch system here; name the nodes instead")
+    scheduler.resume({})
+    try:
+        names = list(asyncio.run(scheduler.poll(())).machines)
+    except PollError as error:
+        raise FatalError(f"--from-scheduler: {error}") from None
+    if not names:
+        raise FatalError(f"--from-scheduler: {scheduler.name} lists no machines")
+    return names
+
+
+def own_name() -> tuple[str, bool]:
+    """What the host agent would call this machine, and whether the batch system says so."""
+    node = find_node(settings.current(HostSettings), _ROOT)
+    name = node.machine_name() if node else None
+    return name or hostname(_ROOT), bool(name)
+
+
+def prepare_scheduler_agent(installer: Installer, scheduler: Scheduler | None) -> Permissions:
+    """Put its unit in place, and return who must own its key."""
+    unit = systemd.SCHEDULER_AGENT
+    systemd.add_unit(installer, unit)
+    save_environment(installer, unit)
+    if scheduler and scheduler.name == "slurm" and (user := _slurm_user(installer)):
+        text = files.shipped("deploy/slurm/systemd-drop-in.conf")
+        systemd.add_drop_in(installer, unit, _SLURM_USER, text.replace("=slurm\n", f"={user}\n"))
+    drop_in = (files.read(systemd.drop_in(unit, _SLURM_USER)) or b"").decode(errors="replace")
+    named = re.search(r"(?m)^User=(\S+)", drop_in)
+    if named and files.group_of(named[1]):
+        return Permissions(0o440, named[1], SERVICE_SECRET.group)
+    return SERVICE_SECRET
+
+
+def _slurm_user(installer: Installer) -> str | None:
+    """SlurmUser, if PrivateData hides anything from the user drmon."""
+    config = node_config.find_config(_ROOT)
+    given = node_config.general_settings(config, _ROOT) if config else {}
+    try:
+        if config and "privatedata" not in given:
+            return None
+        user = asyncio.run(_ask_controller())
+    except PollError as error:
+        if not config:
+            installer.note(f"cannot tell what PrivateData hides ({error}); run this again later")
+            return None
+        # An image is being built, or the controller is down.
+        hidden = configuration.private_kinds(given["privatedata"])
+        user = given.get("slurmuser", "root") if hidden else None
+    if user and not files.group_of(user):
+        installer.note(f"PrivateData hides jobs from drmon, and SlurmUser {user} is unknown here")
+        return None
+    return user
+
+
+async def _ask_controller() -> str | None:
+    client = Client(settings.current(SchedulerSettings).command_timeout)
+    found = configuration.parse_configuration(await client.ask("scontrol", "show", "config"))
+    if not found.private:
+        return None
+    if found.has_database:
+        users = await client.ask("scontrol", "show", "assoc_mgr", "flags=users", "users=drmon")
+        if configuration.is_operator(users, pwd.getpwnam("drmon").pw_uid):
+            return None
+    return found.given.get("SlurmUser", "root").partition("(")[0]

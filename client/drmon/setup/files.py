@@ -1,0 +1,95 @@
+"""Writes files whole, with their owners and modes, and finds those that drmon ships."""
+
+import grp
+import os
+import pwd
+from pathlib import Path
+from typing import NamedTuple
+
+import drmon
+
+ETC = Path("/etc/drmon")
+
+
+class Permissions(NamedTuple):
+    mode: int
+    user: str = "root"
+    group: str = "root"
+
+    def ids(self) -> tuple[int, int]:
+        return pwd.getpwnam(self.user).pw_uid, grp.getgrnam(self.group).gr_gid
+
+
+PUBLIC = Permissions(0o644)
+ROOT_ONLY = Permissions(0o600)
+SERVICE_SECRET = Permissions(0o640, group="drmon")
+
+
+def group_of(user: str) -> str | None:
+    """The user's primary group, or None if there is no such user."""
+    try:
+        return grp.getgrgid(pwd.getpwnam(user).pw_gid).gr_name
+    except KeyError:
+        return None
+
+
+def shipped(name: str) -> str:
+    """A file under systemd/ or deploy/, from the wheel or from a checkout."""
+    package = Path(drmon.__file__).parent
+    share = package / "share" if (package / "share").is_dir() else package.parents[1]
+    return (share / name).read_text()
+
+
+def read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+
+
+def make_folder(path: Path, permissions: Permissions | None = None) -> None:
+    """One that exists is left as it is. A new one's parents are open to all."""
+    if path.is_dir():
+        return
+    make_folder(path.parent)
+    # Under another name until it has its owner, so that an interrupted run leaves none half made.
+    draft = path.with_name(f".{path.name}.new")
+    draft.mkdir(0o700, exist_ok=True)
+    _apply(draft, permissions or Permissions(0o755))
+    draft.rename(path)
+
+
+def write(path: Path, content: bytes, permissions: Permissions) -> None:
+    """No reader, and no later run, sees a part of the file or a secret with a looser mode."""
+    make_folder(path.parent)
+    draft = path.with_name(f".{path.name}.new")
+    draft.unlink(missing_ok=True)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+            file.flush()
+            _apply(file.fileno(), permissions)
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def mend_secret(path: Path, permissions: Permissions) -> bool:
+    """Close a secret that all may read, or open one that is root's alone to its service.
+
+    Any other owner or mode is the admin's choice.
+    """
+    now, (uid, gid) = path.stat(), permissions.ids()
+    exposed = now.st_mode & 0o007
+    withheld = (uid and not now.st_uid) or (gid and not now.st_gid and not now.st_uid)
+    if permissions.mode & 0o007 or not (exposed or withheld):
+        return False
+    _apply(path, permissions)
+    return True
+
+
+def _apply(target: Path | int, permissions: Permissions) -> None:
+    os.chown(target, *permissions.ids())
+    os.chmod(target, permissions.mode)

@@ -1,0 +1,134 @@
+"""`drmon setup join`, which runs on a node."""
+
+import shutil
+import socket
+from collections.abc import Collection
+from pathlib import Path
+
+from drmon.setup import authority, batch, certificates, files, nats, settings, systemd
+from drmon.setup.bundle import Bundle, Role
+from drmon.setup.files import ETC, PUBLIC, SERVICE_SECRET, Permissions
+from drmon.setup.installer import Installer
+from drmon.setup.systemd import HOST_AGENT, SCHEDULER_AGENT, restart
+from drmon_bus.errors import FatalError
+from drmon_bus.settings import HostSettings
+
+
+def join(installer: Installer, bundle: Bundle, claimed: str | None) -> list[str]:
+    """`claimed` is this machine's name, if the admin gave it. Returns what to do next."""
+    facts = bundle.facts
+    settings.current(HostSettings)
+    batch.adopt_environment()
+    _check_cluster(installer, bundle)
+    if facts.role is Role.LOGIN:
+        _install_common(installer, bundle, "client", ())
+        if not shutil.which("munge"):
+            installer.note("munge is not installed, so the daemon cannot name this host's users")
+        return ["drmon jobs"]
+    if facts.role is Role.COMPUTE:
+        _join_compute(installer, bundle, claimed)
+    elif facts.role is Role.SCHEDULER:
+        _join_scheduler(installer, bundle, claimed)
+    else:
+        _join_nats(installer, bundle, claimed)
+    return ["drmon machines, on the server"]
+
+
+def _join_compute(installer: Installer, bundle: Bundle, claimed: str | None) -> None:
+    name = bundle.facts.name
+    found, is_certain = batch.own_name()
+    configured = installer.is_admins(settings.FILE) and settings.current(HostSettings).name
+    if configured and configured != name:
+        raise FatalError(f"this bundle is for {name}, but {settings.FILE} names {configured}")
+    if claimed or name != settings.current(HostSettings).name:
+        _check_name(name, claimed, found, exactly=is_certain)
+    systemd.add_user(installer)
+    systemd.add_unit(installer, HOST_AGENT)
+    batch.save_environment(installer, HOST_AGENT)
+    _install_login(installer, bundle, ETC / "host", SERVICE_SECRET, restart(HOST_AGENT))
+    # The broker drops what an agent sends under another name than its certificate's.
+    pinned = name if configured or found != name else ""
+    _install_common(installer, bundle, "host", restart(HOST_AGENT), pinned)
+    systemd.start(installer, HOST_AGENT)
+
+
+def _join_scheduler(installer: Installer, bundle: Bundle, claimed: str | None) -> None:
+    _check_name(bundle.facts.name, claimed, socket.gethostname())
+    if not (scheduler := batch.find_scheduler()):
+        raise FatalError(
+            "found no batch system here; install its commands, or set SGE_ROOT, SLURM_CONF or "
+            f"CONDOR_CONFIG in {batch.ENVIRONMENT}"
+        )
+    systemd.add_user(installer)
+    secret = batch.prepare_scheduler_agent(installer, scheduler)
+    _install_login(installer, bundle, ETC / "scheduler", secret, restart(SCHEDULER_AGENT))
+    _install_common(installer, bundle, "scheduler", restart(SCHEDULER_AGENT))
+    systemd.start(installer, SCHEDULER_AGENT)
+
+
+def _join_nats(installer: Installer, bundle: Bundle, claimed: str | None) -> None:
+    facts, then = bundle.facts, restart(nats.UNIT)
+    _check_name(facts.name, claimed, socket.gethostname())
+    _install_login(installer, bundle, nats.FOLDER / "nats", nats.key_permissions(), then)
+    if not installer.offer(nats.FOLDER / "ca.pem", bundle.ca, then=then):
+        installer.note(f"kept your {nats.FOLDER / 'ca.pem'}, which differs from the bundle's")
+    nats.install(installer, facts.name, facts.peers, facts.logins)
+    systemd.start(installer, nats.UNIT)
+
+
+def _check_name(name: str, claimed: str | None, found: str, *, exactly: bool = False) -> None:
+    """A host name may lack the domain. In a chroot it is the builder's, and says nothing."""
+    if claimed:
+        if claimed != name:
+            raise FatalError(f"this bundle is for {name}, not for {claimed}")
+        return
+    shorter, longer = sorted((f"{name}.".lower(), f"{found}.".lower()), key=len)
+    if not (name == found if exactly else longer.startswith(shorter)) and not systemd.in_chroot():
+        who = "the batch system calls this machine" if exactly else "this machine is"
+        raise FatalError(
+            f"this bundle is for {name}, but {who} {found}; take that one's bundle, "
+            f"or give --name {name} if this is {name}"
+        )
+
+
+def _check_cluster(installer: Installer, bundle: Bundle) -> None:
+    """A node may move to another cluster, but no bundle replaces a server's CA or the admin's."""
+    path = authority.CA_FILE
+    if not (content := files.read(path)):
+        return
+    ours = certificates.load_certificates(content, path)
+    theirs = certificates.load_certificates(bundle.ca, "the bundle")
+    if any(one.public_key() == other.public_key() for one in ours for other in theirs):
+        return
+    if authority.KEY_FILE.exists():
+        raise FatalError("this machine is the server of another cluster than the bundle's")
+    if installer.is_admins(path):
+        raise FatalError(f"your {path} is another CA than the bundle's; move it away to go on")
+
+
+def _install_common(
+    installer: Installer,
+    bundle: Bundle,
+    section: str,
+    then: Collection[str],
+    host_name: str | None = None,
+) -> None:
+    cluster = bundle.facts.cluster
+    if authority.KEY_FILE.exists():
+        # On the server, these are where bundles come from.
+        cluster = settings.cluster()
+    elif not installer.offer(authority.CA_FILE, bundle.ca, then=then):
+        installer.note(f"kept your {authority.CA_FILE}, which differs from the bundle's")
+    settings.install(installer, cluster, dict.fromkeys((section, "client")), then, host_name)
+
+
+def _install_login(
+    installer: Installer, bundle: Bundle, stem: Path, secret: Permissions, then: Collection[str]
+) -> None:
+    pair = {stem.with_suffix(".key"): bundle.key, stem.with_suffix(".pem"): bundle.certificate}
+    key_file, pem_file = pair
+    if any(installer.is_admins(path) and files.read(path) != pair[path] for path in pair):
+        installer.note(f"kept your {pem_file} and {key_file}; delete both to take the bundle's")
+        return
+    installer.put(key_file, bundle.key, secret, then)
+    installer.put(pem_file, bundle.certificate, PUBLIC, then)

@@ -1,0 +1,91 @@
+"""Writes /etc/drmon/drmon.toml, or says what the admin's own lacks."""
+
+import json
+import os
+import tomllib
+from collections.abc import Collection, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from drmon.setup import files
+from drmon.setup.installer import Installer
+from drmon_bus.addresses import Address
+from drmon_bus.config import load
+from drmon_bus.settings import ClientSettings, DaemonSettings, HostSettings, Settings
+
+S = TypeVar("S", bound=Settings)
+
+FILE = files.ETC / "drmon.toml"
+MQTT_PORT, HTTP_PORT = 8883, 9931
+
+
+class Cluster(msgspec.Struct, frozen=True):
+    """The settings that all of a cluster's machines share."""
+
+    name: str
+    brokers: tuple[str, ...]
+    url: str
+
+
+def current(kind: type[S]) -> S:
+    """As the services have them, whatever this shell's variables say."""
+    for variable in [name for name in os.environ if name.startswith("DRMON_")]:
+        del os.environ[variable]
+    return load(kind, {}, str(FILE)) if FILE.exists() else kind()
+
+
+def cluster(server: str | None = None) -> Cluster:
+    """As the settings have it. Where they name no address with TLS, it is `server`'s or none."""
+    daemon, url = current(DaemonSettings), current(ClientSettings).url
+    brokers = tuple(broker for broker in daemon.broker if broker.startswith("mqtts://"))
+    url = url if url.startswith("https://") else ""
+    if server:
+        brokers = brokers or (f"mqtts://{Address(server, MQTT_PORT)}",)
+        url = url or f"https://{Address(server, HTTP_PORT)}"
+    return Cluster(daemon.cluster, brokers, url)
+
+
+def install(
+    installer: Installer,
+    cluster: Cluster,
+    sections: Collection[str],
+    then: Collection[str],
+    host_name: str | None = None,
+) -> None:
+    """`sections` are those that matter here. With no `host_name`, the file's own stays."""
+    brokers = cluster.brokers[0] if len(cluster.brokers) == 1 else cluster.brokers
+    text = (
+        files.shipped("systemd/drmon-tls.toml")
+        .replace('"mqtts://monitor:8883"', _toml(brokers))
+        .replace('"https://monitor:9931"', _toml(cluster.url))
+        .replace('cluster = "default"', f"cluster = {_toml(cluster.name)}")
+    )
+    own = current(HostSettings).name
+    if name := own if host_name is None else host_name:
+        text = text.replace("[host]\n", f"[host]\nname = {_toml(name)}\n")
+    if not installer.offer(FILE, text.encode(), then=then):
+        wanted, found = tomllib.loads(text), tomllib.loads(FILE.read_text("utf-8-sig"))
+        installer.kept(FILE, [line for s in sections for line in _differences(s, wanted, found)])
+
+
+def _differences(section: str, wanted: dict[str, Any], found: dict[str, Any]) -> Iterator[str]:
+    theirs = _section(found, section)
+    # The keys above the first section are about the broker, which a client does not use.
+    ours = wanted[section] if section == "client" else _section(wanted, section)
+    for key, value in ours.items():
+        if theirs.get(key, "default" if key == "cluster" else None) != value:
+            other = f" (it has {_toml(theirs[key])})" if key in theirs else ""
+            yield f"lacks: [{section}] {key} = {_toml(value)}{other}"
+    if section == "client" and "http_token_file" in theirs:
+        yield "adds:  [client] http_token_file, which shows every job to all who can read it"
+
+
+def _section(document: dict[str, Any], name: str) -> dict[str, Any]:
+    shared = {key: value for key, value in document.items() if not isinstance(value, dict)}
+    return {key.replace("-", "_"): v for key, v in (shared | document.get(name, {})).items()}
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, booleans and arrays are also TOML's."""
+    return json.dumps(value, ensure_ascii=False, default=str)
