@@ -147,11 +147,3 @@ def run(main: Callable[[Life], Coroutine[Any, Any, None]], level: int = logging.
         while isinstance(fatal, ExceptionGroup):
             fatal = fatal.exceptions[0]
         raise (fatal or group) from None
-
-
-async def stop_accepting(listener: socket.socket) -> None:
-    """Await it before closing a server, which would leak a connection that it is just accepting."""
-    asyncio.get_running_loop().remove_reader(listener)
-    # One turn of the loop makes the transport, and the next hands it to the server.
-    for _ in range(2):
-        await asyncio.sleep(0)

@@ -1,7 +1,7 @@
 """Every setting, declared once. Flags, `DRMON_*` variables and `drmon.toml` all come from here."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -41,9 +41,22 @@ OutboxSize = Annotated[
     int, about("The most that unsent records may take on disk, in MiB.", "MIB", ge=1, le=2**20)
 ]
 
+
+def parse_leaders(pairs: Iterable[str]) -> dict[str, frozenset[str]]:
+    """Each user's accounts, from `ACCOUNT=USER`."""
+    accounts: dict[str, frozenset[str]] = {}
+    for pair in pairs:
+        account, _, user = (part.strip() for part in pair.rpartition("="))
+        if not (account and user):
+            raise ValueError(f"expected ACCOUNT=USER for each leader, with no space, not {pair!r}")
+        accounts[user] = accounts.get(user, frozenset()) | {account}
+    return accounts
+
+
 #: Settings whose text has a form of its own, and the function that checks it.
 PARSERS: dict[str, Callable[[Any], object]] = {
     "broker": parse_brokers,
+    "leaders": parse_leaders,
     "listen": parse_listen,
     "mqtt_listen": parse_listen,
     "rating": parse_rating,
@@ -190,6 +203,9 @@ class UpSettings(ClusterSettings, kw_only=True, frozen=True):
         about(
             f"Where the broker listens, if not {DEFAULT_MQTT_LISTEN} or a free port.", "HOST:PORT"
         ),
+    ] = ""
+    mqtt_logins_file: Annotated[
+        str, about("A file with a NAME:PASSWORD line for each host that may report.", "FILE")
     ] = ""
     interval: Interval = 2.0
     rating: Rating = ""

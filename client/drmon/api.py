@@ -12,7 +12,7 @@ from urllib.parse import urlencode, urlsplit
 from drmon_bus.addresses import Address
 from drmon_bus.errors import FatalError
 from drmon_bus.secrets import read_secret, trusting
-from drmon_schemas.api import Page, Problem
+from drmon_schemas.api import DaemonStatus, Page, Problem, Ticket
 from drmon_schemas.codec import InvalidMessageError, decode
 
 T = TypeVar("T")
@@ -63,6 +63,8 @@ class Api:
         if token_file:
             token = read_secret(token_file, "--http-token-file")
             self._headers["Authorization"] = f"Bearer {token}".encode()
+        # On loopback the kernel names the user, and any user could be listening for a credential.
+        self._uses_munge = not token_file and not Address(self._host, 0).is_loopback
         self._timeout = TIMEOUT
         self._path = parts.path.rstrip("/")
         self.url = f"{parts.scheme}://{parts.netloc}{self._path}"
@@ -83,7 +85,17 @@ class Api:
         """One resource under /api/v1/. With `wait`, the daemon may hold its answer that long."""
         given = {k: v for k, v in {**query, "wait": wait or None}.items() if v is not None}
         target = f"{self._path}/api/v1/{path}?{urlencode(given, errors='replace')}"
-        status, body = self._request(target.removesuffix("?"), self._timeout + wait)
+        return self._answer(kind, *self._request(target.removesuffix("?"), self._timeout + wait))
+
+    def login_code(self) -> Ticket | None:
+        """For a link that logs a browser in. None if the daemon serves this caller unnamed."""
+        status, body = self._request(f"{self._path}/login/link", self._timeout, "POST")
+        if status == HTTPStatus.UNAUTHORIZED:
+            self.get("status", DaemonStatus)
+            return None
+        return self._answer(Ticket, status, body)
+
+    def _answer(self, kind: type[T], status: int, body: bytes) -> T:
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise RefusedError(status, self._denial(status, body))
         try:
@@ -120,16 +132,31 @@ class Api:
         return False
 
     def _denial(self, status: int, body: bytes) -> str:
-        if status == HTTPStatus.UNAUTHORIZED:
-            if self._token_file:
-                return f"{self.url} does not accept the token in {self._token_file}"
-            return f"{self.url} needs a token; name its file with --http-token-file"
+        if status == HTTPStatus.UNAUTHORIZED and self._token_file:
+            return f"{self.url} does not accept the token in {self._token_file}"
         try:
             text = decode(body, Problem).error
         except InvalidMessageError:
             # A login proxy answers with a page of its own.
             text = f"HTTP {status}"
-        return f"{self.url} denies access: {text if text.isprintable() else repr(text)}"
+        text = text if text.isprintable() else repr(text)
+        if status != HTTPStatus.UNAUTHORIZED:
+            return f"{self.url} denies access: {text}"
+        if not self._uses_munge:
+            return f"{self.url} needs a token; name its file with --http-token-file"
+        text = self._munge()[1] or text
+        return f"{self.url} needs a login by munge, or a token in --http-token-file ({text})"
+
+    def _munge(self) -> tuple[dict[str, bytes], str | None]:
+        """The header that names this user, or else why there is none."""
+        if not self._uses_munge:
+            return {}, None
+        from drmon_bus import munge
+
+        try:
+            return {"Authorization": f"Munge {munge.credential()}".encode()}, None
+        except munge.MungeError as error:
+            return {}, f"this host cannot make a munge credential: {error}"
 
     def _connect(self, timeout: float) -> http.client.HTTPConnection:
         # Given no port, http.client takes the end of an IPv6 address for one.
@@ -138,10 +165,10 @@ class Api:
             return http.client.HTTPSConnection(self._host, port, timeout=timeout, context=self._tls)
         return http.client.HTTPConnection(self._host, port, timeout=timeout)
 
-    def _request(self, target: str, timeout: float) -> tuple[int, bytes]:
+    def _request(self, target: str, timeout: float, method: str = "GET") -> tuple[int, bytes]:
         try:
             with contextlib.closing(self._connect(timeout)) as connection:
-                connection.request("GET", target, headers=self._headers)
+                connection.request(method, target, headers=self._headers | self._munge()[0])
                 response = connection.getresponse()
                 return response.status, response.read()
         except ssl.SSLCertVerificationError as error:

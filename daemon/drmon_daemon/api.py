@@ -12,10 +12,11 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from drmon_bus.service import wait_any
-from drmon_daemon.gate import ApiError, Gate
+from drmon_daemon.auth import ApiError
 from drmon_daemon.ledger import Ledger
 from drmon_daemon.lookup import find_job
 from drmon_daemon.openapi import document
+from drmon_daemon.outflow import Outflow
 from drmon_daemon.persistence import load_job
 from drmon_daemon.queries import (
     BareQuery,
@@ -28,12 +29,12 @@ from drmon_daemon.queries import (
     read_query,
 )
 from drmon_daemon.report.compile import counted_stretch
-from drmon_daemon.sight import Sight
 from drmon_daemon.state.cluster import Changes
 from drmon_daemon.state.job_view import job_info
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.resource_view import machine_infos, queue_infos, reservation_info
 from drmon_daemon.store import EventRow, JobFilter, Reader
+from drmon_daemon.visibility import Sight, Visibility
 from drmon_schemas.api import Page, Problem
 from drmon_schemas.codec import decode, encode
 from drmon_schemas.resources import ReservationInfo
@@ -42,6 +43,11 @@ from drmon_schemas.resources import ReservationInfo
 SEARCH_LIMIT, SEARCH_STRIDE = 20_000, 1000
 #: A stream says something this often, so that proxies keep it and a dead client is noticed.
 HEARTBEAT = 15.0
+#: The most events that a stream holds for a client that is not reading.
+STREAM_STRIDE = 100
+
+#: The server puts it in each request, before the handler runs.
+SIGHT = web.RequestKey("sight", Sight)
 
 
 def problem(status: int, text: str) -> web.Response:
@@ -49,14 +55,12 @@ def problem(status: int, text: str) -> web.Response:
 
 
 class Api:
-    def __init__(self, ledger: Ledger, stopping: asyncio.Event, gate: Gate) -> None:
-        self.gate = gate
+    def __init__(self, ledger: Ledger, stopping: asyncio.Event, visibility: Visibility) -> None:
+        self.visibility, self.outflow = visibility, Outflow()
         self._ledger = ledger
         self._cluster = ledger.cluster
         self._stopping = stopping
         self._new_events = asyncio.Event()
-        #: A search may read every job, so one whose caller has gone is not begun.
-        self._searching = asyncio.Lock()
         ledger.watchers.append(self._committed)
 
     def routes(self) -> list[web.RouteDef]:
@@ -75,7 +79,7 @@ class Api:
 
     async def jobs(self, request: web.Request) -> web.Response:
         query, ledger = read_query(request, JobsQuery), self._ledger
-        sight = self.sight(request)
+        sight = request[SIGHT]
         owner = sight.narrowed(query.owner)
         since = None if query.ended_within is None else time.time() - query.ended_within
         wanted = JobFilter(
@@ -86,21 +90,18 @@ class Api:
             since,
             finished=(query.finished_after, query.finished_before),
             search=query.search,
+            leader=sight.leader,
         )
         await ledger.commit()
         sequence = ledger.committed
-        async with self._searching if query.search else contextlib.nullcontext():
-            # A page drops its request whenever another letter is typed.
-            if request.transport is None:
-                raise ApiError(408, "the caller has gone")
-            rows = await (ledger.searches if query.search else ledger.history).read(
-                lambda reader: reader.jobs(wanted, query.cursor, query.limit + 1)
-            )
+        # These may read every job.
+        lane = ledger.searches if query.search or sight.leader else ledger.history
+        rows = await lane.read(lambda reader: reader.jobs(wanted, query.cursor, query.limit + 1))
         # The store picks the jobs, and memory has their latest usage.
         jobs = [self._cluster.jobs.get(n) or load_job(body) for n, body in rows[: query.limit]]
         now = time.time()
         items = [
-            job_info(self._cluster, job, now, tasks=query.tasks)
+            sight.job(job_info(self._cluster, job, now, tasks=query.tasks))
             for job in jobs
             if sight.sees(job) and (not query.state or job.state in query.state)
         ]
@@ -108,31 +109,34 @@ class Api:
 
     async def job(self, request: web.Request) -> web.Response:
         job = await self.named_job(request)
-        return await self.reply(job_info(self._cluster, job, time.time()))
+        return await self.reply(request[SIGHT].job(job_info(self._cluster, job, time.time())))
 
     async def named_job(self, request: web.Request) -> Job:
         uid, name = read_query(request, JobQuery).uid, request.match_info["name"]
-        return await find_job(self._ledger, self.sight(request), name, uid)
+        return await find_job(self._ledger, request[SIGHT], name, uid)
 
     async def machines(self, request: web.Request) -> web.Response:
         query = read_query(request, NamedQuery)
+        request[SIGHT].check_machines()
         names = sorted(name for name in self._cluster.hosts if name > query.cursor)
         shown = names[: query.limit]
         cursor = shown[-1] if names[query.limit :] else None
-        items = map(self.sight(request).machine, machine_infos(self._cluster, shown))
+        items = map(request[SIGHT].machine, machine_infos(self._cluster, shown))
         return await self._page(list(items), cursor)
 
     async def machine(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
+        request[SIGHT].check_machines()
         name = request.match_info["name"]
         if found := machine_infos(self._cluster, [name]):
-            return await self.reply(self.sight(request).machine(found[0]))
+            return await self.reply(request[SIGHT].machine(found[0]))
         raise ApiError(404, f"no machine is called {name!r}")
 
     async def queues(self, request: web.Request) -> web.Response:
         query = read_query(request, NamedQuery)
-        queues = [queue for queue in queue_infos(self._cluster) if queue.name > query.cursor]
-        shown = list(map(self.sight(request).queue, queues[: query.limit]))
+        seen = filter(None, map(request[SIGHT].queue, queue_infos(self._cluster)))
+        queues = [queue for queue in seen if queue.name > query.cursor]
+        shown = queues[: query.limit]
         return await self._page(shown, shown[-1].name if queues[query.limit :] else None)
 
     async def reservations(self, request: web.Request) -> web.Response:
@@ -148,15 +152,14 @@ class Api:
         items = [reservation_info(cluster, reservation) for reservation in present]
         items.sort(key=lambda info: (info.reserved_start_time or 0, info.reservation_id))
         items += (info for _, info in rows[: query.limit])
-        shown = list(filter(None, map(self.sight(request).reservation, items)))
+        shown = list(filter(None, map(request[SIGHT].reservation, items)))
         return await self._page(shown, rows[query.limit - 1][0] if rows[query.limit :] else None)
 
     async def events(self, request: web.Request) -> web.Response:
         query = read_query(request, EventsQuery)
         after = query.after if query.cursor is None else query.cursor
         self._check_place(query.store_id, after)
-        sight = self.sight(request)
-        shown, sequence, more = await self._next_events(sight, after, query.limit, query.wait)
+        shown, sequence, more = await self._next_events(request, after, query.limit, query.wait)
         page = {
             "items": [orjson.Fragment(row.body) for row in shown],
             "next": str(sequence) if more else None,
@@ -174,23 +177,24 @@ class Api:
                 raise ApiError(400, "Last-Event-ID must be an id that this stream has sent")
             wanted_store, after = place[1], int(place[2])
         self._check_place(wanted_store, after)
-        sight = Sight(self._cluster, self.sight(request).narrowed(query.owner))
+        request[SIGHT].narrowed(query.owner)
+        next_events = partial(self._next_events, request, limit=STREAM_STRIDE, owner=query.owner)
         start = self._ledger.committed if after is None else after
         # Before the headers, so that events that have been pruned can still get their 410.
-        rows, position, _ = await self._next_events(sight, start, SEARCH_STRIDE, 0)
+        rows, position, _ = await next_events(start, patience=0)
         headers = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
         response = web.StreamResponse(headers=headers)
-        # A client that lags past the log is cut off, and gets the 410 when it resumes.
+        # A client that lags past the log, or a cap, is cut off, and learns why when it resumes.
         with contextlib.suppress(ConnectionError, ApiError):
             await response.prepare(request)
             while not self._stopping.is_set():
                 mark = b"id: %s:%%d\n" % store_id.encode()
                 parts = [mark % row.sequence + b"data: %s\n\n" % row.body for row in rows]
                 # An id with no data moves the client's place on, and is no event.
-                await response.write(b"".join(parts) or mark % position + b"\n")
-                rows, position, _ = await self._next_events(
-                    sight, position, SEARCH_STRIDE, HEARTBEAT
-                )
+                text = b"".join(parts) or mark % position + b"\n"
+                with self.outflow.sending(request, request[SIGHT].viewer, len(text)):
+                    await response.write(text)
+                rows, position, _ = await next_events(position, patience=HEARTBEAT)
         return response
 
     async def openapi(self, request: web.Request) -> web.Response:
@@ -204,27 +208,31 @@ class Api:
             raise ApiError(410, f"this store has no event {after}; list the jobs afresh")
 
     async def _next_events(
-        self, sight: Sight, after: int | None, limit: int, patience: float
+        self,
+        request: web.Request,
+        after: int | None,
+        limit: int,
+        patience: float,
+        owner: str | None = None,
     ) -> tuple[list[EventRow], int, bool]:
         """As `_search`, but it waits that many seconds for something to show."""
         deadline = time.monotonic() + patience
         while True:
             # Taken before the search, so that a commit during it ends the wait.
             news, latest = self._new_events, self._ledger.committed
+            # The scheduler may begin to hide jobs while a request waits.
+            sight = request[SIGHT] = self.visibility.sight(request[SIGHT].viewer)
             shown, after, more = await self._ledger.history.read(
-                partial(_search, sight=sight, after=after, latest=latest, limit=limit)
+                partial(_search, sight=sight, owner=owner, after=after, latest=latest, limit=limit)
             )
             left = deadline - time.monotonic()
             if shown or more or left <= 0 or self._stopping.is_set():
                 return shown, after, more
-            await wait_any(news, self._stopping, timeout=left)
+            await wait_any(news, self._stopping, timeout=min(left, 1) if sight.pending else left)
 
     async def make_lasting(self) -> None:
         """What an answer shows must survive a crash, or a total could fall afterwards."""
         await self._ledger.commit()
-
-    def sight(self, request: web.Request) -> Sight:
-        return Sight(self._cluster, self.gate.owner(request))
 
     def _committed(self, changes: Changes) -> None:
         if changes.announcements:
@@ -265,18 +273,24 @@ def _past_reservations(
 
 
 def _search(
-    reader: Reader, sight: Sight, after: int | None, latest: int, limit: int
+    reader: Reader, sight: Sight, owner: str | None, after: int | None, latest: int, limit: int
 ) -> tuple[list[EventRow], int, bool]:
     """The events in sight, the number that the search got to, and whether it stopped short."""
-    stride = limit + 1 if sight.owner is None else SEARCH_STRIDE
+    stride = limit + 1 if sight.owner is None and owner is None else SEARCH_STRIDE
     shown: list[EventRow] = []
     for _ in range(0, SEARCH_LIMIT, stride):
-        rows = reader.events(after or 0, stride)
+        # A later event may be of a poll that hides more than the sight does.
+        rows = [row for row in reader.events(after or 0, stride) if row.sequence <= latest]
         if after is not None and (rows[0].sequence - 1 if rows else latest) > after:
             raise ApiError(410, f"the events after {after} have been pruned; list the jobs afresh")
-        shown += (row for row in rows if sight.sees_event(row.body))
-        if shown[limit:]:
-            return shown[:limit], shown[limit - 1].sequence, True
+        for row in rows:
+            if body := sight.event(row.body, owner):
+                if len(shown) == limit:
+                    return shown, shown[-1].sequence, True
+                shown.append(row._replace(body=body))
+            elif sight.pending and owner is None:
+                # It may prove to be in sight, and the caller would never come back for it.
+                return shown, row.sequence - 1, False
         after = rows[-1].sequence if rows else max(after or 0, latest)
         if len(rows) < stride:
             return shown, after, False

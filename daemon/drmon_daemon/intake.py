@@ -93,6 +93,10 @@ class Intake:
             self._complain(f"messages on {message.topic} come faster than they can be applied")
         self._wake.set()
 
+    def note_denied(self, complaint: str) -> None:
+        self.dropped["denied"] += 1
+        self._complain(complaint)
+
     def broker_reached(self) -> None:
         """Agents may have lost the broker too, and need time to come back."""
         self._deaf = False

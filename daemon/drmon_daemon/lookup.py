@@ -2,12 +2,12 @@
 
 import re
 
-from drmon_daemon.gate import ApiError
+from drmon_daemon.auth import ApiError
 from drmon_daemon.ledger import Ledger
 from drmon_daemon.persistence import load_job
-from drmon_daemon.sight import Sight
 from drmon_daemon.state.cluster import holder, is_heir
 from drmon_daemon.state.model import Job
+from drmon_daemon.visibility import Sight
 
 
 async def find_job(ledger: Ledger, sight: Sight, job_id: str, uid: str | None) -> Job:

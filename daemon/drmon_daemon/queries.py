@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from drmon_daemon.gate import ApiError
+from drmon_daemon.auth import ApiError
 from drmon_schemas.base import Instant
 from drmon_schemas.consumption import Grouping, Ranking
 from drmon_schemas.enums import JobState

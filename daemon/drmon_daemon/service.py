@@ -5,16 +5,18 @@ import contextlib
 import logging
 import socket
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 from drmon_bus.access import DAEMON_LOGIN, Access
 from drmon_bus.addresses import Address, listen, parse_listen
 from drmon_bus.link import Link, Message
 from drmon_bus.service import Life
-from drmon_bus.settings import DaemonSettings
+from drmon_bus.settings import DaemonSettings, parse_leaders
 from drmon_daemon.api import Api
+from drmon_daemon.auth import Auth
 from drmon_daemon.claims import Claims
 from drmon_daemon.collector import keep_collecting
-from drmon_daemon.gate import Gate
 from drmon_daemon.http import serving
 from drmon_daemon.intake import GATHERING, Intake, subscriptions
 from drmon_daemon.ledger import BIG_STEP, open_ledger
@@ -25,6 +27,7 @@ from drmon_daemon.publisher import Publisher, daemon_status
 from drmon_daemon.report.route import Reports
 from drmon_daemon.retiring import Retiring
 from drmon_daemon.store import FILE_NAME
+from drmon_daemon.visibility import Visibility
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +38,23 @@ DRAIN_TIMEOUT = 2.0
 MIGRATION_PER_GIGABYTE = 200
 
 
+class Rules(NamedTuple):
+    """What a broker in the same process needs, to show its clients what the API would."""
+
+    auth: Auth
+    visibility: Visibility
+    #: Counts and logs a message that the broker has refused.
+    note_denied: Callable[[str], None]
+
+
 async def serve(
-    settings: DaemonSettings, life: Life, listener: socket.socket | None = None
+    settings: DaemonSettings,
+    life: Life,
+    listener: socket.socket | None = None,
+    share_rules: Callable[[Rules], None] = lambda rules: None,
 ) -> None:
     access = Access.of(settings, DAEMON_LOGIN)
-    gate = Gate(settings)
+    auth = Auth(settings)
     listener = listener or listen(parse_listen(settings.listen), "--listen")
     with contextlib.suppress(OSError):
         gigabytes = (settings.state_path / FILE_NAME).stat().st_size // 10**9
@@ -96,16 +111,18 @@ async def serve(
                 started, connected, unpublished, intake.received, intake.dropped, link.dropped
             )
 
-        api = Api(ledger, life.stopping, gate)
+        visibility = Visibility(ledger.cluster, parse_leaders(settings.leaders))
+        share_rules(Rules(auth, visibility, intake.note_denied))
+        api = Api(ledger, life.stopping, visibility)
         reports = Reports(api, ledger, settings.history_days)
-        server = serving(listener, api, reports, ledger.cluster, health, settings)
+        server = serving(listener, auth, api, reports, ledger.cluster, health, settings)
         async with server, asyncio.TaskGroup() as group:
             publishing = group.create_task(publish())
             pruning = group.create_task(keep_pruning(ledger, settings))
             collecting = group.create_task(keep_collecting())
             log.info(
                 "serving %s://%s from %s",
-                "https" if gate.tls else "http",
+                "https" if auth.tls else "http",
                 Address(*listener.getsockname()[:2]),
                 settings.state_path,
             )

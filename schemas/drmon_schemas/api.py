@@ -25,6 +25,15 @@ class Problem(Record):
     error: str
 
 
+class Ticket(Record, kw_only=True):
+    """The code of a login link, or the bearer token of the session that it opens."""
+
+    secret: str
+    life: Seconds
+    #: Null for the holder of the HTTP token.
+    user: str | None
+
+
 class SchedulerStatus(Record, kw_only=True):
     name: Name
     system: str | None
@@ -48,9 +57,11 @@ class DaemonStatus(Record, kw_only=True):
     time: Instant
     #: It hears the agents through the broker.
     connected: bool
-    #: The only user whose jobs this caller sees; null for everybody's.
+    #: The user to whose jobs this caller is confined; null for everybody's.
     viewer: str | None
     schedulers: list[SchedulerStatus]
+    #: The accounts and projects whose jobs that user also sees, as their leader.
+    viewer_accounts: list[str] = []
 
 
 class OwnerTotals(Record, kw_only=True):

@@ -8,7 +8,9 @@ import socket
 import pytest
 
 from drmon.standalone.broker import embedded_broker
+from drmon.standalone.clients import Clients
 from drmon_bus.link import Link, Message
+from drmon_schemas.topics import Topics
 from tests.harness.waiting import wait_for
 
 
@@ -17,7 +19,9 @@ async def until(condition):
 
 
 def broker_on(site):
-    return embedded_broker(socket.create_server(("127.0.0.1", site.mqtt_port)))
+    """Its clients are its own user, for whom it needs none of a daemon's rules."""
+    clients = Clients(Topics("default"), "", asyncio.Future)
+    return embedded_broker(socket.create_server(("127.0.0.1", site.mqtt_port)), clients)
 
 
 @contextlib.asynccontextmanager

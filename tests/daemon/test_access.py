@@ -19,7 +19,7 @@ import pytest
 from drmon_bus.addresses import Address
 from drmon_bus.errors import FatalError
 from drmon_bus.settings import DaemonSettings
-from drmon_daemon.gate import Gate
+from drmon_daemon.auth import Auth
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged, ReservationGone
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 from tests.harness.processes import DRMON, drmon
@@ -366,7 +366,7 @@ def test_no_secret_is_in_the_log_or_the_process_list(guarded):
         ({"http_token_file": "short"}, "at least 16"),
         ({"http_token_file": "absent"}, "cannot read"),
         ({"http_token_file": "token", "proxy_token_file": "token"}, "different tokens"),
-        ({"admins": ("carol",)}, "needs --proxy-token-file"),
+        ({"http_token_file": "token", "metrics_token_file": "token"}, "different tokens"),
         ({"http_key_file": "token"}, "needs --http-cert-file"),
         ({"http_cert_file": "token"}, "PEM form"),
     ],
@@ -376,21 +376,22 @@ def test_settings_that_would_guard_nothing_are_refused(tmp_path, monkeypatch, se
     token_file(tmp_path / "token")
     (tmp_path / "short").write_text("hunter2")
     with pytest.raises(FatalError, match=cause) as refusal:
-        Gate(DaemonSettings(**settings))
+        Auth(DaemonSettings(**settings))
     assert "hunter2" not in str(refusal.value)
 
 
 def test_warnings(tmp_path, caplog):
     def said(host, **settings):
         caplog.clear()
-        Gate(DaemonSettings(**settings)).warn_if_exposed(Address(host, 9931))
+        Auth(DaemonSettings(**settings)).warn_if_exposed(Address(host, 9931))
         return caplog.text
 
     token = token_file(tmp_path / "token")
     pem, key = map(str, Authority(tmp_path).issue("daemon"))
     assert said("127.0.0.1") == said("::1", http_token_file=token) == ""
     assert said("0.0.0.0", http_token_file=token, http_cert_file=pem, http_key_file=key) == ""
-    assert "sees every user's jobs" in said("0.0.0.0")
+    assert "sees what the scheduler shows" in said("0.0.0.0")
+    assert "unencrypted" in said("::", allow_anonymous=False)
     assert "unencrypted" in said("::", proxy_token_file=token)
     (tmp_path / "token").chmod(0o644)
     assert "readable by every user" in said("127.0.0.1", http_token_file=token)

@@ -42,12 +42,15 @@ class _Agent:
 
 
 class Scheduler(_Agent):
+    #: What its scheduler keeps from users.
+    private = ()
+
     def __init__(self, site, stream="first", name="head"):
         super().__init__(site, Sender(Kind.SCHEDULER, name), stream)
 
     def send(self, *records):
         """Report a good poll, and then its records."""
-        self.status(poll_ok=True, interval=3600)
+        self.status(poll_ok=True, interval=3600, private=self.private)
         super().send(*records)
 
 

@@ -20,12 +20,13 @@ import aiohttp
 from drmon_bus.link import Message
 from drmon_bus.settings import DaemonSettings
 from drmon_daemon.api import Api
-from drmon_daemon.gate import Gate
+from drmon_daemon.auth import Auth
 from drmon_daemon.http import serving
 from drmon_daemon.intake import Intake
 from drmon_daemon.ledger import open_ledger
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.report.route import Reports
+from drmon_daemon.visibility import Visibility
 
 HERE = Path(__file__).parent
 SYSTEMS = ("slurm", "gridengine")
@@ -153,9 +154,11 @@ async def play(system, scene):
             return Health(started, True, 0, intake.received, intake.dropped)
 
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        api = Api(ledger, asyncio.Event(), Gate(settings))
+        api = Api(ledger, asyncio.Event(), Visibility(ledger.cluster, {}))
         reports = Reports(api, ledger, settings.history_days)
-        async with serving(listener, api, reports, ledger.cluster, health, settings):
+        async with serving(
+            listener, Auth(settings), api, reports, ledger.cluster, health, settings
+        ):
             return await _ask(listener.getsockname()[1])
 
 

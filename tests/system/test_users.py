@@ -17,6 +17,7 @@ from tests.harness.lab import gridengine_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
 from tests.harness.slurm_lab import slurm_lab
+from tests.harness.users import as_user
 from tests.harness.waiting import wait_for
 from tests.system.test_systemd import directives
 
@@ -28,12 +29,6 @@ AS_THE_UNIT += [f"--{kind}={CAPS}" for kind in ("inh-caps", "ambient-caps", "bou
 AS_THE_UNIT += ["--no-new-privs"]
 HIDEPID = ["unshare", "-m", "sh", "-c", 'mount -t proc -o hidepid=2 proc /proc && exec "$@"', "-"]
 AWKWARD = "=cmd|' /C x'!A0 \"q\" \\ \n\x1b[2J\x9b #/+/ '); DROP TABLE jobs; -- %s {0} [red]<b>"
-
-
-def as_user(name):
-    """The capability only lets the user reach this interpreter, wherever it is installed."""
-    reach = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    return ["setpriv", f"--reuid={name}", f"--regid={name}", "--clear-groups", *reach]
 
 
 def tasks_on(lab, host):

@@ -1,15 +1,20 @@
 """The page in headless Chromium, on a real daemon and broker."""
 
+import contextlib
 import re
 import secrets
+import subprocess
 import time
 
 import pytest
 
+from drmon_schemas.enums import Private
 from drmon_schemas.reports import MachineChanged
 from drmon_schemas.resources import Limits, MachineInfo
+from tests.harness.processes import DRMON, clean_environment
 from tests.harness.reports import ended, running, task, waiting
 from tests.harness.senders import Host, Scheduler
+from tests.harness.users import as_user
 from tests.harness.waiting import wait_for
 from tests.web.proxy import login_proxy
 from tests.web.scene import CROWD, GIB, MARKUP, ODD_ID
@@ -330,7 +335,7 @@ def test_with_a_token_and_behind_a_login_proxy(site, page, expect):
     expect(jobs).to_have_text(["2", "1"])
     page.reload()
     expect(jobs).to_have_count(2)
-    page.get_by_role("button", name="Forget token").click()
+    page.get_by_role("button", name="Log out").click()
     expect(box).to_be_visible()
     assert "bob" not in page.content() and page.evaluate("sessionStorage.length") == 0
     assert not [url for url in page.requested if tokens["http"] in url]
@@ -344,3 +349,40 @@ def test_with_a_token_and_behind_a_login_proxy(site, page, expect):
         expect(card(page, "Hosts and neighbours")).to_contain_text("1 slot in all")
         assert "bob" not in page.content()
         assert all(target.startswith(url) for target in page.requested)
+
+
+def test_the_link_of_drmon_web_logs_a_browser_in_once(site, browser, expect):
+    site.start_broker()
+    site.start_daemon()
+    scheduler = Scheduler(site)
+    scheduler.private = [Private.JOBS]
+    scheduler.send(running("1", job_owner="nobody"), running("2", job_owner="bob"))
+    site.job("2")
+    command = [*as_user("nobody"), *DRMON, "web", "--url", site.url]
+    link = subprocess.check_output(command, env=clean_environment(), text=True).strip()
+
+    @contextlib.contextmanager
+    def elsewhere():
+        """The kernel would name this browser's user."""
+        with contextlib.closing(
+            browser.new_context(extra_http_headers={"Via": "1.1 a"})
+        ) as context:
+            yield context
+
+    with elsewhere() as context:
+        tab = context.new_page()
+        tab.goto(site.url)
+        expect(tab.locator("#login")).to_contain_text("Run drmon web")
+        tab.goto(link)
+        expect(tab.locator("#viewer")).to_have_text("Only nobody's jobs")
+        assert "login" not in tab.url
+        second = context.new_page()
+        second.goto(f"{site.url}/#/jobs")
+        expect(second.locator(".row-link")).to_have_text(["1"])
+        second.get_by_role("button", name="Log out").click()
+        second.close()
+        expect(tab.locator("#login")).to_be_visible()
+    with elsewhere() as context:
+        tab = context.new_page()
+        tab.goto(link)
+        expect(tab.get_by_role("alert")).to_contain_text("has been used")

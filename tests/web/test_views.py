@@ -7,7 +7,7 @@ import urllib.request
 
 import pytest
 
-from drmon_daemon.sight import Sight
+from drmon_daemon.visibility import Sight
 from drmon_daemon.web.hosts import STEP, host_map, neighbours
 from drmon_schemas.reports import MachineChanged
 from drmon_schemas.resources import MachineInfo

@@ -12,6 +12,7 @@ _USUAL_ROOTS = ("/var/lib/gridengine", "/opt/sge", "/opt/gridengine", "/usr/shar
 _ASSIGNMENT = re.compile(
     r"""^\s*(?:export\s+)?(SGE_\w+)=["']?([^"'\s;$`]+)["']?\s*(?:[;#]|$)""", re.M
 )
+_DEPARTMENT_VIEW = re.compile(r"^(?!#).*(?<!\S)-sdv(?!\S)", re.M)
 _ARCH_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "x86"}
 
 
@@ -38,6 +39,10 @@ class Cell:
             "TZ": "UTC",
             "LC_ALL": "C",
         }
+
+    def has_department_view(self) -> bool:
+        """Gridware's `-sdv` in the cell's own defaults keeps other departments' jobs from users."""
+        return bool(_DEPARTMENT_VIEW.search(text_of(self.common / "sge_qstat") or ""))
 
     def program(self, name: str) -> Path | None:
         """The cell's own binary. A `qstat` on PATH may be PBS's, or a wrapper ten times slower."""

@@ -1,5 +1,6 @@
 """Grid Engine's half of the scheduler agent: which commands a poll runs."""
 
+import asyncio
 import functools
 import time
 from collections.abc import Collection, Mapping
@@ -26,6 +27,7 @@ from drmon_agents.scheduler.disclosure import Disclosure
 from drmon_agents.scheduler.protocol import Journal, PollError, Progress, Snapshot
 from drmon_bus.settings import SchedulerSettings
 from drmon_schemas.directives import DirectiveForm
+from drmon_schemas.enums import Private
 from drmon_schemas.reports import JobReport, Report
 from drmon_schemas.resources import ReservationInfo
 
@@ -47,6 +49,7 @@ class GridEngine:
     name = "gridengine"
 
     def __init__(self, cell: Cell, settings: SchedulerSettings) -> None:
+        self._cell = cell
         self._client = Client(cell, settings.command_timeout)
         self._shown = Disclosure(settings.show_arguments, settings.show_environment)
         self._listings = Listings()
@@ -109,6 +112,7 @@ class GridEngine:
         reservations = await self._reservations()
         defaults = await self._reader.poll(instances, unwatched)
         await self._originals.refresh()
+        by_department = await asyncio.to_thread(self._cell.has_department_view)
         plans, cutoffs = self._ledger.plans, self._cutoffs(reservations)
         jobs, unsettled = self._ledger.update(
             Poll(
@@ -143,6 +147,7 @@ class GridEngine:
             machines=offer.machines,
             queues=offer.queues,
             reservations=reservations,
+            private=frozenset([Private.JOBS] if by_department else []),
             records=ended_tasks + self._history.after(jobs),
             notes=plan_notes.changes(plans, self._ledger.plans) | self._cancellations.notes(),
             usage=usage,

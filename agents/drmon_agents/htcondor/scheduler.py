@@ -72,6 +72,8 @@ class HTCondor:
         return Snapshot(
             time=began,
             jobs=jobs,
+            # Whoever may read a schedd or the collector may read all of it.
+            private=frozenset(),
             hidden=frozenset([Listed.JOBS] if newly else []),
             unsettled=frozenset() if newly else unseen,
             # Any schedd's jobs may match any machine of the pool.

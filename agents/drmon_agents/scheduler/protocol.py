@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from drmon_schemas.directives import DirectiveForm
-from drmon_schemas.enums import Listed
+from drmon_schemas.enums import Listed, Private
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import JobReport, Report
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
@@ -35,6 +35,8 @@ class Snapshot:
     #: What the agent's account may not see all of, and why. Nothing of these kinds is gone.
     hidden: frozenset[Listed] = frozenset()
     restricted: str | None = None
+    #: What the scheduler keeps from its ordinary users. None if that cannot be told.
+    private: frozenset[Private] | None = None
     #: Records that the poll gave rise to, beside those changes. They are sent first.
     records: list[Report] = field(default_factory=list)
     #: Notes to commit with those records, for `Scheduler.resume`. None deletes one.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import socket
 import time
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from drmon_bus.errors import FatalError
 from drmon_bus.service import Life
 from drmon_bus.settings import SchedulerSettings
 from drmon_schemas.delivery import Receipt, Status
+from drmon_schemas.enums import Private
 from drmon_schemas.reports import Report
 from drmon_schemas.topics import Kind, Sender
 
@@ -65,7 +67,10 @@ class Agent:
         self._life = life
         self._name = settings.name or socket.gethostname()
         self._uplink = Uplink(
-            settings, Sender(Kind.SCHEDULER, self._name), on_receipt=self._on_receipt
+            settings,
+            Sender(Kind.SCHEDULER, self._name),
+            on_receipt=self._on_receipt,
+            on_audience=self._on_audience,
         )
         notes = self._uplink.outbox.notes()
         scheduler.resume(notes)
@@ -73,9 +78,12 @@ class Agent:
         self._listing_wanted = True
         self._records_since_listing = 0
         self._poll_now = asyncio.Event()
+        #: When the scheduler has had the least rest that it is due.
+        self._rested_at = math.inf
         self._failures: set[str] = set()
         self._unwatched: frozenset[str] = frozenset()
         self._restricted: str | None = None
+        self._private: frozenset[Private] | None = None
 
     async def run(self) -> None:
         scheduler = self._scheduler
@@ -112,17 +120,23 @@ class Agent:
             self._listing_wanted = True
             self._poll_now.set()
 
+    def _on_audience(self) -> None:
+        """A daemon that has just started is owner-only until it hears of a poll."""
+        if time.monotonic() >= self._rested_at:
+            self._poll_now.set()
+
     async def _keep_polling(self, caught_up: asyncio.Event) -> None:
         # A job that a poll shows must not end before the place in the journals is taken, and the
         # ends that a listing implies should have their causes by then.
         await caught_up.wait()
         self._life.alive("the poll")
         while True:
-            began = time.monotonic()
+            began, self._rested_at = time.monotonic(), math.inf
             error = await self._poll()
             duration = time.monotonic() - began
             rest = rest_after(duration, self._interval, ok=error is None)
             if error is None:
+                self._rested_at = time.monotonic() + duration * REST_FACTOR
                 self._patience = max(LEAST_GAP, 3 * (duration + rest))
             self._uplink.set_status(
                 Status(
@@ -132,6 +146,7 @@ class Agent:
                     poll_error=error,
                     poll_duration=duration,
                     restricted=self._restricted,
+                    private=None if self._private is None else sorted(self._private),
                     interval=max(rest, self._interval),
                     directives=self._scheduler.directives,
                 )
@@ -153,6 +168,7 @@ class Agent:
             log.info("%s answers again", self._scheduler.name)
             self._failures.clear()
         self._note_restriction(snapshot.restricted)
+        self._private = snapshot.private
         records = self._changes.lapse(snapshot.time, self._patience)
         records += self._changes.after(snapshot, time.time(), listing=self._listing_wanted)
         self._record(records, {**snapshot.notes, **self._changes.notes()})

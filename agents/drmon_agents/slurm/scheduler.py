@@ -22,6 +22,7 @@ from drmon_agents.slurm.machines import Node, parse_nodes
 from drmon_agents.slurm.occurrences import Occurrences
 from drmon_agents.slurm.partitions import parse_partitions
 from drmon_agents.slurm.presence import is_configured
+from drmon_agents.slurm.privacy import PrivacyReader
 from drmon_agents.slurm.reservations import Reservation, parse_reservations
 from drmon_agents.slurm.sacct import Sacct
 from drmon_agents.slurm.walls import WallsReader
@@ -53,6 +54,7 @@ class Slurm:
         self._occurrences = Occurrences()
         self._sacct = Sacct(client)
         self._walls = WallsReader(client)
+        self._privacy = PrivacyReader(client)
         self._jobcomp = JobcompReader()
         self._activity: Activity | None = None
         self._view: tuple[Configuration, frozenset[Listed]] | None = None
@@ -92,6 +94,7 @@ class Slurm:
         hidden |= {kind for kind, answer in answers.items() if answer is None}
         nodes, queues, complete = nodes or {}, queues or {}, Listed.JOBS not in hidden
         walls = await self._walls.current() if view[0].enforces_limits else None
+        private = await self._privacy.current(view[0])
 
         # Nothing from here on fails, so what is remembered is what the daemon is told.
         self._view = view
@@ -127,6 +130,7 @@ class Slurm:
             reservations=infos,
             hidden=hidden,
             restricted=configuration.restriction(hidden, _account(self._uid)),
+            private=private,
             records=update.records,
             notes=update.notes,
             loads={

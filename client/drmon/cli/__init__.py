@@ -46,6 +46,7 @@ class LazyGroup(click.Group):
         "watch": "watch:watch",
         "wait": "wait:wait",
         "report": "report:report",
+        "web": "web:web",
         "caps": "caps:caps",
         "completion": "completion:completion",
         "decode": "decode:decode",

@@ -4,18 +4,18 @@ from drmon.doctor.findings import Finding, Grade
 from drmon_bus.addresses import parse_listen
 from drmon_bus.errors import FatalError
 from drmon_bus.settings import DaemonSettings
-from drmon_daemon.gate import Gate
+from drmon_daemon.auth import Auth
 
 
 def check_http(settings: DaemonSettings) -> Finding:
     try:
-        gate = Gate(settings)
+        auth = Auth(settings)
     except FatalError as error:
         cause, _, cure = str(error).partition("; ")
         return Finding(Grade.FAIL, "HTTP", cause, cure or "correct that; see docs/security.md")
     address = parse_listen(settings.listen)
-    if risk := gate.exposure(address):
+    if risk := auth.exposure(address):
         cause, _, cure = risk.partition("; ")
         return Finding(Grade.WARN, "HTTP", cause, cure)
-    tls, token = "TLS" if gate.tls else "no TLS", "a token" if gate.guarded else "no token"
+    tls, token = "TLS" if auth.tls else "no TLS", "a token" if auth.guarded else "no shared token"
     return Finding(Grade.OK, "HTTP", f"set to listen on {address}, with {tls} and {token}")

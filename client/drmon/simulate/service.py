@@ -225,6 +225,7 @@ class Simulation:
             backlog=len(outbox.records),
             scheduler=MARK,
             poll_ok=True,
+            private=[],
             poll_duration=0.1,
             interval=self._settings.interval,
             directives=DIRECTIVES,

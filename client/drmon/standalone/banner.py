@@ -32,11 +32,9 @@ def banner(
     except FatalError:
         url_is_usual = state_is_usual = False
     url_flag = [] if url_is_usual else ["--url", url]
-    powers = [(http, "read every job"), (mqtt, "read and forge reports")]
     if settings.http_token_file:
         token_file = os.path.abspath(os.path.expanduser(settings.http_token_file))
         url_flag += ["--http-token-file", token_file]
-        del powers[0]
     state_flag = [] if state_is_usual else ["--state-dir", str(state)]
     drmon, topic = _own_command(), Topics(settings.cluster).all_job_states
     commands = [
@@ -45,9 +43,9 @@ def banner(
         ["mosquitto_sub", "-h", broker.host, "-p", str(broker.port), "-v", "-t", topic],
     ]
     exposed = [
-        f"Anyone who can reach {address} can {power}: keep it on a trusted network."
-        for address, power in powers
-        if not address.is_loopback
+        f"Anyone who can reach {address} sees what the scheduler shows its users."
+        for address in (http, mqtt)
+        if not (address.is_loopback or settings.http_token_file)
     ]
     watched = (
         f"{batch_system} and local jobs" if batch_system else "local jobs (no batch system found)"

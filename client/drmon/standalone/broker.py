@@ -1,20 +1,52 @@
-"""The embedded MQTT broker."""
+"""The embedded MQTT broker. It holds each client to the rights that `Clients` gives it."""
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import socket
+import struct
 from collections.abc import AsyncIterator
 from typing import Any
 
+from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
 from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
+from amqtt.errors import AMQTTError, MQTTError, NoDataError
+from amqtt.mqtt.connack import NOT_AUTHORIZED, ConnackPacket
+from amqtt.mqtt.connect import ConnectPacket
 from amqtt.mqtt.protocol.broker_handler import BrokerProtocolHandler
 from amqtt.session import Session
 
-from drmon_bus.service import stop_accepting
+from drmon.standalone.clients import Client, Clients
+from drmon_bus.accepting import Connection, accepting
+from drmon_schemas.delivery import MAX_MESSAGE_BYTES
+from drmon_schemas.topics import level
 
 SHUTDOWN_TIMEOUT = 2.0
+#: Seconds in which a new connection must say who it is.
+CONNECT_TIMEOUT = 10.0
+#: A client is cut off at this many refused messages.
+MAX_REFUSALS = 100
+_MALFORMED = AMQTTError, MQTTError, NoDataError, ValueError, struct.error
+
+
+class _Reader(StreamReaderAdapter):
+    """It gives amqtt the CONNECT that was checked, and then what the client sends."""
+
+    def __init__(
+        self, stream: asyncio.StreamReader, connect: bytes, clients: Clients, client: Client
+    ) -> None:
+        super().__init__(stream)
+        self._connect, self.clients, self.client = connect, clients, client
+
+    async def read(self, n: int = -1) -> bytes:
+        if not 0 <= n <= 2 * MAX_MESSAGE_BYTES:
+            raise ConnectionAbortedError("a packet is malformed, or too large")
+        if self._connect:
+            part, self._connect = self._connect[:n], self._connect[n:]
+            return part
+        return await super().read(n)
 
 
 class _Broker(Broker):
@@ -26,25 +58,73 @@ class _Broker(Broker):
             await super()._publish_retained_messages_for_subscription(subscription, session)
 
     async def _client_message_loop(self, session: Session, handler: BrokerProtocolHandler) -> None:
-        """amqtt would drop the messages that it has confirmed, if their sender left first."""
-        departure = handler.wait_disconnect
-        waiting: asyncio.Queue[Any] = session.delivered_message_queue
-
-        async def after_delivery() -> Any:
-            packet = await departure()
-            # amqtt passes over a null, and takes it only when it is done with the message before.
-            waiting.put_nowait(None)
-            while not waiting.empty():  # noqa: ASYNC110 (it calls no task_done)
-                await asyncio.sleep(0)
-            return packet
-
-        handler.wait_disconnect = after_delivery  # type: ignore[method-assign]
+        _deliver_before_leaving(session, handler)
+        _enforce_rights(handler)
         await super()._client_message_loop(session, handler)
 
 
+def _deliver_before_leaving(session: Session, handler: BrokerProtocolHandler) -> None:
+    """amqtt would drop the messages that it has confirmed, if their sender left first."""
+    departure = handler.wait_disconnect
+    waiting: asyncio.Queue[Any] = session.delivered_message_queue
+
+    async def after_delivery() -> Any:
+        packet = await departure()
+        # amqtt passes over a null, and takes it only when it is done with the message before.
+        waiting.put_nowait(None)
+        while not waiting.empty():  # noqa: ASYNC110 (it calls no task_done)
+            await asyncio.sleep(0)
+        return packet
+
+    handler.wait_disconnect = after_delivery  # type: ignore[method-assign]
+
+
+def _enforce_rights(handler: BrokerProtocolHandler) -> None:
+    """amqtt's plugins can change no payload, and are not asked about retained messages."""
+    reader, refusals = handler.reader, itertools.count(1)
+    assert isinstance(reader, _Reader)
+    receive, send = handler.mqtt_deliver_next_message, handler.mqtt_publish
+
+    async def receive_permitted() -> Any:
+        message = await receive()
+        if message is None or reader.client.may_publish(message.topic):
+            return message
+        await reader.clients.note_denied(reader.client, message.topic)
+        if next(refusals) == MAX_REFUSALS and handler.writer:
+            await handler.writer.close()
+        return None
+
+    async def send_shown(topic: str, data: bytes, *args: Any, **options: Any) -> Any:
+        shown = await reader.client.shown(topic, bytes(data or b""))
+        return None if shown is None else await send(topic, shown, *args, **options)
+
+    handler.mqtt_deliver_next_message = receive_permitted  # type: ignore[method-assign]
+    handler.mqtt_publish = send_shown  # type: ignore[method-assign, assignment]
+
+
+async def _log_in(
+    clients: Clients, uid: int | None, stream: asyncio.StreamReader, writer: StreamWriterAdapter
+) -> _Reader | None:
+    """It comes before amqtt, which lets even a refused client end the session of its id."""
+    async with asyncio.timeout(CONNECT_TIMEOUT):
+        connect = await ConnectPacket.from_stream(StreamReaderAdapter(stream))
+    host = (writer.get_peer_info() or ["an unknown host"])[0]
+    client = await clients.admit(uid, host, connect.username or "", connect.password or "")
+    if client and connect.will_flag and not client.may_publish(connect.will_topic or ""):
+        await clients.note_denied(client, connect.will_topic or "")
+        client = None
+    if client is None:
+        await ConnackPacket.build(0, NOT_AUTHORIZED).to_stream(writer)
+        return None
+    # So that nobody can take over, or resume, the session of another.
+    connect.client_id = f"{level(client.name)}/{connect.client_id}"
+    connect.clean_session_flag = True
+    return _Reader(stream, bytes(connect.to_bytes()), clients, client)
+
+
 @contextlib.asynccontextmanager
-async def embedded_broker(listener: socket.socket) -> AsyncIterator[None]:
-    """Serve anonymous MQTT 3.1.1 clients on a listening socket."""
+async def embedded_broker(listener: socket.socket, clients: Clients) -> AsyncIterator[None]:
+    """Serve MQTT 3.1.1 on a listening socket."""
     # It logs tracebacks for clients that merely go away.
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)
     broker = _Broker(
@@ -54,32 +134,33 @@ async def embedded_broker(listener: socket.socket) -> AsyncIterator[None]:
             plugins={"amqtt.plugins.authentication.AnonymousAuthPlugin": {}},
         )
     )
-    connections: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
+    conversations: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
 
-    async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def converse(
+        uid: int | None, stream: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        adapter = StreamWriterAdapter(writer)
         try:
             # A client that hangs up in mid-packet, or that is no MQTT client at all.
-            with contextlib.suppress(OSError, EOFError):
-                await broker.stream_connected(reader, writer, "default")
+            with contextlib.suppress(OSError, EOFError, *_MALFORMED):
+                if reader := await _log_in(clients, uid, stream, adapter):
+                    await broker.external_connected(reader, adapter, "default")
         finally:
-            del connections[writer]
+            del conversations[writer]
             writer.close()
 
-    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # asyncio sets this only on sockets that name their protocol, and `listener` does not.
-        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connections[writer] = asyncio.create_task(converse(reader, writer))
+    async def connect(connection: Connection) -> None:
+        stream, writer = await asyncio.open_connection(sock=connection)
+        conversations[writer] = asyncio.create_task(converse(connection.uid, stream, writer))
 
     await broker.start()
-    server = await asyncio.start_server(accept, sock=listener)
     try:
-        yield
+        async with accepting(listener, connect):
+            yield
     finally:
-        await stop_accepting(listener)
-        server.close()
-        for writer in connections:
+        for writer in conversations:
             writer.transport.abort()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(SHUTDOWN_TIMEOUT):
-                await asyncio.gather(*connections.values(), return_exceptions=True)
+                await asyncio.gather(*conversations.values(), return_exceptions=True)
                 await broker.shutdown()

@@ -11,6 +11,7 @@ import click
 
 from drmon.standalone.banner import banner
 from drmon.standalone.broker import embedded_broker
+from drmon.standalone.clients import Clients
 from drmon.standalone.demo import run_demo
 from drmon_agents.host import service as host_agent
 from drmon_agents.scheduler import service as scheduler_agent
@@ -26,6 +27,7 @@ from drmon_bus.settings import (
     UpSettings,
 )
 from drmon_daemon import service as daemon
+from drmon_schemas.topics import Topics
 
 S = TypeVar("S", bound=ServiceSettings)
 Part = Callable[[Life], Coroutine[Any, Any, None]]
@@ -40,9 +42,13 @@ async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
 
         polling = _settings_for(SchedulerSettings, settings, mqtt)
         scheduler = scheduler_agent.find(polling)
+        rules: asyncio.Future[daemon.Rules] = asyncio.Future()
+        clients = Clients(
+            Topics(settings.cluster), settings.mqtt_logins_file, lambda: asyncio.shield(rules)
+        )
         parts: list[Part] = [
             lambda own: daemon.serve(
-                _settings_for(DaemonSettings, settings, mqtt), own, http_listener
+                _settings_for(DaemonSettings, settings, mqtt), own, http_listener, rules.set_result
             ),
             functools.partial(host_agent.serve, _settings_for(HostSettings, settings, mqtt)),
         ]
@@ -51,7 +57,7 @@ async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
         if demo:
             parts.append(functools.partial(run_demo, settings.state_path))
 
-        await stack.enter_async_context(embedded_broker(mqtt_listener))
+        await stack.enter_async_context(embedded_broker(mqtt_listener, clients))
         for part in parts:
             await stack.enter_async_context(_running(part, life))
             if life.stopping.is_set():

@@ -438,7 +438,7 @@ FAMILIES = (
             ("machine", "status", "usage", "records"), lambda s, k: s.health.received.get(k, 0)),
     _counts("messages_dropped_total", "reason",
             "Messages that were invalid, past a limit, in an overload, or from a replaced agent.",
-            ("invalid", "limit", "overload", "replaced"),
+            ("invalid", "limit", "overload", "replaced", "denied"),
             lambda s, k: s.cluster.losses[k] if k == "replaced" else s.health.dropped.get(k, 0)),
     _counts("records_lost_total", "reason",
             "Records that were invalid, past a limit, or no longer in an outbox (gap).",

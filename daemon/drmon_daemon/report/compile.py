@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from drmon_daemon.report.suggestions import suggestions
 from drmon_daemon.report.sums import no_jobs, sums
 from drmon_daemon.state.tally import known_sum
-from drmon_schemas.codec import decode
+from drmon_schemas.codec import decode, encode
 from drmon_schemas.consumption import Consumption, Gap, Grouping, Ranking, UsageReport
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.resources import ReservationInfo
@@ -41,16 +41,20 @@ class Order(NamedTuple):
     forms: list[DirectiveForm]
     reservations: list[ReservationInfo]
     gaps: list[Gap]
+    #: Only this user's own jobs, and those of these accounts or projects.
+    leader: tuple[str, frozenset[str]] | None = None
 
 
 def compile_report(db: sqlite3.Connection, order: Order) -> UsageReport:
     bounds = {"since": order.since, "until": order.until, "owner": order.owner}
+    leader, accounts = order.leader or (None, ())
+    bounds |= {"leader": leader, "accounts": encode(sorted(accounts)).decode()}
     # One transaction, so that the total is that of the groups.
     db.execute("BEGIN")
     try:
         items = sums(db, order.by, bounds)
         total = next(iter(sums(db, "NULL", bounds)), no_jobs(None))
-        if order.by == "reservation" and order.owner is None:
+        if order.by == "reservation" and order.owner is None and leader is None:
             reserved, short = _reserved(db, order)
             rows = {key: no_jobs(key) for key in reserved} | {i.key: i for i in items}
             items = [

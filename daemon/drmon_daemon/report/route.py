@@ -6,8 +6,8 @@ import time
 from aiohttp import web
 from msgspec.structs import replace
 
-from drmon_daemon.api import Api
-from drmon_daemon.gate import ApiError
+from drmon_daemon.api import SIGHT, Api
+from drmon_daemon.auth import ApiError
 from drmon_daemon.ledger import BIG_STEP, Ledger
 from drmon_daemon.pruning import DAY
 from drmon_daemon.queries import ReportQuery, read_query
@@ -29,10 +29,8 @@ class Reports:
 
     async def report(self, request: web.Request) -> web.Response:
         query, cluster = read_query(request, ReportQuery), self._ledger.cluster
-        owner = self._api.sight(request).narrowed(query.owner)
+        owner = request[SIGHT].narrowed(query.owner)
         async with self._turn:
-            if request.transport is None:
-                raise ApiError(408, "the caller has gone")
             # On a small cluster, this brings every running job's row up to date.
             await self._ledger.commit(checkpoint=BIG_STEP)
             now = time.time()
@@ -51,6 +49,7 @@ class Reports:
                 forms=next((f.directives for f in cluster.feeds.values() if f.directives), []),
                 reservations=[replace(info, update_time=cluster.clock) for info in present],
                 gaps=[self._before_history(now), *open_gaps(cluster, now)],
+                leader=request[SIGHT].leader,
             )
             made = await self._ledger.reports.read(lambda r: compile_report(r.connection, order))
         return await self._api.reply(made)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from drmon_daemon.report.sums import IN_RANGE
+from drmon_daemon.report.sums import IN_RANGE, IN_SIGHT
 from drmon_daemon.state.tally import known_max
 from drmon_schemas.consumption import Suggestion
 from drmon_schemas.directives import DirectiveForm, directives
@@ -74,7 +74,7 @@ _KILLED = f"""SELECT count(*), {", ".join(f"max({need})" for need in _NEEDS)}, {
         f"max(CASE WHEN {need} >= {TIGHT} * coalesce({asked}, 1e999) THEN {need} END)"
         for need, asked in zip(_NEEDS, _ASKED, strict=True)
     )
-} FROM spells WHERE killed AND owner IS ? AND name = ? AND slots = ?"""
+} FROM spells WHERE killed AND owner IS :whose AND name = :name AND slots = :slots AND {IN_SIGHT}"""
 _LATEST = f"""SELECT {", ".join(_ASKED)}, directives FROM spells
 WHERE number = ? ORDER BY attempt DESC LIMIT 1"""
 
@@ -97,15 +97,22 @@ def suggestions(
     """Those that only say why there is no limit come last."""
     groups = db.cursor()
     groups.row_factory = sqlite3.Row
-    found = (_suggestion(db, group, forms) for group in groups.execute(_GROUPS, bounds).fetchall())
+    found = (
+        _suggestion(db, bounds, group, forms)
+        for group in groups.execute(_GROUPS, bounds).fetchall()
+    )
     return sorted(filter(None, found), key=lambda each: each.limits == Limits())[:MOST_SUGGESTIONS]
 
 
 def _suggestion(
-    db: sqlite3.Connection, group: sqlite3.Row, site_forms: list[DirectiveForm]
+    db: sqlite3.Connection,
+    bounds: dict[str, Any],
+    group: sqlite3.Row,
+    site_forms: list[DirectiveForm],
 ) -> Suggestion | None:
     owner, name, slots, runs = group["owner"], group["name"], group["slots"], group["runs"]
-    killed, *of_killed = db.execute(_KILLED, [owner, name, slots]).fetchone()
+    same_job = bounds | {"whose": owner, "name": name, "slots": slots}
+    killed, *of_killed = db.execute(_KILLED, same_job).fetchone()
     *current, own_forms = db.execute(_LATEST, [group["latest"]]).fetchone()
     forms = _forms(site_forms, _load_forms(own_forms) if own_forms else [])
     margin = MARGIN_FOR_MANY if runs >= MANY_RUNS else MARGIN_FOR_FEW

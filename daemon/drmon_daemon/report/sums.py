@@ -14,10 +14,14 @@ from drmon_daemon.state.model import Series
 from drmon_schemas.consumption import Consumption
 from drmon_schemas.enums import Total
 
+#: The rows that a leader may see, or all for anyone else.
+IN_SIGHT = """(:leader IS NULL OR owner = :leader
+    OR account IN (SELECT value FROM json_each(:accounts))
+    OR project IN (SELECT value FROM json_each(:accounts)))"""
 #: The rows that a report covers. SQLite uses an index for each side of the OR.
-IN_RANGE = """(finish IS NULL OR finish >= :since) AND start < :until
+IN_RANGE = f"""(finish IS NULL OR finish >= :since) AND start < :until
     AND (finish IS NULL OR finish > :since OR start = :since)
-    AND (:owner IS NULL OR owner = :owner)"""
+    AND (:owner IS NULL OR owner = :owner) AND {IN_SIGHT}"""
 
 # Some schedulers name no GPUs, so "none" is believed only of one that has lately named some.
 _NAMES_GPUS = """EXISTS (

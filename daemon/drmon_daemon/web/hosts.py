@@ -4,13 +4,13 @@ import gzip
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from drmon_daemon.sight import Sight
 from drmon_daemon.state.bounds import total_slots
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
 from drmon_daemon.state.liveness import has_agent, has_had_agent, is_powered_down
 from drmon_daemon.state.model import Host, Job
 from drmon_daemon.state.resource_view import is_available, is_stale, slots_used
 from drmon_daemon.state.tally import known_sum
+from drmon_daemon.visibility import Sight
 from drmon_daemon.web.sharing import Work
 from drmon_schemas.api import HostMap, HostTile, Neighbour, Neighbours, SharedHost
 from drmon_schemas.base import MAX_COUNT

@@ -39,7 +39,11 @@ def owner_index(cluster: Cluster, now: float) -> Work[OwnerIndex]:
 
 
 def sorted_block(
-    cluster: Cluster, query: TableQuery, index: OwnerIndex | None, now: float
+    cluster: Cluster,
+    query: TableQuery,
+    only: Callable[[Job], bool] | None,
+    index: OwnerIndex | None,
+    now: float,
 ) -> Work[Block]:
     """The rows from `query.offset` on. Jobs whose value is unknown come last either way."""
     known: list[Job] = []
@@ -47,7 +51,7 @@ def sorted_block(
     keys = []
     matches, key_of = _matcher(query, now), _key(cluster, query.sort, now)
     for job in _candidates(cluster, query, index):
-        if matches(job):
+        if matches(job) and (not only or only(job)):
             if (key := key_of(job)) is None:
                 unknown.append(job)
             else:

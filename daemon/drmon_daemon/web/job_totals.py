@@ -1,11 +1,12 @@
 """Counts the unfinished jobs by owner and state."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
-from drmon_daemon.sight import Sight
 from drmon_daemon.state.bounds import total_slots
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.model import Job
 from drmon_daemon.web.sharing import Work
 from drmon_schemas.api import JobTotals, OwnerTotals
 from drmon_schemas.enums import JobState
@@ -17,18 +18,23 @@ class Census(NamedTuple):
     everybody: JobTotals
     by_owner: dict[str | None, OwnerTotals]
 
-    def seen(self, sight: Sight) -> JobTotals:
-        if sight.owner is None:
+    def totals(self, owner: str | None) -> JobTotals:
+        if owner is None:
             return self.everybody
-        own = self.by_owner.get(sight.owner)
+        own = self.by_owner.get(owner)
         return _totals([own] if own else [], self.everybody.time)
 
 
-def census(cluster: Cluster, now: float) -> Work[Census]:
+def census(cluster: Cluster, only: Callable[[Job], bool] | None, now: float) -> Work[Census]:
     counts: defaultdict[str | None, Counter[JobState]] = defaultdict(Counter)
     slots: defaultdict[str | None, list[int | None]] = defaultdict(list)
     for job in list(cluster.jobs.values()):
-        if (report := job.report) and job.state and job.ended_at is None:
+        if (
+            (report := job.report)
+            and job.state
+            and job.ended_at is None
+            and (not only or only(job))
+        ):
             own = counts[report.job_owner]
             held = report.held_task_count if job.state is JobState.QUEUED else 0
             own[job.state] += max(0, report.task_count - held)

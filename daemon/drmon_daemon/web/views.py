@@ -7,11 +7,13 @@ from collections.abc import Callable
 from aiohttp import web
 from msgspec.structs import replace
 
-from drmon_daemon.api import Api
+from drmon_daemon.api import SIGHT, Api
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.queries import BareQuery, TableQuery, read_query
 from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.model import Job
 from drmon_daemon.state.series import job_series
+from drmon_daemon.visibility import Sight
 from drmon_daemon.web.hosts import Encoded, host_map, neighbours
 from drmon_daemon.web.job_table import BLOCK, Block, OwnerIndex, owner_index, sorted_block, table
 from drmon_daemon.web.job_totals import Census, census
@@ -19,6 +21,7 @@ from drmon_daemon.web.sharing import Pool
 from drmon_schemas import __version__
 from drmon_schemas.api import DaemonStatus, JobTable, Neighbours, SchedulerStatus
 from drmon_schemas.codec import encode
+from drmon_schemas.enums import Private
 
 
 class Views:
@@ -44,7 +47,7 @@ class Views:
 
     async def status(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
-        sight, health = self._api.sight(request), self._health()
+        sight, health = request[SIGHT], self._health()
         schedulers = (
             SchedulerStatus(
                 name=feed.name,
@@ -64,12 +67,14 @@ class Views:
             time=time.time(),
             connected=health.connected and not health.denied,
             viewer=sight.owner,
+            viewer_accounts=sorted(sight.accounts),
             schedulers=list(map(sight.scheduler, schedulers)),
         )
         return web.Response(body=encode(status), content_type="application/json")
 
     async def host_map(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
+        request[SIGHT].check_machines()
         # One answer serves every sight, since a tile names nobody.
         made = await self._maps.get(None, lambda: host_map(self._cluster, time.time()))
         zipped = "gzip" in request.headers.get("Accept-Encoding", "")
@@ -81,31 +86,42 @@ class Views:
 
     async def job_totals(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
-        made = await self._censuses.get(None, lambda: census(self._cluster, time.time()))
-        return await self._api.reply(made.seen(self._api.sight(request)))
+        sight = request[SIGHT]
+        made = await self._censuses.get(
+            sight.leader, lambda: census(self._cluster, _counted(sight), time.time())
+        )
+        return await self._api.reply(made.totals(sight.narrowed(None)))
 
     async def job_table(self, request: web.Request) -> web.Response:
-        asked, cluster = read_query(request, TableQuery), self._cluster
-        # The owner is part of each key, so no user is given an answer made for another.
-        query = replace(asked, owner=self._api.sight(request).narrowed(asked.owner))
+        asked, cluster, sight = read_query(request, TableQuery), self._cluster, request[SIGHT]
+        # The owner and leader are part of each key, so no user is given an answer made for another.
+        query = replace(asked, owner=sight.narrowed(asked.owner))
         whole = replace(query, offset=query.offset // BLOCK * BLOCK, limit=1)
         index = None
         if query.owner is not None:
             index = await self._indexes.get(None, lambda: owner_index(cluster, time.time()))
         block = await self._blocks.get(
-            encode(whole), lambda: sorted_block(cluster, whole, index, time.time())
+            (encode(whole), sight.leader),
+            lambda: sorted_block(cluster, whole, _counted(sight), index, time.time()),
         )
         rows = await self._tables.get(
-            encode(query), lambda: table(cluster, query, block, time.time())
+            (encode(query), sight.leader), lambda: table(cluster, query, block, time.time())
         )
-        return await self._api.reply(rows)
+        return await self._api.reply(replace(rows, items=list(map(sight.job, rows.items))))
 
     async def series(self, request: web.Request) -> web.Response:
         return await self._api.reply(job_series(self._cluster, await self._api.named_job(request)))
 
     async def neighbours(self, request: web.Request) -> web.Response:
-        job, sight = await self._api.named_job(request), self._api.sight(request)
+        job, sight = await self._api.named_job(request), request[SIGHT]
+        if Private.MACHINES in sight.private:
+            return await self._api.reply(Neighbours(time=time.time(), hosts=[]))
         made = await self._neighbours.get(
             (job.number, sight.owner), lambda: neighbours(self._cluster, sight, job, time.time())
         )
         return await self._api.reply(made)
+
+
+def _counted(sight: Sight) -> Callable[[Job], bool] | None:
+    """Only a leader needs answers of their own. Others share them, and pick theirs by owner."""
+    return sight.sees if sight.leader else None

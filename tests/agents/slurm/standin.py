@@ -147,6 +147,8 @@ class StandIn(Client):
                 f"DBD Agent queue size: {self.backlog}\n"
                 f"Remote Procedure Call statistics by message type\n{''.join(counts)}"
             )
+        if name == "sacctmgr":
+            return "PrivateData = none\n\nSlurmDBD configuration:\nPrivateData = none\n"
         if name == "sacct":
             token = next(arg for arg in args if arg.startswith("--delimiter")).partition("=")[2]
             return "".join(line.replace("|", token) + "\n" for line in self.sacct)

@@ -12,23 +12,45 @@ export class ApiError extends Error {
   }
 }
 
-let token = null;
-try {
-  token = sessionStorage.getItem(TOKEN_KEY);
-} catch {
-  // Where storage is forbidden, the token lasts until the page is reloaded.
+// A typed token lasts as long as its tab. The session of a login link expires, and serves all tabs.
+const STORAGES = [() => sessionStorage, () => localStorage];
+
+function inStorage(storage, action) {
+  try {
+    return action(storage());
+  } catch {
+    // Where storage is forbidden, the token lasts until the page is reloaded.
+    return null;
+  }
 }
+
+let token = STORAGES.map((storage) => inStorage(storage, (s) => s.getItem(TOKEN_KEY))).find(Boolean) ?? null;
 
 export const hasToken = () => token !== null;
 
-export function setToken(text) {
-  token = text;
-  try {
-    if (text === null) sessionStorage.removeItem(TOKEN_KEY);
-    else sessionStorage.setItem(TOKEN_KEY, text);
-  } catch {
-    // As above.
+export function setToken(text, { allTabs = false } = {}) {
+  for (const storage of STORAGES) {
+    // Another tab may have logged in since.
+    inStorage(storage, (s) => (text !== null || s.getItem(TOKEN_KEY) === token) && s.removeItem(TOKEN_KEY));
   }
+  token = text;
+  if (text !== null) inStorage(STORAGES[allTabs ? 1 : 0], (s) => s.setItem(TOKEN_KEY, text));
+}
+
+const session = (method, secret) =>
+  fetch("login/session", { method, headers: { Authorization: `Bearer ${secret}` } });
+
+/** Trades the code of a link from `drmon web` for a session. Gives the cause if that fails. */
+export async function logIn(code) {
+  const answer = await session("POST", code).then((response) => response.json()).catch(() => null);
+  if (!answer?.secret) return answer?.error ?? "no answer came for that link";
+  setToken(answer.secret, { allTabs: true });
+  return null;
+}
+
+export function logOut() {
+  session("DELETE", token).catch(() => {});
+  setToken(null);
 }
 
 /** Leaves out the parameters that have no value. */

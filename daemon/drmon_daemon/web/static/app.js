@@ -1,6 +1,6 @@
 // Ties the address to a view, and keeps that view's figures coming.
 
-import { ApiError, hasToken, reader, setToken } from "./api.js";
+import { ApiError, hasToken, logIn, logOut, reader, setToken } from "./api.js";
 import { h, patch } from "./dom.js";
 import { Health } from "./health.js";
 import { startKeys } from "./keys.js";
@@ -60,7 +60,11 @@ async function refresh(signal) {
   const [status, data] = await Promise.allSettled([get("status"), view.load(get, at)]);
   if (signal.aborted) return null;
   const error = status.reason ?? data.reason;
-  if (error?.wantsToken) return askForToken();
+  if (error?.wantsToken) {
+    askForToken(hasToken() ? "The daemon refused that token." : "");
+    setToken(null);
+    return null;
+  }
   if (error instanceof ApiError && error.status === 0) {
     health.lost(error.message);
     // What is on show would pass for the answer to the new settings.
@@ -91,33 +95,47 @@ function fail(text) {
   patch(problem, empty(text));
 }
 
-function askForToken() {
+function askForToken(refusal) {
   poller.stop();
   health.locked();
-  document.getElementById("refusal").textContent = hasToken() ? "The daemon refused that token." : "";
-  setToken(null);
+  document.getElementById("refusal").textContent = refusal;
   main.replaceChildren();
   main.hidden = signOut.hidden = true;
   login.hidden = false;
   login.token.focus();
-  return null;
+}
+
+function leaveLogin() {
+  login.hidden = true;
+  main.hidden = false;
+  place = null;
+}
+
+/** The address may be a link from `drmon web`. */
+async function follow() {
+  const code = location.hash.match(/^#login=([\w-]*)/)?.[1];
+  if (code !== undefined) {
+    history.replaceState(null, "", "#/");
+    const cause = await logIn(code);
+    if (cause && !hasToken()) return askForToken(`Not logged in: ${cause}.`);
+    leaveLogin();
+  }
+  navigate();
 }
 
 login.addEventListener("submit", (event) => {
   event.preventDefault();
   setToken(login.token.value.trim());
   login.reset();
-  login.hidden = true;
-  main.hidden = false;
-  place = null;
+  leaveLogin();
   navigate();
 });
 signOut.addEventListener("click", () => {
-  setToken(null);
-  askForToken();
+  logOut();
+  askForToken("");
 });
 document.getElementById("skip").addEventListener("click", () => main.focus());
-addEventListener("hashchange", navigate);
+addEventListener("hashchange", follow);
 startTheme();
 startKeys();
-navigate();
+follow();

@@ -1,0 +1,22 @@
+"""`drmon web`."""
+
+import click
+
+from drmon.api import Api
+from drmon.cli.options import with_settings
+from drmon_bus.settings import ClientSettings
+
+
+@click.command()
+@with_settings(ClientSettings)
+def web(settings: ClientSettings) -> None:
+    """Print a link that opens the web page as you."""
+    api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
+    if ticket := api.login_code():
+        # A browser sends no fragment, so the code stays out of proxies' logs.
+        click.echo(f"{api.url}/#login={ticket.secret}")
+        who = f"as {ticket.user}" if ticket.user else "with your token's rights"
+        click.echo(f"It logs one browser in {who}, within {ticket.life / 60:g} minutes.", err=True)
+    else:
+        click.echo(f"{api.url}/")
+        click.echo("The daemon cannot tell who you are; the page shows what all may see.", err=True)

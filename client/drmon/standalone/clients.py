@@ -1,0 +1,156 @@
+"""Who may connect to the broker of `drmon up`, and what each may write and read."""
+
+import asyncio
+import hmac
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from drmon_bus.access import SCHEDULER_LOGIN
+from drmon_bus.errors import FatalError
+from drmon_bus.peers import is_trusted
+from drmon_daemon.auth import ApiError, Viewer
+from drmon_daemon.service import Rules
+from drmon_daemon.visibility import Sight
+from drmon_schemas.codec import InvalidMessageError, decode, encode
+from drmon_schemas.resources import MachineInfo, ReservationInfo
+from drmon_schemas.topics import Kind, Topics, level
+
+
+class Client:
+    """Root, or the user of `drmon up`: it may do anything."""
+
+    def __init__(self, name: str) -> None:
+        #: No two kinds of client have the same.
+        self.name = name
+
+    def may_publish(self, topic: str) -> bool:
+        return True
+
+    async def shown(self, topic: str, payload: bytes) -> bytes | None:
+        """The payload as this client may have it."""
+        return payload
+
+
+class _Agent(Client):
+    """It has the rights that deploy/mosquitto/services.acl gives its login."""
+
+    def __init__(self, login: str, topics: Topics) -> None:
+        super().__init__(f"the login {login}")
+        self._topics = topics
+        self._own = Kind.SCHEDULER if login == SCHEDULER_LOGIN else f"{Kind.HOST}/{login}"
+
+    def may_publish(self, topic: str) -> bool:
+        return topic.startswith(f"{self._topics.prefix}{self._own}/")
+
+    async def shown(self, topic: str, payload: bytes) -> bytes | None:
+        receipt = f"{topic}/".startswith(f"{self._topics.prefix}receipts/{self._own}/")
+        allowed = receipt or topic == self._topics.daemon_status or self.may_publish(topic)
+        return payload if allowed else None
+
+
+class _Subscriber(Client):
+    """It writes nothing, and reads what the API would show it."""
+
+    def __init__(self, name: str, viewer: Viewer, rules: Rules, topics: Topics) -> None:
+        super().__init__(name)
+        self._viewer, self._visibility, self._topics = viewer, rules.visibility, topics
+        self._in_order = asyncio.Lock()
+        #: An empty payload names no owner, so it goes to those who were shown the topic.
+        self._shown: set[str] = set()
+
+    def may_publish(self, topic: str) -> bool:
+        return False
+
+    async def shown(self, topic: str, payload: bytes) -> bytes | None:
+        if self._viewer.admin or topic == self._topics.daemon_status:
+            return payload
+        async with self._in_order:
+            await self._visibility.settled(self._viewer)
+        if not payload:
+            known = topic in self._shown
+            self._shown.discard(topic)
+            return payload if known else None
+        try:
+            shown = self._filtered(self._visibility.sight(self._viewer), topic, payload)
+        except (ApiError, InvalidMessageError):
+            return None
+        if shown:
+            self._shown.add(topic)
+        return shown
+
+    def _filtered(self, sight: Sight, topic: str, payload: bytes) -> bytes | None:
+        prefix = self._topics.prefix
+        if topic.startswith(f"{prefix}jobs/"):
+            return sight.event(payload)
+        if topic.startswith(f"{prefix}machines/"):
+            sight.check_machines()
+            return encode(sight.machine(decode(payload, MachineInfo)))
+        if topic.startswith(f"{prefix}reservations/"):
+            reservation = sight.reservation(decode(payload, ReservationInfo))
+            return encode(reservation) if reservation else None
+        return None
+
+
+class Clients:
+    """`rules` gives the daemon's, once that has started."""
+
+    def __init__(
+        self, topics: Topics, logins_file: str, rules: Callable[[], Awaitable[Rules]]
+    ) -> None:
+        self._topics, self._rules = topics, rules
+        self._logins = _read_logins(logins_file) if logins_file else {}
+
+    async def admit(self, uid: int | None, host: str, login: str, password: str) -> Client | None:
+        """`uid` is the kernel's word for the peer. A refusal is counted and logged."""
+        if is_trusted(uid):
+            return Client(f"uid {uid}")
+        rules, name = await self._rules(), host if uid is None else f"uid {uid}"
+        if login in self._logins and hmac.compare_digest(password.encode(), self._logins[login]):
+            return _Agent(login, self._topics)
+        viewer = rules.auth.holder(password.encode())
+        if viewer:
+            name = f"the token's holder at {name}"
+        elif login in self._logins:
+            rules.note_denied(f"the broker refused {name}: the password of {login} is wrong")
+            return None
+        elif uid is not None:
+            viewer = await rules.auth.user(uid, local=True)
+        elif rules.auth.allows_anonymous:
+            viewer = Viewer()
+        else:
+            rules.note_denied(f"the broker refused {name}: it has no login")
+            return None
+        return _Subscriber(name, viewer, rules, self._topics)
+
+    async def note_denied(self, client: Client, topic: str) -> None:
+        (await self._rules()).note_denied(
+            f"the broker refused a message from {client.name} on {topic}"
+        )
+
+
+def _read_logins(name: str) -> dict[str, bytes]:
+    """Passwords by login, spelt as agents spell theirs. No message repeats what the file holds."""
+    path, logins = Path(os.path.expanduser(name)), {}
+    try:
+        if path.stat().st_mode & 0o007:
+            raise FatalError(
+                f"--mqtt-logins-file: {name} is open to every user; run chmod o= on it"
+            )
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except OSError as error:
+        raise FatalError(f"--mqtt-logins-file: cannot read {name}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise FatalError(
+            f"--mqtt-logins-file: {name} is not UTF-8 text; save it as UTF-8"
+        ) from None
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line and not line.startswith("#"):
+            login, _, password = map(str.strip, line.partition(":"))
+            if not (login and password) or level(login) in logins:
+                raise FatalError(
+                    f"--mqtt-logins-file: line {number} of {name} must be NAME:PASSWORD, "
+                    "with a name of its own"
+                )
+            logins[level(login)] = password.encode()
+    return logins

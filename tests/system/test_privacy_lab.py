@@ -1,0 +1,156 @@
+"""`drmon up` with its defaults on a real Slurm, as an ordinary user meets it."""
+
+import contextlib
+import json
+import sys
+
+import pytest
+
+from drmon_schemas.codec import encode
+from drmon_schemas.delivery import Batch
+from tests.harness.processes import DRMON
+from tests.harness.reports import ended
+from tests.harness.site import Site, Subscriber
+from tests.harness.slurm_lab import slurm_lab
+from tests.harness.users import as_user
+from tests.harness.waiting import need, wait_for
+
+#: It prints each answer that it gets, from before the daemon listens until it is told to stop.
+WATCHER = """
+import sys, time, urllib.request
+while True:
+    for path in ("api/v1/jobs", "api/v1/events?after=0", "metrics"):
+        try:
+            print(urllib.request.urlopen(f"{sys.argv[1]}/{path}").read(), flush=True)
+        except OSError:
+            time.sleep(0.02)
+"""
+
+
+class Cluster(Site):
+    def start_up(self):
+        flags = ["--listen", f"0.0.0.0:{self.http_port}", "--state-dir", self.folder / "up"]
+        self.up = self.start("up", [*DRMON, "up", *flags, "--interval", 0.5])
+        wait_for(lambda: "is up" in self.up.output)
+        self.remote_url = f"http://{self.address}:{self.http_port}"
+
+    def as_lab(self, host, *command, **options):
+        return self.lab.run(host, *as_user("lab"), *command, **options)
+
+    def listed(self, host):
+        url = self.url if host == "master" else self.remote_url
+        jobs = json.loads(self.as_lab(host, *DRMON, "jobs", "--json", "--url", url))
+        return sorted(job["jobId"] for job in jobs)
+
+    def set_private(self, file, value):
+        path = self.lab.folder / "etc" / file
+        lines = [line for line in path.read_text().splitlines() if "PrivateData" not in line]
+        path.write_text("\n".join([*lines, f"PrivateData={value}" if value else ""]) + "\n")
+        self.lab.run("master", "scontrol" if file == "slurm.conf" else "sacctmgr", "reconfigure")
+
+    def queued(self):
+        return sorted(self.lab.run("lab@master", "squeue", "-h", "-o", "%i").split())
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    need("mosquitto_sub", "mosquitto-clients")
+    with (
+        slurm_lab(conf="PrivateData=jobs", database=True) as lab,
+        contextlib.closing(Cluster(tmp_path_factory.mktemp("privacy"), lab)) as site,
+    ):
+        site.roots = lab.sbatch("-J", "hush", "--wrap", "sleep 900", where="master")
+        site.own = lab.sbatch("-J", "mine", "--wrap", "sleep 900")
+        site.start_up()
+        for job_id in (site.roots, site.own):
+            site.job(job_id, jobState="RUNNING")
+        yield site
+        assert not [p.log_path for p in site.processes if "Traceback" in p.output]
+
+
+def test_a_user_sees_what_squeue_shows_them_here_and_from_another_host(cluster):
+    assert cluster.listed("master") == cluster.listed("node1") == cluster.queued() == [cluster.own]
+    script = (
+        "import drmon; print(*(job.job_id for job in drmon.MonitoringSession().get_all_jobs()))"
+    )
+    python = ["env", f"DRMON_URL={cluster.remote_url}", sys.executable, "-c", script]
+    assert cluster.as_lab("node1", *python).split() == [cluster.own]
+    assert sorted(cluster.lab.run("node1", *python).split()) == [cluster.roots, cluster.own]
+
+
+def test_from_another_host_only_a_fresh_credential_for_drmon_will_do(cluster):
+    script = """if True:
+        import subprocess, sys, urllib.request as u
+        from drmon_bus import munge
+        def status(credential):
+            headers = {"Authorization": f"Munge {credential}"} if credential else {}
+            try:
+                return u.urlopen(u.Request(sys.argv[1], None, headers)).status
+            except u.HTTPError as error:
+                return error.code
+        fresh = munge.credential()
+        slurms = subprocess.check_output(["munge", "-s", "an RPC's hash"], text=True).strip()
+        print(*map(status, [None, "MUNGE:made-up:", slurms, fresh, fresh]))
+    """
+    asked = cluster.lab.run("node1", sys.executable, "-c", script, f"{cluster.remote_url}/metrics")
+    assert asked.split() == ["401", "401", "401", "200", "401"]
+
+
+def test_a_link_from_another_host_is_that_users(cluster):
+    link = cluster.as_lab("node1", *DRMON, "web", "--url", cluster.remote_url).strip()
+    page, _, code = link.partition("#login=")
+    script = """if True:
+        import json, sys, urllib.request as u
+        def ask(path, secret, method):
+            headers = {"Authorization": f"Bearer {secret}"}
+            return json.load(u.urlopen(u.Request(sys.argv[1] + path, None, headers, method=method)))
+        session = ask("login/session", sys.argv[2], "POST")["secret"]
+        print(*(job["jobId"] for job in ask("api/v1/jobs", session, "GET")["items"]))
+    """
+    assert cluster.lab.run("node2", sys.executable, "-c", script, page, code).split() == [
+        cluster.own
+    ]
+
+
+def test_the_readmes_subscriber_gets_only_their_own(cluster):
+    command = ["mosquitto_sub", "-v", "-t", "drmon/v1/default/jobs/+/+/state"]
+    readme = Subscriber(cluster.start("readme", command, where="lab@master"))
+    everything = cluster.start("all", ["mosquitto_sub", "-v", "-t", "#"], where="lab@master")
+    wait_for(lambda: readme.raw() and "mine" in everything.output)
+    for where, name in (("master", "hush-too"), ("lab@master", "mine-too")):
+        job_id = cluster.lab.sbatch("-J", name, "--wrap", "true", where=where)
+        cluster.job(job_id, jobState="DONE")
+    wait_for(lambda: "mine-too" in readme.process.output and "mine-too" in everything.output)
+    assert "hush" not in readme.process.output + everything.output
+
+
+def test_a_user_can_neither_end_nor_charge_roots_job(cluster):
+    batch = Batch(stream="x", first=1, time=1, records=[ended(cluster.roots, cpu=36e6)])
+    topic = "drmon/v1/default/schedulers/made-up/records"
+    cluster.as_lab("master", "mosquitto_pub", "-q", 1, "-t", topic, "-m", encode(batch).decode())
+    wait_for(lambda: f"on {topic}" in cluster.up.output)
+    job = cluster.job(cluster.roots)
+    assert job["jobState"] == "RUNNING" and (job["cpuTime"] or 0) < 100
+
+
+@pytest.mark.parametrize(("file", "value"), [("slurm.conf", "jobs"), ("slurmdbd.conf", "usage")])
+def test_it_follows_slurms_settings_with_no_window_at_its_start(cluster, file, value):
+    both = [cluster.roots, cluster.own]
+    cluster.set_private("slurm.conf", "")
+    wait_for(lambda: cluster.queued() == both)
+    wait_for(lambda: set(both) <= set(cluster.listed("master")))
+    assert cluster.up.stop() == 0
+    cluster.set_private(file, value)
+    watcher = cluster.start(
+        "watcher", [*as_user("lab"), sys.executable, "-c", WATCHER, cluster.url]
+    )
+    cluster.start_up()
+    wait_for(
+        lambda: (
+            watcher.output.count("mine") > 20
+            and cluster.get("status")["schedulers"][0]["currentAsOf"]
+        )
+    )
+    watcher.kill()
+    assert "hush" not in watcher.output
+    assert cluster.roots not in cluster.listed("master")
