@@ -89,3 +89,5 @@ class UsageReport(Record, kw_only=True):
     gaps: list[Gap] = []
     #: Those that would free the most first.
     suggestions: list[Suggestion] = []
+    #: It covers only the jobs that this user may see; null if it covers everybody's.
+    viewer: str | None = None

@@ -93,7 +93,8 @@ def test_what_the_scheduler_hides_or_may_hide_makes_it_owner_only(cluster, priva
     assert user.job_ids() == user.job_ids("events") == ["1"]
     assert user.get("status")["viewer"] == USER
     assert user.get("machines/node1")["jobIds"] == ["1"]
-    assert [group["key"] for group in user.get("report?since=0")["items"]] == [USER]
+    report = user.get("report?since=0")
+    assert [group["key"] for group in report["items"]] == [report["viewer"]] == [USER]
     assert (user.fetch("/api/v1/jobs/2")[0], user.fetch("/metrics")[0]) == (404, 403)
     assert {anonymous(cluster).fetch(path)[0] for path in ("/metrics", "/api/v1/jobs")} == {401}
     for admin in (Caller(cluster, ADMIN), Caller(cluster, "root")):

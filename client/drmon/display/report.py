@@ -29,6 +29,8 @@ _WASTES: dict[Ranking, tuple[str, Callable[[Consumption], float | None]]] = {
 
 def report_page(report: UsageReport, width: int | None, owner: str | None = None) -> list[str]:
     whose = "Jobs" if owner is None else f"Jobs of {as_text(owner)}"
+    if report.viewer not in (None, owner):
+        whose += " that you may see"
     lines = paragraph(f"{whose} from {moment(report.since)} to {moment(report.until)}", width)
     if not report.items:
         lines += paragraph("drmon knows of no job that ran in this time.", width)
@@ -46,6 +48,8 @@ def report_page(report: UsageReport, width: int | None, owner: str | None = None
 
 def caveats(report: UsageReport) -> Iterator[str]:
     """What the rows lack, for a form of output that has room only for them."""
+    if report.viewer is not None:
+        yield "It covers only the jobs that you may see."
     for gap in report.gaps:
         yield f"Gap from {moment(gap.start)} to {moment(gap.end)}: {gap.cause}."
     if report.omitted:

@@ -52,7 +52,7 @@ class Reports:
                 leader=request[SIGHT].leader,
             )
             made = await self._ledger.reports.read(lambda r: compile_report(r.connection, order))
-        return await self._api.reply(made)
+        return await self._api.reply(replace(made, viewer=request[SIGHT].owner))
 
     def _before_history(self, now: float) -> Gap:
         began = self._ledger.began

@@ -142,7 +142,7 @@ async def test_very_many_ends_take_few_commands_and_none_is_lost(accounted, monk
     accounted.restart()
     for poll in range(4):
         await accounted.poll()
-        assert sum(call.startswith("sacct") for call in accounted.calls) <= 2
+        assert sum(call.startswith("sacct ") for call in accounted.calls) <= 2
         if poll == 0:
             accounted.restart()
     assert {accounted.job(n).job_state for n in range(100, 125)} == {"DONE"}
