@@ -38,8 +38,8 @@ def doctor(flags: Mapping[str, Any], config: str | None, roles: tuple[str, ...])
             terminal.show([click.style(role, bold=True)])
             async for grade, check, text, cure in examine(role, flags, config, needed=bool(needed)):
                 mark = click.style(f"{grade:4}", fg=_COLOURS.get(grade))
-                lines = [f"  {mark}  {check:10}  {as_text(text)}"]
-                terminal.show([*lines, f"{'':20}-> {as_text(cure)}"] if cure else lines)
+                lines = [f"  {mark}  {check:11}  {as_text(text)}"]
+                terminal.show([*lines, f"{'':21}-> {as_text(cure)}"] if cure else lines)
                 failed |= grade is Grade.FAIL
         return failed
 

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from drmon.doctor.findings import Finding, Grade
+from drmon.doctor.units import main_process
 from drmon_agents.host.files import text_of
 from drmon_agents.host.procfs import ProcFs
 
@@ -16,7 +15,7 @@ _UNIT = "the unit drmon-host-agent.service grants them"
 
 
 def check_privileges() -> Iterator[Finding]:
-    agent = _service_pid()
+    agent = process.pid if (process := main_process("drmon-host-agent.service")) else None
     who = f"the running agent (pid {agent})" if agent else "an agent started like this command"
     status = text_of(Path("/proc", str(agent or os.getpid()), "status"))
     mask = int(found[1], 16) if (found := re.search(r"CapEff:\s*(\w+)", status)) else 0
@@ -30,12 +29,3 @@ def check_privileges() -> Iterator[Finding]:
     else:
         text = f"{who} cannot read the I/O of other users' jobs"
         yield Finding(Grade.WARN, "privileges", text, f"give it {lacking}; {_UNIT}")
-
-
-def _service_pid() -> int | None:
-    for process in psutil.process_iter(["cmdline"]):
-        if {"agent", "host"} <= set(process.info["cmdline"] or ()):
-            groups = text_of(Path("/proc", str(process.pid), "cgroup"))
-            if "/drmon-host-agent.service" in groups:
-                return process.pid
-    return None

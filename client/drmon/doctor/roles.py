@@ -8,10 +8,13 @@ from typing import Any
 
 from drmon.doctor.batch import check_node, check_scheduler
 from drmon.doctor.broker import check_brokers
+from drmon.doctor.certificates import check_certificates
+from drmon.doctor.descriptors import check_descriptors
 from drmon.doctor.files import check_files, check_readable
 from drmon.doctor.findings import Finding, Grade
 from drmon.doctor.http import check_http
 from drmon.doctor.privileges import check_privileges
+from drmon.doctor.units import check_program
 from drmon_agents.host.machine import machine_name
 from drmon_agents.host.node import find_node
 from drmon_agents.uplink import usual_login
@@ -60,7 +63,10 @@ async def examine(
     # The host agent's capabilities let it read any file.
     if role != "host" and os.geteuid() == 0 and role in enabled_roles():
         own += check_readable(settings)
-    for finding in (*check_files(settings), *own):
+    own += check_program(_ROLES[role][1])
+    if isinstance(settings, DaemonSettings):
+        own += check_descriptors(settings, access.brokers)
+    for finding in (*check_files(settings), *own, *check_certificates(settings, access)):
         yield finding
     async for finding in check_brokers(access, Topics(settings.cluster), sender):
         yield finding
