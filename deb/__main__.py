@@ -79,6 +79,8 @@ def add_data(tree: Path, site: Path) -> None:
         text = unit.read_text().replace("=/opt/drmon/bin/drmon ", "=/usr/bin/drmon ")
         write(unit, text)
         write(tree / "usr/lib/systemd/system" / unit.name, text)
+    # Without it, an image's first boot would enable all three on every node.
+    write(tree / "usr/lib/systemd/system-preset/80-drmon.preset", "disable drmon-*.service\n")
     write(tree / "usr/lib/sysusers.d/drmon.conf", (share / "systemd/drmon.sysusers").read_text())
     write(manual / "copyright", "\n\n".join(libraries.licences(site)) + "\n")
     # Messages point to these pages, and a cluster may have no other copy.

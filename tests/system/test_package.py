@@ -12,6 +12,7 @@ from deb.libraries import find_faults
 from tests.harness.manual import ROOT
 from tests.harness.package import build_package, run_builder
 from tests.harness.scratch_root import ScratchRoot
+from tests.harness.waiting import need
 
 INSTALL = "dpkg --install /srv/drmon/drmon.deb"
 UNIT = "/etc/systemd/system/drmon-daemon.service"
@@ -118,7 +119,11 @@ def test_a_library_that_is_unpinned_or_that_only_the_target_needs_stops_the_buil
 
 
 def test_install_reinstall_remove_and_purge(root):
-    root.run(f"{INSTALL}; getent passwd drmon; ! ls /etc/systemd/system/*/drmon* || exit 1")
+    need("systemctl", "systemd")
+    root.run(f"{INSTALL}; getent passwd drmon")
+    # As at an image's first boot.
+    root.run("systemctl --root=/ --preset-mode=enable-only preset drmon-{daemon,host-agent}")
+    assert root.run("find /etc/systemd -name 'drmon*'") == ""
     # As an environment module for another Python leaves things.
     root.run("mkdir /tmp/modules; echo 'raise SystemExit(9)' >/tmp/modules/click.py")
     as_user = "runuser -u nobody -- env PYTHONHOME=/nowhere PYTHONPATH=/tmp/modules"
