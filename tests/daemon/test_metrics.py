@@ -134,6 +134,7 @@ drmon_messages_dropped_total{reason="invalid"} 0.0
 drmon_messages_dropped_total{reason="limit"} 0.0
 drmon_messages_dropped_total{reason="overload"} 0.0
 drmon_messages_dropped_total{reason="replaced"} 0.0
+drmon_messages_dropped_total{reason="denied"} 0.0
 drmon_records_lost_total{reason="invalid"} 0.0
 drmon_records_lost_total{reason="limit"} 0.0
 drmon_records_lost_total{reason="gap"} 0.0

@@ -70,6 +70,8 @@ def cluster(tmp_path_factory):
 
 def test_a_user_sees_what_squeue_shows_them_here_and_from_another_host(cluster):
     assert cluster.listed("master") == cluster.listed("node1") == cluster.queued() == [cluster.own]
+    report = cluster.as_lab("master", *DRMON, "report", "--url", cluster.url)
+    assert "Jobs that you may see" in report and "root" not in report
     script = (
         "import drmon; print(*(job.job_id for job in drmon.MonitoringSession().get_all_jobs()))"
     )
