@@ -1,6 +1,8 @@
 # A whole configuration for a Prometheus on the daemon's machine. For one that you already run,
 # copy the entries under rule_files and scrape_configs. Only the daemon is scraped: nodes open no
-# port. If the daemon has TLS and a token, use prometheus-tls.yml.
+# port. After `drmon setup server`, use the prometheus-tls.yml that it has filled in.
+#
+# Where the scheduler hides users' jobs, /metrics is for admins: add Prometheus's user to `admins`.
 
 # Relative to this file.
 rule_files: [drmon-alerts.yml]

@@ -10,6 +10,8 @@ import psutil
 from tests.harness.processes import clean_environment
 from tests.harness.waiting import need, unavailable, wait_for
 
+HERE = Path(__file__).parent
+PATH = "/usr/local/sbin:/usr/sbin:/usr/bin"
 PROGRAM = Path(sys.executable).with_name("drmon")
 BOOT = r"""
 set -eu
@@ -33,7 +35,7 @@ echo 127.0.0.1 localhost monitor monitor.example.org >>/etc/hosts
 rm -rf /opt/drmon /etc/{drmon,nats,prometheus/drmon,mosquitto/drmon,mosquitto/conf.d/*} \
     /var/lib/{drmon,nats} /etc/systemd/system/{,*.wants/}{drmon,mosquitto,nats}*
 sed -i '/^drmon:/d' /etc/{passwd,group,shadow,gshadow}
-if id mosquitto; then install -d -o mosquitto /{run,var/log,var/lib}/mosquitto; fi
+install -d -o mosquitto /{run,var/log,var/lib}/mosquitto
 mkdir -p /run/admin /run/systemd/system /usr/local/sbin
 ln -sf $program /usr/local/sbin/drmon
 printf '#!/bin/sh\nexec %s -SI %s "$@"\n' $python $systemctl >/usr/local/sbin/systemctl
@@ -64,13 +66,7 @@ class Machine:
             unshare = ["nsenter", "-t", beside.pid, "--net", *unshare]
         elif not site.lab:
             unshare.append("--net")
-        arguments = [
-            name,
-            scratch,
-            PROGRAM,
-            sys.executable,
-            Path(__file__).with_name("systemctl.py"),
-        ]
+        arguments = [name, scratch, PROGRAM, sys.executable, HERE / "systemctl.py"]
         command = [*unshare, "--mount-proc", "bash", "-c", BOOT, "-", *arguments]
         boot = site.start(f"machine-{name}", command, where=name)
         wait_for(lambda: "booted" in boot.output or boot.popen.poll() is not None, "the boot")
@@ -86,14 +82,7 @@ class Machine:
     def prefix(self, user=None):
         entry = ["nsenter", "-t", str(self.pid), "-m", "-u", "-p", "-n", "--wdns=/run/admin"]
         become = ["runuser", "-u", user, "--"] if user else []
-        return [
-            *entry,
-            *become,
-            "env",
-            "-u",
-            "DRMON_CONFIG",
-            "PATH=/usr/local/sbin:/usr/sbin:/usr/bin",
-        ]
+        return [*entry, *become, "env", "-u", "DRMON_CONFIG", f"PATH={PATH}"]
 
     def attempt(self, script, user=None, **options):
         """As an admin with a strict umask would run it."""

@@ -5,12 +5,11 @@ import re
 import resource
 import sys
 from contextlib import closing
-from pathlib import Path
 
 from tests.harness.site import Site
 from tests.harness.slurm_lab import slurm_lab
 from tests.harness.waiting import need, unavailable, wait_for
-from tests.setup.machine import Machine
+from tests.setup.machine import HERE, Machine
 
 PUBLISH = "mosquitto_pub -h monitor -p 8883 --cafile /etc/drmon/ca.pem -V 5 -q 1 -n"
 
@@ -46,6 +45,8 @@ def test_three_commands_make_a_cluster_and_a_second_run_disturbs_nothing(site, s
     )
     wait_for(lambda: agents(server) == {"node1", "monitor"})
     assert "FAIL" not in server.run("drmon doctor daemon")
+    # No munge runs here, so it is the kernel that names this user.
+    assert "node1" in server.run("drmon machines", "nobody")
 
     before = server.files(), server.pids(), node.files(), node.pids()
     assert server.run("drmon setup server").startswith("nothing needed changing\n")
@@ -98,7 +99,7 @@ def test_mosquitto_holds_2000_nodes_and_would_not_without_the_drop_in(server):
         unavailable("2,000 connections need a hard limit of 4,096 descriptors")
     # As on Debian, the package has started it with systemd's default limit.
     server.run("systemctl start mosquitto; drmon setup server; drmon setup node 'n[0001-2000]'")
-    crowd = f"{sys.executable} {Path(__file__).with_name('crowd.py')}"
+    crowd = f"{sys.executable} {HERE}/crowd.py"
     assert int(server.run(crowd)) == 2000
     server.run(
         "rm /etc/systemd/system/mosquitto.service.d/drmon.conf\n"
@@ -124,6 +125,9 @@ def test_slurm_with_private_data_and_no_database(tmp_path):
         wait_for(lambda: agents(server) == {"node1"})
         wait_for(lambda: json.loads(server.run(f"drmon job {job} --json"))["jobOwner"] == "lab")
         assert "PrivateData hides" not in server.logs()
+        for machine in (server, node):
+            assert len(json.loads(machine.run("drmon jobs --json", "lab"))) == 1
+            assert json.loads(machine.run("drmon jobs --json", "nobody")) == []
         assert server.run("drmon setup server").startswith("nothing needed changing\n")
 
         # The lab's SlurmUser is root, so only the drop-in stands between it and the other secrets.

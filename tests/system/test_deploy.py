@@ -1,6 +1,7 @@
 """The files in deploy/, on real Mosquitto and Prometheus."""
 
 import asyncio
+import signal
 import subprocess
 
 from drmon_bus.access import Access
@@ -35,9 +36,13 @@ def test_no_shipped_broker_takes_a_client_without_a_login(site):
     secured = Secured(site)
     command = [need("mosquitto_pub", "mosquitto-clients"), "-h", "127.0.0.1", "-q", "1", "-n"]
     command += ["--cafile", secured.ca.pem, "-t", "drmon/v1/default/hosts/n/status"]
-    for port in (site.mqtt_port, secured.users_port):
-        assert subprocess.run([*command, "-p", str(port)], timeout=20).returncode
-    secured.publish("n", "drmon/v1/default/hosts/n/status")
+    # The file relies on a default, which must also hold after a reload.
+    for reloads in (1, 2):
+        for port in (site.mqtt_port, secured.users_port):
+            assert subprocess.run([*command, "-p", str(port)], timeout=20).returncode
+        secured.publish("n", "drmon/v1/default/hosts/n/status")
+        secured.broker.signal(signal.SIGHUP)
+        wait_for(lambda n=reloads: secured.broker.output.count("Reloading config") == n)
 
 
 def test_promtool_accepts_the_prometheus_file():

@@ -28,8 +28,8 @@ def setup() -> None:
     "names",
     metavar="HOST",
     multiple=True,
-    help="A name or address by which nodes reach this server. The first goes in the settings, "
-    "and all in the certificates.  [default: this machine's host name]",
+    help="A name or address by which nodes reach this server. Each is added to its certificates, "
+    "and the first goes in new settings.  [default: this machine's host name]",
 )
 def server(names: tuple[str, ...]) -> None:
     """Make this machine the server: the CA, Mosquitto, the daemon and the scheduler agent."""

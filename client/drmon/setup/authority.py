@@ -74,9 +74,14 @@ class Authority:
         key = _read_key(key_file)
         if key:
             installer.mend(key_file, secret, then)
-        if not (flaw := _flaw(old, key, identity)):
+        is_foreign = old and not self._vouches_for(old)
+        is_admins = installer.is_admins(pem_file)
+        flaw = _flaw(old, key, identity)
+        if is_foreign and not is_admins:
+            flaw = flaw or "is of an earlier CA"
+        if not flaw:
             return
-        if old and not certificates.is_signed_by(old, self.trusted):
+        if is_foreign and is_admins:
             installer.note(f"kept {pem_file}, which another CA signed, though it {flaw}")
         elif not self.key:
             installer.note(f"{pem_file} {flaw}, and {_NO_KEY}")
@@ -135,6 +140,12 @@ def issued_files(role: str, login: str) -> tuple[Path, Path]:
 
 def issued_logins(role: str) -> list[str]:
     return sorted(file.stem for file in (FOLDER / role).glob("*.pem"))
+
+
+def hosts_in(path: Path) -> list[str]:
+    """The names that a certificate serves, without wildcards."""
+    found = [host for own in _read_certificates(path)[:1] for host in certificates.hosts_of(own)]
+    return [host for host in found if "*" not in host]
 
 
 def _flaw(certificate: x509.Certificate | None, key: Key | None, identity: Identity) -> str | None:

@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 from drmon.setup import files, settings, systemd
@@ -26,6 +27,9 @@ ENVIRONMENT = files.ETC / "environment"
 _ROOT = Path("/")
 _SLURM_USER = "slurm-user"
 _GRID_ENGINE = ("SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
+#: The agents look for these on the PATH, and this is the one that systemd gives them.
+_COMMANDS = ("squeue", "condor_q")
+_UNIT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def adopt_environment() -> None:
@@ -40,8 +44,12 @@ def save_environment(installer: Installer, unit: str) -> None:
     names = [name for name in SYSTEMS.values() if os.path.exists(os.environ.get(name, ""))]
     if "SGE_ROOT" in names:
         names += filter(os.environ.get, _GRID_ENGINE)
-    if names and not ENVIRONMENT.exists():
-        text = "".join(f"{name}={shlex.quote(os.environ[name])}\n" for name in names)
+    variables = {name: os.environ[name] for name in names}
+    unusual = [shutil.which(name) for name in _COMMANDS if not shutil.which(name, path=_UNIT_PATH)]
+    if folders := [os.path.dirname(os.path.abspath(path)) for path in unusual if path]:
+        variables["PATH"] = ":".join([_UNIT_PATH, *folders])
+    if variables and not ENVIRONMENT.exists():
+        text = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
         installer.configure(ENVIRONMENT, text, then=systemd.restart(unit))
 
 
@@ -99,10 +107,20 @@ def _slurm_user(installer: Installer) -> str | None:
         # An image is being built, or the controller is down.
         hidden = configuration.private_kinds(given["privatedata"])
         user = given.get("slurmuser", "root") if hidden else None
-    if user and not files.group_of(user):
-        installer.note(f"PrivateData hides jobs from drmon, and SlurmUser {user} is unknown here")
+    if user and (obstacle := _why_not_run_as(user)):
+        installer.note(f"PrivateData hides jobs from drmon, and SlurmUser {user} {obstacle}")
         return None
     return user
+
+
+def _why_not_run_as(user: str) -> str | None:
+    if not files.group_of(user):
+        return "is unknown here; add that user, or make drmon an operator"
+    own = settings.current(SchedulerSettings)
+    for secret in (own.key_file or own.cert_file, own.password_file):
+        if secret not in ("", str(files.ETC / "scheduler.key")):
+            return f"is not given your {secret}; run the agent as a user who sees all jobs"
+    return None
 
 
 async def _ask_controller() -> str | None:

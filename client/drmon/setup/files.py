@@ -79,12 +79,12 @@ def write(path: Path, content: bytes, permissions: Permissions) -> None:
 def mend_secret(path: Path, permissions: Permissions) -> bool:
     """Close a secret that all may read, or open one that is root's alone to its service.
 
-    Any other owner or mode is the admin's choice.
+    Any other owner or mode is the admin's choice, and so is all about a link's target.
     """
     now, (uid, gid) = path.stat(), permissions.ids()
     exposed = now.st_mode & 0o007
     withheld = (uid and not now.st_uid) or (gid and not now.st_gid and not now.st_uid)
-    if permissions.mode & 0o007 or not (exposed or withheld):
+    if permissions.mode & 0o007 or path.is_symlink() or not (exposed or withheld):
         return False
     _apply(path, permissions)
     return True

@@ -1,6 +1,7 @@
 """One run of a setup command: what it changes, what it keeps, and what it leaves to the admin."""
 
 import contextlib
+import difflib
 import fcntl
 import hashlib
 import os
@@ -41,7 +42,8 @@ class Installer:
 
     def note(self, what: str) -> None:
         """Something for the admin to know or to do. Notes are shown last."""
-        self.notes.append(what)
+        if what not in self.notes:
+            self.notes.append(what)
 
     def is_admins(self, path: Path) -> bool:
         content = files.read(path)
@@ -77,6 +79,19 @@ class Installer:
             return False
         self.put(path, content, permissions, then)
         return True
+
+    def copy(
+        self,
+        path: Path,
+        content: bytes,
+        origin: object,
+        permissions: Permissions = PUBLIC,
+        then: Collection[str] = (),
+    ) -> bool:
+        """Offer a copy of a certificate or a token, and say if the admin's is another."""
+        if not (taken := self.offer(path, content, permissions, then)):
+            self.note(f"kept your {path}, which differs from {origin}")
+        return taken
 
     def configure(
         self, path: Path, text: str, permissions: Permissions = PUBLIC, then: Collection[str] = ()
@@ -154,8 +169,6 @@ def _lines(text: str) -> list[str]:
 
 
 def _differences(ours: list[str], theirs: list[str]) -> Iterator[str]:
-    import difflib
-
     for tag, a, b, c, d in difflib.SequenceMatcher(None, ours, theirs, False).get_opcodes():
         if tag != "equal":
             yield from (f"lacks: {line}" for line in ours[a:b])

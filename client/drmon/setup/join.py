@@ -70,8 +70,7 @@ def _join_nats(installer: Installer, bundle: Bundle, claimed: str | None) -> Non
     facts, then = bundle.facts, restart(nats.UNIT)
     _check_name(facts.name, claimed, socket.gethostname())
     _install_login(installer, bundle, nats.FOLDER / "nats", nats.key_permissions(), then)
-    if not installer.offer(nats.FOLDER / "ca.pem", bundle.ca, then=then):
-        installer.note(f"kept your {nats.FOLDER / 'ca.pem'}, which differs from the bundle's")
+    installer.copy(nats.FOLDER / "ca.pem", bundle.ca, "the bundle's", then=then)
     nats.install(installer, facts.name, facts.peers, facts.logins)
     systemd.start(installer, nats.UNIT)
 
@@ -117,8 +116,8 @@ def _install_common(
     if authority.KEY_FILE.exists():
         # On the server, these are where bundles come from.
         cluster = settings.cluster()
-    elif not installer.offer(authority.CA_FILE, bundle.ca, then=then):
-        installer.note(f"kept your {authority.CA_FILE}, which differs from the bundle's")
+    else:
+        installer.copy(authority.CA_FILE, bundle.ca, "the bundle's", then=then)
     settings.install(installer, cluster, dict.fromkeys((section, "client")), then, host_name)
 
 

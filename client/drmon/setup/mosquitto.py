@@ -84,12 +84,13 @@ def install(installer: Installer, authority: Authority, identity: Identity) -> N
 
 def configure(installer: Installer) -> None:
     """The main file, and whom it trusts."""
-    if not installer.offer(CA_COPY, CA_FILE.read_bytes(), PUBLIC, _THEN):
-        installer.note(f"kept your {CA_COPY}, which differs from {CA_FILE}")
+    trusts_only_ours = installer.copy(CA_COPY, CA_FILE.read_bytes(), CA_FILE, then=_THEN)
     text = files.shipped("deploy/mosquitto/drmon-tls.conf")
     if revoked := files.read(REVOKED_FILE):
         installer.put(FOLDER / "revoked.pem", revoked, PUBLIC, _THEN)
-        text = text.replace("\n#crlfile ", "\ncrlfile ")
+        # With a list, Mosquitto refuses the logins of every CA that has none.
+        if trusts_only_ours or checks_revocations():
+            text = text.replace("\n#crlfile ", "\ncrlfile ")
     installer.configure(CONF, text, then=_THEN)
 
 

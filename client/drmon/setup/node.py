@@ -78,8 +78,11 @@ def remove_nodes(installer: Installer, lists: Sequence[str]) -> list[str]:
         issued += found
     if not issued:
         raise FatalError("name the nodes, as in node[001-200]")
+    if has_mosquitto := _cluster().has_mosquitto:
+        # Revoking may renew the CA, and Mosquitto's copy follows only if it is known to be one.
+        mosquitto.configure(installer)
     ca.revoke(installer, issued)
-    if len(_cluster().brokers) == 1:
+    if has_mosquitto:
         mosquitto.configure(installer)
         systemd.start(installer, mosquitto.UNIT)
         if not mosquitto.checks_revocations():

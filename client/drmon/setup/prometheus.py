@@ -28,10 +28,8 @@ def install(installer: Installer, cluster: settings.Cluster) -> None:
     token = f"{read_secret(str(token_file), 'metrics_token_file')}\n".encode()
     group = files.group_of("prometheus")
     secret = Permissions(0o640, group=group) if group else ROOT_ONLY
-    if not installer.offer(FOLDER / "token", token, secret):
-        installer.note(f"kept your {FOLDER / 'token'}, which differs from {token_file}")
-    if not installer.offer(FOLDER / "ca.pem", CA_FILE.read_bytes()):
-        installer.note(f"kept your {FOLDER / 'ca.pem'}, which differs from {CA_FILE}")
+    installer.copy(FOLDER / "token", token, token_file, secret)
+    installer.copy(FOLDER / "ca.pem", CA_FILE.read_bytes(), CA_FILE)
     text = (
         files.shipped("deploy/prometheus/prometheus-tls.yml")
         .replace("head.example.org:9931", urlsplit(cluster.url).netloc)

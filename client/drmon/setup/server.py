@@ -20,17 +20,11 @@ from drmon_bus.errors import FatalError
 def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
     """Returns what to do next."""
     hosts = [names.server_name(name) for text in given for name in text.replace(",", " ").split()]
-    cluster = settings.cluster(hosts[0] if hosts else names.server_name(socket.gethostname()))
-    # Only a NATS cluster has several addresses.
-    has_mosquitto = len(cluster.brokers) == 1
+    cluster = settings.cluster(hosts[0] if hosts else _usual_name())
+    has_mosquitto = cluster.has_mosquitto
     if has_mosquitto:
         mosquitto.check()
-    is_keyless = authority.CA_FILE.exists() and not authority.KEY_FILE.exists()
-    if is_keyless and has_mosquitto and not (mosquitto.FOLDER / "broker.pem").exists():
-        raise FatalError(
-            f"{authority.CA_FILE} is of a CA whose key is not here; copy that key to "
-            f"{authority.KEY_FILE}, or move the file away to start a new cluster"
-        )
+    _check_authority(has_mosquitto)
     batch.adopt_environment()
     scheduler = batch.find_scheduler()
 
@@ -38,7 +32,13 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
     ca = Authority.establish(installer, mosquitto.CA_COPY, restart(DAEMON))
     # An admin's address for users may be a proxy's, and then the name does no harm.
     addresses = [cluster.url, *(cluster.brokers if has_mosquitto else ())]
-    hosts += [names.server_name(urlsplit(address).hostname or "") for address in addresses]
+    in_use = [names.server_name(urlsplit(address).hostname or "") for address in addresses]
+    if hosts and not set(hosts) & set(in_use):
+        installer.note(
+            f"nodes are still sent to {in_use[-1]}; to send them to {hosts[0]}, change broker "
+            f"and url in {settings.FILE}, and make the bundles again"
+        )
+    hosts += in_use
     # Nobody is sent to these other names, so they are not worth a complaint.
     hosts += _local_names() if ca.key else []
     identity = Identity("drmon-server", is_login=False, hosts=tuple(dict.fromkeys(hosts)))
@@ -49,12 +49,17 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
 
     units = [DAEMON]
     systemd.add_unit(installer, DAEMON)
-    is_elsewhere = authority.issued_logins(Role.SCHEDULER) or not ca.key
-    if scheduler and (systemd.is_enabled(SCHEDULER_AGENT) or not is_elsewhere):
+    is_elsewhere = not systemd.is_enabled(SCHEDULER_AGENT) and _may_be_elsewhere(installer, ca)
+    if scheduler and not is_elsewhere:
         secret = batch.prepare_scheduler_agent(installer, scheduler)
         login = Identity(SCHEDULER_LOGIN)
         ca.provide(installer, ETC / "scheduler", login, secret, restart(SCHEDULER_AGENT))
         units.append(SCHEDULER_AGENT)
+    elif scheduler:
+        installer.note(
+            f"left {SCHEDULER_AGENT} off, as another machine may run it; if none does, "
+            "enable it here and run this again"
+        )
     sections = ["daemon", "client", *(["scheduler"] if SCHEDULER_AGENT in units else [])]
     settings.install(installer, cluster, sections, restart(*units))
     prometheus.install(installer, cluster)
@@ -71,6 +76,30 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
     if not scheduler and not is_elsewhere:
         steps.append("drmon setup node --role scheduler SUBMIT_HOST, as no batch system is here")
     return [*steps, f"give Prometheus the scrape job in {prometheus.CONFIG}"]
+
+
+def _check_authority(has_mosquitto: bool) -> None:
+    """A CA without its key will do only where everything has been set up with it."""
+    traces = [str(path) for path in (authority.CA_FILE, mosquitto.CA_COPY) if path.exists()]
+    needed = [ETC / "http.pem", *([mosquitto.FOLDER / "broker.pem"] if has_mosquitto else [])]
+    if traces and not authority.KEY_FILE.exists() and not all(path.exists() for path in needed):
+        raise FatalError(
+            f"the key of the CA in {traces[0]} is not here; copy it to {authority.KEY_FILE} or, "
+            f"to start a new cluster, move away {ETC} and {mosquitto.FOLDER}"
+        )
+
+
+def _may_be_elsewhere(installer: Installer, ca: Authority) -> bool:
+    """Whether a bundle or the admin's own hand has put the scheduler agent on another machine."""
+    by_hand = not ca.key or installer.is_admins(authority.KEY_FILE)
+    by_hand |= installer.is_admins(settings.FILE) and systemd.is_enabled(DAEMON)
+    return by_hand or bool(authority.issued_logins(Role.SCHEDULER))
+
+
+def _usual_name() -> str:
+    """Settings that are written again keep the name that the server has had."""
+    served = authority.hosts_in(ETC / "http.pem")
+    return names.server_name(served[0] if served else socket.gethostname())
 
 
 def _local_names() -> list[str]:

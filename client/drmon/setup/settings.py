@@ -19,6 +19,11 @@ S = TypeVar("S", bound=Settings)
 FILE = files.ETC / "drmon.toml"
 MQTT_PORT, HTTP_PORT = 8883, 9931
 
+_TOKEN_EFFECTS = {
+    "daemon": "so users of this machine need a token or munge",
+    "client": "which shows every job to all who can read it",
+}
+
 
 class Cluster(msgspec.Struct, frozen=True):
     """The settings that all of a cluster's machines share."""
@@ -26,6 +31,11 @@ class Cluster(msgspec.Struct, frozen=True):
     name: str
     brokers: tuple[str, ...]
     url: str
+
+    @property
+    def has_mosquitto(self) -> bool:
+        """Only a NATS cluster has several addresses."""
+        return len(self.brokers) == 1
 
 
 def current(kind: type[S]) -> S:
@@ -77,8 +87,8 @@ def _differences(section: str, wanted: dict[str, Any], found: dict[str, Any]) ->
         if theirs.get(key, "default" if key == "cluster" else None) != value:
             other = f" (it has {_toml(theirs[key])})" if key in theirs else ""
             yield f"lacks: [{section}] {key} = {_toml(value)}{other}"
-    if section == "client" and "http_token_file" in theirs:
-        yield "adds:  [client] http_token_file, which shows every job to all who can read it"
+    if section in _TOKEN_EFFECTS and "http_token_file" in theirs:
+        yield f"adds:  [{section}] http_token_file, {_TOKEN_EFFECTS[section]}"
 
 
 def _section(document: dict[str, Any], name: str) -> dict[str, Any]:
