@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
-def blocks(page, heading):
-    section = (ROOT / f"docs/{page}.md").read_text().split(f"\n## {heading}")[1].split("\n## ")[0]
+def blocks(page, heading, checkout=ROOT):
+    text = (checkout / f"docs/{page}.md").read_text()
+    section = text.split(f"\n## {heading}")[1].split("\n## ")[0]
     return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)

@@ -1,4 +1,4 @@
-"""A throw-away copy of this machine's root, to install into. No systemd runs in it."""
+"""A throw-away copy of this machine's root or of an image, to install into. No systemd runs."""
 
 import os
 import subprocess
@@ -14,7 +14,7 @@ set -eu
 mount -t tmpfs none "$1"
 cd "$1"
 mkdir -m 755 upper work root
-mount -t overlay none -o lowerdir=/,upperdir=upper,workdir=work root
+mount -t overlay none -o lowerdir=$4,upperdir=upper,workdir=work root
 mount --rbind /dev root/dev
 mount -t proc none root/proc
 mount -t tmpfs -o mode=755 none root/run
@@ -28,6 +28,8 @@ exec chroot . bash -ec '
     rm -rf /opt/drmon* /etc/drmon /var/lib/drmon /etc/mosquitto/conf.d/* /etc/apt/sources.list*
     rm -f /etc/hosts /etc/resolv.conf
     echo "127.0.0.1 localhost monitor.example.org $HOSTNAME" >/etc/hosts
+    # Outside a lab, a batch system would look for its master.
+    rm -rf /etc/{slurm,condor} /var/lib/gridengine /usr/bin/{qstat,scontrol,squeue,condor_q}
     echo force-unsafe-io >/etc/dpkg/dpkg.cfg.d/scratch-root
     echo ready
     exec sleep infinity'
@@ -38,7 +40,7 @@ _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin", "HOME": "/root", "L
 class ScratchRoot:
     """Its /srv/drmon is the folder `shared`. Its network is only loopback, or that of `beside`."""
 
-    def __init__(self, site, shared, name="node1", beside=None):
+    def __init__(self, site, shared, name="node1", beside=None, tree="/"):
         unshare = [need("unshare", "util-linux"), "--mount", "--uts", "--pid", "--kill-child"]
         if os.geteuid() or subprocess.run([*unshare, "--net", "true"]).returncode:
             unavailable("a throw-away root needs root, and namespaces")
@@ -48,7 +50,7 @@ class ScratchRoot:
         network = ["nsenter", "--net", "--target", beside.pid] if beside else ["unshare", "--net"]
         folder = site.folder / name
         folder.mkdir()
-        command = [*network, *unshare, "bash", "-c", _START, "-", folder, shared, name]
+        command = [*network, *unshare, "bash", "-c", _START, "-", folder, shared, name, tree]
         self._holder = site.start(name, command)
         wait_for(lambda: self._holder.output, "the throw-away root")
         assert self._holder.output == "ready\n"

@@ -4,23 +4,40 @@ import contextlib
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from tests.harness.cluster import LABS
-from tests.harness.manual import ROOT, blocks
+from tests.harness.manual import blocks
+from tests.harness.package import build_package
 from tests.harness.processes import clean_environment, free_port
-from tests.harness.waiting import need, unavailable
+from tests.harness.waiting import need, unavailable, wait_for
 
-PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+TREE = Path(os.environ.get("VM_LAB_IMAGE", "/var/tmp/vm-lab-image"), "root")
+PYTHON = "3.13"
 UNITS = "drmon-daemon drmon-scheduler-agent drmon-host-agent"
-# The page's "Without TLS". The settings that ship already name this machine's broker.
-WITHOUT_TLS = f"""
-install -m 644 $share/deploy/mosquitto/drmon.conf /etc/mosquitto/conf.d/
-install -D -m 644 $share/systemd/drmon.toml /etc/drmon/drmon.toml
-systemctl restart mosquitto
-systemctl enable --now {UNITS}
+URL = "https://monitor.example.org:9931"
+CURL = "curl -sS --fail-with-body --cacert /etc/drmon/ca.pem"
+
+# The image's Python, run outside its tree.
+_PYTHON = f"""#!/bin/sh
+libraries={TREE}/usr/lib/x86_64-linux-gnu
+exec $libraries/ld-linux-x86-64.so.2 --library-path $libraries {TREE}/usr/bin/python{PYTHON} "$@"
+"""
+_SITE = """
+echo 127.0.0.1 monitor.example.org >>/etc/hosts
+mkdir /srv/drmon
+ln -s /opt/drmon.deb /srv/drmon/
+echo PrivateData=jobs >>/etc/slurm/slurm.conf
+systemctl restart slurmctld slurmd
+"""
+_FORGET = """
+dpkg --purge drmon
+systemctl stop 'drmon-*'
+rm -f /opt/drmon /usr/local/bin/drmon /etc/sysusers.d/drmon.conf /etc/systemd/system/*/drmon-*
+rm -rf /etc/drmon /var/lib/drmon /etc/mosquitto/drmon /etc/mosquitto/conf.d/drmon* /etc/prometheus
+rm -rf /etc/systemd/system/{drmon-*,mosquitto.service.d} /root/*
+systemctl daemon-reload
 """
 
 
@@ -28,6 +45,8 @@ class Machine:
     def __init__(self, folder, port):
         self.folder = folder
         self._environment = clean_environment(VM_LAB_DIR=str(folder), VM_LAB_PORT=str(port))
+        #: Which of the tests' installs it has, if any.
+        self.installed = None
 
     def control(self, *args, **options):
         command = ["bash", LABS / "vm-lab", *args]
@@ -41,24 +60,42 @@ class Machine:
         """The output of shell commands, all of which must succeed."""
         return self.control("exec", *filter(None, [user]), f"set -e\n{command}", **options)
 
-    def get(self, path):
-        return json.loads(
-            self.run(f"curl -sS --fail-with-body 'http://127.0.0.1:9931/api/v1/{path}'")
-        )
+    def get(self, path, user=None, flags=""):
+        return json.loads(self.run(f"{CURL} {flags} '{URL}/api/v1/{path}'", user))
 
-    def install_package(self):
-        """Before the boot, in the image's tree, where pip compiles at full speed."""
-        house = self.folder / "srv/drmon/wheelhouse"
-        subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", house, ROOT], check=True)
-        # The page builds it on a machine like the cluster's. This one may have another Python.
-        version = self.control("chroot", "python3 -V").split()[1]
-        target = ["--only-binary=:all:", "--python-version", version, "--dest", house]
-        pinned = ["--constraint", ROOT / "constraints.txt", *house.glob("drmon-*.whl")]
-        subprocess.run([*PIP, "download", *target, *pinned], check=True)
-        self.control("chroot", blocks("install", "3. ")[0])
+    def follow(self, *headings):
+        """Run the blocks under these headings of the install page."""
+        script = "".join(block for heading in headings for block in blocks("install", heading))
+        output = self.run(f"exec 2>&1\n{script}", stdin=subprocess.DEVNULL)
+        print(output)
+        return output
 
-    def start_services(self):
-        self.run(blocks("install", "3. ")[1] + WITHOUT_TLS)
+    def add_package(self):
+        """Before the boot. It comes compiled, since the machine would take minutes over that."""
+        tools = self.folder / "tools"
+        tools.mkdir()
+        (tools / f"python{PYTHON}").write_text(_PYTHON)
+        (tools / f"python{PYTHON}").chmod(0o755)
+        path = {"PATH": f"{tools}:{os.environ['PATH']}"}
+        built = build_package(self.folder / "opt", "--python", PYTHON, env=path)
+        built.rename(built.with_name("drmon.deb"))
+
+    def boot(self):
+        self.control("up")
+        self.run(_SITE)
+
+    def begin_install(self, name):
+        """One boot serves every install, so this takes away the last."""
+        if self.installed:
+            self.run(_FORGET)
+        self.installed = name
+
+    def wait_for_agents(self, flags=""):
+        def watched():
+            node = self.get("machines/node1", flags=flags)
+            return node["hasAgent"] and node["knownToScheduler"]
+
+        wait_for(watched, "both agents to report", 300)
 
 
 @contextlib.contextmanager
@@ -70,11 +107,13 @@ def vm_lab():
     need("qemu-img", "qemu-utils")
     need("mmdebstrap", "mmdebstrap")
     need("mke2fs", "e2fsprogs")
+    need("dpkg-deb", "dpkg")
     need("ssh", "openssh-client")
     # Not under pytest's own directory, whose path can be too long for ssh's socket.
     with tempfile.TemporaryDirectory(prefix="drmon-vm-") as folder:
         machine = Machine(Path(folder), free_port())
         machine.control("build")
+        (machine.folder / "opt").mkdir(0o755)
         try:
             yield machine
         finally:

@@ -1,94 +1,57 @@
-"""The commands of docs/install.md and docs/broker.md, run over a throw-away /etc and network.
+"""The blocks of docs/install.md on three throw-away machines, one of them installed from wheels.
 
-A link to this environment stands in for the wheelhouse, and a shell function for systemctl.
+A script stands in for systemctl. tests/vm follows the page under the real systemd.
 """
 
-import os
-import subprocess
-import sys
-from pathlib import Path
+import contextlib
+import re
+import shutil
 
 from tests.harness.manual import ROOT, blocks
-from tests.harness.waiting import need, unavailable, wait_for
+from tests.harness.package import build_package, build_wheelhouse
+from tests.harness.scratch_root import ScratchRoot
+from tests.harness.waiting import need, wait_for
 
-MACHINE = r"""
-set -eu
-mount -t tmpfs none work
-cd work
-for folder in /etc /opt /usr/local /var /run; do
-    mkdir -p .$folder/upper .$folder/work
-    mount -t overlay none -o lowerdir=$folder,upperdir=.$folder/upper,workdir=.$folder/work $folder
-done
-ip link set lo up
-hostname node1
-echo 127.0.0.1 localhost monitor.example.org node1 >/etc/hosts
-rm -rf /opt/drmon /etc/drmon /var/lib/drmon /etc/mosquitto/conf.d/*
-install -d -o mosquitto /run/mosquitto /var/log/mosquitto /var/lib/mosquitto
-share=/opt/drmon/lib/python3.x/site-packages/drmon/share
-mkdir -p $share /opt/drmon/bin
-ln -s "$1/systemd" "$1/deploy" $share/
-ln -s "$2" /opt/drmon/bin/
-systemctl() {
-    case $* in
-    "restart mosquitto")
-        mosquitto -c /etc/mosquitto/mosquitto.conf &
-        until (: </dev/tcp/127.0.0.1/8884) 2>/dev/null; do sleep 0.1; done ;;
-    "enable --now drmon-daemon" | "enable drmon-host-agent")
-        unit=/etc/systemd/system/${!#}.service
-        mkdir -p /etc/systemd/system/multi-user.target.wants
-        ln -s $unit /etc/systemd/system/multi-user.target.wants/
-        [[ $2 != --now ]] || systemctl start ${!#} ;;
-    start*)
-        $(sed -n 's/^ExecStart=//p' /etc/systemd/system/$2.service) &>$2.log &
-        until grep -qs 'connected to the broker' $2.log; do kill -0 $!; sleep 0.1; done ;;
-    esac
-}
-"""
-CHECKS = r"""
-systemctl start drmon-host-agent
-until drmon machines | grep '^node1 *ok'; do sleep 0.1; done
-for user in drmon nobody; do
-    echo $user reads $(runuser -u $user -- find /etc/drmon -type f -readable -printf '%f\n' | sort)
-done
-chgrp root /etc/drmon/http.key
-drmon doctor daemon || echo "doctor exits $?"
+BOOT = r"""
+mkdir -p /run/systemd/system /srv/drmon/bundles
+ln -s /srv/drmon/bundles .
+install -d -o mosquitto /{run,var/log,var/lib}/mosquitto
+printf '#!/bin/sh\nexec /usr/bin/python3 /srv/drmon/systemctl.py "$@"\n' >/usr/local/bin/systemctl
+chmod 755 /usr/local/bin/systemctl
 """
 
 
-def test_from_nothing_to_a_node_that_reports_over_tls(site):
-    unshare = [need("unshare", "util-linux"), "--mount", "--net", "--uts", "--pid", "--kill-child"]
-    if os.geteuid() or subprocess.run([*unshare, "true"]).returncode:
-        unavailable("a throw-away /etc needs root, and namespaces")
-    if "overlay" not in Path("/proc/filesystems").read_text():
-        unavailable("a throw-away /etc needs overlayfs")
-    for program in ("mosquitto", "openssl"):
-        need(program, program)
-    need("ip", "iproute2")
-    need("systemd-sysusers", "systemd")
-    steps = [
-        *blocks("broker", "Certificates"),
-        *blocks("install", "3.")[1:],
-        *blocks("broker", "Mosquitto"),
-        *blocks("install", "4."),
-        *blocks("install", "6."),
-    ]
-    (site.folder / "work").mkdir()
-    script = "".join([MACHINE, *steps, CHECKS])
-    program = Path(sys.executable).with_name("drmon")
-    admin = site.start(
-        "admin",
-        [*unshare, "--mount-proc", "bash", "-c", script, "-", ROOT, program],
-        cwd=site.folder,
-        env={"DRMON_CONFIG": "/etc/drmon/drmon.toml", "PATH": "/usr/local/bin:/usr/sbin:/usr/bin"},
-    )
-    wait_for(lambda: admin.popen.poll() is not None, "the last step", timeout=120)
-    assert admin.popen.returncode == 0
-    for line in (
-        "connected to monitor.example.org:8883 with TLS",
-        "drmon reads ca.pem daemon.key daemon.pem drmon.toml host.key host.pem http.key http.pem "
-        "http.token\n",
-        "nobody reads ca.pem daemon.pem drmon.toml host.pem http.pem\n",
-        "the user drmon cannot read /etc/drmon/http.key",
-        "doctor exits 1",
-    ):
-        assert line in admin.output
+def test_a_server_a_node_and_a_login_host(site):
+    for program, package in (("mosquitto", "mosquitto"), ("systemd-sysusers", "systemd")):
+        need(program, package)
+    shared = site.folder / "shared"
+    shared.mkdir()
+    shutil.copy(ROOT / "tests/setup/systemctl.py", shared)
+    with contextlib.ExitStack() as stack:
+
+        def boot(name, beside=None):
+            machine = stack.enter_context(
+                contextlib.closing(ScratchRoot(site, shared, name, beside))
+            )
+            machine.run(BOOT)
+            return machine
+
+        server = boot("monitor")
+        node, login = boot("node1", server), boot("login1", server)
+        build_package(shared).rename(shared / "drmon.deb")
+        build_wheelhouse(ROOT, shared / "wheelhouse", node.run("python3 -V").split()[1])
+        (install,), (serve,) = blocks("install", "2. "), blocks("install", "3. ")
+        make, join = blocks("install", "4. ")
+        make_login, join_login = blocks("install", "5. ")
+
+        server.run(install + serve + make.replace("--from-scheduler", "node1") + make_login)
+        node.run("".join(blocks("install", "From wheels\n")[1:]) + join)
+        login.run(install + join_login)
+        wait_for(lambda: re.search(r"(?m)^node1 +ok ", server.run("drmon machines")))
+        assert "connected to monitor.example.org:8883 with TLS" in node.run("drmon doctor host")
+        assert "/opt/drmon/bin/drmon agent host" in node.run("ps -u drmon -o args=")
+        assert "node1" in login.run("cd /; runuser -u nobody -- drmon machines")
+
+        server.run(*blocks("install", "6. "))
+        said = server.run("chgrp root /etc/drmon/http.key; drmon doctor", status=1)
+        assert "the user drmon cannot read /etc/drmon/http.key" in said

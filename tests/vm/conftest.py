@@ -1,23 +1,34 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.harness.vm_lab import vm_lab
-from tests.harness.waiting import wait_for
 from tests.vm.jobs import build_work
+from tests.vm.release import add_release
 
 
 @pytest.fixture(scope="session")
 def machine():
-    """Booted once, with drmon's three units running on their default settings."""
+    """Booted once, with the package at hand and Slurm hiding other users' jobs."""
     with vm_lab() as machine:
-        machine.install_package()
+        with ThreadPoolExecutor() as pool:
+            release = pool.submit(add_release, machine)
+            machine.add_package()
+            release.result()
         build_work(machine.folder / "opt")
-        machine.control("up")
-        machine.start_services()
-
-        def watched():
-            node = machine.get("machines/node1")
-            return node["hasAgent"] and node["knownToScheduler"]
-
-        wait_for(watched, "both agents to report", 300)
+        machine.boot()
         yield machine
-        print(machine.run("journalctl --no-pager -u 'drmon-*'"))
+        print(machine.run("journalctl --no-pager -u 'drmon-*' -u mosquitto"))
+
+
+@pytest.fixture(scope="module")
+def cluster(machine):
+    """The machine as server and node in one, after the install page's steps."""
+    if machine.installed != "page":
+        machine.begin_install("page")
+        machine.follow("2. ")
+        states = machine.run("systemctl list-units --plain --no-legend 'drmon-*'")
+        assert states + machine.run("find /etc -name 'drmon*'") == "", "installing starts nothing"
+        machine.follow("3. ", "4. ")
+        machine.wait_for_agents()
+    return machine

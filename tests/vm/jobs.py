@@ -26,9 +26,9 @@ def build_work(folder):
     )
 
 
-def submit(machine, name, directives, body):
+def submit(machine, name, directives, body, user="alice"):
     text = SCRIPT.format(directives="\n".join(directives), body=body)
-    return machine.run(f"sbatch --parsable -J {name}", "alice", input=text).strip()
+    return machine.run(f"sbatch --parsable -J {name}", user, input=text).strip()
 
 
 def drain(machine):

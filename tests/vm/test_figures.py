@@ -28,14 +28,14 @@ RECURRING = ["#SBATCH -c 1 --hint=nomultithread", "#SBATCH --mem-per-cpu=1G"], "
 
 
 @pytest.fixture(scope="module")
-def ended(machine):
+def ended(cluster):
     """Gives a job's `Run` by its name. All are submitted at once, and two run at a time."""
     ids = {
-        name: submit(machine, name, [f"#SBATCH {JOBS[name][0]}"], JOBS[name][1]) for name in JOBS
+        name: submit(cluster, name, [f"#SBATCH {JOBS[name][0]}"], JOBS[name][1]) for name in JOBS
     }
-    ids |= {number: submit(machine, "recurring", *RECURRING) for number in range(5)}
-    drain(machine)
-    return functools.cache(lambda name: Run(machine, ids[name]))
+    ids |= {number: submit(cluster, "recurring", *RECURRING) for number in range(5)}
+    drain(cluster)
+    return functools.cache(lambda name: Run(cluster, ids[name]))
 
 
 def assert_peak(peak, held):
@@ -72,7 +72,7 @@ def test_page_cache_is_not_held_memory(ended):
     assert_peak(run.info["peakMemory"], run.held)
 
 
-def test_a_step_that_is_killed_for_memory_shows_though_the_script_succeeds(machine, ended):
+def test_a_step_that_is_killed_for_memory_shows_though_the_script_succeeds(cluster, ended):
     run = ended("killed-step")
     info = run.info
     assert (info["jobState"], info["exitStatus"]) == ("DONE", 0)
@@ -82,7 +82,7 @@ def test_a_step_that_is_killed_for_memory_shows_though_the_script_succeeds(machi
     ]
     # slurmstepd and the kernel take their part of the limit.
     assert 0.9 * run.limit <= info["peakMemory"] <= run.limit
-    assert "memory" in machine.run(f"drmon job {info['jobId']} | grep -i 'step 0'", "alice").lower()
+    assert "memory" in cluster.run(f"drmon job {info['jobId']} | grep -i 'step 0'", "alice").lower()
 
 
 def test_each_step_has_its_own_record(ended):
@@ -112,16 +112,16 @@ def test_one_thread_is_not_blamed_for_the_rest_of_its_core(ended):
     assert info["efficiency"]["cpu"] == pytest.approx(run.cpu_time / info["wallclockTime"], abs=0.1)
 
 
-def test_advice_for_a_job_that_uses_one_thread_of_each_core_can_be_pasted(machine, ended):
+def test_advice_for_a_job_that_uses_one_thread_of_each_core_can_be_pasted(cluster, ended):
     held = max(ended(number).held for number in range(5))
-    (advice,) = machine.get("report?by=name")["suggestions"]
+    (advice,) = cluster.get("report?by=name")["suggestions"]
     assert (advice["jobName"], advice["runs"]) == ("recurring", 5)
     meant = advice["limits"]["memoryLimit"]
     assert 1.25 * held <= meant <= 2 * held
 
     directives, body = RECURRING
-    job_id = submit(machine, "pasted", directives + advice["directives"], body)
-    drain(machine)
-    pasted = Run(machine, job_id)
+    job_id = submit(cluster, "pasted", directives + advice["directives"], body)
+    drain(cluster)
+    pasted = Run(cluster, job_id)
     assert (pasted.info["jobState"], pasted.oom_kills) == ("DONE", 0)
     assert pasted.limit == meant
