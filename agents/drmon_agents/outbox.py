@@ -8,8 +8,8 @@ from pathlib import Path
 import orjson
 
 from drmon_bus.database import Database
-from drmon_schemas.codec import encode
-from drmon_schemas.delivery import Batch
+from drmon_schemas.codec import decode, encode
+from drmon_schemas.delivery import Batch, Mark
 from drmon_schemas.reports import Report
 
 log = logging.getLogger(__name__)
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 BATCH_RECORDS = 500
 BATCH_BYTES = 256 * 1024
+#: The outbox's own notes: the daemon's last mark, and the host and boot that last opened it.
+_MARK, _PLACE = "outbox/mark", "outbox/place"
 
 _SCHEMA = """
 CREATE TABLE outbox (stream TEXT NOT NULL, starts INTEGER NOT NULL, dropped INTEGER NOT NULL);
@@ -51,6 +53,44 @@ class Outbox:
         self._bytes: int = size
         self._overflowing = False
 
+    def claim(self, host: str, boot: str) -> None:
+        """Start afresh if it is another host's, as from a node image. Call it before all else.
+
+        An agent that is given another name without a reboot is still the same host's.
+        """
+        place = orjson.dumps([host.partition(".")[0].lower(), boot])
+        if (last := self._note(_PLACE)) == place:
+            return
+        if last and all(a != b for a, b in zip(*map(orjson.loads, (last, place)), strict=True)):
+            log.warning("the outbox is a copy of %s's, so it starts afresh", orjson.loads(last)[0])
+            with self._database.transaction() as db:
+                db.execute("DELETE FROM records")
+                db.execute("DELETE FROM notes")
+            self.backlog = self._bytes = 0
+            self.fork()
+        self.add([], {_PLACE: place})
+
+    def fork(self) -> None:
+        """Take a new stream, and number the waiting records from 1."""
+        stream = secrets.token_hex(8)
+        with self._database.transaction() as db:
+            (first,) = db.execute("SELECT coalesce(min(number), 1) FROM records").fetchone()
+            # By way of negative numbers, since no two rows may share one even for a moment.
+            db.execute("UPDATE records SET number = -number")
+            db.execute("UPDATE records SET number = 1 - number - ?", [first])
+            db.execute("UPDATE sqlite_sequence SET seq = ? WHERE name = 'records'", [self.backlog])
+            db.execute("UPDATE outbox SET stream = ?, dropped = 0", [stream])
+        self.stream, self._dropped = stream, 0
+
+    def saved_mark(self) -> Mark | None:
+        """The one that came with the last receipt for its records."""
+        body = self._note(_MARK)
+        return decode(body, Mark) if body else None
+
+    def _note(self, key: str) -> bytes | None:
+        rows = self._database.connection.execute("SELECT body FROM notes WHERE key = ?", [key])
+        return next((body for (body,) in rows.fetchall()), None)
+
     def add(self, records: Iterable[Report], notes: Mapping[str, bytes | None] = {}) -> None:
         """Commit records and notes together. A note of None is deleted."""
         bodies = [encode(record) for record in records]
@@ -69,7 +109,11 @@ class Outbox:
             self._drop_oldest(excess)
 
     def notes(self) -> dict[str, bytes]:
-        return dict(self._database.connection.execute("SELECT key, body FROM notes"))
+        return dict(
+            self._database.connection.execute(
+                "SELECT key, body FROM notes WHERE key NOT IN (?, ?)", [_MARK, _PLACE]
+            )
+        )
 
     def batch(self, now: float) -> Batch | None:
         """The oldest records, within the limits of one message."""
@@ -88,9 +132,9 @@ class Outbox:
             stream=self.stream, first=rows[0][0], time=now, dropped=self._dropped, records=records
         )
 
-    def confirm(self, through: int) -> int:
+    def confirm(self, through: int, mark: Mark | None = None) -> int:
         """Forget the records that a receipt covers, and return how many they were."""
-        count = self._delete(through, dropping=False)
+        count = self._delete(through, dropping=False, mark=mark)
         self._overflowing = self._overflowing and not count
         return count
 
@@ -122,7 +166,7 @@ class Outbox:
             log.error("the outbox is full, so its oldest records are being lost; see outbox_size")
         self._overflowing = True
 
-    def _delete(self, through: int, *, dropping: bool) -> int:
+    def _delete(self, through: int, *, dropping: bool, mark: Mark | None = None) -> int:
         with self._database.transaction() as db:
             count, size = db.execute(
                 "SELECT count(*), coalesce(sum(length(body)), 0) FROM records WHERE number <= ?",
@@ -132,6 +176,8 @@ class Outbox:
                 db.execute("DELETE FROM records WHERE number <= ?", [through])
                 if dropping:
                     db.execute("UPDATE outbox SET dropped = dropped + ?", [count])
+                if mark:
+                    db.execute("REPLACE INTO notes VALUES (?, ?)", [_MARK, encode(mark)])
         self.backlog -= count
         self._bytes -= size
         return int(count)

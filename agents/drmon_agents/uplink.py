@@ -8,6 +8,7 @@ import math
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from drmon_bus.service import wait_any
 from drmon_bus.settings import AgentSettings
 from drmon_schemas import __version__
 from drmon_schemas.codec import InvalidMessageError, decode, encode
-from drmon_schemas.delivery import Receipt, Sample, Status
+from drmon_schemas.delivery import Ping, Receipt, Sample, Status
 from drmon_schemas.gpus import GpuReading
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import Report
@@ -42,6 +43,13 @@ def usual_login(sender: Sender) -> str:
     return level(sender.name) if sender.kind is Kind.HOST else SCHEDULER_LOGIN
 
 
+def _boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
+
+
 class Uplink:
     """`async with uplink.open():` delivers whatever it is given. No method waits for the broker.
 
@@ -62,6 +70,10 @@ class Uplink:
         self.outbox = Outbox(
             settings.state_path / _OUTBOXES[sender.kind], settings.outbox_size * 2**20
         )
+        if sender.kind is Kind.HOST:
+            self.outbox.claim(sender.name, _boot_id())
+        self._started, self._mark = time.time(), self.outbox.saved_mark()
+        self._must_fork = asyncio.Event()
         self._sender = sender
         self._topics = Topics(settings.cluster)
         self._on_receipt = on_receipt
@@ -83,7 +95,7 @@ class Uplink:
         self._link = Link(
             access,
             subscriptions=[self._topics.receipts(sender), self._topics.daemon_status],
-            will=self._message(Channel.STATUS, Status(online=False, stream=self.outbox.stream)),
+            will=self._will(),
             on_message=self._receive,
             on_connect=self._connected,
             spread=settings.interval,
@@ -95,8 +107,8 @@ class Uplink:
     async def open(self) -> AsyncIterator["Uplink"]:
         with contextlib.closing(self.outbox):
             async with self._link.open(), asyncio.TaskGroup() as group:
-                loops = self._send_records(), self._send_latest(), self._follow_stores()
-                tasks = [group.create_task(loop) for loop in loops]
+                loops = self._send_records, self._send_latest, self._follow_stores, self._fork
+                tasks = [group.create_task(loop()) for loop in loops]
                 yield self
                 if self._link.connected.is_set() and self.outbox.backlog:
                     await wait_any(self._drained, timeout=DRAIN_TIMEOUT)
@@ -143,11 +155,14 @@ class Uplink:
         self._retain(Channel.MACHINE, machine)
 
     def set_status(self, status: Status) -> None:
-        outbox = self.outbox
+        outbox, self._status = self.outbox, status
         self._retain(
             Channel.STATUS,
             replace(status, version=__version__, stream=outbox.stream, backlog=outbox.backlog),
         )
+
+    def _will(self) -> Message:
+        return self._message(Channel.STATUS, Status(online=False, stream=self.outbox.stream))
 
     def _message(self, channel: Channel, body: object) -> Message:
         return Message(self._topics.of(self._sender, channel), encode(body), retain=True)
@@ -173,8 +188,15 @@ class Uplink:
     def _greet(self) -> None:
         # The silence that made resends rare is over, and the first batch or receipt may be lost.
         self._patience = FIRST_RESEND
+        self._send_greeting()
         self._send_again.set()
         self._on_audience()
+
+    def _send_greeting(self, twin: float | None = None) -> None:
+        ping = Ping(self.outbox.stream, self._started, twin, self._mark)
+        self._queue(
+            Channel.PING, Message(self._topics.of(self._sender, Channel.PING), encode(ping))
+        )
 
     def _receive(self, message: Message) -> None:
         try:
@@ -191,10 +213,41 @@ class Uplink:
             return
         self._note_rival(receipt)
         if receipt.stream == self.outbox.stream:
+            self._mark = receipt.mark or self._mark
+            if receipt.greeting:
+                self._note_twin(receipt.greeting)
             if receipt.through > self._confirmed:
                 self._confirmed = receipt.through
                 self._send_again.set()
             self._on_receipt(receipt)
+
+    def _note_twin(self, greeting: Ping) -> None:
+        """Of two agents on copies of one outbox, the earlier tells the later to take a new stream.
+
+        The later cannot decide that alone: the greeting may be of a process that has ended.
+        """
+        if greeting.started in (None, self._started):
+            return
+        if greeting.twin == self._started:
+            self._must_fork.set()
+        elif greeting.started is not None and greeting.started > self._started:
+            self._send_greeting(twin=greeting.started)
+        elif greeting.twin is None:
+            self._send_greeting()
+
+    async def _fork(self) -> None:
+        while True:
+            await self._must_fork.wait()
+            self._must_fork.clear()
+            log.error(
+                "another agent runs on a copy of this outbox, so this one takes a new stream; "
+                "keep the state directory out of node images"
+            )
+            self.outbox.fork()
+            self._confirmed = 0
+            self._link.replace_will(self._will())
+            self.set_status(self._status)
+            self._greet()
 
     def _note_store(self, store_id: str | None) -> None:
         if store_id != self._store_id:
@@ -209,9 +262,16 @@ class Uplink:
             self._ignored, self._rival_logged = receipt.ignored, -math.inf
             if not self._ignored:
                 log.info("the daemon heeds this agent again")
-                self._restore_topics()
+                self._connected()
         if receipt.ignored and time.monotonic() - self._rival_logged >= RIVAL_REMINDER:
             self._rival_logged = time.monotonic()
+            if receipt.holder:
+                log.warning(
+                    "the scheduler agent %s reports for this cluster, so the records of this one "
+                    "wait until that one stops",
+                    receipt.holder,
+                )
+                return
             log.error(
                 "another agent reports as %s too, and the daemon ignores %s; "
                 "stop one, or give it another --name",
@@ -249,9 +309,11 @@ class Uplink:
                 continue
             await self._link.publish(Message(topic, batch_payload(batch)))
             await wait_any(self._send_again, timeout=self._patience * random.uniform(1, 1.5))
+            if batch.stream != self.outbox.stream:
+                continue
             # No receipt can cover more than was sent, whatever it claims.
             self._confirmed = min(self._confirmed, batch.first + len(batch.records) - 1)
-            progress = self.outbox.confirm(self._confirmed)
+            progress = self.outbox.confirm(self._confirmed, self._mark)
             if progress:
                 self._patience = FIRST_RESEND
             elif not self._send_again.is_set():

@@ -11,6 +11,8 @@ from drmon_bus.errors import FatalError
 
 #: A larger file takes too long to check at each start; damage to it shows when it is read.
 MAX_CHECKED_BYTES = 256 * 2**20
+#: Pages that are moved in one commit, which must fit into the log on a nearly full disk.
+SHRINK_STEP = 200
 
 
 def check_kind(db: sqlite3.Connection, path: Path, application_id: int, version: int) -> int:
@@ -41,6 +43,17 @@ def _check_log(path: Path, header: bytes) -> None:
         raise FatalError(f"{log} belongs to an earlier {path.name}; move it away")
 
 
+@contextlib.contextmanager
+def _without_waiting(db: sqlite3.Connection) -> Iterator[None]:
+    """A checkpoint would hold up every commit while it waited for a long query."""
+    (patience,) = db.execute("PRAGMA busy_timeout").fetchone()
+    db.execute("PRAGMA busy_timeout = 0")
+    try:
+        yield
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {patience}")
+
+
 class Database:
     """One file, held by one process until `close`."""
 
@@ -52,8 +65,13 @@ class Database:
         version: int,
         schema: str,
         migrations: Mapping[int, str] = {},
+        shrinkable: bool = False,
     ) -> None:
-        """`migrations` has, for each earlier format, the statements that bring it to the next."""
+        """`migrations` has, for each earlier format, the statements that bring it to the next.
+
+        Only a file that was `shrinkable` when it was made can give space back to its disk.
+        """
+        self._shrinkable = shrinkable
         self.path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -94,6 +112,8 @@ class Database:
             scripts = [migrations[earlier] for earlier in range(found, version)]
         else:
             scripts = [schema, f"PRAGMA application_id = {application_id}"]
+            if self._shrinkable:
+                execute("PRAGMA auto_vacuum = INCREMENTAL")
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = FULL")
         if scripts:
@@ -122,6 +142,24 @@ class Database:
                 yield self.connection
         except sqlite3.DatabaseError as error:
             raise FatalError(f"cannot write {self.path}: {error}") from None
+
+    def shrink(self) -> int:
+        """Give the disk back the log and free pages. Return the bytes of those that must stay."""
+        with self.transaction() as db, _without_waiting(db):
+
+            def pragma(name: str) -> int:
+                return int(db.execute(f"PRAGMA {name}").fetchone()[0])
+
+            while True:
+                # On a full disk, the log may fit into the file only after that has been cut.
+                with contextlib.suppress(sqlite3.OperationalError):
+                    if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                        # A reader holds the log, which would only grow.
+                        break
+                if not (pragma("freelist_count") and pragma("auto_vacuum")):
+                    break
+                db.executescript(f"PRAGMA incremental_vacuum({SHRINK_STEP})")
+            return pragma("freelist_count") * pragma("page_size")
 
     def close(self) -> None:
         self.connection.close()

@@ -103,6 +103,10 @@ class Link:
         """With `check_echoes`: the families of topics that the broker takes but drops."""
         return self._echoes.dropped if self._echoes else []
 
+    def replace_will(self, will: Message) -> None:
+        """For a clean exit, and for the next connection."""
+        self._will = will
+
     def forgo_will(self) -> None:
         """Leave without a farewell, since the status topic is another's."""
         self._will = None

@@ -75,12 +75,13 @@ class Claims:
             self._on_rival()
         self._challenged.set()
 
-    async def probe(self, access: Access) -> None:
+    async def probe(self, access: Access, on_mark: Callable[[Message], None]) -> None:
         """Return once no other daemon has answered. This connection has no will to leave."""
+        topics = self._topics
         link = Link(
             access,
-            subscriptions=[self._topics.daemon_status, self._topics.daemon_claim],
-            on_message=self.receive,
+            subscriptions=[topics.daemon_status, topics.daemon_mark, topics.daemon_claim],
+            on_message=lambda m: (on_mark if m.topic == topics.daemon_mark else self.receive)(m),
             on_connect=self.connected,
             announce=False,
         )

@@ -7,13 +7,18 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from drmon_bus.link import Message
 from drmon_bus.service import Life
 from drmon_daemon.checkpoints import Checkpoints
+from drmon_daemon.claims import LONG_WAIT
 from drmon_daemon.ledger import Ledger
+from drmon_daemon.rollback import RollbackCheck
 from drmon_daemon.state.cluster import Changes
-from drmon_daemon.state.fold import Fold, job_ids_in
+from drmon_daemon.state.fold import Fold
 from drmon_daemon.state.liveness import CLOCK_TOLERANCE
+from drmon_daemon.state.ownership import job_ids_in
 from drmon_daemon.waiting import Waiting
 from drmon_schemas.codec import InvalidMessageError, check_report, decode, decode_sample
 from drmon_schemas.delivery import (
@@ -67,11 +72,12 @@ class Intake:
         ledger: Ledger,
         send_receipt: Callable[[Sender, Receipt], None],
         connected: Callable[[], bool] = lambda: True,
+        rollback: RollbackCheck | None = None,
     ) -> None:
         #: Messages by channel, and dropped ones by reason.
         self.received: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
-        self._ledger = ledger
+        self._ledger, self._rollback = ledger, rollback
         self._fold = Fold(ledger.cluster)
         self._parse = functools.lru_cache(2**17)(ledger.topics.parse)
         self._send_receipt = send_receipt
@@ -88,6 +94,8 @@ class Intake:
         if len(message.payload) > MAX_MESSAGE_BYTES:
             self._refuse(message, f"it has over {MAX_MESSAGE_BYTES} bytes")
             return
+        if self._rollback and self._is_held():
+            self._rollback.preview(message)
         if not self._waiting.add(message, time.time()):
             self.dropped["overload"] += 1
             self._complain(f"messages on {message.topic} come faster than they can be applied")
@@ -97,6 +105,12 @@ class Intake:
         self.dropped["denied"] += 1
         self._complain(complaint)
 
+    def wake(self) -> None:
+        self._wake.set()
+
+    def _is_held(self) -> bool:
+        return self._rollback is not None and not self._rollback.passed.is_set()
+
     def broker_reached(self) -> None:
         """Agents may have lost the broker too, and need time to come back."""
         self._deaf = False
@@ -105,17 +119,20 @@ class Intake:
     async def run(self, life: Life) -> None:
         checkpoints = Checkpoints(self._ledger.cluster.unsaved, time.monotonic())
         next_tick = 0.0
-        while await life.pause(0 if self._waiting else TICK, self._wake):
+        while await life.pause(0 if self._waiting and not self._is_held() else TICK, self._wake):
             self._note_own_trouble()
+            if self._rollback and not await self._rollback.settle():
+                continue
             await self._fold_waiting()
             clock, share = time.monotonic(), 0.0
-            if clock >= next_tick:
+            if clock >= next_tick and not self._is_held():
                 next_tick, share = clock + TICK, checkpoints.share(clock, TICK)
                 # With a backlog, silence is judged as of the last message read.
                 self._fold.tick(self._waiting.read_until(time.time()))
             await self._ledger.commit(checkpoint=share)
+            mark = self._rollback.mark() if self._rollback and self._receipts else None
             for sender, receipt in self._receipts:
-                self._send_receipt(sender, receipt)
+                self._send_receipt(sender, replace(receipt, mark=mark))
             self._receipts.clear()
 
     def _note_own_trouble(self) -> None:
@@ -126,6 +143,10 @@ class Intake:
             self._fold.clocks.daemon_clock_stepped()
         if elapsed > CLOCK_TOLERANCE:
             self._fold.clocks.daemon_stalled(elapsed, time.time())
+        if self._rollback and elapsed > LONG_WAIT and not self._is_held():
+            self._rollback.stalled()
+        if max(elapsed, abs(by_wall_clock - elapsed)) > CLOCK_TOLERANCE:
+            self._fold.daemon_was_deaf(time.time())
         # A broker that stops may first publish every agent's last will.
         if not (self._deaf or self._waiting or self._connected()):
             self._deaf = True
@@ -133,7 +154,7 @@ class Intake:
 
     async def _fold_waiting(self) -> None:
         deadline = time.monotonic() + TURN
-        while self._waiting and time.monotonic() < deadline:
+        while self._waiting and time.monotonic() < deadline and not self._is_held():
             message, arrival = self._waiting.take()
             try:
                 await self._fold_one(message, arrival)
@@ -161,14 +182,25 @@ class Intake:
             batch = decode(payload, Batch)
             _limit(len(batch.records), MAX_BATCH_RECORDS, "records")
             self._admit(sender, now)
+            if self._rollback:
+                self._rollback.note_batch(sender, batch)
+                if not await self._rollback.settle():
+                    # Its agent sends it again.
+                    return
             records = [self._checked(raw, sender) for raw in batch.records]
             await self._ledger.recall(job_ids_in(records))
             receipt = self._fold.batch(sender, batch, records, now)
         elif channel is Channel.PING:
-            receipt = self._fold.ping(sender, decode(payload, Ping), now)
+            if (ping := decode(payload, Ping)).started is None:
+                receipt = self._fold.ping(sender, ping, now)
+            elif not message.retain:
+                self._admit(sender, now)
+                if self._rollback:
+                    self._rollback.note_greeting(sender, ping)
+                receipt = self._fold.greeting(sender, ping, now)
         elif channel is Channel.STATUS:
             status = decode(payload, Status) if payload else Status(online=False)
-            if status.online and sender.kind is Kind.SCHEDULER:
+            if status.online:
                 self._admit(sender, now)
             receipt = self._fold.status(sender, status, now, message.retain)
         else:

@@ -18,7 +18,9 @@ from drmon_bus.errors import FatalError
 from drmon_bus.settings import DaemonSettings
 from drmon_daemon.checkpoints import oldest
 from drmon_daemon.collector import held_off
+from drmon_daemon.disk_space import Reserve
 from drmon_daemon.persistence import commit_of, load_cluster, load_job
+from drmon_daemon.retention import make_room
 from drmon_daemon.state.amnesia import note_restore
 from drmon_daemon.state.cluster import Changes, Cluster
 from drmon_daemon.store import Commit, EventRow, Reader, Store
@@ -74,6 +76,8 @@ class Ledger:
         self.live, self.history, self.searches, self.reports = (Lane(store) for _ in range(4))
         #: When the store was made.
         self.began = 0.0
+        #: When it was last restored, and when a host's word last caused that; or 0.
+        self.restored = self.restored_by_hosts = 0.0
         self._recent: deque[EventRow] = deque(maxlen=RECENT_EVENTS)
         self._store = store
         self._writer = ThreadPoolExecutor(1)
@@ -146,6 +150,23 @@ class Ledger:
             for watcher in self.watchers:
                 watcher(changes)
 
+    async def restore(self, later_than: float, *, by_host: bool) -> None:
+        """Go on as if the store, as it stands, were a backup. Nothing may be folded meanwhile."""
+        await self.commit()
+        cluster = self.cluster
+        async with self._committing:
+            facts = await self.write(lambda store: store.adopt_backup(later_than))
+            cluster.store_id, cluster.job_count = facts["storeId"], facts["jobCount"]
+            self.published = self.saved_published = facts["published"]
+            self.restored = facts["restored"]
+            self._recent.clear()
+            note_restore(cluster, time.time())
+        await self.commit()
+        if by_host:
+            self.restored_by_hosts = time.time()
+            fact = Commit(facts={"restoredByHosts": self.restored_by_hosts})
+            await self.write(lambda store: store.commit(fact))
+
     def close(self) -> None:
         self._writer.shutdown()
         for lane in (self.live, self.history, self.searches, self.reports):
@@ -154,7 +175,13 @@ class Ledger:
 
 @contextlib.contextmanager
 def open_ledger(settings: DaemonSettings) -> Iterator[Ledger]:
-    with contextlib.closing(Store(settings.state_path)) as store:
+    reserve = Reserve(settings.state_path)
+    with contextlib.ExitStack() as stack:
+        if full := reserve.is_short():
+            reserve.release()
+            # Or other programs would take its room.
+            stack.callback(reserve.refill, in_use=False)
+        store = stack.enter_context(contextlib.closing(Store(settings.state_path)))
         try:
             with contextlib.closing(store.reader()) as reader, held_off():
                 facts = reader.facts()
@@ -164,6 +191,8 @@ def open_ledger(settings: DaemonSettings) -> Iterator[Ledger]:
                         f"{store.path} belongs to the cluster {facts['cluster']!r}; "
                         f"give {settings.cluster!r} a --state-dir of its own"
                     )
+                if full:
+                    make_room(store, reserve, settings, facts.get("published", 0))
                 store.finish_migration()
                 cluster = load_cluster(reader, settings.end_grace, time.time())
                 # Only now, since a store that cannot be loaded must stay as it is.
@@ -178,7 +207,9 @@ def open_ledger(settings: DaemonSettings) -> Iterator[Ledger]:
         cluster.max_unknown_hosts = settings.max_unknown_hosts
         store.commit(Commit(facts={"cluster": settings.cluster}))
         ledger = Ledger(store, cluster, Topics(settings.cluster), facts.get("published", 0))
-        ledger.began = facts["began"]
+        ledger.began, ledger.restored = facts["began"], facts.get("restored", 0.0)
+        ledger.restored_by_hosts = facts.get("restoredByHosts", 0.0)
+        reserve.refill()
         with contextlib.closing(ledger):
             try:
                 yield ledger

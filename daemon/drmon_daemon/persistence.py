@@ -30,7 +30,7 @@ def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
         _load_thing(cluster, kind, body)
     for body in reader.recent_jobs(now - LINGER):
         job = load_job(body)
-        for run in job.runs.values():
+        for run in (*job.runs.values(), *job.unplaced.values()):
             run.confirmed = False
         job.held.clear()
         cluster.admit(job, now)

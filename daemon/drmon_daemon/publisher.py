@@ -9,11 +9,12 @@ from urllib.parse import unquote
 from drmon_bus.link import Link, Message
 from drmon_bus.service import Life, wait_any
 from drmon_daemon.ledger import Ledger
+from drmon_daemon.rollback import RollbackCheck
 from drmon_daemon.state.cluster import Changes
 from drmon_daemon.state.resource_view import machine_infos, reservation_info
 from drmon_schemas import __version__
 from drmon_schemas.codec import encode
-from drmon_schemas.delivery import Receipt, Status
+from drmon_schemas.delivery import Mark, Receipt, Status
 from drmon_schemas.topics import Sender
 
 #: Messages in flight at once. Waiting for each window paces a restore to the broker's speed.
@@ -30,8 +31,11 @@ def daemon_status(ledger: Ledger, online: bool) -> Message:
 
 
 class Publisher:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, rollback: RollbackCheck) -> None:
+        self._ledger, self._rollback = ledger, rollback
+        #: Whether the daemon's status is due, and the mark that the broker has.
+        self._status_due = False
+        self._marked: Mark | None = None
         self._wake = asyncio.Event()
         #: Sent ahead of everything else, and not repeated if the broker is lost.
         self._urgent: list[Message] = []
@@ -45,7 +49,7 @@ class Publisher:
     def connected(self) -> None:
         """The broker may have lost everything that it retained."""
         cluster = self._ledger.cluster
-        self._urgent = [daemon_status(self._ledger, online=True)]
+        self._urgent, self._status_due, self._marked = [], True, None
         self._restored = ""
         cluster.outdated_machines.update(cluster.hosts)
         cluster.outdated_reservations.update(cluster.reservations)
@@ -72,7 +76,8 @@ class Publisher:
             if not (link.connected.is_set() and alone.is_set() and await self._publish_some(link)):
                 if last_round:
                     return
-                await wait_any(self._wake, timeout=HOUSEKEEPING_INTERVAL)
+                held = [] if self._rollback.passed.is_set() else [self._rollback.passed]
+                await wait_any(self._wake, *held, timeout=HOUSEKEEPING_INTERVAL)
 
     def finish(self) -> None:
         """Make `run` return once it has nothing left that it can publish."""
@@ -81,6 +86,12 @@ class Publisher:
 
     async def _publish_some(self, link: Link) -> bool:
         """One window of each kind of work; true if there may be more. Live events go first."""
+        if self._status_due and not self._rollback.is_alarmed:
+            # Agents answer it with the greetings that the check for a rollback waits for.
+            self._status_due = False
+            return await link.publish(daemon_status(self._ledger, online=True))
+        if not self._rollback.passed.is_set():
+            return False
         urgent, self._urgent = self._urgent, []
         for sender in list(islice(self._receipts, WINDOW)):
             topic = self._ledger.topics.receipts(sender)
@@ -89,17 +100,25 @@ class Publisher:
         behind = ledger.published < ledger.committed
         rows = await ledger.unpublished(WINDOW) if behind else []
         events = (Message(row.topic, row.body, bool(row.retain)) for row in rows)
-        messages = [*urgent, *events, *self._resources()]
+        messages = [*self._mark(), *urgent, *events, *self._resources()]
         if messages and not await link.publish(*messages):
             return False
         if rows:
-            ledger.published = rows[-1].sequence
+            # A restore may have moved it on meanwhile.
+            ledger.published = max(ledger.published, rows[-1].sequence)
         cluster = ledger.cluster
         busy = bool(messages or cluster.outdated_machines or cluster.outdated_reservations)
         # On a busy cluster there is always another event, so only a backlog holds the restore up.
         if len(rows) < WINDOW:
             busy |= await self._restore(link)
         return await self._housekeeping(link) or busy
+
+    def _mark(self) -> list[Message]:
+        """It goes ahead of the events that it counts."""
+        if (mark := self._rollback.mark()) == self._marked:
+            return []
+        self._marked = mark
+        return [Message(self._ledger.topics.daemon_mark, encode(mark), retain=True)]
 
     def _resources(self) -> list[Message]:
         cluster, topics = self._ledger.cluster, self._ledger.topics

@@ -22,10 +22,12 @@ from drmon_daemon.intake import GATHERING, Intake, subscriptions
 from drmon_daemon.ledger import BIG_STEP, open_ledger
 from drmon_daemon.leftovers import Leftovers
 from drmon_daemon.metrics.scrape import Health
-from drmon_daemon.pruning import DAY, keep_pruning
+from drmon_daemon.pruning import keep_pruning
 from drmon_daemon.publisher import Publisher, daemon_status
 from drmon_daemon.report.route import Reports
+from drmon_daemon.retention import DAY
 from drmon_daemon.retiring import Retiring
+from drmon_daemon.rollback import RollbackCheck
 from drmon_daemon.store import FILE_NAME
 from drmon_daemon.visibility import Visibility
 
@@ -61,24 +63,40 @@ async def serve(
         if gigabytes:
             life.allow_for_start(gigabytes * MIGRATION_PER_GIGABYTE)
     with listener, open_ledger(settings) as ledger:
-        publisher = Publisher(ledger)
-        intake = Intake(ledger, publisher.send_receipt, lambda: link.connected.is_set())
-        leftovers = Leftovers(ledger, access)
-        retiring = Retiring(ledger, settings.retire_days * DAY)
 
         def mend() -> None:
             publisher.connected()
             leftovers.suspect()
 
+        def alone() -> None:
+            publisher.connected()
+            intake.wake()
+
+        def restored() -> None:
+            link.replace_will(daemon_status(ledger, online=False))
+            mend()
+
         topics, place = ledger.topics, f"{socket.gethostname()}:{settings.state_path.absolute()}"
-        claims = Claims(topics, place, publisher.connected, mend)
-        readers = {topics.daemon_claim: claims.receive, topics.daemon_retire: retiring.receive}
+        claims = Claims(topics, place, alone, mend)
+        rollback = RollbackCheck(ledger, claims.alone, restored)
+        publisher: Publisher = Publisher(ledger, rollback)
+        intake: Intake = Intake(
+            ledger, publisher.send_receipt, lambda: link.connected.is_set(), rollback
+        )
+        leftovers = Leftovers(ledger, access)
+        retiring = Retiring(ledger, settings.retire_days * DAY)
+        readers = {
+            topics.daemon_mark: rollback.receive_mark,
+            topics.daemon_claim: claims.receive,
+            topics.daemon_retire: retiring.receive,
+        }
 
         def receive(message: Message) -> None:
             readers.get(message.topic, intake.receive)(message)
 
         def connected() -> None:
             intake.broker_reached()
+            rollback.connected()
             claims.connected()
 
         link: Link = Link(
@@ -93,10 +111,10 @@ async def serve(
         started = time.time()
 
         def active() -> bool:
-            return link.connected.is_set() and claims.alone.is_set()
+            return link.connected.is_set() and claims.alone.is_set() and rollback.passed.is_set()
 
         async def publish() -> None:
-            await claims.probe(access)
+            await claims.probe(access, rollback.receive_mark)
             async with link.open(), asyncio.TaskGroup() as group:
                 chores = (claims.hold(link), retiring.run(link, active), leftovers.run())
                 tasks = [group.create_task(chore) for chore in chores]

@@ -16,6 +16,7 @@ from drmon_bus.database import Database
 from drmon_daemon.array_migration import add_array_records
 from drmon_daemon.migrations import MIGRATIONS, TASK_INDEX, TASK_NUMBER
 from drmon_daemon.report.rows import SpellRow, charged_in
+from drmon_daemon.state.cluster import UID_PREFIX
 from drmon_schemas.jobs import LOCAL_PREFIX
 
 APPLICATION_ID = 0x64726D73
@@ -276,6 +277,7 @@ class Store:
             version=FORMAT,
             schema=_SCHEMA,
             migrations=MIGRATIONS,
+            shrinkable=True,
         )
         self.path = self._database.path
         with self._database.transaction() as db:
@@ -298,19 +300,23 @@ class Store:
             if db.execute("DELETE FROM facts WHERE key = 'arraysLackRecords'").rowcount:
                 add_array_records(db)
 
-    def adopt_backup(self) -> None:
-        """Numbers past the backup's may have been given out, so none may be given again."""
+    def adopt_backup(self, later_than: float = 0.0) -> dict[str, Any]:
+        """Numbers past the backup's may have been given out, so none may be given again.
+
+        It returns the facts that have changed. The restore is dated later than the given time.
+        """
         with self._database.transaction() as db:
             facts = Reader(db).facts()
             old = facts["storeId"]
             # The first half is part of every jobUid, which must not change.
-            new = old[:12] + secrets.token_hex(6)
+            new = old[:UID_PREFIX] + secrets.token_hex(6)
             changed = {
                 "storeId": new,
                 # No store averages a job each millisecond.
                 "jobCount": max(facts.get("jobCount", 0), int(time.time() * 1000)),
                 "published": facts.get("sequence", 0),
                 "swept": 0,
+                "restored": max(time.time(), later_than + 1, facts.get("restored", 0) + 1),
             }
             db.executemany("REPLACE INTO facts VALUES (?, ?)", changed.items())
             db.execute("DELETE FROM facts WHERE key = 'backup'")
@@ -320,6 +326,7 @@ class Store:
                 "UPDATE things SET body = CAST(json_remove(CAST(body AS TEXT), '$.listed') AS BLOB)"
                 " WHERE kind = 'feed'"
             )
+        return changed
 
     def commit(self, commit: Commit) -> None:
         self.check_in_place()
@@ -383,6 +390,10 @@ class Store:
                 ).rowcount
                 for table in ("jobs", "past_reservations")
             )
+
+    def shrink(self) -> int:
+        """Give the disk back what it can of the free pages, and return the bytes of the rest."""
+        return self._database.shrink()
 
     def close(self) -> None:
         self._database.close()

@@ -46,6 +46,8 @@ class SchedulerStatus(Record, kw_only=True):
     interval: Seconds | None = None
     #: When its latest poll began that the daemon has all the records of.
     current_as_of: Instant | None = None
+    #: Its agent's drmon version.
+    version: str | None = None
 
 
 class DaemonStatus(Record, kw_only=True):

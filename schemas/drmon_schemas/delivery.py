@@ -53,21 +53,52 @@ class Batch(Record, kw_only=True):
     records: list[Any]
 
 
+class Mark(Record, kw_only=True):
+    """How far a store has come. A mark beyond the store itself shows a rollback."""
+
+    store_id: Name
+    #: Its last event.
+    sequence: Count
+    #: When it was last restored, or 0.
+    restored: Instant = 0.0
+    #: Random for each connection of the daemon.
+    session: Name
+
+
 class Ping(Record):
-    """Asks for a receipt that names this made-up stream, to test the way there and back."""
+    """Asks for a receipt that names this made-up stream, to test the way there and back.
+
+    With `started`, it is an agent's greeting to a daemon or broker that has come up, and names the
+    agent's own stream.
+    """
 
     stream: Name
+    #: When the agent started. It tells two agents apart that run on copies of one outbox.
+    started: Instant | None = None
+    #: The `started` of such a second agent, which must take a new stream.
+    twin: Instant | None = None
+    #: From the last receipt that the outbox had.
+    mark: Mark | None = None
 
 
 class Receipt(Record, kw_only=True):
-    """The daemon has committed every record of `stream` up to `through`."""
+    """The daemon has committed every record of `stream` up to `through`.
+
+    That is 0 in any receipt but the answer to a batch.
+    """
 
     store_id: Name
     stream: Name
     through: Count
     want_listing: bool = False
-    #: Another stream has taken over the sender's name, so this one's samples do not count.
+    #: Another agent holds the name, so this one's samples do not count and its records wait.
     ignored: bool = False
+    #: With `ignored`: the scheduler agent that holds the cluster, if that has another name.
+    holder: Name | None = None
+    #: A greeting for this stream, repeated since it came from another agent than the last did.
+    greeting: Ping | None = None
+    #: The agent keeps the last one, and gives it back in its greetings.
+    mark: Mark | None = None
     #: For a scheduler agent: the machines that have no host agent, or one that may be missing a
     #: job. Null means no news.
     unwatched_machines: list[Name] | None = None

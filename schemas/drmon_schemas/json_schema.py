@@ -6,7 +6,7 @@ import msgspec
 
 from drmon_schemas.codec import encode
 from drmon_schemas.consumption import UsageReport
-from drmon_schemas.delivery import Batch, Claim, Ping, Receipt, Retirement, Sample, Status
+from drmon_schemas.delivery import Batch, Claim, Mark, Ping, Receipt, Retirement, Sample, Status
 from drmon_schemas.jobs import JobEvent, JobInfo, JobSeries, TaskUsage
 from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
@@ -15,7 +15,7 @@ _PUBLISHED = (
     *(JobEvent, JobInfo, JobSeries, TaskUsage, UsageReport),
     *(MachineInfo, QueueInfo, ReservationInfo),
 )
-_ENVELOPES = (Sample, Batch, Ping, Receipt, Status, Claim, Retirement)
+_ENVELOPES = (Sample, Batch, Ping, Receipt, Status, Claim, Mark, Retirement)
 
 
 def schema(kind: type) -> dict[str, Any]:

@@ -100,6 +100,8 @@ class MachineInfo(Record, kw_only=True):
     reservations: list[MachineReservation] = []
     #: Whether a host agent is reporting under this name. Null while the daemon could not hear it.
     has_agent: bool | None = None
+    #: The drmon version of the last agent that reported under this name.
+    agent_version: str | None = None
     #: Running jobs that its agent cannot measure. The scheduler's figures stand in, if it has any.
     unmeasured_jobs: Count = 0
     #: Whether the scheduler lists this name; null with no scheduler.

@@ -46,6 +46,7 @@ class Topics:
         self.prefix = f"drmon/v1/{level(cluster)}/"
         self.daemon_status = f"{self.prefix}daemon/status"
         self.daemon_claim = f"{self.prefix}daemon/claim"
+        self.daemon_mark = f"{self.prefix}daemon/mark"
         self.daemon_retire = f"{self.prefix}daemon/retire"
         self.daemon_retired = f"{self.prefix}daemon/retired"
         self.all_machines = f"{self.prefix}machines/+"

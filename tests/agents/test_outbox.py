@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from drmon_agents.outbox import BATCH_BYTES, BATCH_RECORDS, Outbox
+from drmon_schemas.delivery import Mark
 from tests.harness.reports import T0, waiting
 
 MIB = 2**20
@@ -81,3 +82,31 @@ def test_notes_leave_records_some_room(opened):
     with opened(MIB) as outbox:
         outbox.add(jobs(1, 10), {"large": bytes(2 * MIB)})
         assert outbox.backlog == 10
+
+
+def test_a_fork_numbers_the_waiting_records_from_one(tmp_path):
+    with contextlib.closing(Outbox(tmp_path / "outbox.sqlite", 2**24)) as outbox:
+        outbox.add([waiting(name) for name in "1234"], {"place": b"here"})
+        outbox.confirm(1, mark := Mark(store_id="s", sequence=7, session="x"))
+        old = outbox.stream
+        outbox.fork()
+        outbox.add([waiting("5")])
+    with contextlib.closing(Outbox(tmp_path / "outbox.sqlite", 2**24)) as outbox:
+        batch = outbox.batch(0)
+        assert batch.stream != old and batch.first == 1
+        assert [record["job"]["jobId"] for record in batch.records] == list("2345")
+        assert outbox.confirm(4) == 4
+        assert (outbox.saved_mark(), outbox.notes()) == (mark, {"place": b"here"})
+
+
+@pytest.mark.parametrize(
+    ("host", "boot", "kept"),
+    [("node1", "2", True), ("NODE1.hpc", "2", True), ("renamed", "1", True), ("node2", "2", False)],
+)
+def test_an_outbox_from_another_hosts_image_starts_afresh(tmp_path, host, boot, kept):
+    with contextlib.closing(Outbox(tmp_path / "outbox.sqlite", 2**24)) as outbox:
+        outbox.claim("node1", "1")
+        outbox.add([waiting()], {"task/1": b"{}"})
+        old = outbox.stream
+        outbox.claim(host, boot)
+        assert [outbox.stream == old, bool(outbox.batch(0)), bool(outbox.notes())] == [kept] * 3

@@ -16,7 +16,8 @@ from drmon_daemon.lookup import find_job
 from drmon_daemon.migrations import TASK_NUMBER
 from drmon_daemon.state.array_view import array_info
 from drmon_daemon.state.cluster import LINGER
-from drmon_daemon.state.fold import Fold, job_ids_in
+from drmon_daemon.state.fold import Fold
+from drmon_daemon.state.ownership import job_ids_in
 from drmon_daemon.visibility import Sight
 from drmon_schemas.reports import JobGone, TasksCancelled
 from tests.daemon.state.bench import Bench

@@ -44,7 +44,15 @@ def rise(site, series):
     return lambda: scrape(site)[series] - before
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def shared(site):
+    """A daemon for each test, since it heeds one scheduler agent."""
+    site.start_broker()
+    site.daemon = site.start_daemon()
+    return site
+
+
+@pytest.fixture
 def receipts(shared):
     subscriber = shared.subscribe(f"{PREFIX}/receipts/#")
 

@@ -4,11 +4,13 @@ import shutil
 import signal
 
 from drmon_schemas.codec import encode
-from drmon_schemas.delivery import Batch, Status
+from drmon_schemas.delivery import Status
+from drmon_schemas.reports import ListingEnded, ListingStarted
+from tests.daemon.scraping import scrape
 from tests.daemon.test_topics import PREFIX, retained
 from tests.harness.contract import validate_traffic
-from tests.harness.processes import free_port
-from tests.harness.reports import running, task, task_ended, waiting
+from tests.harness.processes import DRMON, free_port
+from tests.harness.reports import ended, running, task, task_ended, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import wait_for
 
@@ -41,7 +43,10 @@ def test_a_second_daemon_publishes_only_its_claim_even_with_a_copy_of_the_store(
     scheduler.batch(3, waiting("2"))
     wait_for(lambda: wire.messages("jobs/alice/2/state"))
     topics = [topic.removeprefix(PREFIX) for topic, _ in wire.raw()[before:]]
-    assert topics == [*["daemon/claim"] * 2, "receipts/schedulers/head", "jobs/alice/2/state"]
+    assert topics == [
+        *["daemon/claim"] * 2,
+        *("daemon/mark", "receipts/schedulers/head", "jobs/alice/2/state"),
+    ]
     assert "Claim" in validate_traffic(wire.raw())
     assert "WARNING" not in first.output
 
@@ -86,40 +91,93 @@ def test_what_a_dead_daemon_left_retained_stops_no_start(site):
     site.job("1")
 
 
-def test_an_ignored_agent_is_told_so_and_its_samples_do_not_count(shared):
+def test_a_newcomer_is_told_to_wait_and_nothing_of_its_counts(shared):
     old, new = Host(shared, "twin", "old"), Host(shared, "twin", "new")
     receipts = shared.subscribe(f"{PREFIX}receipts/hosts/twin")
     Scheduler(shared).send(running("1", on={"twin": 1}))
-    old.sample()
-    new.sample(task(cpu=5, memory=100))
-    old.sample(task(cpu=900, memory=900))
-    late = Batch(stream="old", first=1, time=0, records=[task_ended("2", on="twin")])
-    shared.publish(old.topic("records"), encode(late))
-    new.status(online=False)
-    old.sample()
-    wait_for(lambda: len(receipts.messages()) == 3)
-    assert [(r["stream"], r["through"], r["ignored"]) for r in receipts.messages()] == [
-        ("old", 0, True),
-        ("old", 1, True),
-        ("old", 1, False),
-    ]
+    shared.job("1")
+    old.sample(task(cpu=5, memory=100))
+    new.sample(task(cpu=900, memory=900))
+    new.send(task_ended(on="twin", cpu=900))
+    wait_for(lambda: len(receipts.messages()) == 2)
+    answers = [(r["stream"], r["through"], r["ignored"]) for r in receipts.messages()]
+    assert answers == [("new", 0, True)] * 2
     assert shared.job("1")["cpuTime"] == 5
-    assert "the one with outbox old is ignored in favour of new" in shared.daemon.output
+    assert "the one with outbox new is ignored in favour of old" in shared.daemon.output
+    assert scrape(shared)['drmon_messages_dropped_total{reason="replaced"}'] == 2
 
 
-def test_both_agents_say_which_is_ignored_and_the_other_takes_over_when_one_stops(shared):
-    def agent(folder, slots):
-        flags = ["--name", "same", "--interval", "0.2", "--slots", slots]
-        process = shared.start_service(folder, "agent", "host", *flags)
-        wait_for(lambda: shared.get("machines/same")["slots"] == slots)
-        wait_for(lambda: shared.get("machines/same")["hasAgent"])
-        return process
+def test_one_message_under_a_made_up_name_ends_no_job(site):
+    site.start_broker()
+    daemon, real = site.start_daemon(), Scheduler(site)
+    real.send(ListingStarted(), running("1", job_owner="root"), ListingEnded())
+    site.job("1")
+    Scheduler(site, name="made-up").batch(1, ended("1", cpu=3.6e7, job={"job_owner": "root"}))
+    wait_for(lambda: scrape(site)['drmon_messages_dropped_total{reason="standby"}'] == 1)
+    site.job("1", jobState="RUNNING", cpuTime=None)
+    wait_for(lambda: "ignoring schedulers/made-up, since schedulers/head" in daemon.output)
+    assert [each["name"] for each in site.get("status")["schedulers"]] == ["head"]
 
-    older, newer = agent("older", 3), agent("newer", 5)
-    wait_for(lambda: "reports as hosts/same too, and the daemon ignores this one" in older.output)
-    wait_for(lambda: "the daemon ignores that one" in newer.output)
-    assert shared.get("machines/same")["slots"] == 5
-    newer.stop()
-    wait_for(lambda: shared.get("machines/same")["slots"] == 3)
-    assert "heeds this agent again" in older.output
-    older.stop()
+
+def start_agent(site, folder, slots, name="same"):
+    flags = ["--name", name, "--interval", "0.2", "--slots", slots]
+    return site.start_service(folder, "agent", "host", *flags)
+
+
+def serves(site, slots, name="same"):
+    def described():
+        machine = site.get(f"machines/{name}")
+        return machine["hasAgent"] and machine["slots"] == slots
+
+    return wait_for(described)
+
+
+def test_a_running_agent_keeps_its_name_and_gets_it_back_after_an_absence(shared):
+    real = start_agent(shared, "real", 3)
+    serves(shared, 3)
+    other = start_agent(shared, "users", 5)
+    wait_for(lambda: "reports as hosts/same too, and the daemon ignores this one" in other.output)
+    wait_for(lambda: "the daemon ignores that one" in real.output)
+    assert shared.get("machines/same")["slots"] == 3
+    real.stop()
+    serves(shared, 5)
+    wait_for(lambda: "heeds this agent again" in other.output)
+    real = start_agent(shared, "real", 3)
+    serves(shared, 3)
+    other.stop()
+    real.stop()
+
+
+def test_the_later_of_two_agents_on_copies_of_one_outbox_takes_a_new_stream_and_waits(shared):
+    real = start_agent(shared, "original", 3, "cloned")
+    serves(shared, 3, "cloned")
+    real.stop()
+    shutil.copytree(shared.folder / "original", shared.folder / "clone")
+    real = start_agent(shared, "original", 4, "cloned")
+    serves(shared, 4, "cloned")
+    clone = start_agent(shared, "clone", 5, "cloned")
+    wait_for(lambda: "runs on a copy of this outbox" in clone.output)
+    wait_for(lambda: "the daemon ignores this one" in clone.output)
+    serves(shared, 4, "cloned")
+    assert "runs on a copy" not in real.output
+    assert "from copies of one outbox" in shared.daemon.output
+    clone.stop()
+    real.stop()
+
+
+def test_each_agents_version_is_shown(site):
+    site.start_broker()
+    daemon, host = site.start_daemon(), Host(site)
+    Scheduler(site).status(poll_ok=True, version="0.0.8")
+    host.status(version="0.0.9")
+    host.machine(slots=1)
+    wait_for(lambda: site.get("machines/node1")["agentVersion"] == "0.0.9")
+    daemon.stop()
+    site.start_daemon()
+    assert site.get("status")["schedulers"][0]["version"] == "0.0.8"
+    assert {series for series in scrape(site) if series.startswith("drmon_agent_info")} == {
+        'drmon_agent_info{agent="node1",kind="host",version="0.0.9"}',
+        'drmon_agent_info{agent="head",kind="scheduler",version="0.0.8"}',
+    }
+    table = site.start("machines", [*DRMON, "machines", "--url", site.url])
+    assert table.popen.wait(40) == 0 and "AGENT" in table.output and "0.0.9" in table.output

@@ -13,7 +13,7 @@ import pytest
 from drmon.cli.backup import find_store
 from drmon_bus.errors import FatalError
 from drmon_bus.settings import BackupSettings
-from drmon_daemon.pruning import DAY, STEP
+from drmon_daemon.retention import DAY, STEP
 from drmon_daemon.store import BLOCK, Commit, JobFilter, JobRow, Store
 from drmon_schemas.enums import Scope
 from drmon_schemas.reports import (
@@ -188,17 +188,19 @@ def test_a_deleted_store_is_rebuilt_for_a_live_local_job_and_its_topics_go(site)
     site.job(after["jobId"], jobState="FAILED")
 
 
-def test_a_job_that_ran_under_a_lost_store_is_partial_until_a_record_covers_it(shared):
-    scheduler, now = Scheduler(shared, name="older"), time.time()
+def test_a_job_that_ran_under_a_lost_store_is_partial_until_a_record_covers_it(site):
+    site.start_broker()
+    site.start_daemon()
+    scheduler, now = Scheduler(site), time.time()
     # Its first 40 records were receipted by a store that is gone.
     scheduler.sent = 40
     scheduler.send(running("before"), running("after", at=now + 60))
-    shared.job("after")
-    Host(shared).sample(task("before", cpu=3), task("after", start=now + 60, cpu=3))
-    shared.job("before", cpuTime=3, partial=True)
-    shared.job("after", cpuTime=3, partial=False)
+    site.job("after")
+    Host(site).sample(task("before", cpu=3), task("after", start=now + 60, cpu=3))
+    site.job("before", cpuTime=3, partial=True)
+    site.job("after", cpuTime=3, partial=False)
     scheduler.send(ended("before", cpu=9, scope=Scope.ATTEMPT))
-    shared.job("before", cpuTime=9, partial=False)
+    site.job("before", cpuTime=9, partial=False)
 
 
 def test_damage_to_a_page_that_loading_does_not_read_is_found(site):

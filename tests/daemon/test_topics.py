@@ -6,11 +6,12 @@ import pytest
 
 from drmon_bus.settings import DaemonSettings
 from drmon_daemon.ledger import open_ledger
-from drmon_daemon.publisher import WINDOW, Publisher
+from drmon_daemon.publisher import WINDOW
 from drmon_daemon.state.fold import Fold
 from drmon_schemas.delivery import Batch
 from drmon_schemas.reports import MachineChanged, MachineGone, ReservationChanged, ReservationGone
 from drmon_schemas.resources import MachineInfo, ReservationInfo
+from tests.daemon.publishing import publisher_of
 from tests.daemon.state.bench import SCHEDULER
 from tests.harness.contract import validate_traffic
 from tests.harness.reports import T0, ended, running, shares, waiting
@@ -148,7 +149,7 @@ async def test_live_events_do_not_hold_the_restore_up_for_good(tmp_path):
             return True
 
     with open_ledger(DaemonSettings(state_dir=str(tmp_path))) as ledger:
-        publisher, sent, old = Publisher(ledger), set(), [str(n) for n in range(5 * WINDOW)]
+        publisher, sent, old = publisher_of(ledger), set(), [str(n) for n in range(5 * WINDOW)]
         await submit(*old)
         ledger.published = ledger.committed
         publisher.connected()
@@ -171,7 +172,7 @@ async def test_a_reservation_that_ends_in_mid_round_is_published_before_it_is_cl
             return True
 
     with open_ledger(DaemonSettings(state_dir=str(tmp_path))) as ledger:
-        publisher, sent = Publisher(ledger), []
+        publisher, sent = publisher_of(ledger), []
         await report(1, reservation("7", node1=2))
         while await publisher._publish_some(Broker()):
             pass

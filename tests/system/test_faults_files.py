@@ -1,8 +1,11 @@
 """Real services whose disk fills up, whose outbox overflows, or whose reads hang."""
 
+import contextlib
 import errno
 import os
+import shutil
 import socket
+import sqlite3
 import subprocess
 import time
 from pathlib import Path
@@ -10,8 +13,11 @@ from pathlib import Path
 import pytest
 
 from tests.daemon.scraping import scrape
+from tests.harness.clocks import Clock
 from tests.harness.idle_cell import cell_with_no_qmaster
 from tests.harness.processes import DRMON
+from tests.harness.reports import ended
+from tests.harness.senders import Scheduler
 from tests.harness.waiting import need, unavailable, wait_for
 from tests.harness.witness import everything
 
@@ -47,11 +53,12 @@ class Disk:
         unshare = [need("unshare", "util-linux"), "--mount"]
         if subprocess.run([*unshare, "true"], capture_output=True).returncode:
             unavailable("a small disk needs a mount namespace, and so root")
-        script = 'mount -n -t tmpfs -o size=16m none "$0" && echo mounted && exec sleep infinity'
+        script = 'mount -n -t tmpfs -o size=32m none "$0" && echo mounted && exec sleep infinity'
         holder = site.start("disk", [*unshare, "sh", "-c", script, self.path])
         wait_for(lambda: "mounted" in holder.output)
         self.prefix = ["nsenter", "--mount", "--target", holder.popen.pid]
-        self._ballast = Path(f"/proc/{holder.popen.pid}/root{self.path}/ballast")
+        self.inside = Path(f"/proc/{holder.popen.pid}/root{self.path}")
+        self._ballast = self.inside / "ballast"
 
     def start(self, *args, **options):
         flags = ["--broker", self._site.broker_url, "--state-dir", self.path]
@@ -59,7 +66,7 @@ class Disk:
 
     def fill(self):
         with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
-            self._ballast.write_bytes(bytes(17 * 2**20))
+            self._ballast.write_bytes(bytes(33 * 2**20))
 
     def free(self):
         self._ballast.unlink()
@@ -113,6 +120,47 @@ def test_a_full_disk_ends_the_service_and_loses_no_job(site, cell, victim):
     disk.free()
     start(victim)
     all_done_once(site, 310)
+
+
+@pytest.mark.parametrize("shrinkable", [True, False], ids=["new store", "released store"])
+def test_a_shorter_retention_frees_a_disk_that_the_store_has_filled(site, shrinkable):
+    def start(*flags, **options):
+        return disk.start("daemon", "--listen", f"127.0.0.1:{site.http_port}", *flags, **options)
+
+    def is_up(daemon):
+        wait_for(lambda: daemon.popen.poll() is not None or site.fetch("/readyz")[0] == 200)
+        return daemon.popen.poll() is None
+
+    def send_jobs():
+        ids = range(scheduler.sent, scheduler.sent + 40)
+        scheduler.send(*(ended(str(n), job={"job_name": "x" * 20_000}) for n in ids))
+        wait_for(lambda: daemon.popen.poll() or site.fetch(f"/api/v1/jobs/{ids[-1]}")[0] == 200)
+
+    disk, scheduler = Disk(site), Scheduler(site)
+    if not shrinkable:
+        old = shutil.copy(Path(__file__).parents[1] / "release/slurm/store.sqlite", site.folder)
+        # Or its own scheduler agent would hold the cluster for a minute.
+        with contextlib.closing(sqlite3.connect(old)) as db, db:
+            db.execute("DELETE FROM things")
+        shutil.copy(old, disk.inside)
+    site.start_broker()
+    # Restarts, as by systemd, must not use up the room that pruning needs.
+    for _ in range(4):
+        daemon = start()
+        while is_up(daemon):
+            send_jobs()
+        fails_loudly(daemon)
+    for _ in range(2):
+        disk.fill()
+        fails_loudly(daemon := start())
+        assert "the disk is full; free some space, or shorten history_days" in daemon.output
+    before = (disk.inside / "store.sqlite").stat().st_size
+    daemon = start("--history-days", "1", env=Clock(site.folder / "clock", 2 * 86400).environment)
+    assert is_up(daemon), daemon.output
+    for _ in range(3):
+        send_jobs()
+    assert daemon.popen.poll() is None
+    assert ((disk.inside / "store.sqlite").stat().st_size < before) == shrinkable
 
 
 def test_a_full_disk_ends_the_host_agent_and_spares_the_job(site):

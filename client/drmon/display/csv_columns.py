@@ -97,5 +97,5 @@ def machine_columns(holders: Holders) -> Columns[MachineInfo]:
             for hold in machine.reservations
         ],
         **_within("rating", _all_fields(SpeedRating), "rating."),
-        **_fields(MachineInfo, "queues reason poweredDown unmeasuredJobs"),
+        **_fields(MachineInfo, "queues reason poweredDown unmeasuredJobs agentVersion"),
     }

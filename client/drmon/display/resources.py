@@ -100,6 +100,7 @@ def _rating(machine: MachineInfo) -> str:
 _RATING: Column[MachineInfo] = Column("RATING", _rating, right=True, spare=6)
 _QUOTAS: Column[MachineInfo] = Column("QUOTAS", _quotas, least=18, wraps=True, spare=3)
 _GPUS: Column[MachineInfo] = Column("GPUS", _gpus, least=12, wraps=True, spare=7)
+_AGENT: Column[MachineInfo] = Column("AGENT", lambda machine: machine.agent_version or "", spare=8)
 
 
 def machine_table(
@@ -127,6 +128,7 @@ def machine_table(
         Column("MEMORY", lambda machine: size(machine.phys_memory), right=True, spare=7),
         _RATING,
         _GPUS,
+        _AGENT,
         Column(
             "JOBS",
             lambda machine: [names.get(job_id, job_id) for job_id in machine.job_ids],
@@ -144,7 +146,7 @@ def machine_table(
             spare=1,
         ),
     ]
-    return table(_telling(columns, [_QUOTAS, _RATING, _GPUS], machines), machines, width)
+    return table(_telling(columns, [_QUOTAS, _RATING, _GPUS, _AGENT], machines), machines, width)
 
 
 _HOLDER_COLUMNS: list[Column[Holder]] = [

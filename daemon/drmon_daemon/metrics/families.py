@@ -21,6 +21,7 @@ from drmon_schemas.enums import PLACED, TERMINATED, JobState, Origin
 from drmon_schemas.gpus import GpuInfo, GpuReading, GpuUsage
 from drmon_schemas.jobs import JobSummary, Origins
 from drmon_schemas.resources import SI00_PER_HS06, MachineInfo, QueueInfo, ReservationInfo
+from drmon_schemas.topics import Kind
 
 
 def _machine(name: str, text: str, value: Callable[[MachineInfo], Reading]) -> Family:
@@ -163,6 +164,16 @@ def _backlogs(scrape: Scrape) -> Samples:
     keys += [("scheduler", feed.name) for feed in feeds]
     backlogs = [None if host.silent else host.backlog for host in hosts]
     return Column(keys, backlogs + [None if feed.stale else feed.backlog for feed in feeds])
+
+
+def _agent_versions(scrape: Scrape) -> Samples:
+    keys: list[Key] = [
+        ("host" if kind is Kind.HOST else "scheduler", name, mailbox.version)
+        for (kind, name), mailbox in scrape.cluster.mailboxes.items()
+        if mailbox.version
+        and name in (scrape.cluster.hosts if kind is Kind.HOST else scrape.cluster.feeds)
+    ]
+    return Column(keys, [1] * len(keys))
 
 
 def _default_limits(scrape: Scrape) -> Samples:
@@ -419,6 +430,8 @@ FAMILIES = (
     Family("drmon_outbox_records", ("kind", "agent"),
            "Records that a reporting agent holds and that the daemon has not receipted.",
            _backlogs),
+    Family("drmon_agent_info", ("kind", "agent", "version"),
+           "Always 1. `version` is the drmon that the agent last ran.", _agent_versions),
 
     Family("drmon_build_info", ("version", "store_id"), "Always 1.",
            lambda s: [((__version__, s.cluster.store_id), 1)]),
@@ -437,12 +450,15 @@ FAMILIES = (
     _counts("messages_received_total", "channel", "Messages from agents.",
             ("machine", "status", "usage", "records"), lambda s, k: s.health.received.get(k, 0)),
     _counts("messages_dropped_total", "reason",
-            "Messages that were invalid, past a limit, in an overload, or from a replaced agent.",
-            ("invalid", "limit", "overload", "replaced", "denied"),
-            lambda s, k: s.cluster.losses[k] if k == "replaced" else s.health.dropped.get(k, 0)),
+            "Messages that were invalid, past a limit, in an overload, denied, or from a second "
+            "agent under one name (replaced) or for one scheduler (standby).",
+            ("invalid", "limit", "overload", "replaced", "standby", "denied"),
+            lambda s, k: s.cluster.losses[k] if k in ("replaced", "standby")
+            else s.health.dropped.get(k, 0)),
     _counts("records_lost_total", "reason",
-            "Records that were invalid, past a limit, or no longer in an outbox (gap).",
-            ("invalid", "limit", "gap"), lambda s, k: s.cluster.losses[k]),
+            "Records that were invalid, past a limit, no longer in an outbox (gap), or not their "
+            "sender's to give (foreign).",
+            ("invalid", "limit", "gap", "foreign"), lambda s, k: s.cluster.losses[k]),
     Family("drmon_series_dropped", ("kind",), "Series left out of this scrape for the budget.",
            lambda s: (((kind,), count) for kind, count in s.left_out.items())),
 )

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from drmon_daemon.api import SIGHT, Api
 from drmon_daemon.auth import ApiError
 from drmon_daemon.ledger import BIG_STEP, Ledger
-from drmon_daemon.pruning import DAY
 from drmon_daemon.queries import ReportQuery, read_query
 from drmon_daemon.report.compile import Order, compile_report
+from drmon_daemon.retention import DAY
 from drmon_daemon.state.coverage import open_gaps
 from drmon_daemon.state.resource_view import reservation_info
 from drmon_schemas.consumption import Gap

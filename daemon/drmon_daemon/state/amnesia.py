@@ -5,9 +5,18 @@ from drmon_daemon.state.model import Job
 from drmon_schemas.topics import Kind
 
 
+def expect_gaps(cluster: Cluster) -> None:
+    """Another store has taken records, so a gap in an outbox's numbers shows no rollback."""
+    for sender, mailbox in cluster.mailboxes.items():
+        for stream in mailbox.streams.values():
+            stream.gap_expected = True
+        cluster.changes.mailboxes.add(sender)
+
+
 def note_restore(cluster: Cluster, now: float) -> None:
+    expect_gaps(cluster)
     for feed in cluster.feeds.values():
-        feed.blind_until = now
+        feed.blind_until, feed.listed = now, False
         cluster.changes.feeds.add(feed.name)
     for job in cluster.jobs.values():
         if job.holds_slots and job.attempts and _is_a_schedulers(job):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drmon_daemon.state import arrays, slot_time
+from drmon_daemon.state import arrays, placement, slot_time
 from drmon_daemon.state.array_view import array_state, array_sub_state
 from drmon_daemon.state.cluster import (
     LINGER,
@@ -44,14 +44,18 @@ class _Snapshot(NamedTuple):
 @contextlib.contextmanager
 def changing(cluster: Cluster, job: Job, now: float) -> Iterator[None]:
     """Change a job inside this block."""
-    before = _snapshot(cluster, job)
+    before, named = _snapshot(cluster, job), job.authority is not None
     cluster.unindex(job)
     try:
         yield
     finally:
         if job.report and job.report.array_remainder:
             arrays.note_remainder(cluster, job, now)
+        if job.authority and job.runs and not named:
+            placement.note_naming(cluster, job, now)
         job.state = _state(job)
+        if job.unplaced:
+            placement.review(cluster, job)
         job.update_time = cluster.clock = now
         cluster.index(job, now)
     cluster.changes.jobs[job.number] = job

@@ -34,6 +34,8 @@ AFTERGLOW = 180.0
 #: How long usage waits for the scheduler to name its job, and how many such jobs may wait.
 UNNAMED_LIFE = 7 * 86400.0
 MAX_UNNAMED = 200_000
+#: So many characters of a storeId begin each jobUid. A restore keeps them.
+UID_PREFIX = 12
 
 
 class Announcement(NamedTuple):
@@ -135,6 +137,8 @@ class Cluster:
         self.glowing: dict[int, float] = {}
         self.lingering: dict[int, float] = {}
         self.unnamed: dict[int, float] = {}
+        #: By job number: since when it has had unplaced usage that has not been logged.
+        self.unplaced: dict[int, float] = {}
 
         #: By job number. Whatever changes a job, other than a routine sample, must `unsettle` it.
         self.steady: dict[int, Steady] = {}
@@ -154,12 +158,34 @@ class Cluster:
         return changes
 
     def uid(self, job: Job) -> str:
-        return f"{self.store_id[:12]}-{job.number}"
+        return f"{self.store_id[:UID_PREFIX]}-{job.number}"
 
     def host(self, name: str) -> Host:
         if name not in self.hosts:
             self.hosts[name] = Host(name)
         return self.hosts[name]
+
+    def mailbox(self, sender: Sender) -> Mailbox:
+        if sender not in self.mailboxes:
+            self.mailboxes[sender] = Mailbox(sender)
+        return self.mailboxes[sender]
+
+    def agent_version(self, kind: Kind, name: str) -> str | None:
+        mailbox = self.mailboxes.get(Sender(kind, name))
+        return mailbox.version if mailbox else None
+
+    def remove_feed(self, name: str) -> Feed:
+        self.polls.pop(name, None)
+        self.lapsed.pop(name, None)
+        self.changes.feeds.add(name)
+        self.outdated_machines.update(h.name for h in self.hosts.values() if h.lister == name)
+        self.outdated_reservations.update(self.reservations)
+        return self.feeds.pop(name)
+
+    def refuse(self, count: int, sender: str, what: str) -> None:
+        """Count and log records or tasks that were not their sender's to give."""
+        self.losses["foreign"] += count
+        self.changes.notices.append(f"refused from {sender}: {what}")
 
     def host_changed(self, name: str) -> None:
         self.changes.hosts.add(name)
@@ -254,7 +280,7 @@ class Cluster:
         self.by_id[job.job_id] = [other for other in self.by_id[job.job_id] if other is not job]
         if not self.by_id[job.job_id]:
             del self.by_id[job.job_id]
-        timetables = self.vanished, self.glowing, self.lingering, self.unnamed
+        timetables = self.vanished, self.glowing, self.lingering, self.unnamed, self.unplaced
         for table in (*timetables, self.unsaved, self.started, self.unsteady, self.open_arrays):
             table.pop(job.number, None)
 

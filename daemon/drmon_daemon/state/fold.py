@@ -1,32 +1,43 @@
 """The way in: one method for each kind of message, and one for the passing of time."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 
 from msgspec.structs import replace
 
-from drmon_daemon.state import lifecycle, liveness, mailboxes, resources, usage
+from drmon_daemon.state import copies, lifecycle, liveness, mailboxes, placement, resources, usage
 from drmon_daemon.state.bounds import shifted
 from drmon_daemon.state.clocks import Clocks
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.coverage import note_agent_start, note_missed_polls
+from drmon_daemon.state.coverage import note_agent_start
 from drmon_daemon.state.gpu_view import note_idle_gpus
-from drmon_daemon.state.listings import Listing, apply_listing
-from drmon_daemon.state.misses import note_missed
-from drmon_daemon.state.model import Feed, Job, Mailbox, Queue, Stream, Witness
+from drmon_daemon.state.holders import Holders, Sign
+from drmon_daemon.state.model import Feed, Job, Stream
+from drmon_daemon.state.ownership import Ownership, job_ids_in
 from drmon_daemon.state.polls import next_poll
-from drmon_daemon.state.quotas import MAX_JOBS_PER_HOST, Quotas
+from drmon_daemon.state.quotas import Quotas
+from drmon_daemon.state.records import Records
 from drmon_daemon.state.routine import note_routine
 from drmon_daemon.state.unmeasured import Unmeasured
-from drmon_schemas import reports
 from drmon_schemas.consumption import Gap
 from drmon_schemas.delivery import Batch, Ping, Receipt, Sample, Status
-from drmon_schemas.enums import TERMINATED
-from drmon_schemas.jobs import LOCAL_PREFIX, SCHEDULER_SOURCE, TaskUsage
 from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.topics import Kind, Sender
+
+#: Characters of an agent's version that are kept.
+LONGEST_VERSION = 64
+
+
+@dataclass(slots=True)
+class _Newcomer:
+    """What the last agent that waits for a name has said of itself."""
+
+    stream: str | None
+    version: str | None
+    facts: MachineInfo | None = None
 
 
 class Fold:
@@ -37,7 +48,10 @@ class Fold:
         self.quotas = Quotas(cluster)
         self.clocks = Clocks()
         self._unmeasured = Unmeasured(cluster)
-        self._listings: dict[str, Listing] = {}
+        self._holders = Holders(cluster)
+        self._ownership = Ownership(cluster, self._holders)
+        self._records = Records(cluster, self._ownership, self.quotas, self._unmeasured)
+        self._newcomers: dict[Sender, _Newcomer] = {}
         self._last_message = 0.0
 
     def broker_lost(self) -> None:
@@ -45,31 +59,72 @@ class Fold:
 
     def broker_reached(self, now: float) -> None:
         liveness.doubt(self.cluster, self.cluster.hosts.values(), now)
+        self._holders.doubt(now)
+
+    def daemon_was_deaf(self, now: float) -> None:
+        """It has stood still, or its clock has stepped, so nobody is known to have been silent."""
+        self._holders.doubt(now)
 
     def machine(self, sender: Sender, facts: MachineInfo | None) -> None:
-        resources.note_facts(self.cluster, sender.name, facts)
+        # A description names no outbox, but an agent sends its status just before.
+        if facts and (newcomer := self._newcomers.get(sender)) and newcomer.facts is None:
+            newcomer.facts = facts
+        else:
+            resources.note_facts(self.cluster, sender.name, facts)
 
     def status(self, sender: Sender, status: Status, now: float, retained: bool) -> Receipt | None:
         cluster = self.cluster
         if not status.online:
             self._goodbye(sender, status.stream)
             return None
-        if sender.kind is Kind.HOST:
-            return None
-        # A retained status may be ages old: it shows only that there is a scheduler agent.
-        feed = self._feed(sender)
         if retained or status.stream is None:
+            # A retained status may be ages old: it shows only that there is such an agent.
+            if self._holders.is_unopposed(sender, status.stream):
+                self._welcome(sender, status.version)
+            elif sender.kind is Kind.HOST:
+                self._newcomers[sender] = _Newcomer(status.stream, status.version)
             return None
-        stream, present = self._hear(sender, status.stream, now)
-        if not present:
-            return self._ignored(status.stream, stream)
+        held, polls = self._is_holder(sender, status.stream), dict(cluster.polls)
+        sign = Sign.GOOD_POLL if status.poll_ok else Sign.RUNNING
+        stream = self._hear(sender, status.stream, sign, now)
+        if isinstance(stream, Receipt):
+            if sender.kind is Kind.HOST:
+                self._newcomers[sender] = _Newcomer(status.stream, status.version)
+            return stream
+        self._welcome(sender, status.version)
+        if sender.kind is Kind.HOST:
+            return None if held else self._heeded(sender, status.stream)
+        feed = cluster.feeds[sender.name]
+        if not held and feed.last_success is not None:
+            stream.backlog_left = status.backlog or 0
+            # The last poll of the agent that it replaces, as far as its records have come.
+            ended = [p for n, p in polls.items() if n == sender.name or n not in cluster.polls]
+            stream.told_until = (ended[0].current_as_of or 0.0) if ended else feed.last_success
         liveness.hear_feed(cluster, feed, status, now)
         silent = {host.name for host in cluster.hosts.values() if host.listed and host.silent}
         if status.poll_ok:
             last = cluster.polls.get(sender.name)
             cluster.polls[sender.name] = next_poll(last, stream, status, now)
         unwatched = sorted(silent | self._unmeasured.wanted)
-        return replace(self._receipt(sender, status.stream, stream), unwatched_machines=unwatched)
+        return replace(self._receipt(sender, status.stream), unwatched_machines=unwatched)
+
+    def greeting(self, sender: Sender, ping: Ping, now: float) -> Receipt | None:
+        """It is repeated to the outbox's agents if a second one may be running on a copy."""
+        held = self._is_holder(sender, ping.stream)
+        stream = self._hear(sender, ping.stream, Sign.RUNNING, now)
+        if isinstance(stream, Receipt):
+            return stream
+        other, stream.started = stream.started not in (None, ping.started), ping.started
+        # Its outbox may have gone back, and its samples' numbers with it.
+        stream.sample = -1
+        self.cluster.changes.mailboxes.add(sender)
+        if ping.twin is not None:
+            self.cluster.changes.notices.append(
+                f"two agents report as {sender} from copies of one outbox; the later one must wait"
+            )
+        if other or ping.twin is not None:
+            return replace(self._receipt(sender, ping.stream), greeting=replace(ping, mark=None))
+        return None if held else self._heeded(sender, ping.stream)
 
     def ping(self, sender: Sender, ping: Ping, now: float) -> Receipt:
         unmeasured = {
@@ -84,26 +139,24 @@ class Fold:
 
     def sample(self, sender: Sender, sample: Sample, now: float) -> Receipt | None:
         """It draws a receipt only to say that its stream is ignored, or no longer is."""
-        box = self.cluster.mailboxes.get(sender)
-        replaced = box and sample.stream != mailboxes.present(box) and sample.stream in box.streams
-        stream, present = self._hear(sender, sample.stream, now)
-        if not present:
-            return self._ignored(sample.stream, stream)
-        if sample.sequence > stream.sample:
-            stream.sample = sample.sequence
+        held = self._is_holder(sender, sample.stream)
+        stream = self._hear(sender, sample.stream, Sign.RUNNING, now)
+        if isinstance(stream, Receipt):
+            return stream
+        if mailboxes.admit_sample(stream, sample):
             self._apply_sample(sender, sample, now)
-        return self._receipt(sender, sample.stream, stream) if replaced else None
+        return None if held else self._heeded(sender, sample.stream)
 
     def _apply_sample(self, sender: Sender, sample: Sample, now: float) -> None:
         cluster = self.cluster
         if sender.kind is Kind.SCHEDULER:
-            self._feed(sender)
             for name, load in sample.loads.items():
-                if (other := cluster.hosts.get(name)) and other.silent:
+                other = cluster.hosts.get(name)
+                if other and other.silent and self._ownership.may_take(sender, other.lister, now):
                     other.load = load
             needed = [task for task in sample.tasks if not self._unmeasured.is_needless(task)]
-            tasks = self._admitted(sender, needed, now)
-            usage.note_sample(cluster, Witness.SCHEDULER, tasks, 0.0, now)
+            tasks = self._records.admitted(sender, needed, now)
+            usage.note_sample(cluster, sender, tasks, 0.0, now)
             return
         host = cluster.host(sender.name)
         sent = self.clocks.note(host, sample.time, now, sample=True)
@@ -124,100 +177,66 @@ class Fold:
         else:
             cluster.idle_jobs.pop(sender.name, None)
         if others := note_routine(cluster, host, sample.tasks, sent):
-            tasks = self._admitted(sender, others, now)
-            usage.note_sample(cluster, Witness.HOST, tasks, host.clock_offset, sent)
+            tasks = self._records.admitted(sender, others, now)
+            usage.note_sample(cluster, sender, tasks, host.clock_offset, sent)
         for job_id in idle:
             usage.note_idle(cluster, sender.name, job_id)
-
-    def _admitted(self, sender: Sender, given: list[TaskUsage], now: float) -> list[TaskUsage]:
-        own = [task for each in given if (task := self._own_task(sender, each))]
-        tasks = [task for task in own if self.quotas.allows_job(sender, task.job_id, now)]
-        if len(tasks) < len(own):
-            self._over_quota(sender, len(own) - len(tasks))
-        return tasks
 
     def batch(
         self, sender: Sender, batch: Batch, records: Sequence[Report | None], now: float
     ) -> Receipt | None:
         """`records` are the batch's, checked, with None for each invalid one."""
         cluster = self.cluster
-        stream, present = self._hear(sender, batch.stream, now)
+        stream = self._hear(sender, batch.stream, Sign.RECORDS, now)
+        if isinstance(stream, Receipt):
+            return stream
         if sender.kind is Kind.HOST:
-            # A host's records hold whenever they come, so a replaced stream's are welcome too.
-            # Its clock is not: it may be another machine's.
-            if present:
-                self.clocks.note(cluster.host(sender.name), batch.time, now, sample=False)
-        elif not present:
-            return self._ignored(batch.stream, stream)
+            self.clocks.note(cluster.host(sender.name), batch.time, now, sample=False)
         else:
-            feed = self._feed(sender)
+            records = self._until_withheld(sender, records, now)
             if not stream.through and batch.first - 1 > batch.dropped:
-                feed.blind_until = batch.time
-                cluster.changes.feeds.add(feed.name)
-        repeats, lost = mailboxes.admit(stream, batch)
+                cluster.feeds[sender.name].blind_until = batch.time
+                cluster.changes.feeds.add(sender.name)
+        repeats, lost, diverged = mailboxes.admit(stream, batch, records, sender.kind)
         if lost:
             cluster.losses["gap"] += lost
             cluster.changes.notices.append(notice := f"{lost} records from {sender} were lost")
             cluster.changes.gaps.append(Gap(start=now, end=now, cause=f"{notice} before this time"))
-            self._distrust(sender)
-        ended: list[TaskUsage] = []
-        parts: list[reports.Accounting] = []
-        for record in records[repeats:]:
+        if diverged:
+            cluster.changes.notices.append(
+                f"the outbox of {sender} is a copy or has been rolled back: "
+                "it has new records under old numbers, and they count"
+            )
+        if lost or diverged:
+            self._records.distrust(sender)
+        if new := records[repeats:]:
             cluster.changes.mailboxes.add(sender)
-            task = self._ended_task(sender, record)
-            if ended and (task is None or task.job_id != ended[0].job_id):
-                self._end_tasks(sender, ended, now)
-            part = _accounted_part(sender, record)
-            if parts and (part is None or part.job_id != parts[0].job_id):
-                usage.note_recorded_usage(cluster, parts, now)
-                parts = []
-            if record is not None and not self.quotas.allows(sender, record, now):
-                self._over_quota(sender, 1)
-            elif task:
-                ended.append(task)
-            elif part:
-                parts.append(part)
-            elif record is None or not self._apply(sender, record, now):
-                cluster.losses["invalid"] += 1
-                if record is not None:
-                    name = type(record).__name__
-                    cluster.changes.notices.append(f"dropped a {name} that {sender} may not send")
-                if sender.kind is Kind.SCHEDULER and sender.name in self._listings:
-                    self._listings[sender.name].spoiled = True
-        self._end_tasks(sender, ended, now)
-        usage.note_recorded_usage(cluster, parts, now)
-        if not present:
-            return self._ignored(batch.stream, stream)
-        return self._receipt(sender, batch.stream, stream)
+            self._records.apply(sender, copies.news(cluster, sender, stream, batch, new, now), now)
+        return self._receipt(sender, batch.stream, stream.through)
 
-    def _ended_task(self, sender: Sender, record: Report | None) -> TaskUsage | None:
-        if isinstance(record, reports.TaskEnded) and record.task.finish_time is not None:
-            return self._own_task(sender, record.task)
-        return None
+    def _until_withheld(
+        self, sender: Sender, records: Sequence[Report | None], now: float
+    ) -> Sequence[Report | None]:
+        """An agent that comes with another's jobs may be its heir, so those records must wait.
 
-    def _end_tasks(self, sender: Sender, tasks: list[TaskUsage], now: float) -> None:
-        """It empties the list."""
-        witness = Witness.HOST if sender.kind is Kind.HOST else Witness.SCHEDULER
-        offset = self.cluster.clock_offset(sender.name) if witness is Witness.HOST else 0.0
-        if witness is Witness.SCHEDULER:
-            tasks[:] = [task for task in tasks if not self._unmeasured.is_needless(task)]
-        usage.note_final_usage(self.cluster, witness, tasks, offset, now)
-        tasks.clear()
-
-    def _over_quota(self, sender: Sender, count: int) -> None:
-        self.cluster.losses["limit"] += count
-        what = (
-            f"over {MAX_JOBS_PER_HOST} jobs that no scheduler has named"
-            if sender.kind is Kind.HOST
-            else "too many machines, queues or reservations"
-        )
-        self.cluster.changes.notices.append(f"{sender} reports {what}; further ones are dropped")
+        One that has shown itself to work beside the other is only refused them, and goes on.
+        """
+        feed = self.cluster.feeds[sender.name]
+        for index, record in enumerate(() if feed.shared or feed.listed else records):
+            if (owner := self._ownership.objector(sender, record, now)) and job_ids_in([record]):
+                self._note_standby(sender, Sender(sender.kind, owner))
+                return records[:index]
+        return records
 
     def tick(self, now: float) -> None:
         cluster = self.cluster
         cluster.clock = now
         liveness.check_silence(cluster, now, self._last_message)
         self._unmeasured.check(now)
+        placement.report_refusals(cluster, now)
+        self._ownership.forget_idle_feeds(now)
+        for heir in self._ownership.heirs(now):
+            self._records.distrust(heir)
         if cluster.warm_at is not None and now >= cluster.warm_at:
             cluster.warm_at = None
         for job in self._due(cluster.vanished, now):
@@ -241,175 +260,94 @@ class Fold:
         due = takewhile(lambda entry: entry[1] <= now, timetable.items())
         return [self.cluster.jobs[number] for number, _ in due]
 
-    def _hear(self, sender: Sender, stream_id: str, now: float) -> tuple[Stream, bool]:
+    def _is_holder(self, sender: Sender, stream_id: str) -> bool:
+        mailbox = self.cluster.mailboxes.get(sender)
+        if mailbox is None or mailboxes.present(mailbox) != stream_id:
+            return False
+        return sender.kind is Kind.HOST or sender.name in self.cluster.feeds
+
+    def _hear(self, sender: Sender, stream_id: str, sign: Sign, now: float) -> Stream | Receipt:
+        """The stream's place or, if it must wait for its name, the receipt that says so."""
         cluster, self._last_message = self.cluster, now
-        if (mailbox := cluster.mailboxes.get(sender)) is None:
-            mailbox = cluster.mailboxes[sender] = Mailbox(sender)
-        if (before := mailboxes.present(mailbox)) == stream_id:
+        if self._is_holder(sender, stream_id):
+            mailbox = cluster.mailboxes[sender]
             mailbox.heard = now
-            return mailbox.streams[stream_id], True
-        contested = mailboxes.is_held(mailbox, now)
-        stream, present = mailboxes.hear(mailbox, stream_id, now)
-        if not present:
-            cluster.losses["replaced"] += 1
-            cluster.changes.notices.append(
-                f"two agents may be reporting as {sender}: the one with outbox {stream_id} is "
-                f"ignored in favour of {before}; stop one, or give it another --name"
-            )
-        else:
-            if contested:
+            return mailbox.streams[stream_id]
+        if holder := self._holders.obstacle(sender, stream_id, sign, now):
+            if holder == sender:
+                cluster.losses["replaced"] += 1
                 cluster.changes.notices.append(
-                    f"{sender} has a new outbox {stream_id}, though {before} said no goodbye"
+                    f"two agents may be reporting as {sender}: the one with outbox {stream_id} is "
+                    f"ignored in favour of {mailboxes.present(cluster.mailboxes[sender])}; "
+                    "stop one, or give it another --name"
                 )
+            else:
+                self._note_standby(sender, holder)
+            return Receipt(
+                store_id=cluster.store_id,
+                stream=stream_id,
+                through=0,
+                ignored=True,
+                holder=None if holder == sender else holder.name,
+            )
+        replaces = not self._holders.is_unopposed(sender, stream_id)
+        stream = self._holders.hand_over(sender, stream_id, now)
+        newcomer = self._newcomers.get(sender)
+        if newcomer and newcomer.stream == stream_id:
+            self._welcome(sender, newcomer.version)
+            if newcomer.facts:
+                self.machine(sender, newcomer.facts)
+        else:
+            self._welcome(sender, None if replaces else cluster.mailboxes[sender].version)
+        if replaces and sender.kind is Kind.HOST:
+            self.clocks.forget(sender.name)
+        self._records.distrust(sender)
+        return stream
+
+    def _welcome(self, sender: Sender, version: str | None) -> None:
+        """Note an agent that nobody stands in the way of."""
+        cluster, version = self.cluster, version and version[:LONGEST_VERSION]
+        self._newcomers.pop(sender, None)
+        if sender.kind is Kind.SCHEDULER and sender.name not in cluster.feeds:
+            cluster.feeds[sender.name] = Feed(sender.name)
+            cluster.changes.feeds.add(sender.name)
+        if (mailbox := cluster.mailbox(sender)).version != version:
+            mailbox.version = version
             cluster.changes.mailboxes.add(sender)
-            self._distrust(sender)
-        return stream, present
+            if sender.kind is Kind.HOST:
+                cluster.outdated_machines.add(sender.name)
+
+    def _note_standby(self, sender: Sender, holder: Sender) -> None:
+        self.cluster.losses["standby"] += 1
+        self.cluster.changes.notices.append(
+            f"ignoring {sender}, since {holder} reports for the scheduler; "
+            "it takes over if its polls succeed once that one has stopped"
+        )
 
     def _goodbye(self, sender: Sender, stream_id: str | None) -> None:
         cluster = self.cluster
+        if (newcomer := self._newcomers.get(sender)) and newcomer.stream == stream_id:
+            del self._newcomers[sender]
         mailbox = cluster.mailboxes.get(sender)
         if mailbox is None or stream_id not in (None, mailboxes.present(mailbox)):
             return
-        mailbox.heard = None
+        self._holders.goodbye(mailbox)
         if sender.kind is Kind.HOST and sender.name in cluster.hosts:
             liveness.hear_goodbye(cluster, cluster.hosts[sender.name])
             self.clocks.forget(sender.name)
         elif sender.kind is Kind.SCHEDULER and sender.name in cluster.feeds:
             liveness.set_stale(cluster, cluster.feeds[sender.name], True)
 
-    def _feed(self, sender: Sender) -> Feed:
-        if sender.name not in self.cluster.feeds:
-            self.cluster.feeds[sender.name] = Feed(sender.name)
-            self.cluster.changes.feeds.add(sender.name)
-        return self.cluster.feeds[sender.name]
+    def _heeded(self, sender: Sender, stream_id: str) -> Receipt | None:
+        """For an agent that has just got its name, if it may have been waiting for it."""
+        waited = len(self.cluster.mailboxes[sender].streams) > 1
+        return self._receipt(sender, stream_id) if waited else None
 
-    def _distrust(self, sender: Sender) -> None:
-        """Some of a scheduler agent's records may be missing, so it must list everything."""
-        if sender.kind is Kind.SCHEDULER:
-            self._listings.pop(sender.name, None)
-            self._feed(sender).listed = False
-            self.cluster.changes.feeds.add(sender.name)
-
-    def _receipt(self, sender: Sender, stream_id: str, stream: Stream) -> Receipt:
+    def _receipt(self, sender: Sender, stream_id: str, through: int = 0) -> Receipt:
+        """Only the answer to a batch covers records: a copied outbox may have new ones below."""
         return Receipt(
             store_id=self.cluster.store_id,
             stream=stream_id,
-            through=stream.through,
-            want_listing=sender.kind is Kind.SCHEDULER
-            and not self._feed(sender).listed
-            and sender.name not in self._listings,
+            through=through,
+            want_listing=self._records.wants_listing(sender),
         )
-
-    def _ignored(self, stream_id: str, stream: Stream) -> Receipt:
-        store_id = self.cluster.store_id
-        return Receipt(store_id=store_id, stream=stream_id, through=stream.through, ignored=True)
-
-    def _own_task(self, sender: Sender, task: TaskUsage) -> TaskUsage | None:
-        """The topic says who measured it, whatever the payload claims."""
-        if task.job_id.startswith(LOCAL_PREFIX) and not _rules(sender, task.job_id):
-            return None
-        if sender.kind is Kind.SCHEDULER:
-            return replace(task, source=SCHEDULER_SOURCE)
-        return task if task.machine_name == sender.name else replace(task, machine_name=sender.name)
-
-    def _apply(self, sender: Sender, record: Report, now: float) -> bool:
-        """False if this sender may not say that."""
-        if isinstance(record, reports.TaskEnded):
-            return False
-        if isinstance(record, reports.TasksMissed):
-            allowed = sender.kind is Kind.HOST and not record.job_id.startswith(LOCAL_PREFIX)
-            if allowed:
-                note_missed(self.cluster, sender.name, record, now)
-            return allowed
-        if isinstance(record, reports.JobChanged | reports.JobGone | reports.Accounting):
-            return self._apply_to_job(sender, record, now)
-        if sender.kind is Kind.SCHEDULER:
-            self._apply_from_scheduler(sender, record, now)
-        return sender.kind is Kind.SCHEDULER
-
-    def _apply_to_job(
-        self,
-        sender: Sender,
-        record: reports.JobChanged | reports.JobGone | reports.Accounting,
-        now: float,
-    ) -> bool:
-        job_id = record.job.job_id if isinstance(record, reports.JobChanged) else record.job_id
-        if not _rules(sender, job_id) or (record.job and record.job.job_id != job_id):
-            return False
-        if isinstance(record, reports.JobGone):
-            lifecycle.job_gone(self.cluster, sender, record, now)
-        elif isinstance(record, reports.Accounting):
-            lifecycle.accounting(self.cluster, sender, record, now)
-        elif record.job.job_state in TERMINATED:
-            return False
-        else:
-            lifecycle.job_changed(self.cluster, sender, record.job, now, record.time)
-            if sender.kind is Kind.SCHEDULER and sender.name in self._listings:
-                self._listings[sender.name].jobs.add(job_id)
-        return True
-
-    def _apply_from_scheduler(self, sender: Sender, record: Report, now: float) -> None:
-        cluster, lister = self.cluster, sender.name
-        listing = self._listings.get(lister) or Listing()
-        match record:
-            case reports.TasksCancelled():
-                lifecycle.tasks_cancelled(cluster, sender, record, now)
-            case reports.PollsMissed(since=since):
-                note_missed_polls(cluster, sender, since)
-            case reports.MachineChanged(machine=machine):
-                resources.note_listed(cluster, lister, machine.name, machine)
-                listing.machines.add(machine.name)
-            case reports.MachineGone(name=name):
-                resources.note_listed(cluster, lister, name, None)
-            case reports.QueueChanged(queue=queue):
-                cluster.queues[queue.name] = Queue(queue, lister)
-                cluster.changes.queues.add(queue.name)
-                listing.queues.add(queue.name)
-            case reports.QueueGone(name=name):
-                cluster.queues.pop(name, None)
-                cluster.changes.queues.add(name)
-            case reports.ReservationChanged(reservation=reservation):
-                between = record.last_seen, record.time
-                resources.note_reservation(cluster, lister, reservation, now, between)
-                listing.reservations.add(reservation.reservation_id)
-            case reports.ReservationGone(reservation_id=key, state=state, finish_time=finish):
-                between = finish or record.last_seen, finish or record.first_missed
-                resources.end_reservation(cluster, key, state, now, between)
-            case reports.ListingStarted():
-                self._distrust(sender)
-                self._listings[lister] = Listing()
-            case reports.ListingEnded() if lister in self._listings:
-                del self._listings[lister]
-                self._feed(sender).listed = True
-                cluster.changes.feeds.add(lister)
-                if not listing.spoiled:
-                    apply_listing(cluster, sender, listing, record, now)
-
-
-def _rules(sender: Sender, job_id: str) -> bool:
-    """A local job's authority is its host, and every other job's is the scheduler."""
-    if job_id.startswith(LOCAL_PREFIX):
-        return sender.kind is Kind.HOST and job_id.partition("@")[2] == sender.name
-    return sender.kind is Kind.SCHEDULER
-
-
-def _accounted_part(sender: Sender, record: Report | None) -> reports.Accounting | None:
-    """The record if it is of a task or a step, ends no attempt, and is this sender's to give."""
-    if isinstance(record, reports.Accounting) and record.end is None:
-        return record if _rules(sender, record.job_id) else None
-    return None
-
-
-def job_ids_in(records: Iterable[Report | None]) -> set[str]:
-    """The jobs that these records could touch, which must be in memory if the store has them."""
-    ids: set[str] = set()
-    for record in records:
-        if isinstance(record, reports.TaskEnded):
-            ids.add(record.task.job_id)
-        if isinstance(record, reports.JobGone | reports.Accounting):
-            ids.add(record.job_id)
-        if isinstance(record, reports.TasksCancelled):
-            ids.add(record.array_job_id)
-        if job := getattr(record, "job", None):
-            ids.update((job.job_id, job.array_job_id or job.job_id))
-    return ids

@@ -14,13 +14,14 @@ from drmon_schemas.topics import Kind, Sender
 
 _MEASURED = (
     *("runs", "misses", "idle_machines", "held", "peak_memory", "series"),
-    *("cpu_floor", "charged", "account"),
+    *("unplaced", "cpu_floor", "charged", "account"),
 )
 
 
 def job_changed(
     cluster: Cluster, sender: Sender, report: JobReport, now: float, polled: float | None = None
 ) -> None:
+    report = _as_allowed(sender, report)
     job = _job_named(cluster, report.job_id, report, now)
     first_sight = job.authority is None
     with changing(cluster, job, now):
@@ -154,6 +155,8 @@ def _last_task(cluster: Cluster, remainder: Job, now: float) -> Job:
             setattr(remainder, name, blank)
         remainder.has_tasks = True
         remainder.gone_at, remainder.ended_at = remainder.gone_at or now, now
+    if task.unplaced:
+        cluster.unplaced[task.number] = now
     if remainder.array:
         # That announcement lacks the task, so the next must not wait.
         remainder.array.announced_at = 0.0
@@ -188,6 +191,7 @@ def _introduce(
     """Use what an end record says of a job, as far as no poll has said it."""
     if report is None:
         return
+    report = _as_allowed(sender, report)
     if job.authority is None or job.report is None:
         _join_array(cluster, job, report)
         if job.report and job.polled:
@@ -206,10 +210,15 @@ def _introduce(
         _take(job, sender, replace(known, submission_time=report.submission_time, directives=forms))
 
 
+def _as_allowed(sender: Sender, report: JobReport) -> JobReport:
+    """A local job is in no array or reservation, or a host could change a scheduler's."""
+    if sender.kind is Kind.SCHEDULER:
+        return report
+    alone = replace(report, array_job_id=None, array_task_id=None, array_remainder=False)
+    return replace(alone, reservation_id=None)
+
+
 def _take(job: Job, sender: Sender, report: JobReport) -> None:
-    if sender.kind is Kind.HOST and (report.array_job_id or report.array_remainder):
-        # A local job is in no array, or a host could change how a scheduler's array ends.
-        report = replace(report, array_job_id=None, array_task_id=None, array_remainder=False)
     job.report, job.authority = replace(report, submitted=None), sender
     if (time := report.submission_time) is not None:
         job.submission_time = min(time, job.submission_time or time)

@@ -1,9 +1,10 @@
 """A scheduler agent's full listing: whatever it leaves out is gone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from drmon_daemon.state import lifecycle, resources
-from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.cluster import Cluster, closed_at
 from drmon_daemon.state.model import Job
 from drmon_schemas.enums import Listed, ReservationState
 from drmon_schemas.jobs import LOCAL_PREFIX
@@ -24,10 +25,17 @@ class Listing:
 
 
 def apply_listing(
-    cluster: Cluster, sender: Sender, listing: Listing, end: ListingEnded, now: float
+    cluster: Cluster,
+    sender: Sender,
+    listing: Listing,
+    end: ListingEnded,
+    may_take: Callable[[str | None], bool],
+    now: float,
 ) -> None:
+    """`may_take` says whether the sender may speak of what another agent has named."""
+
     def speaks_for(lister: str | None) -> bool:
-        return end.exclusive or lister == sender.name
+        return lister == sender.name or (end.exclusive and may_take(lister))
 
     def is_gone(kind: Listed, lister: str | None, named: bool) -> bool:
         return speaks_for(lister) and not named and kind not in end.hidden
@@ -57,7 +65,7 @@ def apply_listing(
         if is_gone(Listed.RESERVATIONS, reservation.lister, key in listing.reservations):
             resources.end_reservation(cluster, key, ReservationState.ENDED, now)
     if end.exclusive:
-        _replace_earlier_agents(cluster, sender)
+        _replace_earlier_agents(cluster, sender, speaks_for)
     strangers = sorted(host.name for host in cluster.hosts.values() if not host.listed)
     cluster.outdated_machines.update(strangers)
     if strangers and listing.machines:
@@ -67,12 +75,14 @@ def apply_listing(
         )
 
 
-def _replace_earlier_agents(cluster: Cluster, sender: Sender) -> None:
-    for feed in list(cluster.feeds.values()):
-        if feed.name != sender.name and feed.stale:
-            del cluster.feeds[feed.name]
-            cluster.changes.feeds.add(feed.name)
-    for number in cluster.vanished:
-        job = cluster.jobs[number]
-        if job.authority and job.authority.kind is sender.kind:
+def _replace_earlier_agents(
+    cluster: Cluster, sender: Sender, speaks_for: Callable[[str], bool]
+) -> None:
+    for job in cluster.jobs.values():
+        other = job.authority if job.authority != sender and closed_at(job) is None else None
+        if other and other.kind is sender.kind and speaks_for(other.name):
+            cluster.unsettle(job)
             job.authority = sender
+            cluster.changes.jobs[job.number] = job
+    for name in [name for name in cluster.feeds if name != sender.name and speaks_for(name)]:
+        cluster.remove_feed(name)

@@ -52,7 +52,7 @@ def doubt(cluster: Cluster, hosts: Iterable[Host], since: float) -> None:
     """The daemon could not hear these hosts until then, so their silence tells nothing yet."""
     for host in hosts:
         if has_had_agent(host):
-            cluster.doubted[host.name] = since + RECONNECTION_TIME + _patience(host.interval)
+            cluster.doubted[host.name] = since + RECONNECTION_TIME + patience(host.interval)
             cluster.outdated_machines.add(host.name)
 
 
@@ -120,7 +120,7 @@ def check_silence(cluster: Cluster, now: float, last_message: float) -> None:
         due = now + MARGIN
         for host in cluster.hosts.values():
             if not host.silent:
-                last = (host.heard or 0.0) + _patience(host.interval)
+                last = (host.heard or 0.0) + patience(host.interval)
                 if _overdue(host.heard, host.interval, now):
                     set_silent(cluster, host, True)
                     # If all have fallen silent, the broker may hang with its connections open.
@@ -138,7 +138,7 @@ def check_silence(cluster: Cluster, now: float, last_message: float) -> None:
             set_stale(cluster, feed, True)
 
 
-def _patience(interval: float) -> float:
+def patience(interval: float) -> float:
     return MISSED_INTERVALS * interval + MARGIN
 
 
@@ -148,4 +148,4 @@ def _feed_is_overdue(feed: Feed, now: float) -> bool:
 
 def _overdue(heard: float | None, interval: float, now: float) -> bool:
     # After the daemon's clock steps back, the last message seems to lie ahead.
-    return heard is None or abs(now - heard) > _patience(interval)
+    return heard is None or abs(now - heard) > patience(interval)

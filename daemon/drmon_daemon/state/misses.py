@@ -13,6 +13,8 @@ def note_missed(cluster: Cluster, machine: str, record: TasksMissed, now: float)
     job = _job_at(cluster, record.job_id, time, lag) or unnamed_job(cluster, record.job_id, now)
     room = max(0, MOST_MISSES - len(job.misses))
     new = [Miss(time, machine, step_id, record.covered) for step_id in record.step_ids[:room]]
+    # An outbox that has gone back tells some again.
+    new = [miss for miss in new if miss not in job.misses]
     since = (job.attempts[-1].dispatch_time if job.attempts[1:] else None) or 0
     if not (record.covered or any(not m.covered and m.time >= since for m in job.misses + new)):
         new.append(Miss(time, machine, None, covered=False))

@@ -213,6 +213,12 @@ class Job(Struct, gc=False, omit_defaults=True):
 
     attempts: list[Attempt] = []
     runs: dict[str, Run] = {}
+    #: Runs from hosts that the scheduler has not placed it on. They count for nothing.
+    unplaced: dict[str, Run] = {}
+    #: The hosts of those whose refusal has been counted and logged.
+    refused_machines: set[str] = set()
+    #: While it has no authority: the scheduler agents that have sent usage for it.
+    reporters: set[str] = set()
     misses: list[Miss] = []
     #: Hosts that would have seen its tasks, had it any there.
     idle_machines: set[str] = set()
@@ -316,6 +322,8 @@ class Feed(Struct, gc=False, omit_defaults=True):
     stale: bool = True
     #: The store has had a full listing, and every record since.
     listed: bool = False
+    #: Its last listing was not exclusive, so other scheduler agents may report beside it.
+    shared: bool = False
     #: Until then its records went to a store that has been deleted, or replaced by a backup.
     blind_until: float | None = None
     #: Its last poll that succeeded with nothing hidden.
@@ -345,7 +353,27 @@ class Stream(Struct, gc=False, omit_defaults=True):
     """The daemon's place in one outbox."""
 
     through: int = 0
+    #: The number of the last sample, and its time by the agent's clock.
     sample: int = -1
+    sampled: float = 0.0
+    #: Those of the last records up to `through`. See mailboxes.py.
+    checksums: bytes = b""
+    #: The `time` and `dropped` of the last batch that had new records.
+    sent: float = 0.0
+    dropped: int = 0
+    #: The furthest that `through` had come before a copy of the outbox set it back.
+    highest: int = 0
+    #: Another store may have receipted its next records.
+    gap_expected: bool = False
+    #: When it first held its name, and when it lost it if it has.
+    since: float = 0.0
+    replaced: float | None = None
+    #: When its agent started, if that is one that greets the daemon.
+    started: float | None = None
+    #: For a scheduler agent that took over: how many of the records that it had by then are
+    #: still to come, and until when the one before it had reported.
+    backlog_left: int = 0
+    told_until: float = 0.0
 
 
 class Mailbox(Struct, gc=False, omit_defaults=True):
@@ -355,6 +383,8 @@ class Mailbox(Struct, gc=False, omit_defaults=True):
     streams: dict[str, Stream] = {}
     #: When the present stream was last heard; null once it has said goodbye.
     heard: float | None = None
+    #: Its agent's.
+    version: str | None = None
 
 
 @functools.lru_cache(2**17)

@@ -127,6 +127,7 @@ def _machine_info(
         job_ids=_ids(jobs),
         reservations=shares,
         has_agent=has_agent(cluster, host),
+        agent_version=cluster.agent_version(Kind.HOST, host.name),
         unmeasured_jobs=cluster.unmeasured.get(host.name, 0),
         known_to_scheduler=listed is not None if listed or scheduler_has_listed(cluster) else None,
         stale=is_stale(cluster, host),

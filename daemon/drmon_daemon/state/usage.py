@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from drmon_daemon.state import series
+from drmon_daemon.state import placement, series
 from drmon_daemon.state.announcing import changing
 from drmon_daemon.state.cluster import MAX_UNNAMED, Cluster
 from drmon_daemon.state.liveness import CLOCK_TOLERANCE
@@ -15,7 +15,7 @@ from drmon_schemas.enums import JobState, Role, Total
 from drmon_schemas.jobs import LOCAL_PREFIX, TaskUsage
 from drmon_schemas.reports import Accounting, JobReport
 from drmon_schemas.resources import SlotInfo
-from drmon_schemas.topics import Kind
+from drmon_schemas.topics import Kind, Sender
 
 #: A local job's record normally comes within moments of its first sample.
 LOCAL_PATIENCE = 10.0
@@ -25,9 +25,10 @@ MAX_RUNS = 250_000
 
 
 def note_sample(
-    cluster: Cluster, witness: Witness, tasks: list[TaskUsage], offset: float, now: float
+    cluster: Cluster, sender: Sender, tasks: list[TaskUsage], offset: float, now: float
 ) -> None:
-    for job, own in _by_job(cluster, witness, tasks, offset, now):
+    witness = _witness(sender)
+    for job, own in _by_job(cluster, sender, tasks, offset, now):
         if job.ended_at is None and (job.authority or not _hosts_speak_for(cluster, job, now)):
             known = len(job.runs)
             _merge_live(cluster, job, witness, own, offset, now)
@@ -56,10 +57,11 @@ def _settle(cluster: Cluster, job: Job, interval: float, now: float) -> None:
 
 
 def note_final_usage(
-    cluster: Cluster, witness: Witness, tasks: list[TaskUsage], offset: float, now: float
+    cluster: Cluster, sender: Sender, tasks: list[TaskUsage], offset: float, now: float
 ) -> None:
     """Tasks of one job make one change, since a change costs as much as the job has tasks."""
-    for job, own in _by_job(cluster, witness, tasks, offset, now):
+    witness = _witness(sender)
+    for job, own in _by_job(cluster, sender, tasks, offset, now):
         with changing(cluster, job, now):
             for task in own:
                 _merge(cluster, job, witness, task, offset, now)
@@ -67,13 +69,16 @@ def note_final_usage(
             _follow_hosts(cluster, job, now)
 
 
-def note_recorded_usage(cluster: Cluster, records: list[Accounting], now: float) -> None:
+def note_recorded_usage(
+    cluster: Cluster, sender: Sender, records: list[Accounting], now: float
+) -> None:
     """From the accounting records of tasks or steps. Those of one job make one change."""
     by_job: dict[int, list[tuple[Accounting, TaskUsage, float]]] = {}
     for record in records:
         usage = usage_of(record, record.machine_name or "unknown")
         offset = cluster.clock_offset(record.machine_name)
         job = _job_using(cluster, Witness.ACCOUNTING, usage, offset, now)
+        _note_reporter(job, sender)
         by_job.setdefault(job.number, []).append((record, usage, offset))
     for number, own in by_job.items():
         with changing(cluster, job := cluster.jobs[number], now):
@@ -86,16 +91,41 @@ def note_recorded_usage(cluster: Cluster, records: list[Accounting], now: float)
             _follow_hosts(cluster, job, now)
 
 
+def _witness(sender: Sender) -> Witness:
+    return Witness.HOST if sender.kind is Kind.HOST else Witness.SCHEDULER
+
+
 def _by_job(
-    cluster: Cluster, witness: Witness, tasks: list[TaskUsage], offset: float, now: float
+    cluster: Cluster, sender: Sender, tasks: list[TaskUsage], offset: float, now: float
 ) -> Iterable[tuple[Job, list[TaskUsage]]]:
+    """The tasks that count. Those that have no place yet are merged into `Job.unplaced`."""
     by_job: dict[int, tuple[Job, list[TaskUsage]]] = {}
+    witness = _witness(sender)
+    places: dict[int, placement.Placement] = {}
+
+    def counts(job: Job, task: TaskUsage) -> bool:
+        if job.number not in places:
+            places[job.number] = placement.Placement(cluster, job)
+        allowed = places[job.number].allows(sender.name, _began(task, offset, now))
+        return allowed or _key(witness, task) in job.runs
+
     for task in tasks:
         if task.unverified and not _is_owners(cluster, task):
             continue
         job = _job_using(cluster, witness, task, offset, now)
-        by_job.setdefault(job.number, (job, []))[1].append(task)
+        _note_reporter(job, sender)
+        if witness is not Witness.HOST or counts(job, task):
+            by_job.setdefault(job.number, (job, []))[1].append(task)
+        else:
+            _merge(cluster, job, witness, task, offset, now, placed=False)
+            # The next sample restores a live task, but a record does not come again.
+            (cluster.changes.jobs if task.finish_time else cluster.unsaved)[job.number] = job
     return by_job.values()
+
+
+def _note_reporter(job: Job, sender: Sender) -> None:
+    if job.authority is None and sender.kind is Kind.SCHEDULER:
+        job.reporters.add(sender.name)
 
 
 def _is_owners(cluster: Cluster, task: TaskUsage) -> bool:
@@ -156,7 +186,7 @@ def _job_using(
         return jobs[0]
     key, began = _key(witness, task), _began(task, offset, now)
     for job in jobs:
-        if key in job.runs:
+        if key in job.runs or key in job.unplaced:
             return job
     for job, successor in zip(jobs, [*jobs[1:], None], strict=False):
         if job.ended_at is None:
@@ -209,18 +239,28 @@ def _note_memory(
 
 
 def _merge(
-    cluster: Cluster, job: Job, witness: Witness, task: TaskUsage, offset: float, now: float
+    cluster: Cluster,
+    job: Job,
+    witness: Witness,
+    task: TaskUsage,
+    offset: float,
+    now: float,
+    *,
+    placed: bool = True,
 ) -> TaskUsage:
     """No total falls, and nothing revives a task that has ended."""
-    cluster.unsettle(job)
-    key = _key(witness, task)
-    run = job.runs.get(key)
+    key, runs = _key(witness, task), job.runs if placed else job.unplaced
+    if placed:
+        cluster.unsettle(job)
+        if key in job.unplaced:
+            runs[key] = job.unplaced.pop(key)
+    run = runs.get(key)
     own = run.offset if run else _offset_of_start(job, task, offset, now)
     if own != offset and task.finish_time is not None:
         task = replace(task, finish_time=_finish_across_step(task, own, offset, now))
-    if run is None and len(job.runs) >= MAX_RUNS:
+    if run is None and len(runs) >= MAX_RUNS:
         cluster.losses["limit"] += 1
-        if not job.overflowed:
+        if placed and not job.overflowed:
             job.overflowed = True
             notice = f"job {job.job_id} has over {MAX_RUNS} tasks, so its totals are partial"
             cluster.changes.notices.append(notice)
@@ -248,9 +288,13 @@ def _merge(
     )
     if run:
         run.usage, run.confirmed = usage, run.confirmed or not task.stale
-    else:
-        run = job.runs[key] = Run(witness, usage, own, _began(task, own, now))
+    elif placed:
+        run = runs[key] = Run(witness, usage, own, _began(task, own, now))
         cluster.started[job.number] = job
+    else:
+        run = Run(witness, usage, own, _began(task, own, now))
+    if not placed:
+        placement.hold_back(cluster, job, key, run, now)
     if witness is Witness.HOST and task.cpu_time is not None:
         host, used = cluster.host(task.machine_name), (usage.cpu_time or 0) - (cpu_before or 0)
         host.cpu_seconds += used
@@ -260,7 +304,7 @@ def _merge(
         if finish is None and now - since <= series.GAP * host.interval:
             run.watched += now - since
         run.peak_virtual = max(run.peak_virtual, usage.virtual_memory or 0)
-        if job.is_of_last_attempt(run):
+        if placed and job.is_of_last_attempt(run):
             series.note_cpu(job, used, since, run.seen, host.interval)
     return usage
 

@@ -22,6 +22,7 @@ from drmon_schemas import __version__
 from drmon_schemas.api import DaemonStatus, JobTable, Neighbours, SchedulerStatus
 from drmon_schemas.codec import encode
 from drmon_schemas.enums import Private
+from drmon_schemas.topics import Kind
 
 
 class Views:
@@ -58,6 +59,7 @@ class Views:
                 poll_error=feed.poll_error,
                 interval=feed.interval or None,
                 current_as_of=(poll := self._cluster.polls.get(feed.name)) and poll.current_as_of,
+                version=self._cluster.agent_version(Kind.SCHEDULER, feed.name),
             )
             for feed in self._cluster.feeds.values()
         )

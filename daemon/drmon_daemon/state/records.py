@@ -1,0 +1,209 @@
+"""Applies the records and sampled tasks of an agent that holds its name."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from drmon_daemon.state import lifecycle, resources, usage
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.coverage import note_missed_polls
+from drmon_daemon.state.listings import Listing, apply_listing
+from drmon_daemon.state.misses import note_missed
+from drmon_daemon.state.model import Queue
+from drmon_daemon.state.ownership import Ownership, job_ids_in, rules
+from drmon_daemon.state.quotas import MAX_JOBS_PER_HOST, Quotas
+from drmon_daemon.state.unmeasured import Unmeasured
+from drmon_schemas import reports
+from drmon_schemas.enums import TERMINATED
+from drmon_schemas.jobs import LOCAL_PREFIX, SCHEDULER_SOURCE, TaskUsage
+from drmon_schemas.reports import Report
+from drmon_schemas.topics import Kind, Sender
+
+
+class Records:
+    def __init__(
+        self, cluster: Cluster, ownership: Ownership, quotas: Quotas, unmeasured: Unmeasured
+    ) -> None:
+        self.cluster = cluster
+        self._ownership, self._quotas, self._unmeasured = ownership, quotas, unmeasured
+        self._listings: dict[str, Listing] = {}
+
+    def distrust(self, sender: Sender) -> None:
+        """Some of a scheduler agent's records may be missing, so it must list everything."""
+        if sender.kind is Kind.SCHEDULER:
+            self._listings.pop(sender.name, None)
+            self.cluster.feeds[sender.name].listed = False
+            self.cluster.changes.feeds.add(sender.name)
+
+    def wants_listing(self, sender: Sender) -> bool:
+        if sender.kind is Kind.HOST:
+            return False
+        return not self.cluster.feeds[sender.name].listed and sender.name not in self._listings
+
+    def admitted(self, sender: Sender, given: list[TaskUsage], now: float) -> list[TaskUsage]:
+        """Those of a sample's tasks that are the sender's to give."""
+        own = [task for each in given if (task := self._own_task(sender, each))]
+        if sender.kind is Kind.SCHEDULER:
+            own = [t for t in own if not self._is_refused(sender, reports.TaskEnded(t), now)]
+        tasks = [task for task in own if self._quotas.allows_job(sender, task.job_id, now)]
+        if len(tasks) < len(own):
+            self._over_quota(sender, len(own) - len(tasks))
+        return tasks
+
+    def apply(self, sender: Sender, records: Sequence[Report | None], now: float) -> None:
+        """None stands for an invalid record."""
+        cluster = self.cluster
+        ended: list[TaskUsage] = []
+        parts: list[reports.Accounting] = []
+        for record in records:
+            if self._is_refused(sender, record, now):
+                continue
+            task = self._ended_task(sender, record)
+            if ended and (task is None or task.job_id != ended[0].job_id):
+                self._end_tasks(sender, ended, now)
+            part = _accounted_part(sender, record)
+            if parts and (part is None or part.job_id != parts[0].job_id):
+                usage.note_recorded_usage(cluster, sender, parts, now)
+                parts = []
+            if record is not None and not self._quotas.allows(sender, record, now):
+                self._over_quota(sender, 1)
+            elif task:
+                ended.append(task)
+            elif part:
+                parts.append(part)
+            elif record is None or not self._apply(sender, record, now):
+                cluster.losses["invalid"] += 1
+                if record is not None:
+                    name = type(record).__name__
+                    cluster.changes.notices.append(f"dropped a {name} that {sender} may not send")
+                if sender.kind is Kind.SCHEDULER and sender.name in self._listings:
+                    self._listings[sender.name].spoiled = True
+        self._end_tasks(sender, ended, now)
+        usage.note_recorded_usage(cluster, sender, parts, now)
+
+    def _is_refused(self, sender: Sender, record: Report | None, now: float) -> bool:
+        if owner := self._ownership.objector(sender, record, now):
+            about = " ".join(
+                ["a report", *(f"on job {i}" for i in sorted(job_ids_in([record]))[:1])]
+            )
+            self.cluster.refuse(
+                1, str(sender), f"{about} that only {Sender(sender.kind, owner)} may give"
+            )
+        return owner is not None
+
+    def _ended_task(self, sender: Sender, record: Report | None) -> TaskUsage | None:
+        if isinstance(record, reports.TaskEnded) and record.task.finish_time is not None:
+            return self._own_task(sender, record.task)
+        return None
+
+    def _end_tasks(self, sender: Sender, tasks: list[TaskUsage], now: float) -> None:
+        """It empties the list."""
+        offset = self.cluster.clock_offset(sender.name) if sender.kind is Kind.HOST else 0.0
+        if sender.kind is Kind.SCHEDULER:
+            tasks[:] = [task for task in tasks if not self._unmeasured.is_needless(task)]
+        usage.note_final_usage(self.cluster, sender, tasks, offset, now)
+        tasks.clear()
+
+    def _over_quota(self, sender: Sender, count: int) -> None:
+        self.cluster.losses["limit"] += count
+        what = (
+            f"over {MAX_JOBS_PER_HOST} jobs that no scheduler has named"
+            if sender.kind is Kind.HOST
+            else "too many machines, queues or reservations"
+        )
+        self.cluster.changes.notices.append(f"{sender} reports {what}; further ones are dropped")
+
+    def _own_task(self, sender: Sender, task: TaskUsage) -> TaskUsage | None:
+        """The topic says who measured it, whatever the payload claims."""
+        if task.job_id.startswith(LOCAL_PREFIX) and not rules(sender, task.job_id):
+            return None
+        if sender.kind is Kind.SCHEDULER:
+            return replace(task, source=SCHEDULER_SOURCE)
+        return task if task.machine_name == sender.name else replace(task, machine_name=sender.name)
+
+    def _apply(self, sender: Sender, record: Report, now: float) -> bool:
+        """False if this sender may not say that."""
+        if isinstance(record, reports.TaskEnded):
+            return False
+        if sender.kind is Kind.SCHEDULER and not all(
+            rules(sender, i) for i in job_ids_in([record])
+        ):
+            return False
+        if isinstance(record, reports.TasksMissed):
+            allowed = sender.kind is Kind.HOST and not record.job_id.startswith(LOCAL_PREFIX)
+            if allowed:
+                note_missed(self.cluster, sender.name, record, now)
+            return allowed
+        if isinstance(record, reports.JobChanged | reports.JobGone | reports.Accounting):
+            return self._apply_to_job(sender, record, now)
+        if sender.kind is Kind.SCHEDULER:
+            self._apply_from_scheduler(sender, record, now)
+        return sender.kind is Kind.SCHEDULER
+
+    def _apply_to_job(
+        self,
+        sender: Sender,
+        record: reports.JobChanged | reports.JobGone | reports.Accounting,
+        now: float,
+    ) -> bool:
+        job_id = record.job.job_id if isinstance(record, reports.JobChanged) else record.job_id
+        if not rules(sender, job_id) or (record.job and record.job.job_id != job_id):
+            return False
+        if isinstance(record, reports.JobGone):
+            lifecycle.job_gone(self.cluster, sender, record, now)
+        elif isinstance(record, reports.Accounting):
+            lifecycle.accounting(self.cluster, sender, record, now)
+        elif record.job.job_state in TERMINATED:
+            return False
+        else:
+            lifecycle.job_changed(self.cluster, sender, record.job, now, record.time)
+            if sender.kind is Kind.SCHEDULER and sender.name in self._listings:
+                self._listings[sender.name].jobs.add(job_id)
+        return True
+
+    def _apply_from_scheduler(self, sender: Sender, record: Report, now: float) -> None:
+        cluster, lister = self.cluster, sender.name
+        listing = self._listings.get(lister) or Listing()
+        match record:
+            case reports.TasksCancelled():
+                lifecycle.tasks_cancelled(cluster, sender, record, now)
+            case reports.PollsMissed(since=since):
+                note_missed_polls(cluster, sender, since)
+            case reports.MachineChanged(machine=machine):
+                resources.note_listed(cluster, lister, machine.name, machine)
+                listing.machines.add(machine.name)
+            case reports.MachineGone(name=name):
+                resources.note_listed(cluster, lister, name, None)
+            case reports.QueueChanged(queue=queue):
+                cluster.queues[queue.name] = Queue(queue, lister)
+                cluster.changes.queues.add(queue.name)
+                listing.queues.add(queue.name)
+            case reports.QueueGone(name=name):
+                cluster.queues.pop(name, None)
+                cluster.changes.queues.add(name)
+            case reports.ReservationChanged(reservation=reservation):
+                between = record.last_seen, record.time
+                resources.note_reservation(cluster, lister, reservation, now, between)
+                listing.reservations.add(reservation.reservation_id)
+            case reports.ReservationGone(reservation_id=key, state=state, finish_time=finish):
+                between = finish or record.last_seen, finish or record.first_missed
+                resources.end_reservation(cluster, key, state, now, between)
+            case reports.ListingStarted():
+                self.distrust(sender)
+                self._listings[lister] = Listing()
+            case reports.ListingEnded() if lister in self._listings:
+                del self._listings[lister]
+                feed = cluster.feeds[lister]
+                feed.listed, feed.shared = True, not record.exclusive
+                cluster.changes.feeds.add(lister)
+                if not listing.spoiled:
+                    may_take = partial(self._ownership.may_take, sender, now=now)
+                    apply_listing(cluster, sender, listing, record, may_take, now)
+
+
+def _accounted_part(sender: Sender, record: Report | None) -> reports.Accounting | None:
+    """The record if it is of a task or a step, ends no attempt, and is this sender's to give."""
+    if isinstance(record, reports.Accounting) and record.end is None:
+        return record if rules(sender, record.job_id) else None
+    return None
