@@ -144,12 +144,16 @@ class Database:
             raise FatalError(f"cannot write {self.path}: {error}") from None
 
     def shrink(self) -> int:
-        """Give the disk back the log and free pages. Return the bytes of those that must stay."""
+        """Give the disk back the log and free pages. Return the bytes of those that must stay.
+
+        From then on the log is kept short.
+        """
         with self.transaction() as db, _without_waiting(db):
 
             def pragma(name: str) -> int:
                 return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
+            pragma(f"wal_autocheckpoint = {SHRINK_STEP}")
             while True:
                 # On a full disk, the log may fit into the file only after that has been cut.
                 with contextlib.suppress(sqlite3.OperationalError):

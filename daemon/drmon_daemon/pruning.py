@@ -5,7 +5,7 @@ import asyncio
 from drmon_bus.settings import DaemonSettings
 from drmon_daemon.disk_space import ENOUGH_ROOM, Reserve
 from drmon_daemon.ledger import Ledger
-from drmon_daemon.retention import prune
+from drmon_daemon.retention import SMALL_STEP, STEP, prune
 from drmon_daemon.store import Store
 
 #: The rest after a full step, and after the last.
@@ -19,8 +19,8 @@ async def keep_pruning(ledger: Ledger, settings: DaemonSettings) -> None:
 
     def step(store: Store) -> bool:
         nonlocal tight
-        more = prune(store, settings, ledger.saved_published)
         tight = tight or reserve.room() < 2 * ENOUGH_ROOM
+        more = prune(store, settings, ledger.saved_published, SMALL_STEP if tight else STEP)
         if tight:
             store.shrink()
         reserve.refill()

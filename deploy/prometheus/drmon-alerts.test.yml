@@ -128,6 +128,27 @@ tests:
               summary: 41 records wait in the outbox of the host agent fires-growing.
               action: *outboxBacklog
 
+  - name: DrmonReportsRefused
+    interval: 1m
+    input_series:
+      - {series: 'drmon_messages_dropped_total{cluster="fires-once",reason="standby"}', values: 0 1x40}
+      - {series: 'drmon_records_lost_total{cluster="fires",reason="foreign"}', values: 0+1x40}
+      - {series: 'drmon_messages_dropped_total{cluster="long-ago",reason="replaced"}', values: 7x40}
+      - {series: 'drmon_messages_dropped_total{cluster="busy",reason="overload"}', values: 0+1x40}
+    alert_rule_test:
+      - {alertname: DrmonReportsRefused, eval_time: 5m}
+      - alertname: DrmonReportsRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {cluster: fires-once, reason: standby, severity: warning}
+            exp_annotations:
+              summary: The daemon has refused reports that were not their sender's to give (standby).
+              action: &reportsRefused Read the daemon's log, which names the sender. Stop a second agent, or give a host the scheduler's name for it with `--name`.
+          - exp_labels: {cluster: fires, reason: foreign, severity: warning}
+            exp_annotations:
+              summary: The daemon has refused reports that were not their sender's to give (foreign).
+              action: *reportsRefused
+
   - name: DrmonJobNearTimeLimit
     interval: 1m
     input_series:

@@ -70,6 +70,16 @@ groups:
           summary: '{{ $value }} records wait in the outbox of the {{ $labels.kind }} agent {{ $labels.agent }}.'
           action: Run `drmon doctor` where the agent runs, and check the broker's ACL and the daemon's disk.
 
+      - alert: DrmonReportsRefused
+        expr: |
+          increase(drmon_messages_dropped_total{reason=~"replaced|standby"}[30m]) > 0
+          or increase(drmon_records_lost_total{reason="foreign"}[30m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The daemon has refused reports that were not their sender's to give ({{ $labels.reason }}).
+          action: Read the daemon's log, which names the sender. Stop a second agent, or give a host the scheduler's name for it with `--name`.
+
   - name: drmon-jobs
     rules:
       # The last tenth of its time, but no more than the last half hour.
