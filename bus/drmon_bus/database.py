@@ -154,6 +154,8 @@ class Database:
                 return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
             pragma(f"wal_autocheckpoint = {SHRINK_STEP}")
+            # Debian's SQLite would write every page that it frees to the log, as zeros.
+            pragma("secure_delete = FAST")
             while True:
                 # On a full disk, the log may fit into the file only after that has been cut.
                 with contextlib.suppress(sqlite3.OperationalError):

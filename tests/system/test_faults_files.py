@@ -132,7 +132,7 @@ def test_a_shorter_retention_frees_a_disk_that_the_store_has_filled(site, shrink
         return daemon.popen.poll() is None
 
     def send_jobs():
-        ids = range(scheduler.sent, scheduler.sent + 40)
+        ids = range(scheduler.sent, scheduler.sent + 12)
         scheduler.send(*(ended(str(n), job={"job_name": "x" * 20_000}) for n in ids))
         wait_for(lambda: daemon.popen.poll() or site.fetch(f"/api/v1/jobs/{ids[-1]}")[0] == 200)
 
