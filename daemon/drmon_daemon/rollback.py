@@ -14,6 +14,7 @@ from collections.abc import Callable
 from drmon_bus.link import Message
 from drmon_daemon.ledger import Ledger
 from drmon_daemon.state.amnesia import expect_gaps
+from drmon_daemon.state.bounds import MAX_INSTANT
 from drmon_daemon.state.cluster import UID_PREFIX
 from drmon_daemon.state.liveness import MARGIN, RECONNECTION_TIME
 from drmon_daemon.state.mailboxes import present, unexplained_gap
@@ -181,8 +182,9 @@ class RollbackCheck:
 
     async def _restore(self, witness: Sender | None, mark: Mark | None) -> None:
         by_host = witness is not None and witness.kind is Kind.HOST
-        # Only the broker's word may date it: a host's could hide every later rollback.
-        await self._ledger.restore(mark.restored if mark and not by_host else 0.0, by_host=by_host)
+        # No host's word may date it, and no date may be so late that marks become invalid.
+        seen = min(mark.restored, MAX_INSTANT / 2) if mark and not by_host else 0.0
+        await self._ledger.restore(seen, by_host=by_host)
         self._alarm = None
         self._witnesses.clear()
         log.warning(

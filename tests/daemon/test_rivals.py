@@ -181,3 +181,18 @@ def test_each_agents_version_is_shown(site):
     }
     table = site.start("machines", [*DRMON, "machines", "--url", site.url])
     assert table.popen.wait(40) == 0 and "AGENT" in table.output and "0.0.9" in table.output
+
+
+def test_after_a_restart_the_holders_keep_their_names_until_they_can_be_heard(site):
+    site.start_broker()
+    daemon = site.start_daemon()
+    Host(site).sample()
+    Scheduler(site).send(running("1"))
+    site.job("1")
+    daemon.kill()
+    site.start_daemon()
+    Host(site, stream="other").sample(task(cpu=900))
+    Scheduler(site, name="made-up").send(ended("1"))
+    dropped = 'drmon_messages_dropped_total{{reason="{}"}}'.format
+    wait_for(lambda: [scrape(site)[dropped(why)] for why in ("replaced", "standby")] == [1, 2])
+    site.job("1", jobState="RUNNING", cpuTime=None)

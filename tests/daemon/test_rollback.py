@@ -128,13 +128,14 @@ def test_a_real_agents_greeting_alone_shows_it_before_any_job_is_published(site,
 
 def test_a_running_daemon_notices_when_it_reconnects(site, scene):
     """As after a snapshot that has the machine's memory too."""
-    ahead = Mark(store_id=scene.store_id, sequence=99, session="later")
+    ahead = Mark(store_id=scene.store_id, sequence=99, restored=2e11, session="later")
     scene.daemon.signal(signal.SIGSTOP)
     scene.restart_broker()
     site.publish(f"{PREFIX}daemon/mark", encode(ahead), "--retain")
     scene.daemon.signal(signal.SIGCONT)
     wait_for(lambda: ALARM in scene.daemon.output and site.fetch("/readyz")[0] == 200)
     assert scene.next_job() != scene.store_id
+    assert retained(site, "daemon/mark")["daemon/mark"]["restored"] < ahead.restored
 
 
 def test_no_alarm_after_a_kill_a_new_broker_or_another_daemons_turn(site, scene):
@@ -196,3 +197,30 @@ def test_hosts_cannot_force_one_restore_after_another(site, scene):
     lie(second)
     wait_for(lambda: "a host's word has caused a restore lately" in scene.daemon.output)
     assert scene.next_job() == once
+
+
+def test_the_new_records_of_an_agent_whose_outbox_was_rolled_back_count(site):
+    def run_on_agent(*names):
+        agent = site.start_service("agent", "agent", "host", "--name", "n", "--interval", "0.2")
+        wait_for(lambda: "connected" in agent.output and site.get("machines/n")["hasAgent"])
+        for name in names:
+            command = [*DRMON, "run", "--state-dir", state, "--name", name, "true"]
+            assert site.start("run", command).popen.wait(40) == 0
+            wait_for(lambda name=name: name in done())
+        agent.stop()
+        wait_for(lambda: not site.get("machines/n")["hasAgent"])
+
+    def done():
+        return sorted(job["jobName"] for job in site.get("jobs?state=DONE")["items"])
+
+    state, copy = site.folder / "agent", site.folder / "copy"
+    site.start_broker()
+    daemon = site.start_daemon()
+    run_on_agent("a")
+    shutil.copytree(state, copy)
+    run_on_agent("b", "c")
+    shutil.rmtree(state)
+    shutil.copytree(copy, state)
+    run_on_agent("d")
+    assert done() == list("abcd") and len(site.get("jobs")["items"]) == 4
+    assert "the outbox of hosts/n is a copy or has been rolled back" in daemon.output

@@ -204,7 +204,7 @@ class Simulation:
 
     def _send_records(self) -> None:
         if self._displaced:
-            raise FatalError(f"another simulation has taken over {self._settings.cluster!r}")
+            raise FatalError(f"another simulation or agent reports for {self._settings.cluster!r}")
         if time.monotonic() >= self._next_poll:
             self._next_poll = time.monotonic() + self._settings.interval
             self._send_status()
