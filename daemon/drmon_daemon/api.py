@@ -159,11 +159,14 @@ class Api:
         query = read_query(request, EventsQuery)
         after = query.after if query.cursor is None else query.cursor
         self._check_place(query.store_id, after)
-        shown, sequence, more = await self._next_events(request, after, query.limit, query.wait)
+        store_id = self._cluster.store_id
+        shown, sequence, more = await self._next_events(
+            request, store_id, after, query.limit, query.wait
+        )
         page = {
             "items": [orjson.Fragment(row.body) for row in shown],
             "next": str(sequence) if more else None,
-            "storeId": self._cluster.store_id,
+            "storeId": store_id,
             "sequence": sequence,
         }
         return web.Response(body=orjson.dumps(page), content_type="application/json")
@@ -178,7 +181,9 @@ class Api:
             wanted_store, after = place[1], int(place[2])
         self._check_place(wanted_store, after)
         request[SIGHT].narrowed(query.owner)
-        next_events = partial(self._next_events, request, limit=STREAM_STRIDE, owner=query.owner)
+        next_events = partial(
+            self._next_events, request, store_id, limit=STREAM_STRIDE, owner=query.owner
+        )
         start = self._ledger.committed if after is None else after
         # Before the headers, so that events that have been pruned can still get their 410.
         rows, position, _ = await next_events(start, patience=0)
@@ -210,6 +215,7 @@ class Api:
     async def _next_events(
         self,
         request: web.Request,
+        store_id: str,
         after: int | None,
         limit: int,
         patience: float,
@@ -225,6 +231,8 @@ class Api:
             shown, after, more = await self._ledger.history.read(
                 partial(_search, sight=sight, owner=owner, after=after, latest=latest, limit=limit)
             )
+            # The daemon may have found its store rolled back meanwhile.
+            self._check_place(store_id, None)
             left = deadline - time.monotonic()
             if shown or more or left <= 0 or self._stopping.is_set():
                 return shown, after, more

@@ -3,6 +3,7 @@
 import shutil
 import signal
 import time
+import urllib.request
 
 import pytest
 
@@ -129,12 +130,15 @@ def test_a_real_agents_greeting_alone_shows_it_before_any_job_is_published(site,
 def test_a_running_daemon_notices_when_it_reconnects(site, scene):
     """As after a snapshot that has the machine's memory too."""
     ahead = Mark(store_id=scene.store_id, sequence=99, restored=2e11, session="later")
+    stream = urllib.request.urlopen(f"{site.url}/api/v1/events/stream", timeout=40)
     scene.daemon.signal(signal.SIGSTOP)
     scene.restart_broker()
     site.publish(f"{PREFIX}daemon/mark", encode(ahead), "--retain")
     scene.daemon.signal(signal.SIGCONT)
     wait_for(lambda: ALARM in scene.daemon.output and site.fetch("/readyz")[0] == 200)
     assert scene.next_job() != scene.store_id
+    with stream:
+        assert b"data:" not in stream.read(), "a new store's event under the old one's id"
     assert retained(site, "daemon/mark")["daemon/mark"]["restored"] < ahead.restored
 
 
