@@ -83,3 +83,12 @@ def test_a_user_can_read_no_key_and_their_own_agent_does_not_start(cluster):
     assert len(cluster.run(f"{secrets} -readable").split()) > 5
     assert cluster.run(f"{secrets} -readable || true", "alice") == ""
     assert "Permission denied" in cluster.run("! timeout 60 drmon agent host 2>&1", "alice")
+
+
+def test_doctor_notices_a_service_that_runs_another_program(cluster):
+    other = "mkdir /tmp/other; cd /tmp/other; cp -a /usr/lib/drmon/{bin,pyvenv.cfg} ."
+    said = cluster.run(f"{other}; ln -s /usr/lib/drmon/lib .; bin/python -m drmon doctor daemon")
+    assert "runs the drmon in /usr/lib/drmon, and this one is in /tmp/other" in said
+    # As when dpkg replaces the files, this moves their change time and no other.
+    renewed = "chmod 644 /usr/lib/drmon/lib/*/site-packages/drmon/doctor/*.py"
+    assert "has run since before" in cluster.run(f"{renewed}; drmon doctor daemon")
