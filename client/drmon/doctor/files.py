@@ -40,7 +40,11 @@ def _secrets(settings: ServiceSettings) -> Iterator[str]:
     """With no file of its own, a key is in the certificate's."""
     yield from (settings.password_file, settings.key_file or settings.cert_file)
     if isinstance(settings, DaemonSettings):
-        yield from (settings.http_token_file, settings.proxy_token_file)
+        yield from (
+            settings.http_token_file,
+            settings.proxy_token_file,
+            settings.metrics_token_file,
+        )
         yield settings.http_key_file or settings.http_cert_file
 
 
