@@ -147,7 +147,9 @@ def main(python: str | None, architecture: str | None, output: Path) -> None:
     """Build drmon's Debian package, and print its path."""
     python, architecture = choose_target(python, architecture)
     moment = source_time()
-    version = f"{__version__}+{time.strftime('%Y%m%d%H%M%S', time.gmtime(moment))}-py{python}"
+    # A tilde sorts before the release that it leads up to.
+    release = __version__.replace(".dev", "~dev")
+    version = f"{release}+{time.strftime('%Y%m%d%H%M%S', time.gmtime(moment))}-py{python}"
     package = output / f"drmon_{version}_{architecture}.deb"
     try:
         output.mkdir(parents=True, exist_ok=True)

@@ -57,7 +57,9 @@ def _check(name: str, expected: Any, value: Any, origin: str) -> Any:
         if name in PARSERS:
             PARSERS[name](checked)
     except msgspec.ValidationError as error:
-        raise FatalError(f"{origin}: {value!r} will not do: {_plain(str(error))}") from None
+        form = get_args(expected)[1].extra["metavar"]
+        hint = f", as {form}" if "=" in form else ""
+        raise FatalError(f"{origin}: {value!r} will not do: {_plain(str(error))}{hint}") from None
     except ValueError as error:
         raise FatalError(f"{origin}: {error}") from None
     return checked

@@ -25,6 +25,12 @@ Brokers = Annotated[
 ]
 Listen = Annotated[str, about("Where to serve /metrics and the API.", "HOST:PORT")]
 HttpTokenFile = Annotated[str, about("A file that holds the HTTP bearer token.", "FILE")]
+MetricsTokenFile = Annotated[
+    str, about("A file with a bearer token that opens only /metrics.", "FILE")
+]
+AllowAnonymous = Annotated[
+    bool, about("Whether callers with no name may see what the scheduler shows all.", "true|false")
+]
 Admins = Annotated[tuple[str, ...], about("Users who see everything, as root does.", "USER,...")]
 Leaders = Annotated[
     tuple[str, ...], about("Users who see an account's or project's jobs.", "ACCOUNT=USER,...")
@@ -114,13 +120,8 @@ class DaemonSettings(ServiceSettings, kw_only=True, frozen=True):
     owner_header: Annotated[
         str, about("The header in which that proxy names the user.", "NAME", pattern="^[\\w-]+$")
     ] = "X-Remote-User"
-    metrics_token_file: Annotated[
-        str, about("A file with a bearer token that opens only /metrics.", "FILE")
-    ] = ""
-    allow_anonymous: Annotated[
-        bool,
-        about("Whether callers with no name may see what the scheduler shows all.", "true|false"),
-    ] = True
+    metrics_token_file: MetricsTokenFile = ""
+    allow_anonymous: AllowAnonymous = True
     admins: Admins = ()
     leaders: Leaders = ()
     hide_labels: Annotated[
@@ -196,6 +197,8 @@ class UpSettings(ClusterSettings, kw_only=True, frozen=True):
 
     listen: Listen = DEFAULT_LISTEN
     http_token_file: HttpTokenFile = ""
+    metrics_token_file: MetricsTokenFile = ""
+    allow_anonymous: AllowAnonymous = True
     admins: Admins = ()
     leaders: Leaders = ()
     mqtt_listen: Annotated[

@@ -18,14 +18,13 @@ def follow(api: Api, after: int, tell: Callable[[str], None]) -> Iterator[JobEve
 
     Until the daemon has accepted the starting point, any failure is raised.
     """
-    store, position = _head(api)[0], after
-    page = api.get("events", Page[JobEvent], after=position, storeId=store)
-    tell(f"Watching {api.url} for events after number {position}.")
+    store = _head(api)[0]
+    page = api.get("events", Page[JobEvent], after=after, storeId=store)
+    tell(f"Watching {api.url} for events after number {after}.")
     while True:
         yield from page.items
-        # Past the last item, if the daemon has left out other users' events.
-        position = page.sequence
-        store, position, page = _next_page(api, store, position, tell)
+        # Its sequence is past the last item, if the daemon has left out other users' events.
+        page = _next_page(api, page.store_id, page.sequence, tell)
 
 
 def _head(api: Api) -> tuple[str, int]:
@@ -35,9 +34,8 @@ def _head(api: Api) -> tuple[str, int]:
 
 
 def _next_page(
-    api: Api, store: str, position: int, tell: Callable[[str], None]
-) -> tuple[str, int, Page[JobEvent]]:
-    """The next page, with the store and number that it follows on from."""
+    api: Api, store: str, position: int | None, tell: Callable[[str], None]
+) -> Page[JobEvent]:
     away = adrift = False
     while True:
         try:
@@ -57,17 +55,20 @@ def _next_page(
         else:
             if away:
                 tell("The daemon is back.")
-            return store, position, page
+            return page
         time.sleep(RETRY)
 
 
-def _resume(api: Api, store: str, position: int, tell: Callable[[str], None]) -> tuple[str, int]:
+def _resume(
+    api: Api, store: str, position: int | None, tell: Callable[[str], None]
+) -> tuple[str, int | None]:
+    """The store and the number to go on from. With none, it is the oldest event kept."""
     present, newest = _head(api)
     if present != store:
         tell(
-            f"The daemon's store changed from {store} to {present}: event numbers start again, "
+            f"The daemon's store changed from {store} to {present}: its event log starts afresh, "
             "and some changes may never be shown."
         )
-        return present, 0
+        return present, None
     tell(f"The daemon no longer has the events after {position}; skipping to those after {newest}.")
     return store, newest

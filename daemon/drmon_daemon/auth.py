@@ -1,6 +1,8 @@
 """Decides who is calling, and holds the HTTP server's TLS identity."""
 
 import asyncio
+import contextlib
+import grp
 import hmac
 import ipaddress
 import logging
@@ -42,6 +44,8 @@ class Viewer(NamedTuple):
     admin: bool = False
     #: Owner-only, whatever the scheduler shows.
     confined: bool = False
+    #: A reservation can admit a user by one of these. A proxy tells none.
+    groups: frozenset[str] = frozenset()
 
     @property
     def anonymous(self) -> bool:
@@ -78,7 +82,9 @@ class Auth:
                 f"whoever can reach {address} sees what the scheduler shows its users; "
                 "set --allow-anonymous false"
             )
-        return None if self.tls else "logins cross the network unencrypted; set --http-cert-file"
+        if self.tls:
+            return None
+        return "logins cross the network unencrypted; run drmon daemon with --http-cert-file"
 
     def warn_if_exposed(self, address: Address) -> None:
         if risk := self.exposure(address):
@@ -108,13 +114,10 @@ class Auth:
         raise ApiError(401, refusal)
 
     async def user(self, uid: int, *, local: bool) -> Viewer:
-        try:
-            # The directory may be a slow one.
-            name = (await asyncio.to_thread(pwd.getpwuid, uid)).pw_name
-        except KeyError:
-            name = str(uid)
+        # The directory may be a slow one.
+        name, groups = await asyncio.to_thread(_account, uid)
         admin = uid == 0 or (local and is_trusted(uid)) or name in self._admins
-        return Viewer(name, admin, confined=self.guarded)
+        return Viewer(name, admin, confined=self.guarded, groups=groups)
 
     def holder(self, token: bytes) -> Viewer | None:
         """Of the HTTP token."""
@@ -155,6 +158,18 @@ def authorization(request: web.Request) -> tuple[str, bytes]:
     given = request.headers.getall("Authorization", [])
     scheme, _, text = given[0].partition(" ") if len(given) == 1 else ("", "", "")
     return scheme.lower(), text.strip().encode(errors="replace")
+
+
+def _account(uid: int) -> tuple[str, frozenset[str]]:
+    try:
+        user = pwd.getpwuid(uid)
+    except KeyError:
+        return str(uid), frozenset()
+    groups = set()
+    for gid in os.getgrouplist(user.pw_name, user.pw_gid):
+        with contextlib.suppress(KeyError):
+            groups.add(grp.getgrgid(gid).gr_name)
+    return user.pw_name, frozenset(groups)
 
 
 def _is_own_name(host_header: str) -> bool:

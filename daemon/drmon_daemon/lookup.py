@@ -48,7 +48,9 @@ async def _newest(ledger: Ledger, job_id: str) -> Job | None:
 async def _newest_in_sight(ledger: Ledger, sight: Sight, job_id: str) -> Job | None:
     bodies = await ledger.history.read(lambda reader: reader.namesakes(job_id))
     jobs = (ledger.cluster.jobs.get(job.number, job) for job in map(load_job, bodies))
-    return holder(filter(sight.sees, jobs))
+    found = holder(filter(sight.sees, jobs))
+    # An array's last task must not pass for the whole array, if only that task is in sight.
+    return None if found and found.in_array and is_heir(found) else found
 
 
 async def _numbered(ledger: Ledger, number: int) -> Job | None:

@@ -53,9 +53,13 @@ class Visibility:
         pending &= not viewer.confined
         return Sight(self._cluster, viewer.name, viewer, private, accounts, pending)
 
+    def is_pending(self, viewer: Viewer) -> bool:
+        """Whether the next poll may show this caller more."""
+        return not (viewer.admin or viewer.confined) and self._private()[1]
+
     async def settled(self, viewer: Viewer) -> None:
         """Wait a little for the first poll, so that a restart does not shorten a user's lists."""
-        while not (viewer.admin or viewer.confined) and self._private()[1]:
+        while self.is_pending(viewer):
             self._patience_ends = self._patience_ends or time.monotonic() + PATIENCE
             if time.monotonic() >= self._patience_ends:
                 return
@@ -152,6 +156,8 @@ class Sight:
         return status if self.owner is None else replace(status, poll_error=None)
 
     def machine(self, info: MachineInfo) -> MachineInfo:
+        if Private.QUEUES in self.private:
+            info = replace(info, queues=[])
         if self.owner is None:
             return info
         return replace(
@@ -171,7 +177,10 @@ class Sight:
     def reservation(self, info: ReservationInfo) -> ReservationInfo | None:
         if self.owner is None:
             return info
-        own, listed = self._own(info.job_ids), self.owner in (info.users_acl or ())
+        own = self._own(info.job_ids)
+        listed = self.owner in (info.users_acl or ()) or self.viewer.groups & {
+            *(info.groups_acl or ())
+        }
         info = replace(info, job_ids=own, outside_job_ids=self._own(info.outside_job_ids))
         if info.owner == self.owner:
             return info

@@ -1,3 +1,3 @@
 """drmon's message types, topics and codec. Nothing here does I/O."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"

@@ -3,7 +3,7 @@
 from typing import Generic, TypeVar
 
 from drmon_schemas.base import Bytes, Count, Instant, Load, Name, Record, Seconds, Slots
-from drmon_schemas.enums import JobState
+from drmon_schemas.enums import JobState, Private
 from drmon_schemas.jobs import JobSummary
 
 Item = TypeVar("Item")
@@ -64,6 +64,12 @@ class DaemonStatus(Record, kw_only=True):
     schedulers: list[SchedulerStatus]
     #: The accounts and projects whose jobs that user also sees, as their leader.
     viewer_accounts: list[str] = []
+    #: The user is confined only until the scheduler agent's first poll.
+    viewer_pending: bool = False
+    #: Who the daemon takes the caller for; null for a token's holder, or if nothing names them.
+    caller: str | None = None
+    #: What the scheduler keeps from this caller.
+    private: list[Private] = []
 
 
 class OwnerTotals(Record, kw_only=True):

@@ -87,6 +87,20 @@ def test_the_retained_mark_alone_shows_it_before_anything_is_published(site, sce
     assert retained(site, "daemon/status")["daemon/status"]["storeId"] not in (new, scene.store_id)
 
 
+def test_watch_misses_no_event_that_comes_after_it(site, scene):
+    watch = site.start("watch", [*DRMON, "watch", "--url", site.url])
+    wait_for(lambda: "Watching" in watch.output)
+    watch.signal(signal.SIGSTOP)
+    scene.snapshot()
+    scene.go_on()
+    scene.roll_back()
+    scene.start()
+    scene.next_job()
+    watch.signal(signal.SIGCONT)
+    wait_for(lambda: "  new" in watch.output)
+    assert "store changed" in watch.output and "skipping" not in watch.output
+
+
 def test_a_batch_past_the_cursor_alone_shows_it_before_it_is_applied(site, scene):
     scene.snapshot()
     lost = scene.go_on()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,15 +13,15 @@ from drmon_daemon.auth import ApiError, Viewer
 from drmon_daemon.visibility import Visibility
 from drmon_schemas.enums import Private
 from drmon_schemas.jobs import JobTemplate
-from drmon_schemas.reports import MachineChanged, QueueChanged
-from drmon_schemas.resources import MachineInfo, QueueInfo
+from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
+from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 from tests.daemon.state.bench import Bench
 from tests.harness.callers import Caller
-from tests.harness.processes import drmon
+from tests.harness.processes import DRMON, clean_environment, drmon
 from tests.harness.reports import running, task, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
-from tests.harness.users import need_root
+from tests.harness.users import as_user, need_root
 from tests.harness.waiting import wait_for
 
 USER, OTHER, LEADER, ADMIN = "nobody", "daemon", "bin", "games"
@@ -41,7 +42,7 @@ def cluster(tmp_path_factory):
         )
         site.scheduler = Scheduler(site)
         site.scheduler.send(
-            MachineChanged(MachineInfo(name="node1", slots=8)),
+            MachineChanged(MachineInfo(name="node1", slots=8, queues=["all.q"])),
             QueueChanged(QueueInfo(name="all.q")),
             running("1", job_owner=USER),
             running(
@@ -137,6 +138,46 @@ def test_a_leader_sees_the_jobs_of_their_accounts_and_projects(cluster):
     assert leader.fetch("/metrics")[0] == 403
 
 
+def test_a_leader_gets_a_whole_array_or_none_of_it(site):
+    site.start_broker()
+    site.start_daemon("--leaders", f"physics={LEADER}")
+    scheduler, leader = Scheduler(site), Caller(site, LEADER)
+    scheduler.private = [Private.JOBS]
+    # As on Slurm, the last task has the array's id. The second array's first is another account's.
+    for array, accounts in (("10", ["physics"] * 2), ("20", ["bio", "physics"])):
+        for number, account in enumerate(accounts, 1):
+            part = {"array_job_id": array, "array_task_id": number}
+            job_id = array if number == 2 else str(int(array) + 1)
+            scheduler.send(running(job_id, current=JobTemplate(accounting_id=account), **part))
+    site.job("20_2")
+    assert leader.get("jobs/10")["array"] == site.get("jobs/10")["array"] is not None
+    assert [leader.fetch(f"/api/v1/jobs/{name}")[0] for name in ("20", "20_2")] == [404, 200]
+
+
+def test_a_reservation_for_ones_group_is_in_sight(cluster):
+    hide(cluster, [Private.RESERVATIONS])
+    for group in ("nogroup", "root"):
+        info = ReservationInfo(reservation_id=f"for-{group}", groups_acl=[group])
+        cluster.scheduler.send(ReservationChanged(info))
+    wait_for(lambda: len(cluster.get("reservations")["items"]) == 2)
+    (seen,) = Caller(cluster, USER).get("reservations")["items"]
+    assert seen["reservationId"] == "for-nogroup"
+
+
+def test_the_cli_says_what_it_may_not_show(cluster):
+    def said(user, *args):
+        command = [*as_user(user), *DRMON, *args, "--url", cluster.url]
+        return subprocess.run(
+            command, env=clean_environment(), capture_output=True, text=True
+        ).stderr
+
+    hide(cluster, [Private.JOBS])
+    assert "only your own jobs and reservations." in said(USER, "jobs")
+    assert "knows no job '2'. You see only your own" in said(USER, "job", "2")
+    assert "and the jobs of apollo, physics." in said(LEADER, "reservations")
+    assert "only your own" not in said("root", "jobs") + said(USER, "jobs", "--json")
+
+
 def test_private_nodes_and_partitions_stay_so(cluster):
     hide(cluster, [Private.MACHINES, Private.QUEUES])
     user = Caller(cluster, USER)
@@ -144,6 +185,8 @@ def test_private_nodes_and_partitions_stay_so(cluster):
     assert {user.fetch(path)[0] for path in paths} == {403}
     assert user.get("queues")["items"] == user.get("jobs/1/neighbours")["hosts"] == []
     assert user.job_ids() == EVERY_JOB
+    hide(cluster, [Private.QUEUES])
+    assert user.get("machines/node1")["queues"] == [] != cluster.get("machines/node1")["queues"]
     assert cluster.get("queues")["items"] and cluster.get("jobs/1/neighbours")["hosts"]
 
 
@@ -198,7 +241,7 @@ def test_a_restart_shows_nothing_early_and_skips_nothing(site, private, seen):
     wait_for(lambda: user.job_ids() == ["1", "2"])
     daemon.stop()
     site.start_daemon()
-    assert user.job_ids() == ["2"]
+    assert user.job_ids() == ["2"] and user.get("status")["viewerPending"]
     assert {user.fetch("/metrics")[0], anonymous(site).fetch("/api/v1/jobs")[0]} == {503}
     page = user.get("events?after=0")
     assert (page["items"], page["sequence"]) == ([], 0)

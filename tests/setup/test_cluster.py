@@ -47,6 +47,9 @@ def test_three_commands_make_a_cluster_and_a_second_run_disturbs_nothing(site, s
     assert "FAIL" not in server.run("drmon doctor daemon")
     # No munge runs here, so it is the kernel that names this user.
     assert "node1" in server.run("drmon machines", "nobody")
+    # The login host shares the server's network, so the kernel names its users too.
+    checked = login.run("drmon doctor", "nobody")
+    assert checked.startswith("client\n") and "knows you as nobody" in checked
 
     before = server.files(), server.pids(), node.files(), node.pids()
     assert server.run("drmon setup server").startswith("nothing needed changing\n")

@@ -75,7 +75,10 @@ def test_the_daemons_tokens_and_certificate_and_whether_it_is_up(site):
     token.write_text("x" * 16)
     token.chmod(0o644)
     found = check(0, http_token_file=token, listen="0.0.0.0:9931")
-    assert found["HTTP"] == "warn tokens cross the network unencrypted set --http-cert-file"
+    assert (
+        found["HTTP"]
+        == "warn logins cross the network unencrypted run drmon daemon with --http-cert-file"
+    )
     assert found["secrets"].endswith(f"chmod o-r {token}") and found["daemon"].startswith("ok")
 
 

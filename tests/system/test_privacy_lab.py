@@ -8,7 +8,7 @@ import pytest
 
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import Batch
-from tests.harness.processes import DRMON
+from tests.harness.processes import DRMON, free_port
 from tests.harness.reports import ended
 from tests.harness.site import Site, Subscriber
 from tests.harness.slurm_lab import slurm_lab
@@ -133,6 +133,23 @@ def test_a_user_can_neither_end_nor_charge_roots_job(cluster):
     wait_for(lambda: f"on {topic}" in cluster.up.output)
     job = cluster.job(cluster.roots)
     assert job["jobState"] == "RUNNING" and (job["cpuTime"] or 0) < 100
+
+
+def test_a_simulation_works_beside_a_real_scheduler_and_strangers_can_be_refused(cluster):
+    mqtt, http = free_port(), free_port()
+    flags = ["--cluster", "simulated", "--state-dir", cluster.folder / "simulated"]
+    flags += ["--listen", f"0.0.0.0:{http}", "--mqtt-listen", f"0.0.0.0:{mqtt}"]
+    up = cluster.start("up", [*DRMON, "up", *flags, "--allow-anonymous", "false"])
+    wait_for(lambda: "is up" in up.output)
+    small = ["--hosts", 2, "--tasks", 8, "--waiting", 2, "--duration", 1, "--json"]
+    totals = cluster.lab.run("master", *DRMON, "simulate", "--broker", f"127.0.0.1:{mqtt}", *small)
+    assert json.loads(totals)
+    status = json.loads(cluster.fetch("/api/v1/status", http)[1])
+    assert [agent["system"] for agent in status["schedulers"]] == ["simulated"]
+    subscribe = ["mosquitto_sub", "-h", cluster.address, "-p", mqtt, "-t", "#"]
+    stranger = cluster.start("stranger", subscribe, where="node1")
+    wait_for(lambda: "not authorised" in stranger.output)
+    assert up.stop() == 0
 
 
 @pytest.mark.parametrize(("file", "value"), [("slurm.conf", "jobs"), ("slurmdbd.conf", "usage")])

@@ -154,6 +154,19 @@ def test_subscribers_are_owner_only_where_the_scheduler_is(site):
         assert "bob1" in json.dumps(up.subscribe("#").raw())
 
 
+def test_a_subscriber_gets_what_was_withheld_once_the_scheduler_has_been_polled(site):
+    with contextlib.closing(Up(site.folder)) as up:
+        scheduler = Scheduler(up)
+        scheduler.status(poll_ok=False, interval=3600)
+        scheduler.batch(1, running("bob1", job_owner="bob"), running("2", job_owner="nobody"))
+        up.job("2")
+        early = up.subscribe_as("nobody")
+        wait_for(lambda: early.messages("/2/state"))
+        assert "bob" not in early.process.output
+        scheduler.send()
+        wait_for(lambda: early.messages("/bob1/state"))
+
+
 def test_a_token_closes_the_broker_as_it_does_the_api(site):
     (site.folder / "token").write_text(TOKEN)
     with contextlib.closing(Up(site.folder, "--http-token-file", site.folder / "token")) as up:

@@ -386,3 +386,20 @@ def test_the_link_of_drmon_web_logs_a_browser_in_once(site, browser, expect):
         tab = context.new_page()
         tab.goto(link)
         expect(tab.get_by_role("alert")).to_contain_text("has been used")
+
+
+def test_the_cluster_view_does_without_what_the_scheduler_keeps_for_admins(site, browser, expect):
+    site.start_broker()
+    site.start_daemon()
+    scheduler = Scheduler(site)
+    scheduler.private = [Private.MACHINES, Private.QUEUES]
+    scheduler.send(MachineChanged(MachineInfo(name="node1")), running("1"))
+    site.job("1")
+    with contextlib.closing(browser.new_context(extra_http_headers={"Via": "1.1 a"})) as context:
+        tab = context.new_page()
+        tab.goto(site.url)
+        expect(card(tab, "Users")).to_contain_text("alice")
+        expect(card(tab, "Queues")).to_contain_text("only to admins")
+        expect(tab.get_by_role("link", name="API")).to_be_visible()
+        expect(tab.get_by_role("link", name="Metrics")).to_be_hidden()
+        assert "node1" not in tab.content()

@@ -17,20 +17,25 @@ _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
 
 @click.command()
-@click.argument("roles", metavar="[daemon|scheduler|host]...", nargs=-1, type=click.Choice(_ROLES))
+@click.argument(
+    "roles",
+    metavar="[daemon|scheduler|host|client]...",
+    nargs=-1,
+    type=click.Choice([*_ROLES, "client"]),
+)
 @with_flags(AgentSettings)
 def doctor(flags: Mapping[str, Any], config: str | None, roles: tuple[str, ...]) -> None:
     """Check that drmon's services can work on this machine, and say how to mend what cannot.
 
-    It checks the services that are named, else those whose units are enabled, else all three. It
-    exits 1 if a check fails.
+    It checks the services that are named, else those whose units are enabled, else all three. On
+    a login host it checks the client. It exits 1 if a check fails.
     """
     from drmon.doctor.findings import Grade
-    from drmon.doctor.roles import enabled_roles, examine
+    from drmon.doctor.roles import enabled_roles, examine, is_login_host
 
     # The findings say it all.
     logging.disable()
-    needed = roles or enabled_roles()
+    needed = roles or enabled_roles() or (["client"] if is_login_host(flags, config) else [])
 
     async def report() -> bool:
         failed = False

@@ -50,7 +50,7 @@ from drmon_schemas.jobs import JobInfo
     help="Only jobs in this queue.",
 )
 @click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 2**31), help="The newest N.")
-@with_api(Form.JSON, Form.CSV)
+@with_api(Form.JSON, Form.CSV, lists=True)
 def jobs(
     api: Api,
     everything: bool,

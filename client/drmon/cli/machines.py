@@ -18,7 +18,7 @@ from drmon_schemas.resources import MachineInfo
 
 @click.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=suggestions.machine_names)
-@with_api(Form.JSON, Form.CSV)
+@with_api(Form.JSON, Form.CSV, lists=True)
 def machines(api: Api, names: tuple[str, ...], form: Form) -> None:
     """List the hosts, their slots, and the jobs, users and reservations that hold them.
 

@@ -1,5 +1,6 @@
 """What the commands that read from the daemon share: flags, forms of output and a quiet Ctrl-C."""
 
+import contextlib
 import functools
 import gc
 import signal
@@ -12,8 +13,13 @@ import click
 from drmon.api import Api
 from drmon.cli import suggestions
 from drmon.cli.options import Decorator, with_settings
+from drmon.display import terminal
 from drmon.display.machinefile import FORMS
+from drmon.display.scope import scope_remarks
+from drmon.lookup import UnknownJobError
+from drmon_bus.errors import FatalError
 from drmon_bus.settings import ClientSettings
+from drmon_schemas.api import DaemonStatus
 
 
 class Form(Enum):
@@ -34,8 +40,11 @@ with_owner: Decorator = click.option(
 )
 
 
-def with_api(*forms: Form) -> Decorator:
-    """Pass an `Api` as the first argument, `form`, and `mpi` where it can print a machine file."""
+def with_api(*forms: Form, lists: bool = False) -> Decorator:
+    """Pass an `Api` as the first argument, `form`, and `mpi` where it can print a machine file.
+
+    The table of a command that `lists` is followed by what the caller may not see.
+    """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
@@ -47,7 +56,14 @@ def with_api(*forms: Form) -> Decorator:
             gc.freeze()
             form = _chosen(forms, options)
             api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
-            command(api, form=form, **options)
+            try:
+                command(api, form=form, **options)
+            except UnknownJobError as error:
+                if unseen := _unseen(api):
+                    raise UnknownJobError(" ".join([f"{error}.", *unseen])) from None
+                raise
+            if lists and form is Form.TABLE:
+                terminal.remark(*_unseen(api))
             if api.is_cut_off():
                 click.echo(
                     "The daemon is cut off from its broker, so this may be out of date.", err=True
@@ -65,6 +81,12 @@ def with_api(*forms: Form) -> Decorator:
         return with_settings(ClientSettings)(flagged)
 
     return decorate
+
+
+def _unseen(api: Api) -> list[str]:
+    with contextlib.suppress(FatalError):
+        return list(scope_remarks(api.get("status", DaemonStatus)))
+    return []
 
 
 def _flag(form: Form) -> str:

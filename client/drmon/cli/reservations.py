@@ -22,7 +22,7 @@ from drmon_schemas.resources import ReservationInfo
     "wanted", metavar="[ID]", required=False, shell_complete=suggestions.reservation_ids
 )
 @click.option("--all", "-a", "everything", is_flag=True, help="Include past reservations.")
-@with_api(Form.JSON, Form.CSV, Form.MACHINEFILE)
+@with_api(Form.JSON, Form.CSV, Form.MACHINEFILE, lists=True)
 def reservations(api: Api, wanted: str | None, everything: bool, form: Form, mpi: str) -> None:
     """List reservations, with used/reserved slots on each host.
 

@@ -20,3 +20,5 @@ def web(settings: ClientSettings) -> None:
     else:
         click.echo(f"{api.url}/")
         click.echo("The daemon cannot tell who you are; the page shows what all may see.", err=True)
+    if settings.http_ca_file:
+        click.echo(f"The browser must trust the CA in {settings.http_ca_file}.", err=True)

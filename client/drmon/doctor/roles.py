@@ -9,6 +9,7 @@ from typing import Any
 from drmon.doctor.batch import check_node, check_scheduler
 from drmon.doctor.broker import check_brokers
 from drmon.doctor.certificates import check_certificates
+from drmon.doctor.client import check_client
 from drmon.doctor.descriptors import check_descriptors
 from drmon.doctor.files import check_files, check_readable
 from drmon.doctor.findings import Finding, Grade
@@ -21,7 +22,13 @@ from drmon_agents.uplink import usual_login
 from drmon_bus.access import DAEMON_LOGIN, Access
 from drmon_bus.config import find_file, load
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import DaemonSettings, HostSettings, SchedulerSettings, ServiceSettings
+from drmon_bus.settings import (
+    ClientSettings,
+    DaemonSettings,
+    HostSettings,
+    SchedulerSettings,
+    ServiceSettings,
+)
 from drmon_schemas.topics import Kind, Sender, Topics
 
 _ROLES: dict[str, tuple[type[ServiceSettings], str]] = {
@@ -37,11 +44,25 @@ def enabled_roles() -> list[str]:
     return [role for role, (_, unit) in _ROLES.items() if (_ENABLED / unit).is_symlink()]
 
 
+def is_login_host(flags: Mapping[str, Any], config: str | None) -> bool:
+    """It has a cluster's settings, and none of the certificates that they name for services."""
+    try:
+        wanted = [load(kind, flags, config).cert_file for kind, _ in _ROLES.values()]
+        remote = load(ClientSettings, {}, config).url != ClientSettings().url
+    except FatalError:
+        return False
+    return remote and all(path and not os.path.exists(path) for path in wanted)
+
+
 async def examine(
     role: str, flags: Mapping[str, Any], config: str | None, *, needed: bool
 ) -> AsyncIterator[Finding]:
     """`needed` says that the service is meant to run on this machine."""
     try:
+        if role == "client":
+            for finding in check_client(load(ClientSettings, {}, config)):
+                yield finding
+            return
         settings = load(_ROLES[role][0], flags, config)
         sender = None
         if isinstance(settings, HostSettings):

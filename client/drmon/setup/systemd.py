@@ -60,7 +60,8 @@ def add_unit(installer: Installer, unit: str) -> None:
         text = text.replace(_PROGRAM, f'"{program}"' if " " in program else program)
         if program.startswith(_HIDDEN) or os.path.realpath(sys.executable).startswith(_HIDDEN):
             installer.note(
-                f"{unit} may not start: install drmon and its Python outside /home, /root and /tmp"
+                f"{unit} may not start: install drmon and its Python outside /home, /root, /tmp "
+                "and /var/tmp"
             )
     if packaged:
         installer.note(f"{path} hides the package's {packaged}; delete it to follow upgrades")

@@ -9,6 +9,10 @@ MARK = "simulated"
 MAX_TASKS_PER_HOST = 1024
 
 
+def is_simulated(cluster: str) -> bool:
+    return cluster == MARK or cluster.startswith(f"{MARK}-")
+
+
 class SimulateSettings(ServiceSettings, kw_only=True, frozen=True):
     section = "simulate"
 
@@ -39,7 +43,7 @@ class SimulateSettings(ServiceSettings, kw_only=True, frozen=True):
 
     def check(self) -> None:
         # A listing ends every job that it leaves out, so this would wipe a real cluster's.
-        if self.cluster != MARK and not self.cluster.startswith(f"{MARK}-"):
+        if not is_simulated(self.cluster):
             raise FatalError(
                 f"the cluster {self.cluster!r} may be a real one; "
                 f"give --cluster {MARK}, or a name that starts with {MARK}-"

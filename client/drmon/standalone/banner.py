@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 
+from drmon.simulate.settings import is_simulated
 from drmon_bus.addresses import Address
 from drmon_bus.config import load
 from drmon_bus.errors import FatalError
@@ -45,11 +46,13 @@ def banner(
     exposed = [
         f"Anyone who can reach {address} sees what the scheduler shows its users."
         for address in (http, mqtt)
-        if not (address.is_loopback or settings.http_token_file)
+        if settings.allow_anonymous and not (address.is_loopback or settings.http_token_file)
     ]
     watched = (
         f"{batch_system} and local jobs" if batch_system else "local jobs (no batch system found)"
     )
+    if is_simulated(settings.cluster):
+        watched = "local jobs, and what `drmon simulate` sends"
     return "\n".join(
         [
             f"drmon {__version__} is up{', with demo jobs' if demo else ''}.",

@@ -144,7 +144,14 @@ async def embedded_broker(listener: socket.socket, clients: Clients) -> AsyncIte
             # A client that hangs up in mid-packet, or that is no MQTT client at all.
             with contextlib.suppress(OSError, EOFError, *_MALFORMED):
                 if reader := await _log_in(clients, uid, stream, adapter):
-                    await broker.external_connected(reader, adapter, "default")
+                    # A client that is cut off comes back, and subscribes again.
+                    replay = asyncio.create_task(reader.client.needs_replay())
+                    replay.add_done_callback(lambda _: writer.close())
+                    try:
+                        await broker.external_connected(reader, adapter, "default")
+                    finally:
+                        replay.cancel()
+                        await asyncio.wait([replay])
         finally:
             del conversations[writer]
             writer.close()

@@ -31,6 +31,10 @@ class Client:
         """The payload as this client may have it."""
         return payload
 
+    async def needs_replay(self) -> None:
+        """Returns once the client may see retained topics that were kept from it."""
+        await asyncio.Future()
+
 
 class _Agent(Client):
     """It has the rights that deploy/mosquitto/services.acl gives its login."""
@@ -58,6 +62,7 @@ class _Subscriber(Client):
         self._in_order = asyncio.Lock()
         #: An empty payload names no owner, so it goes to those who were shown the topic.
         self._shown: set[str] = set()
+        self._withheld = asyncio.Event()
 
     def may_publish(self, topic: str) -> bool:
         return False
@@ -67,6 +72,8 @@ class _Subscriber(Client):
             return payload
         async with self._in_order:
             await self._visibility.settled(self._viewer)
+        if self._visibility.is_pending(self._viewer):
+            self._withheld.set()
         if not payload:
             known = topic in self._shown
             self._shown.discard(topic)
@@ -78,6 +85,11 @@ class _Subscriber(Client):
         if shown:
             self._shown.add(topic)
         return shown
+
+    async def needs_replay(self) -> None:
+        await self._withheld.wait()
+        while self._visibility.is_pending(self._viewer):  # noqa: ASYNC110 (the fold has no events)
+            await asyncio.sleep(0.5)
 
     def _filtered(self, sight: Sight, topic: str, payload: bytes) -> bytes | None:
         prefix = self._topics.prefix

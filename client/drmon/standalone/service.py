@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from drmon.simulate.settings import is_simulated
 from drmon.standalone.banner import banner
 from drmon.standalone.broker import embedded_broker
 from drmon.standalone.clients import Clients
@@ -41,7 +42,8 @@ async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
         http, mqtt = _address(http_listener), _address(mqtt_listener)
 
         polling = _settings_for(SchedulerSettings, settings, mqtt)
-        scheduler = scheduler_agent.find(polling)
+        # A cluster has one scheduler agent, and `drmon simulate` plays that of a simulated one.
+        scheduler = None if is_simulated(settings.cluster) else scheduler_agent.find(polling)
         rules: asyncio.Future[daemon.Rules] = asyncio.Future()
         clients = Clients(
             Topics(settings.cluster), settings.mqtt_logins_file, lambda: asyncio.shield(rules)

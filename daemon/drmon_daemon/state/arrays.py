@@ -17,6 +17,7 @@ from drmon_daemon.state.array_view import untold
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import SLACK, Counted, Job, Outcomes
 from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import JobReport
 from drmon_schemas.task_ids import task_ranges
 from drmon_schemas.topics import Sender
@@ -77,6 +78,7 @@ def new_record(cluster: Cluster, sender: Sender | None, report: JobReport, now: 
         array_job_id=record.job_id,
         array_remainder=True,
         task_count=0,
+        current=_charged_to(report.current),
     )
     record.submission_time = record.latest_submission = report.submission_time
     record.authority, record.has_tasks = sender, True
@@ -84,6 +86,13 @@ def new_record(cluster: Cluster, sender: Sender | None, report: JobReport, now: 
     record.array = Array(latest_submission=report.submission_time or 0.0, reused=reused)
     cluster.index(record, now)
     return record
+
+
+def _charged_to(task: JobTemplate | None) -> JobTemplate | None:
+    """An array's account and project decide which leaders see it."""
+    if task and (task.accounting_id or task.project):
+        return JobTemplate(accounting_id=task.accounting_id, project=task.project)
+    return None
 
 
 def _array_of(cluster: Cluster, record: Job, now: float) -> Array:

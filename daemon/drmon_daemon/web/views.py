@@ -70,6 +70,9 @@ class Views:
             connected=health.connected and not health.denied,
             viewer=sight.owner,
             viewer_accounts=sorted(sight.accounts),
+            viewer_pending=sight.pending,
+            caller=sight.viewer.name,
+            private=sorted(sight.private),
             schedulers=list(map(sight.scheduler, schedulers)),
         )
         return web.Response(body=encode(status), content_type="application/json")

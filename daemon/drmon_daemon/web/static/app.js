@@ -76,6 +76,7 @@ async function refresh(signal) {
   signOut.hidden = !hasToken();
   // A link cannot send the token.
   document.getElementById("links").hidden = hasToken();
+  document.getElementById("metrics").hidden = Boolean(status.value?.viewer || status.value?.private.length);
   try {
     if (error) throw error;
     // First, so that the view can measure its elements.

@@ -63,7 +63,7 @@ export class Health {
     byId("pulse").className = tone;
     patch(byId("pulse"), text);
     patch(byId("cluster"), status?.cluster !== "default" && status?.cluster);
-    patch(byId("viewer"), status?.viewer && [`Only ${status.viewer}'s jobs`, status.viewerAccounts.join(", ")].filter(Boolean).join(", and those of "));
+    patch(byId("viewer"), status?.viewer && [`Only ${status.viewer}'s jobs`, status.viewerAccounts.join(", ")].filter(Boolean).join(", and those of ") + (status.viewerPending ? ", until the scheduler agent has polled" : ""));
     patch(byId("version"), status && `drmon ${status.version}`);
   }
 

@@ -24,18 +24,25 @@ export function clusterView() {
   const map = hostMap();
   const find = field("search", "Find hosts", { type: "search" });
   const [stats, controls, under, lists] = [h("div.stats"), h("div.bar"), h("div"), h("div.columns.thirds")];
-  const hosts = h("section.card", { "aria-label": "Hosts" }, h("div.head", h("h2", "Hosts"), h("div.bar", find.node, controls)), map.node, under);
+  const panel = h("section.card", { "aria-label": "Hosts" }, h("div.head", h("h2", "Hosts"), h("div.bar", find.node, controls)), map.node, under);
   return {
     title: "Cluster",
-    node: h("div.stack.data", h("h1.unseen", "Cluster"), stats, hosts, lists),
+    node: h("div.stack.data", h("h1.unseen", "Cluster"), stats, panel, lists),
 
     async load(get) {
       find.follow();
-      const [{ hosts, time }, totals, queues] = await Promise.all([get("hostmap"), get("jobtotals"), get("queues")]);
+      const unlessPrivate = (error) => (error.status === 403 ? { hosts: null, time: Infinity } : Promise.reject(error));
+      const [{ hosts, time }, totals, queues] = await Promise.all([get("hostmap").catch(unlessPrivate), get("jobtotals"), get("queues")]);
       return { hosts, totals, queues: queues.items, time: Math.min(time, totals.time) };
     },
 
     show({ hosts, totals, queues }, { params }, status) {
+      panel.hidden = hosts === null;
+      if (hosts === null) {
+        patch(stats, stat("Hosts", UNKNOWN, "shown only to admins"), jobStats(totals, [], status));
+        patch(lists, queueCard(queues, status), ownerCard(totals));
+        return;
+      }
       const mode = MODES.get(params.colour) ?? MODES.get(null);
       const [, wanted] = ONLY.get(params.only) ?? ONLY.get(null);
       const search = (params.search ?? "").toLowerCase();
@@ -48,7 +55,7 @@ export function clusterView() {
       );
       map.show(shown, mode);
       patch(under, shown.length ? legend(mode, shown.length, hosts.length) : noHosts(hosts));
-      patch(lists, queueCard(queues), ownerCard(totals), troubleCard(hosts));
+      patch(lists, queueCard(queues, status), ownerCard(totals), troubleCard(hosts));
     },
   };
 }
@@ -83,12 +90,12 @@ function hostStats(hosts, { connected }) {
   ];
 }
 
-function jobStats({ jobs }, hosts, { schedulers, connected, viewer }) {
+function jobStats({ jobs }, hosts, { schedulers, connected, viewer, viewerAccounts }) {
   const heard = schedulers.length > 0 || Object.keys(jobs).length > 0;
   const stale = !connected || schedulers.some((scheduler) => scheduler.stale);
   const floor = schedulers.some((scheduler) => scheduler.restricted) ? "≥ " : "";
   const tile = (label, states, known, other, otherStates) => {
-    const name = viewer ? `Your ${label.toLowerCase()} jobs` : label;
+    const name = viewer ? `Your ${viewerAccounts.length ? "groups' " : ""}${label.toLowerCase()} jobs` : label;
     if (!known) return stat(name, UNKNOWN, "no scheduler agent has reported");
     const others = jobsLink(`${count(inStates(jobs, otherStates))} ${other}`, { state: otherStates.join() });
     return stat(name, jobsLink(floor + count(inStates(jobs, states)), { state: states.join() }), others, stale && staleTag());
@@ -113,12 +120,13 @@ function legend(mode, shown, all) {
   );
 }
 
-function queueCard(queues) {
+function queueCard(queues, status) {
   const columns = [
     { title: "Queue", cell: (queue) => [jobsLink(clipped(queue.name), { queue: queue.name }), queue.stale && staleTag()] },
     { title: "Slots in use", right: true, cell: (queue) => h("span.gauge.wide", occupancy(queue), meter(slotShare(queue))) },
   ];
-  return card("Queues", null, queues.length ? h("div.tall", table(columns, queues)) : empty("No queues are known."));
+  const none = status.private.includes("QUEUES") ? "The scheduler shows its queues only to admins." : "No queues are known.";
+  return card("Queues", null, queues.length ? h("div.tall", table(columns, queues)) : empty(none));
 }
 
 function ownerCard({ owners, ownerCount }) {

@@ -1,0 +1,27 @@
+"""Checks that this machine's `drmon jobs` reaches the daemon, and as whom."""
+
+from collections.abc import Iterator
+
+from drmon.api import Api
+from drmon.doctor.findings import Finding, Grade
+from drmon_bus.errors import FatalError
+from drmon_bus.settings import ClientSettings
+from drmon_schemas.api import DaemonStatus
+
+
+def check_client(settings: ClientSettings) -> Iterator[Finding]:
+    try:
+        api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
+        status = api.get("status", DaemonStatus)
+    except FatalError as error:
+        cause, _, cure = str(error).partition("; ")
+        yield Finding(Grade.FAIL, "daemon", cause, cure or "see docs/security.md#who-is-calling")
+        return
+    yield Finding(Grade.OK, "daemon", f"{api.url} answers")
+    whose = "your own jobs" if status.viewer else "everybody's jobs"
+    if status.caller or settings.http_token_file:
+        who = status.caller or "a token's holder"
+        yield Finding(Grade.OK, "login", f"it knows you as {who}, and shows you {whose}")
+    else:
+        cure = "run munged on both machines, with one key"
+        yield Finding(Grade.WARN, "login", "it cannot tell who you are", cure)
