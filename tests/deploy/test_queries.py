@@ -12,21 +12,21 @@ from tests.harness.grafana import BOARDS, answer, ask, filled, options, panels, 
 from tests.harness.lab import gridengine_lab
 from tests.harness.nvml import Nvml
 from tests.harness.reports import running
-from tests.harness.senders import Host, Scheduler
+from tests.harness.senders import Host
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
 from tests.harness.workload import Home
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=list(BOARDS))
 
-GPU_JOB = "900"
+GPU_JOB = "local-1@gpu1"
 
 
 def add_gpu_job(site):
-    """This Grid Engine cannot name a job's GPUs, so stand-ins report one that is idle."""
+    """This Grid Engine cannot name a job's GPUs, so a stand-in host has a job on an idle one."""
     host, claim = Host(site, "gpu1"), GpuClaim("gpu1", "0")
     host.machine(gpus=[GpuInfo(uuid="GPU-0", index=0, minor_number=0)])
-    Scheduler(site).send(running(GPU_JOB, time.time(), {"gpu1": 1}, allocated_gpus=[claim]))
+    host.send(running(GPU_JOB, time.time(), {"gpu1": 1}, allocated_gpus=[claim]))
     host.sample(gpus=[GpuReading(uuid="GPU-0", shares=[])])
 
 
