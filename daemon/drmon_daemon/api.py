@@ -95,8 +95,11 @@ class Api:
         await ledger.commit()
         sequence = ledger.committed
         # These may read every job.
-        lane = ledger.searches if query.search or sight.leader else ledger.history
-        rows = await lane.read(lambda reader: reader.jobs(wanted, query.cursor, query.limit + 1))
+        slow = query.search or sight.leader
+        async with self.outflow.turn(request, sight.viewer) if slow else contextlib.nullcontext():
+            rows = await (ledger.searches if slow else ledger.history).read(
+                lambda reader: reader.jobs(wanted, query.cursor, query.limit + 1)
+            )
         # The store picks the jobs, and memory has their latest usage.
         jobs = [self._cluster.jobs.get(n) or load_job(body) for n, body in rows[: query.limit]]
         now = time.time()

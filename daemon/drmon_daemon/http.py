@@ -170,10 +170,11 @@ async def serving(
     async def metrics(request: web.Request) -> web.StreamResponse:
         viewer = request[SIGHT].viewer
         request[SIGHT].check_metrics()
-        api.outflow.check(request, viewer)
-        await rendering.acquire()
-        # A scrape leaves its work for the next, so it is finished even if its caller has gone.
-        parts = await asyncio.shield(render())
+        async with api.outflow.turn(request, viewer):
+            api.outflow.check(request, viewer)
+            await rendering.acquire()
+            # A scrape leaves its work for the next, so it is finished even if its caller has gone.
+            parts = await asyncio.shield(render())
         await api.make_lasting()
         api.visibility.sight(viewer).check_metrics()
         response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})

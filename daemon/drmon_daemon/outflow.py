@@ -1,8 +1,10 @@
 """Caps what HTTP clients can make the daemon hold: requests under way, and unsent answers."""
 
+import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from weakref import WeakValueDictionary
 
 from aiohttp import web
 
@@ -20,6 +22,7 @@ class Outflow:
     def __init__(self) -> None:
         self._requests: Counter[Hashable] = Counter()
         self._unsent: Counter[Hashable] = Counter()
+        self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     @contextlib.contextmanager
     def serving(self, viewer: Viewer) -> Iterator[None]:
@@ -28,6 +31,11 @@ class Outflow:
             raise ApiError(503, f"you have {MAX_REQUESTS} requests under way already")
         with _counted(self._requests, capped, 1):
             yield
+
+    def turn(self, request: web.Request, viewer: Viewer) -> asyncio.Lock:
+        """Hold it through slow work that callers queue for, so that each has one place in line."""
+        caller, _ = _keys(request, viewer)
+        return self._turns.setdefault((caller, request.path), asyncio.Lock())
 
     def check(self, request: web.Request, viewer: Viewer) -> None:
         """Raise if a large answer would be refused."""

@@ -22,6 +22,8 @@ def compile_report(db, order):
         db.execute("WITH n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT max(i) FROM n")
     return real(db, order)
 route.compile_report = compile_report
+read = route.read_query
+route.read_query = lambda *args: print("a report waits for its turn", flush=True) or read(*args)
 """
 
 
@@ -116,3 +118,26 @@ def test_a_report_stops_when_its_caller_leaves(site):
         wait_for(lambda: "endless report" in daemon.output)
     assert site.get("report")["items"] == []
     assert "Traceback" not in daemon.output and "ERROR" not in daemon.output
+
+
+def test_one_users_many_reports_keep_another_waiting_for_only_one(site):
+    daemon = start(site, ENDLESS_REPORT)
+
+    def ask(user, limit):
+        client = stack.enter_context(socket_of(user))
+        client.settimeout(40)
+        client.connect(("127.0.0.1", site.http_port))
+        client.send(
+            f"GET /api/v1/report?limit={limit} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
+        )
+        return client
+
+    with contextlib.ExitStack() as stack:
+        first = ask("nobody", 7)
+        wait_for(lambda: "endless report" in daemon.output)
+        ask("nobody", 7)
+        wait_for(lambda: daemon.output.count("waits for its turn") == 2)
+        other = ask("daemon", 1)
+        wait_for(lambda: daemon.output.count("waits for its turn") == 3)
+        first.close()
+        assert other.recv(12) == b"HTTP/1.1 200"

@@ -30,7 +30,7 @@ class Reports:
     async def report(self, request: web.Request) -> web.Response:
         query, cluster = read_query(request, ReportQuery), self._ledger.cluster
         owner = request[SIGHT].narrowed(query.owner)
-        async with self._turn:
+        async with self._api.outflow.turn(request, request[SIGHT].viewer), self._turn:
             # On a small cluster, this brings every running job's row up to date.
             await self._ledger.commit(checkpoint=BIG_STEP)
             now = time.time()
