@@ -41,7 +41,7 @@ class Visibility:
     def sight(self, viewer: Viewer) -> "Sight":
         """It may differ after any await. Raises ApiError for a caller who must be named."""
         if viewer.admin:
-            return Sight(self._cluster, None)
+            return Sight(self._cluster, None, viewer)
         private, pending = self._private()
         if not (viewer.confined or pending or private & _OWNER_ONLY):
             return Sight(self._cluster, None, viewer, private)

@@ -100,6 +100,8 @@ def test_what_the_scheduler_hides_or_may_hide_makes_it_owner_only(cluster, priva
     assert {anonymous(cluster).fetch(path)[0] for path in ("/metrics", "/api/v1/jobs")} == {401}
     for admin in (Caller(cluster, ADMIN), Caller(cluster, "root")):
         assert admin.job_ids() == EVERY_JOB and admin.fetch("/metrics")[0] == 200
+    for name in (USER, ADMIN, "root"):
+        assert Caller(cluster, name).get("status")["caller"] == name
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,9 @@ def steady(api, scrape):
         return re.sub(r"\d+\.\d{7,}(?![\de])", lambda found: str(round(float(found[0]), 6)), text)
 
     scrape = re.sub(r"(?m)^(process_\w+) .*", r"\1 0", scrape)
-    # The daemon's own version is no figure.
+    # The daemon's own version is no figure, nor is the user who runs the tests.
     scrape = re.sub(r'(?m)^(drmon_build_info.*version=)"[^"]*"', r'\1""', scrape)
-    api = api | {"status": api["status"] | {"version": ""}}
+    api = api | {"status": api["status"] | {"version": "", "caller": None}}
     return json.loads(rounded(json.dumps(api))), rounded(scrape)
 
 
