@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from drmon_agents.host.files import text_of
 from drmon_agents.outbox import Outbox
 from drmon_agents.parcels import batch_payload, sample_payloads
 from drmon_bus.access import SCHEDULER_LOGIN, Access
@@ -43,13 +44,6 @@ def usual_login(sender: Sender) -> str:
     return level(sender.name) if sender.kind is Kind.HOST else SCHEDULER_LOGIN
 
 
-def _boot_id() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return ""
-
-
 class Uplink:
     """`async with uplink.open():` delivers whatever it is given. No method waits for the broker.
 
@@ -71,7 +65,7 @@ class Uplink:
             settings.state_path / _OUTBOXES[sender.kind], settings.outbox_size * 2**20
         )
         if sender.kind is Kind.HOST:
-            self.outbox.claim(sender.name, _boot_id())
+            self.outbox.claim(sender.name, text_of(Path("/proc/sys/kernel/random/boot_id")))
         self._started, self._mark = time.time(), self.outbox.saved_mark()
         self._must_fork = asyncio.Event()
         self._sender = sender

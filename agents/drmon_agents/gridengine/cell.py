@@ -42,7 +42,7 @@ class Cell:
 
     def has_department_view(self) -> bool:
         """Gridware's `-sdv` in the cell's own defaults keeps other departments' jobs from users."""
-        return bool(_DEPARTMENT_VIEW.search(text_of(self.common / "sge_qstat") or ""))
+        return bool(_DEPARTMENT_VIEW.search(text_of(self.common / "sge_qstat")))
 
     def program(self, name: str) -> Path | None:
         """The cell's own binary. A `qstat` on PATH may be PBS's, or a wrapper ten times slower."""

@@ -14,8 +14,7 @@ def check_client(settings: ClientSettings) -> Iterator[Finding]:
         api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
         status = api.get("status", DaemonStatus)
     except FatalError as error:
-        cause, _, cure = str(error).partition("; ")
-        yield Finding(Grade.FAIL, "daemon", cause, cure or "see docs/security.md#who-is-calling")
+        yield Finding.of(Grade.FAIL, "daemon", error, "see docs/security.md#who-is-calling")
         return
     yield Finding(Grade.OK, "daemon", f"{api.url} answers")
     whose = "your own jobs" if status.viewer else "everybody's jobs"

@@ -18,3 +18,9 @@ class Finding(NamedTuple):
     text: str
     #: How to mend it.
     cure: str = ""
+
+    @classmethod
+    def of(cls, grade: Grade, check: str, complaint: object, usual_cure: str = "") -> "Finding":
+        """From a message that may give its own cure after a semicolon."""
+        text, _, cure = str(complaint).partition("; ")
+        return cls(grade, check, text, cure or usual_cure)

@@ -11,11 +11,9 @@ def check_http(settings: DaemonSettings) -> Finding:
     try:
         auth = Auth(settings)
     except FatalError as error:
-        cause, _, cure = str(error).partition("; ")
-        return Finding(Grade.FAIL, "HTTP", cause, cure or "correct that; see docs/security.md")
+        return Finding.of(Grade.FAIL, "HTTP", error, "correct that; see docs/security.md")
     address = parse_listen(settings.listen)
     if risk := auth.exposure(address):
-        cause, _, cure = risk.partition("; ")
-        return Finding(Grade.WARN, "HTTP", cause, cure)
+        return Finding.of(Grade.WARN, "HTTP", risk)
     tls, token = "TLS" if auth.tls else "no TLS", "a token" if auth.guarded else "no shared token"
     return Finding(Grade.OK, "HTTP", f"set to listen on {address}, with {tls} and {token}")
