@@ -14,10 +14,10 @@ import time
 
 import orjson
 
-from drmon_bus.access import Access
-from drmon_bus.addresses import parse_broker
-from drmon_bus.link import Link, Message
-from drmon_daemon.intake import GATHERING
+from drmon_bus.config.addresses import parse_broker
+from drmon_bus.mqtt.access import Access
+from drmon_bus.mqtt.link import Link, Message
+from drmon_daemon.ingest.intake import GATHERING
 
 
 async def subscribe(url: str, topic: str) -> None:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.results import BenchmarkError
-from drmon_daemon.store import FILE_NAME, Store
+from drmon_daemon.storage.store import FILE_NAME, Store
 
 #: The jobs end at even steps through this time, which stops an hour ago. A 30-day report has all.
 SPAN = 29 * 86_400

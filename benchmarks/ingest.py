@@ -9,7 +9,7 @@ from benchmarks import sizes
 from benchmarks.audit import audit
 from benchmarks.results import BenchmarkError, heading, note, row
 from benchmarks.rig import TOPICS, Rig, open_rig
-from drmon_daemon import checkpoints
+from drmon_daemon.storage import checkpoints
 from drmon_schemas.topics import Channel, Kind
 
 ALL_SERIAL = [f"--{kind}=0" for kind in sizes.MIX]

@@ -22,8 +22,8 @@ import msgspec
 
 from benchmarks.profiler import Profiler
 from drmon import cli
-from drmon_bus.service import Life
-from drmon_bus.settings import DaemonSettings
+from drmon_bus.config.settings import DaemonSettings
+from drmon_bus.service.lifecycle import Life
 from drmon_daemon import service
 from drmon_daemon.metrics.scrape import Health
 

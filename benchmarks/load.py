@@ -13,7 +13,7 @@ from benchmarks.results import heading, note, percentile, row
 from benchmarks.rig import Rig, open_rig
 from benchmarks.sizes import Size
 from drmon.simulate.totals import Totals
-from drmon_daemon import checkpoints
+from drmon_daemon.storage import checkpoints
 
 #: The backlog that is left is the least in this many of the last seconds.
 LAST_SECONDS = 10

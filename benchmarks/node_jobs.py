@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks import stand_in_step
 from benchmarks.results import BenchmarkError
-from drmon_agents.host.cgroupfs import Mounts
+from drmon_agents.host.kernel.cgroupfs import Mounts
 from drmon_schemas.jobs import TaskUsage
 
 CONTROLLERS = ("cpuacct", "memory", "freezer")

@@ -17,11 +17,11 @@ from benchmarks.namespaces import INSIDE, in_lab
 from benchmarks.results import BenchmarkError, heading, note, row
 from benchmarks.rig import PATIENCE, TOPICS, Rig, open_rig
 from benchmarks.sizes import CLUSTER
-from drmon.api import PAGE_SIZE
-from drmon_agents.gridengine import ledger
+from drmon.api.connection import PAGE_SIZE
 from drmon_agents.scheduler import commands, service
-from drmon_bus.service import Life
-from drmon_bus.settings import SchedulerSettings
+from drmon_agents.systems.gridengine import tracker
+from drmon_bus.config.settings import SchedulerSettings
+from drmon_bus.service.lifecycle import Life
 from drmon_schemas.api import Page
 from drmon_schemas.codec import decode
 from drmon_schemas.enums import JobState
@@ -169,7 +169,7 @@ async def _check(rig: Rig, waiting: set[str], held: str) -> None:
 
 async def _rounds(rig: Rig, agent: TimedAgent, system: str, waiting: set[str], count: int) -> None:
     # A Grid Engine agent reads the requests of a few hundred new jobs in each poll.
-    with mock.patch.object(ledger, "DETAILS_PER_POLL", 5000):
+    with mock.patch.object(tracker, "DETAILS_PER_POLL", 5000):
         while agent.news:
             await agent.poll()
             await rig.until(agent.delivered, "the daemon's receipt")

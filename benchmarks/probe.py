@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 
 from benchmarks.results import BenchmarkError
 from benchmarks.rig import TOPICS, Rig
-from drmon_bus.link import Link, Message
+from drmon_bus.mqtt.link import Link, Message
 from drmon_schemas.codec import decode, encode
 from drmon_schemas.delivery import Batch
 from drmon_schemas.enums import JobState

@@ -20,8 +20,8 @@ from benchmarks.retained import retained_count
 from benchmarks.rig import PATIENCE, TOPICS, Rig, open_rig
 from benchmarks.sizes import Size
 from drmon.simulate.hosts import host_name
-from drmon_bus.link import Link
-from drmon_daemon.store import FILE_NAME
+from drmon_bus.mqtt.link import Link
+from drmon_daemon.storage.store import FILE_NAME
 
 PAGE = 100
 GIVE_UP = 150.0

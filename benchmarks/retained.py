@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from benchmarks.rig import Rig
-from drmon_bus.link import Link
+from drmon_bus.mqtt.link import Link
 
 _COUNT = "$SYS/broker/retained messages/count"
 

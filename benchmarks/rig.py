@@ -20,8 +20,8 @@ from benchmarks.launcher import Reading
 from benchmarks.results import BenchmarkError
 from benchmarks.sizes import CLUSTER, Size
 from drmon.simulate.totals import Totals
-from drmon_bus.access import Access
-from drmon_bus.addresses import parse_broker
+from drmon_bus.config.addresses import parse_broker
+from drmon_bus.mqtt.access import Access
 from drmon_schemas.topics import Topics
 
 ROOT = Path(__file__).parents[1]

@@ -17,7 +17,7 @@ from benchmarks.node_jobs import Jobs
 from benchmarks.results import note
 from benchmarks.rig import TOPICS, Rig
 from benchmarks.sizes import CLUSTER
-from drmon_agents.host.cgroupfs import Mounts
+from drmon_agents.host.kernel.cgroupfs import Mounts
 from drmon_schemas.codec import decode
 from drmon_schemas.delivery import Sample
 from drmon_schemas.topics import Channel, Kind, Sender

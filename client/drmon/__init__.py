@@ -7,9 +7,9 @@ from drmon_schemas import __version__
 
 if TYPE_CHECKING:
     from drmon import caps as caps
-    from drmon.api import UnavailableError as UnavailableError
-    from drmon.lookup import UnknownJobError as UnknownJobError
-    from drmon.lookup import UnknownMachineError as UnknownMachineError
+    from drmon.api.connection import UnavailableError as UnavailableError
+    from drmon.api.lookup import UnknownJobError as UnknownJobError
+    from drmon.api.lookup import UnknownMachineError as UnknownMachineError
     from drmon.session.awaitable import AsyncMonitoringSession as AsyncMonitoringSession
     from drmon.session.blocking import MonitoringSession as MonitoringSession
     from drmon.session.filters import JobFilter as JobFilter
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
 
 # Imported on first use, because every command and agent loads this package.
 _HOMES = {
-    "UnavailableError": "drmon.api",
-    "UnknownJobError": "drmon.lookup",
-    "UnknownMachineError": "drmon.lookup",
+    "UnavailableError": "drmon.api.connection",
+    "UnknownJobError": "drmon.api.lookup",
+    "UnknownMachineError": "drmon.api.lookup",
     "AsyncMonitoringSession": "drmon.session.awaitable",
     "MonitoringSession": "drmon.session.blocking",
     "JobFilter": "drmon.session.filters",

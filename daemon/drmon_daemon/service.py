@@ -8,28 +8,28 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from drmon_bus.access import DAEMON_LOGIN, Access
-from drmon_bus.addresses import Address, listen, parse_listen
-from drmon_bus.link import Link, Message
-from drmon_bus.service import Life
-from drmon_bus.settings import DaemonSettings, parse_leaders
-from drmon_daemon.api import Api
-from drmon_daemon.auth import Auth
-from drmon_daemon.claims import Claims
-from drmon_daemon.collector import keep_collecting
-from drmon_daemon.http import serving
-from drmon_daemon.intake import GATHERING, Intake, subscriptions
-from drmon_daemon.ledger import BIG_STEP, open_ledger
-from drmon_daemon.leftovers import Leftovers
+from drmon_bus.config.addresses import Address, listen, parse_listen
+from drmon_bus.config.settings import DaemonSettings, parse_leaders
+from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
+from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.service.lifecycle import Life
+from drmon_daemon.gc_tuning import keep_collecting
+from drmon_daemon.http.api import Api
+from drmon_daemon.http.auth import Auth
+from drmon_daemon.http.report import Reports
+from drmon_daemon.http.server import serving
+from drmon_daemon.http.visibility import Visibility
+from drmon_daemon.ingest.host_retirement import Retiring
+from drmon_daemon.ingest.intake import GATHERING, Intake, subscriptions
+from drmon_daemon.ingest.leader import Claims
 from drmon_daemon.metrics.scrape import Health
-from drmon_daemon.pruning import keep_pruning
-from drmon_daemon.publisher import Publisher, daemon_status
-from drmon_daemon.report.route import Reports
-from drmon_daemon.retention import DAY
-from drmon_daemon.retiring import Retiring
-from drmon_daemon.rollback import RollbackCheck
-from drmon_daemon.store import FILE_NAME
-from drmon_daemon.visibility import Visibility
+from drmon_daemon.publish.publisher import Publisher, daemon_status
+from drmon_daemon.publish.retained_cleanup import Leftovers
+from drmon_daemon.storage.committer import BIG_STEP, open_ledger
+from drmon_daemon.storage.pruning import keep_pruning
+from drmon_daemon.storage.retention import DAY
+from drmon_daemon.storage.rollback import RollbackCheck
+from drmon_daemon.storage.store import FILE_NAME
 
 log = logging.getLogger(__name__)
 

@@ -10,16 +10,18 @@ from pathlib import Path
 import pytest
 
 from drmon.replay import to_jobs
-from drmon_agents.decoded import DecodeError
-from drmon_agents.gridengine import accounting, qhost, qrstat, qstat, reporting
-from drmon_agents.gridengine.details import parse_details
-from drmon_agents.gridengine.history import History
-from drmon_agents.gridengine.ledger import Ledger, Poll
-from drmon_agents.gridengine.slots.rules import parse_rules
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.scheduler.salvage import salvaged
-from drmon_agents.slurm import jobcomp, machines, reservations
+from drmon_agents.scheduler.sanitising import salvaged
 from drmon_agents.systems import halves
+from drmon_agents.systems.decoded import DecodeError
+from drmon_agents.systems.gridengine import qhost
+from drmon_agents.systems.gridengine.history import History
+from drmon_agents.systems.gridengine.parse import accounting, qrstat, qstat, reporting
+from drmon_agents.systems.gridengine.parse.details import parse_details
+from drmon_agents.systems.gridengine.slots.rules import parse_rules
+from drmon_agents.systems.gridengine.tracker import Ledger, Poll
+from drmon_agents.systems.slurm import jobcomp
+from drmon_agents.systems.slurm.parse import machines, reservations
 from drmon_schemas.codec import encode
 from drmon_schemas.reports import JobChanged, MachineChanged, ReservationChanged
 from tests.harness.mutation import mutants

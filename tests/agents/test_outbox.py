@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from drmon_agents.outbox import BATCH_BYTES, BATCH_RECORDS, Outbox
+from drmon_agents.delivery.outbox import BATCH_BYTES, BATCH_RECORDS, Outbox
 from drmon_schemas.delivery import Mark
 from tests.harness.reports import T0, waiting
 

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from drmon_agents import uplink as uplink_module
-from drmon_agents.uplink import Uplink
-from drmon_bus.settings import HostSettings
+from drmon_agents.delivery import uplink as uplink_module
+from drmon_agents.delivery.uplink import Uplink
+from drmon_bus.config.settings import HostSettings
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import Receipt, Status
 from drmon_schemas.topics import Kind, Sender

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from drmon_bus import accepting as module
-from drmon_bus.accepting import accepting
+from drmon_bus.net import listener as module
+from drmon_bus.net.listener import accepting
 from tests.harness.users import socket_of
 
 

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from drmon_bus.addresses import Address, listen, parse_broker, parse_listen
+from drmon_bus.config.addresses import Address, listen, parse_broker, parse_listen
 from drmon_bus.errors import FatalError
 
 

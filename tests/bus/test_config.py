@@ -5,9 +5,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from drmon_bus.config import load
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import SECTIONS, DaemonSettings, HostSettings, SchedulerSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import SECTIONS, DaemonSettings, HostSettings, SchedulerSettings
 from tests.harness.processes import drmon
 
 

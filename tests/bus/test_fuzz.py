@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from drmon_bus.config import load
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import SECTIONS
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import SECTIONS
 from drmon_daemon.metrics.exposition import Exposition
 from drmon_daemon.metrics.scrape import Health
 from drmon_schemas.codec import InvalidMessageError, check_report, decode, decode_sample, encode

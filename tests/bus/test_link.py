@@ -11,9 +11,9 @@ from collections import Counter
 import paho.mqtt.client as paho
 import pytest
 
-from drmon_bus import connection
-from drmon_bus import link as link_module
-from drmon_bus.link import FIRST_RETRY, LAST_RETRY, Link, Message, retry_pause
+from drmon_bus.mqtt import connection
+from drmon_bus.mqtt import link as link_module
+from drmon_bus.mqtt.link import FIRST_RETRY, LAST_RETRY, Link, Message, retry_pause
 from tests.harness.waiting import wait_for
 
 WILL = Message("drmon/status", b"offline", retain=True)
@@ -150,9 +150,9 @@ def test_the_will_is_published_when_the_process_is_killed(site):
     subscriber = site.subscribe("drmon/#")
     script = f"""if True:
         import asyncio
-        from drmon_bus.access import Access
-        from drmon_bus.addresses import Address, Broker
-        from drmon_bus.link import Link, Message
+        from drmon_bus.mqtt.access import Access
+        from drmon_bus.config.addresses import Address, Broker
+        from drmon_bus.mqtt.link import Link, Message
 
         async def main():
             async with Link({site.access!r}, will={WILL!r}).open() as link:

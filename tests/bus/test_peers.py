@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from drmon_bus.peers import peer_uid
+from drmon_bus.net.peers import peer_uid
 from tests.harness.users import socket_of
 
 

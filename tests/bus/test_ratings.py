@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from drmon_bus.config import load
+from drmon_bus.config.loading import load
+from drmon_bus.config.ratings import parse_rating
+from drmon_bus.config.settings import HostSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.ratings import parse_rating
-from drmon_bus.settings import HostSettings
 from drmon_schemas.resources import SpeedRating
 from tests.harness.processes import drmon
 

@@ -1,6 +1,6 @@
 import pytest
 
-from drmon.api import Api
+from drmon.api.connection import Api
 from drmon_bus.errors import FatalError
 
 

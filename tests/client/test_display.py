@@ -7,13 +7,13 @@ import click
 import pytest
 from msgspec.structs import replace
 
+from drmon.api.occupants import holders_among
 from drmon.display.events import Narrator, event_line
 from drmon.display.job import job_page
 from drmon.display.jobs import detail, job_table
 from drmon.display.resources import machine_table, reservation_table
 from drmon.display.tasks import task_table
 from drmon.display.timeline import timeline
-from drmon.holders import holders_among
 from drmon_schemas.enums import Event, JobState, Original, ReservationState, Role
 from drmon_schemas.jobs import Alteration, AttemptInfo, JobEvent, JobInfo, JobTemplate, TaskUsage
 from drmon_schemas.resources import (

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from drmon.api.occupants import holders_among
 from drmon.display.advice import advice
 from drmon.display.csv_columns import JOB_COLUMNS
 from drmon.display.job import job_page
 from drmon.display.jobs import detail, job_table
 from drmon.display.resources import machine_table, reservation_table
 from drmon.display.spreadsheet import sheet
-from drmon.holders import holders_among
 from drmon_schemas.arrays import ArrayInfo
 from drmon_schemas.codec import encode
 from drmon_schemas.consumption import Suggestion

@@ -6,7 +6,8 @@ import json
 
 import pytest
 
-from drmon import JobFilter, MonitoringSession, UnknownJobError, UnknownMachineError, holders
+from drmon import JobFilter, MonitoringSession, UnknownJobError, UnknownMachineError
+from drmon.api import occupants
 from drmon_schemas.reports import MachineChanged, ReservationChanged
 from drmon_schemas.resources import MachineInfo, ReservationInfo
 from tests.harness.processes import DRMON, drmon
@@ -96,10 +97,10 @@ def test_who_holds_a_machine(mixed, monkeypatch):
         "node1 2 work alice RUNNING 3 - -",
         "node1 7_5 work bob RUNNING 8 - -",
     ]
-    monkeypatch.setattr(holders, "FEW", 0)
+    monkeypatch.setattr(occupants, "FEW", 0)
     session = MonitoringSession(mixed.url)
-    found = holders.find_holders(session.api, session.get_all_machines())
-    assert list(map(holders.slots_by_user, found.values())) == [["bob:8", "alice:7"], ["alice:1"]]
+    found = occupants.find_holders(session.api, session.get_all_machines())
+    assert list(map(occupants.slots_by_user, found.values())) == [["bob:8", "alice:7"], ["alice:1"]]
 
 
 def test_slurms_ids_and_reasons_are_shown(mixed):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from drmon.run.reporter import state_dirs
-from drmon_bus.settings import RunSettings
+from drmon_bus.config.settings import RunSettings
 from tests.agents.host.actors import Actor
 from tests.harness.processes import DRMON, clean_environment, drmon
 from tests.harness.waiting import wait_for

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from drmon_daemon.publisher import Publisher
-from drmon_daemon.rollback import RollbackCheck
+from drmon_daemon.publish.publisher import Publisher
+from drmon_daemon.storage.rollback import RollbackCheck
 
 
 def publisher_of(ledger):

@@ -16,10 +16,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from drmon_bus.addresses import Address
+from drmon_bus.config.addresses import Address
+from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import DaemonSettings
-from drmon_daemon.auth import Auth
+from drmon_daemon.http.auth import Auth
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged, ReservationGone
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 from tests.harness.processes import DRMON, drmon

@@ -10,15 +10,15 @@ from collections import Counter
 
 import pytest
 
-from drmon_bus.settings import DaemonSettings
-from drmon_daemon.ledger import open_ledger
-from drmon_daemon.lookup import find_job
-from drmon_daemon.migrations import TASK_NUMBER
+from drmon_bus.config.settings import DaemonSettings
+from drmon_daemon.http.lookup import find_job
+from drmon_daemon.http.visibility import Sight
 from drmon_daemon.state.array_view import array_info
 from drmon_daemon.state.cluster import LINGER
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.state.ownership import job_ids_in
-from drmon_daemon.visibility import Sight
+from drmon_daemon.storage.committer import open_ledger
+from drmon_daemon.storage.migrations import TASK_NUMBER
 from drmon_schemas.reports import JobGone, TasksCancelled
 from tests.daemon.state.bench import Bench
 from tests.harness.arrays import remainder, task_end, task_runs

@@ -1,7 +1,14 @@
 import pytest
 
-from drmon_daemon.checkpoints import INTERVAL, JOB_WEIGHT, LONGEST_ROUND, RATE, Checkpoints, oldest
 from drmon_daemon.state.model import Job
+from drmon_daemon.storage.checkpoints import (
+    INTERVAL,
+    JOB_WEIGHT,
+    LONGEST_ROUND,
+    RATE,
+    Checkpoints,
+    oldest,
+)
 
 
 @pytest.mark.parametrize(("jobs", "seconds"), [(3, INTERVAL), (4000, 120), (50_000, LONGEST_ROUND)])

@@ -4,7 +4,7 @@ import weakref
 
 import pytest
 
-from drmon_daemon import collector
+from drmon_daemon import gc_tuning
 
 
 class Knot:
@@ -19,8 +19,8 @@ def thawed():
 
 
 def test_only_a_crowd_of_new_objects_is_frozen_unseen():
-    for count, frozen in ((10, False), (2 * collector.CROWD, True)):
-        with collector.held_off():
+    for count, frozen in ((10, False), (2 * gc_tuning.CROWD, True)):
+        with gc_tuning.held_off():
             kept = [[] for _ in range(count)]
         assert gc.isenabled()
         assert all(each is not kept for each in gc.get_objects()) == frozen
@@ -37,10 +37,10 @@ async def test_a_frozen_cycle_goes_once_memory_has_grown(monkeypatch):
 
     knot, grown = weakref.ref(Knot()), []
     gc.freeze()
-    monkeypatch.setattr(collector, "PERIOD", 0)
-    monkeypatch.setattr(collector, "THAW_AFTER", 0)
-    monkeypatch.setattr(collector.sys, "getallocatedblocks", allocated)
-    collecting = asyncio.create_task(collector.keep_collecting())
+    monkeypatch.setattr(gc_tuning, "PERIOD", 0)
+    monkeypatch.setattr(gc_tuning, "THAW_AFTER", 0)
+    monkeypatch.setattr(gc_tuning.sys, "getallocatedblocks", allocated)
+    collecting = asyncio.create_task(gc_tuning.keep_collecting())
     while not (grown or collecting.done()):  # noqa: ASYNC110 (it counts rounds)
         await asyncio.sleep(0)
     collecting.cancel()

@@ -14,7 +14,7 @@ from tests.harness.waiting import wait_for
 
 # A report that would run for hours shows whether it is stopped.
 ENDLESS_REPORT = """
-from drmon_daemon.report import route
+from drmon_daemon.http import report as route
 real = route.compile_report
 def compile_report(db, order):
     if order.limit == 7:
@@ -28,8 +28,9 @@ route.read_query = lambda *args: print("a report waits for its turn", flush=True
 
 
 def start(site, changes):
-    script = f"from drmon_bus import accepting\nfrom drmon_daemon import http, outflow\n{changes}"
-    command = [sys.executable, "-c", f"{script}\nfrom drmon.cli import main\nmain()", "daemon"]
+    script = "from drmon_bus.net import listener\nfrom drmon_daemon.http import limits, server"
+    command = [sys.executable, "-c", f"{script}\n{changes}\nfrom drmon.cli import main\nmain()"]
+    command.append("daemon")
     flags = ["--broker", site.broker_url, "--state-dir", site.folder / "daemon"]
     site.start_broker()
     daemon = site.start("daemon", [*command, *flags, "--listen", f":{site.http_port}"])
@@ -59,7 +60,7 @@ def stalled(site, path, client=None):
 
 
 def test_unread_answers_hold_up_only_their_callers_large_ones(site):
-    daemon = start(site, "outflow.MAX_UNSENT = 2**20")
+    daemon = start(site, "limits.MAX_UNSENT = 2**20")
     fill(site)
     user = Caller(site, "nobody")
     with stalled(site, "/api/v1/jobs", socket_of("nobody")):
@@ -74,7 +75,7 @@ def test_unread_answers_hold_up_only_their_callers_large_ones(site):
 
 @pytest.mark.parametrize("path", ["jobs", "events/stream?after=0"])
 def test_a_client_that_stops_reading_is_dropped(site, path):
-    daemon = start(site, "outflow.MAX_UNSENT = 1; accepting.WRITE_TIMEOUT = 2")
+    daemon = start(site, "limits.MAX_UNSENT = 1; listener.WRITE_TIMEOUT = 2")
     fill(site)
     with stalled(site, f"/api/v1/{path}") as client:
         ends = f"0100007F:{site.http_port:04X} 0100007F:{client.getsockname()[1]:04X}"
@@ -89,7 +90,7 @@ def test_a_client_that_stops_reading_is_dropped(site, path):
 
 
 def test_a_user_has_only_so_many_requests_under_way(site):
-    start(site, "outflow.MAX_REQUESTS = 2")
+    start(site, "limits.MAX_REQUESTS = 2")
     user = Caller(site, "nobody")
     with user.open("/api/v1/events/stream"), user.open("/api/v1/events/stream"):
         status, body = user.fetch("/api/v1/status")
@@ -100,7 +101,7 @@ def test_a_user_has_only_so_many_requests_under_way(site):
 
 @pytest.mark.parametrize("sent", ["", "GET / HT", "GET /healthz HTTP/1.1\r\nHost: a\r\n\r\nGET /"])
 def test_a_connection_that_brings_no_request_is_closed(site, sent):
-    start(site, "http.IDLE_TIMEOUT = 1")
+    start(site, "server.IDLE_TIMEOUT = 1")
     with (
         stalled(site, "/api/v1/events/stream") as stream,
         contextlib.closing(socket.create_connection(("127.0.0.1", site.http_port), 40)) as idle,

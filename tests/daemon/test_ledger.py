@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from drmon_bus.link import Message
-from drmon_bus.service import Life
-from drmon_bus.settings import DaemonSettings
-from drmon_daemon.intake import Intake
-from drmon_daemon.ledger import open_ledger
+from drmon_bus.config.settings import DaemonSettings
+from drmon_bus.mqtt.link import Message
+from drmon_bus.service.lifecycle import Life
+from drmon_daemon.ingest.intake import Intake
 from drmon_daemon.state.cluster import LINGER
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.state.job_view import job_info
+from drmon_daemon.storage.committer import open_ledger
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import Batch
 from drmon_schemas.enums import Event, JobState

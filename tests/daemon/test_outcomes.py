@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
-from drmon_daemon.persistence import commit_of
 from drmon_daemon.state.model import Durations, Outcomes
-from drmon_daemon.store import Store
+from drmon_daemon.storage.persistence import commit_of
+from drmon_daemon.storage.store import Store
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobGone
 from drmon_schemas.topics import Topics

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from drmon_daemon.persistence import commit_of
 from drmon_daemon.report.compile import Order, compile_report
 from drmon_daemon.state.coverage import open_gaps
-from drmon_daemon.store import Store
+from drmon_daemon.storage.persistence import commit_of
+from drmon_daemon.storage.store import Store
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import JobState, Origin, ReservationState, Scope
 from drmon_schemas.gpus import GpuClaim, GpuInfo, GpuReading, GpuShare

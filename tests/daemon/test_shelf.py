@@ -6,9 +6,9 @@ from collections import Counter
 
 from drmon_daemon.metrics.exposition import Exposition
 from drmon_daemon.metrics.scrape import Health
-from drmon_daemon.persistence import commit_of
 from drmon_daemon.state.job_view import job_summary
 from drmon_daemon.state.steady_view import SteadyView
+from drmon_daemon.storage.persistence import commit_of
 from drmon_schemas.delivery import Status
 from drmon_schemas.enums import Benchmark, JobState, Origin, Scope
 from drmon_schemas.gpus import GpuClaim, GpuInfo, GpuReading, GpuShare

@@ -11,10 +11,10 @@ import time
 import pytest
 
 from drmon.cli.backup import find_store
+from drmon_bus.config.settings import BackupSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import BackupSettings
-from drmon_daemon.retention import DAY, STEP
-from drmon_daemon.store import BLOCK, Commit, JobFilter, JobRow, Store
+from drmon_daemon.storage.retention import DAY, STEP
+from drmon_daemon.storage.store import BLOCK, Commit, JobFilter, JobRow, Store
 from drmon_schemas.enums import Scope
 from drmon_schemas.reports import (
     ListingEnded,

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from drmon_bus.settings import DaemonSettings
-from drmon_daemon.ledger import open_ledger
-from drmon_daemon.publisher import WINDOW
+from drmon_bus.config.settings import DaemonSettings
+from drmon_daemon.publish.publisher import WINDOW
 from drmon_daemon.state.fold import Fold
+from drmon_daemon.storage.committer import open_ledger
 from drmon_schemas.delivery import Batch
 from drmon_schemas.reports import MachineChanged, MachineGone, ReservationChanged, ReservationGone
 from drmon_schemas.resources import MachineInfo, ReservationInfo

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drmon_daemon import tickets
-from drmon_daemon.auth import ApiError, Viewer
-from drmon_daemon.visibility import Visibility
+from drmon_daemon.http import tickets
+from drmon_daemon.http.auth import ApiError, Viewer
+from drmon_daemon.http.visibility import Visibility
 from drmon_schemas.enums import Private
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged

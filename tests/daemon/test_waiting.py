@@ -1,7 +1,7 @@
 import pytest
 
-from drmon_bus.link import Message
-from drmon_daemon.waiting import CROWD, FEW, Waiting
+from drmon_bus.mqtt.link import Message
+from drmon_daemon.ingest.fair_queue import CROWD, FEW, Waiting
 
 
 def test_in_a_crowd_records_pass_other_senders_samples_but_not_their_own():

@@ -7,8 +7,8 @@ import urllib.error
 import urllib.parse
 import urllib.request
 
-from drmon_bus.access import Access
-from drmon_bus.addresses import parse_broker
+from drmon_bus.config.addresses import parse_broker
+from drmon_bus.mqtt.access import Access
 from tests.harness.processes import DRMON, Process, free_port
 from tests.harness.shipped import DEPLOY, adapted
 from tests.harness.waiting import need, wait_for

@@ -17,16 +17,16 @@ from unittest import mock
 
 import aiohttp
 
-from drmon_bus.link import Message
-from drmon_bus.settings import DaemonSettings
-from drmon_daemon.api import Api
-from drmon_daemon.auth import Auth
-from drmon_daemon.http import serving
-from drmon_daemon.intake import Intake
-from drmon_daemon.ledger import open_ledger
+from drmon_bus.config.settings import DaemonSettings
+from drmon_bus.mqtt.link import Message
+from drmon_daemon.http.api import Api
+from drmon_daemon.http.auth import Auth
+from drmon_daemon.http.report import Reports
+from drmon_daemon.http.server import serving
+from drmon_daemon.http.visibility import Visibility
+from drmon_daemon.ingest.intake import Intake
 from drmon_daemon.metrics.scrape import Health
-from drmon_daemon.report.route import Reports
-from drmon_daemon.visibility import Visibility
+from drmon_daemon.storage.committer import open_ledger
 
 HERE = Path(__file__).parent
 SYSTEMS = ("slurm", "gridengine")

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from drmon_daemon.intake import subscriptions
+from drmon_daemon.ingest.intake import subscriptions
 from drmon_schemas.topics import Topics
 from tests.harness.drivers import GridEngine, Slurm
 from tests.harness.lab import gridengine_lab

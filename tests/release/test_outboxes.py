@@ -9,16 +9,16 @@ import shutil
 import msgspec
 import pytest
 
-from drmon_agents.gridengine.planning import Plan
-from drmon_agents.host.meter import Meter
-from drmon_agents.host.pools import Account
-from drmon_agents.local.jobs import LocalJob
-from drmon_agents.outbox import Outbox
-from drmon_agents.scheduler.eras import Era
+from drmon_agents.delivery.outbox import Outbox
+from drmon_agents.host.local.jobs import LocalJob
+from drmon_agents.host.meters.job_cgroup import Account
+from drmon_agents.host.meters.meter import Meter
 from drmon_agents.scheduler.follower import Place
-from drmon_agents.slurm import jobcomp_reader, occurrences
-from drmon_agents.slurm.defaults import Defaults
-from drmon_agents.slurm.known import Known
+from drmon_agents.scheduler.setting_history import Era
+from drmon_agents.systems.gridengine.plans import Plan
+from drmon_agents.systems.slurm import jobcomp_reader, occurrences
+from drmon_agents.systems.slurm.known import Known
+from drmon_agents.systems.slurm.parse.defaults import Defaults
 from drmon_schemas.codec import check_report
 from tests.harness.idle_cell import cell_with_no_qmaster
 from tests.harness.waiting import wait_for

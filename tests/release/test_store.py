@@ -8,10 +8,10 @@ import sqlite3
 
 import pytest
 
-from drmon_bus.settings import DaemonSettings
-from drmon_daemon.ledger import open_ledger
-from drmon_daemon.persistence import load_cluster
-from drmon_daemon.store import Store
+from drmon_bus.config.settings import DaemonSettings
+from drmon_daemon.storage.committer import open_ledger
+from drmon_daemon.storage.persistence import load_cluster
+from drmon_daemon.storage.store import Store
 from drmon_schemas.codec import decode
 from drmon_schemas.jobs import JobEvent
 from drmon_schemas.resources import ReservationInfo

@@ -7,8 +7,8 @@ import pytest
 from drmon.simulate.cluster import Cluster
 from drmon.simulate.outbox import Outbox, dump
 from drmon.simulate.settings import SimulateSettings
-from drmon_agents.outbox import BATCH_BYTES
-from drmon_agents.uplink import FIRST_RESEND
+from drmon_agents.delivery.outbox import BATCH_BYTES
+from drmon_agents.delivery.uplink import FIRST_RESEND
 from drmon_bus.errors import FatalError
 from drmon_daemon.state.job_view import job_info
 from drmon_schemas import reports

@@ -4,10 +4,10 @@ import asyncio
 import signal
 import subprocess
 
-from drmon_bus.access import Access
-from drmon_bus.addresses import parse_broker
-from drmon_bus.link import Link, Message
-from drmon_bus.settings import DEFAULT_LISTEN
+from drmon_bus.config.addresses import parse_broker
+from drmon_bus.config.settings import DEFAULT_LISTEN
+from drmon_bus.mqtt.access import Access
+from drmon_bus.mqtt.link import Link, Message
 from tests.harness.secured import Secured
 from tests.harness.shipped import DEPLOY, adapted
 from tests.harness.site import Subscriber

@@ -6,7 +6,7 @@ import re
 import signal
 import time
 
-from drmon_daemon.intake import TICK
+from drmon_daemon.ingest.intake import TICK
 from tests.daemon.scraping import scrape
 from tests.harness.clocks import Clock
 from tests.harness.idle_cell import cell_with_no_qmaster

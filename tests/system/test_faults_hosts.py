@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from drmon_agents.outbox import Outbox
-from drmon_bus.connection import CUT_TIMEOUT
-from drmon_bus.settings import AgentSettings
+from drmon_agents.delivery.outbox import Outbox
+from drmon_bus.config.settings import AgentSettings
+from drmon_bus.mqtt.connection import CUT_TIMEOUT
 from tests.daemon.scraping import scrape
 from tests.harness.clocks import Clock
 from tests.harness.lab import gridengine_lab

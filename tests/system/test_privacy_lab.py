@@ -83,7 +83,7 @@ def test_a_user_sees_what_squeue_shows_them_here_and_from_another_host(cluster):
 def test_from_another_host_only_a_fresh_credential_for_drmon_will_do(cluster):
     script = """if True:
         import subprocess, sys, urllib.request as u
-        from drmon_bus import munge
+        from drmon_bus.net import munge
         def status(credential):
             headers = {"Authorization": f"Munge {credential}"} if credential else {}
             try:

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from drmon_bus.config import load
-from drmon_bus.settings import SECTIONS
-from drmon_daemon.store import Store
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import SECTIONS
+from drmon_daemon.storage.store import Store
 from tests.harness.idle_cell import cell_with_no_qmaster
 from tests.harness.processes import DRMON
 from tests.harness.waiting import need

@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
-from drmon_daemon.web import sharing
-from drmon_daemon.web.sharing import IN_USE, MAX_ANSWERS, SHARE, SLICE, Pool
+from drmon_daemon.http.summaries import cache
+from drmon_daemon.http.summaries.cache import IN_USE, MAX_ANSWERS, SHARE, SLICE, Pool
 
 
 @pytest.fixture(autouse=True)
 def _rests_take_no_real_time(monkeypatch):
-    monkeypatch.setattr(sharing, "REST", 0)
+    monkeypatch.setattr(cache, "REST", 0)
 
 
 class Bench:

@@ -7,8 +7,8 @@ import urllib.request
 
 import pytest
 
-from drmon_daemon.visibility import Sight
-from drmon_daemon.web.hosts import STEP, host_map, neighbours
+from drmon_daemon.http.summaries.hosts import STEP, host_map, neighbours
+from drmon_daemon.http.visibility import Sight
 from drmon_schemas.reports import MachineChanged
 from drmon_schemas.resources import MachineInfo
 from tests.daemon.state.bench import Bench

@@ -6,10 +6,10 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from drmon_agents.host.census import Roll
-from drmon_agents.host.cgroupfs import Cgroup, Folder
+from drmon_agents.host.kernel.cgroupfs import Cgroup, Folder
+from drmon_agents.host.processes.table import Roll
 from drmon_agents.systems import halves
-from drmon_bus.settings import HostSettings
+from drmon_bus.config.settings import HostSettings
 from drmon_schemas.enums import Role
 
 

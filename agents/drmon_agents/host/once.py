@@ -6,15 +6,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from drmon_agents.host.batch import BatchTasks
-from drmon_agents.host.census import Census
-from drmon_agents.host.gpu_watch import GpuWatch
-from drmon_agents.host.gpus import Gpus
-from drmon_agents.host.machine import machine_name, read_load, read_machine
+from drmon_agents.host.hardware.gpu_poller import GpuWatch
+from drmon_agents.host.hardware.gpus import Gpus
+from drmon_agents.host.hardware.machine import machine_name, read_load, read_machine
+from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.node import find_node
-from drmon_agents.host.procfs import ProcFs
-from drmon_bus.ratings import parse_rating
-from drmon_bus.settings import HostSettings
+from drmon_agents.host.processes.table import Census
+from drmon_agents.host.tracking.tracker import BatchTasks
+from drmon_bus.config.ratings import parse_rating
+from drmon_bus.config.settings import HostSettings
 from drmon_schemas.gpus import GpuInfo, GpuReading
 
 

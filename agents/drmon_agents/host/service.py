@@ -12,25 +12,25 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from drmon_agents.host.batch import BatchTasks
-from drmon_agents.host.census import Census
-from drmon_agents.host.exits import Exits
-from drmon_agents.host.files import bytes_of
-from drmon_agents.host.gpu_watch import GpuWatch
-from drmon_agents.host.gpus import Gpus
-from drmon_agents.host.kept_files import KEPT
-from drmon_agents.host.lookout import Lookout
-from drmon_agents.host.machine import machine_name, read_load, read_machine
-from drmon_agents.host.meter import Meter
+from drmon_agents.delivery.uplink import Uplink
+from drmon_agents.files import bytes_of
+from drmon_agents.host.hardware.gpu_poller import GpuWatch
+from drmon_agents.host.hardware.gpus import Gpus
+from drmon_agents.host.hardware.machine import machine_name, read_load, read_machine
+from drmon_agents.host.kernel.open_files import KEPT
+from drmon_agents.host.kernel.procfs import ProcFs
+from drmon_agents.host.local.jobs import LocalJobs
+from drmon_agents.host.local.server import open_desk
+from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.meters.saved_meters import AccountBook, Notebook
 from drmon_agents.host.node import Node, Survey, find_node
-from drmon_agents.host.notebook import AccountBook, Notebook
-from drmon_agents.host.procfs import ProcFs
-from drmon_agents.local.desk import open_desk
-from drmon_agents.local.jobs import LocalJobs
-from drmon_agents.uplink import Uplink
-from drmon_bus.ratings import parse_rating
-from drmon_bus.service import Life
-from drmon_bus.settings import HostSettings
+from drmon_agents.host.processes.exits import Exits
+from drmon_agents.host.processes.table import Census
+from drmon_agents.host.tracking.extra_samples import Lookout
+from drmon_agents.host.tracking.tracker import BatchTasks
+from drmon_bus.config.ratings import parse_rating
+from drmon_bus.config.settings import HostSettings
+from drmon_bus.service.lifecycle import Life
 from drmon_schemas.enums import Role
 from drmon_schemas.reports import TaskEnded
 from drmon_schemas.resources import MachineInfo

@@ -10,7 +10,7 @@ from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_bus.pulses import bounded_wait
+from drmon_bus.service.heartbeats import bounded_wait
 
 _LONGEST_COMPLAINT = 300
 

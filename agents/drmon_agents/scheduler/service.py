@@ -8,15 +8,15 @@ import socket
 import time
 from collections.abc import Mapping
 
+from drmon_agents.delivery.uplink import Uplink
 from drmon_agents.scheduler.changes import Changes
-from drmon_agents.scheduler.journals import Journals
+from drmon_agents.scheduler.logs import Journals
 from drmon_agents.scheduler.protocol import PollError, Scheduler
-from drmon_agents.scheduler.salvage import salvaged
+from drmon_agents.scheduler.sanitising import salvaged
 from drmon_agents.systems import SYSTEMS, halves
-from drmon_agents.uplink import Uplink
+from drmon_bus.config.settings import SchedulerSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.service import Life
-from drmon_bus.settings import SchedulerSettings
+from drmon_bus.service.lifecycle import Life
 from drmon_schemas.delivery import Receipt, Status
 from drmon_schemas.enums import Private
 from drmon_schemas.reports import Report

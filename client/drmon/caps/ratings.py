@@ -1,8 +1,8 @@
 """A machine's or a queue's speed in SI00, as the daemon knows it."""
 
-from drmon.api import Api
+from drmon.api.connection import Api
+from drmon.api.lookup import get_machine
 from drmon.caps.errors import CapsError, MissingRatingError
-from drmon.lookup import get_machine
 from drmon_schemas.api import Page
 from drmon_schemas.resources import MachineInfo
 

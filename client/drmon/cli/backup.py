@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from drmon.cli.options import with_settings
+from drmon_bus.config.settings import SYSTEM_STATE_DIR, BackupSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import SYSTEM_STATE_DIR, BackupSettings
 
 
 @click.command()
@@ -16,7 +16,7 @@ from drmon_bus.settings import SYSTEM_STATE_DIR, BackupSettings
 @with_settings(BackupSettings)
 def backup(settings: BackupSettings, dest: Path) -> None:
     """Copy the daemon's store to the new file DEST. The daemon may go on running."""
-    from drmon_daemon.backup import back_up
+    from drmon_daemon.storage.backup import back_up
 
     store = find_store(settings, SYSTEM_STATE_DIR)
     # So that the unfinished copy is removed.
@@ -29,7 +29,7 @@ def backup(settings: BackupSettings, dest: Path) -> None:
 
 def find_store(settings: BackupSettings, system: Path) -> Path:
     """The systemd unit keeps its state in `daemon` under the system's state directory."""
-    from drmon_daemon.store import FILE_NAME
+    from drmon_daemon.storage.store import FILE_NAME
 
     folders = [settings.state_path, settings.state_path / "daemon"]
     if not settings.state_dir and system / "daemon" not in folders:

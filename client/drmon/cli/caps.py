@@ -5,7 +5,7 @@ import re
 
 import click
 
-from drmon.api import Api
+from drmon.api.connection import Api
 from drmon.caps import Caps, CapsError, Ignored, JdlSyntaxError, derive, spell
 from drmon.caps.parsing import SIZE_LIMIT
 from drmon.caps.ratings import machine_si00, queue_si00
@@ -14,8 +14,8 @@ from drmon.cli.options import with_settings
 from drmon.display import terminal
 from drmon.display.table import as_text
 from drmon_agents.systems import SYSTEMS
+from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import ClientSettings
 from drmon_schemas.resources import SI00_PER_HS06
 
 #: In bytes. Slurm takes no more by default.

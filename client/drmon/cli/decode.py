@@ -5,8 +5,8 @@ import click
 from drmon.display import terminal
 from drmon.display.table import as_text
 from drmon.replay import to_jobs
-from drmon_agents.decoded import Decoded, DecodeError
 from drmon_agents.systems import halves
+from drmon_agents.systems.decoded import Decoded, DecodeError
 from drmon_bus.errors import FatalError
 
 #: In characters. The whole result is held in memory, at up to 50 times the input's size.

@@ -10,7 +10,7 @@ import click
 from drmon.cli.options import with_flags
 from drmon.display import terminal
 from drmon.display.table import as_text
-from drmon_bus.settings import AgentSettings
+from drmon_bus.config.settings import AgentSettings
 
 _ROLES = ("daemon", "scheduler", "host")
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}

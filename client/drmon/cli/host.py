@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from drmon.cli.options import with_settings
-from drmon_bus.settings import HostSettings
+from drmon_bus.config.settings import HostSettings
 
 
 @click.command()
@@ -29,9 +29,9 @@ def host(settings: HostSettings, once: bool, root: Path | None) -> None:
     elif root:
         raise click.UsageError("--root needs --once")
     else:
-        from drmon_agents.host.priority import go_before_jobs
+        from drmon_agents.host.kernel.priority import go_before_jobs
         from drmon_agents.host.service import serve
-        from drmon_bus import service
+        from drmon_bus.service import lifecycle
 
         go_before_jobs()
-        service.run(lambda life: serve(settings, life))
+        lifecycle.run(lambda life: serve(settings, life))

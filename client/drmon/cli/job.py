@@ -2,7 +2,9 @@
 
 import click
 
-from drmon.api import Api
+from drmon.api.connection import Api
+from drmon.api.job_ids import shown_id
+from drmon.api.lookup import get_job
 from drmon.cli import suggestions
 from drmon.cli.query import Form, with_api
 from drmon.display import terminal
@@ -14,8 +16,6 @@ from drmon.display.marks import page_has_floors
 from drmon.display.spreadsheet import sheet
 from drmon.display.tasks import by_host
 from drmon.display.units import legend
-from drmon.ids import shown_id
-from drmon.lookup import get_job
 from drmon_schemas.enums import PLACED
 
 

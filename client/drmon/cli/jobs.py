@@ -4,7 +4,7 @@ import itertools
 
 import click
 
-from drmon.api import PAGE_SIZE, Api
+from drmon.api.connection import PAGE_SIZE, Api
 from drmon.cli import suggestions
 from drmon.cli.moments import read_range
 from drmon.cli.query import Form, with_api, with_owner

@@ -2,7 +2,9 @@
 
 import click
 
-from drmon.api import Api
+from drmon.api.connection import Api
+from drmon.api.lookup import get_machine
+from drmon.api.occupants import find_holders, find_ownerless
 from drmon.cli import suggestions
 from drmon.cli.query import Form, with_api
 from drmon.display import terminal
@@ -10,8 +12,6 @@ from drmon.display.csv_columns import machine_columns
 from drmon.display.resources import holder_table, machine_advice, machine_table
 from drmon.display.spreadsheet import sheet
 from drmon.display.units import legend
-from drmon.holders import find_holders, find_ownerless
-from drmon.lookup import get_machine
 from drmon_schemas.api import Page
 from drmon_schemas.resources import MachineInfo
 

@@ -8,8 +8,8 @@ from typing import Any
 import click
 import msgspec
 
-from drmon_bus.config import load
-from drmon_bus.settings import Settings
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import Settings
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 _PATHS = click.Path().shell_complete

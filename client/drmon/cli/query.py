@@ -10,15 +10,15 @@ from typing import Any
 
 import click
 
-from drmon.api import Api
+from drmon.api.connection import Api
+from drmon.api.lookup import UnknownJobError
 from drmon.cli import suggestions
 from drmon.cli.options import Decorator, with_settings
 from drmon.display import terminal
 from drmon.display.machinefile import FORMS
 from drmon.display.scope import scope_remarks
-from drmon.lookup import UnknownJobError
+from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import ClientSettings
 from drmon_schemas.api import DaemonStatus
 
 

@@ -4,10 +4,10 @@ from typing import get_args
 
 import click
 
-from drmon.api import PAGE_SIZE, Api
+from drmon.api.connection import PAGE_SIZE, Api
+from drmon.api.report import get_report
 from drmon.cli.moments import read_range
 from drmon.cli.query import Form, with_api, with_owner
-from drmon.consumption import get_report
 from drmon.display import terminal
 from drmon.display.csv_columns import CONSUMPTION_COLUMNS
 from drmon.display.report import caveats, report_page

@@ -2,7 +2,7 @@
 
 import click
 
-from drmon.api import Api
+from drmon.api.connection import Api
 from drmon.cli import suggestions
 from drmon.cli.query import Form, with_api
 from drmon.display import terminal

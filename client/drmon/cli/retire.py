@@ -8,8 +8,8 @@ import click
 
 from drmon.cli import suggestions
 from drmon.cli.options import with_settings
+from drmon_bus.config.settings import RetireSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import RetireSettings
 
 #: How long the broker, and then the daemon, may take to answer.
 PATIENCE = 5.0
@@ -29,9 +29,9 @@ def retire(settings: RetireSettings, host: str) -> None:
 
 async def _ask(settings: RetireSettings, host: str) -> str | None:
     """Why it failed."""
-    from drmon_bus.access import DAEMON_LOGIN, Access
-    from drmon_bus.link import Link, Message
-    from drmon_bus.service import wait_any
+    from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
+    from drmon_bus.mqtt.link import Link, Message
+    from drmon_bus.service.lifecycle import wait_any
     from drmon_schemas.codec import InvalidMessageError, decode, encode
     from drmon_schemas.delivery import Retirement
     from drmon_schemas.topics import Topics

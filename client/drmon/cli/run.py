@@ -4,9 +4,9 @@ import click
 
 from drmon.run.reporter import state_dirs
 from drmon.run.wrapper import run_watched, say
-from drmon_bus.config import load
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import RunSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import RunSettings
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

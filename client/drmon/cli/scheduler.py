@@ -3,7 +3,7 @@
 import click
 
 from drmon.cli.options import with_settings
-from drmon_bus.settings import SchedulerSettings
+from drmon_bus.config.settings import SchedulerSettings
 
 
 @click.command()
@@ -11,6 +11,6 @@ from drmon_bus.settings import SchedulerSettings
 def scheduler(settings: SchedulerSettings) -> None:
     """Report the batch system's jobs, hosts, queues and reservations."""
     from drmon_agents.scheduler.service import serve
-    from drmon_bus import service
+    from drmon_bus.service import lifecycle
 
-    service.run(lambda life: serve(settings, life))
+    lifecycle.run(lambda life: serve(settings, life))

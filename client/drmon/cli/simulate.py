@@ -13,16 +13,16 @@ from drmon_bus.errors import FatalError
 def simulate(settings: SimulateSettings, as_json: bool) -> None:
     """Send a made-up cluster's reports, to size a daemon or to try the dashboards."""
     from drmon.simulate.service import Simulation
-    from drmon_bus import service
+    from drmon_bus.service import lifecycle
     from drmon_schemas.codec import encode
 
-    async def main(life: service.Life) -> None:
+    async def main(life: lifecycle.Life) -> None:
         totals = await Simulation(settings, life).run()
         click.echo(encode(totals) if as_json else "\n".join(totals.lines()))
         if totals.records_unconfirmed:
             raise FatalError(f"the daemon did not confirm {totals.records_unconfirmed} records")
 
-    service.run(main)
+    lifecycle.run(main)
 
 
 # It shares the services' settings, but keeps no state.

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 
 import click
 
-from drmon.api import Api
-from drmon.ids import shown_id
-from drmon_bus.config import load
+from drmon.api.connection import Api
+from drmon.api.job_ids import shown_id
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import ClientSettings
 from drmon_schemas.api import Page
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import JobSummary

@@ -5,7 +5,7 @@ import logging
 import click
 
 from drmon.cli.options import with_settings
-from drmon_bus.settings import UpSettings
+from drmon_bus.config.settings import UpSettings
 
 
 @click.command()
@@ -14,6 +14,6 @@ from drmon_bus.settings import UpSettings
 def up(settings: UpSettings, demo: bool) -> None:
     """Run all of drmon on this machine, until Ctrl-C."""
     from drmon.standalone.service import serve
-    from drmon_bus import service
+    from drmon_bus.service import lifecycle
 
-    service.run(lambda life: serve(settings, life, demo=demo), logging.WARNING)
+    lifecycle.run(lambda life: serve(settings, life, demo=demo), logging.WARNING)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import click
 
-from drmon.api import Api
+from drmon.api.connection import Api
+from drmon.api.job_ids import shown_id
 from drmon.cli import suggestions
 from drmon.cli.query import Form, with_api
 from drmon.display import terminal
 from drmon.display.jobs import detail
-from drmon.ids import shown_id
 from drmon.session.waiting import APPEAR_WITHIN, Wait, WaitTimeoutError
 from drmon_bus.errors import FatalError
 from drmon_schemas.arrays import progress_text

@@ -2,13 +2,13 @@
 
 import click
 
-from drmon.api import Api
+from drmon.api.connection import Api
+from drmon.api.event_log import follow
 from drmon.cli.query import Form, with_api, with_owner
 from drmon.display import terminal
 from drmon.display.csv_columns import EVENT_COLUMNS
 from drmon.display.events import Narrator
 from drmon.display.spreadsheet import sheet
-from drmon.eventlog import follow
 from drmon_schemas.api import Page
 from drmon_schemas.jobs import JobSummary
 

@@ -2,9 +2,9 @@
 
 import click
 
-from drmon.api import Api
+from drmon.api.connection import Api
 from drmon.cli.options import with_settings
-from drmon_bus.settings import ClientSettings
+from drmon_bus.config.settings import ClientSettings
 
 
 @click.command()

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from drmon.api.job_ids import shown_id
+from drmon.api.occupants import Holders, slots_by_user
 from drmon.display.spreadsheet import Columns, Field
 from drmon.display.units import hosts, share
-from drmon.holders import Holders, slots_by_user
-from drmon.ids import shown_id
 from drmon_schemas.consumption import Consumption
 from drmon_schemas.jobs import Efficiency, JobEvent, JobSummary, Origins, TaskUsage
 from drmon_schemas.resources import Limits, MachineInfo, ReservationInfo, SpeedRating

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import click
 
+from drmon.api.job_ids import shown_id
 from drmon.display.jobs import COLOURS, detail, some_hosts
 from drmon.display.marks import total
 from drmon.display.requests import change
 from drmon.display.steps import step_hint
 from drmon.display.table import GAP, as_text
 from drmon.display.units import duration, in_words, marked, moment, plain, size
-from drmon.ids import shown_id
 from drmon_schemas.enums import PLACED, Event, Total
 from drmon_schemas.jobs import JobEvent, JobSummary
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import click
 
+from drmon.api.job_ids import shown_id
 from drmon.display.gpus import gpu_table
 from drmon.display.jobs import detail
 from drmon.display.marks import present, total
@@ -27,7 +28,6 @@ from drmon.display.units import (
     plain,
     size,
 )
-from drmon.ids import shown_id
 from drmon_schemas.enums import Total
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobTemplate
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from drmon.api.job_ids import shown_id
 from drmon.display.marks import present, total
 from drmon.display.steps import step_hint
 from drmon.display.table import Column, table
 from drmon.display.units import counted, duration, hosts, in_words, marked, moment, plain, size
-from drmon.ids import shown_id
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobSummary

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+from drmon.api.job_ids import shown_id
+from drmon.api.occupants import Holder, Holders, slots_by_user
 from drmon.display.table import Column, as_text, table
 from drmon.display.units import (
     UNKNOWN,
@@ -17,8 +19,6 @@ from drmon.display.units import (
     share,
     size,
 )
-from drmon.holders import Holder, Holders, slots_by_user
-from drmon.ids import shown_id
 from drmon_schemas.enums import Benchmark, ReservationState
 from drmon_schemas.resources import MachineInfo, MachineReservation, ReservationInfo
 

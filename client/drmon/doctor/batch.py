@@ -9,7 +9,7 @@ from drmon_agents.host.node import Node
 from drmon_agents.scheduler.protocol import Journal, PollError
 from drmon_agents.scheduler.service import REST_FACTOR, find
 from drmon_agents.systems import SYSTEMS
-from drmon_bus.settings import SchedulerSettings
+from drmon_bus.config.settings import SchedulerSettings
 
 _SHOW_THE_WAY = f"set {' or '.join(SYSTEMS.values())}; for the units, in /etc/drmon/environment"
 

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from drmon.display.units import counted
 from drmon.doctor.findings import Finding, Grade
-from drmon_bus.access import DAEMON_LOGIN, SCHEDULER_LOGIN, Access
-from drmon_bus.addresses import Broker
-from drmon_bus.link import Link, Message
+from drmon_bus.config.addresses import Broker
+from drmon_bus.mqtt.access import DAEMON_LOGIN, SCHEDULER_LOGIN, Access
+from drmon_bus.mqtt.link import Link, Message
 from drmon_daemon.state.liveness import CLOCK_TOLERANCE
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Ping, Receipt, Status

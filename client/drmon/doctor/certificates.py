@@ -13,10 +13,10 @@ from cryptography import x509
 
 from drmon.display.units import counted
 from drmon.doctor.findings import Finding, Grade
-from drmon_bus.access import Access
-from drmon_bus.addresses import Broker
+from drmon_bus.config.addresses import Broker
+from drmon_bus.config.settings import DaemonSettings, ServiceSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import DaemonSettings, ServiceSettings
+from drmon_bus.mqtt.access import Access
 
 NOTICE = timedelta(days=30)
 _HANDSHAKE_SECONDS = 10

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from drmon.api import Api
+from drmon.api.connection import Api
 from drmon.doctor.findings import Finding, Grade
+from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import ClientSettings
 from drmon_schemas.api import DaemonStatus
 
 

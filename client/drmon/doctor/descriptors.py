@@ -12,9 +12,9 @@ import psutil
 
 from drmon.display.units import counted
 from drmon.doctor.findings import Finding, Grade
-from drmon_bus.addresses import Address, Broker
-from drmon_bus.settings import SYSTEM_STATE_DIR, DaemonSettings
-from drmon_daemon.store import FILE_NAME
+from drmon_bus.config.addresses import Address, Broker
+from drmon_bus.config.settings import SYSTEM_STATE_DIR, DaemonSettings
+from drmon_daemon.storage.store import FILE_NAME
 
 #: The broker's own files and listeners, the daemon and the scheduler agent.
 OVERHEAD = 16

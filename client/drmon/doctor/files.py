@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 
 from drmon.doctor.findings import Finding, Grade
-from drmon_bus.settings import DaemonSettings, ServiceSettings
+from drmon_bus.config.settings import DaemonSettings, ServiceSettings
 
 LEAST_FREE = 100 * 2**20
 #: The user that the systemd units name.

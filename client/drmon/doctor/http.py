@@ -1,10 +1,10 @@
 """Checks the daemon's tokens and TLS identity, by loading them as it does."""
 
 from drmon.doctor.findings import Finding, Grade
-from drmon_bus.addresses import parse_listen
+from drmon_bus.config.addresses import parse_listen
+from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import DaemonSettings
-from drmon_daemon.auth import Auth
+from drmon_daemon.http.auth import Auth
 
 
 def check_http(settings: DaemonSettings) -> Finding:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from drmon.doctor.findings import Finding, Grade
 from drmon.doctor.units import main_process
-from drmon_agents.host.files import text_of
-from drmon_agents.host.procfs import ProcFs
+from drmon_agents.files import text_of
+from drmon_agents.host.kernel.procfs import ProcFs
 
 _CAPABILITIES = {"CAP_DAC_READ_SEARCH": 2, "CAP_SYS_PTRACE": 19}
 _UNIT = "the unit drmon-host-agent.service grants them"

@@ -16,19 +16,19 @@ from drmon.doctor.findings import Finding, Grade
 from drmon.doctor.http import check_http
 from drmon.doctor.privileges import check_privileges
 from drmon.doctor.units import check_program
-from drmon_agents.host.machine import machine_name
+from drmon_agents.delivery.uplink import usual_login
+from drmon_agents.host.hardware.machine import machine_name
 from drmon_agents.host.node import find_node
-from drmon_agents.uplink import usual_login
-from drmon_bus.access import DAEMON_LOGIN, Access
-from drmon_bus.config import find_file, load
-from drmon_bus.errors import FatalError
-from drmon_bus.settings import (
+from drmon_bus.config.loading import find_file, load
+from drmon_bus.config.settings import (
     ClientSettings,
     DaemonSettings,
     HostSettings,
     SchedulerSettings,
     ServiceSettings,
 )
+from drmon_bus.errors import FatalError
+from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
 from drmon_schemas.topics import Kind, Sender, Topics
 
 _ROLES: dict[str, tuple[type[ServiceSettings], str]] = {

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from drmon.doctor.findings import Finding, Grade
-from drmon_agents.host.files import text_of
+from drmon_agents.files import text_of
 
 #: A process's start is counted from the kernel's boot time, which is cut to a whole second.
 _START_ERROR = 2

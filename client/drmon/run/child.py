@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn
 
-from drmon.run.witness import Witness
+from drmon.run.group_signals import Witness
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80

@@ -5,8 +5,8 @@ import socket
 import time
 from pathlib import Path
 
-from drmon_agents.local.protocol import ACCEPTED, ENDINGS_FOLDER, Announcement, socket_address
-from drmon_bus.settings import SYSTEM_STATE_DIR, RunSettings
+from drmon_agents.host.local.protocol import ACCEPTED, ENDINGS_FOLDER, Announcement, socket_address
+from drmon_bus.config.settings import SYSTEM_STATE_DIR, RunSettings
 from drmon_schemas.codec import encode
 
 ANSWER_TIMEOUT = 2.0

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from drmon.run.child import Child, exit_like, original_environment
 from drmon.run.reporter import Reporter
-from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs
-from drmon_agents.local.protocol import MAX_MESSAGE, Announcement, Counters, Ending
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
+from drmon_agents.host.local.protocol import MAX_MESSAGE, Announcement, Counters, Ending
 from drmon_schemas.codec import encode
 
 #: The job is announced again and again, for an agent that starts late or has lost its state.

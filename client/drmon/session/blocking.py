@@ -5,15 +5,15 @@ import time
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
-from drmon.api import Api
-from drmon.consumption import get_report
-from drmon.eventlog import LONG_POLL
-from drmon.lookup import get_job, get_machine
+from drmon.api.connection import Api
+from drmon.api.event_log import LONG_POLL
+from drmon.api.lookup import get_job, get_machine
+from drmon.api.report import get_report
 from drmon.session.filters import JobFilter
 from drmon.session.stream import Stream, Update
 from drmon.session.waiting import APPEAR_WITHIN, Wait
-from drmon_bus.config import load
-from drmon_bus.settings import ClientSettings
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import ClientSettings
 from drmon_schemas.api import Page
 from drmon_schemas.consumption import Grouping, Ranking, UsageReport
 from drmon_schemas.jobs import JobInfo

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from drmon.api import Parameter
-from drmon.ids import shown_id, typed_id
+from drmon.api.connection import Parameter
+from drmon.api.job_ids import shown_id, typed_id
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import JobSummary
 from drmon_schemas.resources import SlotInfo

@@ -3,7 +3,7 @@
 import re
 import time
 
-from drmon.api import Api
+from drmon.api.connection import Api
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import DaemonStatus
 from drmon_schemas.jobs import JobInfo

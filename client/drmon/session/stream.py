@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 from msgspec.structs import asdict
 
-from drmon.api import Api, RefusedError, UnavailableError
+from drmon.api.connection import Api, RefusedError, UnavailableError
 from drmon_schemas.api import Page
 from drmon_schemas.enums import Event
 from drmon_schemas.jobs import JobEvent, JobSummary

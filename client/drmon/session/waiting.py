@@ -4,8 +4,8 @@ import time
 
 from msgspec.structs import replace
 
-from drmon.api import Api, UnavailableError
-from drmon.lookup import (
+from drmon.api.connection import Api, UnavailableError
+from drmon.api.lookup import (
     UnknownJobError,
     checked_id,
     find_job,

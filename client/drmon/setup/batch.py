@@ -11,15 +11,16 @@ from pathlib import Path
 from drmon.setup import files, settings, systemd
 from drmon.setup.files import SERVICE_SECRET, Permissions
 from drmon.setup.installer import Installer
-from drmon_agents.host.machine import hostname
+from drmon_agents.host.hardware.machine import hostname
 from drmon_agents.host.node import find_node
 from drmon_agents.scheduler.protocol import PollError, Scheduler
 from drmon_agents.scheduler.service import find
-from drmon_agents.slurm import configuration, node_config
-from drmon_agents.slurm.client import Client
 from drmon_agents.systems import SYSTEMS
+from drmon_agents.systems.slurm.client import Client
+from drmon_agents.systems.slurm.node import config as node_config
+from drmon_agents.systems.slurm.parse import configuration
+from drmon_bus.config.settings import HostSettings, SchedulerSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import HostSettings, SchedulerSettings
 
 #: The units read it.
 ENVIRONMENT = files.ETC / "environment"

@@ -10,8 +10,8 @@ from drmon.setup.bundle import Bundle, Role
 from drmon.setup.files import ETC, PUBLIC, SERVICE_SECRET, Permissions
 from drmon.setup.installer import Installer
 from drmon.setup.systemd import HOST_AGENT, SCHEDULER_AGENT, restart
+from drmon_bus.config.settings import HostSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import HostSettings
 
 
 def join(installer: Installer, bundle: Bundle, claimed: str | None) -> list[str]:

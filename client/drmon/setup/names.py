@@ -4,9 +4,9 @@ import ipaddress
 import re
 from collections.abc import Iterable
 
-from drmon_agents.slurm import hostlists
-from drmon_bus.access import DAEMON_LOGIN, SCHEDULER_LOGIN
+from drmon_agents.systems.slurm.parse import hostlists
 from drmon_bus.errors import FatalError
+from drmon_bus.mqtt.access import DAEMON_LOGIN, SCHEDULER_LOGIN
 from drmon_schemas.topics import level
 
 OBSERVER_LOGIN, NATS_LOGIN = "drmon-observer", "drmon-nats"

@@ -9,7 +9,7 @@ from pathlib import Path
 from drmon.setup import files, systemd
 from drmon.setup.files import Permissions
 from drmon.setup.installer import Installer
-from drmon_bus.addresses import Address
+from drmon_bus.config.addresses import Address
 from drmon_bus.errors import FatalError
 
 UNIT = "nats-server"

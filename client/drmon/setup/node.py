@@ -11,8 +11,8 @@ from drmon.setup.bundle import Bundle, Facts, Role
 from drmon.setup.certificates import Identity
 from drmon.setup.files import ROOT_ONLY, Permissions
 from drmon.setup.installer import Installer
-from drmon_bus.access import SCHEDULER_LOGIN
 from drmon_bus.errors import FatalError
+from drmon_bus.mqtt.access import SCHEDULER_LOGIN
 
 
 def make_bundles(

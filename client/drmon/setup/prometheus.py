@@ -10,8 +10,8 @@ from drmon.setup.authority import CA_FILE
 from drmon.setup.files import ROOT_ONLY, SERVICE_SECRET, Permissions
 from drmon.setup.installer import Installer
 from drmon.setup.systemd import DAEMON, restart
-from drmon_bus.secrets import read_secret
-from drmon_bus.settings import DaemonSettings
+from drmon_bus.config.secrets import read_secret
+from drmon_bus.config.settings import DaemonSettings
 
 FOLDER = Path("/etc/prometheus/drmon")
 CONFIG = FOLDER / "prometheus.yml"

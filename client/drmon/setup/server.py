@@ -13,8 +13,8 @@ from drmon.setup.certificates import Identity
 from drmon.setup.files import ETC, SERVICE_SECRET
 from drmon.setup.installer import Installer
 from drmon.setup.systemd import DAEMON, SCHEDULER_AGENT, restart
-from drmon_bus.access import DAEMON_LOGIN, SCHEDULER_LOGIN
 from drmon_bus.errors import FatalError
+from drmon_bus.mqtt.access import DAEMON_LOGIN, SCHEDULER_LOGIN
 
 
 def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:

@@ -10,9 +10,9 @@ import msgspec
 
 from drmon.setup import files
 from drmon.setup.installer import Installer
-from drmon_bus.addresses import Address
-from drmon_bus.config import load
-from drmon_bus.settings import ClientSettings, DaemonSettings, HostSettings, Settings
+from drmon_bus.config.addresses import Address
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import ClientSettings, DaemonSettings, HostSettings, Settings
 
 S = TypeVar("S", bound=Settings)
 

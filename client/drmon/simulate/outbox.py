@@ -5,8 +5,8 @@ from collections import deque
 
 import msgspec
 
-from drmon_agents.outbox import BATCH_BYTES, BATCH_RECORDS
-from drmon_agents.uplink import FIRST_RESEND, LAST_RESEND
+from drmon_agents.delivery.outbox import BATCH_BYTES, BATCH_RECORDS
+from drmon_agents.delivery.uplink import FIRST_RESEND, LAST_RESEND
 from drmon_schemas.delivery import Batch
 from drmon_schemas.reports import Report
 

@@ -9,15 +9,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from drmon.simulate.cluster import Cluster
+from drmon.simulate.connections import Wire
 from drmon.simulate.hosts import Host
 from drmon.simulate.outbox import dump
 from drmon.simulate.settings import MARK, SimulateSettings
 from drmon.simulate.totals import Totals
-from drmon.simulate.wires import Wire
-from drmon_bus.access import Access
 from drmon_bus.errors import FatalError
-from drmon_bus.link import Message
-from drmon_bus.service import Life
+from drmon_bus.mqtt.access import Access
+from drmon_bus.mqtt.link import Message
+from drmon_bus.service.lifecycle import Life
 from drmon_schemas import __version__
 from drmon_schemas.delivery import Receipt, Status
 from drmon_schemas.directives import DirectiveForm

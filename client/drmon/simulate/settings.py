@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
+from drmon_bus.config.settings import Interval, ServiceSettings, about
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import Interval, ServiceSettings, about
 
 MARK = "simulated"
 MAX_TASKS_PER_HOST = 1024

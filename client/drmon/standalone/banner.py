@@ -6,10 +6,10 @@ import shutil
 import sys
 
 from drmon.simulate.settings import is_simulated
-from drmon_bus.addresses import Address
-from drmon_bus.config import load
+from drmon_bus.config.addresses import Address
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import ClientSettings, RunSettings, UpSettings
 from drmon_bus.errors import FatalError
-from drmon_bus.settings import ClientSettings, RunSettings, UpSettings
 from drmon_schemas import __version__
 from drmon_schemas.topics import Topics
 

@@ -19,7 +19,7 @@ from amqtt.mqtt.protocol.broker_handler import BrokerProtocolHandler
 from amqtt.session import Session
 
 from drmon.standalone.clients import Client, Clients
-from drmon_bus.accepting import Connection, accepting
+from drmon_bus.net.listener import Connection, accepting
 from drmon_schemas.delivery import MAX_MESSAGE_BYTES
 from drmon_schemas.topics import level
 

@@ -6,12 +6,12 @@ import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from drmon_bus.access import SCHEDULER_LOGIN
 from drmon_bus.errors import FatalError
-from drmon_bus.peers import is_trusted
-from drmon_daemon.auth import ApiError, Viewer
+from drmon_bus.mqtt.access import SCHEDULER_LOGIN
+from drmon_bus.net.peers import is_trusted
+from drmon_daemon.http.auth import ApiError, Viewer
+from drmon_daemon.http.visibility import Sight
 from drmon_daemon.service import Rules
-from drmon_daemon.visibility import Sight
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.resources import MachineInfo, ReservationInfo
 from drmon_schemas.topics import Kind, Topics, level

@@ -11,7 +11,7 @@ from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from drmon.standalone import workloads
-from drmon_bus.service import Life, wait_any
+from drmon_bus.service.lifecycle import Life, wait_any
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,8 @@ from drmon.standalone.clients import Clients
 from drmon.standalone.demo import run_demo
 from drmon_agents.host import service as host_agent
 from drmon_agents.scheduler import service as scheduler_agent
-from drmon_bus.addresses import Address, listen, parse_listen
-from drmon_bus.errors import FatalError
-from drmon_bus.service import Life
-from drmon_bus.settings import (
+from drmon_bus.config.addresses import Address, listen, parse_listen
+from drmon_bus.config.settings import (
     DEFAULT_MQTT_LISTEN,
     DaemonSettings,
     HostSettings,
@@ -27,6 +25,8 @@ from drmon_bus.settings import (
     ServiceSettings,
     UpSettings,
 )
+from drmon_bus.errors import FatalError
+from drmon_bus.service.lifecycle import Life
 from drmon_daemon import service as daemon
 from drmon_schemas.topics import Topics
 

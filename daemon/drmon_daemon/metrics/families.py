@@ -9,8 +9,8 @@ from operator import itemgetter
 
 from msgspec.structs import astuple
 
-from drmon_daemon.metrics.exhibits import Key
 from drmon_daemon.metrics.family import Bulk, Column, Family, Reading, Samples
+from drmon_daemon.metrics.job_metrics import Key
 from drmon_daemon.metrics.outcomes import OUTCOME_FAMILIES
 from drmon_daemon.metrics.scrape import Scrape, ShownJob
 from drmon_daemon.state.cluster import by_machine

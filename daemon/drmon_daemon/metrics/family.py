@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, NamedTuple
 
-from drmon_daemon.metrics.exhibits import Key
+from drmon_daemon.metrics.job_metrics import Key
 from drmon_daemon.metrics.scrape import Scrape
 
 #: None gives no sample.

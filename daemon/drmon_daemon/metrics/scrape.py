@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from drmon_daemon.metrics.exhibits import Exhibit, Key, held_slots, memory_by_machine
+from drmon_daemon.metrics.job_metrics import Exhibit, Key, held_slots, memory_by_machine
 from drmon_daemon.metrics.waste import Waste
 from drmon_daemon.state.cluster import AFTERGLOW, Cluster
 from drmon_daemon.state.gpu_view import devices

@@ -14,8 +14,8 @@ import orjson
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from drmon_daemon.metrics.exhibits import Key
 from drmon_daemon.metrics.family import Column, Family, Keys
+from drmon_daemon.metrics.job_metrics import Key
 
 _GROWING = frozenset({"job_id", "machine", "owner", "agent"})
 _SPECIAL = re.compile(r'[\\\n"]')

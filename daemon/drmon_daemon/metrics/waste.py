@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from drmon_daemon.metrics.exhibits import Exhibit
+from drmon_daemon.metrics.job_metrics import Exhibit
 from drmon_schemas.enums import Origin
 
 

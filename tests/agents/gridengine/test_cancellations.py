@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from drmon_agents.gridengine.cancellations import Cancellations
-from drmon_agents.gridengine.defaults import parse_flush_time
-from drmon_agents.gridengine.quantities import ranges
-from drmon_agents.gridengine.task_ranges import task_ids, without
 from drmon_agents.scheduler.protocol import Progress
+from drmon_agents.systems.gridengine.cancellations import Cancellations
+from drmon_agents.systems.gridengine.defaults import parse_flush_time
+from drmon_agents.systems.gridengine.parse.quantities import ranges
+from drmon_agents.systems.gridengine.parse.task_ranges import task_ids, without
 from tests.harness.reports import report
 
 

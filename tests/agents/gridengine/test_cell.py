@@ -1,6 +1,6 @@
 import pytest
 
-from drmon_agents.gridengine.cell import Cell
+from drmon_agents.systems.gridengine.cell import Cell
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drmon_agents.gridengine import reporting
-from drmon_agents.gridengine.accounting import parse_category, parse_line
-from drmon_agents.gridengine.decode import decode
-from drmon_agents.gridengine.details import parse_details
-from drmon_agents.gridengine.details_usage import parse_uses
-from drmon_agents.gridengine.listings import Listings
-from drmon_agents.gridengine.markup import instant, sound
-from drmon_agents.gridengine.qrstat import parse_reservations
-from drmon_agents.gridengine.qstat import parse_instances, parse_jobs
+from drmon_agents.systems.gridengine.decode import decode
+from drmon_agents.systems.gridengine.parse import reporting
+from drmon_agents.systems.gridengine.parse.accounting import parse_category, parse_line
+from drmon_agents.systems.gridengine.parse.details import parse_details
+from drmon_agents.systems.gridengine.parse.details_usage import parse_uses
+from drmon_agents.systems.gridengine.parse.listings import Listings
+from drmon_agents.systems.gridengine.parse.markup import instant, sound
+from drmon_agents.systems.gridengine.parse.qrstat import parse_reservations
+from drmon_agents.systems.gridengine.parse.qstat import parse_instances, parse_jobs
 from drmon_schemas.resources import SlotInfo
 from tests.agents.gridengine.recorded import recorded
 

@@ -1,9 +1,9 @@
 """The recorded reporting file, read beside the accounting file of the same cell."""
 
-from drmon_agents.gridengine import accounting, reporting
-from drmon_agents.gridengine import history as module
-from drmon_agents.gridengine.cancellations import Cancellations
-from drmon_agents.gridengine.history import History
+from drmon_agents.systems.gridengine import history as module
+from drmon_agents.systems.gridengine.cancellations import Cancellations
+from drmon_agents.systems.gridengine.history import History
+from drmon_agents.systems.gridengine.parse import accounting, reporting
 from drmon_schemas.reports import JobGone, ReservationGone
 from tests.agents.gridengine.recorded import recorded
 from tests.harness.reports import report

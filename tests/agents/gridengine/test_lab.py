@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from drmon_agents.gridengine.quantities import ranges
+from drmon_agents.systems.gridengine.parse.quantities import ranges
 from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for

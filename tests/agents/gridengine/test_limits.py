@@ -1,6 +1,6 @@
 import math
 
-from drmon_agents.gridengine.limits import NAMES, enforced, requested, to_limits
+from drmon_agents.systems.gridengine.parse.limits import NAMES, enforced, requested, to_limits
 from drmon_schemas.resources import Limits
 
 ASKED = {"h_rt": 100, "s_rt": 90, "h_cpu": 10, "h_vmem": 1000, "h_rss": 500}

@@ -5,12 +5,12 @@ import dataclasses
 import msgspec
 import pytest
 
-from drmon_agents.gridengine.defaults import Defaults
-from drmon_agents.gridengine.details import parse_details
-from drmon_agents.gridengine.ledger import Ledger, Poll
-from drmon_agents.gridengine.listings import Listings
-from drmon_agents.gridengine.qstat import parse_jobs
 from drmon_agents.scheduler.protocol import PollError
+from drmon_agents.systems.gridengine.defaults import Defaults
+from drmon_agents.systems.gridengine.parse.details import parse_details
+from drmon_agents.systems.gridengine.parse.listings import Listings
+from drmon_agents.systems.gridengine.parse.qstat import parse_jobs
+from drmon_agents.systems.gridengine.tracker import Ledger, Poll
 from tests.agents.gridengine.recorded import FOLDER, recorded
 
 MIXED = recorded("mixed/qstat.xml")

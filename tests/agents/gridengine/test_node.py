@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from drmon_agents.gridengine.node import find_node
 from drmon_agents.host.node import Survey
 from drmon_agents.host.once import look_once
-from drmon_bus.settings import HostSettings
+from drmon_agents.systems.gridengine.node.survey import find_node
+from drmon_bus.config.settings import HostSettings
 from tests.agents.host.trees import FakeProc, write
 from tests.harness.waiting import wait_for
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from drmon_agents.gridengine.node import find_node
 from drmon_agents.host.once import look_once
-from drmon_bus.settings import HostSettings
+from drmon_agents.systems.gridengine.node.survey import find_node
+from drmon_bus.config.settings import HostSettings
 from tests.agents.host.trees import FakeProc, v2_cgroup, write
 
 ACTIVE = "opt/ocs/default/spool/n-1/active_jobs"

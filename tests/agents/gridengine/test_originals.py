@@ -5,9 +5,9 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from drmon_agents.gridengine import originals
-from drmon_agents.gridengine.cell import Cell
-from drmon_agents.gridengine.originals import Originals
+from drmon_agents.systems.gridengine import originals
+from drmon_agents.systems.gridengine.cell import Cell
+from drmon_agents.systems.gridengine.originals import Originals
 from drmon_schemas.enums import JobState, Original
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import JobReport

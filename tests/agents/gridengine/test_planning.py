@@ -6,17 +6,17 @@ import os
 
 import pytest
 
-from drmon_agents.gridengine import defaults_reader, planning
-from drmon_agents.gridengine.accounting import parse_line
-from drmon_agents.gridengine.attempts import plan_of_line
-from drmon_agents.gridengine.cell import Cell
-from drmon_agents.gridengine.client import Client
-from drmon_agents.gridengine.defaults import Consumable, Defaults, Requests, parse_requests
-from drmon_agents.gridengine.defaults_reader import DefaultsReader
-from drmon_agents.gridengine.limits import NAMES
-from drmon_agents.gridengine.planning import Asked, Place
-from drmon_agents.gridengine.qstat import QueueInstance
 from drmon_agents.scheduler.commands import Output
+from drmon_agents.systems.gridengine import defaults_reader, plans
+from drmon_agents.systems.gridengine.attempts import plan_of_line
+from drmon_agents.systems.gridengine.cell import Cell
+from drmon_agents.systems.gridengine.client import Client
+from drmon_agents.systems.gridengine.defaults import Consumable, Defaults, Requests, parse_requests
+from drmon_agents.systems.gridengine.defaults_reader import DefaultsReader
+from drmon_agents.systems.gridengine.parse.accounting import parse_line
+from drmon_agents.systems.gridengine.parse.limits import NAMES
+from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
+from drmon_agents.systems.gridengine.plans import Asked, Place
 from tests.agents.gridengine.recorded import recorded
 
 FREE = dict.fromkeys(NAMES, math.inf)
@@ -78,9 +78,9 @@ async def test_a_submit_host_knows_requests_but_no_defaults(tmp_path):
     reader = DefaultsReader(Qconf(admin=False), Cell(tmp_path, "default"))
     await reader.poll(instances("hc"))
     found = await reader.poll(instances("hl"))
-    plan = planning.waiting(Asked({"mem_free": 50}, {}, ()), 2, found, reserved=False)
+    plan = plans.waiting(Asked({"mem_free": 50}, {}, ()), 2, found, reserved=False)
     assert (plan.duration, plan.memory, plan.origins.planned_memory) == (None, 100, "DECLARED")
-    assert planning.waiting(Asked({}, {}, ()), 2, found, reserved=False) == planning.NO_PLAN
+    assert plans.waiting(Asked({}, {}, ()), 2, found, reserved=False) == plans.NO_PLAN
 
 
 def test_a_job_older_than_sge_request_has_no_origin(tmp_path):
@@ -89,7 +89,7 @@ def test_a_job_older_than_sge_request_has_no_origin(tmp_path):
     (cell.common / "sge_request").write_text("-l h_rt=60")
     os.utime(cell.common / "sge_request", (1000, 1000.5))
     found = DefaultsReader(Qconf(admin=False), cell).before_first_poll()
-    asked = [Asked({"h_rt": 60}, planning.preset_at(found.requests, t)) for t in (999, 1000)]
+    asked = [Asked({"h_rt": 60}, plans.preset_at(found.requests, t)) for t in (999, 1000)]
     assert [each.origin("h_rt") for each in asked] == [None, "EQUALS_DEFAULT"]
 
 
@@ -105,16 +105,16 @@ def test_a_job_older_than_sge_request_has_no_origin(tmp_path):
 )
 def test_a_parallel_jobs_memory(counted, capacities, memory):
     found = Defaults(consumables={"mem_free": Consumable(counted, 10)}, capacities=capacities)
-    assert planning.placed(Asked({}, {}), PLACES, {}, found, reserved=False).memory == memory
+    assert plans.placed(Asked({}, {}), PLACES, {}, found, reserved=False).memory == memory
 
 
 def test_a_request_decides_over_a_queues_soft_limit_and_a_reservation_over_defaults():
     places, found = [Place("q@a", 1, FREE | {"s_rt": 500})], Defaults(duration=900)
     bounds = FREE | {"h_rt": 550, "s_rt": 500}
-    plan = planning.placed(Asked({"h_rt": 550}, {}), places, bounds, found, reserved=False)
+    plan = plans.placed(Asked({"h_rt": 550}, {}), places, bounds, found, reserved=False)
     assert (plan.duration, plan.origins.planned_duration) == (550, "DECLARED")
     assert plan.origins.wallclock_limit == "INHERITED"
-    assert planning.placed(Asked({}, {}), places, bounds, found, reserved=True).duration is None
+    assert plans.placed(Asked({}, {}), places, bounds, found, reserved=True).duration is None
 
 
 def test_an_accounting_line_gets_defaults_only_if_they_are_of_its_day():
@@ -125,6 +125,6 @@ def test_an_accounting_line_gets_defaults_only_if_they_are_of_its_day():
     newer = dataclasses.replace(found, since=line.start_time + 1)
     assert plan_of_line(line, FREE, found).duration == 900
     assert plan_of_line(line, FREE | {"h_rss": 2**30}, found).enforced.memory_limit == 2**30
-    assert plan_of_line(line, FREE, newer) == planning.NO_PLAN
+    assert plan_of_line(line, FREE, newer) == plans.NO_PLAN
     plan = plan_of_line(dataclasses.replace(line, category="-l h_rt=60"), FREE, newer)
     assert (plan.duration, plan.origins.wallclock_limit) == (60, "DECLARED")

@@ -4,10 +4,10 @@ import dataclasses
 
 import pytest
 
-from drmon_agents.gridengine import reporting
-from drmon_agents.gridengine.accounting import parse_line
-from drmon_agents.gridengine.endings import NO_WITNESS, to_record
-from drmon_agents.gridengine.history import History
+from drmon_agents.systems.gridengine.endings import NO_WITNESS, to_record
+from drmon_agents.systems.gridengine.history import History
+from drmon_agents.systems.gridengine.parse import reporting
+from drmon_agents.systems.gridengine.parse.accounting import parse_line
 from tests.agents.gridengine.recorded import recorded
 
 MIB = 2**20

@@ -5,13 +5,17 @@ import re
 import pytest
 
 from drmon.display.resources import machine_advice, machine_table
-from drmon_agents.gridengine.cell import Cell
-from drmon_agents.gridengine.client import Client
-from drmon_agents.gridengine.hosts import Hosts
-from drmon_agents.gridengine.slots import figures
-from drmon_agents.gridengine.slots.configuration import GRACE, HOSTS_PER_POLL, ConfigurationReader
 from drmon_agents.scheduler.commands import Output
 from drmon_agents.scheduler.protocol import PollError
+from drmon_agents.systems.gridengine.cell import Cell
+from drmon_agents.systems.gridengine.client import Client
+from drmon_agents.systems.gridengine.hosts import Hosts
+from drmon_agents.systems.gridengine.slots import figures
+from drmon_agents.systems.gridengine.slots.configuration import (
+    GRACE,
+    HOSTS_PER_POLL,
+    ConfigurationReader,
+)
 from tests.agents.gridengine.recorded import recorded
 
 DENIED = Output("qconf", 1, "", 'denied: host "node9" is not an admin host\n')

@@ -2,10 +2,10 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from drmon_agents.gridengine import ledger
-from drmon_agents.gridengine.defaults import parse_cpu_scaling, shows_reserved_usage
-from drmon_agents.gridengine.ledger import Ledger
-from drmon_agents.gridengine.unwatched import Unwatched, jobs_on
+from drmon_agents.systems.gridengine import tracker
+from drmon_agents.systems.gridengine.defaults import parse_cpu_scaling, shows_reserved_usage
+from drmon_agents.systems.gridengine.tracker import Ledger
+from drmon_agents.systems.gridengine.unwatched import Unwatched, jobs_on
 from tests.agents.gridengine.test_ledger import DETAILS, INSTANCES, NOW, ROWS, update
 
 JOBS = update(Ledger())[0].values()
@@ -36,7 +36,7 @@ def test_a_slave_task_ends_when_fresh_details_lack_it():
 
 
 def test_their_details_are_asked_for_in_every_poll(monkeypatch):
-    monkeypatch.setattr(ledger, "REVISITS_PER_POLL", 0)
+    monkeypatch.setattr(tracker, "REVISITS_PER_POLL", 0)
     book = Ledger()
     update(book)
     measured = jobs_on({"node2"}, INSTANCES.values())

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from drmon_agents.host import cgroupfs
-from drmon_agents.host.arrivals import MOST_PIDS, find_arrivals, has_same_processes
-from drmon_agents.host.procfs import Events, ProcFs, Turnover
+from drmon_agents.host.kernel import cgroupfs
+from drmon_agents.host.kernel.procfs import Events, ProcFs, Turnover
+from drmon_agents.host.processes.new_pids import MOST_PIDS, find_arrivals, has_same_processes
 from tests.agents.host.test_calm import RANK, Host
 from tests.agents.host.trees import FakeProc, write
 from tests.agents.slurm.test_node import SCOPE

@@ -5,13 +5,13 @@ import logging
 import msgspec
 import pytest
 
-from drmon_agents.host.batch import BatchTasks, Sightings
-from drmon_agents.host.census import Census
-from drmon_agents.host.footprint import FEW_FAULTS
-from drmon_agents.host.meter import Meter
+from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
+from drmon_agents.host.meters.footprint import FEW_FAULTS
+from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.meters.saved_meters import Notebook
 from drmon_agents.host.node import Marks, Survey, Task
-from drmon_agents.host.notebook import Notebook
-from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs
+from drmon_agents.host.processes.table import Census
+from drmon_agents.host.tracking.tracker import BatchTasks, Sightings
 from drmon_schemas.enums import Role
 from tests.agents.host.trees import FakeProc, write
 

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from drmon_agents.host import cgroupfs, pools
-from drmon_agents.host.arrivals import MOST_PIDS
-from drmon_agents.host.census import LONGEST_CALM, Census
-from drmon_agents.host.cgroup_meter import CgroupMeter
-from drmon_agents.host.cgroupfs import Cgroup, Folder
-from drmon_agents.host.meter import SLOWEST_CHECK
-from drmon_agents.host.peaks import Flows
-from drmon_agents.host.pools import ALL_EVERY, CPU_EVERY
-from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs, Turnover
+from drmon_agents.host.kernel import cgroupfs
+from drmon_agents.host.kernel.cgroupfs import Cgroup, Folder
+from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs, Turnover
+from drmon_agents.host.meters import job_cgroup
+from drmon_agents.host.meters.cgroup_meter import CgroupMeter
+from drmon_agents.host.meters.job_cgroup import ALL_EVERY, CPU_EVERY
+from drmon_agents.host.meters.meter import SLOWEST_CHECK
+from drmon_agents.host.meters.peaks import Flows
+from drmon_agents.host.processes.new_pids import MOST_PIDS
+from drmon_agents.host.processes.table import LONGEST_CALM, Census
 from tests.agents.host.trees import FakeProc, write
 from tests.agents.slurm import test_node
 from tests.agents.slurm.test_node import MB, SCOPE
@@ -259,7 +260,9 @@ def test_others_processes_stir_a_job_only_if_its_tasks_may_change_unnoticed(
         job.turn_over()
         job.settle()
     read = []
-    monkeypatch.setattr(pools, "read_whole", lambda pool, proc: read.append(pool) or pools.Whole())
+    monkeypatch.setattr(
+        job_cgroup, "read_whole", lambda pool, proc: read.append(pool) or job_cgroup.Whole()
+    )
     job.turn_over()
     job.sample(heard)
     assert bool(read) == (ranks or not heard)

@@ -1,8 +1,8 @@
 import os
 from pathlib import Path
 
-from drmon_agents.host.contention import Contention
-from drmon_agents.host.procfs import ProcFs
+from drmon_agents.host.kernel.procfs import ProcFs
+from drmon_agents.host.processes.contention import Contention
 from tests.agents.host.actors import Actor
 
 SECOND = 10**9

@@ -9,11 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from drmon_agents.host.batch import BatchTasks
-from drmon_agents.host.census import Census
-from drmon_agents.host.exits import Exits
+from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.node import Marks, Survey, Task
-from drmon_agents.host.procfs import ProcFs
+from drmon_agents.host.processes.exits import Exits
+from drmon_agents.host.processes.table import Census
+from drmon_agents.host.tracking.tracker import BatchTasks
 from drmon_schemas.enums import Role
 from tests.agents.host.actors import Actor
 from tests.harness.waiting import wait_for

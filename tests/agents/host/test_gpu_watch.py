@@ -3,8 +3,8 @@
 import asyncio
 import threading
 
-from drmon_agents.host import gpu_watch
-from drmon_agents.host.gpu_watch import GpuWatch
+from drmon_agents.host.hardware import gpu_poller
+from drmon_agents.host.hardware.gpu_poller import GpuWatch
 from drmon_schemas.gpus import GpuInfo, GpuReading
 from tests.harness.waiting import wait_for
 
@@ -30,7 +30,7 @@ def test_one_thread_answers_every_question():
 
 
 def test_a_hung_call_costs_one_thread_and_only_the_readings(monkeypatch):
-    monkeypatch.setattr(gpu_watch, "PATIENCE", 0.2)
+    monkeypatch.setattr(gpu_poller, "PATIENCE", 0.2)
     driver = Driver()
     watch = GpuWatch(driver)
     devices = asyncio.run(watch.describe())

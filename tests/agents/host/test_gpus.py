@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from drmon_agents.host.gpus import Gpus
+from drmon_agents.host.hardware.gpus import Gpus
 from drmon_schemas.gpus import GpuReading, GpuShare
 from tests.harness.nvml import LOST, Nvml
 

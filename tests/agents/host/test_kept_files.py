@@ -4,14 +4,14 @@ import subprocess
 import psutil
 import pytest
 
-from drmon_agents.host import kept_files
-from drmon_agents.host.kept_files import KeptFiles
+from drmon_agents.host.kernel import open_files
+from drmon_agents.host.kernel.open_files import KeptFiles
 
 
 @pytest.fixture
 def kept(monkeypatch):
-    monkeypatch.setattr(kept_files, "SWEEP_EVERY", 0)
-    monkeypatch.setattr(kept_files, "MOST_KEPT", 500)
+    monkeypatch.setattr(open_files, "SWEEP_EVERY", 0)
+    monkeypatch.setattr(open_files, "MOST_KEPT", 500)
     files = KeptFiles()
     files.enable()
     yield files

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drmon_agents.host.ledger import Ledger, Reading
+from drmon_agents.host.processes.counters import Ledger, Reading
 
 
 @dataclass

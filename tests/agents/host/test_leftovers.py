@@ -1,4 +1,4 @@
-from drmon_agents.host.leftovers import Leftovers
+from drmon_agents.host.meters.shared_memory import Leftovers
 
 MB = 2**20
 

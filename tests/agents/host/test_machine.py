@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 
-from drmon_agents.host.machine import read_machine
-from drmon_agents.host.topology import read_topology
+from drmon_agents.host.hardware.machine import read_machine
+from drmon_agents.host.hardware.topology import read_topology
 from tests.agents.host.trees import write
 from tests.harness.processes import clean_environment, drmon
 
@@ -150,7 +150,8 @@ def test_bad_flags(flags, cause):
 
 def test_the_agent_loads_no_heavy_library():
     code = (
-        "import sys, drmon.cli.host, drmon_agents.host.service, drmon_agents.gridengine.node;"
+        "import sys, drmon.cli.host, drmon_agents.host.service, drmon_agents.systems;"
+        "import drmon_agents.systems.gridengine.node.survey;"
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], env=clean_environment()).split()

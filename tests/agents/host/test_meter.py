@@ -9,11 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from drmon_agents.host.census import Census
-from drmon_agents.host.meter import Meter
+from drmon_agents.host.kernel.procfs import ProcFs
+from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.meters.usage import usage_of
 from drmon_agents.host.node import Marks, Task
-from drmon_agents.host.procfs import ProcFs
-from drmon_agents.host.usage import usage_of
+from drmon_agents.host.processes.table import Census
 from drmon_schemas.enums import Role
 from tests.agents.host.actors import Actor
 from tests.harness.waiting import unavailable, wait_for

@@ -2,10 +2,10 @@
 
 import pytest
 
-from drmon_agents.host.batch import BatchTasks
-from drmon_agents.host.census import Census
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.node import Marks, Survey, Task
-from drmon_agents.host.procfs import TICKS_PER_SECOND, ProcFs
+from drmon_agents.host.processes.table import Census
+from drmon_agents.host.tracking.tracker import BatchTasks
 from drmon_schemas.enums import Role
 from tests.agents.host.trees import FakeProc, v2_cgroup, write
 

@@ -3,10 +3,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drmon_agents.host.cgroup_meter import CgroupMeter
-from drmon_agents.host.cgroupfs import Cgroup, Figures, Folder, Memory
-from drmon_agents.host.peaks import Flows, is_tight
-from drmon_agents.host.procfs import PAGE
+from drmon_agents.host.kernel.cgroupfs import Cgroup, Figures, Folder, Memory
+from drmon_agents.host.kernel.procfs import PAGE
+from drmon_agents.host.meters.cgroup_meter import CgroupMeter
+from drmon_agents.host.meters.peaks import Flows, is_tight
 
 MB = 2**20
 VERBS = "allocate", "free", "read", "map and write", "delete", "write tmpfs", "clear tmpfs"

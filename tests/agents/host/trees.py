@@ -2,7 +2,7 @@
 
 import shutil
 
-from drmon_agents.host.procfs import TICKS_PER_SECOND
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
 
 
 def write(root, files):

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from drmon_agents.decoded import DecodeError
-from drmon_agents.htcondor.decode import decode
+from drmon_agents.systems.decoded import DecodeError
+from drmon_agents.systems.htcondor.decode import decode
 from tests.agents.htcondor.recorded import RECORDINGS, ad, text
 from tests.harness.processes import drmon
 

@@ -8,9 +8,9 @@ import time
 import psutil
 import pytest
 
-from drmon_agents.htcondor.classads import Ad
-from drmon_agents.htcondor.directives import FORMS, own_forms
-from drmon_agents.htcondor.jobs import Job
+from drmon_agents.systems.htcondor.directives import FORMS, own_forms
+from drmon_agents.systems.htcondor.parse.classads import Ad
+from drmon_agents.systems.htcondor.parse.jobs import Job
 from drmon_schemas.directives import directives
 from drmon_schemas.resources import Limits
 from tests.harness.contract import validate_traffic

@@ -7,12 +7,12 @@ import time
 
 import pytest
 
-from drmon_agents.host.batch import BatchTasks
-from drmon_agents.host.census import Census
-from drmon_agents.host.procfs import ProcFs
-from drmon_agents.htcondor.node import HTCondorNode, find_node
-from drmon_agents.htcondor.startd import Startds
-from drmon_bus.settings import HostSettings
+from drmon_agents.host.kernel.procfs import ProcFs
+from drmon_agents.host.processes.table import Census
+from drmon_agents.host.tracking.tracker import BatchTasks
+from drmon_agents.systems.htcondor.node.startd import Startds
+from drmon_agents.systems.htcondor.node.survey import HTCondorNode, find_node
+from drmon_bus.config.settings import HostSettings
 from tests.agents.host import trees
 from tests.agents.host.trees import FakeProc, v2_cgroup
 from tests.agents.htcondor.recorded import text

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from drmon_agents.htcondor import history, schedd
-from drmon_agents.htcondor.scheduler import find_scheduler
 from drmon_agents.scheduler.protocol import PollError
-from drmon_bus.settings import SchedulerSettings
+from drmon_agents.systems.htcondor import history, schedd
+from drmon_agents.systems.htcondor.poll import find_scheduler
+from drmon_bus.config.settings import SchedulerSettings
 from tests.agents.htcondor.recorded import RECORDINGS, ad, ads
 
 DOWN = f"cat {RECORDINGS}/schedd-down.txt >&2; exit 1"

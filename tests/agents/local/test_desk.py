@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from drmon_agents.local.desk import open_desk
-from drmon_agents.local.protocol import socket_address
+from drmon_agents.host.local.protocol import socket_address
+from drmon_agents.host.local.server import open_desk
 
 
 @pytest.mark.parametrize("rounds", range(4))

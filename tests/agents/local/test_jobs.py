@@ -12,8 +12,8 @@ import time
 import psutil
 import pytest
 
-from drmon_agents.local.desk import MAX_CALLS_PER_USER
-from drmon_agents.local.protocol import MAX_MESSAGE, socket_address
+from drmon_agents.host.local.protocol import MAX_MESSAGE, socket_address
+from drmon_agents.host.local.server import MAX_CALLS_PER_USER
 from tests.agents.host.actors import Actor
 from tests.agents.host.watching import HostWatch
 from tests.harness.processes import DRMON, clean_environment, drmon

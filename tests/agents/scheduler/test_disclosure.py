@@ -1,9 +1,9 @@
 import pytest
 
-from drmon_agents.gridengine.details import parse_details
-from drmon_agents.scheduler.disclosure import Disclosure
-from drmon_bus.config import load
-from drmon_bus.settings import SchedulerSettings
+from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.systems.gridengine.parse.details import parse_details
+from drmon_bus.config.loading import load
+from drmon_bus.config.settings import SchedulerSettings
 from tests.agents.gridengine.recorded import recorded
 
 

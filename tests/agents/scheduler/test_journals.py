@@ -1,7 +1,7 @@
 import contextlib
 
 from drmon_agents.scheduler import follower
-from drmon_agents.scheduler.journals import Journals
+from drmon_agents.scheduler.logs import Journals
 from drmon_agents.scheduler.protocol import Journal
 
 

@@ -1,4 +1,4 @@
-from drmon_agents.scheduler.salvage import salvaged
+from drmon_agents.scheduler.sanitising import salvaged
 from drmon_schemas.jobs import JobTemplate
 from tests.harness.reports import ended, running, waiting
 

@@ -8,10 +8,10 @@ import sys
 
 import msgspec
 
-from drmon_agents.scheduler.disclosure import NOTHING
-from drmon_agents.slurm.client import Client
-from drmon_agents.slurm.sacct import OVERLAP
-from drmon_agents.slurm.scheduler import Slurm
+from drmon_agents.scheduler.redaction import NOTHING
+from drmon_agents.systems.slurm.client import Client
+from drmon_agents.systems.slurm.poll import Slurm
+from drmon_agents.systems.slurm.sacct import OVERLAP
 
 if __name__ == "__main__":
     slurm = Slurm(Client(60), NOTHING, 0)

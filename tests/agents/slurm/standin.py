@@ -9,11 +9,11 @@ from msgspec import to_builtins
 
 from drmon_agents.scheduler.changes import Changes
 from drmon_agents.scheduler.commands import Output
-from drmon_agents.scheduler.disclosure import NOTHING
-from drmon_agents.slurm import sacct_rows
-from drmon_agents.slurm.client import Client
-from drmon_agents.slurm.scheduler import Slurm
-from drmon_agents.slurm.squeue import COLUMNS, Row
+from drmon_agents.scheduler.redaction import NOTHING
+from drmon_agents.systems.slurm import sacct_rows
+from drmon_agents.systems.slurm.client import Client
+from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
+from drmon_agents.systems.slurm.poll import Slurm
 from drmon_schemas.codec import check_report
 from tests.daemon.state.bench import Bench
 

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.scheduler.salvage import salvaged
-from drmon_agents.slurm.configuration import parse_configuration
-from drmon_agents.slurm.squeue import COLUMNS, Row
+from drmon_agents.scheduler.sanitising import salvaged
+from drmon_agents.systems.slurm.parse.configuration import parse_configuration
+from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from tests.agents.slurm import standin
 from tests.agents.slurm.standin import DATABASE, StandIn, line, recorded, recorded_rows, step

@@ -2,7 +2,7 @@
 
 import pytest
 
-from drmon_agents.slurm import jobcomp
+from drmon_agents.systems.slurm import jobcomp
 from drmon_schemas.reports import TasksCancelled
 from tests.agents.slurm.standin import StandIn, T, completion, ran, recorded, row
 

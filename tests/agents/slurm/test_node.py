@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from drmon_agents.host.batch import BatchTasks, Sightings
-from drmon_agents.host.census import Census
-from drmon_agents.host.meter import Meter
+from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
+from drmon_agents.host.meters.job_cgroup import CPU_EVERY
+from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.meters.saved_meters import AccountBook, Notebook
 from drmon_agents.host.node import find_node
-from drmon_agents.host.notebook import AccountBook, Notebook
-from drmon_agents.host.pools import CPU_EVERY
-from drmon_agents.host.procfs import PAGE, TICKS_PER_SECOND, ProcFs
-from drmon_agents.slurm.node import SlurmNode
-from drmon_agents.slurm.node_config import slurmd_options
-from drmon_agents.slurm.node_ranks import parse_listpids
-from drmon_bus.settings import HostSettings
+from drmon_agents.host.processes.table import Census
+from drmon_agents.host.tracking.tracker import BatchTasks, Sightings
+from drmon_agents.systems.slurm.node.config import slurmd_options
+from drmon_agents.systems.slurm.node.ranks import parse_listpids
+from drmon_agents.systems.slurm.node.survey import SlurmNode
+from drmon_bus.config.settings import HostSettings
 from tests.agents.host.trees import FakeProc, v2_cgroup, write
 from tests.harness.processes import drmon
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from drmon_agents.slurm import node_cgroups
-from drmon_agents.slurm.node_cgroups import CgroupTree
+from drmon_agents.systems.slurm.node import cgroups
+from drmon_agents.systems.slurm.node.cgroups import CgroupTree
 from tests.agents.host.trees import write
 
 
@@ -18,7 +18,7 @@ def test_a_job_is_found_that_took_the_place_of_one_that_left_as_it_was_listed(
     (scope / "job_1").mkdir(parents=True)
     write(tmp_path, {"sys/fs/cgroup/cgroup.controllers": "cpu memory"})
     os.utime(scope, (0, 0))
-    subfolders = node_cgroups.subfolders
+    subfolders = cgroups.subfolders
 
     def while_the_job_leaves(path):
         names = subfolders(path)
@@ -29,7 +29,7 @@ def test_a_job_is_found_that_took_the_place_of_one_that_left_as_it_was_listed(
             return names if listed else []
         return names
 
-    monkeypatch.setattr(node_cgroups, "subfolders", while_the_job_leaves)
+    monkeypatch.setattr(cgroups, "subfolders", while_the_job_leaves)
     tree = CgroupTree(tmp_path)
     tree.jobs(None)
     assert [job.name for job in tree.jobs(None)] == ["job_2"]

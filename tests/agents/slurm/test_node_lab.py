@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from drmon_agents.host.machine import read_machine
+from drmon_agents.host.hardware.machine import read_machine
 from tests.agents.host.watching import HostWatch
 from tests.harness.processes import DRMON
 from tests.harness.site import Site

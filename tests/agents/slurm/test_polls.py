@@ -6,9 +6,10 @@ import time
 import pytest
 
 from drmon_agents.scheduler.commands import Output
-from drmon_agents.scheduler.disclosure import Disclosure
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.slurm import details, requests, squeue
+from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.systems.slurm import details, requests
+from drmon_agents.systems.slurm.parse import squeue
 from drmon_schemas.reports import JobGone, ReservationGone
 from tests.agents.slurm.standin import StandIn, T, ran, recorded, recorded_rows, row
 from tests.harness.reports import shares, task

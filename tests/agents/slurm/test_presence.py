@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from drmon_agents.slurm import presence
+from drmon_agents.systems.slurm import presence
 
 
 @pytest.fixture
@@ -38,5 +38,6 @@ def test_a_configless_machine_is_found_if_it_has_the_commands(root, monkeypatch)
 
 
 def test_the_host_agent_does_not_load_clustershell():
-    code = "import sys, drmon_agents.slurm.node; sys.exit('ClusterShell' in sys.modules)"
+    code = "import sys, drmon_agents.systems.slurm.node.survey;"
+    code += "sys.exit('ClusterShell' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,6 +1,6 @@
 import pytest
 
-from drmon_agents.slurm import privacy
+from drmon_agents.systems.slurm import privacy
 from drmon_schemas.enums import Private
 from tests.agents.slurm.standin import DATABASE, StandIn
 

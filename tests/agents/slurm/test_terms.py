@@ -2,7 +2,7 @@
 
 import pytest
 
-from drmon_agents.slurm import gres, submit_line
+from drmon_agents.systems.slurm.parse import gres, submit_line
 from drmon_schemas.directives import directives
 from drmon_schemas.resources import Limits
 from tests.agents.slurm.standin import DATABASE, StandIn, T, line, ran, recorded, row

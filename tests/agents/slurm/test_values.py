@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from drmon_agents.slurm import hostlists, states, values
-from drmon_agents.slurm.gres import parse_gpus
+from drmon_agents.systems.slurm.parse import hostlists, states, values
+from drmon_agents.systems.slurm.parse.gres import parse_gpus
 
 
 @pytest.mark.parametrize(

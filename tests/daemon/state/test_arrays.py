@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from drmon_daemon.persistence import commit_of
 from drmon_daemon.state.cluster import LINGER, holder
 from drmon_daemon.state.job_view import job_info
+from drmon_daemon.storage.persistence import commit_of
 from drmon_schemas.enums import JobState
 from drmon_schemas.reports import JobGone, TasksCancelled
 from drmon_schemas.task_ids import task_ranges

@@ -7,8 +7,8 @@ from collections import defaultdict
 import msgspec
 import pytest
 
-from drmon_daemon.persistence import load_job
 from drmon_daemon.state.job_view import job_info
+from drmon_daemon.storage.persistence import load_job
 from drmon_schemas.delivery import Batch, Sample
 from drmon_schemas.enums import Scope, SubState
 from drmon_schemas.reports import JobGone

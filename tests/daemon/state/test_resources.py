@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from drmon_daemon.web.hosts import _Survey
+from drmon_daemon.http.summaries.hosts import _Survey
 from drmon_schemas.enums import JobState, ReservationState
 from drmon_schemas.reports import (
     JobGone,

@@ -6,12 +6,12 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from drmon_daemon.persistence import commit_of, load_job
+from drmon_daemon.http.summaries import sort_keys
 from drmon_daemon.state import fold
 from drmon_daemon.state.cluster import Changes
 from drmon_daemon.state.job_view import job_info
 from drmon_daemon.state.series import job_series
-from drmon_daemon.web import figures
+from drmon_daemon.storage.persistence import commit_of, load_job
 from drmon_schemas.enums import JobState, Scope
 from drmon_schemas.reports import JobGone
 from drmon_schemas.topics import Topics
@@ -28,7 +28,7 @@ def saved_runs(cluster, job, now):
 
 
 READERS = [
-    *(job_info, job_info, saved_runs, figures.cpu_time, figures.memory),
+    *(job_info, job_info, saved_runs, sort_keys.cpu_time, sort_keys.memory),
     lambda cluster, job, now: job_series(cluster, job).memory,
     *[lambda cluster, job, now: None] * 4,
 ]

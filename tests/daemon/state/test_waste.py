@@ -1,6 +1,6 @@
 """What the waste metrics hold against an owner."""
 
-from drmon_daemon.metrics.exhibits import Exhibit
+from drmon_daemon.metrics.job_metrics import Exhibit
 from drmon_daemon.metrics.waste import Waste
 from drmon_schemas.enums import JobState
 from drmon_schemas.gpus import GpuClaim

@@ -1,0 +1,1 @@
+"""The machine's facts and its GPUs."""

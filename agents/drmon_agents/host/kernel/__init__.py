@@ -1,0 +1,1 @@
+"""Reads of `/proc` and cgroups, and the system calls that Python lacks."""

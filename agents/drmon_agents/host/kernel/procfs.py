@@ -1,0 +1,383 @@
+"""Reads of `/proc`. A process can go at any moment, so each read may give None."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from drmon_agents.files import text_of
+from drmon_agents.host.kernel.open_files import KEPT
+
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+PAGE = os.sysconf("SC_PAGE_SIZE")
+#: A huge page stands for one page of 8-byte entries.
+HUGE_PAGE = PAGE * (PAGE // 8)
+_PF_FORKNOEXEC = 0x40
+_PF_KTHREAD = 0x200000
+_UNREADABLE = (FileNotFoundError, ProcessLookupError, PermissionError)
+
+_UID = re.compile(rb"\nUid:\s+(\d+)\s+(\d+)")
+_GROUPS = re.compile(rb"\nGroups:(.*)")
+_INNER_PID = re.compile(rb"\nNSpid:.*\b(\d+)")
+_PEAK = re.compile(rb"\nVmHWM:\s+(\d+)")
+_ALLOWED = re.compile(rb"\nCpus_allowed_list:\s+([\d,-]+)")
+_HUGE_FAULTS = re.compile(rb"\nthp_(?:fault|collapse|file)_alloc (\d+)")
+_DIRTIED = re.compile(rb"\nnr_dirtied (\d+)")
+_SHARED = re.compile(rb"\nnr_shmem (\d+)")
+_PROPORTIONAL = re.compile(rb"\nPss_Anon:\s+(\d+) kB\n(?:.*\n)*?Pss_Shmem:\s+(\d+)")
+_OOM_KILLS = re.compile(rb"\noom_kill (\d+)")
+_SIZES = re.compile(rb"\n(VmHWM|RssAnon|RssFile|RssShmem|VmSwap):\s+(\d+)")
+_USUAL_SIZES = re.compile(
+    rb"\nVmHWM:\s+(\d+) kB\nVmRSS:.*\nRssAnon:\s+(\d+) kB\nRssFile:\s+(\d+) kB"
+    rb"\nRssShmem:\s+(\d+) kB\n(?:.*\n)*?VmSwap:\s+(\d+)"
+)
+
+
+class Stat(Struct, gc=False):
+    """`/proc/PID/stat`. Times are clock ticks; `reaped_*` cover the children it waited for."""
+
+    name: bytes
+    state: bytes
+    parent: int
+    session: int
+    flags: int
+    faults: int
+    reaped_faults: int
+    cpu: int
+    reaped_cpu: int
+    threads: int
+    start: int
+    virtual: int
+    resident: int
+
+    @property
+    def running(self) -> bool:
+        # A process whose first thread has left shows as a zombie while the others work on.
+        return self.state != b"Z" or self.threads > 1
+
+    @property
+    def kernel_thread(self) -> bool:
+        return bool(self.flags & _PF_KTHREAD)
+
+    @property
+    def only_forked(self) -> bool:
+        return bool(self.flags & _PF_FORKNOEXEC)
+
+
+class Sizes(Struct, gc=False):
+    """The parts of a process's memory in bytes, with what its `stat` said at the time."""
+
+    anonymous: int
+    shared: int
+    files: int
+    swap: int
+    #: The most that has been resident, files' pages included.
+    mark: int
+    faults: int
+    resident: int
+    name: bytes = b""
+
+
+class Credentials(NamedTuple):
+    uid: int = 0
+    effective_uid: int = 0
+    groups: tuple[int, ...] = ()
+    #: The pid by which the process knows itself, which differs inside a container.
+    inner_pid: int | None = None
+
+
+class Turnover(NamedTuple):
+    """While both stay the same, no process or thread has started and no process has been reaped."""
+
+    last_pid: int
+    #: The number of processes in all pid namespaces, and a constant.
+    links: int
+
+
+class Events(NamedTuple):
+    """The whole host's, since its boot."""
+
+    #: What has been handed out in transparent huge pages.
+    huge_bytes: int = 0
+    #: Null before Linux 4.13.
+    oom_kills: int | None = None
+    #: Bytes of page cache that have been written to.
+    dirtied: int = 0
+    #: Bytes of shared memory and of files in tmpfs, at this moment.
+    shared: int | None = None
+
+
+#: Bytes through read and write calls; then from and for storage, mapped files included.
+Io = tuple[int, int, int, int]
+
+
+class ProcFs:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._path = str(root / "proc")
+        #: It is the kernel's, and its pids are the ones that system calls take.
+        self.is_own = os.path.realpath(f"{self._path}/self") == f"/proc/{os.getpid()}"
+
+    def pids(self) -> dict[int, int]:
+        """Each pid with its folder's inode number, which changes when the pid is reused."""
+        try:
+            with os.scandir(self._path) as entries:
+                return {int(e.name): e.inode() for e in entries if e.name.isdecimal()}
+        except FileNotFoundError:
+            return {}
+
+    def turnover(self) -> Turnover | None:
+        """None where it proves nothing. Under `hidepid`, a process can show up by a `setuid`."""
+        if not self.is_own or self.hides_processes():
+            return None
+        # `loadavg` has it too, but lxcfs and gVisor make that one up.
+        last_pid = self._text("sys/kernel/ns_last_pid").strip()
+        return Turnover(int(last_pid), os.stat(self._path).st_nlink) if last_pid.isdigit() else None
+
+    def has(self, pid: int) -> bool:
+        """Whether a process or a thread has that id, or had it and has yet to be reaped."""
+        return os.access(f"{self._path}/{pid}", os.F_OK)
+
+    def stat(self, pid: int) -> Stat | None:
+        return _stat_of(self._text(f"{pid}/stat"))
+
+    def sampled_stat(self, pid: int) -> Stat | None:
+        """The same, for a meter that will ask again at the next sample."""
+        try:
+            return _stat_of(KEPT.read(f"{self._path}/{pid}/stat"))
+        except _UNREADABLE:
+            return None
+
+    def credentials(self, pid: int) -> Credentials | None:
+        status = b"\n" + self._text(f"{pid}/status")
+        uid, groups, inner = _UID.search(status), _GROUPS.search(status), _INNER_PID.search(status)
+        if not uid or not groups:
+            return None
+        gids = tuple(map(int, groups[1].split()))
+        return Credentials(int(uid[1]), int(uid[2]), gids, int(inner[1]) if inner else pid)
+
+    def peak_resident(self, pid: int) -> int:
+        found = _PEAK.search(self._text(f"{pid}/status"))
+        return int(found[1]) * 1024 if found else 0
+
+    def sizes(self, pid: int, stat: Stat) -> Sizes:
+        try:
+            status = KEPT.read(f"{self._path}/{pid}/status")
+        except _UNREADABLE:
+            status = b""
+        if usual := _USUAL_SIZES.match(status, status.find(b"\nVmHWM:")):
+            mark, anonymous, files, shared, swap = map(int, usual.groups())
+            return Sizes(
+                anonymous * 1024,
+                shared * 1024,
+                files * 1024,
+                swap * 1024,
+                mark * 1024,
+                stat.faults,
+                stat.resident,
+                stat.name,
+            )
+        found = {name: int(kb) * 1024 for name, kb in _SIZES.findall(status)}
+        if b"RssAnon" not in found:
+            # Before Linux 4.5, shared memory cannot be told from files.
+            pages = self._text(f"{pid}/statm").split()
+            found[b"RssFile"] = int(pages[2]) * PAGE if len(pages) > 2 else 0
+            gone = not pages and not self._text(f"{pid}/stat")
+            found[b"RssAnon"] = 0 if gone else max(0, stat.resident - found[b"RssFile"])
+        names = (b"RssAnon", b"RssShmem", b"RssFile", b"VmSwap", b"VmHWM")
+        anonymous, shared, files, swap, mark = (found.get(name, 0) for name in names)
+        return Sizes(anonymous, shared, files, swap, mark, stat.faults, stat.resident, stat.name)
+
+    def proportional_sizes(self, pid: int) -> tuple[int, int] | None:
+        """Its part of the anonymous and the shared pages that it maps, from Linux 5.3.
+
+        The kernel walks all of them, and it takes the right to trace the process.
+        """
+        found = _PROPORTIONAL.search(self._text(f"{pid}/smaps_rollup"))
+        return (int(found[1]) * 1024, int(found[2]) * 1024) if found else None
+
+    def wait_status(self, pid: int) -> int | None:
+        """Of a zombie. Without the right to trace it, the kernel says 0."""
+        fields = self._text(f"{pid}/stat").rpartition(b")")[2].split()
+        return int(fields[49]) if len(fields) > 49 and fields[0] == b"Z" else None
+
+    @cached_property
+    def fault_bytes(self) -> int:
+        """The most that one page fault allocates, apart from what `Events.huge_bytes` counts."""
+        folder, sizes = self.root / "sys/kernel/mm/transparent_hugepage", [PAGE]
+        for switch in folder.glob("hugepages-*kB/*enabled"):
+            setting = text_of(switch)
+            if "[inherit]" in setting:
+                setting = text_of(folder / switch.name)
+            if not re.search(r"\[(never|deny)\]", setting):
+                sizes.append(int(switch.parent.name[10:-2]) * 1024)
+        return max(size for size in sizes if size < HUGE_PAGE)
+
+    def virtual_size(self, pid: int) -> int:
+        # The kernel writes this in a third of the time that `stat` takes.
+        if pages := self._seldom(f"{pid}/statm").partition(b" ")[0]:
+            return int(pages) * PAGE
+        stat = self.stat(pid)
+        return stat.virtual if stat else 0
+
+    def threads(self, pid: int) -> list[int]:
+        folder = f"{self._path}/{pid}/task"
+        try:
+            # Each thread adds a link, and counting those costs a third of a listing.
+            if self.is_own and os.stat(folder).st_nlink == 3:
+                return [pid]
+            return [int(name) for name in os.listdir(folder)]
+        except _UNREADABLE:
+            return []
+
+    def scheduling(self, pid: int, tid: int) -> tuple[int, int] | None:
+        """The nanoseconds that a thread has run, and has waited on a run queue."""
+        fields = self._seldom(f"{pid}/task/{tid}/schedstat").split()
+        return (int(fields[0]), int(fields[1])) if len(fields) > 1 else None
+
+    def allowed_cpus(self, threads: Iterable[tuple[int, int]]) -> set[int]:
+        """The CPUs that any of these threads, given by pid and tid, may run on."""
+        cpus: set[int] = set()
+        for pid, tid in threads:
+            if self.is_own:
+                try:
+                    # A tenth of the cost of `status`.
+                    cpus |= os.sched_getaffinity(tid)
+                    continue
+                except OSError:
+                    pass
+            if found := _ALLOWED.search(self._text(f"{pid}/task/{tid}/status")):
+                for span in found[1].split(b","):
+                    ends = span.split(b"-")
+                    cpus.update(range(int(ends[0]), int(ends[-1]) + 1))
+        return cpus
+
+    def cgroups(self, pid: int) -> bytes:
+        return self._text(f"{pid}/cgroup")
+
+    def arguments(self, pid: int) -> list[str]:
+        return self._text(f"{pid}/cmdline").rstrip(b"\0").decode(errors="replace").split("\0")
+
+    def environment(self, pid: int) -> dict[bytes, bytes]:
+        """As the process was started. It is empty without the right to trace the process."""
+        entries = (entry.partition(b"=") for entry in self._text(f"{pid}/environ").split(b"\0"))
+        return {name: value for name, _, value in entries if name}
+
+    def events(self) -> Events:
+        table = self._text("vmstat")
+        kills, dirtied = _OOM_KILLS.search(table), _DIRTIED.search(table)
+        shared = _SHARED.search(table)
+        return Events(
+            sum(map(int, _HUGE_FAULTS.findall(table))) * HUGE_PAGE,
+            int(kills[1]) if kills else None,
+            int(dirtied[1]) * PAGE if dirtied else 0,
+            int(shared[1]) * PAGE if shared else None,
+        )
+
+    def io(self, pid: int) -> Io | None:
+        """Reaped children are included. It may raise PermissionError."""
+        try:
+            return _io_of(KEPT.read(f"{self._path}/{pid}/io"))
+        except (FileNotFoundError, ProcessLookupError, IndexError):
+            return None
+
+    def io_by_thread(self, pid: int) -> tuple[Io, dict[int, Io]] | None:
+        """Its whole I/O, and the part of each live thread. The rest is that of what has ended."""
+        with contextlib.suppress(IndexError):
+            own = {tid: self._text(f"{pid}/task/{tid}/io") for tid in self.threads(pid)}
+            whole = _io_of(self._text(f"{pid}/io"))
+            return whole, {tid: _io_of(text) for tid, text in own.items() if text}
+        return None
+
+    def io_files(self, pids: Iterable[int]) -> list[str]:
+        return [f"{self._path}/{pid}/io" for pid in pids]
+
+    def uptime(self) -> int:
+        """Now, on the clock of `Stat.start`."""
+        seconds = self._text("uptime").split()
+        return round(float(seconds[0]) * TICKS_PER_SECOND) if seconds else 0
+
+    def ticks_at(self, instant: float) -> int:
+        """A Unix time on the clock of `Stat.start`, right to a second unless the clock was set."""
+        boot = self.boot_time()
+        return int((instant - boot) * TICKS_PER_SECOND) if boot else 0
+
+    def boot_time(self) -> int:
+        boot = re.search(rb"^btime (\d+)", self._text("stat"), re.M)
+        return int(boot[1]) if boot else 0
+
+    def boot_id(self) -> str:
+        return self._text("sys/kernel/random/boot_id").decode().strip()
+
+    def hides_processes(self) -> bool:
+        """Whether `hidepid` keeps other users' processes from this one."""
+        return not self._text("1/stat") and b"hidepid=" in self._text("self/mountinfo")
+
+    def _seldom(self, name: str) -> bytes:
+        """For a meter that will ask again within a minute."""
+        try:
+            return KEPT.read(f"{self._path}/{name}", seldom=True)
+        except _UNREADABLE:
+            return b""
+
+    def _text(self, name: str) -> bytes:
+        try:
+            return self._read(name)
+        except _UNREADABLE:
+            return b""
+
+    def _read(self, name: str) -> bytes:
+        descriptor = os.open(f"{self._path}/{name}", os.O_RDONLY)
+        try:
+            text = os.read(descriptor, 4096)
+            # A file of one process ends with a short read, which saves a call for each of them.
+            if len(text) == 4096 or not name[0].isdecimal():
+                while more := os.read(descriptor, 65536):
+                    text += more
+            return text
+        finally:
+            os.close(descriptor)
+
+
+def read_io_files(paths: list[str]) -> list[Io] | None:
+    """As `ProcFs.io` for each. None unless all of them can be read."""
+    try:
+        return list(map(_io_of, map(KEPT.read, paths)))
+    except (*_UNREADABLE, IndexError):
+        return None
+
+
+def _io_of(text: bytes) -> Io:
+    f = text.split(None, 12)
+    if len(f) < 12:
+        return int(f[1]), int(f[3]), 0, 0
+    return int(f[1]), int(f[3]), int(f[9]), int(f[11])
+
+
+def _stat_of(text: bytes) -> Stat | None:
+    # The name may hold spaces, newlines and brackets.
+    head, _, tail = text.rpartition(b")")
+    f = tail.split(None, 22)
+    # X is a process that its parent has reaped, and so already counts.
+    if len(f) < 22 or f[0] == b"X":
+        return None
+    return Stat(
+        head.partition(b"(")[2],
+        f[0],
+        int(f[1]),
+        int(f[3]),
+        int(f[6]),
+        int(f[7]) + int(f[9]),
+        int(f[8]) + int(f[10]),
+        int(f[11]) + int(f[12]),
+        int(f[13]) + int(f[14]),
+        int(f[17]),
+        int(f[19]),
+        int(f[20]),
+        int(f[21]) * PAGE,
+    )

@@ -1,0 +1,260 @@
+"""The local jobs of this host, for which it is the only authority."""
+
+import contextlib
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND
+from drmon_agents.host.local.protocol import ENDINGS_FOLDER, Announcement, Ending
+from drmon_agents.host.local.records import accounting, settled
+from drmon_agents.host.local.server import Caller, user_name
+from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.meters.peaks import in_whole_mebibytes, is_explained
+from drmon_agents.host.meters.saved_meters import Commit, Notebook
+from drmon_agents.host.meters.usage import last_usage_of, usage_of
+from drmon_agents.host.node import Marks, Task
+from drmon_agents.host.processes.counters import Totals
+from drmon_agents.host.processes.membership import Membership
+from drmon_agents.host.processes.table import Census
+from drmon_schemas.codec import decode
+from drmon_schemas.enums import JobState, Original, Role
+from drmon_schemas.jobs import LOCAL_PREFIX, MASTER_TASK, JobTemplate, TaskUsage
+from drmon_schemas.reports import JobChanged, JobGone, JobReport, Report, TaskEnded
+from drmon_schemas.resources import SlotInfo
+
+log = logging.getLogger(__name__)
+
+QUEUE = "local"
+MAX_JOBS_PER_USER = 1000
+#: How many ended jobs are remembered, so that a repeated message starts no second job.
+REMEMBERED = 1000
+#: A wrapper in another pid namespace is taken for dead after this long without a message.
+SILENCE = 60.0
+
+
+class LocalJob(Struct, kw_only=True):
+    report: JobReport
+    meter: Meter
+    pid: int
+    uid: int
+
+
+class LocalJobs:
+    def __init__(
+        self,
+        machine_name: str,
+        state_dir: Path,
+        census: Census,
+        commit: Commit,
+        on_start: Callable[[], None],
+    ) -> None:
+        self.jobs: dict[str, LocalJob] = {}
+        self._name, self._census, self._on_start = machine_name, census, on_start
+        self._notebook = Notebook("local/", LocalJob, lambda job: job.meter, commit)
+        self._endings = state_dir / ENDINGS_FOLDER
+        with contextlib.suppress(OSError):
+            self._endings.mkdir(mode=0o700)
+        #: A job that went without a word stays here whole, in case the word is only late.
+        self._ended: dict[str, LocalJob | None] = {}
+        self._heard: dict[str, float] = {}
+        self._watching = False
+
+    def restore(self, notes: Mapping[str, bytes], *, rebooted: bool) -> None:
+        self.jobs = self._notebook.restore(notes, rebooted=rebooted)
+        self._heard = {} if rebooted else dict.fromkeys(self.jobs, time.monotonic())
+
+    def save(self) -> None:
+        self._notebook.save(self.jobs, everything=True)
+
+    def retell(self) -> None:
+        """For a daemon whose store may be younger than the jobs."""
+        if self.jobs:
+            self._notebook.save(self.jobs, [JobChanged(job.report) for job in self.jobs.values()])
+
+    def usage(self) -> list[TaskUsage]:
+        return [usage_of(_alone(job.meter), self._name) for job in self.jobs.values()]
+
+    def job_ids(self) -> list[str]:
+        return [job.report.job_id for job in self.jobs.values()]
+
+    def job_of_pid(self) -> dict[int, str]:
+        return {pid: job.report.job_id for job in self.jobs.values() for pid in job.meter.pids()}
+
+    def hear(self, caller: Caller, message: Announcement) -> None:
+        # Made from who is calling, so that no message can name another's job.
+        key = hashlib.sha256(f"{caller.uid} {caller.pid} {message.nonce}".encode()).hexdigest()[:12]
+        records: list[Report] = []
+        if key in self._ended:
+            if (gone := self._ended[key]) and message.ending:
+                self._ended[key] = None
+                usage = self._last_usage(gone, message.ending, measured=False)
+                self._notebook.save(self.jobs, [accounting(gone.report, usage, message.ending)])
+            return
+        if key not in self.jobs or message.ending:
+            self._census.refresh()
+        if key not in self.jobs:
+            self.jobs[key] = self._admit(key, caller, message)
+            records.append(JobChanged(self.jobs[key].report))
+            self._on_start()
+        job = self.jobs[key]
+        job.meter.membership.helper_pid = message.helper_pid
+        self._heard[key] = time.monotonic()
+        if message.ending:
+            job.meter.measure(self._census)
+            # Its wrapper waits for the answer, and so has been read after the command's end.
+            measured = bool(job.meter.present and job.meter.membership.find_keeper(self._census))
+            usage = self._last_usage(job, message.ending, measured=measured)
+            records += [TaskEnded(usage), accounting(job.report, usage, message.ending)]
+            self._retire(key, None)
+        if records:
+            self._notebook.save(self.jobs, records)
+
+    def update(self) -> None:
+        """Measure each job, from a census that has just been taken."""
+        # A wrapper writes its file before it exits, so one that the census missed is heard here.
+        self._collect_endings()
+        now, records, changed = time.time(), list[Report](), False
+        for key, job in list(self.jobs.items()):
+            if self._lives(key, job):
+                job.meter.last_seen = now
+                if (state := _state(job.meter)) != job.report.job_state:
+                    job.report, changed = replace(job.report, job_state=state), True
+                    records.append(JobChanged(job.report))
+                continue
+            finish = now if self._watching else job.meter.last_seen
+            job.meter.close(self._census)
+            usage = last_usage_of(_alone(job.meter), self._name, finish)
+            gone = JobGone(
+                job_id=job.report.job_id,
+                annotation="drmon run ended without reporting the command's exit status",
+                finish_time=usage.finish_time,
+            )
+            records += [TaskEnded(usage), gone]
+            self._retire(key, job)
+        self._watching = True
+        self._notebook.save(self.jobs, records, everything=changed)
+
+    def _lives(self, key: str, job: LocalJob) -> bool:
+        if job.meter.membership.keeper:
+            return job.meter.measure(self._census)
+        if key not in self._heard:
+            return False
+        if not job.pid:
+            return time.monotonic() - self._heard[key] < SILENCE
+        return self._census.hides(job.pid)
+
+    def _admit(self, key: str, caller: Caller, message: Announcement) -> LocalJob:
+        own = [job for job in self.jobs.values() if job.uid == caller.uid]
+        if len(own) >= MAX_JOBS_PER_USER:
+            raise ValueError(f"it has {MAX_JOBS_PER_USER} local jobs already")
+        wrapper = self._census.processes.get(caller.pid)
+        # The caller may have gone while its message waited, and left its pid to another.
+        if wrapper and (
+            wrapper.credentials.effective_uid != caller.uid or wrapper.start > message.start_ticks
+        ):
+            wrapper = None
+        keeper = (wrapper.pid, wrapper.start) if wrapper else None
+        if keeper and any(job.meter.membership.keeper == keeper for job in own):
+            raise ValueError("its process has a local job already")
+        start, before = min(message.start_time, time.time()), message.before
+        task = Task(
+            job_id=f"{LOCAL_PREFIX}{key}@{self._name}",
+            task_id=MASTER_TASK,
+            role=Role.MASTER,
+            owner=caller.user,
+            start_time=start,
+            marks=Marks(keeper_pid=caller.pid),
+        )
+        meter = Meter(
+            task=task,
+            membership=Membership(gid=None, since=message.start_ticks, keeper=keeper),
+            keeper_base=Totals(
+                round(before.cpu_time * TICKS_PER_SECOND),
+                before.read_bytes or 0,
+                before.written_bytes or 0,
+            ),
+            last_seen=time.time(),
+        )
+        meter.begin(self._census)
+        report = self._report(task, message)
+        return LocalJob(report=report, meter=meter, pid=caller.pid, uid=caller.uid)
+
+    def _report(self, task: Task, message: Announcement) -> JobReport:
+        return JobReport(
+            job_id=task.job_id,
+            job_name=message.name,
+            job_owner=task.owner,
+            job_state=JobState.RUNNING,
+            queue_name=QUEUE,
+            slots=1,
+            allocated_machines=[SlotInfo(self._name, 1)],
+            submission_machine=self._name,
+            submission_time=task.start_time,
+            dispatch_time=task.start_time,
+            start_time=task.start_time,
+            original=Original.KNOWN,
+            current=JobTemplate(
+                job_name=message.name,
+                remote_command=message.command,
+                args=message.args,
+                working_directory=message.working_directory,
+                queue_name=QUEUE,
+                min_slots=1,
+                max_slots=1,
+            ),
+        )
+
+    def _last_usage(self, job: LocalJob, ending: Ending, *, measured: bool) -> TaskUsage:
+        meter = job.meter
+        if measured:
+            meter.peak_memory = max(meter.peak_memory, self._without_files(meter, ending))
+            meter.ceiling = meter.ceiling and max(meter.ceiling, meter.peak_memory)
+        else:
+            meter.ceiling = None
+        usage = last_usage_of(_alone(meter), self._name, min(ending.finish_time, time.time()))
+        return settled(usage, ending, lost=measured and meter.missed > 0)
+
+    def _without_files(self, meter: Meter, ending: Ending) -> int:
+        """The wrapper's peak is the kernel's mark, which includes mapped files."""
+        mark, totals, events = ending.peak_memory or 0, meter.ledger.totals, self._census.events
+        huge = events.huge_bytes - self._census.events_before(meter.membership.since).huge_bytes
+        if not meter.io_known or not is_explained(mark, 0, totals.faults, huge, closely=True):
+            return 0
+        return min(mark, totals.faults * PAGE + huge) - totals.fetched - totals.dirtied
+
+    def _retire(self, key: str, unsettled: LocalJob | None) -> None:
+        del self.jobs[key]
+        self._heard.pop(key, None)
+        self._ended[key] = unsettled
+        if len(self._ended) > REMEMBERED:
+            del self._ended[next(iter(self._ended))]
+
+    def _collect_endings(self) -> None:
+        """Only the agent's own user and root can write here, so a file's owner is its caller."""
+        for path in sorted(self._endings.glob("[0-9]*")):
+            try:
+                uid = path.stat().st_uid
+                caller = Caller(int(path.name.partition("-")[0]), uid, user_name(uid))
+                self.hear(caller, decode(path.read_bytes(), Announcement))
+            except (OSError, ValueError) as error:
+                log.warning("dropped %s: %s", path, error)
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+def _alone(meter: Meter) -> Meter:
+    """A local job is its one task."""
+    meter.job_peak, meter.job_ceiling = meter.peak_memory, in_whole_mebibytes(meter.ceiling)
+    return meter
+
+
+def _state(meter: Meter) -> JobState:
+    present = meter.present
+    stopped = present and 0 < present.processes == present.stopped
+    return JobState.SUSPENDED if stopped else JobState.RUNNING

@@ -1,0 +1,1 @@
+"""Turns a task's cgroup and processes into its usage."""

@@ -1,0 +1,97 @@
+"""Turns a meter into the figures that are sent, with their floors."""
+
+import os
+import signal
+
+from msgspec.structs import replace
+
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
+from drmon_agents.host.meters.footprint import Present
+from drmon_agents.host.meters.meter import IO_TOTALS, Meter
+from drmon_agents.host.meters.peaks import is_tight
+from drmon_schemas.enums import Total
+from drmon_schemas.jobs import TaskUsage
+
+#: CPU time is exact while lost processes went unread for less than these seconds or this share.
+ALLOWED_SECONDS, ALLOWED_SHARE = 0.1, 0.01
+
+
+def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
+    task, totals, present, own = meter.task, meter.ledger.totals, meter.present, meter.own
+    counters = meter.counters()
+    # A lone 0, seen just after a short task's processes went, would pass for its peak.
+    held = present if present and meter.peak_memory else Present(0)
+    kills_known = counters.oom_kills or (own and own.oom_kills is not None)
+    throttling_known = counters.throttled_time or (own and own.throttled_time is not None)
+    return TaskUsage(
+        job_id=task.claimed_id or task.job_id,
+        task_id=task.task_id,
+        machine_name=machine_name,
+        role=task.role,
+        source=meter.source,
+        job_owner=task.owner,
+        unverified=task.unverified,
+        start_time=task.start_time,
+        cpu_time=round(counters.cpu_time, 6) if meter.cpu_known else None,
+        unattributed_cpu_time=round(meter.unattributed, 6) if meter.unattributed else None,
+        peak_memory=meter.peak_memory or None,
+        read_bytes=totals.read if meter.io_known else None,
+        written_bytes=totals.written if meter.io_known else None,
+        memory=held.memory,
+        virtual_memory=held.virtual_memory,
+        cache_memory=held.cache_memory,
+        shared_memory=held.shared_memory,
+        swap=held.swap,
+        memory_limit=own.limit if own else None,
+        oom_kills=counters.oom_kills if kills_known else None,
+        throttled_time=round(counters.throttled_time, 6) if throttling_known else None,
+        processes=present.processes if present else None,
+        cpu_affinity=meter.contention.affinity,
+        run_queue_wait=meter.contention.wait if present else None,
+        floors=_floors(meter),
+        job_peak_memory=meter.job_peak or None,
+        job_peak_ceiling=meter.job_ceiling if meter.job_peak else None,
+        step_id=task.step_id,
+        step_name=task.step_name,
+    )
+
+
+def last_usage_of(meter: Meter, machine_name: str, finish_time: float) -> TaskUsage:
+    """`finish_time` stands in if its exit was not seen."""
+    code = None if meter.wait_status is None else os.waitstatus_to_exitcode(meter.wait_status)
+    return replace(
+        usage_of(meter, machine_name),
+        memory=None,
+        virtual_memory=None,
+        cache_memory=None,
+        shared_memory=None,
+        swap=None,
+        processes=0,
+        run_queue_wait=None,
+        mapped_files=meter.footprint.files or None,
+        finish_time=max(meter.exited[0] if meter.exited else finish_time, meter.task.start_time),
+        exit_status=code if code is not None and code >= 0 else None,
+        terminating_signal=signal_name(-code) if code and code < 0 else None,
+    )
+
+
+def _floors(meter: Meter) -> tuple[str, ...]:
+    lacks, counted = meter.lacks, meter.own and meter.own.cgroup.cpu
+    if meter.routine.unread:
+        lacks |= meter.routine.unread
+    if not meter.cpu_known or (meter.missed and not counted and _has_missed_much(meter)):
+        lacks |= {Total.CPU_TIME}
+    if not meter.io_known:
+        lacks |= IO_TOTALS
+    if not is_tight(meter.peak_memory, meter.ceiling):
+        lacks |= {Total.PEAK_MEMORY}
+    return tuple(sorted(lacks)) if lacks else ()
+
+
+def _has_missed_much(meter: Meter) -> bool:
+    cpu_time = meter.ledger.totals.cpu / TICKS_PER_SECOND
+    return meter.missed > max(ALLOWED_SECONDS, ALLOWED_SHARE * cpu_time)
+
+
+def signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"SIG{number}")

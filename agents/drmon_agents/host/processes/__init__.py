@@ -1,0 +1,1 @@
+"""The process table, and which processes belong to a task."""

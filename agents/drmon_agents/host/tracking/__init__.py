@@ -1,0 +1,1 @@
+"""Follows the batch system's tasks from their start to their end."""

@@ -1,0 +1,72 @@
+"""Reads a saved accounting file, or some lines of one, into records."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from drmon_agents.systems.decoded import Decoded, DecodeError
+from drmon_agents.systems.gridengine.endings import NO_WITNESS, RESCHEDULED, to_record
+from drmon_agents.systems.gridengine.parse.accounting import Line, parse_line
+from drmon_schemas.enums import JobState
+from drmon_schemas.reports import Accounting, JobChanged, JobReport
+
+# The start of a record in either form. A record of the reporting file starts with its time.
+_RECORD = re.compile(
+    r'^(?!\d+:)(?:[^:\n]*:){5}\d+:[^:\n]*:-?\d+:\d|^\{(?!"time").*"job_number"', re.M
+)
+_HEADER = re.compile(r"(?:#.*\n)*# DO NOT MODIFY THIS FILE.*(?:\s*^#.*)*\s*", re.M)
+PROMPT = re.compile(r"(?:[^:]*:){0,4}[^:]*[$#%>](?: .*)?")
+
+
+def recognises(text: str) -> bool:
+    """A file's header alone counts: it is what is left after a rotation."""
+    return bool(_RECORD.search(text) or _HEADER.fullmatch(text))
+
+
+def read(text: str) -> Decoded:
+    return Decoded(records=to_records(list(_lines(text))))
+
+
+def to_records(lines: list[Line]) -> list[Accounting | JobChanged]:
+    records: list[Accounting | JobChanged] = []
+    overwritten: set[str] = set()
+    for line in lines:
+        record = to_record(line, NO_WITNESS)
+        if record.job:
+            if line.job_id in overwritten:
+                record = replace(record, job=replace(record.job, submission_time=None))
+            # Rescheduling gives the job a new submission time, and this line lacks the first.
+            if line.failed in RESCHEDULED and line.submission_time is None:
+                overwritten.add(line.job_id)
+        records.append(record)
+    ended = {line.job_id for line in lines if not line.pe_task}
+    unended = {line.job_id: line for line in lines if line.job_id not in ended}
+    return records + [JobChanged(_from_slave(line)) for line in unended.values()]
+
+
+def _lines(text: str) -> Iterator[Line]:
+    """A damaged line stops it all: without that line some job's total would be too low."""
+    for number, own in enumerate(text.split("\n"), 1):
+        try:
+            if line := parse_line(own):
+                yield line
+        except ValueError as error:
+            if _RECORD.match(own) or not PROMPT.fullmatch(own.rstrip()):
+                raise DecodeError(
+                    f"line {number} is truncated, damaged or no accounting record: {error}"
+                ) from None
+
+
+def _from_slave(line: Line) -> JobReport:
+    """A parallel job whose own line is still to come, or was left out."""
+    return JobReport(
+        job_id=line.job_id,
+        job_name=line.name,
+        job_owner=line.owner,
+        job_state=JobState.UNDETERMINED,
+        slots=line.slots or None,
+        reservation_id=line.reservation_id,
+        array_job_id=line.number if line.array_task else None,
+        array_task_id=line.array_task,
+    )

@@ -1,0 +1,124 @@
+"""Reads a saved `qstat -xml` or `qhost -xml`, whatever its other options."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from drmon_agents.systems.decoded import Decoded, DecodeError
+from drmon_agents.systems.gridengine.decode_allocation import Sighting
+from drmon_agents.systems.gridengine.decode_rows import Queues, to_jobs
+from drmon_agents.systems.gridengine.parse import markup
+from drmon_agents.systems.gridengine.parse.qstat import Request, Row, parse_row
+from drmon_agents.systems.gridengine.parse.quantities import amount, ranges
+from drmon_agents.systems.gridengine.qhost import parse_hosts
+from drmon_schemas.enums import JobState
+from drmon_schemas.jobs import JobInfo
+from drmon_schemas.resources import MachineInfo
+
+# qstat cuts `queue_name` to this length, unless SGE_LONG_QNAMES is set.
+_CUT = 30
+_MAY_BE_CUT = (
+    f"qstat may have cut queue@host to {_CUT} characters, so such hosts are given by their short "
+    "names or left out; run it with SGE_LONG_QNAMES=255"
+)
+
+
+def read_listing(text: str) -> Decoded:
+    root = markup.parse(text, "qstat", "job_info")
+    if root.find(".//cluster_queue_summary") is not None:
+        raise DecodeError("it is qstat's summary of cluster queues, with no jobs: leave out -g c")
+    queues = Queues({}, {}, all_users=False)
+    for element in root.iter("Queue-List"):
+        values = markup.fields(element)
+        _note(queues, values.get("name", ""), values.get("state", ""), values.get("slots_used"))
+    seen = [_from_qstat(element) for element in root.iter("job_list")]
+    if max((len(s.row.instance or "") for s in seen), default=0) != _CUT:
+        return Decoded(jobs=to_jobs(seen, queues))
+    seen = [s._replace(instance=_sure_part(s.instance)) for s in seen]
+    return Decoded(jobs=to_jobs(seen, queues), remarks=[_MAY_BE_CUT])
+
+
+def read_hosts(text: str) -> Decoded:
+    machines = parse_hosts(text)
+    queues = Queues({}, {}, all_users=True)
+    seen, loads = [], {}
+    for host in markup.parse(text, "qhost", "qhost").iterfind("host"):
+        name = host.get("name", "")
+        # load_avg is of five minutes.
+        loads[name] = amount(host.findtext("resourcevalue[@name='load_short']", ""))
+        for queue in host.iterfind("queue"):
+            values = _named(queue)
+            instance = f"{queue.get('name')}@{name}"
+            _note(queues, instance, values.get("state_string", ""), values.get("slots_used"))
+        seen += [_from_qhost(job, name) for job in host.iter("job")]
+    jobs = to_jobs(seen, queues)
+    occupied = _occupied(machines, jobs, queues.used)
+    return Decoded(jobs=jobs, machines=[replace(m, load=loads.get(m.name)) for m in occupied])
+
+
+def _note(queues: Queues, instance: str, state: str, used: str | None) -> None:
+    queues.states[instance] = state
+    if used and used.isdecimal():
+        queues.used[instance] = int(used)
+
+
+def _from_qstat(element: markup.Element) -> Sighting:
+    row, values, parent = parse_row(element, None), markup.fields(element), element.getparent()
+    queue = parent.findtext("name") if parent is not None and parent.tag == "Queue-List" else None
+    granted = values.get("granted_pe", "")
+    return Sighting(
+        row=row,
+        instance=queue or row.instance or "",
+        role=values.get("master"),
+        by_queue=queue is not None,
+        granted=int(granted) if granted.isdecimal() else None,
+        has_request="full_job_name" in values,
+        cpu=amount(values.get("cpu_usage", "")),
+    )
+
+
+def _from_qhost(job: markup.Element, host: str) -> Sighting:
+    values = _named(job)
+    try:
+        row = Row(
+            number=str(int(job.get("name", ""))),
+            owner=values.get("job_owner"),
+            state=values["job_state"],
+            slots=1,
+            tasks=ranges(values["taskid"]) if "taskid" in values else (),
+            instance=None,
+            submission_time=None,
+            dispatch_time=markup.instant(values.get("start_time"), None),
+            awaits_jobs=False,
+            request=Request(values.get("job_name"), {}, {}, (), None, (), ()),
+        )
+    except (KeyError, ValueError) as error:
+        raise DecodeError(f"qhost listed a job that cannot be read: {error!r}") from None
+    queue = values.get("qinstance_name") or values.get("queue_name", "")
+    return Sighting(row, f"{queue.partition('@')[0]}@{host}", values.get("pe_master", "SLAVE"))
+
+
+def _named(parent: markup.Element) -> dict[str, str]:
+    return {child.get("name", ""): child.text for child in parent if child.text}
+
+
+def _sure_part(instance: str) -> str:
+    if len(instance) != _CUT:
+        return instance
+    queue, at, host = instance.partition("@")
+    short, dot, _ = host.partition(".")
+    return f"{queue if at else ''}@{short if dot else ''}"
+
+
+def _occupied(
+    machines: dict[str, MachineInfo], jobs: list[JobInfo], used: dict[str, int]
+) -> list[MachineInfo]:
+    slots: dict[str, int] = defaultdict(int)
+    for instance, count in used.items():
+        slots[instance.partition("@")[2]] += count
+    ids = defaultdict(list)
+    for job in jobs:
+        if job.job_state is not JobState.UNDETERMINED:
+            for share in job.allocated_machines:
+                ids[share.machine_name].append(job.job_id)
+    return [replace(m, slots_used=slots.get(n), job_ids=ids[n]) for n, m in machines.items()]

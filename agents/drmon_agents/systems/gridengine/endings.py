@@ -1,0 +1,235 @@
+"""Turns an accounting line into a record: what was used, and how the attempt ended."""
+
+import signal
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from drmon_agents.systems.gridengine import recorded_usage
+from drmon_agents.systems.gridengine.parse.accounting import Category, Line, parse_category
+from drmon_agents.systems.gridengine.parse.limits import Bounds, amounts, requested, to_limits
+from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE, ranges
+from drmon_schemas.enums import JobState, Role, Scope, SubState, Total
+from drmon_schemas.jobs import MASTER_TASK, JobTemplate
+from drmon_schemas.reports import SUSPENDED_TIME, Accounting, AttemptEnd, JobReport
+from drmon_schemas.resources import SlotInfo
+
+_OVER_LIMIT, _KILLED, _APPLICATION_ERROR = 37, 100, 30
+#: After any other code the qmaster may run the job again, or keep it in the error state.
+FINAL = {0, _OVER_LIMIT, _KILLED}
+RESCHEDULED = {24: "migrated at a checkpoint", 25: "rescheduled"}
+_NOT_STARTED = {
+    1: "the execd failed before the job",
+    2: "the execd failed before the job",
+    3: "the execd could not write the job's configuration",
+    4: "the shepherd could not write its pid",
+    5: "the shepherd could not read the job's configuration",
+    6: "the processor set could not be made",
+    7: "the shepherd failed before the prolog",
+    8: "the prolog failed",
+    9: "the shepherd failed before starting the parallel environment",
+    10: "the parallel environment's start procedure failed",
+    11: "the shepherd failed before the job",
+    26: "an input or output file could not be opened",
+    27: "the shell or command was not found",
+    28: "the working directory could not be entered",
+    29: "AFS could not be set up",
+    31: "the sgepasswd file could not be read",
+    32: "the user is not in the sgepasswd file",
+    33: "the password in the sgepasswd file is wrong",
+    34: "the helper service did not answer",
+    35: "the helper service failed before the job",
+    36: "the remote startup daemon is misconfigured",
+    38: "the job's group id could not be set",
+}
+_SYSTEM_FAILURES = {
+    12: "the shepherd failed before stopping the parallel environment",
+    13: "the parallel environment's stop procedure failed",
+    14: "the shepherd failed before the epilog",
+    15: "the epilog failed",
+    16: "the processor set could not be released",
+    17: "the shepherd was killed",
+    18: "the shepherd failed",
+    19: "the shepherd left no exit status, as when a host crashes",
+    20: "the shepherd reported an error",
+    21: "the execd no longer knew the job",
+    _KILLED: "the job was lost or removed, with no exit status",
+}
+_SIGNALS = {128 + number: number.name for number in signal.Signals}
+_LIMITS = {
+    "rt": SubState.WALLCLOCK_LIMIT,
+    "cpu": SubState.CPU_LIMIT,
+    "vmem": SubState.VIRTUAL_MEMORY_LIMIT,
+}
+# The limits that each signal is sent for.
+_SENT_FOR = {
+    "SIGKILL": ("h_rt", "h_cpu", "h_vmem"),
+    "SIGUSR1": ("s_rt",),
+    "SIGXCPU": ("s_cpu", "h_cpu", "s_vmem"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Witness:
+    """What polls or the reporting file saw of the attempt, if anything."""
+
+    #: The job's first, which rescheduling has not overwritten.
+    submission_time: float | None = None
+    submit_host: str | None = None
+    dispatch_time: float | None = None
+    deleted: bool = False
+    #: What the attempt was held to.
+    bounds: Bounds = field(default_factory=dict)
+    #: When the jobs of its reservation are killed.
+    cutoff: float | None = None
+    array_task_ids: str | None = None
+    #: By `qmod -sj`. The reporting file has no suspension of a whole queue.
+    suspended_time: float = 0.0
+
+
+NO_WITNESS = Witness()
+
+
+def to_record(line: Line, witness: Witness) -> Accounting:
+    # A line with no start has zeros in place of its usage, even if the job ran.
+    measured = line.start_time is not None and not line.forced
+    master = line.pe_task is None
+    category = parse_category(line.category)
+    summary = master and line.parallel_environment is not None
+    cpu_time, whole = recorded_usage.cpu_time(line)
+    floors = {Total.CPU_TIME: measured and not whole, SUSPENDED_TIME: witness.suspended_time > 0}
+    return Accounting(
+        job_id=line.job_id,
+        scope=Scope.TASK_OR_ATTEMPT if summary else Scope.TASK,
+        task_id=line.pe_task or MASTER_TASK,
+        role=Role.MASTER if master else Role.SLAVE,
+        machine_name=line.host,
+        start_time=line.start_time,
+        finish_time=line.finish_time,
+        cpu_time=cpu_time if measured else None,
+        peak_memory=recorded_usage.peak_memory(line),
+        floors=tuple(name for name, short in floors.items() if short),
+        suspended_time=witness.suspended_time or None,
+        end=_end(line, category, witness) if master else None,
+        job=_job(line, category, witness) if master else None,
+    )
+
+
+def _end(line: Line, category: Category, witness: Witness) -> AttemptEnd:
+    code, status = line.failed, line.exit_status
+    exit_status = killer = annotation = None
+    cause: str | None = None
+    if line.forced:
+        cause, annotation = SubState.CANCELLED, "deleted by force, with no word from its host"
+    elif code == 0:
+        # Even above 128: a shell's `exit 137` and its report of a child's death look the same.
+        exit_status = status
+    elif code == _APPLICATION_ERROR:
+        exit_status, annotation = status or None, "exit status 100 put the job in the error state"
+        cause = None if exit_status else SubState.SYSTEM_FAILURE
+    elif code in RESCHEDULED:
+        cause, annotation = SubState.RESCHEDULED, RESCHEDULED[code]
+        exit_status = status if status == 99 else None
+    elif code in _NOT_STARTED:
+        cause, annotation = SubState.START_FAILED, _NOT_STARTED[code]
+    elif code == _OVER_LIMIT or (code == _KILLED and status > 128):
+        killer = _SIGNALS.get(status) or (f"SIG{status - 128}" if status > 128 else None)
+        cause, annotation = _why_killed(line, category, witness, killer)
+    elif witness.deleted or line.deleted_by:
+        cause = SubState.CANCELLED
+    else:
+        cause = SubState.SYSTEM_FAILURE
+        annotation = _SYSTEM_FAILURES.get(code, f"Grid Engine's failure code {code}")
+    return AttemptEnd(
+        final=code in FINAL,
+        exit_status=exit_status,
+        terminating_signal=killer,
+        cause=cause,
+        annotation=annotation,
+    )
+
+
+def _why_killed(
+    line: Line, category: Category, witness: Witness, killer: str | None
+) -> tuple[str, str | None]:
+    over_limit = line.failed == _OVER_LIMIT
+    if (witness.deleted or line.deleted_by) and not over_limit:
+        return SubState.CANCELLED, None
+    # The execd's clock for the limit starts before the job's own, and both are cut to seconds.
+    slack = 1 if over_limit or killer == "SIGUSR1" else 0
+    cpu_time, _ = recorded_usage.cpu_time(line)
+    used = {"rt": line.wallclock + slack, "cpu": cpu_time, "vmem": line.max_vmem}
+    bounds = requested(amounts(category.hard), line.slots) | witness.bounds
+    suspects = _SENT_FOR.get(killer or "", _SENT_FOR["SIGKILL"] if over_limit else ())
+    found = {
+        _LIMITS[name[2:]]: f"{name} was reached"
+        for name in suspects
+        if name in bounds and used[name[2:]] >= bounds[name]
+    }
+    if over_limit and witness.cutoff and (line.finish_time or 0) + slack >= witness.cutoff:
+        found.pop(SubState.WALLCLOCK_LIMIT, None)
+        found[SubState.RESERVATION_ENDED] = f"reservation {line.reservation_id} was about to end"
+    if len(found) == 1:
+        return found.popitem()
+    if found or over_limit or killer == "SIGXCPU":
+        return SubState.LIMIT, "a resource limit was reached"
+    # qdel leaves the same line as any other SIGKILL.
+    return SubState.SIGNALLED, None
+
+
+def _job(line: Line, category: Category, witness: Witness) -> JobReport:
+    # A parallel job's line does not say how its slots were spread.
+    share = 1 if line.slots == 1 else None
+    return JobReport(
+        job_id=line.job_id,
+        job_name=line.name,
+        job_owner=line.owner,
+        job_state=JobState.RUNNING,
+        queue_name=line.queue,
+        # Univa and Open Cluster Scheduler give 0 slots to an attempt that never started.
+        slots=line.slots or None,
+        allocated_machines=[SlotInfo(line.host, share)] if line.host else [],
+        reservation_id=line.reservation_id,
+        submission_machine=witness.submit_host or line.submit_host,
+        submission_time=witness.submission_time or line.submission_time,
+        dispatch_time=witness.dispatch_time,
+        start_time=line.start_time,
+        array_job_id=line.number if line.array_task else None,
+        array_task_id=line.array_task,
+        array_task_ids=witness.array_task_ids,
+        current=_template(line, category),
+    )
+
+
+def _template(line: Line, category: Category) -> JobTemplate:
+    named = JobTemplate(
+        job_name=line.name,
+        reservation_id=line.reservation_id,
+        accounting_id=line.account or None,
+        project=line.project,
+    )
+    if not line.has_category:
+        return named
+    try:
+        spans = ranges(category.slot_range or "1")
+        fewest, most = min(s.start for s in spans), max(s.stop - 1 for s in spans)
+    except ValueError:
+        fewest = most = 0
+    hard_values = amounts(category.hard)
+    # The line does not say whether a parallel job's request counted for each slot or just once.
+    limits = to_limits(requested(hard_values, 1 if most == 1 else None))
+    return replace(
+        named,
+        wallclock_limit=limits.wallclock_limit,
+        cpu_limit=limits.cpu_limit,
+        memory_limit=limits.memory_limit,
+        virtual_memory_limit=limits.virtual_memory_limit,
+        queue_name=category.queues,
+        parallel_environment=category.parallel_environment,
+        min_slots=fewest or None,
+        max_slots=most if 0 < most < OPEN_RANGE else None,
+        hard=category.hard,
+        soft=category.soft,
+        hard_values=hard_values,
+        soft_values=amounts(category.soft),
+    )

@@ -1,0 +1,1 @@
+"""Finds Grid Engine's tasks on a compute node, for the host agent."""

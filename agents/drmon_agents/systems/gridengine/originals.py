@@ -1,0 +1,162 @@
+"""Gives an altered job the request that drmon's server JSV recorded at its submission."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from drmon_agents.scheduler.follower import START, Follower
+from drmon_agents.scheduler.protocol import PollError
+from drmon_agents.systems.gridengine.cell import Cell
+from drmon_agents.systems.gridengine.client import Client
+from drmon_agents.systems.gridengine.parse.jsv import Submission, merged, parse_line, rebuild
+from drmon_schemas.enums import Original
+from drmon_schemas.jobs import JobTemplate
+from drmon_schemas.reports import JobReport
+
+log = logging.getLogger(__name__)
+
+#: In the cell's common directory. The JSV keeps one older file, with `.1` added.
+FILE_NAME = "drmon-originals"
+#: The most bytes of lines that are held: a little more than the JSV's two files.
+BUDGET = 20 * 2**20
+#: How far a job's submission time may lie from the time that the JSV had it, in seconds.
+SLACK = 2
+#: A rebuilt template is dropped when no poll has wanted it for this many seconds, or twice that.
+KEEP_REBUILT = 300.0
+
+_LINE_START = re.compile(rb'\{"job":(\d+),')
+_DATED = re.compile(rb'"(?:a|dl)":"')
+# The versions that are known to send a JSV months counted from 0, as the JSV takes them to be.
+_MONTHS_FROM_ZERO = "SGE 8.1.9"
+_VERSION_TIMEOUT = 10.0
+
+
+class _Rebuilt(NamedTuple):
+    line: bytes
+    current: JobTemplate
+    submission: Submission
+    submitted: JobTemplate | None
+    original: Original
+
+
+class Originals:
+    def __init__(self, cell: Cell) -> None:
+        self._client = Client(cell, _VERSION_TIMEOUT)
+        self._path = cell.common / FILE_NAME
+        self._follower = Follower(self._path, START)
+        self._older: Follower | None = Follower(self._path.with_name(f"{FILE_NAME}.1"), START)
+        self._reading = asyncio.Lock()
+        self._complaint: str | None = None
+        #: The last line for each job number; first the one that was wanted longest ago.
+        self._lines: OrderedDict[str, bytes] = OrderedDict()
+        self._size = 0
+        #: Whether the recorded dates can be trusted. It is asked when the first is read.
+        self._dates: bool | None = None
+        self._rebuilt: dict[str, _Rebuilt] = {}
+        self._rebuilt_earlier: dict[str, _Rebuilt] = {}
+        self._next_sweep = time.monotonic() + KEEP_REBUILT
+
+    async def refresh(self) -> None:
+        """Read what the JSV has written since the last call."""
+        async with self._reading:
+            try:
+                chunks = self._chunks()
+                while lines := await asyncio.to_thread(next, chunks, None):
+                    if self._dates is None and any(map(_DATED.search, lines)):
+                        self._dates = await self._counts_months_from_zero()
+                    self._index(lines)
+                self._complaint = None
+            except OSError as error:
+                if error.strerror != self._complaint:
+                    log.warning(
+                        "cannot read %s, so altered jobs may lack their original: %s",
+                        error.filename or self._path,
+                        error.strerror,
+                    )
+                self._complaint = error.strerror
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + KEEP_REBUILT
+            self._rebuilt, self._rebuilt_earlier = {}, self._rebuilt
+
+    def complete(self, report: JobReport) -> JobReport:
+        """The report, with what the JSV recorded of its job."""
+        number = report.array_job_id or report.job_id
+        # The daemon compares the original with the first template, so the two must come together.
+        if report.current is None or (line := self._lines.get(number)) is None:
+            return report
+        rebuilt = self._rebuilt.get(number) or self._rebuilt_earlier.get(number)
+        if not rebuilt or rebuilt.line is not line or rebuilt.current is not report.current:
+            rebuilt = self._rebuild(line, report, report.current)
+        if not rebuilt:
+            return report
+        # An accounting line's template, which has no priority, is not seen again.
+        if report.current.priority is not None:
+            self._rebuilt[number] = rebuilt
+        if not _is_of(rebuilt.submission, report):
+            return report
+        self._lines.move_to_end(number)
+        return replace(report, submitted=rebuilt.submitted, original=rebuilt.original)
+
+    def _rebuild(self, line: bytes, report: JobReport, current: JobTemplate) -> _Rebuilt | None:
+        submission = parse_line(line)
+        if submission is None or submission.request is None:
+            return None
+        # Only a job of the first version has its name among what is known.
+        partial = None if report.submitted and report.submitted.job_name else report.submitted
+        versioned = partial is not None or report.original is Original.UNKNOWN
+        template, original = rebuild(
+            submission, current, versioned=versioned, dates=bool(self._dates)
+        )
+        if partial:
+            template = merged(template, partial)
+        same = original is Original.KNOWN and template == current
+        return _Rebuilt(line, current, submission, None if same else template, original)
+
+    def _chunks(self) -> Iterator[list[bytes]]:
+        """Oldest first. Each step does I/O."""
+        with contextlib.closing(self._follower):
+            # Before the older file, so that a rotation in between cannot hide this one.
+            first = self._follower.read()
+            if self._older:
+                with contextlib.closing(self._older), contextlib.suppress(OSError):
+                    yield from iter(self._older.read, [])
+                self._older = None
+            if first:
+                yield first
+                yield from iter(self._follower.read, [])
+
+    def _index(self, lines: list[bytes]) -> None:
+        for line in lines:
+            # Even a line that was cut short shows that the number has a new job.
+            if start := _LINE_START.match(line):
+                number = start[1].decode()
+                self._size += len(line) - len(self._lines.pop(number, b""))
+                self._lines[number] = line
+        while self._size > BUDGET:
+            self._size -= len(self._lines.popitem(last=False)[1])
+
+    async def _counts_months_from_zero(self) -> bool | None:
+        try:
+            output = await self._client.run("qstat", "-help")
+        except PollError:
+            return None
+        return output.stdout.partition("\n")[0].strip() == _MONTHS_FROM_ZERO
+
+
+def _is_of(submission: Submission, report: JobReport) -> bool:
+    """Job numbers return when they wrap, and when a cell is set up again."""
+    if report.job_owner != submission.owner or report.submission_time is None:
+        return False
+    if report.submission_time <= submission.ended + SLACK:
+        return report.submission_time >= submission.began - SLACK
+    # Rescheduling has overwritten the submission time.
+    request, command = submission.request or {}, report.current and report.current.remote_command
+    same_job = (request.get("N"), request.get("CMDNAME")) == (report.job_name, command)
+    return report.restarted and same_job

@@ -1,0 +1,1 @@
+"""Parsers of Grid Engine's output. They do no I/O."""

@@ -1,0 +1,233 @@
+"""Parses a line of the accounting file, in the colon or JSON form of sge_accounting(5)."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from drmon_agents.systems.gridengine.parse.limits import LARGEST
+from drmon_agents.systems.gridengine.parse.quantities import ticks_per_second, unix_time
+
+# The fields that are used, by their place before the category.
+_HEAD = {
+    "qname": 0,
+    "hostname": 1,
+    "owner": 3,
+    "job_name": 4,
+    "job_number": 5,
+    "account": 6,
+    "submission_time": 8,
+    "start_time": 9,
+    "end_time": 10,
+    "failed": 11,
+    "exit_status": 12,
+    "ru_wallclock": 13,
+    "ru_utime": 14,
+    "ru_stime": 15,
+    "ru_maxrss": 16,
+    "ru_minflt": 21,
+    "ru_majflt": 22,
+    "project": 31,
+    "granted_pe": 33,
+    "slots": 34,
+    "task_number": 35,
+    "cpu": 36,
+}
+_BEFORE_CATEGORY = 39
+# The category may hold colons of its own, so the fields after it are known by their looks. Before
+# 6.2 a record ends with maxvmem, and Univa adds more fields with each release.
+_TAIL = re.compile(
+    r"(?P<category>NONE||-[^:]*(?::[^:]*)*?)"
+    r":[-\d.]+:(?P<pe_taskid>NONE|\d+\.(?!\d+:)[^:]+):(?P<maxvmem>[\d.]+)"
+    r"(?::(?P<arid>\d+):\d+(?P<more>:.*)?|(?<=\.\d{6}))"
+)
+# From a job number to the end of the rusage. After the category's start it shows a line that a
+# crash cut short, with the next one joined to it.
+_ANOTHER_RECORD = re.compile(r":\d+:[^:]*:-?\d+(?::\d+){5}(?::[-\d.]+){18}:")
+_UNIVA = (
+    *("job_class", "deleted_by", "maxrss", "maxpss", "submit_host", "cwd", "submit_cmd"),
+    "wallclock",
+)
+_TIMES = ("submission_time", "start_time", "end_time")
+# No process that an execd has reaped has used neither memory nor CPU time.
+_BLANK_IF_FORCED = ("failed", "exit_status", "ru_wallclock", "ru_maxrss", "cpu", "maxvmem")
+_OPTION = re.compile(r"(?:^| )-([A-Za-z]+)(?= |$)")
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """One run of a job, of an array's task, or of one task of a parallel job."""
+
+    queue: str | None
+    host: str | None
+    owner: str | None
+    name: str
+    number: str
+    account: str
+    submission_time: float | None
+    start_time: float | None
+    finish_time: float | None
+    #: A code of sge_status(5).
+    failed: int
+    exit_status: int
+    wallclock: float
+    #: Of the largest single process, with the pages of the files that it mapped.
+    max_rss: int
+    project: str | None
+    parallel_environment: str | None
+    slots: int
+    array_task: int | None
+    cpu: float
+    #: The job's requests when it ended, as qsub options.
+    category: str
+    pe_task: str | None
+    max_vmem: float
+    reservation_id: str | None
+    #: Who ran qdel, as `user@host`. Only Univa and Open Cluster Scheduler 9.1 record it.
+    deleted_by: str | None = None
+    #: Only Univa records it.
+    submit_host: str | None = None
+    #: False if the record has no category, so that an empty one says nothing of the requests.
+    has_category: bool = True
+    #: The qmaster wrote it by itself after `qdel -f`: code, status and usage are 0, not measured.
+    forced: bool = False
+    #: By the kernel's count, which has only the processes that a parent waited for.
+    waited_cpu: float | None = None
+    page_faults: int = 0
+    #: From the dispatch to the end. Only Univa and Open Cluster Scheduler record it.
+    held_time: float | None = field(default=None, compare=False)
+
+    @property
+    def job_id(self) -> str:
+        return f"{self.number}.{self.array_task}" if self.array_task else self.number
+
+
+@dataclass(frozen=True, slots=True)
+class Category:
+    hard: dict[str, str]
+    soft: dict[str, str]
+    queues: str | None
+    parallel_environment: str | None
+    slot_range: str | None
+
+
+def parse_line(text: str) -> Line | None:
+    """None for a comment or an empty line; ValueError for anything else that is no record."""
+    text = text.strip()
+    if len(text) <= 1 or text.startswith("#"):
+        return None
+    return to_line(_from_json(text) if text.startswith("{") else _from_colons(text))
+
+
+def to_line(fields: Mapping[str, str]) -> Line:
+    """From a record's fields, under the names and in the units of the JSON form."""
+    try:
+        return _line(fields)
+    except KeyError as error:
+        raise ValueError(f"the record's fields lack {error.args[0]}") from None
+
+
+def parse_category(text: str) -> Category:
+    """The requests of the whole job, without those for only its master task or its slaves."""
+    hard: dict[str, str] = {}
+    soft: dict[str, str] = {}
+    queues = environment = slot_range = None
+    whole_job, requests = True, hard
+    _, *words = _OPTION.split(text)
+    for option, value in zip(words[::2], map(str.strip, words[1::2]), strict=True):
+        if option in ("scope", "petask"):
+            whole_job = value == "global"
+        elif option in ("hard", "soft"):
+            requests = hard if option == "hard" else soft
+        elif option == "l" and whole_job:
+            requests.update(request.partition("=")[::2] for request in value.split(","))
+        elif option == "q" and whole_job and requests is hard:
+            queues = value
+        elif option == "pe" and " " in value:
+            environment, slot_range = value.split()[:2]
+    return Category(hard, soft, queues, environment, slot_range)
+
+
+def _from_colons(text: str) -> dict[str, str]:
+    *head, rest = text.split(":", _BEFORE_CATEGORY)
+    if len(head) < _BEFORE_CATEGORY or not (tail := _TAIL.fullmatch(rest)):
+        raise ValueError(f"its {text.count(':') + 1} fields are not those of a whole record")
+    if _ANOTHER_RECORD.search(rest):
+        raise ValueError("its fields are those of a part of one record, and of another")
+    fields = {name: head[place] for name, place in _HEAD.items()} | tail.groupdict("0")
+    more = dict(zip(_UNIVA, fields["more"].split(":")[1:], strict=False))
+    return fields | more if "submit_cmd" in more else fields
+
+
+def _from_json(text: str) -> dict[str, str]:
+    """msgspec's errors are ValueErrors."""
+    record = msgspec.json.decode(text, type=dict[str, object])
+    groups = msgspec.convert(record.pop("usage", {}), dict[str, object])
+    # Up to 9.0.5 the second group is named `usage`. Any further groups are the site's own.
+    for group in (groups.get("rusage", {}), groups.get("eusage", groups.get("usage", {}))):
+        record |= msgspec.convert(group, dict[str, object])
+    fields = {name: str(value) for name, value in record.items() if value is not None}
+    # sge_accounting(5) spells it one way, and the qmaster the other.
+    return {"pe_taskid": fields.get("pe_task_id", "")} | fields
+
+
+def _line(f: Mapping[str, str]) -> Line:
+    stamps = [float(f[name]) for name in _TIMES]
+    if len({ticks_per_second(stamp) for stamp in stamps if stamp}) > 1:
+        raise ValueError("its times are out of range of each other")
+    submitted, started, finished = (unix_time(stamp) or None for stamp in stamps)
+    return Line(
+        queue=_name(f["qname"]),
+        host=_name(f["hostname"]),
+        owner=_name(f["owner"]),
+        name=f["job_name"],
+        number=str(int(f["job_number"])),
+        account=f.get("account", ""),
+        submission_time=submitted,
+        start_time=started,
+        finish_time=finished,
+        failed=int(f["failed"]),
+        exit_status=int(f["exit_status"]),
+        # The same as ru_wallclock, which Open Cluster Scheduler cuts to whole seconds.
+        wallclock=(
+            max(0.0, round(finished - started, 6))
+            if started and finished
+            else _number(f.get("ru_wallclock", "0"))
+        ),
+        max_rss=round(_number(f.get("ru_maxrss", "0")) * 1024),
+        project=_name(f.get("project", "")),
+        parallel_environment=_name(f.get("granted_pe", "")),
+        slots=int(_number(f["slots"], 2**31)),
+        array_task=int(_number(f.get("task_number", "0"))) or None,
+        cpu=_number(f["cpu"]),
+        category=f.get("category", ""),
+        pe_task=_name(f.get("pe_taskid", "")),
+        max_vmem=_number(f.get("maxvmem", "0")),
+        reservation_id=str(reservation) if (reservation := int(f.get("arid", "0"))) else None,
+        deleted_by=_name(f.get("deleted_by", "")),
+        submit_host=_name(f.get("submit_host", "")),
+        has_category="category" in f,
+        forced=bool(started) and not any(float(f.get(name, "nan")) for name in _BLANK_IF_FORCED),
+        waited_cpu=_sum(f, "ru_utime", "ru_stime"),
+        page_faults=round(_sum(f, "ru_minflt", "ru_majflt") or 0),
+        held_time=_sum(f, "wallclock"),
+    )
+
+
+def _sum(f: Mapping[str, str], *names: str) -> float | None:
+    """Of figures that only qualify others, so that an odd one does not cost the record."""
+    try:
+        return sum(_number(f[name].removesuffix("s")) for name in names)
+    except (KeyError, ValueError):
+        return None
+
+
+def _name(text: str) -> str | None:
+    return None if text in ("", "NONE", "UNKNOWN") else text
+
+
+def _number(text: str, largest: float = LARGEST) -> float:
+    if not 0 <= (value := float(text)) <= largest:
+        raise ValueError(f"{text} is out of range")
+    return value

@@ -1,0 +1,288 @@
+"""Parses `qstat -j -xml`: a job's whole template, and what no listing shows."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC
+
+from msgspec.structs import replace
+
+from drmon_agents.scheduler.protocol import PollError
+from drmon_agents.scheduler.redaction import NOTHING, Disclosure
+from drmon_agents.systems.gridengine.parse import markup
+from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element
+from drmon_agents.systems.gridengine.parse.details_usage import Use, parse_ended_cpu, parse_uses
+from drmon_agents.systems.gridengine.parse.limits import amounts, requested, to_limits
+from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE
+from drmon_agents.systems.gridengine.parse.task_ranges import task_ids
+from drmon_schemas.base import Value
+from drmon_schemas.enums import Original
+from drmon_schemas.jobs import JobTemplate
+
+# Values of CE_valtype: INT, TIME, MEMORY and DOUBLE.
+_NUMERIC = {"1", "3", "4", "8"}
+_CONSUMED_PER_JOB = "2"
+_PRIORITY_OFFSET = 1024
+_MAIL_AT_START, _MAIL_AT_END = 0x80000, 0x100000
+_RERUN = {"1": True, "2": False}
+
+
+@dataclass(frozen=True, slots=True)
+class Details:
+    number: str
+    #: Rescheduling a job, or any task of an array, overwrites it.
+    submission_time: float | None
+    #: `hostname` where it was submitted, and Grid Engine's name for that host if the job shows it.
+    submit_host: str | None
+    template: JobTemplate
+    context: dict[str, str]
+    #: It rises with a hold, a release, and a qalter of most things that bear on scheduling.
+    version: int
+    hard_as_submitted: bool
+    soft_as_submitted: bool
+    #: The requests that count once for the job, not once for each slot.
+    per_job: frozenset[str]
+    #: The tasks that have been dispatched at some time, each with its last error.
+    tasks: dict[int, str | None]
+    #: For each of those, what its master and slave tasks have used.
+    uses: dict[int, tuple[Use, ...]]
+    #: Those that have had a slave task end since the qmaster started.
+    with_ended_slaves: frozenset[int]
+    #: As `TaskIds`: all that were submitted. A job that is no array has task 1.
+    task_ids: str | None = None
+    #: Only Open Cluster Scheduler keeps requests in sets.
+    has_request_sets: bool = False
+    #: The template's fields that a qalter may have set without a new version.
+    doubted: frozenset[str] = frozenset()
+
+    @property
+    def original(self) -> Original:
+        if self.version == 0:
+            return Original.PARTLY_KNOWN if self.doubted else Original.KNOWN
+        return Original.PARTLY_KNOWN if self.hard_as_submitted else Original.UNKNOWN
+
+    @property
+    def submitted(self) -> JobTemplate | None:
+        """The known part of an original that is partly known."""
+        if self.original is not Original.PARTLY_KNOWN:
+            return None
+        now = self.template
+        if self.version == 0:
+            specific = {k: v for k, v in now.drms_specific.items() if k not in self.doubted}
+            unknown = dict.fromkeys(self.doubted.intersection(now.__struct_fields__))
+            return replace(now, drms_specific=specific, **unknown)
+        # The other limits depend on the slots, and qalter -pe leaves no trace.
+        serial = now.parallel_environment is None
+        return JobTemplate(
+            wallclock_limit=now.wallclock_limit,
+            cpu_limit=now.cpu_limit if serial else None,
+            memory_limit=now.memory_limit if serial else None,
+            virtual_memory_limit=now.virtual_memory_limit if serial else None,
+            hard=now.hard,
+            hard_values=now.hard_values,
+            soft=now.soft if self.soft_as_submitted else None,
+            soft_values=now.soft_values if self.soft_as_submitted else None,
+        )
+
+
+def parse_details(text: str, shown: Disclosure = NOTHING) -> dict[str, Details]:
+    """By job number. Each job is parsed alone, so that one beyond mending costs no other."""
+    found = {}
+    for own in job_texts(text):
+        try:
+            details = parse_job(to_element(own), shown)
+        except (PollError, KeyError, ValueError):
+            continue
+        found[details.number] = details
+    return found
+
+
+def parse_job(job: markup.Element, shown: Disclosure, zone: markup.Zone = UTC) -> Details:
+    values = markup.fields(job)
+    version = int(values["JB_version"])
+    # Where requests come in sets, those from qalter have the same tag as those from qsub.
+    tagged = job.find("JB_request_set_list") is None
+    per_job = frozenset(
+        entry.findtext("CE_name", "")
+        for entry in job.iterfind("JB_hard_resource_list/*")
+        if entry.findtext("CE_consumable") == _CONSUMED_PER_JOB
+    )
+    tasks = {int(t.findtext("JAT_task_number", "")): t for t in job.iterfind("JB_ja_tasks/*")}
+    template = _template(job, values, per_job, shown, zone)
+    return Details(
+        number=values["JB_job_number"],
+        submission_time=markup.instant(values.get("JB_submission_time"), zone),
+        submit_host=_submit_host(job),
+        template=template,
+        context=_variables(job, "JB_context"),
+        version=version,
+        hard_as_submitted=version == 0 or (tagged and _from_qsub(job, "JB_hard_resource_list")),
+        soft_as_submitted=version == 0 or (tagged and _from_qsub(job, "JB_soft_resource_list")),
+        per_job=per_job,
+        tasks={number: _error(task) for number, task in tasks.items()},
+        uses={number: parse_uses(task, zone) for number, task in tasks.items()},
+        with_ended_slaves=frozenset(
+            n for n, task in tasks.items() if parse_ended_cpu(task) is not None
+        ),
+        task_ids=_task_ids(job),
+        has_request_sets=not tagged,
+        doubted=_doubted(job, template),
+    )
+
+
+def _doubted(job: markup.Element, template: JobTemplate) -> frozenset[str]:
+    """Only lists show who wrote them. Any other value is doubted unless qsub gives it unasked."""
+    owner, submitted_in = job.findtext("JB_owner"), _variables(job, "JB_env_list")
+    lists = {
+        "input_path": "JB_stdin_path_list/path_list",
+        "output_path": "JB_stdout_path_list/path_list",
+        "error_path": "JB_stderr_path_list/path_list",
+        "job_environment": "JB_env_list/job_sublist",
+    }
+    doubts = {
+        name: getattr(template, name) and job.find(tag) is None for name, tag in lists.items()
+    }
+    to_others = [user.partition("@")[0] for user in template.email or ()] not in ([], [owner])
+    mails = template.email_on_started or template.email_on_terminated
+    directory = template.working_directory
+    doubts |= {
+        "email": to_others and job.find("JB_mail_list/mail_list") is None,
+        "email_on_started": mails,
+        "email_on_terminated": mails,
+        "priority": template.priority,
+        "jobShare": "jobShare" in template.drms_specific,
+        "accounting_id": template.accounting_id not in (None, "sge"),
+        "working_directory": directory not in (None, submitted_in.get("__SGE_PREFIX__O_WORKDIR")),
+    }
+    return frozenset(name for name, doubted in doubts.items() if doubted)
+
+
+def _task_ids(job: markup.Element) -> str | None:
+    spans = [
+        range(int(span["RN_min"]), int(span["RN_max"]) + 1, int(span.get("RN_step", 1)) or 1)
+        for span in map(markup.fields, job.iterfind("JB_ja_structure/*"))
+        if "RN_min" in span and "RN_max" in span
+    ]
+    return task_ids(tuple(span for span in spans if span)) or None
+
+
+def _from_qsub(job: markup.Element, tag: str) -> bool:
+    """qalter's entries have another tag. No entries prove nothing: `qalter -l ''` removes all."""
+    return job.find(f"{tag}/qstat_l_requests") is not None
+
+
+def _template(
+    job: markup.Element,
+    values: dict[str, str],
+    per_job: frozenset[str],
+    shown: Disclosure,
+    zone: markup.Zone,
+) -> JobTemplate:
+    hard, hard_values = _resources(job, "JB_hard_resource_list")
+    soft, soft_values = _resources(job, "JB_soft_resource_list")
+    fewest = min(map(int, markup.texts(job, "JB_pe_range/*/RN_min")), default=1)
+    most = max(map(int, markup.texts(job, "JB_pe_range/*/RN_max")), default=1)
+    limits = to_limits(requested(hard_values, fewest if fewest == most else None, per_job))
+    mail = int(values.get("JB_mail_options", 0))
+    reservation = values.get("JB_ar", "0")
+    arguments = [entry.findtext("ST_name", "") for entry in job.iterfind("JB_job_args/*")]
+    # The job gets these under their second names.
+    variables = {
+        name.replace("__SGE_PREFIX__", "SGE_"): value
+        for name, value in _variables(job, "JB_env_list").items()
+    }
+    specific: dict[str, Value] = {
+        "softQueues": _queues(job, "JB_soft_queue_list"),
+        "masterQueues": _queues(job, "JB_master_hard_queue_list"),
+        "slaveQueues": _queues(job, "JB_slave_hard_queue_list"),
+        "masterHard": {**_resources(job, "JB_master_hard_resource_list")[0]},
+        "slaveHard": {**_resources(job, "JB_slave_hard_resource_list")[0]},
+        "checkpoint": values.get("JB_checkpoint_name"),
+        "taskConcurrency": int(values.get("JB_ja_task_concurrency", 0)),
+        "jobShare": int(values.get("JB_jobshare", 0)),
+        "reserve": values.get("JB_reserve") == "true",
+        "notify": values.get("JB_notify") == "true",
+    }
+    return JobTemplate(
+        wallclock_limit=limits.wallclock_limit,
+        cpu_limit=limits.cpu_limit,
+        memory_limit=limits.memory_limit,
+        virtual_memory_limit=limits.virtual_memory_limit,
+        job_name=values.get("JB_job_name"),
+        remote_command=values.get("JB_script_file"),
+        args=shown.arguments(values.get("JB_script_file"), arguments),
+        job_environment=shown.environment(variables),
+        working_directory=values.get("JB_cwd"),
+        input_path=_paths(job, "JB_stdin_path_list"),
+        output_path=_paths(job, "JB_stdout_path_list"),
+        error_path=_paths(job, "JB_stderr_path_list"),
+        join_files=values.get("JB_merge_stderr") == "true",
+        queue_name=_queues(job, "JB_hard_queue_list"),
+        reservation_id=None if reservation == "0" else reservation,
+        accounting_id=values.get("JB_account"),
+        project=values.get("JB_project"),
+        priority=_priority(values),
+        parallel_environment=values.get("JB_pe"),
+        min_slots=fewest,
+        max_slots=None if most >= OPEN_RANGE else most,
+        # What was asked for, which is printed twice. The list of predecessors shrinks as they end.
+        dependencies=list(dict.fromkeys(markup.texts(job, "JB_jid_request_list/*/JRE_job_name"))),
+        start_time=markup.instant(values.get("JB_execution_time"), zone),
+        deadline_time=markup.instant(values.get("JB_deadline"), zone),
+        email=[
+            "@".join(markup.texts(entry, "MR_user") + markup.texts(entry, "MR_host"))
+            for entry in job.iterfind("JB_mail_list/*")
+        ],
+        email_on_started=bool(mail & _MAIL_AT_START),
+        email_on_terminated=bool(mail & _MAIL_AT_END),
+        rerunnable=_RERUN.get(values.get("JB_restart", "")),
+        hard=hard,
+        soft=soft,
+        hard_values=hard_values,
+        soft_values=soft_values,
+        drms_specific={key: value for key, value in specific.items() if value},
+    )
+
+
+def _resources(job: markup.Element, tag: str) -> tuple[dict[str, str], dict[str, float]]:
+    entries = [markup.fields(entry) for entry in job.iterfind(f"{tag}/*")]
+    texts = {entry["CE_name"]: entry.get("CE_stringval", "") for entry in entries}
+    numeric = {entry["CE_name"] for entry in entries if entry.get("CE_valtype") in _NUMERIC}
+    # Not from CE_doubleval, which is 0 for every soft request after a qmaster restart.
+    return texts, amounts({name: text for name, text in texts.items() if name in numeric})
+
+
+def _submit_host(job: markup.Element) -> str | None:
+    host = _variables(job, "JB_env_list").get("__SGE_PREFIX__O_HOST")
+    # Without -M, mail goes to the owner at the submit host, under its resolved name.
+    resolved = job.findtext("JB_mail_list/element/MR_host", "")
+    return resolved if host and resolved.startswith(f"{host}.") else host
+
+
+def _variables(job: markup.Element, tag: str) -> dict[str, str]:
+    entries = map(markup.fields, job.iterfind(f"{tag}/*"))
+    return {entry.get("VA_variable", ""): entry.get("VA_value", "") for entry in entries}
+
+
+def _error(task: markup.Element) -> str | None:
+    messages = markup.texts(task, "JAT_message_list/*/QIM_message")
+    # The shepherd puts its time, uid and pid in front.
+    return re.sub(r"^[\d/]+ [\d:]+ \[\d+:\d+\]: (error: )?", "", messages[-1]) if messages else None
+
+
+def _paths(job: markup.Element, tag: str) -> str | None:
+    """Without the `host:` that each may have had: a qmaster restart loses it."""
+    return ",".join(markup.texts(job, f"{tag}/*/PN_path")) or None
+
+
+def _queues(job: markup.Element, tag: str) -> str | None:
+    return ",".join(markup.texts(job, f"{tag}/*/QR_name")) or None
+
+
+def _priority(values: dict[str, str]) -> int | None:
+    """It runs from -1023 to 1024. Univa 8.6 prints it as it is, and the others add an offset."""
+    printed = int(values.get("JB_priority", _PRIORITY_OFFSET))
+    if printed <= 0:
+        return printed
+    # Only Univa has this tag, and which of its releases add the offset is not known.
+    in_doubt = "JB_is_array" in values and printed <= _PRIORITY_OFFSET
+    return None if in_doubt or printed > 2 * _PRIORITY_OFFSET else printed - _PRIORITY_OFFSET

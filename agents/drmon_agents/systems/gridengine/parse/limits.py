@@ -1,0 +1,87 @@
+"""Grid Engine's hard and soft limits, which are mostly per slot, as limits for a whole job."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from drmon_agents.systems.gridengine.parse.quantities import amount
+from drmon_schemas.resources import Limits
+
+#: By resource name. Infinity is "no limit"; a name that is absent is not known.
+Bounds = dict[str, float]
+
+NAMES = ("h_rt", "s_rt", "h_cpu", "s_cpu", "h_rss", "s_rss", "h_vmem", "s_vmem")
+#: Anything larger is a way to write "no limit".
+LARGEST = 1e15
+
+
+def amounts(texts: Mapping[str, str]) -> dict[str, float]:
+    """The requests that are finite amounts."""
+    values = {name: amount(text) for name, text in texts.items()}
+    return {name: value for name, value in values.items() if value is not None and value < LARGEST}
+
+
+def requested(
+    values: Mapping[str, float], slots: int | None, per_job: Collection[str] = ()
+) -> Bounds:
+    """What a job's hard requests come to. `slots` is None for a range."""
+    bounds = {}
+    for name in NAMES:
+        if name not in values or name.endswith("_rt") or name in per_job:
+            bounds[name] = values.get(name, math.inf)
+        elif slots is not None:
+            bounds[name] = values[name] * slots
+    return bounds
+
+
+def enforced(
+    values: Mapping[str, float],
+    shares: Sequence[tuple[Bounds, int]],
+    per_job: Collection[str] = (),
+) -> Bounds:
+    """What a job is held to, given the limits of each of its queue instances and its slots there.
+
+    On each host the CPU and virtual memory limits are multiplied by the job's slots there.
+    """
+    slots = sum(count for _, count in shares)
+    bounds = {}
+    for name in NAMES:
+        asked = values.get(name)
+        # A request never exceeds the queue's limit, so it stands even where that is hidden.
+        if asked is None and any(name not in limits for limits, _ in shares):
+            continue
+        each = [
+            (min(limits.get(name, math.inf), math.inf if asked is None else asked), count)
+            for limits, count in shares
+        ]
+        if name.endswith("_rt"):
+            bounds[name] = min(limit for limit, _ in each)
+        elif name in per_job:
+            if len(each) == 1:
+                bounds[name] = each[0][0]
+        # The RSS limit is not multiplied: each process gets it, so a parallel job has no total.
+        elif slots == 1 or not name.endswith("_rss"):
+            bounds[name] = sum(limit * count for limit, count in each if count)
+    return bounds
+
+
+def agreed(first: Bounds, *others: Bounds) -> Bounds:
+    """The bounds that are the same in all."""
+    return {name: n for name, n in first.items() if all(o.get(name) == n for o in others)}
+
+
+def to_limits(bounds: Bounds) -> Limits:
+    """The lower of each hard and soft limit: the soft one's signal ends a job that ignores it."""
+
+    def lower(resource: str) -> float | None:
+        hard, soft = bounds.get(f"h_{resource}"), bounds.get(f"s_{resource}")
+        if hard is None or soft is None or not 0 <= min(hard, soft) < LARGEST:
+            return None
+        return min(hard, soft)
+
+    memory, virtual = lower("rss"), lower("vmem")
+    return Limits(
+        wallclock_limit=lower("rt"),
+        cpu_limit=lower("cpu"),
+        memory_limit=None if memory is None else round(memory),
+        virtual_memory_limit=None if virtual is None else round(virtual),
+    )

@@ -1,0 +1,134 @@
+"""Reads the configuration that only an admin host may see: quotas, subordination, host slots."""
+
+import re
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from drmon_agents.scheduler.protocol import PollError
+from drmon_agents.systems.gridengine.client import Client
+from drmon_agents.systems.gridengine.slots import qconf
+from drmon_agents.systems.gridengine.slots.rules import Rule, parse_rules
+from drmon_agents.systems.gridengine.slots.subordination import parse_subordinates
+
+#: How often the configuration is read, in seconds.
+INTERVAL = 15.0
+#: For how many intervals the last configuration stands in while reading it fails.
+GRACE = 4
+#: How many hosts one poll asks about. Each is a request of its own to the qmaster.
+HOSTS_PER_POLL = 200
+
+_NOT_ADMIN = "the scheduler agent does not run on an admin host"
+# qconf exits 1 when a list is empty.
+_EMPTY = re.compile(r"no resource quota set found|no [\w ]+ defined|no cluster queue .*", re.I)
+
+
+@dataclass(frozen=True)
+class Configuration:
+    rules: tuple[Rule, ...] = ()
+    #: By cluster queue, with the values for single hosts and host groups.
+    subordinate_lists: dict[str, str] = field(default_factory=dict)
+    host_groups: dict[str, list[str]] = field(default_factory=dict)
+    access_lists: dict[str, list[str]] = field(default_factory=dict)
+    projects: tuple[str, ...] = ()
+    #: Why it could not be read. It is empty then.
+    unread: str | None = None
+
+
+class _DeniedError(PollError):
+    pass
+
+
+class ConfigurationReader:
+    def __init__(
+        self, client: Client, interval: float, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._client, self._interval, self._clock = client, interval, clock
+        self._current = Configuration()
+        self._due = self._expiry = float("-inf")
+        self._host_slots: dict[str, tuple[float, int | None]] = {}
+
+    async def current(self) -> Configuration:
+        """At most five commands, and none until the interval has passed."""
+        now = self._clock()
+        if now < self._due:
+            return self._current
+        try:
+            self._current = await self._read()
+            self._expiry = now + GRACE * self._interval
+        except PollError as error:
+            if now < self._expiry and not isinstance(error, _DeniedError):
+                return self._current
+            self._current, self._expiry = Configuration(unread=str(error)), now
+        self._due = now + self._interval
+        return self._current
+
+    async def host_slots(self, hosts: Collection[str]) -> dict[str, int | None]:
+        """The hosts' own `slots` (None for none) as far as known, with at most one command."""
+        now, never = self._clock(), (float("-inf"), None)
+        known = {} if self._current.unread else self._host_slots
+        known = self._host_slots = {host: known[host] for host in hosts if host in known}
+        ages = {host: now - known.get(host, never)[0] for host in hosts}
+        due = sorted((h for h in hosts if ages[h] >= self._interval), key=lambda h: -ages[h])
+        if (asked := due[:HOSTS_PER_POLL]) and not self._current.unread:
+            try:
+                text = await self._qconf(*_each("-se", asked))
+            except PollError:
+                for host in due:
+                    if ages[host] >= GRACE * self._interval:
+                        known.pop(host, None)
+            else:
+                for host, values in qconf.attribute(text, "hostname", "complex_values").items():
+                    slots = re.search(r"(?:^|[,\s])slots=(\d+)", values)
+                    known[host] = (now, int(slots[1]) if slots else None)
+        return {host: slots for host, (_, slots) in known.items()}
+
+    async def _read(self) -> Configuration:
+        rules = parse_rules(await self._qconf("-srqs"))
+        lists = qconf.attribute(await self._qconf("-sq", "*"), "qname", "subordinate_list")
+        lists = {queue: value for queue, value in lists.items() if value.upper() != "NONE"}
+        hosts = [entry for rule in rules for entry in rule.hosts.entries]
+        for default, overrides in map(qconf.overridden, lists.values()):
+            hosts += overrides
+            for value in (default, *overrides.values()):
+                parse_subordinates(value)
+        acls = {entry[1:] for rule in rules for entry in rule.users.entries if entry[0] == "@"}
+        members = await self._members(any(entry[0] == "@" for entry in hosts), acls)
+        by_project = any(rule.projects.entries for rule in rules)
+        return Configuration(
+            rules=rules,
+            subordinate_lists=lists,
+            host_groups=_lists(members, "group_name", "hostlist"),
+            access_lists=_lists(members, "name", "entries"),
+            projects=tuple((await self._qconf("-sprjl")).split()) if by_project else (),
+        )
+
+    async def _members(self, groups: bool, acls: Collection[str]) -> str:
+        """A rule may name lists that do not exist, and asking for one of those is an error."""
+        if not groups and not acls:
+            return ""
+        names = (await self._qconf(*["-sul"] * bool(acls), *["-shgrpl"] * groups)).split()
+        # All groups, because any of them may be nested in one that is named.
+        args = _each("-shgrp", [name for name in names if name[0] == "@"])
+        wanted = [n for n in names if n[0] != "@" and any(fnmatchcase(n, acl) for acl in acls)]
+        args += ["-su", ",".join(wanted)] if wanted else []
+        return await self._qconf(*args) if args else ""
+
+    async def _qconf(self, *args: str) -> str:
+        output = await self._client.run("qconf", *args)
+        if "not an admin host" in output.stderr or "no admin host" in output.stderr:
+            raise _DeniedError(_NOT_ADMIN)
+        complaints = output.stderr.strip().splitlines()
+        if output.status == 1 and complaints and all(map(_EMPTY.fullmatch, complaints)):
+            return output.stdout
+        return output.checked()
+
+
+def _each(flag: str, names: Sequence[str]) -> list[str]:
+    """These flags take one name, but qconf takes any number of flags."""
+    return [word for name in names for word in (flag, name)]
+
+
+def _lists(text: str, name_key: str, key: str) -> dict[str, list[str]]:
+    return {name: qconf.items(v) for name, v in qconf.attribute(text, name_key, key).items()}

@@ -1,0 +1,200 @@
+"""Which quota rules a job meets on a host, for every kind of job that the rules tell apart.
+
+A set of rules is an integer with one bit for each rule, so the first match is the lowest bit.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import product
+from typing import NamedTuple
+
+from drmon_agents.systems.gridengine.slots.hostnames import HostNames, is_pattern
+from drmon_agents.systems.gridengine.slots.packing import Budget
+from drmon_agents.systems.gridengine.slots.rules import Filter, Rule
+
+# Stands for all the names that no rule mentions; no real name has a space.
+_ANY_OTHER = " "
+
+
+class Counted(NamedTuple):
+    """One of Grid Engine's counters: a rule, and the member of each list in braces."""
+
+    rule: str
+    members: tuple[object, ...]
+    #: None if the rule's formula cannot be worked out.
+    slots: int | None
+
+
+class _Kind(NamedTuple):
+    """Users or projects that the rules treat alike."""
+
+    rules: int
+    size: float = 1
+    serial_number: int = 0
+
+
+class Quotas:
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        names: HostNames,
+        access_lists: Mapping[str, Collection[str]],
+        projects: Iterable[str],
+    ) -> None:
+        self.rules = rules
+        self._sets = [
+            self._bits(rule.quota_set == name for rule in rules)
+            for name in dict.fromkeys(rule.quota_set for rule in rules)
+        ]
+        self._hosts = [
+            (names.select(rule.hosts.included or ["*"]), names.select(rule.hosts.excluded))
+            for rule in rules
+        ]
+        users = [_with_members(rule.users, access_lists) for rule in rules]
+        # A pattern, or the Unix group `@name` of an access list, may hold any number of users.
+        self._users = self._kinds(users, _named(users), lambda n: is_pattern(n) or n[0] in "@ ")
+        self._projects = self._kinds([r.projects for r in rules], [None, *projects])
+        pes = [rule.pes for rule in rules]
+        self._pes = {kind.rules for kind in self._kinds(pes, [None, *_named(pes)])}
+        self._serial = self._kinds(pes, [None])[0].rules
+
+    def on_host(self, key: str) -> int:
+        """The rules whose host filter takes the host."""
+        return self._bits(key in wanted and key not in barred for wanted, barred in self._hosts)
+
+    def routes(
+        self,
+        host: int,
+        queues: Mapping[str, int],
+        values: Mapping[str, float],
+        budget: Budget,
+    ) -> dict[str, set[frozenset[Counted]]]:
+        """For each queue, the combinations of counters that one more serial job there can raise."""
+        host &= self._serial
+        total = sum(queues.values())
+        users = self._apart(self._users, host, self._bits(r.users.each for r in self.rules), total)
+        each_project = self._bits(rule.projects.each for rule in self.rules)
+        projects = self._apart(self._projects, host, each_project, total)
+        budget.spend(len(users) * len(projects) * len(queues) * len(self._sets))
+        limits = [rule.limit(values) for rule in self.rules]
+
+        def counters(queue: str, rules: int, user: _Kind, project: _Kind) -> Iterator[Counted]:
+            for index in self._first(rules & user.rules & project.rules):
+                rule, limit = self.rules[index], limits[index]
+                members = [k for k, f in ((user, rule.users), (project, rule.projects)) if f.each]
+                size = math.prod(kind.size for kind in members)
+                if rule.slots is None or (size == math.inf and limit != 0):
+                    continue
+                slots = limit and limit * int(size)
+                if slots is None or slots < total:
+                    yield Counted(rule.name, (*members, rule.queues.each and queue), slots)
+
+        routes = {}
+        for queue in queues:
+            rules = host & self._in_queue(queue)
+            pairs = product(users, projects)
+            routes[queue] = {frozenset(counters(queue, rules, *pair)) for pair in pairs}
+        return routes
+
+    def selective(self, host: int, queues: Iterable[str]) -> list[Rule]:
+        """The slot limits on the host that depend on a job's user, project or environment."""
+        met = {host & self._in_queue(queue) for queue in queues}
+        indexes = set[int]()
+        for one_set in self._sets:
+            passed = {rules & one_set for rules in met}
+            for choices in (
+                {kind.rules for kind in self._users},
+                {kind.rules for kind in self._projects},
+                self._pes,
+            ):
+                passed = {rules & choice for rules in passed for choice in choices}
+            indexes.update(index for rules in passed for index in self._first(rules))
+        return [
+            rule
+            for rule in (self.rules[index] for index in sorted(indexes))
+            if rule.slots is not None
+            and (rule.projects.entries or rule.pes.entries or not takes_all(rule.users))
+        ]
+
+    def _in_queue(self, queue: str) -> int:
+        return self._bits(_Matcher(rule.queues).takes(queue) for rule in self.rules)
+
+    def _first(self, rules: int) -> Iterator[int]:
+        for one_set in self._sets:
+            if matching := rules & one_set:
+                yield (matching & -matching).bit_length() - 1
+
+    def _kinds(
+        self,
+        filters: Sequence[Filter],
+        names: Iterable[str | None],
+        is_many: Callable[[str], bool] = lambda name: False,
+    ) -> list[_Kind]:
+        matchers = [_Matcher(each) for each in filters]
+        sizes = defaultdict[int, float](float)
+        for name in names:
+            rules = self._bits(matcher.takes(name) for matcher in matchers)
+            sizes[rules] += math.inf if name and is_many(name) else 1
+        return [_Kind(rules, size) for rules, size in sizes.items()]
+
+    def _apart(self, kinds: list[_Kind], host: int, braced: int, total: int) -> list[_Kind]:
+        """The kinds that one host's rules tell apart."""
+        sizes = defaultdict[int, float](float)
+        for kind in kinds:
+            sizes[kind.rules & host] += kind.size
+        apart = []
+        for rules, size in sizes.items():
+            # Members can pool their limits from one set, but not those from sets that overlap.
+            if size < total and sum(bool(rules & braced & s) for s in self._sets) > 1:
+                apart += [_Kind(rules, 1, number) for number in range(int(size))]
+            else:
+                apart.append(_Kind(rules, size))
+        return apart
+
+    @staticmethod
+    def _bits(flags: Iterable[bool]) -> int:
+        return sum(1 << index for index, flag in enumerate(flags) if flag)
+
+
+def takes_all(users_or_queues: Filter) -> bool:
+    """Whether the filter is as good as none."""
+    included = users_or_queues.included
+    return not (users_or_queues.each or users_or_queues.excluded) and "*" in (included or ["*"])
+
+
+class _Matcher:
+    def __init__(self, source: Filter) -> None:
+        self._lists = [
+            (frozenset(entries), [entry for entry in entries if is_pattern(entry)])
+            for entries in (source.included, source.excluded)
+        ]
+
+    def takes(self, name: str | None) -> bool:
+        """None is a job with no project or no parallel environment, which not even `*` takes."""
+        included, excluded = (
+            name is not None and (name in names or any(fnmatchcase(name, p) for p in patterns))
+            for names, patterns in self._lists
+        )
+        return (included or not self._lists[0][0]) and not excluded
+
+
+def _named(filters: Iterable[Filter]) -> list[str]:
+    return sorted({_ANY_OTHER, *(entry for each in filters for entry in each.entries)})
+
+
+def _with_members(users: Filter, access_lists: Mapping[str, Collection[str]]) -> Filter:
+    def members(entry: str) -> list[str]:
+        if not entry.startswith("@"):
+            return [entry]
+        matching = (own for name, own in access_lists.items() if fnmatchcase(name, entry[1:]))
+        return [member for own in matching for member in own]
+
+    included, excluded = (
+        tuple(member for entry in entries for member in members(entry))
+        for entries in (users.included, users.excluded)
+    )
+    if users.included and not included:
+        return Filter(excluded=("*",))
+    return Filter(included, excluded, users.each)

@@ -1,0 +1,90 @@
+"""Usage from `qstat -j`, for the tasks on hosts whose agents are absent or cannot measure them."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from drmon_agents.systems.gridengine.parse.details import Details
+from drmon_agents.systems.gridengine.parse.details_usage import Use
+from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
+from drmon_schemas.enums import PLACED, Role, SubState
+from drmon_schemas.jobs import MASTER_TASK, SCHEDULER_SOURCE, TaskUsage
+from drmon_schemas.reports import JobReport, Report, TaskEnded
+
+
+def jobs_on(hosts: Collection[str], instances: Iterable[QueueInstance]) -> set[str]:
+    """The numbers of the jobs that hold slots there."""
+    return {row.number for instance in instances if instance.host in hosts for row in instance.rows}
+
+
+class Unwatched:
+    def __init__(self, cpu_scaling: Callable[[str], float] = lambda _: 1.0) -> None:
+        self._cpu_scaling = cpu_scaling
+        #: By job id and dispatch time: the slave tasks that were last seen running.
+        self._slaves: dict[tuple[str, float | None], list[TaskUsage]] = {}
+
+    def update(
+        self,
+        hosts: Collection[str],
+        jobs: Iterable[JobReport],
+        details: Mapping[str, Details | None],
+        now: float,
+    ) -> tuple[list[TaskUsage], list[Report]]:
+        """The usage in one poll's details, and the ends of the slave tasks that have left them.
+
+        With `accounting_summary`, nothing else says that a slave task has ended.
+        """
+        usage: list[TaskUsage] = []
+        ends: list[Report] = []
+        slaves = {}
+        for job in jobs:
+            if job.job_state not in PLACED:
+                continue
+            key = job.job_id, job.dispatch_time
+            before = self._slaves.get(key, [])
+            own = details.get(job.array_job_id or job.job_id)
+            index = job.array_task_id or 1
+            if own and (uses := own.uses.get(index)):
+                listed = {use.pe_task for use in uses}
+                missing = [task for task in before if task.task_id not in listed]
+                # A restarted qmaster lists no slave task until its execd reports it again.
+                if index in own.with_ended_slaves:
+                    ends += (TaskEnded(replace(task, finish_time=now)) for task in missing)
+                    missing = []
+                if job.job_sub_state == SubState.STARTING:
+                    # It has no slave task yet. One that is listed is of the attempt before.
+                    uses = tuple(use for use in uses if not use.pe_task)
+                tasks = [_usage(job, use) for use in uses if use.cpu is not None]
+                tasks = [self._unscaled(task) for task in tasks if task.machine_name in hosts]
+                usage += tasks
+                before = missing + [task for task in tasks if task.role is Role.SLAVE]
+            if before:
+                slaves[key] = before
+        self._slaves = slaves
+        return usage, ends
+
+    def _unscaled(self, task: TaskUsage) -> TaskUsage:
+        if not (factor := self._cpu_scaling(task.machine_name)):
+            return replace(task, cpu_time=None, memory=None, virtual_memory=None)
+        # A slave task's figure is the execd's own.
+        return (
+            replace(task, cpu_time=(task.cpu_time or 0) / factor)
+            if task.role is Role.MASTER
+            else task
+        )
+
+
+def _usage(job: JobReport, use: Use) -> TaskUsage:
+    return TaskUsage(
+        job_id=job.job_id,
+        task_id=use.pe_task or MASTER_TASK,
+        machine_name=use.host or job.allocated_machines[0].machine_name,
+        role=Role.SLAVE if use.pe_task else Role.MASTER,
+        source=SCHEDULER_SOURCE,
+        job_owner=job.job_owner,
+        cpu_time=use.cpu,
+        memory=use.memory,
+        virtual_memory=use.virtual_memory,
+        # A restarted qmaster gives a slave task a new start time, which would make it a new task.
+        start_time=job.dispatch_time,
+    )

@@ -1,0 +1,127 @@
+"""HTCondor's half of `drmon decode`: which output a text is, and who reads it."""
+
+import re
+
+from msgspec.structs import replace
+
+from drmon_agents.systems.decoded import Decoded, DecodeError
+from drmon_agents.systems.htcondor.decode_jobs import read_jobs
+from drmon_agents.systems.htcondor.parse import classads
+from drmon_agents.systems.htcondor.parse.classads import Ad, Parsed
+from drmon_agents.systems.htcondor.parse.jobs import Universe, job_id, schedd_in
+from drmon_agents.systems.htcondor.parse.machines import Pool
+from drmon_schemas.resources import MachineInfo
+
+_WANTED = "save the output of condor_q, condor_history or condor_status with -json or -long"
+_COMPLAINT = re.compile(r"^(?:Error\b|ERROR\b|Unable to |-- Failed to |Failed to ).*", re.M)
+_OTHER_FORMS = {
+    r"\A\s*<(\?xml|classads)": "it is XML",
+    r"^\d{3} \(\d+\.\d+\.\d+\) ": "it is an event log",
+    r"^-- Schedd: |^ *ID +OWNER ": "it is a table of jobs",
+    r"^Name +OpSys ": "it is a table of slots",
+    r"^\[\s*\w+ = ": "it is in the syntax of -long:new",
+    r"(?i)^queue\b": "it is a submit file",
+}
+_WITH_JOB = frozenset({"Busy", "Suspended", "Retiring", "Vacating", "Killing"})
+
+
+def decode(text: str) -> Decoded:
+    if not text.strip():
+        return Decoded(remarks=["The file is empty: so was the queue, unless the command failed."])
+    ads, stray = _parse(text)
+    jobs, slots = [], []
+    for number, ad in enumerate(ads, 1):
+        kind = ad.text("MyType")
+        if kind in ("Job", None) and ad.has("ClusterId"):
+            factory = ad.has("JobMaterializeNextProcId") and not ad.has("ProcId")
+            _require(ad, number, "ClusterId", *(() if factory else ("ProcId", "JobStatus")))
+            jobs.append(ad)
+        elif kind in ("Machine", "Slot", None) and _is_slot(ad):
+            slots.append(ad)
+        else:
+            raise DecodeError(_why_not(ad, number))
+    pool = Pool(slots)
+    remarks = []
+    if complaint := _COMPLAINT.search("\n".join(stray)):
+        remarks.append(f"it may lack jobs or machines, since it also says: {complaint[0][:200]}")
+    elif stray:
+        remarks.append(f"{len(stray)} line(s) are no part of an ad, such as: {stray[0][:200]}")
+    if not all(map(schedd_in, jobs)):
+        remarks.append("without GlobalJobId, an id lacks the name of its schedd")
+    machines = [_with_use(machine, pool) for machine in pool.machines().values()]
+    return Decoded(jobs=read_jobs(jobs, pool), machines=machines, remarks=remarks)
+
+
+def _parse(text: str) -> Parsed:
+    complaint = _COMPLAINT.search(text)
+    failure = complaint and f"the command failed: {complaint[0].strip()[:200]}"
+    if classads.is_json(text):
+        try:
+            found = classads.parse_json(text)
+        except ValueError as error:
+            raise DecodeError(failure or str(error)) from None
+        if failure and not found.ads:
+            raise DecodeError(failure)
+        if any(re.match(r'\s*("\w+":|[\]}],?$)', line) for line in found.stray):
+            raise DecodeError("the JSON is damaged, or its beginning is missing")
+        return found
+    for pattern, what in _OTHER_FORMS.items():
+        if re.search(pattern, text, re.M) and not re.search(r"^(ClusterId|Machine) = ", text, re.M):
+            raise DecodeError(f"{what}; {_WANTED}")
+    found = classads.parse_long(text)
+    if not found.ads:
+        raise DecodeError(failure or f"it holds no ClassAd; {_WANTED}")
+    return found
+
+
+def _is_slot(ad: Ad) -> bool:
+    """Every daemon's ad has a Name and a Machine."""
+    named = ad.text("Name") and ad.text("Machine")
+    return bool(named) and any(map(ad.has, ("MyType", "SlotType", "Cpus", "State")))
+
+
+def _require(ad: Ad, number: int, *names: str) -> None:
+    if missing := [name for name in names if ad.count(name) is None]:
+        raise DecodeError(
+            f"ad {number} has no number for {' or '.join(missing)}: "
+            "it is truncated or edited, or -attributes left that out"
+        )
+
+
+def _why_not(ad: Ad, number: int) -> str:
+    kind = ad.text("MyType")
+    if kind not in ("Job", "Machine", "Slot", None):
+        return f"ad {number} is of type {kind}, not a job's or a slot's; {_WANTED}"
+    return (
+        f"ad {number} is neither a job's, with ClusterId, ProcId and JobStatus, nor a slot's, "
+        f"with Name, Machine and SlotType; {_WANTED}"
+    )
+
+
+def _with_use(machine: MachineInfo, pool: Pool) -> MachineInfo:
+    """What the daemon would work out from the jobs."""
+    slots = pool.by_machine[machine.name]
+    busy = [slot for slot in slots if slot.text("Activity") in _WITH_JOB]
+    # Only where the ads account for every CPU are all the busy slots among them.
+    whole = machine.slots == sum(slot.count("Cpus") or 0 for slot in slots)
+    known = whole and all(slot.has("Activity") for slot in slots)
+    suspended = [slot for slot in busy if slot.text("Activity") == "Suspended"]
+    return replace(
+        machine,
+        load=pool.load(machine.name),
+        slots_used=_cpus(busy) if known else None,
+        slots_suspended=_cpus(suspended) if known else None,
+        job_ids=list(dict.fromkeys(filter(None, map(_job_in, busy)))),
+    )
+
+
+def _cpus(slots: list[Ad]) -> int:
+    return sum(slot.count("Cpus") or 0 for slot in slots)
+
+
+def _job_in(slot: Ad) -> str | None:
+    found = re.search(r"#(\d{1,10})\.(\d{1,10})", slot.text("GlobalJobId") or "")
+    if not found:
+        return None
+    parallel = slot.count("JobUniverse") == Universe.PARALLEL
+    return job_id(int(found[1]), 0 if parallel else int(found[2]), schedd_in(slot))

@@ -1,0 +1,247 @@
+"""The records of how a job's runs ended. HTCondor keeps one ad for them all."""
+
+import signal
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from drmon_agents.systems.htcondor.parse.classads import Ad
+from drmon_agents.systems.htcondor.parse.jobs import ACTIVE, Job, Status
+from drmon_agents.systems.htcondor.reports import Reporter
+from drmon_schemas.enums import Role, Scope, SubState, Total
+from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Report
+
+#: The `taskId` of a job's only node, or of its first.
+MASTER_NODE = "0"
+_LIMITS = frozenset({SubState.WALLCLOCK_LIMIT, SubState.MEMORY_LIMIT, SubState.LIMIT})
+#: The VacateReasonCode of a job that exited, and that its own policy runs again.
+_RETRY = 1005
+#: Those for a program, a standard stream or a directory that cannot be used.
+_NO_PROCESS = frozenset({6, 7, 8, 9, 10, 14})
+#: HTCondor cuts user and system time to whole seconds, which from here on loses at most 2%.
+_EXACT_CPU = 100.0
+_SIGNALS = {number.value: number.name for number in signal.Signals}
+
+
+class Counted(Struct, frozen=True, array_like=True):
+    """The job's counters when a run's end was last reported."""
+
+    dispatched: float = 0.0
+    runs: int | None = 0
+    cpu: float | None = 0.0
+    wallclock: float | None = 0.0
+    suspensions: int | None = None
+    suspended: float | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> "Counted":
+        return cls(
+            job.dispatched or 0.0,
+            job.runs,
+            job.total_cpu,
+            job.ad.number("RemoteWallClockTime"),
+            job.ad.count("TotalSuspensions"),
+            job.ad.number("CumulativeSuspensionTime"),
+        )
+
+
+def job_ended(job: Job, counted: Counted, reporter: Reporter) -> list[Report]:
+    """For a job that is completed or removed."""
+    if ended_running(job) and (job.dispatched or 0) != counted.dispatched:
+        return _runs(job, counted, reporter, final_end(job))
+    if job.status == Status.COMPLETED:
+        # A grid job, or one that a router ran elsewhere, has an exit status and no run.
+        return [_record(job, reporter.waiting(job), final_end(job), finish=finished(job))]
+    gone = replace(_removed(job), job=reporter.waiting(job))
+    return [*run_ended(job, counted, reporter), gone]
+
+
+def removed_by_later_ads(history: Sequence[Ad], schedd: str) -> list[JobGone]:
+    """Of a parallel job's ads, only the one that the schedd destroys first reaches the history.
+
+    A later one tells of the removal, but nothing of the run.
+    """
+    firsts = {ad.count("ClusterId") for ad in history if not ad.count("ProcId")}
+    later = (Job(schedd, ad.count("ClusterId") or 0, 0, ad) for ad in history)
+    return [
+        _removed(job)
+        for job in later
+        if job.cluster not in firsts and job.parallel and job.status == Status.REMOVED
+    ]
+
+
+def _removed(job: Job) -> JobGone:
+    return JobGone(
+        job_id=job.id,
+        cause=SubState.CANCELLED,
+        annotation=job.reason("RemoveReason"),
+        finish_time=job.ad.instant("EnteredCurrentStatus"),
+    )
+
+
+def run_ended(job: Job, counted: Counted, reporter: Reporter) -> list[Report]:
+    """For a job that has left its slots to wait again. Nothing, if that has been reported."""
+    if job.dispatched is None or job.dispatched == counted.dispatched:
+        return []
+    held = job.status == Status.HELD and job.ad.count("LastJobStatus") != Status.IDLE
+    stop = job.hold if held else job.stop(job.ad.count("VacateReasonCode"), "VacateReason")
+    cause = stop if stop in _LIMITS else SubState.RESCHEDULED
+    if stop is SubState.ERROR and not _executed(job):
+        cause = SubState.START_FAILED
+    end = AttemptEnd(final=False, cause=cause, annotation=job.reason("VacateReason"))
+    if held:
+        end = replace(end, annotation=job.reason("HoldReason"))
+    elif job.ad.count("VacateReasonCode") == _RETRY:
+        end = replace(end, exit_status=_exit_status(job), terminating_signal=_signal(job))
+    return _runs(job, counted, reporter, end)
+
+
+def final_end(job: Job) -> AttemptEnd:
+    if job.status == Status.REMOVED:
+        # An ExitCode would be an earlier run's, or that of a program which was told to stop.
+        return AttemptEnd(
+            final=True,
+            cause=SubState.CANCELLED,
+            terminating_signal=_signal(job) if ended_running(job) else None,
+            annotation=job.reason("RemoveReason"),
+        )
+    return AttemptEnd(
+        final=True,
+        exit_status=_exit_status(job),
+        terminating_signal=_signal(job),
+        cause=SubState.SIGNALLED if job.ad.flag("ExitBySignal") else None,
+    )
+
+
+def ended_running(job: Job) -> bool:
+    """Whether a job that is over was still in its last run when it ended."""
+    ad, dispatched = job.ad, job.dispatched
+    if dispatched is None or job.status == Status.COMPLETED:
+        return dispatched is not None
+    if ad.has("LastJobStatus"):
+        return ad.count("LastJobStatus") in ACTIVE
+    since = (ad.instant("EnteredCurrentStatus") or 0) - dispatched
+    return since <= (ad.number("RemoteWallClockTime") or 0) + 1
+
+
+def finished(job: Job) -> float | None:
+    """When the latest run ended. A removed job has no CompletionDate."""
+    ad, dispatched = job.ad, job.dispatched
+    if job.status == Status.COMPLETED:
+        return ad.instant("CompletionDate") or ad.instant("EnteredCurrentStatus")
+    # The first is early for a job that was slow to stop, the second after a reconnection.
+    left = ad.count("LastJobStatus") in ACTIVE or (job.over and ended_running(job))
+    lasted = ad.number("LastRemoteWallClockTime")
+    times = (
+        ad.instant("EnteredCurrentStatus") if left else None,
+        dispatched + lasted if dispatched and lasted is not None else None,
+    )
+    return max(filter(None, times), default=None)
+
+
+def own_cpu(job: Job, counted: Counted) -> float | None:
+    """The latest run's CPU time, without what a lost shadow left there of a reported run's."""
+    cpu, total = job.run_cpu, job.total_cpu
+    if cpu is None or total is None or counted.cpu is None:
+        return cpu
+    return cpu if cpu <= total - counted.cpu else None
+
+
+def measured(cpu: float | None) -> float | None:
+    """Without cgroups, a run that ends before HTCondor first samples it has 0, whatever it used."""
+    return cpu or None
+
+
+def _runs(job: Job, counted: Counted, reporter: Reporter, end: AttemptEnd) -> list[Report]:
+    report = reporter.latest_run(job)
+    executed = _executed(job)
+    cpu = own_cpu(job, counted) if executed else None
+    # Without a cgroup, or after an eviction, it lacks what was used since HTCondor's last sample.
+    whole = job.in_cgroup and job.status == Status.COMPLETED and (cpu or 0) >= _EXACT_CPU
+    last = replace(
+        _record(job, report, end, finish=finished(job)),
+        start_time=(job.started or job.dispatched) if executed else None,
+        cpu_time=measured(cpu),
+        peak_memory=reporter.peak_memory(job) if executed else None,
+        floors=() if whole else (Total.CPU_TIME,),
+        suspended_time=_suspended(job, counted),
+    )
+    return [*_missed(job, counted, report, cpu), last]
+
+
+def _suspended(job: Job, counted: Counted) -> float | None:
+    """How long the latest run was suspended. HTCondor adds up a suspension when the job resumes."""
+    ad = job.ad
+    count, before = (counted.suspensions, counted.suspended) if counted.dispatched else (0, 0.0)
+    if ad.has("TotalSuspensions") and ad.count("TotalSuspensions") == count:
+        return 0.0
+    if ad.count("LastJobStatus") not in (Status.RUNNING, Status.TRANSFERRING_OUTPUT):
+        return None
+    if counted.runs is not None and job.runs == counted.runs + 1:
+        return _rest(ad.number("CumulativeSuspensionTime"), before)
+    # Only a run that completes, or takes a checkpoint, commits its time.
+    once = job.status == Status.COMPLETED and not ad.has("SuccessCheckpointExitCode")
+    return ad.number("CommittedSuspensionTime") if once else None
+
+
+def _missed(job: Job, counted: Counted, report: JobReport, cpu: float | None) -> list[Report]:
+    """Earlier runs whose ends fell between polls. The ad dates the first and the last but one."""
+    dates = {job.ad.instant("JobStartDate"), job.ad.instant("JobLastStartDate")}
+    starts = sorted(d for d in dates if d and counted.dispatched < d < (job.dispatched or 0))
+    # Any more shadows mean other runs, or a reconnection that has spoiled the totals.
+    just_one = len(starts) == 1 and counted.runs is not None and job.runs == counted.runs + 2
+    walls = map(job.ad.number, ("RemoteWallClockTime", "LastRemoteWallClockTime"))
+    used = _rest(job.total_cpu, cpu, counted.cpu) if just_one else None
+    lasted = _rest(*walls, counted.wallclock) if just_one else None
+    elsewhere = replace(report, allocated_machines=[], slots=None, start_time=None)
+    # A request is often raised between two runs.
+    elsewhere = replace(elsewhere, planned_memory=None, origins=None)
+    end = AttemptEnd(final=False, cause=SubState.RESCHEDULED)
+    records: list[Report] = []
+    for start in starts:
+        finish = None if lasted is None else start + lasted
+        record = _record(job, replace(elsewhere, dispatch_time=start), end, finish)
+        records.append(replace(record, cpu_time=measured(used), floors=(Total.CPU_TIME,)))
+    return records
+
+
+def _rest(*figures: float | None) -> float | None:
+    """The first less the others."""
+    known = [figure for figure in figures if figure is not None]
+    return max(0.0, known[0] - sum(known[1:])) if len(known) == len(figures) else None
+
+
+def _record(job: Job, report: JobReport, end: AttemptEnd, finish: float | None) -> Accounting:
+    # It names no machine, since its times are by the schedd's clock.
+    return Accounting(
+        job_id=job.id,
+        scope=Scope.ATTEMPT,
+        task_id=MASTER_NODE,
+        role=Role.MASTER,
+        dispatch_time=report.dispatch_time,
+        finish_time=finish,
+        end=end,
+        job=report,
+    )
+
+
+def _executed(job: Job) -> bool:
+    if job.status == Status.COMPLETED:
+        return True
+    # The shadow counts and dates a start even if the starter then fails to make the process.
+    if job.ad.count("VacateReasonCode") in _NO_PROCESS:
+        return False
+    if job.started:
+        return True
+    return not job.ad.has("JobCurrentStartExecutingDate") and bool(job.ad.count("NumJobStarts"))
+
+
+def _exit_status(job: Job) -> int | None:
+    """ExitCode and ExitSignal both outlive their run; ExitBySignal says which is the latest."""
+    return None if job.ad.flag("ExitBySignal") else job.ad.signed("ExitCode")
+
+
+def _signal(job: Job) -> str | None:
+    number = job.ad.count("ExitSignal")
+    return _SIGNALS.get(number, str(number)) if number and job.ad.flag("ExitBySignal") else None

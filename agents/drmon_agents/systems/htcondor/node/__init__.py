@@ -1,0 +1,1 @@
+"""Finds HTCondor's tasks on a compute node, for the host agent."""

@@ -1,0 +1,89 @@
+"""Asks a starter's own startd which job is in its slot. No job can write to that source."""
+
+import logging
+import re
+import subprocess
+import time
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from drmon_agents.files import bytes_of
+from drmon_agents.systems.htcondor import installation
+from drmon_agents.systems.htcondor.parse.classads import Ad, parse_json
+from drmon_agents.systems.htcondor.parse.jobs import Universe, job_id, schedd_in
+
+log = logging.getLogger(__name__)
+
+#: A query holds up the host's sample, so a startd that failed is left alone for a while.
+TIMEOUT, PENALTY = 5.0, 60.0
+_ATTRIBUTES = "Name,JobId,JobUniverse,RemoteScheddName,GlobalJobId,RemoteUser"
+_PARENT = re.compile(rb"(?:^|\0)CONDOR_INHERIT=\d+ (<[!-~]+>)")
+_JOB_ID = re.compile(r"(\d{1,10})\.(\d{1,10})")
+
+
+class Claim(NamedTuple):
+    job_id: str
+    owner: str | None
+    universe: int | None
+
+
+class Startds:
+    def __init__(self) -> None:
+        #: By address, for one survey: a slot's name is soon reused.
+        self._answers: dict[str, list[Ad]] = {}
+        self._next_try = 0.0
+        self._complaint = ""
+
+    def forget_answers(self) -> None:
+        self._answers = {}
+
+    def claim_of(self, process: Path, args: list[str]) -> Claim | None:
+        """`process` is a starter's folder in /proc. The answer holds if that is still there."""
+        if not (parent := _PARENT.search(bytes_of(f"{process}/environ"))):
+            return None
+        address = parent[1].decode()
+        if address not in self._answers:
+            self._answers[address] = self._ask(address)
+        name = _slot_name(args)
+        busy = [slot for slot in self._answers[address] if slot.has("JobId")]
+        own = [s for s in busy if name is None or (s.text("Name") or "").startswith(f"{name}@")]
+        return _claim(own[0]) if len(own) == 1 else None
+
+    def _ask(self, address: str) -> list[Ad]:
+        if time.monotonic() < self._next_try:
+            return []
+        program = installation.program("condor_status") or "condor_status"
+        try:
+            done = subprocess.run(
+                [program, "-direct", address, "-json", "-attributes", _ATTRIBUTES],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=TIMEOUT,
+                errors="replace",
+            )
+            if slots := parse_json(done.stdout).ads:
+                self._complaint = ""
+                return slots
+            complaint = " ".join(done.stderr.split())[:300] or "it lists no slot"
+        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            complaint = str(error)
+        if complaint != self._complaint:
+            log.warning("the startd does not tell which jobs it runs: %s", complaint)
+        self._complaint, self._next_try = complaint, time.monotonic() + PENALTY
+        return []
+
+
+def _slot_name(args: list[str]) -> str | None:
+    """`-a` is the suffix of its log, which is the slot unless STARTER_LOG_NAME_APPEND is set."""
+    values = dict(pairwise(args))
+    return values.get("-slot-name") or values.get("-a")
+
+
+def _claim(slot: Ad) -> Claim | None:
+    numbers, universe = _JOB_ID.fullmatch(slot.text("JobId") or ""), slot.count("JobUniverse")
+    if not numbers or not (schedd := slot.text("RemoteScheddName") or schedd_in(slot)):
+        return None
+    proc = 0 if universe == Universe.PARALLEL else int(numbers[2])
+    owner = (slot.text("RemoteUser") or "").partition("@")[0][:255]
+    return Claim(job_id(int(numbers[1]), proc, schedd), owner or None, universe)

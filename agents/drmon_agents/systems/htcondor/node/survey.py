@@ -1,0 +1,163 @@
+"""HTCondor on an execution host: each of a startd's starters keeps one task."""
+
+import logging
+import os
+import pwd
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from drmon_agents.files import text_of
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
+from drmon_agents.host.naming import ask_name
+from drmon_agents.host.node import Marks, Node, Survey, Task, Watched
+from drmon_agents.systems.htcondor import installation
+from drmon_agents.systems.htcondor.node.daemons import SETTLED, STARTD, STARTER, Daemon, Daemons
+from drmon_agents.systems.htcondor.node.sandbox import (
+    MissingError,
+    Sandbox,
+    UntrustedError,
+    execute_folder,
+    read_sandbox,
+)
+from drmon_agents.systems.htcondor.node.startd import Claim, Startds
+from drmon_agents.systems.htcondor.parse.jobs import Universe
+from drmon_bus.config.settings import HostSettings
+from drmon_schemas.enums import Role
+
+log = logging.getLogger(__name__)
+
+
+def find_node(settings: HostSettings, root: Path) -> Node | None:
+    if not installation.is_configured(root):
+        return None
+    return HTCondorNode(root, Startds() if root == Path("/") else None)
+
+
+class HTCondorNode:
+    def __init__(self, root: Path, startds: Startds | None = None) -> None:
+        self._root, self._startds = root, startds
+        self._daemons = Daemons(root)
+        #: By pid and start. Each is read once, so what a job does to its ads later does not matter.
+        #: None for a job whose processes are not the starter's.
+        self._tasks: dict[tuple[int, int], Task | None] = {}
+        #: The EXECUTE folders that starters have been seen to use.
+        self._execute: set[str] = set()
+        self._complaints: set[str] = set()
+        self._startd_seen = False
+
+    def runs_here(self) -> bool:
+        return bool(self._daemons.find())
+
+    def machine_name(self) -> str | None:
+        """A startd's Machine is FULL_HOSTNAME, which follows NETWORK_HOSTNAME and the like."""
+        program = installation.program("condor_config_val")
+        if not program or self._root != Path("/"):
+            return None
+        return ask_name("HTCondor", program, "FULL_HOSTNAME")
+
+    def survey(self) -> Survey:
+        daemons = self._daemons.find()
+        starters = {(d.pid, d.start): d for d in daemons if d.name == STARTER}
+        startds = {daemon.pid for daemon in daemons if daemon.name == STARTD}
+        self._tasks = {key: task for key, task in self._tasks.items() if key in starters}
+        if self._startds:
+            self._startds.forget_answers()
+        complaints = set()
+        for starter in (starter for key, starter in starters.items() if key not in self._tasks):
+            try:
+                self._identify(starter, orphan=starter.parent not in startds)
+            except (FileNotFoundError, ProcessLookupError):
+                continue
+            except PermissionError:
+                complaints.add(
+                    "cannot tell which jobs HTCondor runs here; "
+                    "the agent needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+                )
+            except (UntrustedError, OSError) as error:
+                complaints.add(f"the job of starter {starter.pid} is not measured: {error}")
+        for complaint in complaints - self._complaints:
+            log.warning("%s", complaint)
+        self._complaints = complaints
+        tasks = [task for task in self._tasks.values() if task]
+        self._startd_seen |= bool(startds)
+        return Survey(
+            tasks,
+            # A job that is listed here can be reported as idle.
+            [(job_id,) for job_id in sorted({t.job_id for t in tasks if not t.unverified})],
+            complete=not complaints and not self._daemons.proc.hides_processes(),
+            daemon_died=self._startd_seen and not startds,
+            watched=[Watched(path) for path in sorted(self._execute)],
+            starting=any(d.parent in startds for k, d in starters.items() if k not in self._tasks),
+        )
+
+    def _identify(self, starter: Daemon, *, orphan: bool) -> None:
+        """Note its task, if it has a job yet. The best source for the job's id comes first."""
+        process, key = self._root / "proc" / str(starter.pid), (starter.pid, starter.start)
+        args = text_of(process / "cmdline").split("\0")
+        # A link to any set-uid program gives a process root's uid and the name of the link.
+        program = os.path.basename(os.readlink(process / "exe")).removesuffix(" (deleted)")
+        # The local universe's starter is the schedd's, and has no slot.
+        if "-job-cluster" in args or program != STARTER:
+            return
+        if not (execute := execute_folder(process, starter.inner_pid)):
+            return
+        self._execute.add(execute)
+        sandbox, fault = None, None
+        try:
+            sandbox = read_sandbox(process, self._daemons.uids)
+        except UntrustedError as error:
+            young = self._daemons.proc.uptime() - starter.start < SETTLED
+            if young and isinstance(error, MissingError):
+                return
+            fault = error
+        if sandbox and not sandbox.under_starter:
+            self._tasks[key] = None
+        elif sandbox and sandbox.author is None:
+            self._tasks[key] = _task(
+                starter, sandbox.job_id, sandbox.node, sandbox.owner, sandbox.written
+            )
+        elif not orphan and (claim := self._claim(starter, process, args)):
+            node = sandbox.node if sandbox and claim.universe == Universe.PARALLEL else 0
+            self._tasks[key] = self._dated_by_starter(starter, claim.job_id, node, claim.owner)
+        elif sandbox and _is_by_its_owner(sandbox):
+            apart = f"{sandbox.job_id} of {sandbox.owner}"
+            task = self._dated_by_starter(starter, apart, sandbox.node, sandbox.owner)
+            self._tasks[key] = replace(task, unverified=True, claimed_id=sandbox.job_id)
+        else:
+            raise fault or UntrustedError(
+                ".job.ad can be written by an account that is not its Owner"
+            )
+
+    def _claim(self, starter: Daemon, process: Path, args: list[str]) -> Claim | None:
+        claim = self._startds.claim_of(process, args) if self._startds else None
+        # A slot gets its next job only when this starter has gone.
+        stat = self._daemons.proc.stat(starter.pid)
+        if not (stat and stat.running and stat.start == starter.start):
+            raise ProcessLookupError
+        return claim
+
+    def _dated_by_starter(self, starter: Daemon, job_id: str, node: int, owner: str | None) -> Task:
+        """A job can set the times of its own files."""
+        began = self._daemons.proc.boot_time() + starter.start / TICKS_PER_SECOND
+        task = _task(starter, job_id, node, owner, began)
+        return replace(task, run=f"{starter.pid}.{starter.start}")
+
+
+def _is_by_its_owner(sandbox: Sandbox) -> bool:
+    """Not so where jobs run as `nobody` or as a slot's account."""
+    try:
+        return sandbox.author is not None and pwd.getpwuid(sandbox.author).pw_name == sandbox.owner
+    except KeyError:
+        return False
+
+
+def _task(starter: Daemon, job_id: str, node: int, owner: str | None, began: float) -> Task:
+    return Task(
+        job_id=job_id,
+        task_id=str(node),
+        role=Role.SLAVE if node else Role.MASTER,
+        owner=owner,
+        start_time=began,
+        marks=Marks(keeper_pid=starter.pid, keeper_name=STARTER),
+    )

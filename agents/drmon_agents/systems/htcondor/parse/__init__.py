@@ -1,0 +1,1 @@
+"""Parsers of HTCondor's output. They do no I/O."""

@@ -1,0 +1,229 @@
+"""What a job's ad says of its present state, and of its latest run."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+from drmon_agents.systems.htcondor.parse.classads import Ad
+from drmon_schemas.enums import SubState
+
+ATTRIBUTES = (
+    *("ClusterId", "ProcId", "Owner", "JobUniverse", "JobStatus", "LastJobStatus", "QDate"),
+    *("EnteredCurrentStatus", "TotalSubmitProcs", "JobDescription", "DAGManJobId", "DAGNodeName"),
+    *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "RemoveReason"),
+    *("VacateReason", "VacateReasonCode", "ExitCode", "ExitBySignal", "ExitSignal"),
+    *("JobStartDate", "JobLastStartDate", "JobCurrentStartDate", "JobCurrentStartExecutingDate"),
+    *("CompletionDate", "NumJobStarts", "JobRunCount", "SuccessCheckpointExitCode", "WantDocker"),
+    *("RemoteHost", "LastRemoteHost", "RemoteHosts", "AllRemoteHosts"),
+    *("CpusProvisioned", "GPUsProvisioned", "AssignedGPUs", "ResidentSetSize_RAW"),
+    *("MemoryProvisioned", "ImageSize_RAW", "JobMaterializeDigestFile"),
+    *("TotalSuspensions", "CumulativeSuspensionTime", "CommittedSuspensionTime"),
+    *("RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"),
+    *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
+)
+
+
+class Status(IntEnum):
+    IDLE = 1
+    RUNNING = 2
+    REMOVED = 3
+    COMPLETED = 4
+    HELD = 5
+    TRANSFERRING_OUTPUT = 6
+    SUSPENDED = 7
+
+
+class Universe(IntEnum):
+    VANILLA = 5
+    SCHEDULER = 7
+    GRID = 9
+    JAVA = 10
+    PARALLEL = 11
+    LOCAL = 12
+    VM = 13
+
+
+ACTIVE = frozenset({Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED})
+LEAVING = frozenset({Status.REMOVED, Status.COMPLETED})
+#: These run on the schedd's own host, in no slot.
+BESIDE_SCHEDD = frozenset({Universe.SCHEDULER, Universe.LOCAL})
+
+_ARGUMENTS = re.compile(r"(Failed to execute '.*?') with arguments .*?(: \(errno=[^()]*\))?$", re.S)
+_HOLDER = re.compile(r"\(by user ([^\s@)]+)[^)]*\)$")
+_BY_COMMAND, _SUBMITTED_HELD, _OUT_OF_RESOURCES = 1, 15, 34
+_HOLDS = {
+    _SUBMITTED_HELD: SubState.USER_HOLD,
+    # The job's own policy, and input that is still being spooled.
+    **dict.fromkeys((3, 16), SubState.HOLD),
+    # The policies of a machine and of the schedd.
+    **dict.fromkeys((21, 26), SubState.ADMIN_HOLD),
+    **dict.fromkeys((46, 47), SubState.WALLCLOCK_LIMIT),
+}
+
+
+def job_id(cluster: int, proc: int | None, schedd: str | None) -> str:
+    """With no `proc`, the id of the whole array."""
+    number = str(cluster) if proc is None else f"{cluster}.{proc}"
+    return f"{number}@{schedd}" if schedd else number
+
+
+def schedd_in(ad: Ad) -> str | None:
+    """By GlobalJobId, which the job's owner can edit."""
+    name, found, _ = (ad.text("GlobalJobId") or "").partition("#")
+    return name if found and name else None
+
+
+@dataclass(frozen=True)
+class Job:
+    schedd: str | None
+    cluster: int
+    proc: int
+    ad: Ad
+    #: A parallel job has an ad for each `queue` statement. Only the first tells how it runs.
+    others: tuple[Ad, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return job_id(self.cluster, self.proc, self.schedd)
+
+    @property
+    def status(self) -> int | None:
+        return self.ad.count("JobStatus")
+
+    @property
+    def universe(self) -> int | None:
+        return self.ad.count("JobUniverse")
+
+    @property
+    def parallel(self) -> bool:
+        return self.universe == Universe.PARALLEL
+
+    @property
+    def in_array(self) -> bool:
+        return not self.parallel and bool(self.proc or (self.ad.count("TotalSubmitProcs") or 0) > 1)
+
+    @property
+    def takes_slots(self) -> bool:
+        return self.universe not in BESIDE_SCHEDD and self.universe != Universe.GRID
+
+    @property
+    def placed(self) -> bool:
+        """The status turns to running before there is a host, and to removed while there is."""
+        if not self.takes_slots:
+            return self.status in ACTIVE and self.dispatched is not None
+        on_host = self.ad.has("RemoteHost") and self.dispatched is not None
+        return on_host and (self.status in ACTIVE or self.status in LEAVING)
+
+    @property
+    def over(self) -> bool:
+        """It has ended, though `leave_in_queue` or spooled output may keep it listed for days."""
+        return self.status in LEAVING and not self.placed
+
+    @property
+    def dispatched(self) -> float | None:
+        """When the latest run got its slots. A shadow that reconnects keeps it."""
+        dispatched = self.ad.instant("JobCurrentStartDate")
+        if self.universe == Universe.GRID and self.status in ACTIVE:
+            return dispatched or self.ad.instant("EnteredCurrentStatus")
+        return dispatched
+
+    @property
+    def started(self) -> float | None:
+        """When the latest run's program started. Until it does, the ad has the last run's time."""
+        started, dispatched = self.ad.instant("JobCurrentStartExecutingDate"), self.dispatched
+        if self.universe in BESIDE_SCHEDD:
+            return dispatched
+        return started if started and dispatched and started >= dispatched else None
+
+    @property
+    def rerun(self) -> bool:
+        """The latest run is not the first."""
+        first, latest = self.ad.instant("JobStartDate"), self.dispatched
+        return bool(first and latest and first < latest)
+
+    @property
+    def runs(self) -> int | None:
+        """How many shadows it has had: one for each run, and one for each reconnection."""
+        return self.ad.count("JobRunCount")
+
+    @property
+    def reported_in(self) -> bool:
+        """Its shadow has certainly updated the queue since the latest run began.
+
+        Until then the usage in the ad is 0, or the last run's. NumJobStarts comes in that update.
+        """
+        return (self.ad.count("NumJobStarts") or 0) >= (self.runs or 1 + self.rerun)
+
+    @property
+    def slot_names(self) -> list[str]:
+        """Of the latest run, in the order of the nodes' numbers."""
+        # With several ads, RemoteHosts divides the slots among them wrongly.
+        names = ("AllRemoteHosts", "RemoteHosts") if self.parallel else ()
+        found = map(self.ad.names, (*names, "RemoteHost", "LastRemoteHost"))
+        return next(filter(None, found), [])
+
+    @property
+    def run_cpu(self) -> float | None:
+        """Of the latest run alone, in whole seconds."""
+        return self._cpu("Remote")
+
+    @property
+    def total_cpu(self) -> float | None:
+        """Of all runs. A shadow that reconnects adds its run's time a second time."""
+        return self._cpu("CumulativeRemote")
+
+    def _cpu(self, prefix: str) -> float | None:
+        # A parallel job's figure leaves out some of its nodes, and one with no slot stays at 0.
+        if self.parallel or not self.takes_slots:
+            return None
+        user, system = self.ad.number(f"{prefix}UserCpu"), self.ad.number(f"{prefix}SysCpu")
+        return None if user is None or system is None else user + system
+
+    @property
+    def peak_resident(self) -> int | None:
+        """Over all runs. The schedd rounds ResidentSetSize itself up, by as much as a quarter."""
+        return (self.ad.count("ResidentSetSize_RAW") or 0) * 1024 or None
+
+    @property
+    def in_cgroup(self) -> bool:
+        """It certainly had one: only then does HTCondor take both sizes from one counter."""
+        image = (self.ad.count("ImageSize_RAW") or 0) * 1024
+        return image == self.peak_resident and not self.ad.flag("WantDocker")
+
+    @property
+    def hold(self) -> SubState:
+        return self.stop(self.ad.count("HoldReasonCode"), "HoldReason")
+
+    def stop(self, code: int | None, attribute: str) -> SubState:
+        """What a hold's code means. An eviction has the same codes, beside its own."""
+        reason = self.ad.text(attribute) or ""
+        if code == _BY_COMMAND and (holder := _HOLDER.search(reason)):
+            return SubState.USER_HOLD if holder[1] == self.ad.text("Owner") else SubState.ADMIN_HOLD
+        if code == _OUT_OF_RESOURCES:
+            # Disk has the same code.
+            return SubState.MEMORY_LIMIT if "memory" in reason.lower() else SubState.LIMIT
+        if not code or code == _BY_COMMAND:
+            return SubState.HOLD
+        return _HOLDS.get(code, SubState.ERROR)
+
+    def reason(self, attribute: str) -> str | None:
+        """Without the job's arguments, which a starter quotes when it cannot run the program."""
+        text = self.ad.text(attribute)
+        return _ARGUMENTS.sub(r"\1\2", text) if text else None
+
+
+def jobs_in(ads: Iterable[Ad], schedd: str | None) -> Iterator[Job]:
+    """One schedd's jobs. A parallel job is one, under the id of its first ad."""
+    firsts: list[tuple[int, int, Ad]] = []
+    others: dict[int, list[Ad]] = {}
+    for ad in ads:
+        cluster, proc = ad.count("ClusterId"), ad.count("ProcId")
+        if cluster is None or proc is None:
+            continue
+        if proc and ad.count("JobUniverse") == Universe.PARALLEL:
+            others.setdefault(cluster, []).append(ad)
+        else:
+            firsts.append((cluster, proc, ad))
+    for cluster, proc, ad in firsts:
+        yield Job(schedd, cluster, proc, ad, tuple(others.get(cluster, ())))

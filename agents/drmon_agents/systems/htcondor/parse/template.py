@@ -1,0 +1,105 @@
+"""What a job asks for."""
+
+import re
+
+from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.systems.htcondor.parse.classads import Ad
+from drmon_agents.systems.htcondor.parse.jobs import Job
+from drmon_schemas.jobs import JobTemplate
+
+MIB = 2**20
+
+#: With the size of each one's unit, in bytes, seconds or items.
+_REQUESTS = {
+    "RequestCpus": 1,
+    "RequestGPUs": 1,
+    "RequestMemory": MIB,
+    "RequestDisk": 1024,
+    "AllowedJobDuration": 1,
+    "AllowedExecuteDuration": 1,
+}
+_CONDITIONS = ("Requirements", "RequireGPUs", "ConcurrencyLimits")
+_OTHERS = (
+    *("JobBatchName", "Cmd", "Iwd", "In", "Out", "Err", "AccountingGroup", "ProjectName"),
+    *("JobPrio", "MinHosts", "MaxHosts", "DeferralTime", "NotifyUser", "Rank"),
+)
+_WORD = re.compile(r"(?:[^\s']|'[^']*')+")
+_QUOTED = re.compile(r"'((?:[^']|'')*)'")
+
+
+def attributes(shown: Disclosure) -> tuple[str, ...]:
+    """What may not be published is not fetched either."""
+    arguments = ("Arguments", "Args") if shown.commands else ()
+    variables = ("Environment", "Env") if shown.variables else ()
+    return (*_REQUESTS, *_CONDITIONS, *_OTHERS, *arguments, *variables)
+
+
+def template(job: Job, shown: Disclosure) -> JobTemplate:
+    ad = job.ad
+    command, address, rank = ad.text("Cmd"), ad.text("NotifyUser"), ad.source("Rank")
+    durations = ad.number("AllowedJobDuration"), ad.number("AllowedExecuteDuration")
+    memory = whole(job, "RequestMemory")
+    return JobTemplate(
+        job_name=ad.text("JobBatchName"),
+        remote_command=command,
+        args=shown.arguments(command, _arguments(ad)),
+        job_environment=shown.environment(_environment(ad)),
+        working_directory=ad.text("Iwd"),
+        input_path=ad.text("In"),
+        output_path=ad.text("Out"),
+        error_path=ad.text("Err"),
+        queue_name=job.schedd,
+        accounting_id=ad.text("AccountingGroup"),
+        project=ad.text("ProjectName"),
+        priority=ad.signed("JobPrio"),
+        min_slots=whole(job, "RequestCpus"),
+        max_slots=whole(job, "RequestCpus", "MaxHosts"),
+        start_time=ad.instant("DeferralTime"),
+        email=[address] if address else None,
+        wallclock_limit=min((limit for limit in durations if limit is not None), default=None),
+        memory_limit=memory * MIB if memory else None,
+        hard={name: text for name in (*_REQUESTS, *_CONDITIONS) if (text := ad.source(name))},
+        hard_values={
+            name: amount * unit
+            for name, unit in _REQUESTS.items()
+            if (amount := ad.number(name)) is not None
+        },
+        soft={"Rank": rank} if rank and ad.number("Rank") != 0 else {},
+    )
+
+
+def whole(job: Job, request: str, nodes: str = "MinHosts") -> int | None:
+    """A request is for each node. This is the whole job's."""
+    if not job.parallel:
+        return job.ad.count(request)
+    ads = (job.ad, *job.others)
+    # The history may hold only the first of its ads.
+    if len(ads) < (job.ad.count("TotalSubmitProcs") or 1):
+        return None
+    total = 0
+    for ad in ads:
+        amount, count = ad.count(request), ad.count(nodes)
+        if amount is None or count is None:
+            return None
+        total += amount * count
+    return total
+
+
+def _arguments(ad: Ad) -> list[str]:
+    """Of each pair of attributes, the longer name has the newer syntax."""
+    newer = ad.text("Arguments")
+    return _words(newer) if newer else (ad.text("Args") or "").split()
+
+
+def _environment(ad: Ad) -> dict[str, str]:
+    newer = ad.text("Environment")
+    entries = _words(newer) if newer else (ad.text("Env") or "").split(";")
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
+
+
+def _words(text: str) -> list[str]:
+    """Single quotes protect white space, and two of them within quotes stand for one."""
+    return [
+        _QUOTED.sub(lambda quoted: quoted[1].replace("''", "'"), word)
+        for word in _WORD.findall(text)
+    ]

@@ -1,0 +1,170 @@
+"""A job, or what a factory has yet to make, as a `JobReport`."""
+
+from dataclasses import dataclass
+from posixpath import basename
+
+from msgspec.structs import replace
+
+from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.scheduler.setting_history import Era
+from drmon_agents.systems.htcondor import directives, plans
+from drmon_agents.systems.htcondor.parse import allocation
+from drmon_agents.systems.htcondor.parse.classads import Ad
+from drmon_agents.systems.htcondor.parse.jobs import BESIDE_SCHEDD, Job, Status, Universe, job_id
+from drmon_agents.systems.htcondor.parse.machines import Pool
+from drmon_agents.systems.htcondor.parse.template import template, whole
+from drmon_schemas.base import Value
+from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.reports import JobReport
+from drmon_schemas.resources import Limits, SlotInfo
+from drmon_schemas.task_ids import task_ids_text
+
+FACTORY_ATTRIBUTES = (
+    *("ClusterId", "Owner", "QDate", "JobBatchName", "JobDescription", "Cmd", "RequestCpus"),
+    *("TotalSubmitProcs", "JobMaterializeNextProcId", "JobMaterializePaused"),
+    "JobMaterializePauseReason",
+)
+#: In a remainder's `drmsSpecific`: the ProcId of its first job.
+NEXT_PROC = "nextProcId"
+_PAUSES: dict[int | None, SubState] = {-1: SubState.ERROR, 1: SubState.HOLD}
+_NO_MORE_ITEMS, _CLUSTER_REMOVED = 2, 3
+_UNIVERSES: dict[int | None, str] = {kind: kind.name.lower() for kind in Universe}
+
+
+@dataclass(frozen=True)
+class Reporter:
+    """For the jobs of one schedd, which runs on `home`."""
+
+    pool: Pool
+    shown: Disclosure
+    home: str | None
+    default_memory: tuple[Era[str], ...] = ()
+
+    def now(self, job: Job) -> JobReport:
+        return self.latest_run(job) if job.placed else self.waiting(job)
+
+    def waiting(self, job: Job) -> JobReport:
+        ad = job.ad
+        held = job.status == Status.HELD
+        in_array, total = job.in_array, ad.count("TotalSubmitProcs") or 0
+        asked = template(job, self.shown)
+        origin = plans.request_origin(job, self.default_memory)
+        memory = asked.memory_limit if job.takes_slots else None
+        return JobReport(
+            job_id=job.id,
+            job_name=_name(ad),
+            job_owner=ad.text("Owner"),
+            job_state=JobState.QUEUED_HELD if held else JobState.QUEUED,
+            job_sub_state=job.hold if held else None,
+            annotation=job.reason("HoldReason") if held else None,
+            queue_name=job.schedd,
+            slots=whole(job, "RequestCpus") if job.takes_slots else 0,
+            submission_machine=self.home,
+            submission_time=ad.instant("QDate"),
+            array_job_id=job_id(job.cluster, None, job.schedd) if in_array else None,
+            array_task_id=job.proc if in_array else None,
+            array_task_ids=procs(0, total) if in_array and job.proc < total else None,
+            directives=directives.own_forms(job),
+            current=asked,
+            planned_memory=memory,
+            origins=plans.origins(asked, origin, origin if memory else None),
+            restarted=job.dispatched is not None,
+            drms_specific=_specific(job, held),
+        )
+
+    def latest_run(self, job: Job) -> JobReport:
+        machines = allocation.machines(job, self.pool)
+        if job.universe in BESIDE_SCHEDD and self.home:
+            machines = [SlotInfo(self.home, 0)]
+        shares = [share.slots for share in machines]
+        removed = job.status == Status.REMOVED
+        report = plans.as_provisioned(self.waiting(job), job)
+        return replace(
+            report,
+            job_state=JobState.SUSPENDED if job.status == Status.SUSPENDED else JobState.RUNNING,
+            job_sub_state=SubState.DELETING if removed else None,
+            annotation=job.reason("RemoveReason") if removed else None,
+            slots=sum(filter(None, shares)) if shares and None not in shares else report.slots,
+            allocated_machines=machines,
+            allocated_gpus=allocation.gpus(job, self.pool) if job.placed else [],
+            dispatch_time=job.dispatched,
+            start_time=job.started,
+            enforced=Limits(wallclock_limit=_enforced(job)),
+            restarted=job.rerun,
+        )
+
+    def peak_memory(self, job: Job) -> int | None:
+        """HTCondor's figure for the latest run, where the job has certainly held that much.
+
+        With no cgroup it counts shared pages once for each process, and mapped files. With one,
+        it includes page cache before 24.0.3 and 24.3.0. It is never reset for a new run.
+        """
+        if job.rerun or not job.in_cgroup or not job.slot_names:
+            return None
+        release = self.pool.release(self.pool.machine_of(job.slot_names[0]))
+        return job.peak_resident if release >= (24, 3) or (24, 0, 3) <= release < (24, 1) else None
+
+    def remainder(self, factory: Ad, schedd: str | None) -> JobReport | None:
+        """It has no template: each job's own may differ, and that would pass for an alteration."""
+        cluster, total = factory.count("ClusterId"), factory.count("TotalSubmitProcs")
+        made = factory.count("JobMaterializeNextProcId") or 0
+        mode = factory.signed("JobMaterializePaused")
+        if cluster is None or total is None or total <= made or mode == _NO_MORE_ITEMS:
+            return None
+        pause = _PAUSES.get(mode)
+        return JobReport(
+            job_id=job_id(cluster, None, schedd),
+            job_name=_name(factory),
+            job_owner=factory.text("Owner"),
+            job_state=JobState.QUEUED_HELD if pause else JobState.QUEUED,
+            job_sub_state=SubState.DELETING if mode == _CLUSTER_REMOVED else pause,
+            annotation=factory.text("JobMaterializePauseReason") if pause else None,
+            queue_name=schedd,
+            slots=factory.count("RequestCpus"),
+            submission_machine=self.home,
+            submission_time=factory.instant("QDate"),
+            array_job_id=job_id(cluster, None, schedd),
+            array_remainder=True,
+            array_task_ids=procs(0, total),
+            waiting_task_ids=procs(made, total),
+            task_count=total - made,
+            held_task_count=total - made if pause else 0,
+            drms_specific={NEXT_PROC: made},
+        )
+
+
+def procs(first: int, end: int) -> str:
+    """As an array's task numbers. `end` is not one of them."""
+    return task_ids_text([range(first, end)])
+
+
+def _name(ad: Ad) -> str | None:
+    named = ad.text("JobBatchName") or ad.text("JobDescription")
+    return named or basename(ad.text("Cmd") or "") or None
+
+
+def _specific(job: Job, held: bool) -> dict[str, Value]:
+    ad = job.ad
+    dag = ad.count("DAGManJobId")
+    values: dict[str, Value] = {
+        "universe": _UNIVERSES.get(job.universe),
+        "holdReasonCode": ad.count("HoldReasonCode") if held else None,
+        "holdReasonSubCode": ad.signed("HoldReasonSubCode") if held else None,
+        "dagJobId": dag and job_id(dag, 0, job.schedd),
+        "dagNodeName": ad.text("DAGNodeName"),
+    }
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _enforced(job: Job) -> float | None:
+    """Counted from the program's start, as the daemon does."""
+    ad, limits = job.ad, []
+    setup = job.started - job.dispatched if job.started and job.dispatched else 0
+    if (duration := ad.number("AllowedJobDuration")) is not None:
+        limits.append(max(0, duration - setup))
+    # The shadow ignores this limit if the program started in the second of its dispatch, and
+    # counts it anew from each checkpoint.
+    duration = ad.number("AllowedExecuteDuration")
+    if duration is not None and setup and not ad.has("SuccessCheckpointExitCode"):
+        limits.append(duration)
+    return min(limits, default=None)

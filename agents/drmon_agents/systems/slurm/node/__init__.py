@@ -1,0 +1,1 @@
+"""Finds Slurm's tasks on a compute node, for the host agent."""

@@ -1,0 +1,1 @@
+"""Parsers of Slurm's output. They do no I/O."""

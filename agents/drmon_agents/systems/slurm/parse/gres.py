@@ -1,0 +1,58 @@
+"""The GPUs, and the parts of GPUs, in Slurm's lists of generic resources."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from drmon_agents.systems.slurm.parse import values
+
+MOST_GPUS = 1024
+#: The two ways in which Slurm shares a GPU out.
+SHARED = ("shard", "mps")
+
+_ENTRY = re.compile(r"(?:^|,)(gpu|shard|mps)((?::\(null\)|:[^:,()]+)*)(?:\(([^)]*)\))?(?=,|$)")
+_PART = re.compile(r"([0-9]{1,9})/([0-9]{1,9})")
+
+
+class Gpu(NamedTuple):
+    #: An index, or None if it is not named.
+    device: str | None
+    #: How much of it. None if that is not known.
+    share: float | None = 1.0
+
+
+def parse_gpus(gres: str, of_node: str = "") -> list[Gpu]:
+    """A job's on one node: `gpu:a100:2(IDX:0-1),gpu:1(IDX:N/A)`, `shard:2(IDX:0)`.
+
+    From 23.11 a shared one reads `shard:2(0/4,2/4)`. Until then its share follows from `of_node`.
+    """
+    found: list[Gpu] = []
+    for name, count, inner in _entries(gres):
+        indexes = values.ranges(inner.removeprefix("IDX:")) if inner.startswith("IDX:") else None
+        devices = [str(index) for part in indexes or () for index in part[:MOST_GPUS]]
+        if name == "gpu":
+            found += map(Gpu, devices) if devices else [Gpu(None)] * min(count, MOST_GPUS)
+        elif parts := _PART.findall(inner):
+            shares = (int(own) / max(int(own), int(whole), 1) for own, whole in parts)
+            found += (Gpu(str(index), share) for index, share in enumerate(shares) if share)
+        elif len(devices) > 1:
+            found += (Gpu(device, None) for device in devices)
+        elif count:
+            found.append(Gpu(devices[0] if devices else None, _share(name, count, of_node)))
+    return found[:MOST_GPUS]
+
+
+def _entries(gres: str) -> Iterator[tuple[str, int, str]]:
+    for name, kind, inner in _ENTRY.findall(gres):
+        count = inner.removeprefix("CNT:") if inner.startswith("CNT:") else kind.rpartition(":")[2]
+        yield name, values.number(count) or 0, inner
+
+
+def _share(name: str, count: int, of_node: str) -> float | None:
+    """Slurm deals a node's count evenly among its GPUs. Where that cannot be, it is not known."""
+    entries = list(_entries(of_node))
+    gpus = [count for kind, count, _ in entries if kind == "gpu"]
+    totals = [count for kind, count, _ in entries if kind == name]
+    if not (len(gpus) == len(totals) == 1 and gpus[0] and totals[0] % gpus[0] == 0):
+        return None
+    return count * gpus[0] / totals[0] if count * gpus[0] <= totals[0] else None

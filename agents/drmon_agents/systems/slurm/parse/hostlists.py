@@ -1,0 +1,40 @@
+"""Host lists such as `node[001-016,020],gpu7`."""
+
+import math
+import re
+
+from drmon_agents.systems.slurm.parse import values
+
+MAX_HOSTS = 200_000
+
+_BRACKETS = re.compile(r"\[([^\]]*)\]")
+_TERM = re.compile(r"(?:[\w.-]|\[[0-9,-]+\])+", re.ASCII)
+_OUTER_COMMA = re.compile(r",(?![0-9,-]*\])")
+
+
+def expand(given: str | None) -> list[str]:
+    """The names, with their zero padding; none if the text is not a host list."""
+    terms = _OUTER_COMMA.split(given) if given and values.text(given) else []
+    if not all(map(_TERM.fullmatch, terms)) or sum(map(_count, terms)) > MAX_HOSTS:
+        return []
+    try:
+        return list(dict.fromkeys(name for term in terms for name in _names(term)))
+    except ValueError:
+        return []
+
+
+def _count(term: str) -> int:
+    return math.prod(values.range_count(part) or MAX_HOSTS + 1 for part in _BRACKETS.findall(term))
+
+
+def _names(term: str) -> list[str]:
+    if "[" not in term:
+        return [term]
+    # Imported here, so that the host agent never pays for it.
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    try:
+        # One term at a time, because a NodeSet sorts its hosts.
+        return list(NodeSet(term, resolver=RESOLVER_NOGROUP))
+    except NodeSetException as error:
+        raise ValueError(term) from error

@@ -1,0 +1,200 @@
+"""Slurm's half of the scheduler agent: which commands a poll runs."""
+
+import asyncio
+import os
+import pwd
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
+
+from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
+from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.systems.slurm import array_reasons, memory, occupancy, steps
+from drmon_agents.systems.slurm.client import Client, new_token
+from drmon_agents.systems.slurm.details import Details
+from drmon_agents.systems.slurm.diagnostics import Activity, NextIds, read_counters
+from drmon_agents.systems.slurm.directives import FORMS
+from drmon_agents.systems.slurm.jobcomp_reader import JobcompReader
+from drmon_agents.systems.slurm.occurrences import Occurrences
+from drmon_agents.systems.slurm.parse import configuration, squeue
+from drmon_agents.systems.slurm.parse.configuration import Configuration
+from drmon_agents.systems.slurm.parse.defaults import parse_defaults
+from drmon_agents.systems.slurm.parse.machines import Node, parse_nodes
+from drmon_agents.systems.slurm.parse.partitions import parse_partitions
+from drmon_agents.systems.slurm.parse.reservations import Reservation, parse_reservations
+from drmon_agents.systems.slurm.presence import is_configured
+from drmon_agents.systems.slurm.privacy import PrivacyReader
+from drmon_agents.systems.slurm.qos_limits import WallsReader
+from drmon_agents.systems.slurm.sacct import Sacct
+from drmon_agents.systems.slurm.tracker import Ledger, Poll, Update
+from drmon_bus.config.settings import SchedulerSettings
+from drmon_schemas.enums import Listed, ReservationState
+
+T = TypeVar("T")
+
+
+def find_scheduler(settings: SchedulerSettings) -> "Slurm | None":
+    if not is_configured():
+        return None
+    shown = Disclosure(settings.show_arguments, settings.show_environment)
+    return Slurm(Client(settings.command_timeout), shown, os.geteuid())
+
+
+class Slurm:
+    name = "slurm"
+    directives = FORMS
+    #: The jobcomp file is not one: only a poll can tell which of its lines to believe.
+    journals: Sequence[Journal] = ()
+
+    def __init__(self, client: Client, shown: Disclosure, uid: int) -> None:
+        self._client = client
+        self._uid = uid
+        self._parser = squeue.Parser()
+        self._details = Details(client)
+        self._ledger = Ledger(shown)
+        self._occurrences = Occurrences()
+        self._sacct = Sacct(client)
+        self._walls = WallsReader(client)
+        self._privacy = PrivacyReader(client)
+        self._jobcomp = JobcompReader()
+        self._activity: Activity | None = None
+        self._view: tuple[Configuration, frozenset[Listed]] | None = None
+
+    def resume(self, notes: Mapping[str, bytes]) -> None:
+        for part in (self._ledger, self._occurrences, self._sacct, self._jobcomp):
+            part.resume(notes)
+
+    async def poll(self, unwatched: Collection[str]) -> Snapshot:
+        """Its commands run one after another, and their number does not grow with the cluster."""
+        began = time.time()
+        earlier, hidden = self._view or await self._ask_view()
+        activity = self._activity or Activity(last=await read_counters(self._client))
+        token = new_token()
+        listing = await self._client.ask(*squeue.COMMAND, env=squeue.environment(token))
+        rows = await asyncio.to_thread(self._parser.parse, listing, token, began)
+        listed_at = time.time()
+        rows = await array_reasons.separated(self._client, rows)
+        counters = await read_counters(self._client)
+        nodes = await self._show("node", parse_nodes)
+        partitions = await self._listing("partition")
+        queues = await _parsed("partition", partitions, parse_partitions)
+        listed = await self._show("reservation", lambda text: parse_reservations(text, nodes or {}))
+        # Slurm lists a reservation for a while after its end.
+        reservations = {
+            name: each
+            for name, each in (listed or {}).items()
+            if (each.info.reserved_end_time or began) >= began
+        }
+        # Where the nodes are hidden, `scontrol --details show job` crashes.
+        telling = _telling_hosts(nodes or {}, reservations)
+        allocations = await self._details.poll(rows, telling) if nodes else {}
+        # What was hidden at either end of the poll may have been hidden during it.
+        view = await self._ask_view()
+        hidden |= view[1]
+        answers = {Listed.MACHINES: nodes, Listed.QUEUES: queues, Listed.RESERVATIONS: listed}
+        hidden |= {kind for kind, answer in answers.items() if answer is None}
+        nodes, queues, complete = nodes or {}, queues or {}, Listed.JOBS not in hidden
+        walls = await self._walls.current() if view[0].enforces_limits else None
+        private = await self._privacy.current(view[0])
+
+        # Nothing from here on fails, so what is remembered is what the daemon is told.
+        self._view = view
+        ids = NextIds(earlier.next_job_id, view[0].next_job_id)
+        self._activity = activity = activity.then(counters, ids)
+        site = self._ledger.site
+        site.walls, site.nodes = walls, nodes
+        site.memory_share = memory.enforced_share(view[0].given)
+        site.counts_gpus = "gres/gpu" in view[0].given.get("AccountingStorageTRES", "")
+        changed = site.observe(parse_defaults(partitions or "", view[0].given), time.time())
+        # Slurm rounds a job's end down to the second.
+        kept_since = listed_at + 1 - min(earlier.min_job_age, view[0].min_job_age)
+        poll = Poll(began, rows, allocations, nodes, queues, complete, kept_since, activity)
+        update = await asyncio.to_thread(self._ledger.update, poll)
+        update.notes |= changed
+        infos = {name: each.info for name, each in reservations.items()}
+        if complete:
+            await self._fill_in(update, poll, view[0])
+            update.notes |= self._ledger.tasks.take_notes()
+            placed = list(filter(occupancy.holds_slots, update.jobs.values()))
+            queues = occupancy.with_use(queues, placed)
+            infos = occupancy.with_outsiders(reservations, placed, allocations, nodes)
+        if Listed.RESERVATIONS not in hidden:
+            ended, notes = self._occurrences.update(infos, time.time())
+            update.records += ended
+            update.notes |= notes
+        return Snapshot(
+            time=began,
+            jobs=update.jobs,
+            unsettled=frozenset(update.unsettled),
+            machines={name: node.info for name, node in nodes.items()},
+            queues=queues,
+            reservations=infos,
+            hidden=hidden,
+            restricted=configuration.restriction(hidden, _account(self._uid)),
+            private=private,
+            records=update.records,
+            notes=update.notes,
+            loads={
+                name: node.load
+                for name, node in nodes.items()
+                if name in unwatched and node.load is not None
+            },
+        )
+
+    async def _fill_in(self, update: Update, poll: Poll, settings: Configuration) -> None:
+        """Add the ends that no poll saw. No user can forge the database's, so it is preferred."""
+        if settings.has_database:
+            await self._sacct.fill(self._ledger, update, poll, steps.gathering(settings.given))
+        elif settings.jobcomp:
+            await self._jobcomp.fill(settings.jobcomp, poll.activity.ids, self._ledger, update)
+        else:
+            for array_id in self._ledger.tasks.doubted:
+                self._ledger.tasks.settle(array_id, None)
+
+    async def _ask_view(self) -> tuple[Configuration, frozenset[Listed]]:
+        """Under PrivateData the commands succeed, and show less."""
+        settings = configuration.parse_configuration(
+            await self._client.ask("scontrol", "show", "config")
+        )
+        trusted = not settings.private or settings.is_trusted(self._uid)
+        if not trusted and settings.has_database:
+            command = "scontrol", "show", "assoc_mgr", "flags=users", f"users={_account(self._uid)}"
+            trusted = configuration.is_operator(await self._client.ask(*command), self._uid)
+        return settings, frozenset() if trusted else settings.private
+
+    async def _show(self, kind: str, parse: Callable[[str], dict[str, T]]) -> dict[str, T] | None:
+        return await _parsed(kind, await self._listing(kind), parse)
+
+    async def _listing(self, kind: str) -> str | None:
+        """None if this account may not look."""
+        output = await self._client.run("scontrol", "--all", "--oneliner", "show", kind)
+        if output.status and "permission denied" in (output.stderr + output.stdout).lower():
+            return None
+        return output.checked()
+
+
+async def _parsed(
+    kind: str, text: str | None, parse: Callable[[str], dict[str, T]]
+) -> dict[str, T] | None:
+    if text is None:
+        return None
+    found = await asyncio.to_thread(parse, text)
+    if not found and f"no {kind}s in the system" not in text.lower():
+        raise PollError(f"scontrol show {kind} printed neither a {kind} nor that there is none")
+    return found
+
+
+def _telling_hosts(nodes: Mapping[str, Node], reservations: Mapping[str, Reservation]) -> set[str]:
+    """Those on which it matters which cores or GPUs a job has."""
+    hosts = {name for name, node in nodes.items() if "gpu" in node.gres}
+    for each in reservations.values():
+        if each.info.reservation_state is ReservationState.RUNNING:
+            hosts.update(each.cores)
+    return hosts
+
+
+def _account(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

@@ -1,0 +1,1 @@
+"""The settings, and how their values are read."""

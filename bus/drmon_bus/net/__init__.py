@@ -1,0 +1,1 @@
+"""Accepts TCP connections, and finds out who is calling."""

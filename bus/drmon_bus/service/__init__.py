@@ -1,0 +1,1 @@
+"""What each long-running service needs: logging, signals and a watchdog."""

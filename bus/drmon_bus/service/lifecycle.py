@@ -1,0 +1,149 @@
+"""A service's life: logging, signals, readiness and systemd's watchdog."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from drmon_bus.errors import FatalError
+from drmon_bus.service.heartbeats import Pulses, bounded_wait
+from drmon_bus.service.watchdog import Sentry, Workers
+
+log = logging.getLogger(__name__)
+
+
+class Life:
+    """Handed to each service. Neither readiness nor the watchdog depends on the broker."""
+
+    def __init__(self, *, notify: bool = False) -> None:
+        self.started = asyncio.Event()
+        self.stopping = asyncio.Event()
+        self._socket = os.environ.get("NOTIFY_SOCKET") if notify else None
+        watched = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+        period = os.environ.get("WATCHDOG_USEC", "") if self._socket and watched else ""
+        #: The seconds after which systemd restarts a service that has not fed the watchdog.
+        self.watchdog = int(period) / 1e6 if period.isdecimal() and int(period) else None
+        self.pulses = Pulses()
+        self._ping_every = self.watchdog and self.watchdog / 3
+        self._pinged = 0.0
+
+    def ready(self) -> None:
+        self.started.set()
+        self._notify("READY=1")
+
+    def allow_for_start(self, seconds: float) -> None:
+        """Ask systemd to wait this long for readiness, if its own timeout is sooner."""
+        self._notify(f"EXTEND_TIMEOUT_USEC={round(seconds * 1e6)}")
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self._notify("STOPPING=1")
+
+    def alive(self, name: str | None = None) -> None:
+        """Call it from each loop whose hanging should restart the service; `name` is for the log.
+
+        The watchdog is fed only once every such loop has come round since the last time.
+        """
+        self.pulses.beat(name)
+        now = time.monotonic()
+        due = self._ping_every and now - self._pinged >= self._ping_every / 2
+        if due and not self.pulses.unseen_since(self._pinged):
+            self._pinged = now
+            self._notify("WATCHDOG=1")
+
+    async def pause(self, seconds: float, wake: asyncio.Event | None = None) -> bool:
+        """Rest between rounds of a loop, feeding the watchdog; false once told to stop.
+
+        Setting `wake` ends the rest early; it is cleared on return.
+        """
+        deadline = time.monotonic() + seconds
+        events = [self.stopping, wake] if wake else [self.stopping]
+        self.alive()
+        while not any(e.is_set() for e in events) and (left := deadline - time.monotonic()) > 0:
+            with bounded_wait():
+                await wait_any(*events, timeout=min(left, self._ping_every or left))
+            self.alive()
+        if wake:
+            wake.clear()
+        if self.stopping.is_set():
+            self.pulses.retire()
+        return not self.stopping.is_set()
+
+    def _notify(self, state: str) -> None:
+        if not self._socket:
+            return
+        address = "\0" + self._socket[1:] if self._socket.startswith("@") else self._socket
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.sendto(state.encode(), socket.MSG_DONTWAIT, address)
+        except OSError as error:
+            log.warning("cannot tell systemd %s: %s", state, error)
+
+
+async def wait_any(*events: asyncio.Event, timeout: float | None = None) -> None:
+    """Return when one of the events is set, or the time is up."""
+    waits = [asyncio.ensure_future(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+class _Formatter(logging.Formatter):
+    """One line per message, whatever text a job or a sender put into it."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        line = super().formatMessage(record)
+        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """aiomqtt defers watching a socket, which a dying broker can close first. The link logs it."""
+    closed = getattr(context.get("exception"), "errno", None) == errno.EBADF
+    if not (closed and ".add_writer(" in context["message"]):
+        loop.default_exception_handler(context)
+
+
+def run(main: Callable[[Life], Coroutine[Any, Any, None]], level: int = logging.INFO) -> None:
+    """Run a service until SIGINT or SIGTERM asks it to stop and it returns."""
+    # The journal adds its own time stamps.
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(f"{stamp}%(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    for package in ("drmon", "drmon_agents", "drmon_bus", "drmon_daemon"):
+        logging.getLogger(package).setLevel(level)
+
+    async def supervised() -> None:
+        life, workers, loop = Life(notify=True), Workers(), asyncio.get_running_loop()
+        loop.set_default_executor(workers)
+        loop.set_exception_handler(_report)
+        sentry = Sentry(life.pulses, workers, life.watchdog)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, life.stop)
+        stopping = asyncio.create_task(life.stopping.wait())
+        stopping.add_done_callback(lambda _: sentry.expect_exit())
+        try:
+            await main(life)
+        except Exception as error:
+            sentry.failure = error
+            raise
+        finally:
+            sentry.expect_exit()
+
+    try:
+        # A Ctrl-C can land before the handlers are in place.
+        with contextlib.suppress(KeyboardInterrupt):
+            asyncio.run(supervised())
+    except ExceptionGroup as group:
+        fatal: BaseException | None = group.subgroup(FatalError)
+        while isinstance(fatal, ExceptionGroup):
+            fatal = fatal.exceptions[0]
+        raise (fatal or group) from None

@@ -1,0 +1,1 @@
+"""Requests to the daemon's HTTP API, for the commands and the sessions."""

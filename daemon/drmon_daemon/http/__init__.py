@@ -1,0 +1,1 @@
+"""The HTTP server: the API, the web page and `/metrics`."""

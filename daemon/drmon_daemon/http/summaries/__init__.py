@@ -1,0 +1,1 @@
+"""The summaries of the whole cluster that the web page polls."""

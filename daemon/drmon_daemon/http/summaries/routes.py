@@ -1,0 +1,139 @@
+"""The paths of the API that the page polls."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from drmon_daemon.http.api import SIGHT, Api
+from drmon_daemon.http.queries import BareQuery, TableQuery, read_query
+from drmon_daemon.http.summaries.cache import Pool
+from drmon_daemon.http.summaries.hosts import Encoded, host_map, neighbours
+from drmon_daemon.http.summaries.job_table import (
+    BLOCK,
+    Block,
+    OwnerIndex,
+    owner_index,
+    sorted_block,
+    table,
+)
+from drmon_daemon.http.summaries.job_totals import Census, census
+from drmon_daemon.http.visibility import Sight
+from drmon_daemon.metrics.scrape import Health
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.model import Job
+from drmon_daemon.state.series import job_series
+from drmon_schemas import __version__
+from drmon_schemas.api import DaemonStatus, JobTable, Neighbours, SchedulerStatus
+from drmon_schemas.codec import encode
+from drmon_schemas.enums import Private
+from drmon_schemas.topics import Kind
+
+
+class Views:
+    def __init__(self, api: Api, cluster: Cluster, health: Callable[[], Health], name: str) -> None:
+        self._api, self._cluster, self._health, self._name = api, cluster, health, name
+        turn = asyncio.Lock()
+        self._maps = Pool[Encoded](turn)
+        self._censuses = Pool[Census](turn)
+        self._indexes = Pool[OwnerIndex](turn)
+        self._blocks = Pool[Block](turn)
+        self._tables = Pool[JobTable](turn)
+        self._neighbours = Pool[Neighbours](turn)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/v1/status", self.status),
+            web.get("/api/v1/hostmap", self.host_map),
+            web.get("/api/v1/jobtotals", self.job_totals),
+            web.get("/api/v1/jobtable", self.job_table),
+            web.get("/api/v1/jobs/{name:[^/]+}/series", self.series),
+            web.get("/api/v1/jobs/{name:[^/]+}/neighbours", self.neighbours),
+        ]
+
+    async def status(self, request: web.Request) -> web.Response:
+        read_query(request, BareQuery)
+        sight, health = request[SIGHT], self._health()
+        schedulers = (
+            SchedulerStatus(
+                name=feed.name,
+                system=feed.system,
+                stale=feed.stale,
+                last_success=feed.last_success,
+                restricted=feed.restricted is not None,
+                poll_error=feed.poll_error,
+                interval=feed.interval or None,
+                current_as_of=(poll := self._cluster.polls.get(feed.name)) and poll.current_as_of,
+                version=self._cluster.agent_version(Kind.SCHEDULER, feed.name),
+            )
+            for feed in self._cluster.feeds.values()
+        )
+        status = DaemonStatus(
+            cluster=self._name,
+            version=__version__,
+            time=time.time(),
+            connected=health.connected and not health.denied,
+            viewer=sight.owner,
+            viewer_accounts=sorted(sight.accounts),
+            viewer_pending=sight.pending,
+            caller=sight.viewer.name,
+            private=sorted(sight.private),
+            schedulers=list(map(sight.scheduler, schedulers)),
+        )
+        return web.Response(body=encode(status), content_type="application/json")
+
+    async def host_map(self, request: web.Request) -> web.Response:
+        read_query(request, BareQuery)
+        request[SIGHT].check_machines()
+        # One answer serves every sight, since a tile names nobody.
+        made = await self._maps.get(None, lambda: host_map(self._cluster, time.time()))
+        zipped = "gzip" in request.headers.get("Accept-Encoding", "")
+        return web.Response(
+            body=made.gzipped if zipped else made.plain,
+            content_type="application/json",
+            headers={"Content-Encoding": "gzip"} if zipped else None,
+        )
+
+    async def job_totals(self, request: web.Request) -> web.Response:
+        read_query(request, BareQuery)
+        sight = request[SIGHT]
+        made = await self._censuses.get(
+            sight.leader, lambda: census(self._cluster, _counted(sight), time.time())
+        )
+        return await self._api.reply(made.totals(sight.narrowed(None)))
+
+    async def job_table(self, request: web.Request) -> web.Response:
+        asked, cluster, sight = read_query(request, TableQuery), self._cluster, request[SIGHT]
+        # The owner and leader are part of each key, so no user is given an answer made for another.
+        query = replace(asked, owner=sight.narrowed(asked.owner))
+        whole = replace(query, offset=query.offset // BLOCK * BLOCK, limit=1)
+        index = None
+        if query.owner is not None:
+            index = await self._indexes.get(None, lambda: owner_index(cluster, time.time()))
+        block = await self._blocks.get(
+            (encode(whole), sight.leader),
+            lambda: sorted_block(cluster, whole, _counted(sight), index, time.time()),
+        )
+        rows = await self._tables.get(
+            (encode(query), sight.leader), lambda: table(cluster, query, block, time.time())
+        )
+        return await self._api.reply(replace(rows, items=list(map(sight.job, rows.items))))
+
+    async def series(self, request: web.Request) -> web.Response:
+        return await self._api.reply(job_series(self._cluster, await self._api.named_job(request)))
+
+    async def neighbours(self, request: web.Request) -> web.Response:
+        job, sight = await self._api.named_job(request), request[SIGHT]
+        if Private.MACHINES in sight.private:
+            return await self._api.reply(Neighbours(time=time.time(), hosts=[]))
+        made = await self._neighbours.get(
+            (job.number, sight.owner), lambda: neighbours(self._cluster, sight, job, time.time())
+        )
+        return await self._api.reply(made)
+
+
+def _counted(sight: Sight) -> Callable[[Job], bool] | None:
+    """Only a leader needs answers of their own. Others share them, and pick theirs by owner."""
+    return sight.sees if sight.leader else None

@@ -1,0 +1,214 @@
+"""What each caller may see. Figures stay whole; what names other users and their jobs goes."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import orjson
+from msgspec.structs import replace
+
+from drmon_daemon.http.auth import ADMIN, ApiError, Viewer
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.model import Job
+from drmon_daemon.state.resource_view import reservation_info
+from drmon_schemas.api import SchedulerStatus
+from drmon_schemas.codec import decode, encode
+from drmon_schemas.enums import Private
+from drmon_schemas.jobs import LOCAL_PREFIX, JobEvent, JobSummary, JobTemplate
+from drmon_schemas.resources import MachineInfo, MachineReservation, QueueInfo, ReservationInfo
+
+Summary = TypeVar("Summary", bound=JobSummary)
+
+#: Stands for the id of a reservation that is not the user's to see. An id can be a name.
+OTHER = "(other)"
+#: Seconds for which callers wait for a scheduler agent's first poll, before they are owner-only.
+PATIENCE = 10.0
+#: Each of these can be worked out from the others' data, so hiding one hides all.
+_OWNER_ONLY = frozenset({Private.JOBS, Private.USAGE, Private.RESERVATIONS})
+_LOCAL_JOB = f'"jobId":"{LOCAL_PREFIX}'.encode()
+
+
+class Visibility:
+    """Shows users no more than the scheduler does, and only their own until it knows how much."""
+
+    def __init__(self, cluster: Cluster, leaders: Mapping[str, frozenset[str]]) -> None:
+        """`leaders` has the accounts and projects of each."""
+        self._cluster, self._leaders = cluster, leaders
+        self._patience_ends = time.monotonic() + PATIENCE if cluster.feeds else None
+
+    def sight(self, viewer: Viewer) -> "Sight":
+        """It may differ after any await. Raises ApiError for a caller who must be named."""
+        if viewer.admin:
+            return Sight(self._cluster, None, viewer)
+        private, pending = self._private()
+        if not (viewer.confined or pending or private & _OWNER_ONLY):
+            return Sight(self._cluster, None, viewer, private)
+        if viewer.name is None:
+            if pending:
+                raise ApiError(503, "the scheduler agent has yet to say who may see what")
+            raise ApiError(401, "users see only their own jobs here, and nothing names the caller")
+        accounts = self._leaders.get(viewer.name, frozenset())
+        pending &= not viewer.confined
+        return Sight(self._cluster, viewer.name, viewer, private, accounts, pending)
+
+    def is_pending(self, viewer: Viewer) -> bool:
+        """Whether the next poll may show this caller more."""
+        return not (viewer.admin or viewer.confined) and self._private()[1]
+
+    async def settled(self, viewer: Viewer) -> None:
+        """Wait a little for the first poll, so that a restart does not shorten a user's lists."""
+        while self.is_pending(viewer):
+            self._patience_ends = self._patience_ends or time.monotonic() + PATIENCE
+            if time.monotonic() >= self._patience_ends:
+                return
+            await asyncio.sleep(0.05)
+
+    def _private(self) -> tuple[frozenset[Private], bool]:
+        """What is known to be private, and whether jobs may turn out to be so at the next poll."""
+        cluster = self._cluster
+        if not cluster.feeds:
+            return (_OWNER_ONLY if cluster.has_batch_jobs else frozenset()), False
+        private = frozenset(kind for feed in cluster.feeds.values() for kind in feed.private or ())
+        # The scheduler's settings may have changed while the daemon was away.
+        heard = [feed for feed in cluster.feeds.values() if feed.name in cluster.polls]
+        if any(feed.private is None for feed in heard):
+            private |= _OWNER_ONLY
+        return private, not (heard or private & _OWNER_ONLY)
+
+
+@dataclass
+class Sight:
+    _cluster: Cluster
+    #: The user to whose jobs it is confined; null for everybody's.
+    owner: str | None
+    viewer: Viewer = ADMIN
+    private: frozenset[Private] = frozenset()
+    #: The accounts and projects whose jobs it sees as well.
+    accounts: frozenset[str] = frozenset()
+    #: It is confined only until the scheduler agent's first poll.
+    pending: bool = False
+    _open: dict[str, bool] = field(default_factory=dict, compare=False)
+
+    @property
+    def leader(self) -> tuple[str, frozenset[str]] | None:
+        """The filter that a leader's queries need, since `narrowed` leaves their owner open."""
+        return (self.owner, self.accounts) if self.owner and self.accounts else None
+
+    def sees(self, job: Job) -> bool:
+        return self._sees(job.owner, job.report.current if job.report else None)
+
+    def _sees(self, owner: str | None, asked: JobTemplate | None) -> bool:
+        return self.owner in (None, owner) or bool(
+            asked and self.accounts & {asked.accounting_id, asked.project}
+        )
+
+    def job(self, job: Summary) -> Summary:
+        """One that it sees. A local job's arguments are its owner's alone."""
+        own = self.viewer.admin or self.viewer.name == (job.job_owner or "")
+        if own or not job.job_id.startswith(LOCAL_PREFIX):
+            return job
+        return replace(
+            job,
+            submitted=job.submitted and replace(job.submitted, args=None),
+            current=job.current and replace(job.current, args=None),
+            alterations=[change for change in job.alterations if change.field != "args"],
+        )
+
+    def event(self, body: bytes, owner: str | None = None) -> bytes | None:
+        """A `JobEvent` as it may be shown. With `owner`, only if it is that user's."""
+        # These tests spare parsing nearly all events.
+        if owner is not None and orjson.dumps(owner) not in body:
+            return None
+        if self.owner is None:
+            if owner is None and (self.viewer.admin or _LOCAL_JOB not in body):
+                return body
+        elif not any(orjson.dumps(name) in body for name in (self.owner, *self.accounts)):
+            return None
+        event = decode(body, JobEvent)
+        job = event.job
+        if not (self._sees(job.job_owner, job.current) and owner in (None, job.job_owner)):
+            return None
+        return body if (shown := self.job(job)) is job else encode(replace(event, job=shown))
+
+    def narrowed(self, asked: str | None) -> str | None:
+        """The owner to filter by, given the one that a request asks for."""
+        if self.owner is None or self.accounts:
+            return asked
+        if asked not in (None, self.owner):
+            until = " until the scheduler agent has polled" if self.pending else ""
+            raise ApiError(403, f"you may see only your own jobs{until}")
+        return self.owner
+
+    def check_machines(self) -> None:
+        if Private.MACHINES in self.private:
+            raise ApiError(403, "the scheduler shows its machines only to admins")
+
+    def check_metrics(self) -> None:
+        if self.pending:
+            raise ApiError(503, "the scheduler agent has yet to say who may see what")
+        if self.owner is not None or self.private:
+            raise ApiError(403, "the metrics cover every user's jobs, so they are for admins")
+
+    def scheduler(self, status: SchedulerStatus) -> SchedulerStatus:
+        # A command's complaint may quote any job.
+        return status if self.owner is None else replace(status, poll_error=None)
+
+    def machine(self, info: MachineInfo) -> MachineInfo:
+        if Private.QUEUES in self.private:
+            info = replace(info, queues=[])
+        if self.owner is None:
+            return info
+        return replace(
+            info,
+            # An admin's note often says whose job broke the machine.
+            reason=None,
+            job_ids=self._own(info.job_ids),
+            reservations=[self._share(share) for share in info.reservations],
+            drms_specific={},
+        )
+
+    def queue(self, info: QueueInfo) -> QueueInfo | None:
+        if Private.QUEUES in self.private:
+            return None
+        return info if self.owner is None else replace(info, drms_specific={})
+
+    def reservation(self, info: ReservationInfo) -> ReservationInfo | None:
+        if self.owner is None:
+            return info
+        own = self._own(info.job_ids)
+        listed = self.owner in (info.users_acl or ()) or self.viewer.groups & {
+            *(info.groups_acl or ())
+        }
+        info = replace(info, job_ids=own, outside_job_ids=self._own(info.outside_job_ids))
+        if info.owner == self.owner:
+            return info
+        if not (own or listed or info.maintenance):
+            return None
+        return replace(
+            info,
+            owner=None,
+            users_acl=None,
+            groups_acl=None,
+            accounts_acl=None,
+            comment=None,
+            drms_specific={},
+        )
+
+    def _share(self, share: MachineReservation) -> MachineReservation:
+        if share.owner == self.owner:
+            return share
+        key = share.reservation_id
+        if key not in self._open:
+            known = self._cluster.reservations.get(key)
+            self._open[key] = bool(
+                known and self.reservation(reservation_info(self._cluster, known))
+            )
+        if self._open[key]:
+            return replace(share, owner=None)
+        # Left out, its slots would look free.
+        return replace(share, reservation_id=OTHER, reservation_name=None, owner=None)
+
+    def _own(self, job_ids: list[str]) -> list[str]:
+        return [i for i in job_ids if (job := self._cluster.newest(i)) and self.sees(job)]

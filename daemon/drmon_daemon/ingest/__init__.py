@@ -1,0 +1,1 @@
+"""Takes agents' messages from the broker into the state."""

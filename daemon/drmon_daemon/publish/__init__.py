@@ -1,0 +1,1 @@
+"""Publishes what has been committed over MQTT."""

@@ -1,0 +1,186 @@
+"""Publishes what has been committed: receipts, events in order, and the retained topics."""
+
+import asyncio
+import time
+from collections import deque
+from itertools import islice
+from urllib.parse import unquote
+
+from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.service.lifecycle import Life, wait_any
+from drmon_daemon.state.cluster import Changes
+from drmon_daemon.state.resource_view import machine_infos, reservation_info
+from drmon_daemon.storage.committer import Ledger
+from drmon_daemon.storage.rollback import RollbackCheck
+from drmon_schemas import __version__
+from drmon_schemas.codec import encode
+from drmon_schemas.delivery import Mark, Receipt, Status
+from drmon_schemas.topics import Sender
+
+#: Messages in flight at once. Waiting for each window paces a restore to the broker's speed.
+WINDOW, RESTORE_WINDOW = 100, 200
+HOUSEKEEPING_INTERVAL = 1.0
+#: Receipts that may wait for one sender, and senders that they may wait for. An agent that misses
+#: one sends its batch again.
+MAX_RECEIPTS, MAX_RECEIPT_SENDERS = 16, 50_000
+
+
+def daemon_status(ledger: Ledger, online: bool) -> Message:
+    status = Status(online=online, version=__version__, store_id=ledger.cluster.store_id)
+    return Message(ledger.topics.daemon_status, encode(status), retain=True)
+
+
+class Publisher:
+    def __init__(self, ledger: Ledger, rollback: RollbackCheck) -> None:
+        self._ledger, self._rollback = ledger, rollback
+        #: Whether the daemon's status is due, and the mark that the broker has.
+        self._status_due = False
+        self._marked: Mark | None = None
+        self._wake = asyncio.Event()
+        #: Sent ahead of everything else, and not repeated if the broker is lost.
+        self._urgent: list[Message] = []
+        self._receipts: dict[Sender, deque[Receipt]] = {}
+        #: The last job topic that has been restored on this connection; null when all are.
+        self._restored: str | None = None
+        self._next_clearing = 0.0
+        self._finishing = False
+        ledger.watchers.append(self._committed)
+
+    def connected(self) -> None:
+        """The broker may have lost everything that it retained."""
+        cluster = self._ledger.cluster
+        self._urgent, self._status_due, self._marked = [], True, None
+        self._restored = ""
+        cluster.outdated_machines.update(cluster.hosts)
+        cluster.outdated_reservations.update(cluster.reservations)
+        self._wake.set()
+
+    def send_receipt(self, sender: Sender, receipt: Receipt) -> None:
+        if sender in self._receipts or len(self._receipts) < MAX_RECEIPT_SENDERS:
+            self._receipts.setdefault(sender, deque(maxlen=MAX_RECEIPTS)).append(receipt)
+            self._wake.set()
+
+    def _committed(self, changes: Changes) -> None:
+        for info in changes.ended_reservations:
+            # Its last state goes out before its topic is cleared.
+            topic = self._ledger.topics.reservation(info.reservation_id)
+            self._urgent.append(Message(topic, encode(info)))
+        self._wake.set()
+
+    async def run(self, link: Link, life: Life, alone: asyncio.Event) -> None:
+        """Nothing goes out until this is known to be the cluster's only daemon."""
+        while True:
+            life.alive("publishing")
+            self._wake.clear()
+            last_round = self._finishing
+            if not (link.connected.is_set() and alone.is_set() and await self._publish_some(link)):
+                if last_round:
+                    return
+                held = [] if self._rollback.passed.is_set() else [self._rollback.passed]
+                await wait_any(self._wake, *held, timeout=HOUSEKEEPING_INTERVAL)
+
+    def finish(self) -> None:
+        """Make `run` return once it has nothing left that it can publish."""
+        self._finishing = True
+        self._wake.set()
+
+    async def _publish_some(self, link: Link) -> bool:
+        """One window of each kind of work; true if there may be more. Live events go first."""
+        if self._status_due and not self._rollback.is_alarmed:
+            # Agents answer it with the greetings that the check for a rollback waits for.
+            self._status_due = False
+            return await link.publish(daemon_status(self._ledger, online=True))
+        if not self._rollback.passed.is_set():
+            return False
+        urgent, self._urgent = self._urgent, []
+        for sender in list(islice(self._receipts, WINDOW)):
+            topic = self._ledger.topics.receipts(sender)
+            urgent += (Message(topic, encode(r), qos=0) for r in self._receipts.pop(sender))
+        ledger = self._ledger
+        behind = ledger.published < ledger.committed
+        rows = await ledger.unpublished(WINDOW) if behind else []
+        events = (Message(row.topic, row.body, bool(row.retain)) for row in rows)
+        messages = [*self._mark(), *urgent, *events, *self._resources()]
+        if messages and not await link.publish(*messages):
+            return False
+        if rows:
+            # A restore may have moved it on meanwhile.
+            ledger.published = max(ledger.published, rows[-1].sequence)
+        cluster = ledger.cluster
+        busy = bool(messages or cluster.outdated_machines or cluster.outdated_reservations)
+        # On a busy cluster there is always another event, so only a backlog holds the restore up.
+        if len(rows) < WINDOW:
+            busy |= await self._restore(link)
+        return await self._housekeeping(link) or busy
+
+    def _mark(self) -> list[Message]:
+        """It goes ahead of the events that it counts."""
+        if (mark := self._rollback.mark()) == self._marked:
+            return []
+        self._marked = mark
+        return [Message(self._ledger.topics.daemon_mark, encode(mark), retain=True)]
+
+    def _resources(self) -> list[Message]:
+        cluster, topics = self._ledger.cluster, self._ledger.topics
+        names, keys = _some(cluster.outdated_machines), _some(cluster.outdated_reservations)
+        if not names and not keys:
+            return []
+        bodies: dict[str, object] = {
+            topics.machine(machine.name): machine for machine in machine_infos(cluster, names)
+        }
+        for key in keys:
+            if reservation := cluster.reservations.get(key):
+                bodies[topics.reservation(key)] = reservation_info(cluster, reservation)
+        return [Message(topic, encode(body), True) for topic, body in bodies.items()]
+
+    async def _restore(self, link: Link) -> bool:
+        ledger, after = self._ledger, self._restored
+        if after is None:
+            return False
+        rows = await ledger.live.read(lambda reader: reader.topics(after, RESTORE_WINDOW))
+        # A reconnection during the publishing below starts the restore afresh.
+        if self._restored == after:
+            self._restored = rows[-1].topic if rows else None
+        now = time.time()
+        messages = [
+            Message(row.topic, row.body, retain=True, qos=0)
+            for row in rows
+            if row.body and row.sequence <= ledger.published and (row.expires or now) >= now
+        ]
+        # A confirmation costs as much as a message, and the last one's stands for all.
+        return await link.publish(*messages[:-1], *(m._replace(qos=1) for m in messages[-1:]))
+
+    async def _housekeeping(self, link: Link) -> bool:
+        ledger, now, clock = self._ledger, time.time(), time.monotonic()
+        published = ledger.published
+        if clock < self._next_clearing:
+            return False
+        rows = await ledger.live.read(lambda r: r.expired_topics(now, published, WINDOW))
+        if rows:
+            # A reservation may have ended during this round, and its last state must go first.
+            await ledger.commit()
+            if self._urgent:
+                return True
+        if len(rows) < WINDOW:
+            self._next_clearing = clock + HOUSEKEEPING_INTERVAL
+        if not rows or not await link.publish(*(Message(r.topic, b"", True) for r in rows)):
+            return False
+        # Events repeated after a crash would otherwise bring back a topic that no row clears.
+        await ledger.commit(mark=True)
+        await ledger.write(lambda store: store.forget_topics(rows))
+        self._republish_if_back({row.topic for row in rows if row.body is None})
+        return True
+
+    def _republish_if_back(self, cleared: set[str]) -> None:
+        """A machine or reservation can return before its topic has been cleared."""
+        cluster, topics = self._ledger.cluster, self._ledger.topics
+        for topic in cleared:
+            name = unquote(topic.rpartition("/")[2])
+            if name in cluster.hosts and topic == topics.machine(name):
+                cluster.outdated_machines.add(name)
+            elif name in cluster.reservations and topic == topics.reservation(name):
+                cluster.outdated_reservations.add(name)
+
+
+def _some(names: set[str]) -> list[str]:
+    return [names.pop() for _ in range(min(WINDOW, len(names)))]

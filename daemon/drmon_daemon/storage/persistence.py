@@ -1,0 +1,128 @@
+"""Translates between the state in memory and the store's rows."""
+
+import msgspec
+
+from drmon_daemon.state.accounts import charge
+from drmon_daemon.state.arrays import count_dropped
+from drmon_daemon.state.cluster import LINGER, Changes, Cluster, closed_at
+from drmon_daemon.state.model import Feed, Host, Job, Mailbox, Outcomes, Queue, Reservation
+from drmon_daemon.state.outcomes import count
+from drmon_daemon.storage.attempt_rows import spell_rows
+from drmon_daemon.storage.store import Commit, EventRow, JobRow, Reader, TopicRow
+from drmon_schemas.codec import encode
+from drmon_schemas.topics import Channel, Topics
+
+#: Longer than a scheduler's usage lags behind a host's.
+CONFIRMING_TIME = 120.0
+
+_dump = msgspec.json.Encoder().encode
+load_job = msgspec.json.Decoder(Job).decode
+
+
+def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
+    """Everything starts out stale, until its agent is heard again."""
+    facts = reader.facts()
+    cluster = Cluster(facts["storeId"], end_grace=end_grace)
+    cluster.clock, cluster.warm_at = now, now + CONFIRMING_TIME
+    cluster.sequence, cluster.job_count = facts.get("sequence", 0), facts.get("jobCount", 0)
+    cluster.cpu_totals, cluster.has_batch_jobs = reader.cpu_totals(), reader.has_batch_jobs()
+    for kind, body in reader.things():
+        _load_thing(cluster, kind, body)
+    for body in reader.recent_jobs(now - LINGER):
+        job = load_job(body)
+        for run in (*job.runs.values(), *job.unplaced.values()):
+            run.confirmed = False
+        job.held.clear()
+        cluster.admit(job, now)
+    return cluster
+
+
+def _load_thing(cluster: Cluster, kind: str, body: bytes) -> None:
+    decode = msgspec.json.decode
+    if kind == "host":
+        host = decode(body, type=Host)
+        host.silent, host.load, host.cpu_seconds = True, None, 0.0
+        cluster.hosts[host.name] = host
+    elif kind == "feed":
+        feed = decode(body, type=Feed)
+        feed.stale = True
+        cluster.feeds[feed.name] = feed
+    elif kind == "queue":
+        queue = decode(body, type=Queue)
+        cluster.queues[queue.info.name] = queue
+    elif kind == "reservation":
+        reservation = decode(body, type=Reservation)
+        cluster.reservations[reservation.info.reservation_id] = reservation
+    elif kind == "mailbox":
+        mailbox = decode(body, type=Mailbox)
+        cluster.mailboxes[mailbox.sender] = mailbox
+    elif kind == "outcomes":
+        outcomes = decode(body, type=Outcomes)
+        cluster.outcomes[outcomes.owner, outcomes.queue] = outcomes
+
+
+def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) -> Commit:
+    """Copy the changes into rows, so that the state can move on while they are written."""
+    commit = Commit(
+        facts={"sequence": cluster.sequence, "jobCount": cluster.job_count},
+        forgotten_jobs=changes.forgotten_jobs,
+        past_reservations=[(now, encode(info)) for info in changes.ended_reservations],
+        gaps=[(gap.start, gap.end, gap.cause) for gap in changes.gaps],
+    )
+    accounts = set()
+    for job in changes.jobs.values():
+        if job.attempts or job.runs or job.charged:
+            usage = cluster.tally(job)
+            accounts.add(charge(cluster, job, usage))
+            commit.spells[job.number] = list(spell_rows(job, usage, now))
+    commit.cpu_totals = [(*key, cluster.cpu_totals[key]) for key in accounts if key]
+    counted = {count(cluster, job, now) for job in changes.jobs.values()}
+    counted |= {count_dropped(cluster, job) for job in changes.jobs.values()}
+    for job in changes.jobs.values():
+        cluster.unsaved.pop(job.number, None)
+        commit.jobs.append(_job_row(job))
+
+    things: list[tuple[str, str, object]] = [
+        *(("host", name, cluster.hosts.get(name)) for name in changes.hosts),
+        *(("feed", name, cluster.feeds.get(name)) for name in changes.feeds),
+        *(("queue", name, cluster.queues.get(name)) for name in changes.queues),
+        *(("reservation", key, cluster.reservations.get(key)) for key in changes.reservations),
+        *(("mailbox", str(sender), cluster.mailboxes.get(sender)) for sender in changes.mailboxes),
+        *(("outcomes", _dump(key).decode(), cluster.outcomes[key]) for key in counted if key),
+    ]
+    commit.things = [(kind, key, _dump(thing) if thing else None) for kind, key, thing in things]
+
+    for event, retain, expires, topic_id in changes.announcements:
+        topic, body = topics.job_state(event.job.job_owner, topic_id), encode(event)
+        commit.events.append(EventRow(event.sequence, event.time, topic, retain, body))
+        if retain:
+            commit.topics.append(TopicRow(topic, event.sequence, expires, body))
+    removed = [
+        # Or the broker would bring the host back at the daemon's next connection.
+        *(topics.of(s, c) for s in changes.retired for c in (Channel.MACHINE, Channel.STATUS)),
+        *(topics.job_state(owner, job_id) for owner, job_id in changes.abandoned_topics),
+        *(topics.machine(name) for name in changes.hosts if name not in cluster.hosts),
+        *(
+            topics.reservation(key)
+            for key in changes.reservations
+            if key not in cluster.reservations
+        ),
+    ]
+    commit.topics += (TopicRow(topic, cluster.sequence, now, None) for topic in removed)
+    return commit
+
+
+def _job_row(job: Job) -> JobRow:
+    return JobRow(
+        number=job.number,
+        job_id=job.job_id,
+        state=job.state,
+        listed=job.state is not None and not job.emptied,
+        owner=job.owner,
+        queue=job.queue_name,
+        array_job_id=job.report.array_job_id if job.report else None,
+        ended_at=closed_at(job),
+        finish_time=job.verdict.finish_time if job.verdict else None,
+        words=job.words,
+        body=_dump(job),
+    )

@@ -1,0 +1,196 @@
+"""Notices a store that a snapshot or a plain copy has rolled back, and treats that as a restore.
+
+Such a store would give its event numbers and jobUids again. It has three witnesses: the mark that
+the broker retains, the marks in agents' greetings, and a batch that starts past the store's cursor.
+"""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+from collections.abc import Callable
+
+from drmon_bus.mqtt.link import Message
+from drmon_daemon.state.amnesia import expect_gaps
+from drmon_daemon.state.bounds import MAX_INSTANT
+from drmon_daemon.state.cluster import UID_PREFIX
+from drmon_daemon.state.liveness import MARGIN, RECONNECTION_TIME
+from drmon_daemon.state.mailboxes import present, unexplained_gap
+from drmon_daemon.storage.committer import Ledger
+from drmon_schemas.codec import InvalidMessageError, decode
+from drmon_schemas.delivery import Batch, Mark, Ping, Status
+from drmon_schemas.topics import Channel, Kind, Sender
+
+log = logging.getLogger(__name__)
+
+#: A starting daemon waits for agents' greetings: this long for the last few hosts, and at most so
+#: long for the others.
+STRAGGLERS_WAIT, LONGEST_WAIT = 2.0, RECONNECTION_TIME + MARGIN
+#: Any host can lie, so hosts' word forces at most one restore in this time.
+HOSTS_BELIEVED_EVERY = 30 * 86400.0
+
+
+class RollbackCheck:
+    """`alone` is set while this is known to be the cluster's only daemon."""
+
+    def __init__(
+        self, ledger: Ledger, alone: asyncio.Event, on_restore: Callable[[], None]
+    ) -> None:
+        #: While it is clear, nothing may be folded, and only the daemon's status published.
+        self.passed = asyncio.Event()
+        self._ledger, self._cluster = ledger, ledger.cluster
+        self._alone, self._on_restore = alone, on_restore
+        self._session, self._session_began_at = secrets.token_hex(4), ledger.cluster.sequence
+        #: What has shown a rollback, and the mark if there was one.
+        self._alarm: tuple[Sender | None, Mark | None] | None = None
+        #: The agents whose word may still count on this connection, and of those the ones whose
+        #: first batch is still to come.
+        self._witnesses: set[Sender] = set()
+        self._first_batches: set[Sender] = set()
+        self._awaited = self._running_agents()
+        self._expected, self._waiting_since = len(self._awaited), 0.0
+
+    def _running_agents(self) -> set[Sender]:
+        """Those that were running when the store was last written, and that greet a daemon."""
+        cluster, agents = self._cluster, set()
+        for sender, mailbox in cluster.mailboxes.items():
+            stream = mailbox.streams.get(present(mailbox) or "")
+            if sender.kind is Kind.HOST:
+                known = (host := cluster.hosts.get(sender.name)) and host.silent_since is None
+            else:
+                known = sender.name in cluster.feeds
+            if known and stream and stream.started is not None and mailbox.heard is not None:
+                agents.add(sender)
+        return agents
+
+    @property
+    def is_alarmed(self) -> bool:
+        return self._alarm is not None
+
+    def mark(self) -> Mark:
+        return Mark(
+            store_id=self._cluster.store_id,
+            sequence=self._ledger.committed,
+            restored=self._ledger.restored,
+            session=self._session,
+        )
+
+    def connected(self) -> None:
+        """A daemon that is rolled back with its machine's memory only reconnects."""
+        cluster = self._cluster
+        self._session, self._session_began_at = secrets.token_hex(4), cluster.sequence
+        self._witnesses = {
+            sender
+            for sender, mailbox in cluster.mailboxes.items()
+            if mailbox.streams and (sender.kind is Kind.HOST or sender.name in cluster.feeds)
+        }
+        self._first_batches = self._witnesses.copy()
+
+    def stalled(self) -> None:
+        """Another daemon may have stepped in, and taken records."""
+        self._first_batches.clear()
+
+    def receive_mark(self, message: Message) -> None:
+        with contextlib.suppress(InvalidMessageError):
+            mark = decode(message.payload, Mark)
+            if message.retain and self._is_beyond(mark, self._cluster.sequence):
+                self._raise_alarm(None, mark)
+            elif not self._is_kin(mark) and (message.retain or self._first_batches):
+                self._first_batches.clear()
+                expect_gaps(self._cluster)
+
+    def preview(self, message: Message) -> None:
+        """Read a message on its arrival, while the fold cannot."""
+        with contextlib.suppress(ValueError):
+            sender, channel = self._ledger.topics.parse(message.topic)
+            if channel is Channel.PING and not message.retain:
+                self.note_greeting(sender, decode(message.payload, Ping))
+            elif channel is Channel.RECORDS:
+                self.note_batch(sender, decode(message.payload, Batch))
+            elif channel is Channel.STATUS and not decode(message.payload, Status).online:
+                self._awaited.discard(sender)
+
+    def note_greeting(self, sender: Sender, ping: Ping) -> None:
+        if ping.started is None or not self._is_known(sender, ping.stream):
+            return
+        self._awaited.discard(sender)
+        if (mark := ping.mark) is None or mark.session == self._session:
+            return
+        if self._is_beyond(mark, self._session_began_at):
+            self._raise_alarm(sender, mark)
+        elif mark.store_id != self._cluster.store_id:
+            self._first_batches.discard(sender)
+
+    def note_batch(self, sender: Sender, batch: Batch) -> None:
+        if sender in self._first_batches and self._is_known(sender, batch.stream):
+            self._first_batches.remove(sender)
+            if unexplained_gap(self._cluster.mailboxes[sender].streams[batch.stream], batch):
+                self._raise_alarm(sender, None)
+
+    def _is_known(self, sender: Sender, stream_id: str) -> bool:
+        mailbox = self._cluster.mailboxes.get(sender)
+        return mailbox is not None and stream_id in mailbox.streams
+
+    def _is_kin(self, mark: Mark) -> bool:
+        """It is of this store, before or after a restore."""
+        return mark.store_id[:UID_PREFIX] == self._cluster.store_id[:UID_PREFIX]
+
+    def _is_beyond(self, mark: Mark, sequence: int) -> bool:
+        if mark.store_id == self._cluster.store_id:
+            return mark.sequence > sequence
+        return self._is_kin(mark) and mark.restored > self._ledger.restored
+
+    def _raise_alarm(self, witness: Sender | None, mark: Mark | None) -> None:
+        if witness is not None:
+            if witness not in self._witnesses:
+                return
+            self._witnesses.remove(witness)
+            since = time.time() - self._ledger.restored_by_hosts
+            if witness.kind is Kind.HOST and since < HOSTS_BELIEVED_EVERY:
+                self._cluster.changes.notices.append(
+                    f"{witness} has had receipts that this store knows nothing of, but a host's "
+                    "word has caused a restore lately; if the store was rolled back again, "
+                    "make a backup of it and restore that"
+                )
+                return
+        # A better witness spares hosts their one chance.
+        if self._alarm is None or witness is None or witness.kind is Kind.SCHEDULER:
+            self._alarm = witness, mark
+        self.passed.clear()
+
+    async def settle(self) -> bool:
+        """Restore the store if that is due. False while there is no telling yet."""
+        if self.passed.is_set() or not self._alone.is_set():
+            return self.passed.is_set()
+        if self._alarm:
+            await self._restore(*self._alarm)
+        elif self._awaits_greetings():
+            return False
+        self._awaited.clear()
+        self.passed.set()
+        return True
+
+    def _awaits_greetings(self) -> bool:
+        """A broker, and a scheduler agent, may have been rolled back with the store."""
+        self._waiting_since = self._waiting_since or time.monotonic()
+        waited, awaited = time.monotonic() - self._waiting_since, self._awaited
+        if not awaited:
+            return False
+        most = 2 * len(awaited) < self._expected and all(s.kind is Kind.HOST for s in awaited)
+        return waited < (STRAGGLERS_WAIT if most else LONGEST_WAIT)
+
+    async def _restore(self, witness: Sender | None, mark: Mark | None) -> None:
+        by_host = witness is not None and witness.kind is Kind.HOST
+        # No host's word may date it, and no date may be so late that marks become invalid.
+        seen = min(mark.restored, MAX_INSTANT / 2) if mark and not by_host else 0.0
+        await self._ledger.restore(seen, by_host=by_host)
+        self._alarm = None
+        self._witnesses.clear()
+        log.warning(
+            "the store has been rolled back, as %s shows, so it is treated as a restored backup; "
+            "its new storeId is %s",
+            f"a receipt of {witness}" if witness else "the broker's retained mark",
+            self._cluster.store_id,
+        )
+        self._on_restore()
