@@ -2,11 +2,10 @@ import os
 import re
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from drmon_bus.config.loading import load
-from drmon_bus.config.settings import SECTIONS, DaemonSettings, HostSettings, SchedulerSettings
+from drmon_bus.config.settings import DaemonSettings, HostSettings, SchedulerSettings
 from drmon_bus.errors import FatalError
 from tests.harness.processes import drmon
 
@@ -107,25 +106,6 @@ def test_a_user_keeps_state_at_home_and_root_in_var(monkeypatch):
     assert HostSettings(state_dir="~/x").state_path == Path("/home/alice/x")
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     assert HostSettings().state_path == Path("/var/lib/drmon")
-
-
-def test_the_manual_lists_every_setting_with_its_section_and_default():
-    def spelled(default):
-        return str(default).removesuffix(".0").replace("True", "true")
-
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \| ([a-z, ]+) \| (.+?) \|", manual, re.M)
-    listed = [
-        (section, name, default.strip("`"))
-        for name, sections, default in rows
-        for section in sections.split(", ")
-    ]
-    declared = [
-        (section, field.name, spelled(field.default).strip("(',)") or "unset")
-        for section, kind in SECTIONS.items()
-        for field in msgspec.structs.fields(kind)
-    ]
-    assert sorted(listed) == sorted(declared)
 
 
 def test_another_users_file_in_the_working_directory_is_refused(tmp_path, monkeypatch):

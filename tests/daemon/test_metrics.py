@@ -13,7 +13,6 @@ from drmon_schemas.enums import CpuArchitecture, JobState, OperatingSystem, Orig
 from drmon_schemas.jobs import Origins
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
 from drmon_schemas.resources import Limits, MachineInfo, QueueInfo, ReservationInfo, SlotInfo
-from tests.daemon.metrics_page import PAGE, with_present_table
 from tests.daemon.scraping import exposition, sample_lines, scrape
 from tests.daemon.state.bench import Bench
 from tests.harness.reports import T0, ended, running, shares, task, waiting
@@ -208,28 +207,6 @@ def test_a_small_cluster(cluster):
 
 def test_promtool_finds_nothing(cluster):
     assert promtool(cluster) == (0, b"")
-
-
-def test_the_page_lists_every_family():
-    page = PAGE.read_text()
-    assert page == with_present_table(page), "run python -m tests.daemon.metrics_page"
-    assert set(re.findall(r"`(drmon_\w+)[`{]", page)) == {family.name for family in FAMILIES}
-
-
-def test_the_pages_examples_on_prometheus(cluster):
-    expected = [
-        (["owner"], {("alice",): 0}),
-        (["job_id", "owner"], {("1", "alice"): 0.95}),
-        (["queue"], {("all.q",): 5}),
-        (["reservation_id"], {("7",): 3}),
-        (["machine"], {("node2",): 0}),
-    ]
-    queries = re.findall(r"```promql\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    cluster.start_prometheus()
-    # A rate needs two scrapes.
-    wait_for(lambda: cluster.promql("count_over_time(drmon_events_total[5m]) > 1"))
-    for query, (labels, answer) in zip(queries, expected, strict=True):
-        assert cluster.promql(query, *labels) == answer, query
 
 
 def test_a_users_text_reaches_prometheus_unchanged(site):

@@ -29,11 +29,8 @@ def test_promtool_passes_every_case():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_each_alert_has_a_case_that_fires_and_a_line_in_the_manual():
+def test_each_alert_has_a_case_that_fires():
     assert re.findall(r"- alertname: (\w+)\n.*\n +exp_alerts:\n", CASES.read_text()) == ALERTS
-    page = (DEPLOY.parent / "docs/dashboards.md").read_text()
-    listed = re.findall(r"^\| `(Drmon\w+)` \|.*\| (.*) \|$", page, re.MULTILINE)
-    assert listed == list(zip(ALERTS, re.findall(r"action: (.*)", RULES), strict=True))
 
 
 @pytest.mark.parametrize("text", [RULES, CASES.read_text()], ids=["rules", "cases"])

@@ -6,7 +6,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
+def read_page(page, checkout=ROOT):
+    return (checkout / "docs" / f"{page}.md").read_text()
+
+
 def blocks(page, heading, checkout=ROOT):
-    text = (checkout / f"docs/{page}.md").read_text()
-    section = text.split(f"\n## {heading}")[1].split("\n## ")[0]
+    section = read_page(page, checkout).split(f"\n## {heading}")[1].split("\n## ")[0]
     return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)

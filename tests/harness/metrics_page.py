@@ -1,4 +1,4 @@
-"""Writes the table in docs/metrics.md: python -m tests.daemon.metrics_page"""
+"""Writes the table in docs/metrics.md: python -m tests.harness.metrics_page"""
 
 import re
 from pathlib import Path
