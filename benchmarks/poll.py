@@ -20,6 +20,7 @@ from benchmarks.sizes import CLUSTER
 from drmon.api.connection import PAGE_SIZE
 from drmon_agents.scheduler import commands, service
 from drmon_agents.systems.gridengine import tracker
+from drmon_agents.systems.registry import find_scheduler
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_bus.service.lifecycle import Life
 from drmon_schemas.api import Page
@@ -102,7 +103,7 @@ class TimedAgent(service.Agent):
     """The real agent, but it polls only when it is told to."""
 
     def __init__(self, settings: SchedulerSettings, life: Life) -> None:
-        if not (scheduler := service.find(settings)):
+        if not (scheduler := find_scheduler(settings)):
             raise BenchmarkError(f"the agent did not find {settings.scheduler}")
         super().__init__(settings, scheduler, life)
         self._turn = asyncio.Semaphore(0)

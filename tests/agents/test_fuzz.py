@@ -12,7 +12,6 @@ import pytest
 from drmon.replay import to_jobs
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.sanitising import salvaged
-from drmon_agents.systems import halves
 from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.gridengine import qhost
 from drmon_agents.systems.gridengine.history import History
@@ -20,6 +19,7 @@ from drmon_agents.systems.gridengine.parse import accounting, qrstat, qstat, rep
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.slots.rules import parse_rules
 from drmon_agents.systems.gridengine.tracker import Ledger, Poll
+from drmon_agents.systems.registry import named
 from drmon_agents.systems.slurm import jobcomp
 from drmon_agents.systems.slurm.parse import machines, reservations
 from drmon_schemas.codec import encode
@@ -56,7 +56,7 @@ def survives(parse, name, refusal, rounds=ROUNDS):
     ],
 )
 def test_decode(name):
-    system = next(halves("decode", name.partition("/")[0]))
+    system = named(name.partition("/")[0])
 
     def decode(text):
         found = system.decode(text).valid()

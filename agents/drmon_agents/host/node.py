@@ -1,6 +1,6 @@
 """What the host agent asks of a batch system: find this host's tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from drmon_agents.host.kernel.cgroupfs import Cgroup, Folder
 from drmon_agents.host.processes.table import Roll
-from drmon_agents.systems import halves
 from drmon_bus.config.settings import HostSettings
 from drmon_schemas.enums import Role
 
@@ -137,12 +136,5 @@ class Node(Protocol):
     def survey(self) -> Survey: ...
 
 
-def find_node(settings: HostSettings, root: Path) -> Node | None:
-    """The batch system that runs here or, if none does, the first that is installed."""
-    installed = None
-    for module in halves("node", settings.scheduler):
-        node: Node | None = module.find_node(settings, root)
-        if node and node.runs_here():
-            return node
-        installed = installed or node
-    return installed
+#: Finds the batch system under a root directory.
+NodeFinder = Callable[[HostSettings, Path], Node | None]

@@ -10,7 +10,7 @@ from drmon_agents.host.hardware.gpu_poller import GpuWatch
 from drmon_agents.host.hardware.gpus import Gpus
 from drmon_agents.host.hardware.machine import machine_name, read_load, read_machine
 from drmon_agents.host.kernel.procfs import ProcFs
-from drmon_agents.host.node import find_node
+from drmon_agents.host.node import Node
 from drmon_agents.host.processes.table import Census
 from drmon_agents.host.tracking.tracker import BatchTasks
 from drmon_bus.config.ratings import parse_rating
@@ -18,8 +18,7 @@ from drmon_bus.config.settings import HostSettings
 from drmon_schemas.gpus import GpuInfo, GpuReading
 
 
-def look_once(settings: HostSettings, root: Path) -> dict[str, object]:
-    node = find_node(settings, root)
+def look_once(settings: HostSettings, node: Node | None, root: Path) -> dict[str, object]:
     name = machine_name(settings, node, root)
     tasks = BatchTasks(name, {})
     ended = []

@@ -23,7 +23,7 @@ from drmon_agents.host.local.jobs import LocalJobs
 from drmon_agents.host.local.server import open_desk
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.saved_meters import AccountBook, Notebook
-from drmon_agents.host.node import Node, Survey, find_node
+from drmon_agents.host.node import Node, NodeFinder, Survey
 from drmon_agents.host.processes.exits import Exits
 from drmon_agents.host.processes.table import Census
 from drmon_agents.host.tracking.extra_samples import Lookout
@@ -47,7 +47,7 @@ _BOOT_NOTE = "boot"
 _TOTALS = re.compile(rb"(?:Mem|Swap)Total:.*")
 
 
-async def serve(settings: HostSettings, life: Life) -> None:
+async def serve(settings: HostSettings, find_node: NodeFinder, life: Life) -> None:
     node = await asyncio.to_thread(find_node, settings, ROOT)
     name = await asyncio.to_thread(machine_name, settings, node, ROOT)
     KEPT.enable()
@@ -59,7 +59,7 @@ async def serve(settings: HostSettings, life: Life) -> None:
     exits = Exits(proc, lambda job_id: loop.call_soon_threadsafe(lookout.note_exit, job_id))
     with contextlib.closing(lookout), exits.running():
         async with uplink.open():
-            agent = _Agent(settings, name, node, uplink, pace.ask, lookout, exits)
+            agent = _Agent(settings, find_node, name, node, uplink, pace.ask, lookout, exits)
             async with open_desk(settings.state_path, agent.local.hear):
                 log.info("watching %s every %g s", name, settings.interval)
                 await agent.sample()
@@ -103,6 +103,7 @@ class _Agent:
     def __init__(
         self,
         settings: HostSettings,
+        find_node: NodeFinder,
         name: str,
         node: Node | None,
         uplink: Uplink,
@@ -110,6 +111,7 @@ class _Agent:
         lookout: Lookout,
         exits: Exits,
     ) -> None:
+        self._find_node = find_node
         self._settings, self._name, self._node, self._uplink = settings, name, node, uplink
         self._ask_for_sample, self._lookout = ask_for_sample, lookout
         self._survey, self._began = Survey([], [], False), time.time()
@@ -217,7 +219,7 @@ class _Agent:
 
     async def _look_for_node(self) -> None:
         """The batch system's files may be mounted, or its daemon started, after the agent."""
-        node = await asyncio.to_thread(_better_node, self._node, self._settings)
+        node = await asyncio.to_thread(_better_node, self._node, self._find_node, self._settings)
         if node:
             self._node = node
             name = await asyncio.to_thread(machine_name, self._settings, self._node, ROOT)
@@ -244,7 +246,9 @@ class _Agent:
             self._hardware, self._refreshed = hardware, time.monotonic()
 
 
-def _better_node(current: Node | None, settings: HostSettings) -> Node | None:
+def _better_node(
+    current: Node | None, find_node: NodeFinder, settings: HostSettings
+) -> Node | None:
     if current and current.runs_here():
         return None
     node = find_node(settings, ROOT)

@@ -13,9 +13,7 @@ from drmon_agents.scheduler.changes import Changes
 from drmon_agents.scheduler.logs import Journals
 from drmon_agents.scheduler.protocol import PollError, Scheduler
 from drmon_agents.scheduler.sanitising import salvaged
-from drmon_agents.systems import SYSTEMS, halves
 from drmon_bus.config.settings import SchedulerSettings
-from drmon_bus.errors import FatalError
 from drmon_bus.service.lifecycle import Life
 from drmon_schemas.delivery import Receipt, Status
 from drmon_schemas.enums import Private
@@ -33,23 +31,7 @@ LONGEST_RETRY = 30.0
 LEAST_GAP = 15.0
 
 
-def find(settings: SchedulerSettings) -> Scheduler | None:
-    """This machine's batch system, if it has one. It runs no command."""
-    for half in halves("scheduler", settings.scheduler):
-        scheduler: Scheduler | None = half.find_scheduler(settings)
-        if scheduler:
-            return scheduler
-    return None
-
-
-async def serve(settings: SchedulerSettings, life: Life) -> None:
-    scheduler = find(settings)
-    if scheduler is None:
-        raise FatalError(
-            f"found no batch system on this machine (looked for "
-            f"{settings.scheduler or ', '.join(SYSTEMS)}); "
-            "run the agent on a submit host, in the environment that its commands need"
-        )
+async def serve(settings: SchedulerSettings, scheduler: Scheduler, life: Life) -> None:
     await Agent(settings, scheduler, life).run()
 
 

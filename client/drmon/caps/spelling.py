@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from drmon.caps import glue
 from drmon.caps.derivation import Caps, Ignored
 from drmon.caps.errors import CapsError
-from drmon_agents.systems import SYSTEMS, halves
-from drmon_schemas.directives import DirectiveForm, directives
+from drmon_agents.systems.registry import SYSTEMS
+from drmon_schemas.directives import directives
 from drmon_schemas.resources import Limits
 
 #: The interpreter's line must stay first, and Python's coding line second.
@@ -46,15 +46,10 @@ def spell(
         raise CapsError(f"unknown batch system {system!r}; there is {', '.join(SYSTEMS)}")
     if slots_per_host < 1:
         raise CapsError("slots per host must be at least 1")
-    module = next(halves("directives", system))
-    forms: list[DirectiveForm] = module.FORMS
-    if memory_resource is not None:
-        if not hasattr(module, "forms"):
-            raise CapsError(f"{system} has no choice of memory resource")
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}", memory_resource):
-            raise CapsError(f"{memory_resource!r} is not the name of a resource")
-        forms = module.forms(memory_resource)
-    reasons = module.UNSUPPORTED | module.taken(script)
+    try:
+        forms, reasons = SYSTEMS[system].directives(script, memory_resource)
+    except ValueError as error:
+        raise CapsError(str(error)) from None
     amounts = {name: getattr(caps, name) for name in glue.WORDS if getattr(caps, name)}
     limits = Limits(**{name: amount for name, amount in amounts.items() if name not in reasons})
     lines = []

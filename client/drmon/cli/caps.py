@@ -13,7 +13,7 @@ from drmon.cli import suggestions
 from drmon.cli.options import with_settings
 from drmon.display import terminal
 from drmon.display.table import as_text
-from drmon_agents.systems import SYSTEMS
+from drmon_agents.systems.registry import SYSTEMS
 from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
 from drmon_schemas.resources import SI00_PER_HS06

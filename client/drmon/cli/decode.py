@@ -5,8 +5,8 @@ import click
 from drmon.display import terminal
 from drmon.display.table import as_text
 from drmon.replay import to_jobs
-from drmon_agents.systems import halves
 from drmon_agents.systems.decoded import Decoded, DecodeError
+from drmon_agents.systems.registry import named
 from drmon_bus.errors import FatalError
 
 #: In characters. The whole result is held in memory, at up to 50 times the input's size.
@@ -30,7 +30,7 @@ def decode(scheduler: str, file: str) -> None:
     """
     if not scheduler:
         raise click.UsageError("SCHEDULER is empty")
-    system = next(halves("decode", scheduler))
+    system = named(scheduler)
     try:
         found: Decoded = system.decode(_read(file)).valid()
     except DecodeError as error:

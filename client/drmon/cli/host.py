@@ -20,12 +20,15 @@ from drmon_bus.config.settings import HostSettings
 )
 def host(settings: HostSettings, once: bool, root: Path | None) -> None:
     """Report this machine, and what each job's tasks use on it."""
+    from drmon_agents.systems.registry import find_node
+
     if once:
         from drmon_agents.host.once import look_once
         from drmon_schemas.codec import encode
 
         logging.basicConfig(format="%(levelname)s %(message)s")
-        click.echo(encode(look_once(settings, root or Path("/")), indent=True))
+        root = root or Path("/")
+        click.echo(encode(look_once(settings, find_node(settings, root), root), indent=True))
     elif root:
         raise click.UsageError("--root needs --once")
     else:
@@ -34,4 +37,4 @@ def host(settings: HostSettings, once: bool, root: Path | None) -> None:
         from drmon_bus.service import lifecycle
 
         go_before_jobs()
-        lifecycle.run(lambda life: serve(settings, life))
+        lifecycle.run(lambda life: serve(settings, find_node, life))

@@ -4,6 +4,7 @@ import click
 
 from drmon.cli.options import with_settings
 from drmon_bus.config.settings import SchedulerSettings
+from drmon_bus.errors import FatalError
 
 
 @click.command()
@@ -11,6 +12,14 @@ from drmon_bus.config.settings import SchedulerSettings
 def scheduler(settings: SchedulerSettings) -> None:
     """Report the batch system's jobs, hosts, queues and reservations."""
     from drmon_agents.scheduler.service import serve
+    from drmon_agents.systems.registry import SYSTEMS, find_scheduler
     from drmon_bus.service import lifecycle
 
-    lifecycle.run(lambda life: serve(settings, life))
+    found = find_scheduler(settings)
+    if found is None:
+        raise FatalError(
+            f"found no batch system on this machine (looked for "
+            f"{settings.scheduler or ', '.join(SYSTEMS)}); "
+            "run the agent on a submit host, in the environment that its commands need"
+        )
+    lifecycle.run(lambda life: serve(settings, found, life))

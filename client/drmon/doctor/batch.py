@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from drmon.doctor.findings import Finding, Grade
 from drmon_agents.host.node import Node
 from drmon_agents.scheduler.protocol import Journal, PollError
-from drmon_agents.scheduler.service import REST_FACTOR, find
-from drmon_agents.systems import SYSTEMS
+from drmon_agents.scheduler.service import REST_FACTOR
+from drmon_agents.systems.registry import SYSTEMS, find_scheduler
 from drmon_bus.config.settings import SchedulerSettings
 
-_SHOW_THE_WAY = f"set {' or '.join(SYSTEMS.values())}; for the units, in /etc/drmon/environment"
+_VARIABLES = " or ".join(system.variable for system in SYSTEMS.values())
+_SHOW_THE_WAY = f"set {_VARIABLES}; for the units, in /etc/drmon/environment"
 
 
 def check_node(node: Node | None, name: str) -> Iterator[Finding]:
@@ -29,7 +30,7 @@ def check_node(node: Node | None, name: str) -> Iterator[Finding]:
 
 
 async def check_scheduler(settings: SchedulerSettings, *, needed: bool) -> AsyncIterator[Finding]:
-    if (scheduler := find(settings)) is None:
+    if (scheduler := find_scheduler(settings)) is None:
         grade = Grade.FAIL if needed or settings.scheduler else Grade.SKIP
         cure = f"if this is a submit host, {_SHOW_THE_WAY}"
         yield Finding(grade, "commands", "no batch system's commands were found", cure)

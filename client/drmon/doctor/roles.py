@@ -18,7 +18,7 @@ from drmon.doctor.privileges import check_privileges
 from drmon.doctor.units import check_program
 from drmon_agents.delivery.uplink import usual_login
 from drmon_agents.host.hardware.machine import machine_name
-from drmon_agents.host.node import find_node
+from drmon_agents.systems.registry import find_node
 from drmon_bus.config.loading import find_file, load
 from drmon_bus.config.settings import (
     ClientSettings,

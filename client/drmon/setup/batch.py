@@ -12,10 +12,9 @@ from drmon.setup import files, settings, systemd
 from drmon.setup.files import SERVICE_SECRET, Permissions
 from drmon.setup.installer import Installer
 from drmon_agents.host.hardware.machine import hostname
-from drmon_agents.host.node import find_node
 from drmon_agents.scheduler.protocol import PollError, Scheduler
-from drmon_agents.scheduler.service import find
-from drmon_agents.systems import SYSTEMS
+from drmon_agents.systems import registry
+from drmon_agents.systems.registry import SYSTEMS, find_node
 from drmon_agents.systems.slurm.client import Client
 from drmon_agents.systems.slurm.node import config as node_config
 from drmon_agents.systems.slurm.parse import configuration
@@ -42,7 +41,7 @@ def adopt_environment() -> None:
 
 def save_environment(installer: Installer, unit: str) -> None:
     """A service does not have the variables by which the admin's shell finds the batch system."""
-    names = [name for name in SYSTEMS.values() if os.path.exists(os.environ.get(name, ""))]
+    names = [s.variable for s in SYSTEMS.values() if os.path.exists(os.environ.get(s.variable, ""))]
     if "SGE_ROOT" in names:
         names += filter(os.environ.get, _GRID_ENGINE)
     variables = {name: os.environ[name] for name in names}
@@ -55,7 +54,7 @@ def save_environment(installer: Installer, unit: str) -> None:
 
 
 def find_scheduler() -> Scheduler | None:
-    return find(settings.current(SchedulerSettings))
+    return registry.find_scheduler(settings.current(SchedulerSettings))
 
 
 def list_machines() -> list[str]:

@@ -143,7 +143,7 @@ def test_once_joins_the_spool_to_the_processes(root):
     proc = FakeProc(root)
     proc.add(shepherd, parent=1, start=5, name="sge_shepherd")
     proc.add(357, parent=shepherd, start=6, groups=[15001, 20005], cpu=100, reaped=50, pages=3)
-    result = look_once(HostSettings(), root)
+    result = look_once(HostSettings(), find_node(HostSettings(), root), root)
     (task,) = result["tasks"]
     assert (result["machine"].name, task.machine_name) == ("node2", "node2")
     assert (task.job_id, task.cpu_time) == ("7", 150 / os.sysconf("SC_CLK_TCK"))

@@ -46,7 +46,7 @@ def make_scope(root, scope, within="", cpu=7.5):
 
 
 def figures(root):
-    tasks = look_once(HostSettings(), root)["tasks"]
+    tasks = look_once(HostSettings(), find_node(HostSettings(), root), root)["tasks"]
     return [(task.job_id, task.task_id, task.cpu_time, task.memory) for task in tasks]
 
 

@@ -150,7 +150,7 @@ def test_bad_flags(flags, cause):
 
 def test_the_agent_loads_no_heavy_library():
     code = (
-        "import sys, drmon.cli.host, drmon_agents.host.service, drmon_agents.systems;"
+        "import sys, drmon.cli.host, drmon_agents.host.service, drmon_agents.systems.registry;"
         "import drmon_agents.systems.gridengine.node.survey;"
         "print(*sys.modules)"
     )

@@ -11,9 +11,9 @@ from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters.job_cgroup import CPU_EVERY
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.saved_meters import AccountBook, Notebook
-from drmon_agents.host.node import find_node
 from drmon_agents.host.processes.table import Census
 from drmon_agents.host.tracking.tracker import BatchTasks, Sightings
+from drmon_agents.systems.registry import find_node
 from drmon_agents.systems.slurm.node.config import slurmd_options
 from drmon_agents.systems.slurm.node.ranks import parse_listpids
 from drmon_agents.systems.slurm.node.survey import SlurmNode

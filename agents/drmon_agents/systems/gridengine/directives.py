@@ -6,6 +6,7 @@ from drmon_agents.systems.gridengine.defaults import MEMORY_RESOURCES
 from drmon_schemas.directives import DirectiveForm, LimitName
 
 MIB = 2**20
+RESOURCE = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 
 #: What each resource limits, or sets aside.
 LIMITS: dict[str, LimitName] = {
@@ -42,7 +43,6 @@ def forms(memory_resource: str | None, per_job: bool = False) -> list[DirectiveF
 
 
 FORMS = forms(None)
-UNSUPPORTED: dict[LimitName, str] = {}
 
 #: What a script may set each limit with. A hard limit below its soft one would spoil the warning.
 _RESOURCES: dict[LimitName, str] = {

@@ -1,0 +1,45 @@
+"""What a batch system supplies to drmon."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from drmon_agents.host.node import Node
+from drmon_agents.scheduler.protocol import Scheduler
+from drmon_agents.systems.decoded import Decoded
+from drmon_bus.config.settings import HostSettings, SchedulerSettings
+from drmon_schemas.directives import DirectiveForm, LimitName
+
+
+class ScriptDirectives(NamedTuple):
+    """How to add limits to one job script."""
+
+    forms: list[DirectiveForm]
+    #: The limits that must get no directive, each with the reason.
+    left_out: Mapping[LimitName, str]
+
+
+class BatchSystem(ABC):
+    """Each method imports what it needs, so that a host agent loads no scheduler's parsers."""
+
+    #: As `--scheduler` spells it.
+    name: ClassVar[str]
+    #: The environment variable that, when set, puts this system first on a machine with several.
+    variable: ClassVar[str]
+
+    @abstractmethod
+    def find_node(self, settings: HostSettings, root: Path) -> Node | None:
+        """For the host agent. None if the system is not installed under `root`."""
+
+    @abstractmethod
+    def find_scheduler(self, settings: SchedulerSettings) -> Scheduler | None:
+        """For the scheduler agent. None if the system is not installed. It runs no command."""
+
+    @abstractmethod
+    def decode(self, text: str) -> Decoded:
+        """For `drmon decode`: parses one saved output, or raises DecodeError."""
+
+    @abstractmethod
+    def directives(self, script: str, memory_resource: str | None) -> ScriptDirectives:
+        """For `drmon caps`. Raises ValueError for a memory resource that cannot be chosen."""

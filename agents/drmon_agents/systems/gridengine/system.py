@@ -1,0 +1,36 @@
+"""Grid Engine's entry in the registry."""
+
+from pathlib import Path
+
+from drmon_agents.host.node import Node
+from drmon_agents.scheduler.protocol import Scheduler
+from drmon_agents.systems.base import BatchSystem, ScriptDirectives
+from drmon_agents.systems.decoded import Decoded
+from drmon_bus.config.settings import HostSettings, SchedulerSettings
+
+
+class GridEngine(BatchSystem):
+    name = "gridengine"
+    variable = "SGE_ROOT"
+
+    def find_node(self, settings: HostSettings, root: Path) -> Node | None:
+        from drmon_agents.systems.gridengine.node.survey import find_node
+
+        return find_node(settings, root)
+
+    def find_scheduler(self, settings: SchedulerSettings) -> Scheduler | None:
+        from drmon_agents.systems.gridengine.poll import find_scheduler
+
+        return find_scheduler(settings)
+
+    def decode(self, text: str) -> Decoded:
+        from drmon_agents.systems.gridengine.decode import decode
+
+        return decode(text)
+
+    def directives(self, script: str, memory_resource: str | None) -> ScriptDirectives:
+        from drmon_agents.systems.gridengine import directives
+
+        if memory_resource is not None and not directives.RESOURCE.fullmatch(memory_resource):
+            raise ValueError(f"{memory_resource!r} is not the name of a resource")
+        return ScriptDirectives(directives.forms(memory_resource), directives.taken(script))
