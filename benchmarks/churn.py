@@ -14,7 +14,7 @@ from benchmarks.launcher import Reading
 from benchmarks.results import heading, note, row
 from benchmarks.retained import retained_count
 from benchmarks.rig import open_rig
-from drmon_daemon.state.cluster import LINGER
+from drmon_daemon.state.cluster import EVICT_AFTER
 
 #: The last of this many parts of the run is compared with the one before it.
 PARTS = 5
@@ -71,8 +71,8 @@ async def measure(options: argparse.Namespace) -> None:
     row("Series dropped, at worst", max(point.dropped for point in points), at_most=0)
     note(sizes.mix())
     note(verdict)
-    if options.duration * (PARTS - 2) / PARTS < LINGER:
-        note(f"too short to level off: the daemon keeps an ended job for {LINGER:g} s")
+    if options.duration * (PARTS - 2) / PARTS < EVICT_AFTER:
+        note(f"too short to level off: the daemon keeps an ended job for {EVICT_AFTER:g} s")
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.fold import Fold
-from drmon_daemon.state.job_view import job_info
+from drmon_daemon.state.views.job import job_info
 from drmon_schemas.delivery import Batch
 from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.jobs import JobInfo

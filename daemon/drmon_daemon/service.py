@@ -21,11 +21,11 @@ from drmon_daemon.http.server import serving
 from drmon_daemon.http.visibility import Visibility
 from drmon_daemon.ingest.host_retirement import Retiring
 from drmon_daemon.ingest.intake import GATHERING, Intake, subscriptions
-from drmon_daemon.ingest.leader import Claims
+from drmon_daemon.ingest.leader import LeaderElection
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.publish.publisher import Publisher, daemon_status
-from drmon_daemon.publish.retained_cleanup import Leftovers
-from drmon_daemon.storage.committer import BIG_STEP, open_ledger
+from drmon_daemon.publish.retained_cleanup import RetainedCleanup
+from drmon_daemon.storage.committer import BIG_STEP, open_committer
 from drmon_daemon.storage.pruning import keep_pruning
 from drmon_daemon.storage.retention import DAY
 from drmon_daemon.storage.rollback import RollbackCheck
@@ -62,32 +62,32 @@ async def serve(
         gigabytes = (settings.state_path / FILE_NAME).stat().st_size // 10**9
         if gigabytes:
             life.allow_for_start(gigabytes * MIGRATION_PER_GIGABYTE)
-    with listener, open_ledger(settings) as ledger:
+    with listener, open_committer(settings) as committer:
 
         def mend() -> None:
             publisher.connected()
-            leftovers.suspect()
+            cleanup.suspect()
 
         def alone() -> None:
             publisher.connected()
             intake.wake()
 
         def restored() -> None:
-            link.replace_will(daemon_status(ledger, online=False))
+            link.replace_will(daemon_status(committer, online=False))
             mend()
 
-        topics, place = ledger.topics, f"{socket.gethostname()}:{settings.state_path.absolute()}"
-        claims = Claims(topics, place, alone, mend)
-        rollback = RollbackCheck(ledger, claims.alone, restored)
-        publisher: Publisher = Publisher(ledger, rollback)
+        topics, place = committer.topics, f"{socket.gethostname()}:{settings.state_path.absolute()}"
+        election = LeaderElection(topics, place, alone, mend)
+        rollback = RollbackCheck(committer, election.alone, restored)
+        publisher: Publisher = Publisher(committer, rollback)
         intake: Intake = Intake(
-            ledger, publisher.send_receipt, lambda: link.connected.is_set(), rollback
+            committer, publisher.send_receipt, lambda: link.connected.is_set(), rollback
         )
-        leftovers = Leftovers(ledger, access)
-        retiring = Retiring(ledger, settings.retire_days * DAY)
+        cleanup = RetainedCleanup(committer, access)
+        retiring = Retiring(committer, settings.retire_days * DAY)
         readers = {
             topics.daemon_mark: rollback.receive_mark,
-            topics.daemon_claim: claims.receive,
+            topics.daemon_claim: election.receive,
             topics.daemon_retire: retiring.receive,
         }
 
@@ -97,12 +97,12 @@ async def serve(
         def connected() -> None:
             intake.broker_reached()
             rollback.connected()
-            claims.connected()
+            election.connected()
 
         link: Link = Link(
             access,
             subscriptions=[*readers, *subscriptions(topics)],
-            will=daemon_status(ledger, online=False),
+            will=daemon_status(committer, online=False),
             on_message=receive,
             on_connect=connected,
             check_echoes=True,
@@ -111,32 +111,32 @@ async def serve(
         started = time.time()
 
         def active() -> bool:
-            return link.connected.is_set() and claims.alone.is_set() and rollback.passed.is_set()
+            return link.connected.is_set() and election.alone.is_set() and rollback.passed.is_set()
 
         async def publish() -> None:
-            await claims.probe(access, rollback.receive_mark)
+            await election.probe(access, rollback.receive_mark)
             async with link.open(), asyncio.TaskGroup() as group:
-                chores = (claims.hold(link), retiring.run(link, active), leftovers.run())
+                chores = (election.hold(link), retiring.run(link, active), cleanup.run())
                 tasks = [group.create_task(chore) for chore in chores]
-                await publisher.run(link, life, claims.alone)
+                await publisher.run(link, life, election.alone)
                 for task in tasks:
                     task.cancel()
 
         def health() -> Health:
-            unpublished = max(0, ledger.committed - ledger.published)
+            unpublished = max(0, committer.committed - committer.published)
             connected = active()
             return Health(
                 started, connected, unpublished, intake.received, intake.dropped, link.dropped
             )
 
-        visibility = Visibility(ledger.cluster, parse_leaders(settings.leaders))
+        visibility = Visibility(committer.cluster, parse_leaders(settings.leaders))
         share_rules(Rules(auth, visibility, intake.note_denied))
-        api = Api(ledger, life.stopping, visibility)
-        reports = Reports(api, ledger, settings.history_days)
-        server = serving(listener, auth, api, reports, ledger.cluster, health, settings)
+        api = Api(committer, life.stopping, visibility)
+        reports = Reports(api, committer, settings.history_days)
+        server = serving(listener, auth, api, reports, committer.cluster, health, settings)
         async with server, asyncio.TaskGroup() as group:
             publishing = group.create_task(publish())
-            pruning = group.create_task(keep_pruning(ledger, settings))
+            pruning = group.create_task(keep_pruning(committer, settings))
             collecting = group.create_task(keep_collecting())
             log.info(
                 "serving %s://%s from %s",
@@ -151,6 +151,6 @@ async def serve(
             publisher.finish()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(publishing, DRAIN_TIMEOUT if active() else 0)
-            await ledger.commit(mark=True)
-            while ledger.cluster.unsaved:
-                await ledger.commit(checkpoint=BIG_STEP)
+            await committer.commit(mark=True)
+            while committer.cluster.unsaved:
+                await committer.commit(checkpoint=BIG_STEP)

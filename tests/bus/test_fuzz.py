@@ -13,7 +13,7 @@ from drmon_daemon.metrics.scrape import Health
 from drmon_schemas.codec import InvalidMessageError, check_report, decode, decode_sample, encode
 from drmon_schemas.delivery import Sample
 from drmon_schemas.jobs import JobInfo
-from tests.daemon.state.bench import Bench, host
+from tests.harness.daemon.bench import Bench, host
 from tests.harness.mutation import mutants
 from tests.harness.reports import T0, ended, running, task, waiting
 

@@ -2,7 +2,13 @@ import contextlib
 
 import pytest
 
+from tests.harness.daemon.bench import Bench
 from tests.harness.site import Site
+
+
+@pytest.fixture
+def bench():
+    return Bench()
 
 
 @pytest.fixture(scope="module")

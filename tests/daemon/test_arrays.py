@@ -12,16 +12,16 @@ import pytest
 
 from drmon_bus.config.settings import DaemonSettings
 from drmon_daemon.http.lookup import find_job
-from drmon_daemon.http.visibility import Sight
-from drmon_daemon.state.array_view import array_info
-from drmon_daemon.state.cluster import LINGER
+from drmon_daemon.http.visibility import VisibilityFilter
+from drmon_daemon.state.cluster import EVICT_AFTER
 from drmon_daemon.state.fold import Fold
-from drmon_daemon.state.ownership import job_ids_in
-from drmon_daemon.storage.committer import open_ledger
+from drmon_daemon.state.senders.ownership import job_ids_in
+from drmon_daemon.state.views.array import array_info
+from drmon_daemon.storage.committer import open_committer
 from drmon_daemon.storage.migrations import TASK_NUMBER
 from drmon_schemas.reports import JobGone, TasksCancelled
-from tests.daemon.state.bench import Bench
 from tests.harness.arrays import remainder, task_end, task_runs
+from tests.harness.daemon.bench import Bench
 from tests.harness.processes import drmon
 from tests.harness.reports import T0, waiting
 from tests.harness.senders import Scheduler
@@ -66,36 +66,40 @@ def test_an_array_across_a_crash(site):
 class Stored(Bench):
     """A bench whose state is a ledger's, so that jobs leave memory and come back."""
 
-    def __init__(self, ledger):
+    def __init__(self, committer):
         super().__init__(scheduler=False)
-        self.ledger, self.cluster, self.fold = ledger, ledger.cluster, Fold(ledger.cluster)
+        self.committer, self.cluster, self.fold = (
+            committer,
+            committer.cluster,
+            Fold(committer.cluster),
+        )
 
     async def tell(self, *records):
-        await self.ledger.recall(job_ids_in(records))
+        await self.committer.recall(job_ids_in(records))
         self.send(*records)
-        await self.ledger.commit()
+        await self.committer.commit()
 
     async def idle(self, seconds):
         self.now += seconds
         self.polled()
         self.fold.tick(self.now)
-        await self.ledger.commit()
+        await self.committer.commit()
 
     async def find(self, job_id, owner=None):
-        return await find_job(self.ledger, Sight(self.cluster, owner), job_id, None)
+        return await find_job(self.committer, VisibilityFilter(self.cluster, owner), job_id, None)
 
 
 @pytest.fixture
 def stored(tmp_path):
-    with open_ledger(DaemonSettings(state_dir=str(tmp_path))) as ledger:
-        yield Stored(ledger)
+    with open_committer(DaemonSettings(state_dir=str(tmp_path))) as committer:
+        yield Stored(committer)
 
 
 async def test_a_late_record_finds_an_array_that_has_left_memory(stored):
     await stored.tell(remainder("1-3", of="1-3"), task_runs(1, "8"), task_end(3, 0, "7"))
     await stored.tell(JobGone(job_id="8"))
     for _ in range(4):
-        await stored.idle(LINGER)
+        await stored.idle(EVICT_AFTER)
     assert not stored.cluster.jobs
     assert array_info(await stored.find("7")).undetermined_task_ids == "1-2"
     await stored.tell(JobGone(job_id="8", cause="CANCELLED"))
@@ -107,11 +111,11 @@ async def test_a_late_record_finds_an_array_that_has_left_memory(stored):
 
 async def test_an_array_is_pruned_with_its_last_task(stored):
     await stored.tell(task_end(1, 1, of="1-2"), task_runs(2))
-    await stored.idle(LINGER)
-    assert await stored.ledger.write(lambda store: store.prune_history(stored.now, 10)) == 1
+    await stored.idle(EVICT_AFTER)
+    assert await stored.committer.write(lambda store: store.prune_history(stored.now, 10)) == 1
     await stored.tell(task_end(2))
     assert array_info(await stored.find("7")).counts == {"DONE": 1, "FAILED": 1}
-    assert await stored.ledger.write(lambda store: store.prune_history(time.time(), 10)) == 2
+    assert await stored.committer.write(lambda store: store.prune_history(time.time(), 10)) == 2
 
 
 async def test_an_owner_still_finds_an_array_whose_id_has_passed_to_another(stored):
@@ -132,7 +136,7 @@ async def test_one_task_is_found_without_reading_the_others(stored):
         reader.connection.set_progress_handler(lambda: counted.update("."), 1)
         return reader.array_task("7", 1) and counted["."]
 
-    assert 0 < await stored.ledger.history.read(steps) < 500
+    assert 0 < await stored.committer.history.read(steps) < 500
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
@@ -145,9 +149,9 @@ async def test_the_arrays_of_a_released_store_get_their_records(system, tmp_path
         expected.setdefault(row["array_job_id"], Counter())[row["state"]] += count
     shutil.copy(source, tmp_path)
     for _ in range(2):
-        with open_ledger(DaemonSettings(state_dir=str(tmp_path))) as ledger:
+        with open_committer(DaemonSettings(state_dir=str(tmp_path))) as committer:
             for array_id, states in expected.items():
-                array = array_info(await Stored(ledger).find(array_id))
+                array = array_info(await Stored(committer).find(array_id))
                 found = Counter(array.counts) + Counter(FAILED=array.never_started_count)
                 assert found == states and array.floors == ("size",)
     with contextlib.closing(sqlite3.connect(tmp_path / "store.sqlite")) as db:

@@ -7,7 +7,7 @@ import pytest
 
 from drmon_schemas.codec import encode
 from drmon_schemas.reports import ListingEnded, ListingStarted
-from tests.daemon.scraping import scrape
+from tests.harness.daemon.scraping import scrape
 from tests.harness.reports import ended, running, task, task_ended, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import wait_for

@@ -8,13 +8,13 @@ import pytest
 from msgspec.structs import replace
 
 from drmon_daemon.metrics.families import FAMILIES
-from drmon_daemon.metrics.scrape import Health, Scrape, Shelf
+from drmon_daemon.metrics.scrape import Health, Scrape, ScrapeCache
 from drmon_schemas.enums import CpuArchitecture, JobState, OperatingSystem, Origin, Role
 from drmon_schemas.jobs import Origins
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
 from drmon_schemas.resources import Limits, MachineInfo, QueueInfo, ReservationInfo, SlotInfo
-from tests.daemon.scraping import exposition, sample_lines, scrape
-from tests.daemon.state.bench import Bench
+from tests.harness.daemon.bench import Bench
+from tests.harness.daemon.scraping import exposition, sample_lines, scrape
 from tests.harness.reports import T0, ended, running, shares, task, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import need, wait_for
@@ -313,7 +313,7 @@ def test_an_outboxs_backlog_is_known_only_while_its_agent_reports(site):
 
 def test_waste_is_of_the_last_whole_step_and_only_of_what_is_known():
     def shown(prefix):
-        reading = Scrape(bench.cluster, Health(0, True, 0, {}, {}), bench.now, Shelf())
+        reading = Scrape(bench.cluster, Health(0, True, 0, {}, {}), bench.now, ScrapeCache())
         list(reading.read())
         return {
             family.name.removeprefix(prefix): values

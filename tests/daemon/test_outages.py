@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from drmon_daemon.state.liveness import CLOCK_TOLERANCE
-from tests.daemon.scraping import scrape
+from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
+from tests.harness.daemon.scraping import scrape
 from tests.harness.reports import running, task, task_ended
 from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import wait_for

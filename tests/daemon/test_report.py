@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from drmon_daemon.report.compile import Order, compile_report
-from drmon_daemon.state.coverage import open_gaps
+from drmon_daemon.state.senders.gaps import open_gaps
 from drmon_daemon.storage.persistence import commit_of
 from drmon_daemon.storage.store import Store
 from drmon_schemas.directives import DirectiveForm
@@ -22,9 +22,9 @@ from drmon_schemas.reports import (
 )
 from drmon_schemas.resources import Limits, MachineInfo, ReservationInfo
 from drmon_schemas.topics import Topics
-from tests.daemon.state.bench import Bench, host
-from tests.daemon.state.running import MIB, Runner
 from tests.harness.contract import validator
+from tests.harness.daemon.bench import Bench, host
+from tests.harness.daemon.runner import MIB, Runner
 from tests.harness.reports import ended, line, running, task, task_ended
 from tests.harness.senders import Scheduler
 from tests.harness.waiting import wait_for

@@ -10,8 +10,8 @@ from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import Scope
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo, SlotInfo
-from tests.daemon.scraping import scrape
 from tests.harness.contract import validator
+from tests.harness.daemon.scraping import scrape
 from tests.harness.processes import drmon, free_port
 from tests.harness.reports import ended, line, running, shares, task, task_ended, waiting
 from tests.harness.senders import Host, Scheduler

@@ -6,9 +6,9 @@ import signal
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import Status
 from drmon_schemas.reports import ListingEnded, ListingStarted
-from tests.daemon.scraping import scrape
 from tests.daemon.test_topics import PREFIX, retained
 from tests.harness.contract import validate_traffic
+from tests.harness.daemon.scraping import scrape
 from tests.harness.processes import DRMON, free_port
 from tests.harness.reports import ended, running, task, task_ended, waiting
 from tests.harness.senders import Host, Scheduler

@@ -24,9 +24,9 @@ from drmon_schemas.reports import (
     ReservationGone,
 )
 from drmon_schemas.resources import MachineInfo, ReservationInfo
-from tests.daemon.scraping import scrape
 from tests.daemon.test_restart import TOTAL, refusal
 from tests.daemon.test_topics import PREFIX, retained
+from tests.harness.daemon.scraping import scrape
 from tests.harness.processes import DRMON, drmon
 from tests.harness.reports import ended, running, task, waiting
 from tests.harness.senders import Host, Scheduler

@@ -7,13 +7,13 @@ import pytest
 from drmon_bus.config.settings import DaemonSettings
 from drmon_daemon.publish.publisher import WINDOW
 from drmon_daemon.state.fold import Fold
-from drmon_daemon.storage.committer import open_ledger
+from drmon_daemon.storage.committer import open_committer
 from drmon_schemas.delivery import Batch
 from drmon_schemas.reports import MachineChanged, MachineGone, ReservationChanged, ReservationGone
 from drmon_schemas.resources import MachineInfo, ReservationInfo
-from tests.daemon.publishing import publisher_of
-from tests.daemon.state.bench import SCHEDULER
 from tests.harness.contract import validate_traffic
+from tests.harness.daemon.bench import SCHEDULER
+from tests.harness.daemon.publishing import publisher_of
 from tests.harness.reports import T0, ended, running, shares, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import wait_for
@@ -138,20 +138,20 @@ async def test_live_events_do_not_hold_the_restore_up_for_good(tmp_path):
 
     async def submit(*job_ids):
         records = [waiting(job_id) for job_id in job_ids]
-        batch = Batch(stream="s", first=ledger.committed + 1, time=T0, records=records)
-        Fold(ledger.cluster).batch(SCHEDULER, batch, records, T0)
-        await ledger.commit()
+        batch = Batch(stream="s", first=committer.committed + 1, time=T0, records=records)
+        Fold(committer.cluster).batch(SCHEDULER, batch, records, T0)
+        await committer.commit()
 
     class Broker:
         async def publish(self, *messages):
             sent.update(message.topic for message in messages)
-            await submit(f"live{ledger.committed}")
+            await submit(f"live{committer.committed}")
             return True
 
-    with open_ledger(DaemonSettings(state_dir=str(tmp_path))) as ledger:
-        publisher, sent, old = publisher_of(ledger), set(), [str(n) for n in range(5 * WINDOW)]
+    with open_committer(DaemonSettings(state_dir=str(tmp_path))) as committer:
+        publisher, sent, old = publisher_of(committer), set(), [str(n) for n in range(5 * WINDOW)]
         await submit(*old)
-        ledger.published = ledger.committed
+        committer.published = committer.committed
         publisher.connected()
         for _ in range(10):
             await publisher._publish_some(Broker())
@@ -161,18 +161,18 @@ async def test_live_events_do_not_hold_the_restore_up_for_good(tmp_path):
 async def test_a_reservation_that_ends_in_mid_round_is_published_before_it_is_cleared(tmp_path):
     async def report(number, record):
         batch = Batch(stream="s", first=number, time=T0, records=[record])
-        Fold(ledger.cluster).batch(SCHEDULER, batch, [record], T0)
-        await ledger.commit()
+        Fold(committer.cluster).batch(SCHEDULER, batch, [record], T0)
+        await committer.commit()
 
     class Broker:
         async def publish(self, *messages):
             sent.extend(m.payload for m in messages if m.topic == f"{PREFIX}reservations/7")
-            if "7" in ledger.cluster.reservations:
+            if "7" in committer.cluster.reservations:
                 await report(2, ReservationGone("7"))
             return True
 
-    with open_ledger(DaemonSettings(state_dir=str(tmp_path))) as ledger:
-        publisher, sent = publisher_of(ledger), []
+    with open_committer(DaemonSettings(state_dir=str(tmp_path))) as committer:
+        publisher, sent = publisher_of(committer), []
         await report(1, reservation("7", node1=2))
         while await publisher._publish_some(Broker()):
             pass

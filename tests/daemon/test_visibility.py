@@ -15,8 +15,8 @@ from drmon_schemas.enums import Private
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
-from tests.daemon.state.bench import Bench
 from tests.harness.callers import Caller
+from tests.harness.daemon.bench import Bench
 from tests.harness.processes import DRMON, clean_environment, drmon
 from tests.harness.reports import running, task, waiting
 from tests.harness.senders import Host, Scheduler
@@ -257,11 +257,11 @@ def test_a_restart_shows_nothing_early_and_skips_nothing(site, private, seen):
 def test_a_hosts_word_of_a_batch_job_closes_a_daemon_that_has_no_scheduler_agent():
     bench = Bench(scheduler=False)
     visibility = Visibility(bench.cluster, {})
-    assert visibility.sight(Viewer(USER)).owner is None
+    assert visibility.visible(Viewer(USER)).owner is None
     bench.sample(task())
-    assert not bench.cluster.feeds and visibility.sight(Viewer(USER)).owner == USER
+    assert not bench.cluster.schedulers and visibility.visible(Viewer(USER)).owner == USER
     with pytest.raises(ApiError, match="only their own"):
-        visibility.sight(Viewer())
+        visibility.visible(Viewer())
 
 
 def test_callers_with_no_name_can_be_refused(site):

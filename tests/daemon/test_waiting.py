@@ -1,11 +1,11 @@
 import pytest
 
 from drmon_bus.mqtt.link import Message
-from drmon_daemon.ingest.fair_queue import CROWD, FEW, Waiting
+from drmon_daemon.ingest.fair_queue import CROWD, FEW, FairQueue
 
 
 def test_in_a_crowd_records_pass_other_senders_samples_but_not_their_own():
-    waiting = Waiting()
+    waiting = FairQueue()
     topics = [*(f"{n}/usage" for n in range(2 * CROWD)), "1/records", "z/records", "z/records"]
     for arrival, topic in enumerate(topics):
         waiting.add(Message(topic, b""), arrival)
@@ -17,7 +17,7 @@ def test_in_a_crowd_records_pass_other_senders_samples_but_not_their_own():
 
 @pytest.mark.parametrize(("count", "place"), [(3, 3), (FEW + 2, 1)])
 def test_a_few_go_in_the_order_of_arrival_but_a_flood_takes_turns(count, place):
-    waiting, topics = Waiting(), ["a/records"] * count + ["b/usage", "a/records"]
+    waiting, topics = FairQueue(), ["a/records"] * count + ["b/usage", "a/records"]
     for arrival, topic in enumerate(topics):
         waiting.add(Message(topic, b""), arrival)
     assert [waiting.take()[0].topic for _ in topics].index("b/usage") == place

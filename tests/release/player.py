@@ -26,7 +26,7 @@ from drmon_daemon.http.server import serving
 from drmon_daemon.http.visibility import Visibility
 from drmon_daemon.ingest.intake import Intake
 from drmon_daemon.metrics.scrape import Health
-from drmon_daemon.storage.committer import open_ledger
+from drmon_daemon.storage.committer import open_committer
 
 HERE = Path(__file__).parent
 SYSTEMS = ("slurm", "gridengine")
@@ -145,8 +145,8 @@ async def play(system, scene):
         stack.enter_context(mock.patch("secrets.token_hex", lambda size: "5a" * size))
         settings = DaemonSettings(state_dir=folder)
         with mock.patch("time.monotonic", playback.clock):
-            ledger = stack.enter_context(open_ledger(settings))
-            intake = Intake(ledger, lambda sender, receipt: None)
+            committer = stack.enter_context(open_committer(settings))
+            intake = Intake(committer, lambda sender, receipt: None)
             playback.receive = intake.receive
             await intake.run(playback)
 
@@ -154,10 +154,10 @@ async def play(system, scene):
             return Health(started, True, 0, intake.received, intake.dropped)
 
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        api = Api(ledger, asyncio.Event(), Visibility(ledger.cluster, {}))
-        reports = Reports(api, ledger, settings.history_days)
+        api = Api(committer, asyncio.Event(), Visibility(committer.cluster, {}))
+        reports = Reports(api, committer, settings.history_days)
         async with serving(
-            listener, Auth(settings), api, reports, ledger.cluster, health, settings
+            listener, Auth(settings), api, reports, committer.cluster, health, settings
         ):
             return await _ask(listener.getsockname()[1])
 

@@ -9,7 +9,7 @@ import sqlite3
 import pytest
 
 from drmon_bus.config.settings import DaemonSettings
-from drmon_daemon.storage.committer import open_ledger
+from drmon_daemon.storage.committer import open_committer
 from drmon_daemon.storage.persistence import load_cluster
 from drmon_daemon.storage.store import Store
 from drmon_schemas.codec import decode
@@ -72,7 +72,7 @@ def opened(source, folder):
     """A copy of a store that the daemon has opened and closed."""
     folder.mkdir(exist_ok=True)
     shutil.copy(source, folder / "store.sqlite")
-    with open_ledger(DaemonSettings(state_dir=str(folder))):
+    with open_committer(DaemonSettings(state_dir=str(folder))):
         return folder / "store.sqlite"
 
 
@@ -117,10 +117,10 @@ def test_every_stored_value_is_loaded(released, tmp_path):
     loaded = {f"job/{number}": job for number, job in cluster.jobs.items()}
     for kind, things in {
         "host": cluster.hosts,
-        "feed": cluster.feeds,
+        "feed": cluster.schedulers,
         "queue": cluster.queues,
         "reservation": cluster.reservations,
-        "mailbox": cluster.mailboxes,
+        "mailbox": cluster.senders,
     }.items():
         loaded |= {f"{kind}/{key}": thing for key, thing in things.items()}
     for key, thing in cluster.outcomes.items():

@@ -10,11 +10,11 @@ from drmon.simulate.settings import SimulateSettings
 from drmon_agents.delivery.outbox import BATCH_BYTES
 from drmon_agents.delivery.uplink import FIRST_RESEND
 from drmon_bus.errors import FatalError
-from drmon_daemon.state.job_view import job_info
+from drmon_daemon.state.views.job import job_info
 from drmon_schemas import reports
 from drmon_schemas.codec import check_report, decode
 from drmon_schemas.delivery import Batch, Sample
-from tests.daemon.state.bench import Bench, host
+from tests.harness.daemon.bench import Bench, host
 
 NOW = 1_800_000_000.0
 

@@ -7,8 +7,8 @@ import signal
 import time
 
 from drmon_daemon.ingest.intake import TICK
-from tests.daemon.scraping import scrape
 from tests.harness.clocks import Clock
+from tests.harness.daemon.scraping import scrape
 from tests.harness.idle_cell import cell_with_no_qmaster
 from tests.harness.lab import gridengine_lab
 from tests.harness.processes import DRMON, drmon

@@ -17,13 +17,13 @@ from typing import NamedTuple
 import pytest
 
 from drmon_daemon.metrics.scrape import WARM_UP
-from drmon_daemon.state.cluster import LINGER
-from tests.daemon.scraping import scrape
+from drmon_daemon.state.cluster import EVICT_AFTER
+from tests.harness.daemon.scraping import scrape
 from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.storm import Storm
 from tests.harness.waiting import wait_for
-from tests.harness.witness import Witness, everything
+from tests.harness.witness import Source, everything
 from tests.harness.workload import Home
 
 
@@ -73,7 +73,7 @@ class Aftermath(NamedTuple):
     jobs: list
     events: list
     heard: list
-    witness: Witness
+    witness: Source
 
 
 def submit(lab):
@@ -175,7 +175,7 @@ def after(tmp_path_factory):
             return all_heard() and scrape(site)["drmon_events_unpublished"] == 0
 
         wait_for(all_heard)
-        with Witness(site) as witness:
+        with Source(site) as witness:
             ids = submit(lab)
             began = time.monotonic()
             with storm.raging(SEED, SIZE.longest_fault):
@@ -317,7 +317,7 @@ def test_the_retained_topics_equal_the_store(after):
         }
         found = {t: e for user in USERS for t, e in retained(f"jobs/{user}/#").items()}
         assert [topic for topic, event in found.items() if event != latest.get(topic)] == []
-        kept = {job["jobId"] for job in everything(site, f"jobs?endedWithin={LINGER - 30}")}
+        kept = {job["jobId"] for job in everything(site, f"jobs?endedWithin={EVICT_AFTER - 30}")}
         assert (
             kept
             <= {event["job"]["jobId"] for event in found.values()}

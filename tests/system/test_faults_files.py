@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.daemon.scraping import scrape
 from tests.harness.clocks import Clock
+from tests.harness.daemon.scraping import scrape
 from tests.harness.idle_cell import cell_with_no_qmaster
 from tests.harness.processes import DRMON
 from tests.harness.reports import ended

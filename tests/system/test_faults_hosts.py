@@ -10,8 +10,8 @@ import pytest
 from drmon_agents.delivery.outbox import Outbox
 from drmon_bus.config.settings import AgentSettings
 from drmon_bus.mqtt.connection import CUT_TIMEOUT
-from tests.daemon.scraping import scrape
 from tests.harness.clocks import Clock
+from tests.harness.daemon.scraping import scrape
 from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.storm import cut, mend

@@ -8,7 +8,7 @@ import pytest
 from drmon_schemas.enums import JobState, Scope
 from drmon_schemas.reports import JobGone, MachineChanged, QueueChanged, StepFacts
 from drmon_schemas.resources import Limits, MachineInfo, QueueInfo
-from tests.daemon.scraping import scrape
+from tests.harness.daemon.scraping import scrape
 from tests.harness.reports import ended, line, running, task
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site

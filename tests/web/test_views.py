@@ -8,10 +8,10 @@ import urllib.request
 import pytest
 
 from drmon_daemon.http.summaries.hosts import STEP, host_map, neighbours
-from drmon_daemon.http.visibility import Sight
+from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_schemas.reports import MachineChanged
 from drmon_schemas.resources import MachineInfo
-from tests.daemon.state.bench import Bench
+from tests.harness.daemon.bench import Bench
 from tests.harness.reports import ended, running, waiting
 from tests.harness.senders import Scheduler
 from tests.web.scene import CROWD, GIB, ODD_ID
@@ -104,7 +104,9 @@ def test_the_map_and_the_neighbours_follow_a_job_that_is_wider_than_a_step():
     cluster = bench.cluster
     bench.send(*(MachineChanged(MachineInfo(name=name)) for name in slots), running(on=slots))
     assert used() == slots
-    found = finished(neighbours(cluster, Sight(cluster, None), cluster.newest("1"), bench.now))
+    found = finished(
+        neighbours(cluster, VisibilityFilter(cluster, None), cluster.newest("1"), bench.now)
+    )
     assert {shared.host.name: shared.host.slots_used for shared in found.hosts} == slots
     bench.send(ended())
     assert used() == dict.fromkeys(slots, 0)

@@ -11,7 +11,7 @@ from drmon.doctor.findings import Finding, Grade
 from drmon_bus.config.addresses import Broker
 from drmon_bus.mqtt.access import DAEMON_LOGIN, SCHEDULER_LOGIN, Access
 from drmon_bus.mqtt.link import Link, Message
-from drmon_daemon.state.liveness import CLOCK_TOLERANCE
+from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Ping, Receipt, Status
 from drmon_schemas.topics import Channel, Kind, Sender, Topics

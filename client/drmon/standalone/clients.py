@@ -10,7 +10,7 @@ from drmon_bus.errors import FatalError
 from drmon_bus.mqtt.access import SCHEDULER_LOGIN
 from drmon_bus.net.peers import is_trusted
 from drmon_daemon.http.auth import ApiError, Viewer
-from drmon_daemon.http.visibility import Sight
+from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.service import Rules
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.resources import MachineInfo, ReservationInfo
@@ -79,7 +79,7 @@ class _Subscriber(Client):
             self._shown.discard(topic)
             return payload if known else None
         try:
-            shown = self._filtered(self._visibility.sight(self._viewer), topic, payload)
+            shown = self._filtered(self._visibility.visible(self._viewer), topic, payload)
         except (ApiError, InvalidMessageError):
             return None
         if shown:
@@ -91,15 +91,15 @@ class _Subscriber(Client):
         while self._visibility.is_pending(self._viewer):  # noqa: ASYNC110 (the fold has no events)
             await asyncio.sleep(0.5)
 
-    def _filtered(self, sight: Sight, topic: str, payload: bytes) -> bytes | None:
+    def _filtered(self, visible: VisibilityFilter, topic: str, payload: bytes) -> bytes | None:
         prefix = self._topics.prefix
         if topic.startswith(f"{prefix}jobs/"):
-            return sight.event(payload)
+            return visible.event(payload)
         if topic.startswith(f"{prefix}machines/"):
-            sight.check_machines()
-            return encode(sight.machine(decode(payload, MachineInfo)))
+            visible.check_machines()
+            return encode(visible.machine(decode(payload, MachineInfo)))
         if topic.startswith(f"{prefix}reservations/"):
-            reservation = sight.reservation(decode(payload, ReservationInfo))
+            reservation = visible.reservation(decode(payload, ReservationInfo))
             return encode(reservation) if reservation else None
         return None
 

@@ -26,13 +26,13 @@ from drmon_daemon.http.queries import (
     StreamQuery,
     read_query,
 )
-from drmon_daemon.http.visibility import Sight, Visibility
+from drmon_daemon.http.visibility import Visibility, VisibilityFilter
 from drmon_daemon.report.compile import counted_stretch
 from drmon_daemon.state.cluster import Changes
-from drmon_daemon.state.job_view import job_info
 from drmon_daemon.state.model import Job
-from drmon_daemon.state.resource_view import machine_infos, queue_infos, reservation_info
-from drmon_daemon.storage.committer import Ledger
+from drmon_daemon.state.views.job import job_info
+from drmon_daemon.state.views.resources import machine_infos, queue_infos, reservation_info
+from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.persistence import load_job
 from drmon_daemon.storage.store import EventRow, JobFilter, Reader
 from drmon_schemas.api import Page, Problem
@@ -47,7 +47,7 @@ HEARTBEAT = 15.0
 STREAM_STRIDE = 100
 
 #: The server puts it in each request, before the handler runs.
-SIGHT = web.RequestKey("sight", Sight)
+SIGHT = web.RequestKey("sight", VisibilityFilter)
 
 
 def problem(status: int, text: str) -> web.Response:
@@ -55,13 +55,15 @@ def problem(status: int, text: str) -> web.Response:
 
 
 class Api:
-    def __init__(self, ledger: Ledger, stopping: asyncio.Event, visibility: Visibility) -> None:
+    def __init__(
+        self, committer: Committer, stopping: asyncio.Event, visibility: Visibility
+    ) -> None:
         self.visibility, self.outflow = visibility, Outflow()
-        self._ledger = ledger
-        self._cluster = ledger.cluster
+        self._committer = committer
+        self._cluster = committer.cluster
         self._stopping = stopping
         self._new_events = asyncio.Event()
-        ledger.watchers.append(self._committed)
+        committer.watchers.append(self._committed)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -78,9 +80,9 @@ class Api:
         ]
 
     async def jobs(self, request: web.Request) -> web.Response:
-        query, ledger = read_query(request, JobsQuery), self._ledger
-        sight = request[SIGHT]
-        owner = sight.narrowed(query.owner)
+        query, committer = read_query(request, JobsQuery), self._committer
+        visible = request[SIGHT]
+        owner = visible.narrowed(query.owner)
         since = None if query.ended_within is None else time.time() - query.ended_within
         wanted = JobFilter(
             query.state,
@@ -90,23 +92,23 @@ class Api:
             since,
             finished=(query.finished_after, query.finished_before),
             search=query.search,
-            leader=sight.leader,
+            leader=visible.leader,
         )
-        await ledger.commit()
-        sequence = ledger.committed
+        await committer.commit()
+        sequence = committer.committed
         # These may read every job.
-        slow = query.search or sight.leader
-        async with self.outflow.turn(request, sight.viewer) if slow else contextlib.nullcontext():
-            rows = await (ledger.searches if slow else ledger.history).read(
+        slow = query.search or visible.leader
+        async with self.outflow.turn(request, visible.viewer) if slow else contextlib.nullcontext():
+            rows = await (committer.searches if slow else committer.history).read(
                 lambda reader: reader.jobs(wanted, query.cursor, query.limit + 1)
             )
         # The store picks the jobs, and memory has their latest usage.
         jobs = [self._cluster.jobs.get(n) or load_job(body) for n, body in rows[: query.limit]]
         now = time.time()
         items = [
-            sight.job(job_info(self._cluster, job, now, tasks=query.tasks))
+            visible.job(job_info(self._cluster, job, now, tasks=query.tasks))
             for job in jobs
-            if sight.sees(job) and (not query.state or job.state in query.state)
+            if visible.sees(job) and (not query.state or job.state in query.state)
         ]
         return await self._page(items, jobs[-1].number if rows[query.limit :] else None, sequence)
 
@@ -116,7 +118,7 @@ class Api:
 
     async def named_job(self, request: web.Request) -> Job:
         uid, name = read_query(request, JobQuery).uid, request.match_info["name"]
-        return await find_job(self._ledger, request[SIGHT], name, uid)
+        return await find_job(self._committer, request[SIGHT], name, uid)
 
     async def machines(self, request: web.Request) -> web.Response:
         query = read_query(request, NamedQuery)
@@ -147,8 +149,8 @@ class Api:
         query, cluster = read_query(request, ReservationsQuery), self._cluster
         rows = []
         if query.ended:
-            await self._ledger.commit()
-            rows = await self._ledger.history.read(
+            await self._committer.commit()
+            rows = await self._committer.history.read(
                 lambda reader: _past_reservations(reader, query.cursor, query.limit + 1)
             )
         present = cluster.reservations.values() if query.cursor is None else ()
@@ -187,7 +189,7 @@ class Api:
         next_events = partial(
             self._next_events, request, store_id, limit=STREAM_STRIDE, owner=query.owner
         )
-        start = self._ledger.committed if after is None else after
+        start = self._committer.committed if after is None else after
         # Before the headers, so that events that have been pruned can still get their 410.
         rows, position, _ = await next_events(start, patience=0)
         headers = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
@@ -212,7 +214,7 @@ class Api:
     def _check_place(self, store_id: str | None, after: int | None) -> None:
         if store_id not in (None, self._cluster.store_id):
             raise ApiError(410, "those events belong to another store; list the jobs afresh")
-        if after is not None and after > self._ledger.committed:
+        if after is not None and after > self._committer.committed:
             raise ApiError(410, f"this store has no event {after}; list the jobs afresh")
 
     async def _next_events(
@@ -228,22 +230,24 @@ class Api:
         deadline = time.monotonic() + patience
         while True:
             # Taken before the search, so that a commit during it ends the wait.
-            news, latest = self._new_events, self._ledger.committed
+            news, latest = self._new_events, self._committer.committed
             # The scheduler may begin to hide jobs while a request waits.
-            sight = request[SIGHT] = self.visibility.sight(request[SIGHT].viewer)
-            shown, after, more = await self._ledger.history.read(
-                partial(_search, sight=sight, owner=owner, after=after, latest=latest, limit=limit)
+            visible = request[SIGHT] = self.visibility.visible(request[SIGHT].viewer)
+            shown, after, more = await self._committer.history.read(
+                partial(
+                    _search, visible=visible, owner=owner, after=after, latest=latest, limit=limit
+                )
             )
             # The daemon may have found its store rolled back meanwhile.
             self._check_place(store_id, None)
             left = deadline - time.monotonic()
             if shown or more or left <= 0 or self._stopping.is_set():
                 return shown, after, more
-            await wait_any(news, self._stopping, timeout=min(left, 1) if sight.pending else left)
+            await wait_any(news, self._stopping, timeout=min(left, 1) if visible.pending else left)
 
     async def make_lasting(self) -> None:
         """What an answer shows must survive a crash, or a total could fall afterwards."""
-        await self._ledger.commit()
+        await self._committer.commit()
 
     def _committed(self, changes: Changes) -> None:
         if changes.announcements:
@@ -284,10 +288,15 @@ def _past_reservations(
 
 
 def _search(
-    reader: Reader, sight: Sight, owner: str | None, after: int | None, latest: int, limit: int
+    reader: Reader,
+    visible: VisibilityFilter,
+    owner: str | None,
+    after: int | None,
+    latest: int,
+    limit: int,
 ) -> tuple[list[EventRow], int, bool]:
     """The events in sight, the number that the search got to, and whether it stopped short."""
-    stride = limit + 1 if sight.owner is None and owner is None else SEARCH_STRIDE
+    stride = limit + 1 if visible.owner is None and owner is None else SEARCH_STRIDE
     shown: list[EventRow] = []
     for _ in range(0, SEARCH_LIMIT, stride):
         # A later event may be of a poll that hides more than the sight does.
@@ -295,11 +304,11 @@ def _search(
         if after is not None and (rows[0].sequence - 1 if rows else latest) > after:
             raise ApiError(410, f"the events after {after} have been pruned; list the jobs afresh")
         for row in rows:
-            if body := sight.event(row.body, owner):
+            if body := visible.event(row.body, owner):
                 if len(shown) == limit:
                     return shown, shown[-1].sequence, True
                 shown.append(row._replace(body=body))
-            elif sight.pending and owner is None:
+            elif visible.pending and owner is None:
                 # It may prove to be in sight, and the caller would never come back for it.
                 return shown, row.sequence - 1, False
         after = rows[-1].sequence if rows else max(after or 0, latest)

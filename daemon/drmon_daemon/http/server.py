@@ -115,9 +115,9 @@ class _Admission:
     ) -> web.StreamResponse:
         """It starts again if the scheduler began to hide more while the answer was being made."""
         while True:
-            request[SIGHT] = self._visibility.sight(viewer)
+            request[SIGHT] = self._visibility.visible(viewer)
             response = await handler(request)
-            if response.prepared or request[SIGHT] == self._visibility.sight(viewer):
+            if response.prepared or request[SIGHT] == self._visibility.visible(viewer):
                 return response
 
 
@@ -176,7 +176,7 @@ async def serving(
             # A scrape leaves its work for the next, so it is finished even if its caller has gone.
             parts = await asyncio.shield(render())
         await api.make_lasting()
-        api.visibility.sight(viewer).check_metrics()
+        api.visibility.visible(viewer).check_metrics()
         response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
         response.content_length = size = sum(map(len, parts))
         with api.outflow.sending(request, viewer, size), contextlib.suppress(ConnectionError):

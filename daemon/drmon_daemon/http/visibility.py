@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from drmon_daemon.http.auth import ADMIN, ApiError, Viewer
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import Job
-from drmon_daemon.state.resource_view import reservation_info
+from drmon_daemon.state.views.resources import reservation_info
 from drmon_schemas.api import SchedulerStatus
 from drmon_schemas.codec import decode, encode
 from drmon_schemas.enums import Private
@@ -36,22 +36,22 @@ class Visibility:
     def __init__(self, cluster: Cluster, leaders: Mapping[str, frozenset[str]]) -> None:
         """`leaders` has the accounts and projects of each."""
         self._cluster, self._leaders = cluster, leaders
-        self._patience_ends = time.monotonic() + PATIENCE if cluster.feeds else None
+        self._patience_ends = time.monotonic() + PATIENCE if cluster.schedulers else None
 
-    def sight(self, viewer: Viewer) -> "Sight":
+    def visible(self, viewer: Viewer) -> "VisibilityFilter":
         """It may differ after any await. Raises ApiError for a caller who must be named."""
         if viewer.admin:
-            return Sight(self._cluster, None, viewer)
+            return VisibilityFilter(self._cluster, None, viewer)
         private, pending = self._private()
         if not (viewer.confined or pending or private & _OWNER_ONLY):
-            return Sight(self._cluster, None, viewer, private)
+            return VisibilityFilter(self._cluster, None, viewer, private)
         if viewer.name is None:
             if pending:
                 raise ApiError(503, "the scheduler agent has yet to say who may see what")
             raise ApiError(401, "users see only their own jobs here, and nothing names the caller")
         accounts = self._leaders.get(viewer.name, frozenset())
         pending &= not viewer.confined
-        return Sight(self._cluster, viewer.name, viewer, private, accounts, pending)
+        return VisibilityFilter(self._cluster, viewer.name, viewer, private, accounts, pending)
 
     def is_pending(self, viewer: Viewer) -> bool:
         """Whether the next poll may show this caller more."""
@@ -68,18 +68,24 @@ class Visibility:
     def _private(self) -> tuple[frozenset[Private], bool]:
         """What is known to be private, and whether jobs may turn out to be so at the next poll."""
         cluster = self._cluster
-        if not cluster.feeds:
+        if not cluster.schedulers:
             return (_OWNER_ONLY if cluster.has_batch_jobs else frozenset()), False
-        private = frozenset(kind for feed in cluster.feeds.values() for kind in feed.private or ())
+        private = frozenset(
+            kind for scheduler in cluster.schedulers.values() for kind in scheduler.private or ()
+        )
         # The scheduler's settings may have changed while the daemon was away.
-        heard = [feed for feed in cluster.feeds.values() if feed.name in cluster.polls]
-        if any(feed.private is None for feed in heard):
+        heard = [
+            scheduler
+            for scheduler in cluster.schedulers.values()
+            if scheduler.name in cluster.polls
+        ]
+        if any(scheduler.private is None for scheduler in heard):
             private |= _OWNER_ONLY
         return private, not (heard or private & _OWNER_ONLY)
 
 
 @dataclass
-class Sight:
+class VisibilityFilter:
     _cluster: Cluster
     #: The user to whose jobs it is confined; null for everybody's.
     owner: str | None

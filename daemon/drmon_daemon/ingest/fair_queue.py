@@ -40,7 +40,7 @@ def _size(message: Message) -> int:
     return len(message.payload) + len(message.topic) + OVERHEAD
 
 
-class Waiting:
+class FairQueue:
     def __init__(self) -> None:
         self._lines: dict[str, _Line] = {}
         self._turns: tuple[deque[_Line], deque[_Line]] = deque(), deque()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from drmon_bus.mqtt.link import Link, Message
 from drmon_bus.service.lifecycle import wait_any
 from drmon_daemon.state import retirement
-from drmon_daemon.storage.committer import Ledger
+from drmon_daemon.storage.committer import Committer
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Retirement
 
@@ -23,8 +23,8 @@ MAX_REQUESTS = 1000
 class Retiring:
     """`patience` is in seconds, and 0 leaves it all to requests."""
 
-    def __init__(self, ledger: Ledger, patience: float) -> None:
-        self._ledger, self._patience = ledger, patience
+    def __init__(self, committer: Committer, patience: float) -> None:
+        self._committer, self._patience = committer, patience
         self._requests: deque[Retirement] = deque(maxlen=MAX_REQUESTS)
         self._asked = asyncio.Event()
 
@@ -49,19 +49,19 @@ class Retiring:
             if self._patience and time.monotonic() >= due:
                 due = time.monotonic() + interval
                 await self._retire(
-                    retirement.overdue(self._ledger.cluster, self._patience, time.time())
+                    retirement.overdue(self._committer.cluster, self._patience, time.time())
                 )
 
     async def _answer(self, link: Link, request: Retirement) -> None:
-        refusal = retirement.objection(self._ledger.cluster, request.host)
+        refusal = retirement.objection(self._committer.cluster, request.host)
         if refusal is None:
             await self._retire({request.host})
         answer = Retirement(request=request.request, host=request.host, refusal=refusal)
-        await link.publish(Message(self._ledger.topics.daemon_retired, encode(answer)))
+        await link.publish(Message(self._committer.topics.daemon_retired, encode(answer)))
 
     async def _retire(self, names: set[str]) -> None:
         if names:
-            retirement.retire(self._ledger.cluster, names, time.time())
-            await self._ledger.commit()
+            retirement.retire(self._committer.cluster, names, time.time())
+            await self._committer.commit()
         for name in sorted(names):
             log.info("retired the host %s", name)

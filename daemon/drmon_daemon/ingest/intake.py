@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from drmon_bus.mqtt.link import Message
 from drmon_bus.service.lifecycle import Life
-from drmon_daemon.ingest.fair_queue import Waiting
+from drmon_daemon.ingest.fair_queue import FairQueue
 from drmon_daemon.ingest.leader import LONG_WAIT
 from drmon_daemon.state.cluster import Changes
 from drmon_daemon.state.fold import Fold
-from drmon_daemon.state.liveness import CLOCK_TOLERANCE
-from drmon_daemon.state.ownership import job_ids_in
+from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
+from drmon_daemon.state.senders.ownership import job_ids_in
 from drmon_daemon.storage.checkpoints import Checkpoints
-from drmon_daemon.storage.committer import Ledger
+from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.rollback import RollbackCheck
 from drmon_schemas.codec import InvalidMessageError, check_report, decode, decode_sample
 from drmon_schemas.delivery import (
@@ -69,7 +69,7 @@ def _limit(count: int, most: int, what: str) -> None:
 class Intake:
     def __init__(
         self,
-        ledger: Ledger,
+        committer: Committer,
         send_receipt: Callable[[Sender, Receipt], None],
         connected: Callable[[], bool] = lambda: True,
         rollback: RollbackCheck | None = None,
@@ -77,18 +77,18 @@ class Intake:
         #: Messages by channel, and dropped ones by reason.
         self.received: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
-        self._ledger, self._rollback = ledger, rollback
-        self._fold = Fold(ledger.cluster)
-        self._parse = functools.lru_cache(2**17)(ledger.topics.parse)
+        self._committer, self._rollback = committer, rollback
+        self._fold = Fold(committer.cluster)
+        self._parse = functools.lru_cache(2**17)(committer.topics.parse)
         self._send_receipt = send_receipt
         self._connected, self._deaf = connected, False
         self._last_round = time.monotonic(), time.time()
-        self._waiting = Waiting()
+        self._waiting = FairQueue()
         self._wake = asyncio.Event()
         self._receipts: list[tuple[Sender, Receipt]] = []
         self._complaints: set[str] = set()
         self._complaints_since = 0.0
-        ledger.watchers.append(self._log_notices)
+        committer.watchers.append(self._log_notices)
 
     def receive(self, message: Message) -> None:
         if len(message.payload) > MAX_MESSAGE_BYTES:
@@ -117,7 +117,7 @@ class Intake:
         self._fold.broker_reached(time.time())
 
     async def run(self, life: Life) -> None:
-        checkpoints = Checkpoints(self._ledger.cluster.unsaved, time.monotonic())
+        checkpoints = Checkpoints(self._committer.cluster.unsaved, time.monotonic())
         next_tick = 0.0
         while await life.pause(0 if self._waiting and not self._is_held() else TICK, self._wake):
             self._note_own_trouble()
@@ -129,7 +129,7 @@ class Intake:
                 next_tick, share = clock + TICK, checkpoints.share(clock, TICK)
                 # With a backlog, silence is judged as of the last message read.
                 self._fold.tick(self._waiting.read_until(time.time()))
-            await self._ledger.commit(checkpoint=share)
+            await self._committer.commit(checkpoint=share)
             mark = self._rollback.mark() if self._rollback and self._receipts else None
             for sender, receipt in self._receipts:
                 self._send_receipt(sender, replace(receipt, mark=mark))
@@ -146,7 +146,7 @@ class Intake:
         if self._rollback and elapsed > LONG_WAIT and not self._is_held():
             self._rollback.stalled()
         if max(elapsed, abs(by_wall_clock - elapsed)) > CLOCK_TOLERANCE:
-            self._fold.daemon_was_deaf(time.time())
+            self._fold.daemon_missed_messages(time.time())
         # A broker that stops may first publish every agent's last will.
         if not (self._deaf or self._waiting or self._connected()):
             self._deaf = True
@@ -188,7 +188,7 @@ class Intake:
                     # Its agent sends it again.
                     return
             records = [self._checked(raw, sender) for raw in batch.records]
-            await self._ledger.recall(job_ids_in(records))
+            await self._committer.recall(job_ids_in(records))
             receipt = self._fold.batch(sender, batch, records, now)
         elif channel is Channel.PING:
             if (ping := decode(payload, Ping)).started is None:
@@ -212,7 +212,7 @@ class Intake:
             self._receipts.append((sender, receipt))
 
     def _admit(self, sender: Sender, now: float) -> None:
-        if not self._fold.quotas.admits(sender, now):
+        if not self._fold.limits.admits(sender, now):
             raise LimitError(
                 "the scheduler does not list this host, and max_unknown_hosts is reached"
                 if sender.kind is Kind.HOST

@@ -27,7 +27,7 @@ def _rank(claim: Claim) -> tuple[bool, float, str]:
     return not claim.active, claim.started, claim.instance
 
 
-class Claims:
+class LeaderElection:
     """A daemon claims the cluster on each connection, and answers any claim that it outranks.
 
     `on_alone` runs when the daemon's topics must be published afresh, and `on_rival` when another

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from drmon_daemon.metrics.families import FAMILIES
 from drmon_daemon.metrics.family import Bulk, Column, Family, Keys
-from drmon_daemon.metrics.scrape import Health, Scrape, Shelf
+from drmon_daemon.metrics.scrape import Health, Scrape, ScrapeCache
 from drmon_daemon.metrics.text import Numbers, Writer
 from drmon_daemon.pacing import Pacer
 from drmon_daemon.state.cluster import Cluster
@@ -21,7 +21,7 @@ class Exposition:
         self, cluster: Cluster, budget: int, families: Sequence[Family] = FAMILIES
     ) -> None:
         self._cluster, self._budget, self._families = cluster, budget, families
-        self._shelf, self._writer = Shelf(), Writer()
+        self._shelf, self._writer = ScrapeCache(), Writer()
 
     async def render(self, health: Health, now: float) -> list[bytes]:
         scrape, pace = Scrape(self._cluster, health, now, self._shelf), Pacer()

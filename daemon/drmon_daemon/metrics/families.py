@@ -14,7 +14,7 @@ from drmon_daemon.metrics.job_metrics import Key
 from drmon_daemon.metrics.outcomes import OUTCOME_FAMILIES
 from drmon_daemon.metrics.scrape import Scrape, ShownJob
 from drmon_daemon.state.cluster import by_machine
-from drmon_daemon.state.model import Feed, Host
+from drmon_daemon.state.model import Host, SchedulerAgent
 from drmon_schemas import __version__
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import PLACED, TERMINATED, JobState, Origin
@@ -108,9 +108,12 @@ def _reservation(name: str, text: str, value: Callable[[ReservationInfo], Readin
     return Family(f"drmon_reservation_{name}", ("reservation_id",), text, samples)
 
 
-def _scheduler(name: str, text: str, value: Callable[[Feed], Reading]) -> Family:
+def _scheduler(name: str, text: str, value: Callable[[SchedulerAgent], Reading]) -> Family:
     def samples(scrape: Scrape) -> Samples:
-        return (((feed.name,), value(feed)) for feed in scrape.cluster.feeds.values())
+        return (
+            ((scheduler.name,), value(scheduler))
+            for scheduler in scrape.cluster.schedulers.values()
+        )
 
     return Family(f"drmon_scheduler_{name}", ("scheduler",), text, samples)
 
@@ -159,19 +162,22 @@ def _machine_labels(scrape: Scrape) -> Samples:
 
 
 def _backlogs(scrape: Scrape) -> Samples:
-    hosts, feeds = scrape.hosts, scrape.cluster.feeds.values()
+    hosts, schedulers = scrape.hosts, scrape.cluster.schedulers.values()
     keys: list[Key] = [("host", host.name) for host in hosts]
-    keys += [("scheduler", feed.name) for feed in feeds]
+    keys += [("scheduler", scheduler.name) for scheduler in schedulers]
     backlogs = [None if host.silent else host.backlog for host in hosts]
-    return Column(keys, backlogs + [None if feed.stale else feed.backlog for feed in feeds])
+    return Column(
+        keys,
+        backlogs + [None if scheduler.stale else scheduler.backlog for scheduler in schedulers],
+    )
 
 
 def _agent_versions(scrape: Scrape) -> Samples:
     keys: list[Key] = [
-        ("host" if kind is Kind.HOST else "scheduler", name, mailbox.version)
-        for (kind, name), mailbox in scrape.cluster.mailboxes.items()
-        if mailbox.version
-        and name in (scrape.cluster.hosts if kind is Kind.HOST else scrape.cluster.feeds)
+        ("host" if kind is Kind.HOST else "scheduler", name, sender_state.version)
+        for (kind, name), sender_state in scrape.cluster.senders.items()
+        if sender_state.version
+        and name in (scrape.cluster.hosts if kind is Kind.HOST else scrape.cluster.schedulers)
     ]
     return Column(keys, [1] * len(keys))
 

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
 from drmon_daemon.state.crew import Crew
-from drmon_daemon.state.job_view import job_summary
+from drmon_daemon.state.figures.attempt_use import least_declared, memory_asked
+from drmon_daemon.state.figures.coverage import SampleCoverage
+from drmon_daemon.state.figures.series import busy_cpus
+from drmon_daemon.state.figures.totals import UsageTotals, known_max, known_sum
 from drmon_daemon.state.model import Job
-from drmon_daemon.state.series import busy_cpus
-from drmon_daemon.state.spells import least_declared, memory_asked
 from drmon_daemon.state.steady_view import SteadyView
-from drmon_daemon.state.tally import Tally, known_max, known_sum
-from drmon_daemon.state.watch import Watch
+from drmon_daemon.state.views.job import job_summary
 from drmon_schemas.enums import JobState, Role, Total
 from drmon_schemas.jobs import JobSummary, TaskUsage
 
@@ -30,11 +30,11 @@ class Parts(NamedTuple):
 _NONE = Parts((), [])
 
 
-class Exhibit:
+class JobMetrics:
     """Two scrapes at once may share it, so what moves is replaced and never changed."""
 
     def __init__(self, cluster: Cluster, job: Job, now: float) -> None:
-        usage = cluster.tally(job)
+        usage = cluster.totals(job)
         self.settled, self.fresh = not usage.unconfirmed, not usage.stale
         self.summary = summary = job_summary(cluster, job, now, usage)
         self.key: Key = (job.job_id,)
@@ -56,7 +56,7 @@ class Exhibit:
                 len(self.task_keys) == len(self._steady.runs) == len(usage.tasks)
             )
             if self.task_keys and not self._merged:
-                live = [run.usage for crew in crews.values() for run in crew.runs]
+                live = [record.usage for crew in crews.values() for record in crew.runs]
                 self.task_keys, figures = _keys(job.job_id, live), _figures(live)
         #: As they were when it was made, until it is first renewed.
         self.parts = Parts(figures, memory_by_machine(usage))
@@ -91,7 +91,7 @@ class Exhibit:
             return None
         if summary.idle_machines and len(summary.idle_machines) == len(slots_by_machine(job)):
             return 0.0
-        return busy_cpus(job, self._view.watch if self._view else Watch(job))
+        return busy_cpus(job, self._view.watch if self._view else SampleCoverage(job))
 
 
 def _just_resumed(job: Job) -> bool:
@@ -108,7 +108,7 @@ def held_slots(job: Job) -> int | None:
     return known_sum(slots_by_machine(job).values())
 
 
-def memory_by_machine(usage: Tally) -> list[tuple[str, int | None]]:
+def memory_by_machine(usage: UsageTotals) -> list[tuple[str, int | None]]:
     return [(task.machine_name, None if task.stale else task.memory) for task in usage.live]
 
 
@@ -120,7 +120,9 @@ def _stretches(crews: Mapping[str, Crew]) -> list[tuple[str, slice]]:
     return stretches
 
 
-def _tasks(job: JobSummary, usage: Tally) -> tuple[list[Key], Sequence[Sequence[float | None]]]:
+def _tasks(
+    job: JobSummary, usage: UsageTotals
+) -> tuple[list[Key], Sequence[Sequence[float | None]]]:
     """Only a parallel job's tasks have series."""
     # Labels do not tell attempts apart, so only the last one's tasks have series.
     attempt = job.attempt or 1
@@ -153,7 +155,7 @@ def _figures(tasks: list[TaskUsage]) -> Sequence[Sequence[float | None]]:
     )
 
 
-def _believed(task: TaskUsage, usage: Tally) -> TaskUsage:
+def _believed(task: TaskUsage, usage: UsageTotals) -> TaskUsage:
     """What can be shown of a stale task."""
     cpu_time = None if usage.unconfirmed else task.cpu_time
     return replace(task, cpu_time=cpu_time, memory=None, run_queue_wait=None)

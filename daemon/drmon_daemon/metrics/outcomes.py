@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from drmon_daemon.metrics.family import Family, Samples
 from drmon_daemon.metrics.scrape import Scrape
+from drmon_daemon.state.accounts import BOUNDS
 from drmon_daemon.state.model import Durations, Outcomes
-from drmon_daemon.state.outcomes import BOUNDS
 from drmon_schemas.enums import JobState
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from drmon_daemon.metrics.job_metrics import Exhibit, Key, held_slots, memory_by_machine
+from drmon_daemon.metrics.job_metrics import JobMetrics, Key, held_slots, memory_by_machine
 from drmon_daemon.metrics.waste import Waste
-from drmon_daemon.state.cluster import AFTERGLOW, Cluster
-from drmon_daemon.state.gpu_view import devices
-from drmon_daemon.state.liveness import has_agent
+from drmon_daemon.state.cluster import SERIES_EXPIRY, Cluster
 from drmon_daemon.state.model import Host, Job, Outcomes
-from drmon_daemon.state.resource_view import (
+from drmon_daemon.state.senders.liveness import has_agent
+from drmon_daemon.state.views.gpus import devices
+from drmon_daemon.state.views.resources import (
     machine_infos,
     queue_infos,
     reservation_info,
@@ -62,19 +62,19 @@ class _Machine(NamedTuple):
 
 
 @dataclass
-class Shelf:
+class ScrapeCache:
     """What one scrape leaves for the next."""
 
     #: By kind of total: when it was last scraped, and the accounts that it had.
     accounts: dict[str, tuple[float, set[Account]]] = field(default_factory=dict)
-    exhibits: dict[int, Exhibit] = field(default_factory=dict)
+    exhibits: dict[int, JobMetrics] = field(default_factory=dict)
     machines: dict[str, _Machine] = field(default_factory=dict)
 
 
 class Scrape:
     """Run `read` to its end first."""
 
-    def __init__(self, cluster: Cluster, health: Health, now: float, shelf: Shelf) -> None:
+    def __init__(self, cluster: Cluster, health: Health, now: float, shelf: ScrapeCache) -> None:
         self.cluster, self.health, self.now = cluster, health, now
         #: These have an item for each machine.
         self.machine_keys: list[Key] = []
@@ -84,7 +84,7 @@ class Scrape:
         #: These have one for each job that has series.
         self.job_keys: list[Key] = []
         self.jobs: list[ShownJob] = []
-        self.exhibits: list[Exhibit] = []
+        self.exhibits: list[JobMetrics] = []
         #: These have one for each task that has series.
         self.task_keys: list[Key] = []
         self.task_figures: tuple[list[float | None], ...] = [], [], []
@@ -167,8 +167,8 @@ class Scrape:
 
     def _add(self, job: Job, charged: float) -> None:
         cluster, exhibits, ended = self.cluster, self._shelf.exhibits, job.ended_at
-        recently_ended = ended is not None and self.now - ended < AFTERGLOW
-        shown = (job.state in PLACED or recently_ended) and (job.attempts or job.runs)
+        recently_ended = ended is not None and self.now - ended < SERIES_EXPIRY
+        shown = (job.state in PLACED or recently_ended) and (job.attempts or job.task_records)
         if not shown or cluster.newest(job.job_id) is not job:
             exhibits.pop(job.number, None)
             saved = job.number not in cluster.changes.jobs and cluster.warm_at is None
@@ -178,7 +178,7 @@ class Scrape:
             return
         exhibit = exhibits.get(job.number)
         if not (exhibit and (parts := exhibit.renew(cluster, job, self.now))):
-            exhibit = exhibits[job.number] = Exhibit(cluster, job, self.now)
+            exhibit = exhibits[job.number] = JobMetrics(cluster, job, self.now)
             parts = exhibit.parts
         self.job_keys.append(exhibit.key)
         self.jobs.append(ShownJob(exhibit.summary, exhibit.settled, exhibit.fresh))
@@ -194,7 +194,7 @@ class Scrape:
             self.waste[account].add(exhibit)
 
     def _add_unshown(self, job: Job, charged: float) -> None:
-        account, usage = (job.owner or "", job.queue_name or ""), self.cluster.tally(job)
+        account, usage = (job.owner or "", job.queue_name or ""), self.cluster.totals(job)
         self._add_cpu(job.account or account, usage.cpu_time, charged, not usage.unconfirmed)
         self._add_held(account, held_slots(job), memory_by_machine(usage))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from drmon_daemon.metrics.job_metrics import Exhibit
+from drmon_daemon.metrics.job_metrics import JobMetrics
 from drmon_schemas.enums import Origin
 
 
@@ -19,7 +19,7 @@ class Waste:
     #: Jobs by the origin of what was set aside for them.
     origins: dict[Origin, int] | None = None
 
-    def add(self, exhibit: Exhibit) -> None:
+    def add(self, exhibit: JobMetrics) -> None:
         job = exhibit.summary
         # A suspension is not the owner's waste, and nor is the rest of a core given whole.
         working = not exhibit.suspended

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 from drmon_bus.mqtt.link import Link, Message
 from drmon_bus.service.lifecycle import Life, wait_any
 from drmon_daemon.state.cluster import Changes
-from drmon_daemon.state.resource_view import machine_infos, reservation_info
-from drmon_daemon.storage.committer import Ledger
+from drmon_daemon.state.views.resources import machine_infos, reservation_info
+from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.rollback import RollbackCheck
 from drmon_schemas import __version__
 from drmon_schemas.codec import encode
@@ -25,14 +25,14 @@ HOUSEKEEPING_INTERVAL = 1.0
 MAX_RECEIPTS, MAX_RECEIPT_SENDERS = 16, 50_000
 
 
-def daemon_status(ledger: Ledger, online: bool) -> Message:
-    status = Status(online=online, version=__version__, store_id=ledger.cluster.store_id)
-    return Message(ledger.topics.daemon_status, encode(status), retain=True)
+def daemon_status(committer: Committer, online: bool) -> Message:
+    status = Status(online=online, version=__version__, store_id=committer.cluster.store_id)
+    return Message(committer.topics.daemon_status, encode(status), retain=True)
 
 
 class Publisher:
-    def __init__(self, ledger: Ledger, rollback: RollbackCheck) -> None:
-        self._ledger, self._rollback = ledger, rollback
+    def __init__(self, committer: Committer, rollback: RollbackCheck) -> None:
+        self._committer, self._rollback = committer, rollback
         #: Whether the daemon's status is due, and the mark that the broker has.
         self._status_due = False
         self._marked: Mark | None = None
@@ -44,11 +44,11 @@ class Publisher:
         self._restored: str | None = None
         self._next_clearing = 0.0
         self._finishing = False
-        ledger.watchers.append(self._committed)
+        committer.watchers.append(self._committed)
 
     def connected(self) -> None:
         """The broker may have lost everything that it retained."""
-        cluster = self._ledger.cluster
+        cluster = self._committer.cluster
         self._urgent, self._status_due, self._marked = [], True, None
         self._restored = ""
         cluster.outdated_machines.update(cluster.hosts)
@@ -63,7 +63,7 @@ class Publisher:
     def _committed(self, changes: Changes) -> None:
         for info in changes.ended_reservations:
             # Its last state goes out before its topic is cleared.
-            topic = self._ledger.topics.reservation(info.reservation_id)
+            topic = self._committer.topics.reservation(info.reservation_id)
             self._urgent.append(Message(topic, encode(info)))
         self._wake.set()
 
@@ -89,24 +89,24 @@ class Publisher:
         if self._status_due and not self._rollback.is_alarmed:
             # Agents answer it with the greetings that the check for a rollback waits for.
             self._status_due = False
-            return await link.publish(daemon_status(self._ledger, online=True))
+            return await link.publish(daemon_status(self._committer, online=True))
         if not self._rollback.passed.is_set():
             return False
         urgent, self._urgent = self._urgent, []
         for sender in list(islice(self._receipts, WINDOW)):
-            topic = self._ledger.topics.receipts(sender)
+            topic = self._committer.topics.receipts(sender)
             urgent += (Message(topic, encode(r), qos=0) for r in self._receipts.pop(sender))
-        ledger = self._ledger
-        behind = ledger.published < ledger.committed
-        rows = await ledger.unpublished(WINDOW) if behind else []
+        committer = self._committer
+        behind = committer.published < committer.committed
+        rows = await committer.unpublished(WINDOW) if behind else []
         events = (Message(row.topic, row.body, bool(row.retain)) for row in rows)
         messages = [*self._mark(), *urgent, *events, *self._resources()]
         if messages and not await link.publish(*messages):
             return False
         if rows:
             # A restore may have moved it on meanwhile.
-            ledger.published = max(ledger.published, rows[-1].sequence)
-        cluster = ledger.cluster
+            committer.published = max(committer.published, rows[-1].sequence)
+        cluster = committer.cluster
         busy = bool(messages or cluster.outdated_machines or cluster.outdated_reservations)
         # On a busy cluster there is always another event, so only a backlog holds the restore up.
         if len(rows) < WINDOW:
@@ -118,10 +118,10 @@ class Publisher:
         if (mark := self._rollback.mark()) == self._marked:
             return []
         self._marked = mark
-        return [Message(self._ledger.topics.daemon_mark, encode(mark), retain=True)]
+        return [Message(self._committer.topics.daemon_mark, encode(mark), retain=True)]
 
     def _resources(self) -> list[Message]:
-        cluster, topics = self._ledger.cluster, self._ledger.topics
+        cluster, topics = self._committer.cluster, self._committer.topics
         names, keys = _some(cluster.outdated_machines), _some(cluster.outdated_reservations)
         if not names and not keys:
             return []
@@ -134,10 +134,10 @@ class Publisher:
         return [Message(topic, encode(body), True) for topic, body in bodies.items()]
 
     async def _restore(self, link: Link) -> bool:
-        ledger, after = self._ledger, self._restored
+        committer, after = self._committer, self._restored
         if after is None:
             return False
-        rows = await ledger.live.read(lambda reader: reader.topics(after, RESTORE_WINDOW))
+        rows = await committer.live.read(lambda reader: reader.topics(after, RESTORE_WINDOW))
         # A reconnection during the publishing below starts the restore afresh.
         if self._restored == after:
             self._restored = rows[-1].topic if rows else None
@@ -145,20 +145,20 @@ class Publisher:
         messages = [
             Message(row.topic, row.body, retain=True, qos=0)
             for row in rows
-            if row.body and row.sequence <= ledger.published and (row.expires or now) >= now
+            if row.body and row.sequence <= committer.published and (row.expires or now) >= now
         ]
         # A confirmation costs as much as a message, and the last one's stands for all.
         return await link.publish(*messages[:-1], *(m._replace(qos=1) for m in messages[-1:]))
 
     async def _housekeeping(self, link: Link) -> bool:
-        ledger, now, clock = self._ledger, time.time(), time.monotonic()
-        published = ledger.published
+        committer, now, clock = self._committer, time.time(), time.monotonic()
+        published = committer.published
         if clock < self._next_clearing:
             return False
-        rows = await ledger.live.read(lambda r: r.expired_topics(now, published, WINDOW))
+        rows = await committer.live.read(lambda r: r.expired_topics(now, published, WINDOW))
         if rows:
             # A reservation may have ended during this round, and its last state must go first.
-            await ledger.commit()
+            await committer.commit()
             if self._urgent:
                 return True
         if len(rows) < WINDOW:
@@ -166,14 +166,14 @@ class Publisher:
         if not rows or not await link.publish(*(Message(r.topic, b"", True) for r in rows)):
             return False
         # Events repeated after a crash would otherwise bring back a topic that no row clears.
-        await ledger.commit(mark=True)
-        await ledger.write(lambda store: store.forget_topics(rows))
+        await committer.commit(mark=True)
+        await committer.write(lambda store: store.forget_topics(rows))
         self._republish_if_back({row.topic for row in rows if row.body is None})
         return True
 
     def _republish_if_back(self, cleared: set[str]) -> None:
         """A machine or reservation can return before its topic has been cleared."""
-        cluster, topics = self._ledger.cluster, self._ledger.topics
+        cluster, topics = self._committer.cluster, self._committer.topics
         for topic in cleared:
             name = unquote(topic.rpartition("/")[2])
             if name in cluster.hosts and topic == topics.machine(name):

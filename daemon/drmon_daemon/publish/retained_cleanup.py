@@ -5,7 +5,7 @@ import logging
 
 from drmon_bus.mqtt.access import Access
 from drmon_bus.mqtt.link import Link, Message
-from drmon_daemon.storage.committer import Ledger
+from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.store import Commit
 
 log = logging.getLogger(__name__)
@@ -18,27 +18,27 @@ MAX_SEARCHES = 100
 STEP = 1000
 
 
-class Leftovers:
+class RetainedCleanup:
     """Reading every retained topic is costly, so it happens only after another store has run."""
 
-    def __init__(self, ledger: Ledger, access: Access) -> None:
-        self._ledger, self._access = ledger, access
+    def __init__(self, committer: Committer, access: Access) -> None:
+        self._committer, self._access = committer, access
         self._suspected = asyncio.Event()
 
     def suspect(self) -> None:
         self._suspected.set()
 
     async def run(self) -> None:
-        ledger = self._ledger
-        if not (await ledger.live.read(lambda reader: reader.facts())).get("swept"):
+        committer = self._committer
+        if not (await committer.live.read(lambda reader: reader.facts())).get("swept"):
             self.suspect()
         while True:
             await self._suspected.wait()
             self._suspected.clear()
-            await ledger.write(lambda store: store.commit(Commit(facts={"swept": 0})))
+            await committer.write(lambda store: store.commit(Commit(facts={"swept": 0})))
             for _ in range(MAX_SEARCHES):
                 if not await self._condemn(await self._retained()):
-                    await ledger.write(lambda store: store.commit(Commit(facts={"swept": 1})))
+                    await committer.write(lambda store: store.commit(Commit(facts={"swept": 1})))
                     break
                 await self._cleared()
 
@@ -46,12 +46,12 @@ class Leftovers:
         """Wait for the publisher to get through the condemned topics."""
         while True:
             await asyncio.sleep(QUIET)
-            if not await self._ledger.live.read(lambda reader: reader.expired_topics(0, 0, 1)):
+            if not await self._committer.live.read(lambda reader: reader.expired_topics(0, 0, 1)):
                 return
 
     async def _retained(self) -> list[str]:
         found: set[str] = set()
-        topics = self._ledger.topics
+        topics = self._committer.topics
 
         def note(message: Message) -> None:
             if message.retain and message.payload:
@@ -69,7 +69,7 @@ class Leftovers:
 
     async def _condemn(self, retained: list[str]) -> int:
         """The store knows which job topics are its own."""
-        cluster, topics = self._ledger.cluster, self._ledger.topics
+        cluster, topics = self._committer.cluster, self._committer.topics
         own = {*map(topics.machine, cluster.hosts), *map(topics.reservation, cluster.reservations)}
         others, count = [topic for topic in retained if topic not in own], 0
         while others:
@@ -80,4 +80,4 @@ class Leftovers:
         return count
 
     async def _condemn_some(self, topics: list[str]) -> int:
-        return await self._ledger.write(lambda store: store.condemn_topics(topics))
+        return await self._committer.write(lambda store: store.condemn_topics(topics))

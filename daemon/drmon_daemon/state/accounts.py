@@ -1,11 +1,14 @@
 """CPU time by owner and queue. The totals outlive the jobs, and never fall."""
 
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.model import Job
-from drmon_daemon.state.tally import Tally
+from drmon_daemon.state.figures.totals import UsageTotals
+from drmon_daemon.state.model import TIME_TOLERANCE, Counted, Durations, Job, Outcomes
+from drmon_daemon.state.views.job import attempt_infos, wallclock_time
+from drmon_schemas.enums import TERMINATED, JobState, SubState
+from drmon_schemas.topics import Kind
 
 
-def charge(cluster: Cluster, job: Job, usage: Tally) -> tuple[str, str] | None:
+def charge(cluster: Cluster, job: Job, usage: UsageTotals) -> tuple[str, str] | None:
     """Move the job's new CPU time into the totals, and return the account that changed.
 
     Call it only when saving the job, and save that total in the same commit.
@@ -16,10 +19,75 @@ def charge(cluster: Cluster, job: Job, usage: Tally) -> tuple[str, str] | None:
     present = (job.owner or "", job.queue_name or "")
     # A waiting job has no queue of its own, and time shown under one account must stay there.
     account = job.account or present
-    if job.last_run or job.authority is None:
+    if job.current_attempt or job.agent is None:
         job.account = present
     if used == job.charged:
         return None
     cluster.cpu_totals[account] = cluster.cpu_totals.get(account, 0.0) + used - job.charged
     job.charged = used
     return account
+
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+#: The buckets' upper bounds, in seconds.
+BOUNDS = (
+    *(10, 30, MINUTE, 2 * MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE),
+    *(HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY),
+)
+
+
+def count(cluster: Cluster, job: Job, now: float) -> tuple[str, str] | None:
+    """Count what has become known of the job, and return the account that changed.
+
+    Call it only when saving the job, and save that account in the same commit.
+    """
+    if job.report is None:
+        return None
+    account, before = (job.owner or "", job.queue_name or ""), job.counted
+
+    def once(part: Counted) -> Outcomes:
+        job.counted |= part.value
+        return cluster.outcomes.setdefault(account, Outcomes(*account))
+
+    if not before & Counted.WAIT and (wait := _wait(job)) is not None:
+        _observe(once(Counted.WAIT).waits, wait)
+    state = job.end.state if job.end else None
+    if state in TERMINATED:
+        if not before & Counted.END:
+            totals = once(Counted.END)
+            if state is JobState.DONE:
+                totals.done += job.report.task_count
+            else:
+                totals.failed += job.report.task_count
+        if not before & Counted.RUN and (seconds := _run_time(cluster, job, now)) is not None:
+            _observe(once(Counted.RUN).runs, seconds)
+    elif state is JobState.UNDETERMINED and not before & Counted.UNDETERMINED:
+        # It is no end: a record may yet settle the job, and a counter cannot take it back.
+        once(Counted.UNDETERMINED).undetermined += job.report.task_count
+    return account if job.counted != before else None
+
+
+def _wait(job: Job) -> float | None:
+    """From its submission to its first dispatch. A local job has no queue to wait in."""
+    scheduled = job.agent is not None and job.agent.kind is Kind.SCHEDULER
+    if not (scheduled and job.attempts) or job.submission_time is None:
+        return None
+    first = job.attempts[0]
+    # Of a job that ran between two polls, some schedulers record only the start.
+    placed = first.dispatched or first.started
+    if placed is None or placed < job.submission_time - TIME_TOLERANCE:
+        return None
+    return max(0.0, placed - job.submission_time)
+
+
+def _run_time(cluster: Cluster, job: Job, now: float) -> float | None:
+    attempts = attempt_infos(job, cluster.totals(job))
+    ran = any(attempt.cause != SubState.START_FAILED for attempt in attempts)
+    return wallclock_time(job, attempts, now) if ran else None
+
+
+def _observe(durations: Durations, seconds: float) -> None:
+    durations.count += 1
+    durations.seconds += seconds
+    if bound := next((bound for bound in BOUNDS if seconds <= bound), None):
+        durations.buckets[bound] = durations.buckets.get(bound, 0) + 1

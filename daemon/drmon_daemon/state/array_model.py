@@ -7,7 +7,7 @@ from drmon_schemas.enums import JobState
 
 # A task's mark is its job's state, or one of these.
 #: It exists and has no job of its own: it waits, or word of it has yet to come.
-UNTOLD = "UNTOLD"
+UNREPORTED = "UNTOLD"
 #: It was removed while it waited: without a job of its own, and with one.
 DROPPED, NEVER_RAN = "DROPPED", "NEVER_RAN"
 #: Its job ended with no record of how.
@@ -55,7 +55,9 @@ class Array(Struct, gc=False, omit_defaults=True):
     def size(self) -> int:
         if self.whole:
             return self.numbered
-        with_dropped = self.numbered - self.tasks.count([UNTOLD, DROPPED]) + self.unnumbered_dropped
+        with_dropped = (
+            self.numbered - self.tasks.count([UNREPORTED, DROPPED]) + self.unnumbered_dropped
+        )
         return max(self.numbered, self.least_size, self.listed_size, with_dropped)
 
     @property

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from drmon_daemon.state.bounds import total_slots
+from drmon_daemon.state.figures.totals import UsageTotals, Workings, tally
 from drmon_daemon.state.model import (
-    Feed,
     Host,
     Job,
-    Mailbox,
     Outcomes,
     Queue,
     Reservation,
-    Run,
-    Witness,
+    SchedulerAgent,
+    SenderState,
+    Source,
+    TaskRecord,
 )
 from drmon_daemon.state.polls import Poll
 from drmon_daemon.state.steady import Steady, made_steady, renewed
-from drmon_daemon.state.tally import Tally, Workings, tally
 from drmon_schemas.consumption import Gap
 from drmon_schemas.enums import JobState
 from drmon_schemas.gpus import GpuReading
@@ -28,9 +28,9 @@ from drmon_schemas.resources import ReservationInfo, SlotInfo
 from drmon_schemas.topics import Kind, Sender
 
 #: How long an ended job stays in memory and on its retained topic.
-LINGER = 600.0
+EVICT_AFTER = 600.0
 #: An ended job keeps its series this long, so that its last values are scraped.
-AFTERGLOW = 180.0
+SERIES_EXPIRY = 180.0
 #: How long usage waits for the scheduler to name its job, and how many such jobs may wait.
 UNNAMED_LIFE = 7 * 86400.0
 MAX_UNNAMED = 200_000
@@ -59,10 +59,10 @@ class Changes:
     abandoned_topics: list[tuple[str | None, str]] = field(default_factory=list)
     #: Each is saved, or deleted if it is no longer in the cluster.
     hosts: set[str] = field(default_factory=set)
-    feeds: set[str] = field(default_factory=set)
+    schedulers: set[str] = field(default_factory=set)
     queues: set[str] = field(default_factory=set)
     reservations: set[str] = field(default_factory=set)
-    mailboxes: set[Sender] = field(default_factory=set)
+    senders: set[Sender] = field(default_factory=set)
     retired: set[Sender] = field(default_factory=set)
     ended_reservations: list[ReservationInfo] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
@@ -92,10 +92,10 @@ class Cluster:
 
         self.jobs: dict[int, Job] = {}
         self.hosts: dict[str, Host] = {}
-        self.feeds: dict[str, Feed] = {}
+        self.schedulers: dict[str, SchedulerAgent] = {}
         self.queues: dict[str, Queue] = {}
         self.reservations: dict[str, Reservation] = {}
-        self.mailboxes: dict[Sender, Mailbox] = {}
+        self.senders: dict[Sender, SenderState] = {}
         #: CPU seconds by owner and queue, as far as jobs have been charged.
         self.cpu_totals: dict[tuple[str, str], float] = {}
         self.outcomes: dict[tuple[str, str], Outcomes] = {}
@@ -105,11 +105,11 @@ class Cluster:
         #: Since when it has had no trace of each job, by number, that holds slots there.
         self.untraced: dict[str, dict[int, float]] = {}
         #: By machine: until when its silence may be the daemon's own, for want of the broker.
-        self.doubted: dict[str, float] = {}
+        self.unsure_until: dict[str, float] = {}
         #: By machine: how many of its running jobs its agent cannot measure.
         self.unmeasured: dict[str, int] = {}
         #: By scheduler agent: its last whole poll before the latest break in its polls.
-        self.lapsed: dict[str, float] = {}
+        self.last_poll_before_gap: dict[str, float] = {}
         #: By scheduler agent. They are not saved.
         self.polls: dict[str, Poll] = {}
         #: By machine: when they were last counted, and the ids of the jobs that it brought.
@@ -165,22 +165,22 @@ class Cluster:
             self.hosts[name] = Host(name)
         return self.hosts[name]
 
-    def mailbox(self, sender: Sender) -> Mailbox:
-        if sender not in self.mailboxes:
-            self.mailboxes[sender] = Mailbox(sender)
-        return self.mailboxes[sender]
+    def sender_state(self, sender: Sender) -> SenderState:
+        if sender not in self.senders:
+            self.senders[sender] = SenderState(sender)
+        return self.senders[sender]
 
     def agent_version(self, kind: Kind, name: str) -> str | None:
-        mailbox = self.mailboxes.get(Sender(kind, name))
-        return mailbox.version if mailbox else None
+        sender_state = self.senders.get(Sender(kind, name))
+        return sender_state.version if sender_state else None
 
-    def remove_feed(self, name: str) -> Feed:
+    def remove_scheduler(self, name: str) -> SchedulerAgent:
         self.polls.pop(name, None)
-        self.lapsed.pop(name, None)
-        self.changes.feeds.add(name)
-        self.outdated_machines.update(h.name for h in self.hosts.values() if h.lister == name)
+        self.last_poll_before_gap.pop(name, None)
+        self.changes.schedulers.add(name)
+        self.outdated_machines.update(h.name for h in self.hosts.values() if h.listed_by == name)
         self.outdated_reservations.update(self.reservations)
-        return self.feeds.pop(name)
+        return self.schedulers.pop(name)
 
     def refuse(self, count: int, sender: str, what: str) -> None:
         """Count and log records or tasks that were not their sender's to give."""
@@ -196,22 +196,22 @@ class Cluster:
         host = self.hosts.get(machine or "")
         return host.clock_offset if host else 0.0
 
-    def feed_is_stale(self, name: str | None) -> bool:
+    def scheduler_is_stale(self, name: str | None) -> bool:
         """For machines, queues and reservations, whose occupancy a restricted view may lack."""
-        feed = self.feeds.get(name or "")
-        return feed is None or feed.stale or feed.restricted is not None
+        scheduler = self.schedulers.get(name or "")
+        return scheduler is None or scheduler.stale or scheduler.restricted is not None
 
     def host_is_silent(self, name: str) -> bool:
         host = self.hosts.get(name)
         return host is None or host.silent
 
-    def authority_is_silent(self, job: Job) -> bool:
-        if job.authority is None:
+    def agent_is_silent(self, job: Job) -> bool:
+        if job.agent is None:
             return False
-        if job.authority.kind is Kind.HOST:
-            return self.host_is_silent(job.authority.name)
-        feed = self.feeds.get(job.authority.name)
-        return feed is None or feed.stale or job.out_of_sight
+        if job.agent.kind is Kind.HOST:
+            return self.host_is_silent(job.agent.name)
+        scheduler = self.schedulers.get(job.agent.name)
+        return scheduler is None or scheduler.stale or job.hidden
 
     def steady_of(self, job: Job) -> Steady | None:
         steady = self.steady.get(job.number)
@@ -231,7 +231,7 @@ class Cluster:
         if steady := self.steady.pop(job.number, None):
             steady.catch_up()
 
-    def tally(self, job: Job) -> Tally:
+    def totals(self, job: Job) -> UsageTotals:
         if steady := self.steady_of(job):
             return renewed(job, steady)
         usage, workings = self.fresh_tally(job)
@@ -241,11 +241,11 @@ class Cluster:
             self.steady[job.number] = steady
         return usage
 
-    def fresh_tally(self, job: Job) -> tuple[Tally, Workings]:
-        def is_silent(run: Run) -> bool:
-            if run.witness is Witness.HOST:
-                return self.host_is_silent(run.usage.machine_name)
-            return self.authority_is_silent(job)
+    def fresh_tally(self, job: Job) -> tuple[UsageTotals, Workings]:
+        def is_silent(record: TaskRecord) -> bool:
+            if record.source is Source.HOST:
+                return self.host_is_silent(record.usage.machine_name)
+            return self.agent_is_silent(job)
 
         self.catch_up(job)
         return tally(job, is_silent, warming=self.warm_at is not None)
@@ -269,9 +269,9 @@ class Cluster:
         """Bring a job into memory, new or from the store."""
         self.jobs[job.number] = job
         self.has_batch_jobs |= not job.job_id.startswith(LOCAL_PREFIX)
-        namesakes = self.by_id.setdefault(job.job_id, [])
-        namesakes.append(job)
-        namesakes.sort(key=lambda other: other.number)
+        same_id = self.by_id.setdefault(job.job_id, [])
+        same_id.append(job)
+        same_id.sort(key=lambda other: other.number)
         self.index(job, now)
 
     def evict(self, job: Job) -> None:
@@ -290,7 +290,7 @@ class Cluster:
         for table, key in self._places(job):
             table.setdefault(key, {})[job.number] = job
             self.slots_used.pop(key, None)
-        if job.attempts or job.runs:
+        if job.attempts or job.task_records:
             self.started[job.number] = job
         self._count(job, 1)
         if is_open := _is_open_array(job):
@@ -299,8 +299,8 @@ class Cluster:
             self.open_arrays.pop(job.number, None)
         for timetable, applies, wait in (
             (self.vanished, job.gone_at is not None and job.ended_at is None, self.end_grace),
-            (self.glowing, job.ended_at is not None, AFTERGLOW),
-            (self.lingering, job.ended_at is not None and not is_open, LINGER),
+            (self.glowing, job.ended_at is not None, SERIES_EXPIRY),
+            (self.lingering, job.ended_at is not None and not is_open, EVICT_AFTER),
             (self.unnamed, job.report is None, UNNAMED_LIFE),
         ):
             if applies:
@@ -317,7 +317,7 @@ class Cluster:
             self.slots_used.pop(key, None)
         self._count(job, -1)
 
-    def _count(self, job: Job, sign: int) -> None:
+    def _count(self, job: Job, evidence: int) -> None:
         if job.report is None or job.state is None or job.ended_at is not None:
             return
         owner, queue = job.owner or "", job.queue_name or ""
@@ -325,7 +325,7 @@ class Cluster:
         for state, count in (job.state, job.report.task_count - held), (JobState.QUEUED_HELD, held):
             if count > 0:
                 key = owner, queue, state
-                self.counts[key] = self.counts.get(key, 0) + sign * count
+                self.counts[key] = self.counts.get(key, 0) + evidence * count
                 if not self.counts[key]:
                     del self.counts[key]
 
@@ -368,16 +368,16 @@ def closed_at(job: Job) -> float | None:
     return job.array.ended_at if job.array else job.ended_at
 
 
-def is_heir(job: Job) -> bool:
+def runs_under_array_id(job: Job) -> bool:
     """It is a task that runs under its array's own id, as Slurm's last does."""
     report = job.report
     return bool(report and report.array_job_id == job.job_id and report.array_task_id is not None)
 
 
-def holder(namesakes: Iterable[Job]) -> Job | None:
+def job_for_id(same_id: Iterable[Job]) -> Job | None:
     """What an id stands for: its newest job or, in place of an array's task, the array."""
-    named = {job.number: job for job in namesakes if job.state or job.array}
+    named = {job.number: job for job in same_id if job.state or job.array}
     if not named:
         return None
     newest = named[max(named)]
-    return named.get(newest.in_array or 0, newest) if is_heir(newest) else newest
+    return named.get(newest.in_array or 0, newest) if runs_under_array_id(newest) else newest

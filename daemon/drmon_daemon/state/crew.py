@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from drmon_daemon.state.model import Run
-from drmon_daemon.state.tally import PRESENT_FIGURES
+from drmon_daemon.state.figures.totals import PRESENT_FIGURES
+from drmon_daemon.state.model import TaskRecord
 from drmon_schemas.jobs import TaskUsage
 
 TOTALS = ("cpu_time", "read_bytes", "written_bytes", "peak_memory")
@@ -50,14 +50,14 @@ class Crew:
         *("ceiling", "job_peak", "runs", "seen", "watched"),
     )
 
-    def __init__(self, runs: list[Run]) -> None:
-        self.runs = sorted(runs, key=lambda run: run.usage.task_id)
+    def __init__(self, records: list[TaskRecord]) -> None:
+        self.runs = sorted(records, key=lambda record: record.usage.task_id)
         #: The earliest `seen` of its runs, and the sum of their `watched`.
-        self.seen = min([run.seen for run in runs])
-        self.watched = sum([run.watched for run in runs])
+        self.seen = min([record.seen for record in records])
+        self.watched = sum([record.watched for record in records])
         #: The bounds on the job's peak that its tasks give, or 0.
-        self.job_peak = max([run.usage.job_peak_memory or 0 for run in runs])
-        self.ceiling = max([run.usage.job_peak_ceiling or 0 for run in runs])
+        self.job_peak = max([record.usage.job_peak_memory or 0 for record in records])
+        self.ceiling = max([record.usage.job_peak_ceiling or 0 for record in records])
         #: Packed when first needed, since many a crew is dropped before that.
         self._figures = self._lasting = b""
         #: The runs lack the last sample, and each this much of `watched`.
@@ -66,12 +66,12 @@ class Crew:
     def figures(self) -> list[Any]:
         """A row of `WIDTH` for each of its runs."""
         if not self._figures:
-            usages = [run.usage for run in self.runs]
+            usages = [record.usage for record in self.runs]
             flat = list(chain.from_iterable(map(_row, usages)))
-            flat[_PEAK_VIRTUAL] = [run.peak_virtual for run in self.runs]
+            flat[_PEAK_VIRTUAL] = [record.peak_virtual for record in self.runs]
             self._figures = _pack(flat)
             # Runs that were last read at different times take no sample together.
-            if self.seen and all(run.seen == self.seen for run in self.runs):
+            if self.seen and all(record.seen == self.seen for record in self.runs):
                 self._lasting = _pack(list(map(_lasting, usages)))
         rows: list[Any] = _unpack(self._figures)
         return rows
@@ -109,10 +109,10 @@ class Crew:
         """Write the last sample into the runs."""
         if not self._behind:
             return
-        for run, row in zip(self.runs, zip(*[iter(self.figures())] * WIDTH), strict=True):  # noqa: B905
-            run.usage = replace(run.usage, **dict(zip(FIGURES, row, strict=False)))
-            run.seen, run.peak_virtual = self.seen, row[-1]
-            run.watched += self._unwritten
+        for record, row in zip(self.runs, zip(*[iter(self.figures())] * WIDTH), strict=True):  # noqa: B905
+            record.usage = replace(record.usage, **dict(zip(FIGURES, row, strict=False)))
+            record.seen, record.peak_virtual = self.seen, row[-1]
+            record.watched += self._unwritten
         self._behind, self._unwritten = False, 0.0
 
 

@@ -7,20 +7,23 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from drmon_daemon.state import copies, lifecycle, liveness, mailboxes, placement, resources, usage
 from drmon_daemon.state.bounds import shifted
-from drmon_daemon.state.clocks import Clocks
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.coverage import note_agent_start
-from drmon_daemon.state.gpu_view import note_idle_gpus
-from drmon_daemon.state.holders import Holders, Sign
-from drmon_daemon.state.model import Feed, Job, Stream
-from drmon_daemon.state.ownership import Ownership, job_ids_in
+from drmon_daemon.state.jobs import lifecycle, placement
+from drmon_daemon.state.model import Cursor, Job, SchedulerAgent
 from drmon_daemon.state.polls import next_poll
-from drmon_daemon.state.quotas import Quotas
 from drmon_daemon.state.records import Records
+from drmon_daemon.state.resources import machines
 from drmon_daemon.state.routine import note_routine
-from drmon_daemon.state.unmeasured import Unmeasured
+from drmon_daemon.state.senders import cursors, liveness
+from drmon_daemon.state.senders.clocks import Clocks
+from drmon_daemon.state.senders.gaps import note_agent_start
+from drmon_daemon.state.senders.holders import Evidence, Holders
+from drmon_daemon.state.senders.limits import IngestLimits
+from drmon_daemon.state.senders.ownership import Ownership, job_ids_in
+from drmon_daemon.state.usage import task_records
+from drmon_daemon.state.usage.unmeasured import Unmeasured
+from drmon_daemon.state.views.gpus import note_idle_gpus
 from drmon_schemas.consumption import Gap
 from drmon_schemas.delivery import Batch, Ping, Receipt, Sample, Status
 from drmon_schemas.reports import Report
@@ -32,7 +35,7 @@ LONGEST_VERSION = 64
 
 
 @dataclass(slots=True)
-class _Newcomer:
+class _WaitingAgent:
     """What the last agent that waits for a name has said of itself."""
 
     stream: str | None
@@ -45,32 +48,32 @@ class Fold:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.quotas = Quotas(cluster)
+        self.limits = IngestLimits(cluster)
         self.clocks = Clocks()
         self._unmeasured = Unmeasured(cluster)
         self._holders = Holders(cluster)
         self._ownership = Ownership(cluster, self._holders)
-        self._records = Records(cluster, self._ownership, self.quotas, self._unmeasured)
-        self._newcomers: dict[Sender, _Newcomer] = {}
+        self._records = Records(cluster, self._ownership, self.limits, self._unmeasured)
+        self._waiting: dict[Sender, _WaitingAgent] = {}
         self._last_message = 0.0
 
     def broker_lost(self) -> None:
-        liveness.doubt(self.cluster, self.cluster.hosts.values(), math.inf)
+        liveness.excuse_silence(self.cluster, self.cluster.hosts.values(), math.inf)
 
     def broker_reached(self, now: float) -> None:
-        liveness.doubt(self.cluster, self.cluster.hosts.values(), now)
-        self._holders.doubt(now)
+        liveness.excuse_silence(self.cluster, self.cluster.hosts.values(), now)
+        self._holders.excuse_silence(now)
 
-    def daemon_was_deaf(self, now: float) -> None:
+    def daemon_missed_messages(self, now: float) -> None:
         """It has stood still, or its clock has stepped, so nobody is known to have been silent."""
-        self._holders.doubt(now)
+        self._holders.excuse_silence(now)
 
     def machine(self, sender: Sender, facts: MachineInfo | None) -> None:
         # A description names no outbox, but an agent sends its status just before.
-        if facts and (newcomer := self._newcomers.get(sender)) and newcomer.facts is None:
-            newcomer.facts = facts
+        if facts and (waiting := self._waiting.get(sender)) and waiting.facts is None:
+            waiting.facts = facts
         else:
-            resources.note_facts(self.cluster, sender.name, facts)
+            machines.note_facts(self.cluster, sender.name, facts)
 
     def status(self, sender: Sender, status: Status, now: float, retained: bool) -> Receipt | None:
         cluster = self.cluster
@@ -80,51 +83,53 @@ class Fold:
         if retained or status.stream is None:
             # A retained status may be ages old: it shows only that there is such an agent.
             if self._holders.is_unopposed(sender, status.stream):
-                self._welcome(sender, status.version)
+                self._register(sender, status.version)
             elif sender.kind is Kind.HOST:
-                self._newcomers[sender] = _Newcomer(status.stream, status.version)
+                self._waiting[sender] = _WaitingAgent(status.stream, status.version)
             return None
         held, polls = self._is_holder(sender, status.stream), dict(cluster.polls)
-        sign = Sign.GOOD_POLL if status.poll_ok else Sign.RUNNING
-        stream = self._hear(sender, status.stream, sign, now)
-        if isinstance(stream, Receipt):
+        evidence = Evidence.GOOD_POLL if status.poll_ok else Evidence.RUNNING
+        cursor = self._cursor_for(sender, status.stream, evidence, now)
+        if isinstance(cursor, Receipt):
             if sender.kind is Kind.HOST:
-                self._newcomers[sender] = _Newcomer(status.stream, status.version)
-            return stream
-        self._welcome(sender, status.version)
+                self._waiting[sender] = _WaitingAgent(status.stream, status.version)
+            return cursor
+        self._register(sender, status.version)
         if sender.kind is Kind.HOST:
-            return None if held else self._heeded(sender, status.stream)
-        feed = cluster.feeds[sender.name]
-        if not held and feed.last_success is not None:
-            stream.backlog_left = status.backlog or 0
+            return None if held else self._takeover_receipt(sender, status.stream)
+        scheduler = cluster.schedulers[sender.name]
+        if not held and scheduler.last_success is not None:
+            cursor.backlog_left = status.backlog or 0
             # The last poll of the agent that it replaces, as far as its records have come.
             ended = [p for n, p in polls.items() if n == sender.name or n not in cluster.polls]
-            stream.told_until = (ended[0].current_as_of or 0.0) if ended else feed.last_success
-        liveness.hear_feed(cluster, feed, status, now)
+            cursor.predecessor_until = (
+                (ended[0].current_as_of or 0.0) if ended else scheduler.last_success
+            )
+        liveness.hear_scheduler(cluster, scheduler, status, now)
         silent = {host.name for host in cluster.hosts.values() if host.listed and host.silent}
         if status.poll_ok:
             last = cluster.polls.get(sender.name)
-            cluster.polls[sender.name] = next_poll(last, stream, status, now)
+            cluster.polls[sender.name] = next_poll(last, cursor, status, now)
         unwatched = sorted(silent | self._unmeasured.wanted)
         return replace(self._receipt(sender, status.stream), unwatched_machines=unwatched)
 
     def greeting(self, sender: Sender, ping: Ping, now: float) -> Receipt | None:
         """It is repeated to the outbox's agents if a second one may be running on a copy."""
         held = self._is_holder(sender, ping.stream)
-        stream = self._hear(sender, ping.stream, Sign.RUNNING, now)
-        if isinstance(stream, Receipt):
-            return stream
-        other, stream.started = stream.started not in (None, ping.started), ping.started
+        cursor = self._cursor_for(sender, ping.stream, Evidence.RUNNING, now)
+        if isinstance(cursor, Receipt):
+            return cursor
+        other, cursor.started = cursor.started not in (None, ping.started), ping.started
         # Its outbox may have gone back, and its samples' numbers with it.
-        stream.sample = -1
-        self.cluster.changes.mailboxes.add(sender)
+        cursor.sample = -1
+        self.cluster.changes.senders.add(sender)
         if ping.twin is not None:
             self.cluster.changes.notices.append(
                 f"two agents report as {sender} from copies of one outbox; the later one must wait"
             )
         if other or ping.twin is not None:
             return replace(self._receipt(sender, ping.stream), greeting=replace(ping, mark=None))
-        return None if held else self._heeded(sender, ping.stream)
+        return None if held else self._takeover_receipt(sender, ping.stream)
 
     def ping(self, sender: Sender, ping: Ping, now: float) -> Receipt:
         unmeasured = {
@@ -140,23 +145,27 @@ class Fold:
     def sample(self, sender: Sender, sample: Sample, now: float) -> Receipt | None:
         """It draws a receipt only to say that its stream is ignored, or no longer is."""
         held = self._is_holder(sender, sample.stream)
-        stream = self._hear(sender, sample.stream, Sign.RUNNING, now)
-        if isinstance(stream, Receipt):
-            return stream
-        if mailboxes.admit_sample(stream, sample):
+        cursor = self._cursor_for(sender, sample.stream, Evidence.RUNNING, now)
+        if isinstance(cursor, Receipt):
+            return cursor
+        if cursors.admit_sample(cursor, sample):
             self._apply_sample(sender, sample, now)
-        return None if held else self._heeded(sender, sample.stream)
+        return None if held else self._takeover_receipt(sender, sample.stream)
 
     def _apply_sample(self, sender: Sender, sample: Sample, now: float) -> None:
         cluster = self.cluster
         if sender.kind is Kind.SCHEDULER:
             for name, load in sample.loads.items():
                 other = cluster.hosts.get(name)
-                if other and other.silent and self._ownership.may_take(sender, other.lister, now):
+                if (
+                    other
+                    and other.silent
+                    and self._ownership.may_take(sender, other.listed_by, now)
+                ):
                     other.load = load
             needed = [task for task in sample.tasks if not self._unmeasured.is_needless(task)]
             tasks = self._records.admitted(sender, needed, now)
-            usage.note_sample(cluster, sender, tasks, 0.0, now)
+            task_records.note_sample(cluster, sender, tasks, 0.0, now)
             return
         host = cluster.host(sender.name)
         sent = self.clocks.note(host, sample.time, now, sample=True)
@@ -170,7 +179,7 @@ class Fold:
             cluster.gpu_readings.pop(sender.name, None)
         since = sample.watching_since
         note_agent_start(cluster, sender.name, since and shifted(since, host.clock_offset))
-        untraced = usage.note_traces(cluster, sender.name, sample.traced_job_ids, sent)
+        untraced = task_records.note_traces(cluster, sender.name, sample.traced_job_ids, sent)
         busy = self._unmeasured.busy.get(sender.name, ())
         if idle := [job_id for job_id in sample.idle_job_ids + untraced if job_id not in busy]:
             cluster.idle_jobs[sender.name] = frozenset(idle)
@@ -178,26 +187,26 @@ class Fold:
             cluster.idle_jobs.pop(sender.name, None)
         if others := note_routine(cluster, host, sample.tasks, sent):
             tasks = self._records.admitted(sender, others, now)
-            usage.note_sample(cluster, sender, tasks, host.clock_offset, sent)
+            task_records.note_sample(cluster, sender, tasks, host.clock_offset, sent)
         for job_id in idle:
-            usage.note_idle(cluster, sender.name, job_id)
+            task_records.note_idle(cluster, sender.name, job_id)
 
     def batch(
         self, sender: Sender, batch: Batch, records: Sequence[Report | None], now: float
     ) -> Receipt | None:
         """`records` are the batch's, checked, with None for each invalid one."""
         cluster = self.cluster
-        stream = self._hear(sender, batch.stream, Sign.RECORDS, now)
-        if isinstance(stream, Receipt):
-            return stream
+        cursor = self._cursor_for(sender, batch.stream, Evidence.RECORDS, now)
+        if isinstance(cursor, Receipt):
+            return cursor
         if sender.kind is Kind.HOST:
             self.clocks.note(cluster.host(sender.name), batch.time, now, sample=False)
         else:
             records = self._until_withheld(sender, records, now)
-            if not stream.through and batch.first - 1 > batch.dropped:
-                cluster.feeds[sender.name].blind_until = batch.time
-                cluster.changes.feeds.add(sender.name)
-        repeats, lost, diverged = mailboxes.admit(stream, batch, records, sender.kind)
+            if not cursor.through and batch.first - 1 > batch.dropped:
+                cluster.schedulers[sender.name].missed_until = batch.time
+                cluster.changes.schedulers.add(sender.name)
+        repeats, lost, diverged = cursors.admit(cursor, batch, records, sender.kind)
         if lost:
             cluster.losses["gap"] += lost
             cluster.changes.notices.append(notice := f"{lost} records from {sender} were lost")
@@ -208,11 +217,13 @@ class Fold:
                 "it has new records under old numbers, and they count"
             )
         if lost or diverged:
-            self._records.distrust(sender)
+            self._records.require_listing(sender)
         if new := records[repeats:]:
-            cluster.changes.mailboxes.add(sender)
-            self._records.apply(sender, copies.news(cluster, sender, stream, batch, new, now), now)
-        return self._receipt(sender, batch.stream, stream.through)
+            cluster.changes.senders.add(sender)
+            self._records.apply(
+                sender, cursors.drop_duplicates(cluster, sender, cursor, batch, new, now), now
+            )
+        return self._receipt(sender, batch.stream, cursor.through)
 
     def _until_withheld(
         self, sender: Sender, records: Sequence[Report | None], now: float
@@ -221,9 +232,11 @@ class Fold:
 
         One that has shown itself to work beside the other is only refused them, and goes on.
         """
-        feed = self.cluster.feeds[sender.name]
-        for index, record in enumerate(() if feed.shared or feed.listed else records):
-            if (owner := self._ownership.objector(sender, record, now)) and job_ids_in([record]):
+        scheduler = self.cluster.schedulers[sender.name]
+        for index, record in enumerate(() if scheduler.shared or scheduler.listed else records):
+            if (owner := self._ownership.rightful_owner(sender, record, now)) and job_ids_in(
+                [record]
+            ):
                 self._note_standby(sender, Sender(sender.kind, owner))
                 return records[:index]
         return records
@@ -234,13 +247,13 @@ class Fold:
         liveness.check_silence(cluster, now, self._last_message)
         self._unmeasured.check(now)
         placement.report_refusals(cluster, now)
-        self._ownership.forget_idle_feeds(now)
-        for heir in self._ownership.heirs(now):
-            self._records.distrust(heir)
+        self._ownership.forget_idle_schedulers(now)
+        for successor in self._ownership.successors(now):
+            self._records.require_listing(successor)
         if cluster.warm_at is not None and now >= cluster.warm_at:
             cluster.warm_at = None
         for job in self._due(cluster.vanished, now):
-            if cluster.authority_is_silent(job):
+            if cluster.agent_is_silent(job):
                 # Its end record may be waiting in an outbox.
                 del cluster.vanished[job.number]
                 cluster.vanished[job.number] = now + cluster.end_grace
@@ -254,31 +267,33 @@ class Fold:
             if job.number not in cluster.changes.jobs:
                 cluster.evict(job)
         for job in self._due(cluster.unnamed, now):
-            usage.forget(cluster, job)
+            task_records.forget(cluster, job)
 
     def _due(self, timetable: dict[int, float], now: float) -> list[Job]:
         due = takewhile(lambda entry: entry[1] <= now, timetable.items())
         return [self.cluster.jobs[number] for number, _ in due]
 
     def _is_holder(self, sender: Sender, stream_id: str) -> bool:
-        mailbox = self.cluster.mailboxes.get(sender)
-        if mailbox is None or mailboxes.present(mailbox) != stream_id:
+        sender_state = self.cluster.senders.get(sender)
+        if sender_state is None or cursors.current_stream(sender_state) != stream_id:
             return False
-        return sender.kind is Kind.HOST or sender.name in self.cluster.feeds
+        return sender.kind is Kind.HOST or sender.name in self.cluster.schedulers
 
-    def _hear(self, sender: Sender, stream_id: str, sign: Sign, now: float) -> Stream | Receipt:
+    def _cursor_for(
+        self, sender: Sender, stream_id: str, evidence: Evidence, now: float
+    ) -> Cursor | Receipt:
         """The stream's place or, if it must wait for its name, the receipt that says so."""
         cluster, self._last_message = self.cluster, now
         if self._is_holder(sender, stream_id):
-            mailbox = cluster.mailboxes[sender]
-            mailbox.heard = now
-            return mailbox.streams[stream_id]
-        if holder := self._holders.obstacle(sender, stream_id, sign, now):
+            sender_state = cluster.senders[sender]
+            sender_state.heard = now
+            return sender_state.cursors[stream_id]
+        if holder := self._holders.obstacle(sender, stream_id, evidence, now):
             if holder == sender:
                 cluster.losses["replaced"] += 1
                 cluster.changes.notices.append(
                     f"two agents may be reporting as {sender}: the one with outbox {stream_id} is "
-                    f"ignored in favour of {mailboxes.present(cluster.mailboxes[sender])}; "
+                    f"ignored in favour of {cursors.current_stream(cluster.senders[sender])}; "
                     "stop one, or give it another --name"
                 )
             else:
@@ -291,29 +306,29 @@ class Fold:
                 holder=None if holder == sender else holder.name,
             )
         replaces = not self._holders.is_unopposed(sender, stream_id)
-        stream = self._holders.hand_over(sender, stream_id, now)
-        newcomer = self._newcomers.get(sender)
-        if newcomer and newcomer.stream == stream_id:
-            self._welcome(sender, newcomer.version)
-            if newcomer.facts:
-                self.machine(sender, newcomer.facts)
+        cursor = self._holders.hand_over(sender, stream_id, now)
+        waiting = self._waiting.get(sender)
+        if waiting and waiting.stream == stream_id:
+            self._register(sender, waiting.version)
+            if waiting.facts:
+                self.machine(sender, waiting.facts)
         else:
-            self._welcome(sender, None if replaces else cluster.mailboxes[sender].version)
+            self._register(sender, None if replaces else cluster.senders[sender].version)
         if replaces and sender.kind is Kind.HOST:
             self.clocks.forget(sender.name)
-        self._records.distrust(sender)
-        return stream
+        self._records.require_listing(sender)
+        return cursor
 
-    def _welcome(self, sender: Sender, version: str | None) -> None:
+    def _register(self, sender: Sender, version: str | None) -> None:
         """Note an agent that nobody stands in the way of."""
         cluster, version = self.cluster, version and version[:LONGEST_VERSION]
-        self._newcomers.pop(sender, None)
-        if sender.kind is Kind.SCHEDULER and sender.name not in cluster.feeds:
-            cluster.feeds[sender.name] = Feed(sender.name)
-            cluster.changes.feeds.add(sender.name)
-        if (mailbox := cluster.mailbox(sender)).version != version:
-            mailbox.version = version
-            cluster.changes.mailboxes.add(sender)
+        self._waiting.pop(sender, None)
+        if sender.kind is Kind.SCHEDULER and sender.name not in cluster.schedulers:
+            cluster.schedulers[sender.name] = SchedulerAgent(sender.name)
+            cluster.changes.schedulers.add(sender.name)
+        if (sender_state := cluster.sender_state(sender)).version != version:
+            sender_state.version = version
+            cluster.changes.senders.add(sender)
             if sender.kind is Kind.HOST:
                 cluster.outdated_machines.add(sender.name)
 
@@ -326,21 +341,21 @@ class Fold:
 
     def _goodbye(self, sender: Sender, stream_id: str | None) -> None:
         cluster = self.cluster
-        if (newcomer := self._newcomers.get(sender)) and newcomer.stream == stream_id:
-            del self._newcomers[sender]
-        mailbox = cluster.mailboxes.get(sender)
-        if mailbox is None or stream_id not in (None, mailboxes.present(mailbox)):
+        if (waiting := self._waiting.get(sender)) and waiting.stream == stream_id:
+            del self._waiting[sender]
+        sender_state = cluster.senders.get(sender)
+        if sender_state is None or stream_id not in (None, cursors.current_stream(sender_state)):
             return
-        self._holders.goodbye(mailbox)
+        self._holders.goodbye(sender_state)
         if sender.kind is Kind.HOST and sender.name in cluster.hosts:
             liveness.hear_goodbye(cluster, cluster.hosts[sender.name])
             self.clocks.forget(sender.name)
-        elif sender.kind is Kind.SCHEDULER and sender.name in cluster.feeds:
-            liveness.set_stale(cluster, cluster.feeds[sender.name], True)
+        elif sender.kind is Kind.SCHEDULER and sender.name in cluster.schedulers:
+            liveness.set_stale(cluster, cluster.schedulers[sender.name], True)
 
-    def _heeded(self, sender: Sender, stream_id: str) -> Receipt | None:
+    def _takeover_receipt(self, sender: Sender, stream_id: str) -> Receipt | None:
         """For an agent that has just got its name, if it may have been waiting for it."""
-        waited = len(self.cluster.mailboxes[sender].streams) > 1
+        waited = len(self.cluster.senders[sender].cursors) > 1
         return self._receipt(sender, stream_id) if waited else None
 
     def _receipt(self, sender: Sender, stream_id: str, through: int = 0) -> Receipt:

@@ -15,12 +15,12 @@ from drmon_schemas.resources import Limits, MachineInfo, QueueInfo, ReservationI
 from drmon_schemas.topics import Sender
 
 #: Schedulers round times down to seconds, and even good clocks differ a little.
-SLACK = 2.0
+TIME_TOLERANCE = 2.0
 #: So many of a job's steps that hosts missed are listed.
-MOST_MISSES = 200
+MAX_MISSES = 200
 
 
-class Witness(StrEnum):
+class Source(StrEnum):
     """Who gave a task's figures, best first."""
 
     HOST = "host"
@@ -28,10 +28,10 @@ class Witness(StrEnum):
     SCHEDULER = "scheduler"
 
 
-class Run(Struct, gc=False):
+class TaskRecord(Struct, gc=False):
     """One witness's figures for one run of a task. Its attempt is worked out when it is read."""
 
-    witness: Witness
+    source: Source = field(name="witness")
     usage: TaskUsage
     #: Add it to the times in `usage` to get the daemon's clock.
     offset: float
@@ -48,7 +48,7 @@ class Run(Struct, gc=False):
     step: StepFacts | None = None
 
 
-class Miss(Struct, gc=False, array_like=True):
+class MissedTask(Struct, gc=False, array_like=True):
     """Tasks that a host knows of, but never read. See `TasksMissed`."""
 
     time: float
@@ -105,7 +105,7 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     #: Its dispatch time by that record. `dispatch_time` is only ever as polls give it.
     recorded_dispatch: float | None = None
     #: Some of its tasks may have ended while a store that is now lost took the records.
-    forgotten: bool = False
+    records_lost: bool = field(default=False, name="forgotten")
     #: Polls have only shown it being delivered, by a scheduler that does not count attempts.
     undelivered: bool = False
 
@@ -136,7 +136,7 @@ class Attempt(Struct, gc=False, omit_defaults=True):
         return None
 
 
-class Verdict(Struct, gc=False, omit_defaults=True):
+class JobEnd(Struct, gc=False, omit_defaults=True):
     """How a job ended: DONE, FAILED or UNDETERMINED."""
 
     state: JobState
@@ -192,11 +192,11 @@ class Job(Struct, gc=False, omit_defaults=True):
     report: JobReport | None = None
     state: JobState | None = None
     #: Null while only hosts' usage speaks for it.
-    authority: Sender | None = None
+    agent: Sender | None = field(default=None, name="authority")
     #: `report` came from a poll, and not from an accounting record or from usage.
     polled: bool = False
     #: A listing that may not show all jobs has left it out.
-    out_of_sight: bool = False
+    hidden: bool = field(default=False, name="out_of_sight")
 
     submission_time: float | None = None
     #: A requeue can overwrite the scheduler's submission time.
@@ -212,18 +212,18 @@ class Job(Struct, gc=False, omit_defaults=True):
     in_array: int | None = None
 
     attempts: list[Attempt] = []
-    runs: dict[str, Run] = {}
+    task_records: dict[str, TaskRecord] = field(default_factory=dict, name="runs")
     #: Runs from hosts that the scheduler has not placed it on. They count for nothing.
-    unplaced: dict[str, Run] = {}
+    unplaced: dict[str, TaskRecord] = {}
     #: The hosts of those whose refusal has been counted and logged.
     refused_machines: set[str] = set()
     #: While it has no authority: the scheduler agents that have sent usage for it.
-    reporters: set[str] = set()
-    misses: list[Miss] = []
+    usage_senders: set[str] = field(default_factory=set, name="reporters")
+    misses: list[MissedTask] = []
     #: Hosts that would have seen its tasks, had it any there.
     idle_machines: set[str] = set()
     #: Live memory by host, and the most that it has added up to.
-    held: dict[str, int] = {}
+    memory_by_host: dict[str, int] = field(default_factory=dict, name="held")
     peak_memory: int | None = None
     series: Series | None = None
     #: It had more runs than a job may have, so its totals lack some.
@@ -243,7 +243,7 @@ class Job(Struct, gc=False, omit_defaults=True):
     #: By the daemon's clock: when it left the scheduler's list, and when its record closed.
     gone_at: float | None = None
     ended_at: float | None = None
-    verdict: Verdict | None = None
+    end: JobEnd | None = field(default=None, name="verdict")
 
     @property
     def holds_slots(self) -> bool:
@@ -252,7 +252,7 @@ class Job(Struct, gc=False, omit_defaults=True):
     @property
     def emptied(self) -> bool:
         """It is an array's remainder whose tasks have all started."""
-        return self.ended_at is not None and self.verdict is None
+        return self.ended_at is not None and self.end is None
 
     @property
     def owner(self) -> str | None:
@@ -265,20 +265,22 @@ class Job(Struct, gc=False, omit_defaults=True):
         return f"{self.job_id}\n{name or ''}\n{self.owner or ''}".casefold()
 
     @property
-    def last_run(self) -> Attempt | None:
+    def current_attempt(self) -> Attempt | None:
         """The attempt that the job is in or ended in; null while it waits."""
         last = self.attempts[-1] if self.attempts else None
-        if last and (self.state in PLACED or (self.verdict and (last.end or last.left is None))):
+        if last and (self.state in PLACED or (self.end and (last.end or last.left is None))):
             return last
         return None
 
-    def is_of_last_attempt(self, run: Run) -> bool:
+    def is_of_last_attempt(self, record: TaskRecord) -> bool:
         attempts = self.attempts
-        return len(attempts) < 2 or run.began >= (attempts[-1].dispatch_time or 0) - SLACK
+        return (
+            len(attempts) < 2 or record.began >= (attempts[-1].dispatch_time or 0) - TIME_TOLERANCE
+        )
 
     @property
     def queue_name(self) -> str | None:
-        attempt = self.last_run
+        attempt = self.current_attempt
         return (attempt and attempt.queue_name) or (self.report.queue_name if self.report else None)
 
 
@@ -287,10 +289,10 @@ class Host(Struct, gc=False, omit_defaults=True):
     #: From its agent, and from the scheduler agent called `lister`.
     facts: MachineInfo | None = None
     listed: MachineInfo | None = None
-    lister: str | None = None
+    listed_by: str | None = field(default=None, name="lister")
     load: float | None = None
     #: The load that last outdated its topic.
-    load_told: float | None = None
+    published_load: float | None = field(default=None, name="load_told")
     heard: float | None = None
     interval: float = 0.0
     clock_offset: float = 0.0
@@ -303,7 +305,7 @@ class Host(Struct, gc=False, omit_defaults=True):
     backlog: int | None = None
 
 
-class Feed(Struct, gc=False, omit_defaults=True):
+class SchedulerAgent(Struct, gc=False, omit_defaults=True):
     """A scheduler agent."""
 
     name: str
@@ -325,7 +327,7 @@ class Feed(Struct, gc=False, omit_defaults=True):
     #: Its last listing was not exclusive, so other scheduler agents may report beside it.
     shared: bool = False
     #: Until then its records went to a store that has been deleted, or replaced by a backup.
-    blind_until: float | None = None
+    missed_until: float | None = field(default=None, name="blind_until")
     #: Its last poll that succeeded with nothing hidden.
     covered: float | None = None
     directives: list[DirectiveForm] = []
@@ -333,10 +335,10 @@ class Feed(Struct, gc=False, omit_defaults=True):
 
 class Reservation(Struct, gc=False):
     info: ReservationInfo
-    lister: str
+    listed_by: str = field(name="lister")
     first_seen: float = 0.0
     #: Its jobs from before this time are unknown.
-    blind_until: float = 0.0
+    missed_until: float = field(default=0.0, name="blind_until")
     #: When its slots last changed, and the slot seconds reserved until then.
     resized: float = 0.0
     reserved_before: float = 0.0
@@ -346,10 +348,10 @@ class Reservation(Struct, gc=False):
 
 class Queue(Struct, gc=False):
     info: QueueInfo
-    lister: str
+    listed_by: str = field(name="lister")
 
 
-class Stream(Struct, gc=False, omit_defaults=True):
+class Cursor(Struct, gc=False, omit_defaults=True):
     """The daemon's place in one outbox."""
 
     through: int = 0
@@ -373,14 +375,14 @@ class Stream(Struct, gc=False, omit_defaults=True):
     #: For a scheduler agent that took over: how many of the records that it had by then are
     #: still to come, and until when the one before it had reported.
     backlog_left: int = 0
-    told_until: float = 0.0
+    predecessor_until: float = field(default=0.0, name="told_until")
 
 
-class Mailbox(Struct, gc=False, omit_defaults=True):
+class SenderState(Struct, gc=False, omit_defaults=True):
     """A sender's streams. The last is the present one."""
 
     sender: Sender
-    streams: dict[str, Stream] = {}
+    cursors: dict[str, Cursor] = field(default_factory=dict, name="streams")
     #: When the present stream was last heard; null once it has said goodbye.
     heard: float | None = None
     #: Its agent's.

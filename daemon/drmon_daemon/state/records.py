@@ -5,15 +5,17 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from drmon_daemon.state import lifecycle, resources, usage
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.coverage import note_missed_polls
+from drmon_daemon.state.jobs import lifecycle
 from drmon_daemon.state.listings import Listing, apply_listing
-from drmon_daemon.state.misses import note_missed
 from drmon_daemon.state.model import Queue
-from drmon_daemon.state.ownership import Ownership, job_ids_in, rules
-from drmon_daemon.state.quotas import MAX_JOBS_PER_HOST, Quotas
-from drmon_daemon.state.unmeasured import Unmeasured
+from drmon_daemon.state.resources import machines, reservations
+from drmon_daemon.state.senders.gaps import note_missed_polls
+from drmon_daemon.state.senders.limits import MAX_JOBS_PER_HOST, IngestLimits
+from drmon_daemon.state.senders.ownership import Ownership, job_ids_in, may_report
+from drmon_daemon.state.usage import task_records
+from drmon_daemon.state.usage.task_records import note_missed
+from drmon_daemon.state.usage.unmeasured import Unmeasured
 from drmon_schemas import reports
 from drmon_schemas.enums import TERMINATED
 from drmon_schemas.jobs import LOCAL_PREFIX, SCHEDULER_SOURCE, TaskUsage
@@ -23,32 +25,32 @@ from drmon_schemas.topics import Kind, Sender
 
 class Records:
     def __init__(
-        self, cluster: Cluster, ownership: Ownership, quotas: Quotas, unmeasured: Unmeasured
+        self, cluster: Cluster, ownership: Ownership, limits: IngestLimits, unmeasured: Unmeasured
     ) -> None:
         self.cluster = cluster
-        self._ownership, self._quotas, self._unmeasured = ownership, quotas, unmeasured
+        self._ownership, self._limits, self._unmeasured = ownership, limits, unmeasured
         self._listings: dict[str, Listing] = {}
 
-    def distrust(self, sender: Sender) -> None:
+    def require_listing(self, sender: Sender) -> None:
         """Some of a scheduler agent's records may be missing, so it must list everything."""
         if sender.kind is Kind.SCHEDULER:
             self._listings.pop(sender.name, None)
-            self.cluster.feeds[sender.name].listed = False
-            self.cluster.changes.feeds.add(sender.name)
+            self.cluster.schedulers[sender.name].listed = False
+            self.cluster.changes.schedulers.add(sender.name)
 
     def wants_listing(self, sender: Sender) -> bool:
         if sender.kind is Kind.HOST:
             return False
-        return not self.cluster.feeds[sender.name].listed and sender.name not in self._listings
+        return not self.cluster.schedulers[sender.name].listed and sender.name not in self._listings
 
     def admitted(self, sender: Sender, given: list[TaskUsage], now: float) -> list[TaskUsage]:
         """Those of a sample's tasks that are the sender's to give."""
         own = [task for each in given if (task := self._own_task(sender, each))]
         if sender.kind is Kind.SCHEDULER:
             own = [t for t in own if not self._is_refused(sender, reports.TaskEnded(t), now)]
-        tasks = [task for task in own if self._quotas.allows_job(sender, task.job_id, now)]
+        tasks = [task for task in own if self._limits.allows_job(sender, task.job_id, now)]
         if len(tasks) < len(own):
-            self._over_quota(sender, len(own) - len(tasks))
+            self._over_limit(sender, len(own) - len(tasks))
         return tasks
 
     def apply(self, sender: Sender, records: Sequence[Report | None], now: float) -> None:
@@ -64,10 +66,10 @@ class Records:
                 self._end_tasks(sender, ended, now)
             part = _accounted_part(sender, record)
             if parts and (part is None or part.job_id != parts[0].job_id):
-                usage.note_recorded_usage(cluster, sender, parts, now)
+                task_records.note_recorded_usage(cluster, sender, parts, now)
                 parts = []
-            if record is not None and not self._quotas.allows(sender, record, now):
-                self._over_quota(sender, 1)
+            if record is not None and not self._limits.allows(sender, record, now):
+                self._over_limit(sender, 1)
             elif task:
                 ended.append(task)
             elif part:
@@ -78,12 +80,12 @@ class Records:
                     name = type(record).__name__
                     cluster.changes.notices.append(f"dropped a {name} that {sender} may not send")
                 if sender.kind is Kind.SCHEDULER and sender.name in self._listings:
-                    self._listings[sender.name].spoiled = True
+                    self._listings[sender.name].incomplete = True
         self._end_tasks(sender, ended, now)
-        usage.note_recorded_usage(cluster, sender, parts, now)
+        task_records.note_recorded_usage(cluster, sender, parts, now)
 
     def _is_refused(self, sender: Sender, record: Report | None, now: float) -> bool:
-        if owner := self._ownership.objector(sender, record, now):
+        if owner := self._ownership.rightful_owner(sender, record, now):
             about = " ".join(
                 ["a report", *(f"on job {i}" for i in sorted(job_ids_in([record]))[:1])]
             )
@@ -102,10 +104,10 @@ class Records:
         offset = self.cluster.clock_offset(sender.name) if sender.kind is Kind.HOST else 0.0
         if sender.kind is Kind.SCHEDULER:
             tasks[:] = [task for task in tasks if not self._unmeasured.is_needless(task)]
-        usage.note_final_usage(self.cluster, sender, tasks, offset, now)
+        task_records.note_final_usage(self.cluster, sender, tasks, offset, now)
         tasks.clear()
 
-    def _over_quota(self, sender: Sender, count: int) -> None:
+    def _over_limit(self, sender: Sender, count: int) -> None:
         self.cluster.losses["limit"] += count
         what = (
             f"over {MAX_JOBS_PER_HOST} jobs that no scheduler has named"
@@ -116,7 +118,7 @@ class Records:
 
     def _own_task(self, sender: Sender, task: TaskUsage) -> TaskUsage | None:
         """The topic says who measured it, whatever the payload claims."""
-        if task.job_id.startswith(LOCAL_PREFIX) and not rules(sender, task.job_id):
+        if task.job_id.startswith(LOCAL_PREFIX) and not may_report(sender, task.job_id):
             return None
         if sender.kind is Kind.SCHEDULER:
             return replace(task, source=SCHEDULER_SOURCE)
@@ -127,7 +129,7 @@ class Records:
         if isinstance(record, reports.TaskEnded):
             return False
         if sender.kind is Kind.SCHEDULER and not all(
-            rules(sender, i) for i in job_ids_in([record])
+            may_report(sender, i) for i in job_ids_in([record])
         ):
             return False
         if isinstance(record, reports.TasksMissed):
@@ -148,7 +150,7 @@ class Records:
         now: float,
     ) -> bool:
         job_id = record.job.job_id if isinstance(record, reports.JobChanged) else record.job_id
-        if not rules(sender, job_id) or (record.job and record.job.job_id != job_id):
+        if not may_report(sender, job_id) or (record.job and record.job.job_id != job_id):
             return False
         if isinstance(record, reports.JobGone):
             lifecycle.job_gone(self.cluster, sender, record, now)
@@ -163,20 +165,20 @@ class Records:
         return True
 
     def _apply_from_scheduler(self, sender: Sender, record: Report, now: float) -> None:
-        cluster, lister = self.cluster, sender.name
-        listing = self._listings.get(lister) or Listing()
+        cluster, listed_by = self.cluster, sender.name
+        listing = self._listings.get(listed_by) or Listing()
         match record:
             case reports.TasksCancelled():
                 lifecycle.tasks_cancelled(cluster, sender, record, now)
             case reports.PollsMissed(since=since):
                 note_missed_polls(cluster, sender, since)
             case reports.MachineChanged(machine=machine):
-                resources.note_listed(cluster, lister, machine.name, machine)
+                machines.note_listed(cluster, listed_by, machine.name, machine)
                 listing.machines.add(machine.name)
             case reports.MachineGone(name=name):
-                resources.note_listed(cluster, lister, name, None)
+                machines.note_listed(cluster, listed_by, name, None)
             case reports.QueueChanged(queue=queue):
-                cluster.queues[queue.name] = Queue(queue, lister)
+                cluster.queues[queue.name] = Queue(queue, listed_by)
                 cluster.changes.queues.add(queue.name)
                 listing.queues.add(queue.name)
             case reports.QueueGone(name=name):
@@ -184,20 +186,20 @@ class Records:
                 cluster.changes.queues.add(name)
             case reports.ReservationChanged(reservation=reservation):
                 between = record.last_seen, record.time
-                resources.note_reservation(cluster, lister, reservation, now, between)
+                reservations.note_reservation(cluster, listed_by, reservation, now, between)
                 listing.reservations.add(reservation.reservation_id)
             case reports.ReservationGone(reservation_id=key, state=state, finish_time=finish):
                 between = finish or record.last_seen, finish or record.first_missed
-                resources.end_reservation(cluster, key, state, now, between)
+                reservations.end_reservation(cluster, key, state, now, between)
             case reports.ListingStarted():
-                self.distrust(sender)
-                self._listings[lister] = Listing()
-            case reports.ListingEnded() if lister in self._listings:
-                del self._listings[lister]
-                feed = cluster.feeds[lister]
-                feed.listed, feed.shared = True, not record.exclusive
-                cluster.changes.feeds.add(lister)
-                if not listing.spoiled:
+                self.require_listing(sender)
+                self._listings[listed_by] = Listing()
+            case reports.ListingEnded() if listed_by in self._listings:
+                del self._listings[listed_by]
+                scheduler = cluster.schedulers[listed_by]
+                scheduler.listed, scheduler.shared = True, not record.exclusive
+                cluster.changes.schedulers.add(listed_by)
+                if not listing.incomplete:
                     may_take = partial(self._ownership.may_take, sender, now=now)
                     apply_listing(cluster, sender, listing, record, may_take, now)
 
@@ -205,5 +207,5 @@ class Records:
 def _accounted_part(sender: Sender, record: Report | None) -> reports.Accounting | None:
     """The record if it is of a task or a step, ends no attempt, and is this sender's to give."""
     if isinstance(record, reports.Accounting) and record.end is None:
-        return record if rules(sender, record.job_id) else None
+        return record if may_report(sender, record.job_id) else None
     return None

@@ -1,7 +1,7 @@
 """Forgets hosts that are gone for good. Their jobs stay in history."""
 
-from drmon_daemon.state import lifecycle
 from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.jobs import lifecycle
 from drmon_daemon.state.model import Job
 from drmon_schemas.topics import Kind, Sender
 
@@ -18,21 +18,21 @@ def objection(cluster: Cluster, name: str) -> str | None:
     return None
 
 
-def overdue(cluster: Cluster, patience: float, now: float) -> set[str]:
+def overdue(cluster: Cluster, silence_limit: float, now: float) -> set[str]:
     """The hosts that have been silent for that long. Silence counts from the first call in it."""
     names = set()
     for host in cluster.hosts.values():
         if host.silent and host.silent_since is None:
             host.silent_since = now
             cluster.changes.hosts.add(host.name)
-        elif host.silent_since is not None and now - host.silent_since >= patience:
+        elif host.silent_since is not None and now - host.silent_since >= silence_limit:
             names.add(host.name)
-    for (kind, name), mailbox in cluster.mailboxes.items():
+    for (kind, name), sender_state in cluster.senders.items():
         # A host that the scheduler dropped after its agent's topics were cleared leaves only this.
         if kind is Kind.HOST and name not in cluster.hosts:
-            if mailbox.heard is None:
-                mailbox.heard = now
-            elif now - mailbox.heard >= patience:
+            if sender_state.heard is None:
+                sender_state.heard = now
+            elif now - sender_state.heard >= silence_limit:
                 names.add(name)
     return {name for name in names if name not in cluster.hosts or not objection(cluster, name)}
 
@@ -44,8 +44,8 @@ def retire(cluster: Cluster, names: set[str], now: float) -> None:
         for table in (cluster.hosts, cluster.gpu_readings, cluster.idle_jobs, cluster.brought):
             table.pop(name, None)
         sender = Sender(Kind.HOST, name)
-        cluster.mailboxes.pop(sender, None)
-        cluster.changes.mailboxes.add(sender)
+        cluster.senders.pop(sender, None)
+        cluster.changes.senders.add(sender)
         cluster.changes.retired.add(sender)
         cluster.host_changed(name)
 
@@ -54,7 +54,11 @@ def _is_orphaned(job: Job, names: set[str]) -> bool:
     """Only these hosts could have said how it ended."""
     if job.state is None or job.ended_at is not None:
         return False
-    if job.authority:
-        return job.authority.kind is Kind.HOST and job.authority.name in names
-    live = {run.usage.machine_name for run in job.runs.values() if run.usage.finish_time is None}
+    if job.agent:
+        return job.agent.kind is Kind.HOST and job.agent.name in names
+    live = {
+        record.usage.machine_name
+        for record in job.task_records.values()
+        if record.usage.finish_time is None
+    }
     return bool(live) and live <= names

@@ -3,9 +3,9 @@
 It does for those what usage.py does for any, and leaves the job's steady tally standing.
 """
 
-from drmon_daemon.state import series
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.crew import Crew
+from drmon_daemon.state.figures import series
 from drmon_daemon.state.model import Host, Job
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.jobs import TaskUsage
@@ -23,10 +23,10 @@ def note_routine(
             own.append(task)
     rest = []
     for job_id, own in by_job.items():
-        job = namesakes[-1] if (namesakes := cluster.by_id.get(job_id)) else None
-        steady = cluster.steady.get(job.number) if job and host.name in job.held else None
+        job = same_id[-1] if (same_id := cluster.by_id.get(job_id)) else None
+        steady = cluster.steady.get(job.number) if job and host.name in job.memory_by_host else None
         crew = steady.crews.get(host.name) if steady else None
-        if job and job.authority and crew and _apply(job, host, crew, own, now):
+        if job and job.agent and crew and _apply(job, host, crew, own, now):
             cluster.unsaved[job.number] = job
         else:
             rest += own
@@ -40,8 +40,8 @@ def _apply(job: Job, host: Host, crew: Crew, tasks: list[TaskUsage], now: float)
         return False
     used, memory = taken
     host.cpu_seconds += used
-    job.held[host.name], job.update_time = min(memory, MAX_COUNT), now
-    total = min(sum(job.held.values()), MAX_COUNT)
+    job.memory_by_host[host.name], job.update_time = min(memory, MAX_COUNT), now
+    total = min(sum(job.memory_by_host.values()), MAX_COUNT)
     job.peak_memory = max(job.peak_memory or 0, total)
     series.note_cpu(job, used, since, now, host.interval)
     series.note_memory(job, total, now)

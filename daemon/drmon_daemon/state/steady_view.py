@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
 from drmon_daemon.state.crew import FIGURES, WIDTH
-from drmon_daemon.state.gpu_view import job_gpus
-from drmon_daemon.state.job_view import progress
+from drmon_daemon.state.figures.coverage import SampleCoverage
+from drmon_daemon.state.figures.totals import UsageTotals
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.steady import Steady, renewed_from
-from drmon_daemon.state.tally import Tally
-from drmon_daemon.state.watch import Watch
+from drmon_daemon.state.views.gpus import job_gpus
+from drmon_daemon.state.views.job import progress
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.jobs import JobSummary
 
@@ -26,7 +26,7 @@ _COLUMNS = [slice(place, None, WIDTH) for place in range(len(FIGURES))]
 class Renewal(NamedTuple):
     summary: JobSummary
     #: Without its tasks, unless they were asked for.
-    usage: Tally
+    usage: UsageTotals
     #: Of each run of each crew.
     cpu_times: Sequence[float]
     memory: Sequence[int | None]
@@ -40,11 +40,11 @@ class SteadyView:
         """`steady` has runs, and `summary` was made from it."""
         self._job, self._steady, self._summary = job, steady, summary
         self._machines = list(slots_by_machine(job))
-        self.watch = Watch(job, steady.crews.values())
+        self.watch = SampleCoverage(job, steady.crews.values())
         #: Its hosts differ in speed, so that each task's CPU time has a weight of its own.
         self._mixed = any(len(set((a.ratings or {}).values())) > 1 for a in job.attempts)
         live = set(steady.places)
-        others = [task for place, task in enumerate(steady.tally.tasks) if place not in live]
+        others = [task for place, task in enumerate(steady.totals.tasks) if place not in live]
         self._throttled = sum([task.throttled_time or 0.0 for task in others])
 
     def renewed(self, cluster: Cluster, now: float, *, with_tasks: bool) -> Renewal | None:
@@ -65,7 +65,7 @@ class SteadyView:
         live = []
         if with_tasks or self._mixed:
             steady.catch_up()
-            live = [run.usage for run in steady.runs]
+            live = [record.usage for record in steady.runs]
         usage = renewed_from(job, steady, live, columns)
         attempts = old.attempts.copy()
         attempts[-1] = replace(attempts[-1], cpu_time=usage.cpu_times[len(attempts) - 1])

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from msgspec import Struct
 
 #: Numbers with unlike strides are kept one by one, and this bounds the memory that they take.
-MOST_RANGES = 500_000
+MAX_RANGES = 500_000
 
 
 class TaskMap(Struct, gc=False, omit_defaults=True):
@@ -46,7 +46,7 @@ class TaskMap(Struct, gc=False, omit_defaults=True):
         )
         loose = sum(len(part) for part in numbers if len(part) > 1 and part.step != stride)
         loose += sum(self.counts.values()) if stride != self.stride else 0
-        if loose > MOST_RANGES:
+        if loose > MAX_RANGES:
             return False
         if stride != self.stride:
             self._refine(stride)

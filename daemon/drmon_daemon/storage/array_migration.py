@@ -6,10 +6,10 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from drmon_daemon.state import arrays
-from drmon_daemon.state.array_view import array_state
-from drmon_daemon.state.cluster import LINGER, Cluster
+from drmon_daemon.state.cluster import EVICT_AFTER, Cluster
+from drmon_daemon.state.jobs import arrays
 from drmon_daemon.state.model import Job
+from drmon_daemon.state.views.array import array_state
 
 _load = msgspec.json.Decoder(Job).decode
 
@@ -67,9 +67,9 @@ def _save(db: sqlite3.Connection, cluster: Cluster, record: Job) -> None:
     assert array
     if record.gone_at is None:
         arrays.note_waiting(cluster, record, now)
-    if arrays.is_spent(record) and now - array.changed_at >= cluster.end_grace:
+    if arrays.has_no_active_tasks(record) and now - array.changed_at >= cluster.end_grace:
         array.ended_at = array.changed_at
-    if now - (array.ended_at or now) < LINGER:
+    if now - (array.ended_at or now) < EVICT_AFTER:
         # The id's topic may still have its last task.
         array.revision += 1
     if record.emptied:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from drmon_daemon.state.job_view import attempt_infos
+from drmon_daemon.state.figures.attempt_use import AttemptUse, attempt_uses, least_declared
+from drmon_daemon.state.figures.stretches import Rates, charged
+from drmon_daemon.state.figures.totals import UsageTotals, known_max
 from drmon_daemon.state.model import Job
-from drmon_daemon.state.spells import Spell, least_declared, spells
-from drmon_daemon.state.stretches import Rates, charged
-from drmon_daemon.state.tally import Tally, known_max
+from drmon_daemon.state.views.job import attempt_infos
 from drmon_schemas.enums import JobState, Origin, SubState
 from drmon_schemas.jobs import Origins, TaskUsage
 from drmon_schemas.resources import Limits
@@ -26,7 +26,7 @@ _KILLS = {
 _ROUNDING = 0.99
 
 
-class SpellRow(NamedTuple):
+class AttemptRow(NamedTuple):
     number: int
     attempt: int
     owner: str | None
@@ -85,57 +85,57 @@ def charged_in(rates: bytes, name: str, since: float, until: float) -> float | N
     return charged(_load_rates(rates), name, until, since)
 
 
-def spell_rows(job: Job, usage: Tally, now: float) -> Iterator[SpellRow]:
+def attempt_rows(job: Job, usage: UsageTotals, now: float) -> Iterator[AttemptRow]:
     report = job.report
     if report is None:
         return
     template = report.current or job.submitted
-    scheduled = job.authority is not None and job.authority.kind is Kind.SCHEDULER
-    for spell in spells(job, usage, attempt_infos(job, usage), now):
-        attempt, killers = spell.attempt, _killers(spell, usage)
+    scheduled = job.agent is not None and job.agent.kind is Kind.SCHEDULER
+    for use in attempt_uses(job, usage, attempt_infos(job, usage), now):
+        attempt, killers = use.attempt, _killers(use, usage)
         limits = attempt.enforced or Limits()
-        last = spell.number == len(job.attempts)
-        sizes = [stretch.slots for stretch in spell.stretches] or [None]
-        slots, (first, *later) = None if None in sizes else sizes[-1], spell.rates
+        last = use.number == len(job.attempts)
+        sizes = [stretch.slots for stretch in use.stretches] or [None]
+        slots, (first, *later) = None if None in sizes else sizes[-1], use.rates
         plain = not later and first.slots == first.usable == slots
-        gpus = [stretch.gpus for stretch in spell.stretches]
-        wallclock, cpu, memory, virtual = _needs(spell, usage, killers)
-        yield SpellRow(
+        gpus = [stretch.gpus for stretch in use.stretches]
+        wallclock, cpu, memory, virtual = _needs(use, usage, killers)
+        yield AttemptRow(
             job.number,
-            spell.number,
+            use.number,
             report.job_owner,
             attempt.queue_name or report.queue_name,
             template.project if template else None,
             template.accounting_id if template else None,
             report.job_name,
             report.reservation_id,
-            spell.start,
-            spell.finish,
-            spell.measured,
+            use.start,
+            use.finish,
+            use.measured,
             slots,
             len({share.machine_name for share in attempt.all_machines}),
             None if None in gpus else known_max(0, *gpus),
-            spell.idle_gpu_time,
-            spell.cpu_time,
-            spell.normalized_cpu_time,
-            spell.cpu_is_exact,
-            bool(spell.watched and usage.peak_memory),
+            use.idle_gpu_time,
+            use.cpu_time,
+            use.normalized_cpu_time,
+            use.cpu_is_exact,
+            bool(use.watched and usage.peak_memory),
             *_on_defaults(attempt.origins),
             scheduled and last and job.state is JobState.DONE and not killers,
             bool(killers),
-            spell.wallclock_asked,
+            use.wallclock_asked,
             limits.cpu_limit,
-            spell.memory_asked,
+            use.memory_asked,
             limits.virtual_memory_limit,
             wallclock,
             cpu,
             memory,
             virtual,
-            None if plain else _dump(spell.rates),
-            spell.peak_is_exact and not attempt.earlier_sizes,
-            spell.peak.ceiling,
+            None if plain else _dump(use.rates),
+            use.peak_is_exact and not attempt.earlier_sizes,
+            use.peak.ceiling,
             _dump(report.directives) if report.directives else None,
-            _is_step_limited(spell, usage),
+            _is_step_limited(use, usage),
         )
 
 
@@ -145,43 +145,43 @@ def _on_defaults(origins: Origins | None) -> tuple[bool | None, bool | None]:
     return origin is Origin.INHERITED, origin is Origin.EQUALS_DEFAULT
 
 
-def _killers(spell: Spell, usage: Tally) -> set[str]:
+def _killers(use: AttemptUse, usage: UsageTotals) -> set[str]:
     """The limits that may have killed it."""
-    end = spell.attempt.end.end if spell.attempt.end else None
+    end = use.attempt.end.end if use.attempt.end else None
     if end and end.cause == SubState.LIMIT:
         return set(_KILLS.values())
     found = {name for cause, name in _KILLS.items() if end and end.cause == cause}
     parts = (*usage.tasks, *(step.usage for step in usage.step_records))
-    if any(part.oom_kills for part in parts if part.attempt == spell.number):
+    if any(part.oom_kills for part in parts if part.attempt == use.number):
         found.add("memory_limit")
     return found
 
 
-def _step_limits(spell: Spell, usage: Tally) -> Iterator[TaskUsage]:
+def _step_limits(use: AttemptUse, usage: UsageTotals) -> Iterator[TaskUsage]:
     """The tasks that were held to less memory than their job, of a job on one host."""
-    attempt = spell.attempt
+    attempt = use.attempt
     limit = attempt.enforced.memory_limit if attempt.enforced else None
     if limit and len(attempt.all_machines) == 1:
         for task in usage.tasks:
-            own = task.attempt == spell.number and task.step_id and task.memory_limit
+            own = task.attempt == use.number and task.step_id and task.memory_limit
             if own and own < _ROUNDING * limit:
                 yield task
 
 
-def _is_step_limited(spell: Spell, usage: Tally) -> bool:
-    records = (step for step in usage.step_records if step.usage.attempt == spell.number)
-    return any(_step_limits(spell, usage)) or any(step.facts.own_memory for step in records)
+def _is_step_limited(use: AttemptUse, usage: UsageTotals) -> bool:
+    records = (step for step in usage.step_records if step.usage.attempt == use.number)
+    return any(_step_limits(use, usage)) or any(step.facts.own_memory for step in records)
 
 
-def _needs(spell: Spell, usage: Tally, killers: set[str]) -> list[float | None]:
-    virtual = sum(run.peak_virtual for run in spell.watched or ()) or None
-    used: list[float | None] = [spell.wallclock_used, spell.cpu_time, spell.peak.held, virtual]
+def _needs(use: AttemptUse, usage: UsageTotals, killers: set[str]) -> list[float | None]:
+    virtual = sum(record.peak_virtual for record in use.watched or ()) or None
+    used: list[float | None] = [use.wallclock_used, use.cpu_time, use.peak.held, virtual]
     needs = []
     for name, figure in zip(_KILLS.values(), used, strict=True):
         if name in killers:
-            limit = getattr(spell.attempt.enforced or Limits(), name)
+            limit = getattr(use.attempt.enforced or Limits(), name)
             if name == "memory_limit":
-                met = [task.memory_limit for task in _step_limits(spell, usage) if task.oom_kills]
+                met = [task.memory_limit for task in _step_limits(use, usage) if task.oom_kills]
                 limit = known_max(*met) or limit
             # The time of a kill shows a time limit, but no sample shows a limit on memory.
             unknown = limit is None and "memory" in name and len(killers) == 1

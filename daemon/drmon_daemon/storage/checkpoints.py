@@ -17,7 +17,7 @@ def oldest(unsaved: dict[int, Job], tasks: float) -> list[Job]:
         if tasks <= 0:
             break
         jobs.append(job)
-        tasks -= len(job.runs) + JOB_WEIGHT
+        tasks -= len(job.task_records) + JOB_WEIGHT
     return jobs
 
 
@@ -31,7 +31,7 @@ class Checkpoints:
         if self._left <= 0 and clock >= self._next_round:
             self._next_round = clock + INTERVAL
             jobs = self._unsaved.values()
-            self._left = sum([len(job.runs) for job in jobs]) + JOB_WEIGHT * len(jobs) + 1
+            self._left = sum([len(job.task_records) for job in jobs]) + JOB_WEIGHT * len(jobs) + 1
             self._rate = max(RATE, self._left / LONGEST_ROUND)
         share = min(self._left, self._rate * seconds)
         self._left -= share

@@ -17,8 +17,8 @@ from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.database import damaged
 from drmon_bus.errors import FatalError
 from drmon_daemon.gc_tuning import held_off
-from drmon_daemon.state.amnesia import note_restore
 from drmon_daemon.state.cluster import Changes, Cluster
+from drmon_daemon.state.recovery import note_restore
 from drmon_daemon.storage.checkpoints import oldest
 from drmon_daemon.storage.disk_space import Reserve
 from drmon_daemon.storage.persistence import commit_of, load_cluster, load_job
@@ -64,7 +64,7 @@ class Lane:
         self._reader.close()
 
 
-class Ledger:
+class Committer:
     def __init__(self, store: Store, cluster: Cluster, topics: Topics, published: int) -> None:
         self.cluster = cluster
         self.topics = topics
@@ -174,7 +174,7 @@ class Ledger:
 
 
 @contextlib.contextmanager
-def open_ledger(settings: DaemonSettings) -> Iterator[Ledger]:
+def open_committer(settings: DaemonSettings) -> Iterator[Committer]:
     reserve = Reserve(settings.state_path)
     with contextlib.ExitStack() as stack:
         if full := reserve.is_short():
@@ -206,13 +206,13 @@ def open_ledger(settings: DaemonSettings) -> Iterator[Ledger]:
             raise _unreadable(store, error) from None
         cluster.max_unknown_hosts = settings.max_unknown_hosts
         store.commit(Commit(facts={"cluster": settings.cluster}))
-        ledger = Ledger(store, cluster, Topics(settings.cluster), facts.get("published", 0))
-        ledger.began, ledger.restored = facts["began"], facts.get("restored", 0.0)
-        ledger.restored_by_hosts = facts.get("restoredByHosts", 0.0)
+        committer = Committer(store, cluster, Topics(settings.cluster), facts.get("published", 0))
+        committer.began, committer.restored = facts["began"], facts.get("restored", 0.0)
+        committer.restored_by_hosts = facts.get("restoredByHosts", 0.0)
         reserve.refill()
-        with contextlib.closing(ledger):
+        with contextlib.closing(committer):
             try:
-                yield ledger
+                yield committer
             except* (sqlite3.DatabaseError, msgspec.DecodeError) as errors:
                 first: Exception = errors
                 while isinstance(first, ExceptionGroup):

@@ -2,12 +2,19 @@
 
 import msgspec
 
-from drmon_daemon.state.accounts import charge
-from drmon_daemon.state.arrays import count_dropped
-from drmon_daemon.state.cluster import LINGER, Changes, Cluster, closed_at
-from drmon_daemon.state.model import Feed, Host, Job, Mailbox, Outcomes, Queue, Reservation
-from drmon_daemon.state.outcomes import count
-from drmon_daemon.storage.attempt_rows import spell_rows
+from drmon_daemon.state.accounts import charge, count
+from drmon_daemon.state.cluster import EVICT_AFTER, Changes, Cluster, closed_at
+from drmon_daemon.state.jobs.arrays import count_dropped
+from drmon_daemon.state.model import (
+    Host,
+    Job,
+    Outcomes,
+    Queue,
+    Reservation,
+    SchedulerAgent,
+    SenderState,
+)
+from drmon_daemon.storage.attempt_rows import attempt_rows
 from drmon_daemon.storage.store import Commit, EventRow, JobRow, Reader, TopicRow
 from drmon_schemas.codec import encode
 from drmon_schemas.topics import Channel, Topics
@@ -28,11 +35,11 @@ def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
     cluster.cpu_totals, cluster.has_batch_jobs = reader.cpu_totals(), reader.has_batch_jobs()
     for kind, body in reader.things():
         _load_thing(cluster, kind, body)
-    for body in reader.recent_jobs(now - LINGER):
+    for body in reader.recent_jobs(now - EVICT_AFTER):
         job = load_job(body)
-        for run in (*job.runs.values(), *job.unplaced.values()):
-            run.confirmed = False
-        job.held.clear()
+        for record in (*job.task_records.values(), *job.unplaced.values()):
+            record.confirmed = False
+        job.memory_by_host.clear()
         cluster.admit(job, now)
     return cluster
 
@@ -44,9 +51,9 @@ def _load_thing(cluster: Cluster, kind: str, body: bytes) -> None:
         host.silent, host.load, host.cpu_seconds = True, None, 0.0
         cluster.hosts[host.name] = host
     elif kind == "feed":
-        feed = decode(body, type=Feed)
-        feed.stale = True
-        cluster.feeds[feed.name] = feed
+        scheduler = decode(body, type=SchedulerAgent)
+        scheduler.stale = True
+        cluster.schedulers[scheduler.name] = scheduler
     elif kind == "queue":
         queue = decode(body, type=Queue)
         cluster.queues[queue.info.name] = queue
@@ -54,8 +61,8 @@ def _load_thing(cluster: Cluster, kind: str, body: bytes) -> None:
         reservation = decode(body, type=Reservation)
         cluster.reservations[reservation.info.reservation_id] = reservation
     elif kind == "mailbox":
-        mailbox = decode(body, type=Mailbox)
-        cluster.mailboxes[mailbox.sender] = mailbox
+        sender_state = decode(body, type=SenderState)
+        cluster.senders[sender_state.sender] = sender_state
     elif kind == "outcomes":
         outcomes = decode(body, type=Outcomes)
         cluster.outcomes[outcomes.owner, outcomes.queue] = outcomes
@@ -71,10 +78,10 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
     )
     accounts = set()
     for job in changes.jobs.values():
-        if job.attempts or job.runs or job.charged:
-            usage = cluster.tally(job)
+        if job.attempts or job.task_records or job.charged:
+            usage = cluster.totals(job)
             accounts.add(charge(cluster, job, usage))
-            commit.spells[job.number] = list(spell_rows(job, usage, now))
+            commit.attempts[job.number] = list(attempt_rows(job, usage, now))
     commit.cpu_totals = [(*key, cluster.cpu_totals[key]) for key in accounts if key]
     counted = {count(cluster, job, now) for job in changes.jobs.values()}
     counted |= {count_dropped(cluster, job) for job in changes.jobs.values()}
@@ -84,10 +91,10 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
 
     things: list[tuple[str, str, object]] = [
         *(("host", name, cluster.hosts.get(name)) for name in changes.hosts),
-        *(("feed", name, cluster.feeds.get(name)) for name in changes.feeds),
+        *(("feed", name, cluster.schedulers.get(name)) for name in changes.schedulers),
         *(("queue", name, cluster.queues.get(name)) for name in changes.queues),
         *(("reservation", key, cluster.reservations.get(key)) for key in changes.reservations),
-        *(("mailbox", str(sender), cluster.mailboxes.get(sender)) for sender in changes.mailboxes),
+        *(("mailbox", str(sender), cluster.senders.get(sender)) for sender in changes.senders),
         *(("outcomes", _dump(key).decode(), cluster.outcomes[key]) for key in counted if key),
     ]
     commit.things = [(kind, key, _dump(thing) if thing else None) for kind, key, thing in things]
@@ -122,7 +129,7 @@ def _job_row(job: Job) -> JobRow:
         queue=job.queue_name,
         array_job_id=job.report.array_job_id if job.report else None,
         ended_at=closed_at(job),
-        finish_time=job.verdict.finish_time if job.verdict else None,
+        finish_time=job.end.finish_time if job.end else None,
         words=job.words,
         body=_dump(job),
     )

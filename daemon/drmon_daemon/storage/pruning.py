@@ -3,7 +3,7 @@
 import asyncio
 
 from drmon_bus.config.settings import DaemonSettings
-from drmon_daemon.storage.committer import Ledger
+from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.disk_space import ENOUGH_ROOM, Reserve
 from drmon_daemon.storage.retention import SMALL_STEP, STEP, prune
 from drmon_daemon.storage.store import Store
@@ -12,7 +12,7 @@ from drmon_daemon.storage.store import Store
 SHORT_REST, LONG_REST = 0.02, 5.0
 
 
-async def keep_pruning(ledger: Ledger, settings: DaemonSettings) -> None:
+async def keep_pruning(committer: Committer, settings: DaemonSettings) -> None:
     reserve = Reserve(settings.state_path)
     # A disk that has run this low gets back whatever is pruned, until the daemon next starts.
     tight = False
@@ -20,12 +20,12 @@ async def keep_pruning(ledger: Ledger, settings: DaemonSettings) -> None:
     def step(store: Store) -> bool:
         nonlocal tight
         tight = tight or reserve.room() < 2 * ENOUGH_ROOM
-        more = prune(store, settings, ledger.saved_published, SMALL_STEP if tight else STEP)
+        more = prune(store, settings, committer.saved_published, SMALL_STEP if tight else STEP)
         if tight:
             store.shrink()
         reserve.refill()
         return more
 
     while True:
-        more = await ledger.write(step)
+        more = await committer.write(step)
         await asyncio.sleep(SHORT_REST if more else LONG_REST)

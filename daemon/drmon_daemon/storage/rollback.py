@@ -12,12 +12,12 @@ import time
 from collections.abc import Callable
 
 from drmon_bus.mqtt.link import Message
-from drmon_daemon.state.amnesia import expect_gaps
 from drmon_daemon.state.bounds import MAX_INSTANT
 from drmon_daemon.state.cluster import UID_PREFIX
-from drmon_daemon.state.liveness import MARGIN, RECONNECTION_TIME
-from drmon_daemon.state.mailboxes import present, unexplained_gap
-from drmon_daemon.storage.committer import Ledger
+from drmon_daemon.state.recovery import expect_gaps
+from drmon_daemon.state.senders.cursors import current_stream, unexplained_gap
+from drmon_daemon.state.senders.liveness import MARGIN, RECONNECTION_TIME
+from drmon_daemon.storage.committer import Committer
 from drmon_schemas.codec import InvalidMessageError, decode
 from drmon_schemas.delivery import Batch, Mark, Ping, Status
 from drmon_schemas.topics import Channel, Kind, Sender
@@ -35,13 +35,13 @@ class RollbackCheck:
     """`alone` is set while this is known to be the cluster's only daemon."""
 
     def __init__(
-        self, ledger: Ledger, alone: asyncio.Event, on_restore: Callable[[], None]
+        self, committer: Committer, alone: asyncio.Event, on_restore: Callable[[], None]
     ) -> None:
         #: While it is clear, nothing may be folded, and only the daemon's status published.
         self.passed = asyncio.Event()
-        self._ledger, self._cluster = ledger, ledger.cluster
+        self._committer, self._cluster = committer, committer.cluster
         self._alone, self._on_restore = alone, on_restore
-        self._session, self._session_began_at = secrets.token_hex(4), ledger.cluster.sequence
+        self._session, self._session_began_at = secrets.token_hex(4), committer.cluster.sequence
         #: What has shown a rollback, and the mark if there was one.
         self._alarm: tuple[Sender | None, Mark | None] | None = None
         #: The agents whose word may still count on this connection, and of those the ones whose
@@ -54,13 +54,13 @@ class RollbackCheck:
     def _running_agents(self) -> set[Sender]:
         """Those that were running when the store was last written, and that greet a daemon."""
         cluster, agents = self._cluster, set()
-        for sender, mailbox in cluster.mailboxes.items():
-            stream = mailbox.streams.get(present(mailbox) or "")
+        for sender, sender_state in cluster.senders.items():
+            stream = sender_state.cursors.get(current_stream(sender_state) or "")
             if sender.kind is Kind.HOST:
                 known = (host := cluster.hosts.get(sender.name)) and host.silent_since is None
             else:
-                known = sender.name in cluster.feeds
-            if known and stream and stream.started is not None and mailbox.heard is not None:
+                known = sender.name in cluster.schedulers
+            if known and stream and stream.started is not None and sender_state.heard is not None:
                 agents.add(sender)
         return agents
 
@@ -71,8 +71,8 @@ class RollbackCheck:
     def mark(self) -> Mark:
         return Mark(
             store_id=self._cluster.store_id,
-            sequence=self._ledger.committed,
-            restored=self._ledger.restored,
+            sequence=self._committer.committed,
+            restored=self._committer.restored,
             session=self._session,
         )
 
@@ -82,8 +82,9 @@ class RollbackCheck:
         self._session, self._session_began_at = secrets.token_hex(4), cluster.sequence
         self._witnesses = {
             sender
-            for sender, mailbox in cluster.mailboxes.items()
-            if mailbox.streams and (sender.kind is Kind.HOST or sender.name in cluster.feeds)
+            for sender, sender_state in cluster.senders.items()
+            if sender_state.cursors
+            and (sender.kind is Kind.HOST or sender.name in cluster.schedulers)
         }
         self._first_batches = self._witnesses.copy()
 
@@ -103,7 +104,7 @@ class RollbackCheck:
     def preview(self, message: Message) -> None:
         """Read a message on its arrival, while the fold cannot."""
         with contextlib.suppress(ValueError):
-            sender, channel = self._ledger.topics.parse(message.topic)
+            sender, channel = self._committer.topics.parse(message.topic)
             if channel is Channel.PING and not message.retain:
                 self.note_greeting(sender, decode(message.payload, Ping))
             elif channel is Channel.RECORDS:
@@ -125,12 +126,12 @@ class RollbackCheck:
     def note_batch(self, sender: Sender, batch: Batch) -> None:
         if sender in self._first_batches and self._is_known(sender, batch.stream):
             self._first_batches.remove(sender)
-            if unexplained_gap(self._cluster.mailboxes[sender].streams[batch.stream], batch):
+            if unexplained_gap(self._cluster.senders[sender].cursors[batch.stream], batch):
                 self._raise_alarm(sender, None)
 
     def _is_known(self, sender: Sender, stream_id: str) -> bool:
-        mailbox = self._cluster.mailboxes.get(sender)
-        return mailbox is not None and stream_id in mailbox.streams
+        sender_state = self._cluster.senders.get(sender)
+        return sender_state is not None and stream_id in sender_state.cursors
 
     def _is_kin(self, mark: Mark) -> bool:
         """It is of this store, before or after a restore."""
@@ -139,14 +140,14 @@ class RollbackCheck:
     def _is_beyond(self, mark: Mark, sequence: int) -> bool:
         if mark.store_id == self._cluster.store_id:
             return mark.sequence > sequence
-        return self._is_kin(mark) and mark.restored > self._ledger.restored
+        return self._is_kin(mark) and mark.restored > self._committer.restored
 
     def _raise_alarm(self, witness: Sender | None, mark: Mark | None) -> None:
         if witness is not None:
             if witness not in self._witnesses:
                 return
             self._witnesses.remove(witness)
-            since = time.time() - self._ledger.restored_by_hosts
+            since = time.time() - self._committer.restored_by_hosts
             if witness.kind is Kind.HOST and since < HOSTS_BELIEVED_EVERY:
                 self._cluster.changes.notices.append(
                     f"{witness} has had receipts that this store knows nothing of, but a host's "
@@ -184,7 +185,7 @@ class RollbackCheck:
         by_host = witness is not None and witness.kind is Kind.HOST
         # No host's word may date it, and no date may be so late that marks become invalid.
         seen = min(mark.restored, MAX_INSTANT / 2) if mark and not by_host else 0.0
-        await self._ledger.restore(seen, by_host=by_host)
+        await self._committer.restore(seen, by_host=by_host)
         self._alarm = None
         self._witnesses.clear()
         log.warning(

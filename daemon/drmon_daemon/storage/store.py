@@ -15,7 +15,7 @@ import orjson
 from drmon_bus.database import Database
 from drmon_daemon.state.cluster import UID_PREFIX
 from drmon_daemon.storage.array_migration import add_array_records
-from drmon_daemon.storage.attempt_rows import SpellRow, charged_in
+from drmon_daemon.storage.attempt_rows import AttemptRow, charged_in
 from drmon_daemon.storage.migrations import MIGRATIONS, TASK_INDEX, TASK_NUMBER
 from drmon_schemas.jobs import LOCAL_PREFIX
 
@@ -55,7 +55,7 @@ CREATE TRIGGER jobs_widen_spans AFTER INSERT ON jobs WHEN new.finish_time IS NOT
     ON CONFLICT (block) DO UPDATE
     SET earliest = min(earliest, new.finish_time), latest = max(latest, new.finish_time);
 END;
-CREATE TABLE spells ({", ".join(SpellRow._fields)}, PRIMARY KEY (number, attempt)) WITHOUT ROWID;
+CREATE TABLE spells ({", ".join(AttemptRow._fields)}, PRIMARY KEY (number, attempt)) WITHOUT ROWID;
 CREATE INDEX spells_by_finish ON spells (finish);
 CREATE INDEX spells_by_reservation ON spells (reservation) WHERE reservation IS NOT NULL;
 CREATE INDEX spells_killed ON spells (owner, name) WHERE killed;
@@ -115,7 +115,7 @@ class Commit:
     jobs: list[JobRow] = field(default_factory=list)
     forgotten_jobs: list[int] = field(default_factory=list)
     #: By job: all of its rows.
-    spells: dict[int, list[SpellRow]] = field(default_factory=dict)
+    attempts: dict[int, list[AttemptRow]] = field(default_factory=dict)
     gaps: list[tuple[float, float, str]] = field(default_factory=list)
     #: Kind, key and body; no body deletes it.
     things: list[tuple[str, str, bytes | None]] = field(default_factory=list)
@@ -340,9 +340,9 @@ class Store:
             many("REPLACE INTO facts VALUES (?, ?)", commit.facts.items())
             many("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", commit.jobs)
             many("DELETE FROM jobs WHERE number = ?", [(n,) for n in commit.forgotten_jobs])
-            many("DELETE FROM spells WHERE number = ?", [(n,) for n in commit.spells])
-            marks = ", ".join("?" * len(SpellRow._fields))
-            many(f"INSERT INTO spells VALUES ({marks})", list(chain(*commit.spells.values())))
+            many("DELETE FROM spells WHERE number = ?", [(n,) for n in commit.attempts])
+            marks = ", ".join("?" * len(AttemptRow._fields))
+            many(f"INSERT INTO spells VALUES ({marks})", list(chain(*commit.attempts.values())))
             many("INSERT INTO gaps VALUES (?, ?, ?)", commit.gaps)
             many("REPLACE INTO things VALUES (?, ?, ?)", [t for t in commit.things if t[2]])
             deleted = [(kind, key) for kind, key, body in commit.things if not body]

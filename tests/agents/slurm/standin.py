@@ -15,7 +15,7 @@ from drmon_agents.systems.slurm.client import Client
 from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
 from drmon_agents.systems.slurm.poll import Slurm
 from drmon_schemas.codec import check_report
-from tests.daemon.state.bench import Bench
+from tests.harness.daemon.bench import Bench
 
 RECORDINGS = Path(__file__).parents[2] / "recordings" / "slurm"
 #: When jobs are submitted, unless a test says otherwise.

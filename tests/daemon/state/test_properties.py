@@ -7,12 +7,12 @@ from collections import defaultdict
 import msgspec
 import pytest
 
-from drmon_daemon.state.job_view import job_info
+from drmon_daemon.state.views.job import job_info
 from drmon_daemon.storage.persistence import load_job
 from drmon_schemas.delivery import Batch, Sample
 from drmon_schemas.enums import Scope, SubState
 from drmon_schemas.reports import JobGone
-from tests.daemon.state.bench import SCHEDULER, Bench, host
+from tests.harness.daemon.bench import SCHEDULER, Bench, host
 from tests.harness.reports import T0, ended, line, running, task, task_ended, waiting
 
 HOSTS = ("node1", "node2", "node3")

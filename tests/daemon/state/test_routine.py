@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from drmon_daemon.http.summaries import sort_keys
 from drmon_daemon.state import fold
 from drmon_daemon.state.cluster import Changes
-from drmon_daemon.state.job_view import job_info
-from drmon_daemon.state.series import job_series
+from drmon_daemon.state.figures.series import job_series
+from drmon_daemon.state.views.job import job_info
 from drmon_daemon.storage.persistence import commit_of, load_job
 from drmon_schemas.enums import JobState, Scope
 from drmon_schemas.reports import JobGone
 from drmon_schemas.topics import Topics
-from tests.daemon.state.bench import Bench, host
+from tests.harness.daemon.bench import Bench, host
 from tests.harness.reports import ended, line, running, task, task_ended, waiting
 
 PLACES = {"master": "node1", "0.0": "node1", "0.1": "node2", "1.0": "node2"}
@@ -23,7 +23,7 @@ PLACES = {"master": "node1", "0.0": "node1", "0.1": "node2", "1.0": "node2"}
 
 def saved_runs(cluster, job, now):
     commit = commit_of(cluster, Changes(jobs={job.number: job}), Topics("default"), now)
-    runs = load_job(commit.jobs[0].body).runs
+    runs = load_job(commit.jobs[0].body).task_records
     return {key: replace(run, usage=replace(run.usage, attempt=1)) for key, run in runs.items()}
 
 

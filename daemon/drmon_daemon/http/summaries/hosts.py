@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from drmon_daemon.http.summaries.cache import Work
-from drmon_daemon.http.visibility import Sight
+from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.state.bounds import total_slots
 from drmon_daemon.state.cluster import Cluster, slots_by_machine
-from drmon_daemon.state.liveness import has_agent, has_had_agent, is_powered_down
+from drmon_daemon.state.figures.totals import known_sum
 from drmon_daemon.state.model import Host, Job
-from drmon_daemon.state.resource_view import is_available, is_stale, slots_used
-from drmon_daemon.state.tally import known_sum
+from drmon_daemon.state.senders.liveness import has_agent, has_had_agent, is_powered_down
+from drmon_daemon.state.views.resources import is_available, is_stale, slots_used
 from drmon_schemas.api import HostMap, HostTile, Neighbour, Neighbours, SharedHost
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.codec import encode
@@ -38,12 +38,14 @@ def host_map(cluster: Cluster, now: float) -> Work[Encoded]:
     return Encoded(body, gzip.compress(body, 1))
 
 
-def neighbours(cluster: Cluster, sight: Sight, job: Job, now: float) -> Work[Neighbours]:
+def neighbours(
+    cluster: Cluster, visible: VisibilityFilter, job: Job, now: float
+) -> Work[Neighbours]:
     survey, hosts = _Survey(cluster, now), []
     for tile in survey.tiles_of(list(slots_by_machine(job))):
         name = tile.name
         others = [other for other in survey.jobs(name) if other is not job]
-        seen = [other for other in others if sight.sees(other)]
+        seen = [other for other in others if visible.sees(other)]
         listed = [
             Neighbour(
                 job_id=other.job_id,
@@ -121,5 +123,5 @@ class _Survey:
 
     def _memory(self, machine: str, jobs: list[Job]) -> int | None:
         idle = self._cluster.idle_jobs.get(machine, ())
-        held = [job.held.get(machine) for job in jobs if job.job_id not in idle]
+        held = [job.memory_by_host.get(machine) for job in jobs if job.job_id not in idle]
         return None if None in held else known_sum(held) or 0

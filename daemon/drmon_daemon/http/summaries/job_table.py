@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from drmon_daemon.http.queries import MAX_TABLE_ROWS, SortField, TableQuery
 from drmon_daemon.http.summaries import sort_keys
 from drmon_daemon.http.summaries.cache import Work
-from drmon_daemon.state.cluster import LINGER, Cluster
-from drmon_daemon.state.job_view import job_summary
+from drmon_daemon.state.cluster import EVICT_AFTER, Cluster
 from drmon_daemon.state.model import Job
+from drmon_daemon.state.views.job import job_summary
 from drmon_schemas.api import JobTable
 
 #: One sort serves this many rows, so that paging on seldom needs another.
@@ -96,7 +96,7 @@ def _matcher(query: TableQuery, now: float) -> Callable[[Job], bool]:
             report is not None
             and job.state is not None
             # A late record brings a job back into memory, however long ago it ended.
-            and (job.ended_at is None or (not job.emptied and job.ended_at > now - LINGER))
+            and (job.ended_at is None or (not job.emptied and job.ended_at > now - EVICT_AFTER))
             and (not states or job.state in states)
             and query.owner in (None, report.job_owner)
             and query.array_job_id in (None, report.array_job_id)
@@ -127,7 +127,7 @@ def _key(cluster: Cluster, field: SortField | None, now: float) -> Callable[[Job
 
 
 def _slots(job: Job) -> int | None:
-    run = job.last_run
+    run = job.current_attempt
     if run and run.slots is not None:
         return run.slots
     return job.report.slots if job.report else None

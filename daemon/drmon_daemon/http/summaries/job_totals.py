@@ -14,7 +14,7 @@ from drmon_schemas.enums import JobState
 MAX_OWNERS = 20
 
 
-class Census(NamedTuple):
+class JobCounts(NamedTuple):
     everybody: JobTotals
     by_owner: dict[str | None, OwnerTotals]
 
@@ -25,7 +25,7 @@ class Census(NamedTuple):
         return _totals([own] if own else [], self.everybody.time)
 
 
-def census(cluster: Cluster, only: Callable[[Job], bool] | None, now: float) -> Work[Census]:
+def count_jobs(cluster: Cluster, only: Callable[[Job], bool] | None, now: float) -> Work[JobCounts]:
     counts: defaultdict[str | None, Counter[JobState]] = defaultdict(Counter)
     slots: defaultdict[str | None, list[int | None]] = defaultdict(list)
     for job in list(cluster.jobs.values()):
@@ -47,7 +47,7 @@ def census(cluster: Cluster, only: Callable[[Job], bool] | None, now: float) -> 
         owner: OwnerTotals(owner=owner, jobs=dict(jobs), slots_used=total_slots(slots[owner]))
         for owner, jobs in counts.items()
     }
-    return Census(_totals(list(owners.values()), now), owners)
+    return JobCounts(_totals(list(owners.values()), now), owners)
 
 
 def _totals(owners: list[OwnerTotals], now: float) -> JobTotals:

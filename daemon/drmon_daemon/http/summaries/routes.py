@@ -19,12 +19,12 @@ from drmon_daemon.http.summaries.job_table import (
     sorted_block,
     table,
 )
-from drmon_daemon.http.summaries.job_totals import Census, census
-from drmon_daemon.http.visibility import Sight
+from drmon_daemon.http.summaries.job_totals import JobCounts, count_jobs
+from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.figures.series import job_series
 from drmon_daemon.state.model import Job
-from drmon_daemon.state.series import job_series
 from drmon_schemas import __version__
 from drmon_schemas.api import DaemonStatus, JobTable, Neighbours, SchedulerStatus
 from drmon_schemas.codec import encode
@@ -37,7 +37,7 @@ class Views:
         self._api, self._cluster, self._health, self._name = api, cluster, health, name
         turn = asyncio.Lock()
         self._maps = Pool[Encoded](turn)
-        self._censuses = Pool[Census](turn)
+        self._job_counts = Pool[JobCounts](turn)
         self._indexes = Pool[OwnerIndex](turn)
         self._blocks = Pool[Block](turn)
         self._tables = Pool[JobTable](turn)
@@ -55,32 +55,33 @@ class Views:
 
     async def status(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
-        sight, health = request[SIGHT], self._health()
+        visible, health = request[SIGHT], self._health()
         schedulers = (
             SchedulerStatus(
-                name=feed.name,
-                system=feed.system,
-                stale=feed.stale,
-                last_success=feed.last_success,
-                restricted=feed.restricted is not None,
-                poll_error=feed.poll_error,
-                interval=feed.interval or None,
-                current_as_of=(poll := self._cluster.polls.get(feed.name)) and poll.current_as_of,
-                version=self._cluster.agent_version(Kind.SCHEDULER, feed.name),
+                name=scheduler.name,
+                system=scheduler.system,
+                stale=scheduler.stale,
+                last_success=scheduler.last_success,
+                restricted=scheduler.restricted is not None,
+                poll_error=scheduler.poll_error,
+                interval=scheduler.interval or None,
+                current_as_of=(poll := self._cluster.polls.get(scheduler.name))
+                and poll.current_as_of,
+                version=self._cluster.agent_version(Kind.SCHEDULER, scheduler.name),
             )
-            for feed in self._cluster.feeds.values()
+            for scheduler in self._cluster.schedulers.values()
         )
         status = DaemonStatus(
             cluster=self._name,
             version=__version__,
             time=time.time(),
             connected=health.connected and not health.denied,
-            viewer=sight.owner,
-            viewer_accounts=sorted(sight.accounts),
-            viewer_pending=sight.pending,
-            caller=sight.viewer.name,
-            private=sorted(sight.private),
-            schedulers=list(map(sight.scheduler, schedulers)),
+            viewer=visible.owner,
+            viewer_accounts=sorted(visible.accounts),
+            viewer_pending=visible.pending,
+            caller=visible.viewer.name,
+            private=sorted(visible.private),
+            schedulers=list(map(visible.scheduler, schedulers)),
         )
         return web.Response(body=encode(status), content_type="application/json")
 
@@ -98,42 +99,43 @@ class Views:
 
     async def job_totals(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
-        sight = request[SIGHT]
-        made = await self._censuses.get(
-            sight.leader, lambda: census(self._cluster, _counted(sight), time.time())
+        visible = request[SIGHT]
+        made = await self._job_counts.get(
+            visible.leader, lambda: count_jobs(self._cluster, _counted(visible), time.time())
         )
-        return await self._api.reply(made.totals(sight.narrowed(None)))
+        return await self._api.reply(made.totals(visible.narrowed(None)))
 
     async def job_table(self, request: web.Request) -> web.Response:
-        asked, cluster, sight = read_query(request, TableQuery), self._cluster, request[SIGHT]
+        asked, cluster, visible = read_query(request, TableQuery), self._cluster, request[SIGHT]
         # The owner and leader are part of each key, so no user is given an answer made for another.
-        query = replace(asked, owner=sight.narrowed(asked.owner))
+        query = replace(asked, owner=visible.narrowed(asked.owner))
         whole = replace(query, offset=query.offset // BLOCK * BLOCK, limit=1)
         index = None
         if query.owner is not None:
             index = await self._indexes.get(None, lambda: owner_index(cluster, time.time()))
         block = await self._blocks.get(
-            (encode(whole), sight.leader),
-            lambda: sorted_block(cluster, whole, _counted(sight), index, time.time()),
+            (encode(whole), visible.leader),
+            lambda: sorted_block(cluster, whole, _counted(visible), index, time.time()),
         )
         rows = await self._tables.get(
-            (encode(query), sight.leader), lambda: table(cluster, query, block, time.time())
+            (encode(query), visible.leader), lambda: table(cluster, query, block, time.time())
         )
-        return await self._api.reply(replace(rows, items=list(map(sight.job, rows.items))))
+        return await self._api.reply(replace(rows, items=list(map(visible.job, rows.items))))
 
     async def series(self, request: web.Request) -> web.Response:
         return await self._api.reply(job_series(self._cluster, await self._api.named_job(request)))
 
     async def neighbours(self, request: web.Request) -> web.Response:
-        job, sight = await self._api.named_job(request), request[SIGHT]
-        if Private.MACHINES in sight.private:
+        job, visible = await self._api.named_job(request), request[SIGHT]
+        if Private.MACHINES in visible.private:
             return await self._api.reply(Neighbours(time=time.time(), hosts=[]))
         made = await self._neighbours.get(
-            (job.number, sight.owner), lambda: neighbours(self._cluster, sight, job, time.time())
+            (job.number, visible.owner),
+            lambda: neighbours(self._cluster, visible, job, time.time()),
         )
         return await self._api.reply(made)
 
 
-def _counted(sight: Sight) -> Callable[[Job], bool] | None:
+def _counted(visible: VisibilityFilter) -> Callable[[Job], bool] | None:
     """Only a leader needs answers of their own. Others share them, and pick theirs by owner."""
-    return sight.sees if sight.leader else None
+    return visible.sees if visible.leader else None

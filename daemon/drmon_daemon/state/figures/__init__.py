@@ -1,0 +1,1 @@
+"""Pure functions of one job's record: its totals, peaks, steps and efficiency."""

@@ -1,0 +1,184 @@
+"""Each attempt's use against its allocation: what was set aside for it, and what it used."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from drmon_daemon.state.bounds import MAX_SECONDS
+from drmon_daemon.state.figures.coverage import LEAST_COVERAGE, SampleCoverage
+from drmon_daemon.state.figures.peaks import Peak, is_exact
+from drmon_daemon.state.figures.stretches import (
+    Rates,
+    charged,
+    rates,
+    span,
+    stretches,
+    time_off_limit,
+)
+from drmon_daemon.state.figures.totals import UsageTotals
+from drmon_daemon.state.model import Attempt, Job, TaskRecord, short_name
+from drmon_schemas.enums import Origin, SubState, Total
+from drmon_schemas.jobs import AttemptInfo, Efficiency, Origins, Stretch
+from drmon_schemas.resources import Limits
+
+#: Schedulers give times in whole seconds, too coarse to divide by below this.
+SHORTEST_RUN = 10.0
+_BY_DEFAULT_FIRST = (Origin.INHERITED, Origin.EQUALS_DEFAULT, Origin.DECLARED)
+
+
+class AttemptUse(NamedTuple):
+    number: int
+    attempt: Attempt
+    start: float
+    #: Null while it lasts.
+    finish: float | None
+    #: The time that `cpu_time` is as of.
+    measured: float
+    stretches: list[Stretch]
+    rates: list[Rates]
+    cpu_time: float | None
+    normalized_cpu_time: float | None
+    cpu_is_exact: bool
+    peak: Peak
+    #: The hosts' runs, if their samples cover it.
+    watched: list[TaskRecord] | None
+
+    @property
+    def wallclock_used(self) -> float:
+        stop = self.finish or self.measured
+        return max(0.0, stop - self.start - time_off_limit(self.attempt, stop))
+
+    @property
+    def peak_is_exact(self) -> bool:
+        return is_exact(self.peak.held, [self.peak])
+
+    @property
+    def wallclock_asked(self) -> float | None:
+        limits = self.attempt.enforced
+        return self.attempt.planned_duration or (limits.wallclock_limit if limits else None)
+
+    @property
+    def idle_gpu_time(self) -> float | None:
+        attempt = self.attempt
+        least = LEAST_COVERAGE * (charged(self.rates, "gpus", self.measured) or 0)
+        return attempt.idle_gpu_time if attempt.watched_gpu_time >= least > 0 else None
+
+    @property
+    def memory_asked(self) -> int | None:
+        return memory_asked(self.attempt.planned_memory, self.attempt.enforced)
+
+
+def memory_asked(planned: int | None, enforced: Limits | None) -> int | None:
+    return planned or (enforced.memory_limit if enforced else None)
+
+
+def least_declared(origins: Origins | None) -> Origin | None:
+    """Of the time and the memory that were set aside. Null if neither's origin is known."""
+    if origins is None:
+        return None
+    both = (
+        origins.planned_duration or origins.wallclock_limit,
+        origins.planned_memory or origins.memory_limit,
+    )
+    return next((origin for origin in _BY_DEFAULT_FIRST if origin in both), None)
+
+
+def attempt_uses(
+    job: Job,
+    usage: UsageTotals,
+    attempts: list[AttemptInfo],
+    now: float,
+    coverage: SampleCoverage | None = None,
+) -> Iterator[AttemptUse]:
+    if not attempts:
+        yield from _unscheduled(job, usage)
+    fresh = not (usage.partial or usage.unconfirmed or usage.stale)
+    for index, (attempt, info) in enumerate(zip(job.attempts, attempts, strict=True)):
+        if info.cause == SubState.START_FAILED or not (times := span(job, index, info)):
+            continue
+        start, finish = times
+        watched = through = None
+        if info is attempts[-1] and job.task_records:
+            coverage = coverage or SampleCoverage(job)
+            watched = coverage.runs if fresh and coverage.covers(start, finish or now) else None
+            through = coverage.through()
+        cpu_time = info.cpu_time
+        if cpu_time is None and usage.cpu_time == 0:
+            cpu_time = 0.0
+        certainty, own = usage.attempts[index], stretches(attempt, start, finish, now)
+        if not attempt.earlier_sizes and info.allocated_machines != attempt.machines:
+            own = [replace(stretch, machines=info.allocated_machines) for stretch in own]
+        exact = Total.CPU_TIME not in certainty.floors and not usage.unconfirmed
+        yield AttemptUse(
+            number=index + 1,
+            attempt=attempt,
+            start=start,
+            finish=finish,
+            measured=finish or max(start, now if through is None else through),
+            stretches=own,
+            rates=rates(attempt, own, now),
+            cpu_time=cpu_time,
+            normalized_cpu_time=_normalized(attempt, index, usage, cpu_time),
+            cpu_is_exact=cpu_time is not None and exact,
+            peak=certainty.peak,
+            watched=watched,
+        )
+
+
+def _unscheduled(job: Job, usage: UsageTotals) -> Iterator[AttemptUse]:
+    """Hosts alone speak for it, so it has CPU time but no slots."""
+    if job.agent is None and (records := job.task_records.values()):
+        start, seen = (
+            min(record.began for record in records),
+            max(record.seen for record in records),
+        )
+        seen = max(start, seen)
+        finish = None if job.holds_slots else seen
+        unknown, peak = (
+            [Rates(start, finish, None, None, 0, 1)],
+            Peak(usage.peak_memory, None, None),
+        )
+        yield AttemptUse(
+            1, Attempt(), start, finish, seen, [], unknown, usage.cpu_time, None, False, peak, None
+        )
+
+
+def _normalized(
+    attempt: Attempt, index: int, usage: UsageTotals, cpu_time: float | None
+) -> float | None:
+    if cpu_time is None or not attempt.ratings:
+        return None
+    if len(ratings := set(attempt.ratings.values())) == 1:
+        return min(cpu_time * ratings.pop(), MAX_SECONDS)
+    parts = [
+        (task.cpu_time or 0.0, attempt.ratings.get(short_name(task.machine_name)))
+        for task in usage.tasks
+        if task.attempt == index + 1
+    ]
+    placed = sum(seconds for seconds, rating in parts if rating)
+    # Otherwise an accounting record has CPU time that no host is known for.
+    if not placed or placed < 0.98 * cpu_time:
+        return None
+    weighted = sum(seconds * rating for seconds, rating in parts if rating)
+    return min(weighted * cpu_time / placed, MAX_SECONDS)
+
+
+def normalized_total(own: list[AttemptUse], usage: UsageTotals) -> float | None:
+    used = [use for use in own if use.cpu_time is not None]
+    parts = [use.normalized_cpu_time for use in used if use.normalized_cpu_time is not None]
+    whole = parts and len(parts) == sum(seconds is not None for seconds in usage.cpu_times)
+    return min(sum(parts), MAX_SECONDS) if whole else None
+
+
+def efficiency(job: Job, use: AttemptUse) -> Efficiency:
+    cpu = memory = wallclock = None
+    usable = charged(use.rates, "usable", use.measured) if use.cpu_is_exact else None
+    if usable and (charged(use.rates, "awake", use.measured) or 0) >= SHORTEST_RUN:
+        cpu = round((use.cpu_time or 0) / usable, 4)
+    if use.peak.held and use.peak_is_exact and (bytes_asked := use.memory_asked):
+        # What was set aside before a resize is not kept.
+        memory = None if use.attempt.earlier_sizes else round(use.peak.held / bytes_asked, 6)
+    if job.end and use.attempt.end and (time_asked := use.wallclock_asked):
+        wallclock = round(use.wallclock_used / max(1.0, time_asked), 6)
+    return Efficiency(cpu=cpu, memory=memory, wallclock=wallclock)

@@ -1,0 +1,83 @@
+"""Which totals are floors. Only a source that supplied a figure can clear its mark."""
+
+from collections.abc import Iterable, Sequence
+
+from drmon_daemon.state.model import Source, TaskRecord
+from drmon_schemas.enums import Total
+from drmon_schemas.jobs import ACCOUNTING_SOURCE, TaskUsage
+
+#: The field of `TaskUsage` that each mark is about.
+FIELDS = {
+    Total.CPU_TIME: "cpu_time",
+    Total.PEAK_MEMORY: "peak_memory",
+    Total.READ_BYTES: "read_bytes",
+    Total.WRITTEN_BYTES: "written_bytes",
+    Total.OOM_KILLS: "oom_kills",
+    Total.THROTTLED_TIME: "throttled_time",
+}
+#: The totals in which tasks add up.
+SUMS: list[Total] = [total for total in FIELDS if total is not Total.PEAK_MEMORY]
+
+#: Two figures agree if they differ by no more than this part, or than the total's allowance.
+TOLERANCE = 0.02
+_ALLOWANCES = {Total.CPU_TIME: 0.5, Total.PEAK_MEMORY: 16 * 2**20}
+
+
+def exceeds(total: Total, figure: float | None, other: float | None) -> bool:
+    """Whether `figure` is more than `other`, beyond what two ways of measuring explain."""
+    excess = (figure or 0) - (other or 0)
+    return excess > max(TOLERANCE * (figure or 0), _ALLOWANCES.get(total, 0))
+
+
+def states_exactly(usage: TaskUsage, total: Total, best: float | None) -> bool:
+    """Whether it gives that total with no mark, and `best`, from any source, does not refute it."""
+    own = getattr(usage, FIELDS[total])
+    return own is not None and total not in marks(usage) and not exceeds(total, best, own)
+
+
+def marks(usage: TaskUsage) -> tuple[str, ...]:
+    """Where none are given, a record and a running task have whole counters, but not peaks."""
+    if usage.floors is not None:
+        return usage.floors
+    whole = usage.finish_time is None or usage.source == ACCOUNTING_SOURCE
+    return (Total.PEAK_MEMORY,) if whole else known(usage, FIELDS)
+
+
+def known(usage: TaskUsage, totals: Iterable[Total]) -> tuple[str, ...]:
+    """Those of the totals that it has a figure for."""
+    return tuple(total for total in totals if getattr(usage, FIELDS[total]) is not None)
+
+
+def of_task(merged: TaskUsage, records: Sequence[TaskRecord], *, live: bool) -> tuple[str, ...]:
+    """The marks on a task's figures, each of which is the largest that one of its runs gives."""
+    return unless_stated(
+        merged, [record.usage for record in records if is_up_to_date(record, live=live)]
+    )
+
+
+def unless_stated(merged: TaskUsage, sources: Sequence[TaskUsage]) -> tuple[str, ...]:
+    """A mark on each of the merged figures that none of the sources states exactly."""
+    return known(
+        merged,
+        (
+            total
+            for total, name in FIELDS.items()
+            if not any(states_exactly(usage, total, getattr(merged, name)) for usage in sources)
+        ),
+    )
+
+
+def is_up_to_date(record: TaskRecord, *, live: bool) -> bool:
+    """A scheduler's samples lag, and a host's last one is not the end of a task that is over."""
+    if record.source is Source.HOST:
+        return not record.usage.stale and (live or record.usage.finish_time is not None)
+    return record.source is Source.ACCOUNTING
+
+
+def lacking(tasks: Iterable[TaskUsage]) -> set[str]:
+    """The sums that one of these tasks leaves short, by a mark or for want of a figure."""
+    short: set[str] = set()
+    for task in tasks:
+        short.update(marks(task))
+        short.update([total for total in SUMS if getattr(task, FIELDS[total]) is None])
+    return short - {Total.PEAK_MEMORY}

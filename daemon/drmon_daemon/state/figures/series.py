@@ -1,0 +1,110 @@
+"""The latest attempt's CPU and memory over time, in a bounded number of steps that widen.
+
+Each step has two 32-bit floats: CPU seconds, NaN if a host was away for it, and the most memory.
+"""
+
+import math
+import struct
+from array import array
+
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.figures.coverage import SampleCoverage
+from drmon_daemon.state.model import Job, Series
+from drmon_schemas.jobs import JobSeries
+
+MAX_STEPS = 96
+LEAST_STEP = 1.0
+#: A host that is unheard for more intervals than this has left a gap.
+GAP = 3
+_UNSEEN = -1.0
+_STEP = struct.Struct("ff")
+_BLANK = _STEP.pack(0.0, _UNSEEN)
+
+
+def note_cpu(job: Job, seconds: float, since: float, until: float, interval: float) -> None:
+    """Spread CPU time evenly over the steps between two readings of a task."""
+    series, attempt = job.series, max(1, len(job.attempts))
+    if series is None or series.attempt != attempt:
+        start = since if until - since <= GAP * interval else until
+        # Two intervals, so that every step has a sample from every host.
+        series = job.series = Series(attempt, start, max(LEAST_STEP, 2 * interval), bytearray())
+    if until <= series.start:
+        return
+    last = _reach(series, until)
+    begin, end = (since - series.start) / series.step, (until - series.start) / series.step
+    if begin >= last:
+        _add_cpu(series, last, seconds)
+        return
+    blind = until - since > max(GAP * interval, series.step)
+    rate = math.nan if blind else seconds / (end - begin)
+    for index in range(max(0, int(begin)), last + 1):
+        _add_cpu(series, index, rate * (min(end, index + 1) - max(begin, index)))
+
+
+def _add_cpu(series: Series, index: int, seconds: float) -> None:
+    before, most = _STEP.unpack_from(series.cells, place := index * _STEP.size)
+    _STEP.pack_into(series.cells, place, before + seconds, most)
+
+
+def note_memory(job: Job, memory: int, now: float) -> None:
+    if (series := job.series) and now >= series.start:
+        place = _reach(series, now) * _STEP.size
+        seconds, most = _STEP.unpack_from(series.cells, place)
+        if memory > most:
+            _STEP.pack_into(series.cells, place, seconds, memory)
+
+
+def _reach(series: Series, time: float) -> int:
+    """Make room for that time, and return its step."""
+    while (index := int((time - series.start) / series.step)) >= MAX_STEPS:
+        old, merged = array("f", series.cells + _BLANK), array("f")
+        for i in range(0, len(old) - 2, 4):
+            merged.extend((old[i] + old[i + 2], max(old[i + 1], old[i + 3])))
+        series.cells, series.step = bytearray(merged), 2 * series.step
+    if (lacking := index + 1 - len(series.cells) // len(_BLANK)) > 0:
+        series.cells += _BLANK * lacking
+    return index
+
+
+def job_series(cluster: Cluster, job: Job) -> JobSeries:
+    cluster.catch_up(job)
+    coverage, uid = SampleCoverage(job), cluster.uid(job)
+    if (series := _whole_series(job, coverage)) is None:
+        return JobSeries(job_uid=uid)
+    through = coverage.through()
+    whole = _step_at(
+        series, max(record.seen for record in coverage.runs) if through is None else through
+    )
+    cells = array("f", series.cells)
+    cpus: list[float | None] = []
+    memory: list[int | None] = []
+    for index, (seconds, held) in enumerate(zip(cells[::2], cells[1::2], strict=True)):
+        cpus.append(_cpus(series, seconds) if index < whole else None)
+        measured = index <= whole and not math.isnan(seconds)
+        memory.append(int(held) if measured and held != _UNSEEN else None)
+    return JobSeries(job_uid=uid, start=series.start, step=series.step, cpus=cpus, memory=memory)
+
+
+def busy_cpus(job: Job, coverage: SampleCoverage) -> float | None:
+    """In the last whole step of a job that has running tasks."""
+    if (series := _whole_series(job, coverage)) is None or (through := coverage.through()) is None:
+        return None
+    place = (_step_at(series, through) - 1) * _STEP.size
+    if not 0 <= place < len(series.cells):
+        return None
+    return _cpus(series, _STEP.unpack_from(series.cells, place)[0])
+
+
+def _whole_series(job: Job, coverage: SampleCoverage) -> Series | None:
+    series = job.series
+    current = series is not None and series.attempt == (len(job.attempts) or 1)
+    return series if current and coverage.runs and coverage.covers_allocation else None
+
+
+def _step_at(series: Series, time: float) -> int:
+    """The steps before it are whole if every task has ended or has been read after this time."""
+    return int((time - series.start) // series.step)
+
+
+def _cpus(series: Series, seconds: float) -> float | None:
+    return None if math.isnan(seconds) else round(seconds / series.step, 3)

@@ -1,0 +1,215 @@
+"""A job's steps, each from its tasks as hosts saw them and from its accounting record."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from drmon_daemon.state.bounds import MAX_SECONDS
+from drmon_daemon.state.figures import floors
+from drmon_daemon.state.figures.totals import (
+    StepRecord,
+    UsageTotals,
+    known_max,
+    known_sum,
+    misses_by_attempt,
+)
+from drmon_daemon.state.model import MAX_MISSES, TIME_TOLERANCE, Attempt, Job, short_name
+from drmon_schemas.enums import JobState, Role, SubState, Total
+from drmon_schemas.jobs import StepInfo, TaskUsage
+from drmon_schemas.reports import StepFacts
+
+MAX_FAILED_STEPS = 10
+
+#: An attempt's number, and a step's id.
+_Key = tuple[int, str]
+
+
+def steps(
+    job: Job, usage: UsageTotals, wanted: Callable[[_Key], bool] | None = None
+) -> list[StepInfo]:
+    """By attempt: the named steps, such as the script's, and then the numbered ones."""
+    members: dict[_Key, list[TaskUsage]] = defaultdict(list)
+    for task in usage.tasks:
+        if task.step_id:
+            members[task.attempt or 1, task.step_id].append(task)
+    records = {_key(record): record for record in usage.step_records}
+    live = {id(task) for task in usage.live}
+    missed: dict[_Key, list[str]] = defaultdict(list)
+    for index, misses in misses_by_attempt(job).items():
+        for miss in misses if index < len(usage.attempts) else ():
+            if miss.step_id:
+                missed[index + 1, miss.step_id].append(miss.machine)
+    keys = dict.fromkeys([*members, *records])
+    keys |= dict.fromkeys(missed.keys() - set(map(_whole_step, keys)))
+    found = [
+        _step(job, usage, key, members[key], records.get(key), missed[_whole_step(key)], live)
+        for key in filter(wanted, keys)
+    ]
+    return sorted(found, key=_order)
+
+
+def _whole_step(key: _Key) -> _Key:
+    """Without the component of a heterogeneous step, which a host that missed it cannot tell."""
+    return key[0], key[1].partition("+")[0]
+
+
+def _order(step: StepInfo) -> tuple[int, bool, int, str]:
+    """Steps are numbered as they start. Their times, by two sources, differ by a second."""
+    number = step.step_id.partition("+")[0]
+    return step.attempt, number.isdecimal(), len(number) * number.isdecimal(), step.step_id
+
+
+def failed_steps(job: Job, usage: UsageTotals) -> list[StepInfo]:
+    """Kills for memory first. Any other failure of the script's own step is the job's."""
+    suspects = {
+        (task.attempt or 1, task.step_id)
+        for task in usage.tasks
+        if task.step_id and (task.oom_kills or (_failed(task) and task.role is Role.SLAVE))
+    } | {
+        _key(record)
+        for record in usage.step_records
+        if record.facts.cause == SubState.MEMORY_LIMIT
+        or ((record.facts.cause or _failed(record.facts)) and record.usage.role is Role.SLAVE)
+    }
+    found = steps(job, usage, suspects.__contains__) if suspects else []
+    failed = [s for s in found if s.state is JobState.FAILED and not _ended_with_job(job, s)]
+    return sorted(failed, key=lambda step: step.cause != SubState.MEMORY_LIMIT)
+
+
+def _ended_with_job(job: Job, step: StepInfo) -> bool:
+    """Whether whatever ended its attempt, such as a cancellation or a requeue, also ended it."""
+    attempt = job.attempts[step.attempt - 1] if step.attempt <= len(job.attempts) else Attempt()
+    stopped = attempt.end and attempt.end.end and attempt.end.end.cause
+    if not stopped or step.cause == SubState.MEMORY_LIMIT:
+        return False
+    return (step.finish_time or math.inf) >= (attempt.finished or 0) - TIME_TOLERANCE
+
+
+def signs_of_memory_kills(job: Job) -> int:
+    """A count that rises when a task or a step that has ended turns out to have had one."""
+    return sum(
+        bool(record.usage.oom_kills and record.usage.finish_time is not None)
+        or bool(record.step and record.step.cause == SubState.MEMORY_LIMIT)
+        for record in job.task_records.values()
+    )
+
+
+def ended_by_memory_kill(usage: UsageTotals, attempt: int) -> bool:
+    """Whether the kernel killed a process of the attempt's script, or of its last launch."""
+    parts = [task for task in usage.tasks if task.attempt == attempt]
+    parts += [record.usage for record in usage.step_records if record.usage.attempt == attempt]
+    last = max(((part.start_time or 0, part.step_id or "") for part in parts), default=(0, ""))
+    return any(
+        part.oom_kills and (part.role is Role.MASTER or (part.step_id or "") == last[1])
+        for part in parts
+    )
+
+
+def _key(record: StepRecord) -> _Key:
+    return record.usage.attempt or 1, record.usage.step_id or ""
+
+
+def _failed(part: TaskUsage | StepFacts) -> bool:
+    return bool(part.exit_status or part.terminating_signal)
+
+
+def _step(
+    job: Job,
+    usage: UsageTotals,
+    key: _Key,
+    tasks: list[TaskUsage],
+    record: StepRecord | None,
+    missed_on: list[str],
+    live: set[int],
+) -> StepInfo:
+    attempt, step_id = key
+    running = any(id(task) in live for task in tasks)
+    facts = record.facts if record else StepFacts()
+    whole = not missed_on and _hosts_saw_all(job, usage, attempt, tasks, facts)
+    short = floors.lacking(tasks) if whole else set(floors.SUMS)
+    parts = [*tasks, record.usage] if record else tasks
+
+    own = known_sum(_own_cpu_time(task) for task in tasks)
+    cpu_time = known_max(own, record.usage.cpu_time if record else None)
+    if record and floors.states_exactly(record.usage, Total.CPU_TIME, cpu_time):
+        short.discard(Total.CPU_TIME)
+    elif floors.exceeds(Total.CPU_TIME, cpu_time, own):
+        short.add(Total.CPU_TIME)
+    missed = any(t.peak_memory is None or Total.PEAK_MEMORY in floors.marks(t) for t in tasks)
+    if missed or not whole:
+        short.add(Total.PEAK_MEMORY)
+    peak = known_max(*(p.peak_memory for p in (parts if Total.PEAK_MEMORY in short else tasks)))
+    seen_kills = known_sum(task.oom_kills for task in tasks)
+    kills = known_max(seen_kills, record.usage.oom_kills if record else None)
+    if kills != seen_kills:
+        short.add(Total.OOM_KILLS)
+    elif not kills and Total.OOM_KILLS in short:
+        kills = None
+
+    if tasks and not (record or running):
+        facts = _outcome(job, attempt, tasks, whole=whole)
+    cause = None if running else SubState.MEMORY_LIMIT if kills else _cause(facts)
+    ended = JobState.FAILED if cause else JobState.DONE if facts.exit_status == 0 else None
+    figures = {Total.CPU_TIME: cpu_time, Total.PEAK_MEMORY: peak, Total.OOM_KILLS: kills}
+    # A host's times are finer, but only the record's are of the tasks that no host saw.
+    timed = tasks if whole and (running or all(t.finish_time for t in tasks)) else parts
+    return StepInfo(
+        step_id=step_id,
+        attempt=attempt,
+        name=facts.name or next((task.step_name for task in tasks if task.step_name), None),
+        state=JobState.RUNNING if running else ended or JobState.UNDETERMINED,
+        cause=cause,
+        exit_status=facts.exit_status,
+        terminating_signal=facts.terminating_signal,
+        start_time=min((p.start_time for p in timed if p.start_time is not None), default=None),
+        finish_time=None if running else known_max(*(part.finish_time for part in timed)),
+        machines=facts.machines or list(dict.fromkeys([t.machine_name for t in tasks] + missed_on)),
+        task_count=facts.task_count or (len(tasks) if whole else None),
+        cpu_time=None if cpu_time is None else min(cpu_time, MAX_SECONDS),
+        peak_memory=peak,
+        memory_limit=min(filter(None, (task.memory_limit for task in tasks)), default=None),
+        oom_kills=kills,
+        floors=tuple(total for total in figures if total in short and figures[total] is not None),
+    )
+
+
+def _own_cpu_time(task: TaskUsage) -> float | None:
+    return task.cpu_time and max(0.0, task.cpu_time - (task.unattributed_cpu_time or 0))
+
+
+def _hosts_saw_all(
+    job: Job, usage: UsageTotals, attempt: int, tasks: list[TaskUsage], facts: StepFacts
+) -> bool:
+    """With no record to count its tasks, a step may have had some on any host that was unseen."""
+    if not tasks or job.overflowed:
+        return False
+    if facts.task_count and any(task.role is Role.SLAVE for task in tasks):
+        seen = {short_name(task.machine_name) for task in tasks}
+        return len(tasks) >= facts.task_count and seen.issuperset(map(short_name, facts.machines))
+    watched = usage.attempts[attempt - 1].hosts_saw_all and len(job.misses) < MAX_MISSES
+    return tasks[0].role is Role.MASTER or watched
+
+
+def _outcome(job: Job, attempt: int, tasks: list[TaskUsage], *, whole: bool) -> StepFacts:
+    """That of its worst task. The script's step ends as its attempt does."""
+    record = job.attempts[attempt - 1].end if attempt <= len(job.attempts) else None
+    if tasks[0].role is Role.MASTER and record and (end := record.end):
+        told = StepFacts(
+            exit_status=end.exit_status, terminating_signal=end.terminating_signal, cause=end.cause
+        )
+        if told.cause or not _says_how(tasks):
+            return told
+    worst = max(tasks, key=lambda task: (bool(task.terminating_signal), task.exit_status or 0))
+    if _failed(worst) or (whole and _says_how(tasks)):
+        return StepFacts(exit_status=worst.exit_status, terminating_signal=worst.terminating_signal)
+    return StepFacts()
+
+
+def _says_how(tasks: Iterable[TaskUsage]) -> bool:
+    return all(task.exit_status is not None or task.terminating_signal for task in tasks)
+
+
+def _cause(facts: StepFacts) -> str | None:
+    if facts.cause or not _failed(facts):
+        return facts.cause
+    return SubState.SIGNALLED if facts.terminating_signal else SubState.NONZERO_EXIT

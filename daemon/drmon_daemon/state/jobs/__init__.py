@@ -1,0 +1,1 @@
+"""Applies reports on jobs, and produces their events."""

@@ -1,0 +1,305 @@
+"""Keeps an array's own record in step with its tasks. That record is also its remainder."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from drmon_daemon.state.array_model import (
+    DROPPED,
+    ERROR,
+    LOST,
+    NEVER_RAN,
+    UNFINISHED,
+    UNREPORTED,
+    Array,
+)
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.model import TIME_TOLERANCE, Counted, Job, Outcomes
+from drmon_daemon.state.views.array import unreported_tasks
+from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.jobs import JobTemplate
+from drmon_schemas.reports import JobReport
+from drmon_schemas.task_ids import task_ranges
+from drmon_schemas.topics import Sender
+
+#: Changes of its tasks republish an array at most this often. Its end is published at once.
+ANNOUNCE_EVERY = 10.0
+
+
+def record_for(same_id: Iterable[Job], report: JobReport) -> Job | None:
+    """Among the jobs with its array's id, the record of the array that the report is part of."""
+    records = [job for job in same_id if job.array]
+    newest_first = (job for job in reversed(records) if not _is_another(job, report))
+    return next((job for job in newest_first if not _predates(job, report)), None)
+
+
+def _is_another(record: Job, report: JobReport) -> bool:
+    """Whether the report is of a later array that has been given the same id."""
+    array = record.array
+    assert array
+    if None not in (record.owner, report.job_owner) and record.owner != report.job_owner:
+        return True
+    # A requeue gives a task a new submission time, even after its array's end.
+    if report.restarted or report.drms_specific.get("restarts"):
+        return False
+    latest = max(array.latest_submission, array.finish_time or 0) or array.changed_at
+    if (report.submission_time or 0) <= latest:
+        return False
+    if array.ended_at is not None:
+        return True
+    number = report.array_task_id
+    awaited = number is not None and array.tasks.mark_of(number) == UNREPORTED
+    return has_no_active_tasks(record) and not awaited
+
+
+def _predates(record: Job, report: JobReport) -> bool:
+    """Whether the report is of a task that ran before this array was submitted."""
+    assert record.array
+    placed, first = report.dispatch_time, record.submission_time
+    if placed is None or first is None or placed >= first - TIME_TOLERANCE:
+        return False
+    # A requeue overwrites an array's submission time, but no id is reused while its array lives.
+    return record.array.reused
+
+
+def new_record(cluster: Cluster, sender: Sender | None, report: JobReport, now: float) -> Job:
+    """For an array that is first heard of with no remainder: it starts out emptied."""
+    assert report.array_job_id
+    reused = any(job.array for job in cluster.by_id.get(report.array_job_id, ()))
+    record = cluster.new_job(report.array_job_id, now)
+    record.report = JobReport(
+        job_id=record.job_id,
+        job_name=report.job_name,
+        job_owner=report.job_owner,
+        job_state=JobState.QUEUED,
+        queue_name=report.queue_name,
+        submission_machine=report.submission_machine,
+        submission_time=report.submission_time,
+        array_job_id=record.job_id,
+        array_remainder=True,
+        task_count=0,
+        current=_charged_to(report.current),
+    )
+    record.submission_time = record.latest_submission = report.submission_time
+    record.agent, record.has_tasks = sender, True
+    record.gone_at = record.ended_at = now
+    record.array = Array(latest_submission=report.submission_time or 0.0, reused=reused)
+    cluster.index(record, now)
+    return record
+
+
+def _charged_to(task: JobTemplate | None) -> JobTemplate | None:
+    """An array's account and project decide which leaders see it."""
+    if task and (task.accounting_id or task.project):
+        return JobTemplate(accounting_id=task.accounting_id, project=task.project)
+    return None
+
+
+def _array_of(cluster: Cluster, record: Job, now: float) -> Array:
+    if record.array is None:
+        reused = any(job.array for job in cluster.by_id[record.job_id])
+        record.array = Array(changed_at=now, reused=reused)
+    return record.array
+
+
+def note_waiting(cluster: Cluster, record: Job, now: float) -> None:
+    """A poll has shown the remainder."""
+    report, array = record.report, _array_of(cluster, record, now)
+    assert report
+    numbers = _waiting(report)
+    if not (numbers and array.tasks.set(numbers, UNREPORTED, [None])):
+        told = array.numbered - array.tasks.count([UNREPORTED])
+        array.least_size = max(array.least_size, array.departed + report.task_count)
+        array.listed_size, array.departed = told + report.task_count, told
+
+
+def _waiting(report: JobReport) -> list[range]:
+    numbers = _numbers(report.waiting_task_ids)
+    return numbers if sum(map(len, numbers)) == report.task_count else []
+
+
+def note_remainder(cluster: Cluster, record: Job, now: float) -> None:
+    """Call it after any change to a job that is an array's remainder."""
+    report = record.report
+    assert report
+    array = _array_of(cluster, record, now)
+    _note_facts(array, report)
+    if record.gone_at is not None:
+        array.listed_size = 0
+    if record.end and record.end.state is JobState.FAILED and not array.cancelled:
+        _note_cancelled_remainder(record, _waiting(report))
+    if (record.gone_at or 0) > array.changed_at:
+        array.changed_at = now
+    array.ended_at = (array.ended_at or now) if has_ended(cluster, record, now) else None
+    array.announced_at, array.announced_revision = now, array.revision
+
+
+def _note_cancelled_remainder(record: Job, numbers: list[range]) -> None:
+    array = record.array
+    assert array and record.report and record.end
+    array.cancelled = True
+    if not (numbers and array.tasks.set(numbers, DROPPED, [None, UNREPORTED])):
+        array.unnumbered_dropped = record.report.task_count
+    _note_finish(array, record.end.finish_time)
+    # Other records may tell of the same tasks, so `count_dropped` counts them in its place.
+    if record.counted & Counted.END:
+        array.counted += record.report.task_count
+    record.counted |= Counted.END.value
+
+
+def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
+    """Call it after any change to an array's task. It returns the record, if that has changed."""
+    report = task.report
+    assert report and report.array_job_id
+    joins = task.in_array is None
+    if task.in_array is None:
+        same_id = cluster.by_id.get(report.array_job_id, ())
+        record = record_for(same_id, report)
+        if record is None and any(job.array and _predates(job, report) for job in same_id):
+            return None
+        task.in_array = (record or new_record(cluster, task.agent, report, now)).number
+    record = cluster.jobs.get(task.in_array)
+    if record is None or record.array is None:
+        return None
+    array, mark = record.array, _mark(task)
+    changed = _note_facts(array, report) or joins
+    if joins and record.emptied:
+        _fill_in(cluster, record, report)
+    if report.array_task_ids is not None:
+        # The array has them now, and they may be long.
+        task.report = replace(report, array_task_ids=None)
+    if (number := report.array_task_id) is not None:
+        old = array.tasks.mark_of(number)
+        # A task that is requeued after its end has a second job, which speaks for it from then on.
+        superseded = any(
+            other.number > task.number
+            and other.in_array == task.in_array
+            and other.report
+            and other.report.array_task_id == number
+            for other in cluster.by_id[task.job_id]
+        )
+        if old != mark and not superseded:
+            changed = array.tasks.set([range(number, number + 1)], mark)
+            array.departed += old in (None, UNREPORTED) and task.polled and task.ended_at is None
+            if mark == NEVER_RAN and array.counted > dropped(record):
+                # The array has counted it already.
+                array.counted -= 1
+                task.counted |= Counted.END.value
+    if task.attempts and (start := task.attempts[0].started or task.attempts[0].dispatch_time):
+        array.start_time = min(start, array.start_time or start)
+    _note_finish(array, task.end.finish_time if task.end else None)
+    if not changed:
+        return None
+    # The poll that takes a task from the remainder also changes that, and so announces both.
+    _touch(
+        cluster, record, now, announce=not (joins and mark in UNFINISHED and record.gone_at is None)
+    )
+    return record
+
+
+def _fill_in(cluster: Cluster, record: Job, report: JobReport) -> None:
+    """A record that was made from a list of cancelled tasks lacks what any task tells."""
+    own = record.report
+    assert own
+    if record.state and own.job_owner is None and report.job_owner:
+        cluster.changes.abandoned_topics.append((None, record.job_id))
+    names = ("job_name", "job_owner", "queue_name", "submission_machine")
+    record.report = replace(own, **{n: getattr(own, n) or getattr(report, n) for n in names})
+
+
+def note_cancelled(
+    cluster: Cluster, record: Job, task_ids: str, finish_time: float | None, now: float
+) -> None:
+    assert record.array
+    record.array.tasks.set(_numbers(task_ids), DROPPED, [None, UNREPORTED])
+    _note_finish(record.array, finish_time)
+    _touch(cluster, record, now)
+
+
+def _mark(task: Job) -> str:
+    assert task.report and task.state
+    if task.end is None:
+        return ERROR if task.report.job_sub_state == SubState.ERROR else task.state
+    if task.state is JobState.UNDETERMINED:
+        return LOST
+    # One that was requeued after its end has run, though as an earlier job.
+    ran = task.attempts or task.task_records or task.report.drms_specific.get("restarts")
+    return task.state if ran else NEVER_RAN
+
+
+def _note_facts(array: Array, report: JobReport) -> bool:
+    """True if the array's size has become known."""
+    array.latest_submission = max(array.latest_submission, report.submission_time or 0)
+    if report.array_task_ids in (None, array.declared):
+        return False
+    numbers = _numbers(report.array_task_ids)
+    array.declared = report.array_task_ids
+    if array.tasks.set(numbers, UNREPORTED, [None]):
+        array.declared_size = max(array.declared_size, sum(map(len, numbers)))
+    array.revision += 1
+    return True
+
+
+def _note_finish(array: Array, time: float | None) -> None:
+    if time is not None:
+        array.finish_time = max(time, array.finish_time or time)
+
+
+def _numbers(text: str | None) -> list[range]:
+    try:
+        return task_ranges(text or "")
+    except ValueError:
+        return []
+
+
+def _touch(cluster: Cluster, record: Job, now: float, *, announce: bool = True) -> None:
+    assert record.array
+    record.array.revision += announce
+    record.array.changed_at = now
+    cluster.changes.jobs[record.number] = cluster.open_arrays[record.number] = record
+    cluster.lingering.pop(record.number, None)
+
+
+def has_no_active_tasks(record: Job) -> bool:
+    """No task of it is known to wait or run."""
+    assert record.array
+    return record.ended_at is not None and not record.array.tasks.count(UNFINISHED)
+
+
+def has_ended(cluster: Cluster, record: Job, now: float) -> bool:
+    """Unless every task is accounted for, one may have run between two polls and be told late."""
+    array = record.array
+    assert array
+    if not has_no_active_tasks(record):
+        return False
+    if array.ended_at is not None or (array.whole and not unreported_tasks(record).awaited):
+        return True
+    return now - array.changed_at >= cluster.end_grace and not cluster.agent_is_silent(record)
+
+
+def is_due(cluster: Cluster, record: Job, now: float) -> bool:
+    """Whether subscribers should hear of the array now."""
+    array = record.array
+    assert array
+    if has_ended(cluster, record, now) != (array.ended_at is not None):
+        return True
+    fresh = array.revision != array.announced_revision
+    return fresh and abs(now - array.announced_at) >= ANNOUNCE_EVERY
+
+
+def dropped(record: Job) -> int:
+    assert record.array
+    return record.array.tasks.count([DROPPED]) + unreported_tasks(record).dropped
+
+
+def count_dropped(cluster: Cluster, record: Job) -> tuple[str, str] | None:
+    """As `outcomes.count`, for an array's never-started tasks that have no job of their own."""
+    if (array := record.array) is None:
+        return None
+    more = dropped(record) - array.counted
+    if more <= 0:
+        return None
+    array.counted += more
+    account = record.owner or "", record.queue_name or ""
+    cluster.outcomes.setdefault(account, Outcomes(*account)).failed += more
+    return account

@@ -1,0 +1,281 @@
+"""What a job's authority says of it: polls, departures and accounting records."""
+
+from msgspec.structs import replace
+
+from drmon_daemon.state import recovery
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.jobs import arrays
+from drmon_daemon.state.jobs.attempts import note_end, note_poll
+from drmon_daemon.state.jobs.events import changing, update_array
+from drmon_daemon.state.jobs.templates import note_template
+from drmon_daemon.state.model import Attempt, Job, JobEnd
+from drmon_schemas.enums import TERMINATED, JobState, SubState
+from drmon_schemas.reports import Accounting, JobGone, JobReport, TasksCancelled
+from drmon_schemas.topics import Kind, Sender
+
+_MEASURED = (
+    *("task_records", "misses", "idle_machines", "memory_by_host", "peak_memory", "series"),
+    *("unplaced", "cpu_floor", "charged", "account"),
+)
+
+
+def job_changed(
+    cluster: Cluster, sender: Sender, report: JobReport, now: float, polled: float | None = None
+) -> None:
+    report = _as_allowed(sender, report)
+    job = _job_named(cluster, report.job_id, report, now)
+    first_sight = job.agent is None
+    with changing(cluster, job, now):
+        if job.emptied or job.state not in TERMINATED:
+            job.gone_at = job.ended_at = job.end = None
+        if first_sight:
+            _join_array(cluster, job, report)
+        note_poll(job, report, now, polled)
+        known = job.report
+        if known and report.current is None:
+            report = _filled(report, known)
+        note_template(job, known.current if known and job.polled else None, report, now)
+        _set_report(job, sender, report)
+        job.polled, job.hidden = True, False
+        recovery.note_attempt(cluster, sender.name, job)
+        if job.report and job.report.array_remainder and job.gone_at is None:
+            arrays.note_waiting(cluster, job, now)
+
+
+def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> None:
+    job = _job_named(cluster, record.job_id, record.job, now) if record.job else None
+    job = job or _listed(cluster, record.job_id)
+    if job is None or (not record.cause if job.emptied else job.state in TERMINATED):
+        return
+    with changing(cluster, job, now):
+        _fill_from_record(cluster, job, sender, record.job, now)
+        job.gone_at, job.hidden = job.gone_at or now, False
+        if record.cause:
+            job_end = JobEnd(JobState.FAILED, record.cause, record.annotation)
+            job_end.finish_time = record.finish_time
+            job.end, job.ended_at = job_end, now
+            if job.report and record.job:
+                # Tasks may have started between an array's last poll and its deletion.
+                count, numbers = record.job.task_count, record.job.waiting_task_ids
+                job.report = replace(job.report, task_count=count, waiting_task_ids=numbers)
+        elif job.has_tasks:
+            job.ended_at = now
+
+
+def _listed(cluster: Cluster, job_id: str) -> Job | None:
+    """A poll that a record overtook can show an array's remainder after its last task's end."""
+    named = [job for job in reversed(cluster.by_id.get(job_id, ())) if job.state]
+    return next((job for job in named if job.ended_at is None), named[0] if named else None)
+
+
+def tasks_cancelled(cluster: Cluster, sender: Sender, record: TasksCancelled, now: float) -> None:
+    report = JobReport(
+        job_id=record.array_job_id,
+        job_owner=record.job_owner,
+        job_state=JobState.QUEUED,
+        submission_time=record.submission_time,
+        array_job_id=record.array_job_id,
+    )
+    array = arrays.record_for(cluster.by_id.get(record.array_job_id, ()), report)
+    array = array or arrays.new_record(cluster, sender, report, now)
+    arrays.note_cancelled(cluster, array, record.task_ids, record.finish_time, now)
+    update_array(cluster, array, now)
+
+
+def review_arrays(cluster: Cluster, now: float) -> None:
+    """Announce what has gathered, and end the arrays of which no more word has come."""
+    for record in list(cluster.open_arrays.values()):
+        if record.array and record.array.ended_at is None and cluster.agent_is_silent(record):
+            # Its tasks' records may be waiting in an outbox, so the grace period starts again.
+            record.array.changed_at = now
+        if arrays.is_due(cluster, record, now):
+            with changing(cluster, record, now):
+                pass
+
+
+def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float) -> None:
+    offset = cluster.clock_offset(record.machine_name)
+    assert record.end
+    job = _job_named(cluster, record.job_id, record.job, now)
+    first_sight = job.agent is None
+    with changing(cluster, job, now):
+        bare = JobReport(job_id=record.job_id, job_state=JobState.RUNNING)
+        _fill_from_record(cluster, job, sender, record.job or job.report or bare, now)
+        attempt = note_end(job, record, offset, now)
+        if first_sight and job.report and not record.end.final:
+            # The attempt is over, and only a poll can say what became of the job.
+            job.report = replace(job.report, job_state=JobState.QUEUED)
+        if attempt and attempt is job.attempts[-1]:
+            if attempt.end and attempt.end.end and attempt.end.end.final:
+                _end_job(job, _job_end(attempt), now)
+            elif job.state is JobState.UNDETERMINED:
+                _end_job(job, _end_of_vanished(job), now)
+
+
+def give_up(cluster: Cluster, job: Job, now: float) -> None:
+    """The job vanished, and the grace period brought no record of its end."""
+    with changing(cluster, job, now):
+        _end_job(job, _end_of_vanished(job), now)
+
+
+def _job_named(cluster: Cluster, job_id: str, report: JobReport | None, now: float) -> Job:
+    """The job that a report is about. An id that returns after its job's end is a new job."""
+    same_id = cluster.by_id.get(job_id, [])
+    if report and report.array_remainder and (record := arrays.record_for(same_id, report)):
+        return record
+    same_id = [job for job in same_id if not job.emptied]
+    for job in same_id:
+        ended = job.ended_at is not None and not (report and report.array_remainder)
+        if ended and report and not _is_last_task(job, report) and _is_same(job, report):
+            return job
+    newest = same_id[-1] if same_id else None
+    if newest and report and newest.ended_at is None and _is_last_task(newest, report):
+        return _last_task(cluster, newest, now)
+    if newest and (report is None or newest.agent is None):
+        return newest
+    if newest and report and newest.ended_at is None:
+        if None in (newest.owner, report.job_owner) or newest.owner == report.job_owner:
+            return newest
+        # Jobs do not change hands: the old one ended unseen.
+        give_up(cluster, newest, now)
+    return cluster.new_job(job_id, now)
+
+
+def _is_last_task(job: Job, report: JobReport) -> bool:
+    """The report is of an array's last task, which runs under the id of the array's remainder."""
+    return bool(job.report and job.report.array_remainder and report.array_task_id is not None)
+
+
+def _last_task(cluster: Cluster, remainder: Job, now: float) -> Job:
+    """Empty the remainder. What hosts have measured under its id is the task's."""
+    task = cluster.new_job(remainder.job_id, now)
+    with changing(cluster, remainder, now):
+        for name in _MEASURED:
+            blank = getattr(task, name)
+            setattr(task, name, getattr(remainder, name))
+            setattr(remainder, name, blank)
+        remainder.has_tasks = True
+        remainder.gone_at, remainder.ended_at = remainder.gone_at or now, now
+    if task.unplaced:
+        cluster.unplaced[task.number] = now
+    if remainder.array:
+        # That announcement lacks the task, so the next must not wait.
+        remainder.array.announced_at = 0.0
+    return task
+
+
+def _is_same(ended: Job, report: JobReport) -> bool:
+    """Only the scheduler's own times are compared, since a node's clock may be wrong."""
+    assert ended.ended_at is not None
+    if None not in (ended.owner, report.job_owner) and ended.owner != report.job_owner:
+        return False
+    if report.dispatch_time is not None:
+        if any(attempt.dispatch_time == report.dispatch_time for attempt in ended.attempts):
+            return True
+        if ended.state in TERMINATED and report.dispatch_time > ended.ended_at:
+            return False
+    # A sibling's requeue overwrites a task's submission time, even while that task runs.
+    placed = report.dispatch_time or report.submission_time
+    started = ended.attempts[-1].started if ended.attempts else None
+    if report.array_task_id is not None and placed and started and placed <= started:
+        return placed <= ended.ended_at
+    if report.submission_time is None or ended.latest_submission is None:
+        return (report.submission_time or 0) <= ended.ended_at
+    # A late record may be of an attempt that no poll showed, and that overwrote the time.
+    requeued = ended.state not in TERMINATED and report.submission_time <= (ended.gone_at or 0)
+    return report.submission_time <= ended.latest_submission or requeued
+
+
+def _fill_from_record(
+    cluster: Cluster, job: Job, sender: Sender, report: JobReport | None, now: float
+) -> None:
+    """Use what an end record says of a job, as far as no poll has said it."""
+    if report is None:
+        return
+    report = _as_allowed(sender, report)
+    if job.agent is None or job.report is None:
+        _join_array(cluster, job, report)
+        if job.report and job.polled:
+            report = _filled(replace(report, current=None), job.report)
+        note_template(job, None, report, now)
+        _set_report(job, sender, report)
+    else:
+        known = _filled(job.report, report) if job.report.current is None else job.report
+        job.polled = job.polled and job.report.current is not None
+        if report.array_task_ids and report.array_job_id == known.array_job_id:
+            # Slurm's accounting may be the first to tell an array's size.
+            known = replace(known, array_task_ids=report.array_task_ids)
+        # A job that polls saw only waiting lacks the forms that follow from its placement.
+        spelt = {form.limit for form in known.directives}
+        forms = known.directives + [form for form in report.directives if form.limit not in spelt]
+        _set_report(
+            job, sender, replace(known, submission_time=report.submission_time, directives=forms)
+        )
+
+
+def _as_allowed(sender: Sender, report: JobReport) -> JobReport:
+    """A local job is in no array or reservation, or a host could change a scheduler's."""
+    if sender.kind is Kind.SCHEDULER:
+        return report
+    alone = replace(report, array_job_id=None, array_task_id=None, array_remainder=False)
+    return replace(alone, reservation_id=None)
+
+
+def _set_report(job: Job, sender: Sender, report: JobReport) -> None:
+    job.report, job.agent = replace(report, submitted=None), sender
+    if (time := report.submission_time) is not None:
+        job.submission_time = min(time, job.submission_time or time)
+        job.latest_submission = max(time, job.latest_submission or time)
+
+
+def _filled(report: JobReport, other: JobReport) -> JobReport:
+    names = ("job_name", "job_owner", "submission_machine", "reservation_id", "current", "context")
+    return replace(report, **{n: getattr(other, n) for n in names if getattr(report, n) is None})
+
+
+def _join_array(cluster: Cluster, job: Job, report: JobReport) -> None:
+    """A task that starts takes its history from the record that it waited in."""
+    if report.array_remainder or not report.array_job_id:
+        return
+    remainder = arrays.record_for(cluster.by_id.get(report.array_job_id, ()), report)
+    if remainder and remainder.polled:
+        job.report, job.polled = remainder.report, remainder.polled
+        job.submission_time, job.alterations = remainder.submission_time, remainder.alterations
+        job.submitted, job.original = remainder.submitted, remainder.original
+
+
+def _end_job(job: Job, job_end: JobEnd, now: float) -> None:
+    if job.end is None or job.end.state is not job_end.state:
+        job.ended_at = now
+    job.end = job_end
+    job.memory_by_host.clear()
+
+
+def _job_end(attempt: Attempt) -> JobEnd:
+    assert attempt.end and attempt.end.end
+    end = attempt.end.end
+    cause = end.cause
+    if cause is None and end.terminating_signal:
+        cause = SubState.SIGNALLED
+    elif cause is None and end.exit_status is None:
+        return JobEnd(
+            JobState.UNDETERMINED,
+            SubState.NO_END_RECORD,
+            end.annotation or "its end record gives no exit status",
+            finish_time=attempt.finished,
+        )
+    elif cause is None and end.exit_status:
+        cause = SubState.NONZERO_EXIT
+    state = JobState.FAILED if cause else JobState.DONE
+    return JobEnd(
+        state, cause, end.annotation, end.exit_status, end.terminating_signal, attempt.finished
+    )
+
+
+def _end_of_vanished(job: Job) -> JobEnd:
+    last = job.attempts[-1] if job.attempts else None
+    if last and last.end and last.end.end and last.end.end.cause != SubState.RESCHEDULED:
+        return _job_end(last)
+    when = "" if job.current_attempt or job.task_records else " while it waited"
+    annotation = f"it vanished{when}, with no record of how it ended"
+    return JobEnd(JobState.UNDETERMINED, SubState.NO_END_RECORD, annotation)

@@ -1,0 +1,1 @@
+"""Applies reports on machines and reservations."""

@@ -1,0 +1,34 @@
+"""Applies what host agents and scheduler agents report of machines."""
+
+from drmon_daemon.state.cluster import Cluster
+from drmon_schemas.resources import MachineInfo
+
+
+def note_facts(cluster: Cluster, name: str, facts: MachineInfo | None) -> None:
+    """From the host's own agent; null when its retained topic has been cleared."""
+    if facts is None and name not in cluster.hosts:
+        return
+    host = cluster.host(name)
+    if host.facts != facts:
+        host.facts = facts
+        _host_changed(cluster, name)
+
+
+def note_listed(cluster: Cluster, listed_by: str, name: str, listed: MachineInfo | None) -> None:
+    """From a scheduler agent; null when the scheduler no longer has the host."""
+    if listed is None and name not in cluster.hosts:
+        return
+    host = cluster.host(name)
+    if (host.listed, host.listed_by) != (listed, listed_by):
+        host.listed, host.listed_by = listed, listed_by if listed else None
+        _host_changed(cluster, name)
+
+
+def _host_changed(cluster: Cluster, name: str) -> None:
+    host = cluster.hosts[name]
+    if host.facts is None and host.listed is None and host.silent:
+        del cluster.hosts[name]
+        cluster.gpu_readings.pop(name, None)
+        cluster.idle_jobs.pop(name, None)
+        cluster.brought.pop(name, None)
+    cluster.host_changed(name)

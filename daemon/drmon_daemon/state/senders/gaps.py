@@ -1,0 +1,70 @@
+"""Times in which jobs, or steps of a job, may have come and gone unseen."""
+
+from collections.abc import Iterator
+
+from drmon_daemon.state.bounds import MAX_INSTANT
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.figures.stretches import note_gap
+from drmon_daemon.state.model import TIME_TOLERANCE, SchedulerAgent, short_name
+from drmon_schemas.consumption import Gap
+from drmon_schemas.topics import Sender
+
+#: A feed's place is saved this often, so a shorter gap could be no more than a restart.
+SAVE_EVERY = 60.0
+
+
+def note_whole_poll(cluster: Cluster, scheduler: SchedulerAgent, now: float) -> None:
+    if gap := _gap(scheduler, now):
+        cluster.changes.gaps.append(gap)
+    if gap or scheduler.covered is None or scheduler.covered // SAVE_EVERY != now // SAVE_EVERY:
+        cluster.changes.schedulers.add(scheduler.name)
+    scheduler.covered = now
+
+
+def note_missed_polls(cluster: Cluster, sender: Sender, since: float) -> None:
+    for job in cluster.jobs.values():
+        if job.agent == sender and job.holds_slots and job.attempts:
+            cluster.unsettle(job)
+            note_gap(job.attempts[-1], since)
+            cluster.unsaved[job.number] = job
+
+
+def note_agent_start(cluster: Cluster, machine: str, since: float | None) -> None:
+    """The host has been watched since then, by the daemon's clock. Null if it does not say."""
+    host = short_name(machine)
+    for job in cluster.on_machine.get(machine, {}).values():
+        if not job.attempts:
+            continue
+        attempt = job.attempts[-1]
+        known = attempt.watched_from.get(host)
+        if since is not None and since > (attempt.dispatch_time or since) + TIME_TOLERANCE:
+            if known is not None and abs(known - since) <= TIME_TOLERANCE:
+                continue
+            attempt.watched_from[host] = since
+        elif known == MAX_INSTANT:
+            del attempt.watched_from[host]
+        else:
+            continue
+        cluster.unsettle(job)
+        cluster.unsaved[job.number] = job
+
+
+def note_silence(cluster: Cluster, machine: str) -> None:
+    """Only its return can show that the host was still watched."""
+    note_agent_start(cluster, machine, MAX_INSTANT)
+
+
+def open_gaps(cluster: Cluster, now: float) -> Iterator[Gap]:
+    for scheduler in cluster.schedulers.values():
+        if scheduler.covered is None:
+            yield Gap(start=0, end=now, cause=f"no whole poll has ever come from {scheduler.name}")
+        elif gap := _gap(scheduler, now):
+            yield gap
+
+
+def _gap(scheduler: SchedulerAgent, now: float) -> Gap | None:
+    allowed = SAVE_EVERY + 3 * (scheduler.interval + (scheduler.poll_duration or 0))
+    if scheduler.covered is None or now - scheduler.covered <= allowed:
+        return None
+    cause = f"no whole poll came from {scheduler.name}, so jobs that left no record may be missing"
+    return Gap(start=scheduler.covered, end=now, cause=cause)

@@ -1,0 +1,172 @@
+"""Which agent holds a name, and how another takes it over.
+
+A host's name is held by one outbox. A scheduler agent holds the whole cluster, against other
+outboxes and other names, unless its listings say that it speaks for only a part.
+"""
+
+import math
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.model import Cursor, SchedulerAgent, SenderState
+from drmon_daemon.state.senders.cursors import current_stream
+from drmon_daemon.state.senders.liveness import RECONNECTION_TIME, silence_limit
+from drmon_schemas.topics import Kind, Sender
+
+REMEMBERED_STREAMS = 4
+#: For an agent that has not yet said how often it reports.
+USUAL_INTERVAL = 10.0
+#: No interval that an agent claims holds its name for longer.
+LONGEST_HOLD = 900.0
+#: An agent that lost its name while it was away, as for a reboot, gets it back within this time.
+RECLAIM_TIME = 3600.0
+
+
+class Evidence(Enum):
+    """What a message shows of its sender."""
+
+    RUNNING = auto()
+    RECORDS = auto()
+    GOOD_POLL = auto()
+
+
+class Holders:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        #: Until then the daemon could hear nobody.
+        self._unheard_until = -math.inf
+        #: Those that have said goodbye since, and when each was last heard before it.
+        self._goodbyes: dict[Sender, float] = {}
+        #: When each live holder last kept another agent waiting.
+        self._contested: dict[Sender, float] = {}
+
+    def excuse_silence(self, now: float) -> None:
+        """Until now, silence has told nothing. Nor has a goodbye: a broker that stops sends all."""
+        self._unheard_until = now
+        self._goodbyes.clear()
+
+    def goodbye(self, sender_state: SenderState) -> None:
+        if sender_state.heard is not None or sender_state.sender not in self._goodbyes:
+            self._goodbyes[sender_state.sender] = sender_state.heard or -math.inf
+        sender_state.heard = None
+        self._cluster.changes.senders.add(sender_state.sender)
+
+    def is_live(self, sender: Sender, now: float) -> bool:
+        """It has not missed its intervals, and so may only be restarting even after a goodbye."""
+        if (sender_state := self._cluster.senders.get(sender)) is None:
+            return False
+        heard = sender_state.heard
+        if heard is None and sender in self._goodbyes:
+            heard = self._goodbyes[sender]
+        elif heard is None or heard < self._unheard_until:
+            heard = self._unheard_until + RECONNECTION_TIME
+        return (
+            -LONGEST_HOLD < now - heard < min(silence_limit(self._interval(sender)), LONGEST_HOLD)
+        )
+
+    def _interval(self, sender: Sender) -> float:
+        if sender.kind is Kind.HOST:
+            host = self._cluster.hosts.get(sender.name)
+            return (host and host.interval) or USUAL_INTERVAL
+        scheduler = self._cluster.schedulers.get(sender.name)
+        return (scheduler and scheduler.interval + (scheduler.poll_duration or 0)) or USUAL_INTERVAL
+
+    def _holds(self, sender: Sender, now: float) -> bool:
+        """A goodbye frees the name at once, unless that would let in one who was waiting for it."""
+        sender_state = self._cluster.senders.get(sender)
+        left = sender_state is not None and sender_state.heard is None and sender in self._goodbyes
+        awaited = now - self._contested.get(sender, -math.inf) < LONGEST_HOLD
+        return (awaited or not left) and self.is_live(sender, now)
+
+    def _rivals(self, sender: Sender, stream_id: str | None) -> list[Sender]:
+        """Those that this outbox would replace."""
+        cluster = self._cluster
+        if sender.kind is Kind.SCHEDULER and sender.name not in cluster.schedulers:
+            return [
+                Sender(sender.kind, f.name) for f in cluster.schedulers.values() if not f.shared
+            ]
+        sender_state = cluster.senders.get(sender)
+        return (
+            [sender]
+            if sender_state and current_stream(sender_state) not in (None, stream_id)
+            else []
+        )
+
+    def is_unopposed(self, sender: Sender, stream_id: str | None) -> bool:
+        return not self._rivals(sender, stream_id)
+
+    def obstacle(
+        self, sender: Sender, stream_id: str, evidence: Evidence, now: float
+    ) -> Sender | None:
+        """The holder that this outbox must wait for, if any."""
+        own = self._stream(sender, stream_id)
+        for rival in self._rivals(sender, stream_id):
+            holds = self._holds(rival, now)
+            if not self._gives_way(rival, holds, own, evidence, now):
+                if holds:
+                    self._contested[rival] = now
+                return rival
+        return None
+
+    def _gives_way(
+        self, rival: Sender, holds: bool, to: Cursor | None, evidence: Evidence, now: float
+    ) -> bool:
+        theirs = self._stream(rival)
+        # Only a message that is never sent late shows that the earlier holder is back.
+        back = (
+            to
+            and to.replaced
+            and now - to.replaced < RECLAIM_TIME
+            and evidence is not Evidence.RECORDS
+        )
+        free = not holds or bool(back and to and theirs and to.since < theirs.since)
+        if rival.kind is Kind.HOST:
+            return free
+        if self._cluster.schedulers[rival.name].last_success is not None:
+            return free and evidence is Evidence.GOOD_POLL
+        # One that has never seen the scheduler gives way to one that has more to show.
+        mute = not (theirs and theirs.through)
+        return free or evidence is Evidence.GOOD_POLL or (mute and evidence is Evidence.RECORDS)
+
+    def _stream(self, sender: Sender, stream_id: str | None = None) -> Cursor | None:
+        sender_state = self._cluster.senders.get(sender)
+        return (
+            sender_state.cursors.get(stream_id or current_stream(sender_state) or "")
+            if sender_state
+            else None
+        )
+
+    def hand_over(self, sender: Sender, stream_id: str, now: float) -> Cursor:
+        """Make this outbox the holder. Call it only if there is no obstacle."""
+        cluster, cursor = self._cluster, self._stream(sender, stream_id)
+        for rival in self._rivals(sender, stream_id):
+            # A state directory may have moved to another host.
+            if cursor is None and (moved := self._stream(rival, stream_id)):
+                cursor = replace(moved)
+            if theirs := self._stream(rival):
+                theirs.replaced = now
+                cluster.changes.senders.add(rival)
+                notice = f"{sender} with outbox {stream_id} takes over"
+                cluster.changes.notices.append(notice + f" from {rival}" * (rival != sender))
+            self._contested.pop(rival, None)
+            if rival != sender:
+                self._transfer_scheduler(rival.name, sender.name)
+        sender_state = cluster.sender_state(sender)
+        sender_state.cursors.pop(stream_id, None)
+        cursor = sender_state.cursors[stream_id] = cursor or Cursor(since=now)
+        if len(sender_state.cursors) > REMEMBERED_STREAMS:
+            del sender_state.cursors[next(iter(sender_state.cursors))]
+        sender_state.heard, cursor.replaced = now, None
+        cluster.changes.senders.add(sender)
+        return cursor
+
+    def _transfer_scheduler(self, old: str, new: str) -> None:
+        """What is known of the scheduler stays. The heir's listing takes over all the rest."""
+        schedulers = self._cluster.schedulers
+        scheduler: SchedulerAgent = replace(
+            self._cluster.remove_scheduler(old), name=new, stale=True
+        )
+        schedulers.setdefault(new, scheduler)
+        self._cluster.changes.schedulers.add(new)

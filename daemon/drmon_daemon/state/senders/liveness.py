@@ -1,0 +1,158 @@
+"""Who is still reporting, by the daemon's clock. Silence marks data stale and ends nothing."""
+
+from collections.abc import Iterable
+
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.model import Host, SchedulerAgent
+from drmon_daemon.state.senders.gaps import note_silence, note_whole_poll
+from drmon_schemas.delivery import Status
+
+#: A sender is silent after this many of its intervals, plus the margin.
+MISSED_INTERVALS = 3
+MARGIN = 5.0
+#: A smaller difference between a message's time and its arrival is taken for delay.
+CLOCK_TOLERANCE = 5.0
+#: A change of load alone republishes a machine's topic at most this often, and only if it is by
+#: this part of the load, or of 1.
+LOAD_REFRESH, LOAD_CHANGE = 60.0, 0.1
+#: The longest that an agent waits between two tries to reach the broker.
+RECONNECTION_TIME = 30.0
+#: An outbox that holds fewer records than this has delivered those of earlier polls.
+_CAUGHT_UP = 100
+
+
+def hear_host(cluster: Cluster, host: Host, interval: float, now: float) -> None:
+    """Call it once `host.load` is the new one."""
+    if host.heard is not None and host.heard // LOAD_REFRESH != now // LOAD_REFRESH:
+        old, new = host.published_load, host.load
+        if old is None or new is None or abs(new - old) >= LOAD_CHANGE * max(1.0, old):
+            host.published_load = new
+            cluster.outdated_machines.add(host.name)
+    host.heard, host.interval = now, interval
+    cluster.unsure_until.pop(host.name, None)
+    set_silent(cluster, host, False)
+
+
+def hear_goodbye(cluster: Cluster, host: Host) -> None:
+    if cluster.unsure_until.pop(host.name, None):
+        cluster.outdated_machines.add(host.name)
+    set_silent(cluster, host, True)
+
+
+def set_silent(cluster: Cluster, host: Host, silent: bool) -> None:
+    if host.silent != silent:
+        host.silent, host.silent_since = silent, None
+        if silent:
+            host.load = None
+            note_silence(cluster, host.name)
+        cluster.host_changed(host.name)
+
+
+def excuse_silence(cluster: Cluster, hosts: Iterable[Host], since: float) -> None:
+    """The daemon could not hear these hosts until then, so their silence tells nothing yet."""
+    for host in hosts:
+        if has_had_agent(host):
+            cluster.unsure_until[host.name] = (
+                since + RECONNECTION_TIME + silence_limit(host.interval)
+            )
+            cluster.outdated_machines.add(host.name)
+
+
+def has_had_agent(host: Host) -> bool:
+    return host.facts is not None or host.heard is not None
+
+
+def is_powered_down(host: Host) -> bool:
+    return host.listed is not None and host.listed.powered_down
+
+
+def has_agent(cluster: Cluster, host: Host) -> bool | None:
+    """Null while the daemon cannot tell."""
+    return not host.silent or (None if host.name in cluster.unsure_until else False)
+
+
+def hear_scheduler(cluster: Cluster, scheduler: SchedulerAgent, status: Status, now: float) -> None:
+    """A scheduler agent sends its status after every poll."""
+    if scheduler.covered and polls_have_stopped(scheduler, now):
+        cluster.last_poll_before_gap.setdefault(scheduler.name, scheduler.covered)
+    elif scheduler.listed and (status.backlog or 0) < _CAUGHT_UP:
+        cluster.last_poll_before_gap.pop(scheduler.name, None)
+    scheduler.heard, scheduler.backlog = now, status.backlog
+    scheduler.system = status.scheduler or scheduler.system
+    scheduler.interval = status.interval or scheduler.interval
+    scheduler.poll_duration, scheduler.poll_error = status.poll_duration, status.poll_error
+    if status.poll_ok:
+        scheduler.last_success, scheduler.directives = (
+            now,
+            status.directives or scheduler.directives,
+        )
+        if scheduler.private != status.private:
+            scheduler.private = status.private
+            cluster.changes.schedulers.add(scheduler.name)
+        if not status.restricted:
+            note_whole_poll(cluster, scheduler, now)
+        if scheduler.restricted != status.restricted:
+            scheduler.restricted = status.restricted
+            _scheduler_changed(cluster, scheduler)
+            if status.restricted:
+                notice = f"{scheduler.name} has a restricted view: {status.restricted}"
+                cluster.changes.notices.append(notice)
+    set_stale(cluster, scheduler, not status.poll_ok)
+
+
+def polls_have_stopped(scheduler: SchedulerAgent, now: float) -> bool:
+    """Its whole polls have stopped coming."""
+    return (
+        scheduler.stale or scheduler.restricted is not None or _scheduler_is_overdue(scheduler, now)
+    )
+
+
+def set_stale(cluster: Cluster, scheduler: SchedulerAgent, stale: bool) -> None:
+    if scheduler.stale != stale:
+        scheduler.stale = stale
+        _scheduler_changed(cluster, scheduler)
+
+
+def _scheduler_changed(cluster: Cluster, scheduler: SchedulerAgent) -> None:
+    cluster.changes.schedulers.add(scheduler.name)
+    cluster.outdated_machines.update(h.name for h in cluster.hosts.values() if h.listed)
+    cluster.outdated_reservations.update(cluster.reservations)
+
+
+def check_silence(cluster: Cluster, now: float, last_message: float) -> None:
+    """`last_message` is when the daemon last heard any agent."""
+    checked, due = cluster.silence_check
+    if not checked <= now < due:
+        # A host that is heard from now on has at least the margin.
+        due = now + MARGIN
+        for host in cluster.hosts.values():
+            if not host.silent:
+                last = (host.heard or 0.0) + silence_limit(host.interval)
+                if _overdue(host.heard, host.interval, now):
+                    set_silent(cluster, host, True)
+                    # If all have fallen silent, the broker may hang with its connections open.
+                    alone = last_message > (host.heard or 0.0) + host.interval + MARGIN
+                    if not (alone or host.name in cluster.unsure_until):
+                        excuse_silence(cluster, [host], now)
+                elif last < due:
+                    due = last
+        for name in [name for name, until in cluster.unsure_until.items() if until <= now]:
+            del cluster.unsure_until[name]
+            cluster.outdated_machines.add(name)
+        cluster.silence_check = now, due
+    for scheduler in cluster.schedulers.values():
+        if not scheduler.stale and _scheduler_is_overdue(scheduler, now):
+            set_stale(cluster, scheduler, True)
+
+
+def silence_limit(interval: float) -> float:
+    return MISSED_INTERVALS * interval + MARGIN
+
+
+def _scheduler_is_overdue(scheduler: SchedulerAgent, now: float) -> bool:
+    return _overdue(scheduler.heard, scheduler.interval + (scheduler.poll_duration or 0), now)
+
+
+def _overdue(heard: float | None, interval: float, now: float) -> bool:
+    # After the daemon's clock steps back, the last message seems to lie ahead.
+    return heard is None or abs(now - heard) > silence_limit(interval)

@@ -1,0 +1,123 @@
+"""Whose word counts for a job, machine, queue or reservation: that of the agent that named it."""
+
+from collections.abc import Iterable, Iterator
+
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.model import SchedulerAgent
+from drmon_daemon.state.senders.holders import Holders
+from drmon_schemas import reports
+from drmon_schemas.jobs import LOCAL_PREFIX
+from drmon_schemas.reports import Report
+from drmon_schemas.topics import Kind, Sender
+
+#: A scheduler agent that has nothing to its name is forgotten after so long a silence.
+FORGET_AFTER = 600.0
+
+
+class Ownership:
+    def __init__(self, cluster: Cluster, holders: Holders) -> None:
+        self._cluster, self._holders = cluster, holders
+        #: Each agent that has been refused something, with the owner of that.
+        self._refused: set[tuple[str, str]] = set()
+        self._silent_since: dict[str, float] = {}
+
+    def may_take(self, sender: Sender, owner: str | None, now: float) -> bool:
+        """Whether a scheduler agent may speak of what `owner` has named."""
+        schedulers = self._cluster.schedulers
+        if owner is None or owner == sender.name or owner not in schedulers:
+            return True
+        polls = schedulers[sender.name].last_success is not None
+        return polls and not self._holders.is_live(Sender(sender.kind, owner), now)
+
+    def rightful_owner(self, sender: Sender, record: Report | None, now: float) -> str | None:
+        """The other scheduler agent that this record is not the sender's to give for."""
+        if sender.kind is Kind.HOST or len(self._cluster.schedulers) < 2:
+            return None
+        for owner in self._owners(record):
+            if owner and not self.may_take(sender, owner, now):
+                self._refused.add((sender.name, owner))
+                return owner
+        return None
+
+    def _owners(self, record: Report | None) -> Iterator[str | None]:
+        cluster = self._cluster
+        for job_id in job_ids_in([record]):
+            # Every job of that id, or a new one could hide it or end it as its successor.
+            yield from (j.agent.name for j in cluster.by_id.get(job_id, ()) if j.agent)
+        match record:
+            case reports.MachineChanged() | reports.MachineGone():
+                named = record.machine if isinstance(record, reports.MachineChanged) else record
+                yield host.listed_by if (host := cluster.hosts.get(named.name)) else None
+            case reports.QueueChanged() | reports.QueueGone():
+                name = (
+                    record.queue.name if isinstance(record, reports.QueueChanged) else record.name
+                )
+                yield queue.listed_by if (queue := cluster.queues.get(name)) else None
+            case reports.ReservationChanged() | reports.ReservationGone():
+                about = (
+                    record if isinstance(record, reports.ReservationGone) else record.reservation
+                )
+                yield (
+                    held.listed_by
+                    if (held := cluster.reservations.get(about.reservation_id))
+                    else None
+                )
+
+    def successors(self, now: float) -> set[Sender]:
+        """Those that were refused something which they may now take, each once."""
+        schedulers = self._cluster.schedulers
+        pairs = [
+            (Sender(Kind.SCHEDULER, n), owner) for n, owner in self._refused if n in schedulers
+        ]
+        free = {(sender, owner) for sender, owner in pairs if self.may_take(sender, owner, now)}
+        self._refused = {(s.name, owner) for s, owner in pairs if (s, owner) not in free}
+        return {sender for sender, _ in free}
+
+    def forget_idle_schedulers(self, now: float) -> None:
+        """Or one that only ever said "online" would keep the cluster stale for ever."""
+        cluster = self._cluster
+        self._silent_since = {
+            name: self._silent_since.get(name, now)
+            for name, scheduler in cluster.schedulers.items()
+            if scheduler.stale and not self._holders.is_live(Sender(Kind.SCHEDULER, name), now)
+        }
+        for name, since in self._silent_since.items():
+            if now - since >= FORGET_AFTER:
+                self._silent_since[name] = now
+                if self._is_idle(cluster.schedulers[name]):
+                    cluster.remove_scheduler(name)
+                    cluster.changes.notices.append(
+                        f"forgot the scheduler agent {name}, which is silent and has named nothing"
+                    )
+
+    def _is_idle(self, scheduler: SchedulerAgent) -> bool:
+        cluster, sender = self._cluster, Sender(Kind.SCHEDULER, scheduler.name)
+        if len(cluster.schedulers) == 1 and (scheduler.listed or scheduler.private):
+            return False
+        agents = {host.listed_by for host in cluster.hosts.values()}
+        agents.update(queue.listed_by for queue in cluster.queues.values())
+        agents.update(reservation.listed_by for reservation in cluster.reservations.values())
+        named = any(job.agent == sender for job in cluster.jobs.values())
+        return not named and scheduler.name not in agents
+
+
+def may_report(sender: Sender, job_id: str) -> bool:
+    """A local job's authority is its host, and every other job's is a scheduler agent."""
+    if job_id.startswith(LOCAL_PREFIX):
+        return sender.kind is Kind.HOST and job_id.partition("@")[2] == sender.name
+    return sender.kind is Kind.SCHEDULER
+
+
+def job_ids_in(records: Iterable[Report | None]) -> set[str]:
+    """The jobs that these records could touch, which must be in memory if the store has them."""
+    ids: set[str] = set()
+    for record in records:
+        if isinstance(record, reports.TaskEnded):
+            ids.add(record.task.job_id)
+        if isinstance(record, reports.JobGone | reports.Accounting):
+            ids.add(record.job_id)
+        if isinstance(record, reports.TasksCancelled):
+            ids.add(record.array_job_id)
+        if job := getattr(record, "job", None):
+            ids.update((job.job_id, job.array_job_id or job.job_id))
+    return ids

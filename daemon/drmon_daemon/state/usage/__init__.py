@@ -1,0 +1,1 @@
+"""Writes samples and the records of ended tasks into their jobs."""

@@ -1,0 +1,124 @@
+"""Running jobs that their hosts' agents cannot measure, as under a batch system's newer release.
+
+The scheduler's figures stand in for those. A host that sees no process of a job whose script it
+should be running may be blind to it, so the scheduler is asked about that job too.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.model import Job, Source, short_name
+from drmon_daemon.state.senders.liveness import MISSED_INTERVALS
+from drmon_schemas.enums import JobState
+from drmon_schemas.jobs import TaskUsage
+from drmon_schemas.topics import Kind
+
+#: An agent has this long, beside a few of its intervals, to find a job: a prolog may run first.
+GRACE = 30.0
+#: CPU seconds by the scheduler's count that are more than a prolog's.
+LEAST_WORK = 2.0
+_CHECK_INTERVAL = 5.0
+#: A scheduler agent sends a machine's figures for a poll or two after they were last wanted.
+_LINGER = 120.0
+
+
+class Unmeasured:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._checked = 0.0
+        #: By machine and job number: since when the machine's agent has seen nothing of the job.
+        self._unseen: dict[tuple[str, int], float] = {}
+        #: The machines that have an agent, and whose figures the scheduler is asked for even so.
+        self.wanted: set[str] = set()
+        self._last_wanted: dict[str, float] = {}
+        #: By machine: the ids of the jobs that its agent calls idle, though they are not.
+        self.busy: dict[str, set[str]] = {}
+
+    def check(self, now: float) -> None:
+        if 0 <= now - self._checked < _CHECK_INTERVAL:
+            return
+        cluster, counts = self._cluster, Counter[str]()
+        self._checked, self.wanted, self.busy = now, set(), {}
+        self._unseen = {key: self._unseen.get(key, now) for key in self._find_unseen()}
+        for (name, number), since in self._unseen.items():
+            if now - since < GRACE + MISSED_INTERVALS * cluster.hosts[name].interval:
+                continue
+            job = cluster.jobs[number]
+            if _scheduler_sees_work(job, name):
+                self._mark_busy(job, name)
+            elif job.job_id in cluster.idle_jobs.get(name, ()) or _has_figures(job, name):
+                if job.attempts[-1].machines[0].machine_name == name:
+                    self.wanted.add(name)
+                continue
+            self.wanted.add(name)
+            counts[name] += 1
+        cluster.outdated_machines.update(n for n, _ in counts.items() ^ cluster.unmeasured.items())
+        cluster.unmeasured = dict(counts)
+        lately = {name: time for name, time in self._last_wanted.items() if now - time < _LINGER}
+        self._last_wanted = lately | dict.fromkeys(self.wanted, now)
+
+    def is_needless(self, task: TaskUsage) -> bool:
+        """A scheduler gives its figures for all of a machine's jobs, and a host's are better."""
+        name = task.machine_name
+        job = self._cluster.newest(task.job_id) if name in self._last_wanted else None
+        return job is not None and not self._cluster.host_is_silent(name) and name in _seen_on(job)
+
+    def _find_unseen(self) -> Iterator[tuple[str, int]]:
+        cluster, seen = self._cluster, dict[int, set[str]]()
+        for name, jobs in cluster.on_machine.items():
+            if cluster.host_is_silent(name):
+                continue
+            for number, job in jobs.items():
+                # Memory held there settles nearly every job without a look at its tasks.
+                if not job.memory_by_host.get(name) and _should_be_seen(cluster, job):
+                    if number not in seen:
+                        cluster.catch_up(job)
+                        seen[number] = _seen_on(job)
+                    if name not in seen[number]:
+                        yield name, number
+
+    def _mark_busy(self, job: Job, name: str) -> None:
+        cluster = self._cluster
+        self.busy.setdefault(name, set()).add(job.job_id)
+        if name in cluster.idle_jobs:
+            cluster.idle_jobs[name] -= {job.job_id}
+        if short_name(name) in job.idle_machines:
+            cluster.unsettle(job)
+            job.idle_machines.remove(short_name(name))
+            cluster.changes.jobs[job.number] = job
+
+
+def _should_be_seen(cluster: Cluster, job: Job) -> bool:
+    """A sub-state says that it is being started or ended."""
+    scheduled = job.agent is not None and job.agent.kind is Kind.SCHEDULER
+    running = job.state is JobState.RUNNING and job.report and not job.report.job_sub_state
+    return bool(scheduled and running and job.attempts) and not cluster.agent_is_silent(job)
+
+
+def _tasks(job: Job, source: Source) -> Iterator[TaskUsage]:
+    records = job.task_records.values()
+    return (
+        record.usage
+        for record in records
+        if record.source is source and job.is_of_last_attempt(record)
+    )
+
+
+def _seen_on(job: Job) -> set[str]:
+    """The machines whose agents have measured a process of the job's last attempt."""
+    return {
+        task.machine_name
+        for task in _tasks(job, Source.HOST)
+        if task.cpu_time or (task.cpu_time is not None and (task.processes or task.peak_memory))
+    }
+
+
+def _has_figures(job: Job, name: str) -> bool:
+    tasks = _tasks(job, Source.HOST)
+    return any(task.machine_name == name and task.cpu_time is not None for task in tasks)
+
+
+def _scheduler_sees_work(job: Job, name: str) -> bool:
+    here = (t for t in _tasks(job, Source.SCHEDULER) if t.machine_name == name)
+    return sum(task.cpu_time or 0.0 for task in here) >= LEAST_WORK

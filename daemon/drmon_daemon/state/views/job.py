@@ -1,0 +1,324 @@
+"""A job as users see it."""
+
+from operator import attrgetter
+from typing import Any
+
+from msgspec.structs import replace
+
+from drmon_daemon.state.bounds import MAX_SECONDS
+from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.figures import floors
+from drmon_daemon.state.figures.attempt_use import (
+    AttemptUse,
+    attempt_uses,
+    efficiency,
+    normalized_total,
+)
+from drmon_daemon.state.figures.coverage import SampleCoverage
+from drmon_daemon.state.figures.peaks import is_exact
+from drmon_daemon.state.figures.steps import (
+    MAX_FAILED_STEPS,
+    ended_by_memory_kill,
+    failed_steps,
+    steps,
+)
+from drmon_daemon.state.figures.stretches import charged, suspensions_are_known, time_off_limit
+from drmon_daemon.state.figures.totals import PRESENT_FIGURES, UsageTotals, known_max, known_sum
+from drmon_daemon.state.model import Attempt, Job, short_name
+from drmon_daemon.state.views.array import array_fields
+from drmon_daemon.state.views.gpus import job_gpus
+from drmon_schemas.base import MAX_COUNT
+from drmon_schemas.enums import Role, SubState, Total
+from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StepInfo, TaskUsage
+from drmon_schemas.resources import SlotInfo
+
+_present_figures = attrgetter(*PRESENT_FIGURES)
+
+
+def job_info(cluster: Cluster, job: Job, now: float, *, tasks: bool = True) -> JobInfo:
+    usage = cluster.totals(job)
+    return JobInfo(
+        **_fields(cluster, job, usage, now),
+        tasks=list(map(_marked, usage.tasks)) if tasks else [],
+        steps=steps(job, usage) if tasks else [],
+        state_changes=list(job.state_changes),
+    )
+
+
+def _marked(task: TaskUsage) -> TaskUsage:
+    marks = floors.known(task, (total for total in floors.FIELDS if total in floors.marks(task)))
+    return task if marks == task.floors else replace(task, floors=marks)
+
+
+def job_summary(
+    cluster: Cluster, job: Job, now: float, usage: UsageTotals | None = None
+) -> JobSummary:
+    return JobSummary(**_fields(cluster, job, usage or cluster.totals(job), now))
+
+
+def _fields(cluster: Cluster, job: Job, usage: UsageTotals, now: float) -> dict[str, Any]:
+    report, job_end, current = job.report, job.end, job.current_attempt
+    assert report, "an unnamed job is never shown"
+    attempts = attempt_infos(job, usage)
+    plan = current or report
+    shown = attempts[-1] if current else None
+    # A job that only hosts speak for has no attempt.
+    unscheduled = not attempts and job.agent is None
+    master = next((task for task in usage.tasks if task.role is Role.MASTER), None)
+    idle = _idle_machines(cluster, job, usage)
+    all_idle = bool(idle) and len(idle) == len(slots_by_machine(job))
+    machines = (
+        shown.allocated_machines if shown else report.allocated_machines if unscheduled else []
+    )
+    if current and current.earlier_sizes:
+        machines = current.machines
+    failed = failed_steps(job, usage)
+    sub_state, annotation = _reason(job, shown, failed)
+    oom_kills = _oom_kills(usage)
+    throttled = known_sum([task.throttled_time for task in usage.tasks])
+    return {
+        "job_id": job.job_id,
+        "job_uid": cluster.uid(job),
+        "job_name": report.job_name,
+        "job_owner": report.job_owner,
+        "job_state": job.state,
+        "job_sub_state": sub_state,
+        "annotation": annotation,
+        "queue_name": job.queue_name,
+        "slots": current.slots if current and current.slots is not None else report.slots,
+        "spare_slots": current.spare_slots if current else report.spare_slots,
+        "allocated_machines": machines,
+        "allocated_gpus": report.allocated_gpus if current else [],
+        "submission_machine": report.submission_machine,
+        "reservation_id": report.reservation_id,
+        "submission_time": job.submission_time,
+        "dispatch_time": attempts[0].dispatch_time if attempts else None,
+        "start_time": (
+            shown.start_time if shown else master.start_time if master and unscheduled else None
+        ),
+        "finish_time": job_end.finish_time if job_end else None,
+        "array_job_id": report.array_job_id,
+        "array_task_id": report.array_task_id,
+        "array_remainder": report.array_remainder,
+        "task_count": 0 if job.emptied else report.task_count,
+        "held_task_count": report.held_task_count if job.ended_at is None else 0,
+        "submitted": job.submitted,
+        "current": report.current,
+        "original": job.original,
+        "alterations": job.alterations,
+        "enforced": current.enforced if current else None,
+        "planned_duration": plan.planned_duration,
+        "planned_memory": plan.planned_memory,
+        "origins": plan.origins,
+        "context": report.context,
+        "drms_specific": report.drms_specific,
+        "attempt": len(attempts) or (1 if unscheduled else None),
+        **progress(cluster, job, usage, attempts, now, (oom_kills, throttled)),
+        **_held_now(usage, all_idle=all_idle),
+        "oom_kills": oom_kills,
+        "failed_steps": failed[:MAX_FAILED_STEPS],
+        "failed_step_count": len(failed),
+        "throttled_time": None if throttled is None else min(throttled, MAX_SECONDS),
+        "gpus": job_gpus(cluster, job),
+        "idle_machines": idle,
+        "partial": usage.partial,
+        "sampled": usage.sampled,
+        "unseen_machines": usage.unseen_machines,
+        "exit_status": job_end.exit_status if job_end else None,
+        "terminating_signal": job_end.terminating_signal if job_end else None,
+        **array_fields(cluster, job),
+    }
+
+
+def _reason(
+    job: Job, attempt: AttemptInfo | None, failed: list[StepInfo]
+) -> tuple[str | None, str | None]:
+    """The sub-state and the annotation. A scheduler may tell only of the script's exit status."""
+    assert job.report
+    if job.end is None:
+        return job.report.job_sub_state, job.report.annotation
+    sub_state, annotation = job.end.sub_state, job.end.annotation
+    if attempt and attempt.cause == SubState.MEMORY_LIMIT != sub_state:
+        sub_state, annotation = attempt.cause, "one of its processes was killed for lack of memory"
+    elif annotation:
+        return sub_state, annotation
+    for step in failed:
+        if step.cause == SubState.MEMORY_LIMIT and step.attempt == len(job.attempts):
+            return sub_state, f"step {step.step_id} was killed for lack of memory"
+    return sub_state, annotation
+
+
+def _oom_kills(usage: UsageTotals) -> int | None:
+    """Null rather than a floor of 0."""
+    seen = known_sum([task.oom_kills for task in usage.tasks])
+    kills = known_max(seen, known_sum([step.usage.oom_kills for step in usage.step_records]))
+    return kills if kills or not any(Total.OOM_KILLS in a.floors for a in usage.attempts) else None
+
+
+def job_floors(usage: UsageTotals) -> set[str]:
+    """The marks on the job's totals, known or not."""
+    marks = set().union(*[attempt.floors for attempt in usage.attempts])
+    if usage.unconfirmed:
+        marks.update(floors.SUMS)
+    if not is_exact(usage.peak_memory, [attempt.peak for attempt in usage.attempts]):
+        marks.add(Total.PEAK_MEMORY)
+    if Total.CPU_TIME in marks:
+        marks.add(Total.NORMALIZED_CPU_TIME)
+    return marks
+
+
+def progress(
+    cluster: Cluster,
+    job: Job,
+    usage: UsageTotals,
+    attempts: list[AttemptInfo],
+    now: float,
+    counts: tuple[int | None, float | None],
+    coverage: SampleCoverage | None = None,
+) -> dict[str, Any]:
+    """The fields that follow from the job's totals and the clock.
+
+    `counts` is its OOM kills and its throttled time.
+    """
+    own, current = list(attempt_uses(job, usage, attempts, now, coverage)), job.current_attempt
+    latest = own[-1] if own and own[-1].attempt is current else None
+    normalized, marks = normalized_total(own, usage), job_floors(usage)
+    # In the order of `Total`.
+    totals = usage.cpu_time, normalized, usage.peak_memory, usage.read_bytes, usage.written_bytes
+    shown, outdated = attempts.copy(), usage.stale or usage.unconfirmed
+    for use in own if attempts else ():
+        shown[use.number - 1] = replace(attempts[use.number - 1], stretches=use.stretches)
+    return {
+        "attempts": shown,
+        **_allocation_times(job, attempts, own, now),
+        "floors": tuple(
+            total
+            for total, figure in zip(Total, (*totals, *counts), strict=True)
+            if figure is not None and total in marks
+        ),
+        "wallclock_time": wallclock_time(job, attempts, now),
+        "wallclock_remaining": current and _wallclock_remaining(job, current, attempts[-1], now),
+        "cpu_time": usage.cpu_time,
+        "normalized_cpu_time": normalized,
+        "efficiency": efficiency(job, latest) if latest else None,
+        "peak_memory": usage.peak_memory,
+        "read_bytes": usage.read_bytes,
+        "written_bytes": usage.written_bytes,
+        "stale": job.ended_at is None
+        and (job.gone_at is not None or cluster.agent_is_silent(job) or outdated),
+        "update_time": job.update_time,
+    }
+
+
+def _allocation_times(
+    job: Job, attempts: list[AttemptInfo], own: list[AttemptUse], now: float
+) -> dict[str, float | None]:
+    """Null if the length of any attempt is unknown, or only bounded by the job's vanishing."""
+    ran = [info for info in attempts if info.cause != SubState.START_FAILED]
+    unbounded = (
+        job.ended_at is not None and ran and ran[-1].finish_time is None and job.current_attempt
+    )
+    if not attempts or len(own) < len(ran) or unbounded:
+        return dict.fromkeys(("suspended_time", "slot_time", "gpu_time"))
+    rates = [each for use in own for each in use.rates]
+    until = max(now, *(use.measured for use in own), 0.0)
+    paused = sum([stretch.suspended_time for use in own for stretch in use.stretches])
+    known = all(suspensions_are_known(use.attempt, use.start) for use in own)
+    times = {
+        "suspended_time": min(paused, MAX_SECONDS) if known else None,
+        "slot_time": charged(rates, "slots", until),
+        # Some schedulers name no GPUs, so none is not known to be 0.
+        "gpu_time": charged(rates, "gpus", until) if any(each.gpus for each in rates) else None,
+    }
+    # Polls cut stretches at any instant, and the parts must add up to the books' whole seconds.
+    return {name: seconds and round(seconds, 6) for name, seconds in times.items()}
+
+
+def _idle_machines(cluster: Cluster, job: Job, usage: UsageTotals) -> list[str]:
+    empty = {task.machine_name for task in usage.live if task.processes == 0}
+    empty -= {task.machine_name for task in usage.live if task.processes != 0} if empty else empty
+    return [
+        name
+        for name in slots_by_machine(job)
+        if (name in empty or job.job_id in cluster.idle_jobs.get(name, ()))
+        and not cluster.host_is_silent(name)
+    ]
+
+
+def _held_now(usage: UsageTotals, *, all_idle: bool) -> dict[str, int | None]:
+    """Null if a task that counts as seen lacks the figure, as the scheduler's may."""
+    rows = [_present_figures(task) for task in usage.live if task.cpu_time is not None]
+    if not rows:
+        return dict.fromkeys(PRESENT_FIGURES, 0 if all_idle else None)
+    return {
+        name: None if None in column else min(sum(column), MAX_COUNT)
+        for name, column in zip(PRESENT_FIGURES, zip(*rows, strict=True), strict=True)
+    }
+
+
+def attempt_infos(job: Job, usage: UsageTotals) -> list[AttemptInfo]:
+    return [_attempt_info(job, index, usage) for index in range(len(job.attempts))]
+
+
+def _attempt_info(job: Job, index: int, usage: UsageTotals) -> AttemptInfo:
+    attempt, *later = job.attempts[index : index + 2]
+    tasks = [task for task in usage.tasks if task.attempt == index + 1]
+    master = next((task for task in tasks if task.role is Role.MASTER), None)
+    machines = attempt.all_machines
+    if attempt.dispatch_time is None:
+        # No poll showed the allocation, but the tasks tell where it ran.
+        named = {short_name(share.machine_name) for share in machines}
+        others = dict.fromkeys(t.machine_name for t in tasks)
+        machines = machines + [SlotInfo(name) for name in others if short_name(name) not in named]
+    end = attempt.end.end if attempt.end else None
+    cause = end.cause if end else None
+    failed = end and not cause and (end.exit_status or end.terminating_signal)
+    if failed and ended_by_memory_kill(usage, index + 1):
+        cause = SubState.MEMORY_LIMIT
+    started, finished = attempt.started, attempt.finished
+    if finished is None and master and (finished := master.finish_time) is not None:
+        # Its processes can outlast the next dispatch, or their end be noticed late.
+        finished = min([finished, *(a.dispatched for a in later if a.dispatched)])
+    short = usage.unconfirmed or Total.CPU_TIME in usage.attempts[index].floors
+    return AttemptInfo(
+        attempt=index + 1,
+        allocated_machines=machines,
+        dispatch_time=attempt.dispatched,
+        start_time=master.start_time if master and started is None else started,
+        finish_time=finished,
+        cpu_time=usage.cpu_times[index],
+        exit_status=end.exit_status if end else None,
+        cause=cause,
+        floors=(Total.CPU_TIME,) if short and usage.cpu_times[index] is not None else (),
+        suspension_frees_slots=attempt.frees_slots,
+    )
+
+
+def wallclock_time(job: Job, attempts: list[AttemptInfo], now: float) -> float | None:
+    """Null if the length of any attempt is unknown."""
+    total = 0.0
+    for attempt, info in zip(job.attempts, attempts, strict=True):
+        if info.cause == SubState.START_FAILED and info.start_time is None:
+            continue
+        start = info.dispatch_time if info.start_time is None else info.start_time
+        stop = info.finish_time
+        if info is not attempts[-1]:
+            # Its processes can outlast the next dispatch, and a backlog can make `left` late.
+            bounds = (attempt.left if stop is None else stop, attempts[info.attempt].dispatch_time)
+            stop = min((bound for bound in bounds if bound is not None), default=None)
+        elif stop is None and job.ended_at is None:
+            stop = attempt.left or job.gone_at or now
+        if start is None or stop is None:
+            return None
+        total += max(0.0, stop - start)
+    return total if attempts else None
+
+
+def _wallclock_remaining(job: Job, attempt: Attempt, info: AttemptInfo, now: float) -> float | None:
+    if not (job.holds_slots and attempt.enforced):
+        return None
+    limit = attempt.enforced.wallclock_limit
+    start = info.dispatch_time if info.start_time is None else info.start_time
+    if limit is None or start is None:
+        return None
+    return min(limit, max(0.0, limit - (now - start - time_off_limit(attempt, now))))

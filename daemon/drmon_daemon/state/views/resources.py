@@ -1,0 +1,168 @@
+"""Machines, reservations and queues as users see them. Occupancy is derived here."""
+
+from collections.abc import Container, Iterable
+
+from msgspec.structs import replace
+
+from drmon_daemon.state.bounds import total_slots
+from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.model import Host, Job, Queue, Reservation
+from drmon_daemon.state.resources.reservations import counted_since, reserved_time, used_time
+from drmon_daemon.state.senders.liveness import has_agent, is_powered_down
+from drmon_schemas.enums import JobState
+from drmon_schemas.resources import (
+    MachineInfo,
+    MachineReservation,
+    QueueInfo,
+    ReservationInfo,
+    SlotInfo,
+)
+from drmon_schemas.topics import Kind
+
+#: By job number: worked out once for each job, since a wide one is on many of the machines.
+_Slots = dict[int, dict[str, int | None]]
+
+
+def reservation_info(cluster: Cluster, reservation: Reservation) -> ReservationInfo:
+    info = reservation.info
+    jobs = cluster.in_reservation.get(info.reservation_id, {}).values()
+    used: dict[str, int | None] = {}
+    for job in jobs:
+        for machine, slots in slots_by_machine(job).items():
+            used[machine] = total_slots([used.get(machine, 0), slots])
+    order = {share.machine_name: rank for rank, share in enumerate(info.reserved_machines)}
+    names = sorted(used, key=lambda name: (order.get(name, len(order)), name))
+    return replace(
+        info,
+        used_slots=total_slots(used.values()),
+        used_machines=[SlotInfo(name, used[name]) for name in names],
+        reserved_slot_time=reserved_time(reservation, cluster.clock),
+        used_slot_time=used_time(cluster, reservation, cluster.clock),
+        counted_since=counted_since(reservation),
+        job_ids=_ids(jobs),
+        stale=cluster.scheduler_is_stale(reservation.listed_by),
+    )
+
+
+def reserved_shares(
+    cluster: Cluster, names: Container[str] | None = None
+) -> dict[str, list[MachineReservation]]:
+    """Each machine's reservations; with `names`, at least those machines'."""
+    shares: dict[str, list[MachineReservation]] = {}
+    for reservation in cluster.reservations.values():
+        reserved = reservation.info.reserved_machines
+        if names is not None and not any(share.machine_name in names for share in reserved):
+            continue
+        info = reservation_info(cluster, reservation)
+        used = {share.machine_name: share.slots for share in info.used_machines}
+        for share in info.reserved_machines:
+            shares.setdefault(share.machine_name, []).append(
+                MachineReservation(
+                    reservation_id=info.reservation_id,
+                    reservation_name=info.reservation_name,
+                    owner=info.owner,
+                    reservation_state=info.reservation_state,
+                    reserved_slots=share.slots,
+                    used_slots=used.get(share.machine_name, 0),
+                )
+            )
+    return shares
+
+
+def machine_infos(cluster: Cluster, names: Iterable[str]) -> list[MachineInfo]:
+    """Those of the machines that are known."""
+    hosts = {name: cluster.hosts[name] for name in names if name in cluster.hosts}
+    shares = reserved_shares(cluster, hosts)
+    slots: _Slots = {}
+    return [_machine_info(cluster, h, shares.get(name, []), slots) for name, h in hosts.items()]
+
+
+def slots_used(cluster: Cluster, hosts: Iterable[Host]) -> list[int | None]:
+    known, slots = cluster.slots_used, _Slots()
+    return [known[h.name] if h.name in known else _slots_used(cluster, h, slots) for h in hosts]
+
+
+def _slots_used(cluster: Cluster, host: Host, slots: _Slots) -> int | None:
+    jobs = cluster.on_machine.get(host.name, {}).values()
+    used = cluster.slots_used[host.name] = _slots_of(jobs, host, slots)
+    return used
+
+
+def _slots_of(jobs: Iterable[Job], host: Host, slots: _Slots) -> int | None:
+    held = []
+    for job in jobs:
+        # A local job takes none of a scheduler's slots.
+        if not (host.listed and _is_local(job)):
+            if job.number not in slots:
+                slots[job.number] = slots_by_machine(job)
+            held.append(slots[job.number][host.name])
+    return total_slots(held)
+
+
+def scheduler_has_listed(cluster: Cluster) -> bool:
+    return any(
+        scheduler.listed and not scheduler.restricted for scheduler in cluster.schedulers.values()
+    )
+
+
+def _machine_info(
+    cluster: Cluster, host: Host, shares: list[MachineReservation], slots: _Slots
+) -> MachineInfo:
+    """The host is the authority for its hardware, and the scheduler for its slots."""
+    facts, listed = host.facts, host.listed
+    hardware = facts or listed or MachineInfo(name=host.name)
+    capacity = listed or hardware
+    jobs = list(cluster.on_machine.get(host.name, {}).values())
+    suspended = [job for job in jobs if job.state is JobState.SUSPENDED]
+    return replace(
+        hardware,
+        name=host.name,
+        available=is_available(host),
+        powered_down=is_powered_down(host),
+        reason=capacity.reason,
+        queues=capacity.queues,
+        slots=capacity.slots,
+        slots_limited_by=capacity.slots_limited_by,
+        slots_used=_slots_used(cluster, host, slots),
+        slots_suspended=_slots_of(suspended, host, slots),
+        load=host.load,
+        job_ids=_ids(jobs),
+        reservations=shares,
+        has_agent=has_agent(cluster, host),
+        agent_version=cluster.agent_version(Kind.HOST, host.name),
+        unmeasured_jobs=cluster.unmeasured.get(host.name, 0),
+        known_to_scheduler=listed is not None if listed or scheduler_has_listed(cluster) else None,
+        stale=is_stale(cluster, host),
+        update_time=host.heard or hardware.update_time,
+        drms_specific=hardware.drms_specific | capacity.drms_specific,
+    )
+
+
+def is_stale(cluster: Cluster, host: Host) -> bool:
+    if host.listed is None:
+        return host.silent
+    missed = host.silent and host.facts is not None and not host.listed.powered_down
+    return missed or cluster.scheduler_is_stale(host.listed_by)
+
+
+def is_available(host: Host) -> bool | None:
+    """An agent sees its batch system's daemon die minutes before the scheduler does."""
+    own = host.facts.available if host.facts and not host.silent else None
+    return host.listed.available if host.listed and own is not False else own
+
+
+def queue_infos(cluster: Cluster) -> list[QueueInfo]:
+    return [_queue_info(cluster, cluster.queues[name]) for name in sorted(cluster.queues)]
+
+
+def _queue_info(cluster: Cluster, queue: Queue) -> QueueInfo:
+    # A job can span queues, so only the scheduler can say how many of a queue's slots are used.
+    return replace(queue.info, stale=cluster.scheduler_is_stale(queue.listed_by))
+
+
+def _is_local(job: Job) -> bool:
+    return job.agent is not None and job.agent.kind is Kind.HOST
+
+
+def _ids(jobs: Iterable[Job]) -> list[str]:
+    return [job.job_id for job in sorted(jobs, key=lambda job: job.number)]

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.daemon.state.bench import Bench
-
-
-@pytest.fixture
-def bench():
-    return Bench()
