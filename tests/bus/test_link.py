@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-import gc
 import logging
 import random
 import signal
@@ -8,22 +7,17 @@ import sys
 import time
 from collections import Counter
 
-import paho.mqtt.client as paho
 import pytest
 
-from drmon_bus.mqtt import connection
 from drmon_bus.mqtt import link as link_module
-from drmon_bus.mqtt.link import FIRST_RETRY, LAST_RETRY, Link, Message, retry_pause
+from drmon_bus.mqtt.link import MAX_BACKOFF, MIN_BACKOFF, Link, Message, retry_pause
+from tests.harness.mqtt import until
 from tests.harness.waiting import wait_for
 
 WILL = Message("drmon/status", b"offline", retain=True)
 
 
-async def until(condition):
-    await asyncio.to_thread(wait_for, condition)
-
-
-async def test_it_waits_for_a_late_broker_and_subscribes_again_after_a_restart(site, caplog):
+async def test_a_link_waits_for_a_late_broker_and_subscribes_again_after_a_restart(site, caplog):
     received, connections = [], []
     link = Link(
         site.access,
@@ -105,23 +99,23 @@ async def test_a_refused_login_is_logged_and_is_no_connection(site, caplog):
 
 def test_ten_thousand_agents_come_back_evenly_over_their_interval(monkeypatch):
     monkeypatch.setattr(link_module, "random", random.Random(1))
-    arrivals = Counter(int(retry_pause(FIRST_RETRY, 10)) for _ in range(10_000))
+    arrivals = Counter(int(retry_pause(MIN_BACKOFF, 10)) for _ in range(10_000))
     assert sorted(arrivals) == list(range(10)) and max(arrivals.values()) < 1200
-    assert max(retry_pause(LAST_RETRY, 3600) for _ in range(1000)) <= LAST_RETRY
+    assert max(retry_pause(MAX_BACKOFF, 3600) for _ in range(1000)) <= MAX_BACKOFF
 
 
 async def test_retries_back_off_to_a_limit_and_no_two_are_alike(site, monkeypatch):
     pauses = []
 
-    async def note(closing, timeout):
-        pauses.append(timeout)
-        await (closing.wait() if len(pauses) == 30 else asyncio.sleep(0))
+    def skip_pause(backoff, spread):
+        pauses.append(retry_pause(backoff, spread))
+        return 3600 if len(pauses) == 30 else 0
 
-    monkeypatch.setattr(link_module, "wait_any", note)
+    monkeypatch.setattr(link_module, "retry_pause", skip_pause)
     async with Link(site.access).open():
         await until(lambda: len(pauses) == 30)
     assert pauses[0] < 0.5 and len(set(pauses)) == 30
-    assert all(LAST_RETRY / 2 <= pause <= LAST_RETRY for pause in pauses[12:])
+    assert all(MAX_BACKOFF / 2 <= pause <= MAX_BACKOFF for pause in pauses[12:])
 
 
 async def test_links_that_lose_a_broker_together_do_not_return_together(site):
@@ -166,43 +160,3 @@ def test_the_will_is_published_when_the_process_is_killed(site):
     wait_for(subscriber.raw)
     client.kill()
     wait_for(lambda: [text for _, text in subscriber.raw()] == ["online", "offline"])
-
-
-async def test_gathered_messages_all_arrive_however_few_or_large(site):
-    site.start_broker()
-    received, sent = [], []
-    link = Link(site.access, subscriptions=["drmon/#"], on_message=received.append, gathering=0.05)
-    async with link.open():
-        await until(link.connected.is_set)
-        for count, size in ((1, 1), (1, 1), (3, 2**20), (1, 1), (300, 10), (1, 1)):
-            burst = [Message(f"drmon/{n}", bytes(size), qos=0) for n in range(count)]
-            sent.extend(burst)
-            assert await link.publish(*(message._replace(qos=1) for message in burst))
-            await until(lambda: len(received) == len(sent))
-    assert received == sent
-
-
-async def test_a_silent_link_pings_the_broker_again_and_again(site, monkeypatch):
-    monkeypatch.setattr(connection, "KEEPALIVE", 1)
-    site.start_broker()
-    answers, handle = [], paho.Client._handle_pingresp
-    monkeypatch.setattr(paho.Client, "_handle_pingresp", lambda c: answers.append(1) or handle(c))
-    async with Link(site.access).open():
-        await until(lambda: len(answers) >= 2)
-
-
-async def test_a_broker_that_goes_right_after_its_welcome_is_tried_again(site, caplog):
-    async def welcome_and_go(reader, writer):
-        await reader.read(1000)
-        visits.put_nowait(True)
-        writer.write(b"\x20\x02\x00\x00")
-        writer.close()
-
-    visits = asyncio.Queue()
-    [broker] = site.access.brokers
-    server = await asyncio.start_server(welcome_and_go, *broker.address)
-    async with server, Link(site.access).open(), asyncio.timeout(30):
-        for _ in range(3):
-            await visits.get()
-    gc.collect()
-    assert "never retrieved" not in caplog.text

@@ -1,93 +1,102 @@
-"""Notices publishes that the broker drops. In MQTT 3.1.1 one that an ACL denies looks accepted.
+"""Detects publishes that the broker's ACL denies. MQTT 3.1.1 acknowledges those like any other.
 
-Now and then a sender subscribes to the topic of a message that it is about to send, and expects
-the message back. So no extra message is published.
+Now and then the probe subscribes to the topic of a message that is about to be sent, and expects
+the broker to echo that message. So the probe publishes nothing of its own.
 """
 
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable, Collection, Iterable
 
-import aiomqtt
-
-from drmon_bus.mqtt.batching import Message
-from drmon_bus.service.lifecycle import wait_any
+from drmon_bus.mqtt.connection import BrokerError, Connection, Message
 from drmon_schemas.topics import family
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 3.0
-#: How soon a family of topics is checked again: after an echo, and after none.
-AFTER_ECHO, AFTER_SILENCE = 600.0, 0.0
-#: A busy broker may lose one message; this many in a row are no accident.
-MISSES = 2
+ECHO_TIMEOUT = 3.0
+#: Seconds until a topic family that passed is probed again. One that failed is probed at once.
+PROBE_INTERVAL = 600.0
+#: A busy broker may lose one message, so a denial takes this many missed echoes in a row.
+MAX_MISSES = 2
 
 
-class Echoes:
-    """For one connection. `permanent` are the filters that it has subscribed to for good."""
+class AclProbe:
+    """Probes one connection, each family of topics by itself.
+
+    `subscriptions` are the connection's own filters, which the probe must leave subscribed.
+    `on_allowed` runs when the broker accepts a family that it was denying.
+    """
 
     def __init__(
-        self, client: aiomqtt.Client, permanent: Collection[str], on_mended: Callable[[], None]
+        self, connection: Connection, subscriptions: Collection[str], on_allowed: Callable[[], None]
     ) -> None:
-        self._client, self._permanent, self._on_mended = client, permanent, on_mended
+        self._connection, self._subscriptions = connection, subscriptions
+        self._on_allowed = on_allowed
+        #: By family: when the next probe is due, and how many echoes in a row were missed.
         self._due: dict[str, float] = {}
         self._misses: dict[str, int] = {}
-        self._awaited: dict[str, tuple[bytes, asyncio.Event]] = {}
+        #: By topic: the payload that should come back, and an event that is set when it does.
+        self._expected: dict[str, tuple[bytes, asyncio.Event]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
-    def dropped(self) -> list[str]:
-        """The families of topics that the broker is dropping."""
-        return sorted(name for name, count in self._misses.items() if count >= MISSES)
+    def denied(self) -> list[str]:
+        """The families of topics that the broker is denying."""
+        return sorted(name for name, count in self._misses.items() if count >= MAX_MISSES)
 
-    async def before(self, messages: Iterable[Message]) -> None:
-        """Call it before publishing. It may raise MqttError."""
+    async def before_publish(self, messages: Iterable[Message]) -> None:
+        """Start a probe for each family that is due. Raises BrokerError."""
         now = time.monotonic()
         for message in messages:
             if now >= self._due.get(name := family(message.topic), 0):
-                self._due[name] = float("inf")
-                heard = asyncio.Event()
-                self._awaited[message.topic] = message.payload, heard
-                if message.topic not in self._permanent:
-                    await self._client.subscribe(message.topic)
-                task = asyncio.create_task(self._await_echo(name, message, heard))
+                self._due[name] = math.inf
+                echoed = asyncio.Event()
+                self._expected[message.topic] = message.payload, echoed
+                if message.topic not in self._subscriptions:
+                    await self._connection.subscribe(message.topic)
+                task = asyncio.create_task(self._await_echo(name, message.topic, echoed))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
 
-    def absorb(self, message: Message) -> bool:
-        """Note an incoming message. True if it came only because of a check."""
-        if not (awaited := self._awaited.get(message.topic)):
+    def consume(self, message: Message) -> bool:
+        """Check an incoming message for an echo. True if only the probe subscribed to its topic."""
+        if message.topic not in self._expected:
             return False
-        if message.payload == awaited[0] and not message.retain:
-            awaited[1].set()
-        return message.topic not in self._permanent
+        payload, echoed = self._expected[message.topic]
+        if message.payload == payload and not message.retain:
+            echoed.set()
+        return message.topic not in self._subscriptions
 
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    async def _await_echo(self, name: str, message: Message, heard: asyncio.Event) -> None:
-        with contextlib.suppress(aiomqtt.MqttError):
-            await wait_any(heard, timeout=PATIENCE)
-            # Its answer also shows that the broker has got past the message, and is not just slow.
-            await self._client.unsubscribe(
-                f"{message.topic}/-" if message.topic in self._permanent else message.topic
+    async def _await_echo(self, name: str, topic: str, echoed: asyncio.Event) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(ECHO_TIMEOUT):
+                await echoed.wait()
+        with contextlib.suppress(BrokerError):
+            # The UNSUBACK shows that the broker has handled the message, and is not merely slow.
+            # For a topic that must stay subscribed, an unused filter gets the same answer.
+            await self._connection.unsubscribe(
+                f"{topic}/-" if topic in self._subscriptions else topic
             )
-            del self._awaited[message.topic]
-            self._judge(name, message.topic, heard.is_set())
+            del self._expected[topic]
+            self._record(name, topic, echoed.is_set())
 
-    def _judge(self, name: str, topic: str, heard: bool) -> None:
-        before = self._misses.get(name, 0)
-        self._misses[name] = 0 if heard else before + 1
-        self._due[name] = time.monotonic() + (AFTER_ECHO if heard else AFTER_SILENCE)
-        if self._misses[name] == MISSES:
+    def _record(self, name: str, topic: str, echoed: bool) -> None:
+        misses = self._misses.get(name, 0)
+        self._misses[name] = 0 if echoed else misses + 1
+        self._due[name] = time.monotonic() + (PROBE_INTERVAL if echoed else 0)
+        if self._misses[name] == MAX_MISSES:
             log.error(
                 "the broker drops what is published on %s; "
                 "its ACL must let this login write and read that topic",
                 topic,
             )
-        elif heard and before >= MISSES:
+        elif echoed and misses >= MAX_MISSES:
             log.info("the broker takes %s again", topic)
-            self._on_mended()
+            self._on_allowed()

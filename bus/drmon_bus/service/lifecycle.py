@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import logging
 import os
 import signal
@@ -104,13 +103,6 @@ class _Formatter(logging.Formatter):
         return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """aiomqtt defers watching a socket, which a dying broker can close first. The link logs it."""
-    closed = getattr(context.get("exception"), "errno", None) == errno.EBADF
-    if not (closed and ".add_writer(" in context["message"]):
-        loop.default_exception_handler(context)
-
-
 def run(main: Callable[[Life], Coroutine[Any, Any, None]], level: int = logging.INFO) -> None:
     """Run a service until SIGINT or SIGTERM asks it to stop and it returns."""
     # The journal adds its own time stamps.
@@ -124,7 +116,6 @@ def run(main: Callable[[Life], Coroutine[Any, Any, None]], level: int = logging.
     async def supervised() -> None:
         life, workers, loop = Life(notify=True), Workers(), asyncio.get_running_loop()
         loop.set_default_executor(workers)
-        loop.set_exception_handler(_report)
         sentry = Sentry(life.pulses, workers, life.watchdog)
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, life.stop)

@@ -155,5 +155,5 @@ def test_the_agent_loads_no_heavy_library():
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], env=clean_environment()).split()
-    assert b"aiomqtt" in loaded
+    assert b"paho" in loaded
     assert not {b"lxml", b"aiohttp", b"rich", b"amqtt"} & set(loaded)

@@ -1,0 +1,162 @@
+"""How a link's connection reads, pings and fails, seen through `Link`."""
+
+import asyncio
+import gc
+import signal
+
+import pytest
+
+from drmon_bus.mqtt import connection
+from drmon_bus.mqtt.link import Link, Message
+from tests.harness.mqtt import CONNACK, fake_broker, until
+from tests.harness.secured import Authority
+
+NO_ANSWER = "it took the connection but gave no MQTT answer; check if it needs mqtts://"
+
+
+@pytest.mark.parametrize("tls", [False, True])
+async def test_delayed_messages_all_arrive_however_few_or_large(site, tls):
+    access, config = site.access, ""
+    if tls:
+        authority = Authority(site.folder)
+        config = "certfile {}\nkeyfile {}\nuser root\n".format(*authority.issue("broker"))
+        brokers = (access.brokers[0]._replace(tls=True),)
+        access = access._replace(brokers=brokers, ca_file=str(authority.pem))
+    site.start_broker(config)
+    received, sent = [], []
+    link = Link(access, subscriptions=["drmon/#"], on_message=received.append, gathering=0.05)
+    async with link.open():
+        await until(link.connected.is_set)
+        for count, size in ((1, 1), (1, 1), (3, 2**22), (1, 1), (300, 10), (1, 1)):
+            batch = [Message(f"drmon/{n}", bytes(size), qos=0) for n in range(count)]
+            sent.extend(batch)
+            assert await link.publish(*(message._replace(qos=1) for message in batch))
+            await until(lambda: len(received) == len(sent))
+    assert received == sent
+
+
+async def test_reading_leaves_no_garbage_for_each_message(site):
+    site.start_broker()
+    received = asyncio.Queue()
+    link = Link(site.access, subscriptions=["drmon/#"], on_message=received.put_nowait)
+    async with link.open(), asyncio.timeout(30):
+        await link.connected.wait()
+        gc.collect()
+        gc.disable()
+        try:
+            await link.publish(*[Message("drmon/a", b"1", qos=0)] * 500)
+            for _ in range(500):
+                await received.get()
+            assert gc.collect() < 500
+        finally:
+            gc.enable()
+
+
+async def test_a_silent_link_pings_the_broker_again_and_again(site, monkeypatch):
+    async def answer_pings(reader, writer):
+        writer.write(CONNACK)
+        while await reader.read(2) == b"\xc0\x00":
+            pings.append(writer)
+            writer.write(b"\xd0\x00")
+
+    monkeypatch.setattr(connection, "KEEPALIVE", 1)
+    pings = []
+    async with fake_broker(site, answer_pings), Link(site.access).open():
+        await until(lambda: len(pings) >= 2 and pings[-1] is pings[-2])
+
+
+async def test_a_broker_that_answers_no_ping_is_given_up(site, monkeypatch, caplog):
+    async def stay_silent(reader, writer):
+        writer.write(CONNACK)
+        await reader.read()
+
+    monkeypatch.setattr(connection, "KEEPALIVE", 1)
+    async with fake_broker(site, stay_silent), Link(site.access).open():
+        await until(lambda: "the connection was lost" in caplog.text)
+
+
+async def test_a_broker_that_goes_right_after_its_connack_is_tried_again(site, caplog):
+    async def accept_and_go(reader, writer):
+        visits.append(True)
+        writer.write(CONNACK)
+
+    visits = []
+    async with fake_broker(site, accept_and_go), Link(site.access).open():
+        await until(lambda: len(visits) >= 3)
+    gc.collect()
+    assert {record.levelname for record in caplog.records} == {"WARNING"}
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (b"", NO_ANSWER),
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n" * 4, NO_ANSWER),
+        (b"\x30\x01\x00", NO_ANSWER),
+        (b"\x20\x02\x00\x03", "[code:136] Server unavailable"),
+        (b"\x20\x02\x00\x05", "it refused the login; check --password-file or --cert-file"),
+    ],
+    ids=["nothing", "http", "malformed", "unavailable", "refused"],
+)
+async def test_an_answer_that_is_no_welcome_is_explained(site, caplog, answer, cause):
+    async def answer_and_go(reader, writer):
+        writer.write(answer)
+
+    async with fake_broker(site, answer_and_go), Link(site.access).open() as link:
+        await until(lambda: link.complaints)
+        assert not link.connected.is_set()
+    assert caplog.messages == [f"waiting for the broker at {site.access.brokers[0]}: {cause}"]
+
+
+async def test_a_publish_to_a_frozen_broker_times_out_and_the_link_recovers(
+    site, monkeypatch, caplog
+):
+    broker = site.start_broker()
+    async with Link(site.access).open() as link:
+        await until(link.connected.is_set)
+        broker.signal(signal.SIGSTOP)
+        with monkeypatch.context() as patch:
+            patch.setattr(connection, "ANSWER_TIMEOUT", 0.2)
+            # More than the sockets hold, so that not even a DISCONNECT can be written.
+            assert not await link.publish(*[Message("drmon/a", bytes(2**20))] * 32)
+        assert not link.connected.is_set() and "it stopped answering" in caplog.text
+        broker.signal(signal.SIGCONT)
+        await until(link.connected.is_set)
+        gc.collect()
+        assert await link.publish(Message("drmon/a", b"1"))
+
+
+async def test_puback_in_any_order_confirms_a_publish_only_when_all_have_come(site):
+    async def acknowledge_backwards(reader, writer):
+        writer.write(CONNACK)
+        first, second = [(await reader.readexactly(7))[-2:] for _ in range(2)]
+        writer.write(b"\x40\x02" + second + b"\x30\x03\x00\x01a")
+        await release.wait()
+        writer.write(b"\x40\x02" + first)
+        await reader.read()
+
+    release, received = asyncio.Event(), []
+    link = Link(site.access, on_message=received.append)
+    async with fake_broker(site, acknowledge_backwards), link.open():
+        await until(link.connected.is_set)
+        publishing = asyncio.create_task(link.publish(Message("a", b""), Message("a", b"")))
+        await until(lambda: received)
+        assert not publishing.done()
+        release.set()
+        assert await publishing
+
+
+async def test_an_error_in_on_message_is_logged_with_its_cause(site, caplog):
+    site.start_broker()
+    connections = []
+    link = Link(
+        site.access,
+        subscriptions=["drmon/#"],
+        on_message=lambda message: 1 / 0,
+        on_connect=lambda: connections.append(True),
+    )
+    async with link.open():
+        await until(link.connected.is_set)
+        await link.publish(Message("drmon/a", b"1"))
+        await until(lambda: len(connections) == 2)
+    assert "ZeroDivisionError" in caplog.text
