@@ -9,12 +9,13 @@ SEED ?= 1
 # The tests start drmon a thousand times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run deb test test-vm faults reconcile bench lint schemas dashboards clean
+.PHONY: help run deb test test-lowest test-vm faults reconcile bench lint schemas dashboards clean
 
 help:
 	@echo 'make run      start drmon with a few demo jobs (UP_ARGS adds flags)'
 	@echo 'make deb      build the Debian package in dist/ (DEB_PYTHON=3.13 for Debian 13, 3.11 for 12)'
 	@echo 'make test     run the tests (PYTEST_ARGS chooses among them)'
+	@echo 'make test-lowest  try the link and every import on the lowest versions allowed'
 	@echo 'make test-vm  test the package in an emulated Debian 13 machine, as root'
 	@echo 'make faults   run the long fault test, as root (SEED chooses its faults)'
 	@echo 'make reconcile  check every figure against real jobs, as root (SEED chooses them)'
@@ -32,6 +33,9 @@ deb: .venv-deb/installed
 
 test: .venv-test/installed
 	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
+
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/python -m pytest tests/bus/mqtt tests/dependencies
 
 test-vm: .venv-test/installed
 	DRMON_TEST_NO_SKIPS=1 .venv-test/bin/python -m pytest tests/vm
@@ -63,8 +67,16 @@ dashboards: .venv-test/installed
 	.venv-test/bin/python -m dashboards
 
 clean:
-	rm -rf .venv-run .venv-deb .venv-test .venv-lint
+	rm -rf .venv-run .venv-deb .venv-test .venv-lowest .venv-lint
 
+# Each dependency in pyproject.toml, pinned to its floor.
+FLOORS = $(shell $(PYTHON) -c 'import tomllib; \
+	project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	print(*(each.split(",")[0].replace(">=", "==") for each in project["dependencies"]))')
+TEST_RUNNER = $(shell grep -E '^(hypothesis|pytest|pytest-asyncio)==' constraints.txt)
+
+VERSIONS = --constraint constraints.txt
+.venv-lowest/installed: VERSIONS = $(FLOORS) $(TEST_RUNNER)
 .venv-deb/installed: EXTRA := [deb]
 .venv-test/installed: EXTRA := [test]
 .venv-lint/installed: EXTRA := [lint]
@@ -76,5 +88,5 @@ clean:
 			"name another with: make PYTHON=/path/to/python" >&2; exit 1; }
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
-		--constraint constraints.txt --editable '.$(EXTRA)'
+		$(VERSIONS) --editable '.$(EXTRA)'
 	@touch $@
