@@ -20,7 +20,7 @@ from benchmarks.sizes import CLUSTER
 from drmon.api.connection import PAGE_SIZE
 from drmon_agents.scheduler import commands, service
 from drmon_agents.systems.gridengine import tracker
-from drmon_agents.systems.registry import find_scheduler
+from drmon_agents.systems.registry import find_system
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_bus.service.lifecycle import Life
 from drmon_schemas.api import Page
@@ -103,9 +103,9 @@ class TimedAgent(service.Agent):
     """The real agent, but it polls only when it is told to."""
 
     def __init__(self, settings: SchedulerSettings, life: Life) -> None:
-        if not (scheduler := find_scheduler(settings)):
+        if not (system := find_system(settings)):
             raise BenchmarkError(f"the agent did not find {settings.scheduler}")
-        super().__init__(settings, scheduler, life)
+        super().__init__(settings, system.name, system.scheduler, life)
         self._turn = asyncio.Semaphore(0)
         self._results: asyncio.Queue[tuple[Spent, str | None]] = asyncio.Queue()
         #: Whether the last poll had anything to report.

@@ -10,10 +10,13 @@ from pathlib import Path
 import pytest
 
 from drmon.replay import to_jobs
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.sanitising import salvaged
 from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.gridengine import qhost
+from drmon_agents.systems.gridengine.cancellations import Cancellations
+from drmon_agents.systems.gridengine.defaults import Defaults
 from drmon_agents.systems.gridengine.history import History
 from drmon_agents.systems.gridengine.parse import accounting, qrstat, qstat, reporting
 from drmon_agents.systems.gridengine.parse.details import parse_details
@@ -74,7 +77,9 @@ def grid_engine_poll(part):
     parsed = {key: parse(read(name)) for key, (parse, name) in usual.items()}
 
     def poll(text):
-        jobs, _ = Ledger().update(Poll(time=1798218060, **parsed | {part: usual[part][0](text)}))
+        jobs, _ = Ledger(SavedState(), Defaults()).update(
+            Poll(time=1798218060, **parsed | {part: usual[part][0](text)})
+        )
         return [salvaged(JobChanged(job)) for job in jobs.values()]
 
     return poll, usual[part][1]
@@ -112,12 +117,16 @@ def test_quota_rules():
 
 def accounted(text):
     line = accounting.parse_line(text)
-    return line and salvaged(Ledger().account(line, History().witness(line)))
+    return line and salvaged(
+        Ledger(SavedState(), Defaults()).account(
+            line, History(Cancellations(SavedState())).witness(line)
+        )
+    )
 
 
 def logged(text):
     line = reporting.parse_line(text)
-    return line and [salvaged(record) for record in History().read(line)]
+    return line and [salvaged(record) for record in History(Cancellations(SavedState())).read(line)]
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_an_outbox_opens_whole(system, agent, tmp_path):
     assert notes
     for key, note in notes.items():
         if key.startswith("place:"):
-            assert b"%d %s" % Place.from_note(note) == note
+            assert b"%d %s" % Place.decode(note) == note
             continue
         (kind,) = (kind for start, kind in NOTES.items() if key.startswith(start))
         loaded = spelt_out(msgspec.json.decode(note, type=kind))

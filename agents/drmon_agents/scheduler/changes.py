@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-import msgspec
-
+from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.protocol import Snapshot
 from drmon_schemas.enums import PLACED, JobState, Listed, ReservationState, SubState
 from drmon_schemas.reports import (
@@ -34,17 +33,21 @@ CLOCK_SLACK = 2.0
 #: A reservation that was seen this close to its end, in seconds, is taken to have expired.
 _LONGEST_GUESS = 60.0
 _NOTHING = Snapshot(time=0)
-_POLL_NOTE = "last-poll"
-#: The last poll's time, and the state and planned end of each reservation that it showed.
-_Seen = tuple[float, dict[str, tuple[ReservationState | None, float | None]]]
+
+
+class _LastPoll(NamedTuple):
+    time: float
+    #: The state and the planned end of each reservation that it showed.
+    reservations: dict[str, tuple[ReservationState | None, float | None]]
 
 
 class Changes:
     """Remembers what the daemon has been told."""
 
-    def __init__(self, notes: Mapping[str, bytes] = {}) -> None:
-        self._last = _resumed(notes)
-        self._noted = _POLL_NOTE in notes
+    def __init__(self, saved: SavedState) -> None:
+        #: Kept while a job holds slots or a reservation exists: it dates a gap across a restart.
+        self._last_saved = saved.value("last-poll", json_codec(_LastPoll))
+        self._last = _resumed(self._last_saved.get())
         #: The daemon has been told that polls have stopped.
         self._lapsed = False
         # Jobs that may or may not have outlived their last attempt. Only a poll that began after
@@ -68,7 +71,7 @@ class Changes:
 
     def lapse(self, now: float, patience: float) -> list[Report]:
         """Once for each gap in the polls that is longer than `patience`, a record of it."""
-        if self._lapsed or not self._noted or now - self._last.time <= patience:
+        if self._lapsed or not self._last_saved.get() or now - self._last.time <= patience:
             return []
         self._lapsed = True
         return [PollsMissed(self._last.time)]
@@ -82,6 +85,7 @@ class Changes:
         last, poll = self._last, _unsettle_placed(poll, self._undated)
         kept = {job_id: last.jobs[job_id] for job_id in poll.unsettled if job_id in last.jobs}
         poll = self._last = replace(poll, jobs=poll.jobs | kept)
+        self._save_last()
         missing: dict[Listed, list[Report]] = {
             Listed.JOBS: [
                 _job_gone(job_id, last.jobs.get(job_id))
@@ -116,23 +120,19 @@ class Changes:
             ]
         return [*poll.records, *_changed(told, poll, last, now), *gone]
 
-    def notes(self) -> dict[str, bytes | None]:
-        """To commit with each poll's records: they date a gap, and an end that falls in it."""
+    def _save_last(self) -> None:
         seen = {
             key: (each.reservation_state, each.reserved_end_time)
             for key, each in self._last.reservations.items()
         }
         placed = any(job.job_state in PLACED for job in self._last.jobs.values())
-        noted, self._noted = self._noted, placed or bool(seen)
-        if self._noted:
-            return {_POLL_NOTE: msgspec.json.encode((self._last.time, seen))}
-        return {_POLL_NOTE: None} if noted else {}
+        self._last_saved.put(_LastPoll(self._last.time, seen) if placed or seen else None)
 
 
-def _resumed(notes: Mapping[str, bytes]) -> Snapshot:
-    if _POLL_NOTE not in notes:
+def _resumed(saved: _LastPoll | None) -> Snapshot:
+    if saved is None:
         return _NOTHING
-    time, seen = msgspec.json.decode(notes[_POLL_NOTE], type=_Seen)
+    time, seen = saved
     reservations = {
         key: ReservationInfo(reservation_id=key, reservation_state=state, reserved_end_time=end)
         for key, (state, end) in seen.items()

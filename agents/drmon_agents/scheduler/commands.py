@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_bus.service.heartbeats import bounded_wait
+
+T = TypeVar("T")
 
 _LONGEST_COMPLAINT = 300
 
@@ -28,6 +31,35 @@ class Output(NamedTuple):
         how = "was killed by signal" if self.status < 0 else "exited with status"
         said = " ".join(self.stderr.split())[:_LONGEST_COMPLAINT]
         raise PollError(f"{self.program} {how} {abs(self.status)}" + (f": {said}" if said else ""))
+
+
+class Commands:
+    """A batch system overrides where its commands are, or the environment that they need."""
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+
+    def program(self, name: str) -> Path:
+        if not (found := shutil.which(name)):
+            raise PollError(f"there is no {name} on the PATH")
+        return Path(found)
+
+    def environment(self) -> Mapping[str, str]:
+        return os.environ
+
+    async def run(
+        self, name: str, *args: str, env: Mapping[str, str] = {}, stdin: str | None = None
+    ) -> Output:
+        whole = {**self.environment(), **env}
+        return await run(self.program(name), *args, env=whole, timeout=self.timeout, stdin=stdin)
+
+    async def ask(self, name: str, *args: str, env: Mapping[str, str] = {}) -> str:
+        """The standard output of a command that must succeed."""
+        return (await self.run(name, *args, env=env)).checked()
+
+    async def parse(self, parser: Callable[[str], T], name: str, *args: str) -> T:
+        # A large cluster's listing takes seconds to parse, which the event loop must not spend.
+        return await asyncio.to_thread(parser, await self.ask(name, *args))
 
 
 async def run(

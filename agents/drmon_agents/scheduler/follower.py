@@ -20,12 +20,12 @@ class Place(NamedTuple):
     #: The line that ends at `offset`.
     line: bytes
 
-    def to_note(self) -> bytes:
+    def encode(self) -> bytes:
         return b"%d %s" % self
 
     @classmethod
-    def from_note(cls, note: bytes) -> "Place":
-        offset, _, line = note.partition(b" ")
+    def decode(cls, saved: bytes) -> "Place":
+        offset, _, line = saved.partition(b" ")
         return cls(int(offset), line)
 
     def lies_in(self, file: BinaryIO) -> bool:

@@ -3,23 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
+from drmon_agents.delivery.saved_state import Codec, SavedState
 from drmon_agents.scheduler.follower import Follower, Place
 from drmon_agents.scheduler.protocol import Journal, Progress
 from drmon_schemas.reports import Report
 
 log = logging.getLogger(__name__)
 
-#: Commits records together with the notes that account for them.
-Commit = Callable[[list[Report], Mapping[str, bytes | None]], None]
+#: Commits records together with the saved state.
+Commit = Callable[[list[Report]], None]
 
 
 class Journals:
-    def __init__(
-        self, journals: Sequence[Journal], notes: Mapping[str, bytes], commit: Commit
-    ) -> None:
-        self._readers = [_Reader(journal, notes, commit) for journal in journals]
+    def __init__(self, journals: Sequence[Journal], saved: SavedState, commit: Commit) -> None:
+        self._readers = [_Reader(journal, saved, commit) for journal in journals]
 
     async def catch_up(self) -> None:
         """Read each to its end. A line waits for all that the earlier journals held by then."""
@@ -42,12 +41,12 @@ class Journals:
 
 
 class _Reader:
-    def __init__(self, journal: Journal, notes: Mapping[str, bytes], commit: Commit) -> None:
+    def __init__(self, journal: Journal, saved: SavedState, commit: Commit) -> None:
         self._journal, self._commit = journal, commit
-        self._key = f"place:{journal.path}"
-        self._saved = Place.from_note(notes[self._key]) if self._key in notes else None
+        self._saved = saved
+        self._place = saved.value(f"place:{journal.path}", Codec(Place.encode, Place.decode))
         self._complaint: str | None = None
-        self.follower = Follower(journal.path, self._saved)
+        self.follower = Follower(journal.path, self._place.get())
         self._began, self._losses = 0.0, 0
 
     async def read(self) -> list[bytes]:
@@ -68,18 +67,14 @@ class _Reader:
         if lines and journal.prepare:
             await journal.prepare()
         records, skipped = self._records(lines)
-        notes: dict[str, bytes | None] = {}
-        if place and (lines or place != self._saved):
-            notes[self._key] = place.to_note()
+        if place:
+            self._place.put(place)
         if journal.finish:
             at_end = self.follower.present and not lines and not self._complaint
             lost, self._losses = self.follower.losses > self._losses, self.follower.losses
-            more, own = journal.finish(Progress(self._began, len(lines), at_end, lost or skipped))
-            records += more
-            notes |= own
-        if records or notes:
-            self._commit(records, notes)
-        self._saved = place
+            records += journal.finish(Progress(self._began, len(lines), at_end, lost or skipped))
+        if records or self._saved.changed:
+            self._commit(records)
 
     def _records(self, lines: list[bytes]) -> tuple[list[Report], bool]:
         """And whether any line was skipped."""

@@ -1,10 +1,12 @@
 """What a batch system gives the scheduler agent: polls, and the files that it appends to."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from drmon_agents.delivery.saved_state import SavedState
+from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import Listed, Private
 from drmon_schemas.jobs import TaskUsage
@@ -39,8 +41,6 @@ class Snapshot:
     private: frozenset[Private] | None = None
     #: Records that the poll gave rise to, beside those changes. They are sent first.
     records: list[Report] = field(default_factory=list)
-    #: Notes to commit with those records, for `Scheduler.resume`. None deletes one.
-    notes: Mapping[str, bytes | None] = field(default_factory=dict)
     #: What the scheduler knows of the unwatched machines.
     usage: list[TaskUsage] = field(default_factory=list)
     loads: dict[str, float] = field(default_factory=dict)
@@ -69,15 +69,11 @@ class Journal:
     lack: str = "how jobs end is unknown"
     #: Runs before each run of lines is read.
     prepare: Callable[[], Awaitable[None]] | None = None
-    #: Runs after each reading, even of no lines. Its records and notes are committed with theirs.
-    finish: Callable[[Progress], tuple[list[Report], Mapping[str, bytes | None]]] | None = None
+    #: Runs after each reading, even of no lines. Its records are committed with those of the lines.
+    finish: Callable[[Progress], list[Report]] | None = None
 
 
 class Scheduler(Protocol):
-    @property
-    def name(self) -> str:
-        """The batch system, as `--scheduler` spells it."""
-
     @property
     def journals(self) -> Sequence[Journal]:
         """Those that explain another's lines come before it."""
@@ -86,11 +82,14 @@ class Scheduler(Protocol):
     def directives(self) -> list[DirectiveForm] | None:
         """How job scripts spell limits at this site. None until that is known."""
 
-    def resume(self, notes: Mapping[str, bytes]) -> None:
-        """Called once, before anything else, with the notes that earlier runs committed."""
-
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
         """Ask the scheduler, with a fixed number of commands. All or nothing: see PollError.
 
         `unwatched` are the machines that have no host agent, or one that cannot measure a job.
+
+        The agent commits the saved state after each poll and each reading of a log. So a system
+        that has logs must change that state only after the poll's last `await`.
         """
+
+
+SchedulerFactory = Callable[[SchedulerSettings, SavedState], Scheduler]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from posixpath import basename
 
+from drmon_bus.config.settings import SchedulerSettings
+
 
 @dataclass(frozen=True)
 class Disclosure:
@@ -12,6 +14,10 @@ class Disclosure:
 
     commands: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, settings: SchedulerSettings) -> "Disclosure":
+        return cls(settings.show_arguments, settings.show_environment)
 
     def arguments(self, command: str | None, given: list[str]) -> list[str] | None:
         names = (command, basename(command)) if command else ()

@@ -6,12 +6,12 @@ import logging
 import math
 import socket
 import time
-from collections.abc import Mapping
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.delivery.uplink import Uplink
 from drmon_agents.scheduler.changes import Changes
 from drmon_agents.scheduler.logs import Journals
-from drmon_agents.scheduler.protocol import PollError, Scheduler
+from drmon_agents.scheduler.protocol import PollError, SchedulerFactory
 from drmon_agents.scheduler.sanitising import salvaged
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_bus.service.lifecycle import Life
@@ -31,8 +31,10 @@ LONGEST_RETRY = 30.0
 LEAST_GAP = 15.0
 
 
-async def serve(settings: SchedulerSettings, scheduler: Scheduler, life: Life) -> None:
-    await Agent(settings, scheduler, life).run()
+async def serve(
+    settings: SchedulerSettings, system: str, factory: SchedulerFactory, life: Life
+) -> None:
+    await Agent(settings, system, factory, life).run()
 
 
 def rest_after(duration: float, interval: float, *, ok: bool) -> float:
@@ -42,10 +44,12 @@ def rest_after(duration: float, interval: float, *, ok: bool) -> float:
 
 
 class Agent:
-    def __init__(self, settings: SchedulerSettings, scheduler: Scheduler, life: Life) -> None:
+    def __init__(
+        self, settings: SchedulerSettings, system: str, factory: SchedulerFactory, life: Life
+    ) -> None:
         self._interval = settings.interval
         self._patience = max(LEAST_GAP, 3 * settings.interval)
-        self._scheduler = scheduler
+        self._system = system
         self._life = life
         self._name = settings.name or socket.gethostname()
         self._uplink = Uplink(
@@ -54,9 +58,9 @@ class Agent:
             on_receipt=self._on_receipt,
             on_audience=self._on_audience,
         )
-        notes = self._uplink.outbox.notes()
-        scheduler.resume(notes)
-        self._changes = Changes(notes)
+        self._saved = SavedState(self._uplink.outbox.notes())
+        self._scheduler = factory(settings, self._saved)
+        self._changes = Changes(self._saved)
         self._listing_wanted = True
         self._records_since_listing = 0
         self._poll_now = asyncio.Event()
@@ -68,14 +72,13 @@ class Agent:
         self._private: frozenset[Private] | None = None
 
     async def run(self) -> None:
-        scheduler = self._scheduler
-        log.info("watching %s as %s, every %g s", scheduler.name, self._name, self._interval)
+        log.info("watching %s as %s, every %g s", self._system, self._name, self._interval)
         self._uplink.set_status(
             Status(
                 online=True,
-                scheduler=scheduler.name,
+                scheduler=self._system,
                 interval=self._interval,
-                directives=scheduler.directives,
+                directives=self._scheduler.directives,
             )
         )
         async with self._uplink.open(), asyncio.TaskGroup() as group:
@@ -89,8 +92,8 @@ class Agent:
             for loop in loops:
                 loop.cancel()
 
-    def _record(self, records: list[Report], notes: Mapping[str, bytes | None] = {}) -> None:
-        self._uplink.record(map(salvaged, records), notes)
+    def _record(self, records: list[Report]) -> None:
+        self._uplink.record(map(salvaged, records), self._saved.take_changes())
         self._records_since_listing += len(records)
 
     def _on_receipt(self, receipt: Receipt) -> None:
@@ -123,7 +126,7 @@ class Agent:
             self._uplink.set_status(
                 Status(
                     online=True,
-                    scheduler=self._scheduler.name,
+                    scheduler=self._system,
                     poll_ok=error is None,
                     poll_error=error,
                     poll_duration=duration,
@@ -147,13 +150,13 @@ class Agent:
             self._failures.add(str(error))
             return str(error)
         if self._failures:
-            log.info("%s answers again", self._scheduler.name)
+            log.info("%s answers again", self._system)
             self._failures.clear()
         self._note_restriction(snapshot.restricted)
         self._private = snapshot.private
         records = self._changes.lapse(snapshot.time, self._patience)
         records += self._changes.after(snapshot, time.time(), listing=self._listing_wanted)
-        self._record(records, {**snapshot.notes, **self._changes.notes()})
+        self._record(records)
         if self._listing_wanted:
             self._listing_wanted, self._records_since_listing = False, 0
             self._poll_now.clear()
@@ -169,16 +172,16 @@ class Agent:
         self._restricted = reason
 
     async def _keep_following(self, caught_up: asyncio.Event) -> None:
-        def commit(records: list[Report], notes: Mapping[str, bytes | None]) -> None:
+        def commit(records: list[Report]) -> None:
             # An end must not overtake word of the gap that it fell in.
             lapse = self._changes.lapse(time.time(), self._patience) if records else []
-            self._record(lapse + records, notes)
+            self._record(lapse + records)
             self._changes.note(records)
             # Catching up after a long absence can outlast the watchdog.
             self._life.alive()
 
         self._life.alive("the reading of the journals")
-        journals = Journals(self._scheduler.journals, self._uplink.outbox.notes(), commit)
+        journals = Journals(self._scheduler.journals, self._saved, commit)
         with contextlib.closing(journals):
             while True:
                 await journals.catch_up()

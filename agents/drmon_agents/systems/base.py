@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
 from drmon_agents.scheduler.protocol import Scheduler
 from drmon_agents.systems.decoded import Decoded
@@ -33,8 +34,12 @@ class BatchSystem(ABC):
         """For the host agent. None if the system is not installed under `root`."""
 
     @abstractmethod
-    def find_scheduler(self, settings: SchedulerSettings) -> Scheduler | None:
-        """For the scheduler agent. None if the system is not installed. It runs no command."""
+    def has_commands(self) -> bool:
+        """Whether this machine has the system's client commands. It runs none of them."""
+
+    @abstractmethod
+    def scheduler(self, settings: SchedulerSettings, saved: SavedState) -> Scheduler:
+        """For the scheduler agent, on a machine that has the commands."""
 
     @abstractmethod
     def decode(self, text: str) -> Decoded:

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from drmon_agents.host.node import Node
-from drmon_agents.scheduler.protocol import Scheduler
 from drmon_agents.systems.base import BatchSystem
 from drmon_agents.systems.gridengine.system import GridEngine
 from drmon_agents.systems.htcondor.system import HTCondor
@@ -34,12 +33,9 @@ def find_node(settings: HostSettings, root: Path) -> Node | None:
     return installed
 
 
-def find_scheduler(settings: SchedulerSettings) -> Scheduler | None:
-    """The first batch system that is installed on this machine. It runs no command."""
-    for system in _candidates(settings.scheduler):
-        if scheduler := system.find_scheduler(settings):
-            return scheduler
-    return None
+def find_system(settings: SchedulerSettings) -> BatchSystem | None:
+    """The first batch system whose client commands this machine has."""
+    return next((each for each in _candidates(settings.scheduler) if each.has_commands()), None)
 
 
 def _candidates(chosen: str) -> list[BatchSystem]:

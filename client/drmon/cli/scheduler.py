@@ -12,14 +12,14 @@ from drmon_bus.errors import FatalError
 def scheduler(settings: SchedulerSettings) -> None:
     """Report the batch system's jobs, hosts, queues and reservations."""
     from drmon_agents.scheduler.service import serve
-    from drmon_agents.systems.registry import SYSTEMS, find_scheduler
+    from drmon_agents.systems.registry import SYSTEMS, find_system
     from drmon_bus.service import lifecycle
 
-    found = find_scheduler(settings)
-    if found is None:
+    system = find_system(settings)
+    if system is None:
         raise FatalError(
             f"found no batch system on this machine (looked for "
             f"{settings.scheduler or ', '.join(SYSTEMS)}); "
             "run the agent on a submit host, in the environment that its commands need"
         )
-    lifecycle.run(lambda life: serve(settings, found, life))
+    lifecycle.run(lambda life: serve(settings, system.name, system.scheduler, life))

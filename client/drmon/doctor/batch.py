@@ -5,10 +5,11 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 
 from drmon.doctor.findings import Finding, Grade
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
 from drmon_agents.scheduler.protocol import Journal, PollError
 from drmon_agents.scheduler.service import REST_FACTOR
-from drmon_agents.systems.registry import SYSTEMS, find_scheduler
+from drmon_agents.systems.registry import SYSTEMS, find_system
 from drmon_bus.config.settings import SchedulerSettings
 
 _VARIABLES = " or ".join(system.variable for system in SYSTEMS.values())
@@ -30,12 +31,12 @@ def check_node(node: Node | None, name: str) -> Iterator[Finding]:
 
 
 async def check_scheduler(settings: SchedulerSettings, *, needed: bool) -> AsyncIterator[Finding]:
-    if (scheduler := find_scheduler(settings)) is None:
+    if (system := find_system(settings)) is None:
         grade = Grade.FAIL if needed or settings.scheduler else Grade.SKIP
         cure = f"if this is a submit host, {_SHOW_THE_WAY}"
         yield Finding(grade, "commands", "no batch system's commands were found", cure)
         return
-    scheduler.resume({})
+    scheduler = system.scheduler(settings, SavedState())
     began = time.monotonic()
     try:
         poll = await scheduler.poll(())
@@ -44,7 +45,7 @@ async def check_scheduler(settings: SchedulerSettings, *, needed: bool) -> Async
         yield Finding(Grade.FAIL, "commands", str(error), cure)
         return
     took = time.monotonic() - began
-    text = f"{scheduler.name} listed {len(poll.jobs)} jobs and {len(poll.machines)} machines"
+    text = f"{system.name} listed {len(poll.jobs)} jobs and {len(poll.machines)} machines"
     if took * REST_FACTOR > settings.interval:
         cure = "polls will come less often than --interval says; raise it"
         yield Finding(Grade.WARN, "commands", f"{text}, but took {took:.1f} s", cure)

@@ -11,9 +11,11 @@ from pathlib import Path
 from drmon.setup import files, settings, systemd
 from drmon.setup.files import SERVICE_SECRET, Permissions
 from drmon.setup.installer import Installer
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.hardware.machine import hostname
-from drmon_agents.scheduler.protocol import PollError, Scheduler
+from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems import registry
+from drmon_agents.systems.base import BatchSystem
 from drmon_agents.systems.registry import SYSTEMS, find_node
 from drmon_agents.systems.slurm.client import Client
 from drmon_agents.systems.slurm.node import config as node_config
@@ -53,20 +55,20 @@ def save_environment(installer: Installer, unit: str) -> None:
         installer.configure(ENVIRONMENT, text, then=systemd.restart(unit))
 
 
-def find_scheduler() -> Scheduler | None:
-    return registry.find_scheduler(settings.current(SchedulerSettings))
+def find_system() -> BatchSystem | None:
+    return registry.find_system(settings.current(SchedulerSettings))
 
 
 def list_machines() -> list[str]:
-    if not (scheduler := find_scheduler()):
+    if not (system := find_system()):
         raise FatalError("--from-scheduler found no batch system here; name the nodes instead")
-    scheduler.resume({})
+    scheduler = system.scheduler(settings.current(SchedulerSettings), SavedState())
     try:
         names = list(asyncio.run(scheduler.poll(())).machines)
     except PollError as error:
         raise FatalError(f"--from-scheduler: {error}") from None
     if not names:
-        raise FatalError(f"--from-scheduler: {scheduler.name} lists no machines")
+        raise FatalError(f"--from-scheduler: {system.name} lists no machines")
     return names
 
 
@@ -77,12 +79,12 @@ def own_name() -> tuple[str, bool]:
     return name or hostname(_ROOT), bool(name)
 
 
-def prepare_scheduler_agent(installer: Installer, scheduler: Scheduler | None) -> Permissions:
+def prepare_scheduler_agent(installer: Installer, system: BatchSystem | None) -> Permissions:
     """Put its unit in place, and return who must own its key."""
     unit = systemd.SCHEDULER_AGENT
     systemd.add_unit(installer, unit)
     save_environment(installer, unit)
-    if scheduler and scheduler.name == "slurm" and (user := _slurm_user(installer)):
+    if system and system.name == "slurm" and (user := _slurm_user(installer)):
         text = files.shipped("deploy/slurm/systemd-drop-in.conf")
         systemd.add_drop_in(installer, unit, _SLURM_USER, text.replace("=slurm\n", f"={user}\n"))
     drop_in = (files.read(systemd.drop_in(unit, _SLURM_USER)) or b"").decode(errors="replace")

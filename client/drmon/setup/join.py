@@ -54,7 +54,7 @@ def _join_compute(installer: Installer, bundle: Bundle, claimed: str | None) -> 
 
 def _join_scheduler(installer: Installer, bundle: Bundle, claimed: str | None) -> None:
     _check_name(bundle.facts.name, claimed, socket.gethostname())
-    if not (scheduler := batch.find_scheduler()):
+    if not (scheduler := batch.find_system()):
         raise FatalError(
             "found no batch system here; install its commands, or set SGE_ROOT, SLURM_CONF or "
             f"CONDOR_CONFIG in {batch.ENVIRONMENT}"

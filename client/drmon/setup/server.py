@@ -26,7 +26,7 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
         mosquitto.check()
     _check_authority(has_mosquitto)
     batch.adopt_environment()
-    scheduler = batch.find_scheduler()
+    scheduler = batch.find_system()
 
     systemd.add_user(installer)
     ca = Authority.establish(installer, mosquitto.CA_COPY, restart(DAEMON))

@@ -16,7 +16,7 @@ from drmon.standalone.clients import Clients
 from drmon.standalone.demo import run_demo
 from drmon_agents.host import service as host_agent
 from drmon_agents.scheduler import service as scheduler_agent
-from drmon_agents.systems.registry import find_node, find_scheduler
+from drmon_agents.systems.registry import find_node, find_system
 from drmon_bus.config.addresses import Address, listen, parse_listen
 from drmon_bus.config.settings import (
     DEFAULT_MQTT_LISTEN,
@@ -44,7 +44,7 @@ async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
 
         polling = _settings_for(SchedulerSettings, settings, mqtt)
         # A cluster has one scheduler agent, and `drmon simulate` plays that of a simulated one.
-        scheduler = None if is_simulated(settings.cluster) else find_scheduler(polling)
+        scheduler = None if is_simulated(settings.cluster) else find_system(polling)
         rules: asyncio.Future[daemon.Rules] = asyncio.Future()
         clients = Clients(
             Topics(settings.cluster), settings.mqtt_logins_file, lambda: asyncio.shield(rules)
@@ -58,7 +58,11 @@ async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
             ),
         ]
         if scheduler:
-            parts.append(functools.partial(scheduler_agent.serve, polling, scheduler))
+            parts.append(
+                functools.partial(
+                    scheduler_agent.serve, polling, scheduler.name, scheduler.scheduler
+                )
+            )
         if demo:
             parts.append(functools.partial(run_demo, settings.state_path))
 

@@ -10,18 +10,18 @@ from drmon_agents.systems.gridengine.defaults import parse_flush_time
 from drmon_agents.systems.gridengine.parse.quantities import ranges
 from drmon_agents.systems.gridengine.parse.task_ranges import task_ids, without
 from tests.harness.reports import report
+from tests.harness.saved_state import Disk
 
 
 class Agent:
     """Array 7 has tasks 1-10. Only the notes outlive a restart."""
 
     def __init__(self, flush_time=15):
-        self.notes, self.flush_time = {}, flush_time
+        self.disk, self.flush_time = Disk(), flush_time
         self.restart()
 
     def restart(self):
-        self.books = Cancellations()
-        self.books.resume({key: note for key, note in self.notes.items() if note is not None})
+        self.books = Cancellations(self.disk.restart())
 
     def poll(self, time, waiting=None, running=(), during=()):
         self.books.poll_begins()
@@ -33,14 +33,14 @@ class Agent:
             jobs.append(report("7", waiting_task_ids=waiting, **facts))
         self.books.flush_time = self.flush_time
         self.books.after_poll(jobs, (), time)
-        self.notes |= self.books.notes()
+        self.disk.commit()
 
     def read(self, time, *tasks, there=True, lost=False):
         for task in tasks:
             self.books.ran("7", "eve", task)
         progress = Progress(time, len(tasks), there and not tasks, lost)
         records = self.books.after_accounting("accounting", progress)
-        self.notes |= self.books.notes()
+        self.disk.commit()
         return [record.task_ids for record in records]
 
 
@@ -55,7 +55,7 @@ def test_a_task_whose_line_is_late_is_not_cancelled():
     agent.poll(100)
     assert (agent.read(119), agent.read(120), agent.read(200)) == ([], ["7-10"], [])
     agent.poll(200)
-    assert [key for key, note in agent.notes.items() if note] == []
+    assert list(agent.disk.stored) == ["gridengine-arrays-followed"]
 
 
 def test_a_line_that_overtakes_a_poll_or_comes_just_before_a_crash_is_remembered():

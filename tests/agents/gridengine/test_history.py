@@ -1,5 +1,6 @@
 """The recorded reporting file, read beside the accounting file of the same cell."""
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.systems.gridengine import history as module
 from drmon_agents.systems.gridengine.cancellations import Cancellations
 from drmon_agents.systems.gridengine.history import History
@@ -20,7 +21,7 @@ def witnesses(history):
 
 
 def test_only_a_deletion_while_waiting_ends_a_job():
-    records = read(History())
+    records = read(History(Cancellations(SavedState())))
     gone = {r.job_id: r.annotation for r in records if isinstance(r, JobGone)}
     assert list(gone) == ["12", "5", "14", "4"] and gone["4"] == "deleted by bob while it waited"
     assert [r for r in records if isinstance(r, ReservationGone)] == [
@@ -31,7 +32,7 @@ def test_only_a_deletion_while_waiting_ends_a_job():
 
 
 def test_what_it_adds_to_accounting_lines():
-    history = History()
+    history = History(Cancellations(SavedState()))
     read(history)
     seen = witnesses(history)
     last = dict(seen)
@@ -44,7 +45,7 @@ def test_what_it_adds_to_accounting_lines():
 
 def test_deleted_tasks_end_an_arrays_remainder_only_if_none_is_left():
     for polled, expected in (({}, [("3", 5)]), ({"3": report("3")}, [])):
-        history = History()
+        history = History(Cancellations(SavedState()))
         read(history)
         assert history.after({}) == []
         history.poll_begins()
@@ -54,7 +55,7 @@ def test_deleted_tasks_end_an_arrays_remainder_only_if_none_is_left():
 
 
 def test_deleted_tasks_are_one_record_for_their_array():
-    cancellations = Cancellations()
+    cancellations = Cancellations(SavedState())
     read(History(cancellations))
     (record,) = cancellations.after_reporting()
     assert (record.array_job_id, record.task_ids, record.job_owner) == ("3", "7-19:3", "alice")
@@ -62,14 +63,14 @@ def test_deleted_tasks_are_one_record_for_their_array():
 
 
 def test_a_task_that_a_poll_showed_waiting_is_ended_by_itself():
-    history = History()
+    history = History(Cancellations(SavedState()))
     history.after({"3.7": report("3.7", array_job_id="3", array_task_id=7)})
     assert "3.7" in [record.job_id for record in read(history) if isinstance(record, JobGone)]
 
 
 def test_the_oldest_facts_are_forgotten(monkeypatch):
     monkeypatch.setattr(module, "REMEMBERED", 10)
-    history = History()
+    history = History(Cancellations(SavedState()))
     read(history)
     last = dict(witnesses(history))
     assert (last["1"].submit_host, last["16"].submit_host) == (None, "master")
@@ -80,6 +81,6 @@ def test_an_immediate_job_that_found_no_slots_is_ended():
         "1798234153:job_log:1798234153:deleted:19:0:NONE::scheduler:master:0:1024:1798234153:"
         "qrno:alice:alice::defaultdepartment:sge:immediate job deleted by scheduler"
     )
-    (gone,) = History().read(line)
+    (gone,) = History(Cancellations(SavedState())).read(line)
     assert (gone.job_id, gone.cause, gone.job.job_owner) == ("19", "CANCELLED", "alice")
     assert "-now y" in gone.annotation

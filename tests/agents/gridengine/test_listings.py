@@ -5,6 +5,7 @@ import dataclasses
 import msgspec
 import pytest
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import parse_details
@@ -62,7 +63,7 @@ def test_a_new_priority_is_no_new_row():
 def test_an_unchanged_row_still_follows_the_clock_its_hold_and_its_details():
     details = parse_details(recorded("mixed/qstat-j-all.xml"))
     row = next(r for r in parse_jobs(MIXED) if r.state == "qw" and not r.tasks)
-    ledger, defaults, own = Ledger(), Defaults(), details[row.number]
+    ledger, defaults, own = Ledger(SavedState(), Defaults()), Defaults(), details[row.number]
 
     def report(time, **more):
         poll = Poll(time=time, rows=[row], instances={}, defaults=defaults, **more)

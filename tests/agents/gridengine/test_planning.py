@@ -28,7 +28,7 @@ class Qconf(Client):
     def __init__(self, admin):
         self.admin, self.calls = admin, []
 
-    async def run(self, name, *args):
+    async def run(self, name, *args, **_):
         self.calls.append(args[0])
         if not self.admin:
             return Output(name, 1, "", 'denied: host "a" is not an admin host')

@@ -4,6 +4,8 @@ import dataclasses
 
 import pytest
 
+from drmon_agents.delivery.saved_state import SavedState
+from drmon_agents.systems.gridengine.cancellations import Cancellations
 from drmon_agents.systems.gridengine.endings import NO_WITNESS, to_record
 from drmon_agents.systems.gridengine.history import History
 from drmon_agents.systems.gridengine.parse import reporting
@@ -50,7 +52,7 @@ def test_a_mapped_file_is_not_memory_held():
 
 
 def test_the_reporting_file_gives_suspensions_that_no_poll_saw():
-    history = History()
+    history = History(Cancellations(SavedState()))
     for text in recorded("usage/reporting").splitlines():
         history.read(reporting.parse_line(text))
     lines = [LINES[job_id] for job_id in ("6", "7.1", "7.2", "2")]

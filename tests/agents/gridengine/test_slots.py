@@ -30,7 +30,7 @@ class Canned(Client):
         self.answers = {"xml": qhost("node1"), "srqs": NO_QUOTAS, "sq": ""} | answers
         self.calls = []
 
-    async def run(self, name, *args):
+    async def run(self, name, *args, **_):
         self.calls.append((name, *args))
         answer = self.answers[args[0][1:]]
         answer = answer(args) if callable(answer) else answer

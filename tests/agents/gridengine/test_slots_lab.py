@@ -218,7 +218,7 @@ class LabClient(Client):
     def __init__(self, lab, where):
         self.prefix = lab.prefix(where)
 
-    async def run(self, name, *args):
+    async def run(self, name, *args, **_):
         program, *prefix = self.prefix
         command = (Path(program), *prefix, name, *args)
         return await commands.run(*command, env=clean_environment(), timeout=30)

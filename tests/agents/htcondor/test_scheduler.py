@@ -6,7 +6,7 @@ import pytest
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.htcondor import history, schedd
-from drmon_agents.systems.htcondor.poll import find_scheduler
+from drmon_agents.systems.registry import find_system
 from drmon_bus.config.settings import SchedulerSettings
 from tests.agents.htcondor.recorded import RECORDINGS, ad, ads
 
@@ -23,9 +23,9 @@ async def two(pool):
 
 def test_it_is_found_only_where_it_is_configured(pool, monkeypatch):
     monkeypatch.setenv("CONDOR_CONFIG", "/nonexistent")
-    assert find_scheduler(SchedulerSettings()) is None
+    assert find_system(SchedulerSettings(scheduler="htcondor")) is None
     monkeypatch.setenv("CONDOR_CONFIG", "/dev/null")
-    assert find_scheduler(SchedulerSettings()).name == "htcondor"
+    assert find_system(SchedulerSettings(scheduler="htcondor")).name == "htcondor"
 
 
 async def test_an_empty_queue_prints_nothing(pool):
@@ -33,12 +33,13 @@ async def test_an_empty_queue_prints_nothing(pool):
     assert (snapshot.jobs, list(snapshot.queues)) == ({}, ["pool"])
 
 
-async def test_each_schedd_costs_three_commands_and_an_idle_poll_no_note(two):
+async def test_each_schedd_costs_three_commands_and_an_idle_poll_saves_no_job(two):
     before = len(two.calls("condor_"))
     snapshot = await two.poll()
     assert len(two.calls("condor_")) - before == 2 + 2 * 3
     assert all("-allusers" in call and "-attributes" in call for call in two.calls("condor_q"))
-    assert {"4.0@pool", "4.0@other"} < snapshot.jobs.keys() and not snapshot.notes
+    assert {"4.0@pool", "4.0@other"} < snapshot.jobs.keys()
+    assert two.saved_changes.keys() <= {"last-poll"}
 
 
 async def test_a_first_start_reads_on_from_the_newest_job(pool):

@@ -30,7 +30,7 @@ class Log:
 
     def restart(self):
         self.follower.close()
-        self.follower = Follower(self.path, Place.from_note(self.follower.place.to_note()))
+        self.follower = Follower(self.path, Place.decode(self.follower.place.encode()))
 
     def close(self):
         self.follower.close()

@@ -8,14 +8,14 @@ import sys
 
 import msgspec
 
-from drmon_agents.scheduler.redaction import NOTHING
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.systems.slurm.client import Client
-from drmon_agents.systems.slurm.poll import Slurm
+from drmon_agents.systems.slurm.poll import SlurmScheduler
 from drmon_agents.systems.slurm.sacct import OVERLAP
+from drmon_bus.config.settings import SchedulerSettings
 
 if __name__ == "__main__":
-    slurm = Slurm(Client(60), NOTHING, 0)
-    if sys.argv[1:]:
-        slurm.resume({"slurm-sacct": str(float(sys.argv[1]) + OVERLAP).encode()})
+    stored = {"slurm-sacct": b"%f" % (float(sys.argv[1]) + OVERLAP)} if sys.argv[1:] else {}
+    slurm = SlurmScheduler(Client(60), 0, SchedulerSettings(), SavedState(stored))
     snapshot = asyncio.run(slurm.poll(()))
     sys.stdout.buffer.write(msgspec.json.encode(snapshot.records))

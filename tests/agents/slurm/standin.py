@@ -9,13 +9,14 @@ from msgspec import to_builtins
 
 from drmon_agents.scheduler.changes import Changes
 from drmon_agents.scheduler.commands import Output
-from drmon_agents.scheduler.redaction import NOTHING
 from drmon_agents.systems.slurm import sacct_rows
 from drmon_agents.systems.slurm.client import Client
 from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
-from drmon_agents.systems.slurm.poll import Slurm
+from drmon_agents.systems.slurm.poll import SlurmScheduler
+from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.codec import check_report
 from tests.harness.daemon.bench import Bench
+from tests.harness.saved_state import Disk
 
 RECORDINGS = Path(__file__).parents[2] / "recordings" / "slurm"
 #: When jobs are submitted, unless a test says otherwise.
@@ -87,7 +88,7 @@ def step(step_id, state="COMPLETED", **more):
 
 class StandIn(Client):
     def __init__(self, uid=0):
-        self.uid, self.rows, self.calls, self.notes = uid, [], [], {}
+        self.uid, self.rows, self.calls, self.disk = uid, [], [], Disk()
         self.config = {"PrivateData": "none", "SlurmUser": "slurm(64030)", "NEXT_JOB_ID": 1}
         self.shown = {
             "node": recorded("parallel/scontrol-node.txt"),
@@ -111,8 +112,9 @@ class StandIn(Client):
         self.restart()
 
     def restart(self):
-        self.slurm, self._changes, self._listing = Slurm(self, NOTHING, self.uid), Changes(), True
-        self.slurm.resume(self.notes)
+        saved = self.disk.restart()
+        self.slurm = SlurmScheduler(self, self.uid, SchedulerSettings(), saved)
+        self._changes, self._listing = Changes(saved), True
 
     async def poll(self, *rows):
         """The records that a poll of these rows sends."""
@@ -120,7 +122,7 @@ class StandIn(Client):
         self._changes.poll_begins()
         self.snapshot = await self.slurm.poll({"node1"})
         records = self._changes.after(self.snapshot, time.time(), listing=self._listing)
-        self.notes = {k: v for k, v in {**self.notes, **self.snapshot.notes}.items() if v}
+        self.saved_changes = self.disk.commit()
         self._listing = False
         self.daemon.send(*(check_report(to_builtins(record)) for record in records))
         return records

@@ -72,7 +72,7 @@ async def test_an_unchanged_poll_sends_nothing_though_forecasts_move(slurm):
     await slurm.poll(row(1, start=T + 9000), ran(2, time_used="0:05"))
     report = slurm.snapshot.jobs["1"]
     assert await slurm.poll(row(1, start=T + 9900), ran(2, time_used="0:15")) == []
-    assert slurm.snapshot.jobs["1"] is report and not slurm.snapshot.notes
+    assert slurm.snapshot.jobs["1"] is report and slurm.saved_changes.keys() <= {"last-poll"}
 
 
 @pytest.mark.parametrize("failing", ["squeue", "node", "partition", "reservation", "config"])
@@ -134,7 +134,7 @@ async def test_an_agent_that_has_lost_its_notes_repeats_ends_harmlessly(slurm):
     ends = ran(1, "FAILED", exit_code=256), row(2, "CANCELLED")
     await slurm.poll(*ends)
     before = [slurm.daemon.events(n) for n in "12"]
-    slurm.notes = {}
+    slurm.disk.stored.clear()
     slurm.restart()
     assert await slurm.poll(*ends)
     assert [slurm.daemon.events(n) for n in "12"] == before

@@ -6,11 +6,12 @@ the listing and has no accounting line, once the qmaster has written every line 
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
 
+from drmon_agents.delivery.saved_state import Codec, SavedState, json_codec
 from drmon_agents.scheduler.protocol import Progress
 from drmon_agents.systems.gridengine.parse.task_ranges import Tasks, single, task_ids, without
 from drmon_schemas.reports import JobReport, Report, TasksCancelled
@@ -22,10 +23,11 @@ WRITE_TIME = 5.0
 GIVE_UP = 86400.0
 
 _MOST_BATCHES = 64
-_PREFIX, _UNBROKEN = "gridengine-array:", "gridengine-arrays-followed"
+#: A key that says all by being there.
+_FLAG = Codec[bool](lambda _: b"", lambda _: True)
 
 
-class _Note(msgspec.Struct, frozen=True):
+class _SavedArray(msgspec.Struct, frozen=True):
     owner: str | None
     submission_time: float | None
     open: str | None
@@ -54,13 +56,13 @@ class _Array:
 
 
 class Cancellations:
-    def __init__(self) -> None:
-        self._arrays: dict[str, _Array] = {}
+    def __init__(self, saved: SavedState) -> None:
+        self._saved = saved.table("gridengine-array:", json_codec(_SavedArray))
+        self._arrays = {number: _restored(array) for number, array in self._saved.items()}
         self._changed: set[str] = set()
-        self._noted: dict[str, bytes] = {}
         #: Every accounting line since the last poll has been read, or will be. So an array that
         #: is new to a poll has had no line that was missed.
-        self._unbroken = False
+        self._unbroken = saved.value("gridengine-arrays-followed", _FLAG)
         self._deleted: dict[str, list[int]] = defaultdict(list)
         self._deleted_at: dict[str, float] = {}
         #: By accounting file: when its end was last reached.
@@ -71,19 +73,6 @@ class Cancellations:
         self._complete = -math.inf
         #: The longest that the qmaster holds a line back. None if that is not known.
         self.flush_time: float | None = None
-
-    def resume(self, notes: Mapping[str, bytes]) -> None:
-        self._noted = {k: v for k, v in notes.items() if k.startswith((_PREFIX, _UNBROKEN))}
-        self._unbroken = _UNBROKEN in notes
-        for key in self._noted.keys() - {_UNBROKEN}:
-            note = msgspec.json.decode(notes[key], type=_Note)
-            self._arrays[key.removeprefix(_PREFIX)] = _Array(
-                note.owner,
-                note.submission_time,
-                None if note.open is None else _parse(note.open),
-                {task for span in _parse(note.explained) for task in span},
-                note.requeued,
-            )
 
     def requeued(self) -> list[str]:
         """The job ids of the tasks that were last seen waiting again."""
@@ -107,7 +96,7 @@ class Cancellations:
 
     def lose_track(self) -> None:
         """Accounting lines may have been lost, so a task's lack of one says nothing."""
-        self._unbroken = False
+        self._unbroken.put(None)
         self._changed.update(self._arrays)
         for array in self._arrays.values():
             array.open, array.missed = None, []
@@ -133,7 +122,8 @@ class Cancellations:
             self._miss(array, (), now)
             if not array.fresh and (not array.missed or array.missed[0][0] < now - GIVE_UP):
                 del self._arrays[number]
-        self._unbroken = True
+        self._unbroken.put(True)
+        self._save()
 
     def after_accounting(self, name: str, progress: Progress) -> list[Report]:
         """Call it after each reading of an accounting file."""
@@ -143,8 +133,11 @@ class Cancellations:
             self._flushes.append((self._read_to[name], progress.time))
         if progress.at_end:
             self._read_to[name] = progress.time
-        if not self._read_to:
-            return []
+        records = self._verdicts() if self._read_to else []
+        self._save()
+        return records
+
+    def _verdicts(self) -> list[Report]:
         read_to = min(self._read_to.values())
         # The qmaster writes all that it holds at once, so any new line vouches for the time before.
         while self._flushes and read_to >= self._flushes[0][1] + WRITE_TIME:
@@ -165,20 +158,14 @@ class Cancellations:
         ]
         self._deleted.clear()
         self._deleted_at.clear()
+        self._save()
         return records
 
-    def notes(self) -> dict[str, bytes | None]:
-        """What has changed. Commit them with the lines or the poll that changed it."""
-        notes = {_PREFIX + number: self._note(number) for number in self._changed}
-        notes[_UNBROKEN] = b"" if self._unbroken else None
+    def _save(self) -> None:
+        for number in self._changed:
+            array = self._arrays.get(number)
+            self._saved.put(number, _to_save(array) if array else None)
         self._changed.clear()
-        notes = {key: note for key, note in notes.items() if note != self._noted.get(key)}
-        for key, note in notes.items():
-            if note is None:
-                del self._noted[key]
-            else:
-                self._noted[key] = note
-        return notes
 
     def _array(self, number: str, owner: str | None) -> _Array:
         if number not in self._arrays or self._arrays[number].owner != owner:
@@ -194,7 +181,7 @@ class Cancellations:
             r.array_task_id for r in reports if r.array_task_id and not r.dispatch_time
         ]
         if array.open is None:
-            whole = reports[0].array_task_ids if self._unbroken else None
+            whole = reports[0].array_task_ids if self._unbroken.get() else None
             array.open = _parse(whole) if whole else waiting
         self._miss(array, waiting, now)
 
@@ -217,14 +204,18 @@ class Cancellations:
         cancelled = without(before, array.open)
         return _record(number, array, cancelled, None) if cancelled else None
 
-    def _note(self, number: str) -> bytes | None:
-        if not (array := self._arrays.get(number)):
-            return None
-        array.settle()
-        still_open = None if array.open is None else task_ids(array.open)
-        explained = task_ids(single(array.explained))
-        note = _Note(array.owner, array.submission_time, still_open, explained, array.requeued)
-        return msgspec.json.encode(note)
+
+def _to_save(array: _Array) -> _SavedArray:
+    array.settle()
+    still_open = None if array.open is None else task_ids(array.open)
+    explained = task_ids(single(array.explained))
+    return _SavedArray(array.owner, array.submission_time, still_open, explained, array.requeued)
+
+
+def _restored(saved: _SavedArray) -> _Array:
+    still_open = None if saved.open is None else _parse(saved.open)
+    explained = {task for span in _parse(saved.explained) for task in span}
+    return _Array(saved.owner, saved.submission_time, still_open, explained, saved.requeued)
 
 
 def _parse(text: str) -> Tasks:

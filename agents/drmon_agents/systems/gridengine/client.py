@@ -1,29 +1,23 @@
-"""Runs a cell's own commands, and parses what they print off the event loop."""
+"""Runs a cell's own commands."""
 
-import asyncio
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Mapping
+from pathlib import Path
 
-from drmon_agents.scheduler import commands
+from drmon_agents.scheduler.commands import Commands
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.cell import Cell
 
-T = TypeVar("T")
 
-
-class Client:
+class Client(Commands):
     def __init__(self, cell: Cell, timeout: float) -> None:
+        super().__init__(timeout)
         self._cell = cell
-        self._timeout = timeout
 
-    async def ask(self, parse: Callable[[str], T], name: str, *args: str) -> T:
-        text = (await self.run(name, *args)).checked()
-        # A large cell's listing takes seconds, which the event loop must not spend.
-        return await asyncio.to_thread(parse, text)
-
-    async def run(self, name: str, *args: str) -> commands.Output:
-        if not (program := self._cell.program(name)):
+    def program(self, name: str) -> Path:
+        if not (found := self._cell.program(name)):
             raise PollError(f"there is no {name} under {self._cell.root}/bin")
+        return found
+
+    def environment(self) -> Mapping[str, str]:
         # Without it, qstat cuts the name of a job's queue instance to 30 characters.
-        env = self._cell.environment() | {"SGE_LONG_QNAMES": "255"}
-        return await commands.run(program, *args, env=env, timeout=self._timeout)
+        return self._cell.environment() | {"SGE_LONG_QNAMES": "255"}

@@ -82,13 +82,13 @@ class DefaultsReader:
     async def _read_settings(self, *, with_queues: bool) -> None:
         self._answered = False
         try:
-            scheduling = await self._client.ask(str, "qconf", "-ssconf")
+            scheduling = await self._client.ask("qconf", "-ssconf")
             self.duration_offset = qrstat.parse_duration_offset(scheduling)
-            complexes = await self._client.ask(str, "qconf", "-sc")
+            complexes = await self._client.ask("qconf", "-sc")
             consumables, self._shortcuts = defaults.parse_complex(complexes)
             self._unrequestable = defaults.parse_unrequestable(complexes)
             if consumables and (with_queues or consumables != self._current.consumables):
-                queues = await self._client.ask(str, "qconf", "-sq", "*")
+                queues = await self._client.ask("qconf", "-sq", "*")
                 self._queues = defaults.parse_capacities(queues, "qname")
         except PollError:
             return
@@ -102,7 +102,7 @@ class DefaultsReader:
     async def _read_configuration(self) -> None:
         if self._answered:
             with contextlib.suppress(PollError):
-                text = await self._client.ask(str, "qconf", "-sconf")
+                text = await self._client.ask("qconf", "-sconf")
                 self.flush_time = defaults.parse_flush_time(text)
                 self._reserved_usage = defaults.shows_reserved_usage(text)
 
@@ -114,7 +114,7 @@ class DefaultsReader:
         if asked := sorted(hosts - self._asked)[:HOSTS_PER_POLL]:
             self._asked.update(asked)
             try:
-                text = await self._client.ask(str, "qconf", *(w for h in asked for w in ("-se", h)))
+                text = await self._client.ask("qconf", *(w for h in asked for w in ("-se", h)))
             except PollError:
                 return
             self._hosts |= defaults.parse_capacities(text, "hostname")

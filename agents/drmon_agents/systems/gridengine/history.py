@@ -47,8 +47,8 @@ class _Cull:
 
 
 class History:
-    def __init__(self, cancellations: Cancellations | None = None) -> None:
-        self._cancellations = cancellations or Cancellations()
+    def __init__(self, cancellations: Cancellations) -> None:
+        self._cancellations = cancellations
         self._submissions: dict[str, _Submission] = {}
         #: By job id: when it was sent to an execd. Its keys include array tasks that wait again.
         self._dispatches: dict[str, list[float]] = {}

@@ -29,7 +29,7 @@ class Holds:
             found = {}
             for selector, hold in _SELECTORS.items():
                 command = ("qstat", "-xml", "-u", "*", "-s", selector)
-                for row in await self._client.ask(parse_jobs, *command):
+                for row in await self._client.parse(parse_jobs, *command):
                     found[row.number, row.tasks] = hold
             self._known, self._age = found, 0
         self._known = {key: hold for key, hold in self._known.items() if key in held}

@@ -42,7 +42,7 @@ class Hosts:
             self._figures = await asyncio.to_thread(self._prepare, configuration)
         resources = ",".join(dict.fromkeys([*qhost.RESOURCES, *self._figures.variables]))
         command = ("qhost", "-xml", "-q", "-F", resources)
-        listing = await self._client.ask(qhost.parse_listing, *command)
+        listing = await self._client.parse(qhost.parse_listing, *command)
         figures = await asyncio.to_thread(self._work_out, listing)
         hidden = [
             host.machine.name

@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from drmon_agents.scheduler.protocol import Journal, PollError, Progress, Snapshot
+from drmon_agents.delivery.saved_state import SavedState
+from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
 from drmon_agents.scheduler.redaction import Disclosure
-from drmon_agents.systems.gridengine import plan_notes
 from drmon_agents.systems.gridengine.cancellations import Cancellations
-from drmon_agents.systems.gridengine.cell import Cell, find_cell
+from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
 from drmon_agents.systems.gridengine.defaults import MEMORY_RESOURCES, Defaults
 from drmon_agents.systems.gridengine.defaults_reader import DefaultsReader
@@ -38,29 +38,21 @@ _RESOURCES = ",".join(dict.fromkeys(limits.NAMES + MEMORY_RESOURCES))
 _INSTANCES = ("qstat", "-xml", "-u", "*", "-s", "rs", "-f", "-F", _RESOURCES)
 _RESERVATIONS = ("qrstat", "-xml", "-u", "*")
 
-_Notes = Mapping[str, bytes | None]
 
-
-def find_scheduler(settings: SchedulerSettings) -> "GridEngine | None":
-    cell = find_cell()
-    return GridEngine(cell, settings) if cell and cell.program("qstat") else None
-
-
-class GridEngine:
-    name = "gridengine"
-
-    def __init__(self, cell: Cell, settings: SchedulerSettings) -> None:
+class GridEngineScheduler:
+    def __init__(self, cell: Cell, settings: SchedulerSettings, saved: SavedState) -> None:
         self._cell = cell
         self._client = Client(cell, settings.command_timeout)
-        self._shown = Disclosure(settings.show_arguments, settings.show_environment)
+        self._shown = Disclosure.of(settings)
         self._listings = Listings()
         self._hosts = Hosts(self._client, cell)
         self._holds = Holds(self._client)
-        self._ledger = Ledger()
-        self._cancellations = Cancellations()
-        self._history = History(self._cancellations)
-        self._originals = Originals(cell)
         self._reader = DefaultsReader(self._client, cell)
+        self._ledger = Ledger(saved, self._reader.before_first_poll())
+        self._cancellations = Cancellations(saved)
+        self._history = History(self._cancellations)
+        self._history.note_requeued(self._cancellations.requeued())
+        self._originals = Originals(cell)
         self._unwatched = Unwatched(self._reader.cpu_scaling)
         self._speller = Speller(Cluster(Defaults()))
         #: They depend on the cell's consumables, which only a poll shows.
@@ -71,7 +63,7 @@ class GridEngine:
                     cell.common / name,
                     self._read_reporting,
                     "deletions may go unexplained",
-                    finish=self._after_reporting,
+                    finish=lambda _: self._cancellations.after_reporting(),
                 )
                 for name in ("reporting", "reporting.jsonl")
             ),
@@ -80,16 +72,11 @@ class GridEngine:
                     cell.common / name,
                     self._read_accounting,
                     prepare=self._originals.refresh,
-                    finish=functools.partial(self._after_accounting, name),
+                    finish=functools.partial(self._cancellations.after_accounting, name),
                 )
                 for name in ("accounting", "accounting.jsonl")
             ),
         ]
-
-    def resume(self, notes: Mapping[str, bytes]) -> None:
-        self._ledger.resume(plan_notes.from_notes(notes), self._reader.before_first_poll())
-        self._cancellations.resume(notes)
-        self._history.note_requeued(self._cancellations.requeued())
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
         """Its commands run one after another, and their number does not grow with the cell."""
@@ -104,8 +91,8 @@ class GridEngine:
         began = time.time()
         self._history.poll_begins()
         self._cancellations.poll_begins()
-        rows = await self._client.ask(self._listings.parse, *_JOBS)
-        instances = await self._client.ask(qstat.parse_instances, *_INSTANCES)
+        rows = await self._client.parse(self._listings.parse, *_JOBS)
+        instances = await self._client.parse(qstat.parse_instances, *_INSTANCES)
         measured = jobs_on(unwatched, instances.values())
         details = await self._details(self._ledger.details_wanted(rows, measured))
         holds = await self._holds.poll(rows)
@@ -114,7 +101,7 @@ class GridEngine:
         defaults = await self._reader.poll(instances, unwatched)
         await self._originals.refresh()
         by_department = await asyncio.to_thread(self._cell.has_department_view)
-        plans, cutoffs = self._ledger.plans, self._cutoffs(reservations)
+        cutoffs = self._cutoffs(reservations)
         jobs, unsettled = self._ledger.update(
             Poll(
                 time=began,
@@ -150,7 +137,6 @@ class GridEngine:
             reservations=reservations,
             private=frozenset([Private.JOBS] if by_department else []),
             records=ended_tasks + self._history.after(jobs),
-            notes=plan_notes.changes(plans, self._ledger.plans) | self._cancellations.notes(),
             usage=usage,
             loads={host: load for host, load in offer.loads.items() if host in unwatched},
         )
@@ -174,21 +160,15 @@ class GridEngine:
     def _complete(self, job: JobReport) -> JobReport:
         return self._speller.put_in(self._originals.complete(job))
 
-    def _after_reporting(self, _: Progress) -> tuple[list[Report], _Notes]:
-        return self._cancellations.after_reporting(), self._cancellations.notes()
-
-    def _after_accounting(self, name: str, progress: Progress) -> tuple[list[Report], _Notes]:
-        return self._cancellations.after_accounting(name, progress), self._cancellations.notes()
-
     async def _details(self, numbers: list[str]) -> dict[str, Details | None]:
         if not numbers:
             return {}
         parse = functools.partial(parse_details, shown=self._shown)
-        found = await self._client.ask(parse, "qstat", "-xml", "-j", ",".join(numbers))
+        found = await self._client.parse(parse, "qstat", "-xml", "-j", ",".join(numbers))
         return {number: found.get(number) for number in numbers}
 
     async def _reservations(self) -> dict[str, ReservationInfo]:
-        listed = await self._client.ask(qrstat.parse_reservations, *_RESERVATIONS)
+        listed = await self._client.parse(qrstat.parse_reservations, *_RESERVATIONS)
         if not listed:
             return {}
         output = await self._client.run("qrstat", "-xml", "-ar", ",".join(listed))

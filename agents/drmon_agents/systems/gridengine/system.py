@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
 from drmon_agents.scheduler.protocol import Scheduler
 from drmon_agents.systems.base import BatchSystem, ScriptDirectives
@@ -18,10 +19,18 @@ class GridEngine(BatchSystem):
 
         return find_node(settings, root)
 
-    def find_scheduler(self, settings: SchedulerSettings) -> Scheduler | None:
-        from drmon_agents.systems.gridengine.poll import find_scheduler
+    def has_commands(self) -> bool:
+        from drmon_agents.systems.gridengine.cell import find_cell
 
-        return find_scheduler(settings)
+        return bool((cell := find_cell()) and cell.program("qstat"))
+
+    def scheduler(self, settings: SchedulerSettings, saved: SavedState) -> Scheduler:
+        from drmon_agents.systems.gridengine.cell import find_cell
+        from drmon_agents.systems.gridengine.poll import GridEngineScheduler
+
+        cell = find_cell()
+        assert cell
+        return GridEngineScheduler(cell, settings, saved)
 
     def decode(self, text: str) -> Decoded:
         from drmon_agents.systems.gridengine.decode import decode

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine import plans as planning
 from drmon_agents.systems.gridengine.attempts import Attempt, bounds_of, plan_of, plan_of_line
@@ -30,7 +31,6 @@ from drmon_agents.systems.gridengine.parse.accounting import Line
 from drmon_agents.systems.gridengine.parse.details import Details
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance, Request, Row
 from drmon_agents.systems.gridengine.parse.task_ranges import task_ids
-from drmon_agents.systems.gridengine.plan_notes import Plans
 from drmon_agents.systems.gridengine.plans import NO_PLAN, Asked, Place, Plan
 from drmon_agents.systems.gridengine.remainders import split_waiting
 from drmon_agents.systems.gridengine.states import placed_state, waiting_state
@@ -98,17 +98,15 @@ class _Job:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, saved: SavedState, defaults: Defaults) -> None:
         self._jobs: dict[str, _Job] = {}
         #: By job id, oldest first: the present attempt, and those whose line may still come.
         self._attempts: dict[str, list[Attempt]] = {}
-        self._defaults = Defaults()
+        self._defaults = defaults
         self._instances: Mapping[str, QueueInstance] = {}
-        #: Those of the jobs that hold slots.
-        self.plans: Plans = {}
-
-    def resume(self, plans: Plans, defaults: Defaults) -> None:
-        self.plans, self._defaults = plans, defaults
+        #: The dispatch time and the plan of each job that holds slots. It is saved because the
+        #: defaults may have changed by the time that the agent starts again.
+        self._plans = saved.table("gridengine-plan:", json_codec(tuple[float, Plan]))
 
     def details_wanted(self, rows: Iterable[Row], measured: Collection[str] = ()) -> list[str]:
         """New and changed jobs, running ones first. Then those whose usage is `measured` by their
@@ -142,7 +140,7 @@ class Ledger:
                 shares[row.job_id, row.dispatch_time].append((instance, row.slots))
         long_names = _long_names(poll.hosts)
         jobs, reports, unsettled = {}, {}, set()
-        plans: Plans = {}
+        plans = {}
         for number, rows in _by_number(poll.rows).items():
             known = self._jobs.get(number)
             if known and (report := _calm_report(known, rows, poll)):
@@ -167,7 +165,7 @@ class Ledger:
                 reports[report.job_id] = _waiting_plan(job, rows[0], poll.defaults).put_in(report)
             plain = len(rows) == 1 and not (rows[0].placed or rows[0].tasks)
             job.calm = _calm(job, rows[0], reports[number], poll) if plain else None
-        self.plans = plans | {i: self.plans[i] for i in unsettled if i in self.plans}
+        self._plans.replace(plans | {i: self._plans[i] for i in unsettled if i in self._plans})
         self._jobs, self._defaults, self._instances = jobs, poll.defaults, poll.instances
         self._attempts = {
             job_id: recent
@@ -241,7 +239,7 @@ class Ledger:
         assert row.dispatch_time is not None
         attempts = self._attempts.setdefault(row.job_id, [])
         if not attempts or attempts[-1].dispatch_time != row.dispatch_time:
-            dispatched, plan = self.plans.get(row.job_id, (None, None))
+            dispatched, plan = self._plans.get(row.job_id, (None, None))
             attempts.append(
                 Attempt(
                     host=shares[0][0].host,

@@ -1,24 +1,16 @@
 """Runs HTCondor's commands, and parses what they print off the event loop."""
 
 import asyncio
-import os
 from collections.abc import Iterable
 
-from drmon_agents.scheduler import commands
+from drmon_agents.scheduler.commands import Commands
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.htcondor import installation
 from drmon_agents.systems.htcondor.parse.classads import Ad, parse_json
 
 
-class Client:
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
-
-    async def ask(self, name: str, *args: str, attributes: Iterable[str]) -> list[Ad]:
-        if not (program := installation.program(name)):
-            raise PollError(f"there is no {name} in PATH")
-        form = ("-json", "-attributes", ",".join(attributes))
-        output = await commands.run(program, *args, *form, env=os.environ, timeout=self.timeout)
+class Client(Commands):
+    async def ads(self, name: str, *args: str, attributes: Iterable[str]) -> list[Ad]:
+        output = await self.run(name, *args, "-json", "-attributes", ",".join(attributes))
         text = output.checked()
         # An empty queue prints nothing, and so does a failure that leaves the exit status 0.
         if "Failed to fetch ads" in output.stderr:
@@ -33,12 +25,8 @@ class Client:
 
     async def setting(self, address: str, name: str) -> str | None:
         """A daemon's own value for it. None if it has none, or does not tell."""
-        if not (program := installation.program("condor_config_val")):
-            return None
-        query = ("-address", address, name)
         try:
-            output = await commands.run(program, *query, env=os.environ, timeout=self.timeout)
-            value = output.checked().strip()
+            value = (await self.ask("condor_config_val", "-address", address, name)).strip()
         except PollError:
             return None
         return value if value and not value.startswith("Not defined") else None

@@ -54,7 +54,7 @@ class History:
         self, address: str, args: Sequence[str], attributes: Sequence[str]
     ) -> list[Ad] | None:
         try:
-            ads = await self._client.ask(
+            ads = await self._client.ads(
                 "condor_history", "-name", address, *args, attributes=attributes
             )
         except PollError as error:

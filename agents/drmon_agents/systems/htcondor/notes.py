@@ -7,17 +7,15 @@ and whatever the first listing leaves out is gone.
 import zlib
 from collections.abc import Iterator, Mapping
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from drmon_agents.delivery.saved_state import Codec, SavedState, json_codec
 from drmon_agents.scheduler.sanitising import salvaged
 from drmon_agents.scheduler.setting_history import Era
 from drmon_agents.systems.htcondor.tracker import Entry
 from drmon_schemas.reports import JobChanged
 
-_PREFIX = "htcondor"
-_HEAD = "head"
 #: Jobs are saved in this many parts, so that a change rewrites few of them.
 _PARTS = 256
 
@@ -32,38 +30,32 @@ class Head(Struct, frozen=True):
     default_memory: tuple[Era[str], ...] = ()
 
 
-def load(notes: Mapping[str, bytes]) -> Iterator[tuple[str, Head, dict[str, Entry]]]:
-    heads: dict[str, Head] = {}
-    entries: dict[str, dict[str, Entry]] = {}
-    for key, note in notes.items():
-        if key.startswith(f"{_PREFIX}/"):
-            _, part, schedd = key.split("/", 2)
-            if part == _HEAD:
-                heads[schedd] = msgspec.json.decode(note, type=Head)
-            else:
-                found = msgspec.json.decode(zlib.decompress(note), type=dict[str, Entry])
-                entries.setdefault(schedd, {}).update(found)
-    for schedd, head in heads.items():
-        yield schedd, head, entries.get(schedd, {})
+_JOBS = json_codec(dict[str, Entry])
+_COMPRESSED = Codec[dict[str, Entry]](
+    lambda part: zlib.compress(_JOBS.encode(part)), lambda body: _JOBS.decode(zlib.decompress(body))
+)
 
 
-def head_note(schedd: str, head: Head | None) -> dict[str, bytes | None]:
-    return {f"{_PREFIX}/{_HEAD}/{schedd}": msgspec.json.encode(head) if head else None}
+class SavedSchedds:
+    def __init__(self, saved: SavedState) -> None:
+        # The heads must be taken first, since the parts' prefix covers them too.
+        self._heads = saved.table("htcondor/head/", json_codec(Head))
+        #: By `part/schedd`.
+        self._parts = saved.table("htcondor/", _COMPRESSED)
 
+    def load(self) -> Iterator[tuple[str, Head, dict[str, Entry]]]:
+        for schedd, head in self._heads.items():
+            parts = (self._parts.get(f"{number}/{schedd}", {}) for number in range(_PARTS))
+            yield schedd, head, {key: entry for part in parts for key, entry in part.items()}
 
-def job_notes(
-    schedd: str, old: Mapping[str, Entry], new: Mapping[str, Entry]
-) -> dict[str, bytes | None]:
-    """The parts in which the two differ."""
-    changed = (key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
-    parts: dict[int, dict[str, Entry]] = {_part(key): {} for key in changed}
-    for key, entry in new.items() if parts else ():
-        if (part := parts.get(_part(key))) is not None:
-            part[key] = entry
-    return {
-        f"{_PREFIX}/{number}/{schedd}": zlib.compress(msgspec.json.encode(part)) if part else None
-        for number, part in parts.items()
-    }
+    def save(self, schedd: str, head: Head | None, entries: Mapping[str, Entry]) -> None:
+        """With no head and no entries, the schedd is forgotten."""
+        parts: list[dict[str, Entry]] = [{} for _ in range(_PARTS)]
+        for job_id, entry in entries.items():
+            parts[_part(job_id)][job_id] = _to_save(entry)
+        for number, part in enumerate(parts):
+            self._parts.put(f"{number}/{schedd}", part or None)
+        self._heads.put(schedd, head)
 
 
 def _part(job_id: str) -> int:
@@ -72,7 +64,7 @@ def _part(job_id: str) -> int:
     return (int(cluster) // 16 + int(proc or 0) // 256) % _PARTS
 
 
-def to_save(entry: Entry) -> Entry:
+def _to_save(entry: Entry) -> Entry:
     """A remainder's report tells how many jobs its removal cancels. No other is needed."""
     if not (entry.report and entry.report.array_remainder):
         return replace(entry, report=None)

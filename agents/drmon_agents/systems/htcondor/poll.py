@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
 from drmon_agents.scheduler.redaction import Disclosure
-from drmon_agents.systems.htcondor import installation, notes
+from drmon_agents.systems.htcondor import notes
 from drmon_agents.systems.htcondor.client import Client
 from drmon_agents.systems.htcondor.directives import FORMS
 from drmon_agents.systems.htcondor.parse import machines
@@ -23,33 +24,26 @@ SCHEDDS_AT_ONCE = 8
 _SCHEDD_ATTRIBUTES = ("Name", "Machine", "MyAddress")
 
 
-def find_scheduler(settings: SchedulerSettings) -> "HTCondor | None":
-    if installation.is_configured() and installation.program("condor_q"):
-        return HTCondor(settings)
-    return None
-
-
-class HTCondor:
-    name = "htcondor"
+class HTCondorScheduler:
     directives = FORMS
     journals: Sequence[Journal] = ()
 
-    def __init__(self, settings: SchedulerSettings) -> None:
+    def __init__(self, settings: SchedulerSettings, saved: SavedState) -> None:
         self._client = Client(settings.command_timeout)
-        self._shown = Disclosure(settings.show_arguments, settings.show_environment)
-        self._schedds: dict[str, Schedd] = {}
+        self._shown = Disclosure.of(settings)
+        self._saved = notes.SavedSchedds(saved)
+        self._schedds = {
+            name: Schedd(name, self._client, head, entries)
+            for name, head, entries in self._saved.load()
+        }
         self._out_of_sight: frozenset[str] = frozenset()
         self._turns = asyncio.Semaphore(SCHEDDS_AT_ONCE)
-
-    def resume(self, saved: Mapping[str, bytes]) -> None:
-        for name, head, entries in notes.load(saved):
-            self._schedds[name] = Schedd(name, self._client, head, entries)
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
         """It fails only if the collector does, or every schedd."""
         began = time.time()
-        ads = await self._client.ask("condor_status", "-schedd", attributes=_SCHEDD_ATTRIBUTES)
-        pool = Pool(await self._client.ask("condor_status", attributes=machines.ATTRIBUTES))
+        ads = await self._client.ads("condor_status", "-schedd", attributes=_SCHEDD_ATTRIBUTES)
+        pool = Pool(await self._client.ads("condor_status", attributes=machines.ATTRIBUTES))
         listed = {name: ad for ad in ads if (name := ad.text("Name"))}
         for name in listed.keys() - self._schedds.keys():
             self._schedds[name] = Schedd(name, self._client, notes.Head(), {})
@@ -70,6 +64,8 @@ class HTCondor:
         # gone, since the other schedds' jobs could not leave while all count as hidden.
         newly = not unseen <= before
         gone = [JobGone(job_id=key) for key in sorted(before - unseen - jobs.keys())]
+        for schedd in schedds:
+            await asyncio.to_thread(schedd.save, self._saved)
         return Snapshot(
             time=began,
             jobs=jobs,
@@ -81,7 +77,6 @@ class HTCondor:
             machines=pool.machines(list(self._schedds)),
             queues={schedd.name: schedd.queue() for schedd in kept},
             records=[*(record for outcome in outcomes for record in outcome.records), *gone],
-            notes=await asyncio.to_thread(_notes, schedds),
             usage=[task for outcome in outcomes for task in outcome.usage],
             loads={name: load for name in unwatched if (load := pool.load(name)) is not None},
         )
@@ -98,7 +93,3 @@ class HTCondor:
                 reporter = Reporter(pool, self._shown, ad.text("Machine"))
                 return await schedd.poll(address, reporter, unwatched)
         return Outcome([], [])
-
-
-def _notes(schedds: list[Schedd]) -> dict[str, bytes | None]:
-    return {key: note for schedd in schedds for key, note in schedd.take_notes().items()}

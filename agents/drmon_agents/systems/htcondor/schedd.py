@@ -10,10 +10,9 @@ from msgspec.structs import replace
 
 from drmon_agents.scheduler import setting_history
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.htcondor import notes
 from drmon_agents.systems.htcondor.client import Client
 from drmon_agents.systems.htcondor.history import History, place_after
-from drmon_agents.systems.htcondor.notes import Head
+from drmon_agents.systems.htcondor.notes import Head, SavedSchedds
 from drmon_agents.systems.htcondor.parse import jobs, template
 from drmon_agents.systems.htcondor.reports import FACTORY_ATTRIBUTES, Reporter
 from drmon_agents.systems.htcondor.tracker import Answer, Entry, Ledger, Outcome
@@ -39,8 +38,7 @@ class Schedd:
         self._client = client
         self._history = History(client, name)
         self._ledger = Ledger(name, entries)
-        self._head = self._saved_head = head
-        self._saved_entries = entries
+        self._head = head
         self._defaults_due = 0.0
         self.next_try = 0.0
 
@@ -100,15 +98,11 @@ class Schedd:
             drms_specific={"silentSince": self._head.silent_since} if self.error else {},
         )
 
-    def take_notes(self) -> dict[str, bytes | None]:
-        """What has changed since the last call. A retired schedd's notes are deleted."""
-        kept = {} if self.retired else self._ledger.entries
-        entries = {key: notes.to_save(entry) for key, entry in kept.items()}
-        found = notes.job_notes(self.name, self._saved_entries, entries)
-        if self.retired or self._head != self._saved_head:
-            found |= notes.head_note(self.name, None if self.retired else self._head)
-        self._saved_head, self._saved_entries = self._head, entries
-        return found
+    def save(self, saved: SavedSchedds) -> None:
+        if self.retired:
+            saved.save(self.name, None, {})
+        else:
+            saved.save(self.name, self._head, self._ledger.entries)
 
     async def _read_default(self, address: str) -> None:
         if time.monotonic() < self._defaults_due:
@@ -125,8 +119,8 @@ class Schedd:
         attributes = (*jobs.ATTRIBUTES, *template.attributes(reporter.shown))
         # With -name, a schedd whose name is no host's in the DNS is not found.
         query = ("condor_q", "-address", address, "-allusers")
-        queue = await self._client.ask(*query, attributes=attributes)
-        factories = await self._client.ask(*query, "-factory", attributes=FACTORY_ATTRIBUTES)
+        queue = await self._client.ads(*query, attributes=attributes)
+        factories = await self._client.ads(*query, "-factory", attributes=FACTORY_ATTRIBUTES)
         place = self._head.place
         history = await self._history.since(address, place, attributes) if place else None
         return Answer(queue, factories, history)

@@ -1,7 +1,9 @@
 """HTCondor's entry in the registry."""
 
+import shutil
 from pathlib import Path
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
 from drmon_agents.scheduler.protocol import Scheduler
 from drmon_agents.systems.base import BatchSystem, ScriptDirectives
@@ -18,10 +20,15 @@ class HTCondor(BatchSystem):
 
         return find_node(settings, root)
 
-    def find_scheduler(self, settings: SchedulerSettings) -> Scheduler | None:
-        from drmon_agents.systems.htcondor.poll import find_scheduler
+    def has_commands(self) -> bool:
+        from drmon_agents.systems.htcondor.installation import is_configured
 
-        return find_scheduler(settings)
+        return is_configured() and bool(shutil.which("condor_q"))
+
+    def scheduler(self, settings: SchedulerSettings, saved: SavedState) -> Scheduler:
+        from drmon_agents.systems.htcondor.poll import HTCondorScheduler
+
+        return HTCondorScheduler(settings, saved)
 
     def decode(self, text: str) -> Decoded:
         from drmon_agents.systems.htcondor.decode import decode

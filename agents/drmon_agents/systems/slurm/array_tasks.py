@@ -7,11 +7,12 @@ are closer than that was cancelled. After a longer gap it is in doubt, until the
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
 
+from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.systems.slurm.diagnostics import Activity
 from drmon_agents.systems.slurm.parse import states, submit_line, values
 from drmon_agents.systems.slurm.parse.squeue import Row
@@ -21,8 +22,6 @@ from drmon_schemas.reports import TasksCancelled
 LONGEST_REPEATED = 256
 #: The records of an older array's first tasks may have been purged from the database.
 OLDEST_COUNTED = 86400.0
-
-_PREFIX = "slurm-array:"
 
 
 class _Array(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -47,21 +46,9 @@ class _Array(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class ArrayTasks:
-    def __init__(self) -> None:
-        self._arrays: dict[str, _Array] = {}
+    def __init__(self, saved: SavedState) -> None:
+        self._arrays = saved.table("slurm-array:", json_codec(_Array))
         self._rows: dict[str, list[Row]] = {}
-        self._notes: dict[str, bytes | None] = {}
-
-    def resume(self, notes: Mapping[str, bytes]) -> None:
-        self._arrays = {
-            key.removeprefix(_PREFIX): msgspec.json.decode(note, type=_Array)
-            for key, note in notes.items()
-            if key.startswith(_PREFIX)
-        }
-
-    def take_notes(self) -> dict[str, bytes | None]:
-        notes, self._notes = self._notes, {}
-        return notes
 
     @property
     def doubted(self) -> list[str]:
@@ -219,12 +206,8 @@ class ArrayTasks:
         return [record]
 
     def _keep(self, array_id: str, array: _Array) -> None:
-        if not (array.waiting or array.doubted or array.unsized or array_id in self._rows):
-            if self._arrays.pop(array_id, None):
-                self._notes[_PREFIX + array_id] = None
-        elif array != self._arrays.get(array_id):
-            self._arrays[array_id] = array
-            self._notes[_PREFIX + array_id] = msgspec.json.encode(array)
+        needed = array.waiting or array.doubted or array.unsized or array_id in self._rows
+        self._arrays.put(array_id, array if needed else None)
 
 
 def _typed(row: Row) -> str | None:

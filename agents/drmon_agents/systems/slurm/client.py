@@ -1,13 +1,10 @@
-"""Finds Slurm's commands and runs them, in an environment that cannot change what they print."""
+"""Runs Slurm's commands in an environment that cannot change what they print."""
 
 import os
 import secrets
-import shutil
 from collections.abc import Mapping
-from pathlib import Path
 
-from drmon_agents.scheduler import commands
-from drmon_agents.scheduler.protocol import PollError
+from drmon_agents.scheduler.commands import Commands
 
 #: These filter and reformat in silence.
 _DROPPED = ("SQUEUE_", "SINFO_", "SCONTROL_", "SACCT_", "SLURM_CLUSTERS")
@@ -21,20 +18,7 @@ def new_token() -> str:
     return "@" + secrets.token_urlsafe(6)
 
 
-class Client:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-
-    async def ask(self, name: str, *args: str, env: Mapping[str, str] = {}) -> str:
-        return (await self.run(name, *args, env=env)).checked()
-
-    async def run(
-        self, name: str, *args: str, env: Mapping[str, str] = {}, stdin: str | None = None
-    ) -> commands.Output:
-        if not (program := shutil.which(name)):
-            raise PollError(f"there is no {name} on the PATH")
+class Client(Commands):
+    def environment(self) -> Mapping[str, str]:
         inherited = {key: text for key, text in os.environ.items() if not key.startswith(_DROPPED)}
-        whole = {**inherited, **_SETTINGS, **env}
-        return await commands.run(
-            Path(program), *args, env=whole, timeout=self._timeout, stdin=stdin
-        )
+        return inherited | _SETTINGS

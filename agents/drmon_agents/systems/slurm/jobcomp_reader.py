@@ -9,13 +9,13 @@ import asyncio
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.follower import Follower, Place
 from drmon_agents.systems.slurm import history, jobcomp
 from drmon_agents.systems.slurm.diagnostics import NextIds
@@ -29,8 +29,6 @@ log = logging.getLogger(__name__)
 
 #: The most chunks of the file that one poll reads.
 MOST_READS = 128
-
-_NOTE = "slurm-jobcomp"
 
 
 class _Saved(msgspec.Struct, frozen=True):
@@ -53,23 +51,21 @@ class _Ruling(NamedTuple):
 
 
 class JobcompReader:
-    def __init__(self) -> None:
-        self._saved = _Saved()
+    def __init__(self, saved: SavedState) -> None:
+        self._saved = saved.value("slurm-jobcomp", json_codec(_Saved))
         self._follower: Follower | None = None
         self._complained = False
-
-    def resume(self, notes: Mapping[str, bytes]) -> None:
-        self._saved = msgspec.json.decode(notes.get(_NOTE, b"{}"), type=_Saved)
 
     async def fill(self, path: Path, ids: NextIds, ledger: Ledger, update: Update) -> None:
         """Call it after the listing, so that every end that the listing shows is in the file."""
         if self._follower is None or self._follower.path != path:
-            place = self._saved.place if self._saved.path == str(path) else None
-            self._follower = Follower(path, Place.from_note(place) if place else None)
+            old = self._saved.get() or _Saved()
+            place = old.place if old.path == str(path) else None
+            self._follower = Follower(path, Place.decode(place) if place else None)
         await asyncio.to_thread(self._fill, self._follower, ids, ledger, update)
 
     def _fill(self, follower: Follower, ids: NextIds, ledger: Ledger, update: Update) -> None:
-        old = self._saved
+        old = self._saved.get() or _Saved()
         started, losses = follower.place is not None, follower.losses
         lines, caught_up = self._read(follower)
         fresh, open_lines = jobcomp.split_records(old.open_lines + lines)
@@ -106,11 +102,9 @@ class JobcompReader:
         lost = None in rows or not started or self._complained or follower.losses > losses
         for array_id in ledger.tasks.doubted if caught_up or lost else ():
             update.records += ledger.tasks.settle(array_id, None if lost else [])
-        place = follower.place.to_note() if follower.place else None
+        place = follower.place.encode() if follower.place else None
         unseen_from = ids.before if caught_up else old.unseen_from
-        self._saved = _Saved(str(follower.path), place, unseen_from, held, open_lines, sizes)
-        if self._saved != old:
-            update.notes[_NOTE] = msgspec.json.encode(self._saved)
+        self._saved.put(_Saved(str(follower.path), place, unseen_from, held, open_lines, sizes))
 
     def _read(self, follower: Follower) -> tuple[list[str], bool]:
         lines: list[str] = []

@@ -1,13 +1,9 @@
 """What the agent remembers of each job across its own restarts."""
 
-from collections.abc import Mapping
-
 import msgspec
 
 from drmon_agents.systems.slurm.plans import Basis
 from drmon_agents.systems.slurm.requests import Request
-
-_PREFIX = "slurm-job:"
 
 
 class Known(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -33,16 +29,3 @@ class Known(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     def ends(self) -> int:
         """How often it has been requeued or has ended."""
         return self.restarts + self.ended
-
-
-def to_note(job_id: str, known: Known | None) -> tuple[str, bytes | None]:
-    return _PREFIX + job_id, msgspec.json.encode(known) if known else None
-
-
-def from_notes(notes: Mapping[str, bytes]) -> dict[str, Known]:
-    decoder = msgspec.json.Decoder(Known)
-    return {
-        key.removeprefix(_PREFIX): decoder.decode(note)
-        for key, note in notes.items()
-        if key.startswith(_PREFIX)
-    }

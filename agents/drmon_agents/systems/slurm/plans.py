@@ -5,11 +5,11 @@ Slurm writes its defaults into a job when it is submitted, and keeps no sign of 
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
+from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler import setting_history
 from drmon_agents.scheduler.setting_history import Era
 from drmon_agents.systems.slurm import memory
@@ -22,7 +22,6 @@ from drmon_schemas.enums import Origin
 from drmon_schemas.jobs import Origins
 from drmon_schemas.reports import JobReport
 
-_NOTE = "slurm-defaults"
 _MIB = 2**20
 
 
@@ -34,18 +33,25 @@ class Basis(msgspec.Struct, frozen=True, array_like=True, gc=False):
     counts_memory: bool | None = None
 
 
-@dataclass
 class Site:
-    """The partitions' defaults, as they have been over time."""
+    """The cluster's settings that decide what a job is planned with."""
 
-    history: tuple[Era[dict[str, Defaults]], ...] = ()
-    #: None where Slurm enforces no limits of QOSes and accounts.
-    walls: Walls | None = None
-    nodes: Mapping[str, Node] = field(default_factory=dict)
-    #: The part of its memory that a job is held to, or None if it is not.
-    memory_share: float | None = None
-    #: Whether a job's TRES, and so its record, has its GPUs.
-    counts_gpus: bool = False
+    def __init__(self, saved: SavedState) -> None:
+        self._history = saved.value(
+            "slurm-defaults", json_codec(tuple[Era[dict[str, Defaults]], ...])
+        )
+        #: None where Slurm enforces no limits of QOSes and accounts.
+        self.walls: Walls | None = None
+        self.nodes: Mapping[str, Node] = {}
+        #: The part of its memory that a job is held to, or None if it is not.
+        self.memory_share: float | None = None
+        #: Whether a job's TRES, and so its record, has its GPUs.
+        self.counts_gpus = False
+
+    @property
+    def history(self) -> tuple[Era[dict[str, Defaults]], ...]:
+        """The partitions' defaults, as they have been over time."""
+        return self._history.get() or ()
 
     @property
     def defaults(self) -> dict[str, Defaults]:
@@ -54,14 +60,8 @@ class Site:
     def max_time(self, partition: str) -> float | None:
         return self.defaults[partition].max_time if partition in self.defaults else None
 
-    def resume(self, notes: Mapping[str, bytes]) -> None:
-        if note := notes.get(_NOTE):
-            self.history = msgspec.json.decode(note, type=tuple[Era[dict[str, Defaults]], ...])
-
-    def observe(self, defaults: dict[str, Defaults], now: float) -> dict[str, bytes | None]:
-        """The notes to commit."""
-        before, self.history = self.history, setting_history.observed(self.history, defaults, now)
-        return {} if self.history is before else {_NOTE: msgspec.json.encode(self.history)}
+    def observe(self, defaults: dict[str, Defaults], now: float) -> None:
+        self._history.put(setting_history.observed(self.history, defaults, now))
 
     def basis(self, row: Row, when: float | None) -> Basis:
         """For a request that was made at that time."""

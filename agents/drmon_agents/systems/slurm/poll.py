@@ -1,12 +1,12 @@
 """Slurm's half of the scheduler agent: which commands a poll runs."""
 
 import asyncio
-import os
 import pwd
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
 from drmon_agents.scheduler.redaction import Disclosure
 from drmon_agents.systems.slurm import array_reasons, memory, occupancy, steps
@@ -22,7 +22,6 @@ from drmon_agents.systems.slurm.parse.defaults import parse_defaults
 from drmon_agents.systems.slurm.parse.machines import Node, parse_nodes
 from drmon_agents.systems.slurm.parse.partitions import parse_partitions
 from drmon_agents.systems.slurm.parse.reservations import Reservation, parse_reservations
-from drmon_agents.systems.slurm.presence import is_configured
 from drmon_agents.systems.slurm.privacy import PrivacyReader
 from drmon_agents.systems.slurm.qos_limits import WallsReader
 from drmon_agents.systems.slurm.sacct import Sacct
@@ -33,36 +32,26 @@ from drmon_schemas.enums import Listed, ReservationState
 T = TypeVar("T")
 
 
-def find_scheduler(settings: SchedulerSettings) -> "Slurm | None":
-    if not is_configured():
-        return None
-    shown = Disclosure(settings.show_arguments, settings.show_environment)
-    return Slurm(Client(settings.command_timeout), shown, os.geteuid())
-
-
-class Slurm:
-    name = "slurm"
+class SlurmScheduler:
     directives = FORMS
     #: The jobcomp file is not one: only a poll can tell which of its lines to believe.
     journals: Sequence[Journal] = ()
 
-    def __init__(self, client: Client, shown: Disclosure, uid: int) -> None:
+    def __init__(
+        self, client: Client, uid: int, settings: SchedulerSettings, saved: SavedState
+    ) -> None:
         self._client = client
         self._uid = uid
         self._parser = squeue.Parser()
         self._details = Details(client)
-        self._ledger = Ledger(shown)
-        self._occurrences = Occurrences()
-        self._sacct = Sacct(client)
+        self._ledger = Ledger(Disclosure.of(settings), saved)
+        self._occurrences = Occurrences(saved)
+        self._sacct = Sacct(client, saved)
         self._walls = WallsReader(client)
         self._privacy = PrivacyReader(client)
-        self._jobcomp = JobcompReader()
+        self._jobcomp = JobcompReader(saved)
         self._activity: Activity | None = None
         self._view: tuple[Configuration, frozenset[Listed]] | None = None
-
-    def resume(self, notes: Mapping[str, bytes]) -> None:
-        for part in (self._ledger, self._occurrences, self._sacct, self._jobcomp):
-            part.resume(notes)
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
         """Its commands run one after another, and their number does not grow with the cluster."""
@@ -105,23 +94,19 @@ class Slurm:
         site.walls, site.nodes = walls, nodes
         site.memory_share = memory.enforced_share(view[0].given)
         site.counts_gpus = "gres/gpu" in view[0].given.get("AccountingStorageTRES", "")
-        changed = site.observe(parse_defaults(partitions or "", view[0].given), time.time())
+        site.observe(parse_defaults(partitions or "", view[0].given), time.time())
         # Slurm rounds a job's end down to the second.
         kept_since = listed_at + 1 - min(earlier.min_job_age, view[0].min_job_age)
         poll = Poll(began, rows, allocations, nodes, queues, complete, kept_since, activity)
         update = await asyncio.to_thread(self._ledger.update, poll)
-        update.notes |= changed
         infos = {name: each.info for name, each in reservations.items()}
         if complete:
             await self._fill_in(update, poll, view[0])
-            update.notes |= self._ledger.tasks.take_notes()
             placed = list(filter(occupancy.holds_slots, update.jobs.values()))
             queues = occupancy.with_use(queues, placed)
             infos = occupancy.with_outsiders(reservations, placed, allocations, nodes)
         if Listed.RESERVATIONS not in hidden:
-            ended, notes = self._occurrences.update(infos, time.time())
-            update.records += ended
-            update.notes |= notes
+            update.records += self._occurrences.update(infos, time.time())
         return Snapshot(
             time=began,
             jobs=update.jobs,
@@ -133,7 +118,6 @@ class Slurm:
             restricted=configuration.restriction(hidden, _account(self._uid)),
             private=private,
             records=update.records,
-            notes=update.notes,
             loads={
                 name: node.load
                 for name, node in nodes.items()

@@ -8,11 +8,12 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
 
+from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.slurm import history, sacct_rows, steps
 from drmon_agents.systems.slurm.client import Client, new_token
@@ -37,8 +38,6 @@ STEP_WAIT = 90.0
 #: The steps of running jobs are read this often, but for at most this share of the time.
 STEP_INTERVAL, STEP_SHARE = 10.0, 0.02
 
-_NOTE = "slurm-sacct"
-_TOLD = "slurm-told:"
 _STATES = ",".join([*states.ENDED, "REQUEUED"])
 _COMMAND = ("sacct", "--allusers", "--duplicates", "--local", "--noheader", "--parsable2")
 
@@ -64,25 +63,17 @@ class _Wanted:
 
 
 class Sacct:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, saved: SavedState) -> None:
         self._client = client
-        self._through: float | None = None
-        self._saved: float | None = None
+        self._resume_from = saved.value("slurm-sacct", json_codec(float))
+        self._through = self._resume_from.get()
         self._due = self._steps_due = self._arrays_due = 0.0
         self._span, self._batch = LONGEST_SPAN, MOST_JOBS
         self._steps_through: float | None = None
-        self._told: dict[str, _Told] = {}
+        self._told = saved.table("slurm-told:", json_codec(_Told))
         self._wanted: dict[str, _Wanted] = {}
         self._gathering = Gathering()
         self._failing = False
-
-    def resume(self, notes: Mapping[str, bytes]) -> None:
-        self._through = self._saved = float(notes[_NOTE]) if _NOTE in notes else None
-        self._told = {
-            key.removeprefix(_TOLD): msgspec.json.decode(note, type=_Told)
-            for key, note in notes.items()
-            if key.startswith(_TOLD)
-        }
 
     async def fill(self, ledger: Ledger, update: Update, poll: Poll, gathered: Gathering) -> None:
         """A failure does not fail the poll."""
@@ -111,8 +102,7 @@ class Sacct:
                 self._batch = max(1, self._batch // 2)
         # After a restart, the query by time must find again what is still wanted.
         ends = (wanted.end + OVERLAP - 1 for wanted in self._wanted.values())
-        if (through := min([self._through, *ends])) != self._saved:
-            self._saved, update.notes[_NOTE] = through, str(through).encode()
+        self._resume_from.put(min([self._through, *ends]))
 
     async def _ask_what_is_due(self, ledger: Ledger, update: Update, poll: Poll) -> None:
         now = poll.time
@@ -139,13 +129,6 @@ class Sacct:
     def _told_of(self, job_id: str) -> _Told:
         return self._told.get(job_id) or _Told()
 
-    def _note(self, job_id: str, told: _Told | None, update: Update) -> None:
-        update.notes[_TOLD + job_id] = msgspec.json.encode(told) if told else None
-        if told:
-            self._told[job_id] = told
-        else:
-            del self._told[job_id]
-
     async def _find_ends(self, ledger: Ledger, update: Update, now: float) -> None:
         since = self._through or now
         until = min(now, since + self._span)
@@ -160,10 +143,10 @@ class Sacct:
             elif job_id not in self._wanted:
                 spelling = f"{job_id}_{row.array_tasks}" if row.array_job_id == job_id else job_id
                 self._want(job_id, spelling, runs[0].end or now, now)
-        horizon = (self._saved or since) - 2 * OVERLAP
+        horizon = (self._resume_from.get() or since) - 2 * OVERLAP
         for job_id in self._told.keys() - ledger.known.keys() - self._wanted.keys():
             if self._told[job_id].end < horizon:
-                self._note(job_id, None, update)
+                self._told.put(job_id, None)
 
     async def _read_ends(
         self, job_ids: list[str], ledger: Ledger, update: Update, now: float
@@ -203,7 +186,7 @@ class Sacct:
             own = {(step.step_id, step.start) for step in run.steps}
             later = (s for s in self._told_of(job_id).steps if s not in own and (s[1] or 0) >= end)
             last = run.sizes[-1] if run.sizes else run.row
-            self._note(job_id, _Told(values.instant(last.submit) or 0.0, end, (*later,)), update)
+            self._told.put(job_id, _Told(values.instant(last.submit) or 0.0, end, (*later,)))
 
     def _tell_steps(self, job_id: str, given: Iterable[Step], update: Update) -> None:
         told = self._told_of(job_id)
@@ -212,12 +195,12 @@ class Sacct:
         if fresh := steps.chosen(untold, len(sent)):
             update.records += (steps.record_of(job_id, step, self._gathering) for step in fresh)
             keys = (*told.steps, *((step.step_id, step.start) for step in fresh))
-            self._note(job_id, _Told(told.submit, told.end, keys), update)
+            self._told.put(job_id, _Told(told.submit, told.end, keys))
 
     async def _read_running(self, ledger: Ledger, update: Update, now: float) -> None:
         """What this misses, such as the steps of a job that is suspended, comes at the end."""
         began = time.monotonic()
-        since = min(now, self._steps_through or self._saved or now)
+        since = min(now, self._steps_through or self._resume_from.get() or now)
         try:
             found = await self._ask("--state=RUNNING", *_between(since, now))
         finally:

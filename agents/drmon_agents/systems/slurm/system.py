@@ -1,7 +1,9 @@
 """Slurm's entry in the registry."""
 
+import os
 from pathlib import Path
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
 from drmon_agents.scheduler.protocol import Scheduler
 from drmon_agents.systems.base import BatchSystem, ScriptDirectives
@@ -18,10 +20,16 @@ class Slurm(BatchSystem):
 
         return find_node(settings, root)
 
-    def find_scheduler(self, settings: SchedulerSettings) -> Scheduler | None:
-        from drmon_agents.systems.slurm.poll import find_scheduler
+    def has_commands(self) -> bool:
+        from drmon_agents.systems.slurm.presence import is_configured
 
-        return find_scheduler(settings)
+        return is_configured()
+
+    def scheduler(self, settings: SchedulerSettings, saved: SavedState) -> Scheduler:
+        from drmon_agents.systems.slurm.client import Client
+        from drmon_agents.systems.slurm.poll import SlurmScheduler
+
+        return SlurmScheduler(Client(settings.command_timeout), os.geteuid(), settings, saved)
 
     def decode(self, text: str) -> Decoded:
         from drmon_agents.systems.slurm.decode import decode

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.redaction import Disclosure
-from drmon_agents.systems.slurm import arrays, jobs, known, plans, requests, terms
+from drmon_agents.systems.slurm import arrays, jobs, plans, requests, terms
 from drmon_agents.systems.slurm.allocations import Allocation
 from drmon_agents.systems.slurm.array_tasks import ArrayTasks
 from drmon_agents.systems.slurm.diagnostics import Activity
@@ -51,7 +52,6 @@ class Update:
     jobs: dict[str, JobReport] = field(default_factory=dict)
     unsettled: set[str] = field(default_factory=set)
     records: list[Report] = field(default_factory=list)
-    notes: dict[str, bytes | None] = field(default_factory=dict)
     #: What was known, before this poll, of each job that it changed.
     before: dict[str, Known | None] = field(default_factory=dict)
     #: Jobs that have just left the listing with no end seen.
@@ -72,20 +72,15 @@ class _Entry(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, shown: Disclosure) -> None:
+    def __init__(self, shown: Disclosure, saved: SavedState) -> None:
         self._shown = shown
-        self.known: dict[str, Known] = {}
-        self.site = Site()
-        self.tasks = ArrayTasks()
+        self.known = saved.table("slurm-job:", json_codec(Known))
+        self.site = Site(saved)
+        self.tasks = ArrayTasks(saved)
         self._entries: dict[str, _Entry] = {}
         self._left: dict[str, float] = {}
         self._last_poll: float | None = None
         self._last_complete: float | None = None
-
-    def resume(self, notes: Mapping[str, bytes]) -> None:
-        self.known = known.from_notes(notes)
-        self.site.resume(notes)
-        self.tasks.resume(notes)
 
     def update(self, poll: Poll) -> Update:
         rows = arrays.gathered(poll.rows, self.known)
@@ -262,11 +257,7 @@ class Ledger:
         if job == old:
             return
         update.before.setdefault(job_id, old)
-        update.notes.update([known.to_note(job_id, job)])
-        if job:
-            self.known[job_id] = job
-        else:
-            del self.known[job_id]
+        self.known.put(job_id, job)
 
     def _forget(self, update: Update, now: float) -> None:
         unlisted = self.known.keys() - update.listed.keys()
