@@ -12,7 +12,7 @@ import pytest
 from drmon.replay import to_jobs
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.scheduler.sanitising import salvaged
+from drmon_agents.scheduler.sanitising import sanitised
 from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.gridengine import qhost
 from drmon_agents.systems.gridengine.cancellations import Cancellations
@@ -21,7 +21,7 @@ from drmon_agents.systems.gridengine.history import History
 from drmon_agents.systems.gridengine.parse import accounting, qrstat, qstat, reporting
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.slots.rules import parse_rules
-from drmon_agents.systems.gridengine.tracker import Ledger, Poll
+from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
 from drmon_agents.systems.registry import named
 from drmon_agents.systems.slurm import jobcomp
 from drmon_agents.systems.slurm.parse import machines, reservations
@@ -77,16 +77,16 @@ def grid_engine_poll(part):
     parsed = {key: parse(read(name)) for key, (parse, name) in usual.items()}
 
     def poll(text):
-        jobs, _ = Ledger(SavedState(), Defaults()).update(
+        jobs, _ = AttemptTracker(SavedState(), Defaults()).update(
             Poll(time=1798218060, **parsed | {part: usual[part][0](text)})
         )
-        return [salvaged(JobChanged(job)) for job in jobs.values()]
+        return [sanitised(JobChanged(job)) for job in jobs.values()]
 
     return poll, usual[part][1]
 
 
 def each(kind, parse, value=lambda found: found):
-    return lambda text: [salvaged(kind(value(found))) for found in parse(text).values()]
+    return lambda text: [sanitised(kind(value(found))) for found in parse(text).values()]
 
 
 @pytest.mark.parametrize(
@@ -117,8 +117,8 @@ def test_quota_rules():
 
 def accounted(text):
     line = accounting.parse_line(text)
-    return line and salvaged(
-        Ledger(SavedState(), Defaults()).account(
+    return line and sanitised(
+        AttemptTracker(SavedState(), Defaults()).account(
             line, History(Cancellations(SavedState())).witness(line)
         )
     )
@@ -126,7 +126,9 @@ def accounted(text):
 
 def logged(text):
     line = reporting.parse_line(text)
-    return line and [salvaged(record) for record in History(Cancellations(SavedState())).read(line)]
+    return line and [
+        sanitised(record) for record in History(Cancellations(SavedState())).read(line)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +140,7 @@ def logged(text):
     ],
     ids=["accounting", "reporting", "jobcomp"],
 )
-def test_journal_lines(parse, name, mark):
+def test_log_lines(parse, name, mark):
     line = next(line for line in read(name).splitlines() if mark in line)
     assert parse(line) not in (None, "None", [])
     for mutant in mutants(line, 20 * ROUNDS, seed=name):

@@ -14,7 +14,7 @@ from drmon_agents.host.local.jobs import LocalJob
 from drmon_agents.host.meters.job_cgroup import Account
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.scheduler.follower import Place
-from drmon_agents.scheduler.setting_history import Era
+from drmon_agents.scheduler.setting_history import Period
 from drmon_agents.systems.gridengine.plans import Plan
 from drmon_agents.systems.slurm import jobcomp_reader, occurrences
 from drmon_agents.systems.slurm.known import Known
@@ -36,7 +36,7 @@ NOTES = {
     "slurm-sacct": float,
     "slurm-jobcomp": jobcomp_reader._Saved,
     "slurm-reservations": occurrences._Dates,
-    "slurm-defaults": tuple[Era[dict[str, Defaults]], ...],
+    "slurm-defaults": tuple[Period[dict[str, Defaults]], ...],
     "gridengine-plan:": tuple[float, Plan],
 }
 

@@ -47,7 +47,7 @@ class Snapshot:
 
 
 class Progress(NamedTuple):
-    """What one reading of a journal found."""
+    """What one reading of a log found."""
 
     #: When it began, in Unix seconds.
     time: float
@@ -59,7 +59,7 @@ class Progress(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Journal:
+class Log:
     """A file that the batch system appends lines to, such as its accounting file."""
 
     path: Path
@@ -75,7 +75,7 @@ class Journal:
 
 class Scheduler(Protocol):
     @property
-    def journals(self) -> Sequence[Journal]:
+    def logs(self) -> Sequence[Log]:
         """Those that explain another's lines come before it."""
 
     @property

@@ -9,14 +9,14 @@ from drmon_bus.config.settings import SchedulerSettings
 
 
 @dataclass(frozen=True)
-class Disclosure:
+class Redaction:
     """Names, which may hold shell wildcards."""
 
     commands: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, settings: SchedulerSettings) -> "Disclosure":
+    def of(cls, settings: SchedulerSettings) -> "Redaction":
         return cls(settings.show_arguments, settings.show_environment)
 
     def arguments(self, command: str | None, given: list[str]) -> list[str] | None:
@@ -29,7 +29,7 @@ class Disclosure:
         return {name: value for name, value in given.items() if _allowed(name, self.variables)}
 
 
-NOTHING = Disclosure()
+NOTHING = Redaction()
 
 
 def _allowed(name: str, patterns: tuple[str, ...]) -> bool:

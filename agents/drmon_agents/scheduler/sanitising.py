@@ -20,7 +20,7 @@ R = TypeVar("R", bound=Record)
 _PATH = re.compile(r" at `\$\.([\w.]+)")
 
 
-def salvaged(record: R) -> R:
+def sanitised(record: R) -> R:
     """The record without its invalid fields; or as it is, if it cannot do without them."""
     raw = msgspec.to_builtins(record)
     while True:

@@ -1,4 +1,4 @@
-"""The scheduler agent's life: one loop polls, and one follows the journals."""
+"""The scheduler agent's life: one loop polls, and one follows the logs."""
 
 import asyncio
 import contextlib
@@ -9,10 +9,10 @@ import time
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.delivery.uplink import Uplink
-from drmon_agents.scheduler.changes import Changes
-from drmon_agents.scheduler.logs import Journals
+from drmon_agents.scheduler.logs import LogReader
 from drmon_agents.scheduler.protocol import PollError, SchedulerFactory
-from drmon_agents.scheduler.sanitising import salvaged
+from drmon_agents.scheduler.sanitising import sanitised
+from drmon_agents.scheduler.tracker import JobTracker
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_bus.service.lifecycle import Life
 from drmon_schemas.delivery import Receipt, Status
@@ -22,7 +22,7 @@ from drmon_schemas.topics import Kind, Sender
 
 log = logging.getLogger(__name__)
 
-JOURNAL_INTERVAL = 0.5
+LOG_INTERVAL = 0.5
 #: The agent rests this many times as long as a poll took, so a slow scheduler is asked less often.
 REST_FACTOR = 3
 #: The longest that a failed poll, such as one that timed out, can stretch the rest to.
@@ -60,7 +60,7 @@ class Agent:
         )
         self._saved = SavedState(self._uplink.outbox.notes())
         self._scheduler = factory(settings, self._saved)
-        self._changes = Changes(self._saved)
+        self._tracker = JobTracker(self._saved)
         self._listing_wanted = True
         self._records_since_listing = 0
         self._poll_now = asyncio.Event()
@@ -93,7 +93,7 @@ class Agent:
                 loop.cancel()
 
     def _record(self, records: list[Report]) -> None:
-        self._uplink.record(map(salvaged, records), self._saved.take_changes())
+        self._uplink.record(map(sanitised, records), self._saved.take_changes())
         self._records_since_listing += len(records)
 
     def _on_receipt(self, receipt: Receipt) -> None:
@@ -111,7 +111,7 @@ class Agent:
             self._poll_now.set()
 
     async def _keep_polling(self, caught_up: asyncio.Event) -> None:
-        # A job that a poll shows must not end before the place in the journals is taken, and the
+        # A job that a poll shows must not end before the place in the logs is taken, and the
         # ends that a listing implies should have their causes by then.
         await caught_up.wait()
         self._life.alive("the poll")
@@ -141,7 +141,7 @@ class Agent:
 
     async def _poll(self) -> str | None:
         """Poll once and record what changed. A failure records nothing, and returns its cause."""
-        self._changes.poll_begins()
+        self._tracker.poll_begins()
         try:
             snapshot = await self._scheduler.poll(self._unwatched)
         except PollError as error:
@@ -154,8 +154,8 @@ class Agent:
             self._failures.clear()
         self._note_restriction(snapshot.restricted)
         self._private = snapshot.private
-        records = self._changes.lapse(snapshot.time, self._patience)
-        records += self._changes.after(snapshot, time.time(), listing=self._listing_wanted)
+        records = self._tracker.lapse(snapshot.time, self._patience)
+        records += self._tracker.after(snapshot, time.time(), listing=self._listing_wanted)
         self._record(records)
         if self._listing_wanted:
             self._listing_wanted, self._records_since_listing = False, 0
@@ -174,17 +174,17 @@ class Agent:
     async def _keep_following(self, caught_up: asyncio.Event) -> None:
         def commit(records: list[Report]) -> None:
             # An end must not overtake word of the gap that it fell in.
-            lapse = self._changes.lapse(time.time(), self._patience) if records else []
+            lapse = self._tracker.lapse(time.time(), self._patience) if records else []
             self._record(lapse + records)
-            self._changes.note(records)
+            self._tracker.note(records)
             # Catching up after a long absence can outlast the watchdog.
             self._life.alive()
 
-        self._life.alive("the reading of the journals")
-        journals = Journals(self._scheduler.journals, self._saved, commit)
-        with contextlib.closing(journals):
+        self._life.alive("the reading of the logs")
+        logs = LogReader(self._scheduler.logs, self._saved, commit)
+        with contextlib.closing(logs):
             while True:
-                await journals.catch_up()
+                await logs.catch_up()
                 caught_up.set()
-                if not await self._life.pause(JOURNAL_INTERVAL):
+                if not await self._life.pause(LOG_INTERVAL):
                     return

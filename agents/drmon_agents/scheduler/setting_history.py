@@ -13,28 +13,32 @@ MOST = 16
 RENEWAL = 240.0
 
 
-class Era(Struct, Generic[T], frozen=True):
+class Period(Struct, Generic[T], frozen=True):
     value: T
     #: When it was first and last seen, in Unix seconds.
     first: float
     last: float
 
 
-def observed(eras: tuple[Era[T], ...], value: T, now: float) -> tuple[Era[T], ...]:
+def observed(periods: tuple[Period[T], ...], value: T, now: float) -> tuple[Period[T], ...]:
     """The very same tuple unless there is something new to keep."""
-    if not eras or eras[-1].value != value:
-        return (*eras, Era(value, now, now))[-MOST:]
-    return (*eras[:-1], replace(eras[-1], last=now)) if now >= eras[-1].last + RENEWAL else eras
+    if not periods or periods[-1].value != value:
+        return (*periods, Period(value, now, now))[-MOST:]
+    return (
+        (*periods[:-1], replace(periods[-1], last=now))
+        if now >= periods[-1].last + RENEWAL
+        else periods
+    )
 
 
-def possible(eras: Sequence[Era[T]], time: float | None) -> list[T]:
+def possible(periods: Sequence[Period[T]], time: float | None) -> list[T]:
     """What may have been in force. The first value ever seen stands for all time before it."""
-    if time is None or (len(eras) == MOST and time < eras[0].first):
+    if time is None or (len(periods) == MOST and time < periods[0].first):
         return []
     return [
-        era.value
-        for index, era in enumerate(eras)
+        period.value
+        for index, period in enumerate(periods)
         # Schedulers cut their times to seconds.
-        if index == 0 or time >= eras[index - 1].last - 1
-        if index == len(eras) - 1 or time <= eras[index + 1].first
+        if index == 0 or time >= periods[index - 1].last - 1
+        if index == len(periods) - 1 or time <= periods[index + 1].first
     ]

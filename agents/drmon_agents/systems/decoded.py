@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from drmon_agents.scheduler.sanitising import salvaged
+from drmon_agents.scheduler.sanitising import sanitised
 from drmon_schemas.jobs import JobInfo
 from drmon_schemas.reports import Accounting, JobChanged
 from drmon_schemas.resources import MachineInfo, ReservationInfo
@@ -33,9 +33,9 @@ class Decoded:
     def valid(self) -> "Decoded":
         """Without the values that the schemas forbid."""
         return Decoded(
-            jobs=[salvaged(job) for job in self.jobs],
-            records=[salvaged(record) for record in self.records],
-            machines=[salvaged(machine) for machine in self.machines],
-            reservations=[salvaged(reservation) for reservation in self.reservations],
+            jobs=[sanitised(job) for job in self.jobs],
+            records=[sanitised(record) for record in self.records],
+            machines=[sanitised(machine) for machine in self.machines],
+            reservations=[sanitised(reservation) for reservation in self.reservations],
             remarks=self.remarks,
         )

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from drmon.doctor.findings import Finding, Grade
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
-from drmon_agents.scheduler.protocol import Journal, PollError
+from drmon_agents.scheduler.protocol import Log, PollError
 from drmon_agents.scheduler.service import REST_FACTOR
 from drmon_agents.systems.registry import SYSTEMS, find_system
 from drmon_bus.config.settings import SchedulerSettings
@@ -56,12 +56,12 @@ async def check_scheduler(settings: SchedulerSettings, *, needed: bool) -> Async
     notices = {machine.drms_specific.get("slotsNotice") for machine in poll.machines.values()}
     for notice in sorted(map(str, notices - {None})):
         yield Finding(Grade.WARN, "slots", notice, "see docs/gridengine-slots.md")
-    for finding in _check_journals(scheduler.journals):
+    for finding in _check_logs(scheduler.logs):
         yield finding
 
 
-def _check_journals(journals: Iterable[Journal]) -> Iterator[Finding]:
-    for journal in journals:
-        if os.path.exists(journal.path) and not os.access(journal.path, os.R_OK):
-            text = f"{journal.path} cannot be read, so {journal.lack}"
+def _check_logs(logs: Iterable[Log]) -> Iterator[Finding]:
+    for log in logs:
+        if os.path.exists(log.path) and not os.access(log.path, os.R_OK):
+            text = f"{log.path} cannot be read, so {log.lack}"
             yield Finding(Grade.FAIL, "ends", text, "let the agent's user read it")

@@ -11,7 +11,7 @@ from drmon_agents.systems.gridengine.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.parse.listings import Listings
 from drmon_agents.systems.gridengine.parse.qstat import parse_jobs
-from drmon_agents.systems.gridengine.tracker import Ledger, Poll
+from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
 from tests.agents.gridengine.recorded import FOLDER, recorded
 
 MIXED = recorded("mixed/qstat.xml")
@@ -63,11 +63,15 @@ def test_a_new_priority_is_no_new_row():
 def test_an_unchanged_row_still_follows_the_clock_its_hold_and_its_details():
     details = parse_details(recorded("mixed/qstat-j-all.xml"))
     row = next(r for r in parse_jobs(MIXED) if r.state == "qw" and not r.tasks)
-    ledger, defaults, own = Ledger(SavedState(), Defaults()), Defaults(), details[row.number]
+    tracker, defaults, own = (
+        AttemptTracker(SavedState(), Defaults()),
+        Defaults(),
+        details[row.number],
+    )
 
     def report(time, **more):
         poll = Poll(time=time, rows=[row], instances={}, defaults=defaults, **more)
-        return ledger.update(poll)[0][row.number]
+        return tracker.update(poll)[0][row.number]
 
     assert report(10).current is None
     later = dataclasses.replace(own, template=msgspec.structs.replace(own.template, start_time=20))

@@ -9,11 +9,11 @@ from drmon_agents.systems.gridengine.defaults import (
     parse_cpu_scaling,
     shows_reserved_usage,
 )
-from drmon_agents.systems.gridengine.tracker import Ledger
+from drmon_agents.systems.gridengine.tracker import AttemptTracker
 from drmon_agents.systems.gridengine.unwatched import Unwatched, jobs_on
-from tests.agents.gridengine.test_ledger import DETAILS, INSTANCES, NOW, ROWS, update
+from tests.agents.gridengine.test_tracker import DETAILS, INSTANCES, NOW, ROWS, update
 
-JOBS = update(Ledger(SavedState(), Defaults()))[0].values()
+JOBS = update(AttemptTracker(SavedState(), Defaults()))[0].values()
 
 
 def test_only_the_tasks_on_hosts_with_no_agent_are_reported():
@@ -42,7 +42,7 @@ def test_a_slave_task_ends_when_fresh_details_lack_it():
 
 def test_their_details_are_asked_for_in_every_poll(monkeypatch):
     monkeypatch.setattr(tracker, "REVISITS_PER_POLL", 0)
-    book = Ledger(SavedState(), Defaults())
+    book = AttemptTracker(SavedState(), Defaults())
     update(book)
     measured = jobs_on({"node2"}, INSTANCES.values())
     assert "1" in measured and "2" not in measured

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import to_builtins
 
-from drmon_agents.scheduler.changes import Changes
 from drmon_agents.scheduler.commands import Output
+from drmon_agents.scheduler.tracker import JobTracker
 from drmon_agents.systems.slurm import sacct_rows
 from drmon_agents.systems.slurm.client import Client
 from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
@@ -114,14 +114,14 @@ class StandIn(Client):
     def restart(self):
         saved = self.disk.restart()
         self.slurm = SlurmScheduler(self, self.uid, SchedulerSettings(), saved)
-        self._changes, self._listing = Changes(saved), True
+        self._tracker, self._listing = JobTracker(saved), True
 
     async def poll(self, *rows):
         """The records that a poll of these rows sends."""
         self.rows, self.calls = rows, []
-        self._changes.poll_begins()
+        self._tracker.poll_begins()
         self.snapshot = await self.slurm.poll({"node1"})
-        records = self._changes.after(self.snapshot, time.time(), listing=self._listing)
+        records = self._tracker.after(self.snapshot, time.time(), listing=self._listing)
         self.saved_changes = self.disk.commit()
         self._listing = False
         self.daemon.send(*(check_report(to_builtins(record)) for record in records))

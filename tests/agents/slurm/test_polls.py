@@ -7,7 +7,7 @@ import pytest
 
 from drmon_agents.scheduler.commands import Output
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.slurm import details, requests
 from drmon_agents.systems.slurm.parse import squeue
 from drmon_schemas.reports import JobGone, ReservationGone
@@ -195,7 +195,7 @@ async def test_only_a_job_that_is_seen_soon_has_a_known_original(slurm):
 def test_arguments_are_shown_only_if_allowed(shown, args):
     job = row(1, command="/my work/run.sh --key secret", directory="/my work")
     asked = requests.follow(None, job, moved=False, now=T, queues={}).asked
-    template = requests.template(job, asked, Disclosure(commands=shown))
+    template = requests.template(job, asked, Redaction(commands=shown))
     assert (template.remote_command, template.args) == ("/my work/run.sh", args)
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from drmon_agents.delivery.saved_state import SavedState
-from drmon_agents.scheduler.changes import Changes
 from drmon_agents.scheduler.protocol import Snapshot
+from drmon_agents.scheduler.tracker import JobTracker
 from tests.harness.daemon.bench import SCHEDULER, Bench, host
 from tests.harness.reports import T0, ended, running, task, task_ended, waiting
 
@@ -87,7 +87,7 @@ def test_a_dispatch_that_showed_as_waiting_again_is_still_one_attempt():
 @pytest.mark.parametrize("overtaken", [True, False])
 @pytest.mark.parametrize("runs_again", [True, False])
 def test_an_undated_end_and_a_poll_of_that_attempt_are_one_attempt(overtaken, runs_again):
-    bench, changes = Bench(), Changes(SavedState())
+    bench, changes = Bench(), JobTracker(SavedState())
 
     def journal(*records):
         changes.note(records)

@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState
-from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
-from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.scheduler.protocol import Log, PollError, Snapshot
+from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.gridengine.cancellations import Cancellations
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
@@ -24,7 +24,7 @@ from drmon_agents.systems.gridengine.own_directives import Cluster, Speller, que
 from drmon_agents.systems.gridengine.parse import accounting, limits, qrstat, qstat, reporting
 from drmon_agents.systems.gridengine.parse.details import Details, parse_details
 from drmon_agents.systems.gridengine.parse.listings import Listings
-from drmon_agents.systems.gridengine.tracker import Ledger, Poll
+from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
 from drmon_agents.systems.gridengine.unwatched import Unwatched, jobs_on
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.directives import DirectiveForm
@@ -43,12 +43,12 @@ class GridEngineScheduler:
     def __init__(self, cell: Cell, settings: SchedulerSettings, saved: SavedState) -> None:
         self._cell = cell
         self._client = Client(cell, settings.command_timeout)
-        self._shown = Disclosure.of(settings)
+        self._shown = Redaction.of(settings)
         self._listings = Listings()
         self._hosts = Hosts(self._client, cell)
         self._holds = Holds(self._client)
         self._reader = DefaultsReader(self._client, cell)
-        self._ledger = Ledger(saved, self._reader.before_first_poll())
+        self._tracker = AttemptTracker(saved, self._reader.before_first_poll())
         self._cancellations = Cancellations(saved)
         self._history = History(self._cancellations)
         self._history.note_requeued(self._cancellations.requeued())
@@ -57,9 +57,9 @@ class GridEngineScheduler:
         self._speller = Speller(Cluster(Defaults()))
         #: They depend on the cell's consumables, which only a poll shows.
         self.directives: list[DirectiveForm] | None = None
-        self.journals = [
+        self.logs = [
             *(
-                Journal(
+                Log(
                     cell.common / name,
                     self._read_reporting,
                     "deletions may go unexplained",
@@ -68,7 +68,7 @@ class GridEngineScheduler:
                 for name in ("reporting", "reporting.jsonl")
             ),
             *(
-                Journal(
+                Log(
                     cell.common / name,
                     self._read_accounting,
                     prepare=self._originals.refresh,
@@ -94,7 +94,7 @@ class GridEngineScheduler:
         rows = await self._client.parse(self._listings.parse, *_JOBS)
         instances = await self._client.parse(qstat.parse_instances, *_INSTANCES)
         measured = jobs_on(unwatched, instances.values())
-        details = await self._details(self._ledger.details_wanted(rows, measured))
+        details = await self._details(self._tracker.details_wanted(rows, measured))
         holds = await self._holds.poll(rows)
         offer = await self._hosts.poll(instances)
         reservations = await self._reservations()
@@ -102,7 +102,7 @@ class GridEngineScheduler:
         await self._originals.refresh()
         by_department = await asyncio.to_thread(self._cell.has_department_view)
         cutoffs = self._cutoffs(reservations)
-        jobs, unsettled = self._ledger.update(
+        jobs, unsettled = self._tracker.update(
             Poll(
                 time=began,
                 rows=rows,
@@ -154,7 +154,7 @@ class GridEngineScheduler:
             # After `qmod -rj` it comes late and blank, and would become a task of the next attempt.
             return []
         logged = NO_WITNESS if line.pe_task else self._history.witness(line)
-        record = self._ledger.account(line, logged)
+        record = self._tracker.account(line, logged)
         return [replace(record, job=record.job and self._complete(record.job))]
 
     def _complete(self, job: JobReport) -> JobReport:

@@ -97,7 +97,7 @@ class _Job:
     calm: _Calm | None = None
 
 
-class Ledger:
+class AttemptTracker:
     def __init__(self, saved: SavedState, defaults: Defaults) -> None:
         self._jobs: dict[str, _Job] = {}
         #: By job id, oldest first: the present attempt, and those whose line may still come.

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from drmon_agents.scheduler.setting_history import Era, possible
+from drmon_agents.scheduler.setting_history import Period, possible
 from drmon_agents.systems.htcondor.parse.jobs import Job
 from drmon_agents.systems.htcondor.parse.template import MIB
 from drmon_schemas.enums import Origin
@@ -23,7 +23,7 @@ _QUANTUM = 128
 _STOCK = "ifthenelse(memoryusage=!=undefined,memoryusage,(imagesize+1023)/1024)"
 
 
-def request_origin(job: Job, defaults: Sequence[Era[str]]) -> Origin | None:
+def request_origin(job: Job, defaults: Sequence[Period[str]]) -> Origin | None:
     """`defaults` are the schedd's values of JOB_DEFAULT_REQUESTMEMORY."""
     if not (given := job.ad.source("RequestMemory")):
         return None

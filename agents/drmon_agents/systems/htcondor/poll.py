@@ -5,9 +5,9 @@ import time
 from collections.abc import Collection, Sequence
 
 from drmon_agents.delivery.saved_state import SavedState
-from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
-from drmon_agents.scheduler.redaction import Disclosure
-from drmon_agents.systems.htcondor import notes
+from drmon_agents.scheduler.protocol import Log, PollError, Snapshot
+from drmon_agents.scheduler.redaction import Redaction
+from drmon_agents.systems.htcondor import saved_schedds
 from drmon_agents.systems.htcondor.client import Client
 from drmon_agents.systems.htcondor.directives import FORMS
 from drmon_agents.systems.htcondor.parse import machines
@@ -26,12 +26,12 @@ _SCHEDD_ATTRIBUTES = ("Name", "Machine", "MyAddress")
 
 class HTCondorScheduler:
     directives = FORMS
-    journals: Sequence[Journal] = ()
+    logs: Sequence[Log] = ()
 
     def __init__(self, settings: SchedulerSettings, saved: SavedState) -> None:
         self._client = Client(settings.command_timeout)
-        self._shown = Disclosure.of(settings)
-        self._saved = notes.SavedSchedds(saved)
+        self._shown = Redaction.of(settings)
+        self._saved = saved_schedds.SavedSchedds(saved)
         self._schedds = {
             name: Schedd(name, self._client, head, entries)
             for name, head, entries in self._saved.load()
@@ -46,7 +46,7 @@ class HTCondorScheduler:
         pool = Pool(await self._client.ads("condor_status", attributes=machines.ATTRIBUTES))
         listed = {name: ad for ad in ads if (name := ad.text("Name"))}
         for name in listed.keys() - self._schedds.keys():
-            self._schedds[name] = Schedd(name, self._client, notes.Head(), {})
+            self._schedds[name] = Schedd(name, self._client, saved_schedds.Head(), {})
         schedds = sorted(self._schedds.values(), key=lambda schedd: schedd.name)
         alone = all(schedd.error for schedd in schedds)
         outcomes = await asyncio.gather(

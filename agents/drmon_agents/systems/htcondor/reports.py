@@ -5,8 +5,8 @@ from posixpath import basename
 
 from msgspec.structs import replace
 
-from drmon_agents.scheduler.redaction import Disclosure
-from drmon_agents.scheduler.setting_history import Era
+from drmon_agents.scheduler.redaction import Redaction
+from drmon_agents.scheduler.setting_history import Period
 from drmon_agents.systems.htcondor import directives, plans
 from drmon_agents.systems.htcondor.parse import allocation
 from drmon_agents.systems.htcondor.parse.classads import Ad
@@ -36,9 +36,9 @@ class Reporter:
     """For the jobs of one schedd, which runs on `home`."""
 
     pool: Pool
-    shown: Disclosure
+    shown: Redaction
     home: str | None
-    default_memory: tuple[Era[str], ...] = ()
+    default_memory: tuple[Period[str], ...] = ()
 
     def now(self, job: Job) -> JobReport:
         return self.latest_run(job) if job.placed else self.waiting(job)

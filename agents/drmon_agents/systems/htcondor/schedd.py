@@ -12,10 +12,10 @@ from drmon_agents.scheduler import setting_history
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.htcondor.client import Client
 from drmon_agents.systems.htcondor.history import History, place_after
-from drmon_agents.systems.htcondor.notes import Head, SavedSchedds
 from drmon_agents.systems.htcondor.parse import jobs, template
 from drmon_agents.systems.htcondor.reports import FACTORY_ATTRIBUTES, Reporter
-from drmon_agents.systems.htcondor.tracker import Answer, Entry, Ledger, Outcome
+from drmon_agents.systems.htcondor.saved_schedds import Head, SavedSchedds
+from drmon_agents.systems.htcondor.tracker import Answer, AttemptTracker, Entry, Outcome
 from drmon_schemas.enums import PLACED
 from drmon_schemas.reports import JobReport
 from drmon_schemas.resources import QueueInfo
@@ -37,7 +37,7 @@ class Schedd:
         self.error: str | None = None
         self._client = client
         self._history = History(client, name)
-        self._ledger = Ledger(name, entries)
+        self._tracker = AttemptTracker(name, entries)
         self._head = head
         self._defaults_due = 0.0
         self.next_try = 0.0
@@ -53,7 +53,7 @@ class Schedd:
             return Outcome([], [])
         await self._read_default(address)
         outcome = await asyncio.to_thread(
-            self._ledger.update,
+            self._tracker.update,
             answer,
             dataclasses.replace(reporter, default_memory=self._head.default_memory),
             unwatched,
@@ -82,12 +82,12 @@ class Schedd:
         return since is not None and time.time() - since > RETIREMENT
 
     def jobs(self) -> dict[str, JobReport]:
-        entries = {} if self.error else self._ledger.entries
+        entries = {} if self.error else self._tracker.entries
         return {key: entry.report for key, entry in entries.items() if entry.report}
 
     def out_of_sight(self) -> list[str]:
         """The jobs that it had when it last answered, if it no longer does."""
-        entries = self._ledger.entries if self.error else {}
+        entries = self._tracker.entries if self.error else {}
         return [key for key, entry in entries.items() if entry.listed]
 
     def queue(self) -> QueueInfo:
@@ -102,7 +102,7 @@ class Schedd:
         if self.retired:
             saved.save(self.name, None, {})
         else:
-            saved.save(self.name, self._head, self._ledger.entries)
+            saved.save(self.name, self._head, self._tracker.entries)
 
     async def _read_default(self, address: str) -> None:
         if time.monotonic() < self._defaults_due:

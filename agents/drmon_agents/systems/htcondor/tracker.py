@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
     usage: list[TaskUsage]
 
 
-class Ledger:
+class AttemptTracker:
     def __init__(self, schedd: str, entries: dict[str, Entry]) -> None:
         self._schedd = schedd
         self.entries = entries

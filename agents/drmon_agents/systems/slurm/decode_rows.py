@@ -1,6 +1,6 @@
 """Puts a record of `scontrol show job` in squeue's words, which the live agent reads."""
 
-from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.slurm import requests
 from drmon_agents.systems.slurm.decode_records import JobRecord
@@ -85,7 +85,7 @@ def template(record: JobRecord, row: Row) -> JobTemplate:
     # For all of a node's memory, or a range of nodes, the total is only Slurm's guess.
     if per_node == "0" or (per_node and len(set(given.get("NumNodes", "").split("-"))) > 1):
         asked = asked._replace(memory=None)
-    return requests.template(row, asked, Disclosure())
+    return requests.template(row, asked, Redaction())
 
 
 def _asked(record: JobRecord) -> str:

@@ -12,7 +12,7 @@ from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.plans import Basis, Site
 from drmon_agents.systems.slurm.steps import Step
-from drmon_agents.systems.slurm.tracker import Ledger, Update
+from drmon_agents.systems.slurm.tracker import AttemptTracker, Update
 from drmon_schemas.jobs import Stretch
 from drmon_schemas.reports import Accounting, JobGone, JobReport, Report
 
@@ -73,16 +73,21 @@ def joined(runs: list[Run]) -> list[Run]:
 
 
 def told(
-    runs: list[Run], ledger: Ledger, update: Update, *, whole: bool = True, since: float = 0.0
+    runs: list[Run],
+    tracker: AttemptTracker,
+    update: Update,
+    *,
+    whole: bool = True,
+    since: float = 0.0,
 ) -> Told:
     """For one id's ended runs, oldest first. Unless `whole`, more may follow them.
 
     Earlier jobs that had the id are left out, if they ended before `since`.
     """
     job_id = runs[0].row.job_id
-    known = ledger.known.get(job_id)
+    known = tracker.known.get(job_id)
     if job_id in update.listed:
-        yield from _of_listed(runs, known, ledger) if known else ()
+        yield from _of_listed(runs, known, tracker) if known else ()
         return
     for own in _by_job(runs):
         end, first = own[-1].end or 0.0, own[0]
@@ -92,7 +97,7 @@ def told(
         if known and (known.owner != first.row.owner or later):
             known = None
         if known or own[-1] is runs[-1] or end >= since:
-            yield from _of_unlisted(own, known, ledger, update, whole or own[-1] is not runs[-1])
+            yield from _of_unlisted(own, known, tracker, update, whole or own[-1] is not runs[-1])
             known = None
 
 
@@ -110,10 +115,10 @@ def _by_job(runs: list[Run]) -> list[list[Run]]:
 
 
 def _of_unlisted(
-    runs: list[Run], known: Known | None, ledger: Ledger, update: Update, whole: bool
+    runs: list[Run], known: Known | None, tracker: AttemptTracker, update: Update, whole: bool
 ) -> Told:
     job_id = runs[0].row.job_id
-    runs = _with_bases(runs, known, ledger)
+    runs = _with_bases(runs, known, tracker)
     present = _present(runs, known)
     for run in runs:
         records: list[Report] = []
@@ -122,60 +127,60 @@ def _of_unlisted(
         final = final and (whole or state not in states.MAY_REQUEUE)
         if run.row.has_nodes:
             dispatch = known.dispatch if known and run is present else None
-            records.append(_ending(run, dispatch, ledger, final=final))
+            records.append(_ending(run, dispatch, tracker, final=final))
         elif run is present and known and known.dispatch and state == states.RESCHEDULED:
             # The database loses the start of a run that is requeued within its first seconds.
-            job = replace(_report(run.row, None, ledger.site), dispatch_time=known.dispatch)
+            job = replace(_report(run.row, None, tracker.site), dispatch_time=known.dispatch)
             end = states.attempt_end(state, None, final=False)
             records.append(jobs.accounting(job, end, run.end))
         elif final and not (known and known.ended):
             # The polls knew more, such as how many tasks an array had left.
-            record = _ending(run, None, ledger, final=True)
+            record = _ending(run, None, tracker, final=True)
             records.append(replace(record, job=None) if known else record)
         if (
             run.row.in_array
             and final
             and not (run.row.has_nodes or runs[1:] or (known and known.task))
         ):
-            records += ledger.tasks.ended_waiting(run.row)
+            records += tracker.tasks.ended_waiting(run.row)
         if final and known:
-            ledger.settle(job_id, update)
+            tracker.settle(job_id, update)
         elif run is runs[-1] and not final:
             records.append(JobGone(job_id=job_id))
         yield run, records
 
 
-def _of_listed(runs: list[Run], known: Known, ledger: Ledger) -> Told:
+def _of_listed(runs: list[Run], known: Known, tracker: AttemptTracker) -> Told:
     """The listing says how the job ends. Records add its earlier attempts, and its usage."""
     present = _present(runs, known)
     earlier = [run for run in runs if run.submit < (known.submit or 0) and run is not present]
     # Any before those are of other jobs that had the id.
     earlier = earlier[max(0, len(earlier) - (known.restarts - known.inherited_restarts)) :]
     last = [present] if present and known.ended else []
-    for index, run in enumerate(_with_bases([*earlier, *last], known, ledger)):
+    for index, run in enumerate(_with_bases([*earlier, *last], known, tracker)):
         final = index == len(earlier)
         dispatch = known.dispatch if final else None
         telling = run.row.has_nodes and (dispatch or not final)
-        records: list[Report] = [_ending(run, dispatch, ledger, final=final)] if telling else []
+        records: list[Report] = [_ending(run, dispatch, tracker, final=final)] if telling else []
         if run.row.waiting_tasks:
-            records += ledger.tasks.ended_waiting(run.row)
+            records += tracker.tasks.ended_waiting(run.row)
         yield run, records
 
 
-def _with_bases(runs: list[Run], known: Known | None, ledger: Ledger) -> list[Run]:
+def _with_bases(runs: list[Run], known: Known | None, tracker: AttemptTracker) -> list[Run]:
     found = []
     for run in runs:
-        most = ledger.site.max_time(run.row.partition)
+        most = tracker.site.max_time(run.row.partition)
         row = requests.without_backfill_limit(run.row, known.request if known else None, most)
-        found.append(run._replace(row=row, basis=_basis(row, runs[0], known, ledger)))
+        found.append(run._replace(row=row, basis=_basis(row, runs[0], known, tracker)))
     return found
 
 
-def _basis(row: Row, first: Run, known: Known | None, ledger: Ledger) -> Basis:
+def _basis(row: Row, first: Run, known: Known | None, tracker: AttemptTracker) -> Basis:
     """A requeue resets the submission time, but the job keeps the defaults that it was given."""
     if known and known.request.shown.time_limit == values.time_limit(row.time_limit):
         return known.basis
-    return ledger.site.basis(row, first.submit)
+    return tracker.site.basis(row, first.submit)
 
 
 def _has_dispatch(runs: list[Run], known: Known) -> Run | None:
@@ -193,12 +198,12 @@ def _present(runs: list[Run], known: Known | None) -> Run | None:
 
 
 def _ending(
-    run: Run, dispatch: float | None, ledger: Ledger, *, final: bool
+    run: Run, dispatch: float | None, tracker: AttemptTracker, *, final: bool
 ) -> Accounting | JobGone:
     row = run.row
-    job = plans.planned(_report(row, dispatch, ledger.site), row, run.basis)
-    job = terms.with_terms(job, row, job.current.min_slots if job.current else None, ledger.site)
-    job.array_task_ids = ledger.tasks.submitted(row)
+    job = plans.planned(_report(row, dispatch, tracker.site), row, run.basis)
+    job = terms.with_terms(job, row, job.current.min_slots if job.current else None, tracker.site)
+    job.array_task_ids = tracker.tasks.submitted(row)
     record = jobs.ending(row, job, final=final)
     if isinstance(record, Accounting) and run.sizes:
         record.stretches = list(_stretches(run.sizes))

@@ -23,7 +23,7 @@ from drmon_agents.systems.slurm.history import Run
 from drmon_agents.systems.slurm.known import Known
 from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.squeue import Row
-from drmon_agents.systems.slurm.tracker import Ledger, Update
+from drmon_agents.systems.slurm.tracker import AttemptTracker, Update
 
 log = logging.getLogger(__name__)
 
@@ -56,15 +56,17 @@ class JobcompReader:
         self._follower: Follower | None = None
         self._complained = False
 
-    async def fill(self, path: Path, ids: NextIds, ledger: Ledger, update: Update) -> None:
+    async def fill(self, path: Path, ids: NextIds, tracker: AttemptTracker, update: Update) -> None:
         """Call it after the listing, so that every end that the listing shows is in the file."""
         if self._follower is None or self._follower.path != path:
             old = self._saved.get() or _Saved()
             place = old.place if old.path == str(path) else None
             self._follower = Follower(path, Place.decode(place) if place else None)
-        await asyncio.to_thread(self._fill, self._follower, ids, ledger, update)
+        await asyncio.to_thread(self._fill, self._follower, ids, tracker, update)
 
-    def _fill(self, follower: Follower, ids: NextIds, ledger: Ledger, update: Update) -> None:
+    def _fill(
+        self, follower: Follower, ids: NextIds, tracker: AttemptTracker, update: Update
+    ) -> None:
         old = self._saved.get() or _Saved()
         started, losses = follower.place is not None, follower.losses
         lines, caught_up = self._read(follower)
@@ -78,30 +80,30 @@ class JobcompReader:
         unseen = NextIds(old.unseen_from, ids.after)
         rulings = {
             job_id: _rule(
-                [row for _, row in own], own[0][0] < len(old.held), ledger, update, ids, unseen
+                [row for _, row in own], own[0][0] < len(old.held), tracker, update, ids, unseen
             )
             for job_id, own in by_job.items()
         }
         doubted = {i for i, row in enumerate(rows) if row is None or rulings[row.job_id].suspect}
         held: list[str] = []
-        sizes = {job_id: own for job_id, own in old.sizes.items() if job_id in ledger.known}
+        sizes = {job_id: own for job_id, own in old.sizes.items() if job_id in tracker.known}
         for job_id, own in by_job.items():
             believed, hold, _ = rulings[job_id]
             indexes = [index for index, _ in own]
             sound = job_id in update.listed or (
                 doubted.isdisjoint(index + 1 for index in indexes)
-                and not _may_be_padded(indexes, rows, texts, ledger.known.get(job_id))
+                and not _may_be_padded(indexes, rows, texts, tracker.known.get(job_id))
             )
             if believed and sound:
                 whole = sizes.pop(job_id, []) + [texts[index] for index, _ in own[:believed]]
-                if unended := _tell(whole, ledger, update, caught_up):
+                if unended := _tell(whole, tracker, update, caught_up):
                     sizes[job_id] = unended
             held += (texts[index] for index, _ in own[believed:] if hold)
         # Even a record that is not believed is reason enough not to call its task cancelled.
-        ledger.tasks.ran(filter(None, rows))
+        tracker.tasks.ran(filter(None, rows))
         lost = None in rows or not started or self._complained or follower.losses > losses
-        for array_id in ledger.tasks.doubted if caught_up or lost else ():
-            update.records += ledger.tasks.settle(array_id, None if lost else [])
+        for array_id in tracker.tasks.doubted if caught_up or lost else ():
+            update.records += tracker.tasks.settle(array_id, None if lost else [])
         place = follower.place.encode() if follower.place else None
         unseen_from = ids.before if caught_up else old.unseen_from
         self._saved.put(_Saved(str(follower.path), place, unseen_from, held, open_lines, sizes))
@@ -123,21 +125,26 @@ class JobcompReader:
         return lines, False
 
 
-def _tell(texts: list[str], ledger: Ledger, update: Update, whole: bool) -> list[str]:
+def _tell(texts: list[str], tracker: AttemptTracker, update: Update, whole: bool) -> list[str]:
     """Add the ends in one job's records, and return those of an attempt that runs on."""
     runs = history.joined([Run(row) for row in map(jobcomp.parse_record, texts) if row])
     unended = len(runs.pop().sizes) or 1 if runs[-1].row.state == history.RESIZING else 0
-    for _, records in history.told(runs, ledger, update, whole=whole) if runs else ():
+    for _, records in history.told(runs, tracker, update, whole=whole) if runs else ():
         update.records += records
     return texts[len(texts) - unended :]
 
 
 def _rule(
-    rows: list[Row], held: bool, ledger: Ledger, update: Update, racing: NextIds, unseen: NextIds
+    rows: list[Row],
+    held: bool,
+    tracker: AttemptTracker,
+    update: Update,
+    racing: NextIds,
+    unseen: NextIds,
 ) -> _Ruling:
     """On all the unread records of one job."""
     first = rows[0]
-    known = ledger.known.get(first.job_id)
+    known = tracker.known.get(first.job_id)
     if not _is_one_story(rows):
         return _Ruling(suspect=True)
     if listed := update.listed.get(first.job_id):
@@ -160,7 +167,7 @@ def _rule(
     elif not held and racing.gave_out(first.job_id):
         return _Ruling(hold=True)
     else:
-        array = ledger.known.get(first.array_job_id)
+        array = tracker.known.get(first.array_job_id)
         split_off = array and array.remainder and _continues(array, first)
         fits = held or unseen.gave_out(first.job_id) or bool(split_off)
     return _Ruling(len(rows)) if fits else _Ruling(suspect=True)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler import setting_history
-from drmon_agents.scheduler.setting_history import Era
+from drmon_agents.scheduler.setting_history import Period
 from drmon_agents.systems.slurm import memory
 from drmon_agents.systems.slurm.parse import values
 from drmon_agents.systems.slurm.parse.defaults import Defaults, Memory
@@ -38,7 +38,7 @@ class Site:
 
     def __init__(self, saved: SavedState) -> None:
         self._history = saved.value(
-            "slurm-defaults", json_codec(tuple[Era[dict[str, Defaults]], ...])
+            "slurm-defaults", json_codec(tuple[Period[dict[str, Defaults]], ...])
         )
         #: None where Slurm enforces no limits of QOSes and accounts.
         self.walls: Walls | None = None
@@ -49,7 +49,7 @@ class Site:
         self.counts_gpus = False
 
     @property
-    def history(self) -> tuple[Era[dict[str, Defaults]], ...]:
+    def history(self) -> tuple[Period[dict[str, Defaults]], ...]:
         """The partitions' defaults, as they have been over time."""
         return self._history.get() or ()
 
@@ -67,7 +67,9 @@ class Site:
         """For a request that was made at that time."""
         names = values.names(row.partition) or []
         then = [
-            era.get(name) for era in setting_history.possible(self.history, when) for name in names
+            period.get(name)
+            for period in setting_history.possible(self.history, when)
+            for name in names
         ]
         now = self.defaults
         counts = {now[name].counts_memory if name in now else None for name in names}

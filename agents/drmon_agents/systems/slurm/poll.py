@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
 from drmon_agents.delivery.saved_state import SavedState
-from drmon_agents.scheduler.protocol import Journal, PollError, Snapshot
-from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.scheduler.protocol import Log, PollError, Snapshot
+from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.slurm import array_reasons, memory, occupancy, steps
 from drmon_agents.systems.slurm.client import Client, new_token
 from drmon_agents.systems.slurm.details import Details
@@ -25,7 +25,7 @@ from drmon_agents.systems.slurm.parse.reservations import Reservation, parse_res
 from drmon_agents.systems.slurm.privacy import PrivacyReader
 from drmon_agents.systems.slurm.qos_limits import WallsReader
 from drmon_agents.systems.slurm.sacct import Sacct
-from drmon_agents.systems.slurm.tracker import Ledger, Poll, Update
+from drmon_agents.systems.slurm.tracker import AttemptTracker, Poll, Update
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.enums import Listed, ReservationState
 
@@ -35,7 +35,7 @@ T = TypeVar("T")
 class SlurmScheduler:
     directives = FORMS
     #: The jobcomp file is not one: only a poll can tell which of its lines to believe.
-    journals: Sequence[Journal] = ()
+    logs: Sequence[Log] = ()
 
     def __init__(
         self, client: Client, uid: int, settings: SchedulerSettings, saved: SavedState
@@ -44,7 +44,7 @@ class SlurmScheduler:
         self._uid = uid
         self._parser = squeue.Parser()
         self._details = Details(client)
-        self._ledger = Ledger(Disclosure.of(settings), saved)
+        self._tracker = AttemptTracker(Redaction.of(settings), saved)
         self._occurrences = Occurrences(saved)
         self._sacct = Sacct(client, saved)
         self._walls = WallsReader(client)
@@ -90,7 +90,7 @@ class SlurmScheduler:
         self._view = view
         ids = NextIds(earlier.next_job_id, view[0].next_job_id)
         self._activity = activity = activity.then(counters, ids)
-        site = self._ledger.site
+        site = self._tracker.site
         site.walls, site.nodes = walls, nodes
         site.memory_share = memory.enforced_share(view[0].given)
         site.counts_gpus = "gres/gpu" in view[0].given.get("AccountingStorageTRES", "")
@@ -98,7 +98,7 @@ class SlurmScheduler:
         # Slurm rounds a job's end down to the second.
         kept_since = listed_at + 1 - min(earlier.min_job_age, view[0].min_job_age)
         poll = Poll(began, rows, allocations, nodes, queues, complete, kept_since, activity)
-        update = await asyncio.to_thread(self._ledger.update, poll)
+        update = await asyncio.to_thread(self._tracker.update, poll)
         infos = {name: each.info for name, each in reservations.items()}
         if complete:
             await self._fill_in(update, poll, view[0])
@@ -128,12 +128,12 @@ class SlurmScheduler:
     async def _fill_in(self, update: Update, poll: Poll, settings: Configuration) -> None:
         """Add the ends that no poll saw. No user can forge the database's, so it is preferred."""
         if settings.has_database:
-            await self._sacct.fill(self._ledger, update, poll, steps.gathering(settings.given))
+            await self._sacct.fill(self._tracker, update, poll, steps.gathering(settings.given))
         elif settings.jobcomp:
-            await self._jobcomp.fill(settings.jobcomp, poll.activity.ids, self._ledger, update)
+            await self._jobcomp.fill(settings.jobcomp, poll.activity.ids, self._tracker, update)
         else:
-            for array_id in self._ledger.tasks.doubted:
-                self._ledger.tasks.settle(array_id, None)
+            for array_id in self._tracker.tasks.doubted:
+                self._tracker.tasks.settle(array_id, None)
 
     async def _ask_view(self) -> tuple[Configuration, frozenset[Listed]]:
         """Under PrivateData the commands succeed, and show less."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.slurm import memory
 from drmon_agents.systems.slurm.parse import values
 from drmon_agents.systems.slurm.parse.squeue import Row
@@ -132,7 +132,7 @@ def _terms(dependency: str | None) -> set[str]:
     return set(re.split(r"[,?]", dependency)) if dependency else set()
 
 
-def template(row: Row, asked: Shape, shown: Disclosure) -> JobTemplate:
+def template(row: Row, asked: Shape, shown: Redaction) -> JobTemplate:
     command, args = _command(row)
     hard = {
         "ntasks": asked.tasks and str(asked.tasks),

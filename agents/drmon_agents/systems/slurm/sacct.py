@@ -20,7 +20,7 @@ from drmon_agents.systems.slurm.client import Client, new_token
 from drmon_agents.systems.slurm.history import Run
 from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.steps import Gathering, Step
-from drmon_agents.systems.slurm.tracker import Ledger, Poll, Update
+from drmon_agents.systems.slurm.tracker import AttemptTracker, Poll, Update
 from drmon_schemas.reports import Accounting
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,9 @@ class Sacct:
         self._gathering = Gathering()
         self._failing = False
 
-    async def fill(self, ledger: Ledger, update: Update, poll: Poll, gathered: Gathering) -> None:
+    async def fill(
+        self, tracker: AttemptTracker, update: Update, poll: Poll, gathered: Gathering
+    ) -> None:
         """A failure does not fail the poll."""
         now = poll.time
         self._gathering = gathered
@@ -87,12 +89,12 @@ class Sacct:
                 self._want(job.job_id, spelling, record.finish_time or now, now)
         # The query by time finds only the states that this release of drmon knows.
         for job_id in update.vanished:
-            if (known := ledger.known.get(job_id)) and known.dispatch:
+            if (known := tracker.known.get(job_id)) and known.dispatch:
                 spelling = "_".join(map(str, known.task)) if known.task else job_id
                 self._want(job_id, spelling, now, now)
         if now >= self._due or not self._failing:
             try:
-                await self._ask_what_is_due(ledger, update, poll)
+                await self._ask_what_is_due(tracker, update, poll)
                 self._failing = False
             except PollError as error:
                 if not self._failing:
@@ -104,23 +106,23 @@ class Sacct:
         ends = (wanted.end + OVERLAP - 1 for wanted in self._wanted.values())
         self._resume_from.put(min([self._through, *ends]))
 
-    async def _ask_what_is_due(self, ledger: Ledger, update: Update, poll: Poll) -> None:
+    async def _ask_what_is_due(self, tracker: AttemptTracker, update: Update, poll: Poll) -> None:
         now = poll.time
         behind = len(self._wanted) > MOST_JOBS and (self._through or now) < now - self._span
         if (now >= self._due or update.vanished) and not behind:
-            await self._find_ends(ledger, update, now)
+            await self._find_ends(tracker, update, now)
         due = (job_id for job_id, wanted in self._wanted.items() if wanted.due <= now)
         job_ids = list(itertools.islice(due, self._batch))
         # A job that runs on a timetable has a history without end.
         again = [job_id for job_id in job_ids if self._told_of(job_id).end]
         first = [job_id for job_id in job_ids if not self._told_of(job_id).end]
         for group in filter(None, (again, first)):
-            await self._read_ends(group, ledger, update, now)
+            await self._read_ends(group, tracker, update, now)
             self._batch = min(MOST_JOBS, self._batch + self._batch // 10 + 1)
-        if now >= self._arrays_due and poll.activity.last.flushed and ledger.tasks.doubted:
-            await self._settle_arrays(ledger, update, now)
+        if now >= self._arrays_due and poll.activity.last.flushed and tracker.tasks.doubted:
+            await self._settle_arrays(tracker, update, now)
         if now >= self._steps_due and any(job.dispatch_time for job in update.jobs.values()):
-            await self._read_running(ledger, update, now)
+            await self._read_running(tracker, update, now)
 
     def _want(self, job_id: str, spelling: str, end: float, now: float) -> None:
         earlier = self._wanted.get(job_id)
@@ -129,7 +131,7 @@ class Sacct:
     def _told_of(self, job_id: str) -> _Told:
         return self._told.get(job_id) or _Told()
 
-    async def _find_ends(self, ledger: Ledger, update: Update, now: float) -> None:
+    async def _find_ends(self, tracker: AttemptTracker, update: Update, now: float) -> None:
         since = self._through or now
         until = min(now, since + self._span)
         found = await self._ask("--allocations", f"--state={_STATES}", *_between(since, until))
@@ -139,17 +141,17 @@ class Sacct:
                 continue
             row = runs[-1].row
             if row.waiting_tasks:
-                self._tell(runs[-1:], ledger, update, whole=True)
+                self._tell(runs[-1:], tracker, update, whole=True)
             elif job_id not in self._wanted:
                 spelling = f"{job_id}_{row.array_tasks}" if row.array_job_id == job_id else job_id
                 self._want(job_id, spelling, runs[0].end or now, now)
         horizon = (self._resume_from.get() or since) - 2 * OVERLAP
-        for job_id in self._told.keys() - ledger.known.keys() - self._wanted.keys():
+        for job_id in self._told.keys() - tracker.known.keys() - self._wanted.keys():
             if self._told[job_id].end < horizon:
                 self._told.put(job_id, None)
 
     async def _read_ends(
-        self, job_ids: list[str], ledger: Ledger, update: Update, now: float
+        self, job_ids: list[str], tracker: AttemptTracker, update: Update, now: float
     ) -> None:
         spellings = ",".join(self._wanted[job_id].spelling for job_id in job_ids)
         since = min(self._told_of(job_id).end for job_id in job_ids)
@@ -160,7 +162,7 @@ class Sacct:
             untold = history.joined([r for r in found.get(job_id, ()) if r.submit > told.submit])
             ready = list(itertools.takewhile(lambda run: _is_ready(run, now), untold))
             if ready:
-                self._tell(ready, ledger, update, whole=ready == untold, since=wanted.end)
+                self._tell(ready, tracker, update, whole=ready == untold, since=wanted.end)
             waits = any(run.end for run in untold[len(ready) :])
             # A poll learns of a requeue's time only after the clean-up.
             answered = self._told_of(job_id).submit > told.submit or told.end >= wanted.end
@@ -170,11 +172,17 @@ class Sacct:
                 wanted.due = now + max(1.0, (now - wanted.noticed) / 2)
 
     def _tell(
-        self, runs: list[Run], ledger: Ledger, update: Update, *, whole: bool, since: float = 0.0
+        self,
+        runs: list[Run],
+        tracker: AttemptTracker,
+        update: Update,
+        *,
+        whole: bool,
+        since: float = 0.0,
     ) -> None:
         job_id = runs[0].row.job_id
-        for run, records in history.told(runs, ledger, update, whole=whole, since=since):
-            ledger.tasks.met(run.row)
+        for run, records in history.told(runs, tracker, update, whole=whole, since=since):
+            tracker.tasks.met(run.row)
             self._tell_steps(job_id, run.steps, update)
             for record in records:
                 if isinstance(record, Accounting):
@@ -197,7 +205,7 @@ class Sacct:
             keys = (*told.steps, *((step.step_id, step.start) for step in fresh))
             self._told.put(job_id, _Told(told.submit, told.end, keys))
 
-    async def _read_running(self, ledger: Ledger, update: Update, now: float) -> None:
+    async def _read_running(self, tracker: AttemptTracker, update: Update, now: float) -> None:
         """What this misses, such as the steps of a job that is suspended, comes at the end."""
         began = time.monotonic()
         since = min(now, self._steps_through or self._resume_from.get() or now)
@@ -207,22 +215,22 @@ class Sacct:
             self._steps_due = now + max(STEP_INTERVAL, (time.monotonic() - began) / STEP_SHARE)
             self._steps_through = now
         for job_id, runs in found.items():
-            known, run = ledger.known.get(job_id), runs[-1]
+            known, run = tracker.known.get(job_id), runs[-1]
             if known and known.dispatch and not known.ended and run.row.state == "RUNNING":
                 self._tell_steps(job_id, run.steps, update)
 
-    async def _settle_arrays(self, ledger: Ledger, update: Update, now: float) -> None:
+    async def _settle_arrays(self, tracker: AttemptTracker, update: Update, now: float) -> None:
         """A task that has left the queue, and that the database has no run of, was cancelled."""
-        array_ids = ledger.tasks.doubted[:MOST_ARRAYS]
+        array_ids = tracker.tasks.doubted[:MOST_ARRAYS]
         found = await self._ask("--allocations", f"--jobs={','.join(array_ids)}")
         rows = [run.row for runs in found.values() for run in runs]
         for array_id in array_ids:
             own = [row for row in rows if row.array_job_id == array_id]
-            if not own and ledger.tasks.is_new(array_id, now - INTERVAL):
+            if not own and tracker.tasks.is_new(array_id, now - INTERVAL):
                 # The controller takes some seconds to tell the database of a new job.
                 self._arrays_due = now + 2
             else:
-                update.records += ledger.tasks.settle(array_id, own or None)
+                update.records += tracker.tasks.settle(array_id, own or None)
 
     async def _ask(self, *selection: str) -> dict[str, list[Run]]:
         token = new_token()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
-from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.slurm import arrays, jobs, plans, requests, terms
 from drmon_agents.systems.slurm.allocations import Allocation
 from drmon_agents.systems.slurm.array_tasks import ArrayTasks
@@ -71,8 +71,8 @@ class _Entry(NamedTuple):
     submitted: _Submitted | None
 
 
-class Ledger:
-    def __init__(self, shown: Disclosure, saved: SavedState) -> None:
+class AttemptTracker:
+    def __init__(self, shown: Redaction, saved: SavedState) -> None:
         self._shown = shown
         self.known = saved.table("slurm-job:", json_codec(Known))
         self.site = Site(saved)

@@ -7,7 +7,7 @@ from datetime import UTC
 from msgspec.structs import replace
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.scheduler.redaction import NOTHING, Disclosure
+from drmon_agents.scheduler.redaction import NOTHING, Redaction
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element
 from drmon_agents.systems.gridengine.parse.details_usage import Use, parse_ended_cpu, parse_uses
@@ -84,7 +84,7 @@ class Details:
         )
 
 
-def parse_details(text: str, shown: Disclosure = NOTHING) -> dict[str, Details]:
+def parse_details(text: str, shown: Redaction = NOTHING) -> dict[str, Details]:
     """By job number. Each job is parsed alone, so that one beyond mending costs no other."""
     found = {}
     for own in job_texts(text):
@@ -96,7 +96,7 @@ def parse_details(text: str, shown: Disclosure = NOTHING) -> dict[str, Details]:
     return found
 
 
-def parse_job(job: markup.Element, shown: Disclosure, zone: markup.Zone = UTC) -> Details:
+def parse_job(job: markup.Element, shown: Redaction, zone: markup.Zone = UTC) -> Details:
     values = markup.fields(job)
     version = int(values["JB_version"])
     # Where requests come in sets, those from qalter have the same tag as those from qsub.
@@ -174,7 +174,7 @@ def _template(
     job: markup.Element,
     values: dict[str, str],
     per_job: frozenset[str],
-    shown: Disclosure,
+    shown: Redaction,
     zone: markup.Zone,
 ) -> JobTemplate:
     hard, hard_values = _resources(job, "JB_hard_resource_list")

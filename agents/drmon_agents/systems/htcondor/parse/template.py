@@ -2,7 +2,7 @@
 
 import re
 
-from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.jobs import Job
 from drmon_schemas.jobs import JobTemplate
@@ -27,14 +27,14 @@ _WORD = re.compile(r"(?:[^\s']|'[^']*')+")
 _QUOTED = re.compile(r"'((?:[^']|'')*)'")
 
 
-def attributes(shown: Disclosure) -> tuple[str, ...]:
+def attributes(shown: Redaction) -> tuple[str, ...]:
     """What may not be published is not fetched either."""
     arguments = ("Arguments", "Args") if shown.commands else ()
     variables = ("Environment", "Env") if shown.variables else ()
     return (*_REQUESTS, *_CONDITIONS, *_OTHERS, *arguments, *variables)
 
 
-def template(job: Job, shown: Disclosure) -> JobTemplate:
+def template(job: Job, shown: Redaction) -> JobTemplate:
     ad = job.ad
     command, address, rank = ad.text("Cmd"), ad.text("NotifyUser"), ad.source("Rank")
     durations = ad.number("AllowedJobDuration"), ad.number("AllowedExecuteDuration")

@@ -41,7 +41,7 @@ class _LastPoll(NamedTuple):
     reservations: dict[str, tuple[ReservationState | None, float | None]]
 
 
-class Changes:
+class JobTracker:
     """Remembers what the daemon has been told."""
 
     def __init__(self, saved: SavedState) -> None:
@@ -58,7 +58,7 @@ class Changes:
         self._undated: set[str] = set()
 
     def note(self, records: Iterable[Report]) -> None:
-        """Take in the records that came from a journal."""
+        """Take in the records that came from a log."""
         for record in records:
             if isinstance(record, Accounting) and record.end:
                 self._to_decide.discard(record.job_id)

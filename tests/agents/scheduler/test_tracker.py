@@ -1,9 +1,9 @@
 import pytest
 
 from drmon_agents.delivery.saved_state import SavedState
-from drmon_agents.scheduler.changes import Changes
 from drmon_agents.scheduler.protocol import Snapshot
 from drmon_agents.scheduler.service import LONGEST_RETRY, rest_after
+from drmon_agents.scheduler.tracker import JobTracker
 from drmon_schemas import reports as r
 from drmon_schemas.enums import JobState, ReservationState, Role, Scope
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
@@ -13,11 +13,11 @@ def job(job_id, state=JobState.QUEUED, **more):
     return r.JobReport(job_id=job_id, job_state=state, **more)
 
 
-def poll(changes, *jobs, listing=False, during=(), time=0, **more):
-    changes.poll_begins()
-    changes.note(during)
+def poll(tracker, *jobs, listing=False, during=(), time=0, **more):
+    tracker.poll_begins()
+    tracker.note(during)
     snapshot = Snapshot(time=time, jobs={job.job_id: job for job in jobs}, **more)
-    return changes.after(snapshot, time, listing=listing)
+    return tracker.after(snapshot, time, listing=listing)
 
 
 def end(job_id, final=False):
@@ -26,49 +26,49 @@ def end(job_id, final=False):
 
 
 def test_a_listing_has_everything_and_an_unchanged_poll_nothing():
-    changes = Changes(SavedState())
+    tracker = JobTracker(SavedState())
     machine, queue = MachineInfo(name="a"), QueueInfo(name="q")
     cell = {"machines": {"a": machine}, "queues": {"q": queue}}
     body = [r.MachineChanged(machine), r.QueueChanged(queue), r.JobChanged(job("1"), 0)]
     whole = [r.ListingStarted(), *body, r.ListingEnded()]
-    assert poll(changes, job("1"), listing=True, **cell) == whole
-    assert poll(changes, job("1"), **cell) == []
-    assert poll(changes, job("1"), listing=True, **cell) == whole
-    assert poll(changes) == [r.JobGone(job_id="1"), r.QueueGone("q"), r.MachineGone("a")]
+    assert poll(tracker, job("1"), listing=True, **cell) == whole
+    assert poll(tracker, job("1"), **cell) == []
+    assert poll(tracker, job("1"), listing=True, **cell) == whole
+    assert poll(tracker) == [r.JobGone(job_id="1"), r.QueueGone("q"), r.MachineGone("a")]
 
 
 def test_a_task_comes_before_its_remainders_change_or_removal():
-    changes = Changes(SavedState())
+    tracker = JobTracker(SavedState())
     two, one = (job("1", array_remainder=True, task_count=n) for n in (2, 1))
-    poll(changes, two)
-    assert poll(changes, one, job("1.1")) == [r.JobChanged(job("1.1"), 0), r.JobChanged(one, 0)]
-    assert poll(changes, job("1.1"), job("1.2")) == [
+    poll(tracker, two)
+    assert poll(tracker, one, job("1.1")) == [r.JobChanged(job("1.1"), 0), r.JobChanged(one, 0)]
+    assert poll(tracker, job("1.1"), job("1.2")) == [
         r.JobChanged(job("1.2"), 0),
         r.JobGone(job_id="1"),
     ]
 
 
 def test_an_unsettled_job_keeps_its_report():
-    changes = Changes(SavedState())
-    poll(changes, job("1"))
-    assert poll(changes, unsettled=frozenset("12")) == []
-    assert r.JobChanged(job("1"), 0) in poll(changes, unsettled=frozenset("1"), listing=True)
-    assert poll(changes) == [r.JobGone(job_id="1")]
+    tracker = JobTracker(SavedState())
+    poll(tracker, job("1"))
+    assert poll(tracker, unsettled=frozenset("12")) == []
+    assert r.JobChanged(job("1"), 0) in poll(tracker, unsettled=frozenset("1"), listing=True)
+    assert poll(tracker) == [r.JobGone(job_id="1")]
 
 
 def test_only_a_poll_that_began_after_an_attempts_end_says_that_the_job_is_gone():
-    changes = Changes(SavedState())
-    assert poll(changes, during=[end("7"), end("8"), end("9"), end("9", final=True)]) == []
-    changes.poll_begins()  # This poll fails.
-    assert poll(changes, job("8")) == [r.JobChanged(job("8"), 0), r.JobGone(job_id="7")]
-    assert poll(changes, job("8")) == []
+    tracker = JobTracker(SavedState())
+    assert poll(tracker, during=[end("7"), end("8"), end("9"), end("9", final=True)]) == []
+    tracker.poll_begins()  # This poll fails.
+    assert poll(tracker, job("8")) == [r.JobChanged(job("8"), 0), r.JobGone(job_id="7")]
+    assert poll(tracker, job("8")) == []
 
 
 def test_a_job_is_cancelled_only_if_it_was_seen_being_deleted_while_it_waited():
-    changes = Changes(SavedState())
+    tracker = JobTracker(SavedState())
     deleting = {"job_sub_state": "DELETING"}
-    poll(changes, job("1"), job("2", **deleting), job("3", JobState.RUNNING, **deleting))
-    assert [gone.cause for gone in poll(changes)] == [None, "CANCELLED", None]
+    poll(tracker, job("1"), job("2", **deleting), job("3", JobState.RUNNING, **deleting))
+    assert [gone.cause for gone in poll(tracker)] == [None, "CANCELLED", None]
 
 
 @pytest.mark.parametrize(
@@ -82,27 +82,30 @@ def test_a_job_is_cancelled_only_if_it_was_seen_being_deleted_while_it_waited():
 )
 def test_the_fate_of_a_reservation_that_ends_at_1000(state, seen, missed, fate):
     saved = SavedState()
-    changes = Changes(saved)
+    tracker = JobTracker(saved)
     reservation = ReservationInfo(
         reservation_id="1", reservation_state=ReservationState(state), reserved_end_time=1000
     )
-    poll(changes, time=seen, reservations={"1": reservation})
+    poll(tracker, time=seen, reservations={"1": reservation})
     gone = r.ReservationGone("1", ReservationState(fate), last_seen=seen, first_missed=missed)
-    restarted = Changes(SavedState(saved.take_changes()))
-    assert poll(changes, time=missed) == [gone]
+    restarted = JobTracker(SavedState(saved.take_changes()))
+    assert poll(tracker, time=missed) == [gone]
     assert poll(restarted, time=missed, listing=True)[1:-1] == [gone]
     assert saved.take_changes() == {"last-poll": None}
 
 
 def test_a_reservations_change_is_dated_across_a_restart():
     saved = SavedState()
-    changes = Changes(saved)
+    tracker = JobTracker(saved)
     small, large = (ReservationInfo(reservation_id="1", reserved_slots=n) for n in (1, 2))
-    assert poll(changes, time=5, reservations={"1": small}) == [
+    assert poll(tracker, time=5, reservations={"1": small}) == [
         r.ReservationChanged(small, None, 5)
     ]
     listing = poll(
-        Changes(SavedState(saved.take_changes())), time=90, reservations={"1": large}, listing=True
+        JobTracker(SavedState(saved.take_changes())),
+        time=90,
+        reservations={"1": large},
+        listing=True,
     )
     assert listing[1:-1] == [r.ReservationChanged(large, last_seen=5, time=90)]
 
@@ -115,13 +118,13 @@ def test_slow_polls_come_less_often():
 
 def test_a_gap_in_the_polls_is_told_once_and_suspended_jobs_are_repeated():
     saved = SavedState()
-    changes = Changes(saved)
+    tracker = JobTracker(saved)
     jobs = job("1", JobState.RUNNING), job("2", JobState.SUSPENDED)
-    poll(changes, *jobs, time=100)
-    restarted = Changes(SavedState(saved.take_changes()))
-    assert changes.lapse(125, patience=30) == []
-    for each in (changes, restarted):
+    poll(tracker, *jobs, time=100)
+    restarted = JobTracker(SavedState(saved.take_changes()))
+    assert tracker.lapse(125, patience=30) == []
+    for each in (tracker, restarted):
         assert each.lapse(140, patience=30) == [r.PollsMissed(100)]
         assert each.lapse(150, patience=30) == []
-    assert poll(changes, *jobs, time=160) == [r.JobChanged(jobs[1], 160)]
-    assert poll(changes, *jobs, time=170) == []
+    assert poll(tracker, *jobs, time=160) == [r.JobChanged(jobs[1], 160)]
+    assert poll(tracker, *jobs, time=170) == []

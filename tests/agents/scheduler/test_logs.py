@@ -1,25 +1,23 @@
 import contextlib
 
 from drmon_agents.scheduler import follower
-from drmon_agents.scheduler.logs import Journals
-from drmon_agents.scheduler.protocol import Journal
+from drmon_agents.scheduler.logs import LogReader
+from drmon_agents.scheduler.protocol import Log
 from tests.harness.saved_state import Disk
 
 
-async def test_a_line_waits_for_the_earlier_journals_and_places_are_kept(
-    tmp_path, monkeypatch, caplog
-):
+async def test_a_line_waits_for_the_earlier_logs_and_places_are_kept(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(follower, "CHUNK", 4)
     seen, disk = [], Disk()
-    first, second = (Journal(tmp_path / name, lambda text: [int(text)]) for name in "ab")
+    first, second = (Log(tmp_path / name, lambda text: [int(text)]) for name in "ab")
 
     def commit(records):
         seen.extend(records)
         disk.commit()
 
     async def run_the_agent():
-        with contextlib.closing(Journals([first, second], disk.restart(), commit)) as journals:
-            await journals.catch_up()
+        with contextlib.closing(LogReader([first, second], disk.restart(), commit)) as logs:
+            await logs.catch_up()
 
     second.path.write_text("0\n")
     await run_the_agent()

@@ -11,8 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import Codec, SavedState, json_codec
-from drmon_agents.scheduler.sanitising import salvaged
-from drmon_agents.scheduler.setting_history import Era
+from drmon_agents.scheduler.sanitising import sanitised
+from drmon_agents.scheduler.setting_history import Period
 from drmon_agents.systems.htcondor.tracker import Entry
 from drmon_schemas.reports import JobChanged
 
@@ -27,7 +27,7 @@ class Head(Struct, frozen=True):
     silent_since: float | None = None
     answered: bool = False
     #: Its values of JOB_DEFAULT_REQUESTMEMORY.
-    default_memory: tuple[Era[str], ...] = ()
+    default_memory: tuple[Period[str], ...] = ()
 
 
 _JOBS = json_codec(dict[str, Entry])
@@ -69,6 +69,6 @@ def _to_save(entry: Entry) -> Entry:
     if not (entry.report and entry.report.array_remainder):
         return replace(entry, report=None)
     # An invalid value could not be read back.
-    record = salvaged(JobChanged(entry.report))
+    record = sanitised(JobChanged(entry.report))
     assert isinstance(record, JobChanged)
     return replace(entry, report=record.job)

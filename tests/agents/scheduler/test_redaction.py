@@ -1,6 +1,6 @@
 import pytest
 
-from drmon_agents.scheduler.redaction import Disclosure
+from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_bus.config.loading import load
 from drmon_bus.config.settings import SchedulerSettings
@@ -10,10 +10,10 @@ from tests.agents.gridengine.recorded import recorded
 @pytest.mark.parametrize(
     ("shown", "args", "environment"),
     [
-        (Disclosure(), None, None),
-        (Disclosure(("pa", "PAR"), ("term", "HOME")), None, {}),
-        (Disclosure(("par",), ("SGE_O_L*",)), ["45"], {"SGE_O_LOGNAME": "alice"}),
-        (Disclosure(("/srv/*",)), ["45"], None),
+        (Redaction(), None, None),
+        (Redaction(("pa", "PAR"), ("term", "HOME")), None, {}),
+        (Redaction(("par",), ("SGE_O_L*",)), ["45"], {"SGE_O_LOGNAME": "alice"}),
+        (Redaction(("/srv/*",)), ["45"], None),
     ],
 )
 def test_only_what_the_site_names_is_shown(shown, args, environment):
