@@ -26,7 +26,7 @@ COMPLETIONS = {
 
 
 def output_of(*command: str | Path) -> str | None:
-    """None if the program is missing or fails."""
+    """The command's output, or None if the program is missing or fails."""
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError):
@@ -38,7 +38,7 @@ def version_of(python: str) -> str | None:
 
 
 def source_time() -> int:
-    """It goes into the version, so that apt takes a later commit for an upgrade."""
+    """The time for the package's version, so that apt sees a later commit as an upgrade."""
     if given := os.environ.get("SOURCE_DATE_EPOCH"):
         if not given.isdecimal():
             raise click.UsageError(f"SOURCE_DATE_EPOCH must be a number of seconds, not {given!r}")
@@ -79,18 +79,18 @@ def add_data(tree: Path, site: Path) -> None:
         text = unit.read_text().replace("=/opt/drmon/bin/drmon ", "=/usr/bin/drmon ")
         write(unit, text)
         write(tree / "usr/lib/systemd/system" / unit.name, text)
-    # Without it, an image's first boot would enable all three on every node.
+    # Without this preset, an image's first boot would enable all three services on every node.
     write(tree / "usr/lib/systemd/system-preset/80-drmon.preset", "disable drmon-*.service\n")
     write(tree / "usr/lib/sysusers.d/drmon.conf", (share / "systemd/drmon.sysusers").read_text())
     write(manual / "copyright", "\n\n".join(libraries.licences(site)) + "\n")
-    # Messages point to these pages, and a cluster may have no other copy.
+    # drmon's messages refer to the manual, and a cluster may have no other copy of it.
     shutil.copytree(CHECKOUT / "docs", manual / "docs")
     for name in ("README.md", "CHANGELOG.md"):
         shutil.copy(CHECKOUT / name, manual)
 
 
 def normalise(tree: Path, moment: int) -> None:
-    """Neither the builder's umask nor the time of the build shows in the package."""
+    """Set modes and times, so that neither the umask nor the build time shows in the package."""
     for path in (tree, *tree.rglob("*")):
         if not path.is_symlink():
             path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
@@ -98,7 +98,7 @@ def normalise(tree: Path, moment: int) -> None:
 
 
 def add_bytecode(tree: Path, site: Path, python: str) -> None:
-    """Only a Python of the same version can. Without one, postinst does it on each machine."""
+    """Compile with a Python of the target's version. If there is none here, postinst compiles."""
     for program in (f"python{python}", f"/usr/bin/python{python}", sys.executable):
         if version_of(program) == python:
             flags = ["-q", "--invalidation-mode", "timestamp", "-s", str(tree), "-p", "/"]
@@ -147,7 +147,7 @@ def main(python: str | None, architecture: str | None, output: Path) -> None:
     """Build drmon's Debian package, and print its path."""
     python, architecture = choose_target(python, architecture)
     moment = source_time()
-    # A tilde sorts before the release that it leads up to.
+    # dpkg sorts a tilde first, so 0.2.0~dev0 comes before 0.2.0.
     release = __version__.replace(".dev", "~dev")
     version = f"{release}+{time.strftime('%Y%m%d%H%M%S', time.gmtime(moment))}-py{python}"
     package = output / f"drmon_{version}_{architecture}.deb"
@@ -162,7 +162,7 @@ def main(python: str | None, architecture: str | None, output: Path) -> None:
         libraries.install(CHECKOUT, site, python, architecture)
         add_program(tree, python)
         add_data(tree, site)
-        # Bytecode records the time of its source, so that must be final by now.
+        # Bytecode records its source file's modification time, so the times must be set first.
         normalise(tree, moment)
         add_bytecode(tree, site, python)
         add_control(tree, {"VERSION": version, "ARCHITECTURE": architecture, "PYTHON": python})

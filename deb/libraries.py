@@ -12,9 +12,9 @@ import click
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-#: Debian's names for processors, and those of wheels.
+#: Debian's name for each architecture, and the name in wheels' platform tags.
 PROCESSORS = {"amd64": "x86_64", "arm64": "aarch64"}
-#: The newest C library that a wheel may need is 2.34. Debian 12 has 2.36.
+#: Wheels may need glibc up to 2.34. Debian 12 has 2.36.
 GLIBC_MINOR = 34
 _PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
@@ -32,12 +32,12 @@ def install(checkout: Path, site: Path, python: str, architecture: str) -> None:
             *(f"--constraint={constraints}", f"--target={site}"),
             *Path(folder).iterdir(),
         )
-    # The libraries' own commands and manuals, and pip's notes, which have this machine's paths.
+    # Remove the libraries' own commands and manuals, and pip's records, which hold build paths.
     for unwanted in (site / "bin", site / "etc", site / "share", *site.rglob("__pycache__")):
         shutil.rmtree(unwanted, ignore_errors=True)
     for name in ("direct_url.json", "RECORD"):
-        for note in site.glob(f"*.dist-info/{name}"):
-            note.unlink()
+        for record in site.glob(f"*.dist-info/{name}"):
+            record.unlink()
     if faults := list(find_faults(site, constraints, python, processor)):
         raise click.ClickException("\n".join(faults))
 
@@ -52,7 +52,10 @@ def _installed(site: Path) -> dict[str, Distribution]:
 
 
 def find_faults(site: Path, constraints: Path, python: str, processor: str) -> Iterator[str]:
-    """pip judges a requirement's marker by the Python that it runs on, whatever the target."""
+    """Describe each installed library that is not pinned, and each that the target would lack.
+
+    pip evaluates a requirement's marker for the Python that runs pip, not for the target.
+    """
     lines = (line.partition("#")[0].strip() for line in constraints.read_text().splitlines())
     pinned = {"drmon", *(canonicalize_name(Requirement(line).name) for line in lines if line)}
     target = {

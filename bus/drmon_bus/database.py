@@ -9,14 +9,14 @@ from pathlib import Path
 
 from drmon_bus.errors import FatalError
 
-#: A larger file takes too long to check at each start; damage to it shows when it is read.
+#: A larger file takes too long to check at each start. Its damage shows when a page is read.
 MAX_CHECKED_BYTES = 256 * 2**20
-#: Pages that are moved in one commit, which must fit into the log on a nearly full disk.
+#: Pages freed in one commit. The commit must fit into the WAL on a nearly full disk.
 SHRINK_STEP = 200
 
 
 def check_kind(db: sqlite3.Connection, path: Path, application_id: int, version: int) -> int:
-    """Return the file's format, which is `version` or an earlier one."""
+    """Check that the file is drmon's and not too new. Return its format version."""
     if db.execute("PRAGMA application_id").fetchone()[0] != application_id:
         raise FatalError(f"{path} is some other kind of database; it was left untouched")
     found: int = db.execute("PRAGMA user_version").fetchone()[0]
@@ -35,27 +35,27 @@ def damaged(path: Path, cause: object) -> FatalError:
     )
 
 
-def _check_log(path: Path, header: bytes) -> None:
-    """SQLite would replay another file's log into a copy that has been put in its place."""
-    log = Path(f"{path}-wal")
-    # The 19th byte is 1 in a file that has never had a log.
-    if header[18:19] == b"\x01" and log.exists() and log.stat().st_size:
-        raise FatalError(f"{log} belongs to an earlier {path.name}; move it away")
+def _check_wal(path: Path, header: bytes) -> None:
+    """Refuse a leftover WAL beside a restored backup, which SQLite would replay into the backup."""
+    wal = Path(f"{path}-wal")
+    # Byte 18 of the header is 1 in a file that has never been in WAL mode, such as a backup.
+    if header[18:19] == b"\x01" and wal.exists() and wal.stat().st_size:
+        raise FatalError(f"{wal} belongs to an earlier {path.name}; move it away")
 
 
 @contextlib.contextmanager
-def _without_waiting(db: sqlite3.Connection) -> Iterator[None]:
-    """A checkpoint would hold up every commit while it waited for a long query."""
-    (patience,) = db.execute("PRAGMA busy_timeout").fetchone()
+def _no_busy_timeout(db: sqlite3.Connection) -> Iterator[None]:
+    """A checkpoint that waited for a long query would block every commit meanwhile."""
+    (timeout,) = db.execute("PRAGMA busy_timeout").fetchone()
     db.execute("PRAGMA busy_timeout = 0")
     try:
         yield
     finally:
-        db.execute(f"PRAGMA busy_timeout = {patience}")
+        db.execute(f"PRAGMA busy_timeout = {timeout}")
 
 
 class Database:
-    """One file, held by one process until `close`."""
+    """An SQLite file, locked against other drmon processes until `close`."""
 
     def __init__(
         self,
@@ -67,9 +67,9 @@ class Database:
         migrations: Mapping[int, str] = {},
         shrinkable: bool = False,
     ) -> None:
-        """`migrations` has, for each earlier format, the statements that bring it to the next.
+        """`migrations` maps each earlier format to the SQL that upgrades it to the next format.
 
-        Only a file that was `shrinkable` when it was made can give space back to its disk.
+        `shrink` can free pages only in a file that was created with `shrinkable`.
         """
         self._shrinkable = shrinkable
         self.path = path
@@ -85,10 +85,11 @@ class Database:
             undo.callback(os.close, self._lock)
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # It holds every user's jobs. SQLite gives its side files the same mode.
+                # Mode 0600, since the file holds every user's jobs. SQLite gives its WAL and
+                # shared-memory files the same mode.
                 with open(os.open(path, os.O_CREAT | os.O_RDWR, 0o600), "rb") as file:
-                    self._identity = os.fstat(file.fileno())
-                    _check_log(path, file.read(100))
+                    self._stat = os.fstat(file.fileno())
+                    _check_wal(path, file.read(100))
                 self.connection = sqlite3.connect(path, check_same_thread=False)
                 undo.callback(self.connection.close)
                 self._prepare(application_id, version, schema, migrations)
@@ -122,21 +123,21 @@ class Database:
             )
 
     def _check_pages(self) -> None:
-        if self._identity.st_size <= MAX_CHECKED_BYTES:
-            (verdict,) = self.connection.execute("PRAGMA quick_check(1)").fetchone()
-            if verdict != "ok":
-                raise damaged(self.path, verdict.splitlines()[-1])
+        if self._stat.st_size <= MAX_CHECKED_BYTES:
+            (result,) = self.connection.execute("PRAGMA quick_check(1)").fetchone()
+            if result != "ok":
+                raise damaged(self.path, result.splitlines()[-1])
 
     def check_in_place(self) -> None:
-        """Commits to a file that has been deleted succeed, and are lost."""
+        """Fail if the file was deleted or replaced: commits to it would succeed, and be lost."""
         with contextlib.suppress(OSError):
-            if os.path.samestat(self._identity, self.path.stat()):
+            if os.path.samestat(self._stat, self.path.stat()):
                 return
         raise FatalError(f"{self.path} was deleted or replaced while in use; start again")
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Commit all or nothing. A service that cannot write must not go on as if it had."""
+        """Commit all or nothing. A failure is fatal, so that no service acts on a lost write."""
         try:
             with self.connection:
                 yield self.connection
@@ -144,23 +145,23 @@ class Database:
             raise FatalError(f"cannot write {self.path}: {error}") from None
 
     def shrink(self) -> int:
-        """Give the disk back the log and free pages. Return the bytes of those that must stay.
+        """Truncate the WAL, and return free pages to the disk. Return the free bytes that remain.
 
-        From then on the log is kept short.
+        From then on, frequent checkpoints keep the WAL short.
         """
-        with self.transaction() as db, _without_waiting(db):
+        with self.transaction() as db, _no_busy_timeout(db):
 
             def pragma(name: str) -> int:
                 return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
             pragma(f"wal_autocheckpoint = {SHRINK_STEP}")
-            # Debian's SQLite would write every page that it frees to the log, as zeros.
+            # Debian's SQLite would otherwise write every freed page to the WAL, as zeros.
             pragma("secure_delete = FAST")
             while True:
-                # On a full disk, the log may fit into the file only after that has been cut.
+                # On a full disk a checkpoint can fail until the vacuum has shortened the file.
                 with contextlib.suppress(sqlite3.OperationalError):
                     if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
-                        # A reader holds the log, which would only grow.
+                        # A reader blocks the checkpoint, so vacuuming would only grow the WAL.
                         break
                 if not (pragma("freelist_count") and pragma("auto_vacuum")):
                     break

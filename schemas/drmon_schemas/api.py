@@ -10,14 +10,14 @@ Item = TypeVar("Item")
 
 
 class Page(Record, Generic[Item], kw_only=True):
-    """Part of a list. It reflects every event of the store up to `sequence`."""
+    """One page of a list. The list reflects every event of the store up to `sequence`."""
 
     items: list[Item]
-    #: Give it as `cursor` to get the next page; null on the last.
+    #: The `cursor` for the next page; null on the last page.
     next: str | None
     store_id: Name
     sequence: Count
-    #: The items themselves reflect the events up to this number, which may be later.
+    #: The items' fields reflect the events up to this number, which may be above `sequence`.
     items_sequence: Count | None = None
 
 
@@ -39,36 +39,36 @@ class SchedulerStatus(Record, kw_only=True):
     system: str | None
     stale: bool
     last_success: Instant | None
-    #: Its polls may miss jobs.
+    #: The agent's polls may miss jobs.
     restricted: bool
     poll_error: str | None
-    #: The time between its polls.
+    #: The time between the agent's polls.
     interval: Seconds | None = None
-    #: When its latest poll began that the daemon has all the records of.
+    #: The start of the latest poll whose records have all reached the daemon.
     current_as_of: Instant | None = None
-    #: Its agent's drmon version.
+    #: The agent's drmon version.
     version: str | None = None
 
 
 class DaemonStatus(Record, kw_only=True):
-    """How far the daemon's other answers can be believed."""
+    """The daemon's health and the caller's rights, which qualify the API's other answers."""
 
     cluster: str
     version: str
-    #: The daemon's clock, which all other times are by.
+    #: The daemon's clock. All other times in the API are by this clock.
     time: Instant
-    #: It hears the agents through the broker.
+    #: The daemon is connected to the broker.
     connected: bool
-    #: The user to whose jobs this caller is confined; null for everybody's.
+    #: The caller sees only this user's jobs; null if the caller sees everybody's.
     viewer: str | None
     schedulers: list[SchedulerStatus]
-    #: The accounts and projects whose jobs that user also sees, as their leader.
+    #: The accounts and projects that `viewer` leads, and so also sees the jobs of.
     viewer_accounts: list[str] = []
-    #: The user is confined only until the scheduler agent's first poll.
+    #: The limit to `viewer` is provisional, until the scheduler agent's first poll.
     viewer_pending: bool = False
-    #: Who the daemon takes the caller for; null for a token's holder, or if nothing names them.
+    #: The caller's user name; null for a token's holder, and for an anonymous caller.
     caller: str | None = None
-    #: What the scheduler keeps from this caller.
+    #: The kinds of data that the scheduler hides from this caller.
     private: list[Private] = []
 
 
@@ -83,7 +83,7 @@ class JobTotals(Record, kw_only=True):
     time: Instant
     jobs: dict[JobState, Count]
     owner_count: Count
-    #: The 20 that hold the most slots.
+    #: The 20 owners that hold the most slots.
     owners: list[OwnerTotals]
 
 
@@ -97,7 +97,7 @@ class JobTable(Record, kw_only=True):
 
 
 class HostTile(Record, kw_only=True):
-    """What a map shows of a machine. It names no user and no job."""
+    """A machine as the host map shows it. A tile names no user and no job."""
 
     name: Name
     slots: Slots | None
@@ -106,11 +106,11 @@ class HostTile(Record, kw_only=True):
     cpus: Count | None
     load: Load | None
     phys_memory: Bytes | None
-    #: What its jobs hold; null unless its agent has measured them all.
+    #: The memory that the host's jobs hold; null unless its agent has measured them all.
     job_memory: Bytes | None
     available: bool | None
-    #: Its agent has stopped reporting. A host that never had one is not silent, nor one that is
-    #: powered down, nor any while the daemon cannot hear the broker.
+    #: The host's agent has stopped reporting. False for a host that never had an agent or is
+    #: powered down, and for all hosts while the daemon is cut off from the broker.
     silent: bool
     powered_down: bool = False
     stale: bool
@@ -134,9 +134,9 @@ class SharedHost(Record, kw_only=True):
     """One of a job's hosts, and what else holds slots there."""
 
     host: HostTile
-    #: Held by all other jobs, in sight or not.
+    #: The slots of all other jobs, whether or not the caller may see those jobs.
     other_slots: Slots | None
-    #: The first 10 of those in sight, and how many more are.
+    #: The first 10 other jobs that the caller may see. `moreJobs` counts the rest of them.
     jobs: list[Neighbour]
     more_jobs: Count
 

@@ -1,11 +1,11 @@
-"""An array of tasks as one thing."""
+"""The summary of an array job's tasks."""
 
 from drmon_schemas.base import Count, Floors, Record, TaskIds
 from drmon_schemas.enums import JobState
 
 #: The `jobSubState` of an array in which a task that had started failed.
 TASKS_FAILED = "TASKS_FAILED"
-_ORDER = (
+_DISPLAY_ORDER = (
     *(JobState.DONE, JobState.FAILED, JobState.RUNNING, JobState.SUSPENDED, JobState.QUEUED),
     *(JobState.QUEUED_HELD, JobState.REQUEUED, JobState.REQUEUED_HELD, JobState.UNDETERMINED),
 )
@@ -15,19 +15,19 @@ class ArrayInfo(Record, kw_only=True):
     """All of an array's tasks. `counts`, the never-started and the unreported add up to `size`."""
 
     state: JobState
-    #: No task is left, and no word of one is awaited.
+    #: No task is waiting or running, and no report on a task is still expected.
     ended: bool
     size: Count
-    #: It has `size` if the array may have tasks that drmon has not heard of.
+    #: Contains `size` if the array may have tasks that drmon has not heard of.
     floors: Floors = ()
     counts: dict[JobState, Count] = {}
     #: Tasks that were removed while they waited for their first run.
     never_started_count: Count = 0
-    #: Tasks that no longer wait, and of which no word has come. At its end they are UNDETERMINED.
+    #: Tasks that have left the queue with no report. When the array ends they are UNDETERMINED.
     unreported_count: Count = 0
     #: The held tasks that are held for an error.
     error_count: Count = 0
-    #: Each is null if some of its numbers are not known.
+    #: Each of these is null if some of its task numbers are not known.
     failed_task_ids: TaskIds | None = None
     never_started_task_ids: TaskIds | None = None
     undetermined_task_ids: TaskIds | None = None
@@ -37,7 +37,7 @@ def progress_text(array: ArrayInfo) -> str:
     """Such as `296 done, 4 failed`."""
     parts = [
         f"{array.counts[state]:,} {state.lower().replace('_', ' and ')}"
-        for state in _ORDER
+        for state in _DISPLAY_ORDER
         if array.counts.get(state)
     ]
     if array.never_started_count:

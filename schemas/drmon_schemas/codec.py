@@ -31,7 +31,7 @@ def decode(payload: bytes, kind: type[T]) -> T:
 
 
 def decode_sample(payload: bytes) -> Sample:
-    """In one step, which takes half the time: a daemon reads a thousand of these a second."""
+    """Parse and check in one step, for half the CPU: a daemon reads 1,000 samples a second."""
     try:
         return _SAMPLES.decode(payload)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -40,7 +40,7 @@ def decode_sample(payload: bytes) -> Sample:
 
 def check_report(raw: Any) -> Report:
     """Check one item of a batch's `records`."""
-    # msgspec would work the union out anew for each.
+    # Look the type up by its tag here, since msgspec would analyse the union again on each call.
     tag = raw.get("type") if isinstance(raw, dict) else None
     kind = _REPORTS.get(tag, Report) if isinstance(tag, str) else Report
     try:

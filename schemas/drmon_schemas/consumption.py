@@ -1,4 +1,4 @@
-"""What jobs used in a range of time, and what they asked for in vain."""
+"""The usage report: what jobs used in a range of time, and what they held but left idle."""
 
 from typing import Annotated, Literal
 
@@ -20,7 +20,7 @@ class Consumption(Record, kw_only=True):
     jobs: Count = 0
     #: Slots held, times how long.
     slot_time: Seconds | None = None
-    #: Jobs whose slots are not known, as where only hosts report them. `slotTime` lacks theirs.
+    #: Jobs whose slots are not known, as when only hosts report them. `slotTime` leaves them out.
     unknown_slot_jobs: Count = 0
     cpu_time: Seconds | None = None
     #: The part of `cpuTime` from runs that cross an end of the range and were split evenly.
@@ -29,22 +29,22 @@ class Consumption(Record, kw_only=True):
     normalized_cpu_time: Seconds | None = None
     #: Null, and not 0, unless the scheduler is known to name the GPUs that it allocates.
     gpu_time: Seconds | None = None
-    #: The part of `slotTime` whose CPU time is not exact. It is neither busy nor idle.
+    #: The part of `slotTime` with no exact CPU time, which counts as neither busy nor idle.
     unmeasured_slot_time: Seconds | None = None
     idle_slot_time: Seconds | None = None
     #: Allocated GPUs that no process of the job had open.
     idle_gpu_time: Seconds | None = None
-    #: Memory set aside beyond each run's peak, where that is exact, times how long.
+    #: Memory set aside beyond a run's peak, times the run's length. Only exact peaks count.
     unused_memory_time: ByteSeconds | None = None
     #: Slots times the wallclock that was left at the end, of runs that ended in the range.
     unused_wallclock_time: Seconds | None = None
-    #: Jobs whose wallclock or memory was inherited, and those where it only equals the default.
-    #: Null if no job's origins are known.
+    #: Jobs that inherited their wallclock or memory limit, and jobs whose limit merely equals the
+    #: default. Null if no job's origins are known.
     inherited_limit_jobs: Count | None = None
     default_limit_jobs: Count | None = None
     #: The figures that lack some job's part.
     floors: Floors = ()
-    #: By reservation only.
+    #: Set only when the report is grouped by reservation.
     reserved_slot_time: Seconds | None = None
 
 
@@ -62,18 +62,19 @@ class Suggestion(Record, kw_only=True):
     job_owner: str | None
     job_name: str
     slots: Slots
-    #: The runs behind it, and how many of those were killed at a limit.
+    #: The runs that the suggestion is based on, and how many of them were killed at a limit.
     runs: Count
     killed_runs: Count = 0
-    #: What the most that a run needed was multiplied by.
+    #: The factor from `needed` to `limits`.
     margin: float
-    #: That most; the suggestion, null where there is none; and what the latest run was planned at.
+    #: `needed` is the most that any run needed. `limits` is the suggestion, with null for a limit
+    #: that has none. `current` is what the scheduler planned for the latest run.
     needed: Limits
     limits: Limits
     current: Limits
-    #: Lines for the job script, each in place of the one that it has for that limit.
+    #: Lines for the job script. Each replaces the script's own line for that limit.
     directives: list[str] = []
-    #: Among them, why a limit or its line is missing.
+    #: Remarks for the user, such as why a limit or its line is missing.
     notes: list[str] = []
 
 
@@ -82,12 +83,12 @@ class UsageReport(Record, kw_only=True):
     until: Instant
     by: Grouping
     sort: Ranking
-    #: The highest first. `total` includes the `omitted` groups past the limit.
+    #: The highest by `sort` first. `total` includes the `omitted` groups past the limit.
     items: list[Consumption]
     omitted: Count = 0
     total: Consumption
     gaps: list[Gap] = []
-    #: Those that would free the most first.
+    #: The suggestions that would free the most come first.
     suggestions: list[Suggestion] = []
-    #: It covers only the jobs that this user may see; null if it covers everybody's.
+    #: The report covers only the jobs that this user may see; null if it covers everybody's.
     viewer: str | None = None

@@ -10,7 +10,7 @@ from drmon_schemas.enums import Private
 from drmon_schemas.gpus import GpuReading
 from drmon_schemas.jobs import TaskUsage
 
-#: The daemon refuses a message past any of these. The first is below the brokers' own limits.
+#: The daemon refuses a message over any of these limits. The size is below the brokers' own limits.
 MAX_MESSAGE_BYTES = 8_000_000
 MAX_SAMPLE_ITEMS = 16_384
 MAX_BATCH_RECORDS = 2000
@@ -27,10 +27,10 @@ class Sample(Record, kw_only=True):
     #: When to expect the next.
     interval: Seconds
     tasks: list[TaskUsage] = []
-    #: Jobs that the host holds slots for and would see the tasks of, but that have none here.
+    #: Jobs that hold slots on this host but have no task here, though the host would see one.
     idle_job_ids: list[Name] = []
-    #: From a host that would see any job's tasks, but not its mere allocation: every job that it
-    #: has a trace of. Any other that holds slots there is idle.
+    #: Sent by a host that sees every task, but not which jobs hold its slots: all jobs that it has
+    #: any trace of. Any other job that holds slots on the host is idle there.
     traced_job_ids: list[Name] | None = None
     #: From a host agent: when it started, by its own clock.
     watching_since: Instant | None = None
@@ -49,7 +49,7 @@ class Batch(Record, kw_only=True):
     time: Instant
     #: How many records this outbox has ever discarded to stay within its size.
     dropped: Count = 0
-    #: Each is a `Report`. They are checked one by one, so that a bad one does not block the rest.
+    #: Each is a `Report`. The daemon checks them one by one, so that a bad one blocks no other.
     records: list[Any]
 
 
@@ -57,9 +57,9 @@ class Mark(Record, kw_only=True):
     """How far a store has come. A mark beyond the store itself shows a rollback."""
 
     store_id: Name
-    #: Its last event.
+    #: The number of the store's last event.
     sequence: Count
-    #: When it was last restored, or 0.
+    #: When the store was last restored from a backup, or 0.
     restored: Instant = 0.0
     #: Random for each connection of the daemon.
     session: Name
@@ -73,11 +73,11 @@ class Ping(Record):
     """
 
     stream: Name
-    #: When the agent started. It tells two agents apart that run on copies of one outbox.
+    #: When the agent started, which tells apart two agents that run on copies of one outbox.
     started: Instant | None = None
-    #: The `started` of such a second agent, which must take a new stream.
+    #: The `started` of the later of two such agents, which must switch to a new stream.
     twin: Instant | None = None
-    #: From the last receipt that the outbox had.
+    #: The mark in the last receipt that this outbox got.
     mark: Mark | None = None
 
 
@@ -91,21 +91,21 @@ class Receipt(Record, kw_only=True):
     stream: Name
     through: Count
     want_listing: bool = False
-    #: Another agent holds the name, so this one's samples do not count and its records wait.
+    #: Another agent holds this name, so the daemon drops this agent's samples and its records wait.
     ignored: bool = False
-    #: With `ignored`: the scheduler agent that holds the cluster, if that has another name.
+    #: With `ignored`: the scheduler agent that reports for the cluster, if its name differs.
     holder: Name | None = None
-    #: A greeting for this stream, repeated since it came from another agent than the last did.
+    #: A greeting that the daemon passes on, because two agents seem to share this stream.
     greeting: Ping | None = None
-    #: The agent keeps the last one, and gives it back in its greetings.
+    #: The agent saves the last mark, and returns it in its greetings.
     mark: Mark | None = None
-    #: For a scheduler agent: the machines that have no host agent, or one that may be missing a
-    #: job. Null means no news.
+    #: For a scheduler agent: the machines that have no host agent, or whose host agent may be
+    #: missing a job. Null means no change.
     unwatched_machines: list[Name] | None = None
-    #: In answer to a ping: the daemon's clock when that came.
+    #: In answer to a ping: the daemon's clock when the ping arrived.
     time: Instant | None = None
-    #: In answer to a ping: running jobs that agents cannot measure, by machine. A host is told
-    #: only of its own.
+    #: In answer to a ping: how many running jobs agents cannot measure, by machine. A host agent
+    #: gets only its own count.
     unmeasured_jobs: dict[Name, Count] | None = None
 
 
@@ -113,10 +113,11 @@ class Claim(Record, kw_only=True):
     """A daemon asks whether it is the cluster's only one, or answers that another is not."""
 
     instance: Name
-    #: Of two daemons, an active one stays; failing that, the one that started first.
+    #: Of two daemons, the active one stays. If both or neither are, the one that started first
+    #: does.
     active: bool = False
     started: Instant
-    #: Its host and state directory, for the other's log.
+    #: The sender's host and state directory, for the other daemon's log.
     place: Annotated[str, Meta(max_length=1000)]
 
 
@@ -125,7 +126,7 @@ class Retirement(Record, kw_only=True):
 
     request: Name
     host: Name
-    #: In the answer: why the host stays.
+    #: In the answer: why the daemon will not forget the host.
     refusal: str | None = None
 
 
@@ -144,7 +145,7 @@ class Status(Record, kw_only=True):
     poll_duration: Seconds | None = None
     #: Why the last poll may have missed jobs, though it succeeded. Such a poll ends no job.
     restricted: str | None = None
-    #: What that poll found the scheduler to keep from its users. Null if it could not tell.
+    #: The kinds of data that the scheduler hides from users; null if the last poll could not tell.
     private: list[Private] | None = None
     interval: Seconds | None = None
     #: How job scripts spell limits at this site.

@@ -1,4 +1,4 @@
-"""How a batch system's job script spells a limit. Its agent tells the daemon, which knows none."""
+"""The syntax of limits in job scripts. Agents send it, since the daemon knows no batch system."""
 
 import math
 from typing import Annotated, Literal
@@ -16,32 +16,32 @@ class DirectiveForm(Record, kw_only=True, omit_defaults=True):
     limit: LimitName
     #: `{}` stands for the limit as a whole number of units, rounded up.
     text: Line
-    #: Seconds or bytes.
+    #: The size of one unit, in seconds or bytes.
     unit: Annotated[int, Meta(ge=1, le=2**40)] = 1
-    #: For a job of several slots, if the batch system takes the limit for each slot.
+    #: Replaces `text` for a job of several slots, if the batch system takes the limit per slot.
     slot_text: Line | None = None
-    #: Of a site's form for memory: it is right whatever else the script asks for.
+    #: In a site's form for memory: the line is valid whatever else the script asks for.
     any_script: bool = False
-    #: Of a form for time: what to say of a suggestion that leaves little to spare.
+    #: In a form for time: a note to add to a suggestion that leaves little time to spare.
     if_close: Line | None = None
-    #: Of one job's form: what the scheduler multiplies the value by, for that job.
+    #: In one job's form: the factor by which the scheduler multiplies the value for that job.
     parts: Positive = 1
-    #: Of one job's form: added to the limit, to keep a hard limit above its soft one.
+    #: In one job's form: an amount added to the limit, to keep a hard limit above its soft one.
     extra: Annotated[float, Meta(ge=0, le=2**62)] = 0.0
-    #: Of one job's form: the least and the most that the scheduler accepts, for the whole job.
+    #: In one job's form: the least and the most that the scheduler accepts, for the whole job.
     least: Annotated[float, Meta(ge=0, le=2**61)] | None = None
     most: Annotated[float, Meta(ge=0)] | None = None
 
 
 def directives(forms: list[DirectiveForm], limits: Limits, slots: int = 1) -> list[str]:
-    """The lines that ask for these limits, which are for the whole job."""
+    """The script lines that request `limits`, which are for the whole job."""
     lines = []
     for form in forms:
         if (limit := getattr(limits, form.limit)) is not None:
             text, parts = (
                 (form.slot_text, slots) if form.slot_text and slots > 1 else (form.text, form.parts)
             )
-            # To some batch systems, 0 is no limit.
+            # At least 1, since some batch systems read 0 as no limit.
             units = max(1, math.ceil((limit + form.extra) / (form.unit * parts)))
             lines.append(text.replace("{}", str(units)))
     return lines

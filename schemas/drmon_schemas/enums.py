@@ -1,16 +1,16 @@
-"""Enumerations. They travel as their names."""
+"""Enumerations. In JSON, a member is written as its name."""
 
 from enum import StrEnum, auto
 from typing import Any
 
 
-class _Named(StrEnum):
+class _NameEnum(StrEnum):
     @staticmethod
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[Any]) -> str:
         return name
 
 
-class JobState(_Named):
+class JobState(_NameEnum):
     """The nine job states of DRMAAv2."""
 
     UNDETERMINED = auto()
@@ -26,11 +26,11 @@ class JobState(_Named):
 
 #: States in which a job holds slots.
 PLACED = frozenset({JobState.RUNNING, JobState.SUSPENDED})
-#: States that nothing leaves.
+#: Final states.
 TERMINATED = frozenset({JobState.DONE, JobState.FAILED})
 
 
-class SubState(_Named):
+class SubState(_NameEnum):
     """Values of `jobSubState`. The field is free text, so readers must accept others."""
 
     # Why a job waits.
@@ -40,7 +40,7 @@ class SubState(_Named):
     DEPENDENCY = auto()
     START_TIME = auto()
     ERROR = auto()
-    # While it holds slots.
+    # While a job holds slots.
     STARTING = auto()
     DELETING = auto()
     SUSPENDED_BY_USER = auto()
@@ -62,11 +62,11 @@ class SubState(_Named):
     RESCHEDULED = auto()
     PREEMPTED = auto()
     SYSTEM_FAILURE = auto()
-    # UNDETERMINED.
+    # Why a job is UNDETERMINED.
     NO_END_RECORD = auto()
 
 
-class Event(_Named):
+class Event(_NameEnum):
     NEW_STATE = auto()
     MIGRATED = auto()
     ATTRIBUTE_CHANGE = auto()
@@ -84,12 +84,12 @@ class Total(StrEnum):
     THROTTLED_TIME = "throttledTime"
 
 
-class Role(_Named):
+class Role(_NameEnum):
     MASTER = auto()
     SLAVE = auto()
 
 
-class Original(_Named):
+class Original(_NameEnum):
     """How much of a job's submitted template is known."""
 
     UNKNOWN = auto()
@@ -97,22 +97,22 @@ class Original(_Named):
     KNOWN = auto()
 
 
-class Origin(_Named):
+class Origin(_NameEnum):
     """Where a job's limit came from."""
 
     DECLARED = auto()
     INHERITED = auto()
-    #: The scheduler does not tell a request from a default, and the value is the default's.
+    #: The value equals the default, and the scheduler does not say whether the job asked for it.
     EQUALS_DEFAULT = auto()
 
 
-class Benchmark(_Named):
+class Benchmark(_NameEnum):
     SI00 = auto()
     HS06 = auto()
     HEPSCORE23 = auto()
 
 
-class Scope(_Named):
+class Scope(_NameEnum):
     """What the usage in an accounting record covers."""
 
     TASK = auto()
@@ -122,7 +122,7 @@ class Scope(_Named):
     TASK_OR_ATTEMPT = auto()
 
 
-class Listed(_Named):
+class Listed(_NameEnum):
     """What a scheduler lists."""
 
     JOBS = auto()
@@ -131,7 +131,7 @@ class Listed(_Named):
     RESERVATIONS = auto()
 
 
-class Private(_Named):
+class Private(_NameEnum):
     """What a scheduler keeps from ordinary users, as far as it is not their own."""
 
     JOBS = auto()
@@ -141,17 +141,17 @@ class Private(_Named):
     QUEUES = auto()
 
 
-class ReservationState(_Named):
+class ReservationState(_NameEnum):
     WAITING = auto()
     RUNNING = auto()
     ERROR = auto()
     DELETED = auto()
     EXPIRED = auto()
-    #: It left the scheduler, and nothing says whether it was deleted or expired.
+    #: The scheduler no longer lists the reservation, and does not say if it was deleted or expired.
     ENDED = auto()
 
 
-class OperatingSystem(_Named):
+class OperatingSystem(_NameEnum):
     OTHER_OS = auto()
     AIX = auto()
     BSD = auto()
@@ -166,7 +166,7 @@ class OperatingSystem(_Named):
     WINNT = auto()
 
 
-class CpuArchitecture(_Named):
+class CpuArchitecture(_NameEnum):
     """DRMAAv2's list. It has no RISC-V or s390: those are OTHER_CPU, named in `drmsSpecific`."""
 
     OTHER_CPU = auto()

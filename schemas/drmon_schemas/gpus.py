@@ -12,12 +12,12 @@ Watts = Annotated[float, Meta(ge=0, description="watts")]
 
 class GpuInfo(Record, kw_only=True):
     uuid: Name
-    #: As nvidia-smi numbers it, and the N of /dev/nvidiaN.
+    #: `index` is nvidia-smi's number for the device, and `minorNumber` the N of /dev/nvidiaN.
     index: Count
     minor_number: Count | None = None
     name: str | None = None
     total_memory: Bytes | None = None
-    #: It is split into MIG instances.
+    #: The device is split into MIG instances.
     mig: bool = False
 
 
@@ -25,9 +25,9 @@ class GpuClaim(Record):
     """One GPU that the scheduler has given to a job."""
 
     machine_name: Name
-    #: Its number on that machine, or its UUID or the start of that. Null if it is not named.
+    #: The GPU's number on that machine, its UUID, or a prefix of its UUID. Null if not named.
     device: Name | None = None
-    #: How much of it, where the scheduler shares a GPU out. Null if that is not known.
+    #: The job's fraction of the GPU, where the scheduler shares GPUs out. Null if not known.
     share: Fraction | None = 1.0
 
 
@@ -46,7 +46,7 @@ class GpuReading(Record, kw_only=True):
     utilization: Fraction | None = None
     memory: Bytes | None = None
     power: Watts | None = None
-    #: Null if its processes cannot be listed.
+    #: Null if the device's processes cannot be listed.
     shares: list[GpuShare] | None = None
 
 
@@ -54,17 +54,17 @@ class GpuUsage(Record, kw_only=True):
     """A GPU that a job has been given, or uses. Its figures are of this job alone."""
 
     machine_name: Name
-    #: Null if the device that the scheduler means cannot be told.
+    #: Null if drmon cannot tell which device the scheduler means.
     uuid: Name | None = None
     index: Count | None = None
     name: str | None = None
     #: Null if the scheduler names no GPU of this job.
     allocated: bool | None = None
-    #: How much of it the scheduler gave the job. Null if none, or if that is not known.
+    #: The fraction of the GPU that the scheduler gave the job. Null if none, or not known.
     share: Fraction | None = None
-    #: No process of the job has it open.
+    #: No process of the job has the GPU open.
     idle: bool | None = None
-    #: Other processes use it too, so that the job's part of its utilization and power is unknown.
+    #: Other processes use the GPU too, so the job's part of its utilization and power is unknown.
     shared: bool | None = None
     utilization: Fraction | None = None
     memory: Bytes | None = None

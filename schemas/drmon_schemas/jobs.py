@@ -24,7 +24,7 @@ from drmon_schemas.resources import Limits, SlotInfo
 
 #: The `taskId` of a job's own script or command, where the batch system gives it no other.
 MASTER_TASK: Final = "master"
-#: How the id of a job of `drmon run` begins.
+#: The prefix of the ids of jobs started by `drmon run`.
 LOCAL_PREFIX: Final = "local-"
 #: Values of `TaskUsage.source` for a host agent's figures.
 PROC_SOURCE: Final = "proc"
@@ -76,7 +76,7 @@ class Alteration(Record, kw_only=True):
     field: str
     old: Value
     new: Value
-    #: When drmon noticed it.
+    #: When drmon noticed the change.
     when: Instant
 
 
@@ -98,15 +98,16 @@ class TaskUsage(Record, kw_only=True):
     source: Name
     job_owner: Name | None = None
     cpu_time: Seconds | None = None
-    #: What it holds now, without page cache that the kernel can reclaim.
+    #: The memory that the task holds now, without page cache that the kernel can reclaim.
     memory: Bytes | None = None
     peak_memory: Bytes | None = None
     virtual_memory: Bytes | None = None
-    #: Reclaimable page cache, which is not in `memory`; shared memory and tmpfs files, which are.
+    #: `cacheMemory` is reclaimable page cache, and is not part of `memory`. `sharedMemory` is
+    #: shared memory and tmpfs files, and is part of `memory`.
     cache_memory: Bytes | None = None
     shared_memory: Bytes | None = None
     swap: Bytes | None = None
-    #: The least limit of its cgroup and that one's ancestors, which other tasks may share.
+    #: The lowest limit of the task's cgroup and its ancestors. Other tasks may share that limit.
     memory_limit: Bytes | None = None
     #: Totals, like `cpuTime`. An event in a cgroup that tasks share counts for only one of them.
     oom_kills: Count | None = None
@@ -114,32 +115,33 @@ class TaskUsage(Record, kw_only=True):
     read_bytes: Bytes | None = None
     written_bytes: Bytes | None = None
     processes: Count | None = None
-    #: The CPUs that its processes may run on, as Linux lists them: `0-3,8`.
+    #: The CPUs that the task's processes may run on, as Linux lists them: `0-3,8`.
     cpu_affinity: str | None = None
-    #: Of the time that its threads lately wanted a CPU, the part that they waited for one.
+    #: The fraction of their recent runnable time that the task's threads spent waiting for a CPU.
     run_queue_wait: Fraction | None = None
     start_time: Instant | None = None
     finish_time: Instant | None = None
-    #: The figures are the last known: its host is silent, or it ended while nobody watched.
+    #: The figures are the last known ones: the host is silent, or the task ended unobserved.
     stale: bool = False
-    #: The totals that may lack something. Use that was charged to another task of the job is not
-    #: lacking. From an agent, null means that it cannot tell; the daemon always fills it in.
+    #: The totals that are only lower bounds. Usage charged to another task of the job does not make
+    #: a total one. An agent sends null if it cannot tell; the daemon always fills this in.
     floors: Floors | None = None
-    #: The job's tasks on this host have together held at least the first at one moment, and never
-    #: more than the second. Both cover its ended tasks, up to this reading. An ended task has a
-    #: ceiling only if that holds up to its end.
+    #: A lower and an upper bound on the peak memory of all the job's tasks on this host together,
+    #: ended tasks included, up to this reading. An ended task has a ceiling only if the ceiling
+    #: holds up to the task's end.
     job_peak_memory: Bytes | None = None
     job_peak_ceiling: Bytes | None = None
-    #: Once it has ended: the most pages of files that `/proc` showed one of its processes to map.
+    #: For an ended task: the most file-backed memory that `/proc` showed in one of its processes.
     mapped_files: Bytes | None = None
-    #: `jobId` is its owner's word. It counts only for a job that the scheduler lists as theirs.
+    #: Only the task's owner vouches for `jobId`. The task counts only if the scheduler lists that
+    #: job under the same owner.
     unverified: bool = False
-    #: The part of `cpuTime` that its host charged to it for other steps of the job.
+    #: The part of `cpuTime` that other steps of the job used, and the host charged to this task.
     unattributed_cpu_time: Seconds | None = None
-    #: The step that it is a part of, where the batch system has steps.
+    #: The step that the task belongs to, where the batch system has steps.
     step_id: Name | None = None
     step_name: Name | None = None
-    #: How its first process ended, where the host could tell.
+    #: How the task's first process ended, if the host could tell.
     exit_status: Whole | None = None
     terminating_signal: Name | None = None
 
@@ -150,9 +152,9 @@ class StepInfo(Record, kw_only=True):
     step_id: Name
     attempt: Positive
     name: str | None = None
-    #: RUNNING, DONE, FAILED, or UNDETERMINED if it has ended and nothing says how.
+    #: RUNNING, DONE, FAILED, or UNDETERMINED if the step has ended and nothing says how.
     state: JobState
-    #: Why it failed, as a job's `jobSubState` would say.
+    #: Why the step failed, with the values of a job's `jobSubState`.
     cause: str | None = None
     exit_status: Whole | None = None
     terminating_signal: str | None = None
@@ -161,9 +163,9 @@ class StepInfo(Record, kw_only=True):
     machines: list[Name] = []
     task_count: Count | None = None
     cpu_time: Seconds | None = None
-    #: Of its largest task.
+    #: The peak of the step's largest task.
     peak_memory: Bytes | None = None
-    #: The least that its tasks were held to on a host. It can be below the job's.
+    #: The lowest limit on the step's tasks on any host, which can be below the job's limit.
     memory_limit: Bytes | None = None
     oom_kills: Count | None = None
     floors: Floors = ()
@@ -173,14 +175,14 @@ class Stretch(Record, kw_only=True):
     """A time in which an attempt's allocation stayed the same."""
 
     start: Instant
-    #: Null while it lasts.
+    #: Null while the stretch lasts.
     finish: Instant | None = None
-    #: Its size. `AttemptInfo.suspensionFreesSlots` says whether it held these while suspended.
+    #: The allocation. See `AttemptInfo.suspensionFreesSlots` for whether a suspension frees it.
     slots: Slots | None = None
     machines: list[SlotInfo] = []
-    #: A part of a GPU counts as that part. Null if one's size is not known.
+    #: A shared GPU counts as the job's fraction of it. Null if any fraction is not known.
     gpus: Annotated[float, Meta(ge=0, le=2**31)] | None = 0.0
-    #: All of the stretch, none of it or, where the scheduler gives only a sum, its share of that.
+    #: The whole stretch or 0. Where the scheduler gives only a total, this stretch's share of it.
     suspended_time: Seconds = 0.0
 
 
@@ -196,7 +198,7 @@ class AttemptInfo(Record, kw_only=True):
     exit_status: Whole | None = None
     cause: str | None = None
     floors: Floors = ()
-    #: A suspension or a change of size starts the next.
+    #: Each suspension or resize starts a new stretch.
     stretches: list[Stretch] = []
     suspension_frees_slots: bool = False
 
@@ -215,7 +217,7 @@ class Origins(Record, kw_only=True):
 class Efficiency(Record, kw_only=True):
     """Use over what was set aside, for the latest attempt. Null unless the use is exact."""
 
-    #: Over the slots that it asked for: `spareSlots` are left out, and so is suspension.
+    #: Relative to the slots that the job asked for, without `spareSlots` or suspended time.
     cpu: float | None = None
     memory: float | None = None
     #: Only once the job has ended.
@@ -223,7 +225,7 @@ class Efficiency(Record, kw_only=True):
 
 
 class StateChange(Record):
-    #: When drmon learnt of it.
+    #: When drmon learnt of the change.
     time: Instant
     job_state: JobState
     job_sub_state: str | None = None
@@ -240,7 +242,7 @@ class JobFacts(Record, kw_only=True):
     annotation: str | None = None
     queue_name: str | None = None
     slots: Slots | None = None
-    #: Of those, the ones that it did not ask for, but got because cores are handed out whole.
+    #: How many of `slots` the job did not ask for, but got because cores are allocated whole.
     spare_slots: Slots = 0
     #: Master host first.
     allocated_machines: list[SlotInfo] = []
@@ -255,14 +257,15 @@ class JobFacts(Record, kw_only=True):
     #: This record stands for the `taskCount` tasks of an array that have not started.
     array_remainder: bool = False
     task_count: Count = 1
-    #: How many of those are held. The record itself is held only if all are.
+    #: How many of those tasks are held. The record's own state is held only if all are.
     held_task_count: Count = 0
     submitted: JobTemplate | None = None
     current: JobTemplate | None = None
     original: Original = Original.UNKNOWN
     #: The limits that the running attempt is held to, the queue's included, for the whole job.
     enforced: Limits | None = None
-    #: How long the scheduler expects it to run, and the memory that it sets aside for all of it.
+    #: The run time that the scheduler plans for, and the memory that it sets aside for the whole
+    #: job.
     planned_duration: Seconds | None = None
     planned_memory: Bytes | None = None
     origins: Origins | None = None
@@ -283,12 +286,13 @@ class JobSummary(JobFacts, kw_only=True):
     finish_time: Instant | None = None
     wallclock_time: Seconds | None = None
     wallclock_remaining: Seconds | None = None
-    #: Of all attempts. Slots and GPUs held, times how long, as the scheduler accounts for them.
+    #: Totals over all attempts. `slotTime` and `gpuTime` are the slots and GPUs held, times how
+    #: long, as the scheduler accounts for them.
     suspended_time: Seconds | None = None
     slot_time: Seconds | None = None
     gpu_time: Seconds | None = None
     cpu_time: Seconds | None = None
-    #: CPU time times each host's rating in HS06. Null unless all its hosts were rated.
+    #: CPU time times each host's rating in HS06. Null unless all the job's hosts were rated.
     normalized_cpu_time: Seconds | None = None
     efficiency: Efficiency | None = None
     memory: Bytes | None = None
@@ -302,22 +306,22 @@ class JobSummary(JobFacts, kw_only=True):
     read_bytes: Bytes | None = None
     written_bytes: Bytes | None = None
     processes: Count | None = None
-    #: While it holds slots: the GPUs that it has been given, and any others that it uses.
+    #: While the job holds slots: its allocated GPUs, and any others that it uses.
     gpus: list[GpuUsage] = []
     #: Allocated hosts whose agents see no process of the job.
     idle_machines: list[Name] = []
     #: A total is exact unless it is null or named here.
     floors: Floors = ()
-    #: Up to 10 of the steps that are known to have failed, kills for memory first, and how many
-    #: there are. The script's own step, and one that was ended along with its job, count only
-    #: for such a kill.
+    #: Up to 10 of the steps known to have failed, with out-of-memory kills first, and the count of
+    #: all. The script's own step, and a step that ended along with its job, count only if they were
+    #: killed for memory.
     failed_steps: list[StepInfo] = []
     failed_step_count: Count = 0
     #: The totals lack the allocated hosts in `unseenMachines`, or an attempt that nobody saw.
     partial: bool = False
     unseen_machines: list[Name] = []
-    #: An attempt has ended, and neither a host that saw the end nor an accounting record has its
-    #: CPU time. That rests on the last samples, and lacks what was used after them.
+    #: The CPU time of an ended attempt comes from its last samples, and lacks later use: no host
+    #: saw the end, and no accounting record has the figure.
     sampled: bool = False
     exit_status: Whole | None = None
     terminating_signal: str | None = None
@@ -329,7 +333,7 @@ class JobInfo(JobSummary, kw_only=True):
     tasks: list[TaskUsage] = []
     #: By attempt: the named steps, such as the script's, and then the numbered ones.
     steps: list[StepInfo] = []
-    #: The latest of them, oldest first.
+    #: The latest state changes, oldest first.
     state_changes: list[StateChange] = []
 
 
@@ -342,9 +346,9 @@ class JobSeries(Record, kw_only=True):
     job_uid: Name
     start: Instant | None = None
     step: Seconds | None = None
-    #: How many CPUs it kept busy, on average.
+    #: How many CPUs the job kept busy in each step, on average.
     cpus: list[float | None] = []
-    #: The most that it held.
+    #: The most memory that the job held in each step.
     memory: list[Bytes | None] = []
 
 

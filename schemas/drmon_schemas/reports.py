@@ -16,7 +16,7 @@ from drmon_schemas.enums import Listed, ReservationState, Role, Scope
 from drmon_schemas.jobs import JobFacts, Stretch, TaskUsage
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
-#: Among an accounting record's `floors`: it may lack some suspensions.
+#: A value in an accounting record's `floors`: the record may lack some suspensions.
 SUSPENDED_TIME = "suspendedTime"
 
 
@@ -35,22 +35,22 @@ class JobReport(JobFacts, kw_only=True, omit_defaults=True):
 
     #: The job has had an attempt before the present one.
     restarted: bool = False
-    #: How many, where the scheduler counts them.
+    #: The number of earlier attempts, where the scheduler counts them.
     earlier_attempts: Count = 0
-    #: `enforced` cannot change while the attempt runs, so the first value for it stands.
+    #: `enforced` cannot change while the attempt runs, so the daemon keeps the first value.
     enforced_fixed: bool = False
-    #: Time that the present attempt has spent suspended, as of this poll, where the scheduler
-    #: counts that and does not hold it against the limit. Otherwise the daemon goes by the states.
+    #: How long the present attempt has been suspended, as of this poll. Set where the scheduler
+    #: counts this time and leaves it out of the limit; otherwise the daemon goes by the states.
     suspended_time: Seconds = 0.0
-    #: While it is suspended, its slots are free for other jobs and it is not charged for them.
+    #: While the job is suspended, its slots are free for other jobs and are not charged to it.
     suspension_frees_slots: bool = False
     #: When the present attempt last changed its size.
     resize_time: Instant | None = None
-    #: How this job's own script must spell a limit. For that limit they replace the site's forms.
+    #: How this job's script must spell a limit. Each form replaces the site's form for its limit.
     directives: list[DirectiveForm] = []
-    #: For an array's remainder: the tasks that it stands for.
+    #: For an array's remainder: the tasks that this record stands for.
     waiting_task_ids: TaskIds | None = None
-    #: For a remainder or a task: all of its array's tasks as submitted, if that is known.
+    #: For a remainder or a task: all the array's tasks as submitted, if they are known.
     array_task_ids: TaskIds | None = None
 
 
@@ -76,7 +76,7 @@ class StepFacts(Record, kw_only=True, omit_defaults=True):
     cause: str | None = None
     machines: list[Name] = []
     task_count: Count | None = None
-    #: It asked for memory itself, or was given only a part of its job's.
+    #: The step asked for memory itself, or was given only a part of its job's memory.
     own_memory: bool = False
 
 
@@ -86,7 +86,7 @@ class _Tagged(Record, tag_field="type", tag=True, omit_defaults=True):
 
 class JobChanged(_Tagged):
     job: JobReport
-    #: When the poll saw it so, by the agent's clock.
+    #: When the poll saw the job in this state, by the agent's clock.
     time: Instant | None = None
 
 
@@ -110,8 +110,8 @@ class Accounting(_Tagged, kw_only=True):
     task_id: Name
     role: Role
     machine_name: Name | None = None
-    #: With `end`: the very `dispatchTime` that polls give the attempt. It names the attempt, so
-    #: that several records of one end are merged.
+    #: With `end`: exactly the `dispatchTime` that polls report for the attempt. The daemon
+    #: identifies the attempt by this time, and merges several records of the same end.
     dispatch_time: Instant | None = None
     start_time: Instant | None = None
     finish_time: Instant | None = None
@@ -119,9 +119,9 @@ class Accounting(_Tagged, kw_only=True):
     peak_memory: Bytes | None = None
     read_bytes: Bytes | None = None
     written_bytes: Bytes | None = None
-    #: Those of its totals that may lack something. `peakMemory` always may.
+    #: The totals that are only lower bounds. `peakMemory` is always taken as one.
     floors: Floors = ()
-    #: With the scope STEP.
+    #: Set when `scope` is STEP.
     step: StepFacts | None = None
     #: With `end`: all the time that the attempt was suspended, if the record has that.
     suspended_time: Seconds | None = None
@@ -129,7 +129,7 @@ class Accounting(_Tagged, kw_only=True):
     stretches: list[Stretch] = []
     #: Present on the one record that ends an attempt.
     end: AttemptEnd | None = None
-    #: With `end`: what the record says of the job, which fills in what no poll showed. Its
+    #: With `end`: the job as this record describes it, to fill in what no poll showed. The
     #: `submissionTime` tells this job from an earlier one with the same id.
     job: JobReport | None = None
 
@@ -140,7 +140,7 @@ class TasksCancelled(_Tagged, kw_only=True):
     array_job_id: Name
     task_ids: TaskIds
     job_owner: Name | None = None
-    #: The array's, which tells it from an earlier one with the same id.
+    #: The array's submission time, which tells it from an earlier array with the same id.
     submission_time: Instant | None = None
     finish_time: Instant | None = None
 
@@ -157,9 +157,10 @@ class TasksMissed(_Tagged, kw_only=True):
     job_id: Name
     #: When the host noticed.
     time: Instant
-    #: Their steps, where the batch system has steps.
+    #: The steps of the missed tasks, where the batch system has steps.
     step_ids: list[Name] = []
-    #: A task that lasts as long as the job does there allows for them in its figures and floors.
+    #: A task that spans the whole job on this host includes the missed tasks in its figures and
+    #: floors.
     covered: bool = False
 
 
@@ -187,8 +188,9 @@ class QueueGone(_Tagged):
 
 class ReservationChanged(_Tagged):
     reservation: ReservationInfo
-    #: It changed between these, by the agent's clock: the start of the last poll that showed it,
-    #: if any did, and the end of the poll that showed it so.
+    #: The change happened between these times, by the agent's clock: the start of the last poll
+    #: that showed the reservation before, if any did, and the end of the poll that showed the
+    #: change.
     last_seen: Instant | None = None
     time: Instant | None = None
 
@@ -196,10 +198,10 @@ class ReservationChanged(_Tagged):
 class ReservationGone(_Tagged):
     reservation_id: Name
     state: ReservationState = ReservationState.ENDED
-    #: When it ended, where the scheduler recorded that.
+    #: When the reservation ended, if the scheduler recorded that.
     finish_time: Instant | None = None
-    #: Otherwise it ended between these, by the agent's clock: the start of the last poll that
-    #: showed it, and the end of the first that did not.
+    #: Without `finishTime`, the reservation ended between these times, by the agent's clock: the
+    #: start of the last poll that showed it, and the end of the first poll that did not.
     last_seen: Instant | None = None
     first_missed: Instant | None = None
 
@@ -213,9 +215,9 @@ class ListingEnded(_Tagged):
 
     #: The sender speaks for the whole batch system, and so replaces any earlier sender.
     exclusive: bool = True
-    #: The sender may not see all of these, so any that it left out are stale and not gone.
+    #: Kinds that the sender may see only part of. Items left out of these are stale, not gone.
     hidden: list[Listed] = []
-    #: Jobs that exist, but of which the sender can say nothing new yet.
+    #: Jobs that still exist, but that the sender cannot report on yet.
     unsettled: list[Name] = []
 
 

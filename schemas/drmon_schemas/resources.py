@@ -72,16 +72,16 @@ class MachineInfo(Record, kw_only=True):
 
     name: Name
     available: bool | None = None
-    #: Why it is drained or down, in the scheduler's or the admin's words.
+    #: Why the machine is drained or down, in the scheduler's or the admin's words.
     reason: str | None = None
-    #: The scheduler has switched it off to save energy, and will start it when a job needs it.
+    #: The scheduler has switched the machine off to save energy, and will start it for a job.
     powered_down: bool = False
     sockets: Positive | None = None
     cores_per_socket: Positive | None = None
     threads_per_core: Positive = 1
     slots: Slots | None = None
-    #: Held by RUNNING and SUSPENDED jobs; `slotsSuspended` is the latter's part. Where a
-    #: suspension frees a job's slots, as on Slurm, they count in neither.
+    #: Slots of RUNNING and SUSPENDED jobs; `slotsSuspended` is the suspended part. Where a
+    #: suspension frees a job's slots, as on Slurm, those slots count in neither field.
     slots_used: Slots | None = None
     slots_suspended: Slots | None = None
     slots_limited_by: str | None = None
@@ -93,16 +93,16 @@ class MachineInfo(Record, kw_only=True):
     machine_os_version: Version | None = field(default=None, name="machineOSVersion")
     machine_arch: CpuArchitecture | None = None
     rating: SpeedRating | None = None
-    #: The queues that have slots on it.
+    #: The queues that have slots on the machine.
     queues: list[Name] = []
     gpus: list[GpuInfo] = []
     job_ids: list[Name] = []
     reservations: list[MachineReservation] = []
-    #: Whether a host agent is reporting under this name. Null while the daemon could not hear it.
+    #: Whether a host agent reports under this name. Null while the daemon could not have heard one.
     has_agent: bool | None = None
     #: The drmon version of the last agent that reported under this name.
     agent_version: str | None = None
-    #: Running jobs that its agent cannot measure. The scheduler's figures stand in, if it has any.
+    #: Running jobs that the host agent cannot measure. The scheduler's figures stand in, if any.
     unmeasured_jobs: Count = 0
     #: Whether the scheduler lists this name; null with no scheduler.
     known_to_scheduler: bool | None = None
@@ -130,7 +130,7 @@ class ReservationInfo(Record, kw_only=True):
     groups_acl: list[str] | None = field(default=None, name="groupsACL")
     accounts_acl: list[str] | None = field(default=None, name="accountsACL")
     comment: str | None = None
-    #: It keeps hosts free for work on them, not for jobs.
+    #: The reservation keeps hosts free for maintenance, not for jobs.
     maintenance: bool = False
     reserved_start_time: Instant | None = None
     reserved_end_time: Instant | None = None
@@ -138,13 +138,15 @@ class ReservationInfo(Record, kw_only=True):
     reserved_machines: list[SlotInfo] = []
     used_slots: Slots | None = None
     used_machines: list[SlotInfo] = []
-    #: Slots times seconds so far, from `countedSince`: its start, or when drmon first saw it.
+    #: Slots times seconds since `countedSince`: the reservation's start, or when drmon first saw
+    #: it.
     reserved_slot_time: Seconds | None = None
     used_slot_time: Seconds | None = None
     counted_since: Instant | None = None
-    #: It was resized or deleted at a time that nobody saw, so these slot times may lack some.
+    #: The slot times that are only lower bounds, since a resize or deletion was not seen in time.
     floors: Floors = ()
-    #: Reserved slots that jobs from outside it hold now. The scheduler agent works these out.
+    #: Reserved slots now held by jobs outside the reservation, as the scheduler agent computes
+    #: them.
     outside_slots: Slots | None = None
     outside_machines: list[SlotInfo] = []
     outside_job_ids: list[Name] = []

@@ -20,7 +20,7 @@ def task_ranges(text: str) -> list[range]:
 
 
 def task_ids_text(ranges: Iterable[range]) -> str:
-    """The ranges must be in order and apart. Those that continue one another are joined."""
+    """Write sorted, disjoint ranges as text. Ranges that continue one another are joined."""
     joined: list[range] = []
     for part in filter(None, ranges):
         if joined:
@@ -30,7 +30,7 @@ def task_ids_text(ranges: Iterable[range]) -> str:
                 joined[-1] = range(before.start, part[-1] + 1, step)
                 continue
             if len(before) == 2 and before.step > 1:
-                # The second of the two may begin a longer run.
+                # Split a strided pair, since its second number may begin a longer run.
                 joined[-1:] = before[:1], before[1:]
                 if len(part) == 1 or part.step == step:
                     joined[-1] = range(before[-1], part[-1] + 1, step)

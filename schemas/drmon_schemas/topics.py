@@ -12,7 +12,7 @@ UNKNOWN_OWNER = "%"
 
 
 def level(text: str) -> str:
-    """Make one topic level of any text. (`urllib.parse.quote` would let `~` through.)"""
+    """Percent-encode text as one topic level. (`urllib.parse.quote` would let `~` through.)"""
     return _UNSAFE.sub(lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), text)
 
 
@@ -30,7 +30,7 @@ class Channel(StrEnum):
 
 
 class Sender(NamedTuple):
-    """An agent, as the topic that it wrote to names it."""
+    """An agent, as named in the topics that it publishes on."""
 
     kind: Kind
     name: str
@@ -75,13 +75,13 @@ class Topics:
         """Name the agent and channel of a topic, or raise ValueError."""
         kind, encoded, channel = topic.removeprefix(self.prefix).split("/")
         name = unquote(encoded)
-        # Only one spelling counts, or the login "node%31" could write as node1.
+        # Accept only the canonical encoding, or the login "node%31" could publish as node1.
         if not 0 < len(name) <= 255 or level(name) != encoded:
             raise ValueError(f"{encoded!r} is not a name encoded as a topic level")
         return Sender(Kind(kind), name), Channel(channel)
 
 
 def family(topic: str) -> str:
-    """A name for the topics that differ only in whose job, host or reservation they are for."""
+    """The topic's kind, without any job, host or reservation: `jobs`, or `hosts/usage`."""
     kind, *rest = topic.split("/")[3:] or [topic]
     return f"{kind}/{rest[-1]}" if kind in tuple(Kind) and rest else kind

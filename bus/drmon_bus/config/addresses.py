@@ -1,4 +1,4 @@
-"""Network addresses as people type them."""
+"""Parses broker and listen addresses, and opens listening sockets."""
 
 import ipaddress
 import os
@@ -25,7 +25,7 @@ class Address(NamedTuple):
             return self.host == "localhost"
 
     def reachable(self) -> "Address":
-        """Where a client on this machine reaches a server that listens here."""
+        """The address for a local client to connect to: loopback in place of a wildcard."""
         return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
 
 
@@ -42,8 +42,8 @@ def parse_brokers(texts: Sequence[str]) -> tuple[Broker, ...]:
 
 
 def parse_broker(text: str) -> Broker:
-    """Read `mqtt://HOST[:PORT]`, or `mqtts://` for TLS. The first scheme may be left out."""
-    # The text is not repeated in the message: it could hold a password.
+    """Parse `mqtt://HOST[:PORT]`, or `mqtts://` for TLS. With no scheme, `mqtt://` is meant."""
+    # The error does not repeat the text, which could hold a password.
     expected = ValueError("expected mqtt://HOST:PORT or mqtts://HOST:PORT")
     try:
         url = urlsplit(text if "://" in text else f"mqtt://{text}")
@@ -61,7 +61,7 @@ def parse_broker(text: str) -> Broker:
 
 
 def parse_listen(text: str) -> Address:
-    """Read `HOST:PORT`. With no host it is loopback, and port 0 takes any free port."""
+    """Parse `HOST:PORT`. The default host is loopback, and port 0 takes any free port."""
     host, _, port = text.rpartition(":")
     if not port.isdecimal() or int(port) > 65535 or "/" in host:
         raise ValueError(f"expected HOST:PORT, not {text!r}")
@@ -74,7 +74,7 @@ def listen(address: Address, flag: str) -> socket.socket:
     try:
         return socket.create_server(address, family=family)
     except OSError as error:
-        # A failed name lookup has a negative number, which strerror does not know.
+        # A failed name lookup has a negative errno, which os.strerror does not know.
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise FatalError(
             f"cannot listen on {address}: {cause}; choose another address with {flag}"

@@ -13,9 +13,9 @@ from drmon_bus.errors import FatalError
 
 S = TypeVar("S", bound=Settings)
 
-#: A setting's name, its value, and where that came from.
+#: A setting's name, its value, and the flag, variable or file that gave the value.
 _Given = tuple[str, Any, str]
-_TYPES = {
+_TYPE_NAMES = {
     "bool": "true or false",
     "float": "a number",
     "int": "a whole number",
@@ -42,7 +42,7 @@ def load(kind: type[S], flags: Mapping[str, Any], config: str | None = None) -> 
 
 def _check(name: str, expected: Any, value: Any, origin: str) -> Any:
     try:
-        # Its own parser can say what a bare number lacks.
+        # Pass a bare number on as text, so that the setting's parser can say what is missing.
         if name in PARSERS and type(value) in (int, float):
             value = str(value)
         if isinstance(value, str):
@@ -59,18 +59,18 @@ def _check(name: str, expected: Any, value: Any, origin: str) -> Any:
     except msgspec.ValidationError as error:
         form = get_args(expected)[1].extra["metavar"]
         hint = f", as {form}" if "=" in form else ""
-        raise FatalError(f"{origin}: {value!r} will not do: {_plain(str(error))}{hint}") from None
+        raise FatalError(f"{origin}: {value!r} will not do: {_reword(str(error))}{hint}") from None
     except ValueError as error:
         raise FatalError(f"{origin}: {error}") from None
     return checked
 
 
-def _plain(complaint: str) -> str:
-    """Put msgspec's complaint in a user's words."""
-    complaint = complaint.replace("Expected", "expected").partition(", got")[0]
-    for word, plain in _TYPES.items():
-        complaint = complaint.replace(f"`{word}`", plain)
-    return complaint
+def _reword(message: str) -> str:
+    """Put msgspec's error message in a user's words."""
+    message = message.replace("Expected", "expected").partition(", got")[0]
+    for word, plain in _TYPE_NAMES.items():
+        message = message.replace(f"`{word}`", plain)
+    return message
 
 
 def find_file(config: str | None) -> Path | None:
@@ -78,7 +78,8 @@ def find_file(config: str | None) -> Path | None:
         return Path(named)
     home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     places = ("drmon.toml", f"{home}/drmon/drmon.toml", "/etc/drmon/drmon.toml")
-    # It could name this user's token or key, and a server of its author's to send that to.
+    # Another user's drmon.toml could name this user's token or key file, and a server of its own to
+    # send the secret to.
     if os.path.isfile(places[0]) and os.lstat(places[0]).st_uid not in (0, os.geteuid()):
         raise FatalError(
             "drmon.toml here is another user's; to use it anyway, name it with --config"
@@ -87,7 +88,7 @@ def find_file(config: str | None) -> Path | None:
 
 
 def _from_file(path: Path, section: str) -> list[_Given]:
-    """The shared keys, then the section's own. Every section is checked for unknown keys."""
+    """The top-level keys, then those of `section`. All sections are checked for unknown keys."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -99,17 +100,17 @@ def _from_file(path: Path, section: str) -> list[_Given]:
     tables = {key: value for key, value in document.items() if isinstance(value, dict)}
     shared = {key: value for key, value in document.items() if key not in tables}
     everything = {name for kind in SECTIONS.values() for name in kind.__struct_fields__}
-    given = list(_keys(shared, everything, f"{path}:"))
+    given = list(_known_keys(shared, everything, f"{path}:"))
     for name, table in tables.items():
         if name not in SECTIONS:
             raise FatalError(f"{path}: unknown section [{name}]; there are {', '.join(SECTIONS)}")
-        own = list(_keys(table, SECTIONS[name].__struct_fields__, f"{path}: [{name}]"))
+        own = list(_known_keys(table, SECTIONS[name].__struct_fields__, f"{path}: [{name}]"))
         if name == section:
             given += own
     return given
 
 
-def _keys(table: Mapping[str, Any], known: Iterable[str], place: str) -> Iterator[_Given]:
+def _known_keys(table: Mapping[str, Any], known: Iterable[str], place: str) -> Iterator[_Given]:
     for key, value in table.items():
         name = key.replace("-", "_")
         if name not in known:

@@ -1,4 +1,4 @@
-"""A speed rating as people write it: `HS06=12.5`, `12.5 HS06` or `2.5 kSI2k`."""
+"""Parses a speed rating, such as `HS06=12.5`, `12.5 HS06` or `2.5 kSI2k`."""
 
 import re
 
@@ -6,7 +6,7 @@ from drmon_schemas.enums import Benchmark
 from drmon_schemas.resources import SpeedRating
 
 _LARGEST = 1e6
-#: Each spelling's benchmark, and the size of its unit.
+#: For each spelling of a unit: its benchmark, and the factor to that benchmark's own unit.
 _UNITS = {
     **dict.fromkeys(("si00", "si2k", "si2000", "specint2000"), (Benchmark.SI00, 1)),
     **dict.fromkeys(("ksi00", "ksi2k"), (Benchmark.SI00, 1000)),
@@ -15,12 +15,12 @@ _UNITS = {
 }
 _NUMBER = r"(?P<number>[-+]?[0-9.,]+)"
 _NAME = r"(?P<name>[a-z][a-z0-9_-]*)"
-# A name ends in digits, so only one that comes second may touch the number.
+# Benchmark names end in digits, so a name before the number needs a separator.
 _FORMS = (rf"{_NAME}(?:\s*[=:]\s*|\s+){_NUMBER}", rf"{_NUMBER}[\s-]*{_NAME}")
 
 
 def parse_rating(text: str) -> SpeedRating | None:
-    """None for no text. It raises ValueError."""
+    """None for empty text. Raises ValueError for text that is not a rating."""
     if not text:
         return None
     if re.fullmatch(_NUMBER, text):
@@ -36,7 +36,7 @@ def parse_rating(text: str) -> SpeedRating | None:
     try:
         value = float(found["number"]) * size
     except ValueError:
-        # 2,500 may be either of two numbers.
+        # A comma is ambiguous: 2,500 may mean 2500 or 2.5.
         raise ValueError(
             f"write the score with no comma and at most one point, not as {found['number']}"
         ) from None

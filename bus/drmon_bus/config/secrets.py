@@ -8,7 +8,7 @@ from drmon_bus.errors import FatalError
 
 
 def read_secret(path: str, flag: str) -> str:
-    """The file's one line, without the space around it."""
+    """The file's one line, stripped. `flag` is the option to name in an error."""
     try:
         text = Path(os.path.expanduser(path)).read_text(encoding="utf-8-sig").strip()
     except OSError as error:
@@ -21,7 +21,7 @@ def read_secret(path: str, flag: str) -> str:
 
 
 def trusting(ca_file: str, flag: str) -> ssl.SSLContext:
-    """A client's context that verifies the server against that file, or the system's CAs."""
+    """A client's TLS context that trusts `ca_file`, or the system's CAs if that is empty."""
     try:
         return ssl.create_default_context(cafile=os.path.expanduser(ca_file) or None)
     except ssl.SSLError:
@@ -31,10 +31,10 @@ def trusting(ca_file: str, flag: str) -> ssl.SSLContext:
 
 
 def load_identity(context: ssl.SSLContext, cert_file: str, key_file: str, flag: str) -> None:
-    """With no `key_file`, the key is in the certificate's file."""
+    """Load a certificate and its key. With no `key_file`, the key is in `cert_file`."""
     files = " and ".join(filter(None, (cert_file, key_file)))
     try:
-        # With no password at all, OpenSSL would ask the terminal for one.
+        # The empty password keeps OpenSSL from prompting on the terminal for an encrypted key.
         context.load_cert_chain(
             os.path.expanduser(cert_file), os.path.expanduser(key_file) or None, password=""
         )

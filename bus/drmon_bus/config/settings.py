@@ -16,6 +16,7 @@ DEFAULT_MQTT_LISTEN = "127.0.0.1:1883"
 
 
 def about(description: str, metavar: str, **checks: Any) -> Meta:
+    """A setting's `--help` text and placeholder, and msgspec's constraints on its value."""
     return Meta(description=description, extra={"metavar": metavar}, **checks)
 
 
@@ -49,7 +50,7 @@ OutboxSize = Annotated[
 
 
 def parse_leaders(pairs: Iterable[str]) -> dict[str, frozenset[str]]:
-    """Each user's accounts, from `ACCOUNT=USER`."""
+    """Parse `ACCOUNT=USER` pairs into the accounts that each user leads."""
     accounts: dict[str, frozenset[str]] = {}
     for pair in pairs:
         account, _, user = (part.strip() for part in pair.rpartition("="))
@@ -59,7 +60,7 @@ def parse_leaders(pairs: Iterable[str]) -> dict[str, frozenset[str]]:
     return accounts
 
 
-#: Settings whose text has a form of its own, and the function that checks it.
+#: Settings with a syntax of their own. Loading runs the parser as a check, and keeps the text.
 PARSERS: dict[str, Callable[[Any], object]] = {
     "broker": parse_brokers,
     "leaders": parse_leaders,

@@ -1,1 +1,1 @@
-"""The connection to the broker."""
+"""The MQTT client. Services use `Link`, and give it an `Access`."""

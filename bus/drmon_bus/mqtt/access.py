@@ -11,12 +11,12 @@ from drmon_bus.errors import FatalError
 
 log = logging.getLogger(__name__)
 
-#: The logins that the shipped ACL knows. A host agent's is its machine's name.
+#: The logins in the shipped ACL. A host agent logs in with its machine's name.
 DAEMON_LOGIN, SCHEDULER_LOGIN = "drmon-daemon", "drmon-scheduler"
 
 
 class Access(NamedTuple):
-    """Its files are read for each connection, so renewing one needs no restart."""
+    """Brokers and credentials. Files are read at each connection, so renewals need no restart."""
 
     brokers: tuple[Broker, ...]
     username: str | None = None
@@ -27,7 +27,7 @@ class Access(NamedTuple):
 
     @classmethod
     def of(cls, settings: ServiceSettings, login: str) -> "Access":
-        """`login` is the usual user name. Settings that cannot work raise FatalError."""
+        """Check the settings, or raise FatalError. `login` is the user name if none is set."""
         access = cls(
             parse_brokers(settings.broker),
             settings.username or (login if settings.password_file else None),

@@ -1,4 +1,4 @@
-"""Accepts TCP connections within caps, so that no user or host can use up a server."""
+"""Accepts TCP connections within limits, so that no one user or host can exhaust a server."""
 
 import asyncio
 import contextlib
@@ -15,57 +15,58 @@ from drmon_bus.net.peers import is_trusted, peer_uid
 
 log = logging.getLogger(__name__)
 
-#: For one user of this machine, or one other host. All of those together may have four times as
-#: many, and root and the server's own user twice as many more.
+#: The limit for one local user or one remote host. Together they may have four times this many
+#: connections. Root and the server's own user share a separate limit of twice this many.
 MAX_CONNECTIONS = 600
-#: Seconds for which a client may take none of what is waiting for it.
+#: Seconds after which a client that reads none of the data sent to it is dropped.
 WRITE_TIMEOUT = 30.0
-#: Descriptors for each `MAX_CONNECTIONS`: six shares for each of two servers, and one for the rest.
+#: File descriptors needed, in units of `MAX_CONNECTIONS`: six for each of the HTTP server and the
+#: embedded broker, and one for everything else.
 _SHARES = 13
-_REMINDER = 60.0
-_BURST = 100
+_LOG_INTERVAL = 60.0
+_ACCEPT_BATCH = 100
 
 
 class Connection(socket.socket):
-    #: The user at the other end, if that is on this machine.
+    #: The peer's user, if the peer is on this machine.
     uid: int | None = None
     on_close: Callable[[], None] | None = None
 
     def close(self) -> None:
-        if closed := self.on_close:
+        if callback := self.on_close:
             self.on_close = None
-            closed()
+            callback()
         super().close()
 
 
-class _Caps:
+class _ConnectionLimits:
     def __init__(self) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         descriptors = max(soft, min(hard, MAX_CONNECTIONS * _SHARES))
         resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, hard))
         self._share = min(MAX_CONNECTIONS, descriptors // _SHARES)
         self._open: Counter[str] = Counter()
-        self._logged = -math.inf
+        self._last_logged = -math.inf
 
     def admit(self, connection: Connection, host: str) -> bool:
         peer = host if connection.uid is None else f"uid {connection.uid}"
-        caps = {peer: self._share, "all users and hosts": 4 * self._share}
+        limits = {peer: self._share, "all users and hosts": 4 * self._share}
         if is_trusted(connection.uid):
-            caps = {"root and the service's own user": 2 * self._share}
-        for name, cap in caps.items():
-            if self._open[name] >= cap:
-                if time.monotonic() - self._logged >= _REMINDER:
-                    self._logged = time.monotonic()
-                    log.warning("refusing connections past the %d of %s", cap, name)
+            limits = {"root and the service's own user": 2 * self._share}
+        for name, limit in limits.items():
+            if self._open[name] >= limit:
+                if time.monotonic() - self._last_logged >= _LOG_INTERVAL:
+                    self._last_logged = time.monotonic()
+                    log.warning("refusing connections past the %d of %s", limit, name)
                 return False
 
         def release() -> None:
-            for name in caps:
+            for name in limits:
                 self._open[name] -= 1
                 if not self._open[name]:
                     del self._open[name]
 
-        self._open.update(caps.keys())
+        self._open.update(limits.keys())
         connection.on_close = release
         return True
 
@@ -74,25 +75,28 @@ class _Caps:
 async def accepting(
     listener: socket.socket, serve: Callable[[Connection], Awaitable[None]]
 ) -> AsyncIterator[None]:
-    """`serve` hands each connection to a transport. Leaving cancels the calls under way."""
-    loop, caps = asyncio.get_running_loop(), _Caps()
+    """Accept connections during the block. `serve` must hand each one to an asyncio transport.
+
+    Leaving the block cancels the calls of `serve` that are still running.
+    """
+    loop, limits = asyncio.get_running_loop(), _ConnectionLimits()
     tasks: set[asyncio.Task[None]] = set()
 
-    async def served(connection: Connection) -> None:
+    async def serve_quietly(connection: Connection) -> None:
         # A client may hang up at any point, or speak something else.
         with contextlib.suppress(OSError, EOFError):
             await serve(connection)
 
     def accept() -> None:
-        # One in each turn of a busy loop would keep a burst waiting.
+        # Accepting only one connection in each round of a busy loop would keep a burst waiting.
         with contextlib.suppress(OSError):
-            for _ in range(_BURST):
-                take(*listener.accept())
+            for _ in range(_ACCEPT_BATCH):
+                start_serving(*listener.accept())
 
-    def take(plain: socket.socket, peer: tuple[Any, ...]) -> None:
-        connection = Connection(fileno=plain.detach())
+    def start_serving(accepted: socket.socket, peer: tuple[Any, ...]) -> None:
+        connection = Connection(fileno=accepted.detach())
         connection.uid = peer_uid(connection.getsockname(), peer)
-        if not caps.admit(connection, peer[0]):
+        if not limits.admit(connection, peer[0]):
             connection.close()
             return
         for option, value in (
@@ -100,7 +104,7 @@ async def accepting(
             (socket.TCP_USER_TIMEOUT, round(WRITE_TIMEOUT * 1000)),
         ):
             connection.setsockopt(socket.IPPROTO_TCP, option, value)
-        tasks.add(task := loop.create_task(served(connection)))
+        tasks.add(task := loop.create_task(serve_quietly(connection)))
         task.add_done_callback(tasks.discard)
 
     listener.setblocking(False)

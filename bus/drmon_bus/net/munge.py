@@ -1,9 +1,9 @@
-"""Credentials that name a user to any host of a cluster, from the site's own libmunge."""
+"""MUNGE credentials, which prove a user's identity across a cluster. Uses the site's libmunge."""
 
 import ctypes
 import functools
 
-#: Other services of the cluster take no credential with this payload, and drmon takes no other.
+#: Keeps drmon's credentials apart from Slurm's and others': neither side accepts the other's.
 PAYLOAD = b"drmon HTTP login"
 
 
@@ -27,17 +27,17 @@ def _check(status: int) -> None:
 
 
 def credential() -> str:
-    """It names this process's user, once, within five minutes."""
-    library, made = _library(), ctypes.c_char_p()
+    """A credential for this process's user. It is valid once, for five minutes."""
+    library, encoded = _library(), ctypes.c_char_p()
     try:
-        _check(library.munge_encode(ctypes.byref(made), None, PAYLOAD, len(PAYLOAD)))
-        return (made.value or b"").decode()
+        _check(library.munge_encode(ctypes.byref(encoded), None, PAYLOAD, len(PAYLOAD)))
+        return (encoded.value or b"").decode()
     finally:
-        library.free(made)
+        library.free(encoded)
 
 
 def uid_in(text: bytes) -> int:
-    """It blocks until munged answers."""
+    """Verify a credential and return its user's id. Blocks until munged answers."""
     library, payload, size, uid = _library(), ctypes.c_void_p(), ctypes.c_int(), ctypes.c_uint()
     try:
         _check(library.munge_decode(text, None, *map(ctypes.byref, (payload, size, uid)), None))

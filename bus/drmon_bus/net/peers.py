@@ -15,7 +15,7 @@ _ENDS = struct.Struct("!HH16s16s")
 
 
 def peer_uid(own: tuple[Any, ...], peer: tuple[Any, ...]) -> int | None:
-    """Null unless a process in this network namespace still holds the peer's socket."""
+    """The peer's user id. None unless a process in this network namespace holds its socket."""
     source, target = (ipaddress.ip_address(address[0]) for address in (peer, own))
     family = socket.AF_INET if source.version == 4 else socket.AF_INET6
     ends = _ENDS.pack(peer[1], own[1], source.packed, target.packed)
@@ -30,11 +30,12 @@ def peer_uid(own: tuple[Any, ...], peer: tuple[Any, ...]) -> int | None:
     if _HEADER.unpack_from(answer)[1] != _SOCK_DIAG_BY_FAMILY:
         return None
     found, uid, inode = _ANSWER.unpack_from(answer, _HEADER.size)
-    # For want of a connection, the kernel gives a listener on the peer's port. A socket that its
-    # owner has closed has no inode, and passes for root's.
+    # Two quirks of the kernel. If no connection matches, it answers with a listener on the peer's
+    # port, so the ports must be compared. And a socket that its owner has closed has no inode, and
+    # is reported as root's.
     return int(uid) if inode and found[:4] == ends[:4] else None
 
 
 def is_trusted(uid: int | None) -> bool:
-    """Root and this process's own user could read its files anyway."""
+    """True for root and this process's own user, who could read the service's files anyway."""
     return uid in (0, os.geteuid())

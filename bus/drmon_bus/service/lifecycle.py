@@ -1,4 +1,4 @@
-"""A service's life: logging, signals, readiness and systemd's watchdog."""
+"""Runs a service: logging, signals, readiness and systemd's watchdog."""
 
 import asyncio
 import contextlib
@@ -11,14 +11,17 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from drmon_bus.errors import FatalError
-from drmon_bus.service.heartbeats import Pulses, bounded_wait
-from drmon_bus.service.watchdog import Sentry, Workers
+from drmon_bus.service.heartbeats import Heartbeats, Watchdog, WorkerPool, bounded_wait
 
 log = logging.getLogger(__name__)
 
 
 class Life:
-    """Handed to each service. Neither readiness nor the watchdog depends on the broker."""
+    """A service's handle for reporting readiness and progress, and for learning when to stop.
+
+    Neither readiness nor the watchdog depends on the broker. With `notify`, systemd is told; a
+    service that runs inside another, as under `drmon up`, goes without.
+    """
 
     def __init__(self, *, notify: bool = False) -> None:
         self.started = asyncio.Event()
@@ -26,18 +29,18 @@ class Life:
         self._socket = os.environ.get("NOTIFY_SOCKET") if notify else None
         watched = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
         period = os.environ.get("WATCHDOG_USEC", "") if self._socket and watched else ""
-        #: The seconds after which systemd restarts a service that has not fed the watchdog.
-        self.watchdog = int(period) / 1e6 if period.isdecimal() and int(period) else None
-        self.pulses = Pulses()
-        self._ping_every = self.watchdog and self.watchdog / 3
-        self._pinged = 0.0
+        #: Seconds after which systemd restarts a service that has not fed its watchdog.
+        self.systemd_timeout = int(period) / 1e6 if period.isdecimal() and int(period) else None
+        self.heartbeats = Heartbeats()
+        self._feed_interval = self.systemd_timeout and self.systemd_timeout / 3
+        self._last_fed = 0.0
 
     def ready(self) -> None:
         self.started.set()
         self._notify("READY=1")
 
     def allow_for_start(self, seconds: float) -> None:
-        """Ask systemd to wait this long for readiness, if its own timeout is sooner."""
+        """Extend systemd's start timeout, so that at least `seconds` remain for becoming ready."""
         self._notify(f"EXTEND_TIMEOUT_USEC={round(seconds * 1e6)}")
 
     def stop(self) -> None:
@@ -45,33 +48,34 @@ class Life:
         self._notify("STOPPING=1")
 
     def alive(self, name: str | None = None) -> None:
-        """Call it from each loop whose hanging should restart the service; `name` is for the log.
+        """Record a heartbeat of the calling loop; `name` names the loop in the log.
 
-        The watchdog is fed only once every such loop has come round since the last time.
+        Call this from each loop whose hanging should restart the service. systemd's watchdog is
+        fed only when every such loop has had a heartbeat since the last feeding.
         """
-        self.pulses.beat(name)
+        self.heartbeats.beat(name)
         now = time.monotonic()
-        due = self._ping_every and now - self._pinged >= self._ping_every / 2
-        if due and not self.pulses.unseen_since(self._pinged):
-            self._pinged = now
+        due = self._feed_interval and now - self._last_fed >= self._feed_interval / 2
+        if due and not self.heartbeats.stuck_since(self._last_fed):
+            self._last_fed = now
             self._notify("WATCHDOG=1")
 
     async def pause(self, seconds: float, wake: asyncio.Event | None = None) -> bool:
-        """Rest between rounds of a loop, feeding the watchdog; false once told to stop.
+        """Sleep between rounds of a loop, with heartbeats. False once the service is stopping.
 
-        Setting `wake` ends the rest early; it is cleared on return.
+        Setting `wake` ends the sleep early. That event is cleared on return.
         """
         deadline = time.monotonic() + seconds
         events = [self.stopping, wake] if wake else [self.stopping]
         self.alive()
         while not any(e.is_set() for e in events) and (left := deadline - time.monotonic()) > 0:
             with bounded_wait():
-                await wait_any(*events, timeout=min(left, self._ping_every or left))
+                await wait_any(*events, timeout=min(left, self._feed_interval or left))
             self.alive()
         if wake:
             wake.clear()
         if self.stopping.is_set():
-            self.pulses.retire()
+            self.heartbeats.unwatch()
         return not self.stopping.is_set()
 
     def _notify(self, state: str) -> None:
@@ -95,8 +99,8 @@ async def wait_any(*events: asyncio.Event, timeout: float | None = None) -> None
             wait.cancel()
 
 
-class _Formatter(logging.Formatter):
-    """One line per message, whatever text a job or a sender put into it."""
+class _OneLineFormatter(logging.Formatter):
+    """Escapes control characters, so that text from a job or a sender cannot forge a log line."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         line = super().formatMessage(record)
@@ -104,30 +108,35 @@ class _Formatter(logging.Formatter):
 
 
 def run(main: Callable[[Life], Coroutine[Any, Any, None]], level: int = logging.INFO) -> None:
-    """Run a service until SIGINT or SIGTERM asks it to stop and it returns."""
+    """Run `main` until it returns. SIGINT and SIGTERM set `life.stopping`.
+
+    A FatalError from one of the service's tasks is raised bare, without its exception group.
+    """
     # The journal adds its own time stamps.
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(f"{stamp}%(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(
+        _OneLineFormatter(f"{stamp}%(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
+    )
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     for package in ("drmon", "drmon_agents", "drmon_bus", "drmon_daemon"):
         logging.getLogger(package).setLevel(level)
 
     async def supervised() -> None:
-        life, workers, loop = Life(notify=True), Workers(), asyncio.get_running_loop()
+        life, workers, loop = Life(notify=True), WorkerPool(), asyncio.get_running_loop()
         loop.set_default_executor(workers)
-        sentry = Sentry(life.pulses, workers, life.watchdog)
+        watchdog = Watchdog(life.heartbeats, workers, life.systemd_timeout)
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, life.stop)
         stopping = asyncio.create_task(life.stopping.wait())
-        stopping.add_done_callback(lambda _: sentry.expect_exit())
+        stopping.add_done_callback(lambda _: watchdog.expect_exit())
         try:
             await main(life)
         except Exception as error:
-            sentry.failure = error
+            watchdog.failure = error
             raise
         finally:
-            sentry.expect_exit()
+            watchdog.expect_exit()
 
     try:
         # A Ctrl-C can land before the handlers are in place.
