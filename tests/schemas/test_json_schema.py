@@ -37,7 +37,7 @@ def test_the_files_are_current():
 
 
 @pytest.mark.parametrize("name", files())
-def test_each_is_a_valid_schema_that_wants_something(name):
+def test_each_file_is_a_valid_schema_that_refuses_an_empty_object(name):
     schema = json.loads(files()[name])
     Draft202012Validator.check_schema(schema)
     assert not Draft202012Validator(schema).is_valid({})

@@ -9,7 +9,7 @@ from drmon_schemas.topics import Channel, Kind, Sender, Topics, level
 TOPICS = Topics("default")
 
 
-def test_the_names():
+def test_topic_names():
     node = Sender(Kind.HOST, "node1.example")
     assert TOPICS.of(node, Channel.USAGE) == "drmon/v1/default/hosts/node1.example/usage"
     assert TOPICS.receipts(node) == "drmon/v1/default/receipts/hosts/node1.example"

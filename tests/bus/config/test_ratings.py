@@ -22,7 +22,7 @@ from tests.harness.processes import drmon
         ("HS23 = .5", "HEPSCORE23", 0.5),
     ],
 )
-def test_spellings(text, benchmark, value):
+def test_each_spelling_is_read(text, benchmark, value):
     assert parse_rating(text) == SpeedRating(benchmark, value)
 
 
@@ -41,17 +41,17 @@ def test_spellings(text, benchmark, value):
         ("2000 kSI2k", "at most 1000000"),
     ],
 )
-def test_mistakes(text, complaint):
+def test_a_mistake_is_explained(text, complaint):
     with pytest.raises(FatalError, match=f"^--rating: .*{complaint}"):
         load(HostSettings, {"rating": text})
 
 
-def test_a_bare_number_in_the_file(tmp_path):
+def test_a_bare_number_in_the_file_gets_a_hint(tmp_path):
     (tmp_path / "drmon.toml").write_text("[host]\nrating = 12.5")
     with pytest.raises(FatalError, match=r"\[host\] rating: .*HS06=12.5"):
         load(HostSettings, {}, str(tmp_path / "drmon.toml"))
 
 
-def test_the_host_agent_prints_it():
+def test_the_host_agent_prints_its_rating():
     done = drmon("agent", "host", "--once", env={"DRMON_RATING": "12.5 HS06"})
     assert json.loads(done.stdout)["machine"]["rating"] == {"benchmark": "HS06", "value": 12.5}

@@ -125,7 +125,7 @@ async def test_links_that_lose_a_broker_together_do_not_return_together(site):
             link = Link(site.access, spread=3, on_connect=lambda: times.append(time.monotonic()))
             await stack.enter_async_context(link.open())
         await until(lambda: len(times) == 40)
-        # The loop is held meanwhile, so that all of them find the new broker at their first try.
+        # These calls block the loop, so every link finds the new broker at its first try.
         broker.kill()
         site.start_broker()
         await until(lambda: len(times) == 80)

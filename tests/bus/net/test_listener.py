@@ -11,7 +11,7 @@ from tests.harness.users import socket_of
 
 @contextlib.asynccontextmanager
 async def greeter():
-    """Greets each connection, and holds it until the client leaves. Gives its address."""
+    """A server that greets each client and keeps the connection open. Yields its address."""
 
     class Greeting(asyncio.Protocol):
         def connection_made(self, transport):

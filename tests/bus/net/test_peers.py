@@ -28,7 +28,7 @@ def test_the_kernel_names_the_peers_user(listener):
 @pytest.mark.parametrize(
     ("family", "host"), [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")]
 )
-def test_it_is_not_the_servers(family, host):
+def test_the_user_is_the_peers_and_not_the_servers(family, host):
     try:
         listener = socket.create_server((host, 0), family=family)
     except OSError:

@@ -29,7 +29,7 @@ def systemd(monkeypatch):
         yield heard
 
 
-async def live(life):
+async def start_and_stop(life):
     life.ready()
     assert await life.pause(0)
     life.stop()
@@ -37,18 +37,18 @@ async def live(life):
 
 
 async def test_a_service_tells_systemd(systemd):
-    await live(Life(notify=True))
+    await start_and_stop(Life(notify=True))
     assert systemd() == ["READY=1", "WATCHDOG=1", "STOPPING=1"]
 
 
-async def test_a_part_of_a_service_does_not(systemd):
-    await live(Life())
+async def test_a_service_inside_another_does_not_tell_systemd(systemd):
+    await start_and_stop(Life())
     assert systemd() == []
 
 
 async def test_the_watchdog_of_another_process_is_not_fed(systemd, monkeypatch):
     monkeypatch.setenv("WATCHDOG_PID", str(os.getpid() + 1))
-    await live(Life(notify=True))
+    await start_and_stop(Life(notify=True))
     assert systemd() == ["READY=1", "STOPPING=1"]
 
 
@@ -63,7 +63,7 @@ async def test_one_loop_cannot_feed_the_watchdog_for_another(systemd, monkeypatc
             await answer.wait()
 
     async def fed():
-        """Over three of the watchdog's periods, after one in which old news runs out."""
+        """Whether the watchdog is fed in three periods, after one for old heartbeats to expire."""
         await life.pause(0.03)
         systemd()
         # The socket holds only ten messages.

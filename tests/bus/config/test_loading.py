@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from drmon_bus.config.loading import load
-from drmon_bus.config.settings import DaemonSettings, HostSettings, SchedulerSettings
+from drmon_bus.config.settings import SECTIONS, DaemonSettings, HostSettings, SchedulerSettings
 from drmon_bus.errors import FatalError
+from tests.harness.mutation import mutants
 from tests.harness.processes import drmon
 
 
@@ -120,3 +121,17 @@ def test_another_users_file_in_the_working_directory_is_refused(tmp_path, monkey
     with pytest.raises(FatalError, match="another user's"):
         load(HostSettings, {})
     assert load(HostSettings, {}, "drmon.toml").interval == 3
+
+
+def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path):
+    example = (Path(__file__).parents[3] / "systemd/drmon.toml").read_text()
+    settings = "".join(line for line in example.splitlines(True) if not line.startswith("#"))
+    outcomes = set()
+    for mutant in mutants(settings, 300, seed=1):
+        (tmp_path / "drmon.toml").write_text(mutant)
+        for kind in SECTIONS.values():
+            try:
+                outcomes.add(type(load(kind, {}, str(tmp_path / "drmon.toml"))))
+            except FatalError as error:
+                outcomes.add("refused by name" if "drmon.toml" in str(error) else error)
+    assert outcomes == {"refused by name", *SECTIONS.values()}

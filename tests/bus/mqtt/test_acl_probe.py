@@ -1,0 +1,34 @@
+import asyncio
+import signal
+
+from drmon_bus.mqtt import acl_probe
+from drmon_bus.mqtt.link import Link, Message
+from tests.harness.mqtt import until
+
+PREFIX = "drmon/v1/default"
+
+
+async def test_a_denied_family_is_reported_until_the_acl_allows_it(site, monkeypatch, caplog):
+    async def publish_until(condition):
+        async with asyncio.timeout(30):
+            while not condition():
+                for topic in ("jobs/alice/1/state", "machines/node1"):
+                    assert await link.publish(Message(f"{PREFIX}/{topic}", b"{}"))
+                await asyncio.sleep(0.02)
+
+    monkeypatch.setattr(acl_probe, "ECHO_TIMEOUT", 0.1)
+    acl = site.folder / "acl"
+    acl.write_text(f"topic readwrite {PREFIX}/machines/#\n")
+    # Started by root, Mosquitto would become a user who cannot enter the test's folder.
+    broker = site.start_broker(f"acl_file {acl}\nuser root\n")
+    calls = []
+    link = Link(site.access, check_echoes=True, on_connect=lambda: calls.append("on_connect"))
+    async with link.open():
+        await until(link.connected.is_set)
+        await publish_until(lambda: link.dropped)
+        assert link.dropped == ["jobs"] and len(calls) == 1
+        assert f"the broker drops what is published on {PREFIX}/jobs/alice/1/state" in caplog.text
+        acl.write_text(f"topic readwrite {PREFIX}/#\n")
+        broker.signal(signal.SIGHUP)
+        await publish_until(lambda: not link.dropped)
+        assert len(calls) == 2
