@@ -40,6 +40,6 @@ def test_each_query_gives_the_answer_that_the_page_promises(site):
     # A rate needs two scrapes.
     wait_for(lambda: site.promql("count_over_time(drmon_events_total[5m]) > 1"))
 
-    queries = re.findall(r"```promql\n(.*?)```", read_page("metrics"), re.DOTALL)
+    queries = re.findall(r"```promql\n(.*?)```", read_page("reference/metrics"), re.DOTALL)
     for query, (labels, answer) in zip(queries, ANSWERS, strict=True):
         assert site.promql(query, *labels) == answer, query

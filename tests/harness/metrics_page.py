@@ -1,19 +1,22 @@
-"""Writes the table in docs/metrics.md: python -m tests.harness.metrics_page"""
+"""Writes the table in docs/reference/metrics.md: python -m tests.harness.metrics_page"""
 
 import re
-from pathlib import Path
 
 from drmon_daemon.metrics.families import FAMILIES
+from tests.harness.manual import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs" / "metrics.md"
-HEADER = "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n"
+PAGE = ROOT / "docs/reference/metrics.md"
+HEADER = "| Metric and labels | Meaning |\n|---|---|\n"
+
+
+def row(family):
+    labels = f"{{{','.join(family.labels)}}}" if family.labels else ""
+    kind = "" if family.type in ("counter", "gauge") else f" ({family.type})"
+    return f"| `{family.name}{labels}`{kind} | {family.help} |\n"
 
 
 def with_present_table(page):
-    rows = "".join(
-        f"| `{f.name}` | {f.type} | {', '.join(f'`{label}`' for label in f.labels)} | {f.help} |\n"
-        for f in FAMILIES
-    )
+    rows = "".join(map(row, FAMILIES))
     before, after = page.split(HEADER)
     return before + HEADER + rows + re.sub(r"\A(\|.*\n)*", "", after)
 

@@ -1,4 +1,4 @@
-"""The Debian 13 machine of labs/vm-lab, with drmon installed as docs/install.md says."""
+"""The Debian 13 machine of labs/vm-lab, with drmon installed as docs/admin/install.md says."""
 
 import contextlib
 import json
@@ -63,9 +63,9 @@ class Machine:
     def get(self, path, user=None, flags=""):
         return json.loads(self.run(f"{CURL} {flags} '{URL}/api/v1/{path}'", user))
 
-    def follow(self, *headings):
-        """Run the blocks under these headings of the install page."""
-        script = "".join(block for heading in headings for block in blocks("install", heading))
+    def follow(self, *headings, page="admin/install"):
+        """Run the blocks under these headings of a page of the manual."""
+        script = "".join(block for heading in headings for block in blocks(page, heading))
         output = self.run(f"exec 2>&1\n{script}", stdin=subprocess.DEVNULL)
         print(output)
         return output

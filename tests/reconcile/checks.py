@@ -1,4 +1,4 @@
-"""The reconciliation test, which each lab's file runs. docs/accuracy.md describes it."""
+"""The reconciliation test, which each lab's file runs. docs/dev/testing.md describes it."""
 
 from tests.reconcile import programs
 from tests.reconcile.trial import kind_of

@@ -39,7 +39,7 @@ class Cluster:
         try:
             self._await_service(timeout=12)
         except pytest.fail.Exception:
-            # Now and then a new cluster of NATS 2.10 finds no peers for its streams: see broker.md.
+            # About one new cluster of NATS 2.10 in 20 finds no peers for its streams.
             for node in self.nodes.values():
                 node.stop()
             self.nodes = {p: site.start("nats", node.popen.args) for p, node in self.nodes.items()}

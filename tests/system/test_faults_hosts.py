@@ -19,7 +19,7 @@ from tests.harness.waiting import wait_for
 from tests.harness.workload import Home
 
 MIB, HOUR = 2**20, 3600
-#: The ends in a day that docs/reliability.md says an outbox of the default size holds.
+#: The ends in a day that docs/admin/sizing.md says an outbox of the default size holds.
 BUSY_DAY = {"hosts/node1": 128 * 24 * 60, "schedulers/master": 25_000}
 
 

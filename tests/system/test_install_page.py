@@ -1,4 +1,4 @@
-"""The blocks of docs/install.md on three throw-away machines, one of them installed from wheels.
+"""The blocks of docs/admin/install.md on three throw-away machines, one installed from wheels.
 
 A script stands in for systemctl. tests/vm follows the page under the real systemd.
 """
@@ -40,18 +40,18 @@ def test_a_server_a_node_and_a_login_host(site):
         node, login = boot("node1", server), boot("login1", server)
         build_package(shared).rename(shared / "drmon.deb")
         build_wheelhouse(ROOT, shared / "wheelhouse", node.run("python3 -V").split()[1])
-        (install,), (serve,) = blocks("install", "2. "), blocks("install", "3. ")
-        make, join = blocks("install", "4. ")
-        make_login, join_login = blocks("install", "5. ")
+        (install,), (serve,) = blocks("admin/install", "2. "), blocks("admin/install", "3. ")
+        make, join = blocks("admin/install", "4. ")
+        make_login, join_login = blocks("admin/install", "5. ")
 
         server.run(install + serve + make.replace("--from-scheduler", "node1") + make_login)
-        node.run("".join(blocks("install", "From wheels\n")[1:]) + join)
+        node.run("".join(blocks("admin/install", "From wheels\n")[1:]) + join)
         login.run(install + join_login)
         wait_for(lambda: re.search(r"(?m)^node1 +ok ", server.run("drmon machines")))
         assert "connected to monitor.example.org:8883 with TLS" in node.run("drmon doctor host")
         assert "/opt/drmon/bin/drmon agent host" in node.run("ps -u drmon -o args=")
         assert "node1" in login.run("cd /; runuser -u nobody -- drmon machines")
 
-        server.run(*blocks("install", "6. "))
+        server.run(*blocks("admin/install", "6. "))
         said = server.run("chgrp root /etc/drmon/http.key; drmon doctor", status=1)
         assert "the user drmon cannot read /etc/drmon/http.key" in said

@@ -13,7 +13,7 @@ def test_it_installs_compiled_and_leaves_nothing_when_removed(site):
         shared = machine.folder / "opt"
         build_package(shared, "--python", PYTHON).rename(shared / "drmon.deb")
         with contextlib.closing(ScratchRoot(site, shared, tree=TREE)) as image:
-            image.run(*blocks("install", "2. "))
+            image.run(*blocks("admin/install", "2. "))
             counts = [
                 image.run(f"find /usr/lib/drmon -name '*.{end}' | wc -l") for end in ("py", "pyc")
             ]

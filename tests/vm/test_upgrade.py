@@ -10,7 +10,8 @@ from tests.vm.release import TOKEN, install_release
 
 KEPT = "jobId jobUid jobName jobOwner jobState exitStatus submissionTime finishTime cpuTime"
 PROGRAMS = f"for unit in {UNITS}; do ps -o args= -p $(systemctl show -P MainPID $unit); done"
-# The page's "Going back", with the restore of store.md.
+PAGE = "admin/backup-and-upgrades"
+# The page's "Going back", with its restore.
 BACK = """
 mv /etc/drmon/drmon.toml.old /etc/drmon/drmon.toml
 rm /var/lib/drmon/daemon/store.sqlite*
@@ -47,7 +48,7 @@ def test_an_upgrade_keeps_the_history_and_watches_new_jobs(machine):
     store_id = machine.get("jobs", flags=TOKEN)["storeId"]
     assert machine.run(f"touch /run/before; {PROGRAMS}").count("/opt/drmon-") == 3
 
-    machine.follow("Upgrading")
+    machine.follow("Upgrading", page=PAGE)
     assert machine.run(PROGRAMS).count("/usr/lib/drmon/bin/python -I /usr/bin/drmon ") == 3
     assert machine.run(f"systemctl is-enabled {UNITS}").split() == ["enabled"] * 3
     assert machine.run("realpath /usr/local/bin/drmon") == "/usr/lib/drmon/bin/drmon\n"
@@ -58,7 +59,7 @@ def test_an_upgrade_keeps_the_history_and_watches_new_jobs(machine):
 
     new = submit(machine, "new", [], "work 50 1 1")
     machine.run("touch /run/upgraded")
-    machine.follow("From wheels to the package")
+    machine.follow("From wheels to the package", page=PAGE)
     drain(machine)
     assert history("root") == before
     assert [entry["jobName"] for entry in history("bob", token).values()] == ["failed"]
@@ -71,5 +72,5 @@ def test_an_upgrade_keeps_the_history_and_watches_new_jobs(machine):
 
     machine.run("apt remove --yes drmon")
     assert machine.run(f"! systemctl is-active {UNITS}").split() == ["inactive"] * 3
-    machine.run(BACK.format(units=blocks("install", "From wheels\n")[2]))
+    machine.run(BACK.format(units=blocks("admin/install", "From wheels\n")[2]))
     assert wait_for(lambda: history("bob", token)) == before

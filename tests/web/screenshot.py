@@ -1,4 +1,4 @@
-"""Makes docs/web.png from a made-up cluster: `python -m tests.web.screenshot docs/web.png`."""
+"""Makes the README's picture: `python -m tests.web.screenshot docs/guide/web.png`."""
 
 import contextlib
 import random

@@ -55,7 +55,7 @@ async def check_scheduler(settings: SchedulerSettings, *, needed: bool) -> Async
         yield Finding(Grade.FAIL, "view", poll.restricted, "let the agent's user see all jobs")
     notices = {machine.drms_specific.get("slotsNotice") for machine in poll.machines.values()}
     for notice in sorted(map(str, notices - {None})):
-        yield Finding(Grade.WARN, "slots", notice, "see docs/gridengine-slots.md")
+        yield Finding(Grade.WARN, "slots", notice, "see docs/batch-systems/gridengine.md#slots")
     for finding in _check_logs(scheduler.logs):
         yield finding
 

@@ -46,7 +46,7 @@ async def check_brokers(
 def _connected(broker: Broker) -> Finding:
     if broker.tls or broker.address.is_loopback:
         return Finding(Grade.OK, "broker", f"connected to {broker}{' with TLS' * broker.tls}")
-    return Finding(Grade.WARN, "broker", f"{broker} has no TLS", "see docs/broker.md")
+    return Finding(Grade.WARN, "broker", f"{broker} has no TLS", "see docs/admin/broker.md")
 
 
 async def _until(condition: Callable[[], object], seconds: float = PATIENCE) -> None:

@@ -20,7 +20,7 @@ from drmon_bus.mqtt.access import Access
 
 NOTICE = timedelta(days=30)
 _HANDSHAKE_SECONDS = 10
-_HOW = "see docs/setup.md"
+_HOW = "see docs/admin/install.md#what-setup-writes"
 
 
 class _Used(NamedTuple):

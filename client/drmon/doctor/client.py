@@ -14,7 +14,7 @@ def check_client(settings: ClientSettings) -> Iterator[Finding]:
         api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
         status = api.get("status", DaemonStatus)
     except FatalError as error:
-        yield Finding.of(Grade.FAIL, "daemon", error, "see docs/security.md#who-is-calling")
+        yield Finding.of(Grade.FAIL, "daemon", error, "see docs/admin/security.md#who-is-calling")
         return
     yield Finding(Grade.OK, "daemon", f"{api.url} answers")
     whose = "your own jobs" if status.viewer else "everybody's jobs"

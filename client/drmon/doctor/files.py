@@ -20,7 +20,7 @@ def check_readable(settings: ServiceSettings) -> Iterator[Finding]:
     try:
         user = pwd.getpwnam(SERVICE_USER)
     except KeyError:
-        cure = "install drmon.sysusers and run systemd-sysusers; see docs/install.md"
+        cure = "install drmon.sysusers and run systemd-sysusers; see docs/admin/install.md"
         yield Finding(Grade.FAIL, "user", f"there is no user {SERVICE_USER}", cure)
         return
     groups = os.getgrouplist(user.pw_name, user.pw_gid)

@@ -11,7 +11,7 @@ def check_http(settings: DaemonSettings) -> Finding:
     try:
         auth = Auth(settings)
     except FatalError as error:
-        return Finding.of(Grade.FAIL, "HTTP", error, "correct that; see docs/security.md")
+        return Finding.of(Grade.FAIL, "HTTP", error, "correct that; see docs/admin/security.md")
     address = parse_listen(settings.listen)
     if risk := auth.exposure(address):
         return Finding.of(Grade.WARN, "HTTP", risk)

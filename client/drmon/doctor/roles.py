@@ -77,7 +77,9 @@ async def examine(
             own = [check_http(settings)]
         access = Access.of(settings, usual_login(sender) if sender else DAEMON_LOGIN)
     except FatalError as error:
-        yield Finding.of(Grade.FAIL, "settings", error, "correct that; see docs/settings.md")
+        yield Finding.of(
+            Grade.FAIL, "settings", error, "correct that; see docs/reference/settings.md"
+        )
         return
     yield Finding(Grade.OK, "settings", f"from {find_file(config) or 'flags and variables'}")
     # The host agent's capabilities let it read any file.

@@ -1,4 +1,4 @@
-"""Every metric: its name, type, labels, help and value. `docs/metrics.md` is checked against it.
+"""Every metric: its name, type, labels, help and value. docs/reference/metrics.md lists them.
 
 A value of None gives no sample.
 """

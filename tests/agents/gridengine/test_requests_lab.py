@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[3]
 MIB = 2**20
 # The list that the docs give, so that each qalter here shows that it works.
 ALLOWED = re.search(
-    r"^jsv_allowed_mod +(\S+)$", (ROOT / "docs/gridengine-requests.md").read_text(), re.M
+    r"^jsv_allowed_mod +(\S+)$", (ROOT / "docs/batch-systems/gridengine.md").read_text(), re.M
 )[1]
 EVERYTHING = (
     *("-N", "a<b&c", "-wd", "/tmp", "-i", "/dev/null", "-e", "node1:/dev/null", "-A", "lab"),
