@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from drmon.replay import to_jobs
+from drmon.decode import to_result
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.sanitising import sanitised
@@ -62,8 +62,7 @@ def test_decode(name):
     system = named(name.partition("/")[0])
 
     def decode(text):
-        found = system.decode(text).valid()
-        return [*found.jobs, *to_jobs(found.records), *found.machines, *found.reservations]
+        return [each for kind in to_result(system.decode(text)).values() for each in kind]
 
     survives(decode, name, DecodeError)
 

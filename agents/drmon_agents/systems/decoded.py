@@ -1,10 +1,12 @@
-"""What a batch system makes of one saved output, for `drmon decode`."""
+"""One saved output as the records that an agent would send of it, for `drmon decode`."""
 
 from dataclasses import dataclass, field
+from typing import TypedDict
 
-from drmon_agents.scheduler.sanitising import sanitised
-from drmon_schemas.jobs import JobInfo
-from drmon_schemas.reports import Accounting, JobChanged
+from drmon_schemas.base import Floors
+from drmon_schemas.enums import JobState
+from drmon_schemas.jobs import AttemptInfo, TaskUsage
+from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo, ReservationInfo
 
 
@@ -17,25 +19,38 @@ def refuse_empty(text: str) -> None:
         raise DecodeError("it is empty, as when the command failed and wrote only to stderr")
 
 
+class Stated(TypedDict, total=False):
+    """Fields of a job that its records cannot carry, and that the output settles otherwise.
+
+    The daemon gets these from its clock and from earlier polls. A saved output has neither.
+    """
+
+    job_state: JobState
+    attempt: int | None
+    attempts: list[AttemptInfo]
+    dispatch_time: float | None
+    wallclock_time: float | None
+    wallclock_remaining: float | None
+    slot_time: None
+    gpu_time: None
+    efficiency: None
+    cpu_time: float | None
+    memory: int | None
+    peak_memory: int | None
+    virtual_memory: int | None
+    floors: Floors
+    partial: bool
+    update_time: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Decoded:
-    """Whatever the output does not tell is null, and nothing depends on today's clock."""
-
-    #: Jobs as they were at one moment.
-    jobs: list[JobInfo] = field(default_factory=list)
-    #: A history, oldest first, which has yet to be added up into jobs.
-    records: list[Accounting | JobChanged] = field(default_factory=list)
+    #: Oldest first. The daemon's fold turns these and the usage into jobs.
+    records: list[Report] = field(default_factory=list)
+    usage: list[TaskUsage] = field(default_factory=list)
+    #: By job id.
+    stated: dict[str, Stated] = field(default_factory=dict)
     machines: list[MachineInfo] = field(default_factory=list)
     reservations: list[ReservationInfo] = field(default_factory=list)
     #: What the user should know of the result, such as an option that would have told more.
     remarks: list[str] = field(default_factory=list)
-
-    def valid(self) -> "Decoded":
-        """Without the values that the schemas forbid."""
-        return Decoded(
-            jobs=[sanitised(job) for job in self.jobs],
-            records=[sanitised(record) for record in self.records],
-            machines=[sanitised(machine) for machine in self.machines],
-            reservations=[sanitised(reservation) for reservation in self.reservations],
-            remarks=self.remarks,
-        )

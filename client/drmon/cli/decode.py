@@ -2,10 +2,10 @@
 
 import click
 
+from drmon.decode import to_result
 from drmon.display import terminal
 from drmon.display.table import as_text
-from drmon.replay import to_jobs
-from drmon_agents.systems.decoded import Decoded, DecodeError
+from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.registry import named
 from drmon_bus.errors import FatalError
 
@@ -32,14 +32,11 @@ def decode(scheduler: str, file: str) -> None:
         raise click.UsageError("SCHEDULER is empty")
     system = named(scheduler)
     try:
-        found: Decoded = system.decode(_read(file)).valid()
+        found = system.decode(_read(file))
     except DecodeError as error:
         name = "standard input" if file == "-" else click.format_filename(file)
         raise FatalError(as_text(f"{name}: {error}")) from None
-    jobs = found.jobs + to_jobs(found.records)
-    terminal.show_json(
-        {"jobs": jobs, "machines": found.machines, "reservations": found.reservations}
-    )
+    terminal.show_json(to_result(found))
     terminal.remark(*found.remarks)
 
 

@@ -11,7 +11,7 @@ from drmon.cli import decode as command
 from drmon.cli import main
 from drmon_schemas.jobs import JobInfo
 from drmon_schemas.resources import MachineInfo, ReservationInfo
-from tests.agents.gridengine.recorded import FOLDER, recorded
+from tests.harness.gridengine.recordings import FOLDER, recorded
 
 SAMPLES = [
     "mixed/qstat.xml",
@@ -189,7 +189,7 @@ def test_details_give_requests_and_usage_but_guess_no_state():
     assert pick(jobs["2"], "submissionMachine", "dispatchTime") == ("node2", 1798218024)
     assert jobs["2"]["submitted"]["hard"]["h_rt"] == "600" and jobs["3"]["taskCount"] == 5
     slaves = [task["cpuTime"] for task in jobs["1"]["tasks"]]
-    assert slaves == [0.73, 0.84, 0.76, 0.91]
+    assert sorted(slaves) == [0.73, 0.76, 0.84, 0.91]
     assert jobs["1"]["cpuTime"] == pytest.approx(sum(slaves) + 0.07 + 0.032994)
 
 

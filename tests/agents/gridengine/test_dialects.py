@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from drmon.decode import to_result
 from drmon_agents.systems.gridengine.decode import decode
 from drmon_agents.systems.gridengine.parse import reporting
 from drmon_agents.systems.gridengine.parse.accounting import parse_category, parse_line
@@ -17,7 +18,7 @@ from drmon_agents.systems.gridengine.parse.markup import instant, sound
 from drmon_agents.systems.gridengine.parse.qrstat import parse_reservations
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances, parse_jobs
 from drmon_schemas.resources import SlotInfo
-from tests.agents.gridengine.recorded import recorded
+from tests.harness.gridengine.recordings import recorded
 
 T = 1_700_000_000
 ISO = "2023-11-14T22:13:20"
@@ -306,7 +307,7 @@ def test_details_in_each_layout(text):
     assert (details.submission_time, template.start_time, template.priority) == (T, T + 1, 0)
     assert (template.hard, template.cpu_limit) == ({"h_rt": "600", "h_cpu": "50"}, 200)
     assert (details.context, details.uses[1][0].memory) == ({"k": "v"}, 4096)
-    job = decode(text).jobs[1]
+    job = to_result(decode(text))["jobs"][1]
     assert (job.job_state, job.dispatch_time, job.queue_name) == ("RUNNING", T + 5, "a.q")
     assert job.allocated_machines == [SlotInfo("n2", 3), SlotInfo("n1", 1)]
     assert (job.cpu_time, job.partial, job.unseen_machines) == (7.5, True, ["n1"])
@@ -332,7 +333,7 @@ def test_with_request_sets_the_tag_does_not_show_that_a_request_is_the_original(
     ],
 )
 def test_states_where_the_details_show_them(changes, state, why):
-    (job,) = decode(document(ocs_job(41, **changes))).jobs
+    (job,) = to_result(decode(document(ocs_job(41, **changes))))["jobs"]
     assert (job.job_state, job.job_sub_state) == (state, why)
 
 
@@ -343,7 +344,7 @@ def test_a_task_under_two_holds_is_counted_once():
         JB_ja_u_h_ids=item(RN_min=90, RN_max=99, RN_step=1),
         JB_ja_s_h_ids=item(RN_min=95, RN_max=99, RN_step=2),
     )
-    remainder, task = decode(document(job)).jobs
+    remainder, task = to_result(decode(document(job)))["jobs"]
     assert (remainder.job_state, remainder.task_count, task.job_id) == ("QUEUED_HELD", 10, "41.1")
 
 

@@ -6,7 +6,7 @@ from drmon_agents.systems.gridengine.cancellations import Cancellations
 from drmon_agents.systems.gridengine.history import History
 from drmon_agents.systems.gridengine.parse import accounting, reporting
 from drmon_schemas.reports import JobGone, ReservationGone
-from tests.agents.gridengine.recorded import recorded
+from tests.harness.gridengine.recordings import recorded
 from tests.harness.reports import report
 
 

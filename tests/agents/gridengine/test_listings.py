@@ -12,7 +12,7 @@ from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.parse.listings import Listings
 from drmon_agents.systems.gridengine.parse.qstat import parse_jobs
 from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
-from tests.agents.gridengine.recorded import FOLDER, recorded
+from tests.harness.gridengine.recordings import FOLDER, recorded
 
 MIXED = recorded("mixed/qstat.xml")
 FIRST_ROW = MIXED[MIXED.index("<job_list ") : MIXED.index("</job_list>")] + "</job_list>"

@@ -17,7 +17,7 @@ from drmon_agents.systems.gridengine.parse.accounting import parse_line
 from drmon_agents.systems.gridengine.parse.limits import NAMES
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
 from drmon_agents.systems.gridengine.plans import Asked, Place
-from tests.agents.gridengine.recorded import recorded
+from tests.harness.gridengine.recordings import recorded
 
 FREE = dict.fromkeys(NAMES, math.inf)
 PLACES = [Place("q@a", 2, FREE), Place("q@b", 3, FREE)]

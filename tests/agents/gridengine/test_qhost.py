@@ -3,7 +3,7 @@ import pytest
 from drmon_agents.systems.gridengine.capacity import cluster_queues
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances
 from drmon_agents.systems.gridengine.qhost import parse_hosts
-from tests.agents.gridengine.recorded import recorded
+from tests.harness.gridengine.recordings import recorded
 
 
 def test_hosts():

@@ -10,7 +10,7 @@ from drmon_agents.systems.gridengine.endings import NO_WITNESS, to_record
 from drmon_agents.systems.gridengine.history import History
 from drmon_agents.systems.gridengine.parse import reporting
 from drmon_agents.systems.gridengine.parse.accounting import parse_line
-from tests.agents.gridengine.recorded import recorded
+from tests.harness.gridengine.recordings import recorded
 
 MIB = 2**20
 LINES = {line.job_id: line for line in map(parse_line, recorded("usage/accounting").splitlines())}

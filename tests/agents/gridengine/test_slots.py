@@ -16,7 +16,7 @@ from drmon_agents.systems.gridengine.slots.configuration import (
     HOSTS_PER_POLL,
     ConfigurationReader,
 )
-from tests.agents.gridengine.recorded import recorded
+from tests.harness.gridengine.recordings import recorded
 
 DENIED = Output("qconf", 1, "", 'denied: host "node9" is not an admin host\n')
 NO_QUOTAS = Output("qconf", 1, "", "No resource quota set found\n")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.agents.htcondor.recorded import Replay
+from tests.harness.htcondor.recordings import Replay
 
 
 @pytest.fixture

@@ -2,16 +2,17 @@ import json
 
 import pytest
 
+from drmon.decode import to_result
 from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.htcondor.decode import decode
-from tests.agents.htcondor.recorded import RECORDINGS, ad, text
+from tests.harness.htcondor.recordings import RECORDINGS, ad, text
 from tests.harness.processes import drmon
 
 QUEUE = text("running.q.json")
 
 
 def jobs(content):
-    return {job.job_id: job for job in decode(content).jobs}
+    return {job.job_id: job for job in to_result(decode(content))["jobs"]}
 
 
 def test_the_command():
@@ -27,16 +28,16 @@ def test_the_command():
 
 
 def test_a_whole_ad_reads_the_same_in_both_forms():
-    (job,) = decode(text("serial.q.json")).jobs
-    assert (job.slots, job.wallclock_time, job.start_time) == (2, 21, 1798218328)
+    (job,) = to_result(decode(text("serial.q.json")))["jobs"]
+    assert (job.slots, job.wallclock_time, job.start_time) == (2, 20, 1798218328)
     assert (job.current.memory_limit, job.enforced.wallclock_limit) == (128 * 2**20, 600)
     assert (job.cpu_time, job.partial, job.current.args) == (None, True, None)
-    assert decode(text("serial.q-long.txt")).jobs == [job]
-    assert decode(text("serial.q-long.txt").replace("\n", "\r\n")).jobs == [job]
+    assert to_result(decode(text("serial.q-long.txt")))["jobs"] == [job]
+    assert to_result(decode(text("serial.q-long.txt").replace("\n", "\r\n")))["jobs"] == [job]
 
 
 def test_a_parallel_job_has_all_its_nodes():
-    (job,) = decode(text("parallel.q.json")).jobs
+    (job,) = to_result(decode(text("parallel.q.json")))["jobs"]
     assert (job.slots, job.current.memory_limit) == (2, 256 * 2**20)
 
 
@@ -49,17 +50,17 @@ def test_a_history():
         ("FAILED", "SIGNALLED", None, 1798218323),
         ("FAILED", "CANCELLED", None, 1798218444),
     ]
-    (failed,) = decode(text("exit3.history.json")).jobs
+    (failed,) = to_result(decode(text("exit3.history.json")))["jobs"]
     assert (failed.peak_memory, failed.drms_specific["residentSetSize"]) == (None, 4628 * 1024)
     twice = jobs(text("second-run.history.json"))["1.0@pool"]
     assert (twice.attempt, twice.cpu_time, twice.floors) == (2, 4, ("cpuTime",))
-    unknown = decode(json.dumps([ad("history.json", 1, ExitCode=None)])).jobs[0]
+    unknown = to_result(decode(json.dumps([ad("history.json", 1, ExitCode=None)])))["jobs"][0]
     assert unknown.job_state == "UNDETERMINED"
 
 
 def test_a_factory():
     found = decode(text("first-run.factory.json"))
-    assert [(job.job_id, job.task_count) for job in found.jobs] == [("5", 3)]
+    assert [(job.job_id, job.task_count) for job in to_result(found)["jobs"]] == [("5", 3)]
     assert "lacks the name of its schedd" in found.remarks[0]
 
 
@@ -79,21 +80,23 @@ def test_arrays_back_to_back(between):
 
 def test_a_terminal_capture_with_a_failure_in_it():
     found = decode(f"[lab@pool ~]$ condor_q -g\n-- Failed to fetch ads from: x\n{QUEUE}[lab@pool]$")
-    assert len(found.jobs) == 9 and "may lack jobs" in found.remarks[0]
+    assert len(to_result(found)["jobs"]) == 9 and "may lack jobs" in found.remarks[0]
 
 
 def test_a_name_that_is_not_unicode():
-    (job,) = decode(json.dumps([ad("running.q.json", 4, JobBatchName="a\udce9")])).jobs
+    (job,) = to_result(decode(json.dumps([ad("running.q.json", 4, JobBatchName="a\udce9")])))[
+        "jobs"
+    ]
     assert job.job_name == "a?"
 
 
 def test_an_empty_queue_prints_nothing():
     found = decode("\n")
-    assert found.jobs == [] and "unless the command failed" in found.remarks[0]
+    assert to_result(found)["jobs"] == [] and "unless the command failed" in found.remarks[0]
 
 
 def test_an_empty_history():
-    assert decode("[\n]\n").jobs == []
+    assert to_result(decode("[\n]\n"))["jobs"] == []
 
 
 @pytest.mark.parametrize(

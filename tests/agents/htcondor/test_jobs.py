@@ -6,7 +6,7 @@ from drmon_schemas.directives import directives
 from drmon_schemas.gpus import GpuClaim
 from drmon_schemas.reports import TasksCancelled
 from drmon_schemas.resources import Limits, SlotInfo
-from tests.agents.htcondor.recorded import ad, ads
+from tests.harness.htcondor.recordings import ad, ads
 
 FIRST, EVICTED = "first-run.q.json", "evicted.q.json"
 SECOND, ENDED = "second-run.q.json", "second-run.history.json"

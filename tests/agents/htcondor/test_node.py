@@ -15,7 +15,7 @@ from drmon_agents.systems.htcondor.node.survey import HTCondorNode, find_node
 from drmon_bus.config.settings import HostSettings
 from tests.agents.host import trees
 from tests.agents.host.trees import FakeProc, v2_cgroup
-from tests.agents.htcondor.recorded import text
+from tests.harness.htcondor.recordings import text
 from tests.harness.waiting import unavailable, wait_for
 
 JOB = text("serial.q-long.txt")

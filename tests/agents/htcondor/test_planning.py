@@ -5,7 +5,7 @@ import time
 import pytest
 
 from drmon_schemas.jobs import Origins
-from tests.agents.htcondor.recorded import ad, ads
+from tests.harness.htcondor.recordings import ad, ads
 
 MIB = 2**20
 STOCK = "/Expr(ifthenelse(MemoryUsage =!= undefined,MemoryUsage,(ImageSize + 1023) / 1024))/"

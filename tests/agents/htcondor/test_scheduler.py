@@ -8,7 +8,7 @@ from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.htcondor import history, schedd
 from drmon_agents.systems.registry import find_system
 from drmon_bus.config.settings import SchedulerSettings
-from tests.agents.htcondor.recorded import RECORDINGS, ad, ads
+from tests.harness.htcondor.recordings import RECORDINGS, ad, ads
 
 DOWN = f"cat {RECORDINGS}/schedd-down.txt >&2; exit 1"
 

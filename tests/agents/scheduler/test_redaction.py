@@ -4,7 +4,7 @@ from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_bus.config.loading import load
 from drmon_bus.config.settings import SchedulerSettings
-from tests.agents.gridengine.recorded import recorded
+from tests.harness.gridengine.recordings import recorded
 
 
 @pytest.mark.parametrize(

@@ -128,6 +128,14 @@ def test_forecasts_and_overwritten_times_are_null():
     assert pick(again, "submissionTime dispatchTime wallclockTime") == (None, None, None)
 
 
+def test_slot_time_leaves_out_a_suspension_and_is_unknown_after_a_resize():
+    ended = {"JobState": ("RUNNING", "COMPLETED"), "EndTime": ("1790086460", "1790000760")}
+    job = jobs(later(**ended, SuspendTime=("None", "1790000300")))["70"]
+    assert pick(job, "wallclockTime suspendedTime slotTime") == (700, 100, 8 * 600)
+    resized = later(**ended, Deadline=("N/A", "N/A ResizeTime=1790000300"))
+    assert pick(jobs(resized)["70"], "jobState slotTime") == ("DONE", None)
+
+
 def test_times_are_in_the_local_zone(set_zone):
     set_zone("JST-9")
     assert jobs(recorded("states/scontrol-job.txt"))["2"]["startTime"] == 1798218070 - 9 * 3600

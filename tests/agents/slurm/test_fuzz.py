@@ -10,10 +10,10 @@ from drmon_agents.scheduler.sanitising import sanitised
 from drmon_agents.systems.slurm.parse.configuration import parse_configuration
 from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
 from drmon_schemas.codec import InvalidMessageError, decode, encode
-from tests.agents.slurm import standin
-from tests.agents.slurm.standin import DATABASE, StandIn, line, recorded, recorded_rows, step
 from tests.agents.test_fuzz import ROUNDS
 from tests.harness.mutation import mutants
+from tests.harness.slurm import stand_in
+from tests.harness.slurm.stand_in import DATABASE, StandIn, line, recorded, recorded_rows, step
 
 SEPARATOR = "\x1f"
 ROWS = [
@@ -51,7 +51,7 @@ async def poll(outputs):
 @pytest.mark.parametrize("command", OUTPUTS)
 async def test_a_poll_survives(command, monkeypatch):
     # The real way to the daemon, which drops a record that is still invalid.
-    monkeypatch.setattr(standin, "to_builtins", lambda r: decode(encode(sanitised(r)), object))
+    monkeypatch.setattr(stand_in, "to_builtins", lambda r: decode(encode(sanitised(r)), object))
     whole = await poll(OUTPUTS)
     assert len(whole.job(2).allocated_machines) == 2 and whole.job(90).cpu_time == 62.5
     for mutant in mutants(OUTPUTS[command], ROUNDS // 4, seed=command):

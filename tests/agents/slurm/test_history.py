@@ -4,7 +4,7 @@ import pytest
 
 from drmon_agents.systems.slurm import jobcomp
 from drmon_schemas.reports import TasksCancelled
-from tests.agents.slurm.standin import StandIn, T, completion, ran, recorded, row
+from tests.harness.slurm.stand_in import StandIn, T, completion, ran, recorded, row
 
 
 @pytest.fixture

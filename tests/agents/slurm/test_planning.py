@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.agents.slurm.standin import StandIn, completion, ran, recorded, row
+from tests.harness.slurm.stand_in import StandIn, completion, ran, recorded, row
 
 MIB = 2**20
 SAME, OWN = "EQUALS_DEFAULT", "DECLARED"

@@ -11,8 +11,8 @@ from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.slurm import details, requests
 from drmon_agents.systems.slurm.parse import squeue
 from drmon_schemas.reports import JobGone, ReservationGone
-from tests.agents.slurm.standin import StandIn, T, ran, recorded, recorded_rows, row
 from tests.harness.reports import shares, task
+from tests.harness.slurm.stand_in import StandIn, T, ran, recorded, recorded_rows, row
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 
 from drmon_agents.systems.slurm import privacy
 from drmon_schemas.enums import Private
-from tests.agents.slurm.standin import DATABASE, StandIn
+from tests.harness.slurm.stand_in import DATABASE, StandIn
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 
 from drmon_agents.systems.slurm import sacct, steps
 from drmon_schemas.reports import Accounting, TasksCancelled
-from tests.agents.slurm.standin import DATABASE, StandIn, T, line, ran, row, step
 from tests.agents.slurm.test_history import outcome
+from tests.harness.slurm.stand_in import DATABASE, StandIn, T, line, ran, row, step
 
 
 @pytest.fixture

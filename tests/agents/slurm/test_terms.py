@@ -5,7 +5,7 @@ import pytest
 from drmon_agents.systems.slurm.parse import gres, submit_line
 from drmon_schemas.directives import directives
 from drmon_schemas.resources import Limits
-from tests.agents.slurm.standin import DATABASE, StandIn, T, line, ran, recorded, row
+from tests.harness.slurm.stand_in import DATABASE, StandIn, T, line, ran, recorded, row
 
 MIB = 2**20
 NODE = "NodeName=node1 CoresPerSocket=8 CPUTot=16 RealMemory=8000 Sockets=1 State=IDLE "

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from drmon_agents.systems.decoded import Decoded, DecodeError
 from drmon_agents.systems.gridengine.endings import NO_WITNESS, RESCHEDULED, to_record
 from drmon_agents.systems.gridengine.parse.accounting import Line, parse_line
-from drmon_schemas.enums import JobState
-from drmon_schemas.reports import Accounting, JobChanged, JobReport
+from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.reports import JobChanged, JobReport, Report
 
 # The start of a record in either form. A record of the reporting file starts with its time.
 _RECORD = re.compile(
@@ -25,11 +25,11 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str) -> Decoded:
-    return Decoded(records=to_records(list(_lines(text))))
+    return read_lines(list(_lines(text)))
 
 
-def to_records(lines: list[Line]) -> list[Accounting | JobChanged]:
-    records: list[Accounting | JobChanged] = []
+def read_lines(lines: list[Line]) -> Decoded:
+    records: list[Report] = []
     overwritten: set[str] = set()
     for line in lines:
         record = to_record(line, NO_WITNESS)
@@ -42,7 +42,8 @@ def to_records(lines: list[Line]) -> list[Accounting | JobChanged]:
         records.append(record)
     ended = {line.job_id for line in lines if not line.pe_task}
     unended = {line.job_id: line for line in lines if line.job_id not in ended}
-    return records + [JobChanged(_from_slave(line)) for line in unended.values()]
+    records += [JobChanged(_from_slave(line)) for line in unended.values()]
+    return Decoded(records=records, stated={job_id: {"partial": True} for job_id in unended})
 
 
 def _lines(text: str) -> Iterator[Line]:
@@ -65,6 +66,8 @@ def _from_slave(line: Line) -> JobReport:
         job_name=line.name,
         job_owner=line.owner,
         job_state=JobState.UNDETERMINED,
+        job_sub_state=SubState.NO_END_RECORD,
+        annotation="no record says that it has ended",
         slots=line.slots or None,
         reservation_id=line.reservation_id,
         array_job_id=line.number if line.array_task else None,

@@ -1,22 +1,23 @@
 """Reads a saved `qstat -j -xml`. It has the whole of a job's request, but little of its state."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.redaction import NOTHING
-from drmon_agents.systems.decoded import Decoded, DecodeError
-from drmon_agents.systems.gridengine.decode_rows import REQUEUED, dispatched
+from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
+from drmon_agents.systems.gridengine.decode_rows import dispatched
 from drmon_agents.systems.gridengine.parse import markup
-from drmon_agents.systems.gridengine.parse.details import Details, parse_job
+from drmon_agents.systems.gridengine.parse.details import parse_job
 from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element
-from drmon_agents.systems.gridengine.parse.details_usage import parse_ended_cpu
+from drmon_agents.systems.gridengine.parse.details_usage import Use, parse_ended_cpu
 from drmon_agents.systems.gridengine.parse.quantities import count
 from drmon_agents.systems.gridengine.states import placed_state
-from drmon_schemas.enums import JobState, Original, Role, SubState
-from drmon_schemas.jobs import MASTER_TASK, SCHEDULER_SOURCE, JobInfo, TaskUsage
+from drmon_schemas.enums import PLACED, JobState, Role, SubState
+from drmon_schemas.jobs import MASTER_TASK, SCHEDULER_SOURCE, TaskUsage
+from drmon_schemas.reports import JobChanged, JobReport
 from drmon_schemas.resources import SlotInfo
 
 # Bits of JB_type, of JAT_status and of JAT_state.
@@ -32,25 +33,27 @@ _NO_STATE = "qstat -j does not show most states; qstat -xml without -j does"
 
 
 def read_details(text: str) -> Decoded:
-    jobs: list[JobInfo] = []
+    found = Decoded()
     for place, own in enumerate(job_texts(text), 1):
         try:
-            jobs += _jobs(to_element(own))
+            found.records.extend(map(JobChanged, _jobs(to_element(own), found)))
         except (PollError, KeyError, ValueError) as error:
             raise DecodeError(f"job {place} in this qstat -j output is damaged: {error}") from None
-    if not jobs:
+    if not found.records:
         raise DecodeError("this qstat -j output describes no job")
-    unsure = any(job.job_state is JobState.UNDETERMINED for job in jobs)
-    return Decoded(jobs=jobs, remarks=[_NO_STATE] if unsure else [])
+    states = [record.job.job_state for record in found.records if isinstance(record, JobChanged)]
+    if JobState.UNDETERMINED in states or any("job_state" in s for s in found.stated.values()):
+        found.remarks.append(_NO_STATE)
+    return found
 
 
-def _jobs(element: markup.Element) -> Iterator[JobInfo]:
+def _jobs(element: markup.Element, found: Decoded) -> Iterator[JobReport]:
+    """Their usage, and what their reports cannot say, are added to `found`."""
     details, values = parse_job(element, NOTHING, None), markup.fields(element)
     template, structure = details.template, _spans(element, "JB_ja_structure")
     is_array = int(values.get("JB_type", 0)) & _ARRAY or values.get("JB_is_array") == "true"
-    job = JobInfo(
+    job = JobReport(
         job_id=details.number,
-        job_uid=details.number,
         job_name=template.job_name,
         job_owner=values.get("JB_owner"),
         job_state=JobState.UNDETERMINED,
@@ -59,7 +62,7 @@ def _jobs(element: markup.Element) -> Iterator[JobInfo]:
         reservation_id=template.reservation_id,
         submission_time=details.submission_time,
         array_job_id=details.number if is_array or count(structure) > 1 else None,
-        submitted=template if details.original is Original.KNOWN else details.submitted,
+        submitted=details.submitted,
         current=template,
         original=details.original,
         context=details.context,
@@ -69,14 +72,25 @@ def _jobs(element: markup.Element) -> Iterator[JobInfo]:
     if job.array_job_id or not tasks:
         yield from _undispatched(job, element, count(structure) - len(tasks), blocked)
     for number in sorted(tasks):
-        job_id = f"{job.job_id}.{number}"
-        own = replace(job, job_id=job_id, job_uid=job_id, array_task_id=number)
-        yield _task(own if job.array_job_id else job, tasks[number], details, number, blocked)
+        own = job
+        if job.array_job_id:
+            own = replace(job, job_id=f"{job.job_id}.{number}", array_task_id=number)
+        values = markup.fields(tasks[number])
+        if values.get("JAT_job_restarted", "0") != "0":
+            own = replace(own, restarted=True, submission_time=None)
+        if int(values["JAT_status"]) == _IDLE:
+            yield _waiting_again(own, values, details.tasks[number], blocked)
+            continue
+        own = _dispatched(own, tasks[number], values)
+        found.usage.extend(_usage(own, details.uses[number]))
+        found.stated[own.job_id] = _stated(own, tasks[number], details.uses[number])
+        # Only a job that holds slots has an allocation and usage, so the state is put right later.
+        yield replace(own, job_state=JobState.RUNNING) if own.job_state not in PLACED else own
 
 
 def _undispatched(
-    job: JobInfo, element: markup.Element, unlisted: int, blocked: bool
-) -> Iterator[JobInfo]:
+    job: JobReport, element: markup.Element, unlisted: int, blocked: bool
+) -> Iterator[JobReport]:
     """A waiting job, or an array's remainder."""
     free, holds = count(_spans(element, _FREE)), [s for t in _HOLDS for s in _spans(element, t)]
     counted = free + count(holds) > 0 and count(holds) <= _MOST_HELD
@@ -101,31 +115,30 @@ def _undispatched(
         yield replace(job, annotation="it waits, and may be held")
 
 
-def _task(
-    job: JobInfo, task: markup.Element, details: Details, number: int, blocked: bool
-) -> JobInfo:
-    """A job, or an array's task, that has been dispatched at some time."""
-    values = markup.fields(task)
-    status = int(values["JAT_status"])
-    # 6.2 and Son of Grid Engine leave it out. Their JAT_status is the same for a suspended job.
-    bits = int(values["JAT_state"]) if "JAT_state" in values else None
-    restarted = values.get("JAT_job_restarted", "0") != "0"
-    if restarted:
-        job = replace(job, submission_time=None)
-    if status == _IDLE:
-        error = details.tasks[number]
-        failed = error is not None if bits is None else bits & _ERROR
-        held = (bits or 0) & _HELD or values.get("JAT_hold", "0") != "0"
-        if not (failed or blocked) and bits is None:
-            return replace(job, annotation="it waits, and may be held")
-        why = SubState.DEPENDENCY if blocked else SubState.HOLD if held else None
-        state = JobState.QUEUED_HELD if failed or why else JobState.QUEUED
-        return replace(
-            job,
-            job_state=REQUEUED[state] if restarted else state,
-            job_sub_state=SubState.ERROR if failed else why,
-            annotation=error if failed else None,
-        )
+def _state_bits(values: dict[str, str]) -> int | None:
+    """6.2 and Son of Grid Engine leave them out, and give a suspended job the same JAT_status."""
+    return int(values["JAT_state"]) if "JAT_state" in values else None
+
+
+def _waiting_again(
+    job: JobReport, values: dict[str, str], error: str | None, blocked: bool
+) -> JobReport:
+    bits = _state_bits(values)
+    failed = error is not None if bits is None else bits & _ERROR
+    held = (bits or 0) & _HELD or values.get("JAT_hold", "0") != "0"
+    if not (failed or blocked) and bits is None:
+        return replace(job, annotation="it waits, and may be held")
+    why = SubState.DEPENDENCY if blocked else SubState.HOLD if held else None
+    return replace(
+        job,
+        job_state=JobState.QUEUED_HELD if failed or why else JobState.QUEUED,
+        job_sub_state=SubState.ERROR if failed else why,
+        annotation=error if failed else None,
+    )
+
+
+def _dispatched(job: JobReport, task: markup.Element, values: dict[str, str]) -> JobReport:
+    status, bits = int(values["JAT_status"]), _state_bits(values)
     if status == _FINISHED:
         job = replace(job, job_sub_state=SubState.NO_END_RECORD, annotation="it has ended")
     elif bits is None:
@@ -136,12 +149,10 @@ def _task(
         # The bits do not tell subordination from a queue that was suspended by hand.
         why = None if why is SubState.SUSPENDED_BY_SUBORDINATION else why
         job = replace(job, job_state=state, job_sub_state=why)
-    start = markup.instant(values.get("JAT_start_time"), None)
-    job = dispatched(_allocated(job, task), start, restarted=restarted)
-    return _with_usage(job, task, details, number)
+    return dispatched(_allocated(job, task), markup.instant(values.get("JAT_start_time"), None))
 
 
-def _allocated(job: JobInfo, task: markup.Element) -> JobInfo:
+def _allocated(job: JobReport, task: markup.Element) -> JobReport:
     """Only Univa and Open Cluster Scheduler show it, with the master first."""
     shares = [markup.fields(s) for s in task.iterfind("JAT_granted_destin_identifier_list/*")]
     hosts: Counter[str] = Counter()
@@ -155,13 +166,11 @@ def _allocated(job: JobInfo, task: markup.Element) -> JobInfo:
     )
 
 
-def _with_usage(job: JobInfo, task: markup.Element, details: Details, number: int) -> JobInfo:
-    """The totals also cover tasks that cannot be listed, for want of their host's name."""
-    uses, hosts = details.uses[number], [share.machine_name for share in job.allocated_machines]
-    tasks = [
+def _usage(job: JobReport, uses: Sequence[Use]) -> list[TaskUsage]:
+    hosts = [share.machine_name for share in job.allocated_machines]
+    return [
         TaskUsage(
             job_id=job.job_id,
-            attempt=job.attempt,
             task_id=use.pe_task or MASTER_TASK,
             machine_name=use.host or hosts[0],
             role=Role.SLAVE if use.pe_task else Role.MASTER,
@@ -174,20 +183,21 @@ def _with_usage(job: JobInfo, task: markup.Element, details: Details, number: in
         for use in uses
         if use.host or hosts
     ]
+
+
+def _stated(job: JobReport, task: markup.Element, uses: Sequence[Use]) -> Stated:
+    """The totals also cover tasks that have ended, and those whose host is not named."""
     times = [cpu for cpu in (parse_ended_cpu(task), *(use.cpu for use in uses)) if cpu is not None]
-    cpu = round(sum(times), 6) if times else None
-    measured = {usage.machine_name for usage in tasks if usage.cpu_time is not None}
-    unseen = [host for host in hosts if host not in measured]
-    return replace(
-        job,
-        tasks=tasks,
-        attempts=[replace(attempt, cpu_time=cpu) for attempt in job.attempts],
-        cpu_time=cpu,
+    stated = Stated(
+        cpu_time=round(sum(times), 6) if times else None,
         memory=sum(use.memory or 0 for use in uses) or None,
         virtual_memory=sum(use.virtual_memory or 0 for use in uses) or None,
-        partial=bool(unseen) or job.attempt is None or (not hosts and job.slots != 1),
-        unseen_machines=unseen,
     )
+    if not job.allocated_machines:
+        stated["partial"] = job.restarted or job.slots != 1
+    if job.job_state not in PLACED:
+        stated["job_state"] = job.job_state
+    return stated
 
 
 def _spans(job: markup.Element, tag: str) -> list[range]:

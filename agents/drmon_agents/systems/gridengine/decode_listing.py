@@ -1,18 +1,18 @@
 """Reads a saved `qstat -xml` or `qhost -xml`, whatever its other options."""
 
+import dataclasses
 from collections import defaultdict
 
 from msgspec.structs import replace
 
 from drmon_agents.systems.decoded import Decoded, DecodeError
 from drmon_agents.systems.gridengine.decode_allocation import Sighting
-from drmon_agents.systems.gridengine.decode_rows import Queues, to_jobs
+from drmon_agents.systems.gridengine.decode_rows import Queues, read_rows
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.qstat import Request, Row, parse_row
 from drmon_agents.systems.gridengine.parse.quantities import amount, ranges
 from drmon_agents.systems.gridengine.qhost import parse_hosts
-from drmon_schemas.enums import JobState
-from drmon_schemas.jobs import JobInfo
+from drmon_schemas.reports import JobChanged, Report
 from drmon_schemas.resources import MachineInfo
 
 # qstat cuts `queue_name` to this length, unless SGE_LONG_QNAMES is set.
@@ -33,9 +33,9 @@ def read_listing(text: str) -> Decoded:
         _note(queues, values.get("name", ""), values.get("state", ""), values.get("slots_used"))
     seen = [_from_qstat(element) for element in root.iter("job_list")]
     if max((len(s.row.instance or "") for s in seen), default=0) != _CUT:
-        return Decoded(jobs=to_jobs(seen, queues))
+        return read_rows(seen, queues)
     seen = [s._replace(instance=_sure_part(s.instance)) for s in seen]
-    return Decoded(jobs=to_jobs(seen, queues), remarks=[_MAY_BE_CUT])
+    return dataclasses.replace(read_rows(seen, queues), remarks=[_MAY_BE_CUT])
 
 
 def read_hosts(text: str) -> Decoded:
@@ -51,9 +51,11 @@ def read_hosts(text: str) -> Decoded:
             instance = f"{queue.get('name')}@{name}"
             _note(queues, instance, values.get("state_string", ""), values.get("slots_used"))
         seen += [_from_qhost(job, name) for job in host.iter("job")]
-    jobs = to_jobs(seen, queues)
-    occupied = _occupied(machines, jobs, queues.used)
-    return Decoded(jobs=jobs, machines=[replace(m, load=loads.get(m.name)) for m in occupied])
+    found = read_rows(seen, queues)
+    occupied = _occupied(machines, found.records, queues.used)
+    return dataclasses.replace(
+        found, machines=[replace(m, load=loads.get(m.name)) for m in occupied]
+    )
 
 
 def _note(queues: Queues, instance: str, state: str, used: str | None) -> None:
@@ -111,14 +113,13 @@ def _sure_part(instance: str) -> str:
 
 
 def _occupied(
-    machines: dict[str, MachineInfo], jobs: list[JobInfo], used: dict[str, int]
+    machines: dict[str, MachineInfo], records: list[Report], used: dict[str, int]
 ) -> list[MachineInfo]:
     slots: dict[str, int] = defaultdict(int)
     for instance, count in used.items():
         slots[instance.partition("@")[2]] += count
     ids = defaultdict(list)
-    for job in jobs:
-        if job.job_state is not JobState.UNDETERMINED:
-            for share in job.allocated_machines:
-                ids[share.machine_name].append(job.job_id)
+    for job in (record.job for record in records if isinstance(record, JobChanged)):
+        for share in job.allocated_machines:
+            ids[share.machine_name].append(job.job_id)
     return [replace(m, slots_used=slots.get(n), job_ids=ids[n]) for n, m in machines.items()]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from drmon_agents.systems.decoded import Decoded, DecodeError
-from drmon_agents.systems.gridengine.decode_accounting import PROMPT, to_records
+from drmon_agents.systems.gridengine.decode_accounting import PROMPT, read_lines
 from drmon_agents.systems.gridengine.endings import FINAL
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.accounting import Line, to_line
@@ -50,9 +50,9 @@ def read(text: str) -> Decoded:
         raise DecodeError("this qacct output is truncated: a record lacks its first lines")
     lines = [_line(block, number) for number, block in enumerate(blocks, 1)]
     if any("pe_taskid" in block for block in blocks):
-        return Decoded(records=to_records(lines))
+        return read_lines(lines)
     marked = _with_slaves_marked(lines)
-    return Decoded(records=to_records(marked), remarks=[_GUESSED] if marked != lines else [])
+    return replace(read_lines(marked), remarks=[_GUESSED] if marked != lines else [])
 
 
 def _line(block: dict[str, str], number: int) -> Line:

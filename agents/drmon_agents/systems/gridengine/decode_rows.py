@@ -1,4 +1,4 @@
-"""Turns the rows of one saved listing into jobs."""
+"""Turns the rows of one saved listing into the records that the agent would send."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from drmon_agents.systems.decoded import Decoded, Stated
 from drmon_agents.systems.gridengine.decode_allocation import Sighting, allocate, extra_master_rows
 from drmon_agents.systems.gridengine.parse.limits import amounts, requested, to_limits
 from drmon_agents.systems.gridengine.parse.qstat import Request
 from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE, count, ranges
 from drmon_agents.systems.gridengine.remainders import split_waiting
+from drmon_agents.systems.gridengine.reports import asks_for_one_size, row_report, state_letters
 from drmon_agents.systems.gridengine.states import placed_state, waiting_state
 from drmon_schemas.base import Value
 from drmon_schemas.enums import JobState, Role, SubState
 from drmon_schemas.jobs import (
     MASTER_TASK,
     SCHEDULER_SOURCE,
-    AttemptInfo,
-    JobInfo,
     JobTemplate,
     TaskUsage,
 )
+from drmon_schemas.reports import JobChanged, JobReport
 
-REQUEUED = {JobState.QUEUED: JobState.REQUEUED, JobState.QUEUED_HELD: JobState.REQUEUED_HELD}
 # The letters of a job that has ended. Open Cluster Scheduler has the last.
 _ENDED = frozenset("zxf")
 
@@ -38,8 +38,8 @@ class Queues(NamedTuple):
     all_users: bool
 
 
-def to_jobs(sightings: list[Sighting], queues: Queues) -> list[JobInfo]:
-    jobs = []
+def read_rows(sightings: list[Sighting], queues: Queues) -> Decoded:
+    found, jobs = Decoded(), []
     placed, waiting = defaultdict(list), defaultdict(list)
     for seen in sightings:
         if not _ENDED.isdisjoint(seen.row.state):
@@ -49,57 +49,50 @@ def to_jobs(sightings: list[Sighting], queues: Queues) -> list[JobInfo]:
         else:
             waiting[seen.row.number].append(seen)
     extra_rows = extra_master_rows(placed.values(), queues.used, all_users=queues.all_users)
-    jobs += (_placed(own, queues, extra_rows) for own in placed.values())
+    for own in placed.values():
+        first = next((seen for seen in own if seen.role == "MASTER"), own[0])
+        jobs.append(job := _placed(first, own, queues, extra_rows))
+        # Which of a parallel job's tasks a row's usage covers depends on the options.
+        if first.cpu is not None and job.slots == 1:
+            found.usage.extend(_usage(job, first.cpu))
+            found.stated[job.job_id] = Stated(cpu_time=first.cpu)
     jobs += (job for own in waiting.values() for job in _waiting(own))
-    return sorted(jobs, key=lambda job: [int(part) for part in job.job_id.split(".")])
+    jobs.sort(key=lambda job: [int(part) for part in job.job_id.split(".")])
+    found.records.extend(map(JobChanged, jobs))
+    return found
 
 
-def dispatched(job: JobInfo, time: float | None, *, restarted: bool) -> JobInfo:
-    """`dispatchTime` is the first attempt's, and no output says how many came before a rerun."""
-    if restarted:
-        return replace(job, drms_specific=job.drms_specific | {"lastDispatchTime": time})
-    attempt = AttemptInfo(attempt=1, allocated_machines=job.allocated_machines, dispatch_time=time)
-    return replace(job, dispatch_time=time, attempt=1, attempts=[attempt])
+def dispatched(job: JobReport, time: float | None) -> JobReport:
+    """A job's `dispatchTime` is its first attempt's, so a rerun's needs another field."""
+    specific = {"lastDispatchTime": time} if job.restarted else {}
+    return replace(job, dispatch_time=time, drms_specific=job.drms_specific | specific)
 
 
-def _job(seen: Sighting, task: int | None, state: JobState, why: str | None) -> JobInfo:
-    row = seen.row
-    job_id = row.number if task is None else f"{row.number}.{task}"
-    # For a range of slots, those shown are only the ones that its urgency counts.
-    one_size = row.request.parallel is None or row.request.parallel[1].isdecimal()
-    restarted = "R" in row.state
-    return JobInfo(
-        job_id=job_id,
-        job_uid=job_id,
-        job_name=row.request.name,
-        job_owner=row.owner,
-        job_state=REQUEUED.get(state, state) if restarted else state,
-        job_sub_state=why,
-        slots=row.slots if one_size else None,
-        # Rescheduling overwrites it.
-        submission_time=None if restarted else row.submission_time,
-        array_job_id=row.number if row.tasks else None,
-        array_task_id=task,
-        current=_template(row.request) if seen.has_request else None,
-        drms_specific={"state": row.state},
-    )
+def _job(seen: Sighting, task: int | None, state: JobState, why: str | None) -> JobReport:
+    job = row_report(seen.row, task, state, why)
+    # Rescheduling overwrites the submission time.
+    job.submission_time = None if job.restarted else seen.row.submission_time
+    job.current = _template(seen.row.request) if seen.has_request else None
+    return job
 
 
-def _ended(seen: Sighting) -> JobInfo:
+def _ended(seen: Sighting) -> JobReport:
     tasks = count(seen.row.tasks)
     task = seen.row.tasks[0][0] if tasks == 1 else None
     return replace(
         _job(seen, task, JobState.UNDETERMINED, SubState.NO_END_RECORD),
         annotation="it has ended; only the accounting file says how",
+        slots=seen.row.slots if asks_for_one_size(seen.row.request) else None,
         task_count=tasks or 1,
     )
 
 
-def _placed(own: list[Sighting], queues: Queues, extra_rows: dict[str, bool]) -> JobInfo:
-    first = next((seen for seen in own if seen.role == "MASTER"), own[0])
+def _placed(
+    first: Sighting, own: list[Sighting], queues: Queues, extra_rows: dict[str, bool]
+) -> JobReport:
     row, allocation = first.row, allocate(own, extra_rows)
     # A queue that is suspended marks only the rows under it.
-    letters = "".join(dict.fromkeys("".join(seen.row.state for seen in own)))
+    letters = "".join(dict.fromkeys("".join(state_letters(seen.row) for seen in own)))
     states = [queues.states[seen.instance] for seen in own if seen.instance in queues.states]
     state, why = placed_state(letters, states)
     if why is SubState.SUSPENDED_BY_SUBORDINATION and not states:
@@ -114,29 +107,22 @@ def _placed(own: list[Sighting], queues: Queues, extra_rows: dict[str, bool]) ->
         allocated_machines=allocation.machines,
         drms_specific=specific,
     )
-    job = dispatched(job, row.dispatch_time, restarted="R" in row.state)
-    # Which of a parallel job's tasks a row's usage covers depends on the options.
-    return _with_cpu(job, first.cpu) if first.cpu is not None and job.slots == 1 else job
+    return dispatched(job, row.dispatch_time)
 
 
-def _with_cpu(job: JobInfo, cpu: float) -> JobInfo:
-    tasks = [
-        TaskUsage(
+def _usage(job: JobReport, cpu: float) -> Iterator[TaskUsage]:
+    for share in job.allocated_machines:
+        yield TaskUsage(
             job_id=job.job_id,
-            attempt=job.attempt,
             task_id=MASTER_TASK,
             machine_name=share.machine_name,
             role=Role.MASTER,
             source=SCHEDULER_SOURCE,
             cpu_time=cpu,
         )
-        for share in job.allocated_machines
-    ]
-    attempts = [replace(attempt, cpu_time=cpu) for attempt in job.attempts]
-    return replace(job, cpu_time=cpu, tasks=tasks, attempts=attempts, partial=job.attempt is None)
 
 
-def _waiting(own: list[Sighting]) -> Iterator[JobInfo]:
+def _waiting(own: list[Sighting]) -> Iterator[JobReport]:
     """A waiting job; or an array's tasks that wait again, and then its remainder."""
     sightings = {id(seen.row): seen for seen in own}
     for part in split_waiting((seen.row for seen in own), partial(waiting_state, too_early=False)):

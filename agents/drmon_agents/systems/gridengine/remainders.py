@@ -1,17 +1,15 @@
 """Splits the waiting rows of one job number into jobs of their own and an array's remainder."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from drmon_agents.systems.gridengine.parse.qstat import Row
 from drmon_agents.systems.gridengine.parse.quantities import count
-from drmon_agents.systems.gridengine.parse.task_ranges import Tasks, single, without
+from drmon_agents.systems.gridengine.parse.task_ranges import Tasks, single, task_ids, without
 from drmon_schemas.enums import JobState, SubState
-from drmon_schemas.jobs import JobFacts
-
-J = TypeVar("J", bound=JobFacts)
+from drmon_schemas.reports import JobReport
 
 #: The qmaster can put a whole array in the error state at once, with no task dispatched.
 _MOST_FAILED_TASKS = 1000
@@ -30,11 +28,15 @@ class Waiting(NamedTuple):
     tasks: Tasks = ()
     held: int = 0
 
-    def counted_in(self, job: J) -> J:
+    def counted_in(self, job: JobReport) -> JobReport:
         if not self.tasks:
             return job
         return replace(
-            job, array_remainder=True, task_count=count(self.tasks), held_task_count=self.held
+            job,
+            array_remainder=True,
+            task_count=count(self.tasks),
+            held_task_count=self.held,
+            waiting_task_ids=task_ids(self.tasks),
         )
 
 

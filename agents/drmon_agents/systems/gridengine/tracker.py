@@ -30,9 +30,9 @@ from drmon_agents.systems.gridengine.parse import limits
 from drmon_agents.systems.gridengine.parse.accounting import Line
 from drmon_agents.systems.gridengine.parse.details import Details
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance, Request, Row
-from drmon_agents.systems.gridengine.parse.task_ranges import task_ids
 from drmon_agents.systems.gridengine.plans import NO_PLAN, Asked, Place, Plan
 from drmon_agents.systems.gridengine.remainders import split_waiting
+from drmon_agents.systems.gridengine.reports import row_report, state_letters
 from drmon_agents.systems.gridengine.states import placed_state, waiting_state
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import Accounting, JobReport
@@ -254,7 +254,7 @@ class AttemptTracker:
             )
         attempt = attempts[-1]
         attempt.last_seen = poll.time
-        attempt.starting, attempt.deleted = "t" in row.state, "d" in _letters(row)
+        attempt.starting, attempt.deleted = "t" in row.state, "d" in state_letters(row)
         attempt.submission_time = job.submission_time
         if attempt.bounds is None and job.details:
             attempt.cutoff = poll.cutoffs.get(job.details.template.reservation_id or "")
@@ -357,23 +357,8 @@ def _waiting_plan(job: _Job, row: Row, defaults: Defaults) -> Plan:
 
 
 def _report(job: _Job, row: Row, task: int | None, state: JobState, why: str | None) -> JobReport:
-    """What a job's report says whether it waits or runs."""
-    report = JobReport(
-        job_id=row.number if task is None else f"{row.number}.{task}",
-        job_name=row.request.name,
-        job_owner=row.owner,
-        job_state=state,
-        job_sub_state=why,
-        queue_name=_only_queue(row.request),
-        # While it waits, the slots shown for a range are only those that its urgency counts.
-        slots=row.slots if row.placed or _asks_for_one_size(row.request) else None,
-        submission_machine=job.submit_host,
-        submission_time=job.submission_time,
-        array_job_id=row.number if row.tasks else None,
-        array_task_id=task,
-        restarted="R" in row.state,
-        drms_specific={"state": row.state},
-    )
+    report = row_report(row, task, state, why)
+    report.submission_machine, report.submission_time = job.submit_host, job.submission_time
     if not (details := job.details):
         return report
     return replace(
@@ -388,27 +373,11 @@ def _report(job: _Job, row: Row, task: int | None, state: JobState, why: str | N
     )
 
 
-def _letters(row: Row) -> str:
-    """The qmaster also marks a parallel job as deleted while it cleans up after any end."""
-    return row.state.replace("d", "") if row.request.parallel else row.state
-
-
-def _only_queue(request: Request) -> str | None:
-    """The queue that a waiting job is bound to."""
-    names = {queue.partition("@")[0] for queue in request.queues}
-    name = names.pop() if len(names) == 1 else ""
-    return name if name and set(name).isdisjoint("*?[!|&(") else None
-
-
-def _asks_for_one_size(request: Request) -> bool:
-    return request.parallel is None or request.parallel[1].isdecimal()
-
-
 def _placed(job: _Job, row: Row, shares: list[Share], attempt: Attempt) -> JobReport:
     hosts: Counter[str] = Counter()
     for instance, slots in shares:
         hosts[instance.host] += slots
-    state, why = placed_state(_letters(row), (instance.state for instance, _ in shares))
+    state, why = placed_state(state_letters(row), (instance.state for instance, _ in shares))
     report = _report(job, row, row.tasks[0][0] if row.tasks else None, state, why)
     return replace(
         (attempt.plan or NO_PLAN).put_in(report),
@@ -432,6 +401,5 @@ def _waiting(job: _Job, rows: list[Row], poll: Poll) -> Iterator[JobReport]:
     for part in split_waiting((row for row in rows if not row.placed), state_of, job.started):
         if part.task is not None:
             started.add(part.task)
-        report = part.counted_in(_report(job, part.row, part.task, part.state, part.why))
-        yield replace(report, waiting_task_ids=task_ids(part.tasks)) if part.tasks else report
+        yield part.counted_in(_report(job, part.row, part.task, part.state, part.why))
     job.started = started

@@ -1,5 +1,6 @@
 """HTCondor's half of `drmon decode`: which output a text is, and who reads it."""
 
+import dataclasses
 import re
 
 from msgspec.structs import replace
@@ -49,7 +50,7 @@ def decode(text: str) -> Decoded:
     if not all(map(schedd_in, jobs)):
         remarks.append("without GlobalJobId, an id lacks the name of its schedd")
     machines = [_with_use(machine, pool) for machine in pool.machines().values()]
-    return Decoded(jobs=read_jobs(jobs, pool), machines=machines, remarks=remarks)
+    return dataclasses.replace(read_jobs(jobs, pool), machines=machines, remarks=remarks)
 
 
 def _parse(text: str) -> Parsed:

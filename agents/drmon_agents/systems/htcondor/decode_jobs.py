@@ -1,86 +1,73 @@
-"""Saved job ads as jobs. An ad tells of the latest run, and has totals for all of them."""
-
-from msgspec.structs import replace
+"""Turns saved job ads into the records that the agent would send."""
 
 from drmon_agents.scheduler.redaction import NOTHING
+from drmon_agents.systems.decoded import Decoded, Stated
 from drmon_agents.systems.htcondor import endings
+from drmon_agents.systems.htcondor.endings import Counted
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.jobs import ACTIVE, Job, Status, jobs_in, schedd_in
 from drmon_agents.systems.htcondor.parse.machines import Pool
 from drmon_agents.systems.htcondor.reports import Reporter
-from drmon_schemas.enums import JobState, SubState, Total
-from drmon_schemas.jobs import JobFacts, JobInfo
-from drmon_schemas.reports import JobReport
+from drmon_schemas.enums import JobState, Total
+from drmon_schemas.reports import Accounting, JobChanged, JobGone, Report
 
-_AGAIN = {JobState.QUEUED: JobState.REQUEUED, JobState.QUEUED_HELD: JobState.REQUEUED_HELD}
 _STATUSES = frozenset(Status)
 
 
-def read_jobs(ads: list[Ad], pool: Pool) -> list[JobInfo]:
+def read_jobs(ads: list[Ad], pool: Pool) -> Decoded:
     by_schedd: dict[str | None, list[Ad]] = {}
     for ad in ads:
         by_schedd.setdefault(schedd_in(ad), []).append(ad)
     reporter = Reporter(pool, NOTHING, None)
-    found = []
+    found = Decoded()
     for schedd, own in by_schedd.items():
-        found += [_job(job, reporter) for job in jobs_in(own, schedd)]
+        for job in jobs_in(own, schedd):
+            found.records.extend(_with_resident_size(r, job) for r in _records(job, reporter))
+            found.stated[job.id] = _stated(job, reporter)
         remainders = (reporter.remainder(ad, schedd) for ad in own if not ad.has("ProcId"))
-        found += map(_info, filter(None, remainders))
+        found.records.extend(map(JobChanged, filter(None, remainders)))
     return found
 
 
-def _info(report: JobReport) -> JobInfo:
-    facts = {name: getattr(report, name) for name in JobFacts.__struct_fields__}
-    return JobInfo(**facts, job_uid=f"{report.job_id}-{report.submission_time or 0:.0f}")
+def _records(job: Job, reporter: Reporter) -> list[Report]:
+    if job.over:
+        return endings.job_ended(job, Counted(), reporter)
+    if _is_active(job):
+        return [JobChanged(reporter.latest_run(job))]
+    report = reporter.waiting(job)
+    if job.status not in _STATUSES:
+        report.job_state = JobState.UNDETERMINED
+        report.annotation = f"JobStatus {job.status} is not known"
+    return [*endings.run_ended(job, Counted(), reporter), JobChanged(report)]
 
 
-def _job(job: Job, reporter: Reporter) -> JobInfo:
-    ad = job.ad
-    # -attributes may have left out the host and the times, so here the status alone decides.
-    active = job.status in ACTIVE or job.placed
-    ran_last = active or (job.over and endings.ended_running(job))
-    info = _info(reporter.latest_run(job) if ran_last else reporter.waiting(job))
+def _is_active(job: Job) -> bool:
+    """-attributes may have left out the host and the times, so the status alone is enough."""
+    return job.status in ACTIVE or job.placed
+
+
+def _with_resident_size(record: Report, job: Job) -> Report:
+    """It changes by itself, so the agent's reports leave it out."""
+    if job.peak_resident and isinstance(record, Accounting | JobChanged | JobGone) and record.job:
+        record.job.drms_specific["residentSetSize"] = job.peak_resident
+    return record
+
+
+def _stated(job: Job, reporter: Reporter) -> Stated:
+    """An ad has totals for all of a job's runs, but details only of the latest."""
     cpu, peak = _cpu_time(job), reporter.peak_memory(job)
-    resident = {"residentSetSize": job.peak_resident} if job.peak_resident else {}
-    info = replace(
-        info,
-        dispatch_time=ad.instant("JobStartDate"),
+    stated = Stated(
         attempt=_attempt(job),
-        wallclock_time=_wallclock_time(job, active),
+        dispatch_time=job.ad.instant("JobStartDate"),
         cpu_time=cpu,
         peak_memory=peak,
         floors=tuple(name for name, n in ((Total.CPU_TIME, cpu), (Total.PEAK_MEMORY, peak)) if n),
-        drms_specific=info.drms_specific | resident,
         partial=job.dispatched is not None and cpu is None,
-        update_time=ad.instant("ServerTime"),
+        update_time=job.ad.instant("ServerTime"),
     )
-    if job.status not in _STATUSES:
-        note = f"JobStatus {job.status} is not known"
-        return replace(info, job_state=JobState.UNDETERMINED, annotation=note)
-    if job.over:
-        return _ended(job, info)
-    if job.dispatched and info.job_state in _AGAIN:
-        return replace(info, job_state=_AGAIN[info.job_state])
-    return info
-
-
-def _ended(job: Job, info: JobInfo) -> JobInfo:
-    end = endings.final_end(job)
-    cause = end.cause or (SubState.NONZERO_EXIT if end.exit_status else None)
-    state = JobState.FAILED if cause else JobState.DONE
-    note = end.annotation
-    if not cause and end.exit_status is None:
-        state, cause, note = JobState.UNDETERMINED, SubState.NO_END_RECORD, "it has no ExitCode"
-    waited = job.status == Status.REMOVED and not endings.ended_running(job)
-    return replace(
-        info,
-        job_state=state,
-        job_sub_state=cause,
-        annotation=note,
-        exit_status=end.exit_status,
-        terminating_signal=end.terminating_signal,
-        finish_time=job.ad.instant("EnteredCurrentStatus") if waited else endings.finished(job),
-    )
+    if job.rerun or _is_active(job) or endings.finished(job) is None:
+        stated["wallclock_time"] = _wallclock_time(job)
+    return stated
 
 
 def _attempt(job: Job) -> int | None:
@@ -99,11 +86,11 @@ def _cpu_time(job: Job) -> float | None:
     return endings.measured(job.total_cpu if job.rerun else job.run_cpu)
 
 
-def _wallclock_time(job: Job, active: bool) -> float | None:
+def _wallclock_time(job: Job) -> float | None:
     """RemoteWallClockTime lacks a run that goes on."""
     earlier, now = job.ad.number("RemoteWallClockTime"), job.ad.instant("ServerTime")
     if job.dispatched is None or earlier is None:
         return None
-    if not active:
+    if not _is_active(job):
         return earlier
-    return earlier + max(0.0, now - job.dispatched) if now else None
+    return earlier + max(0.0, now - (job.started or job.dispatched)) if now else None

@@ -4,7 +4,7 @@ from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.slurm import requests
 from drmon_agents.systems.slurm.decode_records import JobRecord
-from drmon_agents.systems.slurm.parse import values
+from drmon_agents.systems.slurm.parse import squeue, values
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_schemas.jobs import JobTemplate
 
@@ -65,6 +65,8 @@ def to_row(record: JobRecord) -> Row:
         cpus_per_tres=given.get("CpusPerTres", ""),
         backfilled={"Main": False, "Backfill": True}.get(given.get("Scheduler", "")),
     )
+    if row.has_ended:
+        row = row._replace(suspended=squeue.suspension(row, values.instant(row.end)))
     return requests.without_backfill_limit(row, None, None)
 
 
