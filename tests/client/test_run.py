@@ -12,7 +12,7 @@ import pytest
 
 from drmon.run.reporter import state_dirs
 from drmon_bus.config.settings import RunSettings
-from tests.agents.host.actors import Actor
+from tests.harness.host.actors import Actor
 from tests.harness.processes import DRMON, clean_environment, drmon
 from tests.harness.waiting import wait_for
 

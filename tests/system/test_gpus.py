@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.agents.host.actors import Actor
+from tests.harness.host.actors import Actor
 from tests.harness.nvml import LOST, NOT_SUPPORTED, Nvml
 from tests.harness.processes import DRMON, drmon
 from tests.harness.waiting import wait_for

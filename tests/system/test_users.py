@@ -12,7 +12,12 @@ from urllib.parse import quote
 import psutil
 import pytest
 
-from tests.agents.gridengine.test_node_lab import WORK, release, script, self_measured
+from tests.harness.host.gridengine_work import (
+    WORK,
+    release,
+    script,
+    self_measured,
+)
 from tests.harness.lab import gridengine_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site

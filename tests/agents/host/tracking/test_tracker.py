@@ -13,7 +13,7 @@ from drmon_agents.host.node import Marks, Survey, Task
 from drmon_agents.host.processes.table import Census
 from drmon_agents.host.tracking.tracker import BatchTasks, Sightings
 from drmon_schemas.enums import Role
-from tests.agents.host.trees import FakeProc, write
+from tests.harness.host.trees import FakeProc, write
 
 GID, SHEPHERD = 20000, 50
 TASK = Task(

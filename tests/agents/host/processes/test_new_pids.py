@@ -11,15 +11,18 @@ import pytest
 from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.procfs import Events, ProcFs, Turnover
 from drmon_agents.host.processes.new_pids import MOST_PIDS, find_arrivals, has_same_processes
-from tests.agents.host.test_calm import RANK, Host
-from tests.agents.host.trees import FakeProc, write
-from tests.agents.slurm.test_node import SCOPE
+from tests.harness.host.slurm_tree import (
+    RANK,
+    SCOPE,
+    QuietHost,
+)
+from tests.harness.host.trees import FakeProc, write
 from tests.harness.waiting import wait_for
 
 INSIDE = f"{SCOPE.removeprefix('sys/fs/cgroup')}/job_12/{RANK}"
 
 
-class BusyHost(Host):
+class BusyHost(QuietHost):
     """Processes come and go, in rank 5 and beside it, and the rank's memory never moves."""
 
     def __init__(self, root):

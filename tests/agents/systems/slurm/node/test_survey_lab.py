@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from drmon_agents.host.hardware.machine import read_machine
-from tests.agents.host.watching import HostWatch
+from tests.harness.host.watching import HostWatch
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
 from tests.harness.slurm_lab import slurm_lab

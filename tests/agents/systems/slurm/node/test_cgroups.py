@@ -6,7 +6,7 @@ import pytest
 
 from drmon_agents.systems.slurm.node import cgroups
 from drmon_agents.systems.slurm.node.cgroups import CgroupTree
-from tests.agents.host.trees import write
+from tests.harness.host.trees import write
 
 
 @pytest.mark.parametrize("listed", [True, False], ids=["after", "before"])

@@ -1,51 +1,27 @@
 """What is skipped while no process comes or goes, and that each change still shows."""
 
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from drmon_agents.host.kernel import cgroupfs
-from drmon_agents.host.kernel.cgroupfs import Cgroup, Folder
-from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs, Turnover
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters import job_cgroup
-from drmon_agents.host.meters.cgroup_meter import CgroupMeter
 from drmon_agents.host.meters.job_cgroup import ALL_EVERY, CPU_EVERY
 from drmon_agents.host.meters.meter import SLOWEST_CHECK
-from drmon_agents.host.meters.peaks import Flows
-from drmon_agents.host.processes.new_pids import MOST_PIDS
-from drmon_agents.host.processes.table import LONGEST_CALM, Census
-from tests.agents.host.trees import FakeProc, write
-from tests.agents.slurm import test_node
-from tests.agents.slurm.test_node import MB, SCOPE
-
-#: Old enough for nothing to be read again for its youth.
-LATER = 1000 * TICKS_PER_SECOND
-RANK = "step_0/user/task_5"
-
-
-class Host(test_node.Host):
-    def __init__(self, root):
-        super().__init__(root)
-        self.turnover = Turnover(100, 100)
-        self.set_clock(LATER)
-
-    def turn_over(self):
-        """By more pids than are looked into."""
-        self.turnover = Turnover(self.turnover.last_pid + MOST_PIDS + 1, 100)
-
-    def settle(self):
-        for _ in range(3):
-            self.sample()
-
-    def rank(self, pids, **figures):
-        self.part(RANK, pids=pids, **{"cpu": 30, "anon": 23 * MB, **figures})
+from drmon_agents.host.processes.table import LONGEST_CALM
+from tests.harness.host.slurm_tree import (
+    LATER,
+    MB,
+    RANK,
+    SCOPE,
+    QuietHost,
+)
 
 
 @pytest.fixture
 def host(tmp_path, monkeypatch):
-    made = Host(tmp_path)
+    made = QuietHost(tmp_path)
     monkeypatch.setattr(ProcFs, "turnover", lambda proc: made.turnover)
     return made
 
@@ -57,64 +33,6 @@ def job(host):
     host.rank([35, 36])
     host.settle()
     return host
-
-
-def test_the_real_turnover_shows_a_process_that_came_and_went():
-    proc = ProcFs(Path("/"))
-    if not (before := proc.turnover()):
-        pytest.skip("this kernel does not tell its last pid")
-    subprocess.run(["true"], check=True)
-    assert proc.turnover().last_pid != before.last_pid
-
-
-def test_a_tree_that_stands_in_for_the_root_has_no_turnover(tmp_path):
-    write(FakeProc(tmp_path).root, {"proc/sys/kernel/ns_last_pid": 7})
-    assert ProcFs(tmp_path).turnover() is None
-
-
-def test_processes_are_listed_after_a_turnover_and_after_a_minute(host):
-    census = Census(ProcFs(host.root))
-
-    def after_adding(pid):
-        host.add(pid, parent=1, start=5)
-        census.refresh(lazily=True)
-        return set(census.processes)
-
-    assert after_adding(2) == after_adding(3) == {1, 2}
-    host.turn_over()
-    assert after_adding(4) == {1, 2, 3, 4}
-    host.set_clock(LATER + LONGEST_CALM)
-    assert after_adding(5) == {1, 2, 3, 4, 5}
-
-
-def test_a_new_name_needs_no_turnover(host):
-    census = Census(ProcFs(host.root))
-    host.add(2, parent=1, start=LATER - 10, name="slurmstepd", uid=0)
-    census.refresh()
-    edition = census.edition
-    host.set_clock(LATER + 10)
-    census.refresh()
-    assert census.edition == edition
-    host.add(2, parent=1, start=LATER - 10, name="job", uid=7)
-    host.set_clock(LATER + 30)
-    census.refresh()
-    assert (census.processes[2].name, census.processes[2].credentials.uid) == (b"job", 7)
-    assert census.edition > edition
-
-
-def test_an_outdated_roll_is_not_believed(host):
-    lender, census = Census(ProcFs(host.root)), Census(ProcFs(host.root))
-    for pid, parent in (2, 1), (3, 2), (4, 1):
-        host.add(pid, parent=parent, start=5)
-    lender.look()
-    for pid in (2, 4):
-        host.remove(pid)
-    host.add(3, parent=1, start=5)
-    host.add(4, parent=3, start=9)
-    host.turn_over()
-    census.refresh(lender.roll)
-    found = {pid: (p.parent, p.start) for pid, p in census.processes.items()}
-    assert found == {1: (0, 1), 3: (1, 5), 4: (3, 9)}
 
 
 def test_counters_and_cache_are_current_in_a_calm(job):
@@ -281,25 +199,6 @@ def test_without_cgroups_a_late_title_and_a_new_child_show(host):
     host.turn_over()
     usage = host.sample()["12/0.0"]
     assert (usage.processes, usage.cpu_time) == (2, 1)
-
-
-@pytest.mark.parametrize("swap", [None, 5])
-@pytest.mark.parametrize("limit", [None, 800 * MB])
-def test_a_v1_memory_stat_has_the_limit_too(tmp_path, swap, limit):
-    own = "cache 1\nrss 1\nrss_huge 1\nshmem 1\nswap 1\npgfault 1\n"
-    limits = f"hierarchical_memory_limit {limit or 2**63 - 4096}\n"
-    totals = "total_cache 30\ntotal_rss 20\ntotal_rss_huge 2\ntotal_shmem 10\ntotal_dirty 3\n"
-    if swap:
-        limits += "hierarchical_memsw_limit 999\n"
-        totals += f"total_swap {swap}\n"
-    rest = "total_swapcached 4\ntotal_pgpgin 6\ntotal_pgfault 7\ntotal_pgmajfault 8"
-    write(tmp_path, {"memory.stat": own + limits + totals + rest})
-    folder = Folder(str(tmp_path), str(tmp_path), False)
-    meter = CgroupMeter(cgroup=Cgroup(processes=folder, memory=folder))
-    meter.read_memory(folder, Flows(), PAGE)
-    meter.read_limit(folder)
-    assert meter.memory == cgroupfs.Memory(20, 10, 20, swap, 7, limit or 2**63 - 4096)
-    assert meter.limit == limit
 
 
 def test_a_step_whose_cgroups_come_after_its_last_fork_shows(job):

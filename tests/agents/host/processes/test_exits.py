@@ -15,7 +15,7 @@ from drmon_agents.host.processes.exits import Exits
 from drmon_agents.host.processes.table import Census
 from drmon_agents.host.tracking.tracker import BatchTasks
 from drmon_schemas.enums import Role
-from tests.agents.host.actors import Actor
+from tests.harness.host.actors import Actor
 from tests.harness.waiting import wait_for
 
 MB = 2**20

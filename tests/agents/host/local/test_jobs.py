@@ -14,8 +14,8 @@ import pytest
 
 from drmon_agents.host.local.protocol import MAX_MESSAGE, socket_address
 from drmon_agents.host.local.server import MAX_CALLS_PER_USER
-from tests.agents.host.actors import Actor
-from tests.agents.host.watching import HostWatch
+from tests.harness.host.actors import Actor
+from tests.harness.host.watching import HostWatch
 from tests.harness.processes import DRMON, clean_environment, drmon
 from tests.harness.waiting import need, unavailable
 

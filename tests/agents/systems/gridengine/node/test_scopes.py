@@ -8,7 +8,7 @@ import pytest
 from drmon_agents.host.once import look_once
 from drmon_agents.systems.gridengine.node.survey import find_node
 from drmon_bus.config.settings import HostSettings
-from tests.agents.host.trees import FakeProc, v2_cgroup, write
+from tests.harness.host.trees import FakeProc, v2_cgroup, write
 
 ACTIVE = "opt/ocs/default/spool/n-1/active_jobs"
 JOBS = "sys/fs/cgroup/ocs6444.slice/ocs6444-jobs.slice"

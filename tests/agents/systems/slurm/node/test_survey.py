@@ -3,113 +3,30 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters.job_cgroup import CPU_EVERY
-from drmon_agents.host.meters.meter import Meter
-from drmon_agents.host.meters.saved_meters import AccountBook, Notebook
-from drmon_agents.host.processes.table import Census
-from drmon_agents.host.tracking.tracker import BatchTasks, Sightings
 from drmon_agents.systems.registry import find_node
 from drmon_agents.systems.slurm.node.config import slurmd_options
 from drmon_agents.systems.slurm.node.ranks import parse_listpids
 from drmon_agents.systems.slurm.node.survey import SlurmNode
 from drmon_bus.config.settings import HostSettings
-from tests.agents.host.trees import FakeProc, v2_cgroup, write
+from tests.harness.host.slurm_tree import (
+    BOOT,
+    MB,
+    RECORDINGS,
+    SCOPE,
+    SlurmHost,
+)
+from tests.harness.host.trees import v2_cgroup, write
 from tests.harness.processes import drmon
-
-RECORDINGS = Path(__file__).parents[2] / "recordings/slurm"
-SCOPE = "sys/fs/cgroup/system.slice/slurmstepd.scope"
-MB, BOOT = 2**20, 1_700_000_000
-
-
-class Host(FakeProc):
-    def __init__(self, root):
-        super().__init__(root)
-        write(root, {"proc/stat": f"btime {BOOT}", "proc/sys/kernel/hostname": "n07.example"})
-        self.notes, self.tasks = {}, None
-
-    def stepd(self, pid, step, start=500, uid=0, parent=1):
-        title = f"slurmstepd: [{step}]  "
-        self.add(pid, parent=parent, start=start, uid=uid, name="slurmstepd", title=title)
-
-    def commit(self, records, notes):
-        self.notes = {key: note for key, note in (self.notes | notes).items() if note}
-
-    def restart(self, **options):
-        self.node, self.census = SlurmNode(HostSettings(), self.root), Census(ProcFs(self.root))
-        self.meters, self.accounts = Notebook("t/", Meter, lambda m: m, self.commit), AccountBook()
-        restored = [b.restore(self.notes, rebooted=False) for b in (self.meters, self.accounts)]
-        self.tasks = BatchTasks("node", *restored, **options)
-
-    def sample(self, heard=(), missed=None):
-        """The live tasks by `JOB/TASK`. Those that have just ended are left in `ended`."""
-        if not self.tasks:
-            self.restart()
-        survey = self.node.survey()
-        self.census.refresh()
-        records = self.tasks.update(
-            survey, self.census, BOOT + 99.0, Sightings(heard, missed or {})
-        )
-        accounts = self.accounts.changes(self.tasks.accounts)
-        self.meters.save(self.tasks.meters, everything=True, others=accounts)
-        self.ended = {record.task.task_id: record.task for record in records}
-        return {f"{usage.job_id}/{usage.task_id}": usage for usage in self.tasks.usage()}
-
-    def replay(self, name, without=()):
-        """Lay out a recording's processes. Each memory cgroup holds a megabyte for each pid."""
-        for block in (RECORDINGS / name).read_text().split("## ")[1:]:
-            head = re.match(r"pid=(\d+) ppid=(\d+) uid=(\d+) cmd=(.*)", block)
-            pid, parent, uid = map(int, head.groups()[:3])
-            name = head[4].split()[0].rstrip(":").rpartition("/")[2]
-            self.add(pid, parent=parent, start=pid, uid=uid, name=name, title=head[4], cpu=7)
-            environment = "\0".join(re.findall("^SLURM.*", block, re.M))
-            (self.root / f"proc/{pid}/environ").write_text(environment)
-            for controller, path in re.findall(r"^\d+:(\w+):/(.*)", block, re.M):
-                folder = self.root / "sys/fs/cgroup" / controller / path
-                if controller in without:
-                    continue
-                if not (folder / "cgroup.procs").exists():
-                    stat = f"total_cache 0\ntotal_rss {pid * MB}\ntotal_shmem 0"
-                    files = {"memory": {"memory.stat": stat}, "cpuacct": {"cpuacct.usage": 10**9}}
-                    write(folder, {"cgroup.procs": "", **files.get(controller, {})})
-                with open(folder / "cgroup.procs", "a") as procs:
-                    print(pid, file=procs)
-
-    def job(self, name="job_12", **figures):
-        v2_cgroup(self.root / SCOPE / name, **figures)
-
-    def part(self, path, job="job_12", **figures):
-        v2_cgroup(self.root / SCOPE / job / path, **figures)
-
-    def parallel_job(self, job="job_12"):
-        """A batch script and ranks 4 and 5, which have used 1, 10 and 30 seconds."""
-        self.job(job, cpu=41.5, anon=70 * MB, cache=900 * MB, shmem=5 * MB, memory_max=2000 * MB)
-        self.stepd(20, "12.batch")
-        self.add(21, parent=20, start=510)
-        self.part("step_batch/slurm", job, pids=[20], cpu=0.25, anon=3 * MB)
-        self.part("step_batch/user/task_0", job, pids=[21], cpu=1, anon=MB)
-        self.stepd(30, "12.0", start=600)
-        self.part("step_0/slurm", job, pids=[30], cpu=0.25, anon=3 * MB)
-        self.part("step_0/user/task_special", job)
-        for pid in (34, 35):
-            self.add(pid, parent=30, start=610, read=pid)
-        figures = {"anon": 40 * MB, "cache": 900 * MB, "shmem": 5 * MB, "memory_swap_current": MB}
-        self.part("step_0/user/task_4", job, pids=[34], cpu=10, **figures)
-        self.part("step_0/user/task_5", job, pids=[35], cpu=30, anon=23 * MB)
-
-    def end_step(self):
-        shutil.rmtree(self.root / SCOPE / "job_12/step_0")
-        for pid in (30, 34, 35):
-            self.remove(pid)
 
 
 @pytest.fixture
 def host(tmp_path):
-    return Host(tmp_path)
+    return SlurmHost(tmp_path)
 
 
 def once(host):
@@ -385,7 +302,7 @@ def test_a_step_that_is_half_launched_waits_for_its_other_ranks(tmp_path, second
         host.add(101 + number, parent=100, start=start, uid=1000, name="work", cpu=5)
         (tmp_path / f"proc/{101 + number}/environ").write_text(f"SLURM_PROCID={number}")
 
-    host, now = Host(tmp_path), 1000
+    host, now = SlurmHost(tmp_path), 1000
     write(tmp_path, {"proc/uptime": "10.00 0"})
     host.stepd(100, "7.0", start=now - 60)
     rank(0, now - (50 if second == "forked" else 2))

@@ -1,15 +1,13 @@
 import json
 import os
-import subprocess
-import sys
 
 import psutil
 import pytest
 
 from drmon_agents.host.hardware.machine import read_machine
 from drmon_agents.host.hardware.topology import read_topology
-from tests.agents.host.trees import write
-from tests.harness.processes import clean_environment, drmon
+from tests.harness.host.trees import write
+from tests.harness.processes import drmon
 
 CPU = "sys/devices/system/cpu"
 
@@ -132,28 +130,3 @@ def test_this_machine_agrees_with_psutil():
     assert machine["name"] == os.uname().nodename
     assert machine["slots"] == psutil.cpu_count()
     assert machine["physMemory"] == psutil.virtual_memory().total
-
-
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        (["--root", "/"], "needs --once"),
-        (["--once", "--root", "/nonexistent"], "does not exist"),
-        (["--once", "--slots", "-1"], "--slots"),
-        (["--once", "--scheduler", "lsf"], "unknown batch system"),
-    ],
-)
-def test_bad_flags(flags, cause):
-    done = drmon("agent", "host", *flags)
-    assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr
-
-
-def test_the_agent_loads_no_heavy_library():
-    code = (
-        "import sys, drmon.cli.host, drmon_agents.host.service, drmon_agents.systems.registry;"
-        "import drmon_agents.systems.gridengine.node.survey;"
-        "print(*sys.modules)"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", code], env=clean_environment()).split()
-    assert b"paho" in loaded
-    assert not {b"lxml", b"aiohttp", b"rich", b"amqtt"} & set(loaded)

@@ -10,10 +10,10 @@ from drmon_agents.host.node import Survey
 from drmon_agents.host.once import look_once
 from drmon_agents.systems.gridengine.node.survey import find_node
 from drmon_bus.config.settings import HostSettings
-from tests.agents.host.trees import FakeProc, write
+from tests.harness.host.trees import FakeProc, write
 from tests.harness.waiting import wait_for
 
-RECORDED = Path(__file__).parents[2] / "recordings/gridengine/execd"
+RECORDED = Path(__file__).parents[4] / "recordings/gridengine/execd"
 COMMON = "opt/sge/default/common"
 USUAL = "opt/sge/default/spool"
 

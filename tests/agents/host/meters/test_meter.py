@@ -15,7 +15,7 @@ from drmon_agents.host.meters.usage import usage_of
 from drmon_agents.host.node import Marks, Task
 from drmon_agents.host.processes.table import Census
 from drmon_schemas.enums import Role
-from tests.agents.host.actors import Actor
+from tests.harness.host.actors import Actor
 from tests.harness.waiting import unavailable, wait_for
 
 MB = 2**20

@@ -6,23 +6,13 @@ import signal
 
 import pytest
 
-from tests.agents.host.watching import HostWatch
+from tests.harness.host.gridengine_work import WORK, release, script, self_measured
+from tests.harness.host.watching import HostWatch
 from tests.harness.lab import gridengine_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
 
-# Burns CPU in a daemon and in the foreground, says how much, and waits to be let go.
-WORK = """#!/bin/bash
-work() {
-    for ((i = 0; i < 150000; i++)); do :; done
-    mkfifo $1.go
-    times >$1.times
-    read -r <$1.go
-}
-(work $1-daemon &)
-work $1
-"""
 # The user can reach the interpreter wherever it is installed, but no other user's I/O.
 CAPS = ["--inh-caps", "+dac_read_search", "--ambient-caps", "+dac_read_search"]
 AS_BOB = ["setpriv", "--reuid", "bob", "--regid", "bob", "--clear-groups", *CAPS]
@@ -38,24 +28,6 @@ def lab():
 def site(lab, tmp_path):
     with contextlib.closing(Site(tmp_path, lab)) as place:
         yield place
-
-
-def script(lab, name, text):
-    path = lab.folder / "home/alice" / name
-    path.write_text(text)
-    path.chmod(0o755)
-    return path
-
-
-def self_measured(home, name):
-    path = home / f"{name}.times"
-    wait_for(lambda: path.read_text().count("\n") == 2, f"{name} to do its work")
-    words = path.read_text().split()
-    return sum(float(word.partition("m")[2].rstrip("s")) for word in words)
-
-
-def release(home, name):
-    (home / f"{name}.go").write_text("\n")
 
 
 def test_a_parallel_job_through_an_agent_restart(lab, site):

@@ -7,7 +7,7 @@ from drmon_agents.host.node import Marks, Survey, Task
 from drmon_agents.host.processes.table import Census
 from drmon_agents.host.tracking.tracker import BatchTasks
 from drmon_schemas.enums import Role
-from tests.agents.host.trees import FakeProc, v2_cgroup, write
+from tests.harness.host.trees import FakeProc, v2_cgroup, write
 
 MB = 2**20
 MARKS = Marks(keeper_pid=50, keeper_name="condor_starter")

@@ -13,8 +13,8 @@ from drmon_agents.host.tracking.tracker import BatchTasks
 from drmon_agents.systems.htcondor.node.startd import Startds
 from drmon_agents.systems.htcondor.node.survey import HTCondorNode, find_node
 from drmon_bus.config.settings import HostSettings
-from tests.agents.host import trees
-from tests.agents.host.trees import FakeProc, v2_cgroup
+from tests.harness.host import trees
+from tests.harness.host.trees import FakeProc, v2_cgroup
 from tests.harness.htcondor.recordings import text
 from tests.harness.waiting import unavailable, wait_for
 

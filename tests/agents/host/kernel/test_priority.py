@@ -6,7 +6,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.agents.host.watching import HostWatch
+from tests.harness.host.watching import HostWatch
 from tests.harness.manual import ROOT
 from tests.harness.processes import DRMON
 from tests.harness.waiting import wait_for

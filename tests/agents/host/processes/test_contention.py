@@ -3,7 +3,7 @@ from pathlib import Path
 
 from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.processes.contention import Contention
-from tests.agents.host.actors import Actor
+from tests.harness.host.actors import Actor
 
 SECOND = 10**9
 

@@ -12,7 +12,7 @@ from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.node import Marks, Survey, Task, Watched
 from drmon_agents.host.tracking.extra_samples import PAUSE, STEPS_IN_A_ROW, Lookout
 from drmon_schemas.enums import Role
-from tests.agents.host.actors import Actor
+from tests.harness.host.actors import Actor
 
 
 class Agent:

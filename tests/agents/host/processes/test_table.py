@@ -1,0 +1,79 @@
+"""When the process table lists and reads processes again."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from drmon_agents.host.kernel.procfs import ProcFs
+from drmon_agents.host.processes.table import LONGEST_CALM, Census
+from tests.harness.host.slurm_tree import (
+    LATER,
+    QuietHost,
+)
+from tests.harness.host.trees import FakeProc, write
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    made = QuietHost(tmp_path)
+    monkeypatch.setattr(ProcFs, "turnover", lambda proc: made.turnover)
+    return made
+
+
+def test_the_real_turnover_shows_a_process_that_came_and_went():
+    proc = ProcFs(Path("/"))
+    if not (before := proc.turnover()):
+        pytest.skip("this kernel does not tell its last pid")
+    subprocess.run(["true"], check=True)
+    assert proc.turnover().last_pid != before.last_pid
+
+
+def test_a_tree_that_stands_in_for_the_root_has_no_turnover(tmp_path):
+    write(FakeProc(tmp_path).root, {"proc/sys/kernel/ns_last_pid": 7})
+    assert ProcFs(tmp_path).turnover() is None
+
+
+def test_processes_are_listed_after_a_turnover_and_after_a_minute(host):
+    census = Census(ProcFs(host.root))
+
+    def after_adding(pid):
+        host.add(pid, parent=1, start=5)
+        census.refresh(lazily=True)
+        return set(census.processes)
+
+    assert after_adding(2) == after_adding(3) == {1, 2}
+    host.turn_over()
+    assert after_adding(4) == {1, 2, 3, 4}
+    host.set_clock(LATER + LONGEST_CALM)
+    assert after_adding(5) == {1, 2, 3, 4, 5}
+
+
+def test_a_new_name_needs_no_turnover(host):
+    census = Census(ProcFs(host.root))
+    host.add(2, parent=1, start=LATER - 10, name="slurmstepd", uid=0)
+    census.refresh()
+    edition = census.edition
+    host.set_clock(LATER + 10)
+    census.refresh()
+    assert census.edition == edition
+    host.add(2, parent=1, start=LATER - 10, name="job", uid=7)
+    host.set_clock(LATER + 30)
+    census.refresh()
+    assert (census.processes[2].name, census.processes[2].credentials.uid) == (b"job", 7)
+    assert census.edition > edition
+
+
+def test_an_outdated_roll_is_not_believed(host):
+    lender, census = Census(ProcFs(host.root)), Census(ProcFs(host.root))
+    for pid, parent in (2, 1), (3, 2), (4, 1):
+        host.add(pid, parent=parent, start=5)
+    lender.look()
+    for pid in (2, 4):
+        host.remove(pid)
+    host.add(3, parent=1, start=5)
+    host.add(4, parent=3, start=9)
+    host.turn_over()
+    census.refresh(lender.roll)
+    found = {pid: (p.parent, p.start) for pid, p in census.processes.items()}
+    assert found == {1: (0, 1), 3: (1, 5), 4: (3, 9)}
