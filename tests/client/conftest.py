@@ -6,7 +6,7 @@ import pytest
 from drmon_schemas.enums import ReservationState
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo, SlotInfo
-from tests.client import history
+from tests.harness.client import history
 from tests.harness.reports import T0, ended, running, shares, waiting
 from tests.harness.senders import Scheduler
 from tests.harness.site import Site

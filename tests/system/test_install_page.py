@@ -26,7 +26,7 @@ def test_a_server_a_node_and_a_login_host(site):
         need(program, package)
     shared = site.folder / "shared"
     shared.mkdir()
-    shutil.copy(ROOT / "tests/setup/systemctl.py", shared)
+    shutil.copy(ROOT / "tests/harness/client/systemctl.py", shared)
     with contextlib.ExitStack() as stack:
 
         def boot(name, beside=None):

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from tests.client import history
-from tests.client.history import DIRECTIVE, HOUR, NIGHTLY
+from tests.harness.client import history
+from tests.harness.client.history import DIRECTIVE, HOUR, NIGHTLY
 from tests.harness.reports import running, task
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site

@@ -1,0 +1,23 @@
+"""The simulated agents' outbox."""
+
+from drmon.simulate.outbox import Outbox
+from drmon_agents.delivery.uplink import FIRST_RESEND
+from drmon_schemas import reports
+from drmon_schemas.codec import decode
+from drmon_schemas.delivery import Batch
+
+NOW = 1_800_000_000.0
+
+
+def test_a_batch_is_resent_until_a_receipt_covers_it():
+    outbox = Outbox()
+    outbox.records.extend(reports.JobGone(job_id=name) for name in "ab")
+    first = outbox.batch(NOW, 0)
+    assert not outbox.due(FIRST_RESEND / 2) and outbox.due(FIRST_RESEND)
+    assert outbox.batch(NOW, FIRST_RESEND) == first
+    outbox.records.append(reports.JobGone(job_id="c"))
+    # It claims more than was sent.
+    outbox.confirm(3)
+    assert outbox.due(FIRST_RESEND)
+    batch = decode(outbox.batch(NOW, FIRST_RESEND), Batch)
+    assert (batch.first, [record["jobId"] for record in batch.records]) == (3, ["c"])
