@@ -1,4 +1,4 @@
-"""Finds one job or machine by the name that a user gave, or says why there is none."""
+"""Fetches a job or a machine by the name that a user typed, or a usage report."""
 
 import re
 from http import HTTPStatus
@@ -7,10 +7,11 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from drmon.api.connection import Api, RefusedError
+from drmon.api.connection import PAGE_SIZE, Api, RefusedError
 from drmon.api.job_ids import component, shown_id, task_of, typed_id
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
+from drmon_schemas.consumption import UsageReport
 from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.jobs import JobInfo
 from drmon_schemas.resources import MachineInfo
@@ -142,3 +143,28 @@ def _find(api: Api, path: str, name: str, kind: type[T]) -> T | None:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
         return None
+
+
+#: The daemon makes one report at a time, from as much as its whole history.
+PATIENCE = 300.0
+
+
+def get_report(
+    api: Api,
+    by: str,
+    since: float | None,
+    until: float | None,
+    owner: str | None,
+    sort: str,
+    limit: int | None,
+) -> UsageReport:
+    return api.patient(PATIENCE).get(
+        "report",
+        UsageReport,
+        by=by,
+        since=since,
+        until=until,
+        owner=owner,
+        sort=sort,
+        limit=PAGE_SIZE if limit is None else limit,
+    )

@@ -8,8 +8,8 @@
 """
 
 from drmon.caps.derivation import Caps, Ignored, derive
+from drmon.caps.directives import Directives, spell
 from drmon.caps.errors import CapsError, JdlSyntaxError, MissingRatingError
-from drmon.caps.spelling import Directives, spell
 
 __all__ = [
     "Caps",

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from drmon.caps import glue
+from drmon.caps import attributes
 from drmon.caps.errors import CapsError, MissingRatingError
 from drmon.caps.evaluation import Evaluator
 from drmon.caps.functions import ROUNDINGS, TESTS
@@ -94,7 +94,7 @@ class Analysis:
                         return self.needs(side, value == (sign != "!="), depth)
                     return self._opaque(node)
                 case Offer(_, key), Constant(_, str()) if (
-                    key in glue.MEANINGS and sign in COMPARISONS
+                    key in attributes.MEANINGS and sign in COMPARISONS
                 ):
                     self.ignore(node.span, "it compares a number with a string, so it never holds")
                     return None
@@ -103,15 +103,15 @@ class Analysis:
             yes, no = (self._evaluator.reduce(_with(node, choice, b), None) for b in branches)
             return self._either(condition, yes, no, wanted, depth)
         named = offers(node)
-        keys = [key for key in named if key in glue.MEANINGS]
+        keys = [key for key in named if key in attributes.MEANINGS]
         if not keys:
             return self._opaque(node)
         self._evaluator.spend(size * len(keys))
         return _all([self._bound(node, sign, key, named) for key in keys])
 
     def _bound(self, node: Operation, sign: str, key: str, named: dict[str, Offer]) -> Needs:
-        limit, unit, per_slot = glue.MEANINGS[key]
-        word = glue.WORDS[limit]
+        limit, unit, per_slot = attributes.MEANINGS[key]
+        word = attributes.WORDS[limit]
         more, less = node.operands[:: -1 if sign in ("<", "<=") else 1]
         rise = slope(Operation(node.span, "-", (more, less)), key)
         if sign in ("==", "=?=") and rise == -1:
@@ -127,9 +127,9 @@ class Analysis:
             case Offer(), Constant(_, 0) if sign in ("==", "=?="):
                 return {limit: Need(0, True, node.span)}
         unknown = {name: offer for name, offer in named.items() if name != key}
-        if list(unknown) == [glue.RATING.lower()]:
+        if list(unknown) == [attributes.RATING.lower()]:
             raise MissingRatingError(
-                f"the {word} cap depends on {glue.RATING}, the machine's speed; "
+                f"the {word} cap depends on {attributes.RATING}, the machine's speed; "
                 "give --si00, --hs06, --hepscore23, --machine or --queue"
             )
         if unknown:
@@ -152,7 +152,7 @@ class Analysis:
 
     def _unsolved(self, node: Node, limit: LimitName, why: str) -> Needs:
         """It may ask for more than the other bounds do, so none of those can be the cap."""
-        self.ignore(node.span, f"{why}, so there is no {glue.WORDS[limit]} cap")
+        self.ignore(node.span, f"{why}, so there is no {attributes.WORDS[limit]} cap")
         return {limit: Need(math.inf, False, node.span)}
 
     def _opaque(self, node: Node) -> Needs:
@@ -161,7 +161,11 @@ class Analysis:
             case Operation(_, name, (Offer(),)) if name in TESTS:
                 limits = []
             case _:
-                limits = [glue.MEANINGS[key].limit for key in offers(node) if key in glue.MEANINGS]
+                limits = [
+                    attributes.MEANINGS[key].limit
+                    for key in offers(node)
+                    if key in attributes.MEANINGS
+                ]
         if not limits:
             return self._no_bound(node, "it names no GLUE limit on time or memory")
         return _merged([self._unsolved(node, limit, "drmon cannot solve it") for limit in limits])

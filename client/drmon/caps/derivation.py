@@ -2,7 +2,7 @@
 
 import math
 
-from drmon.caps import glue, jdl
+from drmon.caps import attributes, jdl
 from drmon.caps.bounds import Analysis, Needs
 from drmon.caps.errors import CapsError
 from drmon.caps.evaluation import Evaluator
@@ -49,7 +49,7 @@ def derive(
         if number is not None and not 0 < number < 1e9:
             raise CapsError(f"{name} must be above 0 and below 1e9")
     # GLUE's rating is an integer, which decides how a division by it rounds.
-    rating = {glue.RATING.lower(): math.floor(round(si00, 6)) or si00} if si00 else {}
+    rating = {attributes.RATING.lower(): math.floor(round(si00, 6)) or si00} if si00 else {}
     evaluator = Evaluator(rating)
     description = jdl.read(text, evaluator)
     analysis = Analysis(evaluator, slots or description.slots)
@@ -101,7 +101,7 @@ def _culprit(conditions: list[Node]) -> Node:
 def _settled(needs: Needs, analysis: Analysis) -> dict[LimitName, int]:
     caps = {}
     for limit, need in needs.items():
-        word = glue.WORDS[limit]
+        word = attributes.WORDS[limit]
         if need.largest == math.inf:
             # The analysis has given the reason.
             continue

@@ -10,7 +10,7 @@ from drmon_schemas import __version__
 
 
 class LazyGroup(click.Group):
-    """Its commands are given as `module:attribute`, within this package."""
+    """Imports a command on first use. `lazy` maps its name to its module in this package."""
 
     def __init__(self, *args: Any, lazy: dict[str, str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -22,8 +22,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._lazy:
             return None
-        module, attribute = self._lazy[cmd_name].split(":")
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        module = importlib.import_module(self._lazy[cmd_name], __name__)
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -37,28 +37,34 @@ class LazyGroup(click.Group):
     cls=LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     lazy={
-        "up": "up:up",
-        "run": "run:run",
-        "jobs": "jobs:jobs",
-        "job": "job:job",
-        "machines": "machines:machines",
-        "reservations": "reservations:reservations",
-        "watch": "watch:watch",
-        "wait": "wait:wait",
-        "report": "report:report",
-        "web": "web:web",
-        "caps": "caps:caps",
-        "completion": "completion:completion",
-        "decode": "decode:decode",
-        "setup": "setup:setup",
-        "doctor": "doctor:doctor",
-        "backup": "backup:backup",
-        "retire": "retire:retire",
-        "simulate": "simulate:simulate",
-        "daemon": "daemon:daemon",
-        "agent": "agent:agent",
+        "up": ".services",
+        "run": ".run",
+        "jobs": ".jobs",
+        "job": ".job",
+        "machines": ".resources",
+        "reservations": ".resources",
+        "watch": ".follow",
+        "wait": ".follow",
+        "report": ".report",
+        "web": ".web",
+        "caps": ".caps",
+        "completion": ".completion",
+        "decode": ".decode",
+        "setup": ".setup",
+        "doctor": ".admin",
+        "backup": ".backup",
+        "retire": ".admin",
+        "simulate": ".services",
+        "daemon": ".services",
+        "agent": ".",
     },
 )
 @click.version_option(__version__, prog_name="drmon")
 def main() -> None:
     """Watch the jobs of a batch cluster. To try it out: drmon up --demo"""
+
+
+# `host` has a module to itself, so that the agent on every compute node loads no other command.
+@click.group(cls=LazyGroup, lazy={"host": ".host", "scheduler": ".services"})
+def agent() -> None:
+    """Run the agent for this host, or the one for the scheduler."""

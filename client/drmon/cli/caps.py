@@ -6,17 +6,18 @@ import re
 import click
 
 from drmon.api.connection import Api
-from drmon.caps import Caps, CapsError, Ignored, JdlSyntaxError, derive, spell
+from drmon.api.lookup import get_machine
+from drmon.caps import Caps, CapsError, Ignored, JdlSyntaxError, MissingRatingError, derive, spell
 from drmon.caps.parsing import SIZE_LIMIT
-from drmon.caps.ratings import machine_si00, queue_si00
-from drmon.cli import suggestions
+from drmon.cli import completion
 from drmon.cli.options import with_settings
 from drmon.display import terminal
 from drmon.display.table import as_text
 from drmon_agents.systems.registry import SYSTEMS
 from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
-from drmon_schemas.resources import SI00_PER_HS06
+from drmon_schemas.api import Page
+from drmon_schemas.resources import SI00_PER_HS06, MachineInfo
 
 #: In bytes. Slurm takes no more by default.
 SCRIPT_LIMIT = 4 * 2**20
@@ -42,7 +43,7 @@ _LIKE_A_PATH = re.compile(r"(?!(true|false|undefined|error)\Z)[\w./~-]+|[^<>=\n]
 @click.option(
     "--machine",
     metavar="NAME",
-    shell_complete=suggestions.machine_names,
+    shell_complete=completion.machine_names,
     help="Take the speed from the daemon: this host's.",
 )
 @click.option("--queue", metavar="NAME", help="The same, of this queue's slowest host.")
@@ -187,3 +188,32 @@ def _name(file: str) -> str:
 
 def _list(ignored: list[Ignored]) -> None:
     terminal.remark(*(f"Ignored {entry.text}: {entry.reason}." for entry in ignored))
+
+
+def machine_si00(api: Api, name: str) -> float:
+    return _slowest([get_machine(api, name)])
+
+
+def queue_si00(api: Api, name: str) -> float:
+    """Its slowest host's, since the job may land there."""
+    machines = list(api.items("machines", Page[MachineInfo]))
+    if members := [machine for machine in machines if name in machine.queues]:
+        return _slowest(members)
+    queues = sorted({queue for machine in machines for queue in machine.queues})
+    hint = f"; there is {_few(queues)}" if queues else ""
+    raise CapsError(f"the daemon at {api.url} knows no host in a queue {name!r}{hint}")
+
+
+def _slowest(machines: list[MachineInfo]) -> float:
+    # A host with no rating may be the slowest.
+    if unrated := [machine.name for machine in machines if machine.rating is None]:
+        raise MissingRatingError(
+            f"no speed rating is set for {_few(unrated)}; "
+            "set one in the host agent, or give --si00, --hs06 or --hepscore23"
+        )
+    return min(machine.rating.si00 for machine in machines if machine.rating)
+
+
+def _few(names: list[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more

@@ -5,22 +5,19 @@ import click
 from drmon.api.connection import Api
 from drmon.api.job_ids import shown_id
 from drmon.api.lookup import get_job
-from drmon.cli import suggestions
+from drmon.cli import completion
 from drmon.cli.query import Form, with_api
 from drmon.display import terminal
-from drmon.display.array import array_page
-from drmon.display.csv_columns import TASK_COLUMNS
-from drmon.display.job import job_page
-from drmon.display.machinefile import machinefile
-from drmon.display.marks import page_has_floors
-from drmon.display.spreadsheet import sheet
+from drmon.display.export import TASK_COLUMNS, machinefile, sheet
+from drmon.display.job import array_page, job_page
+from drmon.display.jobs import page_has_floors
 from drmon.display.tasks import by_host
 from drmon.display.units import legend
 from drmon_schemas.enums import PLACED
 
 
 @click.command()
-@click.argument("job_id", metavar="ID", shell_complete=suggestions.job_ids)
+@click.argument("job_id", metavar="ID", shell_complete=completion.job_ids)
 @with_api(Form.JSON, Form.CSV, Form.MACHINEFILE)
 def job(api: Api, job_id: str, form: Form, mpi: str) -> None:
     """Show one job: its timeline, hosts, requests and usage.

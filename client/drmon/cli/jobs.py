@@ -5,14 +5,12 @@ import itertools
 import click
 
 from drmon.api.connection import PAGE_SIZE, Api
-from drmon.cli import suggestions
-from drmon.cli.moments import read_range
+from drmon.cli import completion
 from drmon.cli.query import Form, with_api, with_owner
+from drmon.cli.times import read_range
 from drmon.display import terminal
-from drmon.display.csv_columns import JOB_COLUMNS
-from drmon.display.jobs import job_table
-from drmon.display.marks import row_has_floors
-from drmon.display.spreadsheet import sheet
+from drmon.display.export import JOB_COLUMNS, sheet
+from drmon.display.jobs import job_table, row_has_floors
 from drmon.display.units import legend
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
@@ -39,14 +37,14 @@ from drmon_schemas.jobs import JobInfo
     "states",
     metavar="STATE,...",
     multiple=True,
-    shell_complete=suggestions.states,
+    shell_complete=completion.states,
     help="Only in these.",
 )
 @click.option(
     "--queue",
     "-q",
     metavar="QUEUE",
-    shell_complete=suggestions.queue_names,
+    shell_complete=completion.queue_names,
     help="Only jobs in this queue.",
 )
 @click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 2**31), help="The newest N.")

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import gc
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any
 
@@ -12,11 +12,11 @@ import click
 
 from drmon.api.connection import Api
 from drmon.api.lookup import UnknownJobError
-from drmon.cli import suggestions
+from drmon.cli import completion
 from drmon.cli.options import Decorator, with_settings
 from drmon.display import terminal
-from drmon.display.machinefile import FORMS
-from drmon.display.scope import scope_remarks
+from drmon.display.export import FORMS
+from drmon.display.table import as_text
 from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import DaemonStatus
@@ -35,7 +35,7 @@ with_owner: Decorator = click.option(
     "--owner",
     "-u",
     metavar="USER",
-    shell_complete=suggestions.owners,
+    shell_complete=completion.owners,
     help="Only this user's jobs.",
 )
 
@@ -102,3 +102,13 @@ def _chosen(forms: tuple[Form, ...], options: dict[str, Any]) -> Form:
     if len(given) > 1:
         raise click.UsageError(f"choose one of {' and '.join(map(_flag, given))}")
     return given[0] if given else Form.TABLE
+
+
+def scope_remarks(status: DaemonStatus) -> Iterator[str]:
+    if status.viewer is not None:
+        led = as_text(", ".join(status.viewer_accounts))
+        also = f", and the jobs of {led}" if led else ""
+        until = ", until the scheduler agent has polled" if status.viewer_pending else ""
+        yield f"You see only your own jobs and reservations{also}{until}."
+    if any(scheduler.restricted for scheduler in status.schedulers):
+        yield "The scheduler hides things from drmon's own agent, so some may be missing."

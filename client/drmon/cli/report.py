@@ -5,13 +5,12 @@ from typing import get_args
 import click
 
 from drmon.api.connection import PAGE_SIZE, Api
-from drmon.api.report import get_report
-from drmon.cli.moments import read_range
+from drmon.api.lookup import get_report
 from drmon.cli.query import Form, with_api, with_owner
+from drmon.cli.times import read_range
 from drmon.display import terminal
-from drmon.display.csv_columns import CONSUMPTION_COLUMNS
+from drmon.display.export import CONSUMPTION_COLUMNS, sheet
 from drmon.display.report import caveats, report_page
-from drmon.display.spreadsheet import sheet
 from drmon_schemas.consumption import Grouping, Ranking
 
 TABLE_ROWS = 30

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from drmon.api.job_ids import shown_id
-from drmon.display.jobs import COLOURS, detail, some_hosts
-from drmon.display.marks import total
+from drmon.display.jobs import COLOURS, detail, some_hosts, total
 from drmon.display.requests import change
 from drmon.display.steps import step_hint
 from drmon.display.table import GAP, as_text

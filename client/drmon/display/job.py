@@ -1,4 +1,4 @@
-"""One job in full, as `drmon job` shows it."""
+"""The page of `drmon job`, for one job or for a whole array."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,16 +6,12 @@ from typing import NamedTuple
 import click
 
 from drmon.api.job_ids import shown_id
-from drmon.display.gpus import gpu_table
-from drmon.display.jobs import detail
-from drmon.display.marks import present, total
-from drmon.display.plan import efficiencies, plan_table
-from drmon.display.requests import alteration_table, request_table
+from drmon.display.jobs import detail, present, total
+from drmon.display.requests import alteration_table, efficiencies, plan_table, request_table
 from drmon.display.steps import memory_warning, step_table
-from drmon.display.stretches import former_hosts, stretch_table
 from drmon.display.table import Cell, Column, labelled, paragraph, table
-from drmon.display.tasks import task_table
-from drmon.display.timeline import timeline
+from drmon.display.tasks import gpu_table, task_table
+from drmon.display.timeline import former_hosts, stretch_table, timeline
 from drmon.display.units import (
     UNKNOWN,
     duration,
@@ -28,7 +24,8 @@ from drmon.display.units import (
     plain,
     size,
 )
-from drmon_schemas.enums import Total
+from drmon_schemas.arrays import ArrayInfo, progress_text
+from drmon_schemas.enums import JobState, Total
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobTemplate
 
 
@@ -182,3 +179,49 @@ def _attempts(attempts: list[AttemptInfo], width: int | None) -> list[str]:
     # The lines above say all there is to say of a first attempt that is the job's last, too.
     retold = len(attempts) == 1 and attempts[0].attempt == 1 and not attempts[0].cause
     return table(columns, attempts, width) if attempts and not retold else []
+
+
+def array_page(job: JobInfo, array: ArrayInfo, width: int | None) -> list[str]:
+    lines = labelled(_array_facts(job, array), width)
+    for title, section in (
+        # Never wrapped, so that they can be pasted.
+        ("Task numbers", labelled(_task_numbers(array), None) if any(_task_numbers(array)) else []),
+        ("Requests", request_table(job, width)),
+    ):
+        if section:
+            lines += ["", click.style(title, underline=True), *section]
+    return lines
+
+
+def _array_facts(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]:
+    yield "Array", job.job_id
+    yield "Name", plain(job.job_name)
+    yield "Owner", plain(job.job_owner)
+    yield "State", marked(array.state, stale=job.stale)
+    least = "at least " if "size" in array.floors else ""
+    yield "Tasks", f"{least}{array.size:,}: {progress_text(array)}"
+    if array.error_count:
+        yield "In error", f"{array.error_count:,}"
+    if job.task_count and (note := job.annotation or in_words(job.job_sub_state or "")):
+        yield "Note", note
+    yield "Queue", plain(job.queue_name)
+    for label, time in (
+        ("Submitted", job.submission_time),
+        ("Started", job.start_time),
+        ("Finished", job.finish_time if array.ended else None),
+        ("Last update", job.update_time if job.stale else None),
+    ):
+        if time is not None:
+            yield label, moment(time)
+    if job.context:
+        yield "Context", [f"{key}={value}" for key, value in job.context.items()]
+
+
+def _task_numbers(array: ArrayInfo) -> Iterator[tuple[str, Cell]]:
+    for label, count, numbers in (
+        ("Failed", array.counts.get(JobState.FAILED), array.failed_task_ids),
+        ("Never started", array.never_started_count, array.never_started_task_ids),
+        ("Undetermined", array.counts.get(JobState.UNDETERMINED), array.undetermined_task_ids),
+    ):
+        if count:
+            yield label, numbers or "not known"

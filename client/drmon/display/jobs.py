@@ -1,15 +1,14 @@
-"""Jobs, one to a line: the table of `drmon jobs`, and the phrases that other views share."""
+"""The table of `drmon jobs`, and the phrases and marked figures that other views share."""
 
 from collections.abc import Sequence
 
 from drmon.api.job_ids import shown_id
-from drmon.display.marks import present, total
 from drmon.display.steps import step_hint
 from drmon.display.table import Column, table
 from drmon.display.units import counted, duration, hosts, in_words, marked, moment, plain, size
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState, SubState, Total
-from drmon_schemas.jobs import JobSummary
+from drmon_schemas.jobs import JobInfo, JobSummary
 from drmon_schemas.resources import SlotInfo
 
 COLOURS = {
@@ -106,3 +105,27 @@ _COLUMNS: list[Column[JobSummary]] = [
 
 def job_table(jobs: Sequence[JobSummary], width: int | None, *, history: bool = False) -> list[str]:
     return table([c for c in _COLUMNS if history or c is not _ENDED], jobs, width)
+
+
+def total(job: JobSummary, key: Total, figure: str) -> str:
+    return marked(figure, stale=job.stale, partial=key in job.floors)
+
+
+def present(job: JobSummary, figure: str) -> str:
+    """What the job holds now."""
+    return marked(figure, stale=job.stale, partial=_lacks_a_host(job))
+
+
+def _lacks_a_host(job: JobSummary) -> bool:
+    return any(share.machine_name in job.unseen_machines for share in job.allocated_machines)
+
+
+def row_has_floors(job: JobSummary) -> bool:
+    """Whether the job's row in a list can have the mark."""
+    totals = Total.CPU_TIME in job.floors or Total.PEAK_MEMORY in job.floors
+    return totals or (job.memory is not None and _lacks_a_host(job))
+
+
+def page_has_floors(job: JobInfo) -> bool:
+    parts = [task.floors for task in job.tasks] + [step.floors for step in job.steps]
+    return row_has_floors(job) or bool(job.floors) or any(parts)

@@ -1,13 +1,24 @@
 """The usage report, as `drmon report` shows it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import click
 
-from drmon.display.advice import advice
 from drmon.display.table import Column, as_text, footnote, paragraph, table
-from drmon.display.units import PARTIAL, UNKNOWN, counted, duration, hours, marked, moment
-from drmon_schemas.consumption import Consumption, Gap, Ranking, UsageReport
+from drmon.display.units import (
+    PARTIAL,
+    UNKNOWN,
+    counted,
+    duration,
+    exact_duration,
+    hours,
+    marked,
+    moment,
+    size,
+)
+from drmon_schemas.consumption import Consumption, Gap, Ranking, Suggestion, UsageReport
+from drmon_schemas.resources import Limits
 
 ESTIMATED = "~"
 
@@ -179,3 +190,48 @@ def _waste(
 
 def _notes(notes: list[str], width: int | None) -> list[str]:
     return [line for note in notes for line in footnote(note, width)]
+
+
+_LIMITS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "wallclock_limit": ("Wallclock", exact_duration),
+    "cpu_limit": ("CPU", exact_duration),
+    "memory_limit": ("Memory", size),
+    "virtual_memory_limit": ("Virtual memory", size),
+}
+
+
+def advice(suggestions: Sequence[Suggestion], width: int | None) -> list[str]:
+    if not suggestions:
+        return paragraph("None: no job has both enough runs and limits worth changing.", width)
+    return [line for each in suggestions for line in ("", *_suggestion(each, width))][1:]
+
+
+def _suggestion(one: Suggestion, width: int | None) -> list[str]:
+    names = [name for name in _LIMITS if getattr(one.limits, name) is not None]
+    whose = f" of {one.job_owner}" if one.job_owner else ""
+    killed = f" ({one.killed_runs:,} killed at a limit)" if one.killed_runs else ""
+    heading = (
+        f"{one.job_name}{whose} on {counted(one.slots, 'slot')}: "
+        f"{counted(one.runs, 'run')}{killed}, "
+        + (f"margin {one.margin - 1:.0%}" if names else "no limit suggested")
+    )
+
+    def figures(title: str, limits: Limits) -> Column[str]:
+        return Column(title, lambda name: _LIMITS[name][1](getattr(limits, name)), right=True)
+
+    columns: list[Column[str]] = [
+        Column("LIMIT", lambda name: _LIMITS[name][0]),
+        figures("CURRENT", one.current),
+        figures("MOST NEEDED", one.needed),
+        figures("SUGGESTED", one.limits),
+    ]
+    notes = list(one.notes)
+    if names and not one.directives and not any(note.startswith("no line") for note in notes):
+        notes.append("no scheduler agent has said how its batch system spells these limits")
+    return [
+        *(click.style(line, bold=True) for line in paragraph(heading, width)),
+        *(table(columns, names, width) if names else []),
+        *(line for note in notes for line in paragraph(f"Note: {note}.", width)),
+        # A batch system would ignore a directive that was indented, and misread one that was cut.
+        *map(as_text, one.directives),
+    ]

@@ -1,11 +1,12 @@
-"""A job's tasks, host by host, as `drmon job` shows them."""
+"""The tables of a job's tasks and GPUs in `drmon job`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from drmon.display.steps import shown_steps
 from drmon.display.table import Column, footnote, table
-from drmon.display.units import duration, marked, moment, percent, plain, size
+from drmon.display.units import UNKNOWN, duration, marked, moment, percent, plain, size
 from drmon_schemas.enums import Role, Total
+from drmon_schemas.gpus import GpuUsage
 from drmon_schemas.jobs import JobInfo, TaskUsage
 
 
@@ -68,3 +69,26 @@ def task_table(job: JobInfo, width: int | None) -> list[str]:
             f"Only those of the steps above. --csv has all {len(job.tasks):,}.", width
         )
     return lines
+
+
+def _gpu_notes(gpu: GpuUsage) -> list[str]:
+    found = {"idle": gpu.idle, "shared": gpu.shared, "not allocated": gpu.allocated is False}
+    part = [f"{percent(gpu.share)} allocated"] if gpu.share is not None and gpu.share < 1 else []
+    return part + [note for note, holds in found.items() if holds]
+
+
+_GPU_COLUMNS: list[Column[GpuUsage]] = [
+    Column("HOST", lambda gpu: gpu.machine_name, least=14),
+    Column("GPU", lambda gpu: plain(gpu.index), right=True),
+    Column("MODEL", lambda gpu: plain(gpu.name), least=12, spare=2),
+    Column("BUSY", lambda gpu: percent(gpu.utilization), right=True),
+    Column("MEMORY", lambda gpu: size(gpu.memory), right=True),
+    Column(
+        "POWER", lambda g: UNKNOWN if g.power is None else f"{g.power:.0f}W", right=True, spare=1
+    ),
+    Column("NOTE", _gpu_notes, least=8, wraps=True),
+]
+
+
+def gpu_table(gpus: Sequence[GpuUsage], width: int | None) -> list[str]:
+    return table(_GPU_COLUMNS, gpus, width)

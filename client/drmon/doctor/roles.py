@@ -6,16 +6,13 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from drmon.doctor.batch import check_node, check_scheduler
+from drmon.doctor.batch_system import check_node, check_scheduler
 from drmon.doctor.broker import check_brokers
 from drmon.doctor.certificates import check_certificates
-from drmon.doctor.client import check_client
 from drmon.doctor.descriptors import check_descriptors
-from drmon.doctor.files import check_files, check_readable
 from drmon.doctor.findings import Finding, Grade
-from drmon.doctor.http import check_http
-from drmon.doctor.privileges import check_privileges
-from drmon.doctor.units import check_program
+from drmon.doctor.http import check_client, check_http
+from drmon.doctor.installation import check_files, check_privileges, check_program, check_readable
 from drmon_agents.delivery.uplink import usual_login
 from drmon_agents.host.hardware.machine import machine_name
 from drmon_agents.systems.registry import find_node

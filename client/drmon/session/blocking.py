@@ -7,8 +7,7 @@ from datetime import datetime
 
 from drmon.api.connection import Api
 from drmon.api.event_log import LONG_POLL
-from drmon.api.lookup import get_job, get_machine
-from drmon.api.report import get_report
+from drmon.api.lookup import get_job, get_machine, get_report
 from drmon.session.filters import JobFilter
 from drmon.session.stream import Stream, Update
 from drmon.session.waiting import APPEAR_WITHIN, Wait

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Collection
 from pathlib import Path
 
-from drmon.setup import authority, batch, certificates, files, nats, settings, systemd
+from drmon.setup import authority, batch_system, certificates, files, nats, settings, systemd
 from drmon.setup.bundle import Bundle, Role
 from drmon.setup.files import ETC, PUBLIC, SERVICE_SECRET, Permissions
 from drmon.setup.installer import Installer
@@ -18,7 +18,7 @@ def join(installer: Installer, bundle: Bundle, claimed: str | None) -> list[str]
     """`claimed` is this machine's name, if the admin gave it. Returns what to do next."""
     facts = bundle.facts
     settings.current(HostSettings)
-    batch.adopt_environment()
+    batch_system.adopt_environment()
     _check_cluster(installer, bundle)
     if facts.role is Role.LOGIN:
         _install_common(installer, bundle, "client", ())
@@ -36,7 +36,7 @@ def join(installer: Installer, bundle: Bundle, claimed: str | None) -> list[str]
 
 def _join_compute(installer: Installer, bundle: Bundle, claimed: str | None) -> None:
     name = bundle.facts.name
-    found, is_certain = batch.own_name()
+    found, is_certain = batch_system.own_name()
     configured = installer.is_admins(settings.FILE) and settings.current(HostSettings).name
     if configured and configured != name:
         raise FatalError(f"this bundle is for {name}, but {settings.FILE} names {configured}")
@@ -44,7 +44,7 @@ def _join_compute(installer: Installer, bundle: Bundle, claimed: str | None) -> 
         _check_name(name, claimed, found, exactly=is_certain)
     systemd.add_user(installer)
     systemd.add_unit(installer, HOST_AGENT)
-    batch.save_environment(installer, HOST_AGENT)
+    batch_system.save_environment(installer, HOST_AGENT)
     _install_login(installer, bundle, ETC / "host", SERVICE_SECRET, restart(HOST_AGENT))
     # The broker drops what an agent sends under another name than its certificate's.
     pinned = name if configured or found != name else ""
@@ -54,13 +54,13 @@ def _join_compute(installer: Installer, bundle: Bundle, claimed: str | None) -> 
 
 def _join_scheduler(installer: Installer, bundle: Bundle, claimed: str | None) -> None:
     _check_name(bundle.facts.name, claimed, socket.gethostname())
-    if not (scheduler := batch.find_system()):
+    if not (scheduler := batch_system.find_system()):
         raise FatalError(
             "found no batch system here; install its commands, or set SGE_ROOT, SLURM_CONF or "
-            f"CONDOR_CONFIG in {batch.ENVIRONMENT}"
+            f"CONDOR_CONFIG in {batch_system.ENVIRONMENT}"
         )
     systemd.add_user(installer)
-    secret = batch.prepare_scheduler_agent(installer, scheduler)
+    secret = batch_system.prepare_scheduler_agent(installer, scheduler)
     _install_login(installer, bundle, ETC / "scheduler", secret, restart(SCHEDULER_AGENT))
     _install_common(installer, bundle, "scheduler", restart(SCHEDULER_AGENT))
     systemd.start(installer, SCHEDULER_AGENT)

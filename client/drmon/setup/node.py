@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from drmon.setup import authority, batch, bundle, files, mosquitto, names, settings, systemd
+from drmon.setup import authority, batch_system, bundle, files, mosquitto, names, settings, systemd
 from drmon.setup.authority import Authority
 from drmon.setup.bundle import Bundle, Facts, Role
 from drmon.setup.certificates import Identity
@@ -22,8 +22,8 @@ def make_bundles(
     nodes = {names.login_of(name): name for name in _named(lists, role)}
     ca, cluster = Authority.load(), _cluster()
     if from_scheduler:
-        batch.adopt_environment()
-        for name in batch.list_machines():
+        batch_system.adopt_environment()
+        for name in batch_system.list_machines():
             try:
                 nodes[names.login_of(name)] = name
             except FatalError as error:

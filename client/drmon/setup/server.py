@@ -6,7 +6,7 @@ import socket
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from drmon.setup import authority, batch, mosquitto, names, prometheus, settings, systemd
+from drmon.setup import authority, batch_system, mosquitto, names, prometheus, settings, systemd
 from drmon.setup.authority import Authority
 from drmon.setup.bundle import Role
 from drmon.setup.certificates import Identity
@@ -25,8 +25,8 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
     if has_mosquitto:
         mosquitto.check()
     _check_authority(has_mosquitto)
-    batch.adopt_environment()
-    scheduler = batch.find_system()
+    batch_system.adopt_environment()
+    scheduler = batch_system.find_system()
 
     systemd.add_user(installer)
     ca = Authority.establish(installer, mosquitto.CA_COPY, restart(DAEMON))
@@ -51,7 +51,7 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
     systemd.add_unit(installer, DAEMON)
     is_elsewhere = not systemd.is_enabled(SCHEDULER_AGENT) and _may_be_elsewhere(installer, ca)
     if scheduler and not is_elsewhere:
-        secret = batch.prepare_scheduler_agent(installer, scheduler)
+        secret = batch_system.prepare_scheduler_agent(installer, scheduler)
         login = Identity(SCHEDULER_LOGIN)
         ca.provide(installer, ETC / "scheduler", login, secret, restart(SCHEDULER_AGENT))
         units.append(SCHEDULER_AGENT)

@@ -7,12 +7,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from drmon.simulate.applications import DEFAULT_WALLCLOCK
-from drmon.simulate.hosts import Host, host_name
+from drmon.simulate.hosts import Host, Task, host_name
 from drmon.simulate.jobs import SUCCESS, TIMEOUT, Job, draw_end
 from drmon.simulate.outbox import Outbox
 from drmon.simulate.partitions import Partition, lay_out, reservations
 from drmon.simulate.settings import SimulateSettings
-from drmon.simulate.tasks import Task
 from drmon.simulate.totals import Totals
 from drmon_schemas import reports
 from drmon_schemas.reports import AttemptEnd, Report

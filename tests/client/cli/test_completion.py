@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from drmon.cli import suggestions
+from drmon.cli import completion
 from drmon.cli.job import job
 from tests.harness.processes import clean_environment, drmon, free_port
 from tests.harness.waiting import need, wait_for
@@ -79,11 +79,11 @@ def test_a_daemon_that_is_down_gives_nothing_and_prints_nothing(tab):
 
 
 def test_a_daemon_that_hangs_does_not_hold_the_shell(monkeypatch):
-    monkeypatch.setattr(suggestions, "PATIENCE", 0.05)
+    monkeypatch.setattr(completion, "PATIENCE", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         flags = ["--url", f"127.0.0.1:{silent.getsockname()[1]}", "--config", os.devnull]
         context = job.make_context("job", flags, resilient_parsing=True)
-        assert suggestions.job_ids(context, job.params[0], "") == []
+        assert completion.job_ids(context, job.params[0], "") == []
 
 
 @pytest.mark.parametrize("shell", ["zsh", "fish"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from drmon.cli.moments import read_moment
+from drmon.cli.times import read_moment
 from drmon_bus.errors import FatalError
 
 #: 2023-11-15 00:00 an hour east of Greenwich, and 13:00 there.

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from drmon.display.spreadsheet import sheet, text_cell
+from drmon.display.export import sheet, text_cell
 
 
 @pytest.mark.parametrize(

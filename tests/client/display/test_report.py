@@ -3,8 +3,7 @@
 import click
 from rich.cells import cell_len
 
-from drmon.display.advice import advice
-from drmon.display.report import report_page
+from drmon.display.report import advice, report_page
 from drmon_schemas.consumption import Consumption, Suggestion, UsageReport
 from drmon_schemas.resources import Limits
 from tests.harness.client.display import words

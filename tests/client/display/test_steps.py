@@ -4,10 +4,9 @@ import csv
 
 from msgspec.structs import replace
 
-from drmon.display.csv_columns import JOB_COLUMNS
+from drmon.display.export import JOB_COLUMNS, sheet
 from drmon.display.job import job_page
 from drmon.display.jobs import detail
-from drmon.display.spreadsheet import sheet
 from drmon_schemas.enums import JobState, Role
 from drmon_schemas.jobs import StepInfo, TaskUsage
 from tests.harness.client.display import (

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from drmon.caps import glue
+from drmon.caps import attributes
 from drmon.caps.derivation import Caps, Ignored
 from drmon.caps.errors import CapsError
 from drmon_agents.systems.registry import SYSTEMS
@@ -50,11 +50,13 @@ def spell(
         forms, reasons = SYSTEMS[system].directives(script, memory_resource)
     except ValueError as error:
         raise CapsError(str(error)) from None
-    amounts = {name: getattr(caps, name) for name in glue.WORDS if getattr(caps, name)}
+    amounts = {name: getattr(caps, name) for name in attributes.WORDS if getattr(caps, name)}
     limits = Limits(**{name: amount for name, amount in amounts.items() if name not in reasons})
     lines = []
     for form in forms:
         # A form whose plain text differs from its text for each slot is for the whole host.
         lines += directives([form], limits, slots_per_host if form.slot_text == form.text else 1)
     left_out = [name for name in amounts if name in reasons]
-    return Directives(lines, [Ignored(f"the {glue.WORDS[n]} cap", reasons[n]) for n in left_out])
+    return Directives(
+        lines, [Ignored(f"the {attributes.WORDS[n]} cap", reasons[n]) for n in left_out]
+    )

@@ -1,4 +1,4 @@
-"""`drmon wait`."""
+"""`drmon watch` and `drmon wait`."""
 
 import signal
 import time
@@ -7,23 +7,50 @@ from collections.abc import Iterator
 import click
 
 from drmon.api.connection import Api
+from drmon.api.event_log import follow
 from drmon.api.job_ids import shown_id
-from drmon.cli import suggestions
-from drmon.cli.query import Form, with_api
+from drmon.cli import completion
+from drmon.cli.query import Form, with_api, with_owner
 from drmon.display import terminal
+from drmon.display.events import Narrator
+from drmon.display.export import EVENT_COLUMNS, sheet
 from drmon.display.jobs import detail
 from drmon.session.waiting import APPEAR_WITHIN, Wait, WaitTimeoutError
 from drmon_bus.errors import FatalError
+from drmon_schemas.api import Page
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState
-from drmon_schemas.jobs import JobInfo
+from drmon_schemas.jobs import JobInfo, JobSummary
+
+
+@click.command()
+@with_owner
+@click.option("--after", metavar="N", type=click.IntRange(0), help="Start after event N, not now.")
+@with_api(Form.JSON, Form.CSV)
+def watch(api: Api, owner: str | None, after: int | None, form: Form) -> None:
+    """Print each change to a job as it happens, until Ctrl-C."""
+    # One page, so that it starts at once on a large cluster.
+    page = api.get("jobs", Page[JobSummary], owner=owner, endedWithin=0, tasks="false")
+    narrator = Narrator(page.items, page.items_sequence or page.sequence)
+    if form is Form.CSV:
+        terminal.show_bytes(sheet(EVENT_COLUMNS, []))
+    for event in follow(api, page.sequence if after is None else after, terminal.remark):
+        if owner not in (None, event.job.job_owner):
+            continue
+        if form is Form.JSON:
+            terminal.show_json(event, indent=False)
+        elif form is Form.CSV:
+            terminal.show_bytes(sheet(EVENT_COLUMNS, [event], heading=False))
+        else:
+            terminal.show([narrator.line(event)])
+
 
 #: As timeout(1) has them.
 TIMED_OUT, NO_STATUS = 124, 125
 
 
 @click.command()
-@click.argument("job_id", metavar="ID", shell_complete=suggestions.job_ids)
+@click.argument("job_id", metavar="ID", shell_complete=completion.job_ids)
 @click.option("--timeout", metavar="S", type=click.FloatRange(0), help="Give up after this long.")
 @click.option(
     "--appear-within",

@@ -1,18 +1,64 @@
-"""The columns of each listing's CSV. One that a record has as a field keeps that field's name."""
+"""Output for other programs: CSV for spreadsheets, and machine files for `mpiexec`."""
 
-from collections.abc import Callable
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from drmon.api.job_ids import shown_id
 from drmon.api.occupants import Holders, slots_by_user
-from drmon.display.spreadsheet import Columns, Field
+from drmon.display.table import as_text
 from drmon.display.units import hosts, share
+from drmon_bus.errors import FatalError
 from drmon_schemas.consumption import Consumption
 from drmon_schemas.jobs import Efficiency, JobEvent, JobSummary, Origins, TaskUsage
-from drmon_schemas.resources import Limits, MachineInfo, ReservationInfo, SpeedRating
+from drmon_schemas.resources import Limits, MachineInfo, ReservationInfo, SlotInfo, SpeedRating
+
+Row = TypeVar("Row")
+Field = str | bool | float | list[str] | tuple[str, ...] | None
+Columns = Mapping[str, Callable[[Row], Field]]
+
+#: A longer number is shown with an exponent, and saved so.
+_PLAIN = re.compile(r"0|[1-9][0-9]{0,10}|[^\W\d].*|/.*|")
+#: Words that are read as a truth value, a date or a number: a job may be called `MARCH1`.
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_CONVERTED = re.compile(rf"true|false|nan|inf|infinity|(?:{_MONTH})[a-z]*[ .,/-]*\d.*", re.I)
+#: Where the list separator is a semicolon, Excel starts a cell there, even inside quotes.
+_AFTER_SEMICOLON = re.compile(r"""(?<=;)(?=[\s"]*['=+@-])""")
+
+
+def text_cell(text: str) -> str:
+    """Escape text so that a spreadsheet neither runs it nor converts it.
+
+    Quotes do not protect a cell: spreadsheets read `"12.10"` as 12.1 and run `"=1+1"`. A leading
+    apostrophe does, and unlike `="12.10"` it is not itself a formula and is easy to strip.
+    """
+    text = _AFTER_SEMICOLON.sub("'", as_text(text))
+    return text if _PLAIN.fullmatch(text) and not _CONVERTED.fullmatch(text) else f"'{text}"
+
+
+def sheet(columns: Columns[Row], rows: Iterable[Row], *, heading: bool = True) -> bytes:
+    """UTF-8 whatever the locale, so that no name loses a character."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    if heading:
+        writer.writerow(columns)
+    writer.writerows([_cell(field(row)) for field in columns.values()] for row in rows)
+    return buffer.getvalue().encode()
+
+
+def _cell(value: Field) -> str | float | None:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else round(value, 6)
+    if isinstance(value, list | tuple):
+        return text_cell(" ".join(value))
+    return text_cell(value) if isinstance(value, str) else value
 
 
 def _fields(kind: type[msgspec.Struct], keys: str) -> dict[str, Callable[[Any], Field]]:
@@ -99,3 +145,23 @@ def machine_columns(holders: Holders) -> Columns[MachineInfo]:
         **_within("rating", _all_fields(SpeedRating), "rating."),
         **_fields(MachineInfo, "queues reason poweredDown unmeasuredJobs agentVersion"),
     }
+
+
+#: Neither reads the other's form. A bare name is no way out: Open MPI gives it every core.
+FORMS = {"mpich": "{}:{}", "openmpi": "{} slots={}"}
+#: `mpiexec` hands the name to ssh, and a node can report any name.
+_HOST = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+def machinefile(shares: Sequence[SlotInfo], mpi: str, whose: str) -> list[str]:
+    held = [host for host in shares if host.slots != 0]
+    if not held:
+        raise FatalError(f"{whose} has no hosts")
+    for host in held:
+        if not _HOST.fullmatch(host.machine_name):
+            raise FatalError(f"{whose} is on {host.machine_name!r}, which is not a host's name")
+        if host.slots is None:
+            raise FatalError(
+                f"the scheduler has not told how many slots {whose} has on {host.machine_name}"
+            )
+    return [FORMS[mpi].format(host.machine_name, host.slots) for host in held]
