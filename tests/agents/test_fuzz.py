@@ -23,8 +23,7 @@ from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.slots.rules import parse_rules
 from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
 from drmon_agents.systems.registry import named
-from drmon_agents.systems.slurm import jobcomp
-from drmon_agents.systems.slurm.parse import machines, reservations
+from drmon_agents.systems.slurm.parse import jobcomp, machines, reservations
 from drmon_schemas.codec import encode
 from drmon_schemas.reports import JobChanged, MachineChanged, ReservationChanged
 from tests.harness.mutation import mutants

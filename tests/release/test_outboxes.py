@@ -16,8 +16,9 @@ from drmon_agents.host.meters.meter import Meter
 from drmon_agents.scheduler.follower import Place
 from drmon_agents.scheduler.setting_history import Period
 from drmon_agents.systems.gridengine.plans import Plan
-from drmon_agents.systems.slurm import jobcomp_reader, occurrences
-from drmon_agents.systems.slurm.known import Known
+from drmon_agents.systems.slurm import resources
+from drmon_agents.systems.slurm.endings import jobcomp
+from drmon_agents.systems.slurm.jobs.saved import Known
 from drmon_agents.systems.slurm.parse.defaults import Defaults
 from drmon_schemas.codec import check_report
 from tests.harness.idle_cell import cell_with_no_qmaster
@@ -34,8 +35,8 @@ NOTES = {
     "local/": LocalJob,
     "slurm-job:": Known,
     "slurm-sacct": float,
-    "slurm-jobcomp": jobcomp_reader._Saved,
-    "slurm-reservations": occurrences._Dates,
+    "slurm-jobcomp": jobcomp._Saved,
+    "slurm-reservations": resources._Dates,
     "slurm-defaults": tuple[Period[dict[str, Defaults]], ...],
     "gridengine-plan:": tuple[float, Plan],
 }

@@ -17,7 +17,7 @@ from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems import registry
 from drmon_agents.systems.base import BatchSystem
 from drmon_agents.systems.registry import SYSTEMS, find_node
-from drmon_agents.systems.slurm.client import Client
+from drmon_agents.systems.slurm.commands.client import Client
 from drmon_agents.systems.slurm.node import config as node_config
 from drmon_agents.systems.slurm.parse import configuration
 from drmon_bus.config.settings import HostSettings, SchedulerSettings

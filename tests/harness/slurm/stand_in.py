@@ -9,8 +9,8 @@ from msgspec import to_builtins
 
 from drmon_agents.scheduler.commands import Output
 from drmon_agents.scheduler.tracker import JobTracker
-from drmon_agents.systems.slurm import sacct_rows
-from drmon_agents.systems.slurm.client import Client
+from drmon_agents.systems.slurm.commands.client import Client
+from drmon_agents.systems.slurm.parse import sacct
 from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
 from drmon_agents.systems.slurm.poll import SlurmScheduler
 from drmon_bus.config.settings import SchedulerSettings
@@ -79,7 +79,7 @@ def line(job_id, state, submit=T, start=T + 10, nodes="node1", cpu="00:00", spel
     given |= {"Submit": submit, "Start": start, "End": T + 300, "Suspended": "00:00:00"}
     given |= {"Timelimit": "00:10:00", "ExitCode": "0:0", "AllocTRES": "cpu=1", "TotalCPU": cpu}
     given |= {"Account": "a", "JobName": "two\nlines", **more}
-    return "|".join(str(given.get(column, "")) for column in sacct_rows.COLUMNS)
+    return "|".join(str(given.get(column, "")) for column in sacct.COLUMNS)
 
 
 def step(step_id, state="COMPLETED", **more):

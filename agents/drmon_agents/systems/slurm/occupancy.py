@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from drmon_agents.systems.slurm.allocations import Allocation
+from drmon_agents.systems.slurm.parse.details import Allocation
 from drmon_agents.systems.slurm.parse.machines import Node
 from drmon_agents.systems.slurm.parse.reservations import Reservation
 from drmon_schemas.enums import PLACED, JobState, ReservationState

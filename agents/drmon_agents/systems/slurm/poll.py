@@ -9,22 +9,25 @@ from typing import TypeVar
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import Log, PollError, Snapshot
 from drmon_agents.scheduler.redaction import Redaction
-from drmon_agents.systems.slurm import array_reasons, memory, occupancy, steps
-from drmon_agents.systems.slurm.client import Client, new_token
-from drmon_agents.systems.slurm.details import Details
-from drmon_agents.systems.slurm.diagnostics import Activity, NextIds, read_counters
+from drmon_agents.systems.slurm import occupancy
+from drmon_agents.systems.slurm.commands import squeue as array_reasons
+from drmon_agents.systems.slurm.commands.client import Client, new_token
+from drmon_agents.systems.slurm.commands.cluster import WallsReader
+from drmon_agents.systems.slurm.commands.details import Details
+from drmon_agents.systems.slurm.commands.privacy import PrivacyReader
 from drmon_agents.systems.slurm.directives import FORMS
-from drmon_agents.systems.slurm.jobcomp_reader import JobcompReader
-from drmon_agents.systems.slurm.occurrences import Occurrences
+from drmon_agents.systems.slurm.endings import steps
+from drmon_agents.systems.slurm.endings.jobcomp import JobcompReader
+from drmon_agents.systems.slurm.endings.sacct import Sacct
+from drmon_agents.systems.slurm.jobs import memory
 from drmon_agents.systems.slurm.parse import configuration, squeue
 from drmon_agents.systems.slurm.parse.configuration import Configuration
 from drmon_agents.systems.slurm.parse.defaults import parse_defaults
 from drmon_agents.systems.slurm.parse.machines import Node, parse_nodes
 from drmon_agents.systems.slurm.parse.partitions import parse_partitions
 from drmon_agents.systems.slurm.parse.reservations import Reservation, parse_reservations
-from drmon_agents.systems.slurm.privacy import PrivacyReader
-from drmon_agents.systems.slurm.qos_limits import WallsReader
-from drmon_agents.systems.slurm.sacct import Sacct
+from drmon_agents.systems.slurm.parse.sdiag import Activity, NextIds, read_counters
+from drmon_agents.systems.slurm.resources import Occurrences
 from drmon_agents.systems.slurm.tracker import AttemptTracker, Poll, Update
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.enums import Listed, ReservationState

@@ -21,18 +21,18 @@ class Slurm(BatchSystem):
         return find_node(settings, root)
 
     def has_commands(self) -> bool:
-        from drmon_agents.systems.slurm.presence import is_configured
+        from drmon_agents.systems.slurm.commands.presence import is_configured
 
         return is_configured()
 
     def scheduler(self, settings: SchedulerSettings, saved: SavedState) -> Scheduler:
-        from drmon_agents.systems.slurm.client import Client
+        from drmon_agents.systems.slurm.commands.client import Client
         from drmon_agents.systems.slurm.poll import SlurmScheduler
 
         return SlurmScheduler(Client(settings.command_timeout), os.geteuid(), settings, saved)
 
     def decode(self, text: str) -> Decoded:
-        from drmon_agents.systems.slurm.decode import decode
+        from drmon_agents.systems.slurm.decode.dispatch import decode
 
         return decode(text)
 

@@ -9,16 +9,19 @@ from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.redaction import Redaction
-from drmon_agents.systems.slurm import arrays, jobs, plans, requests, terms
-from drmon_agents.systems.slurm.allocations import Allocation
-from drmon_agents.systems.slurm.array_tasks import ArrayTasks
-from drmon_agents.systems.slurm.diagnostics import Activity
-from drmon_agents.systems.slurm.known import Known
+from drmon_agents.systems.slurm.arrays import remainders
+from drmon_agents.systems.slurm.arrays.cancellations import ArrayTasks
+from drmon_agents.systems.slurm.jobs import reports as jobs
+from drmon_agents.systems.slurm.jobs import requests
+from drmon_agents.systems.slurm.jobs.requests import Request
+from drmon_agents.systems.slurm.jobs.saved import Known
 from drmon_agents.systems.slurm.parse import states, values
+from drmon_agents.systems.slurm.parse.details import Allocation
 from drmon_agents.systems.slurm.parse.machines import Node
+from drmon_agents.systems.slurm.parse.sdiag import Activity
 from drmon_agents.systems.slurm.parse.squeue import Row
-from drmon_agents.systems.slurm.plans import Basis, Site
-from drmon_agents.systems.slurm.requests import Request
+from drmon_agents.systems.slurm.plans import limits, origins
+from drmon_agents.systems.slurm.plans.origins import Basis, Site
 from drmon_schemas.enums import JobState, Original, SubState
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Report, TasksCancelled
@@ -83,7 +86,7 @@ class AttemptTracker:
         self._last_complete: float | None = None
 
     def update(self, poll: Poll) -> Update:
-        rows = arrays.gathered(poll.rows, self.known)
+        rows = remainders.gathered(poll.rows, self.known)
         update = Update({**poll.rows, **rows})
         cancelled = self._follow_arrays(poll, rows) if poll.complete else []
         entries = {}
@@ -167,8 +170,8 @@ class AttemptTracker:
             allocation=allocation,
             nodes=poll.nodes,
         )
-        report = plans.planned(report, row, new.basis)
-        report = terms.with_terms(report, row, new.request.asked.cpus, self.site)
+        report = origins.planned(report, row, new.basis)
+        report = limits.with_terms(report, row, new.request.asked.cpus, self.site)
         report.array_task_ids = self.tasks.submitted(row)
         report.earlier_attempts = restarts - inherited
         report.restarted = restarts > inherited

@@ -1,0 +1,104 @@
+"""sacct's output, as runs with their steps."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from drmon_agents.scheduler.protocol import PollError
+from drmon_agents.systems.slurm.endings import history
+from drmon_agents.systems.slurm.endings.history import Run
+from drmon_agents.systems.slurm.endings.steps import Step
+from drmon_agents.systems.slurm.parse import values
+from drmon_agents.systems.slurm.parse.squeue import Row
+
+# The first and the last are numbers, so that the line break between them is a true one.
+COLUMNS = (
+    *("JobIDRaw", "JobID", "State", "User", "Partition", "Reservation", "NodeList", "AllocCPUS"),
+    *("Submit", "Start", "End", "Suspended", "Timelimit", "ExitCode", "AllocTRES", "ReqTRES"),
+    *("TotalCPU", "MaxRSS", "NTasks", "Flags", "SubmitLine", "Account", "JobName", "ReqCPUS"),
+)
+_MEMORY = re.compile(r" --mem(?:-per-[cg]pu)?[= ][1-9]")
+_SPELLING = re.compile(r"(\d+)(?:_(\d+)|_\[(.*)\]|\+(\d+))")
+
+
+def parse_runs(output: str, token: str) -> dict[str, list[Run]]:
+    """By job, oldest first. A resized attempt is still one run for each size."""
+    found: dict[str, list[Run]] = defaultdict(list)
+    for given in _lines(output, token):
+        job_id, dot, step_id = given["JobIDRaw"].partition(".")
+        if not dot and values.number(job_id) and given["User"]:
+            found[job_id].append(Run(_row(given), values.duration(given["TotalCPU"]), steps=[]))
+        elif dot and job_id in found:
+            # A step follows the run that it belongs to.
+            run = found[job_id][-1]
+            run.steps.append(_step(step_id, given, run.row))
+    return {job_id: sorted(runs, key=lambda run: run.submit) for job_id, runs in found.items()}
+
+
+def _lines(output: str, token: str) -> Iterator[dict[str, str]]:
+    first, *cells = output.split(token)
+    width = len(COLUMNS) - 1
+    if len(cells) % width:
+        raise PollError("sacct's output ends in the middle of a job")
+    for index in range(0, len(cells), width):
+        *middle, joint = cells[index : index + width]
+        last, _, following = joint.partition("\n")
+        yield dict(zip(COLUMNS, [first, *middle, last], strict=True))
+        first = following
+
+
+def _row(given: dict[str, str]) -> Row:
+    spelling = _SPELLING.fullmatch(given["JobID"])
+    leader, task, waiting, offset = spelling.groups("") if spelling else ("",) * 4
+    start, end = values.instant(given["Start"]), values.instant(given["End"])
+    suspended = values.duration(given["Suspended"])
+    # The database keeps a timestamp there during a suspension, and an end can leave it behind.
+    sound = start and end and suspended is not None and suspended <= end - start
+    return Row(
+        job_id=given["JobIDRaw"],
+        array_job_id=leader,
+        array_tasks=task or waiting,
+        waiting_tasks=(values.range_count(waiting) or 1, 0) if waiting else None,
+        het_job_id=leader if offset else "",
+        het_offset=offset,
+        state=history.recorded_state(given["State"]),
+        owner=given["User"],
+        partition=given["Partition"],
+        reservation=given["Reservation"],
+        node_list=given["NodeList"] if start else "",
+        cpus=given["AllocCPUS"] if values.number(given["AllocCPUS"]) else given["ReqCPUS"],
+        submit=given["Submit"],
+        start=given["Start"],
+        end=given["End"],
+        suspended=suspended if sound else None,
+        time_limit=given["Timelimit"],
+        exit_code=given["ExitCode"],
+        tres=given["AllocTRES"],
+        asked_tres=given["ReqTRES"],
+        submit_line=given["SubmitLine"],
+        backfilled="SchedBackfill" in given["Flags"],
+        name=given["JobName"],
+        account=given["Account"],
+    )
+
+
+def _step(step_id: str, given: dict[str, str], job: Row) -> Step:
+    own, whole = (values.size(values.tres(t).get("mem")) for t in (given["AllocTRES"], job.tres))
+    part = bool(own and whole and own < whole) and given["NodeList"] == job.node_list
+    # A plain srun makes a job and a step, both with its command line.
+    asked = given["SubmitLine"] != job.submit_line and _MEMORY.search(given["SubmitLine"])
+    # With --noconvert a bare MaxRSS is in bytes.
+    rss = given["MaxRSS"]
+    return Step(
+        step_id=step_id.partition("+")[0],
+        name=given["JobName"],
+        state=given["State"],
+        exit_code=given["ExitCode"],
+        node_list=given["NodeList"],
+        tasks=values.number(given["NTasks"]),
+        start=values.instant(given["Start"]),
+        end=values.instant(given["End"]),
+        cpu_time=values.duration(given["TotalCPU"]),
+        max_rss=(int(rss) if re.fullmatch("[0-9]{1,15}", rss) else values.size(rss)) or None,
+        own_memory=part or bool(asked),
+    )
