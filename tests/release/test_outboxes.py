@@ -18,7 +18,7 @@ from drmon_agents.scheduler.setting_history import Period
 from drmon_agents.systems.gridengine.plans import Plan
 from drmon_agents.systems.slurm import resources
 from drmon_agents.systems.slurm.endings import jobcomp
-from drmon_agents.systems.slurm.jobs.saved import Known
+from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse.defaults import Defaults
 from drmon_schemas.codec import check_report
 from tests.harness.idle_cell import cell_with_no_qmaster
@@ -33,7 +33,7 @@ NOTES = {
     "task/": Meter,
     "pool/": Account,
     "local/": LocalJob,
-    "slurm-job:": Known,
+    "slurm-job:": SavedJob,
     "slurm-sacct": float,
     "slurm-jobcomp": jobcomp._Saved,
     "slurm-reservations": resources._Dates,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from drmon_agents.systems.slurm.parse.details import Allocation
+from drmon_agents.systems.slurm.parse.details import JobDetails
 from drmon_agents.systems.slurm.parse.machines import Node
 from drmon_agents.systems.slurm.parse.reservations import Reservation
 from drmon_schemas.enums import PLACED, JobState, ReservationState
@@ -28,7 +28,7 @@ def with_use(queues: Mapping[str, QueueInfo], placed: Iterable[JobReport]) -> di
 def with_outsiders(
     reservations: Mapping[str, Reservation],
     placed: Iterable[JobReport],
-    allocations: Mapping[str, Allocation],
+    allocations: Mapping[str, JobDetails],
     nodes: Mapping[str, Node],
 ) -> dict[str, ReservationInfo]:
     """Under IGNORE_JOBS, a job that does not name a reservation can run on in it."""
@@ -68,7 +68,7 @@ def with_outsiders(
 def _overlap(
     reservation: Reservation,
     host: str,
-    allocation: Allocation | None,
+    allocation: JobDetails | None,
     node: Node | None,
     slots: int | None,
 ) -> int | None:

@@ -12,13 +12,13 @@ from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.slurm import occupancy
 from drmon_agents.systems.slurm.commands import squeue as array_reasons
 from drmon_agents.systems.slurm.commands.client import Client, new_token
-from drmon_agents.systems.slurm.commands.cluster import WallsReader
-from drmon_agents.systems.slurm.commands.details import Details
+from drmon_agents.systems.slurm.commands.cluster import TimeLimitsReader
+from drmon_agents.systems.slurm.commands.details import DetailsReader
 from drmon_agents.systems.slurm.commands.privacy import PrivacyReader
 from drmon_agents.systems.slurm.directives import FORMS
 from drmon_agents.systems.slurm.endings import steps
 from drmon_agents.systems.slurm.endings.jobcomp import JobcompReader
-from drmon_agents.systems.slurm.endings.sacct import Sacct
+from drmon_agents.systems.slurm.endings.sacct import SacctReader
 from drmon_agents.systems.slurm.jobs import memory
 from drmon_agents.systems.slurm.parse import configuration, squeue
 from drmon_agents.systems.slurm.parse.configuration import Configuration
@@ -26,9 +26,9 @@ from drmon_agents.systems.slurm.parse.defaults import parse_defaults
 from drmon_agents.systems.slurm.parse.machines import Node, parse_nodes
 from drmon_agents.systems.slurm.parse.partitions import parse_partitions
 from drmon_agents.systems.slurm.parse.reservations import Reservation, parse_reservations
-from drmon_agents.systems.slurm.parse.sdiag import Activity, NextIds, read_counters
-from drmon_agents.systems.slurm.resources import Occurrences
-from drmon_agents.systems.slurm.tracker import AttemptTracker, Poll, Update
+from drmon_agents.systems.slurm.parse.sdiag import CounterHistory, IdRange, read_counters
+from drmon_agents.systems.slurm.resources import OccurrenceTracker
+from drmon_agents.systems.slurm.tracker import AttemptTracker, Listing, PollResult
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.enums import Listed, ReservationState
 
@@ -46,21 +46,21 @@ class SlurmScheduler:
         self._client = client
         self._uid = uid
         self._parser = squeue.Parser()
-        self._details = Details(client)
+        self._details = DetailsReader(client)
         self._tracker = AttemptTracker(Redaction.of(settings), saved)
-        self._occurrences = Occurrences(saved)
-        self._sacct = Sacct(client, saved)
-        self._walls = WallsReader(client)
+        self._occurrences = OccurrenceTracker(saved)
+        self._sacct = SacctReader(client, saved)
+        self._walls = TimeLimitsReader(client)
         self._privacy = PrivacyReader(client)
         self._jobcomp = JobcompReader(saved)
-        self._activity: Activity | None = None
+        self._activity: CounterHistory | None = None
         self._view: tuple[Configuration, frozenset[Listed]] | None = None
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
         """Its commands run one after another, and their number does not grow with the cluster."""
         began = time.time()
         earlier, hidden = self._view or await self._ask_view()
-        activity = self._activity or Activity(last=await read_counters(self._client))
+        activity = self._activity or CounterHistory(last=await read_counters(self._client))
         token = new_token()
         listing = await self._client.ask(*squeue.COMMAND, env=squeue.environment(token))
         rows = await asyncio.to_thread(self._parser.parse, listing, token, began)
@@ -91,7 +91,7 @@ class SlurmScheduler:
 
         # Nothing from here on fails, so what is remembered is what the daemon is told.
         self._view = view
-        ids = NextIds(earlier.next_job_id, view[0].next_job_id)
+        ids = IdRange(earlier.next_job_id, view[0].next_job_id)
         self._activity = activity = activity.then(counters, ids)
         site = self._tracker.site
         site.walls, site.nodes = walls, nodes
@@ -100,7 +100,7 @@ class SlurmScheduler:
         site.observe(parse_defaults(partitions or "", view[0].given), time.time())
         # Slurm rounds a job's end down to the second.
         kept_since = listed_at + 1 - min(earlier.min_job_age, view[0].min_job_age)
-        poll = Poll(began, rows, allocations, nodes, queues, complete, kept_since, activity)
+        poll = Listing(began, rows, allocations, nodes, queues, complete, kept_since, activity)
         update = await asyncio.to_thread(self._tracker.update, poll)
         infos = {name: each.info for name, each in reservations.items()}
         if complete:
@@ -128,7 +128,7 @@ class SlurmScheduler:
             },
         )
 
-    async def _fill_in(self, update: Update, poll: Poll, settings: Configuration) -> None:
+    async def _fill_in(self, update: PollResult, poll: Listing, settings: Configuration) -> None:
         """Add the ends that no poll saw. No user can forge the database's, so it is preferred."""
         if settings.has_database:
             await self._sacct.fill(self._tracker, update, poll, steps.gathering(settings.given))

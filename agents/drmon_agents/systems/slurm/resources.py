@@ -11,7 +11,7 @@ from drmon_schemas.resources import ReservationInfo
 _Dates = dict[str, tuple[float | None, float | None]]
 
 
-class Occurrences:
+class OccurrenceTracker:
     def __init__(self, saved: SavedState) -> None:
         self._dates = saved.value("slurm-reservations", json_codec(_Dates))
 

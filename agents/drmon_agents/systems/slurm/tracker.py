@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.slurm.arrays import remainders
-from drmon_agents.systems.slurm.arrays.cancellations import ArrayTasks
+from drmon_agents.systems.slurm.arrays.cancellations import ArrayTracker
 from drmon_agents.systems.slurm.jobs import reports as jobs
 from drmon_agents.systems.slurm.jobs import requests
 from drmon_agents.systems.slurm.jobs.requests import Request
-from drmon_agents.systems.slurm.jobs.saved import Known
+from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import states, values
-from drmon_agents.systems.slurm.parse.details import Allocation
+from drmon_agents.systems.slurm.parse.details import JobDetails
 from drmon_agents.systems.slurm.parse.machines import Node
-from drmon_agents.systems.slurm.parse.sdiag import Activity
+from drmon_agents.systems.slurm.parse.sdiag import CounterHistory
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.plans import limits, origins
-from drmon_agents.systems.slurm.plans.origins import Basis, Site
+from drmon_agents.systems.slurm.plans.origins import RequestOrigins, Site
 from drmon_schemas.enums import JobState, Original, SubState
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Report, TasksCancelled
@@ -35,28 +35,28 @@ MEMORY = 900.0
 CLEANUP = 15.0
 
 
-class Poll(NamedTuple):
+class Listing(NamedTuple):
     time: float
     rows: Mapping[str, Row]
-    allocations: Mapping[str, Allocation] = {}
+    allocations: Mapping[str, JobDetails] = {}
     nodes: Mapping[str, Node] = {}
     queues: Mapping[str, QueueInfo] = {}
     #: False if jobs may be hidden.
     complete: bool = True
     #: No job that ended after this time can have left the listing yet.
     kept_since: float = math.inf
-    activity: Activity = Activity()
+    activity: CounterHistory = CounterHistory()
 
 
 @dataclass
-class Update:
+class PollResult:
     #: Every job that the controller still has.
     listed: dict[str, Row]
     jobs: dict[str, JobReport] = field(default_factory=dict)
     unsettled: set[str] = field(default_factory=set)
     records: list[Report] = field(default_factory=list)
     #: What was known, before this poll, of each job that it changed.
-    before: dict[str, Known | None] = field(default_factory=dict)
+    before: dict[str, SavedJob | None] = field(default_factory=dict)
     #: Jobs that have just left the listing with no end seen.
     vanished: list[str] = field(default_factory=list)
 
@@ -68,7 +68,7 @@ class _Submitted(NamedTuple):
 
 class _Entry(NamedTuple):
     row: Row
-    allocation: Allocation | None
+    allocation: JobDetails | None
     #: None once the job has ended.
     report: JobReport | None
     submitted: _Submitted | None
@@ -77,17 +77,17 @@ class _Entry(NamedTuple):
 class AttemptTracker:
     def __init__(self, shown: Redaction, saved: SavedState) -> None:
         self._shown = shown
-        self.known = saved.table("slurm-job:", json_codec(Known))
+        self.known = saved.table("slurm-job:", json_codec(SavedJob))
         self.site = Site(saved)
-        self.tasks = ArrayTasks(saved)
+        self.tasks = ArrayTracker(saved)
         self._entries: dict[str, _Entry] = {}
         self._left: dict[str, float] = {}
         self._last_poll: float | None = None
         self._last_complete: float | None = None
 
-    def update(self, poll: Poll) -> Update:
+    def update(self, poll: Listing) -> PollResult:
         rows = remainders.gathered(poll.rows, self.known)
-        update = Update({**poll.rows, **rows})
+        update = PollResult({**poll.rows, **rows})
         cancelled = self._follow_arrays(poll, rows) if poll.complete else []
         entries = {}
         for job_id, row in rows.items():
@@ -115,20 +115,20 @@ class AttemptTracker:
         self._last_poll = poll.time
         return update
 
-    def _follow_arrays(self, poll: Poll, rows: Mapping[str, Row]) -> list[TasksCancelled]:
+    def _follow_arrays(self, poll: Listing, rows: Mapping[str, Row]) -> list[TasksCancelled]:
         last, self._last_complete = self._last_complete, poll.time
         listed = [*poll.rows.values(), *_merged(rows)]
         return self.tasks.update(
             listed, poll.activity, unbroken=bool(last and last > poll.kept_since)
         )
 
-    def settle(self, job_id: str, update: Update) -> None:
+    def settle(self, job_id: str, update: PollResult) -> None:
         """Another source has told how the job ended."""
         if job := self.known.get(job_id):
             self._remember(job_id, replace(job, ended=True), update)
 
     def _in_passing(
-        self, row: Row, entry: _Entry | None, now: float, update: Update
+        self, row: Row, entry: _Entry | None, now: float, update: PollResult
     ) -> _Entry | None:
         """COMPLETING hides whether a job ends or is requeued, and its nodes and times mislead."""
         job = self.known.get(row.job_id)
@@ -142,7 +142,9 @@ class AttemptTracker:
             report = replace(report, annotation=f"its processes are being ended ({row.state})")
         return entry._replace(report=report)
 
-    def _follow(self, listed: Row, entry: _Entry | None, poll: Poll, update: Update) -> _Entry:
+    def _follow(
+        self, listed: Row, entry: _Entry | None, poll: Listing, update: PollResult
+    ) -> _Entry:
         row, old = listed, self.known.get(listed.job_id)
         allocation = poll.allocations.get(row.job_id)
         if old and old.ended and row.has_ended and old.submit == values.instant(row.submit):
@@ -189,8 +191,8 @@ class AttemptTracker:
         return _Entry(listed, allocation, None if row.has_ended else report, submitted)
 
     def _next(
-        self, row: Row, old: Known | None, restarts: int, inherited: int, poll: Poll
-    ) -> Known:
+        self, row: Row, old: SavedJob | None, restarts: int, inherited: int, poll: Listing
+    ) -> SavedJob:
         same_attempt = old is not None and restarts == old.restarts
         dispatch = old.dispatch if old and same_attempt else None
         before = old.request if old else self._array_request(row)
@@ -200,7 +202,7 @@ class AttemptTracker:
         else:
             request = requests.follow(before, row, moved=moved, now=poll.time, queues=poll.queues)
         number = None if row.waiting_tasks else values.number(row.array_tasks)
-        return Known(
+        return SavedJob(
             owner=row.owner,
             submit=None if row.merged else values.instant(row.submit),
             request=request,
@@ -217,7 +219,9 @@ class AttemptTracker:
             suspended=_suspended(row, old.suspended if old and same_attempt else None),
         )
 
-    def _basis(self, row: Row, old: Known | None, request: Request, now: float) -> Basis:
+    def _basis(
+        self, row: Row, old: SavedJob | None, request: Request, now: float
+    ) -> RequestOrigins:
         """What is known of a value stands until that value is altered, whatever the defaults do."""
         old = old or (self.known.get(row.array_job_id) if row.in_array else None)
         if old and (row.merged or row.has_ended):
@@ -232,7 +236,7 @@ class AttemptTracker:
         )
         fresh = first if same_time and same_memory else self.site.basis(row, now)
         running = old.dispatch is not None and kept.counts_memory is not None
-        return Basis(
+        return RequestOrigins(
             time=(kept.time or first.time) if same_time else fresh.time,
             memory=(kept.memory or first.memory) if same_memory else fresh.memory,
             counts_memory=kept.counts_memory if running else first.counts_memory,
@@ -244,25 +248,25 @@ class AttemptTracker:
             return None
         return Request(array.request.asked, array.request.asked)
 
-    def _submitted(self, row: Row, entry: _Entry | None, old: Known | None) -> _Submitted | None:
+    def _submitted(self, row: Row, entry: _Entry | None, old: SavedJob | None) -> _Submitted | None:
         if not (entry or old) and row.in_array and row.array_job_id != row.job_id:
             entry = self._entries.get(row.array_job_id)
         return entry.submitted if entry else None
 
-    def _is_fresh(self, job: Known, now: float) -> bool:
+    def _is_fresh(self, job: SavedJob, now: float) -> bool:
         if self._last_poll is None or job.submit is None:
             return False
         # A task has its array's submission time, however late it starts.
         return job.submit >= max(int(self._last_poll) - 1, now - FRESH)
 
-    def _remember(self, job_id: str, job: Known | None, update: Update) -> None:
+    def _remember(self, job_id: str, job: SavedJob | None, update: PollResult) -> None:
         old = self.known.get(job_id)
         if job == old:
             return
         update.before.setdefault(job_id, old)
         self.known.put(job_id, job)
 
-    def _forget(self, update: Update, now: float) -> None:
+    def _forget(self, update: PollResult, now: float) -> None:
         unlisted = self.known.keys() - update.listed.keys()
         update.vanished = [i for i in unlisted - self._left.keys() if not self.known[i].ended]
         self._left = {job_id: self._left.get(job_id, now) for job_id in unlisted}
@@ -271,7 +275,7 @@ class AttemptTracker:
                 self._remember(job_id, None, update)
 
 
-def _restarts(row: Row, old: Known | None) -> int:
+def _restarts(row: Row, old: SavedJob | None) -> int:
     if old and row.merged:
         return old.restarts + (old.dispatch is not None)
     # A job that is cancelled in the middle of a requeue counts it, but never waited or ran again.
@@ -309,7 +313,7 @@ def _suspended(row: Row, before: float | None) -> float | None:
     return max(row.suspended, before or 0.0) if row.suspended else before
 
 
-def _is_another(row: Row, old: Known, restarts: int) -> bool:
+def _is_another(row: Row, old: SavedJob, restarts: int) -> bool:
     """Ids are used again once they wrap, or when the controller loses its state."""
     if row.merged:
         return False
@@ -317,7 +321,7 @@ def _is_another(row: Row, old: Known, restarts: int) -> bool:
     return row.owner != old.owner or (resubmitted and restarts <= old.restarts)
 
 
-def _requeue(job_id: str, old: Known, new: Known) -> Accounting:
+def _requeue(job_id: str, old: SavedJob, new: SavedJob) -> Accounting:
     end = states.attempt_end(states.RESCHEDULED, None)
     if old.preempted:
         end = AttemptEnd(final=False, cause=SubState.PREEMPTED, annotation="it was preempted")

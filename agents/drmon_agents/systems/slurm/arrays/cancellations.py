@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.systems.slurm.parse import states, submit_line, values
-from drmon_agents.systems.slurm.parse.sdiag import Activity
+from drmon_agents.systems.slurm.parse.sdiag import CounterHistory
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_schemas.reports import TasksCancelled
 
@@ -45,7 +45,7 @@ class _Array(msgspec.Struct, frozen=True, omit_defaults=True):
         return row.owner == self.owner and values.instant(row.submit) in times
 
 
-class ArrayTasks:
+class ArrayTracker:
     def __init__(self, saved: SavedState) -> None:
         self._arrays = saved.table("slurm-array:", json_codec(_Array))
         self._rows: dict[str, list[Row]] = {}
@@ -75,7 +75,7 @@ class ArrayTasks:
             self._keep(row.array_job_id, array)
 
     def update(
-        self, listed: Iterable[Row], activity: Activity, *, unbroken: bool
+        self, listed: Iterable[Row], activity: CounterHistory, *, unbroken: bool
     ) -> list[TasksCancelled]:
         """`unbroken` says that no job can have come and gone since the last listing."""
         by_array = defaultdict(list)
@@ -91,7 +91,7 @@ class ArrayTasks:
         return records
 
     def _follow(
-        self, array_id: str, rows: list[Row], activity: Activity, unbroken: bool
+        self, array_id: str, rows: list[Row], activity: CounterHistory, unbroken: bool
     ) -> list[TasksCancelled]:
         array = self._arrays.get(array_id)
         submits = {values.instant(row.submit) for row in rows}

@@ -7,13 +7,13 @@ inside the array's row, even after a requeue: up to 22.05, only if the two wait 
 from collections import defaultdict
 from collections.abc import Mapping
 
-from drmon_agents.systems.slurm.jobs.saved import Known
+from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_schemas.enums import JobState
 
 
-def gathered(listed: Mapping[str, Row], known: Mapping[str, Known]) -> dict[str, Row]:
+def gathered(listed: Mapping[str, Row], known: Mapping[str, SavedJob]) -> dict[str, Row]:
     rows = dict(listed)
     array_ids = {row.array_job_id for row in listed.values() if row.in_array}
     for row in listed.values():
@@ -70,7 +70,7 @@ def _waiting_ids(base: Row, added: list[str], started: set[str]) -> str | None:
     return values.task_ids(tasks - values.task_numbers(",".join(started)))
 
 
-def _is_unstarted(row: Row, known: Known | None) -> bool:
+def _is_unstarted(row: Row, known: SavedJob | None) -> bool:
     waits = row.state in states.WAITING or (row.has_ended and not row.has_nodes)
     return waits and row.restarts == "0" and not (known and known.task and not known.ended)
 

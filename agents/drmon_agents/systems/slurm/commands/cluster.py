@@ -21,7 +21,7 @@ _BY_SIZE = re.compile(r" MaxTRESMinsPJ=\S")
 Times = set[float | None]
 
 
-class Walls(NamedTuple):
+class TimeLimits(NamedTuple):
     """A name that is absent is not known."""
 
     by_qos: dict[str, Times]
@@ -29,8 +29,8 @@ class Walls(NamedTuple):
     by_account: dict[str, Times]
 
 
-def parse_walls(output: str) -> Walls:
-    walls = Walls({}, {})
+def parse_time_limits(output: str) -> TimeLimits:
+    walls = TimeLimits({}, {})
     for line in output.splitlines():
         if holder := _HOLDER.match(line):
             table = walls.by_qos if holder["qos"] else walls.by_account
@@ -41,13 +41,13 @@ def parse_walls(output: str) -> Walls:
     return walls
 
 
-class WallsReader:
+class TimeLimitsReader:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._walls = Walls({}, {})
+        self._walls = TimeLimits({}, {})
         self._due = -math.inf
 
-    async def current(self) -> Walls:
+    async def current(self) -> TimeLimits:
         """It never fails: what was last read stands."""
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + INTERVAL
@@ -55,5 +55,5 @@ class WallsReader:
                 output = await self._client.ask(*_COMMAND)
             except PollError:
                 return self._walls
-            self._walls = await asyncio.to_thread(parse_walls, output)
+            self._walls = await asyncio.to_thread(parse_time_limits, output)
         return self._walls

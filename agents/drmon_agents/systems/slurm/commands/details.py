@@ -9,7 +9,7 @@ from collections.abc import Mapping, Set
 from drmon_agents.systems.slurm.commands.client import Client, new_token
 from drmon_agents.systems.slurm.jobs import memory, requests
 from drmon_agents.systems.slurm.parse import details, states
-from drmon_agents.systems.slurm.parse.details import Allocation
+from drmon_agents.systems.slurm.parse.details import JobDetails
 from drmon_agents.systems.slurm.parse.squeue import Row
 
 #: Each job that is asked for by id is one call to the controller, which may limit their rate.
@@ -23,13 +23,13 @@ _GPU = re.compile("gpu|shard|mps")
 _LEFT = re.compile(r"Invalid job id|Job [0-9_+]+ not found")
 
 
-class Details:
+class DetailsReader:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._answers: dict[str, tuple[tuple[str, ...], Allocation | None]] = {}
+        self._answers: dict[str, tuple[tuple[str, ...], JobDetails | None]] = {}
         self._listing_due = -math.inf
 
-    async def poll(self, rows: Mapping[str, Row], hosts: Set[str]) -> dict[str, Allocation]:
+    async def poll(self, rows: Mapping[str, Row], hosts: Set[str]) -> dict[str, JobDetails]:
         """For jobs on several hosts, with GPUs, on one of `hosts`, or that were resized.
 
         Where there is room, also for those whose rows do not show how they asked for memory.
@@ -90,7 +90,7 @@ def _is_unclear(row: Row) -> bool:
     return placed and row.min_memory != "" and memory.asked(row) is None
 
 
-def _key(row: Row, answer: Allocation | None) -> tuple[str, ...]:
+def _key(row: Row, answer: JobDetails | None) -> tuple[str, ...]:
     """What makes it worth asking again."""
     return row.submit, row.start, row.node_list, row.cpus, "" if answer else row.state
 

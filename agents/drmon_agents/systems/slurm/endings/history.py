@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from drmon_agents.scheduler.redaction import NOTHING
 from drmon_agents.systems.slurm.endings.steps import Step
 from drmon_agents.systems.slurm.jobs import reports, requests
-from drmon_agents.systems.slurm.jobs.saved import Known
+from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import details, states, values
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.plans import limits, origins
-from drmon_agents.systems.slurm.plans.origins import Basis, Site
-from drmon_agents.systems.slurm.tracker import AttemptTracker, Update
+from drmon_agents.systems.slurm.plans.origins import RequestOrigins, Site
+from drmon_agents.systems.slurm.tracker import AttemptTracker, PollResult
 from drmon_schemas.jobs import Stretch
 from drmon_schemas.reports import Accounting, JobGone, JobReport, Report
 
@@ -28,7 +28,7 @@ class Run(NamedTuple):
     row: Row
     #: sacct's TotalCPU.
     cpu_time: float | None = None
-    basis: Basis = Basis()
+    basis: RequestOrigins = RequestOrigins()
     steps: list[Step] = []
     #: The record of each size, if it was resized.
     sizes: tuple[Row, ...] = ()
@@ -76,7 +76,7 @@ def joined(runs: list[Run]) -> list[Run]:
 def told(
     runs: list[Run],
     tracker: AttemptTracker,
-    update: Update,
+    update: PollResult,
     *,
     whole: bool = True,
     since: float = 0.0,
@@ -116,7 +116,11 @@ def _by_job(runs: list[Run]) -> list[list[Run]]:
 
 
 def _of_unlisted(
-    runs: list[Run], known: Known | None, tracker: AttemptTracker, update: Update, whole: bool
+    runs: list[Run],
+    known: SavedJob | None,
+    tracker: AttemptTracker,
+    update: PollResult,
+    whole: bool,
 ) -> Told:
     job_id = runs[0].row.job_id
     runs = _with_bases(runs, known, tracker)
@@ -151,7 +155,7 @@ def _of_unlisted(
         yield run, records
 
 
-def _of_listed(runs: list[Run], known: Known, tracker: AttemptTracker) -> Told:
+def _of_listed(runs: list[Run], known: SavedJob, tracker: AttemptTracker) -> Told:
     """The listing says how the job ends. Records add its earlier attempts, and its usage."""
     present = _present(runs, known)
     earlier = [run for run in runs if run.submit < (known.submit or 0) and run is not present]
@@ -168,7 +172,7 @@ def _of_listed(runs: list[Run], known: Known, tracker: AttemptTracker) -> Told:
         yield run, records
 
 
-def _with_bases(runs: list[Run], known: Known | None, tracker: AttemptTracker) -> list[Run]:
+def _with_bases(runs: list[Run], known: SavedJob | None, tracker: AttemptTracker) -> list[Run]:
     found = []
     for run in runs:
         most = tracker.site.max_time(run.row.partition)
@@ -177,20 +181,20 @@ def _with_bases(runs: list[Run], known: Known | None, tracker: AttemptTracker) -
     return found
 
 
-def _basis(row: Row, first: Run, known: Known | None, tracker: AttemptTracker) -> Basis:
+def _basis(row: Row, first: Run, known: SavedJob | None, tracker: AttemptTracker) -> RequestOrigins:
     """A requeue resets the submission time, but the job keeps the defaults that it was given."""
     if known and known.request.shown.time_limit == values.time_limit(row.time_limit):
         return known.basis
     return tracker.site.basis(row, first.submit)
 
 
-def _has_dispatch(runs: list[Run], known: Known) -> Run | None:
+def _has_dispatch(runs: list[Run], known: SavedJob) -> Run | None:
     """A sibling's requeue overwrites a task's submission time, but not in the database."""
     starts = (run for run in runs if values.instant(run.row.start) == known.dispatch)
     return next(starts, None) if known.dispatch and known.task else None
 
 
-def _present(runs: list[Run], known: Known | None) -> Run | None:
+def _present(runs: list[Run], known: SavedJob | None) -> Run | None:
     """The attempt that the last poll showed."""
     if not (known and known.submit):
         return None

@@ -19,11 +19,11 @@ from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.follower import Follower, Place
 from drmon_agents.systems.slurm.endings import history
 from drmon_agents.systems.slurm.endings.history import Run
-from drmon_agents.systems.slurm.jobs.saved import Known
+from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import jobcomp, states, values
-from drmon_agents.systems.slurm.parse.sdiag import NextIds
+from drmon_agents.systems.slurm.parse.sdiag import IdRange
 from drmon_agents.systems.slurm.parse.squeue import Row
-from drmon_agents.systems.slurm.tracker import AttemptTracker, Update
+from drmon_agents.systems.slurm.tracker import AttemptTracker, PollResult
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class _Saved(msgspec.Struct, frozen=True):
     sizes: dict[str, list[str]] = {}
 
 
-class _Ruling(NamedTuple):
+class _Decision(NamedTuple):
     believed: int = 0
     #: The others are to be judged again.
     hold: bool = False
@@ -56,7 +56,9 @@ class JobcompReader:
         self._follower: Follower | None = None
         self._complained = False
 
-    async def fill(self, path: Path, ids: NextIds, tracker: AttemptTracker, update: Update) -> None:
+    async def fill(
+        self, path: Path, ids: IdRange, tracker: AttemptTracker, update: PollResult
+    ) -> None:
         """Call it after the listing, so that every end that the listing shows is in the file."""
         if self._follower is None or self._follower.path != path:
             old = self._saved.get() or _Saved()
@@ -65,7 +67,7 @@ class JobcompReader:
         await asyncio.to_thread(self._fill, self._follower, ids, tracker, update)
 
     def _fill(
-        self, follower: Follower, ids: NextIds, tracker: AttemptTracker, update: Update
+        self, follower: Follower, ids: IdRange, tracker: AttemptTracker, update: PollResult
     ) -> None:
         old = self._saved.get() or _Saved()
         started, losses = follower.place is not None, follower.losses
@@ -77,7 +79,7 @@ class JobcompReader:
         for index, row in enumerate(rows):
             if row:
                 by_job[row.job_id].append((index, row))
-        unseen = NextIds(old.unseen_from, ids.after)
+        unseen = IdRange(old.unseen_from, ids.after)
         rulings = {
             job_id: _rule(
                 [row for _, row in own], own[0][0] < len(old.held), tracker, update, ids, unseen
@@ -125,7 +127,7 @@ class JobcompReader:
         return lines, False
 
 
-def _tell(texts: list[str], tracker: AttemptTracker, update: Update, whole: bool) -> list[str]:
+def _tell(texts: list[str], tracker: AttemptTracker, update: PollResult, whole: bool) -> list[str]:
     """Add the ends in one job's records, and return those of an attempt that runs on."""
     runs = history.joined([Run(row) for row in map(jobcomp.parse_record, texts) if row])
     unended = len(runs.pop().sizes) or 1 if runs[-1].row.state == history.RESIZING else 0
@@ -138,43 +140,43 @@ def _rule(
     rows: list[Row],
     held: bool,
     tracker: AttemptTracker,
-    update: Update,
-    racing: NextIds,
-    unseen: NextIds,
-) -> _Ruling:
+    update: PollResult,
+    racing: IdRange,
+    unseen: IdRange,
+) -> _Decision:
     """On all the unread records of one job."""
     first = rows[0]
     known = tracker.known.get(first.job_id)
     if not _is_one_story(rows):
-        return _Ruling(suspect=True)
+        return _Decision(suspect=True)
     if listed := update.listed.get(first.job_id):
         before = update.before.get(first.job_id, known)
         due = (known.ends if known else 0) - (before.ends if before else 0)
         ahead = len(_ends(rows)) - due
         if listed.owner != first.owner or (ahead > 0 and known and known.ended):
-            return _Ruling(suspect=True)
+            return _Decision(suspect=True)
         if listed.resized == "N/A" and _ends(rows) != rows:
-            return _Ruling(hold=not held, suspect=True)
+            return _Decision(hold=not held, suspect=True)
         if not (listed.has_ended or states.live_state(listed.state, listed.reason)):
-            return _Ruling(hold=True)
+            return _Decision(hold=True)
         # Where the job has only just ended, the next listing will show it.
-        return _Ruling(hold=not held, suspect=True) if ahead > 0 else _Ruling(len(rows))
+        return _Decision(hold=not held, suspect=True) if ahead > 0 else _Decision(len(rows))
     # Its id has been given out again.
     if known and known.ended and (values.instant(first.submit) or 0) > (known.submit or math.inf):
         known = None
     if known:
         fits = not known.ended and _continues(known, first)
     elif not held and racing.gave_out(first.job_id):
-        return _Ruling(hold=True)
+        return _Decision(hold=True)
     else:
         array = tracker.known.get(first.array_job_id)
         split_off = array and array.remainder and _continues(array, first)
         fits = held or unseen.gave_out(first.job_id) or bool(split_off)
-    return _Ruling(len(rows)) if fits else _Ruling(suspect=True)
+    return _Decision(len(rows)) if fits else _Decision(suspect=True)
 
 
 def _may_be_padded(
-    indexes: list[int], rows: list[Row | None], texts: list[str], known: Known | None
+    indexes: list[int], rows: list[Row | None], texts: list[str], known: SavedJob | None
 ) -> bool:
     """Whether one of a job's records may be an imitation that the others leave room for.
 
@@ -224,6 +226,6 @@ def _is_one_story(rows: list[Row]) -> bool:
     )
 
 
-def _continues(known: Known, row: Row) -> bool:
+def _continues(known: SavedJob, row: Row) -> bool:
     """This fails too if the controller's time zone is not the agent's."""
     return known.owner == row.owner and known.submit in (None, values.instant(row.submit))

@@ -18,9 +18,9 @@ from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.slurm.commands.client import Client, new_token
 from drmon_agents.systems.slurm.endings import history, steps
 from drmon_agents.systems.slurm.endings.history import Run
-from drmon_agents.systems.slurm.endings.steps import Gathering, Step
+from drmon_agents.systems.slurm.endings.steps import Step, UsageAccuracy
 from drmon_agents.systems.slurm.parse import sacct, states, values
-from drmon_agents.systems.slurm.tracker import AttemptTracker, Poll, Update
+from drmon_agents.systems.slurm.tracker import AttemptTracker, Listing, PollResult
 from drmon_schemas.reports import Accounting
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ _STATES = ",".join([*states.ENDED, "REQUEUED"])
 _COMMAND = ("sacct", "--allusers", "--duplicates", "--local", "--noheader", "--parsable2")
 
 
-class _Told(msgspec.Struct, frozen=True, omit_defaults=True):
+class _Sent(msgspec.Struct, frozen=True, omit_defaults=True):
     """What has been sent of one job."""
 
     #: Of its last run that was sent.
@@ -62,7 +62,7 @@ class _Wanted:
     due: float = 0.0
 
 
-class Sacct:
+class SacctReader:
     def __init__(self, client: Client, saved: SavedState) -> None:
         self._client = client
         self._resume_from = saved.value("slurm-sacct", json_codec(float))
@@ -70,13 +70,13 @@ class Sacct:
         self._due = self._steps_due = self._arrays_due = 0.0
         self._span, self._batch = LONGEST_SPAN, MOST_JOBS
         self._steps_through: float | None = None
-        self._told = saved.table("slurm-told:", json_codec(_Told))
+        self._told = saved.table("slurm-told:", json_codec(_Sent))
         self._wanted: dict[str, _Wanted] = {}
-        self._gathering = Gathering()
+        self._gathering = UsageAccuracy()
         self._failing = False
 
     async def fill(
-        self, tracker: AttemptTracker, update: Update, poll: Poll, gathered: Gathering
+        self, tracker: AttemptTracker, update: PollResult, poll: Listing, gathered: UsageAccuracy
     ) -> None:
         """A failure does not fail the poll."""
         now = poll.time
@@ -106,7 +106,9 @@ class Sacct:
         ends = (wanted.end + OVERLAP - 1 for wanted in self._wanted.values())
         self._resume_from.put(min([self._through, *ends]))
 
-    async def _ask_what_is_due(self, tracker: AttemptTracker, update: Update, poll: Poll) -> None:
+    async def _ask_what_is_due(
+        self, tracker: AttemptTracker, update: PollResult, poll: Listing
+    ) -> None:
         now = poll.time
         behind = len(self._wanted) > MOST_JOBS and (self._through or now) < now - self._span
         if (now >= self._due or update.vanished) and not behind:
@@ -128,10 +130,10 @@ class Sacct:
         earlier = self._wanted.get(job_id)
         self._wanted[job_id] = _Wanted(spelling, min(end, earlier.end if earlier else end), now)
 
-    def _told_of(self, job_id: str) -> _Told:
-        return self._told.get(job_id) or _Told()
+    def _told_of(self, job_id: str) -> _Sent:
+        return self._told.get(job_id) or _Sent()
 
-    async def _find_ends(self, tracker: AttemptTracker, update: Update, now: float) -> None:
+    async def _find_ends(self, tracker: AttemptTracker, update: PollResult, now: float) -> None:
         since = self._through or now
         until = min(now, since + self._span)
         found = await self._ask("--allocations", f"--state={_STATES}", *_between(since, until))
@@ -151,7 +153,7 @@ class Sacct:
                 self._told.put(job_id, None)
 
     async def _read_ends(
-        self, job_ids: list[str], tracker: AttemptTracker, update: Update, now: float
+        self, job_ids: list[str], tracker: AttemptTracker, update: PollResult, now: float
     ) -> None:
         spellings = ",".join(self._wanted[job_id].spelling for job_id in job_ids)
         since = min(self._told_of(job_id).end for job_id in job_ids)
@@ -175,7 +177,7 @@ class Sacct:
         self,
         runs: list[Run],
         tracker: AttemptTracker,
-        update: Update,
+        update: PollResult,
         *,
         whole: bool,
         since: float = 0.0,
@@ -194,18 +196,18 @@ class Sacct:
             own = {(step.step_id, step.start) for step in run.steps}
             later = (s for s in self._told_of(job_id).steps if s not in own and (s[1] or 0) >= end)
             last = run.sizes[-1] if run.sizes else run.row
-            self._told.put(job_id, _Told(values.instant(last.submit) or 0.0, end, (*later,)))
+            self._told.put(job_id, _Sent(values.instant(last.submit) or 0.0, end, (*later,)))
 
-    def _tell_steps(self, job_id: str, given: Iterable[Step], update: Update) -> None:
+    def _tell_steps(self, job_id: str, given: Iterable[Step], update: PollResult) -> None:
         told = self._told_of(job_id)
         sent = set(told.steps)
         untold = (step for step in given if (step.step_id, step.start) not in sent)
         if fresh := steps.chosen(untold, len(sent)):
             update.records += (steps.record_of(job_id, step, self._gathering) for step in fresh)
             keys = (*told.steps, *((step.step_id, step.start) for step in fresh))
-            self._told.put(job_id, _Told(told.submit, told.end, keys))
+            self._told.put(job_id, _Sent(told.submit, told.end, keys))
 
-    async def _read_running(self, tracker: AttemptTracker, update: Update, now: float) -> None:
+    async def _read_running(self, tracker: AttemptTracker, update: PollResult, now: float) -> None:
         """What this misses, such as the steps of a job that is suspended, comes at the end."""
         began = time.monotonic()
         since = min(now, self._steps_through or self._resume_from.get() or now)
@@ -219,7 +221,7 @@ class Sacct:
             if known and known.dispatch and not known.ended and run.row.state == "RUNNING":
                 self._tell_steps(job_id, run.steps, update)
 
-    async def _settle_arrays(self, tracker: AttemptTracker, update: Update, now: float) -> None:
+    async def _settle_arrays(self, tracker: AttemptTracker, update: PollResult, now: float) -> None:
         """A task that has left the queue, and that the database has no run of, was cancelled."""
         array_ids = tracker.tasks.doubted[:MOST_ARRAYS]
         found = await self._ask("--allocations", f"--jobs={','.join(array_ids)}")

@@ -40,7 +40,7 @@ class Step(NamedTuple):
         return self.state in ("COMPLETED", "FAILED") and self.exit_code.endswith(":0")
 
 
-class Gathering(NamedTuple):
+class UsageAccuracy(NamedTuple):
     """What the site's JobAcctGatherType makes of a step's figures."""
 
     #: Without a plugin, TotalCPU is always 0.
@@ -51,7 +51,7 @@ class Gathering(NamedTuple):
     memory: bool = False
 
 
-def gathering(settings: Mapping[str, str]) -> Gathering:
+def gathering(settings: Mapping[str, str]) -> UsageAccuracy:
     """MaxRSS is anonymous memory, counted once, only from cgroup v1 before 24.11.
 
     From 24.11 it is the cgroup's high-water mark, page cache included. From cgroup v2 it counts
@@ -63,7 +63,9 @@ def gathering(settings: Mapping[str, str]) -> Gathering:
     release = values.release(settings.get("SLURM_VERSION"))
     v1 = release and release < (24, 11) and settings.get("CgroupPlugin") == "cgroup/v1"
     cgroup = plugin == "cgroup"
-    return Gathering(cpu=cgroup or plugin == "linux", whole_cpu=cgroup, memory=cgroup and bool(v1))
+    return UsageAccuracy(
+        cpu=cgroup or plugin == "linux", whole_cpu=cgroup, memory=cgroup and bool(v1)
+    )
 
 
 def chosen(steps: Iterable[Step], already: int) -> list[Step]:
@@ -77,7 +79,7 @@ def chosen(steps: Iterable[Step], already: int) -> list[Step]:
     return found
 
 
-def record_of(job_id: str, step: Step, gathered: Gathering) -> Accounting:
+def record_of(job_id: str, step: Step, gathered: UsageAccuracy) -> Accounting:
     end = states.attempt_end(step.state, step.exit_code)
     exact = gathered.whole_cpu and step.ended_by_itself
     return Accounting(
@@ -103,7 +105,7 @@ def record_of(job_id: str, step: Step, gathered: Gathering) -> Accounting:
 
 
 def add_usage(
-    record: Accounting, steps: list[Step], total: float | None, gathered: Gathering, whole: bool
+    record: Accounting, steps: list[Step], total: float | None, gathered: UsageAccuracy, whole: bool
 ) -> None:
     """Give an attempt's record what its steps add up to. Unless `whole`, some usage is lost."""
     ended = [step for step in steps if step.has_ended]

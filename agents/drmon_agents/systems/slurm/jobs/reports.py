@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from drmon_agents.systems.slurm.parse import details, squeue, states, values
-from drmon_agents.systems.slurm.parse.details import Allocation
+from drmon_agents.systems.slurm.parse.details import JobDetails
 from drmon_agents.systems.slurm.parse.machines import Node
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_schemas.base import Value
@@ -21,7 +21,7 @@ def report_of(
     *,
     dispatch: float | None,
     now: float = 0.0,
-    allocation: Allocation | None = None,
+    allocation: JobDetails | None = None,
     nodes: Mapping[str, Node] = {},
 ) -> JobReport:
     """Without its templates. A job that has ended is shown as it was just before."""

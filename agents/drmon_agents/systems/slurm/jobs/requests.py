@@ -24,7 +24,7 @@ YEAR = "365-00:00:00"
 _DEPENDENCY_STATE = re.compile(r"\([a-z]+\)")
 
 
-class Shape(NamedTuple):
+class RequestFields(NamedTuple):
     """The parts of a request that Slurm may change by itself."""
 
     partition: str | None
@@ -40,9 +40,9 @@ class Shape(NamedTuple):
 
 
 class Request(Struct, frozen=True, array_like=True, gc=False):
-    asked: Shape
+    asked: RequestFields
     #: What the last row showed.
-    shown: Shape
+    shown: RequestFields
 
 
 def follow(
@@ -70,10 +70,10 @@ def follow(
         own.add("begin")
     changes = {
         key: value
-        for key, was, value in zip(Shape._fields, old, new, strict=True)
+        for key, was, value in zip(RequestFields._fields, old, new, strict=True)
         if was != value and key not in own
     }
-    return Request(Shape._make({**asked._asdict(), **changes}.values()), new)
+    return Request(RequestFields._make({**asked._asdict(), **changes}.values()), new)
 
 
 def without_backfill_limit(row: Row, before: Request | None, max_time: float | None) -> Row:
@@ -87,7 +87,7 @@ def without_backfill_limit(row: Row, before: Request | None, max_time: float | N
     return row._replace(time_limit="UNLIMITED")
 
 
-def _before_start(row: Row, given: Shape) -> Shape:
+def _before_start(row: Row, given: RequestFields) -> RequestFields:
     """What a job that is first seen with its nodes showed while it waited."""
     cpus = memory.asked_cpus(row)
     if not (cpus and given.cpus and cpus <= given.cpus):
@@ -100,11 +100,11 @@ def _before_start(row: Row, given: Shape) -> Shape:
     return given._replace(cpus=cpus, memory=size or given.memory)
 
 
-def _shape(row: Row, now: float) -> Shape:
+def _shape(row: Row, now: float) -> RequestFields:
     eligible = values.instant(row.eligible)
     # A requeue delays a job in the same way as --begin.
     later = eligible and row.restarts == "0" and (eligible > now + 2 or row.reason == "BeginTime")
-    return Shape(
+    return RequestFields(
         partition=values.free_text(row.partition),
         reservation=values.free_text(row.reservation),
         cpus=values.number(row.cpus) or None,
@@ -117,11 +117,13 @@ def _shape(row: Row, now: float) -> Shape:
     )
 
 
-def _is_one_of(new: Shape, old: Shape, key: str) -> bool:
+def _is_one_of(new: RequestFields, old: RequestFields, key: str) -> bool:
     return getattr(new, key) in (values.names(getattr(old, key)) or ())
 
 
-def _is_inherited(asked: Shape, old: Shape, new: Shape, queues: Mapping[str, QueueInfo]) -> bool:
+def _is_inherited(
+    asked: RequestFields, old: RequestFields, new: RequestFields, queues: Mapping[str, QueueInfo]
+) -> bool:
     """A job with no limit and several partitions shows the limit of the one that was last tried."""
     names = values.names(asked.partition) or []
     limits = {queues[name].wallclock_limit for name in names if name in queues}
@@ -132,7 +134,7 @@ def _terms(dependency: str | None) -> set[str]:
     return set(re.split(r"[,?]", dependency)) if dependency else set()
 
 
-def template(row: Row, asked: Shape, shown: Redaction) -> JobTemplate:
+def template(row: Row, asked: RequestFields, shown: Redaction) -> JobTemplate:
     command, args = _command(row)
     hard = {
         "ntasks": asked.tasks and str(asked.tasks),

@@ -3,15 +3,15 @@
 import msgspec
 
 from drmon_agents.systems.slurm.jobs.requests import Request
-from drmon_agents.systems.slurm.plans.origins import Basis
+from drmon_agents.systems.slurm.plans.origins import RequestOrigins
 
 
-class Known(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+class SavedJob(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     owner: str
     #: The present attempt's, since a requeue resets it. None while squeue does not show it.
     submit: float | None
     request: Request
-    basis: Basis = Basis()
+    basis: RequestOrigins = RequestOrigins()
     restarts: int = 0
     #: How many of those came before a final end, and so belong to an earlier job.
     inherited_restarts: int = 0

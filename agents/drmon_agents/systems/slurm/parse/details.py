@@ -32,7 +32,7 @@ class Share(NamedTuple):
     gres: str
 
 
-class Allocation(dict[str, Share]):
+class JobDetails(dict[str, Share]):
     """By host, with what else only scontrol tells of a job. It has no hosts if none were listed."""
 
     #: When the job last changed its size.
@@ -46,7 +46,7 @@ def environment(token: str) -> dict[str, str]:
     return {"SLURM_TIME_FORMAT": f"%s{token}"}
 
 
-def parse_allocations(output: str, token: str, rows: Mapping[str, Row]) -> dict[str, Allocation]:
+def parse_allocations(output: str, token: str, rows: Mapping[str, Row]) -> dict[str, JobDetails]:
     """Each record goes to the one job that is named before it and that squeue shows the same."""
     parts = re.split(rf"\sSubmitTime=(\d+){re.escape(token)}", output)
     records: list[tuple[set[str], str]] = []
@@ -70,9 +70,9 @@ def parse_allocations(output: str, token: str, rows: Mapping[str, Row]) -> dict[
     }
 
 
-def parse_shares(text: str) -> Allocation:
+def parse_shares(text: str) -> JobDetails:
     """The first unbroken run of `Nodes=... CPU_IDs=...`."""
-    allocation = Allocation()
+    allocation = JobDetails()
     if resized := _RESIZED.search(text.partition("StartTime=")[0]):
         allocation.resized = values.instant(resized[1])
     if kind := _MIN_MEMORY.search(text):
@@ -94,7 +94,7 @@ def hosts_of(row: Row) -> list[str]:
 
 
 def slots_by_host(
-    row: Row, allocation: Allocation | None, nodes: Mapping[str, Node]
+    row: Row, allocation: JobDetails | None, nodes: Mapping[str, Node]
 ) -> list[SlotInfo]:
     """Shares that do not add up to the job's CPUs are unknown."""
     hosts, total = hosts_of(row), values.number(row.cpus)
@@ -115,7 +115,7 @@ def _cpus(threads: int, node: Node | None) -> int:
 
 
 def gpu_claims(
-    row: Row, allocation: Allocation | None, nodes: Mapping[str, Node]
+    row: Row, allocation: JobDetails | None, nodes: Mapping[str, Node]
 ) -> list[GpuClaim]:
     hosts = hosts_of(row)
     lists = {host: allocation[host].gres for host in hosts} if allocation else _dealt(row, hosts)

@@ -23,7 +23,7 @@ class Counters(NamedTuple):
     flushed: bool = False
 
 
-class NextIds(NamedTuple):
+class IdRange(NamedTuple):
     """The controller's next job id at two times."""
 
     before: int | None = None
@@ -38,7 +38,7 @@ class NextIds(NamedTuple):
         return first <= number < stop if first <= stop else not stop <= number < first
 
 
-class Activity(NamedTuple):
+class CounterHistory(NamedTuple):
     """The counters after each of the last three listings, and the ids given out since the second.
 
     It speaks of jobs that the last listing is the first to show.
@@ -47,10 +47,10 @@ class Activity(NamedTuple):
     first: Counters = Counters()
     second: Counters = Counters()
     last: Counters = Counters()
-    ids: NextIds = NextIds()
+    ids: IdRange = IdRange()
 
-    def then(self, counters: Counters, ids: NextIds) -> "Activity":
-        return Activity(self.second, self.last, counters, ids)
+    def then(self, counters: Counters, ids: IdRange) -> "CounterHistory":
+        return CounterHistory(self.second, self.last, counters, ids)
 
     def may_have_altered(self, job_id: str) -> bool:
         return self.last.updates is None or self._before(job_id).updates != self.last.updates

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler import setting_history
 from drmon_agents.scheduler.setting_history import Period
-from drmon_agents.systems.slurm.commands.cluster import Times, Walls
+from drmon_agents.systems.slurm.commands.cluster import TimeLimits, Times
 from drmon_agents.systems.slurm.jobs import memory
 from drmon_agents.systems.slurm.parse import values
 from drmon_agents.systems.slurm.parse.defaults import Defaults, Memory
@@ -25,7 +25,7 @@ from drmon_schemas.reports import JobReport
 _MIB = 2**20
 
 
-class Basis(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class RequestOrigins(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What was made of a job's request when it was first seen. None is not known."""
 
     time: Origin | None = None
@@ -41,7 +41,7 @@ class Site:
             "slurm-defaults", json_codec(tuple[Period[dict[str, Defaults]], ...])
         )
         #: None where Slurm enforces no limits of QOSes and accounts.
-        self.walls: Walls | None = None
+        self.walls: TimeLimits | None = None
         self.nodes: Mapping[str, Node] = {}
         #: The part of its memory that a job is held to, or None if it is not.
         self.memory_share: float | None = None
@@ -63,7 +63,7 @@ class Site:
     def observe(self, defaults: dict[str, Defaults], now: float) -> None:
         self._history.put(setting_history.observed(self.history, defaults, now))
 
-    def basis(self, row: Row, when: float | None) -> Basis:
+    def basis(self, row: Row, when: float | None) -> RequestOrigins:
         """For a request that was made at that time."""
         names = values.names(row.partition) or []
         then = [
@@ -75,14 +75,14 @@ class Site:
         counts = {now[name].counts_memory if name in now else None for name in names}
         # A partition that was made since has had no job before.
         known = [each for each in then if each]
-        return Basis(
+        return RequestOrigins(
             time=_origin(_is_default_time(row, each, self.walls) for each in known),
             memory=_origin(_is_default_memory(row, each) for each in known),
             counts_memory=counts.pop() if len(counts) == 1 else None,
         )
 
 
-def planned(report: JobReport, row: Row, basis: Basis) -> JobReport:
+def planned(report: JobReport, row: Row, basis: RequestOrigins) -> JobReport:
     limit = values.time_limit(row.time_limit)
     resources = values.tres(row.tres)
     size = values.size(resources.get("mem")) or None
@@ -111,7 +111,7 @@ def _origin(verdicts: Iterable[bool | None]) -> Origin | None:
     return Origin.DECLARED if found == {False} else None
 
 
-def _is_default_time(row: Row, defaults: Defaults, walls: Walls | None) -> bool | None:
+def _is_default_time(row: Row, defaults: Defaults, walls: TimeLimits | None) -> bool | None:
     if not (limit := values.time_limit(row.time_limit)):
         return None
     if defaults.time or walls is None:
