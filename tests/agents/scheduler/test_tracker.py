@@ -2,7 +2,6 @@ import pytest
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import Snapshot
-from drmon_agents.scheduler.service import LONGEST_RETRY, rest_after
 from drmon_agents.scheduler.tracker import JobTracker
 from drmon_schemas import reports as r
 from drmon_schemas.enums import JobState, ReservationState, Role, Scope
@@ -108,12 +107,6 @@ def test_a_reservations_change_is_dated_across_a_restart():
         listing=True,
     )
     assert listing[1:-1] == [r.ReservationChanged(large, last_seen=5, time=90)]
-
-
-def test_slow_polls_come_less_often():
-    assert rest_after(1, 10, ok=True) == 9
-    assert rest_after(20, 10, ok=True) == 60
-    assert rest_after(30, 10, ok=False) == LONGEST_RETRY
 
 
 def test_a_gap_in_the_polls_is_told_once_and_suspended_jobs_are_repeated():

@@ -13,6 +13,9 @@ from tests.harness.daemon.bench import Bench
 from tests.harness.saved_state import Disk
 
 RECORDINGS = Path(__file__).parents[2] / "recordings" / "htcondor"
+#: Job 1.0 of one pool: in its first run, held, in its second run, and in the history.
+FIRST, EVICTED = "first-run.q.json", "evicted.q.json"
+SECOND, ENDED = "second-run.q.json", "second-run.history.json"
 
 _COMMAND = """#!/bin/sh
 echo "${0##*/} $*" >>"$POOL/calls"
@@ -41,6 +44,10 @@ def ad(name, cluster, **changes):
     """The first of that cluster. A change to None removes an attribute."""
     found = next(item for item in ads(name) if item["ClusterId"] == cluster) | changes
     return {key: value for key, value in found.items() if value is not None}
+
+
+def state(job):
+    return job.job_state, job.job_sub_state
 
 
 class Replay:

@@ -1,11 +1,21 @@
 """Runs HTCondor's commands, and parses what they print off the event loop."""
 
 import asyncio
-from collections.abc import Iterable
+import logging
+import time
+from collections.abc import Iterable, Sequence
 
 from drmon_agents.scheduler.commands import Commands
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.htcondor.parse.classads import Ad, parse_json
+
+log = logging.getLogger(__name__)
+
+#: The most jobs that one read takes, and the least that timeouts can lower that to.
+LONGEST_READ, SHORTEST_READ = 20_000, 100
+#: A place is a ClassAd expression for the newest job that has been read. This one is before all.
+START = "ClusterId =?= -1"
+_KEY = ("ClusterId", "ProcId", "EnteredCurrentStatus")
 
 
 class Client(Commands):
@@ -30,3 +40,61 @@ class Client(Commands):
         except PollError:
             return None
         return value if value and not value.startswith("Not defined") else None
+
+
+class History:
+    """It is in the order in which jobs left the queue, which none of their times follows."""
+
+    def __init__(self, client: Client, schedd: str) -> None:
+        self._client, self._schedd = client, schedd
+        self._limit = LONGEST_READ
+        self._complaint = ""
+
+    async def end(self, address: str) -> str | None:
+        """The place of its newest job; None if it cannot be read."""
+        # The remote side needs Owner, to tell a job from its own last message.
+        ads = await self._ask(address, ("-match", "1"), (*_KEY, "Owner"))
+        return None if ads is None else place_after(ads, START)
+
+    async def since(self, address: str, place: str, attributes: Sequence[str]) -> list[Ad] | None:
+        """Oldest first; None if it cannot be read."""
+        limit, began = self._limit, time.monotonic()
+        ads = await self._ask(address, ("-since", place, "-scanlimit", str(limit)), attributes)
+        if ads is None:
+            # A backlog that cannot be read in time would otherwise block all later ends.
+            if time.monotonic() - began >= self._client.timeout:
+                self._limit = max(SHORTEST_READ, limit // 2)
+            return None
+        self._limit = LONGEST_READ
+        if len(ads) >= limit:
+            log.warning(
+                "more than %d jobs have left %s since its history was last read; "
+                "how the older ones ended stays unknown",
+                limit - 1,
+                self._schedd,
+            )
+        return ads[::-1]
+
+    async def _ask(
+        self, address: str, args: Sequence[str], attributes: Sequence[str]
+    ) -> list[Ad] | None:
+        try:
+            ads = await self._client.ads(
+                "condor_history", "-name", address, *args, attributes=attributes
+            )
+        except PollError as error:
+            if str(error) != self._complaint:
+                log.warning("how the jobs of %s end is unknown for now: %s", self._schedd, error)
+            self._complaint = str(error)
+            return None
+        self._complaint = ""
+        return ads
+
+
+def place_after(ads: Sequence[Ad], place: str) -> str:
+    """`ads` are oldest first."""
+    for ad in reversed(ads):
+        known = {name: value for name in _KEY if (value := ad.signed(name)) is not None}
+        if "ClusterId" in known and "ProcId" in known:
+            return " && ".join(f"{name} =?= {value}" for name, value in known.items())
+    return place

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from drmon_agents.scheduler import setting_history
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.htcondor.client import Client
-from drmon_agents.systems.htcondor.history import History, place_after
+from drmon_agents.systems.htcondor.client import Client, History, place_after
 from drmon_agents.systems.htcondor.parse import jobs, template
 from drmon_agents.systems.htcondor.reports import FACTORY_ATTRIBUTES, Reporter
 from drmon_agents.systems.htcondor.saved_schedds import Head, SavedSchedds

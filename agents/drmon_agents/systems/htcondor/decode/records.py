@@ -1,17 +1,31 @@
 """Turns saved job ads into the records that the agent would send."""
 
+import re
+
+from msgspec.structs import replace
+
 from drmon_agents.scheduler.redaction import NOTHING
 from drmon_agents.systems.decoded import Decoded, Stated
 from drmon_agents.systems.htcondor import endings
 from drmon_agents.systems.htcondor.endings import Counted
 from drmon_agents.systems.htcondor.parse.classads import Ad
-from drmon_agents.systems.htcondor.parse.jobs import ACTIVE, Job, Status, jobs_in, schedd_in
+from drmon_agents.systems.htcondor.parse.jobs import (
+    ACTIVE,
+    Job,
+    Status,
+    Universe,
+    job_id,
+    jobs_in,
+    schedd_in,
+)
 from drmon_agents.systems.htcondor.parse.machines import Pool
 from drmon_agents.systems.htcondor.reports import Reporter
 from drmon_schemas.enums import JobState, Total
 from drmon_schemas.reports import Accounting, JobChanged, JobGone, Report
+from drmon_schemas.resources import MachineInfo
 
 _STATUSES = frozenset(Status)
+_WITH_JOB = frozenset({"Busy", "Suspended", "Retiring", "Vacating", "Killing"})
 
 
 def read_jobs(ads: list[Ad], pool: Pool) -> Decoded:
@@ -94,3 +108,36 @@ def _wallclock_time(job: Job) -> float | None:
     if not _is_active(job):
         return earlier
     return earlier + max(0.0, now - (job.started or job.dispatched)) if now else None
+
+
+def read_machines(pool: Pool) -> list[MachineInfo]:
+    return [_with_use(machine, pool) for machine in pool.machines().values()]
+
+
+def _with_use(machine: MachineInfo, pool: Pool) -> MachineInfo:
+    """What the daemon would work out from the jobs."""
+    slots = pool.by_machine[machine.name]
+    busy = [slot for slot in slots if slot.text("Activity") in _WITH_JOB]
+    # Only where the ads account for every CPU are all the busy slots among them.
+    whole = machine.slots == sum(slot.count("Cpus") or 0 for slot in slots)
+    known = whole and all(slot.has("Activity") for slot in slots)
+    suspended = [slot for slot in busy if slot.text("Activity") == "Suspended"]
+    return replace(
+        machine,
+        load=pool.load(machine.name),
+        slots_used=_cpus(busy) if known else None,
+        slots_suspended=_cpus(suspended) if known else None,
+        job_ids=list(dict.fromkeys(filter(None, map(_job_in, busy)))),
+    )
+
+
+def _cpus(slots: list[Ad]) -> int:
+    return sum(slot.count("Cpus") or 0 for slot in slots)
+
+
+def _job_in(slot: Ad) -> str | None:
+    found = re.search(r"#(\d{1,10})\.(\d{1,10})", slot.text("GlobalJobId") or "")
+    if not found:
+        return None
+    parallel = slot.count("JobUniverse") == Universe.PARALLEL
+    return job_id(int(found[1]), 0 if parallel else int(found[2]), schedd_in(slot))

@@ -3,15 +3,12 @@
 import dataclasses
 import re
 
-from msgspec.structs import replace
-
 from drmon_agents.systems.decoded import Decoded, DecodeError
-from drmon_agents.systems.htcondor.decode_jobs import read_jobs
+from drmon_agents.systems.htcondor.decode.records import read_jobs, read_machines
 from drmon_agents.systems.htcondor.parse import classads
 from drmon_agents.systems.htcondor.parse.classads import Ad, Parsed
-from drmon_agents.systems.htcondor.parse.jobs import Universe, job_id, schedd_in
+from drmon_agents.systems.htcondor.parse.jobs import schedd_in
 from drmon_agents.systems.htcondor.parse.machines import Pool
-from drmon_schemas.resources import MachineInfo
 
 _WANTED = "save the output of condor_q, condor_history or condor_status with -json or -long"
 _COMPLAINT = re.compile(r"^(?:Error\b|ERROR\b|Unable to |-- Failed to |Failed to ).*", re.M)
@@ -23,7 +20,6 @@ _OTHER_FORMS = {
     r"^\[\s*\w+ = ": "it is in the syntax of -long:new",
     r"(?i)^queue\b": "it is a submit file",
 }
-_WITH_JOB = frozenset({"Busy", "Suspended", "Retiring", "Vacating", "Killing"})
 
 
 def decode(text: str) -> Decoded:
@@ -49,8 +45,7 @@ def decode(text: str) -> Decoded:
         remarks.append(f"{len(stray)} line(s) are no part of an ad, such as: {stray[0][:200]}")
     if not all(map(schedd_in, jobs)):
         remarks.append("without GlobalJobId, an id lacks the name of its schedd")
-    machines = [_with_use(machine, pool) for machine in pool.machines().values()]
-    return dataclasses.replace(read_jobs(jobs, pool), machines=machines, remarks=remarks)
+    return dataclasses.replace(read_jobs(jobs, pool), machines=read_machines(pool), remarks=remarks)
 
 
 def _parse(text: str) -> Parsed:
@@ -97,32 +92,3 @@ def _why_not(ad: Ad, number: int) -> str:
         f"ad {number} is neither a job's, with ClusterId, ProcId and JobStatus, nor a slot's, "
         f"with Name, Machine and SlotType; {_WANTED}"
     )
-
-
-def _with_use(machine: MachineInfo, pool: Pool) -> MachineInfo:
-    """What the daemon would work out from the jobs."""
-    slots = pool.by_machine[machine.name]
-    busy = [slot for slot in slots if slot.text("Activity") in _WITH_JOB]
-    # Only where the ads account for every CPU are all the busy slots among them.
-    whole = machine.slots == sum(slot.count("Cpus") or 0 for slot in slots)
-    known = whole and all(slot.has("Activity") for slot in slots)
-    suspended = [slot for slot in busy if slot.text("Activity") == "Suspended"]
-    return replace(
-        machine,
-        load=pool.load(machine.name),
-        slots_used=_cpus(busy) if known else None,
-        slots_suspended=_cpus(suspended) if known else None,
-        job_ids=list(dict.fromkeys(filter(None, map(_job_in, busy)))),
-    )
-
-
-def _cpus(slots: list[Ad]) -> int:
-    return sum(slot.count("Cpus") or 0 for slot in slots)
-
-
-def _job_in(slot: Ad) -> str | None:
-    found = re.search(r"#(\d{1,10})\.(\d{1,10})", slot.text("GlobalJobId") or "")
-    if not found:
-        return None
-    parallel = slot.count("JobUniverse") == Universe.PARALLEL
-    return job_id(int(found[1]), 0 if parallel else int(found[2]), schedd_in(slot))

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.htcondor import history, schedd
+from drmon_agents.systems.htcondor import client, schedd
 from drmon_agents.systems.registry import find_system
 from drmon_bus.config.settings import SchedulerSettings
 from tests.harness.htcondor.recordings import RECORDINGS, ad, ads
@@ -64,8 +64,8 @@ async def test_a_history_that_fails_is_read_later(pool):
 
 
 async def test_a_history_that_is_too_long_is_cut(pool, monkeypatch, caplog):
-    monkeypatch.setattr(history, "LONGEST_READ", 8)
-    monkeypatch.setattr(history, "SHORTEST_READ", 1)
+    monkeypatch.setattr(client, "LONGEST_READ", 8)
+    monkeypatch.setattr(client, "SHORTEST_READ", 1)
     pool.restart(command_timeout=1)
     await pool.poll([])
     pool.first_run("pool.history", 'case "$*" in *"-scanlimit 8"*) sleep 60;; esac')
