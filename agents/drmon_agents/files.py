@@ -1,11 +1,11 @@
-"""Reads a small file that a host may lack."""
+"""Reads small files that a host may lack. A file that cannot be read counts as empty."""
 
 import os
 from pathlib import Path
 
 
 def text_of(path: Path) -> str:
-    """Its text without surrounding white space; empty if it cannot be read."""
+    """The file's text, without surrounding white space."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
@@ -13,7 +13,7 @@ def text_of(path: Path) -> str:
 
 
 def bytes_of(path: str, folder: int | None = None) -> bytes:
-    """The same for a kernel's file that is read at every sample, in a third of the time."""
+    """For the kernel files that every sample reads. Takes a third of the time of `text_of`."""
     try:
         descriptor = os.open(path, os.O_RDONLY, dir_fd=folder)
     except OSError:

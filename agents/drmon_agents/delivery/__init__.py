@@ -1,1 +1,1 @@
-"""Gets an agent's messages to the daemon, and keeps them on disk until it has them."""
+"""Sends an agent's messages to the daemon, and keeps records on disk until they are confirmed."""

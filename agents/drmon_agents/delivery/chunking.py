@@ -1,4 +1,7 @@
-"""Keeps messages within the daemon's limits. Past its own, a broker drops the connection."""
+"""Keeps messages within the daemon's size limits.
+
+Those are below the brokers' limits, at which a broker would drop the connection.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -12,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def sample_payloads(sample: Sample, numbers: Iterator[int]) -> list[bytes]:
-    """A task's absence from a sample ends nothing, so a large one can go in numbered parts."""
+    """Splits a large sample, which is safe because a task that a sample omits has not ended."""
     if len(sample.tasks) <= MAX_SAMPLE_ITEMS:
         idle = sample.idle_job_ids[:MAX_SAMPLE_ITEMS]
         payload = encode(replace(sample, sequence=next(numbers), idle_job_ids=idle))
@@ -24,14 +27,14 @@ def sample_payloads(sample: Sample, numbers: Iterator[int]) -> list[bytes]:
     # A job's peak on a host is the sum over one sample, so its tasks stay together if they can.
     tasks = sorted(sample.tasks, key=lambda task: task.job_id)
     middle = len(tasks) // 2
-    seams = (n for n in range(1, len(tasks)) if tasks[n - 1].job_id != tasks[n].job_id)
-    cut = min(seams, key=lambda n: abs(n - middle), default=middle)
+    between_jobs = (n for n in range(1, len(tasks)) if tasks[n - 1].job_id != tasks[n].job_id)
+    cut = min(between_jobs, key=lambda n: abs(n - middle), default=middle)
     halves = replace(sample, tasks=tasks[:cut]), replace(sample, tasks=tasks[cut:])
     return [payload for half in halves for payload in sample_payloads(half, numbers)]
 
 
 def batch_payload(batch: Batch) -> bytes:
-    """An oversized record travels alone. It is sent as null, which the daemon counts as lost."""
+    """An oversized record is alone in its batch. It is sent as null, which counts as lost."""
     payload = encode(batch)
     if len(payload) <= MAX_MESSAGE_BYTES:
         return payload

@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 BATCH_RECORDS = 500
 BATCH_BYTES = 256 * 1024
-#: The outbox's own notes: the daemon's last mark, and the host and boot that last opened it.
-_MARK, _PLACE = "outbox/mark", "outbox/place"
+#: The outbox's own keys: the daemon's last mark, and the host and boot that last opened the file.
+_MARK, _OWNER = "outbox/mark", "outbox/place"
 
 _SCHEMA = """
 CREATE TABLE outbox (stream TEXT NOT NULL, starts INTEGER NOT NULL, dropped INTEGER NOT NULL);
@@ -28,10 +28,10 @@ CREATE TABLE notes (key TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID
 
 
 class Outbox:
-    """Beside records it holds the agent's notes, such as its place in a file.
+    """The `notes` table holds the agent's saved state, such as its cursor in a log file.
 
-    A note is committed with the records that it accounts for, so that a crash neither repeats
-    nor skips any.
+    A change to that state is committed in one transaction with the records that it led to, so
+    a crash neither repeats nor skips a record.
     """
 
     def __init__(self, path: Path, max_bytes: int) -> None:
@@ -44,34 +44,35 @@ class Outbox:
             backlog, size = db.execute(
                 "SELECT count(*), coalesce(sum(length(body)), 0) FROM records"
             ).fetchone()
-        #: Random, so that the daemon can tell a wiped outbox from the one before it.
+        #: Names this series of record numbers. Random, so that a wiped outbox is a new stream.
         self.stream: str = stream
-        #: How often it has been opened.
+        #: How often the file has been opened.
         self.starts: int = starts
+        #: How many records wait for a receipt.
         self.backlog: int = backlog
         self._dropped: int = dropped
         self._bytes: int = size
         self._overflowing = False
 
     def claim(self, host: str, boot: str) -> None:
-        """Start afresh if it is another host's, as from a node image. Call it before all else.
+        """Empty an outbox that was copied from another host, as in a node image. Call this first.
 
-        An agent that is given another name without a reboot is still the same host's.
+        Both the name and the boot id must differ, since a host can be renamed or rebooted.
         """
-        place = orjson.dumps([host.partition(".")[0].lower(), boot])
-        if (last := self._note(_PLACE)) == place:
+        owner = orjson.dumps([host.partition(".")[0].lower(), boot])
+        if (last := self._read_key(_OWNER)) == owner:
             return
-        if last and all(a != b for a, b in zip(*map(orjson.loads, (last, place)), strict=True)):
+        if last and all(a != b for a, b in zip(*map(orjson.loads, (last, owner)), strict=True)):
             log.warning("the outbox is a copy of %s's, so it starts afresh", orjson.loads(last)[0])
             with self._database.transaction() as db:
                 db.execute("DELETE FROM records")
                 db.execute("DELETE FROM notes")
             self.backlog = self._bytes = 0
             self.fork()
-        self.add([], {_PLACE: place})
+        self.add([], {_OWNER: owner})
 
     def fork(self) -> None:
-        """Take a new stream, and number the waiting records from 1."""
+        """Switch to a new stream, and number the waiting records from 1."""
         stream = secrets.token_hex(8)
         with self._database.transaction() as db:
             (first,) = db.execute("SELECT coalesce(min(number), 1) FROM records").fetchone()
@@ -83,35 +84,36 @@ class Outbox:
         self.stream, self._dropped = stream, 0
 
     def saved_mark(self) -> Mark | None:
-        """The one that came with the last receipt for its records."""
-        body = self._note(_MARK)
+        """The mark in the last receipt that confirmed any records."""
+        body = self._read_key(_MARK)
         return decode(body, Mark) if body else None
 
-    def _note(self, key: str) -> bytes | None:
+    def _read_key(self, key: str) -> bytes | None:
         rows = self._database.connection.execute("SELECT body FROM notes WHERE key = ?", [key])
         return next((body for (body,) in rows.fetchall()), None)
 
-    def add(self, records: Iterable[Report], notes: Mapping[str, bytes | None] = {}) -> None:
-        """Commit records and notes together. A note of None is deleted."""
+    def add(self, records: Iterable[Report], state: Mapping[str, bytes | None] = {}) -> None:
+        """Commit records and changes to the saved state together. None deletes a key."""
         bodies = [encode(record) for record in records]
-        if not bodies and not notes:
+        if not bodies and not state:
             return
         with self._database.transaction() as db:
             db.executemany("INSERT INTO records (body) VALUES (?)", [(body,) for body in bodies])
-            for key, note in notes.items():
-                if note is None:
+            for key, value in state.items():
+                if value is None:
                     db.execute("DELETE FROM notes WHERE key = ?", [key])
                 else:
-                    db.execute("REPLACE INTO notes VALUES (?, ?)", [key, note])
+                    db.execute("REPLACE INTO notes VALUES (?, ?)", [key, value])
         self.backlog += len(bodies)
         self._bytes += sum(map(len, bodies))
         while (excess := self._excess()) > 0:
             self._drop_oldest(excess)
 
     def notes(self) -> dict[str, bytes]:
+        """The agent's saved state, for `SavedState`."""
         return dict(
             self._database.connection.execute(
-                "SELECT key, body FROM notes WHERE key NOT IN (?, ?)", [_MARK, _PLACE]
+                "SELECT key, body FROM notes WHERE key NOT IN (?, ?)", [_MARK, _OWNER]
             )
         )
 
@@ -133,7 +135,7 @@ class Outbox:
         )
 
     def confirm(self, through: int, mark: Mark | None = None) -> int:
-        """Forget the records that a receipt covers, and return how many they were."""
+        """Delete the records that a receipt covers, and return their count."""
         count = self._delete(through, dropping=False, mark=mark)
         self._overflowing = self._overflowing and not count
         return count
@@ -142,8 +144,8 @@ class Outbox:
         self._database.close()
 
     def _excess(self) -> float:
-        """About how many bytes of records must go. On disk they take up to twice their length."""
-        # Notes share the file, and must not leave records no room at all.
+        """Roughly how many bytes of records to drop. On disk they take up to twice their length."""
+        # The saved state shares the file. However large it is, records keep a quarter of the limit.
         spare = self._bytes - self._max_bytes / 4
         if spare <= 0:
             return 0

@@ -1,6 +1,6 @@
 """What an agent keeps across its restarts: typed values by key, in its outbox.
 
-Changes wait here until the agent commits them with the records that they account for. So after
+Changes wait here until the agent commits them with the records that they led to. So after
 a crash, the saved state and the records agree. Keys and encodings are part of the outbox's format.
 """
 
@@ -24,7 +24,7 @@ def json_codec(kind: type[T]) -> Codec[T]:
 
 
 class SavedState:
-    """Each key has one owner, who takes it once with `table` or `value`."""
+    """Each key has one owner, which claims it once through `table` or `value`."""
 
     def __init__(self, stored: Mapping[str, bytes] = {}) -> None:
         self._unclaimed = dict(stored)

@@ -1,4 +1,4 @@
-"""An agent's way to the daemon: its outbox, samples and retained topics over one link."""
+"""An agent's connection to the daemon: records, samples and retained topics over one MQTT link."""
 
 import asyncio
 import contextlib
@@ -30,12 +30,13 @@ from drmon_schemas.topics import Channel, Kind, Sender, Topics, level
 
 log = logging.getLogger(__name__)
 
+#: Seconds to wait for a batch's receipt. The wait doubles from the first to the last.
 FIRST_RESEND = 2.0
 LAST_RESEND = 60.0
-#: How long a stopping agent waits for the receipt of its last records.
+#: Seconds that a stopping agent waits for the receipt of its last records.
 DRAIN_TIMEOUT = 1.0
-#: How often a second agent under this name is logged.
-RIVAL_REMINDER = 60.0
+#: Seconds between log messages about another agent that has this one's name.
+NAME_CONFLICT_REMINDER = 60.0
 
 _OUTBOXES = {Kind.HOST: "host-outbox.sqlite", Kind.SCHEDULER: "scheduler-outbox.sqlite"}
 
@@ -47,9 +48,9 @@ def usual_login(sender: Sender) -> str:
 class Uplink:
     """`async with uplink.open():` delivers whatever it is given. No method waits for the broker.
 
-    `on_receipt` sees each receipt for this outbox. `on_audience` runs when the broker or the
-    daemon has come up, which is a good moment for a fresh sample. `on_new_store` may be set to
-    run for each store that is seen, since it may not know what earlier records said.
+    `on_receipt` gets each receipt for this outbox. `on_audience` runs when the broker or the
+    daemon has come up, which is a good moment for a fresh sample. The attribute `on_new_store`
+    runs whenever the daemon names another store, which may lack the earlier records.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class Uplink:
         self._sender = sender
         self._topics = Topics(settings.cluster)
         self._on_receipt = on_receipt
-        self._on_audience = on_audience
+        self._on_reconnect = on_audience
         self._sample_numbers = itertools.count(self.outbox.starts << 32)
         self._retained: dict[Channel, Message] = {}
         self._unsent: dict[Channel, tuple[Message, ...]] = {}
@@ -79,13 +80,13 @@ class Uplink:
         self._store_id: str | None = None
         self._new_store = asyncio.Event()
         self._ignored = False
-        self._rival_logged = -math.inf
+        self._conflict_logged_at = -math.inf
         self._have_unsent = asyncio.Event()
         self._have_records = asyncio.Event()
         self._send_again = asyncio.Event()
         self._drained = asyncio.Event()
         self._confirmed = 0
-        self._patience = FIRST_RESEND
+        self._resend_after = FIRST_RESEND
         self._link = Link(
             access,
             subscriptions=[self._topics.receipts(sender), self._topics.daemon_status],
@@ -109,9 +110,9 @@ class Uplink:
                 for task in tasks:
                     task.cancel()
 
-    def record(self, records: Iterable[Report], notes: Mapping[str, bytes | None] = {}) -> None:
-        """Commit records, with the notes that account for them, for delivery exactly once."""
-        self.outbox.add(records, notes)
+    def record(self, records: Iterable[Report], state: Mapping[str, bytes | None] = {}) -> None:
+        """Commit records for delivery exactly once, with the changes to the saved state."""
+        self.outbox.add(records, state)
         if self.outbox.backlog:
             self._drained.clear()
             self._have_records.set()
@@ -127,7 +128,7 @@ class Uplink:
         gpus: Iterable[GpuReading] = (),
         watching_since: float | None = None,
     ) -> None:
-        """Send a snapshot if the broker is there. It replaces one that is still unsent."""
+        """Send a sample if the broker is connected. A newer sample replaces an unsent one."""
         sample = Sample(
             stream=self.outbox.stream,
             sequence=0,
@@ -166,7 +167,7 @@ class Uplink:
         self._queue(channel, self._retained[channel])
 
     def _queue(self, channel: Channel, *messages: Message) -> None:
-        # A description names no stream, so the daemon could not tell it from the other agent's.
+        # A `MachineInfo` has no stream, so the daemon could not tell an ignored agent's apart.
         if not (self._ignored and channel is Channel.MACHINE):
             self._unsent[channel] = messages
             self._have_unsent.set()
@@ -180,11 +181,11 @@ class Uplink:
         self._greet()
 
     def _greet(self) -> None:
-        # The silence that made resends rare is over, and the first batch or receipt may be lost.
-        self._patience = FIRST_RESEND
+        # Reset the backoff, since the first batch or receipt after an outage may be lost.
+        self._resend_after = FIRST_RESEND
         self._send_greeting()
         self._send_again.set()
-        self._on_audience()
+        self._on_reconnect()
 
     def _send_greeting(self, twin: float | None = None) -> None:
         ping = Ping(self.outbox.stream, self._started, twin, self._mark)
@@ -197,7 +198,7 @@ class Uplink:
             if message.topic == self._topics.daemon_status:
                 status = decode(message.payload, Status) if message.payload else None
                 if status and status.online:
-                    self._note_store(status.store_id)
+                    self._check_store(status.store_id)
                     if not message.retain:
                         self._greet()
                 return
@@ -205,20 +206,20 @@ class Uplink:
         except InvalidMessageError as error:
             log.warning("dropped an invalid message on %s: %s", message.topic, error)
             return
-        self._note_rival(receipt)
+        self._check_name_conflict(receipt)
         if receipt.stream == self.outbox.stream:
             self._mark = receipt.mark or self._mark
             if receipt.greeting:
-                self._note_twin(receipt.greeting)
+                self._check_copied_outbox(receipt.greeting)
             if receipt.through > self._confirmed:
                 self._confirmed = receipt.through
                 self._send_again.set()
             self._on_receipt(receipt)
 
-    def _note_twin(self, greeting: Ping) -> None:
-        """Of two agents on copies of one outbox, the earlier tells the later to take a new stream.
+    def _check_copied_outbox(self, greeting: Ping) -> None:
+        """Of two agents on copies of one outbox, the older tells the newer to switch streams.
 
-        The later cannot decide that alone: the greeting may be of a process that has ended.
+        The newer cannot decide alone, since an older greeting may be from a process that has ended.
         """
         if greeting.started in (None, self._started):
             return
@@ -243,22 +244,25 @@ class Uplink:
             self.set_status(self._status)
             self._greet()
 
-    def _note_store(self, store_id: str | None) -> None:
+    def _check_store(self, store_id: str | None) -> None:
         if store_id != self._store_id:
             self._store_id, self._ignored = store_id, False
-            # The caller is the link's reader, where a failure to commit would go unheard.
+            # The callback runs in a task of its own: here, the link would swallow its errors.
             self._new_store.set()
 
-    def _note_rival(self, receipt: Receipt) -> None:
-        """Two agents under one name read each other's receipts."""
+    def _check_name_conflict(self, receipt: Receipt) -> None:
+        """Two agents with one name share a receipt topic, so each sees whom the daemon ignores."""
         own = receipt.stream == self.outbox.stream
         if own and self._ignored != receipt.ignored:
-            self._ignored, self._rival_logged = receipt.ignored, -math.inf
+            self._ignored, self._conflict_logged_at = receipt.ignored, -math.inf
             if not self._ignored:
                 log.info("the daemon heeds this agent again")
                 self._connected()
-        if receipt.ignored and time.monotonic() - self._rival_logged >= RIVAL_REMINDER:
-            self._rival_logged = time.monotonic()
+        if (
+            receipt.ignored
+            and time.monotonic() - self._conflict_logged_at >= NAME_CONFLICT_REMINDER
+        ):
+            self._conflict_logged_at = time.monotonic()
             if receipt.holder:
                 log.warning(
                     "the scheduler agent %s reports for this cluster, so the records of this one "
@@ -286,7 +290,7 @@ class Uplink:
             await self._have_unsent.wait()
             self._have_unsent.clear()
             messages, self._unsent = self._unsent.values(), {}
-            # What fails is not kept: retained topics are sent again on the next connection.
+            # A failure is not retried: the next connection sends the retained topics again.
             await self._link.publish(*itertools.chain(*messages))
 
     async def _send_records(self) -> None:
@@ -302,13 +306,13 @@ class Uplink:
             if not (batch := self.outbox.batch(time.time())):
                 continue
             await self._link.publish(Message(topic, batch_payload(batch)))
-            await wait_any(self._send_again, timeout=self._patience * random.uniform(1, 1.5))
+            await wait_any(self._send_again, timeout=self._resend_after * random.uniform(1, 1.5))
             if batch.stream != self.outbox.stream:
                 continue
             # No receipt can cover more than was sent, whatever it claims.
             self._confirmed = min(self._confirmed, batch.first + len(batch.records) - 1)
             progress = self.outbox.confirm(self._confirmed, self._mark)
             if progress:
-                self._patience = FIRST_RESEND
+                self._resend_after = FIRST_RESEND
             elif not self._send_again.is_set():
-                self._patience = min(self._patience * 2, LAST_RESEND)
+                self._resend_after = min(self._resend_after * 2, LAST_RESEND)

@@ -15,7 +15,7 @@ from drmon_bus.service.heartbeats import bounded_wait
 
 T = TypeVar("T")
 
-_LONGEST_COMPLAINT = 300
+_MAX_ERROR_LENGTH = 300
 
 
 class Output(NamedTuple):
@@ -29,8 +29,10 @@ class Output(NamedTuple):
         if not self.status:
             return self.stdout
         how = "was killed by signal" if self.status < 0 else "exited with status"
-        said = " ".join(self.stderr.split())[:_LONGEST_COMPLAINT]
-        raise PollError(f"{self.program} {how} {abs(self.status)}" + (f": {said}" if said else ""))
+        message = " ".join(self.stderr.split())[:_MAX_ERROR_LENGTH]
+        raise PollError(
+            f"{self.program} {how} {abs(self.status)}" + (f": {message}" if message else "")
+        )
 
 
 class Commands:
@@ -50,15 +52,15 @@ class Commands:
     async def run(
         self, name: str, *args: str, env: Mapping[str, str] = {}, stdin: str | None = None
     ) -> Output:
-        whole = {**self.environment(), **env}
-        return await run(self.program(name), *args, env=whole, timeout=self.timeout, stdin=stdin)
+        env = {**self.environment(), **env}
+        return await run(self.program(name), *args, env=env, timeout=self.timeout, stdin=stdin)
 
     async def ask(self, name: str, *args: str, env: Mapping[str, str] = {}) -> str:
         """The standard output of a command that must succeed."""
         return (await self.run(name, *args, env=env)).checked()
 
     async def parse(self, parser: Callable[[str], T], name: str, *args: str) -> T:
-        # A large cluster's listing takes seconds to parse, which the event loop must not spend.
+        # A large cluster's listing takes seconds to parse, which would block the event loop.
         return await asyncio.to_thread(parser, await self.ask(name, *args))
 
 
@@ -68,7 +70,7 @@ async def run(
     """Run a command to its end. Neither a timeout nor a cancellation leaves it running."""
     source = DEVNULL if stdin is None else PIPE
     try:
-        # In a session of its own it misses the terminal's Ctrl-C, which would fail the poll.
+        # A new session shields the command from the terminal's Ctrl-C, which would fail the poll.
         process = await asyncio.create_subprocess_exec(
             program, *args, env=env, stdin=source, stdout=PIPE, stderr=PIPE, start_new_session=True
         )
@@ -80,7 +82,7 @@ async def run(
             async with asyncio.timeout(timeout):
                 stdout, stderr = await process.communicate(given)
     except BaseException as error:
-        # The whole group, because the program may be a wrapper script.
+        # Kill the whole group, because the program may be a wrapper script.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         # A process that is stuck on a dead file server outlives SIGKILL.

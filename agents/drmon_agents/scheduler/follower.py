@@ -9,12 +9,12 @@ from typing import BinaryIO, NamedTuple
 
 log = logging.getLogger(__name__)
 
-#: About the most that one `read` returns, and more than any real line.
+#: Roughly the most bytes that one `read` returns. No real line is this long.
 CHUNK = 256 * 1024
 
 
 class Place(NamedTuple):
-    """A file is known by its content: inode numbers are reused, and truncation keeps them."""
+    """A cursor. It knows its file by content, since inodes are reused and survive truncation."""
 
     offset: int
     #: The line that ends at `offset`.
@@ -36,26 +36,27 @@ START = Place(0, b"")
 
 
 class Follower:
-    """With no place it begins at the file's end, or at its start if the file is not there yet."""
+    """With no cursor, reading begins at the file's end, or at the start of a file made later."""
 
     def __init__(self, path: Path, place: Place | None) -> None:
         self.path = path
         self.place = place
-        #: Whether the last `read` found the file, and how often lines were passed over or lost.
+        #: Whether the last `read` found the file.
         self.present = False
+        #: How often lines were skipped, at a first start or after a rotation.
         self.losses = 0
         # Kept open, because a rotated file may be compressed and deleted at once.
-        self._held: BinaryIO | None = None
+        self._open_file: BinaryIO | None = None
 
     def read(self) -> list[bytes]:
-        """The next whole lines, without their ends. It raises OSError, and can be tried again."""
+        """The next whole lines, without newlines. After an OSError, the call can be repeated."""
         self.present = False
         with contextlib.ExitStack() as stack:
             try:
                 # Opened afresh each time, which also makes NFS look for new data.
                 file = stack.enter_context(self.path.open("rb"))
             except FileNotFoundError:
-                # The place stands: the file may only be out of reach.
+                # Keep the cursor: the file may only be out of reach for a while.
                 self.place = self.place or START
                 return self._rest_of_rotated(self.place) or []
             if not self.place:
@@ -74,17 +75,17 @@ class Follower:
                         self.path,
                     )
             self.close()
-            self._held, self.present = file, True
+            self._open_file, self.present = file, True
             stack.pop_all()
-        return self._take(file, self.place)
+        return self._read_lines(file, self.place)
 
     def close(self) -> None:
-        if self._held:
-            self._held.close()
-            self._held = None
+        if self._open_file:
+            self._open_file.close()
+            self._open_file = None
 
-    def _take(self, file: BinaryIO, place: Place) -> list[bytes]:
-        # Not through the file's buffer, which would outlast a truncation.
+    def _read_lines(self, file: BinaryIO, place: Place) -> list[bytes]:
+        # pread bypasses the file's buffer, which would keep old data after a truncation.
         size = CHUNK
         while len(data := os.pread(file.fileno(), size, place.offset)) == size:
             if b"\n" in data:
@@ -98,15 +99,15 @@ class Follower:
     def _rest_of_rotated(self, place: Place) -> list[bytes] | None:
         """More lines of the file that was renamed or copied away; None if it is not found."""
         if place == START:
-            return self._take(self._held, place) if self._held else []
+            return self._read_lines(self._open_file, place) if self._open_file else []
         # NFS makes the handle of a deleted file stale.
         with contextlib.suppress(OSError):
-            if self._held and place.lies_in(self._held):
-                return self._take(self._held, place)
+            if self._open_file and place.lies_in(self._open_file):
+                return self._read_lines(self._open_file, place)
         for path in self.path.parent.glob(f"{glob.escape(self.path.name)}?*"):
             with contextlib.suppress(OSError), path.open("rb") as file:
                 if place.lies_in(file):
-                    return self._take(file, place)
+                    return self._read_lines(file, place)
         return None
 
 

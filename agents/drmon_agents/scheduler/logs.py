@@ -1,4 +1,4 @@
-"""Reads a batch system's logs into the outbox, each from where it was left."""
+"""Reads a batch system's logs into the outbox, each from its saved cursor."""
 
 import asyncio
 import logging
@@ -21,7 +21,11 @@ class LogReader:
         self._readers = [_Reader(source, saved, commit) for source in logs]
 
     async def catch_up(self) -> None:
-        """Read each to its end. A line waits for all that the earlier logs held by then."""
+        """Read every log to its end.
+
+        An earlier log may explain a later one's lines. So after each chunk is read, and before
+        it is committed, all earlier logs are read to their ends.
+        """
         await self._drain(self._readers)
 
     def close(self) -> None:
@@ -35,7 +39,7 @@ class LogReader:
         while True:
             lines = await last.read()
             await self._drain(earlier)
-            await last.take(lines)
+            await last.commit(lines)
             if not lines:
                 return
 
@@ -44,9 +48,9 @@ class _Reader:
     def __init__(self, source: Log, saved: SavedState, commit: Commit) -> None:
         self._source, self._commit = source, commit
         self._saved = saved
-        self._place = saved.value(f"place:{source.path}", Codec(Place.encode, Place.decode))
-        self._complaint: str | None = None
-        self.follower = Follower(source.path, self._place.get())
+        self._cursor = saved.value(f"place:{source.path}", Codec(Place.encode, Place.decode))
+        self._last_error: str | None = None
+        self.follower = Follower(source.path, self._cursor.get())
         self._began, self._losses = 0.0, 0
 
     async def read(self) -> list[bytes]:
@@ -54,38 +58,38 @@ class _Reader:
         try:
             lines = await asyncio.to_thread(self.follower.read)
         except OSError as error:
-            if error.strerror != self._complaint:
+            if error.strerror != self._last_error:
                 source = self._source
                 log.warning("cannot read %s, so %s: %s", source.path, source.lack, error.strerror)
-            self._complaint = error.strerror
+            self._last_error = error.strerror
             return []
-        self._complaint = None
+        self._last_error = None
         return lines
 
-    async def take(self, lines: list[bytes]) -> None:
+    async def commit(self, lines: list[bytes]) -> None:
         place, source = self.follower.place, self._source
         if lines and source.prepare:
             await source.prepare()
         records, skipped = self._records(lines)
         if place:
-            self._place.put(place)
+            self._cursor.put(place)
         if source.finish:
-            at_end = self.follower.present and not lines and not self._complaint
+            at_end = self.follower.present and not lines and not self._last_error
             lost, self._losses = self.follower.losses > self._losses, self.follower.losses
             records += source.finish(Progress(self._began, len(lines), at_end, lost or skipped))
         if records or self._saved.changed:
             self._commit(records)
 
     def _records(self, lines: list[bytes]) -> tuple[list[Report], bool]:
-        """And whether any line was skipped."""
+        """The lines' records, and whether any line was skipped as invalid."""
         records: list[Report] = []
-        faults = []
+        errors = []
         for line in lines:
             try:
                 records += self._source.read(line.decode(errors="replace"))
             except ValueError as error:
-                faults.append(f"{error}: {line[:80]!r}")
-        if faults:
+                errors.append(f"{error}: {line[:80]!r}")
+        if errors:
             path = self._source.path
-            log.warning("skipped %d line(s) of %s; the first: %s", len(faults), path, faults[0])
-        return records, bool(faults)
+            log.warning("skipped %d line(s) of %s; the first: %s", len(errors), path, errors[0])
+        return records, bool(errors)

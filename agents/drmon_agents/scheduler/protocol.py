@@ -15,15 +15,15 @@ from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
 
 class PollError(Exception):
-    """A command failed, or its output is not a whole answer. The message names the cause."""
+    """A command failed, or its output is incomplete. The message names the cause."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
-    """All that one complete poll found, by id or name. Whatever it leaves out is gone.
+    """Everything that one complete poll found, by id or name. Anything omitted counts as gone.
 
-    Each change to a job, machine, queue or reservation is a record, so they hold nothing that
-    changes by itself, such as load or usage.
+    Each change to a job, machine, queue or reservation becomes a record. So these must hold no
+    value that changes all the time, such as load or usage.
     """
 
     #: When the poll began, in Unix seconds.
@@ -32,27 +32,28 @@ class Snapshot:
     machines: dict[str, MachineInfo] = field(default_factory=dict)
     queues: dict[str, QueueInfo] = field(default_factory=dict)
     reservations: dict[str, ReservationInfo] = field(default_factory=dict)
-    #: Jobs that exist but moved while the poll ran, so that their last report must stand.
+    #: Jobs that exist but that this poll could not read reliably. Each keeps its last report.
     unsettled: frozenset[str] = frozenset()
-    #: What the agent's account may not see all of, and why. Nothing of these kinds is gone.
+    #: The kinds that the agent may see only in part. Their omitted items do not count as gone.
     hidden: frozenset[Listed] = frozenset()
+    #: Why the agent's account may not see everything.
     restricted: str | None = None
-    #: What the scheduler keeps from its ordinary users. None if that cannot be told.
+    #: The kinds of data that the scheduler hides from ordinary users. None if unknown.
     private: frozenset[Private] | None = None
-    #: Records that the poll gave rise to, beside those changes. They are sent first.
+    #: Further records, such as jobs' ends. They are sent before the changes.
     records: list[Report] = field(default_factory=list)
-    #: What the scheduler knows of the unwatched machines.
+    #: The scheduler's own figures for the unwatched machines.
     usage: list[TaskUsage] = field(default_factory=list)
     loads: dict[str, float] = field(default_factory=dict)
 
 
 class Progress(NamedTuple):
-    """What one reading of a log found."""
+    """The result of reading one chunk of a log."""
 
-    #: When it began, in Unix seconds.
+    #: When the read began, in Unix seconds.
     time: float
     lines: int = 0
-    #: The file is there, and had nothing more.
+    #: The file exists, and had no more lines.
     at_end: bool = False
     #: Lines were skipped, or rotated away unread.
     lost: bool = False
@@ -63,31 +64,31 @@ class Log:
     """A file that the batch system appends lines to, such as its accounting file."""
 
     path: Path
-    #: The records for one line. It raises ValueError for a line that makes no sense.
+    #: Parses one line into records. Raises ValueError for an invalid line.
     read: Callable[[str], Iterable[Report]]
-    #: What follows if it cannot be read, for the log.
+    #: Completes the warning "cannot read PATH, so ...".
     lack: str = "how jobs end is unknown"
-    #: Runs before each run of lines is read.
+    #: Runs before each chunk of lines is parsed.
     prepare: Callable[[], Awaitable[None]] | None = None
-    #: Runs after each reading, even of no lines. Its records are committed with those of the lines.
+    #: Runs after each chunk, even an empty one. Its records are committed with the chunk's.
     finish: Callable[[Progress], list[Report]] | None = None
 
 
 class Scheduler(Protocol):
     @property
     def logs(self) -> Sequence[Log]:
-        """Those that explain another's lines come before it."""
+        """The files to follow. A log that explains another's lines must come before that one."""
 
     @property
     def directives(self) -> list[DirectiveForm] | None:
         """How job scripts spell limits at this site. None until that is known."""
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
-        """Ask the scheduler, with a fixed number of commands. All or nothing: see PollError.
+        """Ask the scheduler, with a fixed number of commands. Raises PollError unless complete.
 
         `unwatched` are the machines that have no host agent, or one that cannot measure a job.
 
-        The agent commits the saved state after each poll and each reading of a log. So a system
+        The agent commits the saved state after each poll and each chunk of a log. So a system
         that has logs must change that state only after the poll's last `await`.
         """
 

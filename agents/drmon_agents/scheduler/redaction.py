@@ -10,7 +10,7 @@ from drmon_bus.config.settings import SchedulerSettings
 
 @dataclass(frozen=True)
 class Redaction:
-    """Names, which may hold shell wildcards."""
+    """The commands whose arguments are shown, and the variables that are, as shell patterns."""
 
     commands: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()

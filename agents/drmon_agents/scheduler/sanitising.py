@@ -1,6 +1,6 @@
-"""Keeps one value that the schemas forbid from costing a whole record.
+"""Removes a record's invalid fields, so that the rest of it is delivered.
 
-The daemon drops an invalid record, and users can put odd values in their own jobs.
+The daemon drops an invalid record whole, and users can put odd values in their own jobs.
 """
 
 import functools
@@ -16,12 +16,12 @@ log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=Record)
 
-# Up to the first list or map on the way, which then goes whole.
+# The field in msgspec's error. The match stops at a list or map, which is then removed whole.
 _PATH = re.compile(r" at `\$\.([\w.]+)")
 
 
 def sanitised(record: R) -> R:
-    """The record without its invalid fields; or as it is, if it cannot do without them."""
+    """The record without its invalid fields. Unchanged if a required field is invalid."""
     raw = msgspec.to_builtins(record)
     while True:
         try:
@@ -32,9 +32,9 @@ def sanitised(record: R) -> R:
                 return record
             *parents, key = path[1].split(".")
             del functools.reduce(lambda fields, name: fields[name], parents, raw)[key]
-            _complain(path[1])
+            _warn_once(path[1])
 
 
 @functools.cache
-def _complain(path: str) -> None:
+def _warn_once(path: str) -> None:
     log.warning("the scheduler gave an impossible value for %s, which is left unknown", path)

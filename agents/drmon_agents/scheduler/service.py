@@ -1,4 +1,4 @@
-"""The scheduler agent's life: one loop polls, and one follows the logs."""
+"""The scheduler agent: one loop polls, and one follows the logs."""
 
 import asyncio
 import contextlib
@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 LOG_INTERVAL = 0.5
 #: The agent rests this many times as long as a poll took, so a slow scheduler is asked less often.
 REST_FACTOR = 3
-#: The longest that a failed poll, such as one that timed out, can stretch the rest to.
+#: Seconds. Caps that rest after a failed poll, such as one that timed out.
 LONGEST_RETRY = 30.0
-#: Seconds. Polls that are further apart than this, and than three times the usual, leave a gap.
+#: Seconds. A gap between polls is reported if it exceeds both this and three usual intervals.
 LEAST_GAP = 15.0
 
 
@@ -48,7 +48,7 @@ class Agent:
         self, settings: SchedulerSettings, system: str, factory: SchedulerFactory, life: Life
     ) -> None:
         self._interval = settings.interval
-        self._patience = max(LEAST_GAP, 3 * settings.interval)
+        self._gap_limit = max(LEAST_GAP, 3 * settings.interval)
         self._system = system
         self._life = life
         self._name = settings.name or socket.gethostname()
@@ -56,7 +56,7 @@ class Agent:
             settings,
             Sender(Kind.SCHEDULER, self._name),
             on_receipt=self._on_receipt,
-            on_audience=self._on_audience,
+            on_audience=self._on_reconnect,
         )
         self._saved = SavedState(self._uplink.outbox.notes())
         self._scheduler = factory(settings, self._saved)
@@ -64,7 +64,7 @@ class Agent:
         self._listing_wanted = True
         self._records_since_listing = 0
         self._poll_now = asyncio.Event()
-        #: When the scheduler has had the least rest that it is due.
+        #: The earliest monotonic time at which a reconnection may trigger a poll.
         self._rested_at = math.inf
         self._failures: set[str] = set()
         self._unwatched: frozenset[str] = frozenset()
@@ -84,8 +84,7 @@ class Agent:
         async with self._uplink.open(), asyncio.TaskGroup() as group:
             caught_up = asyncio.Event()
             loops = [
-                group.create_task(loop(caught_up))
-                for loop in (self._keep_following, self._keep_polling)
+                group.create_task(loop(caught_up)) for loop in (self._log_loop, self._poll_loop)
             ]
             self._life.ready()
             await self._life.stopping.wait()
@@ -99,20 +98,20 @@ class Agent:
     def _on_receipt(self, receipt: Receipt) -> None:
         if receipt.unwatched_machines is not None:
             self._unwatched = frozenset(receipt.unwatched_machines)
-        on_its_way = self._uplink.outbox.backlog > self._records_since_listing
-        # Each poll draws a receipt, so a wish that is already known must not wake another poll.
-        if receipt.want_listing and not on_its_way and not self._listing_wanted:
+        listing_in_outbox = self._uplink.outbox.backlog > self._records_since_listing
+        # Each poll causes a receipt, so a repeated request for a listing must not trigger a poll.
+        if receipt.want_listing and not listing_in_outbox and not self._listing_wanted:
             self._listing_wanted = True
             self._poll_now.set()
 
-    def _on_audience(self) -> None:
-        """A daemon that has just started is owner-only until it hears of a poll."""
+    def _on_reconnect(self) -> None:
+        """Poll soon: until it hears of a poll, a new daemon shows jobs only to their owners."""
         if time.monotonic() >= self._rested_at:
             self._poll_now.set()
 
-    async def _keep_polling(self, caught_up: asyncio.Event) -> None:
-        # A job that a poll shows must not end before the place in the logs is taken, and the
-        # ends that a listing implies should have their causes by then.
+    async def _poll_loop(self, caught_up: asyncio.Event) -> None:
+        # Read the logs first. Their cursors must be set before a polled job can end, and the
+        # logs give the causes of the ends that the first listing implies.
         await caught_up.wait()
         self._life.alive("the poll")
         while True:
@@ -122,7 +121,7 @@ class Agent:
             rest = rest_after(duration, self._interval, ok=error is None)
             if error is None:
                 self._rested_at = time.monotonic() + duration * REST_FACTOR
-                self._patience = max(LEAST_GAP, 3 * (duration + rest))
+                self._gap_limit = max(LEAST_GAP, 3 * (duration + rest))
             self._uplink.set_status(
                 Status(
                     online=True,
@@ -152,9 +151,9 @@ class Agent:
         if self._failures:
             log.info("%s answers again", self._system)
             self._failures.clear()
-        self._note_restriction(snapshot.restricted)
+        self._log_restriction(snapshot.restricted)
         self._private = snapshot.private
-        records = self._tracker.lapse(snapshot.time, self._patience)
+        records = self._tracker.lapse(snapshot.time, self._gap_limit)
         records += self._tracker.after(snapshot, time.time(), listing=self._listing_wanted)
         self._record(records)
         if self._listing_wanted:
@@ -164,17 +163,17 @@ class Agent:
             self._uplink.sample(self._interval, snapshot.usage, loads=snapshot.loads)
         return None
 
-    def _note_restriction(self, reason: str | None) -> None:
+    def _log_restriction(self, reason: str | None) -> None:
         if reason and reason != self._restricted:
             log.warning("the view is restricted, so what is out of sight is stale: %s", reason)
         elif self._restricted and not reason:
             log.info("the view is no longer restricted")
         self._restricted = reason
 
-    async def _keep_following(self, caught_up: asyncio.Event) -> None:
+    async def _log_loop(self, caught_up: asyncio.Event) -> None:
         def commit(records: list[Report]) -> None:
-            # An end must not overtake word of the gap that it fell in.
-            lapse = self._tracker.lapse(time.time(), self._patience) if records else []
+            # The daemon must hear of a gap in the polls before any job end that fell in the gap.
+            lapse = self._tracker.lapse(time.time(), self._gap_limit) if records else []
             self._record(lapse + records)
             self._tracker.note(records)
             # Catching up after a long absence can outlast the watchdog.

@@ -1,4 +1,4 @@
-"""A setting's values over time, so that a job is compared with the defaults of its own day."""
+"""A setting's values over time, so that a job is compared with the defaults at its submission."""
 
 from collections.abc import Sequence
 from typing import Generic, TypeVar
@@ -8,22 +8,22 @@ from msgspec.structs import replace
 
 T = TypeVar("T")
 
-MOST = 16
-#: An unchanged value is noted again after this many seconds.
+MAX_PERIODS = 16
+#: An unchanged value's `last` is advanced only after this many seconds, to save writes.
 RENEWAL = 240.0
 
 
 class Period(Struct, Generic[T], frozen=True):
     value: T
-    #: When it was first and last seen, in Unix seconds.
+    #: When the value was first and last seen, in Unix seconds.
     first: float
     last: float
 
 
 def observed(periods: tuple[Period[T], ...], value: T, now: float) -> tuple[Period[T], ...]:
-    """The very same tuple unless there is something new to keep."""
+    """The history after seeing `value`. Returns `periods` itself if there is nothing to save."""
     if not periods or periods[-1].value != value:
-        return (*periods, Period(value, now, now))[-MOST:]
+        return (*periods, Period(value, now, now))[-MAX_PERIODS:]
     return (
         (*periods[:-1], replace(periods[-1], last=now))
         if now >= periods[-1].last + RENEWAL
@@ -32,13 +32,13 @@ def observed(periods: tuple[Period[T], ...], value: T, now: float) -> tuple[Peri
 
 
 def possible(periods: Sequence[Period[T]], time: float | None) -> list[T]:
-    """What may have been in force. The first value ever seen stands for all time before it."""
-    if time is None or (len(periods) == MOST and time < periods[0].first):
+    """The values that may have applied at `time`. The first ever seen covers all earlier times."""
+    if time is None or (len(periods) == MAX_PERIODS and time < periods[0].first):
         return []
     return [
         period.value
         for index, period in enumerate(periods)
-        # Schedulers cut their times to seconds.
+        # Schedulers truncate their times to seconds.
         if index == 0 or time >= periods[index - 1].last - 1
         if index == len(periods) - 1 or time <= periods[index + 1].first
     ]
