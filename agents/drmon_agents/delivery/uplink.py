@@ -247,7 +247,7 @@ class Uplink:
     def _check_store(self, store_id: str | None) -> None:
         if store_id != self._store_id:
             self._store_id, self._ignored = store_id, False
-            # The callback runs in a task of its own: here, the link would swallow its errors.
+            # `on_new_store` runs in a task, since its failure here would not stop the agent.
             self._new_store.set()
 
     def _check_name_conflict(self, receipt: Receipt) -> None:

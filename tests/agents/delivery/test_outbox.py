@@ -23,7 +23,7 @@ def contents(outbox):
     return {n: r["job"]["jobId"] for n, r in enumerate(batch.records, batch.first)} if batch else {}
 
 
-def test_records_notes_and_numbers_outlive_the_agent(opened):
+def test_records_saved_state_and_numbers_outlive_the_agent(opened):
     with opened() as outbox:
         stream = outbox.stream
         outbox.add(jobs(1, 3), {"place": b"7", "other": b"x"})
@@ -58,7 +58,7 @@ def test_a_batch_is_bounded_but_never_empty(opened):
         assert len(contents(outbox)) == BATCH_RECORDS
 
 
-def test_past_its_size_it_drops_the_oldest_and_says_so_once(opened, caplog):
+def test_a_full_outbox_drops_the_oldest_records_and_logs_that_once(opened, caplog):
     with opened(MIB) as outbox:
         for number in range(1, 5000, 100):
             outbox.add(jobs(number, 100))
@@ -71,14 +71,14 @@ def test_past_its_size_it_drops_the_oldest_and_says_so_once(opened, caplog):
 
 # Records of just over half a page waste the most.
 @pytest.mark.parametrize("padding", [0, 1900, 9000])
-def test_its_size_is_that_of_the_file(opened, tmp_path, padding):
+def test_the_size_limit_applies_to_the_file(opened, tmp_path, padding):
     with opened(MIB) as outbox:
         while not (outbox.backlog and outbox.batch(T0).dropped > 200):
             outbox.add(jobs(1, 20 if padding < 9000 else 4, job_name="x" * padding))
     assert (tmp_path / "outbox.sqlite").stat().st_size == pytest.approx(MIB, rel=0.1)
 
 
-def test_notes_leave_records_some_room(opened):
+def test_large_saved_state_leaves_room_for_records(opened):
     with opened(MIB) as outbox:
         outbox.add(jobs(1, 10), {"large": bytes(2 * MIB)})
         assert outbox.backlog == 10

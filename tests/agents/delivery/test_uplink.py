@@ -43,7 +43,7 @@ async def test_records_are_resent_until_a_receipt_for_their_stream_covers_them(s
 
         receipt(uplink.outbox.stream, 1)
         await until(lambda: batches()[-1] == (2, 1))
-        # It cannot cover records that have not been written yet.
+        # A receipt cannot cover records that have not been written yet.
         receipt(uplink.outbox.stream, 99)
         await until(lambda: uplink.outbox.backlog == 0)
         uplink.record([waiting("3")])

@@ -11,7 +11,7 @@ from drmon_agents.scheduler.follower import CHUNK, Follower, Place
 
 
 class Log:
-    """A file, and a follower that can be restarted from its note."""
+    """A file, and a follower that can be restarted from its saved cursor."""
 
     def __init__(self, folder):
         self.path = folder / "accounting"

@@ -6,7 +6,7 @@ from drmon_agents.scheduler.protocol import Log
 from tests.harness.saved_state import Disk
 
 
-async def test_a_line_waits_for_the_earlier_logs_and_places_are_kept(tmp_path, monkeypatch, caplog):
+async def test_earlier_logs_are_read_first_and_cursors_are_saved(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(follower, "CHUNK", 4)
     seen, disk = [], Disk()
     first, second = (Log(tmp_path / name, lambda text: [int(text)]) for name in "ab")

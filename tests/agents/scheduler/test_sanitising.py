@@ -11,6 +11,6 @@ def test_only_the_invalid_fields_are_lost(caplog):
     assert sanitised(running(on={"": 1})).job.allocated_machines == []
 
 
-def test_a_valid_record_and_one_beyond_help_pass_unchanged():
+def test_a_valid_record_and_one_with_an_invalid_id_pass_unchanged():
     for record in (ended(), waiting(job_id="")):
         assert sanitised(record) == record

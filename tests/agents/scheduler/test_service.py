@@ -8,7 +8,7 @@ from tests.harness.processes import drmon
     ("flags", "cause"),
     [([], "found no batch system"), (["--scheduler", "lsf"], "unknown batch system 'lsf'")],
 )
-def test_without_a_batch_system_it_says_so_in_one_line(tmp_path, flags, cause):
+def test_a_missing_batch_system_is_reported_in_one_line(tmp_path, flags, cause):
     done = drmon("agent", "scheduler", "--state-dir", tmp_path, *flags)
     assert done.returncode == 1
     assert cause in done.stderr and done.stderr.count("\n") == 1

@@ -71,7 +71,7 @@ def test_a_job_is_cancelled_only_if_it_was_seen_being_deleted_while_it_waited():
 
 
 @pytest.mark.parametrize(
-    ("state", "seen", "missed", "fate"),
+    ("state", "seen", "missed", "final"),
     [
         ("RUNNING", 500, 510, "DELETED"),
         ("RUNNING", 995, 1005, "EXPIRED"),
@@ -79,14 +79,14 @@ def test_a_job_is_cancelled_only_if_it_was_seen_being_deleted_while_it_waited():
         ("RUNNING", 500, 1500, "ENDED"),
     ],
 )
-def test_the_fate_of_a_reservation_that_ends_at_1000(state, seen, missed, fate):
+def test_the_final_state_of_a_reservation_that_ends_at_1000(state, seen, missed, final):
     saved = SavedState()
     tracker = JobTracker(saved)
     reservation = ReservationInfo(
         reservation_id="1", reservation_state=ReservationState(state), reserved_end_time=1000
     )
     poll(tracker, time=seen, reservations={"1": reservation})
-    gone = r.ReservationGone("1", ReservationState(fate), last_seen=seen, first_missed=missed)
+    gone = r.ReservationGone("1", ReservationState(final), last_seen=seen, first_missed=missed)
     restarted = JobTracker(SavedState(saved.take_changes()))
     assert poll(tracker, time=missed) == [gone]
     assert poll(restarted, time=missed, listing=True)[1:-1] == [gone]

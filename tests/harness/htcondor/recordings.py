@@ -41,7 +41,7 @@ def ads(name):
 
 
 def ad(name, cluster, **changes):
-    """The first of that cluster. A change to None removes an attribute."""
+    """The cluster's first ad in a recording. A change to None removes an attribute."""
     found = next(item for item in ads(name) if item["ClusterId"] == cluster) | changes
     return {key: value for key, value in found.items() if value is not None}
 
@@ -75,8 +75,8 @@ class Replay:
     def put(self, file, listed):
         (self.folder / file).write_text(json.dumps(listed) if listed else "")
 
-    def first_run(self, file, script):
-        """Have the command that prints this file run a line of shell before it does."""
+    def run_before(self, file, script):
+        """Make the command that prints this file run a line of shell first."""
         (self.folder / f"{file}.sh").write_text(script)
 
     def calls(self, pattern):

@@ -1,1 +1,1 @@
-"""HTCondor: both agents' halves."""
+"""HTCondor. `poll` serves the scheduler agent, `node` the host agent, and `decode` the command."""

@@ -1,4 +1,4 @@
-"""Runs HTCondor's commands, and parses what they print off the event loop."""
+"""Queries HTCondor through its commands: ads, settings, and a schedd's new history."""
 
 import asyncio
 import logging
@@ -11,9 +11,9 @@ from drmon_agents.systems.htcondor.parse.classads import Ad, parse_json
 
 log = logging.getLogger(__name__)
 
-#: The most jobs that one read takes, and the least that timeouts can lower that to.
-LONGEST_READ, SHORTEST_READ = 20_000, 100
-#: A place is a ClassAd expression for the newest job that has been read. This one is before all.
+#: The most jobs in one read of a history. Each timeout halves the limit, down to the minimum.
+MAX_READ, MIN_READ = 20_000, 100
+#: A history cursor is a ClassAd expression for the newest job read. This one matches no job.
 START = "ClusterId =?= -1"
 _KEY = ("ClusterId", "ProcId", "EnteredCurrentStatus")
 
@@ -34,7 +34,7 @@ class Client(Commands):
         return ads
 
     async def setting(self, address: str, name: str) -> str | None:
-        """A daemon's own value for it. None if it has none, or does not tell."""
+        """A running daemon's value for a setting. None if it is undefined, or the query fails."""
         try:
             value = (await self.ask("condor_config_val", "-address", address, name)).strip()
         except PollError:
@@ -42,30 +42,30 @@ class Client(Commands):
         return value if value and not value.startswith("Not defined") else None
 
 
-class History:
-    """It is in the order in which jobs left the queue, which none of their times follows."""
+class HistoryReader:
+    """Reads by cursor, since no time in the ads follows the order in which they were written."""
 
     def __init__(self, client: Client, schedd: str) -> None:
         self._client, self._schedd = client, schedd
-        self._limit = LONGEST_READ
-        self._complaint = ""
+        self._limit = MAX_READ
+        self._last_error = ""
 
     async def end(self, address: str) -> str | None:
-        """The place of its newest job; None if it cannot be read."""
+        """A cursor at the newest job. None if the history cannot be read."""
         # The remote side needs Owner, to tell a job from its own last message.
         ads = await self._ask(address, ("-match", "1"), (*_KEY, "Owner"))
-        return None if ads is None else place_after(ads, START)
+        return None if ads is None else cursor_after(ads, START)
 
-    async def since(self, address: str, place: str, attributes: Sequence[str]) -> list[Ad] | None:
-        """Oldest first; None if it cannot be read."""
+    async def since(self, address: str, cursor: str, attributes: Sequence[str]) -> list[Ad] | None:
+        """The ads after the cursor, oldest first. None if the history cannot be read."""
         limit, began = self._limit, time.monotonic()
-        ads = await self._ask(address, ("-since", place, "-scanlimit", str(limit)), attributes)
+        ads = await self._ask(address, ("-since", cursor, "-scanlimit", str(limit)), attributes)
         if ads is None:
             # A backlog that cannot be read in time would otherwise block all later ends.
             if time.monotonic() - began >= self._client.timeout:
-                self._limit = max(SHORTEST_READ, limit // 2)
+                self._limit = max(MIN_READ, limit // 2)
             return None
-        self._limit = LONGEST_READ
+        self._limit = MAX_READ
         if len(ads) >= limit:
             log.warning(
                 "more than %d jobs have left %s since its history was last read; "
@@ -83,18 +83,18 @@ class History:
                 "condor_history", "-name", address, *args, attributes=attributes
             )
         except PollError as error:
-            if str(error) != self._complaint:
+            if str(error) != self._last_error:
                 log.warning("how the jobs of %s end is unknown for now: %s", self._schedd, error)
-            self._complaint = str(error)
+            self._last_error = str(error)
             return None
-        self._complaint = ""
+        self._last_error = ""
         return ads
 
 
-def place_after(ads: Sequence[Ad], place: str) -> str:
-    """`ads` are oldest first."""
+def cursor_after(ads: Sequence[Ad], cursor: str) -> str:
+    """The cursor after reading `ads`, which are oldest first."""
     for ad in reversed(ads):
         known = {name: value for name in _KEY if (value := ad.signed(name)) is not None}
         if "ClusterId" in known and "ProcId" in known:
             return " && ".join(f"{name} =?= {value}" for name, value in known.items())
-    return place
+    return cursor

@@ -5,11 +5,11 @@ import re
 from drmon_agents.systems.htcondor.parse.jobs import Job
 from drmon_schemas.directives import DirectiveForm, LimitName
 
-#: Unlike allowed_job_duration, it does not count the transfer of files.
+#: Unlike allowed_job_duration, this limit does not count the transfer of files.
 _DURATION = DirectiveForm(limit="wallclock_limit", text="allowed_execute_duration = {}")
 FORMS = [
     _DURATION,
-    # A hold, since that is what the other two limits end in. The macro keeps the file's own policy.
+    # Holds the job, as the other two limits do. The macro keeps the file's own periodic_hold.
     DirectiveForm(
         limit="cpu_limit",
         text="periodic_hold = ($(periodic_hold:false)) || RemoteUserCpu + RemoteSysCpu > {}",
@@ -20,7 +20,7 @@ UNSUPPORTED: dict[LimitName, str] = {
     "virtual_memory_limit": "an HTCondor job cannot ask for a limit on virtual memory",
 }
 
-#: As a command, or as the job attribute that it sets.
+#: Each pattern matches both the submit command and the job attribute that it sets.
 _COMMANDS: dict[LimitName, str] = {
     "wallclock_limit": "allowed_?(?:execute|job)_?duration",
     "cpu_limit": "periodic_?hold",
@@ -28,21 +28,21 @@ _COMMANDS: dict[LimitName, str] = {
 }
 
 
-def own_forms(job: Job) -> list[DirectiveForm]:
-    """Where the usual line would not grant this job what is meant."""
+def job_forms(job: Job) -> list[DirectiveForm]:
+    """The forms that replace those of FORMS for this job, where the usual line would be wrong."""
     forms = []
     if job.ad.has("AllowedJobDuration"):
-        # The lower of the two limits would hold, so an empty value takes the other away.
+        # HTCondor applies the lower of the two limits, so an empty value unsets the other.
         forms += [DirectiveForm(limit="wallclock_limit", text="allowed_job_duration ="), _DURATION]
     if job.parallel:
-        # Its nodes may need unequal parts.
+        # The nodes may need unequal shares, so the advice is only a comment.
         text = "# request_memory is for each node; all nodes together need {}MB"
         forms.append(DirectiveForm(limit="memory_limit", text=text, unit=2**20))
     return forms
 
 
-def taken(script: str) -> dict[LimitName, str]:
-    """The limits that must be left to this submit file, and why."""
+def already_set(script: str) -> dict[LimitName, str]:
+    """The limits that this submit file sets itself, each with the reason to leave it alone."""
     return {
         limit: f"the submit file sets {found[1]}"
         for limit, command in _COMMANDS.items()

@@ -1,4 +1,8 @@
-"""The records of how a job's runs ended. HTCondor keeps one ad for them all."""
+"""Makes the records of how a job's runs ended.
+
+HTCondor keeps one ad for all of a job's runs, with details of the latest and totals over all.
+So a run's share of a total is the difference from a `Baseline`.
+"""
 
 import signal
 from collections.abc import Sequence
@@ -17,28 +21,29 @@ MASTER_NODE = "0"
 _LIMITS = frozenset({SubState.WALLCLOCK_LIMIT, SubState.MEMORY_LIMIT, SubState.LIMIT})
 #: The VacateReasonCode of a job that exited, and that its own policy runs again.
 _RETRY = 1005
-#: Those for a program, a standard stream or a directory that cannot be used.
+#: The VacateReasonCodes for a program, a standard stream or a directory that cannot be used.
 _NO_PROCESS = frozenset({6, 7, 8, 9, 10, 14})
-#: HTCondor cuts user and system time to whole seconds, which from here on loses at most 2%.
+#: HTCondor truncates user and system time to seconds. From this total on, that loses at most 2%.
 _EXACT_CPU = 100.0
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 
 
-class Counted(Struct, frozen=True, array_like=True):
-    """The job's counters when a run's end was last reported."""
+class Baseline(Struct, frozen=True, array_like=True):
+    """The ad's totals when a run's end was last reported. Saved as an array: keep the order."""
 
-    dispatched: float = 0.0
-    runs: int | None = 0
+    #: Of that run. 0 if no run's end has been reported.
+    dispatch_time: float = 0.0
+    shadow_count: int | None = 0
     cpu: float | None = 0.0
     wallclock: float | None = 0.0
     suspensions: int | None = None
     suspended: float | None = None
 
     @classmethod
-    def of(cls, job: Job) -> "Counted":
+    def of(cls, job: Job) -> "Baseline":
         return cls(
-            job.dispatched or 0.0,
-            job.runs,
+            job.dispatch_time or 0.0,
+            job.shadow_count,
             job.total_cpu,
             job.ad.number("RemoteWallClockTime"),
             job.ad.count("TotalSuspensions"),
@@ -46,15 +51,15 @@ class Counted(Struct, frozen=True, array_like=True):
         )
 
 
-def job_ended(job: Job, counted: Counted, reporter: Reporter) -> list[Report]:
-    """For a job that is completed or removed."""
-    if ended_running(job) and (job.dispatched or 0) != counted.dispatched:
-        return _runs(job, counted, reporter, final_end(job))
+def job_ended(job: Job, baseline: Baseline, reporter: Reporter) -> list[Report]:
+    """The records for a job that is completed or removed."""
+    if ended_running(job) and (job.dispatch_time or 0) != baseline.dispatch_time:
+        return _run_records(job, baseline, reporter, final_end(job))
     if job.status == Status.COMPLETED:
         # A grid job, or one that a router ran elsewhere, has an exit status and no run.
-        return [_record(job, reporter.waiting(job), final_end(job), finish=finished(job))]
+        return [_record(job, reporter.waiting(job), final_end(job), finish=finish_time(job))]
     gone = replace(_removed(job), job=reporter.waiting(job))
-    return [*run_ended(job, counted, reporter), gone]
+    return [*run_ended(job, baseline, reporter), gone]
 
 
 def removed_by_later_ads(history: Sequence[Ad], schedd: str) -> list[JobGone]:
@@ -80,12 +85,14 @@ def _removed(job: Job) -> JobGone:
     )
 
 
-def run_ended(job: Job, counted: Counted, reporter: Reporter) -> list[Report]:
-    """For a job that has left its slots to wait again. Nothing, if that has been reported."""
-    if job.dispatched is None or job.dispatched == counted.dispatched:
+def run_ended(job: Job, baseline: Baseline, reporter: Reporter) -> list[Report]:
+    """The records for a job that has left its slots to wait again, unless already reported."""
+    if job.dispatch_time is None or job.dispatch_time == baseline.dispatch_time:
         return []
     held = job.status == Status.HELD and job.ad.count("LastJobStatus") != Status.IDLE
-    stop = job.hold if held else job.stop(job.ad.count("VacateReasonCode"), "VacateReason")
+    stop = (
+        job.hold_cause if held else job.stop_cause(job.ad.count("VacateReasonCode"), "VacateReason")
+    )
     cause = stop if stop in _LIMITS else SubState.RESCHEDULED
     if stop is SubState.ERROR and not _executed(job):
         cause = SubState.START_FAILED
@@ -94,7 +101,7 @@ def run_ended(job: Job, counted: Counted, reporter: Reporter) -> list[Report]:
         end = replace(end, annotation=job.reason("HoldReason"))
     elif job.ad.count("VacateReasonCode") == _RETRY:
         end = replace(end, exit_status=_exit_status(job), terminating_signal=_signal(job))
-    return _runs(job, counted, reporter, end)
+    return _run_records(job, baseline, reporter, end)
 
 
 def final_end(job: Job) -> AttemptEnd:
@@ -115,8 +122,8 @@ def final_end(job: Job) -> AttemptEnd:
 
 
 def ended_running(job: Job) -> bool:
-    """Whether a job that is over was still in its last run when it ended."""
-    ad, dispatched = job.ad, job.dispatched
+    """Whether an ended job was running when it ended, rather than waiting."""
+    ad, dispatched = job.ad, job.dispatch_time
     if dispatched is None or job.status == Status.COMPLETED:
         return dispatched is not None
     if ad.has("LastJobStatus"):
@@ -125,13 +132,14 @@ def ended_running(job: Job) -> bool:
     return since <= (ad.number("RemoteWallClockTime") or 0) + 1
 
 
-def finished(job: Job) -> float | None:
+def finish_time(job: Job) -> float | None:
     """When the latest run ended. A removed job has no CompletionDate."""
-    ad, dispatched = job.ad, job.dispatched
+    ad, dispatched = job.ad, job.dispatch_time
     if job.status == Status.COMPLETED:
         return ad.instant("CompletionDate") or ad.instant("EnteredCurrentStatus")
-    # The first is early for a job that was slow to stop, the second after a reconnection.
-    left = ad.count("LastJobStatus") in ACTIVE or (job.over and ended_running(job))
+    # Take the later: EnteredCurrentStatus is too early for a job that was slow to stop, and
+    # LastRemoteWallClockTime is too short after a reconnection.
+    left = ad.count("LastJobStatus") in ACTIVE or (job.ended and ended_running(job))
     lasted = ad.number("LastRemoteWallClockTime")
     times = (
         ad.instant("EnteredCurrentStatus") if left else None,
@@ -140,80 +148,90 @@ def finished(job: Job) -> float | None:
     return max(filter(None, times), default=None)
 
 
-def own_cpu(job: Job, counted: Counted) -> float | None:
-    """The latest run's CPU time, without what a lost shadow left there of a reported run's."""
+def latest_run_cpu(job: Job, baseline: Baseline) -> float | None:
+    """None if the ad still has the figure of a run already reported, as after a lost shadow."""
     cpu, total = job.run_cpu, job.total_cpu
-    if cpu is None or total is None or counted.cpu is None:
+    if cpu is None or total is None or baseline.cpu is None:
         return cpu
-    return cpu if cpu <= total - counted.cpu else None
+    return cpu if cpu <= total - baseline.cpu else None
 
 
 def measured(cpu: float | None) -> float | None:
-    """Without cgroups, a run that ends before HTCondor first samples it has 0, whatever it used."""
+    """0 means unknown: without a cgroup, a run that ends before HTCondor's first sample has 0."""
     return cpu or None
 
 
-def _runs(job: Job, counted: Counted, reporter: Reporter, end: AttemptEnd) -> list[Report]:
+def _run_records(job: Job, baseline: Baseline, reporter: Reporter, end: AttemptEnd) -> list[Report]:
+    """The record of the latest run, after those of any earlier runs that were missed."""
     report = reporter.latest_run(job)
     executed = _executed(job)
-    cpu = own_cpu(job, counted) if executed else None
-    # Without a cgroup, or after an eviction, it lacks what was used since HTCondor's last sample.
-    whole = job.in_cgroup and job.status == Status.COMPLETED and (cpu or 0) >= _EXACT_CPU
+    cpu = latest_run_cpu(job, baseline) if executed else None
+    # Without a cgroup, or after an eviction, the CPU time stops at HTCondor's last sample.
+    exact = job.in_cgroup and job.status == Status.COMPLETED and (cpu or 0) >= _EXACT_CPU
     last = replace(
-        _record(job, report, end, finish=finished(job)),
-        start_time=(job.started or job.dispatched) if executed else None,
+        _record(job, report, end, finish=finish_time(job)),
+        start_time=(job.start_time or job.dispatch_time) if executed else None,
         cpu_time=measured(cpu),
         peak_memory=reporter.peak_memory(job) if executed else None,
-        floors=() if whole else (Total.CPU_TIME,),
-        suspended_time=_suspended(job, counted),
+        floors=() if exact else (Total.CPU_TIME,),
+        suspended_time=_suspended_time(job, baseline),
     )
-    return [*_missed(job, counted, report, cpu), last]
+    return [*_missed_runs(job, baseline, report, cpu), last]
 
 
-def _suspended(job: Job, counted: Counted) -> float | None:
+def _suspended_time(job: Job, baseline: Baseline) -> float | None:
     """How long the latest run was suspended. HTCondor adds up a suspension when the job resumes."""
     ad = job.ad
-    count, before = (counted.suspensions, counted.suspended) if counted.dispatched else (0, 0.0)
+    count, before = (
+        (baseline.suspensions, baseline.suspended) if baseline.dispatch_time else (0, 0.0)
+    )
     if ad.has("TotalSuspensions") and ad.count("TotalSuspensions") == count:
         return 0.0
     if ad.count("LastJobStatus") not in (Status.RUNNING, Status.TRANSFERRING_OUTPUT):
         return None
-    if counted.runs is not None and job.runs == counted.runs + 1:
-        return _rest(ad.number("CumulativeSuspensionTime"), before)
+    if baseline.shadow_count is not None and job.shadow_count == baseline.shadow_count + 1:
+        return _difference(ad.number("CumulativeSuspensionTime"), before)
     # Only a run that completes, or takes a checkpoint, commits its time.
     once = job.status == Status.COMPLETED and not ad.has("SuccessCheckpointExitCode")
     return ad.number("CommittedSuspensionTime") if once else None
 
 
-def _missed(job: Job, counted: Counted, report: JobReport, cpu: float | None) -> list[Report]:
+def _missed_runs(
+    job: Job, baseline: Baseline, report: JobReport, cpu: float | None
+) -> list[Report]:
     """Earlier runs whose ends fell between polls. The ad dates the first and the last but one."""
     dates = {job.ad.instant("JobStartDate"), job.ad.instant("JobLastStartDate")}
-    starts = sorted(d for d in dates if d and counted.dispatched < d < (job.dispatched or 0))
-    # Any more shadows mean other runs, or a reconnection that has spoiled the totals.
-    just_one = len(starts) == 1 and counted.runs is not None and job.runs == counted.runs + 2
+    starts = sorted(d for d in dates if d and baseline.dispatch_time < d < (job.dispatch_time or 0))
+    # The totals give one missed run's share. More shadows mean more runs, or a reconnection
+    # that has inflated the totals.
+    only_one = (
+        len(starts) == 1
+        and baseline.shadow_count is not None
+        and job.shadow_count == baseline.shadow_count + 2
+    )
     walls = map(job.ad.number, ("RemoteWallClockTime", "LastRemoteWallClockTime"))
-    used = _rest(job.total_cpu, cpu, counted.cpu) if just_one else None
-    lasted = _rest(*walls, counted.wallclock) if just_one else None
-    elsewhere = replace(report, allocated_machines=[], slots=None, start_time=None)
+    used = _difference(job.total_cpu, cpu, baseline.cpu) if only_one else None
+    lasted = _difference(*walls, baseline.wallclock) if only_one else None
+    earlier = replace(report, allocated_machines=[], slots=None, start_time=None)
     # A request is often raised between two runs.
-    elsewhere = replace(elsewhere, planned_memory=None, origins=None)
+    earlier = replace(earlier, planned_memory=None, origins=None)
     end = AttemptEnd(final=False, cause=SubState.RESCHEDULED)
     records: list[Report] = []
     for start in starts:
         finish = None if lasted is None else start + lasted
-        record = _record(job, replace(elsewhere, dispatch_time=start), end, finish)
+        record = _record(job, replace(earlier, dispatch_time=start), end, finish)
         records.append(replace(record, cpu_time=measured(used), floors=(Total.CPU_TIME,)))
     return records
 
 
-def _rest(*figures: float | None) -> float | None:
-    """The first less the others."""
+def _difference(*figures: float | None) -> float | None:
+    """The first figure minus the others. None if any is unknown."""
     known = [figure for figure in figures if figure is not None]
     return max(0.0, known[0] - sum(known[1:])) if len(known) == len(figures) else None
 
 
 def _record(job: Job, report: JobReport, end: AttemptEnd, finish: float | None) -> Accounting:
-    # It names no machine, since its times are by the schedd's clock.
+    # The record names no machine, since its times are by the schedd's clock.
     return Accounting(
         job_id=job.id,
         scope=Scope.ATTEMPT,
@@ -227,12 +245,13 @@ def _record(job: Job, report: JobReport, end: AttemptEnd, finish: float | None) 
 
 
 def _executed(job: Job) -> bool:
+    """Whether the latest run's program was started."""
     if job.status == Status.COMPLETED:
         return True
     # The shadow counts and dates a start even if the starter then fails to make the process.
     if job.ad.count("VacateReasonCode") in _NO_PROCESS:
         return False
-    if job.started:
+    if job.start_time:
         return True
     return not job.ad.has("JobCurrentStartExecutingDate") and bool(job.ad.count("NumJobStarts"))
 

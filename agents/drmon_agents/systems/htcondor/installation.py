@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-_USUAL = (
+_DEFAULT_PATHS = (
     "~/.condor/condor_config",
     "/etc/condor/condor_config",
     "/usr/local/etc/condor_config",
@@ -13,12 +13,12 @@ _USUAL = (
 
 
 def is_configured(root: Path = Path("/")) -> bool:
-    """As for HTCondor itself, a CONDOR_CONFIG that names no file rules out the usual places."""
+    """As in HTCondor itself, a CONDOR_CONFIG that names no file rules out the usual places."""
     named = os.environ.get("CONDOR_CONFIG")
-    # A name that ends in a bar is a command that prints the configuration.
+    # A name that ends in "|" is a command that prints the configuration.
     if named and (named == "ONLY_ENV" or named.rstrip().endswith("|")):
         return True
-    places = [os.path.abspath(named)] if named else map(os.path.expanduser, _USUAL)
+    places = [os.path.abspath(named)] if named else map(os.path.expanduser, _DEFAULT_PATHS)
     return any(os.path.exists(root / place.lstrip("/")) for place in places)
 
 

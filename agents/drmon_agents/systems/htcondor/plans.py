@@ -20,25 +20,25 @@ from drmon_schemas.reports import JobReport
 #: A partitionable slot rounds each request up to a multiple of this many MiB, by default.
 _QUANTUM = 128
 # condor_submit's own default in older releases, which nobody types.
-_STOCK = "ifthenelse(memoryusage=!=undefined,memoryusage,(imagesize+1023)/1024)"
+_OLD_DEFAULT = "ifthenelse(memoryusage=!=undefined,memoryusage,(imagesize+1023)/1024)"
 
 
 def request_origin(job: Job, defaults: Sequence[Period[str]]) -> Origin | None:
-    """`defaults` are the schedd's values of JOB_DEFAULT_REQUESTMEMORY."""
+    """Where RequestMemory came from. `defaults` is the history of JOB_DEFAULT_REQUESTMEMORY."""
     if not (given := job.ad.source("RequestMemory")):
         return None
-    if (text := _plain(given)) == _STOCK:
+    if (text := _normalised(given)) == _OLD_DEFAULT:
         return Origin.INHERITED
-    then = [_plain(each) for each in possible(defaults, job.ad.instant("QDate"))]
-    if text in then:
+    candidates = [_normalised(each) for each in possible(defaults, job.ad.instant("QDate"))]
+    if text in candidates:
         return Origin.EQUALS_DEFAULT
-    # HTCondor prints an expression in its own way, so two that differ may be one.
-    comparable = text.isdecimal() or all(each.isdecimal() for each in then)
-    return Origin.DECLARED if then and comparable else None
+    # HTCondor reformats expressions, so two different texts may be the same expression.
+    comparable = text.isdecimal() or all(each.isdecimal() for each in candidates)
+    return Origin.DECLARED if candidates and comparable else None
 
 
-def as_provisioned(report: JobReport, job: Job) -> JobReport:
-    """With the memory of the slot that its latest run was given, where the ad has that."""
+def with_slot_memory(report: JobReport, job: Job) -> JobReport:
+    """The report, with the memory of the latest run's slot as its plan, if the ad gives that."""
     # A parallel job's ad has the figure of one node.
     if job.parallel or not job.takes_slots or not (size := job.ad.count("MemoryProvisioned")):
         return report
@@ -59,5 +59,5 @@ def origins(asked: JobTemplate, memory: Origin | None, planned: Origin | None) -
 
 
 @functools.lru_cache(maxsize=256)
-def _plain(expression: str) -> str:
+def _normalised(expression: str) -> str:
     return re.sub(r"\s", "", re.sub(r"\bisnt\b", "=!=", expression.lower()))

@@ -1,4 +1,4 @@
-"""HTCondor's half of the scheduler agent: the collector, then every schedd that it names."""
+"""Polls an HTCondor pool: the collector, then every schedd that it names."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.machines import Pool
 from drmon_agents.systems.htcondor.reports import Reporter
 from drmon_agents.systems.htcondor.schedd import Schedd
-from drmon_agents.systems.htcondor.tracker import Outcome
+from drmon_agents.systems.htcondor.tracker import ScheddUpdate
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.enums import Listed
 from drmon_schemas.reports import JobGone
@@ -30,27 +30,27 @@ class HTCondorScheduler:
 
     def __init__(self, settings: SchedulerSettings, saved: SavedState) -> None:
         self._client = Client(settings.command_timeout)
-        self._shown = Redaction.of(settings)
+        self._redaction = Redaction.of(settings)
         self._saved = saved_schedds.SavedSchedds(saved)
         self._schedds = {
-            name: Schedd(name, self._client, head, entries)
-            for name, head, entries in self._saved.load()
+            name: Schedd(name, self._client, state, tracked)
+            for name, state, tracked in self._saved.load()
         }
-        self._out_of_sight: frozenset[str] = frozenset()
-        self._turns = asyncio.Semaphore(SCHEDDS_AT_ONCE)
+        self._stale: frozenset[str] = frozenset()
+        self._concurrency = asyncio.Semaphore(SCHEDDS_AT_ONCE)
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
-        """It fails only if the collector does, or every schedd."""
+        """Fails only if the collector fails, or every schedd does."""
         began = time.time()
         ads = await self._client.ads("condor_status", "-schedd", attributes=_SCHEDD_ATTRIBUTES)
         pool = Pool(await self._client.ads("condor_status", attributes=machines.ATTRIBUTES))
         listed = {name: ad for ad in ads if (name := ad.text("Name"))}
         for name in listed.keys() - self._schedds.keys():
-            self._schedds[name] = Schedd(name, self._client, saved_schedds.Head(), {})
+            self._schedds[name] = Schedd(name, self._client, saved_schedds.ScheddState(), {})
         schedds = sorted(self._schedds.values(), key=lambda schedd: schedd.name)
-        alone = all(schedd.error for schedd in schedds)
-        outcomes = await asyncio.gather(
-            *(self._poll(s, listed.get(s.name), pool, unwatched, alone) for s in schedds)
+        all_down = all(schedd.error for schedd in schedds)
+        updates = await asyncio.gather(
+            *(self._poll(s, listed.get(s.name), pool, unwatched, all_down) for s in schedds)
         )
         if all(schedd.error for schedd in schedds):
             errors = [f"schedd {schedd.name}: {schedd.error}" for schedd in schedds]
@@ -58,12 +58,12 @@ class HTCondorScheduler:
         self._schedds = {schedd.name: schedd for schedd in schedds if not schedd.retired}
         kept = self._schedds.values()
         jobs = {key: job for schedd in kept for key, job in schedd.jobs().items()}
-        before = self._out_of_sight
-        unseen = self._out_of_sight = frozenset(key for s in kept for key in s.out_of_sight())
-        # One listing that leaves them out makes them stale. Later polls only keep them from being
-        # gone, since the other schedds' jobs could not leave while all count as hidden.
-        newly = not unseen <= before
-        gone = [JobGone(job_id=key) for key in sorted(before - unseen - jobs.keys())]
+        before = self._stale
+        stale = self._stale = frozenset(key for s in kept for key in s.stale_job_ids())
+        # A silent schedd's jobs become stale through one listing with jobs marked as hidden. Later
+        # polls list them as unsettled instead, since `hidden` keeps every job from being gone.
+        newly_stale = not stale <= before
+        gone = [JobGone(job_id=key) for key in sorted(before - stale - jobs.keys())]
         for schedd in schedds:
             await asyncio.to_thread(schedd.save, self._saved)
         return Snapshot(
@@ -71,25 +71,25 @@ class HTCondorScheduler:
             jobs=jobs,
             # Whoever may read a schedd or the collector may read all of it.
             private=frozenset(),
-            hidden=frozenset([Listed.JOBS] if newly else []),
-            unsettled=frozenset() if newly else unseen,
+            hidden=frozenset([Listed.JOBS] if newly_stale else []),
+            unsettled=frozenset() if newly_stale else stale,
             # Any schedd's jobs may match any machine of the pool.
             machines=pool.machines(list(self._schedds)),
             queues={schedd.name: schedd.queue() for schedd in kept},
-            records=[*(record for outcome in outcomes for record in outcome.records), *gone],
-            usage=[task for outcome in outcomes for task in outcome.usage],
+            records=[*(record for update in updates for record in update.records), *gone],
+            usage=[task for update in updates for task in update.usage],
             loads={name: load for name in unwatched if (load := pool.load(name)) is not None},
         )
 
     async def _poll(
-        self, schedd: Schedd, ad: Ad | None, pool: Pool, unwatched: Collection[str], alone: bool
-    ) -> Outcome:
-        """`alone`: no schedd answers, so that waiting for this one holds up no other."""
+        self, schedd: Schedd, ad: Ad | None, pool: Pool, unwatched: Collection[str], all_down: bool
+    ) -> ScheddUpdate:
+        """With `all_down`, the backoff is ignored: waiting for this schedd delays no other."""
         # condor_q asks the collector even when it is given an address.
         if not ad or not (address := ad.text("MyAddress")):
             schedd.fail("it is not in the collector")
-        elif alone or time.monotonic() >= schedd.next_try:
-            async with self._turns:
-                reporter = Reporter(pool, self._shown, ad.text("Machine"))
+        elif all_down or time.monotonic() >= schedd.next_try:
+            async with self._concurrency:
+                reporter = Reporter(pool, self._redaction, ad.text("Machine"))
                 return await schedd.poll(address, reporter, unwatched)
-        return Outcome([], [])
+        return ScheddUpdate([], [])

@@ -1,4 +1,4 @@
-"""A job, or what a factory has yet to make, as a `JobReport`."""
+"""Makes a `JobReport` of a job, or of the jobs that a factory has yet to materialise."""
 
 from dataclasses import dataclass
 from posixpath import basename
@@ -10,9 +10,9 @@ from drmon_agents.scheduler.setting_history import Period
 from drmon_agents.systems.htcondor import directives, plans
 from drmon_agents.systems.htcondor.parse import allocation
 from drmon_agents.systems.htcondor.parse.classads import Ad
-from drmon_agents.systems.htcondor.parse.jobs import BESIDE_SCHEDD, Job, Status, Universe, job_id
+from drmon_agents.systems.htcondor.parse.jobs import ON_SCHEDD_HOST, Job, Status, Universe, job_id
 from drmon_agents.systems.htcondor.parse.machines import Pool
-from drmon_agents.systems.htcondor.parse.template import template, whole
+from drmon_agents.systems.htcondor.parse.template import template, total_request
 from drmon_schemas.base import Value
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobReport
@@ -33,21 +33,23 @@ _UNIVERSES: dict[int | None, str] = {kind: kind.name.lower() for kind in Univers
 
 @dataclass(frozen=True)
 class Reporter:
-    """For the jobs of one schedd, which runs on `home`."""
+    """Holds what one schedd's reports need besides the ads."""
 
     pool: Pool
-    shown: Redaction
-    home: str | None
+    redaction: Redaction
+    schedd_host: str | None
+    #: The history of the schedd's JOB_DEFAULT_REQUESTMEMORY.
     default_memory: tuple[Period[str], ...] = ()
 
-    def now(self, job: Job) -> JobReport:
+    def current(self, job: Job) -> JobReport:
         return self.latest_run(job) if job.placed else self.waiting(job)
 
     def waiting(self, job: Job) -> JobReport:
+        """The job as queued or held, whatever its status."""
         ad = job.ad
         held = job.status == Status.HELD
         in_array, total = job.in_array, ad.count("TotalSubmitProcs") or 0
-        asked = template(job, self.shown)
+        asked = template(job, self.redaction)
         origin = plans.request_origin(job, self.default_memory)
         memory = asked.memory_limit if job.takes_slots else None
         return JobReport(
@@ -55,30 +57,31 @@ class Reporter:
             job_name=_name(ad),
             job_owner=ad.text("Owner"),
             job_state=JobState.QUEUED_HELD if held else JobState.QUEUED,
-            job_sub_state=job.hold if held else None,
+            job_sub_state=job.hold_cause if held else None,
             annotation=job.reason("HoldReason") if held else None,
             queue_name=job.schedd,
-            slots=whole(job, "RequestCpus") if job.takes_slots else 0,
-            submission_machine=self.home,
+            slots=total_request(job, "RequestCpus") if job.takes_slots else 0,
+            submission_machine=self.schedd_host,
             submission_time=ad.instant("QDate"),
             array_job_id=job_id(job.cluster, None, job.schedd) if in_array else None,
             array_task_id=job.proc if in_array else None,
-            array_task_ids=procs(0, total) if in_array and job.proc < total else None,
-            directives=directives.own_forms(job),
+            array_task_ids=proc_range(0, total) if in_array and job.proc < total else None,
+            directives=directives.job_forms(job),
             current=asked,
             planned_memory=memory,
             origins=plans.origins(asked, origin, origin if memory else None),
-            restarted=job.dispatched is not None,
-            drms_specific=_specific(job, held),
+            restarted=job.dispatch_time is not None,
+            drms_specific=_drms_specific(job, held),
         )
 
     def latest_run(self, job: Job) -> JobReport:
+        """The job as in its latest run, even if that has ended."""
         machines = allocation.machines(job, self.pool)
-        if job.universe in BESIDE_SCHEDD and self.home:
-            machines = [SlotInfo(self.home, 0)]
+        if job.universe in ON_SCHEDD_HOST and self.schedd_host:
+            machines = [SlotInfo(self.schedd_host, 0)]
         shares = [share.slots for share in machines]
         removed = job.status == Status.REMOVED
-        report = plans.as_provisioned(self.waiting(job), job)
+        report = plans.with_slot_memory(self.waiting(job), job)
         return replace(
             report,
             job_state=JobState.SUSPENDED if job.status == Status.SUSPENDED else JobState.RUNNING,
@@ -87,16 +90,16 @@ class Reporter:
             slots=sum(filter(None, shares)) if shares and None not in shares else report.slots,
             allocated_machines=machines,
             allocated_gpus=allocation.gpus(job, self.pool) if job.placed else [],
-            dispatch_time=job.dispatched,
-            start_time=job.started,
-            enforced=Limits(wallclock_limit=_enforced(job)),
+            dispatch_time=job.dispatch_time,
+            start_time=job.start_time,
+            enforced=Limits(wallclock_limit=_enforced_wallclock(job)),
             restarted=job.rerun,
         )
 
     def peak_memory(self, job: Job) -> int | None:
-        """HTCondor's figure for the latest run, where the job has certainly held that much.
+        """ResidentSetSize, only where it is a true lower bound for the latest run.
 
-        With no cgroup it counts shared pages once for each process, and mapped files. With one,
+        With no cgroup it counts mapped files, and shared pages once for each process. With one,
         it includes page cache before 24.0.3 and 24.3.0. It is never reset for a new run.
         """
         if job.rerun or not job.in_cgroup or not job.slot_names:
@@ -105,7 +108,10 @@ class Reporter:
         return job.peak_resident if release >= (24, 3) or (24, 0, 3) <= release < (24, 1) else None
 
     def remainder(self, factory: Ad, schedd: str | None) -> JobReport | None:
-        """It has no template: each job's own may differ, and that would pass for an alteration."""
+        """The jobs that a factory has yet to make.
+
+        The report has no template: each job's may differ, which would look like an alteration.
+        """
         cluster, total = factory.count("ClusterId"), factory.count("TotalSubmitProcs")
         made = factory.count("JobMaterializeNextProcId") or 0
         mode = factory.signed("JobMaterializePaused")
@@ -121,20 +127,20 @@ class Reporter:
             annotation=factory.text("JobMaterializePauseReason") if pause else None,
             queue_name=schedd,
             slots=factory.count("RequestCpus"),
-            submission_machine=self.home,
+            submission_machine=self.schedd_host,
             submission_time=factory.instant("QDate"),
             array_job_id=job_id(cluster, None, schedd),
             array_remainder=True,
-            array_task_ids=procs(0, total),
-            waiting_task_ids=procs(made, total),
+            array_task_ids=proc_range(0, total),
+            waiting_task_ids=proc_range(made, total),
             task_count=total - made,
             held_task_count=total - made if pause else 0,
             drms_specific={NEXT_PROC: made},
         )
 
 
-def procs(first: int, end: int) -> str:
-    """As an array's task numbers. `end` is not one of them."""
+def proc_range(first: int, end: int) -> str:
+    """The ProcIds from `first` up to but not including `end`, as an array's task ids."""
     return task_ids_text([range(first, end)])
 
 
@@ -143,7 +149,7 @@ def _name(ad: Ad) -> str | None:
     return named or basename(ad.text("Cmd") or "") or None
 
 
-def _specific(job: Job, held: bool) -> dict[str, Value]:
+def _drms_specific(job: Job, held: bool) -> dict[str, Value]:
     ad = job.ad
     dag = ad.count("DAGManJobId")
     values: dict[str, Value] = {
@@ -156,10 +162,10 @@ def _specific(job: Job, held: bool) -> dict[str, Value]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _enforced(job: Job) -> float | None:
-    """Counted from the program's start, as the daemon does."""
+def _enforced_wallclock(job: Job) -> float | None:
+    """The limit in seconds from the program's start, which is where the daemon counts from."""
     ad, limits = job.ad, []
-    setup = job.started - job.dispatched if job.started and job.dispatched else 0
+    setup = job.start_time - job.dispatch_time if job.start_time and job.dispatch_time else 0
     if (duration := ad.number("AllowedJobDuration")) is not None:
         limits.append(max(0, duration - setup))
     # The shadow ignores this limit if the program started in the second of its dispatch, and

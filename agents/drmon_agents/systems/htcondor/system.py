@@ -40,4 +40,6 @@ class HTCondor(BatchSystem):
 
         if memory_resource is not None:
             raise ValueError(f"{self.name} has no choice of memory resource")
-        return ScriptDirectives(directives.FORMS, directives.UNSUPPORTED | directives.taken(script))
+        return ScriptDirectives(
+            directives.FORMS, directives.UNSUPPORTED | directives.already_set(script)
+        )

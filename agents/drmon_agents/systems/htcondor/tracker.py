@@ -1,4 +1,4 @@
-"""What has been reported of one schedd's jobs, so that each end is reported once."""
+"""Tracks one schedd's jobs from poll to poll, so that the end of each run is reported once."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -7,123 +7,126 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_agents.systems.htcondor import endings
-from drmon_agents.systems.htcondor.endings import Counted
+from drmon_agents.systems.htcondor.endings import Baseline
 from drmon_agents.systems.htcondor.parse.classads import Ad
-from drmon_agents.systems.htcondor.parse.jobs import LEAVING, Job, Status, job_id, jobs_in
-from drmon_agents.systems.htcondor.reports import NEXT_PROC, Reporter, procs
+from drmon_agents.systems.htcondor.parse.jobs import TERMINAL, Job, Status, job_id, jobs_in
+from drmon_agents.systems.htcondor.reports import NEXT_PROC, Reporter, proc_range
 from drmon_schemas.enums import Role, SubState, Total
 from drmon_schemas.jobs import SCHEDULER_SOURCE, TaskUsage
 from drmon_schemas.reports import JobGone, JobReport, Report, TasksCancelled
 
-#: Bounds what is kept for a schedd whose history can never be read.
-MOST_AWAITED = 100_000
+#: Bounds the jobs tracked for a schedd whose history can never be read.
+MAX_AWAITING_HISTORY = 100_000
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
-    #: Tells the job from an earlier one with its id, as after the loss of a spool.
+class TrackedJob(Struct, frozen=True, array_like=True, gc=False):
+    """Saved as an array: keep the order of the fields."""
+
+    #: QDate. Tells the job from an earlier one with the same id, as after the loss of a spool.
     submitted: float | None
-    #: The daemon has it as waiting or running.
+    #: The daemon has the job as waiting or running.
     listed: bool = False
-    #: What was last said of a listed job. Only a remainder's outlasts the agent.
+    #: The latest report of a listed job. Only a remainder's is saved.
     report: JobReport | None = None
-    counted: Counted = Counted()
+    baseline: Baseline = Baseline()
+    #: The job's end has been reported.
     ended: bool = False
 
 
-class Answer(NamedTuple):
-    """Read in this order, so that a job which leaves meanwhile is in two of them, not in none."""
+class ScheddAds(NamedTuple):
+    """Read in this order, so that a job which ends during the poll is seen twice, not missed."""
 
     queue: list[Ad]
     factories: list[Ad]
-    #: Oldest first. None if it could not be read.
+    #: Oldest first. None if the history could not be read.
     history: list[Ad] | None
 
 
-class Outcome(NamedTuple):
+class ScheddUpdate(NamedTuple):
     records: list[Report]
     usage: list[TaskUsage]
 
 
 class AttemptTracker:
-    def __init__(self, schedd: str, entries: dict[str, Entry]) -> None:
+    def __init__(self, schedd: str, tracked: dict[str, TrackedJob]) -> None:
         self._schedd = schedd
-        self.entries = entries
+        self.tracked = tracked
         #: By job id and dispatch time: the CPU time that the ad had when that run was first seen.
         self._first_cpu: dict[tuple[str, float | None], float | None] = {}
 
     def update(
         self,
-        answer: Answer,
+        ads: ScheddAds,
         reporter: Reporter,
         unwatched: Collection[str],
         *,
         first: bool,
-    ) -> Outcome:
-        """`first`: the schedd is new to us."""
+    ) -> ScheddUpdate:
+        """`first` marks a schedd's first answer ever, whose ended jobs are not reported."""
         records: list[Report] = []
-        entries: dict[str, Entry] = {}
+        tracked: dict[str, TrackedJob] = {}
         running = []
         left = {
             (job.id, job.ad.instant("QDate")): job
-            for job in jobs_in(answer.history or (), self._schedd)
+            for job in jobs_in(ads.history or (), self._schedd)
         }
         for job in left.values():
-            # It has left the queue, even if its ad still names a host.
-            if job.status in LEAVING and not (known := self._known(job)).ended:
-                records += endings.job_ended(job, known.counted, reporter)
-        records += endings.removed_by_later_ads(answer.history or (), self._schedd)
-        for job in jobs_in(answer.queue, self._schedd):
-            known = self._known(job)
+            # Not `job.ended`: an ad in the history may still name a host.
+            if job.status in TERMINAL and not (known := self._lookup(job)).ended:
+                records += endings.job_ended(job, known.baseline, reporter)
+        records += endings.removed_by_later_ads(ads.history or (), self._schedd)
+        for job in jobs_in(ads.queue, self._schedd):
+            known = self._lookup(job)
             if (job.id, known.submitted) in left:
                 continue
-            if job.over:
+            if job.ended:
                 if not known.ended and not first:
-                    records += endings.job_ended(job, known.counted, reporter)
-                entries[job.id] = Entry(known.submitted, ended=True)
+                    records += endings.job_ended(job, known.baseline, reporter)
+                tracked[job.id] = TrackedJob(known.submitted, ended=True)
                 continue
-            counted = known.counted
-            # A held job keeps its host until its processes have gone, and its figures are final.
+            baseline = known.baseline
+            # A held job keeps its host until its processes exit. Only then are its figures final.
             waits = not job.placed and not job.ad.has("RemoteHost")
-            if waits and (ends := endings.run_ended(job, counted, reporter)):
+            if waits and (ends := endings.run_ended(job, baseline, reporter)):
                 records += ends
-                counted = Counted.of(job)
-            report = reporter.now(job)
-            entries[job.id] = Entry(known.submitted, True, report, counted)
+                baseline = Baseline.of(job)
+            report = reporter.current(job)
+            tracked[job.id] = TrackedJob(known.submitted, True, report, baseline)
             if job.placed:
-                running.append((job, report, counted))
-        for factory in answer.factories:
+                running.append((job, report, baseline))
+        for factory in ads.factories:
             if remainder := reporter.remainder(factory, self._schedd):
-                entries[remainder.job_id] = Entry(remainder.submission_time, True, remainder)
-        if answer.history is None:
-            entries = self._awaiting_history() | entries
+                tracked[remainder.job_id] = TrackedJob(remainder.submission_time, True, remainder)
+        if ads.history is None:
+            tracked = self._awaiting_history() | tracked
         else:
-            records += self._removed_remainders(answer.factories, left.values())
-            records += self._removed_unseen(answer, left.values())
-        self.entries = entries
-        return Outcome(records, self._usage(running, reporter, unwatched))
+            records += self._removed_remainders(ads.factories, left.values())
+            records += self._removed_unseen_factories(ads, left.values())
+        self.tracked = tracked
+        return ScheddUpdate(records, self._usage(running, reporter, unwatched))
 
-    def _known(self, job: Job) -> Entry:
-        entry, submitted = self.entries.get(job.id), job.ad.instant("QDate")
-        return entry if entry and entry.submitted == submitted else Entry(submitted)
+    def _lookup(self, job: Job) -> TrackedJob:
+        entry, submitted = self.tracked.get(job.id), job.ad.instant("QDate")
+        return entry if entry and entry.submitted == submitted else TrackedJob(submitted)
 
-    def _awaiting_history(self) -> dict[str, Entry]:
-        """What a late history must not report again."""
+    def _awaiting_history(self) -> dict[str, TrackedJob]:
+        """The jobs with a reported end, kept so that a delayed history does not repeat it."""
         kept = [
             (key, replace(entry, listed=False, report=None))
-            for key, entry in self.entries.items()
-            if entry.ended or entry.counted.dispatched
+            for key, entry in self.tracked.items()
+            if entry.ended or entry.baseline.dispatch_time
         ]
-        return dict(kept[-MOST_AWAITED:])
+        return dict(kept[-MAX_AWAITING_HISTORY:])
 
     def _removed_remainders(self, factories: list[Ad], left: Iterable[Job]) -> list[Report]:
-        """Factories that have gone without making all their jobs."""
+        """Cancels the jobs that a factory had not made when it left the queue."""
         alive = {job_id(ad.count("ClusterId") or 0, None, self._schedd) for ad in factories}
         made: dict[str, int] = {}
         for job in left:
             array = job_id(job.cluster, None, self._schedd)
             made[array] = max(made.get(array, 0), job.proc + 1)
         records: list[Report] = []
-        for key, entry in self.entries.items():
+        for key, entry in self.tracked.items():
             last = entry.report
             if last and last.array_remainder and key not in alive:
                 start = last.drms_specific[NEXT_PROC]
@@ -131,14 +134,14 @@ class AttemptTracker:
                 count = last.task_count - max(0, made.get(key, 0) - start)
                 if count > 0:
                     end = start + last.task_count
-                    ids = procs(end - count, end)
+                    ids = proc_range(end - count, end)
                     unmade = replace(last, task_count=count, waiting_task_ids=ids)
                     records.append(JobGone(job_id=key, cause=SubState.CANCELLED, job=unmade))
         return records
 
-    def _removed_unseen(self, answer: Answer, left: Iterable[Job]) -> list[Report]:
-        """The same for factories that no poll showed."""
-        alive = {ad.count("ClusterId") for ad in (*answer.queue, *answer.factories)}
+    def _removed_unseen_factories(self, ads: ScheddAds, left: Iterable[Job]) -> list[Report]:
+        """Cancels the unmade jobs of a factory that came and went between two polls."""
+        alive = {ad.count("ClusterId") for ad in (*ads.queue, *ads.factories)}
         made: dict[int, list[Job]] = {}
         for job in left:
             if job.ad.has("JobMaterializeDigestFile") and job.cluster not in alive:
@@ -146,15 +149,15 @@ class AttemptTracker:
         records: list[Report] = []
         for cluster, jobs in made.items():
             key, ad = job_id(cluster, None, self._schedd), jobs[-1].ad
-            # Otherwise a later job may have left before this part of the history.
+            # With a gap in the ProcIds, higher ones may be in an earlier part of the history.
             all_here = sorted(job.proc for job in jobs) == list(range(len(jobs)))
             removed = any(job.status == Status.REMOVED for job in jobs)
             total = ad.count("TotalSubmitProcs") or 0
-            if key not in self.entries and all_here and removed and len(jobs) < total:
+            if key not in self.tracked and all_here and removed and len(jobs) < total:
                 records.append(
                     TasksCancelled(
                         array_job_id=key,
-                        task_ids=procs(len(jobs), total),
+                        task_ids=proc_range(len(jobs), total),
                         job_owner=ad.text("Owner"),
                         submission_time=ad.instant("QDate"),
                         finish_time=ad.instant("EnteredCurrentStatus"),
@@ -164,17 +167,20 @@ class AttemptTracker:
 
     def _usage(
         self,
-        running: list[tuple[Job, JobReport, Counted]],
+        running: list[tuple[Job, JobReport, Baseline]],
         reporter: Reporter,
         unwatched: Collection[str],
     ) -> list[TaskUsage]:
+        """The queue's own figures, for the jobs that no host agent measures."""
         usage, first_cpu = [], {}
-        for job, report, counted in running:
-            if (cpu := endings.own_cpu(job, counted)) is None or not report.allocated_machines:
+        for job, report, baseline in running:
+            if (
+                cpu := endings.latest_run_cpu(job, baseline)
+            ) is None or not report.allocated_machines:
                 continue
-            key, machine = (job.id, job.dispatched), report.allocated_machines[0].machine_name
+            key, machine = (job.id, job.dispatch_time), report.allocated_machines[0].machine_name
             first_cpu[key] = self._first_cpu.get(key, job.run_cpu)
-            fresh = job.reported_in or job.run_cpu != first_cpu[key]
+            fresh = job.usage_is_current or job.run_cpu != first_cpu[key]
             # Docker's processes are not the starter's, so no host agent measures them.
             if (
                 fresh
@@ -192,7 +198,7 @@ class AttemptTracker:
                         cpu_time=cpu,
                         peak_memory=reporter.peak_memory(job),
                         floors=(Total.CPU_TIME, Total.PEAK_MEMORY),
-                        start_time=job.dispatched,
+                        start_time=job.dispatch_time,
                     )
                 )
         self._first_cpu = first_cpu

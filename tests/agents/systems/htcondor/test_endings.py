@@ -24,7 +24,7 @@ async def test_a_time_limit_holds_the_job(pool):
         job = pool.job(number)
         assert state(job) == ("REQUEUED_HELD", "WALLCLOCK_LIMIT")
         assert [attempt.cause for attempt in job.attempts] == ["WALLCLOCK_LIMIT"]
-    # This one is past its limit, which HTCondor does not enforce.
+    # Job 1.0 is past its limit, which HTCondor does not enforce.
     assert (pool.job("1.0").job_state, pool.job("1.0").wallclock_remaining) == ("RUNNING", None)
 
 
@@ -59,7 +59,7 @@ async def test_two_runs_add_up_once_whichever_polls_showed_them(pool, seen):
     assert job.wallclock_time == pytest.approx(ad(ENDED, 1)["RemoteWallClockTime"], abs=1)
 
 
-def once(**changes):
+def completed_job(**changes):
     """A job that completed in its only run, of 400 s."""
     times = dict.fromkeys(("JobStartDate", "JobCurrentStartDate"), START)
     ran = {"JobLastStartDate": None, "JobRunCount": 1, "JobCurrentStartExecutingDate": START}
@@ -77,7 +77,7 @@ def once(**changes):
         ("25.14.0", 9000, None),
     ],
 )
-async def test_its_memory_is_used_only_where_that_was_held(pool, release, image, peak):
+async def test_the_resident_size_is_used_only_where_it_is_a_lower_bound(pool, release, image, peak):
     slot = {
         "Name": "slot1@pool",
         "Machine": "pool",
@@ -85,7 +85,7 @@ async def test_its_memory_is_used_only_where_that_was_held(pool, release, image,
     }
     pool.put("slots", [slot])
     await pool.poll([])
-    await pool.poll([], left=[once(ResidentSetSize_RAW=5000, ImageSize_RAW=image)])
+    await pool.poll([], left=[completed_job(ResidentSetSize_RAW=5000, ImageSize_RAW=image)])
     job = pool.job("2.0")
     assert job.peak_memory == peak and (peak is None or "peakMemory" in job.floors)
 
@@ -93,17 +93,17 @@ async def test_its_memory_is_used_only_where_that_was_held(pool, release, image,
 @pytest.mark.parametrize(
     ("cpu", "image", "exact"), [(300, 5000, True), (300, 9000, False), (30, 5000, False)]
 )
-async def test_its_cpu_time_is_exact_only_from_a_cgroup_and_for_a_long_run(pool, cpu, image, exact):
+async def test_cpu_time_is_exact_only_from_a_cgroup_and_for_a_long_run(pool, cpu, image, exact):
     await pool.poll([])
     used = {"RemoteUserCpu": cpu, "CumulativeRemoteUserCpu": cpu, "ResidentSetSize_RAW": 5000}
-    await pool.poll([], left=[once(ImageSize_RAW=image, **used)])
+    await pool.poll([], left=[completed_job(ImageSize_RAW=image, **used)])
     job = pool.job("2.0")
     assert (job.cpu_time, "cpuTime" not in job.floors) == (cpu, exact)
 
 
 async def test_suspension_from_the_history_alone_keeps_the_slots(pool):
     await pool.poll([])
-    await pool.poll([], left=[once(TotalSuspensions=2, CumulativeSuspensionTime=150)])
+    await pool.poll([], left=[completed_job(TotalSuspensions=2, CumulativeSuspensionTime=150)])
     job = pool.job("2.0")
     assert (job.suspended_time, job.wallclock_time, job.slot_time) == (150, 400, 400 * job.slots)
 
@@ -133,7 +133,7 @@ async def test_a_total_that_a_reconnection_inflated_is_not_used(pool):
     assert (pool.job("1.0").cpu_time, pool.job("1.0").partial) == (2, True)
 
 
-async def test_no_cpu_time_is_not_a_measurement(pool):
+async def test_a_cpu_time_of_zero_is_unknown(pool):
     """Each of the two runs spun for over two seconds, and HTCondor has 0."""
     await pool.poll([])
     await pool.poll([], left=[ad(ENDED, 2)])

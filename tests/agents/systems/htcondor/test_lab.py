@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from drmon_agents.systems.htcondor.directives import FORMS, own_forms
+from drmon_agents.systems.htcondor.directives import FORMS, job_forms
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.jobs import Job
 from drmon_schemas.directives import directives
@@ -57,7 +57,7 @@ def start_scheduler_agent(site):
 
 
 def start_host_agent(site, *wrapper):
-    """With the account and the capabilities that its systemd unit gives it."""
+    """The agent runs with the account and the capabilities of its systemd unit."""
     state = site.lab.folder / "host-agent"
     state.mkdir(exist_ok=True)
     os.chown(state, AGENT_UID, AGENT_UID)
@@ -226,7 +226,7 @@ def test_advised_lines_are_accepted_and_grant_what_they_say(lab, home):
     own = ["allowed_job_duration = 1", "periodic_hold = JobPrio == 7"]
     spin = home.script("endless", "#!/bin/sh\nwhile :; do :; done\n")
     before = lab.submit(spin, *own, "hold = true")
-    theirs = own_forms(Job("pool", 0, 0, Ad(lab.ad("condor_q", before))))
+    theirs = job_forms(Job("pool", 0, 0, Ad(lab.ad("condor_q", before))))
     forms = [form for form in FORMS if form.limit not in {f.limit for f in theirs}] + theirs
     lines = directives(forms, Limits(wallclock_limit=600, cpu_limit=1, memory_limit=384 * MIB))
     busy = lab.submit(spin, *own, *lines)
@@ -301,9 +301,9 @@ def test_the_scheduler_alone_and_its_absence(lab, home, site):
     site.job(killed, jobSubState="SIGNALLED", terminatingSignal="SIGKILL", exitStatus=None)
     site.job(retried, jobSubState="NONZERO_EXIT", exitStatus=2, attempt=2, partial=True)
     site.job(kept, jobState="FAILED", exitStatus=1)
-    books, job = lab.ad("condor_history", paused), site.job(paused, jobState="DONE")
-    assert job["suspendedTime"] == pytest.approx(books["CumulativeSuspensionTime"])
-    assert job["slotTime"] == pytest.approx(books["CumulativeSlotTime"], abs=2)
+    ad, job = lab.ad("condor_history", paused), site.job(paused, jobState="DONE")
+    assert job["suspendedTime"] == pytest.approx(ad["CumulativeSuspensionTime"])
+    assert job["slotTime"] == pytest.approx(ad["CumulativeSlotTime"], abs=2)
     for array_id, never, failed in (
         (several, "", "1"),
         (unseen, "0-4", ""),
@@ -312,7 +312,7 @@ def test_the_scheduler_alone_and_its_absence(lab, home, site):
         found = wait_for(lambda a=array_id: (own := site.job(a)["array"]) and own["ended"] and own)
         assert (found["neverStartedTaskIds"], found["failedTaskIds"]) == (never, failed)
 
-    # The one that stayed in the queue reaches the history, which must not report it again.
+    # The job that stayed in the queue reaches the history, and must not be reported again.
     lab.act("condor_qedit", kept, "LeaveJobInQueue", "false")
     # The schedd's periodic check may have taken it out already.
     lab.act("condor_rm", kept, check=False)
@@ -328,7 +328,7 @@ def test_one_schedd_of_two_goes_down(lab, site):
     theirs = lab.submit("/bin/true", "hold = true", schedd="second@pool")
     site.job(theirs, jobState="QUEUED_HELD", queueName="second@pool", submissionMachine="pool")
 
-    # Killed, it stays in the collector. The master must not start it again at once.
+    # A killed schedd stays in the collector. The master must not start it again at once.
     init = psutil.Process(int((lab.folder / "run" / "master.pid").read_text().split()[0]))
     (schedd,) = [p for p in init.children(recursive=True) if "SECOND" in p.cmdline()]
     master = schedd.parent()

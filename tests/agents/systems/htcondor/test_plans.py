@@ -38,7 +38,7 @@ async def test_a_running_job(pool, default, asked, slot, planned, limit_origin, 
     )
 
 
-async def test_a_job_is_compared_with_the_default_of_its_day(pool):
+async def test_a_job_is_compared_with_the_default_at_its_submission(pool):
     set_default(pool, 128)
     pool.put("slots", ads("running.status.json"))
     old = ad("running.q.json", 4, QDate=int(time.time()) - 100)

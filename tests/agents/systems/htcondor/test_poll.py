@@ -21,7 +21,7 @@ async def two(pool):
     return pool
 
 
-def test_it_is_found_only_where_it_is_configured(pool, monkeypatch):
+def test_htcondor_is_found_only_where_it_is_configured(pool, monkeypatch):
     monkeypatch.setenv("CONDOR_CONFIG", "/nonexistent")
     assert find_system(SchedulerSettings(scheduler="htcondor")) is None
     monkeypatch.setenv("CONDOR_CONFIG", "/dev/null")
@@ -43,32 +43,32 @@ async def test_each_schedd_costs_three_commands_and_an_idle_poll_saves_no_job(tw
 
 
 async def test_a_first_start_reads_on_from_the_newest_job(pool):
-    pool.first_run("pool.history", f'case "$*" in *-match*) cat {RECORDINGS}/exit3.*;; esac')
+    pool.run_before("pool.history", f'case "$*" in *-match*) cat {RECORDINGS}/exit3.*;; esac')
     assert not (await pool.poll([ad("first-run.q.json", 6)])).records
     assert "-since ClusterId =?= 2 && ProcId =?= 0 &&" in pool.calls("condor_history")[-1]
     await pool.poll(left=ads("history.json"))
     pool.restart()
     await pool.poll()
-    place = "ClusterId =?= 4 && ProcId =?= 0 && EnteredCurrentStatus =?= 1798218444"
-    assert f"-since {place} -scanlimit 20000 " in pool.calls("condor_history")[-1]
+    cursor = "ClusterId =?= 4 && ProcId =?= 0 && EnteredCurrentStatus =?= 1798218444"
+    assert f"-since {cursor} -scanlimit 20000 " in pool.calls("condor_history")[-1]
 
 
 async def test_a_history_that_fails_is_read_later(pool):
     await pool.poll([ad("evicted.q.json", 1), ad("running.q.json", 9)])
-    pool.first_run("pool.history", "echo [; exit 1")
+    pool.run_before("pool.history", "echo [; exit 1")
     assert list((await pool.poll([ad("running.q.json", 9)])).jobs) == ["9.0@pool"]
-    pool.first_run("pool.history", "")
+    pool.run_before("pool.history", "")
     await pool.poll(left=[ad("second-run.history.json", 1)])
     job = pool.job("1.0")
     assert (job.job_state, job.attempt, job.cpu_time) == ("FAILED", 2, 4)
 
 
 async def test_a_history_that_is_too_long_is_cut(pool, monkeypatch, caplog):
-    monkeypatch.setattr(client, "LONGEST_READ", 8)
-    monkeypatch.setattr(client, "SHORTEST_READ", 1)
+    monkeypatch.setattr(client, "MAX_READ", 8)
+    monkeypatch.setattr(client, "MIN_READ", 1)
     pool.restart(command_timeout=1)
     await pool.poll([])
-    pool.first_run("pool.history", 'case "$*" in *"-scanlimit 8"*) sleep 60;; esac')
+    pool.run_before("pool.history", 'case "$*" in *"-scanlimit 8"*) sleep 60;; esac')
     assert not (await pool.poll(left=ads("history.json")[:4])).records
     assert (await pool.poll(left=ads("history.json")[:4])).records
     assert "how the older ones ended stays unknown" in caplog.text
@@ -85,7 +85,7 @@ async def test_a_history_that_is_too_long_is_cut(pool, monkeypatch, caplog):
     ],
 )
 async def test_a_silent_schedd_ends_no_job_and_hides_no_other(two, fault):
-    two.first_run("other.queue", fault)
+    two.run_before("other.queue", fault)
     if fault == "not advertised":
         two.advertise("pool")
     for restarted in (False, True):
@@ -95,12 +95,12 @@ async def test_a_silent_schedd_ends_no_job_and_hides_no_other(two, fault):
             job = two.job("4.0", "other")
             assert (job.job_state, job.stale) == ("RUNNING", True)
             assert (two.job("7.0").job_state, two.job("7.0").stale) == ("SUSPENDED", False)
-        # It left the schedd that answers, with no record of its end.
+        # Job 8.0 left the schedd that answers, with no record of its end.
         assert restarted or two.job("8.0").job_state == "UNDETERMINED"
         two.restart()
     await two.poll()
     two.advertise("pool", "other")
-    two.first_run("other.queue", "")
+    two.run_before("other.queue", "")
     await two.poll()
     job = two.job("4.0", "other")
     assert (job.stale, job.attempt, job.alterations) == (False, 1, [])
@@ -117,9 +117,9 @@ async def test_a_job_that_a_schedd_lost_while_it_was_silent_is_gone(two):
     assert two.job("4.0", "other").job_state == "UNDETERMINED"
 
 
-async def test_a_schedd_that_hangs_is_left_alone_for_a_while(two):
+async def test_a_schedd_that_hangs_is_skipped_for_a_while(two):
     two.restart(command_timeout=1)
-    two.first_run("other.queue", "sleep 60")
+    two.run_before("other.queue", "sleep 60")
     await two.poll()
     asked = len(two.calls("condor_q -address other"))
     assert (await two.poll()).unsettled == {"4.0@other"}
@@ -140,7 +140,7 @@ async def test_a_schedd_that_stays_away_is_forgotten(two, monkeypatch):
 
 @pytest.mark.parametrize("file", ["pool.queue", "schedds", "slots"])
 async def test_the_poll_fails_with_the_collector_or_the_only_schedd(pool, file):
-    pool.first_run(file, DOWN)
+    pool.run_before(file, DOWN)
     with pytest.raises(PollError, match="exited with status 1: Error: Can't find address"):
         await pool.poll()
 

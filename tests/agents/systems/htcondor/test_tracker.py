@@ -42,7 +42,7 @@ async def test_a_queue_through_its_changes(pool):
     assert (state(pool.job("9.0")), pool.job("9.0").attempt) == (("FAILED", "CANCELLED"), None)
 
 
-async def test_even_a_job_that_has_just_come_may_have_been_edited(pool):
+async def test_the_original_request_is_unknown_even_for_a_new_job(pool):
     await pool.poll([])
     await pool.poll(ads("changed.q.json"))
     assert (pool.job("4.0").original, pool.job("4.0").submitted) == ("UNKNOWN", None)
@@ -80,7 +80,7 @@ async def test_a_factory_that_makes_all_its_jobs_between_polls_is_not_cancelled(
     assert pool.job(5).task_count == 0 and pool.job(5).job_state != "FAILED"
 
 
-async def test_usage_in_the_queue_waits_for_the_run_that_it_is_of(pool):
+async def test_usage_in_the_queue_is_sent_only_once_it_is_of_the_current_run(pool):
     async def usage(item, unwatched=("pool",)):
         found = (await pool.poll([item], unwatched=unwatched)).usage
         return [(task.cpu_time, task.start_time) for task in found]

@@ -1,4 +1,4 @@
-"""HTCondor's half of `drmon decode`: which output a text is, and who reads it."""
+"""Recognises a saved output as job or slot ads, and says why any other text is refused."""
 
 import dataclasses
 import re
@@ -10,8 +10,8 @@ from drmon_agents.systems.htcondor.parse.classads import Ad, Parsed
 from drmon_agents.systems.htcondor.parse.jobs import schedd_in
 from drmon_agents.systems.htcondor.parse.machines import Pool
 
-_WANTED = "save the output of condor_q, condor_history or condor_status with -json or -long"
-_COMPLAINT = re.compile(r"^(?:Error\b|ERROR\b|Unable to |-- Failed to |Failed to ).*", re.M)
+_ADVICE = "save the output of condor_q, condor_history or condor_status with -json or -long"
+_ERROR_LINE = re.compile(r"^(?:Error\b|ERROR\b|Unable to |-- Failed to |Failed to ).*", re.M)
 _OTHER_FORMS = {
     r"\A\s*<(\?xml|classads)": "it is XML",
     r"^\d{3} \(\d+\.\d+\.\d+\) ": "it is an event log",
@@ -36,11 +36,11 @@ def decode(text: str) -> Decoded:
         elif kind in ("Machine", "Slot", None) and _is_slot(ad):
             slots.append(ad)
         else:
-            raise DecodeError(_why_not(ad, number))
+            raise DecodeError(_refusal(ad, number))
     pool = Pool(slots)
     remarks = []
-    if complaint := _COMPLAINT.search("\n".join(stray)):
-        remarks.append(f"it may lack jobs or machines, since it also says: {complaint[0][:200]}")
+    if error_line := _ERROR_LINE.search("\n".join(stray)):
+        remarks.append(f"it may lack jobs or machines, since it also says: {error_line[0][:200]}")
     elif stray:
         remarks.append(f"{len(stray)} line(s) are no part of an ad, such as: {stray[0][:200]}")
     if not all(map(schedd_in, jobs)):
@@ -49,8 +49,8 @@ def decode(text: str) -> Decoded:
 
 
 def _parse(text: str) -> Parsed:
-    complaint = _COMPLAINT.search(text)
-    failure = complaint and f"the command failed: {complaint[0].strip()[:200]}"
+    error_line = _ERROR_LINE.search(text)
+    failure = error_line and f"the command failed: {error_line[0].strip()[:200]}"
     if classads.is_json(text):
         try:
             found = classads.parse_json(text)
@@ -63,15 +63,15 @@ def _parse(text: str) -> Parsed:
         return found
     for pattern, what in _OTHER_FORMS.items():
         if re.search(pattern, text, re.M) and not re.search(r"^(ClusterId|Machine) = ", text, re.M):
-            raise DecodeError(f"{what}; {_WANTED}")
+            raise DecodeError(f"{what}; {_ADVICE}")
     found = classads.parse_long(text)
     if not found.ads:
-        raise DecodeError(failure or f"it holds no ClassAd; {_WANTED}")
+        raise DecodeError(failure or f"it holds no ClassAd; {_ADVICE}")
     return found
 
 
 def _is_slot(ad: Ad) -> bool:
-    """Every daemon's ad has a Name and a Machine."""
+    """Name and Machine are not enough, since every daemon's ad has them."""
     named = ad.text("Name") and ad.text("Machine")
     return bool(named) and any(map(ad.has, ("MyType", "SlotType", "Cpus", "State")))
 
@@ -84,11 +84,11 @@ def _require(ad: Ad, number: int, *names: str) -> None:
         )
 
 
-def _why_not(ad: Ad, number: int) -> str:
+def _refusal(ad: Ad, number: int) -> str:
     kind = ad.text("MyType")
     if kind not in ("Job", "Machine", "Slot", None):
-        return f"ad {number} is of type {kind}, not a job's or a slot's; {_WANTED}"
+        return f"ad {number} is of type {kind}, not a job's or a slot's; {_ADVICE}"
     return (
         f"ad {number} is neither a job's, with ClusterId, ProcId and JobStatus, nor a slot's, "
-        f"with Name, Machine and SlotType; {_WANTED}"
+        f"with Name, Machine and SlotType; {_ADVICE}"
     )

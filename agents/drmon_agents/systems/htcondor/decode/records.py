@@ -1,4 +1,4 @@
-"""Turns saved job ads into the records that the agent would send."""
+"""Turns saved ads into the job records and the machines that the agent would send."""
 
 import re
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drmon_agents.scheduler.redaction import NOTHING
 from drmon_agents.systems.decoded import Decoded, Stated
 from drmon_agents.systems.htcondor import endings
-from drmon_agents.systems.htcondor.endings import Counted
+from drmon_agents.systems.htcondor.endings import Baseline
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.jobs import (
     ACTIVE,
@@ -25,7 +25,7 @@ from drmon_schemas.reports import Accounting, JobChanged, JobGone, Report
 from drmon_schemas.resources import MachineInfo
 
 _STATUSES = frozenset(Status)
-_WITH_JOB = frozenset({"Busy", "Suspended", "Retiring", "Vacating", "Killing"})
+_BUSY_ACTIVITIES = frozenset({"Busy", "Suspended", "Retiring", "Vacating", "Killing"})
 
 
 def read_jobs(ads: list[Ad], pool: Pool) -> Decoded:
@@ -44,15 +44,15 @@ def read_jobs(ads: list[Ad], pool: Pool) -> Decoded:
 
 
 def _records(job: Job, reporter: Reporter) -> list[Report]:
-    if job.over:
-        return endings.job_ended(job, Counted(), reporter)
+    if job.ended:
+        return endings.job_ended(job, Baseline(), reporter)
     if _is_active(job):
         return [JobChanged(reporter.latest_run(job))]
     report = reporter.waiting(job)
     if job.status not in _STATUSES:
         report.job_state = JobState.UNDETERMINED
         report.annotation = f"JobStatus {job.status} is not known"
-    return [*endings.run_ended(job, Counted(), reporter), JobChanged(report)]
+    return [*endings.run_ended(job, Baseline(), reporter), JobChanged(report)]
 
 
 def _is_active(job: Job) -> bool:
@@ -61,7 +61,7 @@ def _is_active(job: Job) -> bool:
 
 
 def _with_resident_size(record: Report, job: Job) -> Report:
-    """It changes by itself, so the agent's reports leave it out."""
+    """The agent's reports leave the resident size out, since each change would be a record."""
     if job.peak_resident and isinstance(record, Accounting | JobChanged | JobGone) and record.job:
         record.job.drms_specific["residentSetSize"] = job.peak_resident
     return record
@@ -76,51 +76,52 @@ def _stated(job: Job, reporter: Reporter) -> Stated:
         cpu_time=cpu,
         peak_memory=peak,
         floors=tuple(name for name, n in ((Total.CPU_TIME, cpu), (Total.PEAK_MEMORY, peak)) if n),
-        partial=job.dispatched is not None and cpu is None,
+        partial=job.dispatch_time is not None and cpu is None,
         update_time=job.ad.instant("ServerTime"),
     )
-    if job.rerun or _is_active(job) or endings.finished(job) is None:
+    if job.rerun or _is_active(job) or endings.finish_time(job) is None:
         stated["wallclock_time"] = _wallclock_time(job)
     return stated
 
 
 def _attempt(job: Job) -> int | None:
-    if job.dispatched is None or not job.rerun:
-        return None if job.dispatched is None else 1
+    if job.dispatch_time is None or not job.rerun:
+        return None if job.dispatch_time is None else 1
     if job.ad.instant("JobLastStartDate") == job.ad.instant("JobStartDate"):
         return 2
-    # The two counts differ after a reconnection or a failed start, and neither says which.
+    # NumJobStarts and JobRunCount differ after a reconnection or a failed start. Which of the
+    # two happened is unknown, and so is the attempt.
     starts = job.ad.count("NumJobStarts")
-    return starts if job.reported_in and starts else None
+    return starts if job.usage_is_current and starts else None
 
 
 def _cpu_time(job: Job) -> float | None:
-    if job.dispatched is None or not job.reported_in:
+    if job.dispatch_time is None or not job.usage_is_current:
         return None
     return endings.measured(job.total_cpu if job.rerun else job.run_cpu)
 
 
 def _wallclock_time(job: Job) -> float | None:
-    """RemoteWallClockTime lacks a run that goes on."""
+    """RemoteWallClockTime does not include the run in progress."""
     earlier, now = job.ad.number("RemoteWallClockTime"), job.ad.instant("ServerTime")
-    if job.dispatched is None or earlier is None:
+    if job.dispatch_time is None or earlier is None:
         return None
     if not _is_active(job):
         return earlier
-    return earlier + max(0.0, now - (job.started or job.dispatched)) if now else None
+    return earlier + max(0.0, now - (job.start_time or job.dispatch_time)) if now else None
 
 
 def read_machines(pool: Pool) -> list[MachineInfo]:
-    return [_with_use(machine, pool) for machine in pool.machines().values()]
+    return [_with_occupancy(machine, pool) for machine in pool.machines().values()]
 
 
-def _with_use(machine: MachineInfo, pool: Pool) -> MachineInfo:
-    """What the daemon would work out from the jobs."""
+def _with_occupancy(machine: MachineInfo, pool: Pool) -> MachineInfo:
+    """Adds the load, and the figures that the daemon would work out from the machine's jobs."""
     slots = pool.by_machine[machine.name]
-    busy = [slot for slot in slots if slot.text("Activity") in _WITH_JOB]
-    # Only where the ads account for every CPU are all the busy slots among them.
-    whole = machine.slots == sum(slot.count("Cpus") or 0 for slot in slots)
-    known = whole and all(slot.has("Activity") for slot in slots)
+    busy = [slot for slot in slots if slot.text("Activity") in _BUSY_ACTIVITIES]
+    # Unless the ads account for every CPU, a busy slot may be missing from them.
+    complete = machine.slots == sum(slot.count("Cpus") or 0 for slot in slots)
+    known = complete and all(slot.has("Activity") for slot in slots)
     suspended = [slot for slot in busy if slot.text("Activity") == "Suspended"]
     return replace(
         machine,

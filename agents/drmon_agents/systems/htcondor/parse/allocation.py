@@ -8,11 +8,11 @@ from drmon_agents.systems.htcondor.parse.machines import Pool
 from drmon_schemas.gpus import GpuClaim
 from drmon_schemas.resources import SlotInfo
 
-_MOST_GPUS = 1024
+_MAX_GPUS = 1024
 
 
 def machines(job: Job, pool: Pool) -> list[SlotInfo]:
-    """Node 0's machine comes first."""
+    """The job's CPUs on each machine. Node 0's machine comes first."""
     shares: dict[str, int | None] = {}
     for name in job.slot_names:
         machine, cpus = pool.machine_of(name), _cpus(job, _slot(job, name, pool))
@@ -33,7 +33,7 @@ def gpus(job: Job, pool: Pool) -> list[GpuClaim]:
 
 
 def _slot(job: Job, name: str, pool: Pool) -> Ad | None:
-    """Slot names are reused, and the collector may still have the last user's ad."""
+    """The slot's ad, if it names this job. The collector may still have the previous job's."""
     slot = pool.slots.get(name)
     own = f"{job.schedd}#{job.cluster}.{'' if job.parallel else f'{job.proc}#'}"
     return slot if slot and f"{slot.text('GlobalJobId')}#".startswith(own) else None
@@ -52,9 +52,9 @@ def _cpus(job: Job, slot: Ad | None) -> int | None:
 def _devices(job: Job, slot: Ad | None) -> Iterator[str | None]:
     names = slot.names("AssignedGPUs") if slot else []
     if not slot and not job.parallel:
-        count = min(job.ad.count("GPUsProvisioned") or 0, _MOST_GPUS)
-        # Like its usage, the job's own list is the last run's at first.
-        names = job.ad.names("AssignedGPUs") if job.reported_in else [""] * count
+        count = min(job.ad.count("GPUsProvisioned") or 0, _MAX_GPUS)
+        # Until the shadow's first update, the job ad's list is that of the previous run.
+        names = job.ad.names("AssignedGPUs") if job.usage_is_current else [""] * count
     for name in dict.fromkeys(names) if all(names) else names:
         # CUDA0 is in CUDA's order, which need not be the driver's.
         yield name if name.startswith(("GPU-", "MIG-")) else None

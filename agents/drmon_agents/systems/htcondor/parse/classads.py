@@ -17,9 +17,9 @@ _EXPRESSION = re.compile(r"/Expr\((.*)\)/", re.S)
 
 
 class Ad:
-    """Users can set most attributes to anything, so a value of the wrong type is unknown.
+    """Typed access to an ad. Users can set most attributes, so a wrong type reads as None.
 
-    So is an expression: its value may depend on a machine, or on the time.
+    So does an expression: its value may depend on a machine, or on the time.
     """
 
     __slots__ = ("_values",)
@@ -44,7 +44,7 @@ class Ad:
         return value if type(value) is int and abs(value) < 2**31 else None
 
     def number(self, name: str) -> float | None:
-        """An amount, which is never negative."""
+        """An amount or a time. None if it is negative or absurdly large."""
         value = self._values.get(name.lower())
         if isinstance(value, bool) or not isinstance(value, int | float):
             return None
@@ -55,7 +55,7 @@ class Ad:
         return None if value is None else math.ceil(value)
 
     def instant(self, name: str) -> float | None:
-        """HTCondor writes 0 for "never"."""
+        """A Unix time. HTCondor writes 0 for "never"."""
         return self.number(name) or None
 
     def names(self, name: str) -> list[str]:
@@ -66,14 +66,14 @@ class Ad:
         value = self._values.get(name.lower())
         if isinstance(value, str):
             text = found[1] if (found := _EXPRESSION.fullmatch(value)) else value
-            # JSON can escape half of a surrogate pair, which no encoder would write again.
+            # JSON can escape half of a surrogate pair, which could not be encoded again.
             return text.encode(errors="replace").decode()
         return None if value is None else json.dumps(value)
 
 
 class Parsed(NamedTuple):
     ads: list[Ad]
-    #: The lines that are no part of an ad.
+    #: The lines outside any ad.
     stray: list[str]
 
 
@@ -82,23 +82,23 @@ def is_json(text: str) -> bool:
 
 
 def parse_json(text: str) -> Parsed:
-    """Any number of arrays: none for an empty queue, and one per schedd from some -global.
+    """Parses any number of JSON arrays, or raises ValueError.
 
-    It raises ValueError.
+    An empty queue prints no array, and `condor_q -global` may print one for each schedd.
     """
     found = Parsed([], [])
-    place = 0
-    while place < len(text):
-        start = _next_value(text, place)
-        found.stray.extend(filter(str.strip, text[place:start].splitlines()))
+    offset = 0
+    while offset < len(text):
+        start = _next_value(text, offset)
+        found.stray.extend(filter(str.strip, text[offset:start].splitlines()))
         if start == len(text):
             break
         try:
-            value, place = _JSON.raw_decode(text, start)
+            value, offset = _JSON.raw_decode(text, start)
         except json.JSONDecodeError as error:
             rest = text[error.pos :].strip()
-            cut = "\n" not in rest and not rest.endswith("]")
-            what = "is truncated" if cut else f"is damaged ({error.msg})"
+            truncated = "\n" not in rest and not rest.endswith("]")
+            what = "is truncated" if truncated else f"is damaged ({error.msg})"
             raise ValueError(f"the JSON {what} at line {error.lineno}") from None
         except RecursionError:
             raise ValueError("the JSON is nested too deeply") from None
@@ -109,11 +109,11 @@ def parse_json(text: str) -> Parsed:
     return found
 
 
-def _next_value(text: str, place: int) -> int:
-    blank = _BLANK.match(text, place)
-    if place and blank and text.startswith("[", blank.end()) and "\n" not in blank[0]:
+def _next_value(text: str, offset: int) -> int:
+    blank = _BLANK.match(text, offset)
+    if offset and blank and text.startswith("[", blank.end()) and "\n" not in blank[0]:
         return blank.end()
-    opening = _OPENING.search(text, place)
+    opening = _OPENING.search(text, offset)
     return opening.start(1) if opening else len(text)
 
 

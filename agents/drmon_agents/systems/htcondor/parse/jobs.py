@@ -45,9 +45,9 @@ class Universe(IntEnum):
 
 
 ACTIVE = frozenset({Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED})
-LEAVING = frozenset({Status.REMOVED, Status.COMPLETED})
+TERMINAL = frozenset({Status.REMOVED, Status.COMPLETED})
 #: These run on the schedd's own host, in no slot.
-BESIDE_SCHEDD = frozenset({Universe.SCHEDULER, Universe.LOCAL})
+ON_SCHEDD_HOST = frozenset({Universe.SCHEDULER, Universe.LOCAL})
 
 _ARGUMENTS = re.compile(r"(Failed to execute '.*?') with arguments .*?(: \(errno=[^()]*\))?$", re.S)
 _HOLDER = re.compile(r"\(by user ([^\s@)]+)[^)]*\)$")
@@ -69,7 +69,7 @@ def job_id(cluster: int, proc: int | None, schedd: str | None) -> str:
 
 
 def schedd_in(ad: Ad) -> str | None:
-    """By GlobalJobId, which the job's owner can edit."""
+    """The schedd's name in GlobalJobId, which the job's owner can edit."""
     name, found, _ = (ad.text("GlobalJobId") or "").partition("#")
     return name if found and name else None
 
@@ -105,59 +105,62 @@ class Job:
 
     @property
     def takes_slots(self) -> bool:
-        return self.universe not in BESIDE_SCHEDD and self.universe != Universe.GRID
+        return self.universe not in ON_SCHEDD_HOST and self.universe != Universe.GRID
 
     @property
     def placed(self) -> bool:
-        """The status turns to running before there is a host, and to removed while there is."""
+        """Whether the job occupies a host.
+
+        JobStatus turns to running before there is a host, and to removed while there still is.
+        """
         if not self.takes_slots:
-            return self.status in ACTIVE and self.dispatched is not None
-        on_host = self.ad.has("RemoteHost") and self.dispatched is not None
-        return on_host and (self.status in ACTIVE or self.status in LEAVING)
+            return self.status in ACTIVE and self.dispatch_time is not None
+        on_host = self.ad.has("RemoteHost") and self.dispatch_time is not None
+        return on_host and (self.status in ACTIVE or self.status in TERMINAL)
 
     @property
-    def over(self) -> bool:
-        """It has ended, though `leave_in_queue` or spooled output may keep it listed for days."""
-        return self.status in LEAVING and not self.placed
+    def ended(self) -> bool:
+        """`leave_in_queue` or spooled output may keep an ended job in the queue for days."""
+        return self.status in TERMINAL and not self.placed
 
     @property
-    def dispatched(self) -> float | None:
-        """When the latest run got its slots. A shadow that reconnects keeps it."""
+    def dispatch_time(self) -> float | None:
+        """When the latest run got its slots. A shadow's reconnection does not change this."""
         dispatched = self.ad.instant("JobCurrentStartDate")
         if self.universe == Universe.GRID and self.status in ACTIVE:
             return dispatched or self.ad.instant("EnteredCurrentStatus")
         return dispatched
 
     @property
-    def started(self) -> float | None:
-        """When the latest run's program started. Until it does, the ad has the last run's time."""
-        started, dispatched = self.ad.instant("JobCurrentStartExecutingDate"), self.dispatched
-        if self.universe in BESIDE_SCHEDD:
+    def start_time(self) -> float | None:
+        """When the latest run's program started. Until then, the ad has the previous run's."""
+        started, dispatched = self.ad.instant("JobCurrentStartExecutingDate"), self.dispatch_time
+        if self.universe in ON_SCHEDD_HOST:
             return dispatched
         return started if started and dispatched and started >= dispatched else None
 
     @property
     def rerun(self) -> bool:
         """The latest run is not the first."""
-        first, latest = self.ad.instant("JobStartDate"), self.dispatched
+        first, latest = self.ad.instant("JobStartDate"), self.dispatch_time
         return bool(first and latest and first < latest)
 
     @property
-    def runs(self) -> int | None:
-        """How many shadows it has had: one for each run, and one for each reconnection."""
+    def shadow_count(self) -> int | None:
+        """A job gets a new shadow for each run, and for each reconnection."""
         return self.ad.count("JobRunCount")
 
     @property
-    def reported_in(self) -> bool:
-        """Its shadow has certainly updated the queue since the latest run began.
+    def usage_is_current(self) -> bool:
+        """Whether the shadow has certainly updated the queue since the latest run began.
 
-        Until then the usage in the ad is 0, or the last run's. NumJobStarts comes in that update.
+        Until then the ad's usage is 0, or the previous run's. That update raises NumJobStarts.
         """
-        return (self.ad.count("NumJobStarts") or 0) >= (self.runs or 1 + self.rerun)
+        return (self.ad.count("NumJobStarts") or 0) >= (self.shadow_count or 1 + self.rerun)
 
     @property
     def slot_names(self) -> list[str]:
-        """Of the latest run, in the order of the nodes' numbers."""
+        """The latest run's slots, in the order of the nodes' numbers."""
         # With several ads, RemoteHosts divides the slots among them wrongly.
         names = ("AllRemoteHosts", "RemoteHosts") if self.parallel else ()
         found = map(self.ad.names, (*names, "RemoteHost", "LastRemoteHost"))
@@ -165,16 +168,16 @@ class Job:
 
     @property
     def run_cpu(self) -> float | None:
-        """Of the latest run alone, in whole seconds."""
+        """The CPU time of the latest run alone, in whole seconds."""
         return self._cpu("Remote")
 
     @property
     def total_cpu(self) -> float | None:
-        """Of all runs. A shadow that reconnects adds its run's time a second time."""
+        """The CPU time of all runs. A shadow that reconnects adds its run's time a second time."""
         return self._cpu("CumulativeRemote")
 
     def _cpu(self, prefix: str) -> float | None:
-        # A parallel job's figure leaves out some of its nodes, and one with no slot stays at 0.
+        # A parallel job's figure leaves out some nodes. A job with no slot always has 0.
         if self.parallel or not self.takes_slots:
             return None
         user, system = self.ad.number(f"{prefix}UserCpu"), self.ad.number(f"{prefix}SysCpu")
@@ -182,21 +185,21 @@ class Job:
 
     @property
     def peak_resident(self) -> int | None:
-        """Over all runs. The schedd rounds ResidentSetSize itself up, by as much as a quarter."""
+        """Bytes, over all runs. The attribute without _RAW is rounded up, by up to a quarter."""
         return (self.ad.count("ResidentSetSize_RAW") or 0) * 1024 or None
 
     @property
     def in_cgroup(self) -> bool:
-        """It certainly had one: only then does HTCondor take both sizes from one counter."""
+        """The job certainly had a cgroup: only then do both sizes come from one counter."""
         image = (self.ad.count("ImageSize_RAW") or 0) * 1024
         return image == self.peak_resident and not self.ad.flag("WantDocker")
 
     @property
-    def hold(self) -> SubState:
-        return self.stop(self.ad.count("HoldReasonCode"), "HoldReason")
+    def hold_cause(self) -> SubState:
+        return self.stop_cause(self.ad.count("HoldReasonCode"), "HoldReason")
 
-    def stop(self, code: int | None, attribute: str) -> SubState:
-        """What a hold's code means. An eviction has the same codes, beside its own."""
+    def stop_cause(self, code: int | None, attribute: str) -> SubState:
+        """The cause for a hold's code and reason. Evictions use these codes too, and more."""
         reason = self.ad.text(attribute) or ""
         if code == _BY_COMMAND and (holder := _HOLDER.search(reason)):
             return SubState.USER_HOLD if holder[1] == self.ad.text("Owner") else SubState.ADMIN_HOLD
@@ -208,7 +211,7 @@ class Job:
         return _HOLDS.get(code, SubState.ERROR)
 
     def reason(self, attribute: str) -> str | None:
-        """Without the job's arguments, which a starter quotes when it cannot run the program."""
+        """A reason's text, less the arguments that a starter quotes if the program cannot run."""
         text = self.ad.text(attribute)
         return _ARGUMENTS.sub(r"\1\2", text) if text else None
 

@@ -31,6 +31,8 @@ _SYSTEMS = {
 
 
 class Pool:
+    """The collector's slot ads, by slot name and by machine."""
+
     def __init__(self, ads: Iterable[Ad] = ()) -> None:
         self.slots: dict[str, Ad] = {}
         self.by_machine: dict[str, list[Ad]] = {}
@@ -44,13 +46,13 @@ class Pool:
         }
 
     def release(self, machine: str) -> tuple[int, ...]:
-        """Of HTCondor there. Empty if it is not known."""
+        """The machine's HTCondor version. Empty if it is not known."""
         slots = self.by_machine.get(machine)
         found = slots and re.search(r"(\d+)\.(\d+)\.(\d+)", slots[0].text("CondorVersion") or "")
         return tuple(map(int, found.groups())) if found else ()
 
     def machine_of(self, slot: str) -> str:
-        """A dynamic slot is often not in the collector yet, or no longer."""
+        """Goes by the startd's name, since the collector often lacks a dynamic slot's ad."""
         startd = slot.partition("@")[2]
         return (startd and self._by_startd.get(startd)) or slot.rpartition("@")[2] or slot
 
@@ -60,19 +62,19 @@ class Pool:
 
     def load(self, machine: str) -> float | None:
         # A dynamic slot's ad may be older than its parent's.
-        slots = sorted(self.by_machine.get(machine, ()), key=is_dynamic)
+        slots = sorted(self.by_machine.get(machine, ()), key=_is_dynamic)
         return slots[0].number("TotalLoadAvg") if slots else None
 
 
-def is_dynamic(slot: Ad) -> bool:
+def _is_dynamic(slot: Ad) -> bool:
     return slot.text("SlotType") == "Dynamic"
 
 
 def _machine(name: str, slots: list[Ad], queues: list[str]) -> MachineInfo:
     # Dynamic slots are cut from a partitionable one, and backfill slots share the others' CPUs.
-    own = [slot for slot in slots if not is_dynamic(slot) and not slot.flag("BackfillSlot")]
-    first = (own or slots)[0]
-    reasons = [_why_closed(slot) for slot in own or slots]
+    base_slots = [slot for slot in slots if not _is_dynamic(slot) and not slot.flag("BackfillSlot")]
+    first = (base_slots or slots)[0]
+    reasons = [_why_closed(slot) for slot in base_slots or slots]
     processors, memory = first.count("DetectedCpus"), first.count("DetectedMemory")
     arch, system = first.text("Arch"), first.text("OpSys")
     version = re.match(r"(\d+)\.(\d+)", first.text("UtsnameRelease") or "")
@@ -82,7 +84,7 @@ def _machine(name: str, slots: list[Ad], queues: list[str]) -> MachineInfo:
         reason=reasons[0] if all(reasons) else None,
         sockets=1 if processors else None,
         cores_per_socket=processors or None,
-        slots=_capacity(own, len(slots)),
+        slots=_capacity(base_slots, len(slots)),
         queues=queues,
         phys_memory=memory * 2**20 if memory else None,
         machine_os=_SYSTEMS.get(system.upper(), OperatingSystem.OTHER_OS) if system else None,
@@ -91,14 +93,15 @@ def _machine(name: str, slots: list[Ad], queues: list[str]) -> MachineInfo:
     )
 
 
-def _capacity(own: list[Ad], listed: int) -> int | None:
+def _capacity(base_slots: list[Ad], listed: int) -> int | None:
     # A partitionable slot's Cpus are only those that are left.
     sizes = [
-        slot.count("Cpus" if slot.text("SlotType") == "Static" else "TotalSlotCpus") for slot in own
+        slot.count("Cpus" if slot.text("SlotType") == "Static" else "TotalSlotCpus")
+        for slot in base_slots
     ]
-    static = all(slot.text("SlotType") == "Static" for slot in own)
-    some_missing = static and any(listed < (slot.count("TotalSlots") or 0) for slot in own)
-    return None if not own or None in sizes or some_missing else sum(filter(None, sizes))
+    static = all(slot.text("SlotType") == "Static" for slot in base_slots)
+    some_missing = static and any(listed < (slot.count("TotalSlots") or 0) for slot in base_slots)
+    return None if not base_slots or None in sizes or some_missing else sum(filter(None, sizes))
 
 
 def _why_closed(slot: Ad) -> str | None:

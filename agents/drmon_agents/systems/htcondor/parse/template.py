@@ -1,4 +1,4 @@
-"""What a job asks for."""
+"""A job ad's requests, as a `JobTemplate`."""
 
 import re
 
@@ -9,7 +9,7 @@ from drmon_schemas.jobs import JobTemplate
 
 MIB = 2**20
 
-#: With the size of each one's unit, in bytes, seconds or items.
+#: The numeric requests, each with the size of its unit in bytes, seconds or items.
 _REQUESTS = {
     "RequestCpus": 1,
     "RequestGPUs": 1,
@@ -27,23 +27,23 @@ _WORD = re.compile(r"(?:[^\s']|'[^']*')+")
 _QUOTED = re.compile(r"'((?:[^']|'')*)'")
 
 
-def attributes(shown: Redaction) -> tuple[str, ...]:
-    """What may not be published is not fetched either."""
-    arguments = ("Arguments", "Args") if shown.commands else ()
-    variables = ("Environment", "Env") if shown.variables else ()
+def attributes(redaction: Redaction) -> tuple[str, ...]:
+    """The attributes to fetch. Arguments and variables are left out unless some may be shown."""
+    arguments = ("Arguments", "Args") if redaction.commands else ()
+    variables = ("Environment", "Env") if redaction.variables else ()
     return (*_REQUESTS, *_CONDITIONS, *_OTHERS, *arguments, *variables)
 
 
-def template(job: Job, shown: Redaction) -> JobTemplate:
+def template(job: Job, redaction: Redaction) -> JobTemplate:
     ad = job.ad
     command, address, rank = ad.text("Cmd"), ad.text("NotifyUser"), ad.source("Rank")
     durations = ad.number("AllowedJobDuration"), ad.number("AllowedExecuteDuration")
-    memory = whole(job, "RequestMemory")
+    memory = total_request(job, "RequestMemory")
     return JobTemplate(
         job_name=ad.text("JobBatchName"),
         remote_command=command,
-        args=shown.arguments(command, _arguments(ad)),
-        job_environment=shown.environment(_environment(ad)),
+        args=redaction.arguments(command, _arguments(ad)),
+        job_environment=redaction.environment(_environment(ad)),
         working_directory=ad.text("Iwd"),
         input_path=ad.text("In"),
         output_path=ad.text("Out"),
@@ -52,8 +52,8 @@ def template(job: Job, shown: Redaction) -> JobTemplate:
         accounting_id=ad.text("AccountingGroup"),
         project=ad.text("ProjectName"),
         priority=ad.signed("JobPrio"),
-        min_slots=whole(job, "RequestCpus"),
-        max_slots=whole(job, "RequestCpus", "MaxHosts"),
+        min_slots=total_request(job, "RequestCpus"),
+        max_slots=total_request(job, "RequestCpus", "MaxHosts"),
         start_time=ad.instant("DeferralTime"),
         email=[address] if address else None,
         wallclock_limit=min((limit for limit in durations if limit is not None), default=None),
@@ -68,12 +68,12 @@ def template(job: Job, shown: Redaction) -> JobTemplate:
     )
 
 
-def whole(job: Job, request: str, nodes: str = "MinHosts") -> int | None:
-    """A request is for each node. This is the whole job's."""
+def total_request(job: Job, request: str, nodes: str = "MinHosts") -> int | None:
+    """A request summed over the job's nodes. HTCondor gives it for each node."""
     if not job.parallel:
         return job.ad.count(request)
     ads = (job.ad, *job.others)
-    # The history may hold only the first of its ads.
+    # The history may hold only the first of a parallel job's ads.
     if len(ads) < (job.ad.count("TotalSubmitProcs") or 1):
         return None
     total = 0
@@ -86,7 +86,7 @@ def whole(job: Job, request: str, nodes: str = "MinHosts") -> int | None:
 
 
 def _arguments(ad: Ad) -> list[str]:
-    """Of each pair of attributes, the longer name has the newer syntax."""
+    """Arguments and Environment have the newer syntax, and Args and Env the older."""
     newer = ad.text("Arguments")
     return _words(newer) if newer else (ad.text("Args") or "").split()
 
