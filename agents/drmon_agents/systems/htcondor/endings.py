@@ -5,12 +5,10 @@ So a run's share of a total is the difference from a `Baseline`.
 """
 
 import signal
-from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.jobs import ACTIVE, Job, Status
 from drmon_agents.systems.htcondor.reports import Reporter
 from drmon_schemas.enums import Role, Scope, SubState, Total
@@ -31,13 +29,18 @@ _SIGNALS = {number.value: number.name for number in signal.Signals}
 class Baseline(Struct, frozen=True, array_like=True):
     """The ad's totals when a run's end was last reported. Saved as an array: keep the order."""
 
-    #: Of that run. 0 if no run's end has been reported.
+    #: When that run got its slots. 0 if no run's end has been reported.
     dispatch_time: float = 0.0
     shadow_count: int | None = 0
     cpu: float | None = 0.0
     wallclock: float | None = 0.0
     suspensions: int | None = None
     suspended: float | None = None
+
+    def new_shadows(self, job: Job) -> int | None:
+        """How many runs and reconnections the job has had since."""
+        now, before = job.shadow_count, self.shadow_count
+        return None if now is None or before is None else now - before
 
     @classmethod
     def of(cls, job: Job) -> "Baseline":
@@ -53,30 +56,16 @@ class Baseline(Struct, frozen=True, array_like=True):
 
 def job_ended(job: Job, baseline: Baseline, reporter: Reporter) -> list[Report]:
     """The records for a job that is completed or removed."""
-    if ended_running(job) and (job.dispatch_time or 0) != baseline.dispatch_time:
-        return _run_records(job, baseline, reporter, final_end(job))
+    if _ended_running(job) and (job.dispatch_time or 0) != baseline.dispatch_time:
+        return _run_records(job, baseline, reporter, _final_end(job))
     if job.status == Status.COMPLETED:
         # A grid job, or one that a router ran elsewhere, has an exit status and no run.
-        return [_record(job, reporter.waiting(job), final_end(job), finish=finish_time(job))]
-    gone = replace(_removed(job), job=reporter.waiting(job))
+        return [_record(job, reporter.waiting(job), _final_end(job), finish=finish_time(job))]
+    gone = replace(removal(job), job=reporter.waiting(job))
     return [*run_ended(job, baseline, reporter), gone]
 
 
-def removed_by_later_ads(history: Sequence[Ad], schedd: str) -> list[JobGone]:
-    """Of a parallel job's ads, only the one that the schedd destroys first reaches the history.
-
-    A later one tells of the removal, but nothing of the run.
-    """
-    firsts = {ad.count("ClusterId") for ad in history if not ad.count("ProcId")}
-    later = (Job(schedd, ad.count("ClusterId") or 0, 0, ad) for ad in history)
-    return [
-        _removed(job)
-        for job in later
-        if job.cluster not in firsts and job.parallel and job.status == Status.REMOVED
-    ]
-
-
-def _removed(job: Job) -> JobGone:
+def removal(job: Job) -> JobGone:
     return JobGone(
         job_id=job.id,
         cause=SubState.CANCELLED,
@@ -90,27 +79,25 @@ def run_ended(job: Job, baseline: Baseline, reporter: Reporter) -> list[Report]:
     if job.dispatch_time is None or job.dispatch_time == baseline.dispatch_time:
         return []
     held = job.status == Status.HELD and job.ad.count("LastJobStatus") != Status.IDLE
-    stop = (
-        job.hold_cause if held else job.stop_cause(job.ad.count("VacateReasonCode"), "VacateReason")
-    )
+    code = job.ad.count("VacateReasonCode")
+    stop = job.hold_cause if held else job.stop_cause(code, "VacateReason")
     cause = stop if stop in _LIMITS else SubState.RESCHEDULED
     if stop is SubState.ERROR and not _executed(job):
         cause = SubState.START_FAILED
-    end = AttemptEnd(final=False, cause=cause, annotation=job.reason("VacateReason"))
-    if held:
-        end = replace(end, annotation=job.reason("HoldReason"))
-    elif job.ad.count("VacateReasonCode") == _RETRY:
+    reason = job.reason("HoldReason" if held else "VacateReason")
+    end = AttemptEnd(final=False, cause=cause, annotation=reason)
+    if code == _RETRY and not held:
         end = replace(end, exit_status=_exit_status(job), terminating_signal=_signal(job))
     return _run_records(job, baseline, reporter, end)
 
 
-def final_end(job: Job) -> AttemptEnd:
+def _final_end(job: Job) -> AttemptEnd:
     if job.status == Status.REMOVED:
         # An ExitCode would be an earlier run's, or that of a program which was told to stop.
         return AttemptEnd(
             final=True,
             cause=SubState.CANCELLED,
-            terminating_signal=_signal(job) if ended_running(job) else None,
+            terminating_signal=_signal(job) if _ended_running(job) else None,
             annotation=job.reason("RemoveReason"),
         )
     return AttemptEnd(
@@ -121,13 +108,14 @@ def final_end(job: Job) -> AttemptEnd:
     )
 
 
-def ended_running(job: Job) -> bool:
+def _ended_running(job: Job) -> bool:
     """Whether an ended job was running when it ended, rather than waiting."""
     ad, dispatched = job.ad, job.dispatch_time
     if dispatched is None or job.status == Status.COMPLETED:
         return dispatched is not None
     if ad.has("LastJobStatus"):
         return ad.count("LastJobStatus") in ACTIVE
+    # A saved ad may lack LastJobStatus. A job that waited after its run ran for less than this.
     since = (ad.instant("EnteredCurrentStatus") or 0) - dispatched
     return since <= (ad.number("RemoteWallClockTime") or 0) + 1
 
@@ -139,7 +127,7 @@ def finish_time(job: Job) -> float | None:
         return ad.instant("CompletionDate") or ad.instant("EnteredCurrentStatus")
     # Take the later: EnteredCurrentStatus is too early for a job that was slow to stop, and
     # LastRemoteWallClockTime is too short after a reconnection.
-    left = ad.count("LastJobStatus") in ACTIVE or (job.ended and ended_running(job))
+    left = ad.count("LastJobStatus") in ACTIVE or (job.ended and _ended_running(job))
     lasted = ad.number("LastRemoteWallClockTime")
     times = (
         ad.instant("EnteredCurrentStatus") if left else None,
@@ -149,7 +137,7 @@ def finish_time(job: Job) -> float | None:
 
 
 def latest_run_cpu(job: Job, baseline: Baseline) -> float | None:
-    """None if the ad still has the figure of a run already reported, as after a lost shadow."""
+    """None if the ad still has the CPU time of a run already reported, as after a lost shadow."""
     cpu, total = job.run_cpu, job.total_cpu
     if cpu is None or total is None or baseline.cpu is None:
         return cpu
@@ -182,14 +170,12 @@ def _run_records(job: Job, baseline: Baseline, reporter: Reporter, end: AttemptE
 def _suspended_time(job: Job, baseline: Baseline) -> float | None:
     """How long the latest run was suspended. HTCondor adds up a suspension when the job resumes."""
     ad = job.ad
-    count, before = (
-        (baseline.suspensions, baseline.suspended) if baseline.dispatch_time else (0, 0.0)
-    )
+    count, before = (baseline.suspensions, baseline.suspended) if baseline.dispatch_time else (0, 0)
     if ad.has("TotalSuspensions") and ad.count("TotalSuspensions") == count:
         return 0.0
     if ad.count("LastJobStatus") not in (Status.RUNNING, Status.TRANSFERRING_OUTPUT):
         return None
-    if baseline.shadow_count is not None and job.shadow_count == baseline.shadow_count + 1:
+    if baseline.new_shadows(job) == 1:
         return _difference(ad.number("CumulativeSuspensionTime"), before)
     # Only a run that completes, or takes a checkpoint, commits its time.
     once = job.status == Status.COMPLETED and not ad.has("SuccessCheckpointExitCode")
@@ -204,11 +190,7 @@ def _missed_runs(
     starts = sorted(d for d in dates if d and baseline.dispatch_time < d < (job.dispatch_time or 0))
     # The totals give one missed run's share. More shadows mean more runs, or a reconnection
     # that has inflated the totals.
-    only_one = (
-        len(starts) == 1
-        and baseline.shadow_count is not None
-        and job.shadow_count == baseline.shadow_count + 2
-    )
+    only_one = len(starts) == 1 and baseline.new_shadows(job) == 2
     walls = map(job.ad.number, ("RemoteWallClockTime", "LastRemoteWallClockTime"))
     used = _difference(job.total_cpu, cpu, baseline.cpu) if only_one else None
     lasted = _difference(*walls, baseline.wallclock) if only_one else None

@@ -29,7 +29,7 @@ def request_origin(job: Job, defaults: Sequence[Period[str]]) -> Origin | None:
         return None
     if (text := _normalised(given)) == _OLD_DEFAULT:
         return Origin.INHERITED
-    candidates = [_normalised(each) for each in possible(defaults, job.ad.instant("QDate"))]
+    candidates = [_normalised(each) for each in possible(defaults, job.submission_time)]
     if text in candidates:
         return Origin.EQUALS_DEFAULT
     # HTCondor reformats expressions, so two different texts may be the same expression.

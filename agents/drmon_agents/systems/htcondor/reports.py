@@ -62,7 +62,7 @@ class Reporter:
             queue_name=job.schedd,
             slots=total_request(job, "RequestCpus") if job.takes_slots else 0,
             submission_machine=self.schedd_host,
-            submission_time=ad.instant("QDate"),
+            submission_time=job.submission_time,
             array_job_id=job_id(job.cluster, None, job.schedd) if in_array else None,
             array_task_id=job.proc if in_array else None,
             array_task_ids=proc_range(0, total) if in_array and job.proc < total else None,

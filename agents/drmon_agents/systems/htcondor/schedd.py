@@ -70,12 +70,9 @@ class Schedd:
         )
         if self.error:
             log.info("schedd %s answers again", self.name)
-        cursor = self._state.history_cursor
-        self._state = ScheddState(
-            cursor and cursor_after(ads.history or [], cursor),
-            answered=True,
-            default_memory=self._state.default_memory,
-        )
+        if cursor := self._state.history_cursor:
+            cursor = cursor_after(ads.history or [], cursor)
+        self._state = replace(self._state, history_cursor=cursor, silent_since=None, answered=True)
         self.error, self.next_try = None, 0.0
         return update
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from drmon_agents.systems.htcondor import endings
 from drmon_agents.systems.htcondor.endings import Baseline
 from drmon_agents.systems.htcondor.parse.classads import Ad
-from drmon_agents.systems.htcondor.parse.jobs import TERMINAL, Job, Status, job_id, jobs_in
+from drmon_agents.systems.htcondor.parse.jobs import TERMINAL, Job, Status, group_ads, job_id
 from drmon_agents.systems.htcondor.reports import NEXT_PROC, Reporter, proc_range
 from drmon_schemas.enums import Role, SubState, Total
 from drmon_schemas.jobs import SCHEDULER_SOURCE, TaskUsage
@@ -55,30 +55,23 @@ class AttemptTracker:
         self._first_cpu: dict[tuple[str, float | None], float | None] = {}
 
     def update(
-        self,
-        ads: ScheddAds,
-        reporter: Reporter,
-        unwatched: Collection[str],
-        *,
-        first: bool,
+        self, ads: ScheddAds, reporter: Reporter, unwatched: Collection[str], *, first: bool
     ) -> ScheddUpdate:
         """`first` marks a schedd's first answer ever, whose ended jobs are not reported."""
         records: list[Report] = []
         tracked: dict[str, TrackedJob] = {}
         running = []
-        left = {
-            (job.id, job.ad.instant("QDate")): job
-            for job in jobs_in(ads.history or (), self._schedd)
-        }
+        history, orphans = group_ads(ads.history or (), self._schedd)
+        left = {(job.id, job.submission_time): job for job in history}
         for job in left.values():
             # Not `job.ended`: an ad in the history may still name a host.
             if job.status in TERMINAL and not (known := self._lookup(job)).ended:
                 records += endings.job_ended(job, known.baseline, reporter)
-        records += endings.removed_by_later_ads(ads.history or (), self._schedd)
-        for job in jobs_in(ads.queue, self._schedd):
-            known = self._lookup(job)
-            if (job.id, known.submitted) in left:
+        records += [endings.removal(job) for job in orphans if job.status == Status.REMOVED]
+        for job in group_ads(ads.queue, self._schedd).jobs:
+            if (job.id, job.submission_time) in left:
                 continue
+            known = self._lookup(job)
             if job.ended:
                 if not known.ended and not first:
                     records += endings.job_ended(job, known.baseline, reporter)
@@ -106,7 +99,7 @@ class AttemptTracker:
         return ScheddUpdate(records, self._usage(running, reporter, unwatched))
 
     def _lookup(self, job: Job) -> TrackedJob:
-        entry, submitted = self.tracked.get(job.id), job.ad.instant("QDate")
+        entry, submitted = self.tracked.get(job.id), job.submission_time
         return entry if entry and entry.submitted == submitted else TrackedJob(submitted)
 
     def _awaiting_history(self) -> dict[str, TrackedJob]:
@@ -174,19 +167,15 @@ class AttemptTracker:
         """The queue's own figures, for the jobs that no host agent measures."""
         usage, first_cpu = [], {}
         for job, report, baseline in running:
-            if (
-                cpu := endings.latest_run_cpu(job, baseline)
-            ) is None or not report.allocated_machines:
+            cpu = endings.latest_run_cpu(job, baseline)
+            if cpu is None or not report.allocated_machines:
                 continue
             key, machine = (job.id, job.dispatch_time), report.allocated_machines[0].machine_name
             first_cpu[key] = self._first_cpu.get(key, job.run_cpu)
             fresh = job.usage_is_current or job.run_cpu != first_cpu[key]
             # Docker's processes are not the starter's, so no host agent measures them.
-            if (
-                fresh
-                and endings.measured(cpu)
-                and (machine in unwatched or job.ad.flag("WantDocker"))
-            ):
+            unmeasured = machine in unwatched or job.ad.flag("WantDocker")
+            if fresh and unmeasured and endings.measured(cpu):
                 usage.append(
                     TaskUsage(
                         job_id=job.id,

@@ -14,8 +14,8 @@ from drmon_agents.systems.htcondor.parse.jobs import (
     Job,
     Status,
     Universe,
+    group_ads,
     job_id,
-    jobs_in,
     schedd_in,
 )
 from drmon_agents.systems.htcondor.parse.machines import Pool
@@ -35,7 +35,7 @@ def read_jobs(ads: list[Ad], pool: Pool) -> Decoded:
     reporter = Reporter(pool, NOTHING, None)
     found = Decoded()
     for schedd, own in by_schedd.items():
-        for job in jobs_in(own, schedd):
+        for job in group_ads(own, schedd).jobs:
             found.records.extend(_with_resident_size(r, job) for r in _records(job, reporter))
             found.stated[job.id] = _stated(job, reporter)
         remainders = (reporter.remainder(ad, schedd) for ad in own if not ad.has("ProcId"))
@@ -85,8 +85,10 @@ def _stated(job: Job, reporter: Reporter) -> Stated:
 
 
 def _attempt(job: Job) -> int | None:
-    if job.dispatch_time is None or not job.rerun:
-        return None if job.dispatch_time is None else 1
+    if job.dispatch_time is None:
+        return None
+    if not job.rerun:
+        return 1
     if job.ad.instant("JobLastStartDate") == job.ad.instant("JobStartDate"):
         return 2
     # NumJobStarts and JobRunCount differ after a reconnection or a failed start. Which of the
@@ -120,7 +122,7 @@ def _with_occupancy(machine: MachineInfo, pool: Pool) -> MachineInfo:
     slots = pool.by_machine[machine.name]
     busy = [slot for slot in slots if slot.text("Activity") in _BUSY_ACTIVITIES]
     # Unless the ads account for every CPU, a busy slot may be missing from them.
-    complete = machine.slots == sum(slot.count("Cpus") or 0 for slot in slots)
+    complete = machine.slots == _cpus(slots)
     known = complete and all(slot.has("Activity") for slot in slots)
     suspended = [slot for slot in busy if slot.text("Activity") == "Suspended"]
     return replace(

@@ -1,9 +1,10 @@
 """What a job's ad says of its present state, and of its latest run."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_schemas.enums import SubState
@@ -86,6 +87,10 @@ class Job:
     @property
     def id(self) -> str:
         return job_id(self.cluster, self.proc, self.schedd)
+
+    @property
+    def submission_time(self) -> float | None:
+        return self.ad.instant("QDate")
 
     @property
     def status(self) -> int | None:
@@ -216,8 +221,15 @@ class Job:
         return _ARGUMENTS.sub(r"\1\2", text) if text else None
 
 
-def jobs_in(ads: Iterable[Ad], schedd: str | None) -> Iterator[Job]:
-    """One schedd's jobs. A parallel job is one, under the id of its first ad."""
+class Grouped(NamedTuple):
+    jobs: list[Job]
+    #: Parallel jobs whose first ad is missing. Only the ad that the schedd destroys first reaches
+    #: the history, and a later ad tells of a removal but nothing of the run.
+    orphans: list[Job]
+
+
+def group_ads(ads: Iterable[Ad], schedd: str | None) -> Grouped:
+    """One schedd's jobs. A parallel job's ads make one job, with the id of the first."""
     firsts: list[tuple[int, int, Ad]] = []
     others: dict[int, list[Ad]] = {}
     for ad in ads:
@@ -228,5 +240,8 @@ def jobs_in(ads: Iterable[Ad], schedd: str | None) -> Iterator[Job]:
             others.setdefault(cluster, []).append(ad)
         else:
             firsts.append((cluster, proc, ad))
-    for cluster, proc, ad in firsts:
-        yield Job(schedd, cluster, proc, ad, tuple(others.get(cluster, ())))
+    complete = {cluster for cluster, proc, _ in firsts if not proc}
+    return Grouped(
+        [Job(schedd, key, proc, ad, tuple(others.get(key, ()))) for key, proc, ad in firsts],
+        [Job(schedd, key, 0, ad) for key in others if key not in complete for ad in others[key]],
+    )
