@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 import math
@@ -67,26 +68,15 @@ class Uplink:
         )
         if sender.kind is Kind.HOST:
             self.outbox.claim(sender.name, text_of(Path("/proc/sys/kernel/random/boot_id")))
-        self._started, self._mark = time.time(), self.outbox.saved_mark()
-        self._must_fork = asyncio.Event()
-        self._sender = sender
-        self._topics = Topics(settings.cluster)
-        self._on_receipt = on_receipt
-        self._on_reconnect = on_audience
-        self._sample_numbers = itertools.count(self.outbox.starts << 32)
-        self._retained: dict[Channel, Message] = {}
-        self._unsent: dict[Channel, tuple[Message, ...]] = {}
         self.on_new_store: Callable[[], None] = lambda: None
+        self._on_receipt, self._on_reconnect = on_receipt, on_audience
+        self._sender, self._topics = sender, Topics(settings.cluster)
+        self._topic = functools.partial(self._topics.of, sender)
+        self._started = time.time()
+        self._sample_numbers = itertools.count(self.outbox.starts << 32)
         self._store_id: str | None = None
-        self._new_store = asyncio.Event()
-        self._ignored = False
-        self._conflict_logged_at = -math.inf
-        self._have_unsent = asyncio.Event()
-        self._have_records = asyncio.Event()
-        self._send_again = asyncio.Event()
-        self._drained = asyncio.Event()
-        self._confirmed = 0
-        self._resend_after = FIRST_RESEND
+        self._next_conflict_log = -math.inf
+        self._new_store, self._must_fork = asyncio.Event(), asyncio.Event()
         self._link = Link(
             access,
             subscriptions=[self._topics.receipts(sender), self._topics.daemon_status],
@@ -96,26 +86,25 @@ class Uplink:
             spread=settings.interval,
             check_echoes=True,
         )
+        self._records = _RecordSender(self._link, self.outbox, self._topic(Channel.RECORDS))
+        self._latest = _LatestSender(self._link)
         self.set_status(Status(online=True))
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator["Uplink"]:
         with contextlib.closing(self.outbox):
             async with self._link.open(), asyncio.TaskGroup() as group:
-                loops = self._send_records, self._send_latest, self._follow_stores, self._fork
+                loops = self._records.run, self._latest.run, self._new_store_loop, self._fork_loop
                 tasks = [group.create_task(loop()) for loop in loops]
                 yield self
-                if self._link.connected.is_set() and self.outbox.backlog:
-                    await wait_any(self._drained, timeout=DRAIN_TIMEOUT)
+                await self._records.drain()
                 for task in tasks:
                     task.cancel()
 
     def record(self, records: Iterable[Report], state: Mapping[str, bytes | None] = {}) -> None:
         """Commit records for delivery exactly once, with the changes to the saved state."""
         self.outbox.add(records, state)
-        if self.outbox.backlog:
-            self._drained.clear()
-            self._have_records.set()
+        self._records.wake()
 
     def sample(
         self,
@@ -142,56 +131,37 @@ class Uplink:
             backlog=self.outbox.backlog,
             watching_since=watching_since,
         )
-        topic = self._topics.of(self._sender, Channel.USAGE)
+        topic = self._topic(Channel.USAGE)
         payloads = sample_payloads(sample, self._sample_numbers)
-        self._queue(Channel.USAGE, *(Message(topic, payload, qos=0) for payload in payloads))
+        self._latest.send(Channel.USAGE, *(Message(topic, each, qos=0) for each in payloads))
 
     def set_machine(self, machine: MachineInfo) -> None:
-        self._retain(Channel.MACHINE, machine)
+        self._latest.retain(Channel.MACHINE, self._retained(Channel.MACHINE, machine))
 
     def set_status(self, status: Status) -> None:
         outbox, self._status = self.outbox, status
-        self._retain(
-            Channel.STATUS,
-            replace(status, version=__version__, stream=outbox.stream, backlog=outbox.backlog),
-        )
+        status = replace(status, version=__version__, stream=outbox.stream, backlog=outbox.backlog)
+        self._latest.retain(Channel.STATUS, self._retained(Channel.STATUS, status))
 
     def _will(self) -> Message:
-        return self._message(Channel.STATUS, Status(online=False, stream=self.outbox.stream))
+        return self._retained(Channel.STATUS, Status(online=False, stream=self.outbox.stream))
 
-    def _message(self, channel: Channel, body: object) -> Message:
-        return Message(self._topics.of(self._sender, channel), encode(body), retain=True)
-
-    def _retain(self, channel: Channel, body: object) -> None:
-        self._retained[channel] = self._message(channel, body)
-        self._queue(channel, self._retained[channel])
-
-    def _queue(self, channel: Channel, *messages: Message) -> None:
-        # A `MachineInfo` has no stream, so the daemon could not tell an ignored agent's apart.
-        if not (self._ignored and channel is Channel.MACHINE):
-            self._unsent[channel] = messages
-            self._have_unsent.set()
-
-    def _restore_topics(self) -> None:
-        for channel, message in self._retained.items():
-            self._queue(channel, message)
+    def _retained(self, channel: Channel, body: object) -> Message:
+        return Message(self._topic(channel), encode(body), retain=True)
 
     def _connected(self) -> None:
-        self._restore_topics()
+        self._latest.resend_retained()
         self._greet()
 
     def _greet(self) -> None:
-        # Reset the backoff, since the first batch or receipt after an outage may be lost.
-        self._resend_after = FIRST_RESEND
+        """Runs whenever the broker or the daemon has come up."""
         self._send_greeting()
-        self._send_again.set()
+        self._records.resend_now()
         self._on_reconnect()
 
     def _send_greeting(self, twin: float | None = None) -> None:
-        ping = Ping(self.outbox.stream, self._started, twin, self._mark)
-        self._queue(
-            Channel.PING, Message(self._topics.of(self._sender, Channel.PING), encode(ping))
-        )
+        ping = Ping(self.outbox.stream, self._started, twin, self._records.mark)
+        self._latest.send(Channel.PING, Message(self._topic(Channel.PING), encode(ping)))
 
     def _receive(self, message: Message) -> None:
         try:
@@ -208,61 +178,33 @@ class Uplink:
             return
         self._check_name_conflict(receipt)
         if receipt.stream == self.outbox.stream:
-            self._mark = receipt.mark or self._mark
+            self._records.confirm(receipt)
             if receipt.greeting:
                 self._check_copied_outbox(receipt.greeting)
-            if receipt.through > self._confirmed:
-                self._confirmed = receipt.through
-                self._send_again.set()
             self._on_receipt(receipt)
-
-    def _check_copied_outbox(self, greeting: Ping) -> None:
-        """Of two agents on copies of one outbox, the older tells the newer to switch streams.
-
-        The newer cannot decide alone, since an older greeting may be from a process that has ended.
-        """
-        if greeting.started in (None, self._started):
-            return
-        if greeting.twin == self._started:
-            self._must_fork.set()
-        elif greeting.started is not None and greeting.started > self._started:
-            self._send_greeting(twin=greeting.started)
-        elif greeting.twin is None:
-            self._send_greeting()
-
-    async def _fork(self) -> None:
-        while True:
-            await self._must_fork.wait()
-            self._must_fork.clear()
-            log.error(
-                "another agent runs on a copy of this outbox, so this one takes a new stream; "
-                "keep the state directory out of node images"
-            )
-            self.outbox.fork()
-            self._confirmed = 0
-            self._link.replace_will(self._will())
-            self.set_status(self._status)
-            self._greet()
 
     def _check_store(self, store_id: str | None) -> None:
         if store_id != self._store_id:
-            self._store_id, self._ignored = store_id, False
+            self._store_id, self._latest.ignored = store_id, False
             # `on_new_store` runs in a task, since its failure here would not stop the agent.
             self._new_store.set()
+
+    async def _new_store_loop(self) -> None:
+        while True:
+            await self._new_store.wait()
+            self._new_store.clear()
+            self.on_new_store()
 
     def _check_name_conflict(self, receipt: Receipt) -> None:
         """Two agents with one name share a receipt topic, so each sees whom the daemon ignores."""
         own = receipt.stream == self.outbox.stream
-        if own and self._ignored != receipt.ignored:
-            self._ignored, self._conflict_logged_at = receipt.ignored, -math.inf
-            if not self._ignored:
+        if own and self._latest.ignored != receipt.ignored:
+            self._latest.ignored, self._next_conflict_log = receipt.ignored, -math.inf
+            if not self._latest.ignored:
                 log.info("the daemon heeds this agent again")
                 self._connected()
-        if (
-            receipt.ignored
-            and time.monotonic() - self._conflict_logged_at >= NAME_CONFLICT_REMINDER
-        ):
-            self._conflict_logged_at = time.monotonic()
+        if receipt.ignored and time.monotonic() >= self._next_conflict_log:
+            self._next_conflict_log = time.monotonic() + NAME_CONFLICT_REMINDER
             if receipt.holder:
                 log.warning(
                     "the scheduler agent %s reports for this cluster, so the records of this one "
@@ -277,15 +219,62 @@ class Uplink:
                 "this one" if own else "that one",
             )
             if not own:
-                self._restore_topics()
+                self._latest.resend_retained()
 
-    async def _follow_stores(self) -> None:
+    def _check_copied_outbox(self, greeting: Ping) -> None:
+        """Of two agents on copies of one outbox, the older tells the newer to switch streams.
+
+        The newer cannot decide alone, since an older greeting may be from a process that has ended.
+        """
+        if greeting.started is None or greeting.started == self._started:
+            return
+        if greeting.twin == self._started:
+            self._must_fork.set()
+        elif greeting.started > self._started:
+            self._send_greeting(twin=greeting.started)
+        elif greeting.twin is None:
+            self._send_greeting()
+
+    async def _fork_loop(self) -> None:
         while True:
-            await self._new_store.wait()
-            self._new_store.clear()
-            self.on_new_store()
+            await self._must_fork.wait()
+            self._must_fork.clear()
+            log.error(
+                "another agent runs on a copy of this outbox, so this one takes a new stream; "
+                "keep the state directory out of node images"
+            )
+            self._records.fork()
+            self._link.replace_will(self._will())
+            self.set_status(self._status)
+            self._greet()
 
-    async def _send_latest(self) -> None:
+
+class _LatestSender:
+    """Sends each channel's latest value. A new value replaces one that is still unsent."""
+
+    def __init__(self, link: Link) -> None:
+        #: The daemon ignores this agent, because another has its name.
+        self.ignored = False
+        self._link = link
+        self._retained: dict[Channel, Message] = {}
+        self._unsent: dict[Channel, tuple[Message, ...]] = {}
+        self._have_unsent = asyncio.Event()
+
+    def send(self, channel: Channel, *messages: Message) -> None:
+        # A `MachineInfo` has no stream, so the daemon could not tell it from the other agent's.
+        if not (self.ignored and channel is Channel.MACHINE):
+            self._unsent[channel] = messages
+            self._have_unsent.set()
+
+    def retain(self, channel: Channel, message: Message) -> None:
+        self._retained[channel] = message
+        self.send(channel, message)
+
+    def resend_retained(self) -> None:
+        for channel, message in self._retained.items():
+            self.send(channel, message)
+
+    async def run(self) -> None:
         while True:
             await self._have_unsent.wait()
             self._have_unsent.clear()
@@ -293,25 +282,64 @@ class Uplink:
             # A failure is not retried: the next connection sends the retained topics again.
             await self._link.publish(*itertools.chain(*messages))
 
-    async def _send_records(self) -> None:
-        """One batch at a time, so that a gap in the numbers can only mean lost records."""
-        topic = self._topics.of(self._sender, Channel.RECORDS)
+
+class _RecordSender:
+    """Sends the outbox's oldest batch, with backoff, until a receipt covers it.
+
+    Only one batch is in flight, so that a gap in the numbers can only mean lost records.
+    """
+
+    def __init__(self, link: Link, outbox: Outbox, topic: str) -> None:
+        #: From the latest receipt. Greetings carry it, so that the daemon can detect a rollback.
+        self.mark = outbox.saved_mark()
+        self._link, self._outbox, self._topic = link, outbox, topic
+        self._confirmed = 0
+        self._resend_after = FIRST_RESEND
+        self._have_records = asyncio.Event()
+        self._send_again = asyncio.Event()
+        self._drained = asyncio.Event()
+
+    def wake(self) -> None:
+        if self._outbox.backlog:
+            self._drained.clear()
+            self._have_records.set()
+
+    def confirm(self, receipt: Receipt) -> None:
+        self.mark = receipt.mark or self.mark
+        if receipt.through > self._confirmed:
+            self._confirmed = receipt.through
+            self._send_again.set()
+
+    def resend_now(self) -> None:
+        # Reset the backoff, since the first batch or receipt after an outage may be lost.
+        self._resend_after = FIRST_RESEND
+        self._send_again.set()
+
+    def fork(self) -> None:
+        self._outbox.fork()
+        self._confirmed = 0
+
+    async def drain(self) -> None:
+        if self._link.connected.is_set() and self._outbox.backlog:
+            await wait_any(self._drained, timeout=DRAIN_TIMEOUT)
+
+    async def run(self) -> None:
         while True:
-            if not self.outbox.backlog:
+            if not self._outbox.backlog:
                 self._drained.set()
                 self._have_records.clear()
                 await self._have_records.wait()
             await self._link.connected.wait()
             self._send_again.clear()
-            if not (batch := self.outbox.batch(time.time())):
+            if not (batch := self._outbox.batch(time.time())):
                 continue
-            await self._link.publish(Message(topic, batch_payload(batch)))
+            await self._link.publish(Message(self._topic, batch_payload(batch)))
             await wait_any(self._send_again, timeout=self._resend_after * random.uniform(1, 1.5))
-            if batch.stream != self.outbox.stream:
+            if batch.stream != self._outbox.stream:
                 continue
             # No receipt can cover more than was sent, whatever it claims.
             self._confirmed = min(self._confirmed, batch.first + len(batch.records) - 1)
-            progress = self.outbox.confirm(self._confirmed, self._mark)
+            progress = self._outbox.confirm(self._confirmed, self.mark)
             if progress:
                 self._resend_after = FIRST_RESEND
             elif not self._send_again.is_set():

@@ -6,7 +6,7 @@ from drmon_agents.delivery import uplink as uplink_module
 from drmon_agents.delivery.uplink import Uplink
 from drmon_bus.config.settings import HostSettings
 from drmon_schemas.codec import encode
-from drmon_schemas.delivery import Receipt, Status
+from drmon_schemas.delivery import Ping, Receipt, Status
 from drmon_schemas.topics import Kind, Sender
 from tests.harness.reports import waiting
 from tests.harness.waiting import wait_for
@@ -86,3 +86,24 @@ async def test_sample_numbers_rise_across_a_restart(site):
             await until(lambda n=run: len(wire.messages("/usage")) == n)
     first, second = wire.messages("/usage")
     assert first["stream"] == second["stream"] and first["sequence"] < second["sequence"]
+
+
+async def test_of_two_agents_on_copies_of_one_outbox_the_newer_switches_streams(site):
+    site.start_broker()
+    wire = site.subscribe("drmon/#")
+
+    def pass_on(greeting):
+        body = encode(Receipt(store_id="s", stream=old, through=0, greeting=greeting))
+        site.publish("drmon/v1/default/receipts/hosts/n", body)
+
+    async with uplink_of(site).open() as uplink:
+        old = uplink.outbox.stream
+        uplink.record([waiting("1")])
+        started = (await until(lambda: wire.messages("/ping")))[0]["started"]
+        pass_on(Ping(old, started + 5))
+        await until(lambda: wire.messages("/ping")[-1].get("twin") == started + 5)
+        assert uplink.outbox.stream == old
+
+        pass_on(Ping(old, started - 5, twin=started))
+        await until(lambda: wire.messages("/records")[-1]["stream"] != old)
+        await until(lambda: wire.messages("/status")[-1]["stream"] == uplink.outbox.stream)
