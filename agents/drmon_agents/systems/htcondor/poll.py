@@ -7,14 +7,13 @@ from collections.abc import Collection, Sequence
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import Log, PollError, Snapshot
 from drmon_agents.scheduler.redaction import Redaction
-from drmon_agents.systems.htcondor import saved_schedds
 from drmon_agents.systems.htcondor.client import Client
 from drmon_agents.systems.htcondor.directives import FORMS
 from drmon_agents.systems.htcondor.parse import machines
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.machines import Pool
 from drmon_agents.systems.htcondor.reports import Reporter
-from drmon_agents.systems.htcondor.schedd import Schedd
+from drmon_agents.systems.htcondor.schedd import SavedSchedds, Schedd, ScheddState
 from drmon_agents.systems.htcondor.tracker import ScheddUpdate
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.enums import Listed
@@ -31,7 +30,7 @@ class HTCondorScheduler:
     def __init__(self, settings: SchedulerSettings, saved: SavedState) -> None:
         self._client = Client(settings.command_timeout)
         self._redaction = Redaction.of(settings)
-        self._saved = saved_schedds.SavedSchedds(saved)
+        self._saved = SavedSchedds(saved)
         self._schedds = {
             name: Schedd(name, self._client, state, tracked)
             for name, state, tracked in self._saved.load()
@@ -46,7 +45,7 @@ class HTCondorScheduler:
         pool = Pool(await self._client.ads("condor_status", attributes=machines.ATTRIBUTES))
         listed = {name: ad for ad in ads if (name := ad.text("Name"))}
         for name in listed.keys() - self._schedds.keys():
-            self._schedds[name] = Schedd(name, self._client, saved_schedds.ScheddState(), {})
+            self._schedds[name] = Schedd(name, self._client, ScheddState(), {})
         schedds = sorted(self._schedds.values(), key=lambda schedd: schedd.name)
         all_down = all(schedd.error for schedd in schedds)
         updates = await asyncio.gather(
