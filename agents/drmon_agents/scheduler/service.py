@@ -7,6 +7,8 @@ import math
 import socket
 import time
 
+from msgspec.structs import replace
+
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.delivery.uplink import Uplink
 from drmon_agents.scheduler.logs import LogReader
@@ -73,14 +75,7 @@ class Agent:
 
     async def run(self) -> None:
         log.info("watching %s as %s, every %g s", self._system, self._name, self._interval)
-        self._uplink.set_status(
-            Status(
-                online=True,
-                scheduler=self._system,
-                interval=self._interval,
-                directives=self._scheduler.directives,
-            )
-        )
+        self._uplink.set_status(self._status(self._interval))
         async with self._uplink.open(), asyncio.TaskGroup() as group:
             caught_up = asyncio.Event()
             loops = [
@@ -90,6 +85,16 @@ class Agent:
             await self._life.stopping.wait()
             for loop in loops:
                 loop.cancel()
+
+    def _status(self, interval: float) -> Status:
+        return Status(
+            online=True,
+            scheduler=self._system,
+            restricted=self._restricted,
+            private=None if self._private is None else sorted(self._private),
+            interval=interval,
+            directives=self._scheduler.directives,
+        )
 
     def _record(self, records: list[Report]) -> None:
         self._uplink.record(map(sanitised, records), self._saved.take_changes())
@@ -122,18 +127,9 @@ class Agent:
             if error is None:
                 self._rested_at = time.monotonic() + duration * REST_FACTOR
                 self._gap_limit = max(LEAST_GAP, 3 * (duration + rest))
+            status = self._status(max(rest, self._interval))
             self._uplink.set_status(
-                Status(
-                    online=True,
-                    scheduler=self._system,
-                    poll_ok=error is None,
-                    poll_error=error,
-                    poll_duration=duration,
-                    restricted=self._restricted,
-                    private=None if self._private is None else sorted(self._private),
-                    interval=max(rest, self._interval),
-                    directives=self._scheduler.directives,
-                )
+                replace(status, poll_ok=error is None, poll_error=error, poll_duration=duration)
             )
             if not await self._life.pause(rest, self._poll_now):
                 return
