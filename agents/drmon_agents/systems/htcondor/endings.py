@@ -129,6 +129,9 @@ def finish_time(job: Job) -> float | None:
     # LastRemoteWallClockTime is too short after a reconnection.
     left = ad.count("LastJobStatus") in ACTIVE or (job.ended and _ended_running(job))
     lasted = ad.number("LastRemoteWallClockTime")
+    if lasted is None and not left and not job.rerun:
+        # After an only run, the total is that run's length.
+        lasted = ad.number("RemoteWallClockTime") or None
     times = (
         ad.instant("EnteredCurrentStatus") if left else None,
         dispatched + lasted if dispatched and lasted is not None else None,

@@ -127,6 +127,21 @@ async def test_a_second_run_has_only_its_own_suspension(pool, seen, changes, exp
     assert (await pool.poll([], left=[last])).records[-1].suspended_time == expected
 
 
+@pytest.mark.parametrize(
+    ("changes", "finish"),
+    [
+        ({}, 1798218327 + 22),
+        ({"RemoteWallClockTime": 0.0}, None),
+        # The total covers an earlier run too.
+        ({"JobStartDate": 1798218326}, None),
+    ],
+)
+async def test_the_total_wallclock_time_dates_the_end_of_an_only_run(pool, changes, finish):
+    """This ad has neither LastJobStatus nor LastRemoteWallClockTime."""
+    await pool.poll([ad("changed.q.json", 5, **changes)])
+    assert pool.job("5.0").attempts[-1].finish_time == finish
+
+
 async def test_a_total_that_a_reconnection_inflated_is_not_used(pool):
     await pool.poll([])
     await pool.poll([], left=[ad(ENDED, 1, JobRunCount=3, CumulativeRemoteUserCpu=6.0)])
