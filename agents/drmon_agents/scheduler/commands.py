@@ -30,9 +30,8 @@ class Output(NamedTuple):
             return self.stdout
         how = "was killed by signal" if self.status < 0 else "exited with status"
         message = " ".join(self.stderr.split())[:_MAX_ERROR_LENGTH]
-        raise PollError(
-            f"{self.program} {how} {abs(self.status)}" + (f": {message}" if message else "")
-        )
+        failure = f"{self.program} {how} {abs(self.status)}"
+        raise PollError(f"{failure}: {message}" if message else failure)
 
 
 class Commands:

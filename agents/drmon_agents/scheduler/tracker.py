@@ -94,12 +94,9 @@ class JobTracker:
             ],
             Listed.RESERVATIONS: [
                 ReservationGone(
-                    key,
-                    _final_state(reservation, last.time, now),
-                    last_seen=last.time,
-                    first_missed=now,
+                    key, _final_state(each, last.time, now), last_seen=last.time, first_missed=now
                 )
-                for key, reservation in last.reservations.items()
+                for key, each in last.reservations.items()
                 if key not in poll.reservations
             ],
             Listed.QUEUES: [QueueGone(name) for name in last.queues if name not in poll.queues],

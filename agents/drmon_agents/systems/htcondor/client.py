@@ -52,7 +52,7 @@ class HistoryReader:
 
     async def end(self, address: str) -> str | None:
         """A cursor at the newest job. None if the history cannot be read."""
-        # The remote side needs Owner, to tell a job from its own last message.
+        # A remote query needs Owner, by which a job's ad is told from the reply's last message.
         ads = await self._ask(address, ("-match", "1"), (*_KEY, "Owner"))
         return None if ads is None else cursor_after(ads, START)
 

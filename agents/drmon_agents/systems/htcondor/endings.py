@@ -115,7 +115,7 @@ def _ended_running(job: Job) -> bool:
         return dispatched is not None
     if ad.has("LastJobStatus"):
         return ad.count("LastJobStatus") in ACTIVE
-    # A saved ad may lack LastJobStatus. A job that waited after its run ran for less than this.
+    # Without LastJobStatus: had the job waited after its run, `since` would exceed its total.
     since = (ad.instant("EnteredCurrentStatus") or 0) - dispatched
     return since <= (ad.number("RemoteWallClockTime") or 0) + 1
 

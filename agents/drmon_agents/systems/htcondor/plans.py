@@ -19,7 +19,7 @@ from drmon_schemas.reports import JobReport
 
 #: A partitionable slot rounds each request up to a multiple of this many MiB, by default.
 _QUANTUM = 128
-# condor_submit's own default in older releases, which nobody types.
+#: condor_submit's default in older releases. No user would type this, so it counts as inherited.
 _OLD_DEFAULT = "ifthenelse(memoryusage=!=undefined,memoryusage,(imagesize+1023)/1024)"
 
 

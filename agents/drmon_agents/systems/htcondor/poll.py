@@ -68,7 +68,7 @@ class HTCondorScheduler:
         return Snapshot(
             time=began,
             jobs=jobs,
-            # Whoever may read a schedd or the collector may read all of it.
+            # HTCondor hides nothing: READ access to a schedd or the collector covers all its ads.
             private=frozenset(),
             hidden=frozenset([Listed.JOBS] if newly_stale else []),
             unsettled=frozenset() if newly_stale else stale,

@@ -25,7 +25,7 @@ class Ad:
     __slots__ = ("_values",)
 
     def __init__(self, values: Mapping[str, object]) -> None:
-        # Names ignore case, and keep the spelling of whoever set them.
+        # HTCondor ignores case in names, and prints each as it was spelt when set.
         self._values = {name.lower(): value for name, value in values.items()}
 
     def has(self, name: str) -> bool:

@@ -47,7 +47,7 @@ class Universe(IntEnum):
 
 ACTIVE = frozenset({Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED})
 TERMINAL = frozenset({Status.REMOVED, Status.COMPLETED})
-#: These run on the schedd's own host, in no slot.
+#: Jobs of these universes run on the schedd's own host, in no slot.
 ON_SCHEDD_HOST = frozenset({Universe.SCHEDULER, Universe.LOCAL})
 
 _ARGUMENTS = re.compile(r"(Failed to execute '.*?') with arguments .*?(: \(errno=[^()]*\))?$", re.S)
@@ -209,7 +209,7 @@ class Job:
         if code == _BY_COMMAND and (holder := _HOLDER.search(reason)):
             return SubState.USER_HOLD if holder[1] == self.ad.text("Owner") else SubState.ADMIN_HOLD
         if code == _OUT_OF_RESOURCES:
-            # Disk has the same code.
+            # A job that exceeds its disk request has the same code.
             return SubState.MEMORY_LIMIT if "memory" in reason.lower() else SubState.LIMIT
         if not code or code == _BY_COMMAND:
             return SubState.HOLD
