@@ -11,6 +11,7 @@ from urllib.parse import urlencode, urlsplit
 
 from drmon_bus.config.addresses import Address
 from drmon_bus.config.secrets import read_secret, trusting
+from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import DaemonStatus, Page, Problem, Ticket
 from drmon_schemas.codec import InvalidMessageError, decode
@@ -69,17 +70,15 @@ class Api:
         self._path = parts.path.rstrip("/")
         self.url = f"{parts.scheme}://{parts.netloc}{self._path}"
 
-    def within(self, seconds: float) -> "Api":
-        """The same, but it gives up on a daemon that is silent for that long."""
-        hurried = copy.copy(self)
-        hurried._timeout = min(seconds, TIMEOUT)
-        return hurried
+    @classmethod
+    def from_settings(cls, settings: ClientSettings) -> "Api":
+        return cls(settings.url, settings.http_token_file, settings.http_ca_file)
 
-    def patient(self, seconds: float) -> "Api":
-        """The same, but it waits that long for an answer."""
-        waiting = copy.copy(self)
-        waiting._timeout = seconds
-        return waiting
+    def with_timeout(self, seconds: float) -> "Api":
+        """A copy whose requests time out after `seconds`."""
+        api = copy.copy(self)
+        api._timeout = seconds
+        return api
 
     def get(self, path: str, kind: type[T], *, wait: int = 0, **query: Parameter) -> T:
         """One resource under /api/v1/. With `wait`, the daemon may hold its answer that long."""

@@ -158,7 +158,7 @@ def get_report(
     sort: str,
     limit: int | None,
 ) -> UsageReport:
-    return api.patient(PATIENCE).get(
+    return api.with_timeout(PATIENCE).get(
         "report",
         UsageReport,
         by=by,

@@ -143,7 +143,7 @@ def _si00(settings: ClientSettings, speeds: dict[str, float | str | None]) -> fl
         return value if flag == "si00" else value * SI00_PER_HS06
     if not value:
         raise click.UsageError(f"--{flag} is empty")
-    api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
+    api = Api.from_settings(settings)
     return machine_si00(api, value) if flag == "machine" else queue_si00(api, value)
 
 

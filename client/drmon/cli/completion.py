@@ -75,8 +75,8 @@ def _from_daemon(names: Callable[[Api], Iterable[str | None]]) -> Suggest:
     def suggest(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         try:
             settings = load(ClientSettings, context.params, context.params.get("config"))
-            api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
-            found = dict.fromkeys(names(api.within(PATIENCE)))
+            api = Api.from_settings(settings)
+            found = dict.fromkeys(names(api.with_timeout(PATIENCE)))
         except FatalError:
             return []
         return [

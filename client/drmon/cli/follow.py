@@ -1,7 +1,6 @@
 """`drmon watch` and `drmon wait`."""
 
 import signal
-import time
 from collections.abc import Iterator
 
 import click
@@ -69,9 +68,7 @@ def wait(api: Api, job_id: str, timeout: float | None, appear_within: float, for
     held for an error, or its end is unknown.
     """
     try:
-        waiting = Wait(api, job_id, timeout, appear_within, error_holds=True)
-        while not isinstance(job := waiting.look(), JobInfo):
-            time.sleep(job)
+        job = Wait(api, job_id, timeout, appear_within, error_holds=True).run()
     except FatalError as error:
         terminal.remark(f"Error: {error}")
         raise SystemExit(TIMED_OUT if isinstance(error, WaitTimeoutError) else NO_STATUS) from None

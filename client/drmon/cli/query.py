@@ -55,7 +55,7 @@ def with_api(*forms: Form, lists: bool = False) -> Decorator:
             # Or the exit spends a tenth of the run looking for garbage among the modules.
             gc.freeze()
             form = _chosen(forms, options)
-            api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
+            api = Api.from_settings(settings)
             try:
                 command(api, form=form, **options)
             except UnknownJobError as error:

@@ -11,7 +11,7 @@ from drmon_bus.config.settings import ClientSettings
 @with_settings(ClientSettings)
 def web(settings: ClientSettings) -> None:
     """Print a link that opens the web page as you."""
-    api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
+    api = Api.from_settings(settings)
     if ticket := api.login_code():
         # A browser sends no fragment, so the code stays out of proxies' logs.
         click.echo(f"{api.url}/#login={ticket.secret}")

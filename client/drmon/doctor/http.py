@@ -25,7 +25,7 @@ def check_http(settings: DaemonSettings) -> Finding:
 
 def check_client(settings: ClientSettings) -> Iterator[Finding]:
     try:
-        api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
+        api = Api.from_settings(settings)
         status = api.get("status", DaemonStatus)
     except FatalError as error:
         yield Finding.of(Grade.FAIL, "daemon", error, "see docs/admin/security.md#who-is-calling")

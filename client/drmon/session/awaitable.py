@@ -1,17 +1,31 @@
 """The session for asyncio. Each request runs on a thread, and none outlasts a cancellation long."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from drmon.session.blocking import File, Moment, MonitoringSession
-from drmon.session.filters import JobFilter
+from drmon.session.blocking import File, MonitoringSession
 from drmon.session.stream import Stream, Update
 from drmon.session.waiting import APPEAR_WITHIN, Wait
-from drmon_schemas.consumption import Grouping, Ranking, UsageReport
 from drmon_schemas.jobs import JobInfo
-from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _PATIENCE = 2
+
+
+def _on_thread(
+    method: Callable[Concatenate[MonitoringSession, P], T],
+) -> Callable[Concatenate["AsyncMonitoringSession", P], Coroutine[Any, Any, T]]:
+    """Turn a blocking method into a coroutine with the same signature and docstring."""
+
+    @functools.wraps(method)
+    async def call(self: "AsyncMonitoringSession", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(method, self._session, *args, **kwargs)
+
+    return call
 
 
 class AsyncMonitoringSession:
@@ -22,43 +36,13 @@ class AsyncMonitoringSession:
     ) -> None:
         self._session = MonitoringSession(url, token_file=token_file, ca_file=ca_file)
 
-    async def get_all_jobs(self, filter: JobFilter | None = None) -> list[JobInfo]:
-        return await asyncio.to_thread(self._session.get_all_jobs, filter)
-
-    async def get_job(self, job_id: str | int) -> JobInfo:
-        return await asyncio.to_thread(self._session.get_job, job_id)
-
-    async def get_all_machines(self, names: Collection[str] | None = None) -> list[MachineInfo]:
-        return await asyncio.to_thread(self._session.get_all_machines, names)
-
-    async def get_machine_info(self, name: str) -> MachineInfo:
-        return await asyncio.to_thread(self._session.get_machine_info, name)
-
-    async def get_all_queues(self, names: Collection[str] | None = None) -> list[QueueInfo]:
-        return await asyncio.to_thread(self._session.get_all_queues, names)
-
-    async def get_all_reservations(self) -> list[ReservationInfo]:
-        return await asyncio.to_thread(self._session.get_all_reservations)
-
-    async def get_report(
-        self,
-        by: Grouping = "owner",
-        *,
-        since: Moment = None,
-        until: Moment = None,
-        owner: str | None = None,
-        sort: Ranking = "slots",
-        limit: int | None = None,
-    ) -> UsageReport:
-        return await asyncio.to_thread(
-            self._session.get_report,
-            by,
-            since=since,
-            until=until,
-            owner=owner,
-            sort=sort,
-            limit=limit,
-        )
+    get_all_jobs = _on_thread(MonitoringSession.get_all_jobs)
+    get_job = _on_thread(MonitoringSession.get_job)
+    get_all_machines = _on_thread(MonitoringSession.get_all_machines)
+    get_machine_info = _on_thread(MonitoringSession.get_machine_info)
+    get_all_queues = _on_thread(MonitoringSession.get_all_queues)
+    get_all_reservations = _on_thread(MonitoringSession.get_all_reservations)
+    get_report = _on_thread(MonitoringSession.get_report)
 
     async def events(self, owner: str | None = None) -> AsyncIterator[Update]:
         stream = Stream(self._session.api, owner)

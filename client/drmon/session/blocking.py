@@ -1,7 +1,6 @@
 """The session for programs without asyncio."""
 
 import os
-import time
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
@@ -36,7 +35,7 @@ class MonitoringSession:
         settings = load(
             ClientSettings, {k: None if v is None else str(v) for k, v in given.items()}
         )
-        self.api = Api(settings.url, settings.http_token_file, settings.http_ca_file)
+        self.api = Api.from_settings(settings)
 
     def get_all_jobs(self, filter: JobFilter | None = None) -> list[JobInfo]:
         """Ended jobs too, as far back as the daemon keeps them; the newest first."""
@@ -96,10 +95,7 @@ class MonitoringSession:
         For an array it waits for every task, and returns the first that failed or is undetermined,
         or else the array's own record. Either has the whole array in `array`.
         """
-        wait = Wait(self.api, job_id, timeout, appear_within, error_holds)
-        while not isinstance(found := wait.look(), JobInfo):
-            time.sleep(found)
-        return found
+        return Wait(self.api, job_id, timeout, appear_within, error_holds).run()
 
 
 def _among(name: str, names: Collection[str] | None) -> bool:

@@ -6,11 +6,10 @@ from http import HTTPStatus
 from msgspec.structs import asdict
 
 from drmon.api.connection import Api, RefusedError, UnavailableError
+from drmon.api.event_log import RETRY
 from drmon_schemas.api import Page
 from drmon_schemas.enums import Event
 from drmon_schemas.jobs import JobEvent, JobSummary
-
-RETRY = 0.5
 
 
 class Update(JobEvent, kw_only=True):

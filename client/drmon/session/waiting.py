@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from drmon.api.connection import Api, UnavailableError
+from drmon.api.connection import TIMEOUT, Api, UnavailableError
 from drmon.api.lookup import (
     UnknownJobError,
     checked_id,
@@ -48,9 +48,15 @@ class Wait:
         self._reached = self._unreported = False
         self._reuse: ReuseCheck | None = None
 
+    def run(self) -> JobInfo:
+        """Block until the job has finished."""
+        while not isinstance(result := self.look(), JobInfo):
+            time.sleep(result)
+        return result
+
     def look(self) -> JobInfo | float:
         """The job once it is at rest; until then, seconds to pause."""
-        self._api = self._api.within(max(self._left(), LEAST_PATIENCE))
+        self._api = self._api.with_timeout(min(max(self._left(), LEAST_PATIENCE), TIMEOUT))
         checking = False
         try:
             if found := self._at_rest():

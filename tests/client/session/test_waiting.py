@@ -126,6 +126,7 @@ def test_an_ended_job_does_not_answer_for_one_that_the_next_poll_will_show(
 def test_a_timeout_also_bounds_the_wait_for_a_daemon_that_hangs(monkeypatch):
     monkeypatch.setattr(rules, "LEAST_PATIENCE", 0.05)
     monkeypatch.setattr("drmon.api.connection.TIMEOUT", 3600)
+    monkeypatch.setattr(rules, "TIMEOUT", 3600)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(package.UnavailableError):
         MonitoringSession(f"127.0.0.1:{silent.getsockname()[1]}").wait("1", 0)
 
