@@ -13,6 +13,7 @@ from drmon.cli import completion
 from drmon.cli.options import with_settings
 from drmon.display import terminal
 from drmon.display.table import as_text
+from drmon.display.units import first_few
 from drmon_agents.systems.registry import SYSTEMS
 from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
@@ -215,5 +216,4 @@ def _slowest(machines: list[MachineInfo]) -> float:
 
 
 def _few(names: list[str]) -> str:
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(map(repr, names[:5])) + more
+    return first_few([repr(name) for name in names], 5)

@@ -1,6 +1,5 @@
 """What the commands that read from the daemon share: flags, forms of output and a quiet Ctrl-C."""
 
-import contextlib
 import functools
 import gc
 import signal
@@ -59,7 +58,7 @@ def with_api(*forms: Form, lists: bool = False) -> Decorator:
             try:
                 command(api, form=form, **options)
             except UnknownJobError as error:
-                if unseen := _unseen(api):
+                if unseen := list(_unseen(api)):
                     raise UnknownJobError(" ".join([f"{error}.", *unseen])) from None
                 raise
             if lists and form is Form.TABLE:
@@ -83,12 +82,6 @@ def with_api(*forms: Form, lists: bool = False) -> Decorator:
     return decorate
 
 
-def _unseen(api: Api) -> list[str]:
-    with contextlib.suppress(FatalError):
-        return list(scope_remarks(api.get("status", DaemonStatus)))
-    return []
-
-
 def _flag(form: Form) -> str:
     return f"--{form.name.lower()}"
 
@@ -104,7 +97,11 @@ def _chosen(forms: tuple[Form, ...], options: dict[str, Any]) -> Form:
     return given[0] if given else Form.TABLE
 
 
-def scope_remarks(status: DaemonStatus) -> Iterator[str]:
+def _unseen(api: Api) -> Iterator[str]:
+    try:
+        status = api.get("status", DaemonStatus)
+    except FatalError:
+        return
     if status.viewer is not None:
         led = as_text(", ".join(status.viewer_accounts))
         also = f", and the jobs of {led}" if led else ""

@@ -9,7 +9,7 @@ from drmon.api.job_ids import shown_id
 from drmon.display.jobs import detail, present, total
 from drmon.display.requests import alteration_table, efficiencies, plan_table, request_table
 from drmon.display.steps import memory_warning, step_table
-from drmon.display.table import Cell, Column, labelled, paragraph, table
+from drmon.display.table import Cell, Column, labelled, paragraph, sections, table
 from drmon.display.tasks import gpu_table, task_table
 from drmon.display.timeline import former_hosts, stretch_table, timeline
 from drmon.display.units import (
@@ -40,7 +40,7 @@ def job_page(job: JobInfo, width: int | None) -> list[str]:
     lines = labelled(_facts(job), width)
     if warning := memory_warning(job):
         lines[:0] = [*(click.style(line, fg="red") for line in paragraph(warning, width)), ""]
-    for title, section in (
+    return lines + sections(
         ("Timeline", timeline(job, width)),
         ("Usage", _usage(job, width)),
         ("Steps", step_table(job, width)),
@@ -51,10 +51,7 @@ def job_page(job: JobInfo, width: int | None) -> list[str]:
         ("Attempts", _attempts(job.attempts, width)),
         ("Tasks", task_table(job, width)),
         ("GPUs", gpu_table(job.gpus, width) if job.gpus else []),
-    ):
-        if section:
-            lines += ["", click.style(title, underline=True), *section]
-    return lines
+    )
 
 
 def _facts(job: JobInfo) -> Iterator[tuple[str, Cell]]:
@@ -182,15 +179,11 @@ def _attempts(attempts: list[AttemptInfo], width: int | None) -> list[str]:
 
 
 def array_page(job: JobInfo, array: ArrayInfo, width: int | None) -> list[str]:
-    lines = labelled(_array_facts(job, array), width)
-    for title, section in (
+    return labelled(_array_facts(job, array), width) + sections(
         # Never wrapped, so that they can be pasted.
         ("Task numbers", labelled(_task_numbers(array), None) if any(_task_numbers(array)) else []),
         ("Requests", request_table(job, width)),
-    ):
-        if section:
-            lines += ["", click.style(title, underline=True), *section]
-    return lines
+    )
 
 
 def _array_facts(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]:

@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from drmon.api.job_ids import shown_id
 from drmon.display.steps import step_hint
 from drmon.display.table import Column, table
-from drmon.display.units import counted, duration, hosts, in_words, marked, moment, plain, size
+from drmon.display.units import (
+    counted,
+    duration,
+    first_few,
+    hosts,
+    in_words,
+    marked,
+    moment,
+    plain,
+    size,
+)
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobInfo, JobSummary
@@ -30,8 +40,7 @@ _RETOLD = frozenset({None, "", "JobHeldUser", "JobHeldAdmin", "Dependency", "Beg
 
 
 def some_hosts(allocation: Sequence[SlotInfo]) -> str:
-    more = len(allocation) - NAMED_HOSTS
-    return " ".join(hosts(allocation[:NAMED_HOSTS])) + (f" and {more} more" if more > 0 else "")
+    return first_few(hosts(allocation), NAMED_HOSTS, " ")
 
 
 def detail(job: JobSummary, *, reason: bool = True) -> list[str]:

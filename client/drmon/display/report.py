@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from drmon.display.table import Column, as_text, footnote, paragraph, table
+from drmon.display.table import Column, as_text, footnote, paragraph, sections, table
 from drmon.display.units import (
     PARTIAL,
     UNKNOWN,
@@ -46,15 +46,12 @@ def report_page(report: UsageReport, width: int | None, owner: str | None = None
     if not report.items:
         lines += paragraph("drmon knows of no job that ran in this time.", width)
     waste = _WASTES.get(report.sort, _WASTES["idle-slots"])
-    for title, section in (
+    return lines + sections(
         ("Gaps in coverage", _gap_table(report.gaps, width)),
         (f"Use, by {report.by}", _use(report, width)),
         (f"Waste, ranked by {waste[0]}", _waste(report, waste[1], width)),
         ("Suggested limits", advice(report.suggestions, width) if report.total.jobs else []),
-    ):
-        if section:
-            lines += ["", click.style(title, underline=True), *section]
-    return lines
+    )
 
 
 def caveats(report: UsageReport) -> Iterator[str]:

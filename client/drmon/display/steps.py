@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from drmon.display.table import Column, footnote, table
-from drmon.display.units import counted, duration, in_words, marked, moment, plain, size
+from drmon.display.units import counted, duration, first_few, in_words, marked, moment, plain, size
 from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobInfo, JobSummary, StepInfo
 
@@ -41,11 +41,9 @@ def step_hint(job: JobSummary) -> list[str]:
 def memory_warning(job: JobSummary) -> str | None:
     if killed := _killed(job):
         names = [
-            s.step_id + (f" ({s.name})" if s.name not in (None, s.step_id) else "")
-            for s in killed[:NAMED_STEPS]
+            s.step_id + (f" ({s.name})" if s.name not in (None, s.step_id) else "") for s in killed
         ]
-        more = f" and {len(killed) - NAMED_STEPS} more" if killed[NAMED_STEPS:] else ""
-        who = f"Steps {', '.join(names)}{more} were" if killed[1:] else f"Step {names[0]} was"
+        who = f"Steps {first_few(names, NAMED_STEPS)} were" if names[1:] else f"Step {names[0]} was"
     elif job.oom_kills:
         who = f"{job.oom_kills:,} of its processes {'were' if job.oom_kills > 1 else 'was'}"
     else:

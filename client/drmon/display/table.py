@@ -89,6 +89,16 @@ def labelled(pairs: Iterable[tuple[str, Cell]], width: int | None) -> list[str]:
     return lines
 
 
+def sections(*titled: tuple[str, list[str]]) -> list[str]:
+    """Each section under its title, after a blank line. Empty sections are left out."""
+    return [
+        line
+        for title, lines in titled
+        if lines
+        for line in ("", click.style(title, underline=True), *lines)
+    ]
+
+
 def paragraph(text: str, width: int | None) -> list[str]:
     text = as_text(text)
     return [text] if width is None else _pack(text.split(" "), max(width, 10), " ")

@@ -1,7 +1,7 @@
 """Figures in human units. An unknown one is "-", never 0."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from drmon_schemas.resources import SlotInfo
 
@@ -86,6 +86,12 @@ def occupancy(used: int | None, offered: int | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], limit: int, separator: str = ", ") -> str:
+    """The first `limit` names and a count of the rest: `a, b and 3 more`."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + more
 
 
 def hosts(allocation: Iterable[SlotInfo]) -> list[str]:

@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from drmon.display.units import counted
+from drmon.display.units import counted, first_few
 from drmon.doctor.findings import Finding, Grade
 from drmon_bus.config.addresses import Broker
 from drmon_bus.mqtt.access import DAEMON_LOGIN, SCHEDULER_LOGIN, Access
@@ -34,9 +34,8 @@ async def check_brokers(
         async with visit.link.open():
             await _until(lambda: visit.link.connected.is_set() or visit.link.complaints, 60)  # noqa: B023
             if complaint := visit.link.complaints.get(broker):
-                cause, _, cure = complaint.partition("; ")
-                cure = cure or "start the broker, or give its address with --broker"
-                yield Finding(Grade.FAIL, "broker", f"{broker}: {cause}", cure)
+                cure = "start the broker, or give its address with --broker"
+                yield Finding.of(Grade.FAIL, "broker", f"{broker}: {complaint}", cure)
                 continue
             yield _connected(broker)
             for finding in await visit.probe(exposed=not broker.address.is_loopback):
@@ -135,10 +134,8 @@ class _Visit:
 
 def _measuring(unmeasured: dict[str, int] | None) -> Iterator[Finding]:
     if unmeasured:
-        names = sorted(unmeasured)
-        more = f" and {len(names) - _NAMED_HOSTS} more" if names[_NAMED_HOSTS:] else ""
         text = (
-            f"the agent on {', '.join(names[:_NAMED_HOSTS])}{more} cannot measure "
+            f"the agent on {first_few(sorted(unmeasured), _NAMED_HOSTS)} cannot measure "
             f"{counted(sum(unmeasured.values()), 'running job')}, "
             "so the scheduler's figures stand in, if it has any"
         )

@@ -6,8 +6,6 @@ import pwd
 from pathlib import Path
 from typing import NamedTuple
 
-import drmon
-
 ETC = Path("/etc/drmon")
 
 
@@ -35,7 +33,7 @@ def group_of(user: str) -> str | None:
 
 def shipped(name: str) -> str:
     """A file under systemd/ or deploy/, from the wheel or from a checkout."""
-    package = Path(drmon.__file__).parent
+    package = Path(__file__).parents[1]
     share = package / "share" if (package / "share").is_dir() else package.parents[1]
     return (share / name).read_text()
 

@@ -30,7 +30,7 @@ class Installer:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self.changed = False
-        self.notes: list[str] = []
+        self._notes: list[str] = []
         try:
             self._record = msgspec.json.decode(files.read(RECORD) or b"{}", type=Record)
         except msgspec.DecodeError:
@@ -42,8 +42,12 @@ class Installer:
 
     def note(self, what: str) -> None:
         """Something for the admin to know or to do. Notes are shown last."""
-        if what not in self.notes:
-            self.notes.append(what)
+        if what not in self._notes:
+            self._notes.append(what)
+
+    def show_notes(self) -> None:
+        for note in self._notes:
+            self._say(f"note: {note}")
 
     def is_admins(self, path: Path) -> bool:
         content = files.read(path)
@@ -140,19 +144,15 @@ def installing(say: Callable[[str], None]) -> Iterator[Installer]:
         raise FatalError("drmon setup must run as root")
     try:
         files.make_folder(ETC)
-        lock = os.open(ETC, os.O_RDONLY)
-        try:
+        with contextlib.ExitStack() as stack:
+            lock = os.open(ETC, os.O_RDONLY)
+            stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX)
             installer = Installer(say)
-            try:
-                yield installer
-                if not installer.changed:
-                    say("nothing needed changing")
-            finally:
-                for note in installer.notes:
-                    say(f"note: {note}")
-        finally:
-            os.close(lock)
+            stack.callback(installer.show_notes)
+            yield installer
+            if not installer.changed:
+                say("nothing needed changing")
     except OSError as error:
         if not error.filename:
             raise

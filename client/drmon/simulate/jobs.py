@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import dataclass, field
 
 from drmon.simulate.applications import Application
 from drmon.simulate.hosts import Seat
@@ -28,25 +29,24 @@ def draw_end(rng: random.Random) -> AttemptEnd:
     return rng.choices([end for end, _ in _ENDS], [share for _, share in _ENDS])[0]
 
 
+@dataclass(slots=True, eq=False)
 class Job:
-    __slots__ = (
-        *("app", "array_id", "array_size", "array_task", "attempts", "held", "job_id", "left"),
-        *("seats", "started", "submitted"),
-    )
+    """A job, an array's task, or the waiting part of an array."""
 
-    def __init__(self, job_id: str, app: Application, submitted: float) -> None:
-        self.job_id, self.app, self.submitted = job_id, app, submitted
-        self.held = False
-        self.array_id: str | None = None
-        #: A task's number or, for an array's waiting part, that of the last task to start.
-        self.array_task = 0
-        self.array_size = 0
-        #: How many tasks an array's waiting part has.
-        self.left = 0
-        #: Those that are over.
-        self.attempts = 0
-        self.started = 0.0
-        self.seats: list[Seat] = []
+    job_id: str
+    app: Application
+    submitted: float
+    held: bool = False
+    array_id: str | None = None
+    #: A task's number or, for an array's waiting part, the number of the last task to start.
+    array_task: int = 0
+    array_size: int = 0
+    #: How many tasks an array's waiting part has.
+    left: int = 0
+    #: How many attempts have ended.
+    attempts: int = 0
+    started: float = 0.0
+    seats: list[Seat] = field(default_factory=list)
 
     def next_task(self) -> "Job":
         """Take a task from an array's waiting part."""
