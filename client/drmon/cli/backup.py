@@ -28,12 +28,10 @@ def backup(settings: BackupSettings, dest: Path) -> None:
 
 
 def find_store(settings: BackupSettings, system: Path) -> Path:
-    """The systemd unit keeps its state in `daemon` under the system's state directory."""
+    from drmon.setup.systemd import daemon_state_dirs
     from drmon_daemon.storage.store import FILE_NAME
 
-    folders = [settings.state_path, settings.state_path / "daemon"]
-    if not settings.state_dir and system / "daemon" not in folders:
-        folders.append(system / "daemon")
+    folders = daemon_state_dirs(settings, system)
     found = [folder for folder in folders if os.path.isfile(folder / FILE_NAME)]
     if found and found[0] == settings.state_path and settings.state_dir:
         return found[0] / FILE_NAME

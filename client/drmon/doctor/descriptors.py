@@ -12,6 +12,7 @@ import psutil
 
 from drmon.display.units import counted
 from drmon.doctor.findings import Finding, Grade
+from drmon.setup.systemd import daemon_state_dirs
 from drmon_bus.config.addresses import Address, Broker
 from drmon_bus.config.settings import SYSTEM_STATE_DIR, DaemonSettings
 from drmon_daemon.storage.store import FILE_NAME
@@ -68,8 +69,7 @@ def _check(broker: Broker, hosts: int | None) -> Iterator[Finding]:
 
 def _count_hosts(settings: DaemonSettings) -> int | None:
     """The store also has the hosts that only the scheduler lists, whose agents are yet to start."""
-    folders = [settings.state_path, settings.state_path / "daemon"]
-    folders += [] if settings.state_dir else [SYSTEM_STATE_DIR / "daemon"]
+    folders = daemon_state_dirs(settings, SYSTEM_STATE_DIR)
     counts = []
     for store in (folder.absolute() / FILE_NAME for folder in folders):
         with contextlib.suppress(OSError, sqlite3.Error):

@@ -13,6 +13,7 @@ from drmon.doctor.descriptors import check_descriptors
 from drmon.doctor.findings import Finding, Grade
 from drmon.doctor.http import check_client, check_http
 from drmon.doctor.installation import check_files, check_privileges, check_program, check_readable
+from drmon.setup import systemd
 from drmon_agents.delivery.uplink import usual_login
 from drmon_agents.host.hardware.machine import machine_name
 from drmon_agents.systems.registry import find_node
@@ -29,16 +30,15 @@ from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
 from drmon_schemas.topics import Kind, Sender, Topics
 
 _ROLES: dict[str, tuple[type[ServiceSettings], str]] = {
-    "daemon": (DaemonSettings, "drmon-daemon.service"),
-    "scheduler": (SchedulerSettings, "drmon-scheduler-agent.service"),
-    "host": (HostSettings, "drmon-host-agent.service"),
+    "daemon": (DaemonSettings, systemd.DAEMON),
+    "scheduler": (SchedulerSettings, systemd.SCHEDULER_AGENT),
+    "host": (HostSettings, systemd.HOST_AGENT),
 }
-_ENABLED = Path("/etc/systemd/system/multi-user.target.wants")
 _ROOT = Path("/")
 
 
 def enabled_roles() -> list[str]:
-    return [role for role, (_, unit) in _ROLES.items() if (_ENABLED / unit).is_symlink()]
+    return [role for role, (_, unit) in _ROLES.items() if systemd.is_enabled(unit)]
 
 
 def is_login_host(flags: Mapping[str, Any], config: str | None) -> bool:
@@ -82,7 +82,7 @@ async def examine(
     # The host agent's capabilities let it read any file.
     if role != "host" and os.geteuid() == 0 and role in enabled_roles():
         own += check_readable(settings)
-    own += check_program(_ROLES[role][1])
+    own += check_program(f"{_ROLES[role][1]}.service")
     if isinstance(settings, DaemonSettings):
         own += check_descriptors(settings, access.brokers)
     for finding in (*check_files(settings), *own, *check_certificates(settings, access)):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from drmon.setup import files
 from drmon.setup.installer import Installer
+from drmon_bus.config.settings import StateSettings
 from drmon_bus.errors import FatalError
 
 DAEMON, SCHEDULER_AGENT, HOST_AGENT = "drmon-daemon", "drmon-scheduler-agent", "drmon-host-agent"
@@ -38,6 +39,14 @@ def is_running() -> bool:
 
 def is_enabled(unit: str) -> bool:
     return any(UNITS.glob(f"*.wants/{unit}.service"))
+
+
+def daemon_state_dirs(settings: StateSettings, system: Path) -> list[Path]:
+    """Where the daemon's store may be. The unit keeps it in `daemon/` under `system`."""
+    folders = [settings.state_path, settings.state_path / "daemon"]
+    if not settings.state_dir and system / "daemon" not in folders:
+        folders.append(system / "daemon")
+    return folders
 
 
 def add_user(installer: Installer) -> None:
