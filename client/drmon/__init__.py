@@ -29,8 +29,9 @@ if TYPE_CHECKING:
     from drmon_schemas.resources import ReservationInfo as ReservationInfo
     from drmon_schemas.resources import SlotInfo as SlotInfo
 
-# Imported on first use, because every command and agent loads this package.
-_HOMES = {
+# The module of each exported name. Names are imported on first use, because every command and agent
+# loads this package.
+_MODULES = {
     "UnavailableError": "drmon.api.connection",
     "UnknownJobError": "drmon.api.lookup",
     "UnknownMachineError": "drmon.api.lookup",
@@ -54,16 +55,16 @@ _HOMES = {
     "SlotInfo": "drmon_schemas.resources",
 }
 __all__ = ["__version__", "caps"]
-__all__ += _HOMES
+__all__ += _MODULES
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name == "caps":
             return importlib.import_module("drmon.caps")
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'drmon' has no attribute {name!r}")
-        return getattr(importlib.import_module(_HOMES[name]), name)
+        return getattr(importlib.import_module(_MODULES[name]), name)
 
     def __dir__() -> list[str]:
         return __all__

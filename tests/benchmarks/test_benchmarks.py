@@ -40,7 +40,7 @@ def running():
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_it_runs(running, name):
+def test_a_benchmark_runs(running, name):
     output, _ = running[name].communicate(timeout=180)
     assert running[name].returncode == 0, output
     assert RUNS[name][1] in output and "totals agree" in output

@@ -30,7 +30,7 @@ def _component(job_id, offset):
 
 
 @pytest.fixture(scope="session")
-def mixed(tmp_path_factory):
+def mixed_site(tmp_path_factory):
     """A daemon with jobs under each batch system's kind of id. Tests only read from it."""
     with contextlib.closing(Site(tmp_path_factory.mktemp("mixed"))) as site:
         site.start_broker()
@@ -58,8 +58,8 @@ def mixed(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def past(tmp_path_factory):
-    """A daemon with the jobs of `history`. Tests only read from it."""
+def history_site(tmp_path_factory):
+    """A daemon with the jobs of `history.populate`. Tests only read from it."""
     with contextlib.closing(Site(tmp_path_factory.mktemp("past"))) as site:
         site.start_broker()
         site.start_daemon()

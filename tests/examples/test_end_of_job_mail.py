@@ -18,7 +18,7 @@ from tests.harness.client.display import BARE, DONE, GIB
 
 @pytest.fixture
 def mail_for(tmp_path, monkeypatch):
-    """The example's subject and lines. tests/system/test_examples.py has it on a real broker."""
+    """Gives the mail's subject and lines for a job. The system tests use a real broker."""
 
     def run(job):
         def deliver(on_message, topic, userdata, **options):

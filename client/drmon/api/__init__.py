@@ -1,1 +1,1 @@
-"""Requests to the daemon's HTTP API, for the commands and the sessions."""
+"""A client for the daemon's HTTP API, used by the commands and the sessions."""

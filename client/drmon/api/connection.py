@@ -1,4 +1,4 @@
-"""Reads the daemon's HTTP API. It uses `http.client`, which loads far faster than aiohttp."""
+"""Requests to the daemon's HTTP API, made with `http.client`: it loads far faster than aiohttp."""
 
 import contextlib
 import copy
@@ -20,10 +20,10 @@ T = TypeVar("T")
 
 TIMEOUT = 30.0
 PAGE_SIZE = 1000
-#: What OpenSSL, by version, makes of an answer in plain HTTP.
+#: OpenSSL's reasons, which vary by version, for a server that answers in plain HTTP.
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
-#: The value of a query parameter; None leaves it out.
+#: A query parameter's value. A parameter that is None is not sent.
 Parameter = str | float | None
 
 
@@ -32,7 +32,7 @@ class UnavailableError(FatalError):
 
 
 class RefusedError(FatalError):
-    """The daemon answered with an error of its own."""
+    """The daemon refused the request, with an HTTP status below 500."""
 
     def __init__(self, status: int, text: str) -> None:
         super().__init__(text)
@@ -40,10 +40,10 @@ class RefusedError(FatalError):
 
 
 class Api:
-    """Each failure is a `FatalError` of one line."""
+    """One daemon's address and credentials. Every failure raises a one-line `FatalError`."""
 
     def __init__(self, url: str, token_file: str = "", ca_file: str = "") -> None:
-        # The text is not repeated in the message: it could hold a password.
+        # The message does not quote the URL, which could hold a password.
         invalid = FatalError("the daemon's URL must look like http://HOST:PORT; see --url")
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
@@ -53,8 +53,8 @@ class Api:
         except ValueError:
             raise invalid from None
         extras = parts.query or parts.fragment or "@" in parts.netloc
-        plain = url.isprintable() and " " not in url
-        if parts.scheme not in ("http", "https") or not self._host or extras or not plain:
+        printable = url.isprintable() and " " not in url
+        if parts.scheme not in ("http", "https") or not self._host or extras or not printable:
             raise invalid
         if ca_file and parts.scheme == "http":
             raise FatalError("--http-ca-file is set, but the URL has no TLS; write https://")
@@ -64,7 +64,8 @@ class Api:
         if token_file:
             token = read_secret(token_file, "--http-token-file")
             self._headers["Authorization"] = f"Bearer {token}".encode()
-        # On loopback the kernel names the user, and any user could be listening for a credential.
+        # No munge credential is sent to loopback: any local user could be listening on the port,
+        # and the daemon gets the caller's uid from the kernel there.
         self._uses_munge = not token_file and not Address(self._host, 0).is_loopback
         self._timeout = TIMEOUT
         self._path = parts.path.rstrip("/")
@@ -81,22 +82,24 @@ class Api:
         return api
 
     def get(self, path: str, kind: type[T], *, wait: int = 0, **query: Parameter) -> T:
-        """One resource under /api/v1/. With `wait`, the daemon may hold its answer that long."""
+        """Fetch /api/v1/`path`. `wait` is how many seconds the daemon may hold a long poll."""
         given = {k: v for k, v in {**query, "wait": wait or None}.items() if v is not None}
         target = f"{self._path}/api/v1/{path}?{urlencode(given, errors='replace')}"
-        return self._answer(kind, *self._request(target.removesuffix("?"), self._timeout + wait))
+        return self._decode_response(
+            kind, *self._request(target.removesuffix("?"), self._timeout + wait)
+        )
 
     def login_code(self) -> Ticket | None:
-        """For a link that logs a browser in. None if the daemon serves this caller unnamed."""
+        """A one-time code that logs a browser in, or None if the daemon cannot name the caller."""
         status, body = self._request(f"{self._path}/login/link", self._timeout, "POST")
         if status == HTTPStatus.UNAUTHORIZED:
             self.get("status", DaemonStatus)
             return None
-        return self._answer(Ticket, status, body)
+        return self._decode_response(Ticket, status, body)
 
-    def _answer(self, kind: type[T], status: int, body: bytes) -> T:
+    def _decode_response(self, kind: type[T], status: int, body: bytes) -> T:
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            raise RefusedError(status, self._denial(status, body))
+            raise RefusedError(status, self._denial_message(status, body))
         try:
             if status == HTTPStatus.OK:
                 return decode(body, kind)
@@ -104,7 +107,7 @@ class Api:
         except InvalidMessageError as error:
             if status < HTTPStatus.INTERNAL_SERVER_ERROR:
                 cause = str(error) if status == HTTPStatus.OK else f"HTTP {status}"
-                raise self._stranger(cause) from None
+                raise self._not_a_daemon(cause) from None
             text = "no reason given"
         text = text if text.isprintable() else repr(text)
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
@@ -123,31 +126,31 @@ class Api:
             if (cursor := page.next) is None:
                 return
 
-    def is_cut_off(self) -> bool:
-        """Whether the daemon says that it has no broker, and so hears no agent."""
+    def is_cut_off_from_broker(self) -> bool:
+        """Whether the daemon reports that it has no broker, and so gets no agent's reports."""
         with contextlib.suppress(FatalError):
             status, _ = self._request(f"{self._path}/readyz", self._timeout)
             return status == HTTPStatus.SERVICE_UNAVAILABLE
         return False
 
-    def _denial(self, status: int, body: bytes) -> str:
+    def _denial_message(self, status: int, body: bytes) -> str:
         if status == HTTPStatus.UNAUTHORIZED and self._token_file:
             return f"{self.url} does not accept the token in {self._token_file}"
         try:
             text = decode(body, Problem).error
         except InvalidMessageError:
-            # A login proxy answers with a page of its own.
+            # An authenticating proxy answers with its own HTML page.
             text = f"HTTP {status}"
         text = text if text.isprintable() else repr(text)
         if status != HTTPStatus.UNAUTHORIZED:
             return f"{self.url} denies access: {text}"
         if not self._uses_munge:
             return f"{self.url} needs a token; name its file with --http-token-file"
-        text = self._munge()[1] or text
+        text = self._munge_header()[1] or text
         return f"{self.url} needs a login by munge, or a token in --http-token-file ({text})"
 
-    def _munge(self) -> tuple[dict[str, bytes], str | None]:
-        """The header that names this user, or else why there is none."""
+    def _munge_header(self) -> tuple[dict[str, bytes], str | None]:
+        """The header with this user's munge credential, and the error if none could be made."""
         if not self._uses_munge:
             return {}, None
         from drmon_bus.net import munge
@@ -158,7 +161,7 @@ class Api:
             return {}, f"this host cannot make a munge credential: {error}"
 
     def _connect(self, timeout: float) -> http.client.HTTPConnection:
-        # Given no port, http.client takes the end of an IPv6 address for one.
+        # Without an explicit port, http.client takes the end of an IPv6 address for the port.
         port = (443 if self._tls else 80) if self._port is None else self._port
         if self._tls:
             return http.client.HTTPSConnection(self._host, port, timeout=timeout, context=self._tls)
@@ -167,7 +170,7 @@ class Api:
     def _request(self, target: str, timeout: float, method: str = "GET") -> tuple[int, bytes]:
         try:
             with contextlib.closing(self._connect(timeout)) as connection:
-                connection.request(method, target, headers=self._headers | self._munge()[0])
+                connection.request(method, target, headers=self._headers | self._munge_header()[0])
                 response = connection.getresponse()
                 return response.status, response.read()
         except ssl.SSLCertVerificationError as error:
@@ -177,21 +180,21 @@ class Api:
             ) from None
         except OSError as error:
             if isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
-                raise self._stranger("it does not speak TLS") from None
-            cure = "start one with `drmon up`, or give its address with --url"
+                raise self._not_a_daemon("it does not speak TLS") from None
+            hint = "start one with `drmon up`, or give its address with --url"
             if not Address(self._host, 0).is_loopback:
-                cure = (
+                hint = (
                     "see that drmon-daemon runs there and listens beyond loopback, or check --url"
                 )
             if isinstance(error, ConnectionResetError) and not self._tls:
-                cure = "if it has TLS, write https:// in --url"
+                hint = "if it has TLS, write https:// in --url"
             raise UnavailableError(
-                f"no answer from a drmon daemon at {self.url}: {error.strerror or error}; {cure}"
+                f"no answer from a drmon daemon at {self.url}: {error.strerror or error}; {hint}"
             ) from None
         except http.client.IncompleteRead:
             raise UnavailableError(f"{self.url} broke off its answer") from None
         except http.client.HTTPException:
-            raise self._stranger("it does not speak HTTP") from None
+            raise self._not_a_daemon("it does not speak HTTP") from None
 
-    def _stranger(self, cause: str) -> FatalError:
+    def _not_a_daemon(self, cause: str) -> FatalError:
         return FatalError(f"{self.url} does not answer like a drmon daemon ({cause}); see --url")

@@ -1,4 +1,4 @@
-"""Follows the daemon's event log, across its restarts."""
+"""Follows the daemon's event log for `drmon watch`, across the daemon's restarts."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,65 +10,67 @@ from drmon_schemas.jobs import JobEvent
 from drmon_schemas.resources import QueueInfo
 
 LONG_POLL = 30
-RETRY = 0.5
+RETRY_DELAY = 0.5
 
 
-def follow(api: Api, after: int, tell: Callable[[str], None]) -> Iterator[JobEvent]:
-    """Each event once, in order, from that number on. `tell` hears of every break in that.
+def follow(api: Api, after: int, notify: Callable[[str], None]) -> Iterator[JobEvent]:
+    """Yield each event after number `after`, once and in order.
 
-    Until the daemon has accepted the starting point, any failure is raised.
+    `notify` gets a line for each outage or gap. A failure of the first request is raised, not
+    retried.
     """
-    store = _head(api)[0]
+    store = _log_head(api)[0]
     page = api.get("events", Page[JobEvent], after=after, storeId=store)
-    tell(f"Watching {api.url} for events after number {after}.")
+    notify(f"Watching {api.url} for events after number {after}.")
     while True:
         yield from page.items
-        # Its sequence is past the last item, if the daemon has left out other users' events.
-        page = _next_page(api, page.store_id, page.sequence, tell)
+        # The page's sequence is the cursor. It is past the page's last item if the daemon left out
+        # other users' events.
+        page = _next_page(api, page.store_id, page.sequence, notify)
 
 
-def _head(api: Api) -> tuple[str, int]:
-    """The store and its newest event. Every list carries them, and this one is the shortest."""
+def _log_head(api: Api) -> tuple[str, int]:
+    """The store's id and its newest event's number. Any list has both; queues are the fewest."""
     page = api.get("queues", Page[QueueInfo])
     return page.store_id, page.sequence
 
 
 def _next_page(
-    api: Api, store: str, position: int | None, tell: Callable[[str], None]
+    api: Api, store: str, cursor: int | None, notify: Callable[[str], None]
 ) -> Page[JobEvent]:
-    away = adrift = False
+    unreachable = cursor_lost = False
     while True:
         try:
-            if adrift:
-                store, position = _resume(api, store, position, tell)
-                adrift = False
-            wait = 0 if away else LONG_POLL
-            page = api.get("events", Page[JobEvent], after=position, storeId=store, wait=wait)
+            if cursor_lost:
+                store, cursor = _resume(api, store, cursor, notify)
+                cursor_lost = False
+            wait = 0 if unreachable else LONG_POLL
+            page = api.get("events", Page[JobEvent], after=cursor, storeId=store, wait=wait)
         except UnavailableError:
-            if not away:
-                tell(f"Lost the daemon at {api.url}; waiting for it.")
-            away = True
+            if not unreachable:
+                notify(f"Lost the daemon at {api.url}; waiting for it.")
+            unreachable = True
         except RefusedError as error:
             if error.status != HTTPStatus.GONE:
                 raise
-            adrift = True
+            cursor_lost = True
         else:
-            if away:
-                tell("The daemon is back.")
+            if unreachable:
+                notify("The daemon is back.")
             return page
-        time.sleep(RETRY)
+        time.sleep(RETRY_DELAY)
 
 
 def _resume(
-    api: Api, store: str, position: int | None, tell: Callable[[str], None]
+    api: Api, store: str, cursor: int | None, notify: Callable[[str], None]
 ) -> tuple[str, int | None]:
-    """The store and the number to go on from. With none, it is the oldest event kept."""
-    present, newest = _head(api)
-    if present != store:
-        tell(
-            f"The daemon's store changed from {store} to {present}: its event log starts afresh, "
+    """The store and cursor to continue from after a gap. A cursor of None is the log's start."""
+    current, newest = _log_head(api)
+    if current != store:
+        notify(
+            f"The daemon's store changed from {store} to {current}: its event log starts afresh, "
             "and some changes may never be shown."
         )
-        return present, None
-    tell(f"The daemon no longer has the events after {position}; skipping to those after {newest}.")
+        return current, None
+    notify(f"The daemon no longer has the events after {cursor}; skipping to those after {newest}.")
     return store, newest

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from drmon.api.connection import PAGE_SIZE, Api, RefusedError
-from drmon.api.job_ids import component, shown_id, task_of, typed_id
+from drmon.api.job_ids import clean_id, parse_array_task, parse_het_component, shown_id
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
 from drmon_schemas.consumption import UsageReport
@@ -29,7 +29,7 @@ class UnknownMachineError(FatalError, LookupError):
 
 
 def checked_id(text: str | int) -> str:
-    job_id = typed_id(text)
+    job_id = clean_id(text)
     if not job_id:
         raise UnknownJobError("the job id is empty")
     if len(job_id.splitlines()) > 1:
@@ -38,7 +38,7 @@ def checked_id(text: str | int) -> str:
 
 
 def find_job(api: Api, job_id: str) -> JobInfo | None:
-    if parts := component(job_id):
+    if parts := parse_het_component(job_id):
         return _find_component(api, *parts)
     return _find(api, "jobs", job_id, JobInfo)
 
@@ -56,7 +56,10 @@ def get_job(api: Api, text: str | int) -> JobInfo:
 
 
 def id_hint(api: Api, job_id: str) -> str:
-    """For an id as `condor_q` shows it. The schedd is not guessed: each has its own `12.0`."""
+    """A hint to add the schedd to an id as `condor_q` shows it, or "" if that does not apply.
+
+    The schedd is never guessed, because each schedd has its own `12.0`.
+    """
     if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", job_id):
         return ""
     newest = api.get("jobs", Page[JobInfo], tasks="false", limit=20).items
@@ -66,14 +69,18 @@ def id_hint(api: Api, job_id: str) -> str:
 
 
 def is_of_earlier_array(task: JobInfo, record: JobInfo) -> bool:
-    """For a task that has ended, and the record that now has its array's id."""
+    """Whether an ended task belongs to an older array that had the same id as `record`."""
     ended = max(task.finish_time or task.update_time or 0, task.submission_time or 0)
     return ended < (record.submission_time or 0)
 
 
 def unstarted_task(api: Api, task_id: str, found: JobInfo | None) -> JobInfo | None:
-    """What its array's record tells of a task that has no job, or only an earlier array's."""
-    array_id, number = task_of(task_id) or (None, 0)
+    """Build a record for an array's task that has no job of its own, from the array's record.
+
+    `found` is the job that has the task's id, if any. It is overridden only if it belongs to an
+    earlier array.
+    """
+    array_id, number = parse_array_task(task_id) or (None, 0)
     record = find_job(api, array_id) if array_id else None
     if record is None or (array := record.array) is None:
         return None
@@ -118,19 +125,22 @@ def get_machine(api: Api, name: str) -> MachineInfo:
         return machine
     short = name.partition(".")[0].lower()
     names = (machine.name for machine in api.items("machines", Page[MachineInfo]))
-    like = next((other for other in names if other.partition(".")[0].lower() == short), None)
-    hint = f"; did you mean {like!r}?" if like else ""
+    similar = next((other for other in names if other.partition(".")[0].lower() == short), None)
+    hint = f"; did you mean {similar!r}?" if similar else ""
     raise UnknownMachineError(f"the daemon at {api.url} knows no machine {name!r}{hint}")
 
 
-def _find_component(api: Api, whole: int, offset: int) -> JobInfo | None:
-    """Components have consecutive numbers, unless one of those was in use."""
-    wanted = f"{whole}+{offset}"
-    likely = find_job(api, str(whole + offset))
+def _find_component(api: Api, leader: int, offset: int) -> JobInfo | None:
+    """Find a heterogeneous job's component.
+
+    Slurm numbers the components consecutively, unless one of the numbers is in use.
+    """
+    wanted = f"{leader}+{offset}"
+    likely = find_job(api, str(leader + offset))
     if likely and shown_id(likely) == wanted:
         return likely
-    first = find_job(api, str(whole))
-    if not first or shown_id(first) != f"{whole}+0":
+    first = find_job(api, str(leader))
+    if not first or shown_id(first) != f"{leader}+0":
         return None
     owned = api.items("jobs", Page[JobInfo], owner=first.job_owner)
     return next((job for job in owned if shown_id(job) == wanted), None)
@@ -145,8 +155,8 @@ def _find(api: Api, path: str, name: str, kind: type[T]) -> T | None:
         return None
 
 
-#: The daemon makes one report at a time, from as much as its whole history.
-PATIENCE = 300.0
+#: The daemon makes one report at a time, and a report may read its whole history.
+REPORT_TIMEOUT = 300.0
 
 
 def get_report(
@@ -158,7 +168,7 @@ def get_report(
     sort: str,
     limit: int | None,
 ) -> UsageReport:
-    return api.with_timeout(PATIENCE).get(
+    return api.with_timeout(REPORT_TIMEOUT).get(
         "report",
         UsageReport,
         by=by,

@@ -1,4 +1,4 @@
-"""The GLUE attributes that stand for a limit, and their units."""
+"""The attributes of GLUE, the grid's schema for sites, that map to a limit, and their units."""
 
 from typing import NamedTuple
 
@@ -8,34 +8,34 @@ MINUTE, MB = 60, 2**20
 RATING = "GlueHostBenchmarkSI00"
 
 
-class Meaning(NamedTuple):
+class LimitAttribute(NamedTuple):
     limit: LimitName
-    #: Seconds or bytes.
+    #: The attribute's unit, in seconds or bytes.
     unit: int
     per_slot: bool = False
 
 
-_MEANINGS = {
-    "GlueCEPolicyMaxCPUTime": Meaning("cpu_limit", MINUTE),
-    "GlueCEPolicyMaxObtainableCPUTime": Meaning("cpu_limit", MINUTE),
-    "GlueCEPolicyMaxWallClockTime": Meaning("wallclock_limit", MINUTE),
-    "GlueCEPolicyMaxObtainableWallClockTime": Meaning("wallclock_limit", MINUTE),
-    "GlueHostMainMemoryRAMSize": Meaning("memory_limit", MB),
-    "GlueHostMainMemoryVirtualSize": Meaning("virtual_memory_limit", MB),
-    "GLUE2ComputingShareMaxCPUTime": Meaning("cpu_limit", 1, per_slot=True),
-    "GLUE2ComputingShareMaxTotalCPUTime": Meaning("cpu_limit", 1),
-    "GLUE2ComputingShareMaxWallTime": Meaning("wallclock_limit", 1),
-    "GLUE2ComputingShareMaxMultiSlotWallTime": Meaning("wallclock_limit", 1),
-    "GLUE2ComputingShareMaxMainMemory": Meaning("memory_limit", MB),
-    "GLUE2ComputingShareGuaranteedMainMemory": Meaning("memory_limit", MB),
-    "GLUE2ExecutionEnvironmentMainMemorySize": Meaning("memory_limit", MB),
-    "GLUE2ComputingShareMaxVirtualMemory": Meaning("virtual_memory_limit", MB),
-    "GLUE2ComputingShareGuaranteedVirtualMemory": Meaning("virtual_memory_limit", MB),
-    "GLUE2ExecutionEnvironmentVirtualMemorySize": Meaning("virtual_memory_limit", MB),
+_LIMITS = {
+    "GlueCEPolicyMaxCPUTime": LimitAttribute("cpu_limit", MINUTE),
+    "GlueCEPolicyMaxObtainableCPUTime": LimitAttribute("cpu_limit", MINUTE),
+    "GlueCEPolicyMaxWallClockTime": LimitAttribute("wallclock_limit", MINUTE),
+    "GlueCEPolicyMaxObtainableWallClockTime": LimitAttribute("wallclock_limit", MINUTE),
+    "GlueHostMainMemoryRAMSize": LimitAttribute("memory_limit", MB),
+    "GlueHostMainMemoryVirtualSize": LimitAttribute("virtual_memory_limit", MB),
+    "GLUE2ComputingShareMaxCPUTime": LimitAttribute("cpu_limit", 1, per_slot=True),
+    "GLUE2ComputingShareMaxTotalCPUTime": LimitAttribute("cpu_limit", 1),
+    "GLUE2ComputingShareMaxWallTime": LimitAttribute("wallclock_limit", 1),
+    "GLUE2ComputingShareMaxMultiSlotWallTime": LimitAttribute("wallclock_limit", 1),
+    "GLUE2ComputingShareMaxMainMemory": LimitAttribute("memory_limit", MB),
+    "GLUE2ComputingShareGuaranteedMainMemory": LimitAttribute("memory_limit", MB),
+    "GLUE2ExecutionEnvironmentMainMemorySize": LimitAttribute("memory_limit", MB),
+    "GLUE2ComputingShareMaxVirtualMemory": LimitAttribute("virtual_memory_limit", MB),
+    "GLUE2ComputingShareGuaranteedVirtualMemory": LimitAttribute("virtual_memory_limit", MB),
+    "GLUE2ExecutionEnvironmentVirtualMemorySize": LimitAttribute("virtual_memory_limit", MB),
 }
-#: By an `Offer`'s key.
-MEANINGS = {name.lower(): meaning for name, meaning in _MEANINGS.items()}
-WORDS: dict[LimitName, str] = {
+#: Keyed by `Target.key`.
+LIMITS = {name.lower(): attribute for name, attribute in _LIMITS.items()}
+LIMIT_WORDS: dict[LimitName, str] = {
     "cpu_limit": "CPU time",
     "wallclock_limit": "wallclock",
     "memory_limit": "memory",

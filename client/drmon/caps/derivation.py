@@ -1,9 +1,9 @@
-"""From the text of a job's requirements to its caps."""
+"""Derives a job's caps from the text of its requirements."""
 
 import math
 
 from drmon.caps import attributes, jdl
-from drmon.caps.bounds import Analysis, Needs
+from drmon.caps.bounds import Analysis, Bounds
 from drmon.caps.errors import CapsError
 from drmon.caps.evaluation import Evaluator
 from drmon.caps.operators import truth
@@ -11,8 +11,8 @@ from drmon.caps.tree import Constant, Node, Operation
 from drmon_schemas.base import Record
 from drmon_schemas.directives import LimitName
 
-#: Past these, a batch system's own counters overflow, and the bound is a way to write "no limit".
-_LONGEST, _LARGEST = 2**31 - 1, 2**49
+#: Larger limits overflow the batch systems' counters, and are a way of writing "no limit".
+_MAX_SECONDS, _MAX_BYTES = 2**31 - 1, 2**49
 
 
 class Ignored(Record):
@@ -57,13 +57,13 @@ def derive(
         analysis.ignore(span, "a later definition of the attribute replaces it")
     for name, why in evaluator.undefined.items():
         analysis.ignore(name, why)
-    needs = _needs(description.conditions, analysis)
-    caps = _settled(needs, analysis)
+    bounds = _bounds_of(description.conditions, analysis)
+    caps = _to_caps(bounds, analysis)
     if wallclock_from_cpu and "cpu_limit" in caps and "wallclock_limit" not in caps:
-        # A bound that holds in only some alternatives is still a floor.
-        floor = needs["wallclock_limit"].largest if "wallclock_limit" in needs else 0
-        if (wallclock := max(floor, caps["cpu_limit"] * wallclock_from_cpu)) <= _LONGEST:
-            caps["wallclock_limit"] = _whole(wallclock)
+        # The cap must also cover a wallclock bound that only some alternatives have.
+        floor = bounds["wallclock_limit"].largest if "wallclock_limit" in bounds else 0
+        if (wallclock := max(floor, caps["cpu_limit"] * wallclock_from_cpu)) <= _MAX_SECONDS:
+            caps["wallclock_limit"] = _round_up(wallclock)
         else:
             analysis.ignore("--wallclock-from-cpu", "the job may need longer than any cap")
     return Caps(
@@ -75,47 +75,47 @@ def derive(
     )
 
 
-def _needs(conditions: list[Node], analysis: Analysis) -> Needs:
+def _bounds_of(conditions: list[Node], analysis: Analysis) -> Bounds:
     if not conditions:
         analysis.ignore("the job description", "it has no Requirements or CERequirements")
         return {}
-    needs = analysis.needs(Operation(conditions[0].span, "&&", tuple(conditions)))
-    if needs is None:
+    bounds = analysis.bounds(Operation(conditions[0].span, "&&", tuple(conditions)))
+    if bounds is None:
         analysis.ignore(
-            _culprit(conditions).span, "the requirements never hold, so there is no cap"
+            _failing_clause(conditions).span, "the requirements never hold, so there is no cap"
         )
-    return needs or {}
+    return bounds or {}
 
 
-def _culprit(conditions: list[Node]) -> Node:
-    """The clause that is never true, if it is plain which."""
-    waiting = list(conditions)
-    for clause in waiting:
+def _failing_clause(conditions: list[Node]) -> Node:
+    """The clause that is never true or, if none is obviously so, the first condition."""
+    pending = list(conditions)
+    for clause in pending:
         if isinstance(clause, Constant) and truth(clause.value) is not True:
             return clause
         if isinstance(clause, Operation) and clause.operator == "&&":
-            waiting += clause.operands
+            pending += clause.operands
     return conditions[0]
 
 
-def _settled(needs: Needs, analysis: Analysis) -> dict[LimitName, int]:
+def _to_caps(bounds: Bounds, analysis: Analysis) -> dict[LimitName, int]:
     caps = {}
-    for limit, need in needs.items():
-        word = attributes.WORDS[limit]
-        if need.largest == math.inf:
-            # The analysis has given the reason.
+    for limit, bound in bounds.items():
+        word = attributes.LIMIT_WORDS[limit]
+        if bound.largest == math.inf:
+            # The analysis has already recorded the reason.
             continue
-        if need.largest == 0:
-            analysis.ignore(need.span, f"0 stands for a queue with no limit on {word}")
-        elif not need.everywhere:
-            analysis.ignore(need.span, f"an alternative to it has no lower bound on {word}")
-        elif need.largest > (_LARGEST if "memory" in limit else _LONGEST):
-            analysis.ignore(need.span, f"it is too large to be a cap on {word}")
+        if bound.largest == 0:
+            analysis.ignore(bound.span, f"0 stands for a queue with no limit on {word}")
+        elif not bound.in_every_branch:
+            analysis.ignore(bound.span, f"an alternative to it has no lower bound on {word}")
+        elif bound.largest > (_MAX_BYTES if "memory" in limit else _MAX_SECONDS):
+            analysis.ignore(bound.span, f"it is too large to be a cap on {word}")
         else:
-            caps[limit] = _whole(need.largest)
+            caps[limit] = _round_up(bound.largest)
     return caps
 
 
-def _whole(amount: float) -> int:
-    """Rounded up, but not for the error in 600 * 1.1."""
+def _round_up(amount: float) -> int:
+    """Round up, ignoring a floating-point error such as that in 600 * 1.1."""
     return max(1, math.ceil(round(amount, 6)))

@@ -1,4 +1,4 @@
-"""Caps as a batch system's directives, alone or within a job script."""
+"""Writes caps as a batch system's directives, alone or within a job script."""
 
 import re
 from dataclasses import dataclass
@@ -10,18 +10,18 @@ from drmon_agents.systems.registry import SYSTEMS
 from drmon_schemas.directives import directives
 from drmon_schemas.resources import Limits
 
-#: The interpreter's line must stay first, and Python's coding line second.
+#: The #! line must stay first, and Python's coding line second.
 _HEAD = re.compile(r"(#!.*(\n|\Z))?(#.*coding[:=].*\n)?")
 
 
 @dataclass(frozen=True)
 class Directives:
     lines: list[str]
-    #: The caps that have no line.
+    #: The caps that could not be written as a directive.
     ignored: list[Ignored]
 
     def added_to(self, script: str) -> str:
-        """They go above the script's own directives, since the later of two wins."""
+        """Insert the lines above the script's own directives, which win because they come later."""
         if not self.lines:
             return script
         body = _HEAD.sub("", script, count=1)
@@ -50,13 +50,14 @@ def spell(
         forms, reasons = SYSTEMS[system].directives(script, memory_resource)
     except ValueError as error:
         raise CapsError(str(error)) from None
-    amounts = {name: getattr(caps, name) for name in attributes.WORDS if getattr(caps, name)}
+    amounts = {name: getattr(caps, name) for name in attributes.LIMIT_WORDS if getattr(caps, name)}
     limits = Limits(**{name: amount for name, amount in amounts.items() if name not in reasons})
     lines = []
     for form in forms:
-        # A form whose plain text differs from its text for each slot is for the whole host.
+        # A form with a separate text for each slot sets a limit for the whole host, so it is not
+        # divided.
         lines += directives([form], limits, slots_per_host if form.slot_text == form.text else 1)
     left_out = [name for name in amounts if name in reasons]
     return Directives(
-        lines, [Ignored(f"the {attributes.WORDS[n]} cap", reasons[n]) for n in left_out]
+        lines, [Ignored(f"the {attributes.LIMIT_WORDS[n]} cap", reasons[n]) for n in left_out]
     )

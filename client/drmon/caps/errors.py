@@ -1,4 +1,4 @@
-"""Why requirements could not be turned into caps."""
+"""The errors that `derive` and `spell` raise."""
 
 from drmon_bus.errors import FatalError
 
@@ -8,7 +8,7 @@ class CapsError(FatalError, ValueError):
 
 
 class JdlSyntaxError(CapsError):
-    """`line` and `column` count from 1. `excerpt` is the text there, over a caret."""
+    """`line` and `column` count from 1. `excerpt` is the line of text, and a caret under it."""
 
     def __init__(self, problem: str, text: str, offset: int) -> None:
         start = text.rfind("\n", 0, offset) + 1

@@ -14,67 +14,67 @@ from drmon.caps.tree import (
     Constant,
     Name,
     Node,
-    Offer,
     Operation,
     Scalar,
     Special,
+    Target,
 )
 
-#: A few attributes that each name the next twice stand for an expression of any size.
+#: Limits the work: attributes that each refer to the next one twice expand exponentially.
 STEP_LIMIT = 100_000
 
 
 class Evaluator:
-    """`offers` are the attributes of `other` that are known, by an `Offer`'s key."""
+    """A partial evaluator. `targets` has the known attributes of `other`, by `Target.key`."""
 
-    def __init__(self, offers: Mapping[str, Scalar]) -> None:
-        self._offers = dict(offers)
+    def __init__(self, targets: Mapping[str, Scalar]) -> None:
+        self._targets = dict(targets)
         self._steps = 0
-        self._open: set[int] = set()
-        #: Names that came out undefined, as written, and why.
+        self._in_progress: set[int] = set()
+        #: The names that evaluated to undefined, as written, each with the reason.
         self.undefined: dict[str, str] = {}
 
-    def spend(self, steps: int = 1) -> None:
+    def count_steps(self, steps: int = 1) -> None:
         self._steps += steps
         if self._steps > STEP_LIMIT:
             raise CapsError(f"the expression takes more than {STEP_LIMIT:,} steps to work out")
 
-    def suppose(self, node: Node, key: str, value: int) -> Scalar | None:
-        """The value of what `reduce` left, if one more attribute were known."""
-        self._offers[key] = value
+    def evaluate_with(self, node: Node, key: str, value: int) -> Scalar | None:
+        """The value of a reduced expression if the attribute `key` were `value`, if known."""
+        self._targets[key] = value
         result = self.reduce(node, None)
-        del self._offers[key]
+        del self._targets[key]
         return result.value if isinstance(result, Constant) else None
 
     def reduce(self, node: Node, scope: Ad | None, depth: int = 0) -> Node:
-        """The same expression with no `Name` left, and a `Constant` for each part that has one."""
-        self.spend()
+        """Resolve every `Name`, and replace each part whose value is known by a `Constant`."""
+        self.count_steps()
         if depth > DEPTH_LIMIT:
             raise CapsError(f"with the attributes that it names, this is over {DEPTH_LIMIT} deep")
         match node:
             case Constant(_, str(text)):
-                self.spend(len(text) // 256)
-            case Offer(span, key) if key in self._offers:
-                return Constant(span, self._offers[key])
+                self.count_steps(len(text) // 256)
+            case Target(span, key) if key in self._targets:
+                return Constant(span, self._targets[key])
             case Ad():
                 return replace(node, parent=scope)
             case Name():
-                return self._named(node, scope, depth + 1)
+                return self._resolve(node, scope, depth + 1)
             case Operation(_, "&&" | "||"):
-                return self._junction(node, scope, depth + 1)
+                return self._and_or(node, scope, depth + 1)
             case Operation(_, "?" | "?:"):
-                return self._choice(node, scope, depth + 1)
+                return self._conditional(node, scope, depth + 1)
             case Operation(span, operator, operands):
                 reduced = tuple([self.reduce(operand, scope, depth + 1) for operand in operands])
                 if operator == "[]":
-                    return self._picked(Operation(span, operator, reduced), depth + 1)
-                value = _applied(operator, reduced)
+                    return self._subscript(Operation(span, operator, reduced), depth + 1)
+                value = _apply(operator, reduced)
                 return (
                     Operation(span, operator, reduced) if value is None else Constant(span, value)
                 )
         return node
 
-    def _named(self, node: Name, scope: Ad | None, depth: int) -> Node:
+    def _resolve(self, node: Name, scope: Ad | None, depth: int) -> Node:
         chain = []
         while scope:
             if node.name in scope.attributes:
@@ -85,43 +85,43 @@ class Evaluator:
         if place is not None and chain[place:]:
             return chain[place]
         if node.name in ("other", "target"):
-            return Offer(node.span, "")
-        # People leave `other.` out, and BLAH lets them.
+            return Target(node.span, "")
+        # Users often omit `other.`, and the BLAH gateway accepts that.
         if node.name.startswith("glue"):
-            return self.reduce(Offer(node.span, node.name), None)
+            return self.reduce(Target(node.span, node.name), None)
         return self._undefined(node, "it is not defined")
 
     def _attribute(self, reference: Node, ad: Ad, name: str, depth: int) -> Node:
         if (definition := ad.attributes.get(name)) is None:
             return self._undefined(reference, "it is not defined")
-        if id(definition) in self._open:
+        if id(definition) in self._in_progress:
             return self._undefined(reference, "it is defined in terms of itself")
-        self._open.add(id(definition))
+        self._in_progress.add(id(definition))
         value = self.reduce(definition, ad, depth)
-        self._open.remove(id(definition))
+        self._in_progress.remove(id(definition))
         return value
 
     def _undefined(self, reference: Node, why: str) -> Node:
         self.undefined[str(reference.span)] = why
         return Constant(reference.span, UNDEFINED)
 
-    def _picked(self, node: Operation, depth: int) -> Node:
+    def _subscript(self, node: Operation, depth: int) -> Node:
         match node.operands:
-            case Offer(_, key), Constant(_, str(name)):
+            case Target(_, key), Constant(_, str(name)):
                 # GLUE 2 is also written as a path: other.GLUE2.Computing.Share.MaxWallTime.
-                return self.reduce(Offer(node.span, key + name.lower()), None)
+                return self.reduce(Target(node.span, key + name.lower()), None)
             case Ad() as ad, Constant(_, str(name)):
                 return self._attribute(node, ad, name.lower(), depth)
             case Operation(_, "{}", items), Constant(_, index) if type(index) is int:
                 if abs(index) >= 2**31:
-                    # HTCondor cuts it to 32 bits.
+                    # HTCondor truncates an index to 32 bits, so the result counts as unknown.
                     return node
                 return items[index] if 0 <= index < len(items) else Constant(node.span, ERROR)
             case whole, part if _is_known(whole) and _is_known(part):
                 return Constant(node.span, _special((whole, part)) or ERROR)
         return node
 
-    def _junction(self, node: Operation, scope: Ad | None, depth: int) -> Node:
+    def _and_or(self, node: Operation, scope: Ad | None, depth: int) -> Node:
         decisive = node.operator == "||"
         so_far = Constant(node.span, not decisive)
         for index, operand in enumerate(node.operands):
@@ -136,7 +136,7 @@ class Evaluator:
                 so_far = Constant(reduced.span, value)
         return so_far
 
-    def _choice(self, node: Operation, scope: Ad | None, depth: int) -> Node:
+    def _conditional(self, node: Operation, scope: Ad | None, depth: int) -> Node:
         first, *branches = node.operands
         first = self.reduce(first, scope, depth)
         if not _is_known(first):
@@ -151,7 +151,7 @@ class Evaluator:
 
 
 def _is_known(node: Node) -> bool:
-    """Whether it is a value, a list or an ad, whatever is in those."""
+    """Whether the node is a constant, a list or an ad. The items of those may be unknown."""
     return isinstance(node, Constant | Ad) or (
         isinstance(node, Operation) and node.operator == "{}"
     )
@@ -175,7 +175,7 @@ def _value(node: Node) -> functions.Value | None:
     return None
 
 
-def _applied(operator: str, operands: tuple[Node, ...]) -> Scalar | None:
+def _apply(operator: str, operands: tuple[Node, ...]) -> Scalar | None:
     if operator in operators.STRICT or operator in operators.IDENTITIES:
         match operands:
             case (Constant(_, value),):
@@ -185,8 +185,10 @@ def _applied(operator: str, operands: tuple[Node, ...]) -> Scalar | None:
         if operator in operators.IDENTITIES:
             return None
         special = _special(operands)
-        # An error outranks undefined, and an operation that is left may yet come to one.
-        if special is UNDEFINED and not all(_is_known(o) or isinstance(o, Offer) for o in operands):
+        # Error takes precedence over undefined, and an unevaluated operand may still give an error.
+        if special is UNDEFINED and not all(
+            _is_known(o) or isinstance(o, Target) for o in operands
+        ):
             return None
         return special or (ERROR if all(map(_is_known, operands)) else None)
     values = [value for value in map(_value, operands) if value is not None]

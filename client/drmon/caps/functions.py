@@ -1,6 +1,6 @@
-"""The ClassAd functions that can go into a limit.
+"""The ClassAd functions that can appear in a limit.
 
-Each gives None where drmon does not work the value out, which then counts as unknown.
+A function returns None if drmon cannot compute its value, which then counts as unknown.
 """
 
 import math
@@ -21,8 +21,8 @@ ROUNDINGS: dict[str, Callable[[float], int]] = {
     "ceiling": math.ceil,
     "round": round,
 }
-#: They ask what kind of value it is, and so put no bound on it.
-TESTS = {*_KINDS, "isundefined", "iserror"}
+#: Functions that test a value's type, and so put no bound on the value.
+TYPE_TESTS = {*_KINDS, "isundefined", "iserror"}
 
 
 def call(name: str, arguments: Sequence[Value]) -> Scalar | None:
@@ -43,11 +43,11 @@ def call(name: str, arguments: Sequence[Value]) -> Scalar | None:
             sized = value.encode(errors="replace") if isinstance(value, str) else value
             return len(sized) if isinstance(sized, bytes | tuple) else ERROR
         case "min" | "max" | "sum", tuple() as items:
-            return _gathered(name, items)
+            return _aggregate(name, items)
         case "member", wanted, items:
             return _member(wanted, items)
         case "strcat", *parts:
-            return _joined(parts)
+            return _strcat(parts)
         case "tolower" | "toupper", str() as text if text.isascii():
             return text.lower() if name == "tolower" else text.upper()
     return None
@@ -57,7 +57,7 @@ def _real(value: Value) -> float | Special | None:
     if isinstance(value, str):
         if _NUMERAL.fullmatch(value):
             return float(value)
-        # C reads a number off the front of it, in more forms than this knows.
+        # HTCondor parses a number from the string's start, in more forms than _NUMERAL covers.
         return None
     return ERROR if isinstance(value, tuple | Special) else float(value)
 
@@ -83,11 +83,11 @@ def _power(base: Value, exponent: Value) -> Scalar | None:
     is_whole = type(base) is int and type(exponent) is int and exponent >= 0
     if not is_whole:
         return power
-    # HTCondor makes pow(-7, 1) -6.
+    # HTCondor gives -6 for pow(-7, 1), so a negative result counts as unknown.
     return _rounded("round", power) if power >= 0 else None
 
 
-def _gathered(name: str, items: tuple[Scalar, ...]) -> Scalar | None:
+def _aggregate(name: str, items: tuple[Scalar, ...]) -> Scalar | None:
     numbers = [n for n in items if isinstance(n, int | float) and type(n) is not bool and n == n]
     if not numbers or len(numbers) < len(items):
         return None
@@ -106,7 +106,7 @@ def _member(wanted: Value, items: Value) -> Scalar:
     return any(binary("==", wanted, item) is True for item in items)
 
 
-def _joined(parts: Sequence[Value]) -> Scalar | None:
+def _strcat(parts: Sequence[Value]) -> Scalar | None:
     texts = [str(p).lower() if isinstance(p, int) else p for p in parts if isinstance(p, int | str)]
     if len(texts) < len(parts) or sum(map(len, texts)) > STRING_LIMIT:
         return None

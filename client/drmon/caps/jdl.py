@@ -1,4 +1,4 @@
-"""What a job description requires, and how many slots it takes."""
+"""Extracts the requirements and the slot count from a JDL job description."""
 
 from dataclasses import dataclass
 
@@ -12,16 +12,16 @@ _REQUIREMENTS = ("requirements", "cerequirements")
 
 @dataclass(frozen=True)
 class Description:
-    #: Reduced. All must hold.
+    #: The reduced conditions, all of which must hold.
     conditions: list[Node]
     #: Requirements that a later definition replaced.
     replaced: list[Span]
-    #: None if the description leaves it open.
+    #: None if the description does not fix the number.
     slots: int | None
 
 
 def read(text: str, evaluator: Evaluator) -> Description:
-    # A byte order mark survives a plain read of a file.
+    # A caller that reads a file as plain UTF-8 leaves its byte order mark in the text.
     root = parse(text.removeprefix("\ufeff"))
     if not isinstance(root, Ad):
         return Description([_condition(root, None, evaluator)], [], 1)
@@ -47,9 +47,9 @@ def _condition(node: Node, scope: Ad | None, evaluator: Evaluator) -> Node:
 
 
 def _slots(ad: Ad, evaluator: Evaluator) -> int | None:
-    def value(name: str, usual: int) -> object:
+    def value(name: str, default: int) -> object:
         if name not in ad.attributes:
-            return usual
+            return default
         reduced = evaluator.reduce(ad.attributes[name], ad)
         return reduced.value if isinstance(reduced, Constant) else None
 

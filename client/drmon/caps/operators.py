@@ -1,4 +1,4 @@
-"""What ClassAd operators make of values."""
+"""ClassAd operators, applied to known values."""
 
 import math
 import operator
@@ -26,12 +26,12 @@ _BITWISE: dict[str, _Binary] = {
     ">>": operator.rshift,
     ">>>": operator.rshift,
 }
-#: With an operand that is undefined or an error, so is the result.
+#: These operators give undefined or error if an operand is undefined or error.
 STRICT = {*COMPARISONS, *_ARITHMETIC, *_BITWISE, "/", "%", "!", "~"}
 IDENTITIES = ("=?=", "=!=")
 
 
-def wrapped(number: int) -> int:
+def wrap_int64(number: int) -> int:
     return (number + 2**63) % 2**64 - 2**63
 
 
@@ -52,17 +52,17 @@ def unary(sign: str, value: Scalar) -> Scalar:
         return ERROR
     if isinstance(value, float):
         return ERROR if sign == "~" else -value if sign == "-" else value
-    return wrapped(~value if sign == "~" else -value if sign == "-" else value)
+    return wrap_int64(~value if sign == "~" else -value if sign == "-" else value)
 
 
 def binary(sign: str, a: Scalar, b: Scalar) -> Scalar | None:
-    """None for a shift whose result C leaves to the compiler."""
+    """Apply an operator. Returns None for a shift whose result C leaves to the compiler."""
     if sign in IDENTITIES:
         return (type(a) is type(b) and a == b) == (sign == "=?=")
     if isinstance(a, Special) or isinstance(b, Special):
         return ERROR if ERROR in (a, b) else UNDEFINED
     if isinstance(a, str) and isinstance(b, str) and sign in COMPARISONS:
-        # As bytes, since only ASCII letters have a case here.
+        # Compare as bytes, because ClassAds fold the case of ASCII letters only.
         folded = (text.encode(errors="replace").lower() for text in (a, b))
         return bool(COMPARISONS[sign](*folded))
     if isinstance(a, str) or isinstance(b, str):
@@ -72,7 +72,7 @@ def binary(sign: str, a: Scalar, b: Scalar) -> Scalar | None:
             return ERROR
         if sign in ("<<", ">>", ">>>") and (a < 0 or not 0 <= b < 64):
             return None
-        return wrapped(_BITWISE[sign](a, b))
+        return wrap_int64(_BITWISE[sign](a, b))
     if isinstance(a, float) or isinstance(b, float):
         return _reals(sign, float(a), float(b))
     return _integers(sign, a, b)
@@ -82,10 +82,10 @@ def _integers(sign: str, a: int, b: int) -> Scalar:
     if sign in COMPARISONS:
         return bool(COMPARISONS[sign](a, b))
     if sign in _ARITHMETIC:
-        return wrapped(_ARITHMETIC[sign](a, b))
+        return wrap_int64(_ARITHMETIC[sign](a, b))
     if b == 0:
         return ERROR
-    # Toward zero, where Python's // rounds down.
+    # ClassAds round toward zero, while Python's // rounds down.
     quotient = abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
     return min(quotient, 2**63 - 1) if sign == "/" else a - quotient * b
 
@@ -100,5 +100,5 @@ def _reals(sign: str, a: float, b: float) -> Scalar:
         result = _ARITHMETIC[sign](a, b)
     else:
         result = a / b if b else a * math.copysign(math.inf, b)
-    # HTCondor lets minus infinity and NaN through.
+    # In HTCondor only plus infinity is an error. Minus infinity and NaN are values.
     return ERROR if result == math.inf else result

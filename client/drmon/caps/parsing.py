@@ -1,4 +1,4 @@
-"""Reads JDL text into a tree."""
+"""Parses JDL text into a tree."""
 
 import functools
 import re
@@ -21,7 +21,7 @@ from drmon.caps.tree import (
     Span,
 )
 
-#: In characters.
+#: The longest text that is parsed, in characters.
 SIZE_LIMIT = 2**20
 TOKEN_LIMIT = 50_000
 
@@ -59,12 +59,12 @@ def parse(text: str) -> Node:
                 raise JdlSyntaxError(_TOO_DEEP, text, token.start_pos)
         tree = reader.feed_eof(previous)  # type: ignore[no-untyped-call]
     except UnexpectedInput as error:
-        raise _explained(error, text, previous, opened) from None
+        raise _syntax_error(error, text, previous, opened) from None
     return _build(tree, text, 0)
 
 
 def parse_quoted(text: str, written: Span) -> Node:
-    """An expression held in a string. A mistake in it is placed where the string was written."""
+    """Parse an expression held in a string. An error gives its position in the outer text."""
     try:
         return parse(text)
     except JdlSyntaxError as error:
@@ -83,7 +83,7 @@ def _parser() -> Lark:
     return Lark(grammar, parser="lalr", propagate_positions=True)
 
 
-def _explained(
+def _syntax_error(
     error: UnexpectedInput, text: str, previous: Token | None, opened: list[Token]
 ) -> JdlSyntaxError:
     token = error.token if isinstance(error, UnexpectedToken) else None
@@ -176,9 +176,9 @@ def _number(word: str, span: Span) -> int | float:
 
 
 def _unescaped(text: str) -> str:
-    def meant(found: re.Match[str]) -> str:
+    def decode(found: re.Match[str]) -> str:
         if (escape := found[1]) is None:
             return found[0]
         return chr(int(escape, 8)) if escape[0] in "01234567" else _ESCAPES.get(escape, escape)
 
-    return _CHARACTER.sub(meant, text) if "\\" in text else text
+    return _CHARACTER.sub(decode, text) if "\\" in text else text

@@ -4,19 +4,20 @@ import bisect
 
 from drmon.caps.evaluation import Evaluator
 from drmon.caps.functions import ROUNDINGS
-from drmon.caps.tree import Constant, Node, Offer, Operation, walk
+from drmon.caps.tree import Constant, Node, Operation, Target, walk
 
-#: Above any limit, in any of GLUE's units.
+#: 2 to this power is above any limit, in any of GLUE's units.
 _SEARCH_BITS = 41
 
 
 def slope(node: Node, key: str) -> int | None:
-    """1 if it never falls as the attribute grows, -1 if it never rises, 0 if it does not name it.
+    """The direction in which the expression moves as the attribute `key` grows.
 
-    None if that cannot be told.
+    1 if it never falls, -1 if it never rises, 0 if it does not use the attribute, and None if that
+    is unknown.
     """
     if not isinstance(node, Operation):
-        return int(isinstance(node, Offer) and node.key == key)
+        return int(isinstance(node, Target) and node.key == key)
     slopes = [slope(operand, key) for operand in node.operands]
     known = [each for each in slopes if each is not None]
     if len(known) < len(slopes):
@@ -34,31 +35,33 @@ def slope(node: Node, key: str) -> int | None:
             _,
         ):
             return sum(known) * (1 if n > 0 else -1) if n else None
-        case "/", Constant(_, int(n) | float(n)), Offer() if n > 0:
+        case "/", Constant(_, int(n) | float(n)), Target() if n > 0:
             return -1
         case name, _ if name in ROUNDINGS or name == "real":
             return known[0]
     return None
 
 
-def offers(node: Node) -> dict[str, Offer]:
-    return {part.key: part for part in walk(node) if isinstance(part, Offer)}
+def targets(node: Node) -> dict[str, Target]:
+    return {part.key: part for part in walk(node) if isinstance(part, Target)}
 
 
-def least(evaluator: Evaluator, more: Node, less: Node, strict: bool, key: str) -> float | None:
-    """The bound that `more >= less` puts on the attribute, given that growing helps it to hold.
+def solve_lower_bound(
+    evaluator: Evaluator, more: Node, less: Node, strict: bool, key: str
+) -> float | None:
+    """The attribute's lowest value for which `more >= less`, given that the slope is positive.
 
-    Under `>`, it is the last value at which the sides are equal: `> 39` asks for 39.
+    For `>`, it is the last value at which the sides are equal: `> 39` asks for 39.
     """
     match more, less:
-        case Offer(), Constant(_, int(number) | float(number)):
+        case Target(), Constant(_, int(number) | float(number)):
             return number if number == number else None
 
     def holds(sign: str, value: int) -> bool:
-        return evaluator.suppose(Operation(more.span, sign, (more, less)), key, value) is True
+        return evaluator.evaluate_with(Operation(more.span, sign, (more, less)), key, value) is True
 
-    # Searching, where algebra would have to copy each rounding of integer division. It starts low,
-    # since large values overflow.
+    # Search, because algebra would have to reproduce each integer division's rounding. Start low,
+    # because large values overflow.
     sign = ">" if strict else ">="
     if holds(sign, 0):
         return 0

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-#: Of an expression, and of references between attributes. Python's stack must hold a few times it.
+#: The deepest nesting of an expression or of references between attributes. Each level takes a few
+#: frames of Python's stack.
 DEPTH_LIMIT = 150
 
 
@@ -24,7 +25,7 @@ class Span:
     end: int
 
     def __str__(self) -> str:
-        """On one line, and cut short."""
+        """The text on one line, cut to 160 characters."""
         text = " ".join(self.source[self.start : min(self.end, self.start + 2000)].split())
         return text if len(text) <= 160 else f"{text[:157]}..."
 
@@ -45,8 +46,8 @@ class Name(Node):
 
 
 @dataclass(frozen=True, slots=True)
-class Offer(Node):
-    """An attribute of the queue or machine, whose value is not known. `other` itself has key ""."""
+class Target(Node):
+    """An unknown attribute of `other`, the queue or machine. `other` itself has an empty key."""
 
     #: In lower case, without dots.
     key: str
@@ -70,15 +71,15 @@ class Ad(Node):
     attributes: dict[str, Node]
     #: The definitions that a later one replaced.
     replaced: tuple[tuple[str, Node], ...] = ()
-    #: Evaluation sets it.
+    #: The enclosing ad, which evaluation sets.
     parent: "Ad | None" = None
 
 
 def walk(node: Node) -> Iterator[Node]:
-    waiting = [node]
-    while waiting:
-        yield (node := waiting.pop())
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
         if isinstance(node, Operation):
-            waiting += reversed(node.operands)
+            pending += reversed(node.operands)
         elif isinstance(node, Ad):
-            waiting += node.attributes.values()
+            pending += node.attributes.values()

@@ -12,7 +12,7 @@ import click
 from drmon.cli import completion
 from drmon.cli.options import with_flags, with_settings
 from drmon.display import terminal
-from drmon.display.table import as_text
+from drmon.display.table import escape_controls
 from drmon_bus.config.settings import AgentSettings, RetireSettings
 from drmon_bus.errors import FatalError
 
@@ -35,20 +35,22 @@ def doctor(flags: Mapping[str, Any], config: str | None, roles: tuple[str, ...])
     a login host it checks the client. It exits 1 if a check fails.
     """
     from drmon.doctor.findings import Grade
-    from drmon.doctor.roles import enabled_roles, examine, is_login_host
+    from drmon.doctor.roles import enabled_roles, is_login_host, run_checks
 
-    # The findings say it all.
+    # The findings report every problem, so log messages would only repeat them.
     logging.disable()
-    needed = roles or enabled_roles() or (["client"] if is_login_host(flags, config) else [])
+    expected = roles or enabled_roles() or (["client"] if is_login_host(flags, config) else [])
 
     async def report() -> bool:
         failed = False
-        for role in needed or _ROLES:
+        for role in expected or _ROLES:
             terminal.show([click.style(role, bold=True)])
-            async for grade, check, text, cure in examine(role, flags, config, needed=bool(needed)):
-                mark = click.style(f"{grade:4}", fg=_COLOURS.get(grade))
-                lines = [f"  {mark}  {check:11}  {as_text(text)}"]
-                terminal.show([*lines, f"{'':21}-> {as_text(cure)}"] if cure else lines)
+            async for grade, check, text, fix in run_checks(
+                role, flags, config, expected=bool(expected)
+            ):
+                label = click.style(f"{grade:4}", fg=_COLOURS.get(grade))
+                lines = [f"  {label}  {check:11}  {escape_controls(text)}"]
+                terminal.show([*lines, f"{'':21}-> {escape_controls(fix)}"] if fix else lines)
                 failed |= grade is Grade.FAIL
         return failed
 
@@ -56,7 +58,7 @@ def doctor(flags: Mapping[str, Any], config: str | None, roles: tuple[str, ...])
 
 
 #: How long the broker, and then the daemon, may take to answer.
-PATIENCE = 5.0
+REPLY_TIMEOUT = 5.0
 
 
 @click.command()
@@ -66,13 +68,13 @@ def retire(settings: RetireSettings, host: str) -> None:
     """Make the daemon forget a dead host. It needs the daemon's broker login."""
     if not 0 < len(host) <= 255 or host.encode(errors="replace").decode() != host:
         raise FatalError(f"{host!r} cannot be a machine's name")
-    if failure := asyncio.run(_ask(settings, host)):
+    if failure := asyncio.run(_request_retirement(settings, host)):
         raise FatalError(f"cannot retire {host}: {failure}")
     click.echo(f"retired {host}")
 
 
-async def _ask(settings: RetireSettings, host: str) -> str | None:
-    """Why it failed."""
+async def _request_retirement(settings: RetireSettings, host: str) -> str | None:
+    """Ask the daemon over MQTT to retire the host. Returns the reason if that fails."""
     from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
     from drmon_bus.mqtt.link import Link, Message
     from drmon_bus.service.lifecycle import wait_any
@@ -96,12 +98,12 @@ async def _ask(settings: RetireSettings, host: str) -> str | None:
                 answered.set()
 
     access = Access.of(settings, DAEMON_LOGIN)
-    # The link's complaints go into the one line of the error.
+    # The link is quiet, because its errors go into this command's one-line message.
     link = Link(access, subscriptions=[topics.daemon_retired], on_message=receive, quiet=True)
     async with link.open():
-        await wait_any(link.connected, timeout=PATIENCE)
+        await wait_any(link.connected, timeout=REPLY_TIMEOUT)
         if not await link.publish(Message(topics.daemon_retire, encode(request))):
             causes = "; ".join(f"{broker}: {why}" for broker, why in link.complaints.items())
             return f"the broker cannot be reached ({causes or 'it does not answer'})"
-        await wait_any(answered, timeout=PATIENCE)
+        await wait_any(answered, timeout=REPLY_TIMEOUT)
     return failure

@@ -19,7 +19,7 @@ def backup(settings: BackupSettings, dest: Path) -> None:
     from drmon_daemon.storage.backup import back_up
 
     store = find_store(settings, SYSTEM_STATE_DIR)
-    # So that the unfinished copy is removed.
+    # Treat these signals like Ctrl-C, so that an unfinished copy is removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
@@ -28,6 +28,7 @@ def backup(settings: BackupSettings, dest: Path) -> None:
 
 
 def find_store(settings: BackupSettings, system: Path) -> Path:
+    """The path of the daemon's store. Without --state-dir, there must be only one candidate."""
     from drmon.setup.systemd import daemon_state_dirs
     from drmon_daemon.storage.store import FILE_NAME
 

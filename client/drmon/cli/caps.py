@@ -12,7 +12,7 @@ from drmon.caps.parsing import SIZE_LIMIT
 from drmon.cli import completion
 from drmon.cli.options import with_settings
 from drmon.display import terminal
-from drmon.display.table import as_text
+from drmon.display.table import escape_controls
 from drmon.display.units import first_few
 from drmon_agents.systems.registry import SYSTEMS
 from drmon_bus.config.settings import ClientSettings
@@ -20,7 +20,7 @@ from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
 from drmon_schemas.resources import SI00_PER_HS06, MachineInfo
 
-#: In bytes. Slurm takes no more by default.
+#: In bytes. This is Slurm's default limit on a script's size.
 SCRIPT_LIMIT = 4 * 2**20
 
 _POSITIVE = click.FloatRange(0, 1e6, min_open=True)
@@ -100,22 +100,22 @@ def caps(
         raise click.UsageError("name the batch system with --for")
     if source == script_file == "-":
         raise click.UsageError("only one of the requirements and the script can be standard input")
-    found = _derived(source, _si00(settings, speeds), slots, wallclock_from_cpu)
+    found = _derive_caps(source, _si00(settings, speeds), slots, wallclock_from_cpu)
     has_wallclock = bool(found.wallclock_limit or wallclock_from_cpu)
     if system == "json":
         terminal.show_json(found)
     else:
         text = "" if script_file is None else _read_script(script_file)
-        spelled = spell(
+        directives = spell(
             found,
             system,
             script=text,
             slots_per_host=slots_per_host,
             memory_resource=memory_resource,
         )
-        terminal.show_bytes(spelled.added_to("" if script is None else text).encode("latin-1"))
-        _list(found.ignored + spelled.ignored)
-        # A script with a wallclock limit of its own takes no line for one.
+        terminal.show_bytes(directives.added_to("" if script is None else text).encode("latin-1"))
+        _show_ignored(found.ignored + directives.ignored)
+        # If the script sets its own wallclock limit, `spell` gives no line for one.
         has_wallclock |= not spell(Caps(wallclock_limit=1), system, script=text).lines
     if found.cpu_limit and not has_wallclock:
         terminal.remark(
@@ -145,75 +145,77 @@ def _si00(settings: ClientSettings, speeds: dict[str, float | str | None]) -> fl
     if not value:
         raise click.UsageError(f"--{flag} is empty")
     api = Api.from_settings(settings)
-    return machine_si00(api, value) if flag == "machine" else queue_si00(api, value)
+    return _machine_si00(api, value) if flag == "machine" else _queue_si00(api, value)
 
 
-def _derived(source: str, si00: float | None, slots: int | None, factor: float | None) -> Caps:
+def _derive_caps(source: str, si00: float | None, slots: int | None, factor: float | None) -> Caps:
     is_file = os.path.exists(source) or _LIKE_A_PATH.fullmatch(source)
     text = _read_jdl(source) if is_file else click.format_filename(source)
     try:
         return derive(text, si00=si00, slots=slots, wallclock_from_cpu=factor)
     except CapsError as error:
-        message = as_text(f"{_name(source)}: {error}" if is_file else str(error))
+        message = escape_controls(f"{_file_label(source)}: {error}" if is_file else str(error))
         excerpt = error.excerpt if isinstance(error, JdlSyntaxError) else []
         raise FatalError("\n    ".join([message, *excerpt])) from None
 
 
 def _read_jdl(file: str) -> str:
     try:
-        # Its comments and file names may be in any encoding.
+        # A JDL file's comments and file names may be in any encoding.
         with click.open_file(file, encoding="utf-8-sig", errors="replace") as stream:
             text: str = stream.read(SIZE_LIMIT + 1)
     except OSError as error:
-        raise FatalError(as_text(f"{_name(file)}: {error.strerror}")) from None
+        raise FatalError(escape_controls(f"{_file_label(file)}: {error.strerror}")) from None
     return text
 
 
 def _read_script(file: str) -> str:
-    """Latin-1 gives every byte back as it came."""
+    """Decode as Latin-1, so that the script's bytes are written back unchanged."""
     try:
         with click.open_file(file, "rb") as stream:
             data: bytes = stream.read(SCRIPT_LIMIT + 1)
     except OSError as error:
-        raise FatalError(as_text(f"{_name(file)}: {error.strerror}")) from None
+        raise FatalError(escape_controls(f"{_file_label(file)}: {error.strerror}")) from None
     if len(data) > SCRIPT_LIMIT:
-        raise FatalError(as_text(f"{_name(file)}: over the limit of {SCRIPT_LIMIT >> 20} MiB"))
+        raise FatalError(
+            escape_controls(f"{_file_label(file)}: over the limit of {SCRIPT_LIMIT >> 20} MiB")
+        )
     if data.startswith(b"\x7fELF"):
-        raise FatalError(as_text(f"{_name(file)}: a program, not a job script"))
+        raise FatalError(escape_controls(f"{_file_label(file)}: a program, not a job script"))
     return data.decode("latin-1")
 
 
-def _name(file: str) -> str:
+def _file_label(file: str) -> str:
     return "standard input" if file == "-" else click.format_filename(file)
 
 
-def _list(ignored: list[Ignored]) -> None:
+def _show_ignored(ignored: list[Ignored]) -> None:
     terminal.remark(*(f"Ignored {entry.text}: {entry.reason}." for entry in ignored))
 
 
-def machine_si00(api: Api, name: str) -> float:
+def _machine_si00(api: Api, name: str) -> float:
     return _slowest([get_machine(api, name)])
 
 
-def queue_si00(api: Api, name: str) -> float:
-    """Its slowest host's, since the job may land there."""
+def _queue_si00(api: Api, name: str) -> float:
+    """The speed of the queue's slowest host, since the job may run there."""
     machines = list(api.items("machines", Page[MachineInfo]))
     if members := [machine for machine in machines if name in machine.queues]:
         return _slowest(members)
     queues = sorted({queue for machine in machines for queue in machine.queues})
-    hint = f"; there is {_few(queues)}" if queues else ""
+    hint = f"; there is {_quoted(queues)}" if queues else ""
     raise CapsError(f"the daemon at {api.url} knows no host in a queue {name!r}{hint}")
 
 
 def _slowest(machines: list[MachineInfo]) -> float:
-    # A host with no rating may be the slowest.
+    # Refuse to guess: a host with no rating may be the slowest.
     if unrated := [machine.name for machine in machines if machine.rating is None]:
         raise MissingRatingError(
-            f"no speed rating is set for {_few(unrated)}; "
+            f"no speed rating is set for {_quoted(unrated)}; "
             "set one in the host agent, or give --si00, --hs06 or --hepscore23"
         )
     return min(machine.rating.si00 for machine in machines if machine.rating)
 
 
-def _few(names: list[str]) -> str:
+def _quoted(names: list[str]) -> str:
     return first_few([repr(name) for name in names], 5)

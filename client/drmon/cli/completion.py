@@ -17,8 +17,8 @@ from drmon_schemas.jobs import JobSummary
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
 _VARIABLE = "_DRMON_COMPLETE"
-# click's own script takes bash's words, which end at the @ of a job id and the = of a flag. It also
-# leaves file names uncompleted, and complains before bash 4.4.
+# click's own bash script uses bash's word splitting, which breaks at the @ of a job id and the = of
+# a flag. It also does not complete file names, and prints a warning before bash 4.4.
 _BASH = r"""_drmon() {
     local line=${COMP_LINE:0:COMP_POINT} words kind value
     read -ra words <<<"$line"
@@ -62,32 +62,36 @@ def completion(context: click.Context, shell: str) -> None:
 
 Suggest = Callable[[click.Context, click.Parameter, str], list[str]]
 
-#: The shell is frozen meanwhile.
-PATIENCE = 2.0
+#: Seconds to wait for the daemon. The shell is blocked meanwhile.
+TIMEOUT = 2.0
 #: Jobs that ended within this many seconds are offered too.
 RECENT = 3600
-#: The shell puts a suggestion on the command line unquoted, and other users choose some of them.
-_HARMLESS = re.compile(r"\w[\w.@+-]*")
+#: The shell inserts a completion unquoted, and other users choose some of these names.
+_SHELL_SAFE = re.compile(r"\w[\w.@+-]*")
 
 
 def _from_daemon(names: Callable[[Api], Iterable[str | None]]) -> Suggest:
+    """Make a completion callback from a query. On any failure it offers and prints nothing."""
+
     @functools.wraps(names)
     def suggest(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         try:
             settings = load(ClientSettings, context.params, context.params.get("config"))
             api = Api.from_settings(settings)
-            found = dict.fromkeys(names(api.with_timeout(PATIENCE)))
+            found = dict.fromkeys(names(api.with_timeout(TIMEOUT)))
         except FatalError:
             return []
         return [
-            name for name in found if name and name.startswith(typed) and _HARMLESS.fullmatch(name)
+            name
+            for name in found
+            if name and name.startswith(typed) and _SHELL_SAFE.fullmatch(name)
         ]
 
     return suggest
 
 
 def _newest_jobs(api: Api) -> list[JobSummary]:
-    """One page, so that Tab is as quick on a large cluster."""
+    """Only the first page, so that Tab stays fast on a large cluster."""
     return api.get("jobs", Page[JobSummary], endedWithin=RECENT, tasks="false").items
 
 
@@ -117,7 +121,7 @@ def reservation_ids(api: Api) -> Iterable[str]:
 
 
 def states(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    """The last of a list with commas, in the case that it was begun in."""
+    """Complete the last state of a comma-separated list, in the case that the user began it in."""
     earlier, comma, last = typed.rpartition(",")
     names = (state.value if last.isupper() else state.lower() for state in JobState)
     return [earlier + comma + name for name in names if name.startswith(last)]

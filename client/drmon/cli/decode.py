@@ -4,7 +4,7 @@ import click
 
 from drmon.decode import to_result
 from drmon.display import terminal
-from drmon.display.table import as_text
+from drmon.display.table import escape_controls
 from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.registry import named
 from drmon_bus.errors import FatalError
@@ -35,7 +35,7 @@ def decode(scheduler: str, file: str) -> None:
         found = system.decode(_read(file))
     except DecodeError as error:
         name = "standard input" if file == "-" else click.format_filename(file)
-        raise FatalError(as_text(f"{name}: {error}")) from None
+        raise FatalError(escape_controls(f"{name}: {error}")) from None
     terminal.show_json(to_result(found))
     terminal.remark(*found.remarks)
 

@@ -9,10 +9,10 @@ from drmon.api.connection import Api
 from drmon.api.event_log import follow
 from drmon.api.job_ids import shown_id
 from drmon.cli import completion
-from drmon.cli.query import Form, with_api, with_owner
+from drmon.cli.query import Format, with_api, with_owner
 from drmon.display import terminal
-from drmon.display.events import Narrator
-from drmon.display.export import EVENT_COLUMNS, sheet
+from drmon.display.events import EventFormatter
+from drmon.display.export import EVENT_COLUMNS, to_csv
 from drmon.display.jobs import detail
 from drmon.session.waiting import APPEAR_WITHIN, Wait, WaitTimeoutError
 from drmon_bus.errors import FatalError
@@ -25,26 +25,26 @@ from drmon_schemas.jobs import JobInfo, JobSummary
 @click.command()
 @with_owner
 @click.option("--after", metavar="N", type=click.IntRange(0), help="Start after event N, not now.")
-@with_api(Form.JSON, Form.CSV)
-def watch(api: Api, owner: str | None, after: int | None, form: Form) -> None:
+@with_api(Format.JSON, Format.CSV)
+def watch(api: Api, owner: str | None, after: int | None, output: Format) -> None:
     """Print each change to a job as it happens, until Ctrl-C."""
-    # One page, so that it starts at once on a large cluster.
+    # Only the first page, so that the command starts at once on a large cluster.
     page = api.get("jobs", Page[JobSummary], owner=owner, endedWithin=0, tasks="false")
-    narrator = Narrator(page.items, page.items_sequence or page.sequence)
-    if form is Form.CSV:
-        terminal.show_bytes(sheet(EVENT_COLUMNS, []))
+    formatter = EventFormatter(page.items, page.items_sequence or page.sequence)
+    if output is Format.CSV:
+        terminal.show_bytes(to_csv(EVENT_COLUMNS, []))
     for event in follow(api, page.sequence if after is None else after, terminal.remark):
         if owner not in (None, event.job.job_owner):
             continue
-        if form is Form.JSON:
+        if output is Format.JSON:
             terminal.show_json(event, indent=False)
-        elif form is Form.CSV:
-            terminal.show_bytes(sheet(EVENT_COLUMNS, [event], heading=False))
+        elif output is Format.CSV:
+            terminal.show_bytes(to_csv(EVENT_COLUMNS, [event], heading=False))
         else:
-            terminal.show([narrator.line(event)])
+            terminal.show([formatter.line(event)])
 
 
-#: As timeout(1) has them.
+#: The same exit statuses as timeout(1).
 TIMED_OUT, NO_STATUS = 124, 125
 
 
@@ -59,8 +59,10 @@ TIMED_OUT, NO_STATUS = 124, 125
     show_default=True,
     help="How long a job that was just submitted may take to show.",
 )
-@with_api(Form.JSON)
-def wait(api: Api, job_id: str, timeout: float | None, appear_within: float, form: Form) -> None:
+@with_api(Format.JSON)
+def wait(
+    api: Api, job_id: str, timeout: float | None, appear_within: float, output: Format
+) -> None:
     """Wait for a job or a whole array to end, and exit with its status.
 
     An array's status is that of its first task that failed. A signal gives 128 plus its number.
@@ -72,14 +74,14 @@ def wait(api: Api, job_id: str, timeout: float | None, appear_within: float, for
     except FatalError as error:
         terminal.remark(f"Error: {error}")
         raise SystemExit(TIMED_OUT if isinstance(error, WaitTimeoutError) else NO_STATUS) from None
-    if form is Form.JSON:
+    if output is Format.JSON:
         terminal.show_json(job)
     elif job.job_state is not JobState.DONE:
-        terminal.remark(*_complaints(job))
-    raise SystemExit(_status(job))
+        terminal.remark(*_failure_lines(job))
+    raise SystemExit(_exit_status(job))
 
 
-def _complaints(job: JobInfo) -> Iterator[str]:
+def _failure_lines(job: JobInfo) -> Iterator[str]:
     if array := job.array:
         yield f"Array {job.array_job_id} is {array.state}: {progress_text(array)}."
     if not (array and job.array_remainder):
@@ -87,7 +89,7 @@ def _complaints(job: JobInfo) -> Iterator[str]:
         yield f"Job {shown_id(job)} is {job.job_state}{reasons and f': {reasons}'}."
 
 
-def _status(job: JobInfo) -> int:
+def _exit_status(job: JobInfo) -> int:
     if job.job_state is JobState.DONE:
         return 0
     if job.job_state is not JobState.FAILED:

@@ -6,9 +6,9 @@ from drmon.api.connection import Api
 from drmon.api.job_ids import shown_id
 from drmon.api.lookup import get_job
 from drmon.cli import completion
-from drmon.cli.query import Form, with_api
+from drmon.cli.query import Format, with_api
 from drmon.display import terminal
-from drmon.display.export import TASK_COLUMNS, machinefile, sheet
+from drmon.display.export import TASK_COLUMNS, machinefile, to_csv
 from drmon.display.job import array_page, job_page
 from drmon.display.jobs import page_has_floors
 from drmon.display.tasks import by_host
@@ -18,8 +18,8 @@ from drmon_schemas.enums import PLACED
 
 @click.command()
 @click.argument("job_id", metavar="ID", shell_complete=completion.job_ids)
-@with_api(Form.JSON, Form.CSV, Form.MACHINEFILE)
-def job(api: Api, job_id: str, form: Form, mpi: str) -> None:
+@with_api(Format.JSON, Format.CSV, Format.MACHINEFILE)
+def job(api: Api, job_id: str, output: Format, mpi: str) -> None:
     """Show one job: its timeline, hosts, requests and usage.
 
     An array's id shows the whole array, with the numbers of failed and never-started tasks.
@@ -27,13 +27,13 @@ def job(api: Api, job_id: str, form: Form, mpi: str) -> None:
     --csv has a row for each of its tasks.
     """
     found = get_job(api, job_id)
-    if form is Form.JSON:
+    if output is Format.JSON:
         terminal.show_json(found)
-    elif form is Form.CSV:
-        terminal.show_bytes(sheet(TASK_COLUMNS, by_host(found)))
+    elif output is Format.CSV:
+        terminal.show_bytes(to_csv(TASK_COLUMNS, by_host(found)))
         if found.floors:
             terminal.remark(f"These of the job's totals are floors: {', '.join(found.floors)}.")
-    elif form is Form.MACHINEFILE:
+    elif output is Format.MACHINEFILE:
         whose = f"the {found.job_state} job {shown_id(found)}"
         terminal.show(machinefile(found.allocated_machines, mpi, whose))
         if found.job_state not in PLACED:

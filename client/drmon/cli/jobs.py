@@ -6,10 +6,10 @@ import click
 
 from drmon.api.connection import PAGE_SIZE, Api
 from drmon.cli import completion
-from drmon.cli.query import Form, with_api, with_owner
-from drmon.cli.times import read_range
+from drmon.cli.query import Format, with_api, with_owner
+from drmon.cli.times import parse_range
 from drmon.display import terminal
-from drmon.display.export import JOB_COLUMNS, sheet
+from drmon.display.export import JOB_COLUMNS, to_csv
 from drmon.display.jobs import job_table, row_has_floors
 from drmon.display.units import legend
 from drmon_bus.errors import FatalError
@@ -48,7 +48,7 @@ from drmon_schemas.jobs import JobInfo
     help="Only jobs in this queue.",
 )
 @click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 2**31), help="The newest N.")
-@with_api(Form.JSON, Form.CSV, lists=True)
+@with_api(Format.JSON, Format.CSV, is_listing=True)
 def jobs(
     api: Api,
     everything: bool,
@@ -59,14 +59,14 @@ def jobs(
     states: tuple[str, ...],
     queue: str | None,
     limit: int | None,
-    form: Form,
+    output: Format,
 ) -> None:
     """List unfinished and recently ended jobs.
 
     TIME is 2026-03-02 (its first moment), '2026-03-02 14:30', today, yesterday, or how long ago,
     as in 90m, 12h or 7d.
     """
-    after, before = read_range(since, until)
+    after, before = parse_range(since, until)
     history = everything or after is not None or before is not None
     names = [name for text in states for name in text.split(",")]
     listing = api.items(
@@ -78,14 +78,14 @@ def jobs(
         endedWithin=None if history else recent * 60,
         finishedAfter=after,
         finishedBefore=before,
-        tasks=None if form is Form.JSON else "false",
+        tasks=None if output is Format.JSON else "false",
         limit=min(limit or PAGE_SIZE, PAGE_SIZE),
     )
     found = itertools.islice(listing, limit)
-    if form is Form.JSON:
+    if output is Format.JSON:
         terminal.show_json(list(found))
-    elif form is Form.CSV:
-        terminal.show_bytes(sheet(JOB_COLUMNS, found))
+    elif output is Format.CSV:
+        terminal.show_bytes(to_csv(JOB_COLUMNS, found))
     elif rows := sorted(found, key=lambda job: job.job_state in TERMINATED):
         terminal.show(job_table(rows, terminal.width(), history=history))
         terminal.remark(

@@ -29,7 +29,7 @@ def with_settings(kind: type[Settings]) -> Decorator:
 
 
 def with_flags(kind: type[Settings]) -> Decorator:
-    """The same, but pass what `load` needs: the flags, and the file that --config names."""
+    """Add a flag for each setting, and pass the flags and --config's file without loading them."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)

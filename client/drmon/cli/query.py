@@ -1,4 +1,4 @@
-"""What the commands that read from the daemon share: flags, forms of output and a quiet Ctrl-C."""
+"""Shared by the commands that query the daemon: flags, output formats and Ctrl-C handling."""
 
 import functools
 import gc
@@ -14,15 +14,15 @@ from drmon.api.lookup import UnknownJobError
 from drmon.cli import completion
 from drmon.cli.options import Decorator, with_settings
 from drmon.display import terminal
-from drmon.display.export import FORMS
-from drmon.display.table import as_text
+from drmon.display.export import MPI_FORMATS
+from drmon.display.table import escape_controls
 from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import DaemonStatus
 
 
-class Form(Enum):
-    """Each but the first has a flag of its name, with this help."""
+class Format(Enum):
+    """An output format. Each but TABLE has a flag of the same name, whose help is the value."""
 
     TABLE = ""
     JSON = "Print JSON."
@@ -39,72 +39,76 @@ with_owner: Decorator = click.option(
 )
 
 
-def with_api(*forms: Form, lists: bool = False) -> Decorator:
-    """Pass an `Api` as the first argument, `form`, and `mpi` where it can print a machine file.
+def with_api(*formats: Format, is_listing: bool = False) -> Decorator:
+    """Add the connection and format flags to a query command.
 
-    The table of a command that `lists` is followed by what the caller may not see.
+    The command gets an `Api` as its first argument, the chosen format as `output`, and `mpi` if it
+    can print a machine file. With `is_listing`, a table is followed by remarks on what the caller
+    is not allowed to see.
     """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def connected(settings: ClientSettings, **options: Any) -> None:
-            # There is nothing to tidy up, and dying of the signal stops a shell's loop too.
+            # Die of Ctrl-C: there is nothing to clean up, and a shell stops its loop only for a
+            # child that died of the signal.
             if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
-            # Or the exit spends a tenth of the run looking for garbage among the modules.
+            # Without this, garbage collection at exit takes a tenth of the run.
             gc.freeze()
-            form = _chosen(forms, options)
+            output = _chosen_format(formats, options)
             api = Api.from_settings(settings)
             try:
-                command(api, form=form, **options)
+                command(api, output=output, **options)
             except UnknownJobError as error:
-                if unseen := list(_unseen(api)):
-                    raise UnknownJobError(" ".join([f"{error}.", *unseen])) from None
+                if remarks := list(_visibility_remarks(api)):
+                    raise UnknownJobError(" ".join([f"{error}.", *remarks])) from None
                 raise
-            if lists and form is Form.TABLE:
-                terminal.remark(*_unseen(api))
-            if api.is_cut_off():
+            if is_listing and output is Format.TABLE:
+                terminal.remark(*_visibility_remarks(api))
+            if api.is_cut_off_from_broker():
                 click.echo(
                     "The daemon is cut off from its broker, so this may be out of date.", err=True
                 )
 
         flagged: Callable[..., None] = connected
-        if Form.MACHINEFILE in forms:
+        if Format.MACHINEFILE in formats:
             flagged = click.option(
                 "--mpi",
-                type=click.Choice(list(FORMS), case_sensitive=False),
+                type=click.Choice(list(MPI_FORMATS), case_sensitive=False),
                 help="The machine file's form: HOST:N, the default, or HOST slots=N.",
             )(flagged)
-        for form in reversed(forms):
-            flagged = click.option(_flag(form), is_flag=True, help=form.value)(flagged)
+        for output in reversed(formats):
+            flagged = click.option(_flag(output), is_flag=True, help=output.value)(flagged)
         return with_settings(ClientSettings)(flagged)
 
     return decorate
 
 
-def _flag(form: Form) -> str:
-    return f"--{form.name.lower()}"
+def _flag(output: Format) -> str:
+    return f"--{output.name.lower()}"
 
 
-def _chosen(forms: tuple[Form, ...], options: dict[str, Any]) -> Form:
-    """Takes the forms' flags out of `options`."""
-    if Form.MACHINEFILE in forms:
+def _chosen_format(formats: tuple[Format, ...], options: dict[str, Any]) -> Format:
+    """The format that the flags select. The flags are removed from `options`."""
+    if Format.MACHINEFILE in formats:
         options["machinefile"] |= options["mpi"] is not None
         options["mpi"] = options["mpi"] or "mpich"
-    given = [form for form in forms if options.pop(form.name.lower())]
+    given = [output for output in formats if options.pop(output.name.lower())]
     if len(given) > 1:
         raise click.UsageError(f"choose one of {' and '.join(map(_flag, given))}")
-    return given[0] if given else Form.TABLE
+    return given[0] if given else Format.TABLE
 
 
-def _unseen(api: Api) -> Iterator[str]:
+def _visibility_remarks(api: Api) -> Iterator[str]:
+    """Say what the caller cannot see, so that a hidden job is not taken to be absent."""
     try:
         status = api.get("status", DaemonStatus)
     except FatalError:
         return
     if status.viewer is not None:
-        led = as_text(", ".join(status.viewer_accounts))
-        also = f", and the jobs of {led}" if led else ""
+        accounts = escape_controls(", ".join(status.viewer_accounts))
+        also = f", and the jobs of {accounts}" if accounts else ""
         until = ", until the scheduler agent has polled" if status.viewer_pending else ""
         yield f"You see only your own jobs and reservations{also}{until}."
     if any(scheduler.restricted for scheduler in status.schedulers):

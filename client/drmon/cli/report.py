@@ -6,10 +6,10 @@ import click
 
 from drmon.api.connection import PAGE_SIZE, Api
 from drmon.api.lookup import get_report
-from drmon.cli.query import Form, with_api, with_owner
-from drmon.cli.times import read_range
+from drmon.cli.query import Format, with_api, with_owner
+from drmon.cli.times import parse_range
 from drmon.display import terminal
-from drmon.display.export import CONSUMPTION_COLUMNS, sheet
+from drmon.display.export import CONSUMPTION_COLUMNS, to_csv
 from drmon.display.report import caveats, report_page
 from drmon_schemas.consumption import Grouping, Ranking
 
@@ -41,7 +41,7 @@ TABLE_ROWS = 30
     type=click.IntRange(1, PAGE_SIZE),
     help=f"The first N rows.  [default: {TABLE_ROWS}; {PAGE_SIZE} in JSON or CSV]",
 )
-@with_api(Form.JSON, Form.CSV)
+@with_api(Format.JSON, Format.CSV)
 def report(
     api: Api,
     by: str,
@@ -50,19 +50,19 @@ def report(
     owner: str | None,
     sort: str,
     limit: int | None,
-    form: Form,
+    output: Format,
 ) -> None:
     """Sum up what jobs used and wasted, and suggest limits.
 
     Only the part of a run that lies in the range counts. TIME is 2026-03-02 (its first moment),
     '2026-03-02 14:30', today, yesterday, or how long ago, as in 90m, 12h or 7d.
     """
-    rows = limit or (TABLE_ROWS if form is Form.TABLE else None)
-    made = get_report(api, by, *read_range(since, until), owner, sort, rows)
-    if form is Form.JSON:
-        terminal.show_json(made)
-    elif form is Form.CSV:
-        terminal.show_bytes(sheet(CONSUMPTION_COLUMNS, made.items))
-        terminal.remark(*caveats(made))
+    rows = limit or (TABLE_ROWS if output is Format.TABLE else None)
+    result = get_report(api, by, *parse_range(since, until), owner, sort, rows)
+    if output is Format.JSON:
+        terminal.show_json(result)
+    elif output is Format.CSV:
+        terminal.show_bytes(to_csv(CONSUMPTION_COLUMNS, result.items))
+        terminal.remark(*caveats(result))
     else:
-        terminal.show(report_page(made, terminal.width(), owner))
+        terminal.show(report_page(result, terminal.width(), owner))

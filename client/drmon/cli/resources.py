@@ -4,15 +4,15 @@ import click
 
 from drmon.api.connection import Api
 from drmon.api.lookup import get_machine
-from drmon.api.occupants import find_holders, find_ownerless
+from drmon.api.occupancy import find_jobs_on, find_ownerless_reservations
 from drmon.cli import completion
-from drmon.cli.query import Form, with_api
+from drmon.cli.query import Format, with_api
 from drmon.display import terminal
-from drmon.display.export import RESERVATION_COLUMNS, machine_columns, machinefile, sheet
+from drmon.display.export import RESERVATION_COLUMNS, machine_columns, machinefile, to_csv
 from drmon.display.resources import (
     has_floors,
-    holder_table,
     machine_advice,
+    machine_job_table,
     machine_table,
     reservation_table,
 )
@@ -25,8 +25,8 @@ from drmon_schemas.resources import MachineInfo, ReservationInfo
 
 @click.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=completion.machine_names)
-@with_api(Form.JSON, Form.CSV, lists=True)
-def machines(api: Api, names: tuple[str, ...], form: Form) -> None:
+@with_api(Format.JSON, Format.CSV, is_listing=True)
+def machines(api: Api, names: tuple[str, ...], output: Format) -> None:
     """List the hosts, their slots, and the jobs, users and reservations that hold them.
 
     With names, it lists only those hosts, and then each job on them.
@@ -36,18 +36,22 @@ def machines(api: Api, names: tuple[str, ...], form: Form) -> None:
     """
     named = [get_machine(api, name) for name in dict.fromkeys(map(str.strip, names))]
     found = named or list(api.items("machines", Page[MachineInfo]))
-    if form is Form.JSON:
+    if output is Format.JSON:
         terminal.show_json(found)
         return
-    holders = find_holders(api, found)
-    if form is Form.CSV:
-        terminal.show_bytes(sheet(machine_columns(holders), found))
+    by_machine = find_jobs_on(api, found)
+    if output is Format.CSV:
+        terminal.show_bytes(to_csv(machine_columns(by_machine), found))
     elif found:
-        terminal.show(machine_table(found, terminal.width(), holders, find_ownerless(api, found)))
-        jobs = [holder for machine in named for holder in holders[machine.name]]
+        terminal.show(
+            machine_table(
+                found, terminal.width(), by_machine, find_ownerless_reservations(api, found)
+            )
+        )
+        jobs = [entry for machine in named for entry in by_machine[machine.name]]
         if jobs:
-            terminal.show(["", *holder_table(jobs, terminal.width())])
-        stale = any(m.stale for m in found) or any(holder.job.stale for holder in jobs)
+            terminal.show(["", *machine_job_table(jobs, terminal.width())])
+        stale = any(m.stale for m in found) or any(entry.job.stale for entry in jobs)
         terminal.remark(*legend(stale=stale), *machine_advice(found))
     else:
         terminal.remark("No machines: no agent has reported to this daemon yet.")
@@ -56,24 +60,24 @@ def machines(api: Api, names: tuple[str, ...], form: Form) -> None:
 @click.command()
 @click.argument("wanted", metavar="[ID]", required=False, shell_complete=completion.reservation_ids)
 @click.option("--all", "-a", "everything", is_flag=True, help="Include past reservations.")
-@with_api(Form.JSON, Form.CSV, Form.MACHINEFILE, lists=True)
-def reservations(api: Api, wanted: str | None, everything: bool, form: Form, mpi: str) -> None:
+@with_api(Format.JSON, Format.CSV, Format.MACHINEFILE, is_listing=True)
+def reservations(api: Api, wanted: str | None, everything: bool, output: Format, mpi: str) -> None:
     """List reservations, with used/reserved slots on each host.
 
     SLOT-HOURS is used/reserved so far. With an id or a name, it shows only that one.
     """
-    if form is Form.MACHINEFILE and wanted is None:
+    if output is Format.MACHINEFILE and wanted is None:
         raise click.UsageError("--machinefile needs a reservation's id")
     found = list(
         api.items("reservations", Page[ReservationInfo], ended="true" if everything else None)
     )
     if wanted is not None:
-        found = [_one(found, wanted.strip(), everything)]
-    if form is Form.JSON:
+        found = [_find_reservation(found, wanted.strip(), everything)]
+    if output is Format.JSON:
         terminal.show_json(found)
-    elif form is Form.CSV:
-        terminal.show_bytes(sheet(RESERVATION_COLUMNS, found))
-    elif form is Form.MACHINEFILE:
+    elif output is Format.CSV:
+        terminal.show_bytes(to_csv(RESERVATION_COLUMNS, found))
+    elif output is Format.MACHINEFILE:
         (one,) = found
         terminal.show(machinefile(one.reserved_machines, mpi, f"reservation {one.reservation_id}"))
         if one.reservation_state not in (None, ReservationState.RUNNING):
@@ -88,8 +92,10 @@ def reservations(api: Api, wanted: str | None, everything: bool, form: Form, mpi
         terminal.remark("No reservations." + ("" if everything else " --all adds past ones."))
 
 
-def _one(found: list[ReservationInfo], wanted: str, everything: bool) -> ReservationInfo:
-    """Of those with the same id, a present one is listed first."""
+def _find_reservation(
+    found: list[ReservationInfo], wanted: str, everything: bool
+) -> ReservationInfo:
+    """Find by id, or else by name. The daemon lists a current reservation before past ones."""
     if by_id := next((each for each in found if each.reservation_id == wanted), None):
         return by_id
     named = [each for each in found if each.reservation_name == wanted]

@@ -3,7 +3,7 @@
 import click
 
 from drmon.run.reporter import state_dirs
-from drmon.run.wrapper import run_watched, say
+from drmon.run.wrapper import run_watched, warn
 from drmon_bus.config.loading import load
 from drmon_bus.config.settings import RunSettings
 from drmon_bus.errors import FatalError
@@ -33,6 +33,6 @@ def run(
     try:
         settings, quiet = load(RunSettings, {"state_dir": state_dir}, config), False
     except FatalError as error:
-        say(f"{error}; running the command anyway")
+        warn(f"{error}; running the command anyway")
         settings, quiet = RunSettings(state_dir=state_dir or ""), True
     run_watched(list(command), name, state_dirs(settings), quiet=quiet)

@@ -67,7 +67,7 @@ def simulate(settings: SimulateSettings, as_json: bool) -> None:
     lifecycle.run(main)
 
 
-# It shares the services' settings, but keeps no state.
+# `simulate` inherits --state-dir from the services' settings, but keeps no state.
 for _option in simulate.params:
     if isinstance(_option, click.Option) and _option.name == "state_dir":
         _option.hidden = True

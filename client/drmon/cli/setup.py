@@ -100,13 +100,13 @@ def remove(names: tuple[str, ...]) -> None:
 def _run(command: "Callable[[Installer], list[str]]") -> None:
     from drmon.setup.installer import installing
 
-    with installing(_say) as installer:
+    with installing(_echo) as installer:
         steps = command(installer)
     for step in steps:
-        _say(f"next: {step}")
+        _echo(f"next: {step}")
 
 
-def _say(line: str) -> None:
-    """A reader that leaves, as `head` does, must not stop the work half way."""
+def _echo(line: str) -> None:
+    """Ignore a closed pipe, so that piping to `head` cannot stop a setup half way."""
     with contextlib.suppress(BrokenPipeError):
         click.echo(line)

@@ -1,10 +1,10 @@
-"""Reads the times that people type."""
+"""Parses the times that users give to --since and --until."""
 
 import re
 import time
 from datetime import datetime, timedelta
 
-from drmon.display.units import moment
+from drmon.display.units import timestamp
 from drmon_bus.errors import FatalError
 
 _AGO = re.compile(r"(?:now ?- ?|-)?([0-9]{1,6}(?:\.[0-9]+)?) ?([a-z]+)(?: ago)?")
@@ -21,8 +21,8 @@ _UNIX = re.compile(r"@?([0-9]{10}(?:\.[0-9]+)?)")
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9].*)?")
 
 
-def read_moment(typed: str, flag: str, now: float) -> float:
-    """Unix seconds. A date is its first moment, and a time with no zone is local."""
+def parse_time(typed: str, flag: str, now: float) -> float:
+    """Return Unix seconds. A date means its midnight, and a time with no zone is local."""
     text = " ".join(typed.lower().split())
     if text == "now":
         return now
@@ -42,10 +42,10 @@ def read_moment(typed: str, flag: str, now: float) -> float:
     raise FatalError(f"{flag}: cannot read {typed!r}; {cause}")
 
 
-def read_range(since: str | None, until: str | None) -> tuple[float | None, float | None]:
+def parse_range(since: str | None, until: str | None) -> tuple[float | None, float | None]:
     now = time.time()
-    after = None if since is None else read_moment(since, "--since", now)
-    before = None if until is None else read_moment(until, "--until", now)
+    after = None if since is None else parse_time(since, "--since", now)
+    before = None if until is None else parse_time(until, "--until", now)
     if after is not None and before is not None and after >= before:
-        raise FatalError(f"--since, {moment(after)}, is not before --until, {moment(before)}")
+        raise FatalError(f"--since, {timestamp(after)}, is not before --until, {timestamp(before)}")
     return after, before

@@ -13,7 +13,7 @@ def web(settings: ClientSettings) -> None:
     """Print a link that opens the web page as you."""
     api = Api.from_settings(settings)
     if ticket := api.login_code():
-        # A browser sends no fragment, so the code stays out of proxies' logs.
+        # A browser does not send a URL's fragment, so the code stays out of proxies' logs.
         click.echo(f"{api.url}/#login={ticket.secret}")
         who = f"as {ticket.user}" if ticket.user else "with your token's rights"
         click.echo(f"It logs one browser in {who}, within {ticket.life / 60:g} minutes.", err=True)

@@ -1,1 +1,1 @@
-"""Records as text for people. Only `terminal` does I/O."""
+"""Formats records as text for people. Only `terminal` does I/O."""

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from drmon.api.job_ids import shown_id
-from drmon.api.occupants import Holders, slots_by_user
-from drmon.display.table import as_text
-from drmon.display.units import hosts, share
+from drmon.api.occupancy import JobsByMachine, slots_by_user
+from drmon.display.table import escape_controls
+from drmon.display.units import hosts, used_of
 from drmon_bus.errors import FatalError
 from drmon_schemas.consumption import Consumption
 from drmon_schemas.jobs import Efficiency, JobEvent, JobSummary, Origins, TaskUsage
@@ -22,9 +22,9 @@ Row = TypeVar("Row")
 Field = str | bool | float | list[str] | tuple[str, ...] | None
 Columns = Mapping[str, Callable[[Row], Field]]
 
-#: A longer number is shown with an exponent, and saved so.
+#: Text that needs no escape. A number of over 11 digits would be shown and saved with an exponent.
 _PLAIN = re.compile(r"0|[1-9][0-9]{0,10}|[^\W\d].*|/.*|")
-#: Words that are read as a truth value, a date or a number: a job may be called `MARCH1`.
+#: Words that a spreadsheet reads as a boolean, a date or a number, such as a job named `MARCH1`.
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _CONVERTED = re.compile(rf"true|false|nan|inf|infinity|(?:{_MONTH})[a-z]*[ .,/-]*\d.*", re.I)
 #: Where the list separator is a semicolon, Excel starts a cell there, even inside quotes.
@@ -37,12 +37,12 @@ def text_cell(text: str) -> str:
     Quotes do not protect a cell: spreadsheets read `"12.10"` as 12.1 and run `"=1+1"`. A leading
     apostrophe does, and unlike `="12.10"` it is not itself a formula and is easy to strip.
     """
-    text = _AFTER_SEMICOLON.sub("'", as_text(text))
+    text = _AFTER_SEMICOLON.sub("'", escape_controls(text))
     return text if _PLAIN.fullmatch(text) and not _CONVERTED.fullmatch(text) else f"'{text}"
 
 
-def sheet(columns: Columns[Row], rows: Iterable[Row], *, heading: bool = True) -> bytes:
-    """UTF-8 whatever the locale, so that no name loses a character."""
+def to_csv(columns: Columns[Row], rows: Iterable[Row], *, heading: bool = True) -> bytes:
+    """Encode as UTF-8 whatever the locale, so that no name loses a character."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     if heading:
@@ -62,6 +62,7 @@ def _cell(value: Field) -> str | float | None:
 
 
 def _fields(kind: type[msgspec.Struct], keys: str) -> dict[str, Callable[[Any], Field]]:
+    """A column for each of these JSON field names, with the same name as the field."""
     names = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
     return {key: attrgetter(names[key]) for key in keys.split()}
 
@@ -71,6 +72,8 @@ def _all_fields(kind: type[msgspec.Struct]) -> Columns[Any]:
 
 
 def _within(part: str, columns: Columns[Any], prefix: str = "") -> Columns[Any]:
+    """The columns of a nested record. They are empty where the row has no such record."""
+
     def inner(field: Callable[[Any], Field]) -> Callable[[Any], Field]:
         return lambda row: None if (record := getattr(row, part)) is None else field(record)
 
@@ -130,16 +133,16 @@ RESERVATION_COLUMNS: Columns[ReservationInfo] = {
 }
 
 
-def machine_columns(holders: Holders) -> Columns[MachineInfo]:
+def machine_columns(jobs: JobsByMachine) -> Columns[MachineInfo]:
     return {
         **_fields(
             MachineInfo,
             "name available hasAgent knownToScheduler stale sockets coresPerSocket threadsPerCore "
             "slots slotsUsed slotsSuspended slotsLimitedBy load physMemory virtMemory jobIds",
         ),
-        "users": lambda machine: slots_by_user(holders[machine.name]),
+        "users": lambda machine: slots_by_user(jobs[machine.name]),
         "reservations": lambda machine: [
-            f"{hold.reservation_id}:{share(hold.used_slots, hold.reserved_slots)}"
+            f"{hold.reservation_id}:{used_of(hold.used_slots, hold.reserved_slots)}"
             for hold in machine.reservations
         ],
         **_within("rating", _all_fields(SpeedRating), "rating."),
@@ -147,21 +150,22 @@ def machine_columns(holders: Holders) -> Columns[MachineInfo]:
     }
 
 
-#: Neither reads the other's form. A bare name is no way out: Open MPI gives it every core.
-FORMS = {"mpich": "{}:{}", "openmpi": "{} slots={}"}
-#: `mpiexec` hands the name to ssh, and a node can report any name.
+#: MPICH and Open MPI do not read each other's format. A bare host name would not suit both, because
+#: Open MPI then uses every core.
+MPI_FORMATS = {"mpich": "{}:{}", "openmpi": "{} slots={}"}
+#: Host names are checked, because `mpiexec` passes them to ssh and a node can report any name.
 _HOST = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 def machinefile(shares: Sequence[SlotInfo], mpi: str, whose: str) -> list[str]:
-    held = [host for host in shares if host.slots != 0]
-    if not held:
+    by_machine = [host for host in shares if host.slots != 0]
+    if not by_machine:
         raise FatalError(f"{whose} has no hosts")
-    for host in held:
+    for host in by_machine:
         if not _HOST.fullmatch(host.machine_name):
             raise FatalError(f"{whose} is on {host.machine_name!r}, which is not a host's name")
         if host.slots is None:
             raise FatalError(
                 f"the scheduler has not told how many slots {whose} has on {host.machine_name}"
             )
-    return [FORMS[mpi].format(host.machine_name, host.slots) for host in held]
+    return [MPI_FORMATS[mpi].format(host.machine_name, host.slots) for host in by_machine]

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import click
 
 from drmon.api.job_ids import shown_id
-from drmon.display.jobs import detail, present, total
+from drmon.display.jobs import detail, marked_current, marked_total
 from drmon.display.requests import alteration_table, efficiencies, plan_table, request_table
 from drmon.display.steps import memory_warning, step_table
 from drmon.display.table import Cell, Column, labelled, paragraph, sections, table
 from drmon.display.tasks import gpu_table, task_table
-from drmon.display.timeline import former_hosts, stretch_table, timeline
+from drmon.display.timeline import allocation_table, former_hosts, timeline
 from drmon.display.units import (
     UNKNOWN,
     duration,
@@ -20,16 +20,16 @@ from drmon.display.units import (
     hours,
     in_words,
     marked,
-    moment,
-    plain,
+    or_unknown,
     size,
+    timestamp,
 )
 from drmon_schemas.arrays import ArrayInfo, progress_text
 from drmon_schemas.enums import JobState, Total
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobTemplate
 
 
-class _Use(NamedTuple):
+class _UsageRow(NamedTuple):
     resource: str
     used: str
     limit: str = UNKNOWN
@@ -37,37 +37,37 @@ class _Use(NamedTuple):
 
 
 def job_page(job: JobInfo, width: int | None) -> list[str]:
-    lines = labelled(_facts(job), width)
+    lines = labelled(_job_summary(job), width)
     if warning := memory_warning(job):
         lines[:0] = [*(click.style(line, fg="red") for line in paragraph(warning, width)), ""]
     return lines + sections(
         ("Timeline", timeline(job, width)),
-        ("Usage", _usage(job, width)),
+        ("Usage", _usage_table(job, width)),
         ("Steps", step_table(job, width)),
-        ("Allocation over time", stretch_table(job, width)),
+        ("Allocation over time", allocation_table(job, width)),
         ("Plan and limits", plan_table(job, width)),
         ("Requests", request_table(job, width)),
         ("Alterations", alteration_table(job.alterations, width)),
-        ("Attempts", _attempts(job.attempts, width)),
+        ("Attempts", _attempt_table(job.attempts, width)),
         ("Tasks", task_table(job, width)),
         ("GPUs", gpu_table(job.gpus, width) if job.gpus else []),
     )
 
 
-def _facts(job: JobInfo) -> Iterator[tuple[str, Cell]]:
+def _job_summary(job: JobInfo) -> Iterator[tuple[str, Cell]]:
     name = shown_id(job)
     yield "Job", name if name == job.job_id else f"{name} (job id {job.job_id})"
-    yield "Name", plain(job.job_name)
-    yield "Owner", plain(job.job_owner)
+    yield "Name", or_unknown(job.job_name)
+    yield "Owner", or_unknown(job.job_owner)
     yield "State", [marked(job.job_state, stale=job.stale), *detail(job, reason=False)]
-    if job.annotation and not _is_retold(job, job.annotation):
+    if job.annotation and not _is_redundant(job, job.annotation):
         yield "Note", job.annotation
     if job.exit_status is not None:
         yield "Exit status", str(job.exit_status)
     if job.array_job_id:
-        part = "not yet started" if job.array_remainder else f"task {plain(job.array_task_id)}"
+        part = "not yet started" if job.array_remainder else f"task {or_unknown(job.array_task_id)}"
         yield "Array", [job.array_job_id, part]
-    yield "Queue", plain(job.queue_name)
+    yield "Queue", or_unknown(job.queue_name)
     if job.reservation_id:
         yield "Reservation", job.reservation_id
     yield "Slots", _slots(job)
@@ -82,13 +82,13 @@ def _facts(job: JobInfo) -> Iterator[tuple[str, Cell]]:
     if parts := efficiencies(job):
         yield "Efficiency", parts
     if job.stale:
-        yield "Last update", moment(job.update_time)
+        yield "Last update", timestamp(job.update_time)
     if job.context:
         yield "Context", [f"{key}={value}" for key, value in job.context.items()]
 
 
-def _is_retold(job: JobInfo, note: str) -> bool:
-    """The state, or the page's first line, says as much."""
+def _is_redundant(job: JobInfo, note: str) -> bool:
+    """Whether the note only repeats the state or the memory warning."""
     if "lack of memory" in note:
         return memory_warning(job) is not None
     return note == f"it was {in_words(job.job_sub_state or '')}"
@@ -96,56 +96,60 @@ def _is_retold(job: JobInfo, note: str) -> bool:
 
 def _slots(job: JobInfo) -> str:
     if not (job.slots and job.spare_slots):
-        return plain(job.slots)
+        return or_unknown(job.slots)
     return (
         f"{job.slots}: it asked for {job.slots - job.spare_slots}, and the scheduler gives whole "
         "cores. Its efficiency leaves the rest out."
     )
 
 
-def _usage(job: JobInfo, width: int | None) -> list[str]:
-    # Altering a running job can change what it asks for without changing what it is held to.
+def _usage_table(job: JobInfo, width: int | None) -> list[str]:
+    # Altering a running job can change its requests without changing the limits that are enforced.
     limits = job.enforced or job.current or JobTemplate()
     rows = [
-        _Use(
+        _UsageRow(
             "Wallclock",
             marked(exact_duration(job.wallclock_time), stale=job.stale),
             exact_duration(limits.wallclock_limit),
             marked(exact_duration(job.wallclock_remaining), stale=job.stale),
         ),
-        _Use(
+        _UsageRow(
             "CPU",
-            total(job, Total.CPU_TIME, exact_duration(job.cpu_time)),
+            marked_total(job, Total.CPU_TIME, exact_duration(job.cpu_time)),
             exact_duration(limits.cpu_limit),
         ),
-        _Use("Memory", present(job, size(job.memory)), size(limits.memory_limit)),
-        _Use(
+        _UsageRow("Memory", marked_current(job, size(job.memory)), size(limits.memory_limit)),
+        _UsageRow(
             "Peak memory",
-            total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
+            marked_total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
             size(limits.memory_limit),
         ),
-        _Use(
+        _UsageRow(
             "Virtual memory",
-            present(job, size(job.virtual_memory)),
+            marked_current(job, size(job.virtual_memory)),
             size(limits.virtual_memory_limit),
         ),
-        _Use("Read", total(job, Total.READ_BYTES, size(job.read_bytes))),
-        _Use("Written", total(job, Total.WRITTEN_BYTES, size(job.written_bytes))),
-        _Use("Processes", present(job, plain(job.processes))),
+        _UsageRow("Read", marked_total(job, Total.READ_BYTES, size(job.read_bytes))),
+        _UsageRow("Written", marked_total(job, Total.WRITTEN_BYTES, size(job.written_bytes))),
+        _UsageRow("Processes", marked_current(job, or_unknown(job.processes))),
     ]
     if job.normalized_cpu_time is not None:
-        rated = total(job, Total.NORMALIZED_CPU_TIME, hours(job.normalized_cpu_time))
-        rows.insert(2, _Use("CPU, HS06-hours", rated))
-    held = {"Suspended": job.suspended_time, "Slot time": job.slot_time, "GPU time": job.gpu_time}
-    rows[1:1] = [_Use(n, marked(exact_duration(t), stale=job.stale)) for n, t in held.items() if t]
+        normalized = marked_total(job, Total.NORMALIZED_CPU_TIME, hours(job.normalized_cpu_time))
+        rows.insert(2, _UsageRow("CPU, HS06-hours", normalized))
+    times = {"Suspended": job.suspended_time, "Slot time": job.slot_time, "GPU time": job.gpu_time}
+    rows[1:1] = [
+        _UsageRow(n, marked(exact_duration(t), stale=job.stale)) for n, t in times.items() if t
+    ]
     sizes = {"Page cache": job.cache_memory, "Shared memory": job.shared_memory, "Swap": job.swap}
-    rows += (_Use(name, present(job, size(count))) for name, count in sizes.items() if count)
+    rows += (
+        _UsageRow(name, marked_current(job, size(count))) for name, count in sizes.items() if count
+    )
     if job.oom_kills:
-        rows.append(_Use("OOM kills", total(job, Total.OOM_KILLS, str(job.oom_kills))))
+        rows.append(_UsageRow("OOM kills", marked_total(job, Total.OOM_KILLS, str(job.oom_kills))))
     if job.throttled_time:
-        throttled = total(job, Total.THROTTLED_TIME, exact_duration(job.throttled_time))
-        rows.append(_Use("CPU throttled", throttled))
-    columns: list[Column[_Use]] = [
+        throttled = marked_total(job, Total.THROTTLED_TIME, exact_duration(job.throttled_time))
+        rows.append(_UsageRow("CPU throttled", throttled))
+    columns: list[Column[_UsageRow]] = [
         Column("RESOURCE", lambda row: row.resource),
         Column("USED", lambda row: row.used, right=True),
         Column("LIMIT" if job.enforced else "ASKED", lambda row: row.limit, right=True),
@@ -164,40 +168,40 @@ def _cpu_time(attempt: AttemptInfo) -> str:
     return marked(duration(attempt.cpu_time), partial=Total.CPU_TIME in attempt.floors)
 
 
-def _attempts(attempts: list[AttemptInfo], width: int | None) -> list[str]:
+def _attempt_table(attempts: list[AttemptInfo], width: int | None) -> list[str]:
     columns: list[Column[AttemptInfo]] = [
         Column("N", lambda row: str(row.attempt), right=True),
-        Column("HOSTS", lambda row: hosts(row.allocated_machines), least=12, wraps=True),
-        Column("STARTED", lambda row: moment(row.start_time), spare=1),
-        Column("FINISHED", lambda row: moment(row.finish_time), spare=2),
+        Column("HOSTS", lambda row: hosts(row.allocated_machines), min_width=12, wraps=True),
+        Column("STARTED", lambda row: timestamp(row.start_time), drop_order=1),
+        Column("FINISHED", lambda row: timestamp(row.finish_time), drop_order=2),
         Column("CPU", _cpu_time, right=True),
-        Column("END", _ending, least=12, wraps=True),
+        Column("END", _ending, min_width=12, wraps=True),
     ]
-    # The lines above say all there is to say of a first attempt that is the job's last, too.
-    retold = len(attempts) == 1 and attempts[0].attempt == 1 and not attempts[0].cause
-    return table(columns, attempts, width) if attempts and not retold else []
+    # The rest of the page already describes a job's only attempt, unless it has a cause.
+    redundant = len(attempts) == 1 and attempts[0].attempt == 1 and not attempts[0].cause
+    return table(columns, attempts, width) if attempts and not redundant else []
 
 
 def array_page(job: JobInfo, array: ArrayInfo, width: int | None) -> list[str]:
-    return labelled(_array_facts(job, array), width) + sections(
-        # Never wrapped, so that they can be pasted.
+    return labelled(_array_summary(job, array), width) + sections(
+        # Task numbers are never wrapped, so that they can be pasted.
         ("Task numbers", labelled(_task_numbers(array), None) if any(_task_numbers(array)) else []),
         ("Requests", request_table(job, width)),
     )
 
 
-def _array_facts(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]:
+def _array_summary(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]:
     yield "Array", job.job_id
-    yield "Name", plain(job.job_name)
-    yield "Owner", plain(job.job_owner)
+    yield "Name", or_unknown(job.job_name)
+    yield "Owner", or_unknown(job.job_owner)
     yield "State", marked(array.state, stale=job.stale)
-    least = "at least " if "size" in array.floors else ""
-    yield "Tasks", f"{least}{array.size:,}: {progress_text(array)}"
+    qualifier = "at least " if "size" in array.floors else ""
+    yield "Tasks", f"{qualifier}{array.size:,}: {progress_text(array)}"
     if array.error_count:
         yield "In error", f"{array.error_count:,}"
     if job.task_count and (note := job.annotation or in_words(job.job_sub_state or "")):
         yield "Note", note
-    yield "Queue", plain(job.queue_name)
+    yield "Queue", or_unknown(job.queue_name)
     for label, time in (
         ("Submitted", job.submission_time),
         ("Started", job.start_time),
@@ -205,7 +209,7 @@ def _array_facts(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]:
         ("Last update", job.update_time if job.stale else None),
     ):
         if time is not None:
-            yield label, moment(time)
+            yield label, timestamp(time)
     if job.context:
         yield "Context", [f"{key}={value}" for key, value in job.context.items()]
 

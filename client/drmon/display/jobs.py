@@ -12,9 +12,9 @@ from drmon.display.units import (
     hosts,
     in_words,
     marked,
-    moment,
-    plain,
+    or_unknown,
     size,
+    timestamp,
 )
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState, SubState, Total
@@ -29,14 +29,14 @@ COLOURS = {
     JobState.REQUEUED_HELD: "yellow",
     JobState.UNDETERMINED: "magenta",
 }
-#: A phrase names this many hosts, and counts the rest.
+#: `some_hosts` names this many hosts, and counts the rest.
 NAMED_HOSTS = 3
-#: Of a reason for waiting, which can run to a paragraph. `drmon job` has the whole.
+#: A reason for waiting can be a paragraph long, so it is cut to this. `drmon job` shows all of it.
 REASON_LENGTH = 48
 _REQUEUED = frozenset({JobState.REQUEUED, JobState.REQUEUED_HELD})
 _WAITING = _REQUEUED | {JobState.QUEUED, JobState.QUEUED_HELD}
-#: Slurm's reasons that say no more than the sub-state.
-_RETOLD = frozenset({None, "", "JobHeldUser", "JobHeldAdmin", "Dependency", "BeginTime"})
+#: Slurm's reasons that only repeat the sub-state.
+_REDUNDANT_REASONS = frozenset({None, "", "JobHeldUser", "JobHeldAdmin", "Dependency", "BeginTime"})
 
 
 def some_hosts(allocation: Sequence[SlotInfo]) -> str:
@@ -44,20 +44,20 @@ def some_hosts(allocation: Sequence[SlotInfo]) -> str:
 
 
 def detail(job: JobSummary, *, reason: bool = True) -> list[str]:
-    """Why the job is in its state, the most telling part first."""
+    """Phrases that explain the job's state, the most important first."""
     if job.array and not job.task_count:
         return [progress_text(job.array)]
     parts = [counted(job.task_count, "task")] if job.array_remainder and job.task_count else []
     parts += step_hint(job)
     if 0 < job.held_task_count < job.task_count:
         parts.append(f"{job.held_task_count:,} held")
-    said_below: dict[str, object] = {
+    shown_as: dict[str, object] = {
         SubState.NONZERO_EXIT: job.exit_status,
         SubState.SIGNALLED: job.terminating_signal,
     }
-    if job.job_sub_state and not said_below.get(job.job_sub_state):
+    if job.job_sub_state and not shown_as.get(job.job_sub_state):
         parts.append(in_words(job.job_sub_state))
-    if reason and job.job_state in _WAITING and job.annotation not in _RETOLD:
+    if reason and job.job_state in _WAITING and job.annotation not in _REDUNDANT_REASONS:
         text = str(job.annotation)
         parts.append(text if len(text) <= REASON_LENGTH else f"{text[: REASON_LENGTH - 1]}…")
     if job.job_state in _REQUEUED and job.attempts and (cause := job.attempts[-1].cause):
@@ -76,39 +76,42 @@ def detail(job: JobSummary, *, reason: bool = True) -> list[str]:
     return parts
 
 
-def _clock(job: JobSummary, seconds: float | None) -> str:
+def _elapsed(job: JobSummary, seconds: float | None) -> str:
     return marked(duration(seconds), stale=job.stale)
 
 
 _ENDED: Column[JobSummary] = Column(
-    "ENDED", lambda job: moment(job.finish_time, seconds=False), spare=2
+    "ENDED", lambda job: timestamp(job.finish_time, seconds=False), drop_order=2
 )
 _COLUMNS: list[Column[JobSummary]] = [
     Column("JOB", shown_id),
-    Column("NAME", lambda job: plain(job.job_name), least=12, spare=1),
-    Column("OWNER", lambda job: plain(job.job_owner), least=10, spare=4),
+    Column("NAME", lambda job: or_unknown(job.job_name), min_width=12, drop_order=1),
+    Column("OWNER", lambda job: or_unknown(job.job_owner), min_width=10, drop_order=4),
     Column(
         "STATE",
         lambda job: marked(job.job_state, stale=job.stale),
         colour=lambda job: COLOURS.get(job.job_state),
     ),
-    Column("QUEUE", lambda job: plain(job.queue_name), least=10, spare=9),
-    Column("SLOTS", lambda job: plain(job.slots), right=True, spare=6),
-    Column("HOSTS", lambda job: hosts(job.allocated_machines), least=16, spare=8),
+    Column("QUEUE", lambda job: or_unknown(job.queue_name), min_width=10, drop_order=9),
+    Column("SLOTS", lambda job: or_unknown(job.slots), right=True, drop_order=6),
+    Column("HOSTS", lambda job: hosts(job.allocated_machines), min_width=16, drop_order=8),
     _ENDED,
-    Column("ELAPSED", lambda job: _clock(job, job.wallclock_time), right=True, spare=5),
-    Column("LEFT", lambda job: _clock(job, job.wallclock_remaining), right=True, spare=7),
+    Column("ELAPSED", lambda job: _elapsed(job, job.wallclock_time), right=True, drop_order=5),
+    Column("LEFT", lambda job: _elapsed(job, job.wallclock_remaining), right=True, drop_order=7),
     Column(
-        "CPU", lambda job: total(job, Total.CPU_TIME, duration(job.cpu_time)), right=True, spare=2
+        "CPU",
+        lambda job: marked_total(job, Total.CPU_TIME, duration(job.cpu_time)),
+        right=True,
+        drop_order=2,
     ),
-    Column("MEMORY", lambda job: present(job, size(job.memory)), right=True, spare=3),
+    Column("MEMORY", lambda job: marked_current(job, size(job.memory)), right=True, drop_order=3),
     Column(
         "PEAK",
-        lambda job: total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
+        lambda job: marked_total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
         right=True,
-        spare=10,
+        drop_order=10,
     ),
-    Column("DETAIL", detail, least=13, wraps=True),
+    Column("DETAIL", detail, min_width=13, wraps=True),
 ]
 
 
@@ -116,23 +119,24 @@ def job_table(jobs: Sequence[JobSummary], width: int | None, *, history: bool = 
     return table([c for c in _COLUMNS if history or c is not _ENDED], jobs, width)
 
 
-def total(job: JobSummary, key: Total, figure: str) -> str:
+def marked_total(job: JobSummary, key: Total, figure: str) -> str:
+    """Mark one of the job's totals if it is stale, or only a lower bound."""
     return marked(figure, stale=job.stale, partial=key in job.floors)
 
 
-def present(job: JobSummary, figure: str) -> str:
-    """What the job holds now."""
-    return marked(figure, stale=job.stale, partial=_lacks_a_host(job))
+def marked_current(job: JobSummary, figure: str) -> str:
+    """Mark a current reading, such as memory, if it is stale or lacks one of the job's hosts."""
+    return marked(figure, stale=job.stale, partial=_has_unseen_host(job))
 
 
-def _lacks_a_host(job: JobSummary) -> bool:
+def _has_unseen_host(job: JobSummary) -> bool:
     return any(share.machine_name in job.unseen_machines for share in job.allocated_machines)
 
 
 def row_has_floors(job: JobSummary) -> bool:
-    """Whether the job's row in a list can have the mark."""
+    """Whether the job's row in a list can have a figure that is marked as a lower bound."""
     totals = Total.CPU_TIME in job.floors or Total.PEAK_MEMORY in job.floors
-    return totals or (job.memory is not None and _lacks_a_host(job))
+    return totals or (job.memory is not None and _has_unseen_host(job))
 
 
 def page_has_floors(job: JobInfo) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from drmon.display.table import Column, as_text, footnote, paragraph, sections, table
+from drmon.display.table import Column, escape_controls, footnote, paragraph, sections, table
 from drmon.display.units import (
     PARTIAL,
     UNKNOWN,
@@ -14,8 +14,8 @@ from drmon.display.units import (
     exact_duration,
     hours,
     marked,
-    moment,
     size,
+    timestamp,
 )
 from drmon_schemas.consumption import Consumption, Gap, Ranking, Suggestion, UsageReport
 from drmon_schemas.resources import Limits
@@ -23,58 +23,58 @@ from drmon_schemas.resources import Limits
 ESTIMATED = "~"
 
 
-def _most_on_defaults(row: Consumption) -> int | None:
-    sure = row.inherited_limit_jobs
-    return None if sure is None else sure + (row.default_limit_jobs or 0)
+def _max_jobs_on_defaults(row: Consumption) -> int | None:
+    certain = row.inherited_limit_jobs
+    return None if certain is None else certain + (row.default_limit_jobs or 0)
 
 
-#: Each kind of waste: its name in a title, and its figure.
+#: For each kind of waste: its name in a title, and how to read it from a row.
 _WASTES: dict[Ranking, tuple[str, Callable[[Consumption], float | None]]] = {
     "idle-slots": ("idle slot-hours", lambda row: row.idle_slot_time),
     "idle-gpus": ("idle GPU-hours", lambda row: row.idle_gpu_time),
     "memory": ("unused memory", lambda row: row.unused_memory_time),
     "time": ("unused wallclock", lambda row: row.unused_wallclock_time),
-    "defaults": ("jobs on default limits", _most_on_defaults),
+    "defaults": ("jobs on default limits", _max_jobs_on_defaults),
 }
 
 
 def report_page(report: UsageReport, width: int | None, owner: str | None = None) -> list[str]:
-    whose = "Jobs" if owner is None else f"Jobs of {as_text(owner)}"
+    whose = "Jobs" if owner is None else f"Jobs of {escape_controls(owner)}"
     if report.viewer not in (None, owner):
         whose += " that you may see"
-    lines = paragraph(f"{whose} from {moment(report.since)} to {moment(report.until)}", width)
+    lines = paragraph(f"{whose} from {timestamp(report.since)} to {timestamp(report.until)}", width)
     if not report.items:
         lines += paragraph("drmon knows of no job that ran in this time.", width)
     waste = _WASTES.get(report.sort, _WASTES["idle-slots"])
     return lines + sections(
         ("Gaps in coverage", _gap_table(report.gaps, width)),
-        (f"Use, by {report.by}", _use(report, width)),
-        (f"Waste, ranked by {waste[0]}", _waste(report, waste[1], width)),
+        (f"Use, by {report.by}", _use_table(report, width)),
+        (f"Waste, ranked by {waste[0]}", _waste_table(report, waste[1], width)),
         ("Suggested limits", advice(report.suggestions, width) if report.total.jobs else []),
     )
 
 
 def caveats(report: UsageReport) -> Iterator[str]:
-    """What the rows lack, for a form of output that has room only for them."""
+    """Remarks on what the rows leave out, for CSV, which has no place for them."""
     if report.viewer is not None:
         yield "It covers only the jobs that you may see."
     for gap in report.gaps:
-        yield f"Gap from {moment(gap.start)} to {moment(gap.end)}: {gap.cause}."
+        yield f"Gap from {timestamp(gap.start)} to {timestamp(gap.end)}: {gap.cause}."
     if report.omitted:
         yield f"{counted(report.omitted, 'more group')} did not fit within --limit."
 
 
 def _gap_table(gaps: list[Gap], width: int | None) -> list[str]:
     columns: list[Column[Gap]] = [
-        Column("FROM", lambda gap: moment(gap.start, seconds=False)),
-        Column("TO", lambda gap: moment(gap.end, seconds=False)),
-        Column("LENGTH", lambda gap: duration(int(gap.end - gap.start)), right=True, spare=1),
-        Column("CAUSE", lambda gap: gap.cause, least=20, wraps=True),
+        Column("FROM", lambda gap: timestamp(gap.start, seconds=False)),
+        Column("TO", lambda gap: timestamp(gap.end, seconds=False)),
+        Column("LENGTH", lambda gap: duration(int(gap.end - gap.start)), right=True, drop_order=1),
+        Column("CAUSE", lambda gap: gap.cause, min_width=20, wraps=True),
     ]
     return table(columns, gaps, width) if gaps else []
 
 
-def _grouped(
+def _group_table(
     report: UsageReport,
     rows: list[Consumption],
     columns: list[Column[Consumption]],
@@ -84,19 +84,19 @@ def _grouped(
         return "(total)" if row is report.total else "(none)" if row.key is None else row.key
 
     total = [report.total] if len(rows) + report.omitted > 1 else []
-    return table([Column(report.by.upper(), name, least=12), *columns], rows + total, width)
+    return table([Column(report.by.upper(), name, min_width=12), *columns], rows + total, width)
 
 
 def _hours(row: Consumption, key: str, seconds: float | None) -> str:
     return marked(hours(seconds), partial=key in row.floors)
 
 
-def _of_cpu(row: Consumption, key: str, seconds: float | None) -> str:
+def _cpu_hours(row: Consumption, key: str, seconds: float | None) -> str:
     figure = _hours(row, key, seconds)
     return ESTIMATED + figure if seconds is not None and row.estimated_cpu_time else figure
 
 
-def _use(report: UsageReport, width: int | None) -> list[str]:
+def _use_table(report: UsageReport, width: int | None) -> list[str]:
     if not report.items:
         return []
     total, rows = report.total, report.items
@@ -110,16 +110,16 @@ def _use(report: UsageReport, width: int | None) -> list[str]:
         ),
         (True, "SLOT-H", lambda row: _hours(row, "slotTime", row.slot_time), 0),
         (total.unmeasured_slot_time, "UNMEASURED", lambda row: hours(row.unmeasured_slot_time), 1),
-        (True, "CPU-H", lambda row: _of_cpu(row, "cpuTime", row.cpu_time), 0),
+        (True, "CPU-H", lambda row: _cpu_hours(row, "cpuTime", row.cpu_time), 0),
         (
             any(row.normalized_cpu_time is not None for row in rows),
             "HS06-H",
-            lambda row: _of_cpu(row, "normalizedCpuTime", row.normalized_cpu_time),
+            lambda row: _cpu_hours(row, "normalizedCpuTime", row.normalized_cpu_time),
             2,
         ),
         (True, "GPU-H", lambda row: _hours(row, "gpuTime", row.gpu_time), 0),
     ]
-    columns = [Column(t, cell, right=True, spare=s) for shown, t, cell, s in wanted if shown]
+    columns = [Column(t, cell, right=True, drop_order=s) for shown, t, cell, s in wanted if shown]
     notes = []
     if report.omitted:
         notes.append(f"The total has {counted(report.omitted, 'more group')}; see --limit.")
@@ -144,12 +144,18 @@ def _use(report: UsageReport, width: int | None) -> list[str]:
             f"{ESTIMATED} estimated in part: {hours(total.estimated_cpu_time)} CPU-hours are of "
             "runs that cross an end of the range, and were split evenly over their time."
         )
-    return _grouped(report, rows, columns, width) + _notes(notes, width)
+    return _group_table(report, rows, columns, width) + _notes(notes, width)
 
 
 def _defaults(row: Consumption) -> str:
-    sure, most = row.inherited_limit_jobs, _most_on_defaults(row)
-    return UNKNOWN if sure is None else f"{sure:,}" if most == sure else f"{sure:,} to {most:,}"
+    certain, most = row.inherited_limit_jobs, _max_jobs_on_defaults(row)
+    return (
+        UNKNOWN
+        if certain is None
+        else f"{certain:,}"
+        if most == certain
+        else f"{certain:,} to {most:,}"
+    )
 
 
 def _memory_hours(row: Consumption) -> str:
@@ -157,14 +163,16 @@ def _memory_hours(row: Consumption) -> str:
     return _hours(row, "unusedMemoryTime", None if unused is None else unused / 2**30)
 
 
-def _waste(
+def _waste_table(
     report: UsageReport, figure: Callable[[Consumption], float | None], width: int | None
 ) -> list[str]:
     if not report.total.jobs:
         return []
     columns: list[Column[Consumption]] = [
         Column(
-            "IDLE SLOT-H", lambda row: _of_cpu(row, "idleSlotTime", row.idle_slot_time), right=True
+            "IDLE SLOT-H",
+            lambda row: _cpu_hours(row, "idleSlotTime", row.idle_slot_time),
+            right=True,
         ),
         Column("IDLE GPU-H", lambda row: hours(row.idle_gpu_time), right=True),
         Column("MEMORY GiB-H", _memory_hours, right=True),
@@ -182,7 +190,7 @@ def _waste(
     if report.omitted and report.sort not in _WASTES:
         notes.append("Only the groups above are ranked; --sort idle-slots ranks all.")
     rows = sorted(report.items, key=lambda row: (figure(row) is None, -(figure(row) or 0)))
-    return _grouped(report, rows, columns, width) + _notes(notes, width)
+    return _group_table(report, rows, columns, width) + _notes(notes, width)
 
 
 def _notes(notes: list[str], width: int | None) -> list[str]:
@@ -229,6 +237,7 @@ def _suggestion(one: Suggestion, width: int | None) -> list[str]:
         *(click.style(line, bold=True) for line in paragraph(heading, width)),
         *(table(columns, names, width) if names else []),
         *(line for note in notes for line in paragraph(f"Note: {note}.", width)),
-        # A batch system would ignore a directive that was indented, and misread one that was cut.
-        *map(as_text, one.directives),
+        # Directives are printed whole: a batch system ignores an indented one, and misreads a cut
+        # one.
+        *map(escape_controls, one.directives),
     ]

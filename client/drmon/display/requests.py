@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from drmon.display.table import Column, table
-from drmon.display.units import UNKNOWN, exact_duration, marked, moment, percent, plain, size
+from drmon.display.units import (
+    UNKNOWN,
+    exact_duration,
+    marked,
+    or_unknown,
+    percent,
+    size,
+    timestamp,
+)
 from drmon_schemas.enums import Origin, Original
 from drmon_schemas.jobs import Alteration, Efficiency, JobInfo, JobSummary, JobTemplate, Origins
 from drmon_schemas.resources import Limits
@@ -18,10 +26,10 @@ _UNITS: dict[str, Callable[[Any], str]] = {
     "cpuLimit": exact_duration,
     "memoryLimit": size,
     "virtualMemoryLimit": size,
-    "startTime": moment,
-    "deadlineTime": moment,
+    "startTime": timestamp,
+    "deadlineTime": timestamp,
 }
-#: These repeat `hard` and `soft`, or run to hundreds of lines. `--json` has them.
+#: Fields that repeat `hard` and `soft`, or run to hundreds of lines. `--json` shows them.
 _UNLISTED = frozenset({"hardValues", "softValues", "jobEnvironment", "drmsSpecific"})
 _ORIGINAL_NOTES = {
     Original.UNKNOWN: "What was submitted is unknown: the job may have been altered unseen.",
@@ -37,7 +45,7 @@ class Change(NamedTuple):
 
 
 def _fields(template: JobTemplate | None) -> dict[str, Any]:
-    """Its known values, under the names that alterations use."""
+    """The template's known values, under the field names that alterations use."""
     fields: dict[str, Any] = {}
     for name, value in (msgspec.to_builtins(template) or {}).items():
         if name in _UNLISTED or value in (None, [], ""):
@@ -55,10 +63,10 @@ def _value(field: str, value: Any) -> str:
     if isinstance(value, int | float) and field in _UNITS:
         return _UNITS[field](value)
     if isinstance(value, list):
-        return plain(shlex.join(map(str, value)))
+        return or_unknown(shlex.join(map(str, value)))
     if isinstance(value, dict):
-        return plain(" ".join(f"{key}={text}" for key, text in value.items()))
-    return plain(value)
+        return or_unknown(" ".join(f"{key}={text}" for key, text in value.items()))
+    return or_unknown(value)
 
 
 def change(field: str, old: Any, new: Any, when: float | None = None) -> Change:
@@ -74,10 +82,10 @@ def request_table(job: JobInfo, width: int | None) -> list[str]:
     if not rows:
         return []
     field = Column[Change]("FIELD", lambda row: row.field)
-    now = Column[Change]("CURRENT", lambda row: row.new, least=10, wraps=True)
-    then = Column[Change]("SUBMITTED", lambda row: row.old, least=10, wraps=True)
+    now = Column[Change]("CURRENT", lambda row: row.new, min_width=10, wraps=True)
+    then = Column[Change]("SUBMITTED", lambda row: row.old, min_width=10, wraps=True)
     if job.original is Original.KNOWN and submitted == current:
-        both = Column[Change]("SUBMITTED AND CURRENT", now.cell, least=10, wraps=True)
+        both = Column[Change]("SUBMITTED AND CURRENT", now.cell, min_width=10, wraps=True)
         return table([field, both], rows, width)
     note = _ORIGINAL_NOTES.get(job.original)
     return table([field, then, now], rows, width) + ([note] if note else [])
@@ -85,10 +93,10 @@ def request_table(job: JobInfo, width: int | None) -> list[str]:
 
 def alteration_table(alterations: list[Alteration], width: int | None) -> list[str]:
     columns: list[Column[Change]] = [
-        Column("NOTICED", lambda row: moment(row.when)),
-        Column("FIELD", lambda row: row.field, least=20, wraps=True),
-        Column("FROM", lambda row: row.old, least=12, wraps=True),
-        Column("TO", lambda row: row.new, least=12, wraps=True),
+        Column("NOTICED", lambda row: timestamp(row.when)),
+        Column("FIELD", lambda row: row.field, min_width=20, wraps=True),
+        Column("FROM", lambda row: row.old, min_width=12, wraps=True),
+        Column("TO", lambda row: row.new, min_width=12, wraps=True),
     ]
     rows = [change(a.field, a.old, a.new, a.when) for a in alterations]
     return table(columns, rows, width) if rows else []
@@ -102,7 +110,7 @@ _ORIGINS = {
 }
 
 
-class _Figure(NamedTuple):
+class _PlanRow(NamedTuple):
     name: str
     value: str
     origin: Origin | None
@@ -113,16 +121,20 @@ def plan_table(job: JobSummary, width: int | None) -> list[str]:
         return []
     limits, origins = job.enforced or job.current or Limits(), job.origins or Origins()
     figures = [
-        _Figure("Planned duration", exact_duration(job.planned_duration), origins.planned_duration),
-        _Figure("Planned memory", size(job.planned_memory), origins.planned_memory),
-        _Figure("Wallclock limit", exact_duration(limits.wallclock_limit), origins.wallclock_limit),
-        _Figure("CPU limit", exact_duration(limits.cpu_limit), origins.cpu_limit),
-        _Figure("Memory limit", size(limits.memory_limit), origins.memory_limit),
-        _Figure(
+        _PlanRow(
+            "Planned duration", exact_duration(job.planned_duration), origins.planned_duration
+        ),
+        _PlanRow("Planned memory", size(job.planned_memory), origins.planned_memory),
+        _PlanRow(
+            "Wallclock limit", exact_duration(limits.wallclock_limit), origins.wallclock_limit
+        ),
+        _PlanRow("CPU limit", exact_duration(limits.cpu_limit), origins.cpu_limit),
+        _PlanRow("Memory limit", size(limits.memory_limit), origins.memory_limit),
+        _PlanRow(
             "Virtual memory limit", size(limits.virtual_memory_limit), origins.virtual_memory_limit
         ),
     ]
-    columns: list[Column[_Figure]] = [
+    columns: list[Column[_PlanRow]] = [
         Column("WHAT", lambda row: row.name),
         Column("VALUE", lambda row: row.value, right=True),
         Column("ORIGIN", lambda row: _ORIGINS[row.origin]),
@@ -132,13 +144,16 @@ def plan_table(job: JobSummary, width: int | None) -> list[str]:
 
 
 def efficiencies(job: JobSummary) -> list[str]:
-    """Nothing if none is known."""
+    """The CPU, memory and wallclock efficiencies, or an empty list if none is known."""
     known = job.efficiency or Efficiency()
     parts = {"CPU": known.cpu, "memory": known.memory, "wallclock": known.wallclock}
     if all(part is None for part in parts.values()):
         return []
-    return [f"{name} {marked(_part(part), stale=job.stale)}" for name, part in parts.items()]
+    return [
+        f"{name} {marked(_efficiency_percent(part), stale=job.stale)}"
+        for name, part in parts.items()
+    ]
 
 
-def _part(part: float | None) -> str:
+def _efficiency_percent(part: float | None) -> str:
     return "<1%" if part and part < 0.01 else percent(part)

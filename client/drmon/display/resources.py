@@ -5,34 +5,36 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from drmon.api.job_ids import shown_id
-from drmon.api.occupants import Holder, Holders, slots_by_user
-from drmon.display.table import Column, as_text, table
+from drmon.api.occupancy import JobOnMachine, JobsByMachine, slots_by_user
+from drmon.display.table import Column, escape_controls, table
 from drmon.display.units import (
     UNKNOWN,
     counted,
     duration,
     hours,
     marked,
-    moment,
     occupancy,
-    plain,
-    share,
+    or_unknown,
     size,
+    timestamp,
+    used_of,
 )
 from drmon_schemas.enums import Benchmark, ReservationState
 from drmon_schemas.resources import MachineInfo, MachineReservation, ReservationInfo
 
 T = TypeVar("T")
-#: An ACL may name a whole class, and each of its hosts has a row.
-MOST_ADMITTED = 3
+#: A reservation's ACL may name a whole class of students, and is repeated in each host's row.
+MAX_ACL_NAMES = 3
 
 
-def _telling(columns: list[Column[T]], rare: list[Column[T]], rows: Sequence[T]) -> list[Column[T]]:
-    """Without those rare columns that would be empty."""
-    return [column for column in columns if column not in rare or any(map(column.cell, rows))]
+def _without_empty(
+    columns: list[Column[T]], optional: list[Column[T]], rows: Sequence[T]
+) -> list[Column[T]]:
+    """Remove the `optional` columns that have no value in any row."""
+    return [column for column in columns if column not in optional or any(map(column.cell, rows))]
 
 
-def _troubles(machine: MachineInfo) -> list[str]:
+def _problems(machine: MachineInfo) -> list[str]:
     found = {
         "not in scheduler": machine.known_to_scheduler is False,
         "powered down": machine.powered_down,
@@ -42,14 +44,15 @@ def _troubles(machine: MachineInfo) -> list[str]:
         "stale": machine.stale,
     }
     reason = [machine.reason] if machine.reason else []
-    return [trouble for trouble, present in found.items() if present] + reason
+    return [problem for problem, present in found.items() if present] + reason
 
 
 def _topology(machine: MachineInfo) -> str:
-    # threadsPerCore is 1 when nothing is known, so alone it says nothing.
+    # threadsPerCore defaults to 1, so it is not shown on its own.
     if machine.sockets is None and machine.cores_per_socket is None:
         return UNKNOWN
-    return f"{plain(machine.sockets)}x{plain(machine.cores_per_socket)}x{machine.threads_per_core}"
+    counts = machine.sockets, machine.cores_per_socket, machine.threads_per_core
+    return "x".join(map(or_unknown, counts))
 
 
 def _slots(machine: MachineInfo) -> str:
@@ -75,18 +78,24 @@ def _load(machine: MachineInfo) -> str:
     return UNKNOWN if machine.load is None else marked(f"{machine.load:.2f}", stale=machine.stale)
 
 
-def _for_whom(reservation: ReservationInfo | None) -> str:
-    if not (names := _admitted(reservation) if reservation else []):
+def _acl_summary(reservation: ReservationInfo | None) -> str:
+    if not (names := _acl_names(reservation) if reservation else []):
         return ""
-    rest = [f"{len(names) - MOST_ADMITTED} more"] if names[MOST_ADMITTED:] else []
-    return f"(for {', '.join(names[:MOST_ADMITTED] + rest)})"
+    rest = [f"{len(names) - MAX_ACL_NAMES} more"] if names[MAX_ACL_NAMES:] else []
+    return f"(for {', '.join(names[:MAX_ACL_NAMES] + rest)})"
 
 
-def _holder(hold: MachineReservation, ownerless: Mapping[str, ReservationInfo]) -> str:
-    who = hold.owner or _for_whom(ownerless.get(hold.reservation_id))
-    parts = hold.reservation_id, who, share(hold.used_slots, hold.reserved_slots)
+def _reservation_cell(
+    reservation: MachineReservation, ownerless: Mapping[str, ReservationInfo]
+) -> str:
+    who = reservation.owner or _acl_summary(ownerless.get(reservation.reservation_id))
+    parts = (
+        reservation.reservation_id,
+        who,
+        used_of(reservation.used_slots, reservation.reserved_slots),
+    )
     text = " ".join(filter(None, parts))
-    state = hold.reservation_state
+    state = reservation.reservation_state
     return f"{text} {state.lower()}" if state and state is not ReservationState.RUNNING else text
 
 
@@ -97,74 +106,84 @@ def _rating(machine: MachineInfo) -> str:
     return f"{rating.value:g} {name}"
 
 
-_RATING: Column[MachineInfo] = Column("RATING", _rating, right=True, spare=6)
-_QUOTAS: Column[MachineInfo] = Column("QUOTAS", _quotas, least=18, wraps=True, spare=3)
-_GPUS: Column[MachineInfo] = Column("GPUS", _gpus, least=12, wraps=True, spare=7)
-_AGENT: Column[MachineInfo] = Column("AGENT", lambda machine: machine.agent_version or "", spare=8)
+_RATING: Column[MachineInfo] = Column("RATING", _rating, right=True, drop_order=6)
+_QUOTAS: Column[MachineInfo] = Column("QUOTAS", _quotas, min_width=18, wraps=True, drop_order=3)
+_GPUS: Column[MachineInfo] = Column("GPUS", _gpus, min_width=12, wraps=True, drop_order=7)
+_AGENT: Column[MachineInfo] = Column(
+    "AGENT", lambda machine: machine.agent_version or "", drop_order=8
+)
 
 
 def machine_table(
     machines: Sequence[MachineInfo],
     width: int | None,
-    holders: Holders | None = None,
+    jobs: JobsByMachine | None = None,
     ownerless: Mapping[str, ReservationInfo] | None = None,
 ) -> list[str]:
-    held = holders or {}
-    names = {h.job.job_id: shown_id(h.job) for here in held.values() for h in here}
+    by_machine = jobs or {}
+    names = {h.job.job_id: shown_id(h.job) for here in by_machine.values() for h in here}
     columns: list[Column[MachineInfo]] = [
         Column("MACHINE", lambda machine: machine.name),
         Column(
             "STATUS",
-            lambda machine: _troubles(machine) or ("ok" if machine.available else UNKNOWN),
-            least=11,
+            lambda machine: _problems(machine) or ("ok" if machine.available else UNKNOWN),
+            min_width=11,
             wraps=True,
-            colour=lambda machine: "yellow" if _troubles(machine) else None,
+            colour=lambda machine: "yellow" if _problems(machine) else None,
         ),
-        Column("TOPOLOGY", _topology, spare=4),
-        Column("SLOTS", _slots, right=True, least=10, wraps=True),
-        Column("LIMITED BY", _limits, least=11, wraps=True, spare=3),
+        Column("TOPOLOGY", _topology, drop_order=4),
+        Column("SLOTS", _slots, right=True, min_width=10, wraps=True),
+        Column("LIMITED BY", _limits, min_width=11, wraps=True, drop_order=3),
         _QUOTAS,
-        Column("LOAD", _load, right=True, spare=6),
-        Column("MEMORY", lambda machine: size(machine.phys_memory), right=True, spare=7),
+        Column("LOAD", _load, right=True, drop_order=6),
+        Column("MEMORY", lambda machine: size(machine.phys_memory), right=True, drop_order=7),
         _RATING,
         _GPUS,
         _AGENT,
         Column(
             "JOBS",
             lambda machine: [names.get(job_id, job_id) for job_id in machine.job_ids],
-            least=min(max(map(len, names.values()), default=6), 12) + len(" (+99)"),
-            spare=5,
+            min_width=min(max(map(len, names.values()), default=6), 12) + len(" (+99)"),
+            drop_order=5,
         ),
         Column(
-            "USERS", lambda m: slots_by_user(held.get(m.name, [])), least=9, wraps=True, spare=2
+            "USERS",
+            lambda m: slots_by_user(by_machine.get(m.name, [])),
+            min_width=9,
+            wraps=True,
+            drop_order=2,
         ),
         Column(
             "RESERVATIONS",
-            lambda m: [_holder(hold, ownerless or {}) for hold in m.reservations],
-            least=12,
+            lambda m: [
+                _reservation_cell(reservation, ownerless or {}) for reservation in m.reservations
+            ],
+            min_width=12,
             wraps=True,
-            spare=1,
+            drop_order=1,
         ),
     ]
-    return table(_telling(columns, [_QUOTAS, _RATING, _GPUS, _AGENT], machines), machines, width)
+    return table(
+        _without_empty(columns, [_QUOTAS, _RATING, _GPUS, _AGENT], machines), machines, width
+    )
 
 
-_HOLDER_COLUMNS: list[Column[Holder]] = [
+_JOB_COLUMNS: list[Column[JobOnMachine]] = [
     Column("MACHINE", lambda h: h.machine_name),
     Column("JOB", lambda h: shown_id(h.job)),
-    Column("NAME", lambda h: plain(h.job.job_name), least=12, spare=2),
-    Column("OWNER", lambda h: plain(h.job.job_owner), least=10),
-    Column("STATE", lambda h: marked(h.job.job_state, stale=h.job.stale), spare=3),
-    Column("SLOTS", lambda h: "local" if h.local else plain(h.slots), right=True),
-    Column("RESERVATION", lambda h: plain(h.job.reservation_id), least=11, spare=1),
+    Column("NAME", lambda h: or_unknown(h.job.job_name), min_width=12, drop_order=2),
+    Column("OWNER", lambda h: or_unknown(h.job.job_owner), min_width=10),
+    Column("STATE", lambda h: marked(h.job.job_state, stale=h.job.stale), drop_order=3),
+    Column("SLOTS", lambda h: "local" if h.local else or_unknown(h.slots), right=True),
+    Column("RESERVATION", lambda h: or_unknown(h.job.reservation_id), min_width=11, drop_order=1),
     Column(
         "LEFT", lambda h: marked(duration(h.job.wallclock_remaining), stale=h.job.stale), right=True
     ),
 ]
 
 
-def holder_table(holders: Sequence[Holder], width: int | None) -> list[str]:
-    return table(_HOLDER_COLUMNS, holders, width)
+def machine_job_table(jobs: Sequence[JobOnMachine], width: int | None) -> list[str]:
+    return table(_JOB_COLUMNS, jobs, width)
 
 
 def machine_advice(machines: Sequence[MachineInfo]) -> list[str]:
@@ -181,7 +200,7 @@ def machine_advice(machines: Sequence[MachineInfo]) -> list[str]:
             notices[str(notice)].append(machine.name)
     for notice, names in notices.items():
         where = names[0] if len(names) == 1 else counted(len(names), "machine")
-        advice.append(as_text(f"{where}: {notice}."))
+        advice.append(escape_controls(f"{where}: {notice}."))
     if any(machine.drms_specific.get("quotasRead") is False for machine in machines):
         advice.append("quotas not read: fewer jobs may run there than SLOTS says.")
     return advice
@@ -190,44 +209,46 @@ def machine_advice(machines: Sequence[MachineInfo]) -> list[str]:
 def _use_by_host(reservation: ReservationInfo) -> list[str]:
     used = {host.machine_name: host.slots for host in reservation.used_machines}
     reserved = {host.machine_name: host.slots for host in reservation.reserved_machines}
-    # Once occupancy is known, a host that it does not list has no slots in use.
+    # If the reservation's use is known, a host that is not in `used_machines` has no slots in use.
     absent = None if reservation.used_slots is None else 0
-    shares = {name: share(used.get(name, absent), reserved.get(name)) for name in reserved | used}
+    shares = {name: used_of(used.get(name, absent), reserved.get(name)) for name in reserved | used}
     return [f"{name} {marked(text, stale=reservation.stale)}" for name, text in shares.items()]
 
 
-def _admitted(reservation: ReservationInfo) -> list[str]:
+def _acl_names(reservation: ReservationInfo) -> list[str]:
     acls = {
         "": reservation.users_acl,
         "group ": reservation.groups_acl,
         "account ": reservation.accounts_acl,
     }
     entries = [(kind, name) for kind, names in acls.items() for name in names or ()]
-    # Slurm puts a minus before those whom it keeps out.
+    # Slurm puts a minus before the names that it denies.
     barred = [f"not {kind}{name[1:]}" for kind, name in entries if name.startswith("-")]
     named = [kind + name for kind, name in entries if not name.startswith("-")]
     return (named or ["anyone"]) + barred if entries else []
 
 
-def is_counted_late(reservation: ReservationInfo) -> bool:
-    """Whether its slot-hours lack its beginning."""
+def _is_counted_late(reservation: ReservationInfo) -> bool:
+    """Whether drmon began counting slot-hours after the reservation had started."""
     begun = reservation.used_slot_time or reservation.reserved_slot_time
     return bool(begun) and (reservation.counted_since or 0) > (reservation.reserved_start_time or 0)
 
 
 def has_floors(reservation: ReservationInfo) -> bool:
-    return is_counted_late(reservation) or bool(reservation.floors)
+    return _is_counted_late(reservation) or bool(reservation.floors)
 
 
 def _counted_since(reservation: ReservationInfo) -> str:
-    return moment(reservation.counted_since, seconds=False) if is_counted_late(reservation) else ""
+    return (
+        timestamp(reservation.counted_since, seconds=False) if _is_counted_late(reservation) else ""
+    )
 
 
 def _slot_hours(reservation: ReservationInfo) -> str:
     used, reserved = reservation.used_slot_time, reservation.reserved_slot_time
     if not (used or reserved):
         return ""
-    late = is_counted_late(reservation)
+    late = _is_counted_late(reservation)
     part = marked(hours(used), partial=late or "usedSlotTime" in reservation.floors)
     whole = marked(hours(reserved), partial=late or "reservedSlotTime" in reservation.floors)
     return marked(f"{part}/{whole}", stale=reservation.stale)
@@ -240,35 +261,37 @@ def _remarks(reservation: ReservationInfo) -> list[str]:
 
 
 _SLOT_HOURS: Column[ReservationInfo] = Column("SLOT-HOURS", _slot_hours, right=True)
-_SINCE: Column[ReservationInfo] = Column("COUNTED SINCE", _counted_since, spare=7)
-_NOTE: Column[ReservationInfo] = Column("NOTE", _remarks, least=12, wraps=True)
+_SINCE: Column[ReservationInfo] = Column("COUNTED SINCE", _counted_since, drop_order=7)
+_NOTE: Column[ReservationInfo] = Column("NOTE", _remarks, min_width=12, wraps=True)
 _RESERVATION_COLUMNS: list[Column[ReservationInfo]] = [
     Column("ID", lambda r: r.reservation_id),
-    Column("NAME", lambda r: plain(r.reservation_name), least=10, spare=3),
-    Column("OWNER", lambda r: plain(r.owner), least=10),
+    Column("NAME", lambda r: or_unknown(r.reservation_name), min_width=10, drop_order=3),
+    Column("OWNER", lambda r: or_unknown(r.owner), min_width=10),
     Column(
         "STATE",
-        lambda r: marked(plain(r.reservation_state), stale=r.stale),
+        lambda r: marked(or_unknown(r.reservation_state), stale=r.stale),
         colour=lambda r: "red" if r.reservation_state is ReservationState.ERROR else None,
-        spare=1,
+        drop_order=1,
     ),
-    Column("START", lambda r: moment(r.reserved_start_time, seconds=False), spare=4),
-    Column("END", lambda r: moment(r.reserved_end_time, seconds=False), spare=2),
+    Column("START", lambda r: timestamp(r.reserved_start_time, seconds=False), drop_order=4),
+    Column("END", lambda r: timestamp(r.reserved_end_time, seconds=False), drop_order=2),
     Column(
-        "SLOTS", lambda r: marked(share(r.used_slots, r.reserved_slots), stale=r.stale), right=True
+        "SLOTS",
+        lambda r: marked(used_of(r.used_slots, r.reserved_slots), stale=r.stale),
+        right=True,
     ),
-    Column("HOSTS", _use_by_host, least=20, wraps=True),
+    Column("HOSTS", _use_by_host, min_width=20, wraps=True),
     _SLOT_HOURS,
     _SINCE,
-    Column("JOBS", lambda r: r.job_ids, least=10, spare=5),
-    Column("USERS", _admitted, least=10, spare=6),
+    Column("JOBS", lambda r: r.job_ids, min_width=10, drop_order=5),
+    Column("USERS", _acl_names, min_width=10, drop_order=6),
     _NOTE,
 ]
 
 
 def reservation_table(reservations: Sequence[ReservationInfo], width: int | None) -> list[str]:
     return table(
-        _telling(_RESERVATION_COLUMNS, [_SLOT_HOURS, _SINCE, _NOTE], reservations),
+        _without_empty(_RESERVATION_COLUMNS, [_SLOT_HOURS, _SINCE, _NOTE], reservations),
         reservations,
         width,
     )

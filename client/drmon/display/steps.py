@@ -1,13 +1,22 @@
-"""A job's steps: their table, and the words for those that failed."""
+"""A job's steps: their table, and the phrases for steps that failed."""
 
 from collections.abc import Sequence
 
 from drmon.display.table import Column, footnote, table
-from drmon.display.units import counted, duration, first_few, in_words, marked, moment, plain, size
+from drmon.display.units import (
+    counted,
+    duration,
+    first_few,
+    in_words,
+    marked,
+    or_unknown,
+    size,
+    timestamp,
+)
 from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobInfo, JobSummary, StepInfo
 
-MOST_STEPS = 30
+MAX_STEPS = 30
 NAMED_STEPS = 3
 
 
@@ -15,8 +24,11 @@ def _ran_out_of_memory(step: StepInfo) -> bool:
     return step.cause == SubState.MEMORY_LIMIT or bool(step.oom_kills)
 
 
-def _killed(job: JobSummary) -> list[StepInfo]:
-    """Of its latest attempt. A summary has only the first steps that failed."""
+def _oom_killed_steps(job: JobSummary) -> list[StepInfo]:
+    """The latest attempt's steps that were killed for lack of memory.
+
+    A `JobSummary` has only the first few steps that failed.
+    """
     steps = job.steps if isinstance(job, JobInfo) and job.steps else job.failed_steps
     return [
         step
@@ -28,10 +40,10 @@ def _killed(job: JobSummary) -> list[StepInfo]:
 
 
 def step_hint(job: JobSummary) -> list[str]:
-    """What went wrong inside the job that its own state does not say."""
+    """A phrase for a failure inside the job that the job's own state does not show."""
     if job.job_sub_state == SubState.MEMORY_LIMIT:
         return []
-    if killed := _killed(job):
+    if killed := _oom_killed_steps(job):
         return [f"step {killed[0].step_id} out of memory"]
     if job.oom_kills:
         return ["OOM kill"]
@@ -39,7 +51,7 @@ def step_hint(job: JobSummary) -> list[str]:
 
 
 def memory_warning(job: JobSummary) -> str | None:
-    if killed := _killed(job):
+    if killed := _oom_killed_steps(job):
         names = [
             s.step_id + (f" ({s.name})" if s.name not in (None, s.step_id) else "") for s in killed
         ]
@@ -50,22 +62,22 @@ def memory_warning(job: JobSummary) -> str | None:
         return None
     though = ", though the job's script succeeded" if job.job_state is JobState.DONE else ""
     limit = job.enforced.memory_limit if job.enforced else None
-    own = killed[0].memory_limit if killed else None
+    step_limit = killed[0].memory_limit if killed else None
     advice = f" The job's limit is {size(limit)}." if limit else ""
-    if own and size(own) != size(limit):
-        advice = f" Step {killed[0].step_id} was held to {size(own)} on a node.{advice}"
+    if step_limit and size(step_limit) != size(limit):
+        advice = f" Step {killed[0].step_id} was held to {size(step_limit)} on a node.{advice}"
     return f"{who} killed for lack of memory{though}.{advice}"
 
 
 def shown_steps(steps: Sequence[StepInfo]) -> list[StepInfo]:
-    """Those that were killed for memory, failed or still run, and then the latest, in order."""
+    """Up to MAX_STEPS, in order: steps killed for memory, running or failed, then the latest."""
 
-    def interest(place: int) -> tuple[bool, bool, bool, int]:
-        step = steps[place]
+    def priority(index: int) -> tuple[bool, bool, bool, int]:
+        step = steps[index]
         failed, running = step.state is JobState.FAILED, step.state is JobState.RUNNING
-        return _ran_out_of_memory(step), running, failed, place
+        return _ran_out_of_memory(step), running, failed, index
 
-    return [steps[place] for place in sorted(sorted(range(len(steps)), key=interest)[-MOST_STEPS:])]
+    return [steps[index] for index in sorted(sorted(range(len(steps)), key=priority)[-MAX_STEPS:])]
 
 
 def _ending(step: StepInfo) -> list[str]:
@@ -86,14 +98,14 @@ def _elapsed(step: StepInfo) -> str:
 _ATTEMPT: Column[StepInfo] = Column("ATTEMPT", lambda step: str(step.attempt), right=True)
 _COLUMNS: list[Column[StepInfo]] = [
     Column("STEP", lambda step: step.step_id),
-    Column("NAME", lambda step: plain(step.name), least=10),
+    Column("NAME", lambda step: or_unknown(step.name), min_width=10),
     Column(
         "STATE",
         lambda step: step.state,
         colour=lambda step: "red" if step.state is JobState.FAILED else None,
     ),
-    Column("END", _ending, least=13, wraps=True),
-    Column("STARTED", lambda step: moment(step.start_time), spare=1),
+    Column("END", _ending, min_width=13, wraps=True),
+    Column("STARTED", lambda step: timestamp(step.start_time), drop_order=1),
     Column("ELAPSED", _elapsed, right=True),
     Column(
         "CPU",

@@ -1,7 +1,7 @@
-"""Lays out tables and labelled lines within a width, or whole when there is none.
+"""Lays out tables and labelled lines to fit a width. With a width of None, nothing is cut.
 
-rich's own tables cut figures to fit and take seconds for a cluster's jobs, so this uses only
-its measure of text.
+rich's own tables cut figures to fit, and take seconds for a cluster's jobs, so only its functions
+for measuring text are used.
 """
 
 import unicodedata
@@ -27,17 +27,17 @@ class Column(Generic[Row]):
     title: str
     cell: Callable[[Row], Cell]
     right: bool = False
-    #: The width that it may shrink to. Without one it is never cut, as befits an id or a figure.
-    least: int | None = None
-    #: Go on to further lines, rather than be cut.
+    #: The width that the column may shrink to. None means never cut, as for ids and figures.
+    min_width: int | None = None
+    #: Wrap a long cell over several lines instead of cutting it.
     wraps: bool = False
-    #: Columns with the highest value are the first to be left out; those with 0 never are.
-    spare: int = 0
+    #: When space is short, columns with the highest value are dropped first. 0 is never dropped.
+    drop_order: int = 0
     colour: Callable[[Row], str | None] = lambda row: None
 
 
-def as_text(text: str) -> str:
-    """Spell out whatever would steer a terminal or reorder a line."""
+def escape_controls(text: str) -> str:
+    """Escape characters that could control a terminal or reorder a line."""
     if text.isprintable():
         return text
     return "".join(
@@ -46,34 +46,34 @@ def as_text(text: str) -> str:
 
 
 def table(columns: Sequence[Column[Row]], rows: Sequence[Row], width: int | None) -> list[str]:
-    """A heading, then each row. With no width, each row is one line and nothing is left out."""
+    """A heading, then the rows. With no width, each row is one line and no column is dropped."""
     cells = {column: [_items(column.cell(row)) for row in rows] for column in columns}
     widths = {
         column: max(map(cell_len, [column.title, *map(_SEPARATOR.join, cells[column])]))
         for column in columns
     }
-    lost = []
+    dropped = []
     if width is not None:
         empty = {c for c in columns if all(cell == [UNKNOWN] for cell in cells[c])}
         widths = _fit(widths, empty, width)
-        lost = [c.title for c in columns if c not in widths and c not in empty]
+        dropped = [c.title for c in columns if c not in widths and c not in empty]
     lines = [click.style(_line(widths, [c.title for c in widths], {}), bold=True)]
     for index, row in enumerate(rows):
-        parts = [_shape(cells[c][index], widths[c], wraps=c.wraps) for c in widths]
+        parts = [_cell_lines(cells[c][index], widths[c], wraps=c.wraps) for c in widths]
         colours = {c: c.colour(row) for c in widths}
         for depth in range(max(map(len, parts))):
             lines.append(
                 _line(widths, [p[depth] if depth < len(p) else "" for p in parts], colours)
             )
-    if lost and width:
-        words = f"No room for {_SEPARATOR.join(lost)}; pipe to `less -S` to see all.".split()
-        lines += [click.style(line, dim=True) for line in _pack(words, width, " ")]
+    if dropped and width:
+        words = f"No room for {_SEPARATOR.join(dropped)}; pipe to `less -S` to see all.".split()
+        lines += [click.style(line, dim=True) for line in _wrap(words, width, " ")]
     return lines
 
 
 def labelled(pairs: Iterable[tuple[str, Cell]], width: int | None) -> list[str]:
-    """Labels down the left, each with its value. Long values go on to further lines."""
-    values = [(as_text(label), cell) for label, cell in pairs]
+    """One label and its value on each line. A long value wraps."""
+    values = [(escape_controls(label), cell) for label, cell in pairs]
     indent = max(cell_len(label) for label, _ in values) + len(GAP)
     lines = []
     for label, cell in values:
@@ -81,9 +81,9 @@ def labelled(pairs: Iterable[tuple[str, Cell]], width: int | None) -> list[str]:
         if width is None:
             parts = [_SEPARATOR.join(items)]
         elif isinstance(cell, str):
-            parts = _pack(items[0].split(" "), max(width - indent, 10), " ")
+            parts = _wrap(items[0].split(" "), max(width - indent, 10), " ")
         else:
-            parts = _pack(items, max(width - indent, 10), _SEPARATOR)
+            parts = _wrap(items, max(width - indent, 10), _SEPARATOR)
         lines.append(click.style(set_cell_size(label, indent), bold=True) + parts[0])
         lines += [" " * indent + part for part in parts[1:]]
     return lines
@@ -100,8 +100,8 @@ def sections(*titled: tuple[str, list[str]]) -> list[str]:
 
 
 def paragraph(text: str, width: int | None) -> list[str]:
-    text = as_text(text)
-    return [text] if width is None else _pack(text.split(" "), max(width, 10), " ")
+    text = escape_controls(text)
+    return [text] if width is None else _wrap(text.split(" "), max(width, 10), " ")
 
 
 def footnote(text: str, width: int | None) -> list[str]:
@@ -110,21 +110,21 @@ def footnote(text: str, width: int | None) -> list[str]:
 
 def _items(cell: Cell) -> list[str]:
     items = [cell] if isinstance(cell, str) else cell
-    return [as_text(item) for item in items if item] or [UNKNOWN]
+    return [escape_controls(item) for item in items if item] or [UNKNOWN]
 
 
 def _fit(
     natural: Mapping[Column[Row], int], empty: set[Column[Row]], room: int
 ) -> dict[Column[Row], int]:
-    """Leave columns out until the rest can shrink to fit, then share out what is left."""
-    widths = {c: min(w, max(c.least or w, len(c.title))) for c, w in natural.items()}
+    """Drop columns until the rest fit at their minimum widths, then share out the spare room."""
+    widths = {c: min(w, max(c.min_width or w, len(c.title))) for c, w in natural.items()}
 
     def slack(sizes: Mapping[Column[Row], int]) -> int:
         return room - sum(sizes[c] for c in widths) - len(GAP) * (len(widths) - 1)
 
-    for column in sorted(natural, key=lambda c: (c in empty, c.spare), reverse=True):
-        # A column of dashes is not worth cutting another's text for.
-        if column.spare and slack(natural if column in empty else widths) < 0:
+    for column in sorted(natural, key=lambda c: (c in empty, c.drop_order), reverse=True):
+        # Drop a column that has only dashes before cutting any other column's text.
+        if column.drop_order and slack(natural if column in empty else widths) < 0:
             del widths[column]
     for _ in range(slack(widths)):
         if short := [c for c in widths if widths[c] < natural[c]]:
@@ -132,13 +132,13 @@ def _fit(
     return widths
 
 
-def _shape(items: list[str], width: int, *, wraps: bool) -> list[str]:
+def _cell_lines(items: list[str], width: int, *, wraps: bool) -> list[str]:
     text = _SEPARATOR.join(items)
     if cell_len(text) <= width:
         return [text]
     if wraps:
-        return _pack(items, width, _SEPARATOR)
-    # Whole items and a count of the rest: a cut `node1:12` would read as `node1:1`.
+        return _wrap(items, width, _SEPARATOR)
+    # Show whole items and a count of the rest: a cut `node1:12` would read as `node1:1`.
     shown = items[:1]
     for item in items[1:-1]:
         if cell_len(f"{_SEPARATOR.join([*shown, item])} (+{len(items) - len(shown) - 1})") > width:
@@ -151,14 +151,14 @@ def _shape(items: list[str], width: int, *, wraps: bool) -> list[str]:
     return [text + rest]
 
 
-def _pack(items: list[str], width: int, separator: str) -> list[str]:
-    """Fill lines with whole items. Only one that is longer than a line is broken."""
+def _wrap(items: list[str], width: int, separator: str) -> list[str]:
+    """Fill lines with whole items. An item is split only if it is longer than a line."""
     lines: list[str] = []
     for item in items:
         if lines and cell_len(lines[-1] + separator + item) <= width:
             lines[-1] += separator + item
         elif cell_len(item) > width and " " in item:
-            lines += _pack(item.split(" "), width, " ")
+            lines += _wrap(item.split(" "), width, " ")
         else:
             lines += chop_cells(item, width) or [""]
     return lines

@@ -4,32 +4,36 @@ from collections.abc import Callable, Sequence
 
 from drmon.display.steps import shown_steps
 from drmon.display.table import Column, footnote, table
-from drmon.display.units import UNKNOWN, duration, marked, moment, percent, plain, size
+from drmon.display.units import UNKNOWN, duration, marked, or_unknown, percent, size, timestamp
 from drmon_schemas.enums import Role, Total
 from drmon_schemas.gpus import GpuUsage
 from drmon_schemas.jobs import JobInfo, TaskUsage
 
 
 def _figure(
-    title: str, text: Callable[[TaskUsage], str], spare: int, key: Total | None = None
+    title: str, text: Callable[[TaskUsage], str], drop_order: int, key: Total | None = None
 ) -> Column[TaskUsage]:
     def cell(task: TaskUsage) -> str:
         return marked(text(task), stale=task.stale, partial=key in (task.floors or ()))
 
-    return Column(title, cell, right=True, spare=spare)
+    return Column(title, cell, right=True, drop_order=drop_order)
 
 
-_ATTEMPT: Column[TaskUsage] = Column("ATTEMPT", lambda task: plain(task.attempt), right=True)
+_ATTEMPT: Column[TaskUsage] = Column("ATTEMPT", lambda task: or_unknown(task.attempt), right=True)
 _WAIT = _figure("WAIT", lambda task: percent(task.run_queue_wait), 1)
-# It wraps, since a list that is cut would name other CPUs.
+# This column wraps, because a cut list would name different CPUs.
 _AFFINITY: Column[TaskUsage] = Column(
-    "AFFINITY", lambda task: (task.cpu_affinity or "").split(","), least=10, wraps=True, spare=2
+    "AFFINITY",
+    lambda task: (task.cpu_affinity or "").split(","),
+    min_width=10,
+    wraps=True,
+    drop_order=2,
 )
 _COLUMNS: list[Column[TaskUsage]] = [
     _ATTEMPT,
-    Column("TASK", lambda task: task.task_id, least=14),
-    Column("HOST", lambda task: task.machine_name, least=14),
-    Column("ROLE", lambda task: task.role.lower(), spare=9),
+    Column("TASK", lambda task: task.task_id, min_width=14),
+    Column("HOST", lambda task: task.machine_name, min_width=14),
+    Column("ROLE", lambda task: task.role.lower(), drop_order=9),
     _figure("CPU", lambda task: duration(task.cpu_time), 0, Total.CPU_TIME),
     _WAIT,
     _AFFINITY,
@@ -38,9 +42,9 @@ _COLUMNS: list[Column[TaskUsage]] = [
     _figure("VIRTUAL", lambda task: size(task.virtual_memory), 8),
     _figure("READ", lambda task: size(task.read_bytes), 5, Total.READ_BYTES),
     _figure("WRITTEN", lambda task: size(task.written_bytes), 4, Total.WRITTEN_BYTES),
-    _figure("PROCS", lambda task: plain(task.processes), 6),
-    Column("SOURCE", lambda task: task.source, spare=10),
-    Column("ENDED", lambda task: moment(task.finish_time), spare=7),
+    _figure("PROCS", lambda task: or_unknown(task.processes), 6),
+    Column("SOURCE", lambda task: task.source, drop_order=10),
+    Column("ENDED", lambda task: timestamp(task.finish_time), drop_order=7),
 ]
 
 
@@ -78,15 +82,18 @@ def _gpu_notes(gpu: GpuUsage) -> list[str]:
 
 
 _GPU_COLUMNS: list[Column[GpuUsage]] = [
-    Column("HOST", lambda gpu: gpu.machine_name, least=14),
-    Column("GPU", lambda gpu: plain(gpu.index), right=True),
-    Column("MODEL", lambda gpu: plain(gpu.name), least=12, spare=2),
+    Column("HOST", lambda gpu: gpu.machine_name, min_width=14),
+    Column("GPU", lambda gpu: or_unknown(gpu.index), right=True),
+    Column("MODEL", lambda gpu: or_unknown(gpu.name), min_width=12, drop_order=2),
     Column("BUSY", lambda gpu: percent(gpu.utilization), right=True),
     Column("MEMORY", lambda gpu: size(gpu.memory), right=True),
     Column(
-        "POWER", lambda g: UNKNOWN if g.power is None else f"{g.power:.0f}W", right=True, spare=1
+        "POWER",
+        lambda g: UNKNOWN if g.power is None else f"{g.power:.0f}W",
+        right=True,
+        drop_order=1,
     ),
-    Column("NOTE", _gpu_notes, least=8, wraps=True),
+    Column("NOTE", _gpu_notes, min_width=8, wraps=True),
 ]
 
 

@@ -1,4 +1,4 @@
-"""Writes to the standard streams. Results go to the output, and remarks to the error stream."""
+"""Writes results to standard output, and remarks to standard error."""
 
 import io
 import os
@@ -9,15 +9,15 @@ from collections.abc import Iterable
 
 import click
 
-from drmon.display.table import as_text
+from drmon.display.table import escape_controls
 from drmon_schemas.codec import encode
 
-# JSON may hold DEL and the C1 controls as they are, and terminals obey some of those.
+# JSON allows DEL and the C1 controls unescaped, and terminals act on some of them.
 _UNESCAPED_CONTROL = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 
 def width() -> int | None:
-    """None for a pipe or a file, which get everything."""
+    """The terminal's width, or None for a pipe or a file, whose output is never cut."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
@@ -39,4 +39,4 @@ def show_bytes(data: bytes) -> None:
 
 def remark(*lines: str) -> None:
     for line in lines:
-        click.echo(as_text(line), err=True)
+        click.echo(escape_controls(line), err=True)

@@ -6,43 +6,43 @@ from typing import NamedTuple
 
 from drmon.display.jobs import detail, some_hosts
 from drmon.display.table import Column, footnote, table
-from drmon.display.units import UNKNOWN, duration, hosts, in_words, moment, plain
+from drmon.display.units import UNKNOWN, duration, hosts, in_words, or_unknown, timestamp
 from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StateChange, Stretch
 
 _HELD = (JobState.QUEUED_HELD, JobState.REQUEUED_HELD)
 
 
-class _Step(NamedTuple):
+class _Entry(NamedTuple):
     when: float | None
     what: list[str]
 
 
 def timeline(job: JobInfo, width: int | None) -> list[str]:
-    steps = list(_life(job))
+    entries = list(_lifecycle(job))
     for when, changes in itertools.groupby(job.alterations, lambda change: change.when):
         first, *others = (change.field for change in changes)
-        _insert(steps, when, [f"altered {first}", *others])
-    for when, what in _pauses(job.state_changes):
-        _insert(steps, when, what)
-    if all(step.when is None for step in steps):
+        _insert(entries, when, [f"altered {first}", *others])
+    for when, what in _holds_and_suspensions(job.state_changes):
+        _insert(entries, when, what)
+    if all(entry.when is None for entry in entries):
         return []
-    gaps = [UNKNOWN, *(_gap(a.when, b.when) for a, b in itertools.pairwise(steps))]
+    gaps = [UNKNOWN, *(_gap(a.when, b.when) for a, b in itertools.pairwise(entries))]
     columns: list[Column[int]] = [
-        Column("TIME", lambda i: moment(steps[i].when)),
-        Column("AFTER", lambda i: gaps[i], right=True, spare=1),
-        Column("EVENT", lambda i: steps[i].what, least=16, wraps=True),
+        Column("TIME", lambda i: timestamp(entries[i].when)),
+        Column("AFTER", lambda i: gaps[i], right=True, drop_order=1),
+        Column("EVENT", lambda i: entries[i].what, min_width=16, wraps=True),
     ]
-    return table(columns, range(len(steps)), width)
+    return table(columns, range(len(entries)), width)
 
 
-def _insert(steps: list[_Step], when: float, what: list[str]) -> None:
-    # The life keeps its own order, because its times come from several machines' clocks.
-    later = (i for i, step in enumerate(steps) if step.when is not None and step.when > when)
-    steps.insert(next(later, len(steps)), _Step(when, what))
+def _insert(entries: list[_Entry], when: float, what: list[str]) -> None:
+    # Entries are not sorted by time, because their times come from several machines' clocks.
+    later = (i for i, entry in enumerate(entries) if entry.when is not None and entry.when > when)
+    entries.insert(next(later, len(entries)), _Entry(when, what))
 
 
-def _pauses(changes: list[StateChange]) -> Iterator[tuple[float, list[str]]]:
+def _holds_and_suspensions(changes: list[StateChange]) -> Iterator[tuple[float, list[str]]]:
     """Holds and suspensions, with the times at which drmon saw them begin and end."""
     before = None
     for change in changes:
@@ -59,46 +59,47 @@ def _pauses(changes: list[StateChange]) -> Iterator[tuple[float, list[str]]]:
 
 
 def _gap(before: float | None, after: float | None) -> str:
-    """Schedulers round to seconds, so a step can seem to come a moment before the last."""
+    """The time between two entries. Schedulers round to seconds, so up to 1 s backwards is 0."""
     if before is None or after is None or after < before - 1:
         return UNKNOWN
     return duration(int(max(0, after - before)))
 
 
-def _life(job: JobSummary) -> Iterator[_Step]:
+def _lifecycle(job: JobSummary) -> Iterator[_Entry]:
+    """The job's submission, each attempt's start and end, and the job's end."""
     origin = f" from {job.submission_machine}" if job.submission_machine else ""
-    yield _Step(job.submission_time, [f"submitted{origin}"])
+    yield _Entry(job.submission_time, [f"submitted{origin}"])
     ended = job.job_state in TERMINATED or job.job_sub_state == SubState.NO_END_RECORD
     for attempt in job.attempts:
         last = attempt is job.attempts[-1]
-        yield from _beginning(attempt, numbered=len(job.attempts) > 1)
-        # The job's own end tells of the last attempt's, unless it waited again in between.
+        yield from _attempt_start(attempt, numbered=len(job.attempts) > 1)
+        # The job's end stands for its last attempt's end, unless the job waited again in between.
         waited = attempt.cause == SubState.RESCHEDULED or (
             (attempt.finish_time or float("inf")) < (job.finish_time or 0)
         )
         if not last or (waited if ended else attempt.cause or job.job_state.startswith("REQUEUED")):
             cause = in_words(attempt.cause or "")
-            yield _Step(attempt.finish_time, [f"attempt {attempt.attempt} ended", cause])
+            yield _Entry(attempt.finish_time, [f"attempt {attempt.attempt} ended", cause])
     if not job.attempts and job.start_time is not None:
-        yield _Step(job.start_time, ["started"])
+        yield _Entry(job.start_time, ["started"])
     if ended:
-        yield _Step(job.finish_time, [job.job_state, *detail(job)])
+        yield _Entry(job.finish_time, [job.job_state, *detail(job)])
 
 
-def _beginning(attempt: AttemptInfo, *, numbered: bool) -> Iterator[_Step]:
+def _attempt_start(attempt: AttemptInfo, *, numbered: bool) -> Iterator[_Entry]:
     which = f"attempt {attempt.attempt} " if numbered else ""
     where = some_hosts(attempt.allocated_machines)
     if attempt.dispatch_time is not None or attempt.start_time is None:
-        yield _Step(attempt.dispatch_time, [f"{which}dispatched{where and f' to {where}'}"])
+        yield _Entry(attempt.dispatch_time, [f"{which}dispatched{where and f' to {where}'}"])
         which = where = ""
     if attempt.start_time is not None:
-        yield _Step(attempt.start_time, [f"{which}started{where and f' on {where}'}"])
+        yield _Entry(attempt.start_time, [f"{which}started{where and f' on {where}'}"])
 
 
-MOST_STRETCHES = 20
+MAX_ALLOCATION_ROWS = 20
 
 
-class _Row(NamedTuple):
+class _AllocationRow(NamedTuple):
     attempt: AttemptInfo
     stretch: Stretch
 
@@ -109,15 +110,17 @@ class _Row(NamedTuple):
 
 
 def former_hosts(job: JobSummary) -> list[str]:
-    """Those that its latest attempt gave up when it was resized."""
+    """The hosts that the latest attempt gave up when it was resized."""
     held = {share.machine_name for share in job.allocated_machines}
     stretches = job.attempts[-1].stretches if job.attempts and held else []
     ever = dict.fromkeys(share.machine_name for each in stretches for share in each.machines)
     return [name for name in ever if name not in held]
 
 
-def stretch_table(job: JobSummary, width: int | None) -> list[str]:
-    def state(row: _Row) -> list[str]:
+def allocation_table(job: JobSummary, width: int | None) -> list[str]:
+    """A row for each period of one size and state. Empty if never suspended or resized."""
+
+    def state(row: _AllocationRow) -> list[str]:
         paused, length = row.stretch.suspended_time, row.length
         whole = (
             job.job_state is JobState.SUSPENDED if length is None else paused > max(0, length - 1)
@@ -127,24 +130,24 @@ def stretch_table(job: JobSummary, width: int | None) -> list[str]:
         freed = "slots freed" if row.attempt.suspension_frees_slots else ""
         return ["suspended" if whole else f"suspended for {duration(paused)}", freed]
 
-    rows = [_Row(attempt, each) for attempt in job.attempts for each in attempt.stretches]
+    rows = [_AllocationRow(attempt, each) for attempt in job.attempts for each in attempt.stretches]
     if not any(row.attempt.stretches[1:] or row.stretch.suspended_time for row in rows):
         return []
-    wanted: list[tuple[object, Column[_Row]]] = [
+    wanted: list[tuple[object, Column[_AllocationRow]]] = [
         (job.attempts[1:], Column("ATTEMPT", lambda row: str(row.attempt.attempt), right=True)),
-        (True, Column("FROM", lambda row: moment(row.stretch.start))),
+        (True, Column("FROM", lambda row: timestamp(row.stretch.start))),
         (True, Column("FOR", lambda row: duration(row.length), right=True)),
-        (True, Column("STATE", state, least=12, wraps=True)),
-        (True, Column("SLOTS", lambda row: plain(row.stretch.slots), right=True)),
+        (True, Column("STATE", state, min_width=12, wraps=True)),
+        (True, Column("SLOTS", lambda row: or_unknown(row.stretch.slots), right=True)),
         (any(row.stretch.gpus for row in rows), Column("GPUS", _gpus, right=True)),
-        (True, Column("HOSTS", lambda row: hosts(row.stretch.machines), least=12, wraps=True)),
+        (True, Column("HOSTS", lambda row: hosts(row.stretch.machines), min_width=12, wraps=True)),
     ]
-    lines = table([column for shown, column in wanted if shown], rows[-MOST_STRETCHES:], width)
-    if len(rows) > MOST_STRETCHES:
-        note = f"The last {MOST_STRETCHES} of {len(rows):,}. --json has all."
+    lines = table([column for shown, column in wanted if shown], rows[-MAX_ALLOCATION_ROWS:], width)
+    if len(rows) > MAX_ALLOCATION_ROWS:
+        note = f"The last {MAX_ALLOCATION_ROWS} of {len(rows):,}. --json has all."
         lines += footnote(note, width)
     return lines
 
 
-def _gpus(row: _Row) -> str:
-    return plain(None if row.stretch.gpus is None else f"{row.stretch.gpus:g}")
+def _gpus(row: _AllocationRow) -> str:
+    return or_unknown(None if row.stretch.gpus is None else f"{row.stretch.gpus:g}")

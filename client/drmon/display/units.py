@@ -1,4 +1,4 @@
-"""Figures in human units. An unknown one is "-", never 0."""
+"""Formats figures in readable units. An unknown figure is "-", never 0."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ _PERIODS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _SIZES = ("KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
-def plain(value: object) -> str:
+def or_unknown(value: object) -> str:
     return UNKNOWN if value is None or value == "" else str(value)
 
 
@@ -41,7 +41,7 @@ def exact_duration(seconds: float | None) -> str:
 
 
 def hours(seconds: float | None) -> str:
-    """A bare number of hours. Rounding never makes a little into none."""
+    """A number of hours, with no unit. A small amount is `<0.01`, never 0."""
     if seconds is None:
         return UNKNOWN
     count = seconds / 3600
@@ -66,22 +66,22 @@ def size(count: float | None) -> str:
     return f"{count:.1f}{unit}" if count < 99.95 else f"{count:.0f}{unit}"
 
 
-def moment(instant: float | None, *, seconds: bool = True) -> str:
-    """In the reader's time zone."""
+def timestamp(instant: float | None, *, seconds: bool = True) -> str:
+    """A Unix time in the local zone."""
     if instant is None:
         return UNKNOWN
     return time.strftime(f"%Y-%m-%d %H:%M{':%S' if seconds else ''}", time.localtime(instant))
 
 
-def share(used: int | None, total: int | None) -> str:
-    return UNKNOWN if used is None and total is None else f"{plain(used)}/{plain(total)}"
+def used_of(used: int | None, total: int | None) -> str:
+    return UNKNOWN if used is None and total is None else f"{or_unknown(used)}/{or_unknown(total)}"
 
 
 def occupancy(used: int | None, offered: int | None) -> str:
-    """A host that is disabled offers fewer slots than its jobs still hold."""
+    """Used slots out of those offered. A disabled host offers fewer than its jobs still hold."""
     if used is not None and offered is not None and used > offered:
         return f"{used} ({offered} on offer)"
-    return share(used, offered)
+    return used_of(used, offered)
 
 
 def counted(count: int, noun: str) -> str:
@@ -102,13 +102,14 @@ def hosts(allocation: Iterable[SlotInfo]) -> list[str]:
 
 
 def marked(figure: str, *, stale: bool = False, partial: bool = False) -> str:
+    """Append `+` to a figure that is a lower bound, and `?` to one that is stale."""
     if figure == UNKNOWN:
         return figure
     return figure + PARTIAL * partial + STALE * stale
 
 
 def legend(*, stale: bool = False, partial: bool = False) -> list[str]:
-    """What the marks in use mean."""
+    """A line that explains each of the marks in use."""
     meanings = {
         f"{PARTIAL} after a figure: at least this much; some may not have been seen.": partial,
         f"{STALE} stale: the last known value; no fresh report has come.": stale,

@@ -1,4 +1,4 @@
-"""Checks the batch system, by doing once what an agent does."""
+"""Checks the batch system by running one poll or one survey, as an agent does."""
 
 import os
 import time
@@ -13,42 +13,42 @@ from drmon_agents.systems.registry import SYSTEMS, find_system
 from drmon_bus.config.settings import SchedulerSettings
 
 _VARIABLES = " or ".join(system.variable for system in SYSTEMS.values())
-_SHOW_THE_WAY = f"set {_VARIABLES}; for the units, in /etc/drmon/environment"
+_SET_VARIABLES = f"set {_VARIABLES}; for the units, in /etc/drmon/environment"
 
 
 def check_node(node: Node | None, name: str) -> Iterator[Finding]:
     if node is None:
         text = f"no batch system was found, so {name} shows only local jobs"
-        yield Finding(Grade.SKIP, "tasks", text, f"if there is one, {_SHOW_THE_WAY}")
+        yield Finding(Grade.SKIP, "tasks", text, f"if there is one, {_SET_VARIABLES}")
     elif not node.runs_here():
         text = f"the batch system's daemon was not found on {name}"
         yield Finding(Grade.WARN, "tasks", text, "on a compute node, start it")
     elif not (survey := node.survey()).complete:
-        cure = "run the agent with the unit's capabilities; on Grid Engine, try --execd-spool"
-        yield Finding(Grade.FAIL, "tasks", f"the tasks on {name} cannot all be listed", cure)
+        fix = "run the agent with the unit's capabilities; on Grid Engine, try --execd-spool"
+        yield Finding(Grade.FAIL, "tasks", f"the tasks on {name} cannot all be listed", fix)
     else:
         yield Finding(Grade.OK, "tasks", f"{len(survey.tasks)} running on {name}")
 
 
-async def check_scheduler(settings: SchedulerSettings, *, needed: bool) -> AsyncIterator[Finding]:
+async def check_scheduler(settings: SchedulerSettings, *, expected: bool) -> AsyncIterator[Finding]:
     if (system := find_system(settings)) is None:
-        grade = Grade.FAIL if needed or settings.scheduler else Grade.SKIP
-        cure = f"if this is a submit host, {_SHOW_THE_WAY}"
-        yield Finding(grade, "commands", "no batch system's commands were found", cure)
+        grade = Grade.FAIL if expected or settings.scheduler else Grade.SKIP
+        fix = f"if this is a submit host, {_SET_VARIABLES}"
+        yield Finding(grade, "commands", "no batch system's commands were found", fix)
         return
     scheduler = system.scheduler(settings, SavedState())
     began = time.monotonic()
     try:
         poll = await scheduler.poll(())
     except PollError as error:
-        cure = "see that the scheduler is up, and that this user may query it from this host"
-        yield Finding(Grade.FAIL, "commands", str(error), cure)
+        fix = "see that the scheduler is up, and that this user may query it from this host"
+        yield Finding(Grade.FAIL, "commands", str(error), fix)
         return
     took = time.monotonic() - began
     text = f"{system.name} listed {len(poll.jobs)} jobs and {len(poll.machines)} machines"
     if took * REST_FACTOR > settings.interval:
-        cure = "polls will come less often than --interval says; raise it"
-        yield Finding(Grade.WARN, "commands", f"{text}, but took {took:.1f} s", cure)
+        fix = "polls will come less often than --interval says; raise it"
+        yield Finding(Grade.WARN, "commands", f"{text}, but took {took:.1f} s", fix)
     else:
         yield Finding(Grade.OK, "commands", f"{text} in {took:.1f} s")
     if poll.restricted:

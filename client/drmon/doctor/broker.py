@@ -1,4 +1,4 @@
-"""Checks the broker, the login's rights there, the way to the daemon and back, and the clock."""
+"""Checks the broker, the login's rights on it, a round trip to the daemon, and the clock."""
 
 import asyncio
 import contextlib
@@ -16,29 +16,29 @@ from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Ping, Receipt, Status
 from drmon_schemas.topics import Channel, Kind, Sender, Topics
 
-PATIENCE = 3.0
-_GLANCE = 0.02
+REPLY_TIMEOUT = 3.0
+_POLL_INTERVAL = 0.02
 _NAMED_HOSTS = 5
-_DAEMONS_TREES = ("daemon", "receipts", "jobs", "machines/-", "reservations/-")
-#: Valid on a host's status topic, where it does nothing if no host has that name.
-_PROBE = encode(Status(online=False))
-_ACL = "compare the broker's ACL with deploy/mosquitto/services.acl"
+_DAEMON_SUBTREES = ("daemon", "receipts", "jobs", "machines/-", "reservations/-")
+#: The probes' payload. It is a valid host status, and has no effect if no host has that name.
+_PAYLOAD = encode(Status(online=False))
+_CHECK_ACL = "compare the broker's ACL with deploy/mosquitto/services.acl"
 
 
 async def check_brokers(
     access: Access, topics: Topics, sender: Sender | None
 ) -> AsyncIterator[Finding]:
-    """`sender` is None for the daemon."""
+    """Check each broker with the login of `sender`, which is None for the daemon's login."""
     for broker in access.brokers:
-        visit = _Visit(access._replace(brokers=(broker,)), topics, sender)
-        async with visit.link.open():
-            await _until(lambda: visit.link.connected.is_set() or visit.link.complaints, 60)  # noqa: B023
-            if complaint := visit.link.complaints.get(broker):
-                cure = "start the broker, or give its address with --broker"
-                yield Finding.of(Grade.FAIL, "broker", f"{broker}: {complaint}", cure)
+        probe = _BrokerProbe(access._replace(brokers=(broker,)), topics, sender)
+        async with probe.link.open():
+            await _until(lambda: probe.link.connected.is_set() or probe.link.complaints, 60)  # noqa: B023
+            if complaint := probe.link.complaints.get(broker):
+                fix = "start the broker, or give its address with --broker"
+                yield Finding.of(Grade.FAIL, "broker", f"{broker}: {complaint}", fix)
                 continue
             yield _connected(broker)
-            for finding in await visit.probe(exposed=not broker.address.is_loopback):
+            for finding in await probe.run(exposed=not broker.address.is_loopback):
                 yield finding
 
 
@@ -48,106 +48,119 @@ def _connected(broker: Broker) -> Finding:
     return Finding(Grade.WARN, "broker", f"{broker} has no TLS", "see docs/admin/broker.md")
 
 
-async def _until(condition: Callable[[], object], seconds: float = PATIENCE) -> None:
+async def _until(condition: Callable[[], object], seconds: float = REPLY_TIMEOUT) -> None:
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:  # noqa: ASYNC110
-        await asyncio.sleep(_GLANCE)
+        await asyncio.sleep(_POLL_INTERVAL)
 
 
-class _Visit:
-    """Its probes are not retained, and no service or subscriber acts on them."""
+class _BrokerProbe:
+    """Publishes test messages, and sees which come back. None is retained or acted on."""
 
     def __init__(self, access: Access, topics: Topics, sender: Sender | None) -> None:
         self._topics, self._sender = topics, sender
         self._nonce = f"doctor-{secrets.token_hex(6)}"
-        self._heard: dict[str, bytes] = {}
-        self._answer: tuple[float, float] | None = None
+        self._received: dict[str, bytes] = {}
+        self._reply_times: tuple[float, float] | None = None
         self._unmeasured: dict[str, int] | None = None
-        trees = [str(sender)] if sender else _DAEMONS_TREES
-        self._own = [f"{topics.prefix}{tree}/{self._nonce}" for tree in trees]
+        trees = [str(sender)] if sender else _DAEMON_SUBTREES
+        self._own_topics = [f"{topics.prefix}{tree}/{self._nonce}" for tree in trees]
         if not sender:
-            # The daemon reads what hosts write, and clears this topic when it retires one.
-            self._own.append(topics.of(Sender(Kind.HOST, self._nonce), Channel.STATUS))
-        self._foreign = f"{topics.prefix}{Sender(Kind.HOST, self._nonce)}/{self._nonce}"
-        filters = [*self._own, self._foreign, topics.daemon_status]
+            # The daemon must read hosts' topics, and write a host's status to clear it on
+            # retirement.
+            self._own_topics.append(topics.of(Sender(Kind.HOST, self._nonce), Channel.STATUS))
+        self._foreign_topic = f"{topics.prefix}{Sender(Kind.HOST, self._nonce)}/{self._nonce}"
+        filters = [*self._own_topics, self._foreign_topic, topics.daemon_status]
         filters += [topics.receipts(sender)] if sender else []
-        self.link = Link(access, subscriptions=filters, on_message=self._hear)
+        self.link = Link(access, subscriptions=filters, on_message=self._on_message)
 
-    async def probe(self, *, exposed: bool) -> list[Finding]:
-        # The foreign one goes first, so that it has had its chance once the others are back.
-        await self.link.publish(*(Message(topic, _PROBE) for topic in (self._foreign, *self._own)))
-        await _until(lambda: self._heard.keys() >= set(self._own))
+    async def run(self, *, exposed: bool) -> list[Finding]:
+        # The foreign topic goes first, so if the broker allows it, it is back before the others.
+        await self.link.publish(
+            *(Message(topic, _PAYLOAD) for topic in (self._foreign_topic, *self._own_topics))
+        )
+        await _until(lambda: self._received.keys() >= set(self._own_topics))
         if lost := [
-            topic.partition(self._nonce)[0] for topic in self._own if topic not in self._heard
+            topic.partition(self._nonce)[0]
+            for topic in self._own_topics
+            if topic not in self._received
         ]:
             text = f"the broker drops what this login publishes under {', '.join(lost)}"
-            cure = f"{_ACL}; {self._right_login()}"
-            return [Finding(Grade.FAIL, "ACL", text, cure)]
+            fix = f"{_CHECK_ACL}; {self._login_hint()}"
+            return [Finding(Grade.FAIL, "ACL", text, fix)]
         findings = [Finding(Grade.OK, "ACL", "this login can write and read its own topics")]
-        if self._foreign in self._heard and exposed:
-            findings.append(Finding(Grade.WARN, "ACL", "it can also write as any host", _ACL))
-        return findings + await (self._ping(self._sender) if self._sender else self._look())
+        if self._foreign_topic in self._received and exposed:
+            findings.append(Finding(Grade.WARN, "ACL", "it can also write as any host", _CHECK_ACL))
+        return findings + await (
+            self._ping(self._sender) if self._sender else self._check_daemon_status()
+        )
 
-    def _right_login(self) -> str:
+    def _login_hint(self) -> str:
         if self._sender and self._sender.kind is Kind.HOST:
             return "a host's login must be its machine's name"
         return f"the login there is {SCHEDULER_LOGIN if self._sender else DAEMON_LOGIN}"
 
-    async def _look(self) -> list[Finding]:
-        """The daemon's login may not ping. A daemon that has just started takes a moment."""
+    async def _check_daemon_status(self) -> list[Finding]:
+        """Read the status, as the daemon's login may not ping. A new daemon needs a moment."""
         await _until(self._daemon_is_up, 1)
         if self._daemon_is_up():
             return [Finding(Grade.OK, "daemon", "it says that it is up")]
-        cure = "start it; if it exits, its log says why (journalctl -u drmon-daemon)"
-        return [Finding(Grade.WARN, "daemon", f"none is up under {self._topics.prefix}", cure)]
+        fix = "start it; if it exits, its log says why (journalctl -u drmon-daemon)"
+        return [Finding(Grade.WARN, "daemon", f"none is up under {self._topics.prefix}", fix)]
 
     async def _ping(self, sender: Sender) -> list[Finding]:
         sent = time.time()
         topic = self._topics.of(sender, Channel.PING)
         await self.link.publish(Message(topic, encode(Ping(self._nonce))))
-        await _until(lambda: self._answer, PATIENCE if self._daemon_is_up() else 1)
-        if self._answer:
+        await _until(lambda: self._reply_times, REPLY_TIMEOUT if self._daemon_is_up() else 1)
+        if self._reply_times:
             answered = Finding(Grade.OK, "daemon", "it answered")
-            return [answered, *_clock(sent, *self._answer), *_measuring(self._unmeasured)]
+            return [
+                answered,
+                *_check_clock(sent, *self._reply_times),
+                *_check_measuring(self._unmeasured),
+            ]
         if self._daemon_is_up():
             text = "it says that it is up, but did not answer"
-            return [Finding(Grade.FAIL, "daemon", text, f"{_ACL}, and look in the daemon's log")]
-        cure = "start `drmon daemon`, with this broker and the same --cluster"
+            return [
+                Finding(Grade.FAIL, "daemon", text, f"{_CHECK_ACL}, and look in the daemon's log")
+            ]
+        fix = "start `drmon daemon`, with this broker and the same --cluster"
         return [
-            Finding(Grade.WARN, "daemon", f"none is up under {self._topics.prefix}", cure),
+            Finding(Grade.WARN, "daemon", f"none is up under {self._topics.prefix}", fix),
             Finding(Grade.SKIP, "clock", "there is no daemon to compare it with"),
         ]
 
     def _daemon_is_up(self) -> bool:
         with contextlib.suppress(InvalidMessageError):
-            return decode(self._heard.get(self._topics.daemon_status, b""), Status).online
+            return decode(self._received.get(self._topics.daemon_status, b""), Status).online
         return False
 
-    def _hear(self, message: Message) -> None:
-        self._heard[message.topic] = message.payload
+    def _on_message(self, message: Message) -> None:
+        self._received[message.topic] = message.payload
         with contextlib.suppress(InvalidMessageError):
             receipt = decode(message.payload, Receipt)
             if receipt.stream == self._nonce and receipt.time:
-                self._answer = receipt.time, time.time()
+                self._reply_times = receipt.time, time.time()
                 self._unmeasured = receipt.unmeasured_jobs
 
 
-def _measuring(unmeasured: dict[str, int] | None) -> Iterator[Finding]:
+def _check_measuring(unmeasured: dict[str, int] | None) -> Iterator[Finding]:
     if unmeasured:
         text = (
             f"the agent on {first_few(sorted(unmeasured), _NAMED_HOSTS)} cannot measure "
             f"{counted(sum(unmeasured.values()), 'running job')}, "
             "so the scheduler's figures stand in, if it has any"
         )
-        cure = "read that agent's log; after an upgrade of the batch system, upgrade drmon"
-        yield Finding(Grade.WARN, "measuring", text, cure)
+        fix = "read that agent's log; after an upgrade of the batch system, upgrade drmon"
+        yield Finding(Grade.WARN, "measuring", text, fix)
     elif unmeasured is not None:
         yield Finding(Grade.OK, "measuring", "the daemon knows of no job that an agent misses")
 
 
-def _clock(sent: float, theirs: float, answered: float) -> Iterator[Finding]:
-    """The daemon read its clock at some moment between the two readings here."""
-    ahead, behind = sent - theirs, theirs - answered
+def _check_clock(sent: float, daemon_time: float, answered: float) -> Iterator[Finding]:
+    """Compare the clocks. The daemon read its own at some time between `sent` and `answered`."""
+    ahead, behind = sent - daemon_time, daemon_time - answered
     if max(ahead, behind) <= CLOCK_TOLERANCE / 2:
         yield Finding(Grade.OK, "clock", "it agrees with the daemon's")
     else:

@@ -18,54 +18,56 @@ from drmon_bus.config.settings import DaemonSettings, ServiceSettings
 from drmon_bus.errors import FatalError
 from drmon_bus.mqtt.access import Access
 
-NOTICE = timedelta(days=30)
+WARN_BEFORE = timedelta(days=30)
 _HANDSHAKE_SECONDS = 10
-_HOW = "see docs/admin/install.md#what-setup-writes"
+_SEE_MANUAL = "see docs/admin/install.md#what-setup-writes"
 
 
-class _Used(NamedTuple):
-    what: str
+class _CertificateInUse(NamedTuple):
+    label: str
     certificate: x509.Certificate
-    cure: str
+    fix: str
 
 
 def check_certificates(settings: ServiceSettings, access: Access) -> Iterator[Finding]:
-    files = [(access.cert_file, f"renew it; {_HOW}")]
+    files = [(access.cert_file, f"renew it; {_SEE_MANUAL}")]
     if isinstance(settings, DaemonSettings):
-        files.append((settings.http_cert_file, f"renew it, and restart the daemon; {_HOW}"))
+        files.append((settings.http_cert_file, f"renew it, and restart the daemon; {_SEE_MANUAL}"))
     used = [
-        _Used(f"an issuer in {path}" if place else path, certificate, cure)
-        for path, cure in files
+        _CertificateInUse(f"an issuer in {path}" if place else path, certificate, fix)
+        for path, fix in files
         for place, certificate in enumerate(_read(path))
     ]
     used += (
-        _Used(f"that of {broker}", certificate, f"renew it, and restart the broker; {_HOW}")
+        _CertificateInUse(
+            f"that of {broker}", certificate, f"renew it, and restart the broker; {_SEE_MANUAL}"
+        )
         for broker in access.brokers
-        if broker.tls and (certificate := _presented(broker, access))
+        if broker.tls and (certificate := _broker_certificate(broker, access))
     )
-    cure = f"replace the CA's certificate on every machine; {_HOW}"
+    fix = f"replace the CA's certificate on every machine; {_SEE_MANUAL}"
     used += [
-        _Used(f"the CA in {access.ca_file}", certificate, cure)
-        for certificate in _authorities(_read(access.ca_file), [each.certificate for each in used])
+        _CertificateInUse(f"the CA in {access.ca_file}", certificate, fix)
+        for certificate in _relevant_cas(_read(access.ca_file), [each.certificate for each in used])
     ]
     now = datetime.now(UTC)
-    if faults := [fault for each in used if (fault := _fault(each, now))]:
+    if faults := [fault for each in used if (fault := _check_dates(each, now))]:
         yield from faults
     elif used:
         first = min(used, key=lambda each: each.certificate.not_valid_after_utc)
-        text = f"the first to expire is {first.what}, on "
+        text = f"the first to expire is {first.label}, on "
         yield Finding(Grade.OK, "certificate", text + _day(first.certificate.not_valid_after_utc))
 
 
 def _read(path: str) -> list[x509.Certificate]:
-    """Other checks report a file that cannot be loaded."""
+    """The file's certificates, or none if it cannot be loaded. Other checks report that."""
     with contextlib.suppress(OSError, ValueError, x509.InvalidVersion):
         return x509.load_pem_x509_certificates(Path(os.path.expanduser(path)).read_bytes())
     return []
 
 
-def _presented(broker: Broker, access: Access) -> x509.Certificate | None:
-    """It is not verified, since an expired one must be read too. Nothing is sent to the broker."""
+def _broker_certificate(broker: Broker, access: Access) -> x509.Certificate | None:
+    """The broker's certificate, unverified so that an expired one is read too. No data is sent."""
     with contextlib.suppress(OSError, ValueError, FatalError, x509.InvalidVersion):
         context = access.context()
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -77,35 +79,35 @@ def _presented(broker: Broker, access: Access) -> x509.Certificate | None:
     return None
 
 
-def _authorities(
+def _relevant_cas(
     trusted: list[x509.Certificate], issued: list[x509.Certificate]
 ) -> list[x509.Certificate]:
-    """Those that matter. A file may also have unrelated CAs, and a renewed CA's old certificate."""
+    """The CAs in the chains of `issued`. A CA file may also hold unrelated or replaced ones."""
     latest = {ca.subject: ca for ca in sorted(trusted, key=lambda ca: ca.not_valid_after_utc)}
     if len(latest) == 1:
         return list(latest.values())
     names = list(dict.fromkeys(certificate.issuer for certificate in issued))
-    # The list grows as it is walked, up to each root.
+    # The loop appends each issuer's own issuer, and so follows every chain to its root.
     for name in names:
         if name in latest and latest[name].issuer not in names:
             names.append(latest[name].issuer)
     return [latest[name] for name in names if name in latest]
 
 
-def _fault(used: _Used, now: datetime) -> Finding | None:
+def _check_dates(used: _CertificateInUse, now: datetime) -> Finding | None:
     start, end = used.certificate.not_valid_before_utc, used.certificate.not_valid_after_utc
     if now < start:
-        text = f"{used.what} is not valid until {start:%Y-%m-%d %H:%M} UTC"
-        cure = "check the clocks of this machine and of the one that issued it"
-        return Finding(Grade.FAIL, "certificate", text, cure)
+        text = f"{used.label} is not valid until {start:%Y-%m-%d %H:%M} UTC"
+        fix = "check the clocks of this machine and of the one that issued it"
+        return Finding(Grade.FAIL, "certificate", text, fix)
     if now > end:
-        return Finding(Grade.FAIL, "certificate", f"{used.what} expired on {_day(end)}", used.cure)
-    if end - now < NOTICE:
+        return Finding(Grade.FAIL, "certificate", f"{used.label} expired on {_day(end)}", used.fix)
+    if end - now < WARN_BEFORE:
         left = counted((end - now).days + 1, "day")
-        text = f"{used.what} expires within {left}, on {_day(end)}"
-        return Finding(Grade.WARN, "certificate", text, used.cure)
+        text = f"{used.label} expires within {left}, on {_day(end)}"
+        return Finding(Grade.WARN, "certificate", text, used.fix)
     return None
 
 
-def _day(moment: datetime) -> str:
-    return moment.date().isoformat()
+def _day(instant: datetime) -> str:
+    return instant.date().isoformat()

@@ -17,15 +17,16 @@ from drmon_bus.config.addresses import Address, Broker
 from drmon_bus.config.settings import SYSTEM_STATE_DIR, DaemonSettings
 from drmon_daemon.storage.store import FILE_NAME
 
-#: The broker's own files and listeners, the daemon and the scheduler agent.
+#: Descriptors for the broker's own files and listeners, the daemon and the scheduler agent.
 OVERHEAD = 16
-#: The rest is for subscribers, new hosts, and agents that return before their old socket closes.
+#: Warn above this share of the limit. The rest is for subscribers, new hosts, and agents that
+#: reconnect before their old socket has closed.
 SAFE_SHARE = 0.8
 _CHECK = "descriptors"
 
 
 def check_descriptors(settings: DaemonSettings, brokers: Sequence[Broker]) -> Iterator[Finding]:
-    """It asks the kernel, since a broker that is full cannot be asked."""
+    """Read each broker's limit from /proc, since a broker at its limit accepts no connection."""
     hosts = _count_hosts(settings)
     for broker in brokers:
         try:
@@ -38,15 +39,15 @@ def check_descriptors(settings: DaemonSettings, brokers: Sequence[Broker]) -> It
 
 
 def _check(broker: Broker, hosts: int | None) -> Iterator[Finding]:
-    # Any one node of a broker cluster may be left with all the hosts.
+    # After a failover, one node of a broker cluster may have all the hosts.
     needed = (hosts or 0) + OVERHEAD
     if not (own := _own_addresses(broker.address)):
-        cure = f"there, see that /proc/PID/limits allows well over {needed:,} open files"
-        yield Finding(Grade.SKIP, _CHECK, f"{broker} is not on this machine", cure if hosts else "")
+        fix = f"there, see that /proc/PID/limits allows well over {needed:,} open files"
+        yield Finding(Grade.SKIP, _CHECK, f"{broker} is not on this machine", fix if hosts else "")
         return
     if not (process := _listener(own, broker.address.port)):
         return
-    # Anyone may read this, while prlimit takes a capability that a container's root lacks.
+    # Any user may read this file, while prlimit needs a capability that a container's root lacks.
     limits = Path(f"/proc/{process.pid}/limits").read_text()
     limit, held = int(re.findall(r"Max open files +(\d+)", limits)[0]), process.num_fds()
     name = process.name()
@@ -54,12 +55,12 @@ def _check(broker: Broker, hosts: int | None) -> Iterator[Finding]:
     if hosts is not None:
         text += f"; with {counted(hosts, 'host')} it needs {needed:,}"
     wanted = max(65536, 2 * max(needed, held))
-    cure = f"set LimitNOFILE={wanted} with `systemctl edit {name}`, and restart it"
-    # Debian's Mosquitto opens hosts.allow for each new client, so it is full one short.
+    fix = f"set LimitNOFILE={wanted} with `systemctl edit {name}`, and restart it"
+    # Debian's Mosquitto opens hosts.allow for each new client, so it needs one spare descriptor.
     if needed > limit or held >= limit - 1:
-        yield Finding(Grade.FAIL, _CHECK, text, cure)
+        yield Finding(Grade.FAIL, _CHECK, text, fix)
     elif max(needed, held) > SAFE_SHARE * limit:
-        yield Finding(Grade.WARN, _CHECK, f"{text}, which leaves little room", cure)
+        yield Finding(Grade.WARN, _CHECK, f"{text}, which leaves little room", fix)
     elif hosts is None:
         text += "; there is no store that this user can count the hosts in"
         yield Finding(Grade.SKIP, _CHECK, text, "run this as root, with the daemon's --state-dir")
@@ -68,12 +69,13 @@ def _check(broker: Broker, hosts: int | None) -> Iterator[Finding]:
 
 
 def _count_hosts(settings: DaemonSettings) -> int | None:
-    """The store also has the hosts that only the scheduler lists, whose agents are yet to start."""
+    """Count the hosts in the daemon's store, which includes those that have no agent yet."""
     folders = daemon_state_dirs(settings, SYSTEM_STATE_DIR)
     counts = []
     for store in (folder.absolute() / FILE_NAME for folder in folders):
         with contextlib.suppress(OSError, sqlite3.Error):
-            # With no daemon there is no log, and a mere reader would leave one behind.
+            # If no daemon runs there is no WAL file, and even a read-only connection would create
+            # one.
             mode = "mode=ro" if Path(f"{store}-wal").exists() else "mode=ro&immutable=1"
             with contextlib.closing(sqlite3.connect(f"{store.as_uri()}?{mode}", uri=True)) as db:
                 counts += db.execute("SELECT count(*) FROM things WHERE kind = 'host'").fetchone()
@@ -81,7 +83,7 @@ def _count_hosts(settings: DaemonSettings) -> int | None:
 
 
 def _own_addresses(address: Address) -> set[str]:
-    """Those of the broker's addresses that are this machine's."""
+    """The broker's IP addresses that belong to this machine."""
     own = set()
     with contextlib.suppress(OSError):
         for family, kind, _, _, at in socket.getaddrinfo(address.host, 0, type=socket.SOCK_STREAM):

@@ -1,4 +1,4 @@
-"""What a check says."""
+"""The result of one check."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from typing import NamedTuple
 class Grade(StrEnum):
     OK = "ok"
     SKIP = "skip"
-    #: drmon works, but with figures missing or at a risk.
+    #: drmon works, but figures are missing or there is a risk.
     WARN = "warn"
     FAIL = "FAIL"
 
@@ -16,11 +16,11 @@ class Finding(NamedTuple):
     grade: Grade
     check: str
     text: str
-    #: How to mend it.
-    cure: str = ""
+    #: How to fix the problem.
+    fix: str = ""
 
     @classmethod
-    def of(cls, grade: Grade, check: str, complaint: object, usual_cure: str = "") -> "Finding":
-        """From a message that may give its own cure after a semicolon."""
-        text, _, cure = str(complaint).partition("; ")
-        return cls(grade, check, text, cure or usual_cure)
+    def of(cls, grade: Grade, check: str, complaint: object, default_fix: str = "") -> "Finding":
+        """Make a finding from an error message, whose text after a semicolon is the fix."""
+        text, _, fix = str(complaint).partition("; ")
+        return cls(grade, check, text, fix or default_fix)

@@ -12,6 +12,7 @@ from drmon_schemas.api import DaemonStatus
 
 
 def check_http(settings: DaemonSettings) -> Finding:
+    """Load the daemon's tokens and TLS certificate as the daemon does."""
     try:
         auth = Auth(settings)
     except FatalError as error:
@@ -36,5 +37,5 @@ def check_client(settings: ClientSettings) -> Iterator[Finding]:
         who = status.caller or "a token's holder"
         yield Finding(Grade.OK, "login", f"it knows you as {who}, and shows you {whose}")
     else:
-        cure = "run munged on both machines, with one key"
-        yield Finding(Grade.WARN, "login", "it cannot tell who you are", cure)
+        fix = "run munged on both machines, with one key"
+        yield Finding(Grade.WARN, "login", "it cannot tell who you are", fix)

@@ -42,7 +42,7 @@ def enabled_roles() -> list[str]:
 
 
 def is_login_host(flags: Mapping[str, Any], config: str | None) -> bool:
-    """It has a cluster's settings, and none of the certificates that they name for services."""
+    """Whether the settings name a remote daemon, and no service's certificate is present."""
     try:
         wanted = [load(kind, flags, config).cert_file for kind, _ in _ROLES.values()]
         remote = load(ClientSettings, {}, config).url != ClientSettings().url
@@ -51,10 +51,10 @@ def is_login_host(flags: Mapping[str, Any], config: str | None) -> bool:
     return remote and all(path and not os.path.exists(path) for path in wanted)
 
 
-async def examine(
-    role: str, flags: Mapping[str, Any], config: str | None, *, needed: bool
+async def run_checks(
+    role: str, flags: Mapping[str, Any], config: str | None, *, expected: bool
 ) -> AsyncIterator[Finding]:
-    """`needed` says that the service is meant to run on this machine."""
+    """Run one role's checks. `expected` means that the service should run on this machine."""
     try:
         if role == "client":
             for finding in check_client(load(ClientSettings, {}, config)):
@@ -65,13 +65,13 @@ async def examine(
         if isinstance(settings, HostSettings):
             node = find_node(settings, _ROOT)
             sender = Sender(Kind.HOST, machine_name(settings, node, _ROOT))
-            own = [*check_node(node, sender.name), *check_privileges()]
+            findings = [*check_node(node, sender.name), *check_privileges()]
         elif isinstance(settings, SchedulerSettings):
             sender = Sender(Kind.SCHEDULER, settings.name or socket.gethostname())
-            own = [finding async for finding in check_scheduler(settings, needed=needed)]
+            findings = [finding async for finding in check_scheduler(settings, expected=expected)]
         else:
             assert isinstance(settings, DaemonSettings)
-            own = [check_http(settings)]
+            findings = [check_http(settings)]
         access = Access.of(settings, usual_login(sender) if sender else DAEMON_LOGIN)
     except FatalError as error:
         yield Finding.of(
@@ -81,11 +81,11 @@ async def examine(
     yield Finding(Grade.OK, "settings", f"from {find_file(config) or 'flags and variables'}")
     # The host agent's capabilities let it read any file.
     if role != "host" and os.geteuid() == 0 and role in enabled_roles():
-        own += check_readable(settings)
-    own += check_program(f"{_ROLES[role][1]}.service")
+        findings += check_readable(settings)
+    findings += check_program(f"{_ROLES[role][1]}.service")
     if isinstance(settings, DaemonSettings):
-        own += check_descriptors(settings, access.brokers)
-    for finding in (*check_files(settings), *own, *check_certificates(settings, access)):
+        findings += check_descriptors(settings, access.brokers)
+    for finding in (*check_files(settings), *findings, *check_certificates(settings, access)):
         yield finding
     async for finding in check_brokers(access, Topics(settings.cluster), sender):
         yield finding

@@ -1,4 +1,4 @@
-"""Starts the command as a shell would, and stands in for it until it ends."""
+"""Starts the command as a shell would, forwards signals to it, and collects its exit status."""
 
 import ctypes
 import errno
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn
 
-from drmon.run.group_signals import Witness
+from drmon.run.group_signals import GroupSignalProbe
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
@@ -19,24 +19,26 @@ _WAITED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 class Child:
-    """Creating one raises OSError if the command cannot be started."""
+    """The running command. The constructor raises OSError if the command cannot be started."""
 
     def __init__(self, command: list[str], environment: dict[bytes, bytes]) -> None:
-        # Orphans then come to this process, so that they stay the job's and are counted.
+        # As a subreaper, this process adopts the command's orphans, so they still count for the
+        # job.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        # If SIGCHLD came ignored, the kernel would discard the exit status.
+        # If SIGCHLD was inherited as ignored, the kernel would discard the exit status.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _WAITED)
         self._pid = _spawn(command, environment, mask)
-        self.witness = Witness()
+        self.probe = GroupSignalProbe()
         #: The exit status, or minus the signal's number.
         self.code: int | None = None
-        #: Of the largest process reaped, in bytes.
+        #: The peak resident memory of the largest process reaped, in bytes.
         self.peak_memory = 0
 
-    def attend(self, seconds: float) -> None:
-        """Wait for one signal and act on it, or for `seconds` (more than 0) to pass."""
-        # Not sigtimedwait: when a SIGSTOP outlasts its time limit, Python returns a made-up signal.
+    def handle_signal(self, seconds: float) -> None:
+        """Wait up to `seconds` (more than 0) for one signal, and handle it."""
+        # sigtimedwait is not used: if a SIGSTOP outlasts its timeout, Python returns a bogus
+        # signal.
         signal.setitimer(signal.ITIMER_REAL, seconds)
         info = signal.sigwaitinfo(_WAITED)
         if info.si_signo == signal.SIGALRM and info.si_code == _SI_KERNEL:
@@ -45,14 +47,14 @@ class Child:
             self._reap()
             return
         from_terminal = info.si_code == _SI_KERNEL and info.si_signo != signal.SIGHUP
-        to_group = self.witness.saw(info.si_signo) or (from_terminal and not self.witness.pid)
+        to_group = self.probe.received(info.si_signo) or (from_terminal and not self.probe.pid)
         if not to_group or os.getpgid(self._pid) != os.getpgrp():
             try:
                 os.kill(self._pid, info.si_signo)
             except PermissionError:
                 return
         if info.si_signo in _STOPS and signal.SIGCONT not in signal.sigpending():
-            _suffer(info.si_signo)
+            _raise_unblocked(info.si_signo)
 
     def _reap(self) -> None:
         while True:
@@ -65,12 +67,12 @@ class Child:
             self.peak_memory = max(self.peak_memory, used.ru_maxrss * 1024)
             if pid == self._pid:
                 self.code = os.waitstatus_to_exitcode(status)
-            elif pid == self.witness.pid:
-                self.witness.pid = None
+            elif pid == self.probe.pid:
+                self.probe.pid = None
 
 
 def original_environment() -> dict[bytes, bytes]:
-    """As it was before Python, which adds LC_CTYPE in the C locale."""
+    """The environment that this process started with. Python adds LC_CTYPE in the C locale."""
     try:
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     except OSError:
@@ -80,24 +82,25 @@ def original_environment() -> dict[bytes, bytes]:
 
 
 def exit_like(code: int) -> NoReturn:
-    """End as the command did. A shell stops a loop only if its child died of the Ctrl-C."""
+    """Exit as the command did. A shell stops a loop only if its child died of the Ctrl-C."""
     if code < 0:
         # This process's core file would overwrite the command's.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -code in _WAITED:
             signal.signal(-code, signal.SIG_DFL)
-        _suffer(-code)
+        _raise_unblocked(-code)
     raise SystemExit(code if code >= 0 else 128 - code)
 
 
-def _suffer(number: int) -> None:
+def _raise_unblocked(number: int) -> None:
+    """Send this process a signal, and unblock the signal just long enough for its delivery."""
     os.kill(os.getpid(), number)
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_UNBLOCK, [number]))
 
 
 def _spawn(command: list[str], environment: dict[bytes, bytes], mask: Iterable[int]) -> int:
     def spawn(argv: list[str]) -> int:
-        # Python ignores these two for itself.
+        # Python ignores these two signals, and the command must not inherit that.
         restored = (signal.SIGPIPE, signal.SIGXFSZ)
         return os.posix_spawnp(argv[0], argv, environment, setsigmask=mask, setsigdef=restored)
 

@@ -1,9 +1,9 @@
-"""Tells a signal sent to the whole process group from one sent to the wrapper alone.
+"""Distinguishes a signal sent to the whole process group from one sent to the wrapper alone.
 
 The command shares the wrapper's group, so that terminals, pipelines and job control work as they
-would without drmon. Passing on a signal that the group got would deliver it twice, and the kernel
-does not say which kind a signal was. So an idle `cat` sits in the group with its signals blocked:
-what is pending there went to the group.
+would without drmon. Forwarding a signal that the group got would deliver it twice, and the kernel
+does not say how a signal was addressed. So an idle `cat` runs in the group with all signals
+blocked: a signal that is pending for `cat` was sent to the group.
 """
 
 import contextlib
@@ -13,27 +13,28 @@ import signal
 from pathlib import Path
 
 
-class Witness:
+class GroupSignalProbe:
     def __init__(self) -> None:
         self.pid: int | None = None
         # Only the wrapper holds the writing end, so `cat` ends when the wrapper does.
         self._input, _ = os.pipe()
         self._start()
 
-    def saw(self, number: int) -> bool:
-        """Whether the witness got this signal too, since the last time that it was asked."""
+    def received(self, number: int) -> bool:
+        """Whether the probe also got this signal since the last call for the same signal."""
         if not self._pending() >> (number - 1) & 1:
             return False
-        # A pending signal cannot be taken back, so a new witness inherits the others.
+        # A pending signal cannot be cleared from outside, so start a new probe and send it the
+        # other pending signals again.
         others = self._pending() & ~(1 << (number - 1))
-        self.dismiss()
+        self.stop()
         self._start()
         for other in range(1, others.bit_length() + 1):
             if self.pid and others >> (other - 1) & 1:
                 os.kill(self.pid, other)
         return True
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         if self.pid:
             os.kill(self.pid, signal.SIGKILL)
             os.waitpid(self.pid, 0)

@@ -1,4 +1,4 @@
-"""Tells the host agent about a local job. Nothing here may hold up or break the command."""
+"""Reports a local job to the host agent. Nothing here may delay or break the command."""
 
 import os
 import socket
@@ -10,7 +10,7 @@ from drmon_bus.config.settings import SYSTEM_STATE_DIR, RunSettings
 from drmon_schemas.codec import encode
 
 ANSWER_TIMEOUT = 2.0
-#: How long the end of a watched job waits for an agent that is restarting.
+#: Seconds for which a job's last message is retried while the agent restarts.
 RESTART_TIMEOUT = 5.0
 RETRY_EVERY = 0.2
 
@@ -23,19 +23,20 @@ def state_dirs(settings: RunSettings) -> list[Path]:
 
 
 class Reporter:
-    def __init__(self, places: list[Path]) -> None:
-        self._places = places
-        #: The first agent reached keeps the job, or two would report it.
-        self.home: Path | None = None
+    def __init__(self, folders: list[Path]) -> None:
+        self._folders = folders
+        #: Set by the first agent that is reached. Only that agent is used afterwards, or two would
+        #: report the job.
+        self._agent_dir: Path | None = None
 
     def announce(self, message: Announcement) -> bool:
-        """Send without waiting for an answer; true if an agent's socket took it."""
+        """Send without waiting for an answer. Returns whether an agent's socket accepted it."""
         if connection := self._send(message):
             connection.close()
         return connection is not None
 
     def finish(self, message: Announcement) -> bool:
-        """Hand over the last message; true if an agent has it or will find it."""
+        """Send the job's last message. Returns whether an agent has it, or will find it on disk."""
         deadline = time.monotonic() + RESTART_TIMEOUT
         while True:
             if connection := self._send(message):
@@ -45,40 +46,40 @@ class Reporter:
                         if connection.recv(len(ACCEPTED)) == ACCEPTED:
                             return True
                     except TimeoutError:
-                        self._leave(message)
+                        self._spool(message)
                         return False
                     except ConnectionError:
                         pass
-            if self._leave(message):
+            if self._spool(message):
                 return True
-            if not self.home or time.monotonic() > deadline:
+            if not self._agent_dir or time.monotonic() > deadline:
                 return False
             time.sleep(RETRY_EVERY)
 
     def _send(self, message: Announcement) -> socket.socket | None:
-        for place in [self.home] if self.home else self._places:
+        for folder in [self._agent_dir] if self._agent_dir else self._folders:
             connection = socket.socket(socket.AF_UNIX)
             connection.setblocking(False)
             try:
-                with socket_address(place) as address:
+                with socket_address(folder) as address:
                     connection.connect(address)
                 connection.sendall(encode(message) + b"\n", socket.MSG_NOSIGNAL)
             except OSError:
                 connection.close()
             else:
-                self.home = place
+                self._agent_dir = folder
                 return connection
         return None
 
-    def _leave(self, message: Announcement) -> bool:
-        """Put the message where the agent looks when it is back. Other users may not."""
-        if not self.home:
+    def _spool(self, message: Announcement) -> bool:
+        """Write the message where the agent reads it on restart. Other users lack the right to."""
+        if not self._agent_dir:
             return False
         name = f"{os.getpid()}-{message.nonce}"
-        draft = self.home / ENDINGS_FOLDER / f".{name}"
+        draft = self._agent_dir / ENDINGS_FOLDER / f".{name}"
         try:
             with draft.open("xb") as file:
-                # Whatever the umask: the agent's user must read what root leaves.
+                # Override the umask, so that the agent's user can read a file that root wrote.
                 os.fchmod(file.fileno(), 0o644)
                 file.write(encode(message))
             draft.rename(draft.with_name(name))

@@ -1,4 +1,4 @@
-"""Runs a command, and keeps the host agent told of it."""
+"""Runs a command, and reports its start and end to the host agent."""
 
 import contextlib
 import os
@@ -15,52 +15,52 @@ from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.local.protocol import MAX_MESSAGE, Announcement, Counters, Ending
 from drmon_schemas.codec import encode
 
-#: The job is announced again and again, for an agent that starts late or has lost its state.
+#: The announcement is repeated, for an agent that starts late or has lost its state.
 ANNOUNCE_EVERY = 5.0
 
 
-def say(line: str) -> None:
+def warn(line: str) -> None:
     with contextlib.suppress(OSError):
         os.write(2, os.fsencode(f"drmon: {line}\n"))
 
 
 def run_watched(
-    command: list[str], name: str | None, places: list[Path], *, quiet: bool
+    command: list[str], name: str | None, folders: list[Path], *, quiet: bool
 ) -> NoReturn:
-    """`quiet` leaves out the line that says that no monitor is up."""
-    reporter, environment = Reporter(places), original_environment()
-    message = _describe(command, name)
+    """Run the command and exit as it does. `quiet` omits the warnings about the monitor."""
+    reporter, environment = Reporter(folders), original_environment()
+    message = _announcement(command, name)
     try:
         child = Child(command, environment)
     except OSError as error:
         failure = f"cannot run {message.command}: {error.strerror}"
-        say(failure)
+        warn(failure)
         status = 127 if isinstance(error, FileNotFoundError) else 126
         used = Counters(cpu_time=0)
         ending = Ending(finish_time=time.time(), exit_status=status, failure=failure, used=used)
         reporter.finish(replace(message, ending=ending))
         exit_like(status)
 
-    message = replace(message, helper_pid=child.witness.pid)
+    message = replace(message, helper_pid=child.probe.pid)
     if not reporter.announce(message) and not quiet:
-        say(f"no monitor is up in {places[0]}; running the command anyway")
+        warn(f"no monitor is up in {folders[0]}; running the command anyway")
         quiet = True
     due = time.monotonic() + ANNOUNCE_EVERY
     while child.code is None:
-        if (left := due - time.monotonic()) > 0.01 and message.helper_pid == child.witness.pid:
-            child.attend(left)
+        if (left := due - time.monotonic()) > 0.01 and message.helper_pid == child.probe.pid:
+            child.handle_signal(left)
         else:
-            message = replace(message, helper_pid=child.witness.pid)
+            message = replace(message, helper_pid=child.probe.pid)
             reporter.announce(message)
             due = time.monotonic() + ANNOUNCE_EVERY
     ending = _ending(child.code, child.peak_memory, message.before)
     if not reporter.finish(replace(message, ending=ending)) and not quiet:
-        say("the monitor did not answer, so it may not know how the command ended")
-    child.witness.dismiss()
+        warn("the monitor did not answer, so it may not know how the command ended")
+    child.probe.stop()
     exit_like(child.code)
 
 
-def _describe(command: list[str], name: str | None) -> Announcement:
+def _announcement(command: list[str], name: str | None) -> Announcement:
     try:
         directory = _text(os.getcwd())[:2000]
     except OSError:
@@ -80,7 +80,8 @@ def _describe(command: list[str], name: str | None) -> Announcement:
 
 def _ending(code: int, peak_memory: int, before: Counters) -> Ending:
     now = _counters(after_reading=False)
-    # A child's high-water mark starts at that of the process that started it.
+    # A child inherits its parent's peak memory, so a peak near this process's own says nothing
+    # about the command.
     inherited = ProcFs(Path("/")).peak_resident(os.getpid()) * 1.1
     return Ending(
         finish_time=time.time(),
@@ -96,6 +97,10 @@ def _ending(code: int, peak_memory: int, before: Counters) -> Ending:
 
 
 def _counters(*, after_reading: bool) -> Counters:
+    """The reaped children's CPU time, and the I/O of this process and those children.
+
+    `after_reading` also counts this function's own read of /proc/self/io.
+    """
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_time = reaped.ru_utime + reaped.ru_stime
     try:
@@ -112,5 +117,5 @@ def _growth(before: int | None, now: int | None) -> int | None:
 
 
 def _text(argument: str) -> str:
-    """JSON cannot carry the bytes of an argument that is not UTF-8."""
+    """Replace any bytes that are not UTF-8, which JSON cannot carry."""
     return os.fsencode(argument).decode(errors="replace")

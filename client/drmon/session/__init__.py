@@ -1,1 +1,1 @@
-"""The Python client."""
+"""The Python API: `MonitoringSession`, and its counterpart for asyncio."""

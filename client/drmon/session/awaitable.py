@@ -1,4 +1,4 @@
-"""The session for asyncio. Each request runs on a thread, and none outlasts a cancellation long."""
+"""The session for asyncio. It runs the blocking session's requests on threads."""
 
 import asyncio
 import functools
@@ -13,7 +13,8 @@ from drmon_schemas.jobs import JobInfo
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PATIENCE = 2
+#: In seconds. Short, because a thread cannot be cancelled and must end soon after its task.
+_LONG_POLL = 2
 
 
 def _on_thread(
@@ -29,7 +30,7 @@ def _on_thread(
 
 
 class AsyncMonitoringSession:
-    """As `MonitoringSession`."""
+    """The methods of `MonitoringSession`, to be awaited."""
 
     def __init__(
         self, url: str | None = None, *, token_file: File = None, ca_file: File = None
@@ -47,7 +48,7 @@ class AsyncMonitoringSession:
     async def events(self, owner: str | None = None) -> AsyncIterator[Update]:
         stream = Stream(self._session.api, owner)
         while True:
-            for update in await asyncio.to_thread(stream.step, _PATIENCE):
+            for update in await asyncio.to_thread(stream.step, _LONG_POLL):
                 yield update
 
     async def wait(
@@ -59,6 +60,6 @@ class AsyncMonitoringSession:
         error_holds: bool = True,
     ) -> JobInfo:
         wait = Wait(self._session.api, job_id, timeout, appear_within, error_holds)
-        while not isinstance(found := await asyncio.to_thread(wait.look), JobInfo):  # noqa: ASYNC110
+        while not isinstance(found := await asyncio.to_thread(wait.poll_once), JobInfo):  # noqa: ASYNC110
             await asyncio.sleep(found)
         return found

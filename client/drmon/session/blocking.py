@@ -19,7 +19,7 @@ from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
 File = str | os.PathLike[str] | None
 #: A number is Unix seconds.
-Moment = float | datetime | None
+Time = float | datetime | None
 
 
 class MonitoringSession:
@@ -38,7 +38,7 @@ class MonitoringSession:
         self.api = Api.from_settings(settings)
 
     def get_all_jobs(self, filter: JobFilter | None = None) -> list[JobInfo]:
-        """Ended jobs too, as far back as the daemon keeps them; the newest first."""
+        """The matching jobs, newest first, including the ended ones that the daemon still has."""
         filter = filter or JobFilter()
         if not isinstance(filter, JobFilter):
             raise TypeError("the filter must be a drmon.JobFilter")
@@ -47,7 +47,7 @@ class MonitoringSession:
         ]
 
     def get_job(self, job_id: str | int) -> JobInfo:
-        """The newest job of that id. An array's id gives the whole array, in `array`."""
+        """The newest job with this id. For an array's id, `array` describes the whole array."""
         return get_job(self.api, job_id)
 
     def get_all_machines(self, names: Collection[str] | None = None) -> list[MachineInfo]:
@@ -66,18 +66,18 @@ class MonitoringSession:
         self,
         by: Grouping = "owner",
         *,
-        since: Moment = None,
-        until: Moment = None,
+        since: Time = None,
+        until: Time = None,
         owner: str | None = None,
         sort: Ranking = "slots",
         limit: int | None = None,
     ) -> UsageReport:
-        """Use, waste and suggested limits; by default, of the last 30 days."""
+        """The report of use, waste and suggested limits. By default it covers the last 30 days."""
         start, end = (t.timestamp() if isinstance(t, datetime) else t for t in (since, until))
         return get_report(self.api, by, start, end, owner, sort, limit)
 
     def events(self, owner: str | None = None) -> Iterator[Update]:
-        """Each unfinished job as it stands, and then every change once, in order, for ever."""
+        """Yield a snapshot of each unfinished job, then every change once and in order."""
         stream = Stream(self.api, owner)
         while True:
             yield from stream.step(LONG_POLL)

@@ -1,11 +1,11 @@
-"""Chooses jobs by DRMAAv2's rules."""
+"""`JobFilter`, which selects jobs by DRMAAv2's rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from drmon.api.connection import Parameter
-from drmon.api.job_ids import shown_id, typed_id
+from drmon.api.job_ids import clean_id, shown_id
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import JobSummary
 from drmon_schemas.resources import SlotInfo
@@ -55,13 +55,13 @@ class JobFilter:
                 raise TypeError(f"{name} cannot be text")
 
     def _wanted(self, name: str) -> str | float | None:
-        """In the form that a job has it."""
+        """A field's value, converted to the type that a job's record uses."""
         value: str | float | datetime | timedelta | None = getattr(self, name)
         if isinstance(value, datetime):
             return value.timestamp()
         if isinstance(value, timedelta):
             return value.total_seconds()
-        return typed_id(str(value)) if value is not None and name.endswith("_id") else value
+        return clean_id(str(value)) if value is not None and name.endswith("_id") else value
 
     def matches(self, job: JobSummary) -> bool:
         if self._wanted("job_id") not in (None, job.job_id, shown_id(job)):
@@ -76,7 +76,7 @@ class JobFilter:
         return all(held.get(share.machine_name, -1) >= (share.slots or 0) for share in shares)
 
     def query(self) -> dict[str, Parameter]:
-        """The part that the daemon can apply."""
+        """The query parameters for the conditions that the daemon can apply itself."""
         return {
             "owner": self.job_owner,
             "state": self.job_state,

@@ -1,4 +1,4 @@
-"""A snapshot of the jobs, and then each change to them once."""
+"""The stream behind a session's `events`: a snapshot of the jobs, then each change once."""
 
 import time
 from http import HTTPStatus
@@ -6,14 +6,14 @@ from http import HTTPStatus
 from msgspec.structs import asdict
 
 from drmon.api.connection import Api, RefusedError, UnavailableError
-from drmon.api.event_log import RETRY
+from drmon.api.event_log import RETRY_DELAY
 from drmon_schemas.api import Page
 from drmon_schemas.enums import Event
 from drmon_schemas.jobs import JobEvent, JobSummary
 
 
 class Update(JobEvent, kw_only=True):
-    #: It shows how the job stands, and is no change. Its `sequence` is the snapshot's.
+    #: True if this is the job's current state and not a change. `sequence` is then the snapshot's.
     snapshot: bool = False
 
 
@@ -21,21 +21,25 @@ class Stream:
     def __init__(self, api: Api, owner: str | None) -> None:
         self._api, self._owner = api, owner
         self._store: str | None = None
-        self._position = 0
-        #: When the daemon last had nothing more to tell.
-        self._caught_up: float | None = None
-        #: By `jobUid`: the last event that the snapshot already showed.
-        self._shown: dict[str, int] = {}
-        self._newest_shown = 0
+        self._cursor = 0
+        #: When the stream last reached the end of the event log.
+        self._caught_up_at: float | None = None
+        #: By `jobUid`: the number of the last event that the snapshot already reflects.
+        self._snapshot_sequences: dict[str, int] = {}
+        self._newest_in_snapshot = 0
 
-    def step(self, patience: int) -> list[Update]:
-        """What comes within about that many seconds. After a first snapshot it outlasts outages."""
+    def step(self, timeout: int) -> list[Update]:
+        """The updates that come within about `timeout` seconds.
+
+        An unreachable daemon is an error only before the first snapshot. A cursor that the daemon
+        no longer has leads to a new snapshot.
+        """
         try:
-            return self._changes(patience) if self._store else self._snapshot()
+            return self._changes(timeout) if self._store else self._snapshot()
         except UnavailableError:
-            if self._caught_up is None:
+            if self._caught_up_at is None:
                 raise
-            time.sleep(RETRY)
+            time.sleep(RETRY_DELAY)
         except RefusedError as error:
             if error.status != HTTPStatus.GONE:
                 raise
@@ -43,9 +47,9 @@ class Stream:
         return []
 
     def _snapshot(self) -> list[Update]:
-        """After a gap that the log cannot fill, it also has the jobs that ended meanwhile."""
+        """List the unfinished jobs and, after a gap in the log, those that ended during the gap."""
         began = time.time()
-        gap = 0 if self._caught_up is None else max(0, round(began - self._caught_up)) + 1
+        gap = 0 if self._caught_up_at is None else max(0, round(began - self._caught_up_at)) + 1
         pages = list(
             self._api.pages(
                 "jobs", Page[JobSummary], owner=self._owner, endedWithin=gap, tasks="false"
@@ -54,11 +58,11 @@ class Stream:
         store, sequence = pages[0].store_id, pages[0].sequence
         if any(page.store_id != store for page in pages):
             return []
-        self._store, self._position, self._caught_up = store, sequence, began
-        self._shown = {
+        self._store, self._cursor, self._caught_up_at = store, sequence, began
+        self._snapshot_sequences = {
             job.job_uid: p.items_sequence or p.sequence for p in pages for job in p.items
         }
-        self._newest_shown = max(self._shown.values(), default=0)
+        self._newest_in_snapshot = max(self._snapshot_sequences.values(), default=0)
         return [
             Update(
                 store_id=store,
@@ -73,20 +77,20 @@ class Stream:
             for job in reversed(page.items)
         ]
 
-    def _changes(self, patience: int) -> list[Update]:
+    def _changes(self, timeout: int) -> list[Update]:
         began = time.time()
         page = self._api.get(
-            "events", Page[JobEvent], wait=patience, after=self._position, storeId=self._store
+            "events", Page[JobEvent], wait=timeout, after=self._cursor, storeId=self._store
         )
         updates = [
             Update(**asdict(event))
             for event in page.items
             if self._owner in (None, event.job.job_owner)
-            and event.sequence > self._shown.get(event.job.job_uid, 0)
+            and event.sequence > self._snapshot_sequences.get(event.job.job_uid, 0)
         ]
-        self._position = page.sequence
+        self._cursor = page.sequence
         if page.next is None:
-            self._caught_up = began
-        if self._position >= self._newest_shown:
-            self._shown = {}
+            self._caught_up_at = began
+        if self._cursor >= self._newest_in_snapshot:
+            self._snapshot_sequences = {}
         return updates

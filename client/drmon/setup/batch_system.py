@@ -23,26 +23,26 @@ from drmon_agents.systems.slurm.parse import configuration
 from drmon_bus.config.settings import HostSettings, SchedulerSettings
 from drmon_bus.errors import FatalError
 
-#: The units read it.
+#: The units' EnvironmentFile.
 ENVIRONMENT = files.ETC / "environment"
 
 _ROOT = Path("/")
 _SLURM_USER = "slurm-user"
 _GRID_ENGINE = ("SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
-#: The agents look for these on the PATH, and this is the one that systemd gives them.
+#: The agents find these commands on the PATH, and _UNIT_PATH is the PATH that systemd gives them.
 _COMMANDS = ("squeue", "condor_q")
 _UNIT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def adopt_environment() -> None:
-    """Look for the batch system where the services will."""
+    """Load the units' environment file, to find the same batch system as the services will."""
     text = (files.read(ENVIRONMENT) or b"").decode(errors="replace")
     for name, value in re.findall(r"(?m)^\s*(\w+)\s*=(.*)$", text):
         os.environ[name] = value.strip().strip("\"'")
 
 
 def save_environment(installer: Installer, unit: str) -> None:
-    """A service does not have the variables by which the admin's shell finds the batch system."""
+    """Save the variables by which the admin's shell finds the batch system, for the services."""
     names = [s.variable for s in SYSTEMS.values() if os.path.exists(os.environ.get(s.variable, ""))]
     if "SGE_ROOT" in names:
         names += filter(os.environ.get, _GRID_ENGINE)
@@ -52,7 +52,7 @@ def save_environment(installer: Installer, unit: str) -> None:
         variables["PATH"] = ":".join([_UNIT_PATH, *folders])
     if variables and not ENVIRONMENT.exists():
         text = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
-        installer.configure(ENVIRONMENT, text, then=systemd.restart(unit))
+        installer.put_config(ENVIRONMENT, text, actions=systemd.restart(unit))
 
 
 def find_system() -> BatchSystem | None:
@@ -73,14 +73,14 @@ def list_machines() -> list[str]:
 
 
 def own_name() -> tuple[str, bool]:
-    """What the host agent would call this machine, and whether the batch system says so."""
+    """The host agent's name for this machine, and whether the batch system supplied the name."""
     node = find_node(settings.current(HostSettings), _ROOT)
     name = node.machine_name() if node else None
     return name or hostname(_ROOT), bool(name)
 
 
 def prepare_scheduler_agent(installer: Installer, system: BatchSystem | None) -> Permissions:
-    """Put its unit in place, and return who must own its key."""
+    """Install the scheduler agent's unit, and return the permissions that its key needs."""
     unit = systemd.SCHEDULER_AGENT
     systemd.add_unit(installer, unit)
     save_environment(installer, unit)
@@ -106,7 +106,7 @@ def _slurm_user(installer: Installer) -> str | None:
         if not config:
             installer.note(f"cannot tell what PrivateData hides ({error}); run this again later")
             return None
-        # An image is being built, or the controller is down.
+        # The controller is down, or an image is being built, so slurm.conf decides.
         hidden = configuration.private_kinds(given["privatedata"])
         user = given.get("slurmuser", "root") if hidden else None
     if user and (obstacle := _why_not_run_as(user)):

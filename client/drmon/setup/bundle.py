@@ -15,7 +15,7 @@ from drmon_bus.errors import FatalError
 MAX_SIZE = 8 * 2**20
 FORMAT = 1
 
-_FACTS, _SUMS = "bundle.json", "SHA256SUMS"
+_MANIFEST, _SUMS = "bundle.json", "SHA256SUMS"
 
 
 class Role(StrEnum):
@@ -25,7 +25,7 @@ class Role(StrEnum):
     NATS = "nats"
 
 
-class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     format: int
     role: Role
     name: str
@@ -36,9 +36,9 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Bundle(msgspec.Struct, frozen=True):
-    facts: Facts
+    manifest: Manifest
     ca: bytes
-    #: A login host's bundle has neither.
+    #: A login host's bundle has no certificate and no key.
     certificate: bytes = b""
     key: bytes = b""
 
@@ -46,7 +46,7 @@ class Bundle(msgspec.Struct, frozen=True):
 def pack(bundle: Bundle) -> bytes:
     """The same bundle always gives the same bytes."""
     members = {
-        _FACTS: msgspec.json.format(msgspec.json.encode(bundle.facts)) + b"\n",
+        _MANIFEST: msgspec.json.format(msgspec.json.encode(bundle.manifest)) + b"\n",
         "ca.pem": bundle.ca,
         **({"node.pem": bundle.certificate, "node.key": bundle.key} if bundle.key else {}),
     }
@@ -60,7 +60,7 @@ def pack(bundle: Bundle) -> bytes:
 
 
 def unpack(packed: bytes, origin: str) -> Bundle:
-    """It is read in memory, so no name in it is ever a path."""
+    """Read a bundle in memory. Nothing is extracted, so no name in it is used as a path."""
     damaged = FatalError(f"{origin} is damaged, or is no bundle of drmon setup node; copy it again")
     if len(packed) > MAX_SIZE:
         raise damaged
@@ -69,11 +69,11 @@ def unpack(packed: bytes, origin: str) -> Bundle:
             members = {e.name: packed[e.offset_data : e.offset_data + e.size] for e in archive}
         if members.pop(_SUMS) != _sums(members):
             raise damaged
-        if msgspec.json.decode(members[_FACTS], type=dict)["format"] != FORMAT:
+        if msgspec.json.decode(members[_MANIFEST], type=dict)["format"] != FORMAT:
             raise FatalError(f"{origin} is from another release of drmon; upgrade this machine")
-        facts = msgspec.json.decode(members[_FACTS], type=Facts)
-        login = () if facts.role is Role.LOGIN else (members["node.pem"], members["node.key"])
-        return Bundle(facts, members["ca.pem"], *login)
+        manifest = msgspec.json.decode(members[_MANIFEST], type=Manifest)
+        login = () if manifest.role is Role.LOGIN else (members["node.pem"], members["node.key"])
+        return Bundle(manifest, members["ca.pem"], *login)
     except (tarfile.TarError, KeyError, ValueError, msgspec.DecodeError):
         raise damaged from None
 

@@ -1,4 +1,4 @@
-"""Makes and reads keys and X.509 certificates. It touches no file."""
+"""Makes and parses keys and X.509 certificates. This module touches no file."""
 
 import contextlib
 import ipaddress
@@ -24,11 +24,11 @@ _SKEW = timedelta(days=1)
 
 
 class Identity(NamedTuple):
-    """What a certificate is for. A server's opens no login, and a login's serves no name."""
+    """A certificate's subject and uses: logging in to the broker, serving `hosts`, or both."""
 
     common_name: str
     is_login: bool = True
-    #: The DNS names and IP addresses that it serves.
+    #: The DNS names and IP addresses of a server's certificate.
     hosts: tuple[str, ...] = ()
 
 
@@ -72,7 +72,7 @@ def hosts_of(certificate: x509.Certificate) -> list[str]:
     return [str(name.value) for name in names if isinstance(name, x509.DNSName | x509.IPAddress)]
 
 
-def is_due(certificate: x509.Certificate) -> bool:
+def needs_renewal(certificate: x509.Certificate) -> bool:
     return certificate.not_valid_after_utc < datetime.now(UTC) + RENEW_BEFORE
 
 
@@ -89,10 +89,10 @@ def is_signed_by(certificate: x509.Certificate, issuers: Iterable[x509.Certifica
 
 
 def self_sign(key: Key, subject: x509.Name | None = None) -> x509.Certificate:
-    """A CA's certificate. With the same key and subject, it vouches for all that the last did."""
+    """Make a CA certificate. With the same key and subject, earlier signatures stay valid."""
     subject = subject or _name("drmon-ca")
     return (
-        _draft(subject, subject, key, CA_LIFETIME)
+        _builder(subject, subject, key, CA_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_usage(is_ca=True), critical=True)
         .sign(key, hashes.SHA256())
@@ -101,13 +101,13 @@ def self_sign(key: Key, subject: x509.Name | None = None) -> x509.Certificate:
 
 def sign(identity: Identity, key: Key, ca: x509.Certificate, ca_key: Key) -> x509.Certificate:
     purposes = [ExtendedKeyUsageOID.CLIENT_AUTH] if identity.is_login else []
-    draft = _draft(_name(identity.common_name), ca.subject, key, LIFETIME)
+    builder = _builder(_name(identity.common_name), ca.subject, key, LIFETIME)
     if identity.hosts:
         purposes.append(ExtendedKeyUsageOID.SERVER_AUTH)
         names = x509.SubjectAlternativeName(map(_host, identity.hosts))
-        draft = draft.add_extension(names, critical=False)
+        builder = builder.add_extension(names, critical=False)
     return (
-        draft.add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        builder.add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_usage(is_ca=False), critical=True)
         .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
         .add_extension(_issuer_id(ca, ca_key), critical=False)
@@ -118,13 +118,15 @@ def sign(identity: Identity, key: Key, ca: x509.Certificate, ca_key: Key) -> x50
 def revocation_list(
     serials: Iterable[int], ca: x509.Certificate, ca_key: Key
 ) -> x509.CertificateRevocationList:
-    """It outlives the CA, since OpenSSL refuses every login once a list has expired."""
+    """Make a list that outlives the CA: OpenSSL refuses every login once a list has expired."""
     start = datetime.now(UTC) - _SKEW
     entries = [x509.RevokedCertificateBuilder(serial, start).build() for serial in serials]
-    draft = x509.CertificateRevocationListBuilder(
+    builder = x509.CertificateRevocationListBuilder(
         ca.subject, start, start + 5 * CA_LIFETIME, revoked_certificates=entries
     )
-    return draft.add_extension(_issuer_id(ca, ca_key), critical=False).sign(ca_key, hashes.SHA256())
+    return builder.add_extension(_issuer_id(ca, ca_key), critical=False).sign(
+        ca_key, hashes.SHA256()
+    )
 
 
 def revoked_serials(content: bytes, origin: object) -> set[int]:
@@ -134,7 +136,7 @@ def revoked_serials(content: bytes, origin: object) -> set[int]:
         raise FatalError(f"{origin} holds no revocation list in PEM form") from None
 
 
-def _draft(
+def _builder(
     subject: x509.Name, issuer: x509.Name, key: Key, lifetime: timedelta
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
@@ -151,7 +153,7 @@ def _draft(
 
 
 def _issuer_id(ca: x509.Certificate, ca_key: Key) -> x509.AuthorityKeyIdentifier:
-    """Python 3.13 refuses a certificate without one."""
+    """The authority key identifier. Python 3.13 refuses a certificate that has none."""
     try:
         own = ca.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
     except x509.ExtensionNotFound:

@@ -1,4 +1,4 @@
-"""Writes files whole, with their owners and modes, and finds those that drmon ships."""
+"""Writes files atomically with their owners and modes, and reads the files that drmon ships."""
 
 import grp
 import os
@@ -46,38 +46,40 @@ def read(path: Path) -> bytes | None:
 
 
 def make_folder(path: Path, permissions: Permissions | None = None) -> None:
-    """One that exists is left as it is. A new one's parents are open to all."""
+    """Create a folder if it is missing. Missing parents get the mode 755."""
     if path.is_dir():
         return
     make_folder(path.parent)
-    # Under another name until it has its owner, so that an interrupted run leaves none half made.
-    draft = path.with_name(f".{path.name}.new")
-    draft.mkdir(0o700, exist_ok=True)
-    _apply(draft, permissions or Permissions(0o755))
-    draft.rename(path)
+    # Rename it into place once it has its owner, so that an interrupted run leaves no folder with
+    # the wrong one.
+    temporary = path.with_name(f".{path.name}.new")
+    temporary.mkdir(0o700, exist_ok=True)
+    _apply(temporary, permissions or Permissions(0o755))
+    temporary.rename(path)
 
 
 def write(path: Path, content: bytes, permissions: Permissions) -> None:
-    """No reader, and no later run, sees a part of the file or a secret with a looser mode."""
+    """Replace a file atomically. It is never visible half written, or with a looser mode."""
     make_folder(path.parent)
-    draft = path.with_name(f".{path.name}.new")
-    draft.unlink(missing_ok=True)
+    temporary = path.with_name(f".{path.name}.new")
+    temporary.unlink(missing_ok=True)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)
             file.flush()
             _apply(file.fileno(), permissions)
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def mend_secret(path: Path, permissions: Permissions) -> bool:
-    """Close a secret that all may read, or open one that is root's alone to its service.
+def fix_secret_permissions(path: Path, permissions: Permissions) -> bool:
+    """Fix a secret that is open to all, or that only root can read though a service needs it.
 
-    Any other owner or mode is the admin's choice, and so is all about a link's target.
+    Any other owner or mode is left as the admin's choice, and so is a symlink's target. Returns
+    whether the file was changed.
     """
     now, (uid, gid) = path.stat(), permissions.ids()
     exposed = now.st_mode & 0o007

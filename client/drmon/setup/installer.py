@@ -1,4 +1,9 @@
-"""One run of a setup command: what it changes, what it keeps, and what it leaves to the admin."""
+"""Changes files for one setup command, keeps the admin's edits, and tracks pending restarts.
+
+A file whose content setup did not write is "the admin's". The `actions` of a change are the systemd
+actions that it needs, such as `restart mosquitto`. They stay pending, across runs, until
+`systemd.start` has done them.
+"""
 
 import contextlib
 import difflib
@@ -14,132 +19,138 @@ from drmon.setup import files
 from drmon.setup.files import ETC, PUBLIC, ROOT_ONLY, Permissions
 from drmon_bus.errors import FatalError
 
-RECORD = ETC / "setup.json"
+STATE_FILE = ETC / "setup.json"
 
 
-class Record(msgspec.Struct):
-    """Saved before each change, so that the next run can finish an interrupted one."""
+class SetupState(msgspec.Struct):
+    """The content of setup.json. Saved before each change, so the next run can finish this one."""
 
-    #: Digests of what setup has put in each file. A file with other content is the admin's.
+    #: By path, the digests of the content that setup wrote.
     written: dict[str, list[str]] = {}
-    #: Services that have yet to read a changed file, as in `restart mosquitto`.
+    #: The actions that are still to be done.
     pending: set[str] = set()
 
 
 class Installer:
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
+    def __init__(self, echo: Callable[[str], None]) -> None:
+        self._echo = echo
         self.changed = False
         self._notes: list[str] = []
         try:
-            self._record = msgspec.json.decode(files.read(RECORD) or b"{}", type=Record)
+            self._state = msgspec.json.decode(files.read(STATE_FILE) or b"{}", type=SetupState)
         except msgspec.DecodeError:
-            raise FatalError(f"{RECORD} is damaged; delete it and run this again") from None
+            raise FatalError(f"{STATE_FILE} is damaged; delete it and run this again") from None
 
-    def did(self, what: str) -> None:
+    def log_change(self, text: str) -> None:
         self.changed = True
-        self._say(what)
+        self._echo(text)
 
-    def note(self, what: str) -> None:
-        """Something for the admin to know or to do. Notes are shown last."""
-        if what not in self._notes:
-            self._notes.append(what)
+    def note(self, text: str) -> None:
+        """Record something for the admin to know or to do. Notes are shown at the end."""
+        if text not in self._notes:
+            self._notes.append(text)
 
     def show_notes(self) -> None:
         for note in self._notes:
-            self._say(f"note: {note}")
+            self._echo(f"note: {note}")
 
-    def is_admins(self, path: Path) -> bool:
+    def is_admin_file(self, path: Path) -> bool:
         content = files.read(path)
         return content is not None and _digest(content) not in self._digests(path)
 
     def put(
-        self, path: Path, content: bytes, permissions: Permissions, then: Collection[str] = ()
+        self, path: Path, content: bytes, permissions: Permissions, actions: Collection[str] = ()
     ) -> None:
-        """Make the file so, whatever it holds. `then` are the restarts that a change calls for."""
+        """Write the file, even if the admin has edited it."""
         old, digest = files.read(path), _digest(content)
         if old == content:
-            self.mend(path, permissions, then)
+            self.fix_permissions(path, permissions, actions)
             if digest not in self._digests(path):
-                self._record.written[str(path)] = [digest]
+                self._state.written[str(path)] = [digest]
                 self._save()
             return
-        self._record.written[str(path)] = [digest, *([] if old is None else [_digest(old)])]
-        self.expect(then)
+        self._state.written[str(path)] = [digest, *([] if old is None else [_digest(old)])]
+        self.add_pending(actions)
         files.write(path.resolve(), content, permissions)
-        self._record.written[str(path)] = [digest]
+        self._state.written[str(path)] = [digest]
         self._save()
-        self.did(f"{'wrote' if old is None else 'updated'} {path}")
+        self.log_change(f"{'wrote' if old is None else 'updated'} {path}")
 
-    def offer(
+    def put_unless_edited(
         self,
         path: Path,
         content: bytes,
         permissions: Permissions = PUBLIC,
-        then: Collection[str] = (),
+        actions: Collection[str] = (),
     ) -> bool:
-        """The same, unless the admin has written something else there."""
-        if self.is_admins(path) and files.read(path) != content:
+        """Write the file unless it is the admin's. Returns whether it now has this content."""
+        if self.is_admin_file(path) and files.read(path) != content:
             return False
-        self.put(path, content, permissions, then)
+        self.put(path, content, permissions, actions)
         return True
 
-    def copy(
+    def put_copy(
         self,
         path: Path,
         content: bytes,
         origin: object,
         permissions: Permissions = PUBLIC,
-        then: Collection[str] = (),
+        actions: Collection[str] = (),
     ) -> bool:
-        """Offer a copy of a certificate or a token, and say if the admin's is another."""
-        if not (taken := self.offer(path, content, permissions, then)):
+        """Write a copy of a certificate or a token, or note that the admin's file differs."""
+        if not (taken := self.put_unless_edited(path, content, permissions, actions)):
             self.note(f"kept your {path}, which differs from {origin}")
         return taken
 
-    def configure(
-        self, path: Path, text: str, permissions: Permissions = PUBLIC, then: Collection[str] = ()
+    def put_config(
+        self,
+        path: Path,
+        text: str,
+        permissions: Permissions = PUBLIC,
+        actions: Collection[str] = (),
     ) -> None:
-        """Offer a configuration file, and say how the admin's differs in more than comments."""
-        if not self.offer(path, text.encode(), permissions, then):
-            self.compare(path, text)
+        """Write a configuration file, or note how the admin's differs, ignoring comments."""
+        if not self.put_unless_edited(path, text.encode(), permissions, actions):
+            self.note_differences(path, text)
 
-    def compare(self, path: Path, text: str) -> None:
+    def note_differences(self, path: Path, text: str) -> None:
         ours, theirs = _lines(text), _lines(path.read_text(errors="replace"))
-        self.kept(path, list(_differences(ours, theirs)))
+        self.note_kept(path, list(_differences(ours, theirs)))
 
-    def kept(self, path: Path, differences: list[str]) -> None:
+    def note_kept(self, path: Path, differences: list[str]) -> None:
         if differences:
             self.note("\n    ".join([f"kept your {path}, which", *differences]))
 
-    def mend(self, path: Path, permissions: Permissions, then: Collection[str] = ()) -> None:
-        if files.mend_secret(path, permissions):
-            self.expect(then)
+    def fix_permissions(
+        self, path: Path, permissions: Permissions, actions: Collection[str] = ()
+    ) -> None:
+        if files.fix_secret_permissions(path, permissions):
+            self.add_pending(actions)
             mode, user, group = permissions
-            self.did(f"gave {path} the owner {user}:{group} and the mode {mode:04o}")
+            self.log_change(f"gave {path} the owner {user}:{group} and the mode {mode:04o}")
 
-    def expect(self, actions: Collection[str]) -> None:
-        self._record.pending.update(actions)
+    def add_pending(self, actions: Collection[str]) -> None:
+        self._state.pending.update(actions)
         self._save()
 
     def is_pending(self, action: str) -> bool:
-        return action in self._record.pending
+        return action in self._state.pending
 
-    def settle(self, *actions: str) -> None:
-        if self._record.pending.intersection(actions):
-            self._record.pending.difference_update(actions)
+    def clear_pending(self, *actions: str) -> None:
+        if self._state.pending.intersection(actions):
+            self._state.pending.difference_update(actions)
             self._save()
 
     def _digests(self, path: Path) -> list[str]:
-        return self._record.written.get(str(path), [])
+        return self._state.written.get(str(path), [])
 
     def _save(self) -> None:
-        files.write(RECORD, msgspec.json.encode(self._record, order="sorted"), ROOT_ONLY)
+        files.write(STATE_FILE, msgspec.json.encode(self._state, order="sorted"), ROOT_ONLY)
 
 
 @contextlib.contextmanager
-def installing(say: Callable[[str], None]) -> Iterator[Installer]:
-    """Runs take turns. The notes are shown even if the run fails."""
+def installing(echo: Callable[[str], None]) -> Iterator[Installer]:
+    """Hold a lock against other setup commands. The notes are shown even if the run fails."""
     if os.geteuid():
         raise FatalError("drmon setup must run as root")
     try:
@@ -148,11 +159,11 @@ def installing(say: Callable[[str], None]) -> Iterator[Installer]:
             lock = os.open(ETC, os.O_RDONLY)
             stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX)
-            installer = Installer(say)
+            installer = Installer(echo)
             stack.callback(installer.show_notes)
             yield installer
             if not installer.changed:
-                say("nothing needed changing")
+                echo("nothing needed changing")
     except OSError as error:
         if not error.filename:
             raise

@@ -15,19 +15,19 @@ from drmon_bus.errors import FatalError
 
 
 def join(installer: Installer, bundle: Bundle, claimed: str | None) -> list[str]:
-    """`claimed` is this machine's name, if the admin gave it. Returns what to do next."""
-    facts = bundle.facts
+    """Install a bundle, and return the next steps to suggest. `claimed` is the value of --name."""
+    manifest = bundle.manifest
     settings.current(HostSettings)
     batch_system.adopt_environment()
     _check_cluster(installer, bundle)
-    if facts.role is Role.LOGIN:
+    if manifest.role is Role.LOGIN:
         _install_common(installer, bundle, "client", ())
         if not shutil.which("munge"):
             installer.note("munge is not installed, so the daemon cannot name this host's users")
         return ["drmon jobs"]
-    if facts.role is Role.COMPUTE:
+    if manifest.role is Role.COMPUTE:
         _join_compute(installer, bundle, claimed)
-    elif facts.role is Role.SCHEDULER:
+    elif manifest.role is Role.SCHEDULER:
         _join_scheduler(installer, bundle, claimed)
     else:
         _join_nats(installer, bundle, claimed)
@@ -35,9 +35,9 @@ def join(installer: Installer, bundle: Bundle, claimed: str | None) -> list[str]
 
 
 def _join_compute(installer: Installer, bundle: Bundle, claimed: str | None) -> None:
-    name = bundle.facts.name
+    name = bundle.manifest.name
     found, is_certain = batch_system.own_name()
-    configured = installer.is_admins(settings.FILE) and settings.current(HostSettings).name
+    configured = installer.is_admin_file(settings.FILE) and settings.current(HostSettings).name
     if configured and configured != name:
         raise FatalError(f"this bundle is for {name}, but {settings.FILE} names {configured}")
     if claimed or name != settings.current(HostSettings).name:
@@ -46,14 +46,15 @@ def _join_compute(installer: Installer, bundle: Bundle, claimed: str | None) -> 
     systemd.add_unit(installer, HOST_AGENT)
     batch_system.save_environment(installer, HOST_AGENT)
     _install_login(installer, bundle, ETC / "host", SERVICE_SECRET, restart(HOST_AGENT))
-    # The broker drops what an agent sends under another name than its certificate's.
+    # The broker drops what an agent sends under any name but its certificate's, so set the name if
+    # the agent would choose another.
     pinned = name if configured or found != name else ""
     _install_common(installer, bundle, "host", restart(HOST_AGENT), pinned)
     systemd.start(installer, HOST_AGENT)
 
 
 def _join_scheduler(installer: Installer, bundle: Bundle, claimed: str | None) -> None:
-    _check_name(bundle.facts.name, claimed, socket.gethostname())
+    _check_name(bundle.manifest.name, claimed, socket.gethostname())
     if not (scheduler := batch_system.find_system()):
         raise FatalError(
             "found no batch system here; install its commands, or set SGE_ROOT, SLURM_CONF or "
@@ -67,16 +68,20 @@ def _join_scheduler(installer: Installer, bundle: Bundle, claimed: str | None) -
 
 
 def _join_nats(installer: Installer, bundle: Bundle, claimed: str | None) -> None:
-    facts, then = bundle.facts, restart(nats.UNIT)
-    _check_name(facts.name, claimed, socket.gethostname())
-    _install_login(installer, bundle, nats.FOLDER / "nats", nats.key_permissions(), then)
-    installer.copy(nats.FOLDER / "ca.pem", bundle.ca, "the bundle's", then=then)
-    nats.install(installer, facts.name, facts.peers, facts.logins)
+    manifest, actions = bundle.manifest, restart(nats.UNIT)
+    _check_name(manifest.name, claimed, socket.gethostname())
+    _install_login(installer, bundle, nats.FOLDER / "nats", nats.key_permissions(), actions)
+    installer.put_copy(nats.FOLDER / "ca.pem", bundle.ca, "the bundle's", actions=actions)
+    nats.install(installer, manifest.name, manifest.peers, manifest.logins)
     systemd.start(installer, nats.UNIT)
 
 
 def _check_name(name: str, claimed: str | None, found: str, *, exactly: bool = False) -> None:
-    """A host name may lack the domain. In a chroot it is the builder's, and says nothing."""
+    """Refuse a bundle that was made for another machine.
+
+    A host name may lack its domain. In a chroot, the host name is the image builder's and is not
+    checked.
+    """
     if claimed:
         if claimed != name:
             raise FatalError(f"this bundle is for {name}, not for {claimed}")
@@ -101,7 +106,7 @@ def _check_cluster(installer: Installer, bundle: Bundle) -> None:
         return
     if authority.KEY_FILE.exists():
         raise FatalError("this machine is the server of another cluster than the bundle's")
-    if installer.is_admins(path):
+    if installer.is_admin_file(path):
         raise FatalError(f"your {path} is another CA than the bundle's; move it away to go on")
 
 
@@ -109,25 +114,25 @@ def _install_common(
     installer: Installer,
     bundle: Bundle,
     section: str,
-    then: Collection[str],
+    actions: Collection[str],
     host_name: str | None = None,
 ) -> None:
-    cluster = bundle.facts.cluster
+    cluster = bundle.manifest.cluster
     if authority.KEY_FILE.exists():
-        # On the server, these are where bundles come from.
+        # The server's own CA and settings are the source of the bundles, so they are not replaced.
         cluster = settings.cluster()
     else:
-        installer.copy(authority.CA_FILE, bundle.ca, "the bundle's", then=then)
-    settings.install(installer, cluster, dict.fromkeys((section, "client")), then, host_name)
+        installer.put_copy(authority.CA_FILE, bundle.ca, "the bundle's", actions=actions)
+    settings.install(installer, cluster, dict.fromkeys((section, "client")), actions, host_name)
 
 
 def _install_login(
-    installer: Installer, bundle: Bundle, stem: Path, secret: Permissions, then: Collection[str]
+    installer: Installer, bundle: Bundle, stem: Path, secret: Permissions, actions: Collection[str]
 ) -> None:
     pair = {stem.with_suffix(".key"): bundle.key, stem.with_suffix(".pem"): bundle.certificate}
     key_file, pem_file = pair
-    if any(installer.is_admins(path) and files.read(path) != pair[path] for path in pair):
+    if any(installer.is_admin_file(path) and files.read(path) != pair[path] for path in pair):
         installer.note(f"kept your {pem_file} and {key_file}; delete both to take the bundle's")
         return
-    installer.put(key_file, bundle.key, secret, then)
-    installer.put(pem_file, bundle.certificate, PUBLIC, then)
+    installer.put(key_file, bundle.key, secret, actions)
+    installer.put(pem_file, bundle.certificate, PUBLIC, actions)

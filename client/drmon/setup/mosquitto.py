@@ -17,8 +17,8 @@ CONF = MAIN.parent / "conf.d/drmon-tls.conf"
 FOLDER = MAIN.parent / "drmon"
 CA_COPY = FOLDER / "ca.pem"
 
-_THEN = systemd.restart(UNIT)
-#: The options that per_listener_settings gives to the listener above them.
+_RESTART = systemd.restart(UNIT)
+#: With per_listener_settings, these options apply only to the listener above them.
 _SECURITY = ("acl_file", "allow_anonymous", "auth_plugin", "password_file", "plugin", "psk_file")
 
 
@@ -29,7 +29,7 @@ class _Option(NamedTuple):
 
 
 def check() -> None:
-    """Before any change: adding drmon's file must not stop a broker that serves others."""
+    """Refuse, before any change, if adding drmon's file would stop a broker that others use."""
     if not MAIN.exists() or not files.group_of("mosquitto"):
         raise FatalError("Mosquitto is not installed; install the package mosquitto first")
     if CONF.exists():
@@ -55,25 +55,26 @@ def install(installer: Installer, authority: Authority, identity: Identity) -> N
     group = _group()
     files.make_folder(FOLDER, Permissions(0o750, group=group))
     secret = Permissions(0o640, group=group)
-    authority.provide(installer, FOLDER / "broker", identity, secret, _THEN)
-    # Newer releases of Mosquitto warn unless these are its own and closed to others.
+    authority.ensure_certificate(installer, FOLDER / "broker", identity, secret, _RESTART)
+    # Newer releases of Mosquitto warn unless Mosquitto owns these files and others cannot read
+    # them.
     own = Permissions(0o640, "mosquitto", group)
     for name in ("services.acl", "users.acl"):
         text = files.shipped(f"deploy/mosquitto/{name}")
-        if installer.is_admins(FOLDER / name):
-            installer.compare(FOLDER / name, text)
+        if installer.is_admin_file(FOLDER / name):
+            installer.note_differences(FOLDER / name, text)
         else:
-            installer.configure(FOLDER / name, text, own, _THEN)
+            installer.put_config(FOLDER / name, text, own, _RESTART)
     if not (passwords := FOLDER / "users.passwords").exists():
-        installer.put(passwords, b"", own, _THEN)
+        installer.put(passwords, b"", own, _RESTART)
     configure(installer)
     limit = files.shipped("deploy/mosquitto/systemd-drop-in.conf")
     systemd.add_drop_in(installer, UNIT, "drmon", limit)
     if not _is_included():
-        installer.expect(_THEN)
+        installer.add_pending(_RESTART)
         with MAIN.open("a") as main:
             main.write(f"\ninclude_dir {CONF.parent}\n")
-        installer.did(f"added include_dir to {MAIN}")
+        installer.log_change(f"added include_dir to {MAIN}")
     for file, name, value in _options():
         if file != CONF and name in ("listener", "port"):
             installer.note(
@@ -83,15 +84,15 @@ def install(installer: Installer, authority: Authority, identity: Identity) -> N
 
 
 def configure(installer: Installer) -> None:
-    """The main file, and whom it trusts."""
-    trusts_only_ours = installer.copy(CA_COPY, CA_FILE.read_bytes(), CA_FILE, then=_THEN)
+    """Install drmon's configuration file, the CA's certificate and the revocation list."""
+    trusts_only_ours = installer.put_copy(CA_COPY, CA_FILE.read_bytes(), CA_FILE, actions=_RESTART)
     text = files.shipped("deploy/mosquitto/drmon-tls.conf")
     if revoked := files.read(REVOKED_FILE):
-        installer.put(FOLDER / "revoked.pem", revoked, PUBLIC, _THEN)
-        # With a list, Mosquitto refuses the logins of every CA that has none.
+        installer.put(FOLDER / "revoked.pem", revoked, PUBLIC, _RESTART)
+        # With a crlfile, Mosquitto refuses logins from any CA that has no revocation list.
         if trusts_only_ours or checks_revocations():
             text = text.replace("\n#crlfile ", "\ncrlfile ")
-    installer.configure(CONF, text, then=_THEN)
+    installer.put_config(CONF, text, actions=_RESTART)
 
 
 def checks_revocations() -> bool:
@@ -107,7 +108,7 @@ def _is_included() -> bool:
 
 
 def _options() -> Iterator[_Option]:
-    """All that Mosquitto will read, in its order. drmon's file stands as one blank option."""
+    """Every option in the order that Mosquitto reads them, with one blank for drmon's file."""
     added = [] if _is_included() else [_Option(MAIN, "include_dir", str(CONF.parent))]
     for option in (*_read(MAIN), *added):
         if option.name != "include_dir":

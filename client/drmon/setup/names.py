@@ -1,4 +1,4 @@
-"""Machines' names as admins type them, and the logins that they become."""
+"""Parses the machine names that admins type, and turns them into broker logins."""
 
 import ipaddress
 import re
@@ -15,7 +15,7 @@ MAX_NODES = 20_000
 MAX_LOGIN = 64
 
 _RESERVED = (DAEMON_LOGIN, SCHEDULER_LOGIN, OBSERVER_LOGIN, NATS_LOGIN)
-#: Commas and space part names, except inside brackets.
+#: Commas and white space separate names, except inside brackets.
 _TERM = re.compile(r"(?:\[[^\[\]]*\]|[^\s,])+")
 _DNS_NAME = re.compile(r"(?:[a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}")
 
@@ -38,7 +38,7 @@ def expand(lists: Iterable[str]) -> list[str]:
 
 
 def login_of(name: str) -> str:
-    """The name as a topic level, so that `/`, `+` and `#` mean nothing to an ACL or in a path."""
+    """Escape a name as a topic level, so that `/`, `+` and `#` mean nothing in an ACL or a path."""
     if not name.isprintable() or name[:1] in ("", "."):
         raise FatalError(f"{name!r} cannot be a machine's name")
     login = level(name)
@@ -52,7 +52,7 @@ def login_of(name: str) -> str:
 
 
 def server_name(text: str) -> str:
-    """A DNS name or an IP address, as a certificate spells it."""
+    """Normalise a DNS name or an IP address for use in a certificate."""
     try:
         return str(ipaddress.ip_address(text.strip().strip("[]")))
     except ValueError:

@@ -26,8 +26,10 @@ def key_permissions() -> Permissions:
 
 
 def install(installer: Installer, name: str, peers: Iterable[str], logins: Iterable[str]) -> None:
-    installer.configure(FOLDER / "logins.conf", logins_conf(logins), then=[f"reload {UNIT}"])
-    installer.configure(FOLDER / "drmon.conf", node_conf(name, peers), then=systemd.restart(UNIT))
+    installer.put_config(FOLDER / "logins.conf", logins_conf(logins), actions=[f"reload {UNIT}"])
+    installer.put_config(
+        FOLDER / "drmon.conf", node_conf(name, peers), actions=systemd.restart(UNIT)
+    )
     text = files.shipped("deploy/nats/systemd-drop-in.conf")
     text = text.replace(_PROGRAM, shutil.which("nats-server") or _PROGRAM)
     systemd.add_drop_in(installer, UNIT, "drmon", text)
@@ -36,13 +38,13 @@ def install(installer: Installer, name: str, peers: Iterable[str], logins: Itera
 def node_conf(name: str, peers: Iterable[str]) -> str:
     routes = json.dumps([f"nats://{Address(peer, ROUTE_PORT)}" for peer in peers])
     text = files.shipped("deploy/nats/drmon.conf")
-    # A server's name becomes a part of subjects.
+    # NATS uses a server's name in subjects, so `.` and `:` are replaced.
     text = text.replace('"nats1"', json.dumps(re.sub(r"[.:]", "_", name)))
     return re.sub(r"routes: .*", lambda _: f"routes: {routes}", text)
 
 
 def logins_conf(logins: Iterable[str]) -> str:
-    """A login is a topic level, so it holds no quote, space or wildcard."""
+    """The NATS users file. Logins need no escaping: a topic level has no quote or wildcard."""
 
     def repeat(example: re.Match[str]) -> str:
         head, _, tail = example[0].partition("node1")

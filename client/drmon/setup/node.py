@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from drmon.setup import authority, batch_system, bundle, files, mosquitto, names, settings, systemd
 from drmon.setup.authority import Authority
-from drmon.setup.bundle import Bundle, Facts, Role
+from drmon.setup.bundle import Bundle, Manifest, Role
 from drmon.setup.certificates import Identity
 from drmon.setup.files import ROOT_ONLY, Permissions
 from drmon.setup.installer import Installer
@@ -18,7 +18,7 @@ from drmon_bus.mqtt.access import SCHEDULER_LOGIN
 def make_bundles(
     installer: Installer, lists: Sequence[str], role: Role, folder: Path, *, from_scheduler: bool
 ) -> list[str]:
-    """Returns what to do next. Every name is checked before anything is written."""
+    """Write each node's bundle, and return the next steps. All names are checked first."""
     nodes = {names.login_of(name): name for name in _named(lists, role)}
     ca, cluster = Authority.load(), _cluster()
     if from_scheduler:
@@ -44,13 +44,13 @@ def make_bundles(
     trusted = authority.CA_FILE.read_bytes()
     files.make_folder(folder, Permissions(0o700))
     for login, name in nodes.items():
-        facts = Facts(bundle.FORMAT, role, name, cluster, *listed)
-        packed = bundle.pack(Bundle(facts, trusted, *logins[login]))
+        manifest = Manifest(bundle.FORMAT, role, name, cluster, *listed)
+        packed = bundle.pack(Bundle(manifest, trusted, *logins[login]))
         if files.read(paths[login]) != packed or paths[login].stat().st_mode & 0o077:
             files.write(paths[login], packed, ROOT_ONLY)
     first, *others = paths.values()
     rest = f" and {len(others):,} more" if others else ""
-    installer.did(f"made {first}{rest}, for the role {role}")
+    installer.log_change(f"made {first}{rest}, for the role {role}")
 
     if role is Role.NATS:
         ca.issue("observer", names.OBSERVER_LOGIN, Identity(names.OBSERVER_LOGIN))
@@ -67,7 +67,7 @@ def make_bundles(
 
 
 def remove_nodes(installer: Installer, lists: Sequence[str]) -> list[str]:
-    """Revoke every certificate that these machines were given. Returns what to do next."""
+    """Revoke every certificate that these machines were given, and return the next steps."""
     logins = [names.login_of(name) for name in names.expand(lists)]
     ca = Authority.load()
     issued = []
@@ -79,7 +79,8 @@ def remove_nodes(installer: Installer, lists: Sequence[str]) -> list[str]:
     if not issued:
         raise FatalError("name the nodes, as in node[001-200]")
     if has_mosquitto := _cluster().has_mosquitto:
-        # Revoking may renew the CA, and Mosquitto's copy follows only if it is known to be one.
+        # Revoking may renew the CA. Record Mosquitto's copy as setup's own first, or it would be
+        # kept as the admin's.
         mosquitto.configure(installer)
     ca.revoke(installer, issued)
     if has_mosquitto:
@@ -92,7 +93,7 @@ def remove_nodes(installer: Installer, lists: Sequence[str]) -> list[str]:
             )
     for certificate, _ in issued:
         certificate.unlink()
-    installer.did(f"revoked the certificates of {', '.join(lists)}")
+    installer.log_change(f"revoked the certificates of {', '.join(lists)}")
     _note_nats(installer)
     return [f"drmon retire {shlex.quote(unquote(logins[0]))}, to forget a machine that is gone"]
 

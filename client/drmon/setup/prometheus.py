@@ -21,23 +21,23 @@ def install(installer: Installer, cluster: settings.Cluster) -> None:
     named = settings.current(DaemonSettings).metrics_token_file
     token_file = Path(named or files.ETC / "metrics.token")
     if token_file.exists():
-        installer.mend(token_file, SERVICE_SECRET)
+        installer.fix_permissions(token_file, SERVICE_SECRET)
     else:
         fresh = f"{secrets.token_hex(32)}\n".encode()
         installer.put(token_file, fresh, SERVICE_SECRET, restart(DAEMON) if named else ())
     token = f"{read_secret(str(token_file), 'metrics_token_file')}\n".encode()
     group = files.group_of("prometheus")
     secret = Permissions(0o640, group=group) if group else ROOT_ONLY
-    installer.copy(FOLDER / "token", token, token_file, secret)
-    installer.copy(FOLDER / "ca.pem", CA_FILE.read_bytes(), CA_FILE)
+    installer.put_copy(FOLDER / "token", token, token_file, secret)
+    installer.put_copy(FOLDER / "ca.pem", CA_FILE.read_bytes(), CA_FILE)
     text = (
         files.shipped("deploy/prometheus/prometheus-tls.yml")
         .replace("head.example.org:9931", urlsplit(cluster.url).netloc)
         .replace("cluster: default", f"cluster: {json.dumps(cluster.name)}")
     )
-    installer.configure(CONFIG, text)
+    installer.put_config(CONFIG, text)
     alerts = "drmon-alerts.yml"
-    installer.configure(FOLDER / alerts, files.shipped(f"deploy/prometheus/{alerts}"))
+    installer.put_config(FOLDER / alerts, files.shipped(f"deploy/prometheus/{alerts}"))
     if not group:
         installer.note(
             f"there is no user prometheus, so only root can read {FOLDER / 'token'}; "

@@ -18,7 +18,7 @@ from drmon_bus.mqtt.access import DAEMON_LOGIN, SCHEDULER_LOGIN
 
 
 def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
-    """Returns what to do next."""
+    """Install the CA, the broker and the services, and return the next steps to suggest."""
     hosts = [names.server_name(name) for text in given for name in text.replace(",", " ").split()]
     cluster = settings.cluster(hosts[0] if hosts else _usual_name())
     has_mosquitto = cluster.has_mosquitto
@@ -29,8 +29,8 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
     scheduler = batch_system.find_system()
 
     systemd.add_user(installer)
-    ca = Authority.establish(installer, mosquitto.CA_COPY, restart(DAEMON))
-    # An admin's address for users may be a proxy's, and then the name does no harm.
+    ca = Authority.load_or_create(installer, mosquitto.CA_COPY, restart(DAEMON))
+    # The URL may be a proxy's. Having the proxy's name in the certificate does no harm.
     addresses = [cluster.url, *(cluster.brokers if has_mosquitto else ())]
     in_use = [names.server_name(urlsplit(address).hostname or "") for address in addresses]
     if hosts and not set(hosts) & set(in_use):
@@ -39,11 +39,12 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
             f"and url in {settings.FILE}, and make the bundles again"
         )
     hosts += in_use
-    # Nobody is sent to these other names, so they are not worth a complaint.
+    # No client needs the local names, so they are added only if the CA can sign. Otherwise their
+    # absence would cause a note.
     hosts += _local_names() if ca.key else []
     identity = Identity("drmon-server", is_login=False, hosts=tuple(dict.fromkeys(hosts)))
-    ca.provide(installer, ETC / "daemon", Identity(DAEMON_LOGIN), SERVICE_SECRET)
-    ca.provide(installer, ETC / "http", identity, SERVICE_SECRET, restart(DAEMON))
+    ca.ensure_certificate(installer, ETC / "daemon", Identity(DAEMON_LOGIN), SERVICE_SECRET)
+    ca.ensure_certificate(installer, ETC / "http", identity, SERVICE_SECRET, restart(DAEMON))
     if has_mosquitto:
         mosquitto.install(installer, ca, identity)
 
@@ -53,7 +54,7 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
     if scheduler and not is_elsewhere:
         secret = batch_system.prepare_scheduler_agent(installer, scheduler)
         login = Identity(SCHEDULER_LOGIN)
-        ca.provide(installer, ETC / "scheduler", login, secret, restart(SCHEDULER_AGENT))
+        ca.ensure_certificate(installer, ETC / "scheduler", login, secret, restart(SCHEDULER_AGENT))
         units.append(SCHEDULER_AGENT)
     elif scheduler:
         installer.note(
@@ -79,7 +80,7 @@ def set_up_server(installer: Installer, given: Sequence[str]) -> list[str]:
 
 
 def _check_authority(has_mosquitto: bool) -> None:
-    """A CA without its key will do only where everything has been set up with it."""
+    """Refuse a CA that has no key, unless the server's certificates already exist."""
     traces = [str(path) for path in (authority.CA_FILE, mosquitto.CA_COPY) if path.exists()]
     needed = [ETC / "http.pem", *([mosquitto.FOLDER / "broker.pem"] if has_mosquitto else [])]
     if traces and not authority.KEY_FILE.exists() and not all(path.exists() for path in needed):
@@ -90,14 +91,14 @@ def _check_authority(has_mosquitto: bool) -> None:
 
 
 def _may_be_elsewhere(installer: Installer, ca: Authority) -> bool:
-    """Whether a bundle or the admin's own hand has put the scheduler agent on another machine."""
-    by_hand = not ca.key or installer.is_admins(authority.KEY_FILE)
-    by_hand |= installer.is_admins(settings.FILE) and systemd.is_enabled(DAEMON)
+    """Whether a bundle or a manual install may have put the scheduler agent on another machine."""
+    by_hand = not ca.key or installer.is_admin_file(authority.KEY_FILE)
+    by_hand |= installer.is_admin_file(settings.FILE) and systemd.is_enabled(DAEMON)
     return by_hand or bool(authority.issued_logins(Role.SCHEDULER))
 
 
 def _usual_name() -> str:
-    """Settings that are written again keep the name that the server has had."""
+    """The first name in the server's certificate, if it has one, or else the host name."""
     served = authority.hosts_in(ETC / "http.pem")
     return names.server_name(served[0] if served else socket.gethostname())
 

@@ -1,4 +1,4 @@
-"""Writes /etc/drmon/drmon.toml, or says what the admin's own lacks."""
+"""Writes /etc/drmon/drmon.toml or, if the admin has edited it, notes what it lacks."""
 
 import json
 import os
@@ -34,19 +34,19 @@ class Cluster(msgspec.Struct, frozen=True):
 
     @property
     def has_mosquitto(self) -> bool:
-        """Only a NATS cluster has several addresses."""
+        """Whether the broker is Mosquitto. A NATS cluster has several addresses."""
         return len(self.brokers) == 1
 
 
 def current(kind: type[S]) -> S:
-    """As the services have them, whatever this shell's variables say."""
+    """The settings as the services see them. This removes DRMON_* from the environment."""
     for variable in [name for name in os.environ if name.startswith("DRMON_")]:
         del os.environ[variable]
     return load(kind, {}, str(FILE)) if FILE.exists() else kind()
 
 
 def cluster(server: str | None = None) -> Cluster:
-    """As the settings have it. Where they name no address with TLS, it is `server`'s or none."""
+    """The cluster's settings. An address without TLS is replaced by `server`'s, or is empty."""
     daemon, url = current(DaemonSettings), current(ClientSettings).url
     brokers = tuple(broker for broker in daemon.broker if broker.startswith("mqtts://"))
     url = url if url.startswith("https://") else ""
@@ -60,10 +60,13 @@ def install(
     installer: Installer,
     cluster: Cluster,
     sections: Collection[str],
-    then: Collection[str],
+    actions: Collection[str],
     host_name: str | None = None,
 ) -> None:
-    """`sections` are those that matter here. With no `host_name`, the file's own stays."""
+    """Write the settings file, or note how the admin's differs in `sections`.
+
+    With a `host_name` of None, the file's own host name is kept.
+    """
     brokers = cluster.brokers[0] if len(cluster.brokers) == 1 else cluster.brokers
     text = (
         files.shipped("systemd/drmon-tls.toml")
@@ -74,9 +77,11 @@ def install(
     own = current(HostSettings).name
     if name := own if host_name is None else host_name:
         text = text.replace("[host]\n", f"[host]\nname = {_toml(name)}\n")
-    if not installer.offer(FILE, text.encode(), then=then):
+    if not installer.put_unless_edited(FILE, text.encode(), actions=actions):
         wanted, found = tomllib.loads(text), tomllib.loads(FILE.read_text("utf-8-sig"))
-        installer.kept(FILE, [line for s in sections for line in _differences(s, wanted, found)])
+        installer.note_kept(
+            FILE, [line for s in sections for line in _differences(s, wanted, found)]
+        )
 
 
 def _differences(section: str, wanted: dict[str, Any], found: dict[str, Any]) -> Iterator[str]:
@@ -97,5 +102,5 @@ def _section(document: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _toml(value: object) -> str:
-    """JSON's strings, booleans and arrays are also TOML's."""
+    """Format a value as TOML, whose strings, booleans and arrays accept JSON's syntax."""
     return json.dumps(value, ensure_ascii=False, default=str)

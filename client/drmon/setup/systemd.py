@@ -1,4 +1,4 @@
-"""Puts drmon's user and units in place, and enables and starts services."""
+"""Installs drmon's user and units, and enables and starts services."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from drmon_bus.errors import FatalError
 
 DAEMON, SCHEDULER_AGENT, HOST_AGENT = "drmon-daemon", "drmon-scheduler-agent", "drmon-host-agent"
 UNITS = Path("/etc/systemd/system")
-#: What a change to a unit or a drop-in calls for, besides a restart.
+#: The action that a changed unit or drop-in needs, besides a restart.
 RELOAD_UNITS = "daemon-reload"
 
 _PACKAGED = [Path(place, "systemd/system") for place in ("/usr/local/lib", "/usr/lib", "/lib")]
@@ -52,13 +52,13 @@ def daemon_state_dirs(settings: StateSettings, system: Path) -> list[Path]:
 def add_user(installer: Installer) -> None:
     if not files.group_of("drmon"):
         path = Path("/etc/sysusers.d/drmon.conf")
-        installer.configure(path, files.shipped("systemd/drmon.sysusers"))
+        installer.put_config(path, files.shipped("systemd/drmon.sysusers"))
         _run("systemd-sysusers", str(path))
-        installer.did("added the user drmon")
+        installer.log_change("added the user drmon")
 
 
 def add_unit(installer: Installer, unit: str) -> None:
-    """From the wheel, unless a package has put it in place."""
+    """Install the unit from the wheel, unless a distribution package provides it."""
     path = UNITS / f"{unit}.service"
     packaged = next((p / path.name for p in _PACKAGED if (p / path.name).exists()), None)
     if packaged and not path.exists():
@@ -74,7 +74,7 @@ def add_unit(installer: Installer, unit: str) -> None:
             )
     if packaged:
         installer.note(f"{path} hides the package's {packaged}; delete it to follow upgrades")
-    installer.configure(path, text, then=[RELOAD_UNITS, *restart(unit)])
+    installer.put_config(path, text, actions=[RELOAD_UNITS, *restart(unit)])
 
 
 def drop_in(unit: str, name: str) -> Path:
@@ -82,28 +82,28 @@ def drop_in(unit: str, name: str) -> Path:
 
 
 def add_drop_in(installer: Installer, unit: str, name: str, text: str) -> None:
-    installer.configure(drop_in(unit, name), text, then=[RELOAD_UNITS, *restart(unit)])
+    installer.put_config(drop_in(unit, name), text, actions=[RELOAD_UNITS, *restart(unit)])
 
 
 def start(installer: Installer, *units: str) -> None:
-    """Enable and start each. One that runs is disturbed only if a file of its own has changed."""
+    """Enable and start each unit. A running one is restarted or reloaded only if pending."""
     for unit in units:
         if not is_enabled(unit):
             _run("systemctl", "enable", unit)
-            installer.did(f"enabled {unit}")
+            installer.log_change(f"enabled {unit}")
     if not (running := is_running()):
         installer.note(f"systemd is not running here; the next boot starts {', '.join(units)}")
     elif installer.is_pending(RELOAD_UNITS):
         _run("systemctl", RELOAD_UNITS)
-    installer.settle(RELOAD_UNITS)
+    installer.clear_pending(RELOAD_UNITS)
     for unit in units:
-        if running and (verb := _needed(installer, unit)):
+        if running and (verb := _needed_action(installer, unit)):
             _run("systemctl", verb, unit, hint=f"; see journalctl -u {unit}")
-            installer.did(f"{verb}ed {unit}")
-        installer.settle(f"restart {unit}", f"reload {unit}")
+            installer.log_change(f"{verb}ed {unit}")
+        installer.clear_pending(f"restart {unit}", f"reload {unit}")
 
 
-def _needed(installer: Installer, unit: str) -> str | None:
+def _needed_action(installer: Installer, unit: str) -> str | None:
     if subprocess.run([_find("systemctl"), "is-active", "--quiet", unit]).returncode:
         return "start"
     return next((v for v in ("restart", "reload") if installer.is_pending(f"{v} {unit}")), None)

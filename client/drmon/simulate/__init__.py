@@ -1,1 +1,1 @@
-"""`drmon simulate`: a made-up cluster whose agents speak the real protocol."""
+"""`drmon simulate`: a simulated cluster whose agents use the real protocol."""

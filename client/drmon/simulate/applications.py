@@ -1,4 +1,4 @@
-"""The programs that simulated users run again and again, and what they ask for."""
+"""The programs that simulated users run repeatedly, and their requests."""
 
 import math
 import random
@@ -9,7 +9,7 @@ from drmon_schemas.jobs import JobTemplate, Origins
 from drmon_schemas.resources import Limits
 
 MIB, GIB = 2**20, 2**30
-#: What a job gets if it asks for nothing.
+#: The limits of a job that requests none.
 DEFAULT_WALLCLOCK, DEFAULT_MEMORY = 86_400.0, 4 * GIB
 
 _USERS = ("ada", "bela", "chen", "dara", "emil", "femi", "gita", "hugo", "ines", "jun")
@@ -25,7 +25,7 @@ class Application(NamedTuple):
     busy: float
     memory: int
     reading: int
-    #: Its share of a GPU, if it has one. At 0 it never opens the device.
+    #: A task's share of its GPU, if it has one. At 0 it never opens the device.
     gpu_busy: float
     template: JobTemplate
     limits: Limits
@@ -33,27 +33,27 @@ class Application(NamedTuple):
 
 
 def user_name(index: int) -> str:
-    lap, place = divmod(index, len(_USERS))
-    return f"{_USERS[place]}{lap or ''}"
+    suffix, position = divmod(index, len(_USERS))
+    return f"{_USERS[position]}{suffix or ''}"
 
 
-def invent(
+def random_application(
     rng: random.Random, owner: str, tasks: int, run_time: float, base: JobTemplate
 ) -> Application:
-    """Most ask for too much, some take the queue's defaults, and a few cut it too fine."""
+    """Most applications over-request, some take the queue's defaults, and a few may time out."""
     program, project = rng.choice(_PROGRAMS), rng.choice(_PROJECTS)
     name, memory = f"{program}-{rng.randrange(100)}", rng.randrange(200, 3000) * MIB
-    habit = rng.choices(("generous", "careless", "tight"), (75, 20, 5))[0]
-    if habit == "careless":
+    style = rng.choices(("generous", "careless", "tight"), (75, 20, 5))[0]
+    if style == "careless":
         wallclock, per_task = max(DEFAULT_WALLCLOCK, 2 * run_time), DEFAULT_MEMORY
     else:
         minutes = math.ceil(run_time * rng.uniform(2, 12) / 60)
-        wallclock = math.ceil(run_time * 1.1) if habit == "tight" else minutes * 60
+        wallclock = math.ceil(run_time * 1.1) if style == "tight" else minutes * 60
         per_task = math.ceil(memory * rng.uniform(1.2, 5) / GIB) * GIB
     limits = Limits(wallclock_limit=float(wallclock), memory_limit=per_task * tasks)
-    asked = Limits() if habit == "careless" else limits
-    hard = {} if habit == "careless" else {"time": wallclock, "mem": per_task}
-    origin = Origin.INHERITED if habit == "careless" else Origin.DECLARED
+    asked = Limits() if style == "careless" else limits
+    hard = {} if style == "careless" else {"time": wallclock, "mem": per_task}
+    origin = Origin.INHERITED if style == "careless" else Origin.DECLARED
     folder = f"/home/{owner}/{project}"
     template = JobTemplate(
         job_name=name,

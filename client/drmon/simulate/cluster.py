@@ -1,4 +1,4 @@
-"""The simulated cluster: jobs wait, start and end, and its agents' outboxes fill. No I/O."""
+"""The simulated cluster. Its jobs wait, start and end, and fill the agents' outboxes. No I/O."""
 
 import heapq
 import itertools
@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from drmon.simulate.applications import DEFAULT_WALLCLOCK
 from drmon.simulate.hosts import Host, Task, host_name
-from drmon.simulate.jobs import SUCCESS, TIMEOUT, Job, draw_end
+from drmon.simulate.jobs import SUCCESS, TIMEOUT, Job, random_end
 from drmon.simulate.outbox import Outbox
-from drmon.simulate.partitions import Partition, lay_out, reservations
+from drmon.simulate.partitions import Partition, make_partitions, reservations
 from drmon.simulate.settings import SimulateSettings
 from drmon.simulate.totals import Totals
 from drmon_schemas import reports
@@ -18,9 +18,9 @@ from drmon_schemas.reports import AttemptEnd, Report
 from drmon_schemas.resources import QueueInfo
 
 HELD_SHARE = 0.03
-#: The jobs that wait at the start came within this time.
+#: The jobs that are waiting at the start were submitted within this many seconds.
 FIRST_WAIT = 7200.0
-#: The daemon tells attempts apart by their start times, which must not be too close.
+#: The shortest attempt that may be requeued. The daemon tells attempts apart by their start times.
 SHORTEST_REQUEUED = 5.0
 
 
@@ -28,22 +28,23 @@ class Cluster:
     def __init__(self, settings: SimulateSettings, now: float) -> None:
         self.totals = Totals()
         self.hosts = [Host(host_name(number)) for number in range(1, settings.hosts + 1)]
-        #: The scheduler agent's.
+        #: The scheduler agent's outbox.
         self.outbox = Outbox()
-        #: Hosts whose outboxes have had a record. Whoever sends those takes them out.
+        #: Hosts that may have unconfirmed records. The sender removes a host once its outbox is
+        #: empty.
         self.with_records: set[Host] = set()
         self._rng = random.Random(settings.seed)
-        self._partitions = lay_out(settings, self.hosts, self._rng)
+        self._partitions = make_partitions(settings, self.hosts, self._rng)
         self._reservations = reservations(self._partitions, self.hosts, now, settings.duration)
-        # By the clock, so that a second run does not take up the jobs that the first one left.
+        # Ids start from the clock, so that a second run does not reuse the first run's.
         self._ids = itertools.count(int(now * 10) % 900_000 * 1000 + 100_000_000)
         self._order = itertools.count()
-        #: A heap, by when each is due to end.
+        #: The running jobs, as a heap ordered by end time.
         self._running: list[tuple[float, int, Job, Partition, AttemptEnd]] = []
         self._ended_cpu_time = 0.0
         for partition in self._partitions:
             self._populate(partition, now)
-        # The first listing says it all.
+        # The first listing will report all of these jobs.
         self.outbox.records.clear()
 
     def list_everything(self) -> None:
@@ -51,7 +52,7 @@ class Cluster:
         self.outbox.records.extend(self._listing())
 
     def end_a_job(self, now: float) -> None:
-        """End the job that is next due, after any requeues before it, and start what then fits."""
+        """End the next job that is due, after any earlier requeues, and start jobs that fit."""
         while True:
             _, _, job, partition, end = heapq.heappop(self._running)
             if not end.final and now - job.started < SHORTEST_REQUEUED:
@@ -64,7 +65,9 @@ class Cluster:
     def count(self) -> Totals:
         totals, tasks = self.totals, [task for host in self.hosts for task in host.tasks.values()]
         totals.running_jobs, totals.running_tasks = len(self._running), len(tasks)
-        totals.waiting_jobs = sum(job.left or 1 for p in self._partitions for job in p.waiting)
+        totals.waiting_jobs = sum(
+            job.waiting_tasks or 1 for p in self._partitions for job in p.waiting
+        )
         totals.cpu_time = round(self._ended_cpu_time + sum(task.cpu_time for task in tasks), 2)
         outboxes = [self.outbox, *(host.outbox for host in self.hosts)]
         totals.records = sum(outbox.confirmed for outbox in outboxes)
@@ -73,7 +76,7 @@ class Cluster:
 
     def _listing(self) -> Iterator[Report]:
         yield reports.ListingStarted()
-        yield from (reports.MachineChanged(host.listed()) for host in self.hosts)
+        yield from (reports.MachineChanged(host.scheduler_view()) for host in self.hosts)
         slots: Counter[str] = Counter()
         for host in self.hosts:
             slots.update(dict.fromkeys(host.queues, host.slots))
@@ -86,12 +89,12 @@ class Cluster:
         yield reports.ListingEnded()
 
     def _populate(self, partition: Partition, now: float) -> None:
-        """As if the cluster had been busy for long: each job is some way into its run."""
+        """Fill the partition as on a busy cluster, with each job partly through its run."""
         earliest = now - 2 * max(app.run_time for app in partition.apps)
         while partition.running < partition.quota:
             if not partition.waiting:
                 self._submit(partition, earliest - self._rng.uniform(0, FIRST_WAIT))
-            job = self._take(partition)
+            job = self._next_job(partition)
             self._start(job, partition, now - self._rng.uniform(0, 0.8) * job.app.run_time)
         count = partition.waiting_quota - len(partition.waiting)
         for index in range(count):
@@ -101,27 +104,27 @@ class Cluster:
         while partition.running < partition.quota:
             if not partition.waiting:
                 self._submit(partition, now)
-            self._start(self._take(partition), partition, now)
+            self._start(self._next_job(partition), partition, now)
         while len(partition.waiting) < partition.waiting_quota:
             self._submit(partition, now)
 
     def _submit(self, partition: Partition, now: float) -> None:
         job = Job(str(next(self._ids)), self._rng.choice(partition.apps), float(int(now)))
         if partition.arrays:
-            job.array_id, job.left = job.job_id, self._rng.randrange(5, 50)
-            job.array_size = job.left
+            job.array_id, job.waiting_tasks = job.job_id, self._rng.randrange(5, 50)
+            job.array_size = job.waiting_tasks
         else:
             job.held = self._rng.random() < HELD_SHARE
         partition.waiting.append(job)
         self._changed(job)
 
-    def _take(self, partition: Partition) -> Job:
+    def _next_job(self, partition: Partition) -> Job:
         first = partition.waiting[0]
-        if not first.left:
+        if not first.waiting_tasks:
             first.held = False
             return partition.waiting.popleft()
         task = first.next_task()
-        if first.left:
+        if first.waiting_tasks:
             self._changed(first)
         else:
             self.outbox.records.append(reports.JobGone(job_id=partition.waiting.popleft().job_id))
@@ -130,15 +133,15 @@ class Cluster:
     def _start(self, job: Job, partition: Partition, now: float) -> None:
         app, rng = job.app, self._rng
         job.started = max(job.submitted, int(now * 100) / 100)
-        job.seats = [partition.free.popleft() for _ in range(app.tasks)]
-        peers = Counter(seat.host for seat in job.seats)
-        for rank, (host, cpu) in enumerate(job.seats):
+        job.cores = [partition.free.popleft() for _ in range(app.tasks)]
+        peers = Counter(core.host for core in job.cores)
+        for rank, (host, cpu) in enumerate(job.cores):
             busy = app.busy * rng.uniform(0.9, 0.97)
             host.tasks[cpu] = Task(
                 app, job.job_id, rank, host.name, cpu, job.started, busy, peers[host]
             )
         partition.running += app.tasks
-        length, end = app.run_time * rng.uniform(0.8, 1.2), draw_end(rng)
+        length, end = app.run_time * rng.uniform(0.8, 1.2), random_end(rng)
         if (limit := app.limits.wallclock_limit) and length > limit:
             length, end = limit, TIMEOUT
         entry = (job.started + length, next(self._order), job, partition, end)
@@ -147,16 +150,16 @@ class Cluster:
 
     def _end(self, job: Job, partition: Partition, end: AttemptEnd, now: float) -> None:
         usages = []
-        for host, cpu in job.seats:
+        for host, cpu in job.cores:
             task = host.tasks.pop(cpu)
             usages.append(task.usage(now, final=True))
             self._ended_cpu_time += task.cpu_time
             host.outbox.records.append(reports.TaskEnded(usages[-1]))
             self.with_records.add(host)
         self.outbox.records.append(job.accounting(end, usages, now))
-        partition.free.extend(job.seats)
-        partition.running -= len(job.seats)
-        job.seats, job.attempts = [], job.attempts + 1
+        partition.free.extend(job.cores)
+        partition.running -= len(job.cores)
+        job.cores, job.attempts = [], job.attempts + 1
         if end.final:
             self.totals.done += end is SUCCESS
             self.totals.failed += end is not SUCCESS

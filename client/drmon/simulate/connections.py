@@ -16,12 +16,12 @@ from drmon_schemas.topics import Channel, Sender, Topics
 
 log = logging.getLogger(__name__)
 
-#: Messages that are handed to the link at once.
-WINDOW = 100
+#: How many messages are passed to the link in one call.
+PUBLISH_CHUNK = 100
 
 
-class Wire:
-    """No method waits for the broker. A message replaces an unsent one of the same topic."""
+class Connection:
+    """Sends in the background. A new message replaces an unsent one with the same topic."""
 
     def __init__(
         self,
@@ -51,9 +51,9 @@ class Wire:
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         async with self.link.open(), asyncio.TaskGroup() as group:
-            pump = group.create_task(self._pump())
+            sending = group.create_task(self._send_loop())
             yield
-            pump.cancel()
+            sending.cancel()
 
     @property
     def idle(self) -> bool:
@@ -75,30 +75,30 @@ class Wire:
             self.send(Message(topic, outbox.batch(time.time(), clock)))
 
     async def clear_topics(self) -> bool:
-        """Take back all that the broker retains for these agents; true if it took that."""
+        """Clear these agents' retained topics. Returns whether the broker accepted that."""
         clearings = [Message(topic, b"", retain=True) for topic in self._retained]
         self._retained.clear()
         self._unsent.clear()
-        for start in range(0, len(clearings), WINDOW):
-            if not await self.link.publish(*clearings[start : start + WINDOW]):
+        for start in range(0, len(clearings), PUBLISH_CHUNK):
+            if not await self.link.publish(*clearings[start : start + PUBLISH_CHUNK]):
                 return False
         return True
 
     def _connected(self) -> None:
         for message in self._retained.values():
             self.send(message)
-        self._hurry()
+        self._reset_backoff()
 
-    def _hurry(self) -> None:
+    def _reset_backoff(self) -> None:
         for _, outbox in self._outboxes.values():
-            outbox.hurry()
+            outbox.reset_backoff()
 
     def _receive(self, message: Message) -> None:
         try:
             if message.topic == self._topics.daemon_status:
                 if message.payload and decode(message.payload, Status).online:
                     self.daemon_is_up.set()
-                    self._hurry()
+                    self._reset_backoff()
                 else:
                     self.daemon_is_up.clear()
                 return
@@ -112,13 +112,14 @@ class Wire:
             self._on_receipt(receipt)
             self.send_records(sender, outbox)
 
-    async def _pump(self) -> None:
+    async def _send_loop(self) -> None:
         totals = self._totals
         while await self._have_unsent.wait():
             while self._unsent:
-                messages = [self._unsent.pop(topic) for topic in list(self._unsent)[:WINDOW]]
+                messages = [self._unsent.pop(topic) for topic in list(self._unsent)[:PUBLISH_CHUNK]]
                 samples = sum(not message.qos for message in messages)
-                # What fails is not kept: batches are resent, and retained topics restored.
+                # Failed messages are dropped: batches are resent later, and retained topics on
+                # reconnection.
                 if await self.link.publish(*messages):
                     totals.samples += samples
                     totals.payload_bytes += sum(len(message.payload) for message in messages)

@@ -19,7 +19,7 @@ RAMP = 0.05
 
 
 class Task:
-    """Its figures depend only on its age, so that sampling draws no random numbers."""
+    """A running task. Its figures depend only on its age, so sampling draws no random numbers."""
 
     __slots__ = ("_fixed", "_peers", "app", "busy", "cpu_time", "job_id", "start")
 
@@ -37,7 +37,7 @@ class Task:
         """`peers` is how many tasks the job has on this host. They all peak together."""
         self._peers = peers
         self.app, self.job_id, self.start, self.busy = app, job_id, start, busy
-        #: Copying what never changes is cheaper than passing it anew for each sample.
+        #: The fields that never change. Copying them is faster than building each sample anew.
         self._fixed = TaskUsage(
             job_id=job_id,
             task_id=f"0.{rank}" if rank else "master",
@@ -54,12 +54,12 @@ class Task:
             start_time=start,
             floors=(),
         )
-        #: As last reported.
+        #: The CPU time in the last sample.
         self.cpu_time = 0.0
 
     def usage(self, now: float, *, final: bool = False) -> TaskUsage:
         app, age = self.app, max(0.0, now - self.start)
-        # The swing's slope is below 1, so CPU time never falls.
+        # The slope of `swing` is far below 1, so CPU time never falls.
         swing = math.sin(age / 20)
         self.cpu_time = max(self.cpu_time, int(self.busy * (age + swing) * 100) / 100)
         peak = int(app.memory * age / (age + RAMP * app.run_time)) // PAGE * PAGE + MIB
@@ -93,19 +93,19 @@ class Host:
     def __init__(self, name: str) -> None:
         self.name = name
         self.outbox = Outbox()
-        self.seats = 0
+        self.cores = 0
         self.queues: list[str] = []
         self.tasks: dict[int, Task] = {}
-        #: The seat that each GPU goes with.
+        #: For each GPU, the number of the core whose task uses it.
         self.gpus: list[int] = []
         self._samples = 0
 
     @property
     def slots(self) -> int:
-        return max(4, math.ceil(self.seats / 4) * 4)
+        return max(4, math.ceil(self.cores / 4) * 4)
 
-    def facts(self) -> MachineInfo:
-        """As its own agent describes it."""
+    def machine_info(self) -> MachineInfo:
+        """The machine as its host agent reports it."""
         return MachineInfo(
             name=self.name,
             available=True,
@@ -130,8 +130,8 @@ class Host:
             ],
         )
 
-    def listed(self) -> MachineInfo:
-        """As the scheduler describes it."""
+    def scheduler_view(self) -> MachineInfo:
+        """The machine as the scheduler reports it."""
         return MachineInfo(
             name=self.name,
             available=True,
@@ -174,8 +174,8 @@ class Host:
         )
 
 
-class Seat(NamedTuple):
-    """Where one task can run."""
+class Core(NamedTuple):
+    """One CPU of one host, on which one task can run."""
 
     host: Host
     cpu: int

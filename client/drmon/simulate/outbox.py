@@ -1,4 +1,8 @@
-"""A simulated agent's numbered records, in memory, resent until a receipt covers them."""
+"""A simulated agent's numbered records, resent until a receipt covers them.
+
+The limits on a batch and the resend delays are the real agents'. The records are kept in memory,
+because one process simulates thousands of agents and a real outbox is a SQLite file.
+"""
 
 import secrets
 from collections import deque
@@ -10,20 +14,20 @@ from drmon_agents.delivery.uplink import FIRST_RESEND, LAST_RESEND
 from drmon_schemas.delivery import Batch
 from drmon_schemas.reports import Report
 
-#: The same JSON as the codec's, for a third of the CPU.
-dump = msgspec.json.Encoder().encode
+#: Gives the same JSON as `codec.encode`, for a third of the CPU time.
+fast_encode = msgspec.json.Encoder().encode
 
 
 class Outbox:
     def __init__(self) -> None:
-        # Not seeded: to the daemon, a second run must be a new outbox.
+        # Not from the seeded generator: the daemon must see a second run as a new outbox.
         self.stream = secrets.token_hex(8)
         self.records: deque[Report] = deque()
         self.confirmed = 0
-        #: The last number in the batch that awaits its receipt.
+        #: The number of the last record that was sent.
         self._sent = 0
         self._resend_at = 0.0
-        self._patience = FIRST_RESEND
+        self._backoff = FIRST_RESEND
 
     @property
     def awaiting(self) -> bool:
@@ -36,21 +40,23 @@ class Outbox:
         bodies: list[msgspec.Raw] = []
         size = 0
         for record in self.records:
-            size += len(body := dump(record))
+            size += len(body := fast_encode(record))
             if len(bodies) == BATCH_RECORDS or (bodies and size > BATCH_BYTES):
                 break
             bodies.append(msgspec.Raw(body))
-        self._resend_at = clock + self._patience
-        self._patience = min(self._patience * 2, LAST_RESEND)
+        self._resend_at = clock + self._backoff
+        self._backoff = min(self._backoff * 2, LAST_RESEND)
         self._sent = self.confirmed + len(bodies)
-        return dump(Batch(stream=self.stream, first=self.confirmed + 1, time=now, records=bodies))
+        return fast_encode(
+            Batch(stream=self.stream, first=self.confirmed + 1, time=now, records=bodies)
+        )
 
     def confirm(self, through: int) -> None:
         while self.confirmed < min(through, self._sent):
             self.records.popleft()
             self.confirmed += 1
-            self._patience = FIRST_RESEND
+            self._backoff = FIRST_RESEND
 
-    def hurry(self) -> None:
-        """The broker or the daemon is back, and may have missed the last batch."""
-        self._resend_at, self._patience = 0.0, FIRST_RESEND
+    def reset_backoff(self) -> None:
+        """Resend at once: the broker or the daemon is back, and may have missed the last batch."""
+        self._resend_at, self._backoff = 0.0, FIRST_RESEND

@@ -5,17 +5,17 @@ import random
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from drmon.simulate.applications import Application, invent, user_name
-from drmon.simulate.hosts import Host, Seat
+from drmon.simulate.applications import Application, random_application, user_name
+from drmon.simulate.hosts import Core, Host
 from drmon.simulate.jobs import Job
 from drmon.simulate.settings import SimulateSettings
 from drmon_schemas.enums import ReservationState
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.resources import ReservationInfo, SlotInfo
 
-#: How many times as long as other jobs a parallel one runs.
-PARALLEL_STRETCH = 8
-#: The run time where no job is to end.
+#: Parallel jobs run this many times as long as other jobs.
+PARALLEL_RUN_TIME_FACTOR = 8
+#: The run time when --end-rate is 0.
 ENDLESS = 86_400.0
 MAX_GPUS = 8
 DAY = 86_400
@@ -23,22 +23,22 @@ DAY = 86_400
 
 @dataclass
 class Partition:
-    """Seats that one kind of job has to itself, so that placing a job needs no search."""
+    """The cores that are set aside for one kind of job, so that placing a job needs no search."""
 
     base: JobTemplate
-    #: Jobs start while it runs fewer tasks than this.
+    #: Jobs are started while the partition runs fewer tasks than this.
     quota: int
     #: Tasks in a job, on average.
     ranks: int = 1
     arrays: bool = False
-    spare_seats: int = 0
-    #: Its part of the waiting jobs, for each of its running ones.
+    spare_cores: int = 0
+    #: The partition's weight, for each running job, when the waiting jobs are divided up.
     demand: float = 1.0
     running: int = 0
     waiting_quota: int = 0
     apps: list[Application] = field(default_factory=list)
-    seats: list[Seat] = field(default_factory=list)
-    free: deque[Seat] = field(default_factory=deque)
+    cores: list[Core] = field(default_factory=list)
+    free: deque[Core] = field(default_factory=deque)
     waiting: deque[Job] = field(default_factory=deque)
 
     @property
@@ -46,11 +46,13 @@ class Partition:
         return self.quota / self.ranks
 
     @property
-    def stretch(self) -> int:
-        return PARALLEL_STRETCH if self.ranks > 1 else 1
+    def run_time_factor(self) -> int:
+        return PARALLEL_RUN_TIME_FACTOR if self.ranks > 1 else 1
 
 
-def lay_out(settings: SimulateSettings, hosts: list[Host], rng: random.Random) -> list[Partition]:
+def make_partitions(
+    settings: SimulateSettings, hosts: list[Host], rng: random.Random
+) -> list[Partition]:
     shares = [settings.parallel, settings.arrays, settings.gpus, *[settings.reserved / 2] * 2]
     *quotas, serial = _apportion(settings.tasks, [*shares, max(0.0, settings.serial)])
     parallel, arrays, gpus, *reserved = quotas
@@ -60,34 +62,34 @@ def lay_out(settings: SimulateSettings, hosts: list[Host], rng: random.Random) -
             JobTemplate(queue_name="parallel", parallel_environment="mpi"),
             parallel,
             ranks=settings.ranks,
-            # The last job to start may pass the quota.
-            spare_seats=settings.ranks * 3 // 2,
+            # The last job to start may exceed the quota.
+            spare_cores=settings.ranks * 3 // 2,
             demand=0.3,
         ),
         Partition(JobTemplate(queue_name="serial"), serial),
         Partition(JobTemplate(queue_name="serial"), arrays, arrays=True, demand=0.05),
         *(
-            Partition(JobTemplate(queue_name="serial", reservation_id=key), n, spare_seats=n // 2)
+            Partition(JobTemplate(queue_name="serial", reservation_id=key), n, spare_cores=n // 2)
             for key, n in zip(("1", "2"), reserved, strict=True)
         ),
-        Partition(with_gpu, gpus, spare_seats=gpus // 4),
+        Partition(with_gpu, gpus, spare_cores=gpus // 4),
     ]
     partitions = [partition for partition in every if partition.quota]
-    _seat(partitions, hosts)
+    _assign_cores(partitions, hosts)
     waiting = _apportion(settings.waiting, [p.jobs * p.demand for p in partitions])
-    ending = sum(partition.jobs / partition.stretch for partition in partitions)
+    ending = sum(partition.jobs / partition.run_time_factor for partition in partitions)
     run_time = ending / settings.end_rate if settings.end_rate else ENDLESS
     users = max(5, round(2 * math.sqrt(settings.hosts)))
     for partition, count in zip(partitions, waiting, strict=True):
         partition.waiting_quota = count
-        _stock(partition, rng, users, run_time * partition.stretch)
+        _add_applications(partition, rng, users, run_time * partition.run_time_factor)
     return partitions
 
 
 def reservations(
     partitions: list[Partition], hosts: list[Host], now: float, duration: float
 ) -> list[ReservationInfo]:
-    """Those that jobs run in, which outlast the simulation, and a maintenance window after it."""
+    """The partitions' reservations, which outlast the run, and a later maintenance window."""
     after = float(int(now + duration) + DAY)
     found = [
         ReservationInfo(
@@ -98,9 +100,9 @@ def reservations(
             users_acl=sorted({app.owner for app in partition.apps}),
             reserved_start_time=float(int(now - 2 * max(a.run_time for a in partition.apps))),
             reserved_end_time=after,
-            reserved_slots=len(partition.seats),
+            reserved_slots=len(partition.cores),
             reserved_machines=[
-                SlotInfo(*share) for share in Counter(s.host.name for s in partition.seats).items()
+                SlotInfo(*share) for share in Counter(s.host.name for s in partition.cores).items()
             ],
         )
         for partition in partitions
@@ -122,31 +124,33 @@ def reservations(
 
 
 def _apportion(total: int, weights: list[float]) -> list[int]:
-    """Whole numbers in those proportions that add up to the total."""
-    marks = [round(total * sum(weights[:n]) / sum(weights)) for n in range(len(weights) + 1)]
-    return [marks[n + 1] - marks[n] for n in range(len(weights))]
+    """Split `total` into whole numbers in proportion to the weights."""
+    boundaries = [round(total * sum(weights[:n]) / sum(weights)) for n in range(len(weights) + 1)]
+    return [boundaries[n + 1] - boundaries[n] for n in range(len(weights))]
 
 
-def _seat(partitions: list[Partition], hosts: list[Host]) -> None:
-    """Every host gets about as many seats, so that samples are of one size."""
-    owners = [p for p in partitions for _ in range(p.quota + p.spare_seats)]
+def _assign_cores(partitions: list[Partition], hosts: list[Host]) -> None:
+    """Give every host about as many cores, so that all samples are about the same size."""
+    owners = [p for p in partitions for _ in range(p.quota + p.spare_cores)]
     for index, partition in enumerate(owners):
         host, queue = hosts[index * len(hosts) // len(owners)], partition.base.queue_name
-        partition.seats.append(Seat(host, host.seats))
+        partition.cores.append(Core(host, host.cores))
         if queue == "gpu" and len(host.gpus) < MAX_GPUS:
-            host.gpus.append(host.seats)
+            host.gpus.append(host.cores)
         if queue and queue not in host.queues:
             host.queues.append(queue)
-        host.seats += 1
+        host.cores += 1
     for partition in partitions:
-        partition.free.extend(partition.seats)
+        partition.free.extend(partition.cores)
 
 
-def _stock(partition: Partition, rng: random.Random, users: int, run_time: float) -> None:
+def _add_applications(
+    partition: Partition, rng: random.Random, users: int, run_time: float
+) -> None:
     count = 4 if partition.base.reservation_id else max(4, min(users * 2, int(partition.jobs / 4)))
     lengths = [rng.uniform(0.3, 1.7) for _ in range(count)]
     for index, length in enumerate(lengths):
         tasks = max(1, partition.ranks * (2, 1, 3)[index % 3] // 2) if partition.ranks > 1 else 1
         seconds = run_time * length * count / sum(lengths)
         owner = user_name(rng.randrange(users))
-        partition.apps.append(invent(rng, owner, tasks, seconds, partition.base))
+        partition.apps.append(random_application(rng, owner, tasks, seconds, partition.base))

@@ -1,4 +1,4 @@
-"""Runs the simulated cluster against the clock and a broker."""
+"""Runs the simulated cluster in real time, and sends its reports to a broker."""
 
 import asyncio
 import contextlib
@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from drmon.simulate.cluster import Cluster
-from drmon.simulate.connections import Wire
+from drmon.simulate.connections import Connection
 from drmon.simulate.hosts import Host
-from drmon.simulate.outbox import dump
+from drmon.simulate.outbox import fast_encode
 from drmon.simulate.settings import MARK, SimulateSettings
 from drmon.simulate.totals import Totals
 from drmon_bus.errors import FatalError
@@ -28,12 +28,12 @@ log = logging.getLogger(__name__)
 LOGIN = "drmon-simulate"
 SCHEDULER = Sender(Kind.SCHEDULER, MARK)
 TICK = 0.02
-#: How long the broker and the daemon may take to show up.
-PATIENCE = 10.0
+#: Seconds to wait for the broker and the daemon at the start.
+CONNECT_TIMEOUT = 10.0
 #: How long the daemon may go without confirming a record, at the start and at the end.
-STALL = 30.0
+STALL_TIMEOUT = 30.0
 #: The most work in one tick, so that a simulator that is behind still reads its receipts.
-MOST_SAMPLES, MOST_ENDS = 200, 100
+MAX_SAMPLES, MAX_ENDS = 200, 100
 DIRECTIVES = [
     DirectiveForm(limit="wallclock_limit", text="#SIMULATED time={}"),
     DirectiveForm(limit="memory_limit", text="#SIMULATED mem={}M", unit=2**20, any_script=True),
@@ -43,7 +43,7 @@ DIRECTIVES = [
 class _Agent(NamedTuple):
     sender: Sender
     usage_topic: str
-    wire: Wire
+    connection: Connection
 
 
 class Simulation:
@@ -53,44 +53,48 @@ class Simulation:
         access = Access.of(settings, LOGIN)
         self._cluster = cluster = Cluster(settings, time.time())
         self._totals = totals = cluster.totals
-        self._head = Wire(access, self._topics, {SCHEDULER: cluster.outbox}, totals, self._receipt)
-        self._wires = [self._head]
+        self._scheduler_link = Connection(
+            access, self._topics, {SCHEDULER: cluster.outbox}, totals, self._on_scheduler_receipt
+        )
+        self._connections = [self._scheduler_link]
         self._agents: dict[Host, _Agent] = {}
         count, hosts = min(settings.connections, settings.hosts), cluster.hosts
         for index in range(count):
             share = hosts[index * len(hosts) // count : (index + 1) * len(hosts) // count]
             senders = {host: Sender(Kind.HOST, host.name) for host in share}
             outboxes = {sender: host.outbox for host, sender in senders.items()}
-            # The head's wire tells of the broker for all.
-            wire = Wire(access, self._topics, outboxes, totals, quiet=True)
-            self._wires.append(wire)
+            # These are quiet, because the scheduler's connection logs any problem with the broker.
+            connection = Connection(access, self._topics, outboxes, totals, quiet=True)
+            self._connections.append(connection)
             for host, sender in senders.items():
-                self._agents[host] = _Agent(sender, self._topics.of(sender, Channel.USAGE), wire)
+                self._agents[host] = _Agent(
+                    sender, self._topics.of(sender, Channel.USAGE), connection
+                )
         self._next_poll = 0.0
         #: The number of the last listing's last record.
         self._listed_through = 0
         self._displaced = False
         self._daemon_was_up = True
-        # A full collection of this many objects would make the samples late.
+        # A full garbage collection of this many objects would make the samples late.
         gc.freeze()
 
     async def run(self) -> Totals:
         async with contextlib.AsyncExitStack() as stack:
-            # One goes ahead, or each would complain of an absent broker.
-            await stack.enter_async_context(self._head.open())
-            if await self._meet_daemon():
-                for wire in self._wires[1:]:
-                    await stack.enter_async_context(wire.open())
+            # Open one connection first, so that an absent broker is reported once.
+            await stack.enter_async_context(self._scheduler_link.open())
+            if await self._wait_for_daemon():
+                for connection in self._connections[1:]:
+                    await stack.enter_async_context(connection.open())
                 stack.push_async_callback(self._clear_topics)
                 await self._connect()
-                await self._list()
-                await self._keep_time()
+                await self._send_first_listing()
+                await self._main_loop()
                 await self._finish()
         return self._cluster.count()
 
-    async def _meet_daemon(self) -> bool:
-        link, cluster = self._head.link, self._settings.cluster
-        if await self._until(self._head.daemon_is_up.is_set) or self._stopping():
+    async def _wait_for_daemon(self) -> bool:
+        link, cluster = self._scheduler_link.link, self._settings.cluster
+        if await self._until(self._scheduler_link.daemon_is_up.is_set) or self._stopping():
             return not self._stopping()
         if link.connected.is_set():
             raise FatalError(
@@ -102,23 +106,23 @@ class Simulation:
 
     async def _connect(self) -> None:
         def missing() -> int:
-            return sum(not wire.link.connected.is_set() for wire in self._wires)
+            return sum(not connection.link.connected.is_set() for connection in self._connections)
 
         if not await self._until(lambda: not missing()) and not self._stopping():
             raise FatalError(f"{missing()} connections failed; try fewer --connections")
 
-    async def _list(self) -> None:
+    async def _send_first_listing(self) -> None:
         began = time.monotonic()
         self._send_listing()
         log.info("listing %d jobs and resources", len(self._cluster.outbox.records))
         if not await self._drain(self._stopping) and not self._stopping():
             raise FatalError(
-                f"the daemon confirmed nothing for {STALL:.0f} seconds; see its log, and check "
-                "that the broker lets this login write as every agent"
+                f"the daemon confirmed nothing for {STALL_TIMEOUT:.0f} seconds; see its log, "
+                "and check that the broker lets this login write as every agent"
             )
         self._totals.listing_seconds = time.monotonic() - began
 
-    async def _keep_time(self) -> None:
+    async def _main_loop(self) -> None:
         settings, totals, hosts = self._settings, self._totals, self._cluster.hosts
         rate, sampled, ended = len(hosts) / settings.interval, 0, 0
         totals.began, began, cpu = time.time(), time.monotonic(), time.process_time()
@@ -130,10 +134,10 @@ class Simulation:
             totals.seconds, now = time.monotonic() - began, time.time()
             elapsed = min(totals.seconds, settings.duration)
             totals.most_late = max(totals.most_late, elapsed - (sampled + 1) / rate - TICK)
-            for _ in range(min(MOST_SAMPLES, int(elapsed * rate) - sampled)):
+            for _ in range(min(MAX_SAMPLES, int(elapsed * rate) - sampled)):
                 self._sample(hosts[sampled % len(hosts)], now, first=sampled < len(hosts))
                 sampled += 1
-            for _ in range(min(MOST_ENDS, int(elapsed * settings.end_rate) - ended)):
+            for _ in range(min(MAX_ENDS, int(elapsed * settings.end_rate) - ended)):
                 self._cluster.end_a_job(now)
                 ended += 1
             self._send_records()
@@ -141,7 +145,7 @@ class Simulation:
         totals.own_cpu_time = time.process_time() - cpu
 
     def _watch_daemon(self) -> None:
-        up = self._head.daemon_is_up.is_set()
+        up = self._scheduler_link.daemon_is_up.is_set()
         if up and not self._daemon_was_up:
             log.info("the daemon is back")
         elif self._daemon_was_up and not up:
@@ -149,33 +153,36 @@ class Simulation:
         self._daemon_was_up = up
 
     async def _finish(self) -> None:
-        connected, daemon_is_up = self._head.link.connected.is_set, self._head.daemon_is_up.is_set
+        connected, daemon_is_up = (
+            self._scheduler_link.link.connected.is_set,
+            self._scheduler_link.daemon_is_up.is_set,
+        )
 
         def give_up() -> bool:
-            # With no connection, the daemon may be back unheard.
+            # Without a connection, there is no telling whether the daemon is back.
             return self._stopping() and connected() and not daemon_is_up()
 
         if not (give_up() or (connected() and daemon_is_up())):
-            log.info("waiting up to %.0f seconds for the last receipts", STALL)
+            log.info("waiting up to %.0f seconds for the last receipts", STALL_TIMEOUT)
         await self._drain(give_up)
 
     async def _drain(self, give_up: Callable[[], bool]) -> bool:
-        """Send until all is confirmed, for as long as the daemon makes progress."""
-        cluster, least, deadline = self._cluster, -1, 0.0
+        """Send until every record is confirmed, for as long as the daemon makes progress."""
+        cluster, last_left, deadline = self._cluster, -1, 0.0
         while not give_up():
             self._send_records()
             left = len(cluster.outbox.records) + len(cluster.with_records)
-            if not left and all(wire.idle for wire in self._wires):
+            if not left and all(connection.idle for connection in self._connections):
                 return True
-            if left != least:
-                least, deadline = left, time.monotonic() + STALL
+            if left != last_left:
+                last_left, deadline = left, time.monotonic() + STALL_TIMEOUT
             elif time.monotonic() > deadline:
                 break
             await self._tick()
         return False
 
     async def _until(self, condition: Callable[[], bool]) -> bool:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + CONNECT_TIMEOUT
         while not condition() and time.monotonic() < deadline and not self._stopping():
             await self._tick()
         return condition()
@@ -188,19 +195,25 @@ class Simulation:
         return self._life.stopping.is_set()
 
     async def _clear_topics(self) -> None:
-        # The topics are the other simulation's now.
+        # If another simulation has taken over the cluster, the retained topics are now its own.
         if self._displaced:
             return
-        if not all(await asyncio.gather(*(wire.clear_topics() for wire in self._wires))):
+        if not all(
+            await asyncio.gather(*(connection.clear_topics() for connection in self._connections))
+        ):
             log.warning("the broker is away, and may keep topics under %s", self._topics.prefix)
 
     def _sample(self, host: Host, now: float, first: bool) -> None:
-        sender, topic, wire = self._agents[host]
+        sender, topic, connection = self._agents[host]
         if first:
             status = Status(online=True, version=__version__, stream=host.outbox.stream, backlog=0)
-            for channel, body in ((Channel.STATUS, status), (Channel.MACHINE, host.facts())):
-                wire.send(Message(self._topics.of(sender, channel), dump(body), retain=True))
-        wire.send(Message(topic, dump(host.sample(now, self._settings.interval)), qos=0))
+            for channel, body in ((Channel.STATUS, status), (Channel.MACHINE, host.machine_info())):
+                connection.send(
+                    Message(self._topics.of(sender, channel), fast_encode(body), retain=True)
+                )
+        connection.send(
+            Message(topic, fast_encode(host.sample(now, self._settings.interval)), qos=0)
+        )
 
     def _send_records(self) -> None:
         if self._displaced:
@@ -208,11 +221,11 @@ class Simulation:
         if time.monotonic() >= self._next_poll:
             self._next_poll = time.monotonic() + self._settings.interval
             self._send_status()
-        self._head.send_records(SCHEDULER, self._cluster.outbox)
+        self._scheduler_link.send_records(SCHEDULER, self._cluster.outbox)
         for host in list(self._cluster.with_records):
             if host.outbox.records:
-                sender, _, wire = self._agents[host]
-                wire.send_records(sender, host.outbox)
+                sender, _, connection = self._agents[host]
+                connection.send_records(sender, host.outbox)
             else:
                 self._cluster.with_records.remove(host)
 
@@ -231,15 +244,15 @@ class Simulation:
             directives=DIRECTIVES,
         )
         topic = self._topics.of(SCHEDULER, Channel.STATUS)
-        self._head.send(Message(topic, dump(status), retain=True))
+        self._scheduler_link.send(Message(topic, fast_encode(status), retain=True))
 
     def _send_listing(self) -> None:
         outbox = self._cluster.outbox
         self._cluster.list_everything()
         self._listed_through = outbox.confirmed + len(outbox.records)
 
-    def _receipt(self, receipt: Receipt) -> None:
+    def _on_scheduler_receipt(self, receipt: Receipt) -> None:
         self._displaced |= receipt.ignored
-        # The daemon goes on asking until it has come to the listing that is on its way.
+        # The daemon keeps asking until it reaches the listing that was already sent.
         if receipt.want_listing and self._cluster.outbox.confirmed >= self._listed_through:
             self._send_listing()

@@ -1,4 +1,4 @@
-"""What to simulate, and where."""
+"""The settings of `drmon simulate`."""
 
 from typing import Annotated
 
@@ -42,7 +42,8 @@ class SimulateSettings(ServiceSettings, kw_only=True, frozen=True):
         return 1 - self.parallel - self.arrays - self.gpus - self.reserved
 
     def check(self) -> None:
-        # A listing ends every job that it leaves out, so this would wipe a real cluster's.
+        # The daemon ends every job that a listing omits, so a simulation would end all of a real
+        # cluster's jobs.
         if not is_simulated(self.cluster):
             raise FatalError(
                 f"the cluster {self.cluster!r} may be a real one; "

@@ -1,19 +1,19 @@
-"""What a simulation has sent, for comparison with what the daemon shows."""
+"""Counts of what a simulation has sent, to compare with the daemon's figures."""
 
 from msgspec import Struct
 
 
 class Totals(Struct, rename="camel"):
-    #: When the hosts began to report, and for how long they did.
+    #: When the hosts began to report, and for how many seconds they did.
     began: float = 0.0
     seconds: float = 0.0
     #: How long the daemon took to confirm the first listing.
     listing_seconds: float = 0.0
-    #: The furthest that the simulator fell behind its timetable, and its own CPU time meanwhile.
+    #: The simulator's worst lag behind its schedule, and its own CPU time, in seconds.
     most_late: float = 0.0
     own_cpu_time: float = 0.0
     samples: int = 0
-    #: Replaced by a newer one before they could be sent, or lost with a connection.
+    #: Samples that were replaced by a newer one before being sent, or lost with a connection.
     samples_unsent: int = 0
     records: int = 0
     records_unconfirmed: int = 0
@@ -27,7 +27,7 @@ class Totals(Struct, rename="camel"):
     done: int = 0
     failed: int = 0
     requeues: int = 0
-    #: Of all tasks, as last reported.
+    #: The sum of every task's last reported CPU time.
     cpu_time: float = 0.0
 
     def lines(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""What `drmon up` prints once it runs. Each command in it works as printed."""
+"""The text that `drmon up` prints once it runs. Each command in it must work as printed."""
 
 import os
 import shlex
@@ -27,16 +27,17 @@ def banner(
     state = settings.state_path.absolute()
     try:
         clients, runs = load(ClientSettings, {}), load(RunSettings, {})
-        # Another terminal may or may not have this one's variables and settings file.
-        url_is_usual = url == clients.url == ClientSettings().url
-        state_is_usual = state == runs.state_path == RunSettings().state_path
+        # A flag is omitted only if it is needless both with and without this terminal's variables
+        # and settings file.
+        url_is_default = url == clients.url == ClientSettings().url
+        state_is_default = state == runs.state_path == RunSettings().state_path
     except FatalError:
-        url_is_usual = state_is_usual = False
-    url_flag = [] if url_is_usual else ["--url", url]
+        url_is_default = state_is_default = False
+    url_flag = [] if url_is_default else ["--url", url]
     if settings.http_token_file:
         token_file = os.path.abspath(os.path.expanduser(settings.http_token_file))
         url_flag += ["--http-token-file", token_file]
-    state_flag = [] if state_is_usual else ["--state-dir", str(state)]
+    state_flag = [] if state_is_default else ["--state-dir", str(state)]
     drmon, topic = _own_command(), Topics(settings.cluster).all_job_states
     commands = [
         *([*drmon, name, *url_flag] for name in ("jobs", "machines", "watch")),
@@ -76,11 +77,11 @@ def banner(
 
 
 def _own_command() -> list[str]:
-    """How to call this drmon: `make run` keeps it in an environment that is not on PATH."""
+    """The command that runs this drmon. `make run` uses an environment that is not on PATH."""
     script = os.path.abspath(sys.argv[0])
     if script.endswith(".py"):
         return [sys.executable, "-m", "drmon"]
     found = shutil.which("drmon")
     # An activated environment is on this terminal's PATH only.
-    lasting = found and os.path.samefile(found, script) and "VIRTUAL_ENV" not in os.environ
-    return ["drmon" if lasting else script]
+    on_path = found and os.path.samefile(found, script) and "VIRTUAL_ENV" not in os.environ
+    return ["drmon" if on_path else script]

@@ -1,4 +1,4 @@
-"""Who may connect to the broker of `drmon up`, and what each may write and read."""
+"""Authentication and access rights for the clients of the broker in `drmon up`."""
 
 import asyncio
 import hmac
@@ -18,26 +18,26 @@ from drmon_schemas.topics import Kind, Topics, level
 
 
 class Client:
-    """Root, or the user of `drmon up`: it may do anything."""
+    """A client with every right: root, or the user of `drmon up`. Subclasses have fewer."""
 
     def __init__(self, name: str) -> None:
-        #: No two kinds of client have the same.
+        #: Unique across the kinds of client, because the broker prefixes client ids with it.
         self.name = name
 
     def may_publish(self, topic: str) -> bool:
         return True
 
     async def shown(self, topic: str, payload: bytes) -> bytes | None:
-        """The payload as this client may have it."""
+        """The payload filtered for this client, or None if the client may not see it."""
         return payload
 
     async def needs_replay(self) -> None:
-        """Returns once the client may see retained topics that were kept from it."""
+        """Return once the client is allowed to see retained topics that were withheld earlier."""
         await asyncio.Future()
 
 
 class _Agent(Client):
-    """It has the rights that deploy/mosquitto/services.acl gives its login."""
+    """An agent, with the rights that deploy/mosquitto/services.acl gives its login."""
 
     def __init__(self, login: str, topics: Topics) -> None:
         super().__init__(f"the login {login}")
@@ -54,13 +54,14 @@ class _Agent(Client):
 
 
 class _Subscriber(Client):
-    """It writes nothing, and reads what the API would show it."""
+    """A client that may publish nothing, and may read what the HTTP API would show it."""
 
     def __init__(self, name: str, viewer: Viewer, rules: Rules, topics: Topics) -> None:
         super().__init__(name)
         self._viewer, self._visibility, self._topics = viewer, rules.visibility, topics
         self._in_order = asyncio.Lock()
-        #: An empty payload names no owner, so it goes to those who were shown the topic.
+        #: The topics that this client was shown. An empty payload names no owner, so it is sent
+        #: only for these.
         self._shown: set[str] = set()
         self._withheld = asyncio.Event()
 
@@ -105,7 +106,7 @@ class _Subscriber(Client):
 
 
 class Clients:
-    """`rules` gives the daemon's, once that has started."""
+    """Admits clients. `rules` returns the daemon's access rules, once the daemon has started."""
 
     def __init__(
         self, topics: Topics, logins_file: str, rules: Callable[[], Awaitable[Rules]]
@@ -114,7 +115,7 @@ class Clients:
         self._logins = _read_logins(logins_file) if logins_file else {}
 
     async def admit(self, uid: int | None, host: str, login: str, password: str) -> Client | None:
-        """`uid` is the kernel's word for the peer. A refusal is counted and logged."""
+        """Authenticate a client, or log its refusal. `uid` is a local peer's, from the kernel."""
         if is_trusted(uid):
             return Client(f"uid {uid}")
         rules, name = await self._rules(), host if uid is None else f"uid {uid}"
@@ -142,7 +143,7 @@ class Clients:
 
 
 def _read_logins(name: str) -> dict[str, bytes]:
-    """Passwords by login, spelt as agents spell theirs. No message repeats what the file holds."""
+    """Passwords by login, escaped as agents escape theirs. Errors never quote the file."""
     path, logins = Path(os.path.expanduser(name)), {}
     try:
         if path.stat().st_mode & 0o007:

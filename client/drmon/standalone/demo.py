@@ -1,4 +1,4 @@
-"""Keeps a few real local jobs going, each started with `drmon run` as a user would."""
+"""Keeps a few real local jobs running, each started with `drmon run` as a user would."""
 
 import asyncio
 import contextlib
@@ -22,11 +22,11 @@ class DemoJob(NamedTuple):
     name: str
     workload: str
     seconds: int
-    #: Seconds between its end and its next run.
-    rest: int
+    #: Seconds between the job's end and its next run.
+    delay: int
 
 
-# The long ones end at different times, so some are always running.
+# The long jobs end at different times, so some job is always running.
 JOBS = (
     DemoJob("demo-cpu", "cpu", 290, 1),
     DemoJob("demo-memory", "memory", 230, 1),
@@ -37,7 +37,7 @@ JOBS = (
 
 
 async def run_demo(state_dir: Path, life: Life) -> None:
-    """Returns once every job has ended."""
+    """Repeat the demo jobs until `life` stops, and return once all have ended."""
     async with asyncio.TaskGroup() as group:
         for job in JOBS:
             group.create_task(_repeat(job, state_dir, life))
@@ -47,7 +47,7 @@ async def run_demo(state_dir: Path, life: Life) -> None:
 async def _repeat(job: DemoJob, state_dir: Path, life: Life) -> None:
     while True:
         await _run(job, state_dir, life)
-        if not await life.pause(job.rest):
+        if not await life.pause(job.delay):
             return
 
 
@@ -59,7 +59,8 @@ async def _run(job: DemoJob, state_dir: Path, life: Life) -> None:
         # A workload ends when this pipe closes, so none outlives a `drmon up` that is killed.
         stdin=PIPE,
         stdout=DEVNULL,
-        # Out of reach of the terminal's Ctrl-C: jobs must end while the agent can still report it.
+        # Keep the terminal's Ctrl-C from the jobs: they must end while the agent can still report
+        # their ends.
         start_new_session=True,
     )
     ended = asyncio.Event()

@@ -32,7 +32,7 @@ from drmon_daemon import service as daemon
 from drmon_schemas.topics import Topics
 
 S = TypeVar("S", bound=ServiceSettings)
-Part = Callable[[Life], Coroutine[Any, Any, None]]
+Service = Callable[[Life], Coroutine[Any, Any, None]]
 
 
 async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
@@ -43,13 +43,14 @@ async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
         http, mqtt = _address(http_listener), _address(mqtt_listener)
 
         polling = _settings_for(SchedulerSettings, settings, mqtt)
-        # A cluster has one scheduler agent, and `drmon simulate` plays that of a simulated one.
+        # A cluster has one scheduler agent, and in a simulated cluster `drmon simulate` is that
+        # agent.
         scheduler = None if is_simulated(settings.cluster) else find_system(polling)
         rules: asyncio.Future[daemon.Rules] = asyncio.Future()
         clients = Clients(
             Topics(settings.cluster), settings.mqtt_logins_file, lambda: asyncio.shield(rules)
         )
-        parts: list[Part] = [
+        services: list[Service] = [
             lambda own: daemon.serve(
                 _settings_for(DaemonSettings, settings, mqtt), own, http_listener, rules.set_result
             ),
@@ -58,17 +59,17 @@ async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
             ),
         ]
         if scheduler:
-            parts.append(
+            services.append(
                 functools.partial(
                     scheduler_agent.serve, polling, scheduler.name, scheduler.scheduler
                 )
             )
         if demo:
-            parts.append(functools.partial(run_demo, settings.state_path))
+            services.append(functools.partial(run_demo, settings.state_path))
 
         await stack.enter_async_context(embedded_broker(mqtt_listener, clients))
-        for part in parts:
-            await stack.enter_async_context(_running(part, life))
+        for service in services:
+            await stack.enter_async_context(_running(service, life))
             if life.stopping.is_set():
                 return
         system = scheduler.name if scheduler else None
@@ -79,7 +80,7 @@ async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
 
 
 def _listen_for_mqtt(settings: UpSettings) -> tuple[socket.socket, list[str]]:
-    """The socket, and anything that the user should know about it."""
+    """The broker's socket, and a note for the user if the default port was taken."""
     address = parse_listen(settings.mqtt_listen or DEFAULT_MQTT_LISTEN)
     try:
         return listen(address, "--mqtt-listen"), []
@@ -105,15 +106,15 @@ def _settings_for(kind: type[S], settings: UpSettings, mqtt: Address) -> S:
 
 
 @contextlib.asynccontextmanager
-async def _running(part: Part, whole: Life) -> AsyncIterator[None]:
-    """A part that fails stops the whole in good order; its error is raised on leaving."""
+async def _running(service: Service, parent: Life) -> AsyncIterator[None]:
+    """Run one service. If it fails, `parent` is stopped and the error is raised on exit."""
     life = Life()
 
     def ended(_: object) -> None:
         life.started.set()
-        whole.stop()
+        parent.stop()
 
-    task = asyncio.create_task(part(life))
+    task = asyncio.create_task(service(life))
     task.add_done_callback(ended)
     try:
         await life.started.wait()

@@ -14,15 +14,15 @@ import time
 from collections.abc import Iterator
 
 MIB = 2**20
-BEAT = 0.25
+TICK = 0.25
 
 
-def _beats(seconds: float) -> Iterator[int]:
-    """Count beats until the time is up. The end of the input cuts the job short."""
+def _ticks(seconds: float) -> Iterator[int]:
+    """Count ticks until the time is up. At the end of standard input, the job dies of SIGTERM."""
     deadline = time.monotonic() + seconds
-    for beat in itertools.count():
-        yield beat
-        if select.select([sys.stdin], [], [], BEAT)[0] and not os.read(0, 4096):
+    for tick in itertools.count():
+        yield tick
+        if select.select([sys.stdin], [], [], TICK)[0] and not os.read(0, 4096):
             signal.raise_signal(signal.SIGTERM)
         if time.monotonic() > deadline:
             return
@@ -32,8 +32,8 @@ def cpu(seconds: float, folder: str) -> None:
     """Two processes, each busy for a tenth of the time."""
     child = os.fork()
     digest = b""
-    for _ in _beats(seconds):
-        until = time.process_time() + BEAT / 10
+    for _ in _ticks(seconds):
+        until = time.process_time() + TICK / 10
         while time.process_time() < until:
             digest = hashlib.sha256(digest * 1000).digest()
     if child:
@@ -41,10 +41,10 @@ def cpu(seconds: float, folder: str) -> None:
 
 
 def memory(seconds: float, folder: str) -> None:
-    """Grows by 128 MiB in half a minute, lets go, and grows again."""
+    """Grows by 128 MiB in half a minute, frees it, and grows again."""
     held: list[bytes] = []
-    for beat in _beats(seconds):
-        if beat % 128 == 0:
+    for tick in _ticks(seconds):
+        if tick % 128 == 0:
             held.clear()
         held.append(os.urandom(1024) * 1024)
 
@@ -53,8 +53,8 @@ def io(seconds: float, folder: str) -> None:
     """Writes 256 KiB a second to a file with no name, and reads it back from the disk."""
     block = os.urandom(MIB // 16)
     with tempfile.TemporaryFile(dir=folder) as file:
-        for beat in _beats(seconds):
-            offset = beat * len(block) % (16 * MIB)
+        for tick in _ticks(seconds):
+            offset = tick * len(block) % (16 * MIB)
             os.pwrite(file.fileno(), block, offset)
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

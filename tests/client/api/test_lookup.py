@@ -5,8 +5,8 @@ import pytest
 from drmon import JobFilter, MonitoringSession, UnknownJobError, UnknownMachineError
 
 
-def test_ids_as_people_and_submit_commands_write_them(mixed):
-    session = MonitoringSession(mixed.url)
+def test_ids_as_people_and_submit_commands_write_them(mixed_site):
+    session = MonitoringSession(mixed_site.url)
     meant = {"7_5": "21", "10+0": "10", "10+1": "11", "10+2": "14", "12.10": "12.10"}
     meant |= {"\ufeff 2\r\n": "2", "2;cluster": "2", "7.1-10:1": "7", "7_[6-14%2]": "7"}
     assert {typed: session.get_job(typed).job_id for typed in meant} == meant

@@ -1,4 +1,4 @@
-"""HTCondor's own evaluator is the judge of what an expression means."""
+"""Compares drmon's evaluator and caps with HTCondor's own ClassAd library."""
 
 import itertools
 import os
@@ -10,7 +10,7 @@ from drmon.caps import derive
 from drmon.caps.evaluation import Evaluator
 from drmon.caps.parsing import parse
 from drmon.caps.tree import ERROR, UNDEFINED, Constant
-from tests.harness.client.jdl import glue
+from tests.harness.client.jdl import expand_names
 
 ROUNDS = int(os.environ.get("DRMON_FUZZ_ROUNDS", 200))
 ATOMS = [
@@ -81,10 +81,10 @@ def condition(rng, depth):
 
 
 def test_a_cap_is_never_tighter_than_the_expression():
-    """Wherever the job can run at all, it must accept some queue whose limit is within its cap."""
+    """If the job accepts any queue, it must accept one whose limit is within the job's cap."""
     rng, capped = random.Random(2), 0
     for _ in range(ROUNDS):
-        text = glue(condition(rng, 3))
+        text = expand_names(condition(rng, 3))
         if (cap := derive(text, si00=3).cpu_limit) is None:
             continue
         capped += 1
@@ -94,7 +94,8 @@ def test_a_cap_is_never_tighter_than_the_expression():
             shortest = next((n for n in range(1, 120) if accepts(job, n)), 0)
             # `> 39` asks for 39, though the shortest queue that it accepts has 40.
             assert shortest * 60 <= cap + 60, (text, a, b, wallclock)
-            # Where it accepts a queue however short, it has promised nothing.
+            # A job that accepts a queue with a limit of 0 has no lower bound, so it must get no
+            # cap.
             assert not accepts(job, 0), (text, a, b, wallclock)
     assert capped > ROUNDS / 10
 

@@ -4,7 +4,7 @@ import pytest
 
 import drmon
 from drmon.caps import CapsError, MissingRatingError, derive
-from tests.harness.client.jdl import JDL, MIB, amounts, caps, glue
+from tests.harness.client.jdl import JDL, MIB, amounts, caps, expand_names
 
 WORK = "CPU >= ( 14000000 / 60 ) / SI00"
 
@@ -111,7 +111,9 @@ def test_caps(text, minutes):
 def test_no_cap_and_why(text, part, reason):
     found = caps(text, si00=1000)
     assert amounts(found) == (None,) * 4
-    assert any(e.text == glue(part) and reason in e.reason for e in found.ignored), found.ignored
+    assert any(e.text == expand_names(part) and reason in e.reason for e in found.ignored), (
+        found.ignored
+    )
 
 
 def test_glue_2_units():

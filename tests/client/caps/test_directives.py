@@ -25,23 +25,23 @@ def test_grid_engine(options, requests):
 
 
 def test_slurm_rounds_up_and_says_what_it_cannot_express():
-    spelled = spell(ALL, "slurm", slots_per_host=4)
-    assert spelled.lines == ["#SBATCH --time=2", "#SBATCH --mem=101M"]
-    assert [entry.text for entry in spelled.ignored] == [
+    directives = spell(ALL, "slurm", slots_per_host=4)
+    assert directives.lines == ["#SBATCH --time=2", "#SBATCH --mem=101M"]
+    assert [entry.text for entry in directives.ignored] == [
         "the CPU time cap",
         "the virtual memory cap",
     ]
 
 
 def test_htcondor_reads_its_lines():
-    spelled = spell(ALL, "htcondor")
-    assert dict(htcondor2.Submit(spelled.added_to("executable = a\nqueue\n"))) == {
+    directives = spell(ALL, "htcondor")
+    assert dict(htcondor2.Submit(directives.added_to("executable = a\nqueue\n"))) == {
         "executable": "a",
         "allowed_execute_duration": "61",
         "periodic_hold": "(false) || RemoteUserCpu + RemoteSysCpu > 100",
         "request_memory": "101MB",
     }
-    assert [entry.text for entry in spelled.ignored] == ["the virtual memory cap"]
+    assert [entry.text for entry in directives.ignored] == ["the virtual memory cap"]
 
 
 @pytest.mark.parametrize(
@@ -62,9 +62,9 @@ def test_htcondor_reads_its_lines():
     ],
 )
 def test_a_scripts_own_limits_are_left_to_it(system, script, dropped):
-    plain, spelled = spell(ALL, system), spell(ALL, system, script=f"#!/bin/sh\n{script}\n")
-    assert spelled.lines == [line for line in plain.lines if not any(d in line for d in dropped)]
-    assert len(spelled.ignored) == len(plain.ignored) + len(dropped)
+    plain, directives = spell(ALL, system), spell(ALL, system, script=f"#!/bin/sh\n{script}\n")
+    assert directives.lines == [line for line in plain.lines if not any(d in line for d in dropped)]
+    assert len(directives.ignored) == len(plain.ignored) + len(dropped)
 
 
 @pytest.mark.parametrize(

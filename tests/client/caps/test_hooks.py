@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.harness.client.jdl import HOOKS, glue
+from tests.harness.client.jdl import HOOKS, expand_names
 from tests.harness.processes import clean_environment
 
 
@@ -21,7 +21,7 @@ def submit(tmp_path, drmon_command):
         done = subprocess.run(
             [
                 HOOKS / "submit-with-caps",
-                glue(requirements),
+                expand_names(requirements),
                 script,
                 "--hs06=4",
                 "--",

@@ -52,7 +52,7 @@ def wait_until_sampled(site, *jobs):
 
 
 def finish(cluster, site, **jobs_by_name):
-    """One name after another, since ends that come at once queue for the agent."""
+    """End the jobs one name at a time, since simultaneous ends queue up for the agent."""
     for name, jobs in jobs_by_name.items():
         wait_until_sampled(site, *jobs)
         cluster.finish(name)
@@ -61,8 +61,8 @@ def finish(cluster, site, **jobs_by_name):
 
 
 @pytest.fixture(scope="module")
-def past(cluster, site):
-    """Runs twins to their ends."""
+def twins(cluster, site):
+    """Runs a job without caps and the same job with caps, both to their ends."""
     with cluster.reserved(hours_ahead=6):
         plain = cluster.submit("plain")
         capped = cluster.submit("capped", "WALL >= 240 && CPU >= 230 && RAM >= 100 && VMEM >= 900")
@@ -74,22 +74,22 @@ def past(cluster, site):
     return SimpleNamespace(plain=states[plain], capped=states[capped], limits=limits, ids=ids)
 
 
-def test_only_the_job_with_a_wallclock_cap_is_backfilled(past):
-    assert (past.plain, past.capped) == ("waiting", "running")
-    assert past.limits in (
+def test_only_the_job_with_a_wallclock_cap_is_backfilled(twins):
+    assert (twins.plain, twins.capped) == ("waiting", "running")
+    assert twins.limits in (
         {"h_rt=14400", "h_cpu=13800", "h_rss=100M", "mem_free=100M", "h_vmem=900M"},
         {"time=4:00:00", "mem=100M"},
     )
 
 
-def test_the_report_names_the_over_asking_of_the_job_without_caps(past, site):
+def test_the_report_names_the_over_asking_of_the_job_without_caps(twins, site):
     def named():
         rows = {row["key"]: row for row in site.get("report?by=name")["items"]}
         for name, hours, mib, defaults in (("plain.sh", 72, 1200, 1), ("capped.sh", 4, 100, 0)):
             row = rows[name]
             held = row["slotTime"]
             assert row["unusedWallclockTime"] == pytest.approx(hours * HOUR - held, abs=1)
-            if "peakMemory" in site.job(past.ids[name])["floors"]:
+            if "peakMemory" in site.job(twins.ids[name])["floors"]:
                 assert row["unusedMemoryTime"] is None
             else:
                 # The job itself needs a few MiB.
@@ -111,7 +111,7 @@ def tidy(cluster):
 
 
 def advised(cluster, site, name):
-    """One end that a busy machine lets slip rightly costs its name all advice on memory."""
+    """The suggested memory limit. None if a busy machine made the agent miss one job's peak."""
     finish(cluster, site, **{name: [cluster.submit(name, directives=TOO_MUCH) for _ in range(5)]})
 
     def suggestion():

@@ -8,11 +8,11 @@ from drmon.cli import main
 from drmon_schemas.enums import Benchmark
 from drmon_schemas.reports import MachineChanged
 from drmon_schemas.resources import MachineInfo, SpeedRating
-from tests.harness.client.jdl import JDL, MIB, glue
+from tests.harness.client.jdl import JDL, MIB, expand_names
 from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import wait_for
 
-WORK = glue("CPU >= ( 14000000 / 60 ) / SI00")
+WORK = expand_names("CPU >= ( 14000000 / 60 ) / SI00")
 
 
 def run(*args, **options):
@@ -23,7 +23,7 @@ def run(*args, **options):
 
 
 @pytest.mark.parametrize("speed", ["--si00=2500", "--hs06=10", "--hepscore23=10"])
-def test_json_and_the_word_on_backfilling(speed):
+def test_json_output_and_the_remark_on_backfilling(speed):
     done = run(WORK, speed, "--for", "json")
     assert json.loads(done.stdout) == {
         "cpuLimit": 5580,
@@ -49,17 +49,21 @@ def test_a_file_from_windows_on_standard_input():
 
 
 def test_a_scripts_own_wallclock_limit_serves_for_backfilling():
-    done = run(glue("CPU > 1"), "--for=gridengine", "--missing-from=-", input="#$ -l h_rt=90\n")
+    done = run(
+        expand_names("CPU > 1"), "--for=gridengine", "--missing-from=-", input="#$ -l h_rt=90\n"
+    )
     assert (done.stdout, done.stderr) == ("#$ -l h_cpu=60\n", "")
 
 
 def test_a_script_keeps_its_bytes():
-    done = run(glue("WALL > 1"), "--for=slurm", "--script=-", input=b"#!/bin/sh\necho \xff\r\n")
+    done = run(
+        expand_names("WALL > 1"), "--for=slurm", "--script=-", input=b"#!/bin/sh\necho \xff\r\n"
+    )
     assert done.stdout_bytes == b"#!/bin/sh\n#SBATCH --time=1\necho \xff\r\n"
 
 
 def test_resident_memory_is_not_asked_for_as_address_space():
-    done = run(glue("RAM > 100"), "--for=gridengine", "--memory-resource=h_vmem")
+    done = run(expand_names("RAM > 100"), "--for=gridengine", "--memory-resource=h_vmem")
     assert done.stdout == "#$ -l h_rss=100M\n"
     assert "GlueHostMainMemoryVirtualSize" in done.stderr
 

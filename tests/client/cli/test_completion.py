@@ -18,16 +18,18 @@ from tests.harness.waiting import need, wait_for
 
 
 @pytest.fixture(scope="module")
-def tab(mixed):
+def tab(mixed_site):
     """Types a line and a Tab, and gives the line as it then is. Anything printed fails the test."""
     screen, device = pty.openpty()
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     env = clean_environment(
-        PATH=path, DRMON_URL=mixed.url, TERM="dumb", INPUTRC=os.devnull, HISTFILE="", PS1=""
+        PATH=path, DRMON_URL=mixed_site.url, TERM="dumb", INPUTRC=os.devnull, HISTFILE="", PS1=""
     )
     command = [need("bash", "bash"), "--norc", "--noprofile", "-i"]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
-    bash = subprocess.Popen(command, env=env, cwd=mixed.folder, start_new_session=True, **streams)
+    bash = subprocess.Popen(
+        command, env=env, cwd=mixed_site.folder, start_new_session=True, **streams
+    )
 
     def exchange(keys, answer):
         os.write(screen, keys.encode())
@@ -79,7 +81,7 @@ def test_a_daemon_that_is_down_gives_nothing_and_prints_nothing(tab):
 
 
 def test_a_daemon_that_hangs_does_not_hold_the_shell(monkeypatch):
-    monkeypatch.setattr(completion, "PATIENCE", 0.05)
+    monkeypatch.setattr(completion, "TIMEOUT", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         flags = ["--url", f"127.0.0.1:{silent.getsockname()[1]}", "--config", os.devnull]
         context = job.make_context("job", flags, resilient_parsing=True)

@@ -1,4 +1,4 @@
-"""CSV, machine files, history, holders and each batch system's ids, from a real daemon."""
+"""CSV, machine files, history, jobs by machine and Slurm's ids, from a real daemon."""
 
 import csv
 import json
@@ -6,7 +6,7 @@ import json
 import pytest
 
 from drmon import MonitoringSession
-from drmon.api import occupants
+from drmon.api import occupancy
 from drmon_schemas.reports import MachineChanged, ReservationChanged
 from drmon_schemas.resources import MachineInfo, ReservationInfo
 from tests.harness.client.commands import cells, lines, output, records
@@ -16,33 +16,35 @@ from tests.harness.senders import Scheduler
 from tests.harness.waiting import wait_for
 
 
-def test_jobs_as_csv(mixed):
-    jobs = {job["jobId"]: job for job in records(mixed, "jobs")}
+def test_jobs_as_csv(mixed_site):
+    jobs = {job["jobId"]: job for job in records(mixed_site, "jobs")}
     assert cells(jobs["'12.10"], "jobName exitStatus memory") == ["'=1+1", "3", ""]
     assert cells(jobs["'12.1"], "cpuTime finishTime stale") == ["1.5", "1700003600", "false"]
     assert cells(jobs["21"], "shownId allocatedMachines cpuTime") == ["'7_5", "node1:8", ""]
-    assert output(mixed, "jobs", "-u", "nobody", "--csv").count("\n") == 1
+    assert output(mixed_site, "jobs", "-u", "nobody", "--csv").count("\n") == 1
 
 
-def test_the_other_listings_as_csv(mixed):
-    assert cells(records(mixed, "machines")[0], "slotsUsed load jobIds users reservations") == [
-        *("15", "", "'1 2 21", "bob:8 alice:7", "'3:4/8")
-    ]
-    assert cells(records(mixed, "reservations", "3")[0], "usedSlots reservedMachines") == [
+def test_the_other_listings_as_csv(mixed_site):
+    assert cells(
+        records(mixed_site, "machines")[0], "slotsUsed load jobIds users reservations"
+    ) == [*("15", "", "'1 2 21", "bob:8 alice:7", "'3:4/8")]
+    assert cells(records(mixed_site, "reservations", "3")[0], "usedSlots reservedMachines") == [
         *("5", "node1:8 node2:1")
     ]
-    (task,) = records(mixed, "job", "12.1")
+    (task,) = records(mixed_site, "job", "12.1")
     assert cells(task, "machineName cpuTime runQueueWait") == ["node1", "1.5", ""]
-    watch = mixed.start("watch", [*DRMON, "watch", "--csv", "--after", 0, "--url", mixed.url])
+    watch = mixed_site.start(
+        "watch", [*DRMON, "watch", "--csv", "--after", 0, "--url", mixed_site.url]
+    )
     wait_for(lambda: '"last"' in watch.output)
     watch.kill()
     events = csv.DictReader(x for x in watch.output.splitlines() if x.startswith('"'))
     assert cells(next(events), "sequence event jobId") == ["1", "NEW_STATE", "1"]
 
 
-def test_machine_files(mixed):
-    assert output(mixed, "job", "--machinefile", "1") == "node2:1\nnode1:4\n"
-    assert output(mixed, "reservations", "course", "--machinefile", "--mpi", "openmpi") == (
+def test_machine_files(mixed_site):
+    assert output(mixed_site, "job", "--machinefile", "1") == "node2:1\nnode1:4\n"
+    assert output(mixed_site, "reservations", "course", "--machinefile", "--mpi", "openmpi") == (
         "node1 slots=8\nnode2 slots=1\n"
     )
 
@@ -58,20 +60,20 @@ def test_machine_files(mixed):
         (["jobs", "--csv", "--json"], "choose one of --json and --csv"),
     ],
 )
-def test_a_refusal_prints_no_result(mixed, args, complaint):
-    done = drmon(*args, "--url", mixed.url)
+def test_a_refusal_prints_no_result(mixed_site, args, complaint):
+    done = drmon(*args, "--url", mixed_site.url)
     assert done.returncode and done.stdout == "" and complaint in done.stderr
 
 
-def test_history_by_the_time_of_the_end(mixed):
-    heading, row = lines(mixed, "jobs", "--since", "2023-11-15", "--recent", "0")
+def test_history_by_the_time_of_the_end(mixed_site):
+    heading, row = lines(mixed_site, "jobs", "--since", "2023-11-15", "--recent", "0")
     assert "ENDED" in heading and row.startswith("12.10 ") and " 2023-11-16 22:13 " in row
-    until = json.loads(output(mixed, "jobs", "--until", int(T0 + 2 * 86400), "--json"))
+    until = json.loads(output(mixed_site, "jobs", "--until", int(T0 + 2 * 86400), "--json"))
     assert [job["jobId"] for job in until] == ["12.1"]
 
 
-def test_who_holds_a_machine(mixed, monkeypatch):
-    shown = lines(mixed, "machines", "node1")
+def test_the_jobs_and_users_on_a_machine(mixed_site, monkeypatch):
+    shown = lines(mixed_site, "machines", "node1")
     assert shown[1].endswith(" 1, 2, 7_5 bob:8, alice:7 3 alice 4/8")
     assert shown[3:] == [
         "MACHINE JOB NAME OWNER STATE SLOTS RESERVATION LEFT",
@@ -79,17 +81,17 @@ def test_who_holds_a_machine(mixed, monkeypatch):
         "node1 2 work alice RUNNING 3 - -",
         "node1 7_5 work bob RUNNING 8 - -",
     ]
-    monkeypatch.setattr(occupants, "FEW", 0)
-    session = MonitoringSession(mixed.url)
-    found = occupants.find_holders(session.api, session.get_all_machines())
-    assert list(map(occupants.slots_by_user, found.values())) == [["bob:8", "alice:7"], ["alice:1"]]
+    monkeypatch.setattr(occupancy, "MAX_SINGLE_LOOKUPS", 0)
+    session = MonitoringSession(mixed_site.url)
+    found = occupancy.find_jobs_on(session.api, session.get_all_machines())
+    assert list(map(occupancy.slots_by_user, found.values())) == [["bob:8", "alice:7"], ["alice:1"]]
 
 
-def test_slurms_ids_and_reasons_are_shown(mixed):
-    rows = {line.split()[0]: line for line in lines(mixed, "jobs")}
+def test_slurms_ids_and_reasons_are_shown(mixed_site):
+    rows = {line.split()[0]: line for line in lines(mixed_site, "jobs")}
     assert {"7_5", "10+0", "10+1", "10+2"} <= set(rows)
     assert rows["7"].endswith(" 9 tasks, Resources")
-    assert lines(mixed, "job", "10+1")[0] == "Job 10+1 (job id 11)"
+    assert lines(mixed_site, "job", "10+1")[0] == "Job 10+1 (job id 11)"
 
 
 def test_a_reservation_with_no_owner_is_held_by_those_whom_it_admits(site):

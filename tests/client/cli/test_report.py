@@ -16,8 +16,8 @@ from tests.harness.reports import task
 from tests.harness.senders import Host
 
 
-def test_use_is_summed_and_waste_ranked_and_limits_suggested(past):
-    shown = lines(past, "report", "--until", "2h")
+def test_use_is_summed_and_waste_ranked_and_limits_suggested(history_site):
+    shown = lines(history_site, "report", "--until", "2h")
     use, waste = shown.index("Use, by owner"), shown.index("Waste, ranked by idle slot-hours")
     assert shown[use + 1 : use + 5] == [
         "OWNER JOBS SLOT-H CPU-H HS06-H GPU-H",
@@ -31,12 +31,14 @@ def test_use_is_summed_and_waste_ranked_and_limits_suggested(past):
     assert "Wallclock 3d 1h 1h30m" in shown and shown[-1] == DIRECTIVE
 
 
-def test_csv_and_json_say_what_they_lack(past):
-    done = drmon("report", "--by", "name", "--sort", "time", "-n", "1", "--csv", "--url", past.url)
+def test_csv_and_json_say_what_they_lack(history_site):
+    done = drmon(
+        "report", "--by", "name", "--sort", "time", "-n", "1", "--csv", "--url", history_site.url
+    )
     (row,) = csv.DictReader(io.StringIO(done.stdout))
     assert [row[key] for key in ("key", "slotTime", "idleGpuTime")] == [f"'{NIGHTLY}", "21600", ""]
     assert "records had not begun" in done.stderr and "1 more group " in done.stderr
-    report = json.loads(output(past, "report", "-u", "nobody", "--json"))
+    report = json.loads(output(history_site, "report", "-u", "nobody", "--json"))
     assert (report["items"], report["total"]["cpuTime"]) == ([], None)
 
 
@@ -53,22 +55,22 @@ def test_with_no_scheduler_slots_and_defaults_are_unknown_in_each_form(site):
     assert {"alice 1 - 1.00+ -", "alice - - - - -"} <= set(lines(site, "report"))
 
 
-async def test_both_sessions_clip_a_run_to_the_range(past):
-    start = past.bobs_start + HOUR
+async def test_both_sessions_clip_a_run_to_the_range(history_site):
+    start = history_site.bobs_start + HOUR
     asked = {"since": datetime.fromtimestamp(start, UTC), "until": start + HOUR}
-    report = MonitoringSession(past.url).get_report("queue", **asked)
+    report = MonitoringSession(history_site.url).get_report("queue", **asked)
     (row,) = report.items
     assert (row.key, row.slot_time, row.estimated_cpu_time) == ("all.q", 4 * HOUR, 3.8 * HOUR)
-    assert await AsyncMonitoringSession(past.url).get_report("queue", **asked) == report
+    assert await AsyncMonitoringSession(history_site.url).get_report("queue", **asked) == report
     with pytest.raises(FatalError, match="must start before"):
-        MonitoringSession(past.url).get_report(since=start, until=start)
+        MonitoringSession(history_site.url).get_report(since=start, until=start)
 
 
-def test_a_job_shows_its_plan_its_efficiency_and_its_pauses(past):
-    shown = lines(past, "job", "9")
+def test_a_job_shows_its_plan_its_efficiency_and_its_pauses(history_site):
+    shown = lines(history_site, "job", "9")
     expected = {"Planned duration 3d inherited", "Memory limit 4.0GiB declared"}
     assert expected | {"CPU, HS06-hours 3.12 - -"} <= set(shown)
     assert any(line.endswith("memory 25%, wallclock -") for line in shown)
     pauses = [line.partition(" seen ")[2] for line in shown if " seen " in line]
     assert pauses == ["held, user hold", "released", "suspended by user", "resumed"]
-    assert "12.5 HEPScore23" in output(past, "machines")
+    assert "12.5 HEPScore23" in output(history_site, "machines")

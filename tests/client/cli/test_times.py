@@ -1,8 +1,8 @@
-"""Times as people type them."""
+"""Parsing of --since and --until."""
 
 import pytest
 
-from drmon.cli.times import read_moment
+from drmon.cli.times import parse_time
 from drmon_bus.errors import FatalError
 
 #: 2023-11-15 00:00 an hour east of Greenwich, and 13:00 there.
@@ -25,12 +25,12 @@ NOW = MIDNIGHT + 13 * 3600
 )
 def test_a_time(set_zone, typed, meant):
     set_zone("CET-1")
-    assert read_moment(typed, "--since", NOW) == meant
+    assert parse_time(typed, "--since", NOW) == meant
 
 
 @pytest.mark.parametrize(
     "typed", ["", "01/02/2024", "7", "20231115", "1M", "3 months", "2023-02-30", "2023-11-15+09:00"]
 )
-def test_what_is_unclear_is_not_guessed(typed):
+def test_an_ambiguous_time_is_refused(typed):
     with pytest.raises(FatalError, match="--since: cannot read"):
-        read_moment(typed, "--since", NOW)
+        parse_time(typed, "--since", NOW)

@@ -4,7 +4,7 @@ import click
 import pytest
 from msgspec.structs import replace
 
-from drmon.display.events import Narrator, event_line
+from drmon.display.events import EventFormatter, event_line
 from drmon_schemas.enums import Event, JobState
 from drmon_schemas.jobs import JobEvent
 from tests.harness.client.display import BARE, NOON, PARALLEL, REMAINDER
@@ -48,10 +48,10 @@ def test_an_update_says_what_changed():
             previous_state=job.job_state,
             job=job,
         )
-        return click.unstyle(narrator.line(event)).partition("(updated)")[2].strip()
+        return click.unstyle(formatter.line(event)).partition("(updated)")[2].strip()
 
-    narrator = Narrator([REMAINDER, BARE], 4)
-    # The listing is later than this event, so it is nothing to compare with.
+    formatter = EventFormatter([REMAINDER, BARE], 4)
+    # The listing already reflects this event, so there is no earlier state to compare with.
     assert told(4, replace(BARE, annotation="Priority")) == "Priority"
     assert told(5, replace(BARE, annotation="Resources")) == "reason Priority -> Resources"
     assert told(6, replace(REMAINDER, task_count=90)) == "waiting tasks 95 -> 90"

@@ -1,11 +1,11 @@
-"""What a spreadsheet is given."""
+"""Escaping and number formats in CSV."""
 
 import csv
 import io
 
 import pytest
 
-from drmon.display.export import sheet, text_cell
+from drmon.display.export import text_cell, to_csv
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_no_text_starts_a_cell_or_a_row_of_its_own():
 
 def test_numbers_stay_numbers_and_unknown_is_empty():
     values = [None, 0, -1, 2**40, 60.0, 0.1 + 0.2, False, 'a,"b"']
-    text = sheet({"value": lambda value: value, "end": lambda value: 1}, values).decode()
+    text = to_csv({"value": lambda value: value, "end": lambda value: 1}, values).decode()
     assert [row[0] for row in csv.reader(io.StringIO(text))] == [
         *("value", "", "0", "-1", "1099511627776", "60", "0.3", "false", 'a,"b"')
     ]

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from drmon.api.occupants import holders_among
+from drmon.api.occupancy import jobs_by_machine
 from drmon.display.resources import machine_table, reservation_table
-from drmon.display.units import moment
+from drmon.display.units import timestamp
 from drmon_schemas.enums import ReservationState
 from drmon_schemas.resources import MachineInfo, MachineReservation, ReservationInfo, SlotInfo
 from tests.harness.client.display import GIB, HOSTS, NOON, PARALLEL, words
@@ -46,7 +46,7 @@ def test_machines():
         MachineInfo(name="node3", load=0, known_to_scheduler=False, stale=True),
     ]
     local = replace(PARALLEL, job_id="local-1", job_owner="bob")
-    held = holders_among([PARALLEL, local], machines)
+    held = jobs_by_machine([PARALLEL, local], machines)
     assert words(machine_table(machines, None, held)) == [
         "MACHINE STATUS TOPOLOGY SLOTS LIMITED BY LOAD MEMORY JOBS USERS RESERVATIONS",
         "node1 ok 2x4x2 4/8 quota 3.50 64.0GiB 7, local-1 alice:4, bob:local"
@@ -114,5 +114,5 @@ def test_an_ended_reservation_keeps_its_slot_hours():
     ]
     heading, ended, late, coming = words(reservation_table(rows, None))
     assert "SLOT-HOURS COUNTED SINCE" in heading and " 0/48.0 - " in ended
-    assert f" 1.00+/- {moment(2000, seconds=False)}" in late
+    assert f" 1.00+/- {timestamp(2000, seconds=False)}" in late
     assert "/" not in coming

@@ -4,7 +4,7 @@ import csv
 
 from msgspec.structs import replace
 
-from drmon.display.export import JOB_COLUMNS, sheet
+from drmon.display.export import JOB_COLUMNS, to_csv
 from drmon.display.job import job_page
 from drmon.display.jobs import detail
 from drmon_schemas.enums import JobState, Role
@@ -25,7 +25,7 @@ def test_a_step_that_was_killed_for_memory_leads_whatever_the_script_returned():
     assert lines[-1].startswith("0 hold FAILED out of memory, SIGKILL 2023-11-1")
     assert lines[-1].endswith(" 5s 2s 200MiB+")
     assert detail(DONE) == ["step 0 out of memory"]
-    (row,) = csv.DictReader(sheet(JOB_COLUMNS, [DONE]).decode().splitlines())
+    (row,) = csv.DictReader(to_csv(JOB_COLUMNS, [DONE]).decode().splitlines())
     assert (row["floors"], row["failedSteps"]) == ("peakMemory", "'0:MEMORY_LIMIT")
 
 

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from drmon.display.table import Column, as_text, labelled, table
+from drmon.display.table import Column, escape_controls, labelled, table
 
 COLUMNS = [
     Column("ID", lambda row: row[0]),
-    Column("NAME", lambda row: row[1], least=6, spare=1),
-    Column("CPU", lambda row: row[2], right=True, spare=2),
-    Column("HOSTS", lambda row: row[3], least=7, wraps=True),
+    Column("NAME", lambda row: row[1], min_width=6, drop_order=1),
+    Column("CPU", lambda row: row[2], right=True, drop_order=2),
+    Column("HOSTS", lambda row: row[3], min_width=7, wraps=True),
 ]
 ROWS = [("7", "a-long-name", "1h05m", ["node1:4", "node2:8"]), ("12", "名前", "3s", [])]
 TEXT = st.text("a1 ,[]名é😀\u0301\u200d\u202e\u2028\xa0\x1b\x9b\x07\t\r\n", max_size=150)
@@ -44,7 +44,7 @@ def test_text_is_cut_and_lists_wrap_before_a_column_goes():
     [(10, "node… (+2)"), (20, "node1:12 (+2)"), (27, "node1:12, node2:12 (+1)")],
 )
 def test_a_list_that_does_not_wrap_counts_what_it_leaves_out(width, text):
-    hosts = Column("HOSTS", lambda row: ["node1:12", "node2:12", "node3:12"], least=10)
+    hosts = Column("HOSTS", lambda row: ["node1:12", "node2:12", "node3:12"], min_width=10)
     assert table([hosts], [None], width)[1] == text
 
 
@@ -63,5 +63,5 @@ def test_any_text_fits_and_cannot_steer_the_terminal(name, hosts, width):
         assert "".join(line.split()).isprintable() and len(line.splitlines()) <= 1
 
 
-def test_escapes_are_spelled_out_and_markup_is_left_alone():
-    assert as_text("[red]é\x1b[2J\n\u202e\x9b") == "[red]é\\x1b[2J\\n\\u202e\\x9b"
+def test_control_characters_are_escaped_and_markup_is_left_alone():
+    assert escape_controls("[red]é\x1b[2J\n\u202e\x9b") == "[red]é\\x1b[2J\\n\\u202e\\x9b"

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from drmon.api.occupants import holders_among
+from drmon.api.occupancy import jobs_by_machine
 from drmon.display.job import job_page
 from drmon.display.jobs import detail
 from drmon.display.timeline import timeline
@@ -66,5 +66,5 @@ def test_suspensions_sizes_and_whole_cores():
         "- suspended, slots freed 8 node2:8",
     ]
     assert detail(job) == []
-    held = holders_among([job], [MachineInfo(name="node2", job_ids=["9"])])
+    held = jobs_by_machine([job], [MachineInfo(name="node2", job_ids=["9"])])
     assert [holder.slots for holder in held["node2"]] == [0]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from drmon.display.units import duration, marked, share, size
+from drmon.display.units import duration, marked, size, used_of
 
 
 @pytest.mark.parametrize(
@@ -40,5 +40,5 @@ def test_sizes(count, text):
 
 
 def test_unknown_is_not_zero_and_takes_no_mark():
-    assert [share(None, 8), share(0, 8), share(None, None)] == ["-/8", "0/8", "-"]
+    assert [used_of(None, 8), used_of(0, 8), used_of(None, None)] == ["-/8", "0/8", "-"]
     assert [marked(text, stale=True, partial=True) for text in ("3s", "-")] == ["3s+?", "-"]

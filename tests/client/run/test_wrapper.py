@@ -85,7 +85,7 @@ def test_the_command_inherits_what_it_would_without_drmon(wrapper):
 
 
 def settle(actor):
-    """Return once the wrapper has dealt with every signal sent so far; else what came first."""
+    """Wait until the wrapper has handled every earlier signal, and return the first to arrive."""
     actor.popen.send_signal(40)
     return actor.do(TAKE)[0]
 
@@ -95,7 +95,8 @@ def test_each_signal_arrives_once_whether_sent_to_the_wrapper_or_its_group(wrapp
         actor.do(BLOCK)
         assert settle(actor) == 40
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
-            # Stopped, the wrapper cannot send a copy so soon that the two merge.
+            # While stopped, the wrapper cannot forward a copy so soon that the kernel merges the
+            # two.
             actor.popen.send_signal(signal.SIGSTOP)
             os.killpg(actor.popen.pid, number)
             assert actor.do(TAKE) == (number, os.getpid())
@@ -142,7 +143,7 @@ def test_job_control_stops_and_continues_both(wrapper, send):
     assert actor.popen.returncode == 0 and not helper.is_running()
 
 
-def test_it_does_not_wait_for_daemons(wrapper):
+def test_the_wrapper_does_not_wait_for_daemons(wrapper):
     reading, writing = os.pipe()
     command = [*wrapper, "sh", "-c", "exec 3<&0; cat <&3 &"]
     assert (
@@ -154,7 +155,7 @@ def test_it_does_not_wait_for_daemons(wrapper):
     os.close(writing)
 
 
-def test_where_it_looks_for_the_agent(monkeypatch):
+def test_the_state_directories_that_are_searched_for_an_agent(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setenv("XDG_STATE_HOME", "/state")
     places = [str(place) for place in state_dirs(RunSettings())]

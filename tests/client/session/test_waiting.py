@@ -8,7 +8,7 @@ import pytest
 
 import drmon as package
 from drmon import MonitoringSession
-from drmon.session import waiting as rules
+from drmon.session import waiting as wait_module
 from drmon_schemas.enums import JobState
 from drmon_schemas.reports import (
     JobGone,
@@ -64,7 +64,9 @@ def test_a_task_that_has_not_started_is_waited_for(site, scheduler, session):
     assert session.wait("7_3", 40).job_sub_state == "CANCELLED"
 
 
-def test_an_array_rests_when_all_that_is_left_is_held_for_an_error(site, scheduler, session):
+def test_an_array_is_finished_when_its_remaining_tasks_are_held_for_an_error(
+    site, scheduler, session
+):
     error = {"state": JobState.QUEUED_HELD, "job_sub_state": "ERROR"}
     scheduler.send(task_waits(1, of="1-2", **error), task_runs(2))
     site.job("7.2")
@@ -106,16 +108,16 @@ def test_an_ended_job_does_not_answer_for_one_that_the_next_poll_will_show(
     poll()
     assert session.wait("4000", 0).exit_status == 5
     assert session.wait("1", 0, appear_within=0).exit_status == 3
-    reused, kept, old = (rules.Wait(session.api, i, 0, 120, True) for i in ("1", "2", "4001"))
+    reused, kept, old = (wait_module.Wait(session.api, i, 0, 120, True) for i in ("1", "2", "4001"))
     for fields in ({"poll_duration": 100}, {"backlog": 1}):
-        assert all(isinstance(wait.look(), float) for wait in (reused, kept, old))
+        assert all(isinstance(wait.poll_once(), float) for wait in (reused, kept, old))
         poll(**fields)
-    assert isinstance(reused.look(), float)
+    assert isinstance(reused.poll_once(), float)
     scheduler.batch(scheduler.sent + 1, waiting("1", submission_time=now))
     site.job("1", jobState="QUEUED")
-    assert kept.look().exit_status == 4
+    assert kept.poll_once().exit_status == 4
     with pytest.raises(TimeoutError, match="has not ended"):
-        reused.look()
+        reused.poll_once()
 
     scheduler.status(poll_ok=False, interval=0.1)
     wait_for(lambda: site.get("status")["schedulers"][0]["stale"])
@@ -124,9 +126,9 @@ def test_an_ended_job_does_not_answer_for_one_that_the_next_poll_will_show(
 
 
 def test_a_timeout_also_bounds_the_wait_for_a_daemon_that_hangs(monkeypatch):
-    monkeypatch.setattr(rules, "LEAST_PATIENCE", 0.05)
+    monkeypatch.setattr(wait_module, "MIN_REQUEST_TIMEOUT", 0.05)
     monkeypatch.setattr("drmon.api.connection.TIMEOUT", 3600)
-    monkeypatch.setattr(rules, "TIMEOUT", 3600)
+    monkeypatch.setattr(wait_module, "TIMEOUT", 3600)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(package.UnavailableError):
         MonitoringSession(f"127.0.0.1:{silent.getsockname()[1]}").wait("1", 0)
 

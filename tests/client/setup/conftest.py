@@ -11,5 +11,5 @@ def server(site):
 
 @pytest.fixture
 def image(server):
-    """The same with no systemd running, so that no service takes time to start."""
+    """Like `server`, but with no systemd running, so that no service takes time to start."""
     return server.without_systemd()

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from drmon.setup import bundle, certificates, names
-from drmon.setup.bundle import Bundle, Facts, Role
+from drmon.setup.bundle import Bundle, Manifest, Role
 from drmon.setup.certificates import Identity
 from drmon.setup.settings import Cluster
 from drmon_bus.errors import FatalError
@@ -55,8 +55,8 @@ def made_up_bundle():
     ca_key, key = certificates.new_key(), certificates.new_key()
     ca = certificates.self_sign(ca_key)
     own = certificates.sign(Identity("n" * names.MAX_LOGIN), key, ca, ca_key)
-    facts = Facts(bundle.FORMAT, Role.COMPUTE, "n", Cluster("c", ("mqtts://s",), "https://s"))
-    return Bundle(facts, certificates.pem(ca), certificates.pem(own), certificates.key_pem(key))
+    manifest = Manifest(bundle.FORMAT, Role.COMPUTE, "n", Cluster("c", ("mqtts://s",), "https://s"))
+    return Bundle(manifest, certificates.pem(ca), certificates.pem(own), certificates.key_pem(key))
 
 
 def test_a_damaged_bundle_is_refused_or_reads_the_same():
@@ -78,7 +78,7 @@ def test_a_whole_bundle_that_cannot_work_is_refused(monkeypatch):
     with pytest.raises(FatalError, match="do not belong together"):
         bundle.check_certificates(replace(whole, ca=made_up_bundle().ca), "it")
     with pytest.raises(FatalError, match="another release"):
-        bundle.unpack(bundle.pack(replace(whole, facts=replace(whole.facts, format=2))), "it")
+        bundle.unpack(bundle.pack(replace(whole, manifest=replace(whole.manifest, format=2))), "it")
     monkeypatch.setattr(certificates, "LIFETIME", timedelta(hours=-1))
     with pytest.raises(FatalError, match="has expired"):
         bundle.check_certificates(made_up_bundle(), "it")
@@ -133,8 +133,8 @@ def test_a_nats_node_gets_its_certificate_and_each_new_node(site, image):
     assert not node.secrets_of("nobody")
 
     assert "--role nats nats1 nats2 nats3 again" in image.run("drmon setup node b")
-    facts = json.loads(image.run("tar -xOf b.tar bundle.json"))
-    assert facts["cluster"]["brokers"] == ["mqtts://nats1", "mqtts://nats2"]
+    manifest = json.loads(image.run("tar -xOf b.tar bundle.json"))
+    assert manifest["cluster"]["brokers"] == ["mqtts://nats1", "mqtts://nats2"]
     image.run("drmon setup remove a.example; drmon setup node --role nats nats2")
     node.receive(image, "nats2.tar")
     said = node.run("drmon setup join nats2.tar")

@@ -1,4 +1,4 @@
-"""The three commands, with real Mosquitto, Prometheus, Slurm and services."""
+"""`drmon setup server`, `node` and `join`, with real Mosquitto, Prometheus, Slurm and services."""
 
 import json
 import re
@@ -45,7 +45,7 @@ def test_three_commands_make_a_cluster_and_a_second_run_disturbs_nothing(site, s
     )
     wait_for(lambda: agents(server) == {"node1", "monitor"})
     assert "FAIL" not in server.run("drmon doctor daemon")
-    # No munge runs here, so it is the kernel that names this user.
+    # No munge runs here, so the daemon gets this user's uid from the kernel.
     assert "node1" in server.run("drmon machines", "nobody")
     # The login host shares the server's network, so the kernel names its users too.
     checked = login.run("drmon doctor", "nobody")
@@ -78,7 +78,7 @@ def test_a_name_gains_no_rights_and_a_removed_node_is_refused(server):
     for login in ("node1%2Fx", "%2B", "%23", "node%2531"):
         assert may_report(server, f"{issued}/{login}", f"hosts/{login}")
         assert not may_report(server, f"{issued}/{login}", "hosts/node1")
-    # The server's own certificate opens no login.
+    # The server's own certificate cannot be used to log in.
     assert not may_report(server, "/etc/drmon/http", "hosts/drmon-server")
     server.run(
         "mosquitto_passwd -b /etc/mosquitto/drmon/users.passwords alice word\n"
@@ -133,7 +133,7 @@ def test_slurm_with_private_data_and_no_database(tmp_path):
             assert json.loads(machine.run("drmon jobs --json", "nobody")) == []
         assert server.run("drmon setup server").startswith("nothing needed changing\n")
 
-        # The lab's SlurmUser is root, so only the drop-in stands between it and the other secrets.
+        # The lab's SlurmUser is root, so only the drop-in keeps the agent from the other secrets.
         drop_in = server.run("cat /etc/systemd/system/drmon-scheduler-agent.service.d/*")
         hidden = tuple(re.findall(r"[= ]-(/\S+)", drop_in))
         left = {path for path in server.secrets_of("root") if not path.startswith(hidden)}

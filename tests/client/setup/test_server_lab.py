@@ -52,7 +52,7 @@ def changed(before, after):
 
 
 def shake_hands(machine, server, login, name):
-    """As Python 3.13 does by default, on both sides."""
+    """Whether a TLS handshake succeeds, with Python 3.13's strict defaults on both sides."""
     ends = []
     for stem, purpose in ((login, ssl.Purpose.SERVER_AUTH), (server, ssl.Purpose.CLIENT_AUTH)):
         context = ssl.create_default_context(purpose, cafile=machine.path("/etc/drmon/ca.pem"))
@@ -69,7 +69,7 @@ def shake_hands(machine, server, login, name):
 
 
 def test_an_image_gets_the_shipped_files_and_is_only_enabled(image):
-    # The real one can enable a unit with no systemd running.
+    # The real systemctl can enable a unit with no systemd running.
     image.path("/usr/local/sbin/systemctl").unlink()
     said = image.run("drmon setup server --name Monitor.Example.org. --name '10.0.0.1, ::1'")
     assert "systemd is not running here" in said and "started" not in said and not image.pids()
@@ -113,7 +113,7 @@ def test_what_is_near_expiry_is_renewed_with_the_same_keys(image, monkeypatch):
     assert not [path for path in changed(before, after) if path.endswith((".key", "http.pem"))]
     for stem in old:
         renewed = certificates.load_certificates(after[f"/etc/drmon/{stem}.pem"], stem)[0]
-        assert not certificates.is_due(renewed)
+        assert not certificates.needs_renewal(renewed)
     assert after["/etc/mosquitto/drmon/ca.pem"] == after["/etc/drmon/ca.pem"]
     assert shake_hands(image, "/etc/drmon/http", "/etc/drmon/ca/compute/node1", "monitor")
 
@@ -171,7 +171,7 @@ def test_a_cluster_made_by_hand_is_kept_and_can_grow(server):
     assert "wrote /etc/systemd/system/mosquitto.service.d/drmon.conf" in said
     assert "copy it to /etc/drmon/ca/ca.key" in server.refusal("drmon setup node node2")
 
-    # To follow the shipped settings. The scheduler agent is another machine's.
+    # Delete the settings to get the shipped ones. The scheduler agent is on another machine.
     said = server.run("rm /etc/drmon/drmon.toml; SLURM_CONF=/etc/hosts drmon setup server")
     assert "restarted drmon-daemon" in said and "left drmon-scheduler-agent off" in said
     assert "FAIL" not in server.run("drmon doctor daemon")

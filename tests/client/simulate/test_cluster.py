@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from drmon.simulate.cluster import Cluster
-from drmon.simulate.outbox import dump
+from drmon.simulate.outbox import fast_encode
 from drmon.simulate.settings import SimulateSettings
 from drmon_agents.delivery.outbox import BATCH_BYTES
 from drmon_daemon.state.views.job import job_info
@@ -41,7 +41,7 @@ def test_the_seed_decides_the_jobs():
         {"parallel": 0.0, "arrays": 0.0, "gpus": 1.0, "reserved": 0.0, "hosts": 2},
     ],
 )
-def test_it_keeps_its_size_and_sends_valid_messages(shape):
+def test_the_cluster_keeps_its_size_and_sends_valid_messages(shape):
     settings, cluster = SimulateSettings(**shape), churned(**shape)
     totals = cluster.count()
     assert totals.done + totals.failed == 300
@@ -66,7 +66,7 @@ def test_it_keeps_its_size_and_sends_valid_messages(shape):
     allocated = {
         (j.job_id, s.machine_name): s.slots for j in jobs.values() for s in j.allocated_machines
     }
-    samples = {h: decode(dump(h.sample(NOW + 200, 10)), Sample) for h in cluster.hosts}
+    samples = {h: decode(fast_encode(h.sample(NOW + 200, 10)), Sample) for h in cluster.hosts}
     measured = Counter((t.job_id, t.machine_name) for s in samples.values() for t in s.tasks)
     assert measured == allocated
     assert all(len(sample.tasks) <= host.slots for host, sample in samples.items())

@@ -16,7 +16,7 @@ def test_a_batch_is_resent_until_a_receipt_covers_it():
     assert not outbox.due(FIRST_RESEND / 2) and outbox.due(FIRST_RESEND)
     assert outbox.batch(NOW, FIRST_RESEND) == first
     outbox.records.append(reports.JobGone(job_id="c"))
-    # It claims more than was sent.
+    # The receipt covers more than was sent.
     outbox.confirm(3)
     assert outbox.due(FIRST_RESEND)
     batch = decode(outbox.batch(NOW, FIRST_RESEND), Batch)

@@ -16,6 +16,6 @@ from drmon_bus.errors import FatalError
         ({"hosts": 1, "tasks": 2000}, "more --hosts"),
     ],
 )
-def test_settings_that_it_refuses(settings, complaint):
+def test_unsafe_or_impossible_settings_are_refused(settings, complaint):
     with pytest.raises(FatalError, match=complaint):
         SimulateSettings(**settings).check()

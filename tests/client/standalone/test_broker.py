@@ -19,7 +19,7 @@ async def until(condition):
 
 
 def broker_on(site):
-    """Its clients are its own user, for whom it needs none of a daemon's rules."""
+    """The tests connect as the broker's own user, so no daemon's rules are needed."""
     clients = Clients(Topics("default"), "", asyncio.Future)
     return embedded_broker(socket.create_server(("127.0.0.1", site.mqtt_port)), clients)
 

@@ -1,11 +1,14 @@
-"""The labs, set up alike: a job gets 4,320 minutes and 1,200 MB by default; node1 has 2,000 MB."""
+"""Grid Engine and Slurm labs for the tests of caps, with the same configuration.
+
+By default a job gets 4,320 minutes and 1,200 MB. node1 has 2,000 MB.
+"""
 
 import contextlib
 import fcntl
 import os
 import subprocess
 
-from tests.harness.client.jdl import HOOKS, glue
+from tests.harness.client.jdl import HOOKS, expand_names
 from tests.harness.lab import gridengine_lab
 from tests.harness.processes import clean_environment
 from tests.harness.slurm_lab import slurm_lab
@@ -16,7 +19,7 @@ class Cluster:
         self.lab, self._drmon = lab, drmon_command
         self._gates = {}
 
-    def own(self, *command, **options):
+    def as_user(self, *command, **options):
         return self.lab.run(f"{self.user}@master", *command, **options)
 
     def submit(self, name, requirements=None, directives=""):
@@ -29,10 +32,10 @@ class Cluster:
         script.write_text(f"#!/bin/sh\n{directives}\nexec flock --shared {gate} true\n")
         script.chmod(0o644)
         if requirements is None:
-            return self.own(*self.command, script).strip()
+            return self.as_user(*self.command, script).strip()
         # The lab's users may be unable to read the checkout, so root runs the hook and opens its
         # folder to them.
-        hook = [HOOKS / "submit-with-caps", glue(requirements), script, *self.caps_options]
+        hook = [HOOKS / "submit-with-caps", expand_names(requirements), script, *self.caps_options]
         opener = ["sh", "-c", 'chmod -R a+rX "${0%/*}" && exec "$@" "$0"', "{}"]
         submission = [*opener, *self.lab.prefix(f"{self.user}@master"), *self.command]
         environment = clean_environment(DRMON=self._drmon, TMPDIR=str(self.lab.folder))
@@ -45,8 +48,8 @@ class Cluster:
         self._gates.pop(name).close()
 
     def clear(self):
-        """The next test's jobs wait their turn, so nothing needs to wait for these to go."""
-        self.own(*self.cancel_all, check=False)
+        """Cancel all jobs without waiting: the next test's jobs simply queue behind them."""
+        self.as_user(*self.cancel_all, check=False)
         for name in list(self._gates):
             self.finish(name)
 
@@ -78,20 +81,20 @@ class GridEngine(Cluster):
 
     @contextlib.contextmanager
     def reserved(self, hours_ahead):
-        start = self.own("date", "-d", f"+{hours_ahead} hours", "+%Y%m%d%H%M").strip()
+        start = self.as_user("date", "-d", f"+{hours_ahead} hours", "+%Y%m%d%H%M").strip()
         asked = ("-a", start, "-d", "3600", "-pe", "smp", "8", "-q", "all.q", "-l", "mem_free=1M")
-        reservation = self.own("qrsub", *asked).split()[3]
+        reservation = self.as_user("qrsub", *asked).split()[3]
         yield
-        self.own("qrdel", reservation)
+        self.as_user("qrdel", reservation)
 
     def states(self):
-        rows = map(str.split, self.own("qstat").splitlines()[2:])
+        rows = map(str.split, self.as_user("qstat").splitlines()[2:])
         names = {"r": "running", "t": "running", "qw": "waiting"}
         return {row[0]: names.get(row[4], row[4]) for row in rows}
 
     def limits(self, job):
         """The hard requests, as Grid Engine took them."""
-        lines = self.own("qstat", "-j", job).splitlines()
+        lines = self.as_user("qstat", "-j", job).splitlines()
         return set(
             next(x for x in lines if x.startswith("hard resource_list")).split()[2].split(",")
         )
@@ -119,8 +122,8 @@ class Slurm(Cluster):
         self.lab.run("master", "scontrol", "delete", "ReservationName=soon")
 
     def states(self):
-        rows = map(str.split, self.own("squeue", "-h", "-o", "%A %t").splitlines())
+        rows = map(str.split, self.as_user("squeue", "-h", "-o", "%A %t").splitlines())
         return {job: {"R": "running", "PD": "waiting"}.get(state, state) for job, state in rows}
 
     def limits(self, job):
-        return set(self.own("squeue", "-h", "-j", job, "-o", "time=%l mem=%m").split())
+        return set(self.as_user("squeue", "-h", "-j", job, "-o", "time=%l mem=%m").split())

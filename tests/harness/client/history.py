@@ -1,4 +1,4 @@
-"""A past with known use and waste, and a running job with a plan, for whatever shows them."""
+"""A job history with known use and waste, and a running job with a plan and GPUs."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Short names for GLUE's long ones."""
+"""A sample JDL file, and short names for GLUE's attributes in the tests' expressions."""
 
 import re
 from pathlib import Path
@@ -18,12 +18,12 @@ NAMES = {
 }
 
 
-def glue(text):
+def expand_names(text):
     return re.sub(rf"\b({'|'.join(NAMES)})\b", lambda found: NAMES[found[1]], text)
 
 
 def caps(text, **options):
-    return derive(glue(text), **options)
+    return derive(expand_names(text), **options)
 
 
 def amounts(found):

@@ -46,7 +46,7 @@ while :; do sleep infinity & wait $! || true; done
 
 
 class Machine:
-    """It has a network of its own, or that of the machine `beside` or of a lab's host."""
+    """A throw-away machine. It has its own network, or that of `beside` or of a lab's host."""
 
     def __init__(self, site, name, beside=None):
         unshare = [need("unshare", "util-linux"), "--mount", "--uts", "--pid", "--kill-child"]
@@ -73,7 +73,7 @@ class Machine:
         assert "booted" in boot.output, boot.output
         family = psutil.Process(boot.popen.pid).children(recursive=True)
         self.pid = next(p.pid for p in family if p.cmdline()[:2] == ["bash", "-c"])
-        # Never this machine's own.
+        # Make sure that the tests cannot write to the real /etc.
         assert not self.path("/etc").samefile("/etc")
 
     def path(self, name):
@@ -85,7 +85,7 @@ class Machine:
         return [*entry, *become, "env", "-u", "DRMON_CONFIG", f"PATH={PATH}"]
 
     def attempt(self, script, user=None, **options):
-        """As an admin with a strict umask would run it."""
+        """Run a script with a strict umask, as a careful admin would, and return the result."""
         return subprocess.run(
             [*self.prefix(user), "bash", "-ec", f"umask 077\n{script}"],
             env=clean_environment(),
@@ -98,7 +98,7 @@ class Machine:
         return done.stdout
 
     def refusal(self, script, **options):
-        """The one line of a command that must fail and change nothing."""
+        """Run a command that must fail and change nothing, and return its one line of error."""
         before = self.files()
         done = self.attempt(script, **options)
         assert (done.returncode, done.stderr.count("\n")) == (1, 1), done

@@ -10,7 +10,7 @@ import sys
 
 import drmon.setup.join
 import drmon.setup.node
-import drmon.setup.server  # noqa: F401 (once, and not in each child)
+import drmon.setup.server  # noqa: F401 (imported once here, not in each child)
 from drmon.cli import main
 
 replace = os.replace

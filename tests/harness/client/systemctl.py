@@ -34,7 +34,7 @@ def load(unit):
 
 
 def running(unit):
-    """A descriptor of its process, if that lives."""
+    """A pidfd for the unit's process, or None if it is not running."""
     try:
         process = os.pidfd_open(int(Path(f"/run/{unit}.pid").read_text()))
     except OSError:

@@ -1,4 +1,4 @@
-"""Which jobs and reservations, and so which users, hold slots on each machine."""
+"""Finds the jobs, users and reservations that hold slots on each machine."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,31 +10,32 @@ from drmon_schemas.enums import PLACED, JobState
 from drmon_schemas.jobs import LOCAL_PREFIX, JobSummary
 from drmon_schemas.resources import MachineInfo, ReservationInfo
 
-#: Up to this many jobs are asked for one by one, which beats listing a large cluster's.
-FEW = 64
+#: Up to this many jobs are fetched one by one, which is faster than listing all of a large
+#: cluster's jobs.
+MAX_SINGLE_LOOKUPS = 64
 
 
-class Holder(NamedTuple):
+class JobOnMachine(NamedTuple):
     machine_name: str
     job: JobSummary
     slots: int | None
-    #: It runs beside a scheduler's jobs, and takes none of their slots.
+    #: A local job on a scheduler's host. It takes none of the scheduler's slots.
     local: bool
 
 
-Holders = dict[str, list[Holder]]
+JobsByMachine = dict[str, list[JobOnMachine]]
 
 
-def find_holders(api: Api, machines: Sequence[MachineInfo]) -> Holders:
+def find_jobs_on(api: Api, machines: Sequence[MachineInfo]) -> JobsByMachine:
     ids = {job_id for machine in machines for job_id in machine.job_ids}
-    if len(ids) <= FEW:
-        return holders_among([job for job_id in ids if (job := find_job(api, job_id))], machines)
+    if len(ids) <= MAX_SINGLE_LOOKUPS:
+        return jobs_by_machine([job for job_id in ids if (job := find_job(api, job_id))], machines)
     placed = api.items("jobs", Page[JobSummary], state=",".join(PLACED), tasks="false")
-    return holders_among(list(placed), machines)
+    return jobs_by_machine(list(placed), machines)
 
 
-def holders_among(jobs: Sequence[JobSummary], machines: Sequence[MachineInfo]) -> Holders:
-    """A job that has left the machine between the two requests is left out."""
+def jobs_by_machine(jobs: Sequence[JobSummary], machines: Sequence[MachineInfo]) -> JobsByMachine:
+    """Match jobs to machines. A job that left its machine between the two requests is omitted."""
     shares = {
         (job.job_id, share.machine_name): (job, 0 if _has_freed_slots(job) else share.slots)
         for job in jobs
@@ -43,7 +44,9 @@ def holders_among(jobs: Sequence[JobSummary], machines: Sequence[MachineInfo]) -
     }
     return {
         machine.name: [
-            Holder(machine.name, *share, bool(machine.known_to_scheduler) and _is_local(job_id))
+            JobOnMachine(
+                machine.name, *share, bool(machine.known_to_scheduler) and _is_local(job_id)
+            )
             for job_id in machine.job_ids
             if (share := shares.get((job_id, machine.name)))
         ]
@@ -51,23 +54,25 @@ def holders_among(jobs: Sequence[JobSummary], machines: Sequence[MachineInfo]) -
     }
 
 
-def find_ownerless(api: Api, machines: Sequence[MachineInfo]) -> dict[str, ReservationInfo]:
-    """The reservations there that have no owner, by id. Only their own records have the ACLs."""
+def find_ownerless_reservations(
+    api: Api, machines: Sequence[MachineInfo]
+) -> dict[str, ReservationInfo]:
+    """Fetch the machines' reservations that have no owner, since a machine's record lacks ACLs."""
     ids = {hold.reservation_id for m in machines for hold in m.reservations if hold.owner is None}
     present = api.items("reservations", Page[ReservationInfo]) if ids else ()
     return {info.reservation_id: info for info in present if info.reservation_id in ids}
 
 
-def slots_by_user(holders: Sequence[Holder]) -> list[str]:
-    """As `alice:4`. A user has no count if that of one of their jobs is unknown."""
+def slots_by_user(entries: Sequence[JobOnMachine]) -> list[str]:
+    """Each user's slots, as `alice:4`. The count is omitted if any job's slots are unknown."""
     counts: dict[str, list[int | None]] = {}
     local: dict[str, None] = {}
-    for holder in holders:
-        user = holder.job.job_owner or "(unknown)"
-        if holder.local:
+    for entry in entries:
+        user = entry.job.job_owner or "(unknown)"
+        if entry.local:
             local[f"{user}:local"] = None
         else:
-            counts.setdefault(user, []).append(holder.slots)
+            counts.setdefault(user, []).append(entry.slots)
     totals = {user: sum(filter(None, slots)) for user, slots in counts.items()}
     ranked = sorted(totals, key=lambda user: (-totals[user], user))
     return [user if None in counts[user] else f"{user}:{totals[user]}" for user in ranked] + [
