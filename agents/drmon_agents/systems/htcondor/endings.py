@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_agents.systems.htcondor.parse.jobs import ACTIVE, Job, Status
-from drmon_agents.systems.htcondor.reports import Reporter
+from drmon_agents.systems.htcondor.reports import NEXT_PROC, Reporter, proc_range
 from drmon_schemas.enums import Role, Scope, SubState, Total
-from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Report
+from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Report, TasksCancelled
 
 #: The `taskId` of a job's only node, or of its first.
 MASTER_NODE = "0"
@@ -89,6 +89,38 @@ def run_ended(job: Job, baseline: Baseline, reporter: Reporter) -> list[Report]:
     if code == _RETRY and not held:
         end = replace(end, exit_status=_exit_status(job), terminating_signal=_signal(job))
     return _run_records(job, baseline, reporter, end)
+
+
+def factory_left(remainder: JobReport, made: list[Job]) -> list[Report]:
+    """`remainder` is the factory's last report, and `made` its jobs in the new history."""
+    first = remainder.drms_specific[NEXT_PROC]
+    assert isinstance(first, int)
+    end = first + remainder.task_count
+    first = max([first, *(job.proc + 1 for job in made)])
+    if first >= end:
+        return []
+    unmade = replace(remainder, task_count=end - first, waiting_task_ids=proc_range(first, end))
+    return [JobGone(job_id=remainder.job_id, cause=SubState.CANCELLED, job=unmade)]
+
+
+def unseen_factory_left(jobs: list[Job]) -> list[Report]:
+    """For one cluster's jobs in the history, in case a factory came and went between two polls."""
+    made = [job for job in jobs if job.ad.has("JobMaterializeDigestFile")]
+    # With a gap in the ProcIds, higher ones may be in an earlier part of the history.
+    all_here = sorted(job.proc for job in made) == list(range(len(made)))
+    if not (all_here and any(job.status == Status.REMOVED for job in made)):
+        return []
+    last = made[-1]
+    if len(made) >= (total := last.ad.count("TotalSubmitProcs") or 0):
+        return []
+    cancelled = TasksCancelled(
+        array_job_id=last.array_id,
+        task_ids=proc_range(len(made), total),
+        job_owner=last.ad.text("Owner"),
+        submission_time=last.submission_time,
+        finish_time=last.ad.instant("EnteredCurrentStatus"),
+    )
+    return [cancelled]
 
 
 def _final_end(job: Job) -> AttemptEnd:

@@ -63,7 +63,7 @@ class Reporter:
             slots=total_request(job, "RequestCpus") if job.takes_slots else 0,
             submission_machine=self.schedd_host,
             submission_time=job.submission_time,
-            array_job_id=job_id(job.cluster, None, job.schedd) if in_array else None,
+            array_job_id=job.array_id if in_array else None,
             array_task_id=job.proc if in_array else None,
             array_task_ids=proc_range(0, total) if in_array and job.proc < total else None,
             directives=directives.job_forms(job),

@@ -1,6 +1,6 @@
 """Tracks one schedd's jobs from poll to poll, so that the end of each run is reported once."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -10,10 +10,10 @@ from drmon_agents.systems.htcondor import endings
 from drmon_agents.systems.htcondor.endings import Baseline
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.jobs import TERMINAL, Job, Status, group_ads, job_id
-from drmon_agents.systems.htcondor.reports import NEXT_PROC, Reporter, proc_range
-from drmon_schemas.enums import Role, SubState, Total
+from drmon_agents.systems.htcondor.reports import Reporter
+from drmon_schemas.enums import Role, Total
 from drmon_schemas.jobs import SCHEDULER_SOURCE, TaskUsage
-from drmon_schemas.reports import JobGone, JobReport, Report, TasksCancelled
+from drmon_schemas.reports import JobReport, Report
 
 #: Bounds the jobs tracked for a schedd whose history can never be read.
 MAX_AWAITING_HISTORY = 100_000
@@ -93,8 +93,7 @@ class AttemptTracker:
         if ads.history is None:
             tracked = self._awaiting_history() | tracked
         else:
-            records += self._removed_remainders(ads.factories, left.values())
-            records += self._removed_unseen_factories(ads, left.values())
+            records += self._removed_factories(ads, left.values())
         self.tracked = tracked
         return ScheddUpdate(records, self._usage(running, reporter, unwatched))
 
@@ -111,52 +110,21 @@ class AttemptTracker:
         ]
         return dict(kept[-MAX_AWAITING_HISTORY:])
 
-    def _removed_remainders(self, factories: list[Ad], left: Iterable[Job]) -> list[Report]:
+    def _removed_factories(self, ads: ScheddAds, left: Iterable[Job]) -> Iterator[Report]:
         """Cancels the jobs that a factory had not made when it left the queue."""
-        alive = {job_id(ad.count("ClusterId") or 0, None, self._schedd) for ad in factories}
-        made: dict[str, int] = {}
+        factories, queued = (
+            {job_id(ad.count("ClusterId") or 0, None, self._schedd) for ad in each}
+            for each in (ads.factories, ads.queue)
+        )
+        made: dict[str, list[Job]] = {}
         for job in left:
-            array = job_id(job.cluster, None, self._schedd)
-            made[array] = max(made.get(array, 0), job.proc + 1)
-        records: list[Report] = []
+            made.setdefault(job.array_id, []).append(job)
         for key, entry in self.tracked.items():
-            last = entry.report
-            if last and last.array_remainder and key not in alive:
-                start = last.drms_specific[NEXT_PROC]
-                assert isinstance(start, int)
-                count = last.task_count - max(0, made.get(key, 0) - start)
-                if count > 0:
-                    end = start + last.task_count
-                    ids = proc_range(end - count, end)
-                    unmade = replace(last, task_count=count, waiting_task_ids=ids)
-                    records.append(JobGone(job_id=key, cause=SubState.CANCELLED, job=unmade))
-        return records
-
-    def _removed_unseen_factories(self, ads: ScheddAds, left: Iterable[Job]) -> list[Report]:
-        """Cancels the unmade jobs of a factory that came and went between two polls."""
-        alive = {ad.count("ClusterId") for ad in (*ads.queue, *ads.factories)}
-        made: dict[int, list[Job]] = {}
-        for job in left:
-            if job.ad.has("JobMaterializeDigestFile") and job.cluster not in alive:
-                made.setdefault(job.cluster, []).append(job)
-        records: list[Report] = []
-        for cluster, jobs in made.items():
-            key, ad = job_id(cluster, None, self._schedd), jobs[-1].ad
-            # With a gap in the ProcIds, higher ones may be in an earlier part of the history.
-            all_here = sorted(job.proc for job in jobs) == list(range(len(jobs)))
-            removed = any(job.status == Status.REMOVED for job in jobs)
-            total = ad.count("TotalSubmitProcs") or 0
-            if key not in self.tracked and all_here and removed and len(jobs) < total:
-                records.append(
-                    TasksCancelled(
-                        array_job_id=key,
-                        task_ids=proc_range(len(jobs), total),
-                        job_owner=ad.text("Owner"),
-                        submission_time=ad.instant("QDate"),
-                        finish_time=ad.instant("EnteredCurrentStatus"),
-                    )
-                )
-        return records
+            if entry.report and entry.report.array_remainder and key not in factories:
+                yield from endings.factory_left(entry.report, made.get(key, []))
+        for key, jobs in made.items():
+            if key not in self.tracked and key not in factories and key not in queued:
+                yield from endings.unseen_factory_left(jobs)
 
     def _usage(
         self,

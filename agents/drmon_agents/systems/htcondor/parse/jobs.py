@@ -89,6 +89,10 @@ class Job:
         return job_id(self.cluster, self.proc, self.schedd)
 
     @property
+    def array_id(self) -> str:
+        return job_id(self.cluster, None, self.schedd)
+
+    @property
     def submission_time(self) -> float | None:
         return self.ad.instant("QDate")
 
