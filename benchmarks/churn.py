@@ -14,7 +14,7 @@ from benchmarks.launcher import Reading
 from benchmarks.results import heading, note, row
 from benchmarks.retained import retained_count
 from benchmarks.rig import open_rig
-from drmon_daemon.state.cluster import EVICT_AFTER
+from drmon_daemon.state.job_index import EVICT_AFTER
 
 #: The last of this many parts of the run is compared with the one before it.
 PARTS = 5

@@ -152,5 +152,5 @@ async def serve(
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(publishing, DRAIN_TIMEOUT if active() else 0)
             await committer.commit(mark=True)
-            while committer.cluster.unsaved:
+            while committer.cluster.jobs.unsaved():
                 await committer.commit(checkpoint=BIG_STEP)

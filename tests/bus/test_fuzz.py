@@ -28,7 +28,11 @@ async def test_whatever_the_codec_lets_in_can_be_folded_and_shown(seed):
                 else:
                     bench.send(check_report(decode(text.encode(), object)))
         bench.wait(1)
-    jobs = [job for job_id in bench.cluster.by_id if (job := bench.job(job_id))]
+    jobs = [
+        job
+        for job_id in {each.job_id for each in bench.cluster.jobs.values()}
+        if (job := bench.job(job_id))
+    ]
     assert len(jobs) > 1
     for job in jobs:
         assert decode(encode(job), JobInfo) == job

@@ -13,8 +13,8 @@ import pytest
 from drmon_bus.config.settings import DaemonSettings
 from drmon_daemon.http.lookup import find_job
 from drmon_daemon.http.visibility import VisibilityFilter
-from drmon_daemon.state.cluster import EVICT_AFTER
 from drmon_daemon.state.fold import Fold
+from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.senders.ownership import job_ids_in
 from drmon_daemon.state.views.array import array_info
 from drmon_daemon.storage.committer import open_committer
@@ -106,7 +106,7 @@ async def test_a_late_record_finds_an_array_that_has_left_memory(stored):
     await stored.tell(task_end(2, 0, "9"), task_end(3, 0, "7"))
     array = array_info(await stored.find("7"))
     assert (array.counts, array.failed_task_ids) == ({"DONE": 2, "FAILED": 1}, "1")
-    assert stored.cluster.job_count == 4
+    assert stored.cluster.jobs.last_number == 4
 
 
 async def test_an_array_is_pruned_with_its_last_task(stored):

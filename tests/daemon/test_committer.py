@@ -9,8 +9,8 @@ from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.mqtt.link import Message
 from drmon_bus.service.lifecycle import Life
 from drmon_daemon.ingest.intake import Intake
-from drmon_daemon.state.cluster import EVICT_AFTER
 from drmon_daemon.state.fold import Fold
+from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.views.job import job_info
 from drmon_daemon.storage.committer import open_committer
 from drmon_schemas.codec import encode

@@ -7,7 +7,6 @@ import pytest
 
 from drmon_daemon.report.compile import Order, compile_report
 from drmon_daemon.state.senders.gaps import open_gaps
-from drmon_daemon.storage.persistence import commit_of
 from drmon_daemon.storage.store import Store
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import JobState, Origin, ReservationState, Scope
@@ -21,7 +20,6 @@ from drmon_schemas.reports import (
     StepFacts,
 )
 from drmon_schemas.resources import Limits, MachineInfo, ReservationInfo
-from drmon_schemas.topics import Topics
 from tests.harness.contract import validator
 from tests.harness.daemon.bench import Bench, host
 from tests.harness.daemon.runner import MIB, Runner
@@ -51,9 +49,7 @@ class Books(Bench):
         self.began = self.now
 
     def _collect(self):
-        changes = self.cluster.take_changes()
-        changes.jobs.update(self.cluster.unsaved)
-        self.store.commit(commit_of(self.cluster, changes, Topics("default"), self.now))
+        self.store.commit(self.commit(checkpoint=True))
 
     def report(self, since=0, until=None, by="owner", sort="slots", limit=99, owner=None):
         self._collect()

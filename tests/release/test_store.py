@@ -114,7 +114,7 @@ def test_every_stored_value_is_loaded(released, tmp_path):
     shutil.copy(released, tmp_path)
     with contextlib.closing(Store(tmp_path)) as store, contextlib.closing(store.reader()) as reader:
         cluster = load_cluster(reader, 60, stopped)
-    loaded = {f"job/{number}": job for number, job in cluster.jobs.items()}
+    loaded = {f"job/{job.number}": job for job in cluster.jobs.values()}
     for kind, things in {
         "host": cluster.hosts,
         "feed": cluster.schedulers,

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import pytest
 
-from drmon_daemon.metrics.scrape import WARM_UP
-from drmon_daemon.state.cluster import EVICT_AFTER
+from drmon_daemon.state.job_index import EVICT_AFTER
+from drmon_daemon.state.recovery import WARM_UP
 from tests.harness.daemon.scraping import scrape
 from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site

@@ -6,8 +6,8 @@ import pytest
 
 from drmon_daemon.http.summaries import sort_keys
 from drmon_schemas.delivery import Batch, Sample
-from tests.daemon.state.test_properties import World
 from tests.harness.daemon.bench import SCHEDULER, Bench
+from tests.harness.daemon.random_job import World
 
 
 def test_each_key_is_the_shown_figure_at_every_step_of_random_jobs():

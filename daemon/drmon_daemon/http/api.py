@@ -47,7 +47,7 @@ HEARTBEAT = 15.0
 STREAM_STRIDE = 100
 
 #: The server puts it in each request, before the handler runs.
-SIGHT = web.RequestKey("sight", VisibilityFilter)
+VISIBLE = web.RequestKey("sight", VisibilityFilter)
 
 
 def problem(status: int, text: str) -> web.Response:
@@ -81,7 +81,7 @@ class Api:
 
     async def jobs(self, request: web.Request) -> web.Response:
         query, committer = read_query(request, JobsQuery), self._committer
-        visible = request[SIGHT]
+        visible = request[VISIBLE]
         owner = visible.narrowed(query.owner)
         since = None if query.ended_within is None else time.time() - query.ended_within
         wanted = JobFilter(
@@ -114,32 +114,32 @@ class Api:
 
     async def job(self, request: web.Request) -> web.Response:
         job = await self.named_job(request)
-        return await self.reply(request[SIGHT].job(job_info(self._cluster, job, time.time())))
+        return await self.reply(request[VISIBLE].job(job_info(self._cluster, job, time.time())))
 
     async def named_job(self, request: web.Request) -> Job:
         uid, name = read_query(request, JobQuery).uid, request.match_info["name"]
-        return await find_job(self._committer, request[SIGHT], name, uid)
+        return await find_job(self._committer, request[VISIBLE], name, uid)
 
     async def machines(self, request: web.Request) -> web.Response:
         query = read_query(request, NamedQuery)
-        request[SIGHT].check_machines()
+        request[VISIBLE].check_machines()
         names = sorted(name for name in self._cluster.hosts if name > query.cursor)
         shown = names[: query.limit]
         cursor = shown[-1] if names[query.limit :] else None
-        items = map(request[SIGHT].machine, machine_infos(self._cluster, shown))
+        items = map(request[VISIBLE].machine, machine_infos(self._cluster, shown))
         return await self._page(list(items), cursor)
 
     async def machine(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
-        request[SIGHT].check_machines()
+        request[VISIBLE].check_machines()
         name = request.match_info["name"]
         if found := machine_infos(self._cluster, [name]):
-            return await self.reply(request[SIGHT].machine(found[0]))
+            return await self.reply(request[VISIBLE].machine(found[0]))
         raise ApiError(404, f"no machine is called {name!r}")
 
     async def queues(self, request: web.Request) -> web.Response:
         query = read_query(request, NamedQuery)
-        seen = filter(None, map(request[SIGHT].queue, queue_infos(self._cluster)))
+        seen = filter(None, map(request[VISIBLE].queue, queue_infos(self._cluster)))
         queues = [queue for queue in seen if queue.name > query.cursor]
         shown = queues[: query.limit]
         return await self._page(shown, shown[-1].name if queues[query.limit :] else None)
@@ -157,7 +157,7 @@ class Api:
         items = [reservation_info(cluster, reservation) for reservation in present]
         items.sort(key=lambda info: (info.reserved_start_time or 0, info.reservation_id))
         items += (info for _, info in rows[: query.limit])
-        shown = list(filter(None, map(request[SIGHT].reservation, items)))
+        shown = list(filter(None, map(request[VISIBLE].reservation, items)))
         return await self._page(shown, rows[query.limit - 1][0] if rows[query.limit :] else None)
 
     async def events(self, request: web.Request) -> web.Response:
@@ -185,7 +185,7 @@ class Api:
                 raise ApiError(400, "Last-Event-ID must be an id that this stream has sent")
             wanted_store, after = place[1], int(place[2])
         self._check_place(wanted_store, after)
-        request[SIGHT].narrowed(query.owner)
+        request[VISIBLE].narrowed(query.owner)
         next_events = partial(
             self._next_events, request, store_id, limit=STREAM_STRIDE, owner=query.owner
         )
@@ -202,7 +202,7 @@ class Api:
                 parts = [mark % row.sequence + b"data: %s\n\n" % row.body for row in rows]
                 # An id with no data moves the client's place on, and is no event.
                 text = b"".join(parts) or mark % position + b"\n"
-                with self.outflow.sending(request, request[SIGHT].viewer, len(text)):
+                with self.outflow.sending(request, request[VISIBLE].viewer, len(text)):
                     await response.write(text)
                 rows, position, _ = await next_events(position, patience=HEARTBEAT)
         return response
@@ -232,7 +232,7 @@ class Api:
             # Taken before the search, so that a commit during it ends the wait.
             news, latest = self._new_events, self._committer.committed
             # The scheduler may begin to hide jobs while a request waits.
-            visible = request[SIGHT] = self.visibility.visible(request[SIGHT].viewer)
+            visible = request[VISIBLE] = self.visibility.visible(request[VISIBLE].viewer)
             shown, after, more = await self._committer.history.read(
                 partial(
                     _search, visible=visible, owner=owner, after=after, latest=latest, limit=limit

@@ -4,7 +4,7 @@ import re
 
 from drmon_daemon.http.auth import ApiError
 from drmon_daemon.http.visibility import VisibilityFilter
-from drmon_daemon.state.cluster import job_for_id, runs_under_array_id
+from drmon_daemon.state.job_index import job_for_id, runs_under_array_id
 from drmon_daemon.state.model import Job
 from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.persistence import load_job
@@ -39,19 +39,19 @@ async def _exact(committer: Committer, job_id: str, uid: str) -> Job | None:
 
 async def _newest(committer: Committer, job_id: str) -> Job | None:
     cluster = committer.cluster
-    job = job_for_id(cluster.by_id.get(job_id, ()))
+    job = job_for_id(cluster.jobs.with_id(job_id))
     if job and job.ended_at is None and not runs_under_array_id(job):
         return job
     # A late record can bring an ended job back into memory without its newer namesakes.
     bodies = await committer.history.read(lambda reader: reader.newest_jobs([job_id]))
-    return job_for_id([*map(load_job, bodies), *cluster.by_id.get(job_id, ())])
+    return job_for_id([*map(load_job, bodies), *cluster.jobs.with_id(job_id)])
 
 
 async def _newest_visible(
     committer: Committer, visible: VisibilityFilter, job_id: str
 ) -> Job | None:
     bodies = await committer.history.read(lambda reader: reader.namesakes(job_id))
-    jobs = (committer.cluster.jobs.get(job.number, job) for job in map(load_job, bodies))
+    jobs = (committer.cluster.jobs.get(job.number) or job for job in map(load_job, bodies))
     found = job_for_id(filter(visible.sees, jobs))
     # An array's last task must not pass for the whole array, if only that task is in sight.
     return None if found and found.in_array and runs_under_array_id(found) else found
@@ -70,4 +70,4 @@ async def _array_task(committer: Committer, name: str) -> Job | None:
     await committer.commit()
     body = await committer.history.read(lambda reader: reader.array_task(array_id, task_id))
     saved = load_job(body) if body else None
-    return saved and committer.cluster.jobs.get(saved.number, saved)
+    return (saved and committer.cluster.jobs.get(saved.number)) or saved

@@ -6,7 +6,7 @@ import time
 from aiohttp import web
 from msgspec.structs import replace
 
-from drmon_daemon.http.api import SIGHT, Api
+from drmon_daemon.http.api import VISIBLE, Api
 from drmon_daemon.http.auth import ApiError
 from drmon_daemon.http.queries import ReportQuery, read_query
 from drmon_daemon.report.compile import Order, compile_report
@@ -29,8 +29,8 @@ class Reports:
 
     async def report(self, request: web.Request) -> web.Response:
         query, cluster = read_query(request, ReportQuery), self._committer.cluster
-        owner = request[SIGHT].narrowed(query.owner)
-        async with self._api.outflow.turn(request, request[SIGHT].viewer), self._turn:
+        owner = request[VISIBLE].narrowed(query.owner)
+        async with self._api.outflow.turn(request, request[VISIBLE].viewer), self._turn:
             # On a small cluster, this brings every running job's row up to date.
             await self._committer.commit(checkpoint=BIG_STEP)
             now = time.time()
@@ -49,10 +49,10 @@ class Reports:
                 forms=next((f.directives for f in cluster.schedulers.values() if f.directives), []),
                 reservations=[replace(info, update_time=cluster.clock) for info in present],
                 gaps=[self._before_history(now), *open_gaps(cluster, now)],
-                leader=request[SIGHT].leader,
+                leader=request[VISIBLE].leader,
             )
             made = await self._committer.reports.read(lambda r: compile_report(r.connection, order))
-        return await self._api.reply(replace(made, viewer=request[SIGHT].owner))
+        return await self._api.reply(replace(made, viewer=request[VISIBLE].owner))
 
     def _before_history(self, now: float) -> Gap:
         began = self._committer.began

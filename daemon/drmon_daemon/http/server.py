@@ -19,7 +19,7 @@ from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.errors import FatalError
 from drmon_bus.net.listener import Connection, accepting
 from drmon_daemon.gc_tuning import held_off
-from drmon_daemon.http.api import SIGHT, Api, problem
+from drmon_daemon.http.api import VISIBLE, Api, problem
 from drmon_daemon.http.auth import ApiError, Auth, Viewer
 from drmon_daemon.http.logins import LINK, SESSION, Logins
 from drmon_daemon.http.report import Reports
@@ -115,9 +115,9 @@ class _Admission:
     ) -> web.StreamResponse:
         """It starts again if the scheduler began to hide more while the answer was being made."""
         while True:
-            request[SIGHT] = self._visibility.visible(viewer)
+            request[VISIBLE] = self._visibility.visible(viewer)
             response = await handler(request)
-            if response.prepared or request[SIGHT] == self._visibility.visible(viewer):
+            if response.prepared or request[VISIBLE] == self._visibility.visible(viewer):
                 return response
 
 
@@ -168,8 +168,8 @@ async def serving(
             rendering.release()
 
     async def metrics(request: web.Request) -> web.StreamResponse:
-        viewer = request[SIGHT].viewer
-        request[SIGHT].check_metrics()
+        viewer = request[VISIBLE].viewer
+        request[VISIBLE].check_metrics()
         async with api.outflow.turn(request, viewer):
             api.outflow.check(request, viewer)
             await rendering.acquire()

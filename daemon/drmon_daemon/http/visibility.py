@@ -69,7 +69,7 @@ class Visibility:
         """What is known to be private, and whether jobs may turn out to be so at the next poll."""
         cluster = self._cluster
         if not cluster.schedulers:
-            return (_OWNER_ONLY if cluster.has_batch_jobs else frozenset()), False
+            return (_OWNER_ONLY if cluster.jobs.has_batch_jobs else frozenset()), False
         private = frozenset(
             kind for scheduler in cluster.schedulers.values() for kind in scheduler.private or ()
         )

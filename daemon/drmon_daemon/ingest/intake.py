@@ -117,7 +117,7 @@ class Intake:
         self._fold.broker_reached(time.time())
 
     async def run(self, life: Life) -> None:
-        checkpoints = Checkpoints(self._committer.cluster.unsaved, time.monotonic())
+        checkpoints = Checkpoints(self._committer.cluster.jobs.unsaved(), time.monotonic())
         next_tick = 0.0
         while await life.pause(0 if self._waiting and not self._is_held() else TICK, self._wake):
             self._note_own_trouble()

@@ -21,10 +21,10 @@ class Exposition:
         self, cluster: Cluster, budget: int, families: Sequence[Family] = FAMILIES
     ) -> None:
         self._cluster, self._budget, self._families = cluster, budget, families
-        self._shelf, self._writer = ScrapeCache(), Writer()
+        self._cache, self._writer = ScrapeCache(), Writer()
 
     async def render(self, health: Health, now: float) -> list[bytes]:
-        scrape, pace = Scrape(self._cluster, health, now, self._shelf), Pacer()
+        scrape, pace = Scrape(self._cluster, health, now, self._cache), Pacer()
         await pace.through(scrape.read())
         budget, columns = self._budget, dict[str, Numbers]()
         for bulk in (Bulk.JOB, Bulk.TASK, Bulk.NO):

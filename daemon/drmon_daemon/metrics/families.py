@@ -4,16 +4,14 @@ A value of None gives no sample.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
-from operator import itemgetter
 
 from msgspec.structs import astuple
 
 from drmon_daemon.metrics.family import Bulk, Column, Family, Reading, Samples
-from drmon_daemon.metrics.job_metrics import Key
+from drmon_daemon.metrics.job_metrics import JobMetrics, Key
 from drmon_daemon.metrics.outcomes import OUTCOME_FAMILIES
-from drmon_daemon.metrics.scrape import Scrape, ShownJob
-from drmon_daemon.state.cluster import by_machine
+from drmon_daemon.metrics.scrape import Scrape
+from drmon_daemon.state.job_index import by_machine
 from drmon_daemon.state.model import Host, SchedulerAgent
 from drmon_schemas import __version__
 from drmon_schemas.base import MAX_COUNT
@@ -38,27 +36,28 @@ def _host(name: str, text: str, value: Callable[[Host, Scrape], Reading]) -> Fam
     return Family(f"drmon_machine_{name}", ("machine",), text, samples)
 
 
-def _job(name: str, text: str, value: Callable[[ShownJob], Reading]) -> Family:
+def _job(name: str, text: str, value: Callable[[JobMetrics], Reading]) -> Family:
     def samples(scrape: Scrape) -> Samples:
         return Column(scrape.job_keys, list(map(value, scrape.jobs)))
 
     return Family(f"drmon_job_{name}", ("job_id",), text, samples, Bulk.JOB)
 
 
-def _lasting(
+def _job_by(
     name: str,
     labels: tuple[str, ...],
     text: str,
     of_job: Callable[[JobSummary], Iterable[tuple[Key, int | None]]],
 ) -> Family:
-    """For samples that only a change to the job's record or its allocation can change."""
+    """A job's family with further labels. Its samples are cached, so must not depend on usage."""
 
     def samples(scrape: Scrape) -> Samples:
-        for exhibit in scrape.exhibits:
-            if name not in exhibit.lasting:
-                exhibit.lasting[name] = tuple(of_job(exhibit.summary))
-        both = list(chain.from_iterable([exhibit.lasting[name] for exhibit in scrape.exhibits]))
-        return Column(list(map(itemgetter(0), both)), list(map(itemgetter(1), both)))
+        both = []
+        for shown in scrape.jobs:
+            if name not in shown.labelled:
+                shown.labelled[name] = list(of_job(shown.job))
+            both += shown.labelled[name]
+        return Column([key for key, _ in both], [value for _, value in both])
 
     return Family(f"drmon_job_{name}", ("job_id", *labels), text, samples, Bulk.JOB)
 
@@ -70,9 +69,9 @@ def _waste(name: str, text: str, field: str) -> Family:
     return Family(f"drmon_owner_{name}", ("owner", "queue"), text, samples)
 
 
-def _task(name: str, text: str, column: int) -> Family:
+def _task(name: str, text: str, field: str) -> Family:
     def samples(scrape: Scrape) -> Samples:
-        return Column(scrape.task_keys, scrape.task_figures[column])
+        return Column(scrape.task_keys, scrape.task_figures[field])
 
     return Family(f"drmon_task_{name}", ("job_id", "machine", "task"), text, samples, Bulk.TASK)
 
@@ -86,7 +85,7 @@ def _gpu(name: str, text: str, value: Callable[[GpuInfo, GpuReading], Reading]) 
 
 def _job_gpu(name: str, text: str, value: Callable[[GpuUsage], Reading]) -> Family:
     def samples(scrape: Scrape) -> Samples:
-        for job, _, _ in scrape.jobs:
+        for job in [shown.job for shown in scrape.jobs if shown.job.gpus]:
             for gpu in job.gpus:
                 if gpu.index is not None:
                     yield (job.job_id, gpu.machine_name, str(gpu.index)), value(gpu)
@@ -153,7 +152,7 @@ def _job_machines(job: JobSummary) -> Iterator[tuple[Key, int | None]]:
 
 
 def _floors(scrape: Scrape) -> Samples:
-    return (((job.job_id, key), 1) for job, _, _ in scrape.jobs for key in job.floors)
+    return (((s.job.job_id, key), 1) for s in scrape.jobs for key in s.job.floors)
 
 
 def _machine_labels(scrape: Scrape) -> Samples:
@@ -214,24 +213,24 @@ def _within_64_bits(total: int | None) -> int | None:
     return total and min(total, MAX_COUNT)
 
 
-def _idle_slots(shown: ShownJob) -> Reading:
+def _idle_slots(shown: JobMetrics) -> Reading:
     if not (job := shown.job).idle_machines or job.job_state is JobState.SUSPENDED:
         return None
     idle = (s.slots or 0 for s in job.allocated_machines if s.machine_name in job.idle_machines)
     return sum(idle) or None
 
 
-def _idle_gpus(shown: ShownJob) -> Reading:
+def _idle_gpus(shown: JobMetrics) -> Reading:
     idle = [gpu.idle for gpu in shown.job.gpus if gpu.allocated]
     known = idle and None not in idle and shown.job.job_state is not JobState.SUSPENDED
     return idle.count(True) if known else None
 
 
-def _limit(name: str) -> Callable[[ShownJob], Reading]:
+def _limit(name: str) -> Callable[[JobMetrics], Reading]:
     return lambda shown: getattr(shown.job.enforced, name, None)
 
 
-def _efficiency(name: str) -> Callable[[ShownJob], Reading]:
+def _efficiency(name: str) -> Callable[[JobMetrics], Reading]:
     return lambda shown: None if shown.job.stale else getattr(shown.job.efficiency, name, None)
 
 
@@ -245,10 +244,10 @@ FAMILIES = (
     Family("drmon_jobs", ("state", "queue"),
            "Unfinished jobs. The waiting part of an array counts once for each task.", _job_counts),
 
-    _lasting("info", ("owner", "queue", "name", "reservation_id", "array_job_id"),
-             "Always 1. Join it on job_id for a job's labels.", _job_labels),
-    _lasting("state", ("state",), "1 for the state that the job is in.",
-             lambda job: [((job.job_id, job.job_state), 1)]),
+    _job_by("info", ("owner", "queue", "name", "reservation_id", "array_job_id"),
+            "Always 1. Join it on job_id for a job's labels.", _job_labels),
+    _job_by("state", ("state",), "1 for the state that the job is in.",
+            lambda job: [((job.job_id, job.job_state), 1)]),
     _job("cpu_seconds_total", "CPU time of all the job's tasks and attempts.",
          lambda s: s.job.cpu_time if s.settled else None),
     _job("memory_bytes", "Memory that the job's tasks hold now.",
@@ -274,8 +273,8 @@ FAMILIES = (
     _job("slots", "Slots granted to the job.", lambda s: s.job.slots),
     _job("spare_slots", "Those that it got only because cores are given whole; absent if none.",
          lambda s: s.job.spare_slots or None),
-    _lasting("machine_slots", ("machine",), "Slots that the job holds on a host.", _job_machines),
-    _job("idle_slots", "Its slots on hosts where it has no process; otherwise absent.",
+    _job_by("machine_slots", ("machine",), "Slots that the job holds on a host.", _job_machines),
+            _job("idle_slots", "Its slots on hosts where it has no process; otherwise absent.",
          _idle_slots),
     _job("gpus", "GPUs that the job has been given; absent if none.",
          lambda s: (sum(bool(g.allocated) for g in s.job.gpus) or None) if s.job.gpus else None),
@@ -301,8 +300,8 @@ FAMILIES = (
          lambda s: s.job.planned_duration),
     _job("planned_memory_bytes", "Memory that the scheduler sets aside for the whole job.",
          lambda s: s.job.planned_memory),
-    _lasting("origin_info", Origins.__struct_fields__,
-             "Always 1. Each label is DECLARED, INHERITED, EQUALS_DEFAULT or empty.", _origins),
+    _job_by("origin_info", Origins.__struct_fields__,
+            "Always 1. Each label is DECLARED, INHERITED, EQUALS_DEFAULT or empty.", _origins),
     _job("cpu_efficiency_ratio", "CPU time over the slot time asked for, in the latest attempt.",
          _efficiency("cpu")),
     _job("memory_efficiency_ratio", "Peak memory over the memory set aside.",
@@ -324,11 +323,11 @@ FAMILIES = (
     _job("stale", "1 if the job's state or usage is out of date; otherwise absent.",
          lambda s: s.job.stale or None),
 
-    _task("cpu_seconds_total", "CPU time of one task of a parallel job.", 0),
-    _task("memory_bytes", "Memory that one task of a parallel job holds now.", 1),
+    _task("cpu_seconds_total", "CPU time of one task of a parallel job.", "cpu_time"),
+    _task("memory_bytes", "Memory that one task of a parallel job holds now.", "memory"),
     _task("run_queue_wait_ratio",
           "Of the time that a task's threads lately wanted a CPU, the part spent waiting for one.",
-          2),
+          "run_queue_wait"),
 
     Family("drmon_owner_jobs", ("owner", "state"), "Unfinished jobs by owner.",
            lambda s: s.owner_jobs.items()),
@@ -450,7 +449,7 @@ FAMILIES = (
     _daemon("events_unpublished", "Events that the broker has yet to take.",
             lambda s: s.health.unpublished),
     _daemon("unnamed_jobs", "Jobs that have usage but that the scheduler has not named.",
-            lambda s: len(s.cluster.unnamed)),
+            lambda s: len(s.cluster.jobs.unnamed())),
     _daemon("unnamed_jobs_forgotten_total", "Unnamed jobs whose usage was discarded.",
             lambda s: s.cluster.losses["unnamed"]),
     _counts("messages_received_total", "channel", "Messages from agents.",

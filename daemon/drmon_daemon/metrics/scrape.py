@@ -1,15 +1,17 @@
 """What one scrape reads from the state. Each view is made once and shared by its families."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
-from drmon_daemon.metrics.job_metrics import JobMetrics, Key, held_slots, memory_by_machine
+from drmon_daemon.metrics.job_metrics import TASK_FIELDS, JobMetrics, Key, held_slots
 from drmon_daemon.metrics.waste import Waste
-from drmon_daemon.state.cluster import SERIES_EXPIRY, Cluster
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.figures.matching import Matching
+from drmon_daemon.state.job_index import SERIES_EXPIRY
 from drmon_daemon.state.model import Host, Job, Outcomes
+from drmon_daemon.state.recovery import WARM_UP
 from drmon_daemon.state.senders.liveness import has_agent
 from drmon_daemon.state.views.gpus import devices
 from drmon_daemon.state.views.resources import (
@@ -21,11 +23,9 @@ from drmon_daemon.state.views.resources import (
 )
 from drmon_schemas.enums import PLACED
 from drmon_schemas.gpus import GpuInfo, GpuReading
-from drmon_schemas.jobs import JobSummary
+from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.resources import MachineInfo
 
-#: After a restart, totals wait at most this long for the hosts to be heard again.
-WARM_UP = 120.0
 #: Prometheus looks back no further for a series' last sample.
 LOOKBACK = 300.0
 #: Hosts and jobs that are read in one step.
@@ -46,175 +46,176 @@ class Health(NamedTuple):
     denied: Sequence[str] = ()
 
 
-class ShownJob(NamedTuple):
-    job: JobSummary
-    #: False while its totals may be below those exported before the daemon restarted.
-    settled: bool
-    #: False if a host that runs it is silent, so that its present use is unknown.
-    fresh: bool
-
-
-class _Machine(NamedTuple):
-    #: What `info` was made from. Its load and occupancy are not kept up to date.
-    basis: tuple[object, ...]
-    info: MachineInfo
-    key: Key
-
-
-@dataclass
 class ScrapeCache:
-    """What one scrape leaves for the next."""
+    """What one scrape keeps for the next. Each entry is checked against the state before use."""
 
-    #: By kind of total: when it was last scraped, and the accounts that it had.
-    accounts: dict[str, tuple[float, set[Account]]] = field(default_factory=dict)
-    exhibits: dict[int, JobMetrics] = field(default_factory=dict)
-    machines: dict[str, _Machine] = field(default_factory=dict)
+    def __init__(self) -> None:
+        #: By kind of total: when it was last scraped, and the accounts that it had.
+        self._accounts: dict[str, tuple[float, set[Account]]] = {}
+        #: By job number. An entry is valid while the job has the same matching.
+        self._jobs: dict[int, tuple[Matching, JobMetrics]] = {}
+        #: By name. An entry is valid while the inputs in its first item are the same.
+        self._machines: dict[str, tuple[tuple[object, ...], MachineInfo]] = {}
+
+    def new_accounts(self, kind: str, accounts: Iterable[Account], now: float) -> set[Account]:
+        """The accounts opened since the last scrape, which must show 0 in this one.
+
+        Prometheus's `increase()` sees only the change from a series' first sample on.
+        """
+        last, known = self._accounts.get(kind, (None, set()))
+        new = set(accounts) - known
+        self._accounts[kind] = now, known | new
+        return new if last is not None and now - last < LOOKBACK else set()
+
+    def job(self, cluster: Cluster, job: Job, now: float) -> tuple[JobMetrics, Sequence[TaskUsage]]:
+        """The job's figures, and its running tasks."""
+        matching, entry = cluster.jobs.matching(job), self._jobs.get(job.number)
+        previous = entry[1] if entry and entry[0] is matching else None
+        if previous and previous.settled and job.ended_at is not None:
+            return previous, ()
+        usage = cluster.totals(job)
+        shown = JobMetrics(cluster, job, usage, now, previous)
+        self._jobs[job.number] = matching, shown
+        return shown, usage.live
+
+    def machines(self, cluster: Cluster, hosts: list[Host]) -> list[MachineInfo]:
+        """The hosts' descriptions. Their load and occupancy are not kept up to date."""
+        kept, listed = self._machines, scheduler_has_listed(cluster)
+        inputs = {h.name: (h.facts, h.listed, has_agent(cluster, h), listed) for h in hosts}
+        changed = [name for name, own in inputs.items() if name not in kept or kept[name][0] != own]
+        for info in machine_infos(cluster, changed) if changed else ():
+            kept[info.name] = inputs[info.name], info
+        return [kept[name][1] for name in inputs]
+
+    def prune(self, cluster: Cluster, shown: Set[int]) -> Iterator[None]:
+        for name in self._machines.keys() - cluster.hosts.keys():
+            del self._machines[name]
+        for number in self._jobs.keys() - shown:
+            self._jobs.pop(number, None)
+            yield
 
 
 class Scrape:
-    """Run `read` to its end first."""
+    """Everything that the families take their samples from. Run `read` to its end first."""
 
-    def __init__(self, cluster: Cluster, health: Health, now: float, shelf: ScrapeCache) -> None:
+    def __init__(self, cluster: Cluster, health: Health, now: float, cache: ScrapeCache) -> None:
         self.cluster, self.health, self.now = cluster, health, now
-        #: These have an item for each machine.
+        #: Parallel lists, with an item for each machine.
         self.machine_keys: list[Key] = []
         self.hosts: list[Host] = []
         self.machines: list[MachineInfo] = []
         self.slots_used: list[int | None] = []
-        #: These have one for each job that has series.
+        #: Parallel lists, with an item for each job that has series.
         self.job_keys: list[Key] = []
-        self.jobs: list[ShownJob] = []
-        self.exhibits: list[JobMetrics] = []
-        #: These have one for each task that has series.
+        self.jobs: list[JobMetrics] = []
+        #: Parallel lists, with an item for each task that has series.
         self.task_keys: list[Key] = []
-        self.task_figures: tuple[list[float | None], ...] = [], [], []
+        self.task_figures: dict[str, list[float | None]] = {name: [] for name in TASK_FIELDS}
         self.gpus: list[tuple[str, GpuInfo, GpuReading]] = []
         self.queues = queue_infos(cluster)
         self.reservations = [reservation_info(cluster, r) for r in cluster.reservations.values()]
         self.job_counts: Counter[tuple[str, str]] = Counter()
         self.owner_jobs: Counter[tuple[str, str]] = Counter()
-        for (owner, queue, state), count in cluster.counts.items():
+        for (owner, queue, state), count in cluster.jobs.counts().items():
             self.job_counts[state, queue] += count
             self.owner_jobs[owner, state] += count
         self.owner_slots: dict[Account, int] = {}
         self.owner_memory: dict[Account, int] = {}
         self.waste: dict[Account, Waste] = defaultdict(Waste)
-        #: Null for a machine whose tasks all hold an unknown amount.
+        #: None for a machine whose tasks all hold an unknown amount.
         self.machine_memory: dict[str, int | None] = {}
-        #: Series left out for the budget, by kind.
+        #: Series left out to stay within the budget, by kind.
         self.left_out = {"task": 0, "job": 0}
-        self._shelf = shelf
+        self._cache = cache
         self._cpu_totals = dict(cluster.cpu_totals)
-        self._started = list(cluster.started.values())
-        #: Each job's part in those totals, which a commit during the scrape may raise.
+        # Oldest first, since the oldest jobs keep their series when the budget is short.
+        self._started = cluster.jobs.started()
+        #: Each job's part in the copied totals. A commit during the scrape may raise `job.charged`.
         self._charged = [job.charged for job in self._started]
         self._unsettled: set[Account] = set()
-        new = self._new_accounts("outcomes", cluster.outcomes)
+        self._shown: set[int] = set()
+        new = cache.new_accounts("outcomes", cluster.outcomes, now)
         self.outcomes = [Outcomes(*k) if k in new else v for k, v in cluster.outcomes.items()]
 
     @cached_property
     def cpu_totals(self) -> dict[Account, float | None]:
+        """The charged totals, plus what jobs have used since they were last saved."""
         warming = self.now < self.health.started + WARM_UP
         unsettled = self._unsettled if warming else ()
-        totals = self._cpu_totals | dict.fromkeys(self._new_accounts("cpu", self._cpu_totals), 0.0)
+        new = self._cache.new_accounts("cpu", self._cpu_totals, self.now)
+        totals = self._cpu_totals | dict.fromkeys(new, 0.0)
         return {k: None if k in unsettled else v for k, v in totals.items()}
 
-    def _new_accounts(self, kind: str, accounts: Iterable[Account]) -> set[Account]:
-        """Those opened since the last scrape. They show 0 in this one, as they would have then.
-
-        `increase()` sees only the change from a series' first sample on.
-        """
-        last, known = self._shelf.accounts.get(kind, (None, set()))
-        new = set(accounts) - known
-        self._shelf.accounts[kind] = self.now, known | new
-        return new if last is not None and self.now - last < LOOKBACK else set()
-
     def read(self) -> Iterator[None]:
-        """It yields wherever it may be paused, and the state may change while it is."""
-        shelf, names = self._shelf, sorted(self.cluster.hosts)
+        """Read the state in small steps. The state may change at each yield."""
+        names = sorted(self.cluster.hosts)
         for start in range(0, len(names), HOST_STRIDE):
             yield
             self._add_machines(names[start : start + HOST_STRIDE])
-        if len(shelf.machines) > len(names):
-            shelf.machines = {
-                name: shelf.machines[name] for name in names if name in shelf.machines
-            }
-        # Oldest first, since those keep their series when the budget is short.
-        jobs = sorted(range(len(self._started)), key=[j.number for j in self._started].__getitem__)
-        for count, place in enumerate(jobs):
+        for count, (job, charged) in enumerate(zip(self._started, self._charged, strict=True)):
             if not count % JOB_STRIDE:
                 yield
-            self._add(self._started[place], self._charged[place])
-        for number in shelf.exhibits.keys() - self.cluster.started.keys():
-            shelf.exhibits.pop(number, None)
-            yield
+            self._add_job(job, charged)
+        yield from self._cache.prune(self.cluster, self._shown)
 
     def _add_machines(self, names: list[str]) -> None:
-        cluster, kept = self.cluster, self._shelf.machines
+        cluster = self.cluster
         hosts = [host for host in map(cluster.hosts.get, names) if host]
-        listed = scheduler_has_listed(cluster)
-        bases = {h.name: (h.facts, h.listed, has_agent(cluster, h), listed) for h in hosts}
-        changed = [n for n, basis in bases.items() if n not in kept or kept[n].basis != basis]
-        for info in machine_infos(cluster, changed) if changed else ():
-            kept[info.name] = _Machine(bases[info.name], info, (info.name,))
-        machines = [kept[name] for name in bases]
-        infos = [machine.info for machine in machines]
-        self.machine_keys += [machine.key for machine in machines]
+        infos = self._cache.machines(cluster, hosts)
+        self.machine_keys += [(host.name,) for host in hosts]
         self.hosts += hosts
         self.machines += infos
-        self.slots_used += slots_used(cluster, hosts)
+        self.slots_used += [slots_used(cluster, host) for host in hosts]
         self.gpus += [(m.name, *d) for m in infos if m.gpus for d in devices(cluster, m.name)]
 
-    def _add(self, job: Job, charged: float) -> None:
-        cluster, exhibits, ended = self.cluster, self._shelf.exhibits, job.ended_at
-        recently_ended = ended is not None and self.now - ended < SERIES_EXPIRY
-        shown = (job.state in PLACED or recently_ended) and (job.attempts or job.task_records)
-        if not shown or cluster.newest(job.job_id) is not job:
-            exhibits.pop(job.number, None)
-            saved = job.number not in cluster.changes.jobs and cluster.warm_at is None
-            in_the_totals = ended and saved and job.charged == charged != 0
-            if not in_the_totals and job.report and job.state:
-                self._add_unshown(job, charged)
+    def _add_job(self, job: Job, charged: float) -> None:
+        cluster, ended = self.cluster, job.ended_at
+        current = job.state in PLACED if ended is None else self.now - ended < SERIES_EXPIRY
+        if current and job.has_started and cluster.newest(job.job_id) is job:
+            shown, live = self._cache.job(cluster, job, self.now)
+            self._add_series(job, shown)
+            self._add_cpu(job, shown.job.cpu_time, charged, settled=shown.settled)
+            if job.holds_slots:
+                self._add_held(account := _account(job), shown.slots, live)
+                self.waste[account].add(shown)
             return
-        exhibit = exhibits.get(job.number)
-        if not (exhibit and (parts := exhibit.renew(cluster, job, self.now))):
-            exhibit = exhibits[job.number] = JobMetrics(cluster, job, self.now)
-            parts = exhibit.parts
-        self.job_keys.append(exhibit.key)
-        self.jobs.append(ShownJob(exhibit.summary, exhibit.settled, exhibit.fresh))
-        self.exhibits.append(exhibit)
-        if exhibit.task_keys:
-            self.task_keys += exhibit.task_keys
-            for column, figures in zip(self.task_figures, parts.tasks, strict=True):
+        saved = job.number not in cluster.changes.jobs and cluster.warm_at is None
+        in_the_totals = ended and saved and job.charged == charged != 0
+        if job.report and job.state and not in_the_totals:
+            usage = cluster.totals(job)
+            self._add_cpu(job, usage.cpu_time, charged, settled=not usage.unconfirmed)
+            self._add_held(_account(job), held_slots(job), usage.live)
+
+    def _add_series(self, job: Job, shown: JobMetrics) -> None:
+        self.job_keys.append(shown.key)
+        self.jobs.append(shown)
+        self._shown.add(job.number)
+        if shown.task_keys:
+            self.task_keys += shown.task_keys
+            for column, figures in zip(self.task_figures.values(), shown.task_figures, strict=True):
                 column += figures
-        account = exhibit.account
-        self._add_cpu(job.account or account, exhibit.summary.cpu_time, charged, exhibit.settled)
-        if job.holds_slots:
-            self._add_held(account, exhibit.slots, parts.memory)
-            self.waste[account].add(exhibit)
 
-    def _add_unshown(self, job: Job, charged: float) -> None:
-        account, usage = (job.owner or "", job.queue_name or ""), self.cluster.totals(job)
-        self._add_cpu(job.account or account, usage.cpu_time, charged, not usage.unconfirmed)
-        self._add_held(account, held_slots(job), memory_by_machine(usage))
-
-    def _add_cpu(self, payer: Account, used: float | None, charged: float, settled: bool) -> None:
+    def _add_cpu(self, job: Job, used: float | None, charged: float, *, settled: bool) -> None:
         if used is not None:
+            payer = job.account or _account(job)
             self._cpu_totals[payer] = self._cpu_totals.get(payer, 0.0) + (used - charged)
             if not settled:
                 self._unsettled.add(payer)
 
-    def _add_held(
-        self, account: Account, slots: int | None, memory: list[tuple[str, int | None]]
-    ) -> None:
+    def _add_held(self, account: Account, slots: int | None, live: Sequence[TaskUsage]) -> None:
         if slots is not None:
             self.owner_slots[account] = self.owner_slots.get(account, 0) + slots
         by_machine, total = self.machine_memory, None
-        for name, held in memory:
-            if held is None:
-                by_machine.setdefault(name, None)
+        for task in live:
+            if task.stale or task.memory is None:
+                by_machine.setdefault(task.machine_name, None)
             else:
-                total = (total or 0) + held
-                by_machine[name] = (by_machine.get(name) or 0) + held
+                total = (total or 0) + task.memory
+                name = task.machine_name
+                by_machine[name] = (by_machine.get(name) or 0) + task.memory
         if total is not None:
             self.owner_memory[account] = self.owner_memory.get(account, 0) + total
+
+
+def _account(job: Job) -> Account:
+    return job.owner or "", job.queue_name or ""

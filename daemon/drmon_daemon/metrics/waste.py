@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from drmon_daemon.metrics.job_metrics import JobMetrics
-from drmon_schemas.enums import Origin
+from drmon_daemon.state.figures.attempt_use import least_declared, memory_asked
+from drmon_schemas.enums import JobState, Origin
 
 
 @dataclass(slots=True)
@@ -19,27 +20,28 @@ class Waste:
     #: Jobs by the origin of what was set aside for them.
     origins: dict[Origin, int] | None = None
 
-    def add(self, exhibit: JobMetrics) -> None:
-        job = exhibit.summary
+    def add(self, shown: JobMetrics) -> None:
+        job = shown.job
+        suspended = job.job_state is JobState.SUSPENDED
         # A suspension is not the owner's waste, and nor is the rest of a core given whole.
-        working = not exhibit.suspended
-        if working and (slots := exhibit.slots):
-            busy = exhibit.busy_cpus()
+        working = not suspended
+        if working and (slots := shown.slots):
+            busy = shown.busy_cpus
             self.unmeasured_slots = (self.unmeasured_slots or 0) + (slots if busy is None else 0)
             if busy is not None:
                 self.idle_slots = (self.idle_slots or 0) + max(0, slots - job.spare_slots - busy)
-        freed = exhibit.suspended and exhibit.slots == 0
+        freed = suspended and shown.slots == 0
         for claim in job.allocated_gpus:
             if claim.share is not None and not freed:
                 self.gpus = (self.gpus or 0) + claim.share
         for gpu in job.gpus:
             if working and gpu.allocated and gpu.idle is not None and gpu.share is not None:
                 self.idle_gpus = (self.idle_gpus or 0) + gpu.idle * gpu.share
-        if planned := exhibit.memory_asked:
+        if planned := memory_asked(job.planned_memory, job.enforced):
             self.planned_memory = (self.planned_memory or 0) + planned
             if working and job.efficiency and job.efficiency.memory is not None and not job.stale:
                 unused = max(0, planned - (job.peak_memory or 0))
                 self.unused_memory = (self.unused_memory or 0) + unused
-        if origin := exhibit.origin:
+        if origin := least_declared(job.origins):
             self.origins = self.origins or {}
             self.origins[origin] = self.origins.get(origin, 0) + 1

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.report.suggestions import suggestions
 from drmon_daemon.report.sums import no_jobs, sums
-from drmon_daemon.state.figures.totals import known_sum
+from drmon_daemon.state.bounds import known_sum
 from drmon_schemas.codec import decode, encode
 from drmon_schemas.consumption import Consumption, Gap, Grouping, Ranking, UsageReport
 from drmon_schemas.directives import DirectiveForm

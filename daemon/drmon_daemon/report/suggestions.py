@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from drmon_daemon.report.sums import IN_RANGE, IN_SIGHT
-from drmon_daemon.state.figures.totals import known_max
+from drmon_daemon.state.bounds import known_max
 from drmon_schemas.consumption import Suggestion
 from drmon_schemas.directives import DirectiveForm, directives
 from drmon_schemas.resources import Limits

@@ -1,21 +1,38 @@
 """CPU time by owner and queue. The totals outlive the jobs, and never fall."""
 
-from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.figures.totals import UsageTotals
+from drmon_daemon.state.cluster import Changes, Cluster
+from drmon_daemon.state.jobs.arrays import count_dropped
 from drmon_daemon.state.model import TIME_TOLERANCE, Counted, Durations, Job, Outcomes
 from drmon_daemon.state.views.job import attempt_infos, wallclock_time
 from drmon_schemas.enums import TERMINATED, JobState, SubState
-from drmon_schemas.topics import Kind
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+#: The histogram buckets' upper bounds, in seconds.
+BOUNDS = (
+    *(10, 30, MINUTE, 2 * MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE),
+    *(HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY),
+)
 
 
-def charge(cluster: Cluster, job: Job, usage: UsageTotals) -> tuple[str, str] | None:
-    """Move the job's new CPU time into the totals, and return the account that changed.
+def settle(cluster: Cluster, changes: Changes, now: float) -> None:
+    """Charge and count the jobs that are about to be saved.
 
-    Call it only when saving the job, and save that total in the same commit.
+    A job remembers what it has added to the totals, so both must be saved in the same commit.
     """
+    for job in changes.jobs.values():
+        if job.has_started or job.charged:
+            job.cpu_floor = cluster.totals(job).cpu_time
+            changes.cpu_totals.update(filter(None, [_charge(cluster, job)]))
+        accounts = _count(cluster, job, now), count_dropped(cluster, job)
+        changes.outcomes.update(filter(None, accounts))
+        cluster.jobs.mark_saved(job)
+
+
+def _charge(cluster: Cluster, job: Job) -> tuple[str, str] | None:
+    """Add the job's new CPU time to the totals, and return the account that changed."""
     if job.report is None:
         return None
-    used = usage.cpu_time or 0.0
+    used = job.cpu_floor or 0.0
     present = (job.owner or "", job.queue_name or "")
     # A waiting job has no queue of its own, and time shown under one account must stay there.
     account = job.account or present
@@ -28,19 +45,8 @@ def charge(cluster: Cluster, job: Job, usage: UsageTotals) -> tuple[str, str] | 
     return account
 
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
-#: The buckets' upper bounds, in seconds.
-BOUNDS = (
-    *(10, 30, MINUTE, 2 * MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE),
-    *(HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY),
-)
-
-
-def count(cluster: Cluster, job: Job, now: float) -> tuple[str, str] | None:
-    """Count what has become known of the job, and return the account that changed.
-
-    Call it only when saving the job, and save that account in the same commit.
-    """
+def _count(cluster: Cluster, job: Job, now: float) -> tuple[str, str] | None:
+    """Count the wait, run time and end of a job once each. Return the account that changed."""
     if job.report is None:
         return None
     account, before = (job.owner or "", job.queue_name or ""), job.counted
@@ -69,7 +75,7 @@ def count(cluster: Cluster, job: Job, now: float) -> tuple[str, str] | None:
 
 def _wait(job: Job) -> float | None:
     """From its submission to its first dispatch. A local job has no queue to wait in."""
-    scheduled = job.agent is not None and job.agent.kind is Kind.SCHEDULER
+    scheduled = job.is_scheduled
     if not (scheduled and job.attempts) or job.submission_time is None:
         return None
     first = job.attempts[0]

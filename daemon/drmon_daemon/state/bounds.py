@@ -5,9 +5,11 @@ would then refuse a whole list for the sake of one record.
 """
 
 from collections.abc import Iterable
-from typing import get_args
+from typing import TypeVar, get_args
 
-from drmon_schemas.base import Instant, Name, Seconds, Slots
+from drmon_schemas.base import MAX_COUNT, Instant, Name, Seconds, Slots
+
+N = TypeVar("N", int, float)
 
 MAX_INSTANT: float = get_args(Instant)[1].le
 MAX_SECONDS: float = get_args(Seconds)[1].le
@@ -27,3 +29,17 @@ def total_slots(counts: Iterable[int | None]) -> int | None:
             return None
         total += count
     return min(total, MAX_SLOTS)
+
+
+def known_sum(values: Iterable[N | None]) -> N | None:
+    """The sum of the known values, or None if there are none."""
+    known = [value for value in values if value is not None]
+    return min(sum(known), MAX_COUNT) if known else None
+
+
+def known_max(*values: N | None) -> N | None:
+    most = None
+    for value in values:
+        if value is not None and (most is None or value > most):
+            most = value
+    return most

@@ -1,13 +1,14 @@
 """The whole state in memory, its indexes, and the changes not yet handed on."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from drmon_daemon.state.bounds import total_slots
-from drmon_daemon.state.figures.totals import UsageTotals, Workings, tally
+from drmon_daemon.state.figures.merging import Outages
+from drmon_daemon.state.figures.totals import UsageTotals, add_up
+from drmon_daemon.state.job_index import JobIndex
 from drmon_daemon.state.model import (
+    Cursor,
     Host,
     Job,
     Outcomes,
@@ -15,25 +16,13 @@ from drmon_daemon.state.model import (
     Reservation,
     SchedulerAgent,
     SenderState,
-    Source,
-    TaskRecord,
 )
-from drmon_daemon.state.polls import Poll
-from drmon_daemon.state.steady import Steady, made_steady, renewed
 from drmon_schemas.consumption import Gap
-from drmon_schemas.enums import JobState
 from drmon_schemas.gpus import GpuReading
-from drmon_schemas.jobs import LOCAL_PREFIX, JobEvent
-from drmon_schemas.resources import ReservationInfo, SlotInfo
+from drmon_schemas.jobs import JobEvent
+from drmon_schemas.resources import ReservationInfo
 from drmon_schemas.topics import Kind, Sender
 
-#: How long an ended job stays in memory and on its retained topic.
-EVICT_AFTER = 600.0
-#: An ended job keeps its series this long, so that its last values are scraped.
-SERIES_EXPIRY = 180.0
-#: How long usage waits for the scheduler to name its job, and how many such jobs may wait.
-UNNAMED_LIFE = 7 * 86400.0
-MAX_UNNAMED = 200_000
 #: So many characters of a storeId begin each jobUid. A restore keeps them.
 UID_PREFIX = 12
 
@@ -63,6 +52,9 @@ class Changes:
     queues: set[str] = field(default_factory=set)
     reservations: set[str] = field(default_factory=set)
     senders: set[Sender] = field(default_factory=set)
+    #: The owners and queues whose CPU totals, and whose outcomes, have changed.
+    cpu_totals: set[tuple[str, str]] = field(default_factory=set)
+    outcomes: set[tuple[str, str]] = field(default_factory=set)
     retired: set[Sender] = field(default_factory=set)
     ended_reservations: list[ReservationInfo] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
@@ -73,83 +65,63 @@ class Changes:
         return any(vars(self).values())
 
 
+class Poll(NamedTuple):
+    """A scheduler agent's last good poll. The poll's status can arrive before its records."""
+
+    began: float
+    cursor: Cursor
+    last_record: int
+    #: The start of the latest earlier poll whose records had all been applied.
+    settled: float | None
+
+    @property
+    def current_as_of(self) -> float | None:
+        """The time up to which the state has everything that the agent's polls saw."""
+        return self.began if self.cursor.through >= self.last_record else self.settled
+
+
 class Cluster:
     def __init__(self, store_id: str, *, end_grace: float = 60.0) -> None:
-        #: After a restart: until when only a host's own sample confirms its saved usage.
-        self.warm_at: float | None = None
-        #: The time of the last tick or change.
-        self.clock = 0.0
-        #: When hosts were last checked for silence, and the earliest that another can fall silent.
-        self.silence_check = 0.0, 0.0
         self.store_id = store_id
         self.end_grace = end_grace
         self.max_unknown_hosts = 20_000
-        #: The last event number and job number given out.
-        self.sequence = 0
-        self.job_count = 0
-        #: Some job, in memory or in the store, is not a local one.
-        self.has_batch_jobs = False
 
-        self.jobs: dict[int, Job] = {}
+        # Saved in the store.
+        #: The last event number given out.
+        self.sequence = 0
+        self.jobs = JobIndex(end_grace)
         self.hosts: dict[str, Host] = {}
         self.schedulers: dict[str, SchedulerAgent] = {}
         self.queues: dict[str, Queue] = {}
         self.reservations: dict[str, Reservation] = {}
         self.senders: dict[Sender, SenderState] = {}
-        #: CPU seconds by owner and queue, as far as jobs have been charged.
+        #: By owner and queue: the CPU seconds charged so far, and how jobs ended.
         self.cpu_totals: dict[tuple[str, str], float] = {}
         self.outcomes: dict[tuple[str, str], Outcomes] = {}
-        #: By machine, from its last sample. They are not saved.
+
+        # Not saved.
+        #: The time of the last tick or change.
+        self.clock = 0.0
+        #: The end of the warm-up after a restart. Until then only a host confirms its saved usage.
+        self.warm_at: float | None = None
+        #: By machine, from its last sample.
         self.gpu_readings: dict[str, list[GpuReading]] = {}
         self.idle_jobs: dict[str, frozenset[str]] = {}
-        #: Since when it has had no trace of each job, by number, that holds slots there.
-        self.untraced: dict[str, dict[int, float]] = {}
-        #: By machine: until when its silence may be the daemon's own, for want of the broker.
+        #: By machine: until when its silence may be due to the daemon's own loss of the broker.
         self.unsure_until: dict[str, float] = {}
         #: By machine: how many of its running jobs its agent cannot measure.
         self.unmeasured: dict[str, int] = {}
-        #: By scheduler agent: its last whole poll before the latest break in its polls.
-        self.last_poll_before_gap: dict[str, float] = {}
-        #: By scheduler agent. They are not saved.
+        #: By scheduler agent: its last good poll, and the time of the last one before an outage.
         self.polls: dict[str, Poll] = {}
-        #: By machine: when they were last counted, and the ids of the jobs that it brought.
-        self.brought: dict[str, tuple[float, set[str]]] = {}
+        self.last_poll_before_gap: dict[str, float] = {}
+        #: By job number: since when the job has had unplaced usage that is not logged yet.
+        self.unplaced_since: dict[int, float] = {}
         #: Records and samples that were not applied, by reason.
         self.losses: Counter[str] = Counter()
 
-        #: Oldest first; more than one only where an id has been reused.
-        self.by_id: dict[str, list[Job]] = {}
-        #: Jobs that hold slots, by machine and by reservation.
-        self.on_machine: dict[str, dict[int, Job]] = {}
-        self.in_reservation: dict[str, dict[int, Job]] = {}
-        #: Jobs that have, or have had, attempts or usage.
-        self.started: dict[int, Job] = {}
-        #: Unfinished jobs by owner, queue and state. An array's remainder counts for its tasks.
-        self.counts: dict[tuple[str, str, JobState], int] = {}
-        #: By machine, as far as it has been worked out since its jobs or its lister last changed.
-        self.slots_used: dict[str, int | None] = {}
-        #: By number: the records of arrays that have not ended, or have changes to announce.
-        self.open_arrays: dict[int, Job] = {}
-        #: Job numbers with the time that each is due, soonest first: to be given up as
-        #: UNDETERMINED, to lose its steady tally and then to leave memory after its end, and to be
-        #: forgotten for want of a name.
-        self.vanished: dict[int, float] = {}
-        self.glowing: dict[int, float] = {}
-        self.lingering: dict[int, float] = {}
-        self.unnamed: dict[int, float] = {}
-        #: By job number: since when it has had unplaced usage that has not been logged.
-        self.unplaced: dict[int, float] = {}
-
-        #: By job number. Whatever changes a job, other than a routine sample, must `unsettle` it.
-        self.steady: dict[int, Steady] = {}
-
-        #: By job number: since when its samples have taken the long way.
-        self.unsteady: dict[int, float] = {}
-
+        # Output, which the committer and the publisher take.
         self.changes = Changes()
-        #: Jobs that only samples have changed. The next sample restores them, so they can wait.
-        self.unsaved: dict[int, Job] = {}
-        #: Machines and reservations whose topics are out of date.
+        #: Machines and reservations whose topics must be published again.
         self.outdated_machines: set[str] = set()
         self.outdated_reservations: set[str] = set()
 
@@ -189,8 +161,12 @@ class Cluster:
 
     def host_changed(self, name: str) -> None:
         self.changes.hosts.add(name)
-        self.slots_used.pop(name, None)
         self.outdated_machines.add(name)
+
+    def remove_host(self, name: str) -> None:
+        for table in (self.hosts, self.gpu_readings, self.idle_jobs):
+            table.pop(name, None)
+        self.host_changed(name)
 
     def clock_offset(self, machine: str | None) -> float:
         host = self.hosts.get(machine or "")
@@ -213,171 +189,22 @@ class Cluster:
         scheduler = self.schedulers.get(job.agent.name)
         return scheduler is None or scheduler.stale or job.hidden
 
-    def steady_of(self, job: Job) -> Steady | None:
-        steady = self.steady.get(job.number)
-        if steady is None or self.jobs.get(job.number) is not job:
-            return None
-        if any(map(self.host_is_silent, steady.crews)):
-            self.unsettle(job)
-            return None
-        return steady
-
-    def catch_up(self, job: Job) -> None:
-        """Call it, or `tally`, before reading the figures of the job's runs."""
-        if steady := self.steady.get(job.number):
-            steady.catch_up()
-
-    def unsettle(self, job: Job) -> None:
-        if steady := self.steady.pop(job.number, None):
-            steady.catch_up()
-
     def totals(self, job: Job) -> UsageTotals:
-        if steady := self.steady_of(job):
-            return renewed(job, steady)
-        usage, workings = self.fresh_tally(job)
-        current = job.ended_at is None or job.number in self.glowing
-        lasting = job.attempts and not usage.unconfirmed and self.jobs.get(job.number) is job
-        if current and lasting and (steady := made_steady(job, usage, workings)):
-            self.steady[job.number] = steady
-        return usage
+        matching = self.jobs.matching(job)
+        silent = set(filter(self.host_is_silent, matching.machines))
+        outages = Outages(silent, self.agent_is_silent(job), warming=self.warm_at is not None)
+        return add_up(job, matching, outages)
 
-    def fresh_tally(self, job: Job) -> tuple[UsageTotals, Workings]:
-        def is_silent(record: TaskRecord) -> bool:
-            if record.source is Source.HOST:
-                return self.host_is_silent(record.usage.machine_name)
-            return self.agent_is_silent(job)
-
-        self.catch_up(job)
-        return tally(job, is_silent, warming=self.warm_at is not None)
+    def raise_cpu_floor(self, job: Job) -> None:
+        """Call it before any change that could merge records which now count separately."""
+        if job.has_started:
+            job.cpu_floor = self.totals(job).cpu_time
 
     def newest(self, job_id: str) -> Job | None:
         """The newest job of that id that has been announced; an emptied remainder comes last."""
         emptied = None
-        for job in reversed(self.by_id.get(job_id, ())):
+        for job in reversed(self.jobs.with_id(job_id)):
             if job.state and not job.emptied:
                 return job
             emptied = emptied or (job if job.state else None)
         return emptied
-
-    def new_job(self, job_id: str, now: float) -> Job:
-        self.job_count += 1
-        job = Job(self.job_count, job_id, now)
-        self.admit(job, now)
-        return job
-
-    def admit(self, job: Job, now: float) -> None:
-        """Bring a job into memory, new or from the store."""
-        self.jobs[job.number] = job
-        self.has_batch_jobs |= not job.job_id.startswith(LOCAL_PREFIX)
-        same_id = self.by_id.setdefault(job.job_id, [])
-        same_id.append(job)
-        same_id.sort(key=lambda other: other.number)
-        self.index(job, now)
-
-    def evict(self, job: Job) -> None:
-        self.unindex(job)
-        del self.jobs[job.number]
-        self.by_id[job.job_id] = [other for other in self.by_id[job.job_id] if other is not job]
-        if not self.by_id[job.job_id]:
-            del self.by_id[job.job_id]
-        timetables = self.vanished, self.glowing, self.lingering, self.unnamed, self.unplaced
-        for table in (*timetables, self.unsaved, self.started, self.unsteady, self.open_arrays):
-            table.pop(job.number, None)
-
-    def index(self, job: Job, now: float) -> None:
-        """Every change to a job's state or place lies between `unindex` and `index`."""
-        self.unsettle(job)
-        for table, key in self._places(job):
-            table.setdefault(key, {})[job.number] = job
-            self.slots_used.pop(key, None)
-        if job.attempts or job.task_records:
-            self.started[job.number] = job
-        self._count(job, 1)
-        if is_open := _is_open_array(job):
-            self.open_arrays[job.number] = job
-        else:
-            self.open_arrays.pop(job.number, None)
-        for timetable, applies, wait in (
-            (self.vanished, job.gone_at is not None and job.ended_at is None, self.end_grace),
-            (self.glowing, job.ended_at is not None, SERIES_EXPIRY),
-            (self.lingering, job.ended_at is not None and not is_open, EVICT_AFTER),
-            (self.unnamed, job.report is None, UNNAMED_LIFE),
-        ):
-            if applies:
-                timetable.setdefault(job.number, now + wait)
-            else:
-                timetable.pop(job.number, None)
-
-    def unindex(self, job: Job) -> None:
-        self.unsettle(job)
-        for table, key in self._places(job):
-            del table[key][job.number]
-            if not table[key]:
-                del table[key]
-            self.slots_used.pop(key, None)
-        self._count(job, -1)
-
-    def _count(self, job: Job, evidence: int) -> None:
-        if job.report is None or job.state is None or job.ended_at is not None:
-            return
-        owner, queue = job.owner or "", job.queue_name or ""
-        held = job.report.held_task_count if job.state is JobState.QUEUED else 0
-        for state, count in (job.state, job.report.task_count - held), (JobState.QUEUED_HELD, held):
-            if count > 0:
-                key = owner, queue, state
-                self.counts[key] = self.counts.get(key, 0) + evidence * count
-                if not self.counts[key]:
-                    del self.counts[key]
-
-    def _places(self, job: Job) -> list[tuple[dict[str, dict[int, Job]], str]]:
-        if not (job.holds_slots and job.report):
-            return []
-        places = [(self.on_machine, name) for name in slots_by_machine(job)]
-        if job.report.reservation_id:
-            places.append((self.in_reservation, job.report.reservation_id))
-        return places
-
-
-def slots_by_machine(job: Job) -> dict[str, int | None]:
-    """Where the job holds slots now."""
-    if not (job.holds_slots and job.report):
-        return {}
-    slots = by_machine(job.attempts[-1].machines if job.attempts else job.report.allocated_machines)
-    freed = job.state is JobState.SUSPENDED and job.report.suspension_frees_slots
-    return dict.fromkeys(slots, 0) if freed else slots
-
-
-def by_machine(shares: list[SlotInfo]) -> dict[str, int | None]:
-    """A machine is listed twice when its slots lie in two queues."""
-    slots = {share.machine_name: share.slots for share in shares}
-    if len(slots) == len(shares):
-        return slots
-    slots = {}
-    for share in shares:
-        slots[share.machine_name] = total_slots((slots.get(share.machine_name, 0), share.slots))
-    return slots
-
-
-def _is_open_array(job: Job) -> bool:
-    array = job.array
-    return bool(array and (array.ended_at is None or array.revision != array.announced_revision))
-
-
-def closed_at(job: Job) -> float | None:
-    """When its record closed. An array's stays open for as long as any of its tasks."""
-    return job.array.ended_at if job.array else job.ended_at
-
-
-def runs_under_array_id(job: Job) -> bool:
-    """It is a task that runs under its array's own id, as Slurm's last does."""
-    report = job.report
-    return bool(report and report.array_job_id == job.job_id and report.array_task_id is not None)
-
-
-def job_for_id(same_id: Iterable[Job]) -> Job | None:
-    """What an id stands for: its newest job or, in place of an array's task, the array."""
-    named = {job.number: job for job in same_id if job.state or job.array}
-    if not named:
-        return None
-    newest = named[max(named)]
-    return named.get(newest.in_array or 0, newest) if runs_under_array_id(newest) else newest

@@ -3,25 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import shifted
-from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.cluster import Cluster, Poll
 from drmon_daemon.state.jobs import lifecycle, placement
-from drmon_daemon.state.model import Cursor, Job, SchedulerAgent
-from drmon_daemon.state.polls import next_poll
+from drmon_daemon.state.model import Cursor, SchedulerAgent
 from drmon_daemon.state.records import Records
 from drmon_daemon.state.resources import machines
-from drmon_daemon.state.routine import note_routine
 from drmon_daemon.state.senders import cursors, liveness
 from drmon_daemon.state.senders.clocks import Clocks
 from drmon_daemon.state.senders.gaps import note_agent_start
 from drmon_daemon.state.senders.holders import Evidence, Holders
 from drmon_daemon.state.senders.limits import IngestLimits
 from drmon_daemon.state.senders.ownership import Ownership, job_ids_in
-from drmon_daemon.state.usage import task_records
+from drmon_daemon.state.usage import job_lookup, task_records
 from drmon_daemon.state.usage.unmeasured import Unmeasured
 from drmon_daemon.state.views.gpus import note_idle_gpus
 from drmon_schemas.consumption import Gap
@@ -51,6 +48,7 @@ class Fold:
         self.limits = IngestLimits(cluster)
         self.clocks = Clocks()
         self._unmeasured = Unmeasured(cluster)
+        self._silence = liveness.SilenceCheck(cluster)
         self._holders = Holders(cluster)
         self._ownership = Ownership(cluster, self._holders)
         self._records = Records(cluster, self._ownership, self.limits, self._unmeasured)
@@ -109,7 +107,12 @@ class Fold:
         silent = {host.name for host in cluster.hosts.values() if host.listed and host.silent}
         if status.poll_ok:
             last = cluster.polls.get(sender.name)
-            cluster.polls[sender.name] = next_poll(last, cursor, status, now)
+            cluster.polls[sender.name] = Poll(
+                began=now - (status.poll_duration or 0.0),
+                cursor=cursor,
+                last_record=cursor.through + (status.backlog or 0),
+                settled=last.current_as_of if last else None,
+            )
         unwatched = sorted(silent | self._unmeasured.wanted)
         return replace(self._receipt(sender, status.stream), unwatched_machines=unwatched)
 
@@ -179,17 +182,10 @@ class Fold:
             cluster.gpu_readings.pop(sender.name, None)
         since = sample.watching_since
         note_agent_start(cluster, sender.name, since and shifted(since, host.clock_offset))
-        untraced = task_records.note_traces(cluster, sender.name, sample.traced_job_ids, sent)
-        busy = self._unmeasured.busy.get(sender.name, ())
-        if idle := [job_id for job_id in sample.idle_job_ids + untraced if job_id not in busy]:
-            cluster.idle_jobs[sender.name] = frozenset(idle)
-        else:
-            cluster.idle_jobs.pop(sender.name, None)
-        if others := note_routine(cluster, host, sample.tasks, sent):
-            tasks = self._records.admitted(sender, others, now)
-            task_records.note_sample(cluster, sender, tasks, host.clock_offset, sent)
-        for job_id in idle:
-            task_records.note_idle(cluster, sender.name, job_id)
+        self._unmeasured.note_idle_jobs(sender.name, sample, sent)
+        tasks = self._records.admitted(sender, sample.tasks, now)
+        task_records.note_sample(cluster, sender, tasks, host.clock_offset, sent)
+        self._unmeasured.mark_idle_jobs(sender.name)
 
     def batch(
         self, sender: Sender, batch: Batch, records: Sequence[Report | None], now: float
@@ -244,7 +240,7 @@ class Fold:
     def tick(self, now: float) -> None:
         cluster = self.cluster
         cluster.clock = now
-        liveness.check_silence(cluster, now, self._last_message)
+        self._silence.run(now, self._last_message)
         self._unmeasured.check(now)
         placement.report_refusals(cluster, now)
         self._ownership.forget_idle_schedulers(now)
@@ -252,26 +248,16 @@ class Fold:
             self._records.require_listing(successor)
         if cluster.warm_at is not None and now >= cluster.warm_at:
             cluster.warm_at = None
-        for job in self._due(cluster.vanished, now):
+        for job in cluster.jobs.past_grace(now):
             if cluster.agent_is_silent(job):
-                # Its end record may be waiting in an outbox.
-                del cluster.vanished[job.number]
-                cluster.vanished[job.number] = now + cluster.end_grace
+                # The job's end record may be waiting in the agent's outbox.
+                cluster.jobs.extend_grace(job, now)
             else:
                 lifecycle.give_up(cluster, job, now)
         lifecycle.review_arrays(cluster, now)
-        for job in self._due(cluster.glowing, now):
-            del cluster.glowing[job.number]
-            cluster.unsettle(job)
-        for job in self._due(cluster.lingering, now):
-            if job.number not in cluster.changes.jobs:
-                cluster.evict(job)
-        for job in self._due(cluster.unnamed, now):
-            task_records.forget(cluster, job)
-
-    def _due(self, timetable: dict[int, float], now: float) -> list[Job]:
-        due = takewhile(lambda entry: entry[1] <= now, timetable.items())
-        return [self.cluster.jobs[number] for number, _ in due]
+        cluster.jobs.evict_ended(now, uncommitted=cluster.changes.jobs)
+        for job in cluster.jobs.unnamed_too_long(now):
+            job_lookup.forget(cluster, job)
 
     def _is_holder(self, sender: Sender, stream_id: str) -> bool:
         sender_state = self.cluster.senders.get(sender)

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from drmon_daemon.state.cluster import Cluster, closed_at
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.job_index import closed_at
 from drmon_daemon.state.jobs import lifecycle
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.resources import machines, reservations
@@ -82,7 +83,6 @@ def _replace_earlier_agents(
     for job in cluster.jobs.values():
         other = job.agent if job.agent != sender and closed_at(job) is None else None
         if other and other.kind is sender.kind and speaks_for(other.name):
-            cluster.unsettle(job)
             job.agent = sender
             cluster.changes.jobs[job.number] = job
     for name in [name for name in cluster.schedulers if name != sender.name and speaks_for(name)]:

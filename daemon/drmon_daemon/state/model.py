@@ -12,7 +12,7 @@ from drmon_schemas.enums import PLACED, JobState, Original, Private
 from drmon_schemas.jobs import Alteration, JobTemplate, Origins, StateChange, Stretch, TaskUsage
 from drmon_schemas.reports import Accounting, JobReport, StepFacts
 from drmon_schemas.resources import Limits, MachineInfo, QueueInfo, ReservationInfo, SlotInfo
-from drmon_schemas.topics import Sender
+from drmon_schemas.topics import Kind, Sender
 
 #: Schedulers round times down to seconds, and even good clocks differ a little.
 TIME_TOLERANCE = 2.0
@@ -118,6 +118,11 @@ class Attempt(Struct, gc=False, omit_defaults=True):
         for shares in (*(size.machines for size in self.earlier_sizes), self.machines):
             first |= {s.machine_name: s for s in shares if s.machine_name not in first}
         return list(first.values())
+
+    @property
+    def hosts(self) -> set[str]:
+        """The short names of `all_machines`."""
+        return {short_name(share.machine_name) for share in self.all_machines}
 
     @property
     def dispatched(self) -> float | None:
@@ -248,6 +253,15 @@ class Job(Struct, gc=False, omit_defaults=True):
     @property
     def holds_slots(self) -> bool:
         return self.state in PLACED and self.gone_at is None
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self.attempts or self.task_records)
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether a scheduler agent reports the job, as against a host or nobody."""
+        return self.agent is not None and self.agent.kind is Kind.SCHEDULER
 
     @property
     def emptied(self) -> bool:

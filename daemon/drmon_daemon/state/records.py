@@ -14,7 +14,7 @@ from drmon_daemon.state.senders.gaps import note_missed_polls
 from drmon_daemon.state.senders.limits import MAX_JOBS_PER_HOST, IngestLimits
 from drmon_daemon.state.senders.ownership import Ownership, job_ids_in, may_report
 from drmon_daemon.state.usage import task_records
-from drmon_daemon.state.usage.task_records import note_missed
+from drmon_daemon.state.usage.job_lookup import note_missed
 from drmon_daemon.state.usage.unmeasured import Unmeasured
 from drmon_schemas import reports
 from drmon_schemas.enums import TERMINATED
@@ -44,14 +44,15 @@ class Records:
         return not self.cluster.schedulers[sender.name].listed and sender.name not in self._listings
 
     def admitted(self, sender: Sender, given: list[TaskUsage], now: float) -> list[TaskUsage]:
-        """Those of a sample's tasks that are the sender's to give."""
-        own = [task for each in given if (task := self._own_task(sender, each))]
+        """The tasks of a sample that the sender may report, and that are within the limits."""
+        own = _own_tasks(sender, given)
         if sender.kind is Kind.SCHEDULER:
             own = [t for t in own if not self._is_refused(sender, reports.TaskEnded(t), now)]
-        tasks = [task for task in own if self._limits.allows_job(sender, task.job_id, now)]
-        if len(tasks) < len(own):
-            self._over_limit(sender, len(own) - len(tasks))
-        return tasks
+        job_ids = {task.job_id: None for task in own}
+        if refused := {i for i in job_ids if not self._limits.allows_job(sender, i, now)}:
+            self._over_limit(sender, sum(task.job_id in refused for task in own))
+            return [task for task in own if task.job_id not in refused]
+        return own
 
     def apply(self, sender: Sender, records: Sequence[Report | None], now: float) -> None:
         """None stands for an invalid record."""
@@ -61,7 +62,7 @@ class Records:
         for record in records:
             if self._is_refused(sender, record, now):
                 continue
-            task = self._ended_task(sender, record)
+            task = _ended_task(sender, record)
             if ended and (task is None or task.job_id != ended[0].job_id):
                 self._end_tasks(sender, ended, now)
             part = _accounted_part(sender, record)
@@ -94,11 +95,6 @@ class Records:
             )
         return owner is not None
 
-    def _ended_task(self, sender: Sender, record: Report | None) -> TaskUsage | None:
-        if isinstance(record, reports.TaskEnded) and record.task.finish_time is not None:
-            return self._own_task(sender, record.task)
-        return None
-
     def _end_tasks(self, sender: Sender, tasks: list[TaskUsage], now: float) -> None:
         """It empties the list."""
         offset = self.cluster.clock_offset(sender.name) if sender.kind is Kind.HOST else 0.0
@@ -116,55 +112,32 @@ class Records:
         )
         self.cluster.changes.notices.append(f"{sender} reports {what}; further ones are dropped")
 
-    def _own_task(self, sender: Sender, task: TaskUsage) -> TaskUsage | None:
-        """The topic says who measured it, whatever the payload claims."""
-        if task.job_id.startswith(LOCAL_PREFIX) and not may_report(sender, task.job_id):
-            return None
-        if sender.kind is Kind.SCHEDULER:
-            return replace(task, source=SCHEDULER_SOURCE)
-        return task if task.machine_name == sender.name else replace(task, machine_name=sender.name)
-
     def _apply(self, sender: Sender, record: Report, now: float) -> bool:
-        """False if this sender may not say that."""
-        if isinstance(record, reports.TaskEnded):
-            return False
-        if sender.kind is Kind.SCHEDULER and not all(
-            may_report(sender, i) for i in job_ids_in([record])
-        ):
-            return False
-        if isinstance(record, reports.TasksMissed):
-            allowed = sender.kind is Kind.HOST and not record.job_id.startswith(LOCAL_PREFIX)
-            if allowed:
-                note_missed(self.cluster, sender.name, record, now)
-            return allowed
-        if isinstance(record, reports.JobChanged | reports.JobGone | reports.Accounting):
-            return self._apply_to_job(sender, record, now)
-        if sender.kind is Kind.SCHEDULER:
-            self._apply_from_scheduler(sender, record, now)
-        return sender.kind is Kind.SCHEDULER
+        """Apply one record, or return False if this sender may not send it.
 
-    def _apply_to_job(
-        self,
-        sender: Sender,
-        record: reports.JobChanged | reports.JobGone | reports.Accounting,
-        now: float,
-    ) -> bool:
-        job_id = record.job.job_id if isinstance(record, reports.JobChanged) else record.job_id
-        if not may_report(sender, job_id) or (record.job and record.job.job_id != job_id):
+        A new kind of record gets a case here, or in `_apply_from_scheduler` if no host sends it.
+        """
+        cluster, from_host = self.cluster, sender.kind is Kind.HOST
+        if not (from_host or all(may_report(sender, i) for i in job_ids_in([record]))):
             return False
-        if isinstance(record, reports.JobGone):
-            lifecycle.job_gone(self.cluster, sender, record, now)
-        elif isinstance(record, reports.Accounting):
-            lifecycle.accounting(self.cluster, sender, record, now)
-        elif record.job.job_state in TERMINATED:
-            return False
-        else:
-            lifecycle.job_changed(self.cluster, sender, record.job, now, record.time)
-            if sender.kind is Kind.SCHEDULER and sender.name in self._listings:
-                self._listings[sender.name].jobs.add(job_id)
+        match record:
+            case reports.JobChanged(job=job):
+                if job.job_state in TERMINATED or not may_report(sender, job.job_id):
+                    return False
+                lifecycle.job_changed(cluster, sender, job, now, record.time)
+                if not from_host and sender.name in self._listings:
+                    self._listings[sender.name].jobs.add(job.job_id)
+            case reports.JobGone() if _is_own_end(sender, record):
+                lifecycle.job_gone(cluster, sender, record, now)
+            case reports.Accounting() if _is_own_end(sender, record):
+                lifecycle.accounting(cluster, sender, record, now)
+            case reports.TasksMissed() if from_host and not record.job_id.startswith(LOCAL_PREFIX):
+                note_missed(cluster, sender.name, record, now)
+            case _:
+                return not from_host and self._apply_from_scheduler(sender, record, now)
         return True
 
-    def _apply_from_scheduler(self, sender: Sender, record: Report, now: float) -> None:
+    def _apply_from_scheduler(self, sender: Sender, record: Report, now: float) -> bool:
         cluster, listed_by = self.cluster, sender.name
         listing = self._listings.get(listed_by) or Listing()
         match record:
@@ -202,6 +175,17 @@ class Records:
                 if not listing.incomplete:
                     may_take = partial(self._ownership.may_take, sender, now=now)
                     apply_listing(cluster, sender, listing, record, may_take, now)
+            case reports.ListingEnded():
+                # The listing was cut short, and the agent has been asked for another.
+                pass
+            case _:
+                return False
+        return True
+
+
+def _is_own_end(sender: Sender, record: reports.JobGone | reports.Accounting) -> bool:
+    consistent = record.job is None or record.job.job_id == record.job_id
+    return consistent and may_report(sender, record.job_id)
 
 
 def _accounted_part(sender: Sender, record: Report | None) -> reports.Accounting | None:
@@ -209,3 +193,22 @@ def _accounted_part(sender: Sender, record: Report | None) -> reports.Accounting
     if isinstance(record, reports.Accounting) and record.end is None:
         return record if may_report(sender, record.job_id) else None
     return None
+
+
+def _ended_task(sender: Sender, record: Report | None) -> TaskUsage | None:
+    if isinstance(record, reports.TaskEnded) and record.task.finish_time is not None:
+        return next(iter(_own_tasks(sender, [record.task])), None)
+    return None
+
+
+def _own_tasks(sender: Sender, tasks: list[TaskUsage]) -> list[TaskUsage]:
+    """Drop other hosts' local jobs. The topic says who measured a task, whatever the task says."""
+    job_ids = {task.job_id for task in tasks}
+    if foreign := {i for i in job_ids if i.startswith(LOCAL_PREFIX) and not may_report(sender, i)}:
+        tasks = [task for task in tasks if task.job_id not in foreign]
+    if sender.kind is Kind.SCHEDULER:
+        return [replace(task, source=SCHEDULER_SOURCE) for task in tasks]
+    name = sender.name
+    return [
+        task if task.machine_name == name else replace(task, machine_name=name) for task in tasks
+    ]

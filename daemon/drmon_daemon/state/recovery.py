@@ -1,8 +1,23 @@
 """Records that another store receipted never come again, so totals may lack tasks that ended."""
 
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.model import Job
-from drmon_schemas.topics import Kind
+
+#: The length of the warm-up: longer than a scheduler's usage lags behind a host's.
+WARM_UP = 120.0
+
+
+def note_restart(cluster: Cluster, now: float) -> None:
+    """Mark a state that has just been loaded as stale, until each agent is heard again."""
+    cluster.clock, cluster.warm_at = now, now + WARM_UP
+    for host in cluster.hosts.values():
+        host.silent, host.load, host.cpu_seconds = True, None, 0.0
+    for scheduler in cluster.schedulers.values():
+        scheduler.stale = True
+    for job in cluster.jobs.values():
+        job.memory_by_host.clear()
+        for record in (*job.task_records.values(), *job.unplaced.values()):
+            # Samples are saved late, so only a timely end is sure to be the last figure shown.
+            record.confirmed = record.usage.finish_time is not None and not record.usage.stale
 
 
 def expect_gaps(cluster: Cluster) -> None:
@@ -19,21 +34,7 @@ def note_restore(cluster: Cluster, now: float) -> None:
         scheduler.missed_until, scheduler.listed = now, False
         cluster.changes.schedulers.add(scheduler.name)
     for job in cluster.jobs.values():
-        if job.holds_slots and job.attempts and _is_a_schedulers(job):
+        # A local job is a single task, whose next sample has all of its usage.
+        if job.holds_slots and job.attempts and job.is_scheduled:
             job.attempts[-1].records_lost = True
-            cluster.unsettle(job)
             cluster.changes.jobs[job.number] = job
-
-
-def note_attempt(cluster: Cluster, listed_by: str, job: Job) -> None:
-    """Mark the job's latest attempt if it began while another store took the records."""
-    scheduler = cluster.schedulers.get(listed_by)
-    if scheduler and scheduler.missed_until and job.attempts and _is_a_schedulers(job):
-        attempt = job.attempts[-1]
-        if attempt.dispatch_time is not None and attempt.dispatch_time < scheduler.missed_until:
-            attempt.records_lost = True
-
-
-def _is_a_schedulers(job: Job) -> bool:
-    """A local job is one task, whose next sample has all its usage."""
-    return job.agent is not None and job.agent.kind is Kind.SCHEDULER

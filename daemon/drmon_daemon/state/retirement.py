@@ -41,13 +41,11 @@ def retire(cluster: Cluster, names: set[str], now: float) -> None:
     for job in [job for job in cluster.jobs.values() if _is_orphaned(job, names)]:
         lifecycle.give_up(cluster, job, now)
     for name in names:
-        for table in (cluster.hosts, cluster.gpu_readings, cluster.idle_jobs, cluster.brought):
-            table.pop(name, None)
+        cluster.remove_host(name)
         sender = Sender(Kind.HOST, name)
         cluster.senders.pop(sender, None)
         cluster.changes.senders.add(sender)
         cluster.changes.retired.add(sender)
-        cluster.host_changed(name)
 
 
 def _is_orphaned(job: Job, names: set[str]) -> bool:

@@ -6,7 +6,8 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from drmon_daemon.state.cluster import EVICT_AFTER, Cluster
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.jobs import arrays
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.views.array import array_state
@@ -20,7 +21,7 @@ def add_array_records(db: sqlite3.Connection) -> None:
     query = "SELECT DISTINCT array_job_id FROM jobs WHERE array_job_id IS NOT NULL"
     for (array_id,) in db.execute(query).fetchall():
         cluster = Cluster(facts["storeId"])
-        cluster.job_count = job_count
+        cluster.jobs.last_number = job_count
         members = _replay(db, cluster, array_id)
         for record in cluster.jobs.values():
             _save(db, cluster, record)
@@ -29,7 +30,7 @@ def add_array_records(db: sqlite3.Connection) -> None:
                 " WHERE number = ?",
                 ((record.number, number) for number in members.get(record.number, ())),
             )
-        job_count = cluster.job_count
+        job_count = cluster.jobs.last_number
     db.execute("REPLACE INTO facts VALUES ('jobCount', ?)", [job_count])
 
 
@@ -46,19 +47,19 @@ def _replay(db: sqlite3.Connection, cluster: Cluster, array_id: str) -> dict[int
         report, job.report = job.report, replace(job.report, submission_time=job.submission_time)
         now = cluster.clock = max(cluster.clock, job.ended_at or job.update_time)
         if report.array_remainder:
-            earlier = arrays.record_for(cluster.by_id.get(array_id, ()), job.report)
+            earlier = arrays.record_for(cluster.jobs.with_id(array_id), job.report)
             if earlier and earlier.number > job.number:
                 # A poll names an array's started tasks before its remainder.
                 job.array, members[job.number] = earlier.array, members.pop(earlier.number, [])
-                cluster.evict(earlier)
-            cluster.admit(job, now)
+                cluster.jobs.remove(earlier)
+            cluster.jobs.add(job, now)
             arrays.note_remainder(cluster, job, now)
             job.report = report
         else:
-            cluster.admit(job, now)
+            cluster.jobs.add(job, now)
             arrays.note_task(cluster, job, now)
             members.setdefault(job.in_array or 0, []).append(job.number)
-            cluster.evict(job)
+            cluster.jobs.remove(job)
     return members
 
 

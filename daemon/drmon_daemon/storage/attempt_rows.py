@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import msgspec
 
+from drmon_daemon.state.bounds import known_max
 from drmon_daemon.state.figures.attempt_use import AttemptUse, attempt_uses, least_declared
 from drmon_daemon.state.figures.stretches import Rates, charged
-from drmon_daemon.state.figures.totals import UsageTotals, known_max
+from drmon_daemon.state.figures.totals import UsageTotals
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.views.job import attempt_infos
 from drmon_schemas.enums import JobState, Origin, SubState
 from drmon_schemas.jobs import Origins, TaskUsage
 from drmon_schemas.resources import Limits
-from drmon_schemas.topics import Kind
 
 _KILLS = {
     SubState.WALLCLOCK_LIMIT: "wallclock_limit",
@@ -90,7 +90,7 @@ def attempt_rows(job: Job, usage: UsageTotals, now: float) -> Iterator[AttemptRo
     if report is None:
         return
     template = report.current or job.submitted
-    scheduled = job.agent is not None and job.agent.kind is Kind.SCHEDULER
+    scheduled = job.is_scheduled
     for use in attempt_uses(job, usage, attempt_infos(job, usage), now):
         attempt, killers = use.attempt, _killers(use, usage)
         limits = attempt.enforced or Limits()
@@ -99,7 +99,9 @@ def attempt_rows(job: Job, usage: UsageTotals, now: float) -> Iterator[AttemptRo
         slots, (first, *later) = None if None in sizes else sizes[-1], use.rates
         plain = not later and first.slots == first.usable == slots
         gpus = [stretch.gpus for stretch in use.stretches]
-        wallclock, cpu, memory, virtual = _needs(use, usage, killers)
+        fresh = not (usage.partial or usage.unconfirmed or usage.stale)
+        watched = last and fresh and usage.coverage.covers(use.start, use.finish or now)
+        wallclock, cpu, memory, virtual = _needs(use, usage, killers, watched=watched)
         yield AttemptRow(
             job.number,
             use.number,
@@ -119,7 +121,7 @@ def attempt_rows(job: Job, usage: UsageTotals, now: float) -> Iterator[AttemptRo
             use.cpu_time,
             use.normalized_cpu_time,
             use.cpu_is_exact,
-            bool(use.watched and usage.peak_memory),
+            bool(watched and usage.peak_memory),
             *_on_defaults(attempt.origins),
             scheduled and last and job.state is JobState.DONE and not killers,
             bool(killers),
@@ -151,8 +153,8 @@ def _killers(use: AttemptUse, usage: UsageTotals) -> set[str]:
     if end and end.cause == SubState.LIMIT:
         return set(_KILLS.values())
     found = {name for cause, name in _KILLS.items() if end and end.cause == cause}
-    parts = (*usage.tasks, *(step.usage for step in usage.step_records))
-    if any(part.oom_kills for part in parts if part.attempt == use.number):
+    own = usage.attempts[use.number - 1]
+    if any(part.oom_kills for part in (*own.tasks, *(step.usage for step in own.step_records))):
         found.add("memory_limit")
     return found
 
@@ -162,19 +164,21 @@ def _step_limits(use: AttemptUse, usage: UsageTotals) -> Iterator[TaskUsage]:
     attempt = use.attempt
     limit = attempt.enforced.memory_limit if attempt.enforced else None
     if limit and len(attempt.all_machines) == 1:
-        for task in usage.tasks:
-            own = task.attempt == use.number and task.step_id and task.memory_limit
+        for task in usage.attempts[use.number - 1].tasks:
+            own = task.step_id and task.memory_limit
             if own and own < _ROUNDING * limit:
                 yield task
 
 
 def _is_step_limited(use: AttemptUse, usage: UsageTotals) -> bool:
-    records = (step for step in usage.step_records if step.usage.attempt == use.number)
+    records = usage.attempts[use.number - 1].step_records
     return any(_step_limits(use, usage)) or any(step.facts.own_memory for step in records)
 
 
-def _needs(use: AttemptUse, usage: UsageTotals, killers: set[str]) -> list[float | None]:
-    virtual = sum(record.peak_virtual for record in use.watched or ()) or None
+def _needs(
+    use: AttemptUse, usage: UsageTotals, killers: set[str], *, watched: bool
+) -> list[float | None]:
+    virtual = sum(record.peak_virtual for record in usage.coverage.records if watched) or None
     used: list[float | None] = [use.wallclock_used, use.cpu_time, use.peak.held, virtual]
     needs = []
     for name, figure in zip(_KILLS.values(), used, strict=True):

@@ -1,5 +1,7 @@
 """When the jobs that only samples have changed are saved: in rounds, a few at each tick."""
 
+from collections.abc import Mapping
+
 from drmon_daemon.state.model import Job
 
 #: Seconds from the start of one round to that of the next, at least; and for a round, at most.
@@ -10,7 +12,7 @@ RATE = 500
 JOB_WEIGHT = 15
 
 
-def oldest(unsaved: dict[int, Job], tasks: float) -> list[Job]:
+def oldest(unsaved: Mapping[int, Job], tasks: float) -> list[Job]:
     """The first jobs, as far as it takes to reach that many tasks."""
     jobs = []
     for job in unsaved.values():
@@ -22,7 +24,7 @@ def oldest(unsaved: dict[int, Job], tasks: float) -> list[Job]:
 
 
 class Checkpoints:
-    def __init__(self, unsaved: dict[int, Job], clock: float) -> None:
+    def __init__(self, unsaved: Mapping[int, Job], clock: float) -> None:
         self._unsaved, self._next_round = unsaved, clock + INTERVAL
         self._left, self._rate = 0.0, float(RATE)
 

@@ -17,6 +17,7 @@ from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.database import damaged
 from drmon_bus.errors import FatalError
 from drmon_daemon.gc_tuning import held_off
+from drmon_daemon.state import accounts
 from drmon_daemon.state.cluster import Changes, Cluster
 from drmon_daemon.state.recovery import note_restore
 from drmon_daemon.storage.checkpoints import oldest
@@ -93,7 +94,7 @@ class Committer:
         cluster = self.cluster
         await self._recall([i for i in job_ids if not (job := cluster.newest(i)) or job.emptied])
         # A task's array comes too, whether or not the record names it.
-        jobs = (job for job_id in job_ids for job in cluster.by_id.get(job_id, ()))
+        jobs = (job for job_id in job_ids for job in cluster.jobs.with_id(job_id))
         await self._recall(
             {
                 job.report.array_job_id
@@ -110,7 +111,7 @@ class Committer:
                 bodies = await self.live.read(lambda reader: reader.newest_jobs(job_ids))
             for job in map(load_job, bodies):
                 if job.number not in self.cluster.jobs:
-                    self.cluster.admit(job, time.time())
+                    self.cluster.jobs.add(job, time.time())
 
     async def unpublished(self, limit: int) -> list[EventRow]:
         after, recent = self.published, self._recent
@@ -135,10 +136,12 @@ class Committer:
                 raise self._failure
             cluster = self.cluster
             changes = cluster.take_changes()
-            changes.jobs |= {job.number: job for job in oldest(cluster.unsaved, checkpoint)}
+            changes.jobs |= {job.number: job for job in oldest(cluster.jobs.unsaved(), checkpoint)}
             if not changes and not (mark and self.published != self.saved_published):
                 return
-            commit = commit_of(cluster, changes, self.topics, time.time())
+            now = time.time()
+            accounts.settle(cluster, changes, now)
+            commit = commit_of(cluster, changes, self.topics, now)
             commit.facts["published"] = self.saved_published = self.published
             try:
                 await self.write(lambda store: store.commit(commit))
@@ -156,7 +159,7 @@ class Committer:
         cluster = self.cluster
         async with self._committing:
             facts = await self.write(lambda store: store.adopt_backup(later_than))
-            cluster.store_id, cluster.job_count = facts["storeId"], facts["jobCount"]
+            cluster.store_id, cluster.jobs.last_number = facts["storeId"], facts["jobCount"]
             self.published = self.saved_published = facts["published"]
             self.restored = facts["restored"]
             self._recent.clear()

@@ -2,9 +2,8 @@
 
 import msgspec
 
-from drmon_daemon.state.accounts import charge, count
-from drmon_daemon.state.cluster import EVICT_AFTER, Changes, Cluster, closed_at
-from drmon_daemon.state.jobs.arrays import count_dropped
+from drmon_daemon.state.cluster import Changes, Cluster
+from drmon_daemon.state.job_index import EVICT_AFTER, closed_at
 from drmon_daemon.state.model import (
     Host,
     Job,
@@ -14,33 +13,26 @@ from drmon_daemon.state.model import (
     SchedulerAgent,
     SenderState,
 )
+from drmon_daemon.state.recovery import note_restart
 from drmon_daemon.storage.attempt_rows import attempt_rows
 from drmon_daemon.storage.store import Commit, EventRow, JobRow, Reader, TopicRow
 from drmon_schemas.codec import encode
 from drmon_schemas.topics import Channel, Topics
-
-#: Longer than a scheduler's usage lags behind a host's.
-CONFIRMING_TIME = 120.0
 
 _dump = msgspec.json.Encoder().encode
 load_job = msgspec.json.Decoder(Job).decode
 
 
 def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
-    """Everything starts out stale, until its agent is heard again."""
     facts = reader.facts()
     cluster = Cluster(facts["storeId"], end_grace=end_grace)
-    cluster.clock, cluster.warm_at = now, now + CONFIRMING_TIME
-    cluster.sequence, cluster.job_count = facts.get("sequence", 0), facts.get("jobCount", 0)
-    cluster.cpu_totals, cluster.has_batch_jobs = reader.cpu_totals(), reader.has_batch_jobs()
+    cluster.sequence, cluster.jobs.last_number = facts.get("sequence", 0), facts.get("jobCount", 0)
+    cluster.cpu_totals, cluster.jobs.has_batch_jobs = reader.cpu_totals(), reader.has_batch_jobs()
     for kind, body in reader.things():
         _load_thing(cluster, kind, body)
     for body in reader.recent_jobs(now - EVICT_AFTER):
-        job = load_job(body)
-        for record in (*job.task_records.values(), *job.unplaced.values()):
-            record.confirmed = False
-        job.memory_by_host.clear()
-        cluster.admit(job, now)
+        cluster.jobs.add(load_job(body), now)
+    note_restart(cluster, now)
     return cluster
 
 
@@ -48,11 +40,9 @@ def _load_thing(cluster: Cluster, kind: str, body: bytes) -> None:
     decode = msgspec.json.decode
     if kind == "host":
         host = decode(body, type=Host)
-        host.silent, host.load, host.cpu_seconds = True, None, 0.0
         cluster.hosts[host.name] = host
     elif kind == "feed":
         scheduler = decode(body, type=SchedulerAgent)
-        scheduler.stale = True
         cluster.schedulers[scheduler.name] = scheduler
     elif kind == "queue":
         queue = decode(body, type=Queue)
@@ -71,23 +61,16 @@ def _load_thing(cluster: Cluster, kind: str, body: bytes) -> None:
 def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) -> Commit:
     """Copy the changes into rows, so that the state can move on while they are written."""
     commit = Commit(
-        facts={"sequence": cluster.sequence, "jobCount": cluster.job_count},
+        facts={"sequence": cluster.sequence, "jobCount": cluster.jobs.last_number},
         forgotten_jobs=changes.forgotten_jobs,
         past_reservations=[(now, encode(info)) for info in changes.ended_reservations],
         gaps=[(gap.start, gap.end, gap.cause) for gap in changes.gaps],
     )
-    accounts = set()
+    commit.cpu_totals = [(*key, cluster.cpu_totals[key]) for key in changes.cpu_totals]
     for job in changes.jobs.values():
-        if job.attempts or job.task_records or job.charged:
-            usage = cluster.totals(job)
-            accounts.add(charge(cluster, job, usage))
-            commit.attempts[job.number] = list(attempt_rows(job, usage, now))
-    commit.cpu_totals = [(*key, cluster.cpu_totals[key]) for key in accounts if key]
-    counted = {count(cluster, job, now) for job in changes.jobs.values()}
-    counted |= {count_dropped(cluster, job) for job in changes.jobs.values()}
-    for job in changes.jobs.values():
-        cluster.unsaved.pop(job.number, None)
         commit.jobs.append(_job_row(job))
+        if job.has_started or job.charged:
+            commit.attempts[job.number] = list(attempt_rows(job, cluster.totals(job), now))
 
     things: list[tuple[str, str, object]] = [
         *(("host", name, cluster.hosts.get(name)) for name in changes.hosts),
@@ -95,7 +78,7 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
         *(("queue", name, cluster.queues.get(name)) for name in changes.queues),
         *(("reservation", key, cluster.reservations.get(key)) for key in changes.reservations),
         *(("mailbox", str(sender), cluster.senders.get(sender)) for sender in changes.senders),
-        *(("outcomes", _dump(key).decode(), cluster.outcomes[key]) for key in counted if key),
+        *(("outcomes", _dump(key).decode(), cluster.outcomes[key]) for key in changes.outcomes),
     ]
     commit.things = [(kind, key, _dump(thing) if thing else None) for kind, key, thing in things]
 

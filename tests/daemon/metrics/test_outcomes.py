@@ -7,11 +7,9 @@ import signal
 import pytest
 
 from drmon_daemon.state.model import Durations, Outcomes
-from drmon_daemon.storage.persistence import commit_of
 from drmon_daemon.storage.store import Store
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobGone
-from drmon_schemas.topics import Topics
 from tests.harness.daemon.bench import Bench, host
 from tests.harness.daemon.scraping import scrape
 from tests.harness.reports import T0, ended, running, task, task_ended, waiting
@@ -32,7 +30,7 @@ class Saving(Bench):
             self.save()
 
     def save(self):
-        commit_of(self.cluster, self.cluster.take_changes(), Topics("default"), self.now)
+        self.commit()
 
     def give_up(self, job_id="1"):
         self.send(JobGone(job_id=job_id))

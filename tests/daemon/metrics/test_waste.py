@@ -10,7 +10,8 @@ from tests.harness.reports import running, task
 
 def waste(bench):
     found = Waste()
-    found.add(JobMetrics(bench.cluster, bench.cluster.newest("1"), bench.now))
+    job = bench.cluster.newest("1")
+    found.add(JobMetrics(bench.cluster, job, bench.cluster.totals(job), bench.now))
     return found
 
 

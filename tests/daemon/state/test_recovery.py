@@ -5,6 +5,7 @@ import pytest
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import Snapshot
 from drmon_agents.scheduler.tracker import JobTracker
+from drmon_daemon.state.recovery import note_restart
 from tests.harness.daemon.bench import SCHEDULER, Bench, host
 from tests.harness.reports import T0, ended, running, task, task_ended, waiting
 
@@ -17,9 +18,8 @@ def restarted():
     bench = Bench()
     bench.send(running())
     bench.sample(task(cpu=30))
-    for run in bench.cluster.newest("1").task_records.values():
-        run.confirmed = False
-    bench.cluster.warm_at = bench.now + 120
+    note_restart(bench.cluster, bench.now)
+    bench.polled()
     bench.sample(task(cpu=31), sender=SCHEDULER)
     return bench
 
@@ -75,7 +75,9 @@ def test_a_late_poll_of_a_task_whose_sibling_was_requeued_makes_no_second_job():
     bench.wait(60)
     bench.send(ended("1.2", job=part))
     bench.send(running("1.2", submission_time=T0 + 30, **part))
-    assert bench.events("1.2")[0] == "NEW_STATE DONE" and len(bench.cluster.by_id["1.2"]) == 1
+    assert (
+        bench.events("1.2")[0] == "NEW_STATE DONE" and len(bench.cluster.jobs.with_id("1.2")) == 1
+    )
 
 
 def test_a_dispatch_that_showed_as_waiting_again_is_still_one_attempt():

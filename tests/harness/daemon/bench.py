@@ -2,13 +2,15 @@
 
 from collections import Counter
 
+from drmon_daemon.state import accounts
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.state.views.job import job_info
 from drmon_daemon.state.views.resources import machine_infos, reservation_info
+from drmon_daemon.storage.persistence import commit_of
 from drmon_schemas.delivery import Batch, Sample, Status
 from drmon_schemas.reports import ListingEnded, ListingStarted
-from drmon_schemas.topics import Kind, Sender
+from drmon_schemas.topics import Kind, Sender, Topics
 from tests.harness.reports import T0
 
 SCHEDULER = Sender(Kind.SCHEDULER, "master")
@@ -58,6 +60,14 @@ class Bench:
             self.polled()
         self._collect()
         self.fold.tick(self.now)
+
+    def commit(self, checkpoint=False):
+        """The rows that the daemon would write now."""
+        changes = self.cluster.take_changes()
+        if checkpoint:
+            changes.jobs |= self.cluster.jobs.unsaved()
+        accounts.settle(self.cluster, changes, self.now)
+        return commit_of(self.cluster, changes, Topics("default"), self.now)
 
     def _collect(self):
         self.announcements += self.cluster.take_changes().announcements

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from drmon_daemon.http.summaries.cache import Work
 from drmon_daemon.http.visibility import VisibilityFilter
-from drmon_daemon.state.bounds import total_slots
-from drmon_daemon.state.cluster import Cluster, slots_by_machine
-from drmon_daemon.state.figures.totals import known_sum
+from drmon_daemon.state.bounds import known_sum, total_slots
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Host, Job
 from drmon_daemon.state.senders.liveness import has_agent, has_had_agent, is_powered_down
 from drmon_daemon.state.views.resources import is_available, is_stale, slots_used
@@ -76,7 +76,6 @@ class _Survey:
 
     def __init__(self, cluster: Cluster, now: float) -> None:
         self._cluster = cluster
-        self._allocations: dict[int, dict[str, int | None]] = {}
         self._reserved: set[str] = set()
         for reservation in cluster.reservations.values():
             info = reservation.info
@@ -85,15 +84,13 @@ class _Survey:
                 self._reserved.update(share.machine_name for share in info.reserved_machines)
 
     def jobs(self, machine: str) -> list[Job]:
-        return list(self._cluster.on_machine.get(machine, {}).values())
+        return self._cluster.jobs.on_machine(machine)
 
     def slots(self, job: Job, machine: str) -> int | None:
-        if machine not in self._allocations.get(job.number, ()):
-            self._allocations[job.number] = slots_by_machine(job)
-        return self._allocations[job.number][machine]
+        return self._cluster.jobs.slots_on(machine)[job.number]
 
     def tiles(self, hosts: list[Host]) -> list[HostTile]:
-        return list(map(self._tile, hosts, slots_used(self._cluster, hosts)))
+        return [self._tile(host, slots_used(self._cluster, host)) for host in hosts]
 
     def tiles_of(self, machines: Sequence[str]) -> Iterator[HostTile]:
         """A job's machine need not be a known one."""

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from drmon_daemon.http.queries import MAX_TABLE_ROWS, SortField, TableQuery
 from drmon_daemon.http.summaries import sort_keys
 from drmon_daemon.http.summaries.cache import Work
-from drmon_daemon.state.cluster import EVICT_AFTER, Cluster
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.views.job import job_summary
 from drmon_schemas.api import JobTable
@@ -32,7 +33,7 @@ class OwnerIndex(NamedTuple):
 
 def owner_index(cluster: Cluster, now: float) -> Work[OwnerIndex]:
     jobs: dict[str | None, list[Job]] = {}
-    for job in list(reversed(cluster.jobs.values())):
+    for job in list(cluster.jobs.values())[::-1]:
         jobs.setdefault(job.owner, []).append(job)
         yield
     return OwnerIndex(now, jobs)
@@ -82,9 +83,9 @@ def table(cluster: Cluster, query: TableQuery, block: Block, now: float) -> Work
 
 def _candidates(cluster: Cluster, query: TableQuery, index: OwnerIndex | None) -> list[Job]:
     if query.machine is not None:
-        jobs = cluster.on_machine.get(query.machine, {}).values()
+        jobs = cluster.jobs.on_machine(query.machine)
         return sorted(jobs, key=lambda job: -job.number)
-    return index.jobs.get(query.owner, []) if index else list(reversed(cluster.jobs.values()))
+    return index.jobs.get(query.owner, []) if index else list(cluster.jobs.values())[::-1]
 
 
 def _matcher(query: TableQuery, now: float) -> Callable[[Job], bool]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from drmon_daemon.http.summaries.cache import Work
 from drmon_daemon.state.bounds import total_slots
-from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Job
 from drmon_schemas.api import JobTotals, OwnerTotals
 from drmon_schemas.enums import JobState

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from aiohttp import web
 from msgspec.structs import replace
 
-from drmon_daemon.http.api import SIGHT, Api
+from drmon_daemon.http.api import VISIBLE, Api
 from drmon_daemon.http.queries import BareQuery, TableQuery, read_query
 from drmon_daemon.http.summaries.cache import Pool
 from drmon_daemon.http.summaries.hosts import Encoded, host_map, neighbours
@@ -55,7 +55,7 @@ class Views:
 
     async def status(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
-        visible, health = request[SIGHT], self._health()
+        visible, health = request[VISIBLE], self._health()
         schedulers = (
             SchedulerStatus(
                 name=scheduler.name,
@@ -87,7 +87,7 @@ class Views:
 
     async def host_map(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
-        request[SIGHT].check_machines()
+        request[VISIBLE].check_machines()
         # One answer serves every sight, since a tile names nobody.
         made = await self._maps.get(None, lambda: host_map(self._cluster, time.time()))
         zipped = "gzip" in request.headers.get("Accept-Encoding", "")
@@ -99,14 +99,14 @@ class Views:
 
     async def job_totals(self, request: web.Request) -> web.Response:
         read_query(request, BareQuery)
-        visible = request[SIGHT]
+        visible = request[VISIBLE]
         made = await self._job_counts.get(
             visible.leader, lambda: count_jobs(self._cluster, _counted(visible), time.time())
         )
         return await self._api.reply(made.totals(visible.narrowed(None)))
 
     async def job_table(self, request: web.Request) -> web.Response:
-        asked, cluster, visible = read_query(request, TableQuery), self._cluster, request[SIGHT]
+        asked, cluster, visible = read_query(request, TableQuery), self._cluster, request[VISIBLE]
         # The owner and leader are part of each key, so no user is given an answer made for another.
         query = replace(asked, owner=visible.narrowed(asked.owner))
         whole = replace(query, offset=query.offset // BLOCK * BLOCK, limit=1)
@@ -123,10 +123,11 @@ class Views:
         return await self._api.reply(replace(rows, items=list(map(visible.job, rows.items))))
 
     async def series(self, request: web.Request) -> web.Response:
-        return await self._api.reply(job_series(self._cluster, await self._api.named_job(request)))
+        job = await self._api.named_job(request)
+        return await self._api.reply(job_series(job, self._cluster.uid(job)))
 
     async def neighbours(self, request: web.Request) -> web.Response:
-        job, visible = await self._api.named_job(request), request[SIGHT]
+        job, visible = await self._api.named_job(request), request[VISIBLE]
         if Private.MACHINES in visible.private:
             return await self._api.reply(Neighbours(time=time.time(), hosts=[]))
         made = await self._neighbours.get(

@@ -1,12 +1,12 @@
 """Each attempt's use against its allocation: what was set aside for it, and what it used."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import MAX_SECONDS
-from drmon_daemon.state.figures.coverage import LEAST_COVERAGE, SampleCoverage
+from drmon_daemon.state.figures.coverage import LEAST_COVERAGE
 from drmon_daemon.state.figures.peaks import Peak, is_exact
 from drmon_daemon.state.figures.stretches import (
     Rates,
@@ -17,7 +17,7 @@ from drmon_daemon.state.figures.stretches import (
     time_off_limit,
 )
 from drmon_daemon.state.figures.totals import UsageTotals
-from drmon_daemon.state.model import Attempt, Job, TaskRecord, short_name
+from drmon_daemon.state.model import Attempt, Job, short_name
 from drmon_schemas.enums import Origin, SubState, Total
 from drmon_schemas.jobs import AttemptInfo, Efficiency, Origins, Stretch
 from drmon_schemas.resources import Limits
@@ -27,7 +27,7 @@ SHORTEST_RUN = 10.0
 _BY_DEFAULT_FIRST = (Origin.INHERITED, Origin.EQUALS_DEFAULT, Origin.DECLARED)
 
 
-class AttemptUse(NamedTuple):
+class AttemptUse(Struct, gc=False):
     number: int
     attempt: Attempt
     start: float
@@ -41,8 +41,6 @@ class AttemptUse(NamedTuple):
     normalized_cpu_time: float | None
     cpu_is_exact: bool
     peak: Peak
-    #: The hosts' runs, if their samples cover it.
-    watched: list[TaskRecord] | None
 
     @property
     def wallclock_used(self) -> float:
@@ -85,31 +83,22 @@ def least_declared(origins: Origins | None) -> Origin | None:
 
 
 def attempt_uses(
-    job: Job,
-    usage: UsageTotals,
-    attempts: list[AttemptInfo],
-    now: float,
-    coverage: SampleCoverage | None = None,
+    job: Job, usage: UsageTotals, attempts: list[AttemptInfo], now: float
 ) -> Iterator[AttemptUse]:
     if not attempts:
         yield from _unscheduled(job, usage)
-    fresh = not (usage.partial or usage.unconfirmed or usage.stale)
     for index, (attempt, info) in enumerate(zip(job.attempts, attempts, strict=True)):
         if info.cause == SubState.START_FAILED or not (times := span(job, index, info)):
             continue
         start, finish = times
-        watched = through = None
-        if info is attempts[-1] and job.task_records:
-            coverage = coverage or SampleCoverage(job)
-            watched = coverage.runs if fresh and coverage.covers(start, finish or now) else None
-            through = coverage.through()
+        through = usage.coverage.through() if info is attempts[-1] and not finish else None
         cpu_time = info.cpu_time
         if cpu_time is None and usage.cpu_time == 0:
             cpu_time = 0.0
-        certainty, own = usage.attempts[index], stretches(attempt, start, finish, now)
+        totals, own = usage.attempts[index], stretches(attempt, start, finish, now)
         if not attempt.earlier_sizes and info.allocated_machines != attempt.machines:
             own = [replace(stretch, machines=info.allocated_machines) for stretch in own]
-        exact = Total.CPU_TIME not in certainty.floors and not usage.unconfirmed
+        exact = Total.CPU_TIME not in totals.floors and not usage.unconfirmed
         yield AttemptUse(
             number=index + 1,
             attempt=attempt,
@@ -121,8 +110,7 @@ def attempt_uses(
             cpu_time=cpu_time,
             normalized_cpu_time=_normalized(attempt, index, usage, cpu_time),
             cpu_is_exact=cpu_time is not None and exact,
-            peak=certainty.peak,
-            watched=watched,
+            peak=totals.peak,
         )
 
 
@@ -137,10 +125,10 @@ def _unscheduled(job: Job, usage: UsageTotals) -> Iterator[AttemptUse]:
         finish = None if job.holds_slots else seen
         unknown, peak = (
             [Rates(start, finish, None, None, 0, 1)],
-            Peak(usage.peak_memory, None, None),
+            Peak(usage.peak_memory, None),
         )
         yield AttemptUse(
-            1, Attempt(), start, finish, seen, [], unknown, usage.cpu_time, None, False, peak, None
+            1, Attempt(), start, finish, seen, [], unknown, usage.cpu_time, None, False, peak
         )
 
 
@@ -153,8 +141,7 @@ def _normalized(
         return min(cpu_time * ratings.pop(), MAX_SECONDS)
     parts = [
         (task.cpu_time or 0.0, attempt.ratings.get(short_name(task.machine_name)))
-        for task in usage.tasks
-        if task.attempt == index + 1
+        for task in usage.attempts[index].tasks
     ]
     placed = sum(seconds for seconds, rating in parts if rating)
     # Otherwise an accounting record has CPU time that no host is known for.
@@ -167,7 +154,7 @@ def _normalized(
 def normalized_total(own: list[AttemptUse], usage: UsageTotals) -> float | None:
     used = [use for use in own if use.cpu_time is not None]
     parts = [use.normalized_cpu_time for use in used if use.normalized_cpu_time is not None]
-    whole = parts and len(parts) == sum(seconds is not None for seconds in usage.cpu_times)
+    whole = parts and len(parts) == sum(each.cpu_time is not None for each in usage.attempts)
     return min(sum(parts), MAX_SECONDS) if whole else None
 
 

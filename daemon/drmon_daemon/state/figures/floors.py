@@ -1,6 +1,7 @@
 """Which totals are floors. Only a source that supplied a figure can clear its mark."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 from drmon_daemon.state.model import Source, TaskRecord
 from drmon_schemas.enums import Total
@@ -74,10 +75,22 @@ def is_up_to_date(record: TaskRecord, *, live: bool) -> bool:
     return record.source is Source.ACCOUNTING
 
 
-def lacking(tasks: Iterable[TaskUsage]) -> set[str]:
-    """The sums that one of these tasks leaves short, by a mark or for want of a figure."""
+def lacking(tasks: Sequence[TaskUsage]) -> set[str]:
+    """The sums that are floors because one of these tasks marks its figure, or has none."""
+    # A job's tasks are nearly all alike, so each kind is looked at once.
+    kinds = {
+        (
+            marks(task) if task.floors is None else task.floors,
+            task.cpu_time is None,
+            task.read_bytes is None,
+            task.written_bytes is None,
+            task.oom_kills is None,
+            task.throttled_time is None,
+        )
+        for task in tasks
+    }
     short: set[str] = set()
-    for task in tasks:
-        short.update(marks(task))
-        short.update([total for total in SUMS if getattr(task, FIELDS[total]) is None])
-    return short - {Total.PEAK_MEMORY}
+    for marked, *unknown in kinds:
+        short.update(marked, compress(SUMS, unknown))
+    short.discard(Total.PEAK_MEMORY)
+    return short

@@ -1,11 +1,12 @@
 """An attempt's peak memory: what it is known to have held, and what it cannot have passed."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Mapping
 
+from msgspec import Struct
+
+from drmon_daemon.state.bounds import known_max
 from drmon_daemon.state.figures.floors import exceeds
-from drmon_daemon.state.model import Source, TaskRecord, short_name
+from drmon_daemon.state.model import Source, TaskRecord
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import Total
 from drmon_schemas.jobs import PROC_SOURCE
@@ -14,37 +15,28 @@ from drmon_schemas.jobs import PROC_SOURCE
 _TOGETHER = 0.5
 
 
-class Peak(NamedTuple):
-    #: The most that host agents know it to have held.
-    seen: int | None
-    #: The most by the scheduler, which may count the pages of mapped files.
-    recorded: int | None
-    #: By short host name. Null unless every host has one.
-    ceilings: dict[str, int] | None
+class Peak(Struct, gc=False):
+    #: The most memory that the attempt is known to have held.
+    held: int | None
+    #: The most that it can have held. None if there is no bound, or if a source exceeds the bound.
+    ceiling: int | None
 
-    @property
-    def ceiling(self) -> int | None:
-        """Null if there is none, or if any source has a higher peak."""
-        bound, most = self._hosts_bound, max(self.seen or 0, self.recorded or 0)
-        return (
-            None if bound is None or exceeds(Total.PEAK_MEMORY, most, bound) else max(bound, most)
-        )
 
-    @property
-    def held(self) -> int | None:
-        """The scheduler's figure counts only where the hosts' bounds leave room for it."""
-        seen, recorded, bound = self.seen, self.recorded, self._hosts_bound
-        if seen is None or recorded is None:
-            return recorded if seen is None else seen
-        if bound is not None and recorded > bound:
-            tight = not exceeds(Total.PEAK_MEMORY, bound, seen)
-            if tight or exceeds(Total.PEAK_MEMORY, recorded, bound):
-                return seen
-        return max(seen, recorded)
+def bounded_peak(seen: int | None, recorded: int | None, bound: int | None) -> Peak:
+    """Combine the host agents' peak, the scheduler's peak and the host agents' upper bound.
 
-    @property
-    def _hosts_bound(self) -> int | None:
-        return None if self.ceilings is None else min(sum(self.ceilings.values()), MAX_COUNT)
+    The scheduler may count the pages of mapped files, so its peak counts only where the bound
+    leaves room for it.
+    """
+    held = known_max(seen, recorded)
+    if bound is None or (held or 0) <= bound:
+        return Peak(held, bound)
+    ceiling = None if exceeds(Total.PEAK_MEMORY, held, bound) else held
+    if seen is not None and recorded is not None and recorded > bound:
+        tight = not exceeds(Total.PEAK_MEMORY, bound, seen)
+        if tight or exceeds(Total.PEAK_MEMORY, recorded, bound):
+            held = seen
+    return Peak(held, ceiling)
 
 
 def is_exact(held: int | None, peaks: Iterable[Peak]) -> bool:
@@ -55,22 +47,21 @@ def is_exact(held: int | None, peaks: Iterable[Peak]) -> bool:
     )
 
 
-def host_ceilings(
-    tasks: Iterable[list[TaskRecord]], live: Collection[int]
-) -> dict[str, int] | None:
-    """`tasks` has the runs of each task, and `live` the `id` of those that are being sampled."""
-    by_host = defaultdict(list)
-    for records in tasks:
-        record = next((record for record in records if record.source is Source.HOST), None)
-        if record is None or _lacks_processes(record, records):
+def hosts_ceiling(by_host: Mapping[str, list[TaskRecord]], over: Container[int]) -> int | None:
+    """The sum of the hosts' upper bounds, or None unless each host has a bound that is current.
+
+    `over` has the `id` of each record that is no longer sampled although it has no finish time.
+    """
+    total = 0
+    for records in by_host.values():
+        if not _has_current_ceiling(records, over):
             return None
-        by_host[short_name(record.usage.machine_name)].append(record)
-    ceilings = {}
-    for host, records in by_host.items():
-        if not any(record.usage.job_peak_ceiling is not None for record in _latest(records, live)):
-            return None
-        ceilings[host] = max(record.usage.job_peak_ceiling or 0 for record in records)
-    return ceilings
+        most = 0
+        for record in records:
+            if (ceiling := record.usage.job_peak_ceiling) and ceiling > most:
+                most = ceiling
+        total += most
+    return min(total, MAX_COUNT)
 
 
 def recorded_peak(record: TaskRecord, records: list[TaskRecord]) -> int | None:
@@ -80,23 +71,26 @@ def recorded_peak(record: TaskRecord, records: list[TaskRecord]) -> int | None:
     return peak if record.source is Source.HOST or not (peak and files) else max(0, peak - files)
 
 
-def _lacks_processes(host: TaskRecord, records: list[TaskRecord]) -> bool:
-    """Whether the books have CPU time of processes that were gone before `/proc` showed them."""
-    booked = (record.usage.cpu_time for record in records if record.source is Source.ACCOUNTING)
-    return host.usage.source == PROC_SOURCE and any(
-        exceeds(Total.CPU_TIME, cpu_time, host.usage.cpu_time) for cpu_time in booked
+def can_have_ceiling(records: list[TaskRecord]) -> bool:
+    """False if accounting shows CPU time of processes that were gone before `/proc` listed them."""
+    booked = [record.usage.cpu_time for record in records if record.source is Source.ACCOUNTING]
+    return not any(
+        exceeds(Total.CPU_TIME, known_max(*booked), record.usage.cpu_time)
+        for record in records
+        if record.source is Source.HOST and record.usage.source == PROC_SOURCE
     )
 
 
-def _latest(records: list[TaskRecord], live: Collection[int]) -> list[TaskRecord]:
-    """The runs whose last reading covers all the job's time on their host."""
-    if sampled := [record for record in records if id(record) in live]:
-        return sampled
-    finishes = [record.usage.finish_time for record in records]
-    if None in finishes:
-        return []
-    last = max(finish or 0 for finish in finishes)
-    ended_last = [
-        record for record in records if (record.usage.finish_time or 0) >= last - _TOGETHER
-    ]
-    return [record for record in ended_last if not record.usage.stale]
+def _has_current_ceiling(records: list[TaskRecord], over: Container[int]) -> bool:
+    """Whether one host has a bound from a reading that covers all of the job's time there."""
+    unfinished = False
+    for record in records:
+        if record.usage.finish_time is None:
+            if record.usage.job_peak_ceiling is not None and id(record) not in over:
+                return True
+            unfinished = True
+    if unfinished:
+        return False
+    last = max(record.usage.finish_time or 0 for record in records)
+    ended_last = [r.usage for r in records if (r.usage.finish_time or 0) >= last - _TOGETHER]
+    return any(not usage.stale and usage.job_peak_ceiling is not None for usage in ended_last)

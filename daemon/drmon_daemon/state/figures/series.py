@@ -7,7 +7,6 @@ import math
 import struct
 from array import array
 
-from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures.coverage import SampleCoverage
 from drmon_daemon.state.model import Job, Series
 from drmon_schemas.jobs import JobSeries
@@ -66,14 +65,13 @@ def _reach(series: Series, time: float) -> int:
     return index
 
 
-def job_series(cluster: Cluster, job: Job) -> JobSeries:
-    cluster.catch_up(job)
-    coverage, uid = SampleCoverage(job), cluster.uid(job)
+def job_series(job: Job, uid: str) -> JobSeries:
+    coverage = SampleCoverage(job)
     if (series := _whole_series(job, coverage)) is None:
         return JobSeries(job_uid=uid)
     through = coverage.through()
     whole = _step_at(
-        series, max(record.seen for record in coverage.runs) if through is None else through
+        series, max(record.seen for record in coverage.records) if through is None else through
     )
     cells = array("f", series.cells)
     cpus: list[float | None] = []
@@ -98,7 +96,7 @@ def busy_cpus(job: Job, coverage: SampleCoverage) -> float | None:
 def _whole_series(job: Job, coverage: SampleCoverage) -> Series | None:
     series = job.series
     current = series is not None and series.attempt == (len(job.attempts) or 1)
-    return series if current and coverage.runs and coverage.covers_allocation else None
+    return series if current and coverage.covers_allocation() else None
 
 
 def _step_at(series: Series, time: float) -> int:

@@ -4,15 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from drmon_daemon.state.bounds import MAX_SECONDS
+from drmon_daemon.state.bounds import MAX_SECONDS, known_max, known_sum
 from drmon_daemon.state.figures import floors
-from drmon_daemon.state.figures.totals import (
-    StepRecord,
-    UsageTotals,
-    known_max,
-    known_sum,
-    misses_by_attempt,
-)
+from drmon_daemon.state.figures.matching import StepRecord, misses_by_attempt
+from drmon_daemon.state.figures.totals import AttemptTotals, UsageTotals
 from drmon_daemon.state.model import MAX_MISSES, TIME_TOLERANCE, Attempt, Job, short_name
 from drmon_schemas.enums import JobState, Role, SubState, Total
 from drmon_schemas.jobs import StepInfo, TaskUsage
@@ -29,9 +24,10 @@ def steps(
 ) -> list[StepInfo]:
     """By attempt: the named steps, such as the script's, and then the numbered ones."""
     members: dict[_Key, list[TaskUsage]] = defaultdict(list)
-    for task in usage.tasks:
-        if task.step_id:
-            members[task.attempt or 1, task.step_id].append(task)
+    for number, attempt in enumerate(usage.attempts, 1):
+        for task in attempt.tasks:
+            if task.step_id:
+                members[number, task.step_id].append(task)
     records = {_key(record): record for record in usage.step_records}
     live = {id(task) for task in usage.live}
     missed: dict[_Key, list[str]] = defaultdict(list)
@@ -62,16 +58,23 @@ def _order(step: StepInfo) -> tuple[int, bool, int, str]:
 def failed_steps(job: Job, usage: UsageTotals) -> list[StepInfo]:
     """Kills for memory first. Any other failure of the script's own step is the job's."""
     suspects = {
-        (task.attempt or 1, task.step_id)
-        for task in usage.tasks
-        if task.step_id and (task.oom_kills or (_failed(task) and task.role is Role.SLAVE))
+        (number, task.step_id)
+        for number, attempt in enumerate(usage.attempts, 1)
+        for task in attempt.tasks
+        if task.step_id
+        and (
+            task.oom_kills
+            or ((task.exit_status or task.terminating_signal) and task.role is Role.SLAVE)
+        )
     } | {
         _key(record)
         for record in usage.step_records
         if record.facts.cause == SubState.MEMORY_LIMIT
         or ((record.facts.cause or _failed(record.facts)) and record.usage.role is Role.SLAVE)
     }
-    found = steps(job, usage, suspects.__contains__) if suspects else []
+    if not suspects:
+        return []
+    found = steps(job, usage, suspects.__contains__)
     failed = [s for s in found if s.state is JobState.FAILED and not _ended_with_job(job, s)]
     return sorted(failed, key=lambda step: step.cause != SubState.MEMORY_LIMIT)
 
@@ -94,10 +97,9 @@ def signs_of_memory_kills(job: Job) -> int:
     )
 
 
-def ended_by_memory_kill(usage: UsageTotals, attempt: int) -> bool:
+def ended_by_memory_kill(attempt: AttemptTotals) -> bool:
     """Whether the kernel killed a process of the attempt's script, or of its last launch."""
-    parts = [task for task in usage.tasks if task.attempt == attempt]
-    parts += [record.usage for record in usage.step_records if record.usage.attempt == attempt]
+    parts = attempt.tasks + [record.usage for record in attempt.step_records]
     last = max(((part.start_time or 0, part.step_id or "") for part in parts), default=(0, ""))
     return any(
         part.oom_kills and (part.role is Role.MASTER or (part.step_id or "") == last[1])

@@ -6,8 +6,8 @@ Where a scheduler counts suspended time, that sum stands, and polls only show wh
 import math
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import MAX_SECONDS, MAX_SLOTS, total_slots
@@ -22,7 +22,7 @@ MAX_PAUSES = MAX_SIZES = 50
 _FIRST_POLL = 30.0
 
 
-class Rates(NamedTuple):
+class Rates(Struct, gc=False, array_like=True):
     """What a stretch is charged for each second."""
 
     start: float

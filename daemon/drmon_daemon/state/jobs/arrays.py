@@ -65,26 +65,26 @@ def _predates(record: Job, report: JobReport) -> bool:
 def new_record(cluster: Cluster, sender: Sender | None, report: JobReport, now: float) -> Job:
     """For an array that is first heard of with no remainder: it starts out emptied."""
     assert report.array_job_id
-    reused = any(job.array for job in cluster.by_id.get(report.array_job_id, ()))
-    record = cluster.new_job(report.array_job_id, now)
-    record.report = JobReport(
-        job_id=record.job_id,
-        job_name=report.job_name,
-        job_owner=report.job_owner,
-        job_state=JobState.QUEUED,
-        queue_name=report.queue_name,
-        submission_machine=report.submission_machine,
-        submission_time=report.submission_time,
-        array_job_id=record.job_id,
-        array_remainder=True,
-        task_count=0,
-        current=_charged_to(report.current),
-    )
-    record.submission_time = record.latest_submission = report.submission_time
-    record.agent, record.has_tasks = sender, True
-    record.gone_at = record.ended_at = now
-    record.array = Array(latest_submission=report.submission_time or 0.0, reused=reused)
-    cluster.index(record, now)
+    reused = any(job.array for job in cluster.jobs.with_id(report.array_job_id))
+    record = cluster.jobs.create(report.array_job_id, now)
+    with cluster.jobs.updating(record, now):
+        record.report = JobReport(
+            job_id=record.job_id,
+            job_name=report.job_name,
+            job_owner=report.job_owner,
+            job_state=JobState.QUEUED,
+            queue_name=report.queue_name,
+            submission_machine=report.submission_machine,
+            submission_time=report.submission_time,
+            array_job_id=record.job_id,
+            array_remainder=True,
+            task_count=0,
+            current=_charged_to(report.current),
+        )
+        record.submission_time = record.latest_submission = report.submission_time
+        record.agent, record.has_tasks = sender, True
+        record.gone_at = record.ended_at = now
+        record.array = Array(latest_submission=report.submission_time or 0.0, reused=reused)
     return record
 
 
@@ -97,7 +97,7 @@ def _charged_to(task: JobTemplate | None) -> JobTemplate | None:
 
 def _array_of(cluster: Cluster, record: Job, now: float) -> Array:
     if record.array is None:
-        reused = any(job.array for job in cluster.by_id[record.job_id])
+        reused = any(job.array for job in cluster.jobs.with_id(record.job_id))
         record.array = Array(changed_at=now, reused=reused)
     return record.array
 
@@ -153,7 +153,7 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
     assert report and report.array_job_id
     joins = task.in_array is None
     if task.in_array is None:
-        same_id = cluster.by_id.get(report.array_job_id, ())
+        same_id = cluster.jobs.with_id(report.array_job_id)
         record = record_for(same_id, report)
         if record is None and any(job.array and _predates(job, report) for job in same_id):
             return None
@@ -176,7 +176,7 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
             and other.in_array == task.in_array
             and other.report
             and other.report.array_task_id == number
-            for other in cluster.by_id[task.job_id]
+            for other in cluster.jobs.with_id(task.job_id)
         )
         if old != mark and not superseded:
             changed = array.tasks.set([range(number, number + 1)], mark)
@@ -256,8 +256,8 @@ def _touch(cluster: Cluster, record: Job, now: float, *, announce: bool = True) 
     assert record.array
     record.array.revision += announce
     record.array.changed_at = now
-    cluster.changes.jobs[record.number] = cluster.open_arrays[record.number] = record
-    cluster.lingering.pop(record.number, None)
+    cluster.changes.jobs[record.number] = record
+    cluster.jobs.reopen_array(record)
 
 
 def has_no_active_tasks(record: Job) -> bool:

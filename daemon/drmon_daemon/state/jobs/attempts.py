@@ -9,9 +9,10 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from drmon_daemon.state.bounds import known_max
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures import floors, stretches
-from drmon_daemon.state.figures.totals import known_max, usage_of
+from drmon_daemon.state.figures.matching import usage_of
 from drmon_daemon.state.model import TIME_TOLERANCE, Attempt, Job, short_name
 from drmon_schemas.enums import PLACED, SubState
 from drmon_schemas.reports import Accounting, AttemptEnd, JobReport

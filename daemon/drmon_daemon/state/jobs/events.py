@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drmon_daemon.state.cluster import (
+from drmon_daemon.state.cluster import Announcement, Cluster
+from drmon_daemon.state.figures.steps import failed_steps, signs_of_memory_kills
+from drmon_daemon.state.job_index import (
     EVICT_AFTER,
-    Announcement,
-    Cluster,
     closed_at,
     job_for_id,
     runs_under_array_id,
     slots_by_machine,
 )
-from drmon_daemon.state.figures.steps import failed_steps, signs_of_memory_kills
 from drmon_daemon.state.jobs import arrays, placement
 from drmon_daemon.state.jobs.attempts import note_ratings
 from drmon_daemon.state.model import Job
@@ -43,13 +42,17 @@ class _Snapshot(NamedTuple):
 
 
 @contextlib.contextmanager
-def changing(cluster: Cluster, job: Job, now: float) -> Iterator[None]:
-    """Change a job inside this block."""
+def changing(cluster: Cluster, job: Job, now: float, *, tasks_only: bool = False) -> Iterator[None]:
+    """Change a job inside this block. Its state, indexes and events follow when the block ends.
+
+    `tasks_only` says that the block only writes task records, which guard the CPU floor
+    themselves. That saves adding up a wide job for each host that reports the end of its tasks.
+    """
     before, named = _snapshot(cluster, job), job.agent is not None
-    cluster.unindex(job)
-    try:
+    if job.unplaced or not tasks_only:
+        cluster.raise_cpu_floor(job)
+    with cluster.jobs.updating(job, now):
         yield
-    finally:
         if job.report and job.report.array_remainder:
             arrays.note_remainder(cluster, job, now)
         if job.agent and job.task_records and not named:
@@ -58,7 +61,6 @@ def changing(cluster: Cluster, job: Job, now: float) -> Iterator[None]:
         if job.unplaced:
             placement.review(cluster, job)
         job.update_time = cluster.clock = now
-        cluster.index(job, now)
     cluster.changes.jobs[job.number] = job
     note_ratings(cluster, job)
     reservations.settle(cluster, job)
@@ -179,7 +181,7 @@ def _announce(
     newest = (
         cluster.newest(job.job_id)
         if runs_under_array_id(job)
-        else job_for_id(cluster.by_id[job.job_id])
+        else job_for_id(cluster.jobs.with_id(job.job_id))
     )
     retain = newest is job or newest is None or newest.owner != job.owner
     expires = None if (closed := closed_at(job)) is None else closed + EVICT_AFTER

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from drmon_daemon.state import recovery
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.jobs import arrays
 from drmon_daemon.state.jobs.attempts import note_end, note_poll
@@ -37,7 +36,7 @@ def job_changed(
         note_template(job, known.current if known and job.polled else None, report, now)
         _set_report(job, sender, report)
         job.polled, job.hidden = True, False
-        recovery.note_attempt(cluster, sender.name, job)
+        _note_lost_records(cluster, sender.name, job)
         if job.report and job.report.array_remainder and job.gone_at is None:
             arrays.note_waiting(cluster, job, now)
 
@@ -64,7 +63,7 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
 
 def _listed(cluster: Cluster, job_id: str) -> Job | None:
     """A poll that a record overtook can show an array's remainder after its last task's end."""
-    named = [job for job in reversed(cluster.by_id.get(job_id, ())) if job.state]
+    named = [job for job in reversed(cluster.jobs.with_id(job_id)) if job.state]
     return next((job for job in named if job.ended_at is None), named[0] if named else None)
 
 
@@ -76,7 +75,7 @@ def tasks_cancelled(cluster: Cluster, sender: Sender, record: TasksCancelled, no
         submission_time=record.submission_time,
         array_job_id=record.array_job_id,
     )
-    array = arrays.record_for(cluster.by_id.get(record.array_job_id, ()), report)
+    array = arrays.record_for(cluster.jobs.with_id(record.array_job_id), report)
     array = array or arrays.new_record(cluster, sender, report, now)
     arrays.note_cancelled(cluster, array, record.task_ids, record.finish_time, now)
     update_array(cluster, array, now)
@@ -84,7 +83,7 @@ def tasks_cancelled(cluster: Cluster, sender: Sender, record: TasksCancelled, no
 
 def review_arrays(cluster: Cluster, now: float) -> None:
     """Announce what has gathered, and end the arrays of which no more word has come."""
-    for record in list(cluster.open_arrays.values()):
+    for record in cluster.jobs.open_arrays():
         if record.array and record.array.ended_at is None and cluster.agent_is_silent(record):
             # Its tasks' records may be waiting in an outbox, so the grace period starts again.
             record.array.changed_at = now
@@ -120,7 +119,7 @@ def give_up(cluster: Cluster, job: Job, now: float) -> None:
 
 def _job_named(cluster: Cluster, job_id: str, report: JobReport | None, now: float) -> Job:
     """The job that a report is about. An id that returns after its job's end is a new job."""
-    same_id = cluster.by_id.get(job_id, [])
+    same_id = cluster.jobs.with_id(job_id)
     if report and report.array_remainder and (record := arrays.record_for(same_id, report)):
         return record
     same_id = [job for job in same_id if not job.emptied]
@@ -138,7 +137,7 @@ def _job_named(cluster: Cluster, job_id: str, report: JobReport | None, now: flo
             return newest
         # Jobs do not change hands: the old one ended unseen.
         give_up(cluster, newest, now)
-    return cluster.new_job(job_id, now)
+    return cluster.jobs.create(job_id, now)
 
 
 def _is_last_task(job: Job, report: JobReport) -> bool:
@@ -148,7 +147,7 @@ def _is_last_task(job: Job, report: JobReport) -> bool:
 
 def _last_task(cluster: Cluster, remainder: Job, now: float) -> Job:
     """Empty the remainder. What hosts have measured under its id is the task's."""
-    task = cluster.new_job(remainder.job_id, now)
+    task = cluster.jobs.create(remainder.job_id, now)
     with changing(cluster, remainder, now):
         for name in _MEASURED:
             blank = getattr(task, name)
@@ -157,7 +156,7 @@ def _last_task(cluster: Cluster, remainder: Job, now: float) -> Job:
         remainder.has_tasks = True
         remainder.gone_at, remainder.ended_at = remainder.gone_at or now, now
     if task.unplaced:
-        cluster.unplaced[task.number] = now
+        cluster.unplaced_since[task.number] = now
     if remainder.array:
         # That announcement lacks the task, so the next must not wait.
         remainder.array.announced_at = 0.0
@@ -237,7 +236,7 @@ def _join_array(cluster: Cluster, job: Job, report: JobReport) -> None:
     """A task that starts takes its history from the record that it waited in."""
     if report.array_remainder or not report.array_job_id:
         return
-    remainder = arrays.record_for(cluster.by_id.get(report.array_job_id, ()), report)
+    remainder = arrays.record_for(cluster.jobs.with_id(report.array_job_id), report)
     if remainder and remainder.polled:
         job.report, job.polled = remainder.report, remainder.polled
         job.submission_time, job.alterations = remainder.submission_time, remainder.alterations
@@ -279,3 +278,12 @@ def _end_of_vanished(job: Job) -> JobEnd:
     when = "" if job.current_attempt or job.task_records else " while it waited"
     annotation = f"it vanished{when}, with no record of how it ended"
     return JobEnd(JobState.UNDETERMINED, SubState.NO_END_RECORD, annotation)
+
+
+def _note_lost_records(cluster: Cluster, listed_by: str, job: Job) -> None:
+    """Mark the job's latest attempt if it began while another store took the records."""
+    scheduler = cluster.schedulers.get(listed_by)
+    if scheduler and scheduler.missed_until and job.attempts and job.is_scheduled:
+        attempt = job.attempts[-1]
+        if attempt.dispatch_time is not None and attempt.dispatch_time < scheduler.missed_until:
+            attempt.records_lost = True

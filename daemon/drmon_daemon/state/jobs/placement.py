@@ -7,9 +7,9 @@ in `Job.unplaced`, where it adds to no total.
 from collections import Counter
 from functools import cached_property
 
+from drmon_daemon.state.bounds import known_max, known_sum
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures import series
-from drmon_daemon.state.figures.totals import known_max, known_sum
 from drmon_daemon.state.model import TIME_TOLERANCE, Attempt, Job, Source, TaskRecord, short_name
 from drmon_schemas.enums import Scope, SubState
 from drmon_schemas.topics import Kind, Sender
@@ -27,7 +27,7 @@ class Placement:
         cluster, job = self._cluster, self._job
         if job.agent is None or job.agent.kind is Kind.HOST:
             return True
-        if job.number in cluster.on_machine.get(machine, ()):
+        if job.number in cluster.jobs.slots_on(machine):
             return True
         if machine not in self._named:
             self._named[machine] = machine in self._names or any(
@@ -97,10 +97,10 @@ def _lacks_hosts(attempt: Attempt) -> bool:
     return summary and (granted is None or granted < (attempt.slots or 0))
 
 
-def set_aside(cluster: Cluster, job: Job, key: str, record: TaskRecord, now: float) -> None:
-    job.unplaced[key] = record
-    if record.usage.machine_name not in job.refused_machines:
-        cluster.unplaced.setdefault(job.number, now)
+def note_unplaced(cluster: Cluster, job: Job, machine: str, now: float) -> None:
+    """Start the wait after which a machine's unplaced usage is logged as refused."""
+    if machine not in job.refused_machines:
+        cluster.unplaced_since.setdefault(job.number, now)
 
 
 def note_naming(cluster: Cluster, job: Job, now: float) -> None:
@@ -115,7 +115,8 @@ def note_naming(cluster: Cluster, job: Job, now: float) -> None:
         }
         cluster.refuse(before - len(job.task_records), f"schedulers/{min(unknown)}", _usage_of(job))
     for key in _judged(cluster, job, job.task_records, placed=False):
-        set_aside(cluster, job, key, record := job.task_records.pop(key), now)
+        record = job.unplaced[key] = job.task_records.pop(key)
+        note_unplaced(cluster, job, record.usage.machine_name, now)
         job.memory_by_host.pop(record.usage.machine_name, None)
     if len(job.task_records) < before:
         job.peak_memory, job.series = known_sum(job.memory_by_host.values()), None
@@ -167,15 +168,17 @@ def _add_to_series(cluster: Cluster, job: Job, records: list[TaskRecord]) -> Non
 
 def report_refusals(cluster: Cluster, now: float) -> None:
     """Count and log the usage that the scheduler has had time to give a place, and has not."""
-    for number, since in list(cluster.unplaced.items()):
-        job = cluster.jobs[number]
-        if job.unplaced and not _has_had_time(cluster, job, since, now):
+    for number, since in list(cluster.unplaced_since.items()):
+        job = cluster.jobs.get(number)
+        if job and job.unplaced and not _has_had_time(cluster, job, since, now):
             continue
-        del cluster.unplaced[number]
+        del cluster.unplaced_since[number]
+        if job is None:
+            continue
         counts = Counter(record.usage.machine_name for record in job.unplaced.values())
         for machine in counts.keys() - job.refused_machines:
             job.refused_machines.add(machine)
-            cluster.unsaved[number] = job
+            cluster.jobs.mark_unsaved(job)
             what = f"{_usage_of(job)}, which the scheduler has not placed there"
             cluster.refuse(counts[machine], str(Sender(Kind.HOST, machine)), what)
 

@@ -27,8 +27,6 @@ def note_listed(cluster: Cluster, listed_by: str, name: str, listed: MachineInfo
 def _host_changed(cluster: Cluster, name: str) -> None:
     host = cluster.hosts[name]
     if host.facts is None and host.listed is None and host.silent:
-        del cluster.hosts[name]
-        cluster.gpu_readings.pop(name, None)
-        cluster.idle_jobs.pop(name, None)
-        cluster.brought.pop(name, None)
-    cluster.host_changed(name)
+        cluster.remove_host(name)
+    else:
+        cluster.host_changed(name)

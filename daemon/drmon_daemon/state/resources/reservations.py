@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import MAX_SECONDS
-from drmon_daemon.state.cluster import Cluster, by_machine
+from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures.stretches import charged, rates, span, stretches
+from drmon_daemon.state.job_index import by_machine
 from drmon_daemon.state.model import Job, Reservation
 from drmon_daemon.state.senders.liveness import polls_have_stopped
 from drmon_schemas.enums import ReservationState
@@ -29,7 +30,7 @@ def reserved_time(reservation: Reservation, now: float) -> float | None:
 
 
 def used_time(cluster: Cluster, reservation: Reservation, now: float) -> float:
-    jobs = cluster.in_reservation.get(reservation.info.reservation_id, {}).values()
+    jobs = cluster.jobs.in_reservation(reservation.info.reservation_id)
     running = sum(_held(reservation, job, now) for job in jobs)
     return min(max(0.0, reservation.used + running), MAX_SECONDS)
 

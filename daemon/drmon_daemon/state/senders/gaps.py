@@ -24,15 +24,14 @@ def note_whole_poll(cluster: Cluster, scheduler: SchedulerAgent, now: float) -> 
 def note_missed_polls(cluster: Cluster, sender: Sender, since: float) -> None:
     for job in cluster.jobs.values():
         if job.agent == sender and job.holds_slots and job.attempts:
-            cluster.unsettle(job)
             note_gap(job.attempts[-1], since)
-            cluster.unsaved[job.number] = job
+            cluster.jobs.mark_unsaved(job)
 
 
 def note_agent_start(cluster: Cluster, machine: str, since: float | None) -> None:
     """The host has been watched since then, by the daemon's clock. Null if it does not say."""
     host = short_name(machine)
-    for job in cluster.on_machine.get(machine, {}).values():
+    for job in cluster.jobs.on_machine(machine):
         if not job.attempts:
             continue
         attempt = job.attempts[-1]
@@ -45,8 +44,7 @@ def note_agent_start(cluster: Cluster, machine: str, since: float | None) -> Non
             del attempt.watched_from[host]
         else:
             continue
-        cluster.unsettle(job)
-        cluster.unsaved[job.number] = job
+        cluster.jobs.mark_unsaved(job)
 
 
 def note_silence(cluster: Cluster, machine: str) -> None:

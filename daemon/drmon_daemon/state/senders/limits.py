@@ -21,6 +21,8 @@ class IngestLimits:
         self._cluster = cluster
         self._room = dict.fromkeys(Kind, 0)
         self._counted = -math.inf
+        #: By machine: when its jobs were last counted, and the ids of the jobs that it created.
+        self._jobs_from: dict[str, tuple[float, set[str]]] = {}
 
     def admits(self, sender: Sender, now: float) -> bool:
         cluster = self._cluster
@@ -38,30 +40,28 @@ class IngestLimits:
         names = {Kind.HOST: set(cluster.hosts), Kind.SCHEDULER: set(cluster.schedulers)}
         for kind, name in cluster.senders:
             names[kind].add(name)
+        self._jobs_from = {n: jobs for n, jobs in self._jobs_from.items() if n in cluster.hosts}
         listed = sum(host.listed is not None for host in cluster.hosts.values())
         self._room[Kind.HOST] = cluster.max_unknown_hosts - (len(names[Kind.HOST]) - listed)
         self._room[Kind.SCHEDULER] = MAX_SCHEDULERS - len(names[Kind.SCHEDULER])
 
     def allows_job(self, sender: Sender, job_id: str, now: float) -> bool:
         cluster = self._cluster
-        if job_id in cluster.by_id or sender.kind is Kind.SCHEDULER:
+        if cluster.jobs.with_id(job_id) or sender.kind is Kind.SCHEDULER:
             return True
         host = cluster.host(sender.name)
-        counted, ids = cluster.brought.get(host.name, (now, set()))
+        counted, ids = self._jobs_from.get(host.name, (now, set()))
         # Most are named within moments, and need not be remembered for long.
         if abs(now - counted) >= RECOUNT_AFTER:
-            counted, ids = now, {other for other in ids if self._is_a_hosts(other)}
-        cluster.brought[host.name] = counted, ids
+            counted, ids = now, {other for other in ids if self._is_unscheduled(other)}
+        self._jobs_from[host.name] = counted, ids
         if len(ids) >= MAX_JOBS_PER_HOST:
             return False
         ids.add(job_id)
         return True
 
-    def _is_a_hosts(self, job_id: str) -> bool:
-        return any(
-            job.agent is None or job.agent.kind is Kind.HOST
-            for job in self._cluster.by_id.get(job_id, ())
-        )
+    def _is_unscheduled(self, job_id: str) -> bool:
+        return not all(job.is_scheduled for job in self._cluster.jobs.with_id(job_id))
 
     def allows(self, sender: Sender, record: Report, now: float) -> bool:
         cluster = self._cluster

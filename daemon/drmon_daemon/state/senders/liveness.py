@@ -119,30 +119,40 @@ def _scheduler_changed(cluster: Cluster, scheduler: SchedulerAgent) -> None:
     cluster.outdated_reservations.update(cluster.reservations)
 
 
-def check_silence(cluster: Cluster, now: float, last_message: float) -> None:
-    """`last_message` is when the daemon last heard any agent."""
-    checked, due = cluster.silence_check
-    if not checked <= now < due:
-        # A host that is heard from now on has at least the margin.
-        due = now + MARGIN
+class SilenceCheck:
+    """Marks agents silent. It skips the pass over all hosts until one of them can be overdue."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._checked = self._due = 0.0
+
+    def run(self, now: float, last_message: float) -> None:
+        """`last_message` is when the daemon last heard from any agent."""
+        if not self._checked <= now < self._due:
+            self._checked, self._due = now, self._check_hosts(now, last_message)
+        for scheduler in self._cluster.schedulers.values():
+            if not scheduler.stale and _scheduler_is_overdue(scheduler, now):
+                set_stale(self._cluster, scheduler, True)
+
+    def _check_hosts(self, now: float, last_message: float) -> float:
+        """Return the earliest time at which another host can be overdue."""
+        # A host that is first heard after this pass has at least the margin.
+        cluster, due = self._cluster, now + MARGIN
         for host in cluster.hosts.values():
-            if not host.silent:
-                last = (host.heard or 0.0) + silence_limit(host.interval)
-                if _overdue(host.heard, host.interval, now):
-                    set_silent(cluster, host, True)
-                    # If all have fallen silent, the broker may hang with its connections open.
-                    alone = last_message > (host.heard or 0.0) + host.interval + MARGIN
-                    if not (alone or host.name in cluster.unsure_until):
-                        excuse_silence(cluster, [host], now)
-                elif last < due:
-                    due = last
+            if host.silent:
+                continue
+            if _overdue(host.heard, host.interval, now):
+                set_silent(cluster, host, True)
+                # If all agents are silent, the broker may be hanging with its connections open.
+                alone = last_message > (host.heard or 0.0) + host.interval + MARGIN
+                if not (alone or host.name in cluster.unsure_until):
+                    excuse_silence(cluster, [host], now)
+            elif (last := (host.heard or 0.0) + silence_limit(host.interval)) < due:
+                due = last
         for name in [name for name, until in cluster.unsure_until.items() if until <= now]:
             del cluster.unsure_until[name]
             cluster.outdated_machines.add(name)
-        cluster.silence_check = now, due
-    for scheduler in cluster.schedulers.values():
-        if not scheduler.stale and _scheduler_is_overdue(scheduler, now):
-            set_stale(cluster, scheduler, True)
+        return due
 
 
 def silence_limit(interval: float) -> float:

@@ -43,7 +43,7 @@ class Ownership:
         cluster = self._cluster
         for job_id in job_ids_in([record]):
             # Every job of that id, or a new one could hide it or end it as its successor.
-            yield from (j.agent.name for j in cluster.by_id.get(job_id, ()) if j.agent)
+            yield from (j.agent.name for j in cluster.jobs.with_id(job_id) if j.agent)
         match record:
             case reports.MachineChanged() | reports.MachineGone():
                 named = record.machine if isinstance(record, reports.MachineChanged) else record

@@ -1,331 +1,285 @@
-"""What tasks have used: samples, and the records of tasks that ended."""
+"""Writes samples, ended tasks and accounting records into their jobs' task records."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from drmon_daemon.state.cluster import MAX_UNNAMED, Cluster
+from drmon_daemon.state.bounds import known_sum
+from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures import series
-from drmon_daemon.state.figures.totals import hosts_of, known_max, known_sum, usage_of
+from drmon_daemon.state.figures.matching import usage_of
 from drmon_daemon.state.jobs import placement
 from drmon_daemon.state.jobs.events import changing
-from drmon_daemon.state.model import (
-    MAX_MISSES,
-    TIME_TOLERANCE,
-    Attempt,
-    Job,
-    MissedTask,
-    Source,
-    TaskRecord,
-    short_name,
-)
+from drmon_daemon.state.model import TIME_TOLERANCE, Host, Job, Source, TaskRecord, short_name
 from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
+from drmon_daemon.state.usage.job_lookup import (
+    NAMING_TIME,
+    group_by_job,
+    job_using,
+    note_usage_sender,
+    record_key,
+    start_of,
+)
+from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import JobState, Role, Total
 from drmon_schemas.jobs import LOCAL_PREFIX, TaskUsage
-from drmon_schemas.reports import Accounting, JobReport, TasksMissed
+from drmon_schemas.reports import Accounting, JobReport
 from drmon_schemas.resources import SlotInfo
 from drmon_schemas.topics import Kind, Sender
 
-#: A local job's record normally comes within moments of its first sample.
+#: A local job's record normally comes within this many seconds of its first sample.
 LOCAL_PATIENCE = 10.0
-#: A job that the scheduler has not named yet has normally started within this time.
-NAMING_TIME = 60.0
 MAX_TASK_RECORDS = 250_000
+_SOURCES = {Kind.HOST: Source.HOST, Kind.SCHEDULER: Source.SCHEDULER}
 
 
 def note_sample(
     cluster: Cluster, sender: Sender, tasks: list[TaskUsage], offset: float, now: float
 ) -> None:
-    source = _witness(sender)
-    for job, own in _by_job(cluster, sender, tasks, offset, now):
-        if job.ended_at is None and (job.agent or not _is_usage_only(cluster, job, now)):
-            known = len(job.task_records)
-            _merge_live(cluster, job, source, own, offset, now)
-            job.update_time = now
-            cluster.unsaved[job.number] = job
-            # A host that returns after a crash may count a little less than its stand-in did.
-            standing_in = source is Source.SCHEDULER and any(
-                record.source is Source.HOST for record in job.task_records.values()
-            )
-            # After a crash, only a saved run shows that the job's totals await a sample.
-            if len(job.task_records) > known or standing_in:
-                cluster.changes.jobs[job.number] = job
-            elif source is Source.HOST:
-                _settle(cluster, job, cluster.host(own[0].machine_name).interval, now)
+    """Write a sample's tasks. `offset` turns the sender's times into the daemon's."""
+    source = _SOURCES[sender.kind]
+    for job, own in _placed_tasks(cluster, sender, tasks, offset, now):
+        if job.ended_at is not None or _is_usage_only(cluster, job, now):
+            with changing(cluster, job, now, tasks_only=True):
+                _write_sample(cluster, job, source, own, offset, now)
+                _derive_report(cluster, job, now)
             continue
-        with changing(cluster, job, now):
-            _merge_live(cluster, job, source, own, offset, now)
-            _derive_report(cluster, job, now)
-
-
-def _settle(cluster: Cluster, job: Job, interval: float, now: float) -> None:
-    """Once all its hosts have had time to report, a tally opens the short way for their samples."""
-    if now - cluster.unsteady.setdefault(job.number, now) >= 0.9 * interval:
-        del cluster.unsteady[job.number]
-        cluster.totals(job)
+        known = len(job.task_records)
+        _write_sample(cluster, job, source, own, offset, now)
+        job.update_time = now
+        cluster.jobs.mark_unsaved(job)
+        # Two cases cannot wait for a checkpoint. After a crash, only a saved record shows that the
+        # job's totals await a sample. And a host that returns may count less than the scheduler.
+        standing_in = sender.kind is Kind.SCHEDULER and any(
+            record.source is Source.HOST for record in job.task_records.values()
+        )
+        if len(job.task_records) > known or standing_in:
+            cluster.changes.jobs[job.number] = job
 
 
 def note_final_usage(
     cluster: Cluster, sender: Sender, tasks: list[TaskUsage], offset: float, now: float
 ) -> None:
-    """Tasks of one job make one change, since a change costs as much as the job has tasks."""
-    source = _witness(sender)
-    for job, own in _by_job(cluster, sender, tasks, offset, now):
-        with changing(cluster, job, now):
+    """Write ended tasks. A job is changed once for all, since each change visits all its tasks."""
+    for job, own in _placed_tasks(cluster, sender, tasks, offset, now):
+        with changing(cluster, job, now, tasks_only=True):
+            _write(cluster, job, _SOURCES[sender.kind], own, offset, now)
             for task in own:
-                _merge(cluster, job, source, task, offset, now)
                 job.memory_by_host.pop(task.machine_name, None)
             _derive_report(cluster, job, now)
 
 
 def note_recorded_usage(
-    cluster: Cluster, sender: Sender, records: list[Accounting], now: float
+    cluster: Cluster, sender: Sender, lines: list[Accounting], now: float
 ) -> None:
-    """From the accounting records of tasks or steps. Those of one job make one change."""
+    """Write the accounting records of tasks or steps, with one change for each job."""
+    source = Source.ACCOUNTING
     by_job: dict[int, list[tuple[Accounting, TaskUsage, float]]] = {}
-    for record in records:
-        usage = usage_of(record, record.machine_name or "unknown")
-        offset = cluster.clock_offset(record.machine_name)
-        job = _job_using(cluster, Source.ACCOUNTING, usage, offset, now)
-        _note_reporter(job, sender)
-        by_job.setdefault(job.number, []).append((record, usage, offset))
+    for line in lines:
+        usage = usage_of(line, line.machine_name or "unknown")
+        offset = cluster.clock_offset(line.machine_name)
+        job = job_using(cluster, source, usage, offset, now)
+        note_usage_sender(job, sender)
+        by_job.setdefault(job.number, []).append((line, usage, offset))
     for number, own in by_job.items():
         with changing(cluster, job := cluster.jobs[number], now):
-            for record, usage, offset in own:
-                _merge(cluster, job, Source.ACCOUNTING, usage, offset, now)
-                if own_record := job.task_records.get(_key(Source.ACCOUNTING, usage)):
-                    own_record.step = record.step
-                if record.step is None:
+            for line, usage, offset in own:
+                for record in _write(cluster, job, source, [usage], offset, now):
+                    record.step = line.step
+                if line.step is None:
                     job.memory_by_host.pop(usage.machine_name, None)
             _derive_report(cluster, job, now)
 
 
-def _witness(sender: Sender) -> Source:
-    return Source.HOST if sender.kind is Kind.HOST else Source.SCHEDULER
-
-
-def _by_job(
+def _placed_tasks(
     cluster: Cluster, sender: Sender, tasks: list[TaskUsage], offset: float, now: float
-) -> Iterable[tuple[Job, list[TaskUsage]]]:
-    """The tasks that count. Those that have no place yet are merged into `Job.unplaced`."""
-    by_job: dict[int, tuple[Job, list[TaskUsage]]] = {}
-    source = _witness(sender)
-    places: dict[int, placement.Placement] = {}
-
-    def counts(job: Job, task: TaskUsage) -> bool:
-        if job.number not in places:
-            places[job.number] = placement.Placement(cluster, job)
-        allowed = places[job.number].allows(sender.name, _began(task, offset, now))
-        return allowed or _key(source, task) in job.task_records
-
-    for task in tasks:
-        if task.unverified and not _is_owners(cluster, task):
+) -> Iterator[tuple[Job, list[TaskUsage]]]:
+    """Each job with the tasks that count for it. The others are written to `Job.unplaced`."""
+    source = _SOURCES[sender.kind]
+    for job, own in group_by_job(cluster, source, tasks, offset, now):
+        note_usage_sender(job, sender)
+        if sender.kind is Kind.SCHEDULER or job.number in cluster.jobs.slots_on(sender.name):
+            yield job, own
             continue
-        job = _job_using(cluster, source, task, offset, now)
-        _note_reporter(job, sender)
-        if source is not Source.HOST or counts(job, task):
-            by_job.setdefault(job.number, (job, []))[1].append(task)
-        else:
-            _merge(cluster, job, source, task, offset, now, placed=False)
-            # The next sample restores a live task, but a record does not come again.
-            (cluster.changes.jobs if task.finish_time else cluster.unsaved)[job.number] = job
-    return by_job.values()
+        allows, placed = placement.Placement(cluster, job).allows, []
+        for task in own:
+            key = record_key(source, task)
+            if key in job.task_records or allows(sender.name, start_of(task, offset, now)):
+                placed.append(task)
+                continue
+            _write(cluster, job, source, [task], offset, now, placed=False)
+            placement.note_unplaced(cluster, job, sender.name, now)
+            # The next sample repeats a running task, but an ended one is not sent again.
+            if task.finish_time:
+                cluster.changes.jobs[job.number] = job
+            else:
+                cluster.jobs.mark_unsaved(job)
+        if placed:
+            yield job, placed
 
 
-def _note_reporter(job: Job, sender: Sender) -> None:
-    if job.agent is None and sender.kind is Kind.SCHEDULER:
-        job.usage_senders.add(sender.name)
-
-
-def _is_owners(cluster: Cluster, task: TaskUsage) -> bool:
-    job = cluster.newest(task.job_id)
-    return bool(job and job.agent and job.owner and job.owner == task.job_owner)
-
-
-def note_idle(cluster: Cluster, machine: str, job_id: str) -> None:
-    job = cluster.newest(job_id)
-    if job and job.ended_at is None and short_name(machine) not in job.idle_machines:
-        job.idle_machines.add(short_name(machine))
-        cluster.unsettle(job)
-        cluster.unsaved[job.number] = job
-
-
-def note_traces(cluster: Cluster, machine: str, traced: list[str] | None, now: float) -> list[str]:
-    """The jobs that hold slots on a host which has no trace of them.
-
-    Such a job may just have ended, unmeasured. So it counts once a later poll still has it there.
-    """
-    before = cluster.untraced.pop(machine, {})
-    if traced is None:
-        return []
-    known, idle = set(traced), []
-    for job in cluster.on_machine.get(machine, {}).values():
-        if job.job_id not in known and job.agent and job.agent.kind is Kind.SCHEDULER:
-            since = before.get(job.number, now)
-            cluster.untraced.setdefault(machine, {})[job.number] = since
-            scheduler = cluster.schedulers.get(job.agent.name)
-            if (
-                scheduler
-                and (scheduler.last_success or 0) - (scheduler.poll_duration or 0)
-                > since + TIME_TOLERANCE
-            ):
-                idle.append(job.job_id)
-    return idle
-
-
-def forget(cluster: Cluster, job: Job) -> None:
-    """Drop the usage of a job that nobody has named."""
-    cluster.evict(job)
-    cluster.changes.jobs.pop(job.number, None)
-    cluster.changes.forgotten_jobs.append(job.number)
-    cluster.losses["unnamed"] += 1
-
-
-def _key(source: Source, task: TaskUsage) -> str:
-    return f"{source} {task.start_time} {task.machine_name} {task.task_id}"
-
-
-def _began(task: TaskUsage, offset: float, now: float) -> float:
-    time = task.finish_time if task.start_time is None else task.start_time
-    return now if time is None else time + offset
-
-
-def _job_using(cluster: Cluster, source: Source, task: TaskUsage, offset: float, now: float) -> Job:
-    # An array's last task may take the id of its emptied remainder.
-    jobs = [job for job in cluster.by_id.get(task.job_id, ()) if not job.emptied]
-    if len(jobs) == 1 and jobs[0].ended_at is None:
-        return jobs[0]
-    key, began = _key(source, task), _began(task, offset, now)
-    for job in jobs:
-        if key in job.task_records or key in job.unplaced:
-            return job
-    for job, successor in zip(jobs, [*jobs[1:], None], strict=False):
-        if job.ended_at is None:
-            return job
-        superseded = successor and successor.submission_time and began >= successor.submission_time
-        # A scheduler's usage and records are never of a job that it has yet to name.
-        timeless = source is not Source.HOST and successor is None and task.start_time is None
-        if timeless or (began <= _end_of(job) + TIME_TOLERANCE and not superseded):
-            return job
-    return unnamed_job(cluster, task.job_id, now)
-
-
-def unnamed_job(cluster: Cluster, job_id: str, now: float) -> Job:
-    if len(cluster.unnamed) >= MAX_UNNAMED:
-        forget(cluster, cluster.jobs[next(iter(cluster.unnamed))])
-    return cluster.new_job(job_id, now)
-
-
-def _end_of(job: Job) -> float:
-    """The daemon may have learnt of the end long after it; a node's clock may be far behind."""
-    assert job.ended_at is not None
-    finished = job.end and job.end.finish_time
-    plausible = finished and finished >= (job.latest_submission or 0)
-    return min(finished, job.ended_at) if finished and plausible else job.ended_at
-
-
-def _merge_live(
+def _write_sample(
     cluster: Cluster, job: Job, source: Source, tasks: list[TaskUsage], offset: float, now: float
 ) -> None:
-    usages = [_merge(cluster, job, source, task, offset, now) for task in tasks]
+    records = _write(cluster, job, source, tasks, offset, now)
     if source is Source.HOST and job.ended_at is None:
-        _note_memory(job, tasks[0].machine_name, usages, offset, now)
+        _note_memory(job, tasks[0].machine_name, records, offset, now)
 
 
-def _note_memory(
-    job: Job, machine: str, usages: list[TaskUsage], offset: float, now: float
-) -> None:
-    """A requeued job's old processes may overlap its new ones, and must not add to their peak."""
-    attempt = job.attempts[-1] if job.attempts else Attempt()
-    if attempt.machines and short_name(machine) not in hosts_of(attempt):
-        return
-    since = (attempt.dispatch_time or 0) - TIME_TOLERANCE - offset if job.attempts[1:] else 0
-    live = [u for u in usages if u.finish_time is None and (u.start_time or since) >= since]
-    newest = {u.task_id: u for u in sorted(live, key=lambda u: u.start_time or 0)}
-    if (memory := known_sum(usage.memory for usage in newest.values())) is not None:
-        job.memory_by_host[machine] = memory
-        total = known_sum(job.memory_by_host.values()) or 0
-        job.peak_memory = known_max(job.peak_memory, total)
-        series.note_memory(job, total, now)
-
-
-def _merge(
+def _write(
     cluster: Cluster,
     job: Job,
     source: Source,
-    task: TaskUsage,
+    tasks: list[TaskUsage],
     offset: float,
     now: float,
     *,
     placed: bool = True,
-) -> TaskUsage:
-    """No total falls, and nothing revives a task that has ended."""
-    key, records = _key(source, task), job.task_records if placed else job.unplaced
-    if placed:
-        cluster.unsettle(job)
-        if key in job.unplaced:
-            records[key] = job.unplaced.pop(key)
-    record = records.get(key)
-    own = record.offset if record else _offset_of_start(job, task, offset, now)
-    if own != offset and task.finish_time is not None:
-        task = replace(task, finish_time=_finish_across_step(task, own, offset, now))
-    if record is None and len(records) >= MAX_TASK_RECORDS:
-        cluster.losses["limit"] += 1
-        if placed and not job.overflowed:
-            job.overflowed = True
-            notice = (
-                f"job {job.job_id} has over {MAX_TASK_RECORDS} tasks, so its totals are partial"
-            )
-            cluster.changes.notices.append(notice)
-        return task
-    if (
-        record
-        and not record.confirmed
-        and task.finish_time
-        and Total.CPU_TIME in (task.floors or ())
-    ):
-        # If its agent crashed as well as the daemon, this can be below a figure that was shown.
-        task = replace(task, stale=True)
-    old = record.usage if record else task
-    cpu_before = old.cpu_time if record else None
-    latest = task if old.finish_time is None or _ran_on(old, task, source) else old
+) -> list[TaskRecord]:
+    """Write one sender's tasks of one job, and return their records."""
+    records = job.task_records if placed else job.unplaced
+    host = cluster.host(tasks[0].machine_name) if source is Source.HOST else None
+    written, floor_is_raised = [], not placed or source is Source.ACCOUNTING
+    # The CPU time used, by the times of the two readings. Most of a sample's tasks share those.
+    used: dict[tuple[float, float], float] = {}
+    for task in tasks:
+        record = records.get(key := record_key(source, task))
+        if record is None:
+            if not floor_is_raised:
+                _guard_cpu_total(cluster, job, source, tasks)
+                floor_is_raised = True
+            if record := job.unplaced.pop(key, None):
+                records[key] = record
+        before = record.usage.cpu_time if record else None
+        if record is None:
+            if len(records) >= MAX_TASK_RECORDS:
+                _note_overflow(cluster, job, placed=placed)
+                continue
+            record = records[key] = _new_record(job, source, task, offset, now)
+        _update(record, task, offset, now)
+        written.append(record)
+        if host and task.cpu_time is not None:
+            seconds = (record.usage.cpu_time or 0) - (before or 0)
+            host.cpu_seconds += seconds
+            span = _note_reading(record, host, now)
+            if len(job.attempts) < 2 or job.is_of_last_attempt(record):
+                used[span] = used.get(span, 0.0) + seconds
+    if host and placed:
+        for (since, until), seconds in used.items():
+            series.note_cpu(job, seconds, since, until, host.interval)
+    return written
+
+
+def _guard_cpu_total(cluster: Cluster, job: Job, source: Source, tasks: list[TaskUsage]) -> None:
+    """A second record of a task can change how the first is matched, and so lower the total."""
+    new = {task.task_id for task in tasks if record_key(source, task) not in job.task_records}
+    if not new.isdisjoint([record.usage.task_id for record in job.task_records.values()]):
+        cluster.raise_cpu_floor(job)
+
+
+def _new_record(job: Job, source: Source, task: TaskUsage, offset: float, now: float) -> TaskRecord:
+    own = _offset_of_start(job, task, offset, now)
     usage = replace(
-        latest,
+        task,
         job_id=job.job_id,
-        task_id=_shared(latest.task_id),
-        machine_name=_shared(latest.machine_name),
-        source=_shared(latest.source),
-        job_owner=latest.job_owner and _shared(latest.job_owner),
-        cpu_time=known_max(old.cpu_time, task.cpu_time),
-        peak_memory=known_max(old.peak_memory, task.peak_memory, task.memory),
-        job_peak_memory=known_max(old.job_peak_memory, task.job_peak_memory),
-        read_bytes=known_max(old.read_bytes, task.read_bytes),
-        written_bytes=known_max(old.written_bytes, task.written_bytes),
-        oom_kills=known_max(old.oom_kills, task.oom_kills),
-        throttled_time=known_max(old.throttled_time, task.throttled_time),
+        task_id=_shared(task.task_id),
+        machine_name=_shared(task.machine_name),
+        source=_shared(task.source),
+        job_owner=task.job_owner and _shared(task.job_owner),
+        finish_time=None,
     )
-    if record:
-        record.usage, record.confirmed = usage, record.confirmed or not task.stale
-    elif placed:
-        record = records[key] = TaskRecord(source, usage, own, _began(task, own, now))
-        cluster.started[job.number] = job
+    return TaskRecord(source, usage, own, start_of(task, own, now))
+
+
+def _update(record: TaskRecord, task: TaskUsage, offset: float, now: float) -> None:
+    """Apply a new report of a task. No total falls, and an ended task stays ended."""
+    if task.finish_time is not None and record.offset != offset:
+        task = replace(task, finish_time=_finish_across_step(task, record.offset, offset, now))
+    if not record.confirmed:
+        # If the agent crashed as well as the daemon, a final floor can be below what was shown.
+        if task.finish_time and Total.CPU_TIME in (task.floors or ()):
+            task = replace(task, stale=True)
+        record.confirmed = not task.stale
+    old = record.usage
+    if old.finish_time is None or _ran_on(old, task, record.source):
+        new, other = replace(task), old
     else:
-        record = TaskRecord(source, usage, own, _began(task, own, now))
-    if not placed:
-        placement.set_aside(cluster, job, key, record, now)
-    if source is Source.HOST and task.cpu_time is not None:
-        host, used = cluster.host(task.machine_name), (usage.cpu_time or 0) - (cpu_before or 0)
-        host.cpu_seconds += used
-        since = min(record.seen or record.began, now)
-        finish = usage.finish_time
-        record.seen = now if finish is None else max(since, min(finish + own, now))
-        if finish is None and now - since <= series.GAP * host.interval:
+        new, other = replace(old), task
+    # Keep the strings that are already in memory, not the message's copies of them.
+    new.job_id, new.task_id, new.machine_name = old.job_id, old.task_id, old.machine_name
+    if new.source == old.source and new.job_owner == old.job_owner:
+        new.source, new.job_owner = old.source, old.job_owner
+    # Spelt out, because a loop over the names would double the cost of a sample.
+    if other.cpu_time is not None and other.cpu_time >= (new.cpu_time or 0):
+        new.cpu_time = other.cpu_time
+    if other.read_bytes is not None and other.read_bytes >= (new.read_bytes or 0):
+        new.read_bytes = other.read_bytes
+    if other.written_bytes is not None and other.written_bytes >= (new.written_bytes or 0):
+        new.written_bytes = other.written_bytes
+    if other.oom_kills is not None and other.oom_kills >= (new.oom_kills or 0):
+        new.oom_kills = other.oom_kills
+    if other.throttled_time is not None and other.throttled_time >= (new.throttled_time or 0):
+        new.throttled_time = other.throttled_time
+    if other.job_peak_memory is not None and other.job_peak_memory >= (new.job_peak_memory or 0):
+        new.job_peak_memory = other.job_peak_memory
+    if other.peak_memory is not None and other.peak_memory >= (new.peak_memory or 0):
+        new.peak_memory = other.peak_memory
+    if task.memory is not None and task.memory >= (new.peak_memory or 0):
+        new.peak_memory = task.memory
+    record.usage = new
+
+
+def _note_reading(record: TaskRecord, host: Host, now: float) -> tuple[float, float]:
+    """Date a host's new reading of a task. Return the times of the last two readings."""
+    usage, since = record.usage, record.seen or record.began
+    if since > now:
+        since = now
+    if usage.finish_time is None:
+        record.seen = now
+        if now - since <= series.GAP * host.interval:
             record.watched += now - since
-        record.peak_virtual = max(record.peak_virtual, usage.virtual_memory or 0)
-        if placed and job.is_of_last_attempt(record):
-            series.note_cpu(job, used, since, record.seen, host.interval)
-    return usage
+    else:
+        record.seen = max(since, min(usage.finish_time + record.offset, now))
+    if usage.virtual_memory and usage.virtual_memory > record.peak_virtual:
+        record.peak_virtual = usage.virtual_memory
+    return since, record.seen
+
+
+def _note_overflow(cluster: Cluster, job: Job, *, placed: bool) -> None:
+    cluster.losses["limit"] += 1
+    if placed and not job.overflowed:
+        job.overflowed = True
+        cluster.changes.notices.append(
+            f"job {job.job_id} has over {MAX_TASK_RECORDS} tasks, so its totals are partial"
+        )
+
+
+def _note_memory(
+    job: Job, machine: str, records: list[TaskRecord], offset: float, now: float
+) -> None:
+    """Update the job's memory on one host, and the peak of the sum over its hosts."""
+    attempt = job.attempts[-1] if job.attempts else None
+    if (
+        attempt
+        and attempt.machines
+        and machine not in job.memory_by_host
+        and short_name(machine) not in attempt.hosts
+    ):
+        return
+    live = [record.usage for record in records if record.usage.finish_time is None]
+    if attempt and len(job.attempts) > 1:
+        # A requeued job's old processes may overlap its new ones, and must not add to their peak.
+        since = (attempt.dispatch_time or 0) - TIME_TOLERANCE - offset
+        live = [usage for usage in live if (usage.start_time or since) >= since]
+    newest = {usage.task_id: usage.memory for usage in live}
+    if len(newest) < len(live):
+        newest = {u.task_id: u.memory for u in sorted(live, key=lambda u: u.start_time or 0)}
+    if (memory := known_sum(newest.values())) is not None:
+        job.memory_by_host[machine] = memory
+        total = min(sum(job.memory_by_host.values()), MAX_COUNT)
+        job.peak_memory = max(job.peak_memory or 0, total)
+        series.note_memory(job, total, now)
 
 
 def _ran_on(ended: TaskUsage, task: TaskUsage, source: Source) -> bool:
@@ -353,7 +307,7 @@ def _offset_of_start(job: Job, task: TaskUsage, offset: float, now: float) -> fl
 def _finish_across_step(task: TaskUsage, own: float, offset: float, now: float) -> float:
     """The finish by the clock that dated the start. It may be from either side of the step."""
     assert task.finish_time is not None
-    began, finishes = _began(task, own, now), (task.finish_time + o for o in (offset, own))
+    began, finishes = start_of(task, own, now), (task.finish_time + o for o in (offset, own))
     return max(0.0, next((t for t in finishes if began < t <= now + CLOCK_TOLERANCE), now) - own)
 
 
@@ -381,28 +335,3 @@ def _derive_report(cluster: Cluster, job: Job, now: float) -> None:
         job.gone_at = job.ended_at = job.end = None
     else:
         job.gone_at = job.gone_at or now
-
-
-def note_missed(cluster: Cluster, machine: str, record: TasksMissed, now: float) -> None:
-    time = record.time + cluster.clock_offset(machine)
-    lag = NAMING_TIME + cluster.host(machine).interval
-    job = _job_at(cluster, record.job_id, time, lag) or unnamed_job(cluster, record.job_id, now)
-    room = max(0, MAX_MISSES - len(job.misses))
-    new = [MissedTask(time, machine, step_id, record.covered) for step_id in record.step_ids[:room]]
-    # An outbox that has gone back tells some again.
-    new = [miss for miss in new if miss not in job.misses]
-    since = (job.attempts[-1].dispatch_time if job.attempts[1:] else None) or 0
-    if not (record.covered or any(not m.covered and m.time >= since for m in job.misses + new)):
-        new.append(MissedTask(time, machine, None, covered=False))
-    if new:
-        with changing(cluster, job, now):
-            cluster.unsettle(job)
-            job.misses = job.misses + new
-
-
-def _job_at(cluster: Cluster, job_id: str, time: float, lag: float) -> Job | None:
-    """A host may notice only at its next sample, up to `lag` after the job's end."""
-    for job in reversed(cluster.by_id.get(job_id, ())):
-        if not job.emptied and (job.submission_time or 0) <= time + TIME_TOLERANCE:
-            return job if time <= (job.ended_at or time) + lag else None
-    return None

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.model import Job, Source, short_name
+from drmon_daemon.state.model import TIME_TOLERANCE, Job, Source, short_name
 from drmon_daemon.state.senders.liveness import MISSED_INTERVALS
+from drmon_schemas.delivery import Sample
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import TaskUsage
-from drmon_schemas.topics import Kind
 
 #: An agent has this long, beside a few of its intervals, to find a job: a prolog may run first.
 GRACE = 30.0
@@ -33,13 +33,54 @@ class Unmeasured:
         self.wanted: set[str] = set()
         self._last_wanted: dict[str, float] = {}
         #: By machine: the ids of the jobs that its agent calls idle, though they are not.
-        self.busy: dict[str, set[str]] = {}
+        self._busy: dict[str, set[str]] = {}
+        #: By machine and job number: since when the machine's agent has had no trace of the job.
+        self._untraced_since: dict[str, dict[int, float]] = {}
+
+    def note_idle_jobs(self, machine: str, sample: Sample, now: float) -> None:
+        """Record which jobs a host's sample shows to have no process there."""
+        cluster, busy = self._cluster, self._busy.get(machine, ())
+        untraced = self._untraced_jobs(machine, sample.traced_job_ids, now)
+        if idle := [job_id for job_id in sample.idle_job_ids + untraced if job_id not in busy]:
+            cluster.idle_jobs[machine] = frozenset(idle)
+        else:
+            cluster.idle_jobs.pop(machine, None)
+
+    def mark_idle_jobs(self, machine: str) -> None:
+        """Count the host as measured for its idle jobs, which its sample may just have created."""
+        cluster, host = self._cluster, short_name(machine)
+        for job_id in cluster.idle_jobs.get(machine, ()):
+            job = cluster.newest(job_id)
+            if job and job.ended_at is None and host not in job.idle_machines:
+                job.idle_machines.add(host)
+                cluster.jobs.mark_unsaved(job)
+
+    def _untraced_jobs(self, machine: str, traced: list[str] | None, now: float) -> list[str]:
+        """The jobs that hold slots on a host whose agent has no trace of them.
+
+        Such a job may just have ended, so it is idle only once a later poll still shows it there.
+        """
+        cluster, before = self._cluster, self._untraced_since.pop(machine, {})
+        if traced is None:
+            return []
+        known, idle = set(traced), []
+        for job in cluster.jobs.on_machine(machine):
+            if job.job_id not in known and job.agent and job.is_scheduled:
+                since = before.get(job.number, now)
+                self._untraced_since.setdefault(machine, {})[job.number] = since
+                if agent := cluster.schedulers.get(job.agent.name):
+                    polled = (agent.last_success or 0) - (agent.poll_duration or 0)
+                    if polled > since + TIME_TOLERANCE:
+                        idle.append(job.job_id)
+        return idle
 
     def check(self, now: float) -> None:
         if 0 <= now - self._checked < _CHECK_INTERVAL:
             return
         cluster, counts = self._cluster, Counter[str]()
-        self._checked, self.wanted, self.busy = now, set(), {}
+        self._checked, self.wanted, self._busy = now, set(), {}
+        for name in self._untraced_since.keys() - cluster.hosts.keys():
+            del self._untraced_since[name]
         self._unseen = {key: self._unseen.get(key, now) for key in self._find_unseen()}
         for (name, number), since in self._unseen.items():
             if now - since < GRACE + MISSED_INTERVALS * cluster.hosts[name].interval:
@@ -66,32 +107,29 @@ class Unmeasured:
 
     def _find_unseen(self) -> Iterator[tuple[str, int]]:
         cluster, seen = self._cluster, dict[int, set[str]]()
-        for name, jobs in cluster.on_machine.items():
-            if cluster.host_is_silent(name):
-                continue
-            for number, job in jobs.items():
-                # Memory held there settles nearly every job without a look at its tasks.
+        for name, host in cluster.hosts.items():
+            for number in () if host.silent else cluster.jobs.slots_on(name):
+                job = cluster.jobs[number]
+                # Nearly every job holds memory there, which saves a look at its tasks.
                 if not job.memory_by_host.get(name) and _should_be_seen(cluster, job):
                     if number not in seen:
-                        cluster.catch_up(job)
                         seen[number] = _seen_on(job)
                     if name not in seen[number]:
                         yield name, number
 
     def _mark_busy(self, job: Job, name: str) -> None:
         cluster = self._cluster
-        self.busy.setdefault(name, set()).add(job.job_id)
+        self._busy.setdefault(name, set()).add(job.job_id)
         if name in cluster.idle_jobs:
             cluster.idle_jobs[name] -= {job.job_id}
         if short_name(name) in job.idle_machines:
-            cluster.unsettle(job)
             job.idle_machines.remove(short_name(name))
             cluster.changes.jobs[job.number] = job
 
 
 def _should_be_seen(cluster: Cluster, job: Job) -> bool:
     """A sub-state says that it is being started or ended."""
-    scheduled = job.agent is not None and job.agent.kind is Kind.SCHEDULER
+    scheduled = job.is_scheduled
     running = job.state is JobState.RUNNING and job.report and not job.report.job_sub_state
     return bool(scheduled and running and job.attempts) and not cluster.agent_is_silent(job)
 

@@ -1,9 +1,9 @@
 """A job's GPUs: the scheduler says which it was given, and the host what is done on each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import Job
 from drmon_schemas.enums import JobState
 from drmon_schemas.gpus import GpuClaim, GpuInfo, GpuReading, GpuUsage
@@ -14,10 +14,11 @@ _GRES_COUNT = re.compile(r"(?:^|,)gpu(?::[^:,()]+)*:(\d{1,9})(?=[(,]|$)")
 _Open = tuple[GpuClaim, set[str]]
 
 
-def job_gpus(cluster: Cluster, job: Job) -> list[GpuUsage]:
+def job_gpus(cluster: Cluster, job: Job, machines: Iterable[str]) -> list[GpuUsage]:
+    """The job's GPUs on the machines where it holds slots."""
     claims = job.report.allocated_gpus if job.report else []
     found: list[GpuUsage] = []
-    for machine in slots_by_machine(job):
+    for machine in machines if claims else filter(cluster.gpu_readings.get, machines):
         here = [claim for claim in claims if claim.machine_name == machine]
         if here or cluster.gpu_readings.get(machine):
             found += _on_machine(cluster, job.job_id, machine, here, any_claim=bool(claims))
@@ -26,7 +27,7 @@ def job_gpus(cluster: Cluster, job: Job) -> list[GpuUsage]:
 
 def note_idle_gpus(cluster: Cluster, machine: str, seconds: float) -> None:
     """Let the host's last readings stand for the seconds since the ones before."""
-    for job in cluster.on_machine.get(machine, {}).values():
+    for job in cluster.jobs.on_machine(machine):
         claims = job.report.allocated_gpus if job.report and job.attempts else []
         here = [claim for claim in claims if claim.machine_name == machine]
         gpus = _on_machine(cluster, job.job_id, machine, here, any_claim=True) if here else ()
@@ -36,7 +37,7 @@ def note_idle_gpus(cluster: Cluster, machine: str, seconds: float) -> None:
             # A suspension is not the owner's waste.
             if job.state is not JobState.SUSPENDED:
                 attempt.idle_gpu_time += seconds * sum(share for share, idle in known if idle)
-            cluster.unsaved[job.number] = job
+            cluster.jobs.mark_unsaved(job)
 
 
 def devices(cluster: Cluster, machine: str) -> list[tuple[GpuInfo, GpuReading]]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from drmon_daemon.state.bounds import MAX_SECONDS
-from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.bounds import MAX_SECONDS, known_max, known_sum
+from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures import floors
 from drmon_daemon.state.figures.attempt_use import (
     AttemptUse,
@@ -14,7 +14,7 @@ from drmon_daemon.state.figures.attempt_use import (
     efficiency,
     normalized_total,
 )
-from drmon_daemon.state.figures.coverage import SampleCoverage
+from drmon_daemon.state.figures.merging import GAUGES
 from drmon_daemon.state.figures.peaks import is_exact
 from drmon_daemon.state.figures.steps import (
     MAX_FAILED_STEPS,
@@ -23,7 +23,8 @@ from drmon_daemon.state.figures.steps import (
     steps,
 )
 from drmon_daemon.state.figures.stretches import charged, suspensions_are_known, time_off_limit
-from drmon_daemon.state.figures.totals import PRESENT_FIGURES, UsageTotals, known_max, known_sum
+from drmon_daemon.state.figures.totals import UsageTotals
+from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Attempt, Job, short_name
 from drmon_daemon.state.views.array import array_fields
 from drmon_daemon.state.views.gpus import job_gpus
@@ -32,22 +33,29 @@ from drmon_schemas.enums import Role, SubState, Total
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StepInfo, TaskUsage
 from drmon_schemas.resources import SlotInfo
 
-_present_figures = attrgetter(*PRESENT_FIGURES)
+#: Each total that can be a floor, with its field.
+_TOTALS = [(total, total.name.lower()) for total in Total]
+_GAUGES = [(name, attrgetter(name)) for name in GAUGES]
 
 
 def job_info(cluster: Cluster, job: Job, now: float, *, tasks: bool = True) -> JobInfo:
     usage = cluster.totals(job)
     return JobInfo(
         **_fields(cluster, job, usage, now),
-        tasks=list(map(_marked, usage.tasks)) if tasks else [],
+        tasks=_shown_tasks(usage) if tasks else [],
         steps=steps(job, usage) if tasks else [],
         state_changes=list(job.state_changes),
     )
 
 
-def _marked(task: TaskUsage) -> TaskUsage:
-    marks = floors.known(task, (total for total in floors.FIELDS if total in floors.marks(task)))
-    return task if marks == task.floors else replace(task, floors=marks)
+def _shown_tasks(usage: UsageTotals) -> list[TaskUsage]:
+    shown = []
+    for number, attempt in enumerate(usage.attempts, 1):
+        for task in attempt.tasks:
+            marks = floors.marks(task)
+            known = floors.known(task, [total for total in floors.FIELDS if total in marks])
+            shown.append(replace(task, attempt=number, floors=known))
+    return shown
 
 
 def job_summary(
@@ -57,46 +65,39 @@ def job_summary(
 
 
 def _fields(cluster: Cluster, job: Job, usage: UsageTotals, now: float) -> dict[str, Any]:
-    report, job_end, current = job.report, job.end, job.current_attempt
-    assert report, "an unnamed job is never shown"
+    """Every field of `JobSummary`. An array's own record overrides some of them."""
     attempts = attempt_infos(job, usage)
-    plan = current or report
-    shown = attempts[-1] if current else None
-    # A job that only hosts speak for has no attempt.
-    unscheduled = not attempts and job.agent is None
-    master = next((task for task in usage.tasks if task.role is Role.MASTER), None)
-    idle = _idle_machines(cluster, job, usage)
-    all_idle = bool(idle) and len(idle) == len(slots_by_machine(job))
-    machines = (
-        shown.allocated_machines if shown else report.allocated_machines if unscheduled else []
-    )
-    if current and current.earlier_sizes:
-        machines = current.machines
-    failed = failed_steps(job, usage)
-    sub_state, annotation = _reason(job, shown, failed)
-    oom_kills = _oom_kills(usage)
-    throttled = known_sum([task.throttled_time for task in usage.tasks])
+    return {
+        **_reported_fields(cluster, job),
+        **_allocation_fields(job, usage, attempts),
+        **_usage_fields(cluster, job, usage, attempts, now),
+        **_outcome_fields(job, usage, attempts),
+        **array_fields(cluster, job),
+    }
+
+
+def with_new_usage(
+    summary: JobSummary, cluster: Cluster, job: Job, usage: UsageTotals, now: float
+) -> JobSummary:
+    """An earlier summary, brought up to date. Only samples may have changed the job since."""
+    attempts = attempt_infos(job, usage)
+    return replace(summary, **_usage_fields(cluster, job, usage, attempts, now))
+
+
+def _reported_fields(cluster: Cluster, job: Job) -> dict[str, Any]:
+    """The fields that come straight from the job's agent."""
+    report = job.report
+    assert report, "an unnamed job is never shown"
     return {
         "job_id": job.job_id,
         "job_uid": cluster.uid(job),
         "job_name": report.job_name,
         "job_owner": report.job_owner,
         "job_state": job.state,
-        "job_sub_state": sub_state,
-        "annotation": annotation,
         "queue_name": job.queue_name,
-        "slots": current.slots if current and current.slots is not None else report.slots,
-        "spare_slots": current.spare_slots if current else report.spare_slots,
-        "allocated_machines": machines,
-        "allocated_gpus": report.allocated_gpus if current else [],
         "submission_machine": report.submission_machine,
-        "reservation_id": report.reservation_id,
         "submission_time": job.submission_time,
-        "dispatch_time": attempts[0].dispatch_time if attempts else None,
-        "start_time": (
-            shown.start_time if shown else master.start_time if master and unscheduled else None
-        ),
-        "finish_time": job_end.finish_time if job_end else None,
+        "reservation_id": report.reservation_id,
         "array_job_id": report.array_job_id,
         "array_task_id": report.array_task_id,
         "array_remainder": report.array_remainder,
@@ -106,28 +107,95 @@ def _fields(cluster: Cluster, job: Job, usage: UsageTotals, now: float) -> dict[
         "current": report.current,
         "original": job.original,
         "alterations": job.alterations,
+        "context": report.context,
+        "drms_specific": report.drms_specific,
+    }
+
+
+def _allocation_fields(job: Job, usage: UsageTotals, attempts: list[AttemptInfo]) -> dict[str, Any]:
+    """Where and when the job runs, and what is set aside for it."""
+    report, current = job.report, job.current_attempt
+    assert report
+    plan, number, machines, start = current or report, len(attempts) or None, [], None
+    if current:
+        machines = current.machines if current.earlier_sizes else attempts[-1].allocated_machines
+        start = attempts[-1].start_time
+    elif not attempts and job.agent is None:
+        # A job that is known only from hosts' samples has no attempt.
+        master = _master(usage.tasks)
+        number, machines = 1, report.allocated_machines
+        start = master.start_time if master else None
+    return {
+        "attempt": number,
+        "dispatch_time": attempts[0].dispatch_time if attempts else None,
+        "start_time": start,
+        "slots": current.slots if current and current.slots is not None else report.slots,
+        "spare_slots": plan.spare_slots,
+        "allocated_machines": machines,
+        "allocated_gpus": report.allocated_gpus if current else [],
         "enforced": current.enforced if current else None,
         "planned_duration": plan.planned_duration,
         "planned_memory": plan.planned_memory,
         "origins": plan.origins,
-        "context": report.context,
-        "drms_specific": report.drms_specific,
-        "attempt": len(attempts) or (1 if unscheduled else None),
-        **progress(cluster, job, usage, attempts, now, (oom_kills, throttled)),
-        **_held_now(usage, all_idle=all_idle),
-        "oom_kills": oom_kills,
-        "failed_steps": failed[:MAX_FAILED_STEPS],
-        "failed_step_count": len(failed),
-        "throttled_time": None if throttled is None else min(throttled, MAX_SECONDS),
-        "gpus": job_gpus(cluster, job),
+    }
+
+
+def _usage_fields(
+    cluster: Cluster, job: Job, usage: UsageTotals, attempts: list[AttemptInfo], now: float
+) -> dict[str, Any]:
+    """The fields that samples and the clock change."""
+    uses, current = list(attempt_uses(job, usage, attempts, now)), job.current_attempt
+    shown = attempts.copy()
+    for use in uses if attempts else ():
+        shown[use.number - 1] = replace(attempts[use.number - 1], stretches=use.stretches)
+    throttled = known_sum([task.throttled_time for task in usage.tasks])
+    totals = {
+        "cpu_time": usage.cpu_time,
+        "normalized_cpu_time": normalized_total(uses, usage),
+        "peak_memory": usage.peak_memory,
+        "read_bytes": usage.read_bytes,
+        "written_bytes": usage.written_bytes,
+        "oom_kills": _oom_kills(usage),
+        "throttled_time": throttled and min(throttled, MAX_SECONDS),
+    }
+    marks, idle = job_floors(usage), idle_machines(cluster, job, usage)
+    outdated = usage.stale or usage.unconfirmed or cluster.agent_is_silent(job)
+    return {
+        **totals,
+        **gauges(job, usage, idle),
+        **_allocation_times(job, attempts, uses, now),
+        "floors": tuple([t for t, name in _TOTALS if t in marks and totals[name] is not None]),
+        "attempts": shown,
+        "wallclock_time": wallclock_time(job, attempts, now),
+        "wallclock_remaining": current and _wallclock_remaining(job, current, attempts[-1], now),
+        "efficiency": efficiency(job, uses[-1]) if uses and uses[-1].attempt is current else None,
+        "gpus": job_gpus(cluster, job, slots_by_machine(job)),
         "idle_machines": idle,
+        "unseen_machines": usage.unseen_machines,
+        "update_time": job.update_time,
         "partial": usage.partial,
         "sampled": usage.sampled,
-        "unseen_machines": usage.unseen_machines,
-        "exit_status": job_end.exit_status if job_end else None,
-        "terminating_signal": job_end.terminating_signal if job_end else None,
-        **array_fields(cluster, job),
+        "stale": job.ended_at is None and (job.gone_at is not None or outdated),
     }
+
+
+def _outcome_fields(job: Job, usage: UsageTotals, attempts: list[AttemptInfo]) -> dict[str, Any]:
+    """Why the job is in its state, and how it ended."""
+    end, failed = job.end, failed_steps(job, usage)
+    sub_state, annotation = _reason(job, attempts[-1] if job.current_attempt else None, failed)
+    return {
+        "job_sub_state": sub_state,
+        "annotation": annotation,
+        "finish_time": end.finish_time if end else None,
+        "exit_status": end.exit_status if end else None,
+        "terminating_signal": end.terminating_signal if end else None,
+        "failed_steps": failed[:MAX_FAILED_STEPS],
+        "failed_step_count": len(failed),
+    }
+
+
+def _master(tasks: list[TaskUsage]) -> TaskUsage | None:
+    return next((task for task in tasks if task.role is Role.MASTER), None)
 
 
 def _reason(
@@ -167,49 +235,6 @@ def job_floors(usage: UsageTotals) -> set[str]:
     return marks
 
 
-def progress(
-    cluster: Cluster,
-    job: Job,
-    usage: UsageTotals,
-    attempts: list[AttemptInfo],
-    now: float,
-    counts: tuple[int | None, float | None],
-    coverage: SampleCoverage | None = None,
-) -> dict[str, Any]:
-    """The fields that follow from the job's totals and the clock.
-
-    `counts` is its OOM kills and its throttled time.
-    """
-    own, current = list(attempt_uses(job, usage, attempts, now, coverage)), job.current_attempt
-    latest = own[-1] if own and own[-1].attempt is current else None
-    normalized, marks = normalized_total(own, usage), job_floors(usage)
-    # In the order of `Total`.
-    totals = usage.cpu_time, normalized, usage.peak_memory, usage.read_bytes, usage.written_bytes
-    shown, outdated = attempts.copy(), usage.stale or usage.unconfirmed
-    for use in own if attempts else ():
-        shown[use.number - 1] = replace(attempts[use.number - 1], stretches=use.stretches)
-    return {
-        "attempts": shown,
-        **_allocation_times(job, attempts, own, now),
-        "floors": tuple(
-            total
-            for total, figure in zip(Total, (*totals, *counts), strict=True)
-            if figure is not None and total in marks
-        ),
-        "wallclock_time": wallclock_time(job, attempts, now),
-        "wallclock_remaining": current and _wallclock_remaining(job, current, attempts[-1], now),
-        "cpu_time": usage.cpu_time,
-        "normalized_cpu_time": normalized,
-        "efficiency": efficiency(job, latest) if latest else None,
-        "peak_memory": usage.peak_memory,
-        "read_bytes": usage.read_bytes,
-        "written_bytes": usage.written_bytes,
-        "stale": job.ended_at is None
-        and (job.gone_at is not None or cluster.agent_is_silent(job) or outdated),
-        "update_time": job.update_time,
-    }
-
-
 def _allocation_times(
     job: Job, attempts: list[AttemptInfo], own: list[AttemptUse], now: float
 ) -> dict[str, float | None]:
@@ -234,9 +259,11 @@ def _allocation_times(
     return {name: seconds and round(seconds, 6) for name, seconds in times.items()}
 
 
-def _idle_machines(cluster: Cluster, job: Job, usage: UsageTotals) -> list[str]:
+def idle_machines(cluster: Cluster, job: Job, usage: UsageTotals) -> list[str]:
+    """The reporting hosts on which the job holds slots but has no process."""
     empty = {task.machine_name for task in usage.live if task.processes == 0}
-    empty -= {task.machine_name for task in usage.live if task.processes != 0} if empty else empty
+    if empty:
+        empty -= {task.machine_name for task in usage.live if task.processes != 0}
     return [
         name
         for name in slots_by_machine(job)
@@ -245,15 +272,17 @@ def _idle_machines(cluster: Cluster, job: Job, usage: UsageTotals) -> list[str]:
     ]
 
 
-def _held_now(usage: UsageTotals, *, all_idle: bool) -> dict[str, int | None]:
-    """Null if a task that counts as seen lacks the figure, as the scheduler's may."""
-    rows = [_present_figures(task) for task in usage.live if task.cpu_time is not None]
-    if not rows:
-        return dict.fromkeys(PRESENT_FIGURES, 0 if all_idle else None)
-    return {
-        name: None if None in column else min(sum(column), MAX_COUNT)
-        for name, column in zip(PRESENT_FIGURES, zip(*rows, strict=True), strict=True)
-    }
+def gauges(job: Job, usage: UsageTotals, idle: list[str]) -> dict[str, int | None]:
+    """What the job holds now. A gauge is None if a measured task lacks it, as a scheduler's may."""
+    measured = [task for task in usage.live if task.cpu_time is not None]
+    all_idle = bool(idle) and len(idle) == len(slots_by_machine(job))
+    found: dict[str, int | None] = dict.fromkeys(GAUGES, 0 if all_idle else None)
+    for name, gauge in _GAUGES if measured else ():
+        try:
+            found[name] = min(sum(map(gauge, measured)), MAX_COUNT)
+        except TypeError:
+            found[name] = None
+    return found
 
 
 def attempt_infos(job: Job, usage: UsageTotals) -> list[AttemptInfo]:
@@ -262,34 +291,34 @@ def attempt_infos(job: Job, usage: UsageTotals) -> list[AttemptInfo]:
 
 def _attempt_info(job: Job, index: int, usage: UsageTotals) -> AttemptInfo:
     attempt, *later = job.attempts[index : index + 2]
-    tasks = [task for task in usage.tasks if task.attempt == index + 1]
-    master = next((task for task in tasks if task.role is Role.MASTER), None)
+    totals = usage.attempts[index]
+    master = _master(totals.tasks)
     machines = attempt.all_machines
     if attempt.dispatch_time is None:
         # No poll showed the allocation, but the tasks tell where it ran.
         named = {short_name(share.machine_name) for share in machines}
-        others = dict.fromkeys(t.machine_name for t in tasks)
+        others = dict.fromkeys(t.machine_name for t in totals.tasks)
         machines = machines + [SlotInfo(name) for name in others if short_name(name) not in named]
     end = attempt.end.end if attempt.end else None
     cause = end.cause if end else None
     failed = end and not cause and (end.exit_status or end.terminating_signal)
-    if failed and ended_by_memory_kill(usage, index + 1):
+    if failed and ended_by_memory_kill(totals):
         cause = SubState.MEMORY_LIMIT
     started, finished = attempt.started, attempt.finished
     if finished is None and master and (finished := master.finish_time) is not None:
         # Its processes can outlast the next dispatch, or their end be noticed late.
         finished = min([finished, *(a.dispatched for a in later if a.dispatched)])
-    short = usage.unconfirmed or Total.CPU_TIME in usage.attempts[index].floors
+    short = usage.unconfirmed or Total.CPU_TIME in totals.floors
     return AttemptInfo(
         attempt=index + 1,
         allocated_machines=machines,
         dispatch_time=attempt.dispatched,
         start_time=master.start_time if master and started is None else started,
         finish_time=finished,
-        cpu_time=usage.cpu_times[index],
+        cpu_time=totals.cpu_time,
         exit_status=end.exit_status if end else None,
         cause=cause,
-        floors=(Total.CPU_TIME,) if short and usage.cpu_times[index] is not None else (),
+        floors=(Total.CPU_TIME,) if short and totals.cpu_time is not None else (),
         suspension_frees_slots=attempt.frees_slots,
     )
 

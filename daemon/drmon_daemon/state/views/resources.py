@@ -5,7 +5,8 @@ from collections.abc import Container, Iterable
 from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import total_slots
-from drmon_daemon.state.cluster import Cluster, slots_by_machine
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Host, Job, Queue, Reservation
 from drmon_daemon.state.resources.reservations import counted_since, reserved_time, used_time
 from drmon_daemon.state.senders.liveness import has_agent, is_powered_down
@@ -19,13 +20,10 @@ from drmon_schemas.resources import (
 )
 from drmon_schemas.topics import Kind
 
-#: By job number: worked out once for each job, since a wide one is on many of the machines.
-_Slots = dict[int, dict[str, int | None]]
-
 
 def reservation_info(cluster: Cluster, reservation: Reservation) -> ReservationInfo:
     info = reservation.info
-    jobs = cluster.in_reservation.get(info.reservation_id, {}).values()
+    jobs = cluster.jobs.in_reservation(info.reservation_id)
     used: dict[str, int | None] = {}
     for job in jobs:
         for machine, slots in slots_by_machine(job).items():
@@ -73,30 +71,19 @@ def machine_infos(cluster: Cluster, names: Iterable[str]) -> list[MachineInfo]:
     """Those of the machines that are known."""
     hosts = {name: cluster.hosts[name] for name in names if name in cluster.hosts}
     shares = reserved_shares(cluster, hosts)
-    slots: _Slots = {}
-    return [_machine_info(cluster, h, shares.get(name, []), slots) for name, h in hosts.items()]
+    return [_machine_info(cluster, h, shares.get(name, [])) for name, h in hosts.items()]
 
 
-def slots_used(cluster: Cluster, hosts: Iterable[Host]) -> list[int | None]:
-    known, slots = cluster.slots_used, _Slots()
-    return [known[h.name] if h.name in known else _slots_used(cluster, h, slots) for h in hosts]
-
-
-def _slots_used(cluster: Cluster, host: Host, slots: _Slots) -> int | None:
-    jobs = cluster.on_machine.get(host.name, {}).values()
-    used = cluster.slots_used[host.name] = _slots_of(jobs, host, slots)
-    return used
-
-
-def _slots_of(jobs: Iterable[Job], host: Host, slots: _Slots) -> int | None:
-    held = []
-    for job in jobs:
+def slots_used(cluster: Cluster, host: Host, state: JobState | None = None) -> int | None:
+    """The slots that jobs hold on a host; with `state`, only the jobs in that state."""
+    counted = []
+    for number, slots in cluster.jobs.slots_on(host.name).items():
+        job = cluster.jobs[number]
         # A local job takes none of a scheduler's slots.
-        if not (host.listed and _is_local(job)):
-            if job.number not in slots:
-                slots[job.number] = slots_by_machine(job)
-            held.append(slots[job.number][host.name])
-    return total_slots(held)
+        local = job.agent is not None and job.agent.kind is Kind.HOST
+        if not (local and host.listed) and (state is None or state is job.state):
+            counted.append(slots)
+    return total_slots(counted)
 
 
 def scheduler_has_listed(cluster: Cluster) -> bool:
@@ -105,15 +92,12 @@ def scheduler_has_listed(cluster: Cluster) -> bool:
     )
 
 
-def _machine_info(
-    cluster: Cluster, host: Host, shares: list[MachineReservation], slots: _Slots
-) -> MachineInfo:
+def _machine_info(cluster: Cluster, host: Host, shares: list[MachineReservation]) -> MachineInfo:
     """The host is the authority for its hardware, and the scheduler for its slots."""
     facts, listed = host.facts, host.listed
     hardware = facts or listed or MachineInfo(name=host.name)
     capacity = listed or hardware
-    jobs = list(cluster.on_machine.get(host.name, {}).values())
-    suspended = [job for job in jobs if job.state is JobState.SUSPENDED]
+    jobs = cluster.jobs.on_machine(host.name)
     return replace(
         hardware,
         name=host.name,
@@ -123,8 +107,8 @@ def _machine_info(
         queues=capacity.queues,
         slots=capacity.slots,
         slots_limited_by=capacity.slots_limited_by,
-        slots_used=_slots_used(cluster, host, slots),
-        slots_suspended=_slots_of(suspended, host, slots),
+        slots_used=slots_used(cluster, host),
+        slots_suspended=slots_used(cluster, host, JobState.SUSPENDED),
         load=host.load,
         job_ids=_ids(jobs),
         reservations=shares,
@@ -158,10 +142,6 @@ def queue_infos(cluster: Cluster) -> list[QueueInfo]:
 def _queue_info(cluster: Cluster, queue: Queue) -> QueueInfo:
     # A job can span queues, so only the scheduler can say how many of a queue's slots are used.
     return replace(queue.info, stale=cluster.scheduler_is_stale(queue.listed_by))
-
-
-def _is_local(job: Job) -> bool:
-    return job.agent is not None and job.agent.kind is Kind.HOST
 
 
 def _ids(jobs: Iterable[Job]) -> list[str]:

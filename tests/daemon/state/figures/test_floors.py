@@ -190,4 +190,4 @@ def test_an_id_that_is_only_its_owners_word_charges_nobody_elses_job(bench):
     bench.send(running("1"), running("2", job_owner="bob"))
     bench.sample(*(task(job_id, cpu=5, unverified=True) for job_id in "123"))
     assert (bench.job("1").cpu_time, bench.job("2").cpu_time) == (5, None)
-    assert "3" not in bench.cluster.by_id
+    assert not bench.cluster.jobs.with_id("3")

@@ -10,7 +10,7 @@ MIB = 2**20
 
 
 def series(bench):
-    return job_series(bench.cluster, bench.cluster.newest("1"))
+    return job_series(bench.cluster.newest("1"), "uid")
 
 
 class Rank:
@@ -63,7 +63,7 @@ def test_a_long_job_stays_small_and_keeps_its_total_and_its_spike(bench):
     assert shown.memory.index(4096 * MIB) == 7010 // shown.step
     assert shown.memory.count(100 * MIB) == len(shown.memory) - 1
     saved = msgspec.json.decode(msgspec.json.encode(bench.cluster.newest("1")), type=Job)
-    assert job_series(bench.cluster, saved) == shown
+    assert job_series(saved, "uid") == shown
 
 
 def test_a_host_that_is_away_leaves_a_gap_and_no_dip(bench, pair):

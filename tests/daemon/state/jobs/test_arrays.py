@@ -4,13 +4,11 @@ import random
 
 import pytest
 
-from drmon_daemon.state.cluster import EVICT_AFTER, job_for_id
+from drmon_daemon.state.job_index import EVICT_AFTER, job_for_id
 from drmon_daemon.state.views.job import job_info
-from drmon_daemon.storage.persistence import commit_of
 from drmon_schemas.enums import JobState
 from drmon_schemas.reports import JobGone, TasksCancelled
 from drmon_schemas.task_ids import task_ranges
-from drmon_schemas.topics import Topics
 from tests.harness.arrays import remainder, task_end, task_runs, task_waits
 from tests.harness.daemon.bench import host
 from tests.harness.reports import T0, ended, task
@@ -19,7 +17,7 @@ LATER = T0 + 500
 
 
 def whole(bench, array_id="7"):
-    return job_info(bench.cluster, job_for_id(bench.cluster.by_id[array_id]), bench.now)
+    return job_info(bench.cluster, job_for_id(bench.cluster.jobs.with_id(array_id)), bench.now)
 
 
 def told(bench, topic_id="7"):
@@ -29,7 +27,7 @@ def told(bench, topic_id="7"):
 
 
 def failures_counted(bench):
-    commit_of(bench.cluster, bench.cluster.take_changes(), Topics("default"), bench.now)
+    bench.commit()
     return sum(outcomes.failed for outcomes in bench.cluster.outcomes.values())
 
 
@@ -164,11 +162,11 @@ def test_an_array_stays_in_memory_until_its_last_task_has_ended(bench):
     bench.send(remainder("1-2", of="1-2"), task_end(1, 3), task_runs(2), JobGone(job_id="7"))
     for _ in range(3):
         bench.wait(EVICT_AFTER)
-    assert list(bench.cluster.by_id) == ["7", "7.2"]
+    assert [job.job_id for job in bench.cluster.jobs.values()] == ["7", "7.2"]
     bench.send(task_end(2))
     assert whole(bench).array.failed_task_ids == "1"
     bench.wait(EVICT_AFTER)
-    assert not bench.cluster.jobs and not bench.cluster.open_arrays
+    assert not bench.cluster.jobs and not bench.cluster.jobs.open_arrays()
 
 
 def test_a_requeued_task_counts_once(bench):
@@ -231,7 +229,7 @@ def test_many_tasks_publish_their_array_by_the_clock(bench):
         bench.send(*(task_end(second * 40 + number) for number in range(1, 41)))
         bench.wait(1)
     assert len(told(bench)) == 3
-    assert len(job_for_id(bench.cluster.by_id["7"]).array.tasks.edges) == 4
+    assert len(job_for_id(bench.cluster.jobs.with_id("7")).array.tasks.edges) == 4
 
 
 def test_an_event_leaves_out_a_list_that_is_too_long(bench):
@@ -288,7 +286,7 @@ def test_any_course_of_an_array_comes_out_true(bench, seed, numbered):
         listed = present
         bench.send(*(lagging.pop(0) for _ in range(rng.randint(0, len(lagging)))))
         bench.wait(2)
-        if job_for_id(bench.cluster.by_id.get("7", ())):
+        if job_for_id(bench.cluster.jobs.with_id("7")):
             array = whole(bench).array
             others = array.never_started_count + array.unreported_count
             assert sum(array.counts.values()) + others == array.size <= size

@@ -52,7 +52,7 @@ def test_samples_that_waited_keep_their_place_in_the_series(bench):
     bench.wait(120)
     for age in range(110, -1, -10):
         bench.sample(task(start=start, cpu=120 - age, memory=1, peak_memory=1), skew=-age)
-    cpus = job_series(bench.cluster, bench.cluster.newest("1")).cpus
+    cpus = job_series(bench.cluster.newest("1"), "uid").cpus
     assert cpus[:6] == [1] * 6 and offset(bench) == 0
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from drmon_daemon.state.usage import task_records
+from drmon_daemon.state.usage import job_lookup
 from drmon_schemas.enums import Scope
 from drmon_schemas.reports import ListingEnded, ListingStarted
 from tests.harness.daemon.bench import SCHEDULER, Bench, host
@@ -136,7 +136,7 @@ def test_the_topic_names_the_machine(bench):
 
 
 def test_usage_waits_for_the_scheduler_within_a_bound(bench, monkeypatch):
-    monkeypatch.setattr(task_records, "MAX_UNNAMED", 2)
+    monkeypatch.setattr(job_lookup, "MAX_UNNAMED", 2)
     for job_id in "123":
         bench.sample(task(job_id, cpu=2))
     assert bench.job("3") is None and bench.events("3") == []

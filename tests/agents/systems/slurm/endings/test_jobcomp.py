@@ -78,7 +78,7 @@ async def test_a_name_cannot_end_a_listed_job_or_invent_one(slurm):
         for _ in range(3):
             await slurm.poll(ran(5))
         assert outcome(slurm.job(5)) == ("RUNNING", [None])
-    assert list(slurm.daemon.cluster.by_id) == ["5"]
+    assert [job.job_id for job in slurm.daemon.cluster.jobs.values()] == ["5"]
 
 
 @pytest.mark.parametrize("order", [1, -1])

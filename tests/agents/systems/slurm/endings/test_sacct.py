@@ -175,7 +175,10 @@ async def test_an_id_that_is_cancelled_while_waiting_a_second_time(accounted):
     ]
     accounted.restart()
     await accounted.poll()
-    assert [job.submission_time for job in accounted.daemon.cluster.by_id["7"]] == [T, T + 400]
+    assert [job.submission_time for job in accounted.daemon.cluster.jobs.with_id("7")] == [
+        T,
+        T + 400,
+    ]
 
 
 def cancelled(records):
