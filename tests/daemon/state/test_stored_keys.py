@@ -1,0 +1,84 @@
+"""The keys under which the store saves the state. A renamed key loads silently and loses data.
+
+Add a new field to the end of its list. To rename one, keep its key: `field(name="old")`.
+"""
+
+import msgspec
+import pytest
+
+from drmon_daemon.state import array_model, model, task_map
+from drmon_daemon.state.figures.stretches import Rates
+from drmon_daemon.state.usage.job_lookup import record_key
+from tests.harness.reports import task
+
+KEYS = {
+    "Array": """
+        tasks declared declared_size cancelled unnumbered_dropped reused departed least_size
+        listed_size start_time finish_time latest_submission changed_at announced_at ended_at
+        revision announced_revision counted
+    """,
+    "TaskRecord": "witness usage offset began confirmed seen watched peak_virtual step",
+    "MissedTask": "time machine step_id covered",
+    "Pause": "start finish part",
+    "Attempt": """
+        machines queue_name slots dispatch_time start_time enforced planned_duration
+        planned_memory origins ratings gpus spare_slots earlier_sizes watched_gpu_time
+        idle_gpu_time suspended_time suspension_counted pauses frees_slots polled_from
+        watched_from left end end_offset recorded_dispatch forgotten undelivered
+    """,
+    "JobEnd": "state sub_state annotation exit_status terminating_signal finish_time",
+    "Series": "attempt start step cells",
+    "Durations": "count seconds buckets",
+    "Outcomes": "owner queue done failed undetermined waits runs",
+    "Job": """
+        number job_id update_time report state authority polled out_of_sight submission_time
+        latest_submission submitted original alterations has_tasks array in_array attempts runs
+        unplaced refused_machines reporters misses idle_machines held peak_memory series
+        overflowed cpu_floor charged account counted reserved reserved_in state_changes gone_at
+        ended_at verdict
+    """,
+    "Host": """
+        name facts listed lister load load_told heard interval clock_offset silent silent_since
+        cpu_seconds backlog
+    """,
+    "SchedulerAgent": """
+        name system heard last_success interval poll_duration poll_error backlog restricted
+        private stale listed shared blind_until covered directives
+    """,
+    "Reservation": "info lister first_seen blind_until resized reserved_before used",
+    "Queue": "info lister",
+    "Cursor": """
+        through sample sampled checksums sent dropped highest gap_expected since replaced started
+        backlog_left told_until
+    """,
+    "SenderState": "sender streams heard version",
+    "TaskMap": "stride edges marks counts",
+    "Rates": "start finish slots usable gpus awake",
+}
+TYPES = {
+    kind.__name__: kind
+    for kind in (*vars(model).values(), *vars(array_model).values(), task_map.TaskMap, Rates)
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct)
+    if kind.__module__.startswith("drmon_daemon")
+}
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_each_stored_type_has_its_keys_in_order(name):
+    assert list(TYPES[name].__struct_encode_fields__) == KEYS[name].split()
+
+
+def test_types_that_are_stored_as_lists_stay_so():
+    listed = {name for name, kind in TYPES.items() if kind.__struct_config__.array_like}
+    assert listed == {"MissedTask", "Pause", "Rates"}
+
+
+def test_stored_words_and_flags_keep_their_values():
+    assert list(model.Source) == ["host", "accounting", "scheduler"]
+    flags = {flag.name: flag.value for flag in model.Counted}
+    assert flags == {"WAIT": 1, "RUN": 2, "END": 4, "UNDETERMINED": 8}
+    marks = [
+        getattr(array_model, n) for n in ("UNREPORTED", "DROPPED", "NEVER_RAN", "LOST", "ERROR")
+    ]
+    assert marks == ["UNTOLD", "DROPPED", "NEVER_RAN", "LOST", "ERROR"]
+    assert record_key(model.Source.HOST, task("1", "0.1", "node2", 1.5)) == "host 1.5 node2 0.1"
