@@ -65,7 +65,7 @@ def admit(cursor: Cursor, batch: Batch, records: Sequence[Report | None], kind: 
         # Those that lead up to the first new record stay.
         undone = cursor.through - (batch.first + repeats - 1)
         kept = cursor.checksums[: max(0, len(cursor.checksums) - undone * _WIDTH)]
-        new = b"".join(map(_checksum, records[repeats:][-CHECKSUMS[kind] :]))
+        new = b"".join(map(_checksum, batch.records[repeats : len(records)][-CHECKSUMS[kind] :]))
         cursor.checksums = ((kept if undone >= 0 else b"") + new)[-CHECKSUMS[kind] * _WIDTH :]
         cursor.through, cursor.sent, cursor.dropped = last, batch.time, batch.dropped
         cursor.gap_expected = False
@@ -95,13 +95,19 @@ def _repeats(cursor: Cursor, batch: Batch, old: Sequence[Report | None]) -> int:
         return 0 if cursor.checksums and batch.time > cursor.sent else len(old)
     for index in range(start, len(old)):
         place = (batch.first + index - known_from) * _WIDTH
-        if _checksum(old[index]) != cursor.checksums[place : place + _WIDTH]:
+        stored = cursor.checksums[place : place + _WIDTH]
+        # Older stores have checksums of the decoded record, which may spell a number differently.
+        if stored != _checksum(batch.records[index]) and stored != _checksum(old[index]):
             return index if index > start else 0
     return len(old)
 
 
-def _checksum(record: Report | None) -> bytes:
-    return zlib.crc32(_encode(record)).to_bytes(_WIDTH)
+def _checksum(record: object) -> bytes:
+    """Take it of the record as sent. A decoded one changes whenever its type gains a field."""
+    try:
+        return zlib.crc32(_encode(record)).to_bytes(_WIDTH)
+    except RecursionError:
+        return bytes(_WIDTH)
 
 
 def drop_duplicates(

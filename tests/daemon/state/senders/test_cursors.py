@@ -1,6 +1,11 @@
+import zlib
+
+import msgspec
+
 from drmon_schemas.delivery import Batch, Sample, Status
 from drmon_schemas.enums import JobState
-from drmon_schemas.reports import ListingEnded, ListingStarted
+from drmon_schemas.jobs import TaskUsage
+from drmon_schemas.reports import ListingEnded, ListingStarted, TaskEnded
 from tests.harness.daemon.bench import SCHEDULER, Bench, host
 from tests.harness.reports import running, task, task_ended, waiting
 
@@ -101,3 +106,40 @@ def test_a_record_that_came_with_a_node_image_counts_only_for_its_own_host(bench
     bench.send(inherited, sender=host("node1"))
     bench.send(inherited, task_ended(task_id="1.node2", on="node2", cpu=1), sender=host("node2"))
     assert bench.job().cpu_time == 6
+
+
+def deliver_json(bench, raw, decoded):
+    """A host's first batch, as it was sent and as this version of the daemon reads it."""
+    batch = Batch(stream="s", first=1, time=bench.now, records=[raw])
+    bench.fold.batch(host("node1"), batch, [decoded], bench.now)
+    return bench.cluster.take_changes()
+
+
+def test_a_record_resent_after_its_type_gained_a_field_is_a_repeat(bench):
+    class LaterUsage(TaskUsage, kw_only=True):
+        energy: float | None = None
+
+    raw = msgspec.to_builtins(record := task_ended(cpu=5.0))
+    assert deliver_json(bench, raw, record).jobs
+    upgraded = TaskEnded(LaterUsage(**msgspec.structs.asdict(record.task)))
+    assert not deliver_json(bench, raw, upgraded)
+
+
+def test_a_checksum_that_an_older_daemon_stored_still_shows_a_repeat(bench):
+    record = task_ended(cpu=5.0)
+    raw = msgspec.to_builtins(record)
+    raw["task"] = {key: value for key, value in raw["task"].items() if value is not None}
+    deliver_json(bench, raw, record)
+    cursor = bench.cluster.senders[host("node1")].cursors["s"]
+    cursor.checksums = zlib.crc32(msgspec.json.encode(record)).to_bytes(4)
+    assert not deliver_json(bench, raw, record)
+    other = task_ended(cpu=6.0)
+    assert "rolled back" in deliver_json(bench, msgspec.to_builtins(other), other).notices[0]
+
+
+def test_a_record_nested_too_deeply_to_encode_is_still_passed(bench):
+    raw = []
+    for _ in range(5000):
+        raw = [raw]
+    deliver_json(bench, raw, None)
+    assert bench.cluster.senders[host("node1")].cursors["s"].through == 1
