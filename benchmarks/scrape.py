@@ -69,10 +69,10 @@ def writer_cost(page: bytes, rounds: int) -> float:
     # As in the daemon, the first round leaves the labels' text for the others.
     for _ in range(rounds + 1):
         began = time.process_time()
-        spelled = [(family, Numbers(column)) for family, column in columns]
-        for _, numbers in spelled:
-            list(numbers.spell())
-        text = b"".join(writer.page(spelled))
+        encoded = [(family, Numbers(column)) for family, column in columns]
+        for _, numbers in encoded:
+            list(numbers.encode())
+        text = b"".join(writer.page(encoded))
         costs.append(time.process_time() - began)
     if _samples(text) != {s for s in _samples(page) if s[0].startswith(b"drmon_")}:
         raise BenchmarkError("the writer alone wrote other samples than the daemon")

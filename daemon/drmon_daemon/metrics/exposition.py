@@ -31,7 +31,7 @@ class Exposition:
             group = {}
             for family in self._families:
                 if family.bulk is bulk:
-                    group[family.name] = await _spelled(Column.of(family.samples(scrape)), pace)
+                    group[family.name] = await _encoded(Column.of(family.samples(scrape)), pace)
             if bulk is not Bulk.NO:
                 budget, scrape.left_out[bulk.value] = await _fit(group, budget, pace)
             columns |= group
@@ -45,14 +45,16 @@ class Exposition:
         return parts
 
 
-async def _spelled(column: Column, pace: Pacer) -> Numbers:
+async def _encoded(column: Column, pace: Pacer) -> Numbers:
     numbers = Numbers(column)
-    await pace.through(numbers.spell())
+    await pace.through(numbers.encode())
     return numbers
 
 
 async def _fit(group: dict[str, Numbers], budget: int, pace: Pacer) -> tuple[int, int]:
-    """Keep whole jobs, oldest first. Return the budget that is left, and the series left out.
+    """Cut families to the budget, keeping the oldest jobs.
+
+    Return the budget left and the series cut.
 
     A sum over some of a job's tasks would be a wrong figure, so a job keeps all or none.
     """
@@ -69,12 +71,12 @@ async def _fit(group: dict[str, Numbers], budget: int, pace: Pacer) -> tuple[int
             break
         kept.add(job_id)
         spent += cost
-    # Families that share their keys go on sharing them.
+    # Families that share a list of keys must still share one, for the writer's sake.
     cuts: dict[int, tuple[list[bool], Keys]] = {}
     for name, column in [(name, numbers.column) for name, numbers in group.items()]:
         if id(column.keys) not in cuts:
             stays = [key[0] in kept for key in column.keys]
             cuts[id(column.keys)] = stays, list(compress(column.keys, stays))
         stays, keys = cuts[id(column.keys)]
-        group[name] = await _spelled(Column(keys, list(compress(column.values, stays))), pace)
+        group[name] = await _encoded(Column(keys, list(compress(column.values, stays))), pace)
     return 0, total - spent

@@ -1,6 +1,6 @@
-"""Every metric: its name, type, labels, help and value. docs/reference/metrics.md lists them.
+"""Every metric's name, type, labels, help and value. The manual's table is checked against this.
 
-A value of None gives no sample.
+To add a metric, add a line to `FAMILIES`. A value of None gives no sample.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -128,7 +128,7 @@ def _counts(
 
 
 def _job_counts(scrape: Scrape) -> Iterator[tuple[tuple[str, ...], Reading]]:
-    """A queue that is known and has no such job counts zero, which is not the same as unknown."""
+    """Jobs by state and queue. A known queue with no job in a state shows 0, not unknown."""
     queues = {queue.name for queue in scrape.queues} | {queue for _, queue in scrape.job_counts}
     for state in JobState:
         for queue in sorted(queues):

@@ -16,7 +16,7 @@ Keys = list[Key]
 
 @dataclass(slots=True)
 class Column:
-    """Samples as two lists. Each value fits 64 bits."""
+    """Samples as two parallel lists. Each value must fit in 64 bits."""
 
     keys: Keys
     values: Sequence[Reading]
@@ -46,7 +46,7 @@ class Family(NamedTuple):
     help: str
     samples: Callable[[Scrape], Samples]
     bulk: Bulk = Bulk.NO
-    #: If set, each sample has a word after its labels: `sum`, `count` or a bucket's upper bound.
+    #: If set, each key ends with one more item: `sum`, `count` or a bucket's upper bound.
     distribution: Literal["histogram", "summary"] | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""Leaves the labels that name people and their jobs out of the families."""
+"""Removes the labels that name people and their jobs, and adds up the series that then coincide."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,7 @@ from drmon_daemon.metrics.scrape import Scrape
 
 
 def families_without(hidden: Collection[str]) -> tuple[Family, ...]:
-    """`hidden` has the values of the `hide_labels` setting."""
+    """The families without the labels in `hidden`, which is the `hide_labels` setting."""
     return tuple(_without(family, hidden) for family in FAMILIES)
 
 

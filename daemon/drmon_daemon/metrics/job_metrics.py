@@ -22,7 +22,7 @@ _TASK_GETTERS = list(map(attrgetter, TASK_FIELDS))
 
 
 class JobMetrics:
-    """Given the job's `previous` one, it works out only what samples and the clock change."""
+    """With `previous`, only the figures that samples and the clock change are worked out again."""
 
     __slots__ = (
         *("busy_cpus", "fresh", "job", "key", "labelled", "settled", "slots"),
@@ -96,7 +96,7 @@ def _tasks(
 
 
 def _just_resumed(job: Job) -> bool:
-    """The last whole step of its series may hold some of a suspension."""
+    """Whether the last complete step of the job's series may include some of a suspension."""
     if not (job.series and job.state_changes[1:]):
         return False
     before, last = job.state_changes[-2:]

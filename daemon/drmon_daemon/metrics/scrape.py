@@ -28,7 +28,7 @@ from drmon_schemas.resources import MachineInfo
 
 #: Prometheus looks back no further for a series' last sample.
 LOOKBACK = 300.0
-#: Hosts and jobs that are read in one step.
+#: How many hosts, and how many jobs, are read between two chances to pause.
 HOST_STRIDE, JOB_STRIDE = 250, 8
 
 Account = tuple[str, str]

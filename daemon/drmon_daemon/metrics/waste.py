@@ -9,7 +9,7 @@ from drmon_schemas.enums import JobState, Origin
 
 @dataclass(slots=True)
 class Waste:
-    """One account's. A sum is null until its figure is known for one of the jobs."""
+    """One account's waste. A sum is None until its figure is known for at least one job."""
 
     idle_slots: float | None = None
     unmeasured_slots: int | None = None
@@ -23,7 +23,7 @@ class Waste:
     def add(self, shown: JobMetrics) -> None:
         job = shown.job
         suspended = job.job_state is JobState.SUSPENDED
-        # A suspension is not the owner's waste, and nor is the rest of a core given whole.
+        # Neither time spent suspended nor the spare threads of a whole core are the owner's waste.
         working = not suspended
         if working and (slots := shown.slots):
             busy = shown.busy_cpus

@@ -1,4 +1,4 @@
-"""CPU time by owner and queue. The totals outlive the jobs, and never fall."""
+"""Totals by owner and queue that outlive jobs: CPU time, waits, run times and ends."""
 
 from drmon_daemon.state.cluster import Changes, Cluster
 from drmon_daemon.state.jobs.arrays import count_dropped
@@ -34,7 +34,8 @@ def _charge(cluster: Cluster, job: Job) -> tuple[str, str] | None:
         return None
     used = job.cpu_floor or 0.0
     present = (job.owner or "", job.queue_name or "")
-    # A waiting job has no queue of its own, and time shown under one account must stay there.
+    # A requeued job has no queue while it waits, and time already shown under one account must stay
+    # there.
     account = job.account or present
     if job.current_attempt or job.agent is None:
         job.account = present
@@ -68,18 +69,18 @@ def _count(cluster: Cluster, job: Job, now: float) -> tuple[str, str] | None:
         if not before & Counted.RUN and (seconds := _run_time(cluster, job, now)) is not None:
             _observe(once(Counted.RUN).runs, seconds)
     elif state is JobState.UNDETERMINED and not before & Counted.UNDETERMINED:
-        # It is no end: a record may yet settle the job, and a counter cannot take it back.
+        # Not counted as an end: a late record may settle the job, and a counter cannot fall.
         once(Counted.UNDETERMINED).undetermined += job.report.task_count
     return account if job.counted != before else None
 
 
 def _wait(job: Job) -> float | None:
-    """From its submission to its first dispatch. A local job has no queue to wait in."""
+    """The time from submission to first dispatch. A local job has no queue, so it has none."""
     scheduled = job.is_scheduled
     if not (scheduled and job.attempts) or job.submission_time is None:
         return None
     first = job.attempts[0]
-    # Of a job that ran between two polls, some schedulers record only the start.
+    # For a job that ran between two polls, some schedulers record only the start.
     placed = first.dispatched or first.started
     if placed is None or placed < job.submission_time - TIME_TOLERANCE:
         return None

@@ -1,39 +1,40 @@
-"""What an array's own record remembers of all its tasks. The store saves it with that job."""
+"""What an array's own record stores about all of the array's tasks."""
 
 from msgspec import Struct, field
 
 from drmon_daemon.state.task_map import TaskMap
 from drmon_schemas.enums import JobState
 
-# A task's mark is its job's state, or one of these.
-#: It exists and has no job of its own: it waits, or word of it has yet to come.
+# A task's mark is the state of its job, or one of the following.
+#: The task has no job yet: it is waiting, or no report of it has arrived.
 UNREPORTED = "UNTOLD"
-#: It was removed while it waited: without a job of its own, and with one.
+#: The task was removed while it waited: before it had a job of its own, and after.
 DROPPED, NEVER_RAN = "DROPPED", "NEVER_RAN"
-#: Its job ended with no record of how.
+#: The task's job ended with no record of how.
 LOST = "LOST"
-#: Its job is held for an error.
+#: The task's job is held because of an error.
 ERROR = "ERROR"
 UNFINISHED = frozenset({*JobState, ERROR} - {JobState.DONE, JobState.FAILED})
 
 
 class Array(Struct, gc=False, omit_defaults=True):
     tasks: TaskMap = field(default_factory=TaskMap)
-    #: All its tasks' numbers and how many those are, if the scheduler has told them.
+    #: The numbers of all the tasks and their count, if the scheduler has given them.
     declared: str | None = None
     declared_size: int = 0
-    #: Its remainder was cancelled, and how many tasks that had if their numbers are not known.
+    #: Whether the remainder was cancelled, and how many tasks it had if their numbers are unknown.
     cancelled: bool = False
     unnumbered_dropped: int = 0
-    #: An earlier array had its id.
+    #: An earlier array had the same id.
     reused: bool = False
-    # For agents that tell only how many tasks wait. A task's end can overtake a poll that still
-    # counts it as waiting, so only the tasks that have departed for certain go into the least size.
+    # The next three estimate the size, for agents that report only how many tasks wait. A task's
+    # end can overtake a poll that still counts it as waiting, so `least_size` includes only tasks
+    # that have certainly left the remainder (`departed`).
     departed: int = 0
     least_size: int = 0
-    #: What the known and the waiting tasks added up to at the last poll.
+    #: The known tasks plus the waiting ones, at the last poll.
     listed_size: int = 0
-    #: By the scheduler's times: its first task's start, and its latest task's end and submission.
+    #: By the scheduler's clock: the first start, and the latest end and submission, of any task.
     start_time: float | None = None
     finish_time: float | None = None
     latest_submission: float = 0.0
@@ -41,10 +42,10 @@ class Array(Struct, gc=False, omit_defaults=True):
     changed_at: float = 0.0
     announced_at: float = 0.0
     ended_at: float | None = None
-    #: It rises with each change, and subscribers have heard of those up to the second.
+    #: `revision` rises with each change, and is announced up to `announced_revision`.
     revision: int = 0
     announced_revision: int = 0
-    #: Its never-started tasks that are in the account's `Outcomes`, and have no job to count them.
+    #: How many tasks that were cancelled before they had a job are counted in `Outcomes`.
     counted: int = 0
 
     @property
@@ -62,5 +63,5 @@ class Array(Struct, gc=False, omit_defaults=True):
 
     @property
     def whole(self) -> bool:
-        """Its size is exact: it has had no task but those that were declared."""
+        """Whether the size is exact, which it is if every known task was declared."""
         return self.numbered == self.declared_size > 0

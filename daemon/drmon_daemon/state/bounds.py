@@ -1,4 +1,4 @@
-"""Keeps derived values within their types.
+"""Arithmetic on figures that may be unknown, and that must stay within their types' limits.
 
 Sums and corrections of valid values can pass the schemas' limits, and a reader that checks them
 would then refuse a whole list for the sake of one record.
@@ -22,7 +22,7 @@ def shifted(time: float, offset: float) -> float:
 
 
 def total_slots(counts: Iterable[int | None]) -> int | None:
-    """Null if any part is unknown."""
+    """The sum, or None if any part is unknown."""
     total = 0
     for count in counts:
         if count is None:

@@ -1,4 +1,4 @@
-"""The whole state in memory, its indexes, and the changes not yet handed on."""
+"""The whole state in memory, and the changes that have not been committed yet."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from drmon_schemas.jobs import JobEvent
 from drmon_schemas.resources import ReservationInfo
 from drmon_schemas.topics import Kind, Sender
 
-#: So many characters of a storeId begin each jobUid. A restore keeps them.
+#: Each jobUid begins with this many characters of the storeId. A restore keeps them.
 UID_PREFIX = 12
 
 
@@ -33,20 +33,20 @@ class Announcement(NamedTuple):
     retain: bool
     #: When to clear the topic.
     expires: float | None
-    #: The job's level in its topic.
+    #: The job's id as it appears in the topic.
     topic_id: str
 
 
 @dataclass
 class Changes:
-    """What must be committed, all together, before any of it is published or receipted."""
+    """Changes that must be committed together before any of them is published or receipted."""
 
     announcements: list[Announcement] = field(default_factory=list)
     jobs: dict[int, Job] = field(default_factory=dict)
     forgotten_jobs: list[int] = field(default_factory=list)
     #: The owner and id of job topics that no job uses any more.
     abandoned_topics: list[tuple[str | None, str]] = field(default_factory=list)
-    #: Each is saved, or deleted if it is no longer in the cluster.
+    #: The keys of changed items. Each is saved, or deleted if it is no longer in the cluster.
     hosts: set[str] = field(default_factory=set)
     schedulers: set[str] = field(default_factory=set)
     queues: set[str] = field(default_factory=set)
@@ -58,7 +58,7 @@ class Changes:
     retired: set[Sender] = field(default_factory=set)
     ended_reservations: list[ReservationInfo] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    #: Things that an admin should hear of.
+    #: Warnings for the log.
     notices: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
@@ -155,7 +155,7 @@ class Cluster:
         return self.schedulers.pop(name)
 
     def refuse(self, count: int, sender: str, what: str) -> None:
-        """Count and log records or tasks that were not their sender's to give."""
+        """Count and log records or tasks that their sender had no right to report."""
         self.losses["foreign"] += count
         self.changes.notices.append(f"refused from {sender}: {what}")
 
@@ -173,7 +173,10 @@ class Cluster:
         return host.clock_offset if host else 0.0
 
     def scheduler_is_stale(self, name: str | None) -> bool:
-        """For machines, queues and reservations, whose occupancy a restricted view may lack."""
+        """Whether an agent's machines, queues and reservations are stale.
+
+        A restricted view counts as stale, since it may lack some of their occupancy.
+        """
         scheduler = self.schedulers.get(name or "")
         return scheduler is None or scheduler.stale or scheduler.restricted is not None
 
@@ -196,12 +199,15 @@ class Cluster:
         return add_up(job, matching, outages)
 
     def raise_cpu_floor(self, job: Job) -> None:
-        """Call it before any change that could merge records which now count separately."""
+        """Fix the CPU total as a floor, before a change that could match the records differently.
+
+        Two records that now count separately may turn out to be one task, and a total never falls.
+        """
         if job.has_started:
             job.cpu_floor = self.totals(job).cpu_time
 
     def newest(self, job_id: str) -> Job | None:
-        """The newest job of that id that has been announced; an emptied remainder comes last."""
+        """The newest announced job with that id. An emptied remainder is the last choice."""
         emptied = None
         for job in reversed(self.jobs.with_id(job_id)):
             if job.state and not job.emptied:

@@ -1,4 +1,4 @@
-"""The way in: one method for each kind of message, and one for the passing of time."""
+"""The entry point of the state: one method for each kind of message, and `tick` for time."""
 
 import math
 from collections.abc import Sequence
@@ -27,13 +27,13 @@ from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.topics import Kind, Sender
 
-#: Characters of an agent's version that are kept.
+#: An agent's version is cut to this many characters.
 LONGEST_VERSION = 64
 
 
 @dataclass(slots=True)
 class _WaitingAgent:
-    """What the last agent that waits for a name has said of itself."""
+    """What a host agent that waits for its name has said about itself."""
 
     stream: str | None
     version: str | None
@@ -41,7 +41,7 @@ class _WaitingAgent:
 
 
 class Fold:
-    """Changes gather in `cluster.changes`. Send a receipt only after committing them."""
+    """Changes collect in `cluster.changes`. Send a receipt only after committing them."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -63,11 +63,11 @@ class Fold:
         self._holders.excuse_silence(now)
 
     def daemon_missed_messages(self, now: float) -> None:
-        """It has stood still, or its clock has stepped, so nobody is known to have been silent."""
+        """The daemon stalled or its clock stepped, so no agent is known to have been silent."""
         self._holders.excuse_silence(now)
 
     def machine(self, sender: Sender, facts: MachineInfo | None) -> None:
-        # A description names no outbox, but an agent sends its status just before.
+        # A machine's description names no outbox, but its agent sends a status just before it.
         if facts and (waiting := self._waiting.get(sender)) and waiting.facts is None:
             waiting.facts = facts
         else:
@@ -79,7 +79,7 @@ class Fold:
             self._goodbye(sender, status.stream)
             return None
         if retained or status.stream is None:
-            # A retained status may be ages old: it shows only that there is such an agent.
+            # A retained status may be very old, so it shows only that the agent exists.
             if self._holders.is_unopposed(sender, status.stream):
                 self._register(sender, status.version)
             elif sender.kind is Kind.HOST:
@@ -98,7 +98,7 @@ class Fold:
         scheduler = cluster.schedulers[sender.name]
         if not held and scheduler.last_success is not None:
             cursor.backlog_left = status.backlog or 0
-            # The last poll of the agent that it replaces, as far as its records have come.
+            # The last poll of the replaced agent whose records have all been applied.
             ended = [p for n, p in polls.items() if n == sender.name or n not in cluster.polls]
             cursor.predecessor_until = (
                 (ended[0].current_as_of or 0.0) if ended else scheduler.last_success
@@ -117,13 +117,17 @@ class Fold:
         return replace(self._receipt(sender, status.stream), unwatched_machines=unwatched)
 
     def greeting(self, sender: Sender, ping: Ping, now: float) -> Receipt | None:
-        """It is repeated to the outbox's agents if a second one may be running on a copy."""
+        """Note an agent's start.
+
+        The receipt echoes the greeting if a second agent may be running on a copy of the outbox, so
+        that the two find each other.
+        """
         held = self._is_holder(sender, ping.stream)
         cursor = self._cursor_for(sender, ping.stream, Evidence.RUNNING, now)
         if isinstance(cursor, Receipt):
             return cursor
         other, cursor.started = cursor.started not in (None, ping.started), ping.started
-        # Its outbox may have gone back, and its samples' numbers with it.
+        # The outbox may have been rolled back, and its sample numbers with it.
         cursor.sample = -1
         self.cluster.changes.senders.add(sender)
         if ping.twin is not None:
@@ -146,7 +150,10 @@ class Fold:
         )
 
     def sample(self, sender: Sender, sample: Sample, now: float) -> Receipt | None:
-        """It draws a receipt only to say that its stream is ignored, or no longer is."""
+        """Apply a sample.
+
+        A receipt is sent only to say that an outbox is, or is no longer, ignored.
+        """
         held = self._is_holder(sender, sample.stream)
         cursor = self._cursor_for(sender, sample.stream, Evidence.RUNNING, now)
         if isinstance(cursor, Receipt):
@@ -190,7 +197,7 @@ class Fold:
     def batch(
         self, sender: Sender, batch: Batch, records: Sequence[Report | None], now: float
     ) -> Receipt | None:
-        """`records` are the batch's, checked, with None for each invalid one."""
+        """Apply a batch. `records` are its decoded records, with None for each invalid one."""
         cluster = self.cluster
         cursor = self._cursor_for(sender, batch.stream, Evidence.RECORDS, now)
         if isinstance(cursor, Receipt):
@@ -224,9 +231,11 @@ class Fold:
     def _until_withheld(
         self, sender: Sender, records: Sequence[Report | None], now: float
     ) -> Sequence[Report | None]:
-        """An agent that comes with another's jobs may be its heir, so those records must wait.
+        """The records before the first one that is about another scheduler agent's job.
 
-        One that has shown itself to work beside the other is only refused them, and goes on.
+        A new agent that reports another's jobs may be about to replace it, so those records wait.
+
+        An agent that is known to work beside the other has such records refused, and goes on.
         """
         scheduler = self.cluster.schedulers[sender.name]
         for index, record in enumerate(() if scheduler.shared or scheduler.listed else records):
@@ -268,7 +277,7 @@ class Fold:
     def _cursor_for(
         self, sender: Sender, stream_id: str, evidence: Evidence, now: float
     ) -> Cursor | Receipt:
-        """The stream's place or, if it must wait for its name, the receipt that says so."""
+        """The outbox's cursor or, if another outbox holds the name, a receipt that says so."""
         cluster, self._last_message = self.cluster, now
         if self._is_holder(sender, stream_id):
             sender_state = cluster.senders[sender]
@@ -306,7 +315,7 @@ class Fold:
         return cursor
 
     def _register(self, sender: Sender, version: str | None) -> None:
-        """Note an agent that nobody stands in the way of."""
+        """Record an agent that no other agent keeps from its name."""
         cluster, version = self.cluster, version and version[:LONGEST_VERSION]
         self._waiting.pop(sender, None)
         if sender.kind is Kind.SCHEDULER and sender.name not in cluster.schedulers:
@@ -340,12 +349,12 @@ class Fold:
             liveness.set_stale(cluster, cluster.schedulers[sender.name], True)
 
     def _takeover_receipt(self, sender: Sender, stream_id: str) -> Receipt | None:
-        """For an agent that has just got its name, if it may have been waiting for it."""
+        """A receipt for an agent that has just got its name, if it may have been waiting for it."""
         waited = len(self.cluster.senders[sender].cursors) > 1
         return self._receipt(sender, stream_id) if waited else None
 
     def _receipt(self, sender: Sender, stream_id: str, through: int = 0) -> Receipt:
-        """Only the answer to a batch covers records: a copied outbox may have new ones below."""
+        """Only the receipt for a batch sets `through`: a copied outbox may reuse lower numbers."""
         return Receipt(
             store_id=self.cluster.store_id,
             stream=stream_id,

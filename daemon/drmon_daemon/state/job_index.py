@@ -237,7 +237,7 @@ def _reservation_held(job: Job) -> str | None:
 
 
 def slots_by_machine(job: Job) -> dict[str, int | None]:
-    """Where the job holds slots now."""
+    """The slots that the job holds now, by machine."""
     if not (job.holds_slots and job.report):
         return {}
     slots = by_machine(job.attempts[-1].machines if job.attempts else job.report.allocated_machines)
@@ -246,7 +246,7 @@ def slots_by_machine(job: Job) -> dict[str, int | None]:
 
 
 def by_machine(shares: list[SlotInfo]) -> dict[str, int | None]:
-    """A machine is listed twice when its slots lie in two queues."""
+    """Slots by machine. A machine is listed twice when its slots lie in two queues."""
     slots = {share.machine_name: share.slots for share in shares}
     if len(slots) == len(shares):
         return slots
@@ -257,18 +257,18 @@ def by_machine(shares: list[SlotInfo]) -> dict[str, int | None]:
 
 
 def closed_at(job: Job) -> float | None:
-    """When its record closed. An array's stays open for as long as any of its tasks."""
+    """When the job's record closed. An array's record stays open until its last task ends."""
     return job.array.ended_at if job.array else job.ended_at
 
 
 def runs_under_array_id(job: Job) -> bool:
-    """It is a task that runs under its array's own id, as Slurm's last does."""
+    """Whether the job is a task that runs under its array's own id, as Slurm's last task does."""
     report = job.report
     return bool(report and report.array_job_id == job.job_id and report.array_task_id is not None)
 
 
 def job_for_id(same_id: Iterable[Job]) -> Job | None:
-    """What an id stands for: its newest job or, in place of an array's task, the array."""
+    """The job that an id refers to: the newest, or the array if that job is one of its tasks."""
     named = {job.number: job for job in same_id if job.state or job.array}
     if not named:
         return None

@@ -1,4 +1,4 @@
-"""A scheduler agent's full listing: whatever it leaves out is gone."""
+"""Applies a scheduler agent's full listing. Whatever the listing leaves out is gone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,13 +16,13 @@ from drmon_schemas.topics import Sender
 
 @dataclass
 class Listing:
-    """What has been named since the listing started."""
+    """Everything that the agent has reported since the listing started."""
 
     jobs: set[str] = field(default_factory=set)
     machines: set[str] = field(default_factory=set)
     queues: set[str] = field(default_factory=set)
     reservations: set[str] = field(default_factory=set)
-    #: One of its records was invalid, so it proves nothing gone.
+    #: A record was invalid, so the listing cannot prove that anything is gone.
     incomplete: bool = False
 
 
@@ -34,7 +34,7 @@ def apply_listing(
     may_take: Callable[[str | None], bool],
     now: float,
 ) -> None:
-    """`may_take` says whether the sender may speak of what another agent has named."""
+    """`may_take` says whether the sender may take over what another agent has reported."""
 
     def speaks_for(listed_by: str | None) -> bool:
         return listed_by == sender.name or (end.exclusive and may_take(listed_by))

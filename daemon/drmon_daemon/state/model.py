@@ -1,4 +1,8 @@
-"""What the fold remembers. The store saves these types as JSON, so they are its format too."""
+"""The types that the state is made of.
+
+The store saves them as JSON, so their keys are its format. A renamed key loads with no error and
+loses its data: to rename a field, keep the key with `field(name=...)`.
+"""
 
 import functools
 from enum import IntFlag, StrEnum, auto
@@ -16,12 +20,12 @@ from drmon_schemas.topics import Kind, Sender
 
 #: Schedulers round times down to seconds, and even good clocks differ a little.
 TIME_TOLERANCE = 2.0
-#: So many of a job's steps that hosts missed are listed.
+#: The most missed steps that are kept for one job.
 MAX_MISSES = 200
 
 
 class Source(StrEnum):
-    """Who gave a task's figures, best first."""
+    """Where a task's figures came from, most trusted first."""
 
     HOST = "host"
     ACCOUNTING = "accounting"
@@ -29,27 +33,27 @@ class Source(StrEnum):
 
 
 class TaskRecord(Struct, gc=False):
-    """One witness's figures for one run of a task. Its attempt is worked out when it is read."""
+    """One source's figures for one execution of a task. figures/matching.py finds its attempt."""
 
     source: Source = field(name="witness")
     usage: TaskUsage
-    #: Add it to the times in `usage` to get the daemon's clock.
+    #: The sender's clock offset. Adding it to a time in `usage` gives the daemon's clock.
     offset: float
-    #: Its start by the daemon's clock or, failing that, when it was first heard of.
+    #: The task's start by the daemon's clock or, if that is unknown, when it was first reported.
     began: float
-    #: False from a restart of the daemon until the run is next reported.
+    #: False after a daemon restart, while figures higher than these may already have been shown.
     confirmed: bool = True
-    #: When its figures were read, by the daemon's clock.
+    #: When the figures were read, by the daemon's clock.
     seen: float = 0.0
-    #: How much of its life lay between samples that came on time.
+    #: Seconds of the task's life that lay between samples which came on time.
     watched: float = 0.0
     peak_virtual: int = 0
-    #: It is the accounting record of a whole step.
+    #: Set if this is the accounting record of a whole step.
     step: StepFacts | None = None
 
 
 class MissedTask(Struct, gc=False, array_like=True):
-    """Tasks that a host knows of, but never read. See `TasksMissed`."""
+    """Tasks that came and went on a host before its agent could read them. See `TasksMissed`."""
 
     time: float
     machine: str
@@ -58,16 +62,16 @@ class MissedTask(Struct, gc=False, array_like=True):
 
 
 class Pause(Struct, gc=False, array_like=True, omit_defaults=True):
-    """A time in which polls showed an attempt as suspended."""
+    """A period in which polls showed an attempt as suspended."""
 
     start: float
     finish: float | None = None
-    #: How much of that time, if it stands for several.
+    #: The suspended part of the period. It is below 1 where several pauses were joined.
     part: float = 1.0
 
 
 class Attempt(Struct, gc=False, omit_defaults=True):
-    """With nothing set, it stands for an attempt that ended before drmon saw the job."""
+    """One dispatch of a job. An empty one stands for an attempt that drmon never saw."""
 
     machines: list[SlotInfo] = []
     queue_name: str | None = None
@@ -78,40 +82,40 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     planned_duration: float | None = None
     planned_memory: int | None = None
     origins: Origins | None = None
-    #: HS06 by short host name, once all its hosts are rated.
+    #: Speeds in HS06 by short host name. None until all of the attempt's hosts are rated.
     ratings: dict[str, float] | None = None
     gpus: float | None = 0
     spare_slots: int = 0
-    #: `machines`, `slots` and `gpus` are those of its latest size.
+    #: The sizes before a resize. `machines`, `slots` and `gpus` describe the latest size.
     earlier_sizes: list[Stretch] = []
-    #: GPU seconds for which hosts have told whether they were in use, and the idle part.
+    #: GPU seconds for which hosts reported whether the GPU was in use, and the idle part of them.
     watched_gpu_time: float = 0.0
     idle_gpu_time: float = 0.0
-    #: As the scheduler counts it and, while that count rises, the time that it is as of.
+    #: Suspended seconds by the scheduler's count and, while that is rising, the time of the count.
     suspended_time: float = 0.0
     suspension_counted: float | None = None
     pauses: list[Pause] = []
     frees_slots: bool = False
-    #: Since when polls have followed it without a gap.
+    #: Since when polls have followed the attempt without a gap.
     polled_from: float | None = None
-    #: By short host name: when its agent started, if that was during this attempt. It is the
-    #: latest possible time while the host is silent.
+    #: By short host name: when the host's agent started, if that was during this attempt. It is
+    #: `MAX_INSTANT` while the host is silent.
     watched_from: dict[str, float] = {}
-    #: When a poll first showed that it was over.
+    #: When a poll first showed that the attempt was over.
     left: float | None = None
-    #: The record that ended it, and its host's clock offset.
+    #: The record that ended the attempt, and the clock offset of the host that dated it.
     end: Accounting | None = None
     end_offset: float = 0.0
-    #: Its dispatch time by that record. `dispatch_time` is only ever as polls give it.
+    #: The dispatch time in the end record. `dispatch_time` is the one that polls gave.
     recorded_dispatch: float | None = None
-    #: Some of its tasks may have ended while a store that is now lost took the records.
+    #: Some tasks may have ended while a store that is now lost was taking the records.
     records_lost: bool = field(default=False, name="forgotten")
-    #: Polls have only shown it being delivered, by a scheduler that does not count attempts.
+    #: Polls have shown only its delivery to a host, and the scheduler does not count attempts.
     undelivered: bool = False
 
     @property
     def all_machines(self) -> list[SlotInfo]:
-        """Each host that it has had, with the slots that it first had there."""
+        """Every host that the attempt has had, with the slots that it first had there."""
         if not self.earlier_sizes:
             return self.machines
         first: dict[str, SlotInfo] = {}
@@ -153,7 +157,7 @@ class JobEnd(Struct, gc=False, omit_defaults=True):
 
 
 class Series(Struct, gc=False):
-    """See series.py."""
+    """CPU and memory over time. See figures/series.py."""
 
     attempt: int
     start: float
@@ -162,7 +166,7 @@ class Series(Struct, gc=False):
 
 
 class Counted(IntFlag):
-    """What a job has added to its account's `Outcomes`."""
+    """Which of a job's figures have been added to its account's `Outcomes`."""
 
     WAIT = auto()
     RUN = auto()
@@ -173,7 +177,7 @@ class Counted(IntFlag):
 class Durations(Struct, gc=False):
     count: int = 0
     seconds: float = 0.0
-    #: By the least upper bound that each fits under.
+    #: Counts by the smallest bucket bound that each duration fits under.
     buckets: dict[int, int] = {}
 
 
@@ -193,14 +197,15 @@ class Job(Struct, gc=False, omit_defaults=True):
     number: int
     job_id: str
     update_time: float
-    #: Null while the job is unnamed: hosts have sent usage, but nobody has said that it exists.
+    #: None while the job is unnamed: hosts have sent its usage, but no agent has reported the job.
     report: JobReport | None = None
     state: JobState | None = None
-    #: Null while only hosts' usage speaks for it.
+    #: The agent that reports the job: a scheduler agent or, for a local job, its host's. None while
+    #: the job is known only from usage.
     agent: Sender | None = field(default=None, name="authority")
     #: `report` came from a poll, and not from an accounting record or from usage.
     polled: bool = False
-    #: A listing that may not show all jobs has left it out.
+    #: A listing that is not allowed to show all jobs has left this one out.
     hidden: bool = field(default=False, name="out_of_sight")
 
     submission_time: float | None = None
@@ -209,43 +214,43 @@ class Job(Struct, gc=False, omit_defaults=True):
     submitted: JobTemplate | None = None
     original: Original = Original.UNKNOWN
     alterations: list[Alteration] = []
-    #: For an array's remainder: one of its tasks has become a job.
+    #: For an array's remainder (its waiting tasks): one of the tasks has become a job.
     has_tasks: bool = False
-    #: For an array's own record, which is also its remainder.
+    #: Set on an array's own record, which is also its remainder.
     array: Array | None = None
-    #: For an array's task: the number of that record.
+    #: For an array's task: the job number of the array's own record.
     in_array: int | None = None
 
     attempts: list[Attempt] = []
     task_records: dict[str, TaskRecord] = field(default_factory=dict, name="runs")
-    #: Runs from hosts that the scheduler has not placed it on. They count for nothing.
+    #: Records from hosts on which the scheduler has not placed the job. They add to no total.
     unplaced: dict[str, TaskRecord] = {}
-    #: The hosts of those whose refusal has been counted and logged.
+    #: The hosts whose unplaced records have been counted and logged as refused.
     refused_machines: set[str] = set()
-    #: While it has no authority: the scheduler agents that have sent usage for it.
+    #: While the job has no agent: the scheduler agents that have sent usage for it.
     usage_senders: set[str] = field(default_factory=set, name="reporters")
     misses: list[MissedTask] = []
-    #: Hosts that would have seen its tasks, had it any there.
+    #: Short names of hosts whose agents looked for the job's processes and found none.
     idle_machines: set[str] = set()
-    #: Live memory by host, and the most that it has added up to.
+    #: Memory in use on each host, and the highest sum of those so far.
     memory_by_host: dict[str, int] = field(default_factory=dict, name="held")
     peak_memory: int | None = None
     series: Series | None = None
-    #: It had more runs than a job may have, so its totals lack some.
+    #: The job had more task records than are allowed, so its totals lack some.
     overflowed: bool = False
-    #: The highest CPU total that has been shown.
+    #: The CPU total never shows as less than this. See `Cluster.raise_cpu_floor`.
     cpu_floor: float | None = None
-    #: How much of that is in the saved totals, and the owner and queue that get the rest.
+    #: The CPU time already in `Cluster.cpu_totals`, and the owner and queue that get the rest.
     charged: float = 0.0
     account: tuple[str, str] | None = None
     #: Flags of `Counted`.
     counted: int = 0
-    #: Its slot seconds in a reservation's total, and that reservation's id and `first_seen`.
+    #: Slot seconds already in a reservation's total, and that reservation's id and `first_seen`.
     reserved: float = 0.0
     reserved_in: tuple[str, float] | None = None
     state_changes: tuple[StateChange, ...] = ()
 
-    #: By the daemon's clock: when it left the scheduler's list, and when its record closed.
+    #: By the daemon's clock: when the job left the scheduler's list, and when its record closed.
     gone_at: float | None = None
     ended_at: float | None = None
     end: JobEnd | None = field(default=None, name="verdict")
@@ -265,7 +270,7 @@ class Job(Struct, gc=False, omit_defaults=True):
 
     @property
     def emptied(self) -> bool:
-        """It is an array's remainder whose tasks have all started."""
+        """Whether this is an array's remainder whose tasks have all started."""
         return self.ended_at is not None and self.end is None
 
     @property
@@ -274,13 +279,13 @@ class Job(Struct, gc=False, omit_defaults=True):
 
     @property
     def words(self) -> str:
-        """What a search looks through."""
+        """The text that a search looks through."""
         name = self.report.job_name if self.report else None
         return f"{self.job_id}\n{name or ''}\n{self.owner or ''}".casefold()
 
     @property
     def current_attempt(self) -> Attempt | None:
-        """The attempt that the job is in or ended in; null while it waits."""
+        """The attempt that the job is running or ended in; None while it waits."""
         last = self.attempts[-1] if self.attempts else None
         if last and (self.state in PLACED or (self.end and (last.end or last.left is None))):
             return last
@@ -300,27 +305,28 @@ class Job(Struct, gc=False, omit_defaults=True):
 
 class Host(Struct, gc=False, omit_defaults=True):
     name: str
-    #: From its agent, and from the scheduler agent called `lister`.
+    #: The host as its own agent describes it, and as the scheduler agent `listed_by` does.
     facts: MachineInfo | None = None
     listed: MachineInfo | None = None
     listed_by: str | None = field(default=None, name="lister")
     load: float | None = None
-    #: The load that last outdated its topic.
+    #: The load at the last time that a change of load republished the host's topic.
     published_load: float | None = field(default=None, name="load_told")
     heard: float | None = None
     interval: float = 0.0
     clock_offset: float = 0.0
     silent: bool = True
-    #: `heard` is not saved while the host reports, so after a crash it may be far too old.
+    #: When the host was first found silent. `heard` cannot serve: it is not saved while the host
+    #: reports, so after a crash it may be far too old.
     silent_since: float | None = None
-    #: What jobs have used here since the daemon started.
+    #: CPU time that jobs have used here since the daemon started.
     cpu_seconds: float = 0.0
-    #: Records in its agent's outbox, as last reported.
+    #: Records in the agent's outbox, as last reported.
     backlog: int | None = None
 
 
 class SchedulerAgent(Struct, gc=False, omit_defaults=True):
-    """A scheduler agent."""
+    """What is known of a scheduler agent and its polls."""
 
     name: str
     system: str | None = None
@@ -329,20 +335,20 @@ class SchedulerAgent(Struct, gc=False, omit_defaults=True):
     interval: float = 0.0
     poll_duration: float | None = None
     poll_error: str | None = None
-    #: Records in its outbox, as last reported.
+    #: Records in the agent's outbox, as last reported.
     backlog: int | None = None
-    #: Why it may not see everything.
+    #: Why the scheduler may be hiding jobs or resources from the agent.
     restricted: str | None = None
-    #: What its last good poll found the scheduler to keep from users; null if that did not say.
+    #: What the scheduler hides from users, by the last good poll; None if the poll did not say.
     private: list[Private] | None = None
     stale: bool = True
     #: The store has had a full listing, and every record since.
     listed: bool = False
-    #: Its last listing was not exclusive, so other scheduler agents may report beside it.
+    #: The last listing was not exclusive, so other scheduler agents may report beside this one.
     shared: bool = False
-    #: Until then its records went to a store that has been deleted, or replaced by a backup.
+    #: Until this time the agent's records went to a store that was since deleted or restored.
     missed_until: float | None = field(default=None, name="blind_until")
-    #: Its last poll that succeeded with nothing hidden.
+    #: The time of the last poll that succeeded with nothing hidden.
     covered: float | None = None
     directives: list[DirectiveForm] = []
 
@@ -351,12 +357,12 @@ class Reservation(Struct, gc=False):
     info: ReservationInfo
     listed_by: str = field(name="lister")
     first_seen: float = 0.0
-    #: Its jobs from before this time are unknown.
+    #: The reservation's jobs from before this time are unknown.
     missed_until: float = field(default=0.0, name="blind_until")
-    #: When its slots last changed, and the slot seconds reserved until then.
+    #: When the reserved slots last changed, and the slot seconds reserved until then.
     resized: float = 0.0
     reserved_before: float = 0.0
-    #: The slot seconds of its jobs' attempts that are over.
+    #: The slot seconds of its jobs' finished attempts.
     used: float = 0.0
 
 
@@ -366,44 +372,44 @@ class Queue(Struct, gc=False):
 
 
 class Cursor(Struct, gc=False, omit_defaults=True):
-    """The daemon's place in one outbox."""
+    """The daemon's position in one outbox. `through` is the number of the last record applied."""
 
     through: int = 0
     #: The number of the last sample, and its time by the agent's clock.
     sample: int = -1
     sampled: float = 0.0
-    #: Those of the last records up to `through`. See mailboxes.py.
+    #: Checksums of the last records up to `through`. See senders/cursors.py.
     checksums: bytes = b""
     #: The `time` and `dropped` of the last batch that had new records.
     sent: float = 0.0
     dropped: int = 0
     #: The furthest that `through` had come before a copy of the outbox set it back.
     highest: int = 0
-    #: Another store may have receipted its next records.
+    #: Another store may have receipted the next records, so a gap before them is no rollback.
     gap_expected: bool = False
-    #: When it first held its name, and when it lost it if it has.
+    #: When this outbox first held the sender's name, and when it lost the name to another.
     since: float = 0.0
     replaced: float | None = None
-    #: When its agent started, if that is one that greets the daemon.
+    #: When the agent started, if it has sent a greeting.
     started: float | None = None
-    #: For a scheduler agent that took over: how many of the records that it had by then are
-    #: still to come, and until when the one before it had reported.
+    #: For a scheduler agent that took over: how many of the records that it queued while waiting
+    #: are still to come, and the time up to which its predecessor had reported.
     backlog_left: int = 0
     predecessor_until: float = field(default=0.0, name="told_until")
 
 
 class SenderState(Struct, gc=False, omit_defaults=True):
-    """A sender's streams. The last is the present one."""
+    """One sender's cursors, by the stream id of each outbox. The last is the current one."""
 
     sender: Sender
     cursors: dict[str, Cursor] = field(default_factory=dict, name="streams")
-    #: When the present stream was last heard; null once it has said goodbye.
+    #: When the current outbox was last heard from; None after its goodbye.
     heard: float | None = None
-    #: Its agent's.
+    #: The agent's version of drmon.
     version: str | None = None
 
 
 @functools.lru_cache(2**17)
 def short_name(machine: str) -> str:
-    """For matching figures whose witnesses spell one host in two ways."""
+    """A host's name without domain or case, since two sources may spell it differently."""
     return machine.partition(".")[0].lower()

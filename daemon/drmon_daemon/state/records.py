@@ -1,4 +1,4 @@
-"""Applies the records and sampled tasks of an agent that holds its name."""
+"""Checks that a sender may send each of its records, and passes each to its handler."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -32,7 +32,7 @@ class Records:
         self._listings: dict[str, Listing] = {}
 
     def require_listing(self, sender: Sender) -> None:
-        """Some of a scheduler agent's records may be missing, so it must list everything."""
+        """Ask a scheduler agent to list everything, because some of its records may be missing."""
         if sender.kind is Kind.SCHEDULER:
             self._listings.pop(sender.name, None)
             self.cluster.schedulers[sender.name].listed = False
@@ -55,7 +55,10 @@ class Records:
         return own
 
     def apply(self, sender: Sender, records: Sequence[Report | None], now: float) -> None:
-        """None stands for an invalid record."""
+        """Apply records in order. None stands for an invalid record.
+
+        Consecutive task ends, or accounting lines, of one job are applied as a single change.
+        """
         cluster = self.cluster
         ended: list[TaskUsage] = []
         parts: list[reports.Accounting] = []
@@ -96,7 +99,7 @@ class Records:
         return owner is not None
 
     def _end_tasks(self, sender: Sender, tasks: list[TaskUsage], now: float) -> None:
-        """It empties the list."""
+        """Apply the ended tasks that have been collected, and empty the list."""
         offset = self.cluster.clock_offset(sender.name) if sender.kind is Kind.HOST else 0.0
         if sender.kind is Kind.SCHEDULER:
             tasks[:] = [task for task in tasks if not self._unmeasured.is_needless(task)]
@@ -189,7 +192,7 @@ def _is_own_end(sender: Sender, record: reports.JobGone | reports.Accounting) ->
 
 
 def _accounted_part(sender: Sender, record: Report | None) -> reports.Accounting | None:
-    """The record if it is of a task or a step, ends no attempt, and is this sender's to give."""
+    """The record, if it is the sender's accounting of a task or step and ends no attempt."""
     if isinstance(record, reports.Accounting) and record.end is None:
         return record if may_report(sender, record.job_id) else None
     return None

@@ -1,4 +1,8 @@
-"""Records that another store receipted never come again, so totals may lack tasks that ended."""
+"""Adjusts a state that was loaded after a restart, or restored from a backup.
+
+Agents delete a record once it is receipted. So after a restore, the records that the lost store
+receipted never come again, and totals may lack tasks that ended meanwhile.
+"""
 
 from drmon_daemon.state.cluster import Cluster
 
@@ -21,7 +25,7 @@ def note_restart(cluster: Cluster, now: float) -> None:
 
 
 def expect_gaps(cluster: Cluster) -> None:
-    """Another store has taken records, so a gap in an outbox's numbers shows no rollback."""
+    """Note that another store took records, so that gaps in their numbers prove no rollback."""
     for sender, sender_state in cluster.senders.items():
         for cursor in sender_state.cursors.values():
             cursor.gap_expected = True

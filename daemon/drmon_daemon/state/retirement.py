@@ -7,7 +7,7 @@ from drmon_schemas.topics import Kind, Sender
 
 
 def objection(cluster: Cluster, name: str) -> str | None:
-    """Why the host cannot be retired."""
+    """The reason why the host cannot be retired, if there is one."""
     host = cluster.hosts.get(name)
     if host is None:
         return "no machine has that name"
@@ -19,7 +19,7 @@ def objection(cluster: Cluster, name: str) -> str | None:
 
 
 def overdue(cluster: Cluster, silence_limit: float, now: float) -> set[str]:
-    """The hosts that have been silent for that long. Silence counts from the first call in it."""
+    """The hosts that have been silent for `silence_limit`, counted from when this first saw it."""
     names = set()
     for host in cluster.hosts.values():
         if host.silent and host.silent_since is None:
@@ -28,7 +28,8 @@ def overdue(cluster: Cluster, silence_limit: float, now: float) -> set[str]:
         elif host.silent_since is not None and now - host.silent_since >= silence_limit:
             names.add(host.name)
     for (kind, name), sender_state in cluster.senders.items():
-        # A host that the scheduler dropped after its agent's topics were cleared leaves only this.
+        # If a host's topics were cleared and the scheduler then dropped it, only its cursors
+        # remain.
         if kind is Kind.HOST and name not in cluster.hosts:
             if sender_state.heard is None:
                 sender_state.heard = now
@@ -49,7 +50,7 @@ def retire(cluster: Cluster, names: set[str], now: float) -> None:
 
 
 def _is_orphaned(job: Job, names: set[str]) -> bool:
-    """Only these hosts could have said how it ended."""
+    """Whether the job is unfinished, and only these hosts could have reported its end."""
     if job.state is None or job.ended_at is not None:
         return False
     if job.agent:

@@ -6,14 +6,15 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-#: Numbers with unlike strides are kept one by one, and this bounds the memory that they take.
+#: Ranges with different strides are stored number by number. This limits their memory.
 MAX_RANGES = 500_000
 
 
 class TaskMap(Struct, gc=False, omit_defaults=True):
-    #: Any two numbers differ by a multiple of it, so `1-99999:2` is one range. 0 until two differ.
+    #: Any two numbers differ by a multiple of the stride, so `1-99999:2` is one range. It is 0
+    #: until there are two numbers.
     stride: int = 0
-    #: The numbers from each edge up to the next have its mark. The last mark is null.
+    #: `marks[i]` covers the numbers from `edges[i]` up to the next edge. The last mark is None.
     edges: list[int] = []
     marks: list[str | None] = []
     counts: dict[str, int] = {}
@@ -35,7 +36,10 @@ class TaskMap(Struct, gc=False, omit_defaults=True):
     def set(
         self, numbers: list[range], mark: str, replacing: Collection[str | None] | None = None
     ) -> bool:
-        """Mark the numbers, or those that now have one of `replacing`. False if too many."""
+        """Mark the numbers, or only those whose mark is in `replacing`.
+
+        Returns False, and changes nothing, if that would take too many ranges.
+        """
         if not numbers:
             return True
         origin = self.edges[0] if self.edges else numbers[0].start

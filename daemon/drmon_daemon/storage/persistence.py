@@ -59,7 +59,7 @@ def _load_thing(cluster: Cluster, kind: str, body: bytes) -> None:
 
 
 def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) -> Commit:
-    """Copy the changes into rows, so that the state can move on while they are written."""
+    """Copy changes into rows, so that the state can move on while the rows are written."""
     commit = Commit(
         facts={"sequence": cluster.sequence, "jobCount": cluster.jobs.last_number},
         forgotten_jobs=changes.forgotten_jobs,
@@ -88,7 +88,7 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
         if retain:
             commit.topics.append(TopicRow(topic, event.sequence, expires, body))
     removed = [
-        # Or the broker would bring the host back at the daemon's next connection.
+        # A retired host's retained topics would bring it back at the daemon's next connection.
         *(topics.of(s, c) for s in changes.retired for c in (Channel.MACHINE, Channel.STATUS)),
         *(topics.job_state(owner, job_id) for owner, job_id in changes.abandoned_topics),
         *(topics.machine(name) for name in changes.hosts if name not in cluster.hosts),

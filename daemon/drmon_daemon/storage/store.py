@@ -172,7 +172,7 @@ class Reader:
         )
         return [body for job_id in job_ids for (body,) in self._execute(query, [job_id])]
 
-    def namesakes(self, job_id: str) -> list[bytes]:
+    def jobs_with_id(self, job_id: str) -> list[bytes]:
         query = "SELECT body FROM jobs WHERE job_id = ?"
         return [body for (body,) in self._execute(query, [job_id])]
 

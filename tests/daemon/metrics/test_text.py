@@ -25,10 +25,10 @@ def test_both_write_the_same_samples_scrape_after_scrape(monkeypatch, scrapes):
         keys, columns = list(rows), []
         for index, name in enumerate(("drmon_x_total", "drmon_y")):
             numbers = text.Numbers(Column(keys, [values[index] for values in rows.values()]))
-            list(numbers.spell())
+            list(numbers.encode())
             columns.append((Family(name, ("machine", "job_id"), "Help.", list), numbers))
         ours = samples(b"".join(writer.page(columns)))
         assert ours == samples(b"".join(text.by_library(f, n.column) for f, n in columns))
         known = sum(value is not None for values in rows.values() for value in values)
         assert len(ours) == sum(numbers.known for _, numbers in columns) == known
-        assert sum(map(len, writer._labels.values())) <= text.SLACK * len(rows)
+        assert sum(map(len, writer._labels.values())) <= text.PRUNE_AT * len(rows)

@@ -1,4 +1,4 @@
-"""Each attempt's use against its allocation: what was set aside for it, and what it used."""
+"""Compares what each attempt used with what was set aside for it."""
 
 from collections.abc import Iterator
 
@@ -31,9 +31,9 @@ class AttemptUse(Struct, gc=False):
     number: int
     attempt: Attempt
     start: float
-    #: Null while it lasts.
+    #: None while the attempt is running.
     finish: float | None
-    #: The time that `cpu_time` is as of.
+    #: When `cpu_time` was measured.
     measured: float
     stretches: list[Stretch]
     rates: list[Rates]
@@ -72,7 +72,7 @@ def memory_asked(planned: int | None, enforced: Limits | None) -> int | None:
 
 
 def least_declared(origins: Origins | None) -> Origin | None:
-    """Of the time and the memory that were set aside. Null if neither's origin is known."""
+    """The least explicit origin of the time and the memory set aside; None if both are unknown."""
     if origins is None:
         return None
     both = (
@@ -115,7 +115,7 @@ def attempt_uses(
 
 
 def _unscheduled(job: Job, usage: UsageTotals) -> Iterator[AttemptUse]:
-    """Hosts alone speak for it, so it has CPU time but no slots."""
+    """The use of a job that is known only from usage. It has CPU time but no slots."""
     if job.agent is None and (records := job.task_records.values()):
         start, seen = (
             min(record.began for record in records),
@@ -144,7 +144,7 @@ def _normalized(
         for task in usage.attempts[index].tasks
     ]
     placed = sum(seconds for seconds, rating in parts if rating)
-    # Otherwise an accounting record has CPU time that no host is known for.
+    # An accounting record may have CPU time that no rated host accounts for.
     if not placed or placed < 0.98 * cpu_time:
         return None
     weighted = sum(seconds * rating for seconds, rating in parts if rating)
@@ -164,7 +164,7 @@ def efficiency(job: Job, use: AttemptUse) -> Efficiency:
     if usable and (charged(use.rates, "awake", use.measured) or 0) >= SHORTEST_RUN:
         cpu = round((use.cpu_time or 0) / usable, 4)
     if use.peak.held and use.peak_is_exact and (bytes_asked := use.memory_asked):
-        # What was set aside before a resize is not kept.
+        # The memory set aside before a resize is not kept, so a resized attempt has no ratio.
         memory = None if use.attempt.earlier_sizes else round(use.peak.held / bytes_asked, 6)
     if job.end and use.attempt.end and (time_asked := use.wallclock_asked):
         wallclock = round(use.wallclock_used / max(1.0, time_asked), 6)

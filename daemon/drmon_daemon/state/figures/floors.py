@@ -1,4 +1,7 @@
-"""Which totals are floors. Only a source that supplied a figure can clear its mark."""
+"""Decides which totals are floors (lower bounds).
+
+A floor is marked by its name in `floors`. Only a source that gives the figure can clear the mark.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import compress
@@ -16,7 +19,7 @@ FIELDS = {
     Total.OOM_KILLS: "oom_kills",
     Total.THROTTLED_TIME: "throttled_time",
 }
-#: The totals in which tasks add up.
+#: The totals that are sums over tasks.
 SUMS: list[Total] = [total for total in FIELDS if total is not Total.PEAK_MEMORY]
 
 #: Two figures agree if they differ by no more than this part, or than the total's allowance.
@@ -31,13 +34,13 @@ def exceeds(total: Total, figure: float | None, other: float | None) -> bool:
 
 
 def states_exactly(usage: TaskUsage, total: Total, best: float | None) -> bool:
-    """Whether it gives that total with no mark, and `best`, from any source, does not refute it."""
+    """Whether `usage` gives this total with no mark, and no higher figure (`best`) refutes it."""
     own = getattr(usage, FIELDS[total])
     return own is not None and total not in marks(usage) and not exceeds(total, best, own)
 
 
 def marks(usage: TaskUsage) -> tuple[str, ...]:
-    """Where none are given, a record and a running task have whole counters, but not peaks."""
+    """A task's marks. By default, accounting and running tasks have exact sums but not peaks."""
     if usage.floors is not None:
         return usage.floors
     whole = usage.finish_time is None or usage.source == ACCOUNTING_SOURCE
@@ -45,12 +48,12 @@ def marks(usage: TaskUsage) -> tuple[str, ...]:
 
 
 def known(usage: TaskUsage, totals: Iterable[Total]) -> tuple[str, ...]:
-    """Those of the totals that it has a figure for."""
+    """The totals that `usage` has a figure for."""
     return tuple(total for total in totals if getattr(usage, FIELDS[total]) is not None)
 
 
 def of_task(merged: TaskUsage, records: Sequence[TaskRecord], *, live: bool) -> tuple[str, ...]:
-    """The marks on a task's figures, each of which is the largest that one of its runs gives."""
+    """The marks on a merged task, each of whose figures is the largest that any record gives."""
     return unless_stated(
         merged, [record.usage for record in records if is_up_to_date(record, live=live)]
     )
@@ -69,7 +72,10 @@ def unless_stated(merged: TaskUsage, sources: Sequence[TaskUsage]) -> tuple[str,
 
 
 def is_up_to_date(record: TaskRecord, *, live: bool) -> bool:
-    """A scheduler's samples lag, and a host's last one is not the end of a task that is over."""
+    """Whether a record is current.
+
+    A scheduler's samples lag, and an ended task needs a final one.
+    """
     if record.source is Source.HOST:
         return not record.usage.stale and (live or record.usage.finish_time is not None)
     return record.source is Source.ACCOUNTING

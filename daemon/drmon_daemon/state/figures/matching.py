@@ -153,7 +153,7 @@ def usage_of(record: Accounting, machine: str) -> TaskUsage:
     killed = record.step is not None and record.step.cause == SubState.MEMORY_LIMIT
     return TaskUsage(
         job_id=record.job_id,
-        # The store could not read back an id that the suffix had made too long.
+        # The id is cut, since the store could not read back one that the suffix made too long.
         task_id=record.task_id[: MAX_NAME - len(suffix)] + suffix,
         machine_name=machine,
         role=record.role,
@@ -176,12 +176,13 @@ def _task_key(usage: TaskUsage) -> tuple[str, str]:
 
 
 def _by_attempt(job: Job) -> dict[int, _Group]:
-    """An index past the known attempts is one that the scheduler has not reported yet."""
+    """Records by attempt index. An index past the known attempts is one not yet reported."""
     starts = _boundaries(job.attempts)
     groups: dict[int, _Group] = defaultdict(dict)
     for key, records in _executions(job):
         index = _attempt_of(job, records[-1], starts)
-        # One witness sees a task only once in an attempt.
+        # One source reports a task only once in an attempt, so a second record is a later
+        # attempt's.
         while (
             index in groups
             and key in groups[index]
@@ -201,7 +202,7 @@ def misses_by_attempt(job: Job) -> dict[int, list[MissedTask]]:
 
 
 def _executions(job: Job) -> list[tuple[tuple[str, str], list[TaskRecord]]]:
-    """Runs that different witnesses saw start together are one, and go to one attempt."""
+    """Group the records that different sources saw start together. Each group has one attempt."""
     executions = []
     latest: _Group = {}
     for record in sorted(job.task_records.values(), key=lambda record: record.began):
@@ -224,7 +225,7 @@ def _share_a_source(records: Iterable[TaskRecord], others: Iterable[TaskRecord])
 
 
 def _boundaries(attempts: list[Attempt]) -> list[float]:
-    """For each attempt, the time from which a task that starts is its own."""
+    """For each attempt, the time from which a starting task belongs to it."""
     starts = [-math.inf]
     for before, attempt in pairwise(attempts):
         if attempt.dispatch_time is not None:
@@ -248,8 +249,8 @@ def _attempt_of(job: Job, record: TaskRecord, starts: list[float]) -> int:
         # The recorded finish is rounded down, so a task can start within a second of it.
         over = here.finished is not None and record.began >= here.finished + 1
         return index + 1 if over and job.end is None else index
-    # Only a poll shows a whole allocation. A clock a little behind must not put a task on a host
-    # that its attempt did not have.
+    # A host's clock that is slightly behind must not put a task in an attempt that lacked the host.
+    # Only a poll shows all of an attempt's hosts.
     if here.dispatch_time is not None and record.began >= starts[index + 1] - TIME_TOLERANCE:
         machine = short_name(record.usage.machine_name)
         if machine in following[0].hosts and machine not in here.hosts:
@@ -281,7 +282,7 @@ def _attach_end(attempt: Attempt, group: _Group) -> TaskUsage | None:
 
 
 def _take_steps(group: _Group, attempt: int) -> list[StepRecord]:
-    """Remove the records of steps from an attempt's runs, and return them."""
+    """Remove the steps' accounting records from an attempt's group, and return them."""
     records = []
     for key in [key for key in group if key[1].endswith(STEP_SUFFIX)]:
         for record in group.pop(key):

@@ -1,4 +1,4 @@
-"""An attempt's peak memory: what it is known to have held, and what it cannot have passed."""
+"""Bounds an attempt's peak memory from below and from above."""
 
 from collections.abc import Container, Iterable, Mapping
 
@@ -65,7 +65,7 @@ def hosts_ceiling(by_host: Mapping[str, list[TaskRecord]], over: Container[int])
 
 
 def recorded_peak(record: TaskRecord, records: list[TaskRecord]) -> int | None:
-    """A scheduler's peak for the task of these runs, less the files that its host saw mapped."""
+    """A record's peak. A scheduler's is reduced by the files that the task's host saw mapped."""
     files = max(each.usage.mapped_files or 0 for each in records)
     peak = record.usage.peak_memory
     return peak if record.source is Source.HOST or not (peak and files) else max(0, peak - files)

@@ -1,6 +1,7 @@
 """The latest attempt's CPU and memory over time, in a bounded number of steps that widen.
 
-Each step has two 32-bit floats: CPU seconds, NaN if a host was away for it, and the most memory.
+Each step has two 32-bit floats: the CPU seconds used, and the most memory held. The CPU seconds are
+NaN if a host went unheard during the step.
 """
 
 import math
@@ -13,7 +14,7 @@ from drmon_schemas.jobs import JobSeries
 
 MAX_STEPS = 96
 LEAST_STEP = 1.0
-#: A host that is unheard for more intervals than this has left a gap.
+#: A host that is unheard for more than this many intervals leaves a gap in the series.
 GAP = 3
 _UNSEEN = -1.0
 _STEP = struct.Struct("ff")
@@ -25,7 +26,7 @@ def note_cpu(job: Job, seconds: float, since: float, until: float, interval: flo
     series, attempt = job.series, max(1, len(job.attempts))
     if series is None or series.attempt != attempt:
         start = since if until - since <= GAP * interval else until
-        # Two intervals, so that every step has a sample from every host.
+        # A step is two intervals long, so that it has a sample from every host.
         series = job.series = Series(attempt, start, max(LEAST_STEP, 2 * interval), bytearray())
     if until <= series.start:
         return
@@ -54,7 +55,7 @@ def note_memory(job: Job, memory: int, now: float) -> None:
 
 
 def _reach(series: Series, time: float) -> int:
-    """Make room for that time, and return its step."""
+    """Extend or coarsen the series to include that time, and return the index of its step."""
     while (index := int((time - series.start) / series.step)) >= MAX_STEPS:
         old, merged = array("f", series.cells + _BLANK), array("f")
         for i in range(0, len(old) - 2, 4):
@@ -84,7 +85,7 @@ def job_series(job: Job, uid: str) -> JobSeries:
 
 
 def busy_cpus(job: Job, coverage: SampleCoverage) -> float | None:
-    """In the last whole step of a job that has running tasks."""
+    """The CPUs that a running job kept busy in the last complete step."""
     if (series := _whole_series(job, coverage)) is None or (through := coverage.through()) is None:
         return None
     place = (_step_at(series, through) - 1) * _STEP.size
@@ -100,7 +101,7 @@ def _whole_series(job: Job, coverage: SampleCoverage) -> Series | None:
 
 
 def _step_at(series: Series, time: float) -> int:
-    """The steps before it are whole if every task has ended or has been read after this time."""
+    """The step of a time. Earlier steps are complete once every running task is read after it."""
     return int((time - series.start) // series.step)
 
 

@@ -1,4 +1,4 @@
-"""A job's steps, each from its tasks as hosts saw them and from its accounting record."""
+"""Builds a job's steps from the tasks that hosts saw and from the steps' accounting records."""
 
 import math
 from collections import defaultdict
@@ -22,7 +22,7 @@ _Key = tuple[int, str]
 def steps(
     job: Job, usage: UsageTotals, wanted: Callable[[_Key], bool] | None = None
 ) -> list[StepInfo]:
-    """By attempt: the named steps, such as the script's, and then the numbered ones."""
+    """The steps, by attempt: first the named ones, such as the script's, and then the numbered."""
     members: dict[_Key, list[TaskUsage]] = defaultdict(list)
     for number, attempt in enumerate(usage.attempts, 1):
         for task in attempt.tasks:
@@ -45,18 +45,24 @@ def steps(
 
 
 def _whole_step(key: _Key) -> _Key:
-    """Without the component of a heterogeneous step, which a host that missed it cannot tell."""
+    """The key without a heterogeneous step's component, which a host that missed it cannot know."""
     return key[0], key[1].partition("+")[0]
 
 
 def _order(step: StepInfo) -> tuple[int, bool, int, str]:
-    """Steps are numbered as they start. Their times, by two sources, differ by a second."""
+    """Steps are numbered as they start.
+
+    Start times would not do: two sources differ by a second.
+    """
     number = step.step_id.partition("+")[0]
     return step.attempt, number.isdecimal(), len(number) * number.isdecimal(), step.step_id
 
 
 def failed_steps(job: Job, usage: UsageTotals) -> list[StepInfo]:
-    """Kills for memory first. Any other failure of the script's own step is the job's."""
+    """The failed steps, memory kills first.
+
+    Other failures of the script's step count as the job's.
+    """
     suspects = {
         (number, task.step_id)
         for number, attempt in enumerate(usage.attempts, 1)
@@ -80,7 +86,7 @@ def failed_steps(job: Job, usage: UsageTotals) -> list[StepInfo]:
 
 
 def _ended_with_job(job: Job, step: StepInfo) -> bool:
-    """Whether whatever ended its attempt, such as a cancellation or a requeue, also ended it."""
+    """Whether the step was ended by what ended its attempt, such as a cancellation or a requeue."""
     attempt = job.attempts[step.attempt - 1] if step.attempt <= len(job.attempts) else Attempt()
     stopped = attempt.end and attempt.end.end and attempt.end.end.cause
     if not stopped or step.cause == SubState.MEMORY_LIMIT:
@@ -89,7 +95,7 @@ def _ended_with_job(job: Job, step: StepInfo) -> bool:
 
 
 def signs_of_memory_kills(job: Job) -> int:
-    """A count that rises when a task or a step that has ended turns out to have had one."""
+    """The number of ended tasks and steps that show a memory kill."""
     return sum(
         bool(record.usage.oom_kills and record.usage.finish_time is not None)
         or bool(record.step and record.step.cause == SubState.MEMORY_LIMIT)
@@ -153,7 +159,7 @@ def _step(
     cause = None if running else SubState.MEMORY_LIMIT if kills else _cause(facts)
     ended = JobState.FAILED if cause else JobState.DONE if facts.exit_status == 0 else None
     figures = {Total.CPU_TIME: cpu_time, Total.PEAK_MEMORY: peak, Total.OOM_KILLS: kills}
-    # A host's times are finer, but only the record's are of the tasks that no host saw.
+    # Hosts' times are finer, but only the step's record covers the tasks that no host saw.
     timed = tasks if whole and (running or all(t.finish_time for t in tasks)) else parts
     return StepInfo(
         step_id=step_id,
@@ -182,7 +188,10 @@ def _own_cpu_time(task: TaskUsage) -> float | None:
 def _hosts_saw_all(
     job: Job, usage: UsageTotals, attempt: int, tasks: list[TaskUsage], facts: StepFacts
 ) -> bool:
-    """With no record to count its tasks, a step may have had some on any host that was unseen."""
+    """Whether hosts saw all the step's tasks.
+
+    With no record to count them, all hosts must be watched.
+    """
     if not tasks or job.overflowed:
         return False
     if facts.task_count and any(task.role is Role.SLAVE for task in tasks):
@@ -193,14 +202,14 @@ def _hosts_saw_all(
 
 
 def _outcome(job: Job, attempt: int, tasks: list[TaskUsage], *, whole: bool) -> StepFacts:
-    """That of its worst task. The script's step ends as its attempt does."""
+    """How a step with no record ended: as its worst task or, for the script, as its attempt."""
     record = job.attempts[attempt - 1].end if attempt <= len(job.attempts) else None
     if tasks[0].role is Role.MASTER and record and (end := record.end):
-        told = StepFacts(
+        reported = StepFacts(
             exit_status=end.exit_status, terminating_signal=end.terminating_signal, cause=end.cause
         )
-        if told.cause or not _says_how(tasks):
-            return told
+        if reported.cause or not _says_how(tasks):
+            return reported
     worst = max(tasks, key=lambda task: (bool(task.terminating_signal), task.exit_status or 0))
     if _failed(worst) or (whole and _says_how(tasks)):
         return StepFacts(exit_status=worst.exit_status, terminating_signal=worst.terminating_signal)

@@ -1,6 +1,6 @@
-"""An attempt's allocation over time: its sizes, cut where it was suspended.
+"""An attempt's allocation over time, as stretches that are cut at each resize and suspension.
 
-Where a scheduler counts suspended time, that sum stands, and polls only show where it lay.
+Where a scheduler counts suspended time, its sum is used, and polls show only when that time fell.
 """
 
 import math
@@ -16,31 +16,31 @@ from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.jobs import AttemptInfo, Stretch
 from drmon_schemas.reports import SUSPENDED_TIME, Accounting, JobReport
 
-#: Gang scheduling suspends a job without end. Past these, the oldest two are joined.
+#: Gang scheduling can suspend a job without end. Beyond these limits the oldest entries are joined.
 MAX_PAUSES = MAX_SIZES = 50
 #: An attempt that is followed from its start is first polled within this many seconds.
 _FIRST_POLL = 30.0
 
 
 class Rates(Struct, gc=False, array_like=True):
-    """What a stretch is charged for each second."""
+    """What a stretch is charged for each second. The store saves it with each attempt's row."""
 
     start: float
     finish: float | None
     slots: float | None
-    #: The slots that it could have kept busy.
+    #: The slots that the job could have kept busy.
     usable: float | None
     gpus: float | None
-    #: The part of the time in which it is not suspended.
+    #: The part of the stretch in which the job is not suspended.
     awake: float
 
 
 def note_poll(attempt: Attempt, before: JobReport | None, report: JobReport, time: float) -> None:
-    """Call it while the attempt still has the size that the poll before showed."""
+    """Apply a poll's size and suspension. The attempt must still have the previous poll's size."""
     pauses, suspended = attempt.pauses, report.job_state is JobState.SUSPENDED
     stayed = suspended and before is not None and before.job_state is JobState.SUSPENDED
     if attempt.polled_from is None and pauses and stayed:
-        # Suspended on both sides of a gap in the polls, it is taken to have stayed so.
+        # A job that is suspended on both sides of a gap in the polls is taken to have stayed so.
         attempt.pauses = [*pauses[:-1], replace(pauses[-1], finish=None)]
     attempt.polled_from = attempt.polled_from or time
     if attempt.end is None or attempt.slots is None:
@@ -49,7 +49,10 @@ def note_poll(attempt: Attempt, before: JobReport | None, report: JobReport, tim
 
 
 def note_gap(attempt: Attempt, since: float) -> None:
-    """Polls have stopped. Unless the scheduler counts suspensions, one is known only up to then."""
+    """Note that polls stopped at `since`.
+
+    An open pause ends there, unless the scheduler counts it.
+    """
     if _is_counted(attempt):
         return
     attempt.polled_from, pauses = None, attempt.pauses
@@ -109,13 +112,14 @@ def _note_suspension(attempt: Attempt, report: JobReport, time: float) -> None:
 
 
 def note_end(attempt: Attempt, record: Accounting) -> None:
-    """The scheduler's books overrule what polls made of sizes and suspensions."""
+    """Apply an end record, whose sizes and suspended time overrule those inferred from polls."""
     if recorded := record.job:
         counted = record.suspended_time if recorded.suspension_frees_slots else None
         counted = counted or recorded.suspended_time
         # Slurm dates the end of a suspended job at its suspension, which then has no length.
         overrules = attempt.frees_slots and record.suspended_time is not None
-        # A requeue that only polls noticed does not tell of the suspension that it ended.
+        # The record of a requeue that only polls noticed lacks the suspension that the requeue
+        # ended.
         lacking = attempt.suspension_counted is not None and record.suspended_time is None
         if overrules or (counted and not lacking):
             attempt.suspended_time, attempt.suspension_counted = counted, None
@@ -140,7 +144,10 @@ def note_end(attempt: Attempt, record: Accounting) -> None:
 
 
 def _has_shrunk(attempt: Attempt, recorded: JobReport) -> bool:
-    """Whether its end record has fewer hosts and slots than the last poll, which dates nothing."""
+    """Whether the end record has fewer hosts and slots than the last poll.
+
+    It does not say since when.
+    """
     hosts, before = (
         {share.machine_name for share in shares}
         for shares in (recorded.allocated_machines, attempt.machines)
@@ -149,7 +156,7 @@ def _has_shrunk(attempt: Attempt, recorded: JobReport) -> bool:
 
 
 def _with_polled_slots(size: Stretch, polled: list[Stretch]) -> Stretch:
-    """A record names a size's hosts, but may lack its slots on each."""
+    """Fill in the slots on each host from polls, since a record may name only the hosts."""
     names = {share.machine_name for share in size.machines}
     for seen in polled:
         if seen.slots == size.slots and names in (set(), {s.machine_name for s in seen.machines}):
@@ -160,7 +167,10 @@ def _with_polled_slots(size: Stretch, polled: list[Stretch]) -> Stretch:
 def span(
     job: Job, index: int, info: AttemptInfo | None = None
 ) -> tuple[float, float | None] | None:
-    """When an attempt had its allocation, with no finish while it does. Null if that is unknown."""
+    """When an attempt held its allocation; None if unknown.
+
+    The finish is None while it still does.
+    """
     attempt = job.attempts[index]
     start = (info.start_time if info else attempt.started) or attempt.dispatch_time
     last = index == len(job.attempts) - 1
@@ -174,7 +184,7 @@ def span(
 
 
 def slots_of(attempt: Attempt) -> int | None:
-    """In its latest size."""
+    """The attempt's slots, in its latest size."""
     return attempt.slots or total_slots(share.slots for share in attempt.machines) or None
 
 
@@ -185,12 +195,12 @@ def time_off_limit(attempt: Attempt, now: float) -> float:
 
 
 def suspensions_are_known(attempt: Attempt, start: float) -> bool:
-    """Whether the scheduler counts them, or polls have followed the attempt from its start."""
+    """Whether the scheduler counts suspensions, or polls have followed the whole attempt."""
     return _is_counted(attempt) or (attempt.polled_from or math.inf) <= start + _FIRST_POLL
 
 
 def _is_counted(attempt: Attempt) -> bool:
-    """A record may know of only some kinds of suspension, and then marks its sum as a floor."""
+    """Whether the scheduler counts all suspensions. A record that knows only some marks a floor."""
     end = attempt.end
     if end and end.suspended_time is not None and SUSPENDED_TIME not in end.floors:
         return True
@@ -198,7 +208,7 @@ def _is_counted(attempt: Attempt) -> bool:
 
 
 def stretches(attempt: Attempt, start: float, finish: float | None, now: float) -> list[Stretch]:
-    """Those of an attempt with this span."""
+    """The stretches of an attempt that has this start and finish."""
     present = Stretch(
         start=start,
         finish=finish,
@@ -242,7 +252,7 @@ def _cut(size: Stretch, begin: float, end: float, pauses: list[Pause]) -> Iterat
 
 
 def _spread(pieces: list[Stretch], total: float) -> list[Stretch]:
-    """Make their suspended times add up to the scheduler's sum."""
+    """Adjust the pieces' suspended times so that they add up to the scheduler's sum."""
     placed = sum(piece.suspended_time for piece in pieces)
     if total < placed:
         return [replace(p, suspended_time=p.suspended_time * total / placed) for p in pieces]
@@ -259,7 +269,7 @@ def _length(stretch: Stretch, now: float) -> float:
 
 
 def rates(attempt: Attempt, own: Iterable[Stretch], now: float) -> list[Rates]:
-    """`own` is the attempt's stretches as of now."""
+    """The rates of each of the attempt's stretches (`own`), as of now."""
     asked = 1 - min(1.0, attempt.spare_slots / (slots_of(attempt) or 1))
     found = []
     for stretch in own:
@@ -282,7 +292,7 @@ def rates(attempt: Attempt, own: Iterable[Stretch], now: float) -> list[Rates]:
 def charged(
     own: Iterable[Rates], name: str, until: float, since: float = -math.inf
 ) -> float | None:
-    """One of the rates times how long it held in that range. Null if it is not known there."""
+    """The rate called `name`, integrated over a time range; None if it is unknown for any of it."""
     total = 0.0
     for each in own:
         stop = until if each.finish is None else min(until, each.finish)

@@ -262,7 +262,7 @@ def _unseen(job: Job, matched: MatchedAttempt, tasks: list[TaskUsage]) -> list[s
 
 
 def _lack_steps(tasks: list[TaskUsage], steps: list[TaskUsage]) -> bool:
-    """Whether records show CPU time that hosts have charged to no task."""
+    """Whether steps' records show CPU time that hosts have charged to no task."""
     total, named = _cpu_time(tasks) or 0, {task.step_id for task in tasks}
     unseen = _cpu_time([step for step in steps if step.step_id not in named]) or 0
     moved = known_sum(task.unattributed_cpu_time for task in tasks) or 0
@@ -281,9 +281,9 @@ def _short_sums(
     watched: bool,
     seen: bool,
 ) -> frozenset[str]:
-    """The attempt's sums that neither its tasks together nor its own record give exactly."""
+    """The attempt's sums that neither its tasks together nor its end record give exactly."""
     end = attempt.end
-    # Where each task has a record of its own, the last one shows that none is missing.
+    # Where each task has its own accounting record, the end record shows that none is missing.
     listed = seen and end is not None and end.scope is not Scope.ATTEMPT and summary is None
     listed = listed and not job.overflowed and (not attempt.records_lost or _accounted(attempt))
     short = floors.lacking(tasks) if watched or listed else set(floors.SUMS)
@@ -302,7 +302,7 @@ def _never_started(attempt: Attempt) -> bool:
 
 
 def _accounted(attempt: Attempt) -> bool:
-    """Its end record covers all of its tasks."""
+    """Whether the attempt's end record covers all of its tasks."""
     end = attempt.end
     if end is None or end.cpu_time is None or Total.CPU_TIME in end.floors:
         return False
@@ -314,7 +314,8 @@ def _counted_parts(
 ) -> list[TaskUsage]:
     """Figures that add up to the attempt's total.
 
-    A step's record is not set against its own tasks, since a host may charge its use to others.
+    Steps' records are compared with the tasks only in total, since a host may charge one step's
+    usage to another step's task.
     """
     if steps:
         summed = _at_least(replace(steps[0], **dict.fromkeys(_RECORDED)), steps)

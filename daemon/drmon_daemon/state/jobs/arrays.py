@@ -1,4 +1,7 @@
-"""Keeps an array's own record in step with its tasks. That record is also its remainder."""
+"""Keeps an array's own record in step with its tasks.
+
+That record is also the array's remainder: the job that stands for its waiting tasks.
+"""
 
 from collections.abc import Iterable
 
@@ -22,12 +25,12 @@ from drmon_schemas.reports import JobReport
 from drmon_schemas.task_ids import task_ranges
 from drmon_schemas.topics import Sender
 
-#: Changes of its tasks republish an array at most this often. Its end is published at once.
+#: Changes to tasks republish their array at most this often. Its end is published at once.
 ANNOUNCE_EVERY = 10.0
 
 
 def record_for(same_id: Iterable[Job], report: JobReport) -> Job | None:
-    """Among the jobs with its array's id, the record of the array that the report is part of."""
+    """The record of the array that a report belongs to, among the jobs with the array's id."""
     records = [job for job in same_id if job.array]
     newest_first = (job for job in reversed(records) if not _is_another(job, report))
     return next((job for job in newest_first if not _predates(job, report)), None)
@@ -63,7 +66,7 @@ def _predates(record: Job, report: JobReport) -> bool:
 
 
 def new_record(cluster: Cluster, sender: Sender | None, report: JobReport, now: float) -> Job:
-    """For an array that is first heard of with no remainder: it starts out emptied."""
+    """Create the record of an array that is first reported with no remainder. It starts emptied."""
     assert report.array_job_id
     reused = any(job.array for job in cluster.jobs.with_id(report.array_job_id))
     record = cluster.jobs.create(report.array_job_id, now)
@@ -103,14 +106,14 @@ def _array_of(cluster: Cluster, record: Job, now: float) -> Array:
 
 
 def note_waiting(cluster: Cluster, record: Job, now: float) -> None:
-    """A poll has shown the remainder."""
+    """Update the array's tasks and size from a poll of its remainder."""
     report, array = record.report, _array_of(cluster, record, now)
     assert report
     numbers = _waiting(report)
     if not (numbers and array.tasks.set(numbers, UNREPORTED, [None])):
-        told = array.numbered - array.tasks.count([UNREPORTED])
+        reported = array.numbered - array.tasks.count([UNREPORTED])
         array.least_size = max(array.least_size, array.departed + report.task_count)
-        array.listed_size, array.departed = told + report.task_count, told
+        array.listed_size, array.departed = reported + report.task_count, reported
 
 
 def _waiting(report: JobReport) -> list[range]:
@@ -119,7 +122,7 @@ def _waiting(report: JobReport) -> list[range]:
 
 
 def note_remainder(cluster: Cluster, record: Job, now: float) -> None:
-    """Call it after any change to a job that is an array's remainder."""
+    """Update the array after any change to its remainder."""
     report = record.report
     assert report
     array = _array_of(cluster, record, now)
@@ -141,14 +144,14 @@ def _note_cancelled_remainder(record: Job, numbers: list[range]) -> None:
     if not (numbers and array.tasks.set(numbers, DROPPED, [None, UNREPORTED])):
         array.unnumbered_dropped = record.report.task_count
     _note_finish(array, record.end.finish_time)
-    # Other records may tell of the same tasks, so `count_dropped` counts them in its place.
+    # Other records may report the same tasks, so only `count_dropped` counts them as failed.
     if record.counted & Counted.END:
         array.counted += record.report.task_count
     record.counted |= Counted.END.value
 
 
 def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
-    """Call it after any change to an array's task. It returns the record, if that has changed."""
+    """Update the array after any change to a task. Return the array's record if that changed."""
     report = task.report
     assert report and report.array_job_id
     joins = task.in_array is None
@@ -166,11 +169,11 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
     if joins and record.emptied:
         _fill_in(cluster, record, report)
     if report.array_task_ids is not None:
-        # The array has them now, and they may be long.
+        # The array now has the task ids, which can be long, so the task need not keep them.
         task.report = replace(report, array_task_ids=None)
     if (number := report.array_task_id) is not None:
         old = array.tasks.mark_of(number)
-        # A task that is requeued after its end has a second job, which speaks for it from then on.
+        # A task that is requeued after its end gets a second job, which then sets its mark.
         superseded = any(
             other.number > task.number
             and other.in_array == task.in_array
@@ -182,7 +185,7 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
             changed = array.tasks.set([range(number, number + 1)], mark)
             array.departed += old in (None, UNREPORTED) and task.polled and task.ended_at is None
             if mark == NEVER_RAN and array.counted > dropped(record):
-                # The array has counted it already.
+                # The array has already counted this task as failed.
                 array.counted -= 1
                 task.counted |= Counted.END.value
     if task.attempts and (start := task.attempts[0].started or task.attempts[0].dispatch_time):
@@ -190,7 +193,7 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
     _note_finish(array, task.end.finish_time if task.end else None)
     if not changed:
         return None
-    # The poll that takes a task from the remainder also changes that, and so announces both.
+    # The poll that takes a task out of the remainder changes the remainder too, and announces both.
     _touch(
         cluster, record, now, announce=not (joins and mark in UNFINISHED and record.gone_at is None)
     )
@@ -198,7 +201,7 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
 
 
 def _fill_in(cluster: Cluster, record: Job, report: JobReport) -> None:
-    """A record that was made from a list of cancelled tasks lacks what any task tells."""
+    """Fill in the name and owner of a record that was made from a list of cancelled tasks."""
     own = record.report
     assert own
     if record.state and own.job_owner is None and report.job_owner:
@@ -222,13 +225,13 @@ def _mark(task: Job) -> str:
         return ERROR if task.report.job_sub_state == SubState.ERROR else task.state
     if task.state is JobState.UNDETERMINED:
         return LOST
-    # One that was requeued after its end has run, though as an earlier job.
+    # A task that was requeued after its end has run, though as an earlier job.
     ran = task.attempts or task.task_records or task.report.drms_specific.get("restarts")
     return task.state if ran else NEVER_RAN
 
 
 def _note_facts(array: Array, report: JobReport) -> bool:
-    """True if the array's size has become known."""
+    """Note a report's submission time and declared tasks. Return True if the declaration is new."""
     array.latest_submission = max(array.latest_submission, report.submission_time or 0)
     if report.array_task_ids in (None, array.declared):
         return False
@@ -261,13 +264,17 @@ def _touch(cluster: Cluster, record: Job, now: float, *, announce: bool = True) 
 
 
 def has_no_active_tasks(record: Job) -> bool:
-    """No task of it is known to wait or run."""
+    """Whether none of the array's tasks is known to be waiting or running."""
     assert record.array
     return record.ended_at is not None and not record.array.tasks.count(UNFINISHED)
 
 
 def has_ended(cluster: Cluster, record: Job, now: float) -> bool:
-    """Unless every task is accounted for, one may have run between two polls and be told late."""
+    """Whether the array has ended.
+
+    Unless every task is accounted for, this waits out the grace period: a task may have run between
+    two polls, and be reported late.
+    """
     array = record.array
     assert array
     if not has_no_active_tasks(record):
@@ -278,7 +285,7 @@ def has_ended(cluster: Cluster, record: Job, now: float) -> bool:
 
 
 def is_due(cluster: Cluster, record: Job, now: float) -> bool:
-    """Whether subscribers should hear of the array now."""
+    """Whether the array should be announced now."""
     array = record.array
     assert array
     if has_ended(cluster, record, now) != (array.ended_at is not None):
@@ -293,7 +300,7 @@ def dropped(record: Job) -> int:
 
 
 def count_dropped(cluster: Cluster, record: Job) -> tuple[str, str] | None:
-    """As `outcomes.count`, for an array's never-started tasks that have no job of their own."""
+    """Count as failed the cancelled tasks that have no job. Return the account that changed."""
     if (array := record.array) is None:
         return None
     more = dropped(record) - array.counted

@@ -18,12 +18,12 @@ from drmon_schemas.enums import PLACED, SubState
 from drmon_schemas.reports import Accounting, AttemptEnd, JobReport
 from drmon_schemas.resources import SI00_PER_HS06, Limits, SlotInfo
 
-#: A job that runs on a timetable is requeued without end.
+#: Limits placeholder attempts, since a job that runs on a timetable is requeued without end.
 MAX_UNSEEN_ATTEMPTS = 100
 
 
 def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> None:
-    """Call it while `job.report` is still the previous one. `polled` is the poll's own time."""
+    """Apply a poll that was made at `polled`. `job.report` must still be the previous report."""
     if report.restarted and not job.attempts:
         job.attempts.append(Attempt(left=now))
     if report.job_state not in PLACED:
@@ -55,7 +55,7 @@ def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> 
 
 
 def _add_unseen(job: Job, report: JobReport | None, now: float) -> None:
-    """Stand-ins for attempts that the scheduler has counted, but that nothing has shown."""
+    """Add placeholders for attempts that the scheduler has counted but that nothing has shown."""
     counted = min(report.earlier_attempts if report else 0, MAX_UNSEEN_ATTEMPTS)
     job.attempts.extend(Attempt(left=now) for _ in range(counted - len(job.attempts)))
 
@@ -73,7 +73,7 @@ def _polled_attempt(job: Job, report: JobReport) -> Attempt | None:
     if last.left is not None or not _on_master(last, _master(report.allocated_machines)):
         return None
     if last.end is None:
-        # A scheduler stamps a job anew each time that it tries to deliver it.
+        # A scheduler sets a new dispatch time each time that it tries to deliver a job.
         delivering = job.report and job.report.job_sub_state == SubState.STARTING
         same_flag = job.report and job.report.restarted == report.restarted
         return last if dispatched is None or (delivering and same_flag) else None
@@ -85,7 +85,7 @@ def _polled_attempt(job: Job, report: JobReport) -> Attempt | None:
 
 
 def _recorded_attempt(job: Job, dispatched: float | None) -> Attempt:
-    """Of an ended job's attempts that no poll showed, the one that a late poll shows."""
+    """The attempt that a late poll shows, among those of an ended job that no poll has shown."""
     for attempt in job.attempts:
         started = attempt.started
         if attempt.dispatch_time is None and started and dispatched and dispatched <= started:
@@ -101,7 +101,7 @@ def _enforced(known: Limits | None, report: JobReport) -> Limits | None:
 
 
 def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt | None:
-    """Close the attempt that a record ends, and return it; null if the record is a repeat."""
+    """Close the attempt that a record ends, and return it; None if the record is a repeat."""
     end = replace(record, job=None)
     if any(attempt.end == end for attempt in job.attempts):
         return None
@@ -118,7 +118,7 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
     else:
         candidates = [a for i, a in enumerate(attempts) if _may_be(a, attempts[i + 1 :], ended)]
         if record.machine_name is None:
-            # With no host to go by, a dispatch that came to nothing is the last choice.
+            # With no host to go by, a dispatch that was taken back is the last choice.
             void = _taken_back(job)
             candidates.sort(key=lambda a: id(a) in void)
     if candidates:
@@ -154,7 +154,7 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
 
 
 def _taken_back(job: Job) -> set[int]:
-    """The `id` of each attempt that was only a dispatch."""
+    """The `id` of each attempt that was dispatched but taken back before it ran."""
     return {id(a) for a, after in pairwise(job.attempts) if _was_taken_back(job, a, after)}
 
 
@@ -174,7 +174,7 @@ def _was_taken_back(job: Job, attempt: Attempt, following: Attempt) -> bool:
 
 
 def _named_attempt(job: Job, record: Accounting, dispatched: float, now: float) -> Attempt:
-    """The attempt of that dispatch time: a known one, a stand-in, or a new one in its place."""
+    """The attempt with that dispatch time: a known one, a placeholder, or a newly inserted one."""
     attempts = job.attempts
     times = [(i, a.dispatch_time) for i, a in enumerate(attempts) if a.dispatch_time is not None]
     for index, _ in times:
@@ -196,15 +196,15 @@ def _named_attempt(job: Job, record: Accounting, dispatched: float, now: float) 
 
 
 def _is_repeated_end(attempt: Attempt, record: Accounting) -> bool:
-    """A job has one final end, so a second with the same start is the first in other words."""
-    told = attempt.end
-    if not (told and told.end and told.end.final):
+    """Whether a record repeats the final end. A job has only one, however the two are worded."""
+    reported = attempt.end
+    if not (reported and reported.end and reported.end.final):
         return False
-    return told.start_time == record.start_time and _on_master(attempt, record.machine_name)
+    return reported.start_time == record.start_time and _on_master(attempt, record.machine_name)
 
 
 def _merged(old: Accounting, new: Accounting) -> Accounting:
-    """Totals are the larger of the two. Of the rest, what was said first stands."""
+    """Merge two records of one end. Each total is the larger; otherwise the first record wins."""
     assert old.end and new.end
     # Where only a requeue was noticed, its time is an upper bound.
     finishes = [time for time in (old.finish_time, new.finish_time) if time is not None]
@@ -244,7 +244,7 @@ def _says_how(end: AttemptEnd) -> bool:
 
 def _may_be_last(attempt: Attempt, ended: Attempt) -> bool:
     assert ended.end
-    # Times are no test here: the record's are by a node's clock, which may be far off.
+    # Start and finish are not compared: they are by a node's clock, which may be far off.
     sent = attempt.dispatch_time is not None and attempt.dispatch_time == ended.recorded_dispatch
     # A job whose delivery is slow can show as waiting again, and then run as it was dispatched.
     still_open = attempt.end is None and (attempt.left is None or sent)
@@ -262,7 +262,7 @@ def _may_be(attempt: Attempt, later: list[Attempt], ended: Attempt) -> bool:
 
 
 def _position(attempts: list[Attempt], ended: Attempt) -> int:
-    """An attempt that no poll showed comes before any that still waits for its own record."""
+    """Where to insert an attempt that no poll showed: before one that still awaits its record."""
     last = attempts[-1] if attempts else None
     if last and last.end is None and (ended.finished is None or _ended_before(ended, last)):
         return len(attempts) - 1

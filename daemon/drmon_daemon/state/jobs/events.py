@@ -1,4 +1,4 @@
-"""Turns a change to a job into its state, its events and the topics that it outdates."""
+"""Derives a job's state and events from each change, and notes the topics to republish."""
 
 import contextlib
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from drmon_schemas.enums import PLACED, Event, JobState, SubState
 from drmon_schemas.jobs import JobEvent, StateChange
 
 MAX_STATE_CHANGES = 50
-#: An event leaves out a list of task numbers that has more characters. The API has it whole.
+#: An event leaves out a list of task numbers that is longer than this. The API still has it.
 LONGEST_TASK_LIST = 65_536
 _REQUEUED = {JobState.QUEUED: JobState.REQUEUED, JobState.QUEUED_HELD: JobState.REQUEUED_HELD}
 
@@ -37,7 +37,8 @@ class _Snapshot(NamedTuple):
     dispatch: tuple[float | None, list[str]] | None
     slots: dict[str, int | None]
     reservation_id: str | None
-    #: What subscribers hear about. Usage counts only after the end, and staleness never.
+    #: The attributes whose change is an event. Usage counts only after the end; staleness never
+    #: does.
     attributes: tuple[object, ...]
 
 
@@ -89,10 +90,13 @@ def changing(cluster: Cluster, job: Job, now: float, *, tasks_only: bool = False
 
 
 def update_array(cluster: Cluster, record: Job | None, now: float) -> None:
-    """After a change to its tasks. Only its end, or its return, is announced at once."""
+    """Update an array's record after one of its tasks changed.
+
+    Only the array's end, or its reopening, is announced at once.
+    """
     if record is None or record.array is None:
         return
-    # A remainder that left the queue before any task was heard of was not lost, but emptied.
+    # A remainder that vanished before any task was reported was not lost: its tasks all started.
     emptied = not record.has_tasks and record.gone_at and record.state is not JobState.FAILED
     record.has_tasks = True
     if emptied or arrays.has_ended(cluster, record, now) != (record.array.ended_at is not None):
@@ -113,7 +117,7 @@ def _state(job: Job) -> JobState | None:
 
 
 def _has_run(job: Job) -> bool:
-    """A start that failed unseen does not count: the job never appeared to leave the queue."""
+    """Whether the job was seen to run. A start that failed between two polls does not count."""
     return any(
         attempt.dispatch_time is not None
         or not (attempt.end and attempt.end.end and attempt.end.end.cause == SubState.START_FAILED)
@@ -189,7 +193,7 @@ def _announce(
 
 
 def _topic_id(job: Job) -> str:
-    """An array's id is the whole array's, even where one task runs under it."""
+    """An array's id is the topic of the whole array, even where one task runs under that id."""
     return (
         f"{job.job_id}_{job.report.array_task_id}"
         if job.report and runs_under_array_id(job)

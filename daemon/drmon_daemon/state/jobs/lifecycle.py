@@ -1,4 +1,4 @@
-"""What a job's authority says of it: polls, departures and accounting records."""
+"""Applies an agent's reports on a job: polls, departures and accounting records."""
 
 from msgspec.structs import replace
 
@@ -62,7 +62,10 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
 
 
 def _listed(cluster: Cluster, job_id: str) -> Job | None:
-    """A poll that a record overtook can show an array's remainder after its last task's end."""
+    """The job that a departure is about: the newest unfinished one, or else the newest.
+
+    A poll that a record overtook can show an array's remainder after its last task's end.
+    """
     named = [job for job in reversed(cluster.jobs.with_id(job_id)) if job.state]
     return next((job for job in named if job.ended_at is None), named[0] if named else None)
 
@@ -82,10 +85,10 @@ def tasks_cancelled(cluster: Cluster, sender: Sender, record: TasksCancelled, no
 
 
 def review_arrays(cluster: Cluster, now: float) -> None:
-    """Announce what has gathered, and end the arrays of which no more word has come."""
+    """Announce arrays' pending changes, and end the arrays whose grace period has passed."""
     for record in cluster.jobs.open_arrays():
         if record.array and record.array.ended_at is None and cluster.agent_is_silent(record):
-            # Its tasks' records may be waiting in an outbox, so the grace period starts again.
+            # The tasks' records may be waiting in an outbox, so the grace period starts again.
             record.array.changed_at = now
         if arrays.is_due(cluster, record, now):
             with changing(cluster, record, now):
@@ -112,7 +115,7 @@ def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float)
 
 
 def give_up(cluster: Cluster, job: Job, now: float) -> None:
-    """The job vanished, and the grace period brought no record of its end."""
+    """End a job that vanished, and whose end record did not come within the grace period."""
     with changing(cluster, job, now):
         _end_job(job, _end_of_vanished(job), now)
 
@@ -135,18 +138,18 @@ def _job_named(cluster: Cluster, job_id: str, report: JobReport | None, now: flo
     if newest and report and newest.ended_at is None:
         if None in (newest.owner, report.job_owner) or newest.owner == report.job_owner:
             return newest
-        # Jobs do not change hands: the old one ended unseen.
+        # A job never changes its owner, so the old job must have ended unseen.
         give_up(cluster, newest, now)
     return cluster.jobs.create(job_id, now)
 
 
 def _is_last_task(job: Job, report: JobReport) -> bool:
-    """The report is of an array's last task, which runs under the id of the array's remainder."""
+    """Whether a report is of an array's last task, which runs under the id of the remainder."""
     return bool(job.report and job.report.array_remainder and report.array_task_id is not None)
 
 
 def _last_task(cluster: Cluster, remainder: Job, now: float) -> Job:
-    """Empty the remainder. What hosts have measured under its id is the task's."""
+    """Empty the remainder, and move the usage measured under its id to a new job for the task."""
     task = cluster.jobs.create(remainder.job_id, now)
     with changing(cluster, remainder, now):
         for name in _MEASURED:
@@ -158,13 +161,17 @@ def _last_task(cluster: Cluster, remainder: Job, now: float) -> Job:
     if task.unplaced:
         cluster.unplaced_since[task.number] = now
     if remainder.array:
-        # That announcement lacks the task, so the next must not wait.
+        # The remainder was just announced without this task, so the next announcement must not
+        # wait.
         remainder.array.announced_at = 0.0
     return task
 
 
 def _is_same(ended: Job, report: JobReport) -> bool:
-    """Only the scheduler's own times are compared, since a node's clock may be wrong."""
+    """Whether a report is of this ended job.
+
+    Nodes' clocks may be wrong, so their times are avoided.
+    """
     assert ended.ended_at is not None
     if None not in (ended.owner, report.job_owner) and ended.owner != report.job_owner:
         return False
@@ -188,7 +195,7 @@ def _is_same(ended: Job, report: JobReport) -> bool:
 def _fill_from_record(
     cluster: Cluster, job: Job, sender: Sender, report: JobReport | None, now: float
 ) -> None:
-    """Use what an end record says of a job, as far as no poll has said it."""
+    """Take from an end record whatever no poll has said of the job."""
     if report is None:
         return
     report = _as_allowed(sender, report)
@@ -204,16 +211,16 @@ def _fill_from_record(
         if report.array_task_ids and report.array_job_id == known.array_job_id:
             # Slurm's accounting may be the first to tell an array's size.
             known = replace(known, array_task_ids=report.array_task_ids)
-        # A job that polls saw only waiting lacks the forms that follow from its placement.
-        spelt = {form.limit for form in known.directives}
-        forms = known.directives + [form for form in report.directives if form.limit not in spelt]
+        # A job that polls saw only waiting lacks the directives that depend on its placement.
+        given = {form.limit for form in known.directives}
+        forms = known.directives + [form for form in report.directives if form.limit not in given]
         _set_report(
             job, sender, replace(known, submission_time=report.submission_time, directives=forms)
         )
 
 
 def _as_allowed(sender: Sender, report: JobReport) -> JobReport:
-    """A local job is in no array or reservation, or a host could change a scheduler's."""
+    """Strip a local job of any array or reservation, so that a host cannot change a scheduler's."""
     if sender.kind is Kind.SCHEDULER:
         return report
     alone = replace(report, array_job_id=None, array_task_id=None, array_remainder=False)
@@ -233,7 +240,7 @@ def _filled(report: JobReport, other: JobReport) -> JobReport:
 
 
 def _join_array(cluster: Cluster, job: Job, report: JobReport) -> None:
-    """A task that starts takes its history from the record that it waited in."""
+    """Copy a starting task's history from the remainder that it waited in."""
     if report.array_remainder or not report.array_job_id:
         return
     remainder = arrays.record_for(cluster.jobs.with_id(report.array_job_id), report)
@@ -281,7 +288,7 @@ def _end_of_vanished(job: Job) -> JobEnd:
 
 
 def _note_lost_records(cluster: Cluster, listed_by: str, job: Job) -> None:
-    """Mark the job's latest attempt if it began while another store took the records."""
+    """Mark the latest attempt if it began while a store that is now lost took the records."""
     scheduler = cluster.schedulers.get(listed_by)
     if scheduler and scheduler.missed_until and job.attempts and job.is_scheduled:
         attempt = job.attempts[-1]

@@ -1,7 +1,7 @@
-"""A host's figures count for a scheduler's job only once the scheduler has placed the job there.
+"""Counts a host's usage for a scheduler's job only once the job has been placed on that host.
 
-Usage can come before the poll that shows its attempt. So until then it is not dropped, but kept
-in `Job.unplaced`, where it adds to no total.
+Usage can arrive before the poll that shows its attempt. Until that poll it is kept in
+`Job.unplaced`, where it adds to no total.
 """
 
 from collections import Counter
@@ -16,7 +16,7 @@ from drmon_schemas.topics import Kind, Sender
 
 
 class Placement:
-    """Where a job may have run, as it stands now."""
+    """The hosts on which a job may have run. Valid until the job changes."""
 
     def __init__(self, cluster: Cluster, job: Job) -> None:
         self._cluster, self._job = cluster, job
@@ -49,7 +49,7 @@ class Placement:
         return names
 
     def _is_listed(self, machine: str) -> bool:
-        """Or the scheduler has listed no host, so that none can be told from a made-up one."""
+        """Whether the scheduler lists the host, or lists no hosts and so rules none out."""
         if (own := self._cluster.hosts.get(machine)) and own.listed:
             return True
         spellings = self._listed.get(short_name(machine), ())
@@ -65,7 +65,7 @@ class Placement:
 
 
 def _is_spelling(cluster: Cluster, job: Job, machine: str, name: str) -> bool:
-    """`machine` is the scheduler's host `name` in another domain or case, and nobody else is."""
+    """Whether `machine` is the host `name` in another domain or case, and no other host may be."""
     short = short_name(name)
     if short_name(machine) != short:
         return False
@@ -76,13 +76,13 @@ def _is_spelling(cluster: Cluster, job: Job, machine: str, name: str) -> bool:
 
 
 def _hosts_unknown(job: Job, began: float) -> bool:
-    """The task may be of an attempt that no poll showed, and whose hosts no record tells."""
+    """Whether a task may belong to an attempt whose hosts no poll or record has given."""
     attempts = job.attempts
     for index, attempt in enumerate(attempts):
         following = next((a.dispatched for a in attempts[index + 1 :] if a.dispatched), None)
         if _lacks_hosts(attempt) and (following is None or began < following + TIME_TOLERANCE):
             return True
-    # It left the queue between two polls, and nothing says whether it ran.
+    # The job left the queue between two polls, and nothing says whether it ran.
     waited = not attempts or (attempts[-1].left is not None and job.current_attempt is None)
     cancelled = job.end is not None and job.end.sub_state == SubState.CANCELLED
     return waited and job.gone_at is not None and not (cancelled or job.emptied)
@@ -104,7 +104,7 @@ def note_unplaced(cluster: Cluster, job: Job, machine: str, now: float) -> None:
 
 
 def note_naming(cluster: Cluster, job: Job, now: float) -> None:
-    """Sort out the usage that came before the job had an authority."""
+    """Check the usage that arrived before the job had an agent, now that it has one."""
     assert job.agent
     unknown = (job.usage_senders - {job.agent.name}) & cluster.schedulers.keys()
     job.usage_senders = set()
@@ -120,13 +120,13 @@ def note_naming(cluster: Cluster, job: Job, now: float) -> None:
         job.memory_by_host.pop(record.usage.machine_name, None)
     if len(job.task_records) < before:
         job.peak_memory, job.series = known_sum(job.memory_by_host.values()), None
-        # What hosts spoke for while there was no scheduler agent has been shown, and cannot fall.
+        # A job that was announced from its usage alone has shown its total, which must not fall.
         job.cpu_floor = job.cpu_floor if job.state else None
         _add_to_series(cluster, job, list(job.task_records.values()))
 
 
 def review(cluster: Cluster, job: Job) -> None:
-    """Count the usage that the job's last change has given a place."""
+    """Count the unplaced usage whose host the job's last change has allowed."""
     records = {
         key: job.unplaced.pop(key) for key in _judged(cluster, job, job.unplaced, placed=True)
     }
@@ -137,14 +137,14 @@ def review(cluster: Cluster, job: Job) -> None:
 def _judged(
     cluster: Cluster, job: Job, records: dict[str, TaskRecord], *, placed: bool
 ) -> list[str]:
-    """The keys of the hosts' runs that have a place, or that lack one."""
+    """The keys of the hosts' records that are placed or, if `placed` is False, that are not."""
     allows = Placement(cluster, job).allows
     own = ((key, record) for key, record in records.items() if record.source is Source.HOST)
     return [key for key, record in own if allows(record.usage.machine_name, record.began) == placed]
 
 
 def _add_to_series(cluster: Cluster, job: Job, records: list[TaskRecord]) -> None:
-    """As if each of these runs had had just its last sample."""
+    """Add newly counted records to the job's series and memory, as one sample each."""
     records = [
         record
         for record in records
@@ -167,7 +167,7 @@ def _add_to_series(cluster: Cluster, job: Job, records: list[TaskRecord]) -> Non
 
 
 def report_refusals(cluster: Cluster, now: float) -> None:
-    """Count and log the usage that the scheduler has had time to give a place, and has not."""
+    """Count and log the usage that is still unplaced after a poll and the grace period."""
     for number, since in list(cluster.unplaced_since.items()):
         job = cluster.jobs.get(number)
         if job and job.unplaced and not _has_had_time(cluster, job, since, now):

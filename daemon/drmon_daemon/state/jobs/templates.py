@@ -1,4 +1,4 @@
-"""Keeps what was submitted beside what is asked for now, and the changes between them."""
+"""Keeps a job's requests as submitted and as they are now, and the alterations between them."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ _SCALARS = [
 
 
 def note_template(job: Job, before: JobTemplate | None, report: JobReport, now: float) -> None:
-    """`before` is the template that the last poll showed."""
+    """Record any alterations. `before` is the template that the last poll showed."""
     changes: list[tuple[str, Value, Value]] = []
     submitted = report.submitted or report.current
     better = _KNOWLEDGE.index(report.original) > _KNOWLEDGE.index(job.original)
@@ -40,10 +40,10 @@ def note_template(job: Job, before: JobTemplate | None, report: JobReport, now: 
 
 
 def _unlisted(job: Job, first: JobTemplate) -> Iterator[tuple[str, Value, Value]]:
-    """What was changed before `first` was seen, and is not among the job's alterations yet."""
+    """The changes made before `first` was seen that are not yet among the job's alterations."""
     if job.submitted is None:
         return
-    # No job loses its command: a template without one is from an end record, which shows a part.
+    # A job never loses its command, so a template without one is an end record's partial one.
     partial = job.submitted.remote_command is not None and first.remote_command is None
     latest = {change.field: change.new for change in job.alterations}
     for key, old, new in differences(job.submitted, first, job.original is Original.KNOWN):
@@ -62,7 +62,7 @@ def _same(key: str, old: Value, new: Value) -> bool:
 def differences(
     old: JobTemplate, new: JobTemplate, old_is_whole: bool = True
 ) -> Iterator[tuple[str, Value, Value]]:
-    """Each changed field. Unless `old_is_whole`, a null in `old` is unknown, not unset."""
+    """Each changed field. Unless `old_is_whole`, None in `old` means unknown rather than unset."""
     for name, key in _SCALARS:
         was, is_now = getattr(old, name), getattr(new, name)
         # Whether arguments are shown is a setting of the agent, not a request of the job.

@@ -5,7 +5,7 @@ from drmon_schemas.resources import MachineInfo
 
 
 def note_facts(cluster: Cluster, name: str, facts: MachineInfo | None) -> None:
-    """From the host's own agent; null when its retained topic has been cleared."""
+    """Apply a host agent's description of its host; None if its retained topic was cleared."""
     if facts is None and name not in cluster.hosts:
         return
     host = cluster.host(name)
@@ -15,7 +15,7 @@ def note_facts(cluster: Cluster, name: str, facts: MachineInfo | None) -> None:
 
 
 def note_listed(cluster: Cluster, listed_by: str, name: str, listed: MachineInfo | None) -> None:
-    """From a scheduler agent; null when the scheduler no longer has the host."""
+    """Apply a scheduler agent's description of a host; None if the scheduler has dropped it."""
     if listed is None and name not in cluster.hosts:
         return
     host = cluster.host(name)

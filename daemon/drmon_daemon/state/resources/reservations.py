@@ -1,4 +1,4 @@
-"""A reservation's slots times seconds so far: reserved, and held by its jobs."""
+"""Applies reports on reservations, and counts the slot seconds that they reserve and use."""
 
 from msgspec.structs import replace
 
@@ -36,11 +36,11 @@ def used_time(cluster: Cluster, reservation: Reservation, now: float) -> float:
 
 
 def settle(cluster: Cluster, job: Job) -> None:
-    """Move the job's attempts that are over into its reservation's total."""
+    """Add the slot seconds of the job's finished attempts to its reservation's total."""
     key = job.report.reservation_id if job.report else None
     if key and (reservation := cluster.reservations.get(key)):
         over = _held(reservation, job, None)
-        # Its id may have been another reservation's, or the job may have been in another.
+        # The id may have belonged to an earlier reservation, or the job to a different one.
         before = job.reserved if job.reserved_in == (key, reservation.first_seen) else 0.0
         if over != before:
             reservation.used += over - before
@@ -49,7 +49,7 @@ def settle(cluster: Cluster, job: Job) -> None:
 
 
 def _held(reservation: Reservation, job: Job, now: float | None) -> float:
-    """By the attempt that lasts or, with no time, by those that are over."""
+    """The slot seconds of the job's running attempt or, with no `now`, of its finished ones."""
     total = 0.0
     for index, attempt in enumerate(job.attempts):
         times = span(job, index)
@@ -62,9 +62,9 @@ def _held(reservation: Reservation, job: Job, now: float | None) -> float:
     return total
 
 
-#: The earliest and the latest time at which something can have happened, as far as an agent knows.
+#: The earliest and the latest time at which a change can have happened, as its agent knows them.
 Between = tuple[float | None, float | None]
-#: A change that is dated this well, in seconds or as a part of the time so far, counts as exact.
+#: A change counts as exactly dated if it is within these seconds, or this part of the time so far.
 _ALLOWANCE, _ALLOWED_PART = 15.0, 0.01
 _RESERVED, _USED = "reservedSlotTime", "usedSlotTime"
 
@@ -88,7 +88,7 @@ def note_reservation(
         new = old
     else:
         earliest, latest, vague = _dated(cluster, old, between, now)
-        # The smaller size counts for the time in doubt, so that the total is a lower bound.
+        # Count the smaller size for the uncertain period, so that the total is a lower bound.
         grew = (info.reserved_slots or 0) > (old.info.reserved_slots or 0)
         when = latest if grew else earliest
         new = replace(old, resized=when, reserved_before=reserved_time(old, when) or 0.0)
@@ -108,7 +108,10 @@ def end_reservation(
     now: float,
     between: Between = (None, None),
 ) -> None:
-    """Its `update_time` becomes its end or, if that is in doubt, the last time that it was seen."""
+    """End a reservation.
+
+    `update_time` becomes its end or, if that is uncertain, its last sighting.
+    """
     if reservation := cluster.reservations.pop(reservation_id, None):
         end, _, vague = _dated(cluster, reservation, between, now)
         if state is ReservationState.EXPIRED and reservation.info.reserved_end_time:

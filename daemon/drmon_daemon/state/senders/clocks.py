@@ -1,7 +1,7 @@
-"""Hosts' clock offsets, from the times on their messages.
+"""Estimates each host's clock offset from the times on its messages.
 
-A message's age on arrival is its sender's offset plus the time that it waited on the way. So a
-lower age is believed at once, and a higher one only if waiting cannot explain it.
+A message's age on arrival is the sender's offset plus the delay on the way. So a lower age is
+believed at once, and a higher one only if delay cannot explain it.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
 
 #: Keepalives end a connection long before the network or the broker has held a message this long.
 LONGEST_WAIT = 900.0
-#: Messages that stay late by the same amount for this long show a clock that has fallen behind.
+#: If messages stay late by the same amount for this long, the host's clock is behind.
 CONFIRMING_TIME = 300.0
 #: The longest that the daemon may take to read what piled up while it was stalled.
 CATCHING_UP_TIME = 60.0
@@ -21,19 +21,19 @@ CATCHING_UP_TIME = 60.0
 class _Clock:
     #: The time on the host's last sample.
     sampled: float = 0.0
-    #: While its messages are late: when the first of them came, and by how much.
+    #: While messages are late: when the first late one came, and how late it was.
     late: tuple[float, float] | None = None
 
 
 class Clocks:
     def __init__(self) -> None:
-        #: The hosts whose agents have been heard, and have not said goodbye since.
+        #: The hosts whose agents have been heard from, and have not said goodbye since.
         self._known: dict[str, _Clock] = {}
-        #: How long the daemon last stood still, and when it will have read what came meanwhile.
+        #: The length of the daemon's last stall, and when it will have read the backlog from it.
         self._stall = self._caught_up = 0.0
 
     def daemon_stalled(self, seconds: float, now: float) -> None:
-        """What is read next may have waited for all of that time."""
+        """Allow for the next messages having been delayed by the whole stall."""
         self._stall = seconds + (self._stall if now < self._caught_up else 0.0)
         self._caught_up = now + min(self._stall, CATCHING_UP_TIME)
 
@@ -42,7 +42,7 @@ class Clocks:
         self._caught_up = 0.0
 
     def forget(self, name: str) -> None:
-        """The host may come back with any clock."""
+        """Forget a host's clock, since the host may come back with a different one."""
         self._known.pop(name, None)
 
     def note(self, host: Host, their_time: float, now: float, *, sample: bool) -> float:
@@ -63,12 +63,12 @@ class Clocks:
     def _waited(self, clock: _Clock | None, lateness: float, their_time: float, now: float) -> bool:
         if lateness <= CLOCK_TOLERANCE:
             return False
-        # Nothing overtakes a sample by so much, so the host's clock has been set back.
+        # No message is delayed so far behind a later sample, so the host's clock was set back.
         if clock and their_time < clock.sampled - CLOCK_TOLERANCE:
             return False
         if now < self._caught_up and lateness <= self._stall + LONGEST_WAIT:
             return True
-        # An agent's first message follows its connection, which shows that the way was clear.
+        # An agent's first message comes just after it connects, so it cannot have been delayed.
         if clock is None or lateness > LONGEST_WAIT:
             return False
         if clock.late is None or abs(lateness - clock.late[1]) > CLOCK_TOLERANCE:

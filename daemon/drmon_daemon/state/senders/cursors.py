@@ -1,7 +1,7 @@
-"""Numbering: which of a sender's samples and records are new.
+"""Decides which of a sender's samples and records are new.
 
-An outbox that has been copied or rolled back gives its numbers twice, so a number alone does not
-show a repeat. The checksums of the last records do.
+An outbox that was copied or rolled back gives out the same numbers again, so a number alone does
+not prove a repeat. The cursor therefore keeps checksums of the last records.
 """
 
 import zlib
@@ -25,11 +25,11 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Admission(NamedTuple):
-    #: How many of the batch's first records have been applied before.
+    #: How many records at the start of the batch have already been applied.
     repeats: int
-    #: How many records before it will never come.
+    #: How many records before the batch will never arrive.
     lost: int
-    #: It has new records under numbers that others have had.
+    #: The batch has new records under numbers that were already used.
     diverged: bool
 
 
@@ -38,7 +38,7 @@ def current_stream(sender_state: SenderState) -> str | None:
 
 
 def admit_sample(cursor: Cursor, sample: Sample) -> bool:
-    """A lower number with a much later time is from an outbox that has gone back."""
+    """Whether a sample is new. A lower number with a much later time shows a rolled-back outbox."""
     later = sample.time > cursor.sampled + sample.interval + MARGIN
     if sample.sequence <= cursor.sample and not later:
         return False
@@ -47,7 +47,7 @@ def admit_sample(cursor: Cursor, sample: Sample) -> bool:
 
 
 def unexplained_gap(cursor: Cursor, batch: Batch) -> int:
-    """The records before the batch that the store lacks, though the outbox has not dropped them."""
+    """How many records before the batch the store lacks, though the outbox never dropped them."""
     if not cursor.through or cursor.gap_expected:
         return 0
     gap = batch.first - 1 - max(cursor.through, cursor.highest)
@@ -55,14 +55,14 @@ def unexplained_gap(cursor: Cursor, batch: Batch) -> int:
 
 
 def admit(cursor: Cursor, batch: Batch, records: Sequence[Report | None], kind: Kind) -> Admission:
-    """Move past `records`, which are the batch's or its first few."""
+    """Advance the cursor past `records`, which are all of the batch's or its first few."""
     last, lost = batch.first + len(records) - 1, _lost(cursor, batch)
     old = max(0, min(last, cursor.through) - batch.first + 1)
     repeats = _repeats(cursor, batch, records[:old])
     if diverged := repeats < old:
         cursor.highest = max(cursor.highest, cursor.through)
     if diverged or last > cursor.through:
-        # Those that lead up to the first new record stay.
+        # Keep the checksums of the records before the first new one.
         undone = cursor.through - (batch.first + repeats - 1)
         kept = cursor.checksums[: max(0, len(cursor.checksums) - undone * _WIDTH)]
         new = b"".join(map(_checksum, batch.records[repeats : len(records)][-CHECKSUMS[kind] :]))
@@ -75,9 +75,9 @@ def admit(cursor: Cursor, batch: Batch, records: Sequence[Report | None], kind: 
 def _lost(cursor: Cursor, batch: Batch) -> int:
     gap = max(0, batch.first - 1 - cursor.through)
     if not cursor.through:
-        # The earlier numbers may have gone to a store that is no more.
+        # The earlier records may have gone to a store that no longer exists.
         return min(gap, batch.dropped)
-    # Two copies of an outbox move the cursor to and fro.
+    # Two copies of an outbox move the cursor back and forth.
     never_had = batch.first - 1 - max(cursor.through, cursor.highest)
     return max(never_had, min(gap, _new_drops(cursor, batch)))
 
@@ -87,11 +87,12 @@ def _new_drops(cursor: Cursor, batch: Batch) -> int:
 
 
 def _repeats(cursor: Cursor, batch: Batch, old: Sequence[Report | None]) -> int:
-    """How many of these records, whose numbers the cursor has passed, it has really had."""
+    """How many of the records with numbers behind the cursor were really applied before."""
     known_from = cursor.through - len(cursor.checksums) // _WIDTH + 1
     start = max(0, known_from - batch.first)
     if start >= len(old):
-        # Too old to compare. A late copy of a message has the time at which that was sent.
+        # The checksums do not reach back this far. A delayed duplicate keeps its original time, so
+        # a later time shows new records.
         return 0 if cursor.checksums and batch.time > cursor.sent else len(old)
     for index in range(start, len(old)):
         place = (batch.first + index - known_from) * _WIDTH
@@ -103,7 +104,7 @@ def _repeats(cursor: Cursor, batch: Batch, old: Sequence[Report | None]) -> int:
 
 
 def _checksum(record: object) -> bytes:
-    """Take it of the record as sent. A decoded one changes whenever its type gains a field."""
+    """The CRC of a record as sent. That of a decoded one changes when its type gains a field."""
     try:
         return zlib.crc32(_encode(record)).to_bytes(_WIDTH)
     except RecursionError:
@@ -118,7 +119,10 @@ def drop_duplicates(
     records: Sequence[Report | None],
     now: float,
 ) -> Sequence[Report | None]:
-    """`records` are those that the cursor has just passed."""
+    """Drop the records that another agent has already sent, though their numbers are new.
+
+    `records` are the ones that the cursor has just passed.
+    """
     if sender.kind is Kind.HOST:
         numbered = enumerate(records, cursor.through - len(records) + 1)
         return [r for n, r in numbered if not _is_inherited(cluster, sender, batch.stream, n, r)]
@@ -131,7 +135,7 @@ def drop_duplicates(
 def _is_inherited(
     cluster: Cluster, sender: Sender, stream_id: str, number: int, record: Report | None
 ) -> bool:
-    """It is another host's, and came with a copy of that host's outbox, as in a node image."""
+    """Whether a record came with a copy of another host's outbox, as in a node image."""
     if not isinstance(record, reports.TaskEnded) or record.task.machine_name == sender.name:
         return False
     sender_state = cluster.senders.get(Sender(Kind.HOST, record.task.machine_name))
@@ -142,10 +146,10 @@ def _is_inherited(
 
 
 def _is_outdated(cluster: Cluster, record: Report | None, until: float) -> bool:
-    """For a record that a scheduler agent made while it waited to take over.
+    """Whether a record that a scheduler agent queued while on standby is out of date.
 
-    Its ends all count, since an end that is told twice is merged. But its old polls would take jobs
-    back through states that they have left, and its old listings would end the newer jobs.
+    Job ends always count, since a repeated end is merged. But old polls would take jobs back
+    through states that they have left, and old listings would end newer jobs.
     """
     match record:
         case reports.ListingStarted() | reports.ListingEnded():

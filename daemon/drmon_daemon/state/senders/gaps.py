@@ -1,4 +1,4 @@
-"""Times in which jobs, or steps of a job, may have come and gone unseen."""
+"""Tracks the periods in which jobs, or a job's steps, may have come and gone unseen."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from drmon_daemon.state.model import TIME_TOLERANCE, SchedulerAgent, short_name
 from drmon_schemas.consumption import Gap
 from drmon_schemas.topics import Sender
 
-#: A feed's place is saved this often, so a shorter gap could be no more than a restart.
+#: An agent's last poll is saved this often, so a shorter gap could be just a daemon restart.
 SAVE_EVERY = 60.0
 
 
@@ -29,7 +29,7 @@ def note_missed_polls(cluster: Cluster, sender: Sender, since: float) -> None:
 
 
 def note_agent_start(cluster: Cluster, machine: str, since: float | None) -> None:
-    """The host has been watched since then, by the daemon's clock. Null if it does not say."""
+    """Note since when a host's agent has been running, by the daemon's clock; None if unknown."""
     host = short_name(machine)
     for job in cluster.jobs.on_machine(machine):
         if not job.attempts:
@@ -48,7 +48,7 @@ def note_agent_start(cluster: Cluster, machine: str, since: float | None) -> Non
 
 
 def note_silence(cluster: Cluster, machine: str) -> None:
-    """Only its return can show that the host was still watched."""
+    """Treat a silent host as unwatched, until its agent returns and shows that it kept running."""
     note_agent_start(cluster, machine, MAX_INSTANT)
 
 

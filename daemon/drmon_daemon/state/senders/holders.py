@@ -1,7 +1,7 @@
-"""Which agent holds a name, and how another takes it over.
+"""Decides which agent holds a name, and when another may take the name over.
 
 A host's name is held by one outbox. A scheduler agent holds the whole cluster, against other
-outboxes and other names, unless its listings say that it speaks for only a part.
+outboxes and other names, unless its listings say that it reports only a part.
 """
 
 import math
@@ -16,16 +16,16 @@ from drmon_daemon.state.senders.liveness import RECONNECTION_TIME, silence_limit
 from drmon_schemas.topics import Kind, Sender
 
 REMEMBERED_STREAMS = 4
-#: For an agent that has not yet said how often it reports.
+#: The interval assumed for an agent that has not yet said how often it reports.
 USUAL_INTERVAL = 10.0
-#: No interval that an agent claims holds its name for longer.
+#: A silent agent holds its name for at most this long, whatever interval it claims.
 LONGEST_HOLD = 900.0
 #: An agent that lost its name while it was away, as for a reboot, gets it back within this time.
 RECLAIM_TIME = 3600.0
 
 
 class Evidence(Enum):
-    """What a message shows of its sender."""
+    """What a message proves about its sender."""
 
     RUNNING = auto()
     RECORDS = auto()
@@ -35,15 +35,15 @@ class Evidence(Enum):
 class Holders:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        #: Until then the daemon could hear nobody.
+        #: The daemon could receive no messages until this time.
         self._unheard_until = -math.inf
-        #: Those that have said goodbye since, and when each was last heard before it.
+        #: The senders that have said goodbye since then, and when each was last heard before that.
         self._goodbyes: dict[Sender, float] = {}
         #: When each live holder last kept another agent waiting.
         self._contested: dict[Sender, float] = {}
 
     def excuse_silence(self, now: float) -> None:
-        """Until now, silence has told nothing. Nor has a goodbye: a broker that stops sends all."""
+        """Disregard silence and goodbyes so far: a broker that stops sends every last will."""
         self._unheard_until = now
         self._goodbyes.clear()
 
@@ -54,7 +54,10 @@ class Holders:
         self._cluster.changes.senders.add(sender_state.sender)
 
     def is_live(self, sender: Sender, now: float) -> bool:
-        """It has not missed its intervals, and so may only be restarting even after a goodbye."""
+        """Whether the sender's next message is not yet overdue.
+
+        After a goodbye it may be restarting.
+        """
         if (sender_state := self._cluster.senders.get(sender)) is None:
             return False
         heard = sender_state.heard
@@ -74,14 +77,14 @@ class Holders:
         return (scheduler and scheduler.interval + (scheduler.poll_duration or 0)) or USUAL_INTERVAL
 
     def _holds(self, sender: Sender, now: float) -> bool:
-        """A goodbye frees the name at once, unless that would let in one who was waiting for it."""
+        """A goodbye frees the name at once, unless another agent was already waiting for it."""
         sender_state = self._cluster.senders.get(sender)
         left = sender_state is not None and sender_state.heard is None and sender in self._goodbyes
         awaited = now - self._contested.get(sender, -math.inf) < LONGEST_HOLD
         return (awaited or not left) and self.is_live(sender, now)
 
     def _rivals(self, sender: Sender, stream_id: str | None) -> list[Sender]:
-        """Those that this outbox would replace."""
+        """The senders that this outbox would replace."""
         cluster = self._cluster
         if sender.kind is Kind.SCHEDULER and sender.name not in cluster.schedulers:
             return [
@@ -114,7 +117,7 @@ class Holders:
         self, rival: Sender, holds: bool, to: Cursor | None, evidence: Evidence, now: float
     ) -> bool:
         theirs = self._stream(rival)
-        # Only a message that is never sent late shows that the earlier holder is back.
+        # Records can be sent late, so only another kind of message shows that a holder is back.
         back = (
             to
             and to.replaced
@@ -126,7 +129,7 @@ class Holders:
             return free
         if self._cluster.schedulers[rival.name].last_success is not None:
             return free and evidence is Evidence.GOOD_POLL
-        # One that has never seen the scheduler gives way to one that has more to show.
+        # A scheduler agent with no good poll gives way to one that has polled or has records.
         mute = not (theirs and theirs.through)
         return free or evidence is Evidence.GOOD_POLL or (mute and evidence is Evidence.RECORDS)
 
@@ -139,7 +142,7 @@ class Holders:
         )
 
     def hand_over(self, sender: Sender, stream_id: str, now: float) -> Cursor:
-        """Make this outbox the holder. Call it only if there is no obstacle."""
+        """Make this outbox the holder. The caller has checked that there is no `obstacle`."""
         cluster, cursor = self._cluster, self._stream(sender, stream_id)
         for rival in self._rivals(sender, stream_id):
             # A state directory may have moved to another host.
@@ -163,7 +166,10 @@ class Holders:
         return cursor
 
     def _transfer_scheduler(self, old: str, new: str) -> None:
-        """What is known of the scheduler stays. The heir's listing takes over all the rest."""
+        """Keep what is known of the scheduler.
+
+        The successor's listing takes over everything else.
+        """
         schedulers = self._cluster.schedulers
         scheduler: SchedulerAgent = replace(
             self._cluster.remove_scheduler(old), name=new, stale=True

@@ -1,4 +1,4 @@
-"""How far senders may grow the state. What is already known is never refused."""
+"""Limits how far senders can grow the state. Updates to known items are never refused."""
 
 import math
 
@@ -8,11 +8,11 @@ from drmon_schemas.reports import Report
 from drmon_schemas.topics import Kind, Sender
 
 MAX_SCHEDULERS = 1000
-#: Of each kind: machines, queues and reservations.
+#: The limit on each of machines, queues and reservations.
 MAX_LISTED = 100_000
-#: Jobs in memory that one host brought there and that no scheduler has named.
+#: The limit on jobs in memory that one host created and that no scheduler has named.
 MAX_JOBS_PER_HOST = 20_000
-#: Counting takes time, so a refusal stands for this long.
+#: Counting is slow, so a count is reused for this many seconds.
 RECOUNT_AFTER = 1.0
 
 
@@ -51,7 +51,7 @@ class IngestLimits:
             return True
         host = cluster.host(sender.name)
         counted, ids = self._jobs_from.get(host.name, (now, set()))
-        # Most are named within moments, and need not be remembered for long.
+        # Most jobs are named within moments, and then no longer count against their host.
         if abs(now - counted) >= RECOUNT_AFTER:
             counted, ids = now, {other for other in ids if self._is_unscheduled(other)}
         self._jobs_from[host.name] = counted, ids

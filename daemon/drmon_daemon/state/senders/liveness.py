@@ -1,4 +1,4 @@
-"""Who is still reporting, by the daemon's clock. Silence marks data stale and ends nothing."""
+"""Tracks which agents are still reporting. Silence marks data as stale, but ends no job."""
 
 from collections.abc import Iterable
 
@@ -10,19 +10,19 @@ from drmon_schemas.delivery import Status
 #: A sender is silent after this many of its intervals, plus the margin.
 MISSED_INTERVALS = 3
 MARGIN = 5.0
-#: A smaller difference between a message's time and its arrival is taken for delay.
+#: A smaller difference between a message's time and its arrival counts as network delay.
 CLOCK_TOLERANCE = 5.0
-#: A change of load alone republishes a machine's topic at most this often, and only if it is by
-#: this part of the load, or of 1.
+#: A change of load alone republishes a machine's topic at most once in `LOAD_REFRESH` seconds, and
+#: only if it is at least `LOAD_CHANGE` times the old load (or times 1, if that is more).
 LOAD_REFRESH, LOAD_CHANGE = 60.0, 0.1
 #: The longest that an agent waits between two tries to reach the broker.
 RECONNECTION_TIME = 30.0
-#: An outbox that holds fewer records than this has delivered those of earlier polls.
+#: An outbox with fewer records than this has delivered the records of its earlier polls.
 _CAUGHT_UP = 100
 
 
 def hear_host(cluster: Cluster, host: Host, interval: float, now: float) -> None:
-    """Call it once `host.load` is the new one."""
+    """Note a host's sample. `host.load` must already be the new load."""
     if host.heard is not None and host.heard // LOAD_REFRESH != now // LOAD_REFRESH:
         old, new = host.published_load, host.load
         if old is None or new is None or abs(new - old) >= LOAD_CHANGE * max(1.0, old):
@@ -49,7 +49,7 @@ def set_silent(cluster: Cluster, host: Host, silent: bool) -> None:
 
 
 def excuse_silence(cluster: Cluster, hosts: Iterable[Host], since: float) -> None:
-    """The daemon could not hear these hosts until then, so their silence tells nothing yet."""
+    """Note that the daemon could not hear these hosts until `since`, so they may yet reconnect."""
     for host in hosts:
         if has_had_agent(host):
             cluster.unsure_until[host.name] = (
@@ -67,12 +67,12 @@ def is_powered_down(host: Host) -> bool:
 
 
 def has_agent(cluster: Cluster, host: Host) -> bool | None:
-    """Null while the daemon cannot tell."""
+    """Whether the host's agent is reporting; None while the daemon cannot tell."""
     return not host.silent or (None if host.name in cluster.unsure_until else False)
 
 
 def hear_scheduler(cluster: Cluster, scheduler: SchedulerAgent, status: Status, now: float) -> None:
-    """A scheduler agent sends its status after every poll."""
+    """Apply the status that a scheduler agent sends after every poll."""
     if scheduler.covered and polls_have_stopped(scheduler, now):
         cluster.last_poll_before_gap.setdefault(scheduler.name, scheduler.covered)
     elif scheduler.listed and (status.backlog or 0) < _CAUGHT_UP:
@@ -101,7 +101,7 @@ def hear_scheduler(cluster: Cluster, scheduler: SchedulerAgent, status: Status, 
 
 
 def polls_have_stopped(scheduler: SchedulerAgent, now: float) -> bool:
-    """Its whole polls have stopped coming."""
+    """Whether the agent's good, unrestricted polls have stopped coming."""
     return (
         scheduler.stale or scheduler.restricted is not None or _scheduler_is_overdue(scheduler, now)
     )

@@ -1,4 +1,4 @@
-"""Whose word counts for a job, machine, queue or reservation: that of the agent that named it."""
+"""Decides which agent may report on a job, machine, queue or reservation: the first to do so."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,19 +10,20 @@ from drmon_schemas.jobs import LOCAL_PREFIX
 from drmon_schemas.reports import Report
 from drmon_schemas.topics import Kind, Sender
 
-#: A scheduler agent that has nothing to its name is forgotten after so long a silence.
+#: A scheduler agent that has reported nothing is forgotten after this long a silence.
 FORGET_AFTER = 600.0
 
 
 class Ownership:
     def __init__(self, cluster: Cluster, holders: Holders) -> None:
         self._cluster, self._holders = cluster, holders
-        #: Each agent that has been refused something, with the owner of that.
+        #: Pairs of an agent that had a record refused, and the agent that owns the record's
+        #: subject.
         self._refused: set[tuple[str, str]] = set()
         self._silent_since: dict[str, float] = {}
 
     def may_take(self, sender: Sender, owner: str | None, now: float) -> bool:
-        """Whether a scheduler agent may speak of what `owner` has named."""
+        """Whether a scheduler agent may report on something that `owner` has reported."""
         schedulers = self._cluster.schedulers
         if owner is None or owner == sender.name or owner not in schedulers:
             return True
@@ -30,7 +31,7 @@ class Ownership:
         return polls and not self._holders.is_live(Sender(sender.kind, owner), now)
 
     def rightful_owner(self, sender: Sender, record: Report | None, now: float) -> str | None:
-        """The other scheduler agent that this record is not the sender's to give for."""
+        """The scheduler agent that owns this record's subject, if the sender may not take it."""
         if sender.kind is Kind.HOST or len(self._cluster.schedulers) < 2:
             return None
         for owner in self._owners(record):
@@ -42,7 +43,7 @@ class Ownership:
     def _owners(self, record: Report | None) -> Iterator[str | None]:
         cluster = self._cluster
         for job_id in job_ids_in([record]):
-            # Every job of that id, or a new one could hide it or end it as its successor.
+            # Check every job with that id, since a new job could hide or end an older one.
             yield from (j.agent.name for j in cluster.jobs.with_id(job_id) if j.agent)
         match record:
             case reports.MachineChanged() | reports.MachineGone():
@@ -64,7 +65,10 @@ class Ownership:
                 )
 
     def successors(self, now: float) -> set[Sender]:
-        """Those that were refused something which they may now take, each once."""
+        """The agents that may now take over something that they were refused.
+
+        Each is returned once.
+        """
         schedulers = self._cluster.schedulers
         pairs = [
             (Sender(Kind.SCHEDULER, n), owner) for n, owner in self._refused if n in schedulers
@@ -74,7 +78,7 @@ class Ownership:
         return {sender for sender, _ in free}
 
     def forget_idle_schedulers(self, now: float) -> None:
-        """Or one that only ever said "online" would keep the cluster stale for ever."""
+        """Forget silent agents with nothing to their name, which would keep the cluster stale."""
         cluster = self._cluster
         self._silent_since = {
             name: self._silent_since.get(name, now)
@@ -102,14 +106,14 @@ class Ownership:
 
 
 def may_report(sender: Sender, job_id: str) -> bool:
-    """A local job's authority is its host, and every other job's is a scheduler agent."""
+    """Only its host may report a local job, and only a scheduler agent any other job."""
     if job_id.startswith(LOCAL_PREFIX):
         return sender.kind is Kind.HOST and job_id.partition("@")[2] == sender.name
     return sender.kind is Kind.SCHEDULER
 
 
 def job_ids_in(records: Iterable[Report | None]) -> set[str]:
-    """The jobs that these records could touch, which must be in memory if the store has them."""
+    """The ids of the jobs that these records could change, which must first be in memory."""
     ids: set[str] = set()
     for record in records:
         if isinstance(record, reports.TaskEnded):

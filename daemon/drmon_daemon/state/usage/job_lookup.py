@@ -76,7 +76,7 @@ def unnamed_job(cluster: Cluster, job_id: str, now: float) -> Job:
 
 
 def forget(cluster: Cluster, job: Job) -> None:
-    """Drop the usage of a job that nobody has named."""
+    """Drop an unnamed job, and its usage."""
     cluster.jobs.remove(job)
     cluster.changes.jobs.pop(job.number, None)
     cluster.changes.forgotten_jobs.append(job.number)
@@ -84,7 +84,10 @@ def forget(cluster: Cluster, job: Job) -> None:
 
 
 def _end_of(job: Job) -> float:
-    """The daemon may have learnt of the end long after it; a node's clock may be far behind."""
+    """When an ended job stopped.
+
+    The daemon may learn of an end late; a node's clock may be behind.
+    """
     assert job.ended_at is not None
     finished = job.end and job.end.finish_time
     plausible = finished and finished >= (job.latest_submission or 0)
@@ -97,7 +100,7 @@ def note_missed(cluster: Cluster, machine: str, record: TasksMissed, now: float)
     job = _job_at(cluster, record.job_id, time, lag) or unnamed_job(cluster, record.job_id, now)
     room = max(0, MAX_MISSES - len(job.misses))
     new = [MissedTask(time, machine, step_id, record.covered) for step_id in record.step_ids[:room]]
-    # An outbox that has gone back tells some again.
+    # An outbox that was rolled back reports some misses again.
     new = [miss for miss in new if miss not in job.misses]
     since = (job.attempts[-1].dispatch_time if job.attempts[1:] else None) or 0
     if not (record.covered or any(not m.covered and m.time >= since for m in job.misses + new)):
@@ -108,7 +111,7 @@ def note_missed(cluster: Cluster, machine: str, record: TasksMissed, now: float)
 
 
 def _job_at(cluster: Cluster, job_id: str, time: float, lag: float) -> Job | None:
-    """A host may notice only at its next sample, up to `lag` after the job's end."""
+    """The job that had this id at that time. A host may notice up to `lag` after the job's end."""
     for job in reversed(cluster.jobs.with_id(job_id)):
         if not job.emptied and (job.submission_time or 0) <= time + TIME_TOLERANCE:
             return job if time <= (job.ended_at or time) + lag else None

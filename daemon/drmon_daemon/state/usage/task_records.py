@@ -283,7 +283,7 @@ def _note_memory(
 
 
 def _ran_on(ended: TaskUsage, task: TaskUsage, source: Source) -> bool:
-    """Whether a host has reported a second end, which shows that the first was none."""
+    """Whether a host reports a later end with more CPU time, which disproves the first."""
     later = (task.finish_time or 0) > (ended.finish_time or 0)
     used = (task.cpu_time or 0) > (ended.cpu_time or 0)
     return source is Source.HOST and later and used and not task.stale
@@ -291,12 +291,15 @@ def _ran_on(ended: TaskUsage, task: TaskUsage, source: Source) -> bool:
 
 @functools.lru_cache(2**16)
 def _shared(name: str) -> str:
-    """One copy of a name for all the tasks that bear it."""
+    """Return one shared copy of a name, to save memory."""
     return name
 
 
 def _offset_of_start(job: Job, task: TaskUsage, offset: float, now: float) -> float:
-    """A start can be by a true clock: a file server's, or the host's own before it stepped."""
+    """The offset for a task's start, which may be by a correct clock even if the host's is wrong.
+
+    The start may come from a file server's clock, or from the host's own before that was stepped.
+    """
     if not offset or (start := task.start_time) is None:
         return offset
     earliest = job.submission_time - TIME_TOLERANCE if job.submission_time else now - NAMING_TIME
@@ -305,14 +308,17 @@ def _offset_of_start(job: Job, task: TaskUsage, offset: float, now: float) -> fl
 
 
 def _finish_across_step(task: TaskUsage, own: float, offset: float, now: float) -> float:
-    """The finish by the clock that dated the start. It may be from either side of the step."""
+    """The finish by the clock that dated the start.
+
+    The host's clock was stepped before or after it.
+    """
     assert task.finish_time is not None
     began, finishes = start_of(task, own, now), (task.finish_time + o for o in (offset, own))
     return max(0.0, next((t for t in finishes if began < t <= now + CLOCK_TOLERANCE), now) - own)
 
 
 def _is_usage_only(cluster: Cluster, job: Job, now: float) -> bool:
-    """With no scheduler agent at all, usage alone makes a job."""
+    """Whether usage alone defines the job, as it does in a cluster with no scheduler agent."""
     if job.agent:
         return False
     if job.job_id.startswith(LOCAL_PREFIX):

@@ -1,7 +1,8 @@
-"""Running jobs that their hosts' agents cannot measure, as under a batch system's newer release.
+"""Tells jobs that are idle on a host from jobs that the host's agent cannot measure.
 
-The scheduler's figures stand in for those. A host that sees no process of a job whose script it
-should be running may be blind to it, so the scheduler is asked about that job too.
+An agent may fail to find jobs, as under a newer release of the batch system. The scheduler's
+figures then stand in. A master host that sees no process of its job may be failing in this way, so
+the scheduler is asked for that host's figures too.
 """
 
 from collections import Counter
@@ -14,9 +15,9 @@ from drmon_schemas.delivery import Sample
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import TaskUsage
 
-#: An agent has this long, beside a few of its intervals, to find a job: a prolog may run first.
+#: An agent has this long, plus a few of its intervals, to find a job. A prolog may run first.
 GRACE = 30.0
-#: CPU seconds by the scheduler's count that are more than a prolog's.
+#: A job with this many CPU seconds by the scheduler's count has run more than a prolog.
 LEAST_WORK = 2.0
 _CHECK_INTERVAL = 5.0
 #: A scheduler agent sends a machine's figures for a poll or two after they were last wanted.
@@ -29,7 +30,7 @@ class Unmeasured:
         self._checked = 0.0
         #: By machine and job number: since when the machine's agent has seen nothing of the job.
         self._unseen: dict[tuple[str, int], float] = {}
-        #: The machines that have an agent, and whose figures the scheduler is asked for even so.
+        #: The machines whose figures the scheduler is asked for, although they have an agent.
         self.wanted: set[str] = set()
         self._last_wanted: dict[str, float] = {}
         #: By machine: the ids of the jobs that its agent calls idle, though they are not.
@@ -100,7 +101,7 @@ class Unmeasured:
         self._last_wanted = lately | dict.fromkeys(self.wanted, now)
 
     def is_needless(self, task: TaskUsage) -> bool:
-        """A scheduler gives its figures for all of a machine's jobs, and a host's are better."""
+        """Whether a scheduler's task is superseded by its host's own figures."""
         name = task.machine_name
         job = self._cluster.newest(task.job_id) if name in self._last_wanted else None
         return job is not None and not self._cluster.host_is_silent(name) and name in _seen_on(job)
@@ -128,7 +129,7 @@ class Unmeasured:
 
 
 def _should_be_seen(cluster: Cluster, job: Job) -> bool:
-    """A sub-state says that it is being started or ended."""
+    """Whether the job should have processes. One with a sub-state is being started or ended."""
     scheduled = job.is_scheduled
     running = job.state is JobState.RUNNING and job.report and not job.report.job_sub_state
     return bool(scheduled and running and job.attempts) and not cluster.agent_is_silent(job)

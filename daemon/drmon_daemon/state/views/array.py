@@ -21,7 +21,7 @@ _PRECEDENCE = (
 
 
 class UnreportedTasks(NamedTuple):
-    """The tasks that no job and no list of cancelled numbers speaks for."""
+    """Counts of the tasks that have no job, and that are in no list of cancelled numbers."""
 
     waiting: int
     dropped: int
@@ -42,7 +42,7 @@ def array_state(record: Job) -> JobState:
     assert array
     counts, never_started = _counts(record)
     if array.ended_at is None:
-        # With nothing left but word of some tasks, it has started and has not ended.
+        # If only reports of some tasks are outstanding, the array has not ended yet.
         return next((state for state in _PRECEDENCE if counts[state]), _awaiting(record))
     if counts[JobState.FAILED] or never_started:
         return JobState.FAILED
@@ -78,7 +78,7 @@ def array_info(record: Job) -> ArrayInfo:
     waiting, dropped, awaited = unreported_tasks(record)
 
     def numbers(marks: Collection[str], others: int) -> str | None:
-        """`others` belong too. They can be named only if they are all the untold tasks."""
+        """The tasks with these marks, plus `others` unreported ones; None if those are unknown."""
         if others and not others == waiting + dropped + awaited == array.tasks.count([UNREPORTED]):
             return None
         if not others and not array.tasks.count(marks):
@@ -103,7 +103,7 @@ def array_info(record: Job) -> ArrayInfo:
 
 
 def array_fields(cluster: Cluster, job: Job) -> dict[str, Any]:
-    """What an array's own record shows in place of a job's fields."""
+    """The fields that an array's own record shows in place of an ordinary job's."""
     if job.array is None:
         return {}
     info = array_info(job)

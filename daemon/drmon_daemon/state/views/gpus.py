@@ -1,4 +1,4 @@
-"""A job's GPUs: the scheduler says which it was given, and the host what is done on each."""
+"""Works out a job's GPUs from the scheduler's allocation and the hosts' readings."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from drmon_schemas.gpus import GpuClaim, GpuInfo, GpuReading, GpuUsage
 
 #: In a Slurm node's `gres`, as in `gpu:a100:2(S:0),shard:8`.
 _GRES_COUNT = re.compile(r"(?:^|,)gpu(?::[^:,()]+)*:(\d{1,9})(?=[(,]|$)")
-#: A claim, and the UUIDs that it may stand for.
+#: A scheduler's claim on a GPU, with the UUIDs of the devices that it may mean.
 _Open = tuple[GpuClaim, set[str]]
 
 
@@ -26,7 +26,7 @@ def job_gpus(cluster: Cluster, job: Job, machines: Iterable[str]) -> list[GpuUsa
 
 
 def note_idle_gpus(cluster: Cluster, machine: str, seconds: float) -> None:
-    """Let the host's last readings stand for the seconds since the ones before."""
+    """Add to jobs' watched and idle GPU time, taking the last readings to hold for `seconds`."""
     for job in cluster.jobs.on_machine(machine):
         claims = job.report.allocated_gpus if job.report and job.attempts else []
         here = [claim for claim in claims if claim.machine_name == machine]
@@ -34,14 +34,14 @@ def note_idle_gpus(cluster: Cluster, machine: str, seconds: float) -> None:
         if known := [(gpu.share, gpu.idle) for gpu in gpus if gpu.share and gpu.idle is not None]:
             attempt = job.attempts[-1]
             attempt.watched_gpu_time += seconds * sum(share for share, _ in known)
-            # A suspension is not the owner's waste.
+            # Time spent suspended is not counted as the owner's waste.
             if job.state is not JobState.SUSPENDED:
                 attempt.idle_gpu_time += seconds * sum(share for share, idle in known if idle)
             cluster.jobs.mark_unsaved(job)
 
 
 def devices(cluster: Cluster, machine: str) -> list[tuple[GpuInfo, GpuReading]]:
-    """Nothing is known of a silent host's but what they are."""
+    """A machine's GPUs with their readings. A silent host's readings are empty."""
     host = cluster.hosts.get(machine)
     if host is None or host.facts is None:
         return []
@@ -58,7 +58,7 @@ def _on_machine(
     managed = _managed(cluster, machine)
     options = [_candidates(claim.device, gpus, managed) for claim in claims]
     if managed is None and not used <= set[str]().union(*options):
-        # The job contradicts the numbers, and nothing says that they count all the devices.
+        # The job uses other devices than its claims number, and the scheduler may manage only some.
         options = [_candidates(claim.device, gpus, len(claims)) for claim in claims]
     split, lacking = any(gpu.mig for gpu in gpus), _lacks_a_device(gpus, managed)
     pairs = list(zip(claims, options, strict=True))
@@ -76,7 +76,7 @@ def _on_machine(
 
 
 def _managed(cluster: Cluster, machine: str) -> int | None:
-    """How many GPUs the scheduler numbers there, if it says."""
+    """How many GPUs the scheduler manages on the machine, if it says."""
     host = cluster.hosts.get(machine)
     gres = host.listed.drms_specific.get("gres") if host and host.listed else None
     return sum(map(int, _GRES_COUNT.findall(gres))) or None if isinstance(gres, str) else None
@@ -87,7 +87,7 @@ def _lacks_a_device(gpus: list[GpuInfo], managed: int | None) -> bool:
 
 
 def _is_uuid(name: str | None) -> bool:
-    """Or the start of one. That of a MIG instance does not tell its device."""
+    """Whether a name is a device's UUID, or the start of one. A MIG instance's names no device."""
     return name is not None and not name.isdecimal() and not name.startswith("MIG-")
 
 
@@ -109,9 +109,9 @@ def _candidates(name: str | None, gpus: list[GpuInfo], managed: int | None) -> s
 def _settle(
     claims: list[_Open], used: set[str], *, countable: bool
 ) -> tuple[dict[str, float | None], list[_Open]]:
-    """The job's share of each device that is its own, and the claims that remain open.
+    """Resolve claims. Return the job's share of each identified device, and the unresolved claims.
 
-    `countable`: each claim is for a device of its own, and the host lists them all.
+    `countable` says that each claim is for a separate device, and that the host lists them all.
     """
     given: dict[str, float | None] = {}
     unsettled = []
@@ -121,14 +121,17 @@ def _settle(
         else:
             unsettled.append((claim, uuids))
     possible = set[str]().union(*(uuids for _, uuids in unsettled)) - given.keys()
-    # With as many claims as candidates it has them all. Otherwise the devices that it uses tell.
+    # With as many claims as candidates, the job has them all. Otherwise go by the devices it uses.
     found = sorted(possible if countable and len(possible) == len(unsettled) else possible & used)
     given |= {uuid: claim.share for uuid, (claim, _) in zip(found, unsettled, strict=False)}
     return given, unsettled[len(found) :]
 
 
 def _is_attributed(reading: GpuReading) -> bool:
-    """A process of no job may work for one, as an MPS server does."""
+    """Whether every process on a GPU is a job's.
+
+    Another, such as an MPS server, may work for a job.
+    """
     return reading.shares is not None and all(share.job_id for share in reading.shares)
 
 
@@ -156,6 +159,6 @@ def _usage(
         shared=shared,
         utilization=0.0 if idle and reading.utilization is not None else utilization,
         memory=own.memory if own else 0 if idle else None,
-        # A MIG instance is only a part of what draws the power.
+        # A device's power is not that of one of its MIG instances.
         power=reading.power if shared is False and not gpu.mig else None,
     )

@@ -201,7 +201,7 @@ def _master(tasks: list[TaskUsage]) -> TaskUsage | None:
 def _reason(
     job: Job, attempt: AttemptInfo | None, failed: list[StepInfo]
 ) -> tuple[str | None, str | None]:
-    """The sub-state and the annotation. A scheduler may tell only of the script's exit status."""
+    """The sub-state and the annotation. They add memory kills, which a scheduler may not report."""
     assert job.report
     if job.end is None:
         return job.report.job_sub_state, job.report.annotation
@@ -217,14 +217,14 @@ def _reason(
 
 
 def _oom_kills(usage: UsageTotals) -> int | None:
-    """Null rather than a floor of 0."""
+    """The count of OOM kills, or None rather than a floor of 0."""
     seen = known_sum([task.oom_kills for task in usage.tasks])
     kills = known_max(seen, known_sum([step.usage.oom_kills for step in usage.step_records]))
     return kills if kills or not any(Total.OOM_KILLS in a.floors for a in usage.attempts) else None
 
 
 def job_floors(usage: UsageTotals) -> set[str]:
-    """The marks on the job's totals, known or not."""
+    """The job's totals that are floors, including any that are unknown."""
     marks = set().union(*[attempt.floors for attempt in usage.attempts])
     if usage.unconfirmed:
         marks.update(floors.SUMS)
@@ -238,7 +238,7 @@ def job_floors(usage: UsageTotals) -> set[str]:
 def _allocation_times(
     job: Job, attempts: list[AttemptInfo], own: list[AttemptUse], now: float
 ) -> dict[str, float | None]:
-    """Null if the length of any attempt is unknown, or only bounded by the job's vanishing."""
+    """Each is None if an attempt's length is unknown, or is bounded only by its vanishing."""
     ran = [info for info in attempts if info.cause != SubState.START_FAILED]
     unbounded = (
         job.ended_at is not None and ran and ran[-1].finish_time is None and job.current_attempt
@@ -252,10 +252,10 @@ def _allocation_times(
     times = {
         "suspended_time": min(paused, MAX_SECONDS) if known else None,
         "slot_time": charged(rates, "slots", until),
-        # Some schedulers name no GPUs, so none is not known to be 0.
+        # Some schedulers report no GPUs at all, so a job with none has an unknown GPU time, not 0.
         "gpu_time": charged(rates, "gpus", until) if any(each.gpus for each in rates) else None,
     }
-    # Polls cut stretches at any instant, and the parts must add up to the books' whole seconds.
+    # Polls cut stretches at any instant. Rounding makes the parts add up to accounting's seconds.
     return {name: seconds and round(seconds, 6) for name, seconds in times.items()}
 
 
@@ -295,7 +295,7 @@ def _attempt_info(job: Job, index: int, usage: UsageTotals) -> AttemptInfo:
     master = _master(totals.tasks)
     machines = attempt.all_machines
     if attempt.dispatch_time is None:
-        # No poll showed the allocation, but the tasks tell where it ran.
+        # No poll showed the allocation, but the tasks show where the attempt ran.
         named = {short_name(share.machine_name) for share in machines}
         others = dict.fromkeys(t.machine_name for t in totals.tasks)
         machines = machines + [SlotInfo(name) for name in others if short_name(name) not in named]
@@ -306,7 +306,7 @@ def _attempt_info(job: Job, index: int, usage: UsageTotals) -> AttemptInfo:
         cause = SubState.MEMORY_LIMIT
     started, finished = attempt.started, attempt.finished
     if finished is None and master and (finished := master.finish_time) is not None:
-        # Its processes can outlast the next dispatch, or their end be noticed late.
+        # The attempt's processes can outlast the next dispatch, or their end can be noticed late.
         finished = min([finished, *(a.dispatched for a in later if a.dispatched)])
     short = usage.unconfirmed or Total.CPU_TIME in totals.floors
     return AttemptInfo(
@@ -324,7 +324,7 @@ def _attempt_info(job: Job, index: int, usage: UsageTotals) -> AttemptInfo:
 
 
 def wallclock_time(job: Job, attempts: list[AttemptInfo], now: float) -> float | None:
-    """Null if the length of any attempt is unknown."""
+    """The run time of all attempts, or None if the length of any is unknown."""
     total = 0.0
     for attempt, info in zip(job.attempts, attempts, strict=True):
         if info.cause == SubState.START_FAILED and info.start_time is None:
@@ -332,7 +332,8 @@ def wallclock_time(job: Job, attempts: list[AttemptInfo], now: float) -> float |
         start = info.dispatch_time if info.start_time is None else info.start_time
         stop = info.finish_time
         if info is not attempts[-1]:
-            # Its processes can outlast the next dispatch, and a backlog can make `left` late.
+            # Processes can outlast the next dispatch, and a backlog of records can make `left`
+            # late.
             bounds = (attempt.left if stop is None else stop, attempts[info.attempt].dispatch_time)
             stop = min((bound for bound in bounds if bound is not None), default=None)
         elif stop is None and job.ended_at is None:

@@ -45,7 +45,7 @@ def reservation_info(cluster: Cluster, reservation: Reservation) -> ReservationI
 def reserved_shares(
     cluster: Cluster, names: Container[str] | None = None
 ) -> dict[str, list[MachineReservation]]:
-    """Each machine's reservations; with `names`, at least those machines'."""
+    """Each machine's reservations. With `names`, other machines' may be left out."""
     shares: dict[str, list[MachineReservation]] = {}
     for reservation in cluster.reservations.values():
         reserved = reservation.info.reserved_machines
@@ -68,7 +68,7 @@ def reserved_shares(
 
 
 def machine_infos(cluster: Cluster, names: Iterable[str]) -> list[MachineInfo]:
-    """Those of the machines that are known."""
+    """The named machines, leaving out any that are unknown."""
     hosts = {name: cluster.hosts[name] for name in names if name in cluster.hosts}
     shares = reserved_shares(cluster, hosts)
     return [_machine_info(cluster, h, shares.get(name, [])) for name, h in hosts.items()]
@@ -93,7 +93,7 @@ def scheduler_has_listed(cluster: Cluster) -> bool:
 
 
 def _machine_info(cluster: Cluster, host: Host, shares: list[MachineReservation]) -> MachineInfo:
-    """The host is the authority for its hardware, and the scheduler for its slots."""
+    """The hardware is as the host's agent reports it, and the slots as the scheduler does."""
     facts, listed = host.facts, host.listed
     hardware = facts or listed or MachineInfo(name=host.name)
     capacity = listed or hardware
@@ -130,7 +130,7 @@ def is_stale(cluster: Cluster, host: Host) -> bool:
 
 
 def is_available(host: Host) -> bool | None:
-    """An agent sees its batch system's daemon die minutes before the scheduler does."""
+    """A host agent sees its batch system's daemon die minutes before the scheduler does."""
     own = host.facts.available if host.facts and not host.silent else None
     return host.listed.available if host.listed and own is not False else own
 
