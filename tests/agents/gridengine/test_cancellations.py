@@ -5,10 +5,10 @@ import random
 import pytest
 
 from drmon_agents.scheduler.protocol import Progress
-from drmon_agents.systems.gridengine.cancellations import Cancellations
-from drmon_agents.systems.gridengine.defaults import parse_flush_time
+from drmon_agents.systems.gridengine.logs.cancellations import Cancellations
+from drmon_agents.systems.gridengine.parse.defaults import parse_flush_time
 from drmon_agents.systems.gridengine.parse.quantities import ranges
-from drmon_agents.systems.gridengine.parse.task_ranges import task_ids, without
+from drmon_agents.systems.gridengine.parse.ranges import task_ids, without
 from tests.harness.reports import report
 from tests.harness.saved_state import Disk
 

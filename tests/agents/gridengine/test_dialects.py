@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drmon.decode import to_result
-from drmon_agents.systems.gridengine.decode import decode
+from drmon_agents.systems.gridengine.decode.dispatch import decode
 from drmon_agents.systems.gridengine.parse import reporting
 from drmon_agents.systems.gridengine.parse.accounting import parse_category, parse_line
 from drmon_agents.systems.gridengine.parse.details import parse_details

@@ -1,9 +1,9 @@
 """The recorded reporting file, read beside the accounting file of the same cell."""
 
 from drmon_agents.delivery.saved_state import SavedState
-from drmon_agents.systems.gridengine import history as module
-from drmon_agents.systems.gridengine.cancellations import Cancellations
-from drmon_agents.systems.gridengine.history import History
+from drmon_agents.systems.gridengine.logs import reporting as module
+from drmon_agents.systems.gridengine.logs.cancellations import Cancellations
+from drmon_agents.systems.gridengine.logs.reporting import History
 from drmon_agents.systems.gridengine.parse import accounting, reporting
 from drmon_schemas.reports import JobGone, ReservationGone
 from tests.harness.gridengine.recordings import recorded

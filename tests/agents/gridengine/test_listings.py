@@ -7,7 +7,7 @@ import pytest
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.gridengine.defaults import Defaults
+from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.parse.listings import Listings
 from drmon_agents.systems.gridengine.parse.qstat import parse_jobs

@@ -5,9 +5,9 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from drmon_agents.systems.gridengine import originals
 from drmon_agents.systems.gridengine.cell import Cell
-from drmon_agents.systems.gridengine.originals import Originals
+from drmon_agents.systems.gridengine.logs import submissions
+from drmon_agents.systems.gridengine.logs.submissions import Originals
 from drmon_schemas.enums import JobState, Original
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import JobReport
@@ -111,7 +111,7 @@ async def test_a_line_is_read_once_and_only_when_it_is_whole(reader):
 
 
 async def test_memory_is_bounded_and_jobs_that_are_polled_stay(reader, monkeypatch):
-    monkeypatch.setattr(originals, "BUDGET", 3 * len(line()))
+    monkeypatch.setattr(submissions, "BUDGET", 3 * len(line()))
     await reader.read(line(1), line(2), line(3))
     assert reader.known(1)
     await reader.read(line(4), line(5))

@@ -7,16 +7,22 @@ import os
 import pytest
 
 from drmon_agents.scheduler.commands import Output
-from drmon_agents.systems.gridengine import defaults_reader, plans
-from drmon_agents.systems.gridengine.attempts import plan_of_line
+from drmon_agents.systems.gridengine import plans
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.defaults import Consumable, Defaults, Requests, parse_requests
-from drmon_agents.systems.gridengine.defaults_reader import DefaultsReader
+from drmon_agents.systems.gridengine.jobs.attempts import plan_of_line
 from drmon_agents.systems.gridengine.parse.accounting import parse_line
+from drmon_agents.systems.gridengine.parse.defaults import (
+    Consumable,
+    Defaults,
+    Requests,
+    parse_requests,
+)
 from drmon_agents.systems.gridengine.parse.limits import NAMES
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
 from drmon_agents.systems.gridengine.plans import Asked, Place
+from drmon_agents.systems.gridengine.readers import defaults
+from drmon_agents.systems.gridengine.readers.defaults import DefaultsReader
 from tests.harness.gridengine.recordings import recorded
 
 FREE = dict.fromkeys(NAMES, math.inf)
@@ -69,7 +75,7 @@ async def test_an_admin_host_reads_seldom_and_sees_what_a_load_hides(tmp_path):
     assert await reader.poll(instances("hc")) is found
     assert client.calls == ["-ssconf", "-sc", "-sq", "-sconf", "-se"]
     assert reader.flush_time == 20
-    now, client.admin = defaults_reader.INTERVAL, False
+    now, client.admin = defaults.INTERVAL, False
     assert await reader.poll(instances("hl")) is found
     assert client.calls[5:] == ["-ssconf"]
 

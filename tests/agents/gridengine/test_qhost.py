@@ -1,8 +1,8 @@
 import pytest
 
-from drmon_agents.systems.gridengine.capacity import cluster_queues
+from drmon_agents.systems.gridengine.parse.qhost import parse_hosts
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances
-from drmon_agents.systems.gridengine.qhost import parse_hosts
+from drmon_agents.systems.gridengine.slots.queues import cluster_queues
 from tests.harness.gridengine.recordings import recorded
 
 

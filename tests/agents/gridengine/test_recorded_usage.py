@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 
 from drmon_agents.delivery.saved_state import SavedState
-from drmon_agents.systems.gridengine.cancellations import Cancellations
 from drmon_agents.systems.gridengine.endings import NO_WITNESS, to_record
-from drmon_agents.systems.gridengine.history import History
+from drmon_agents.systems.gridengine.logs.cancellations import Cancellations
+from drmon_agents.systems.gridengine.logs.reporting import History
 from drmon_agents.systems.gridengine.parse import reporting
 from drmon_agents.systems.gridengine.parse.accounting import parse_line
 from tests.harness.gridengine.recordings import recorded

@@ -9,13 +9,13 @@ from drmon_agents.scheduler.commands import Output
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.hosts import Hosts
-from drmon_agents.systems.gridengine.slots import figures
-from drmon_agents.systems.gridengine.slots.configuration import (
+from drmon_agents.systems.gridengine.readers.hosts import Hosts
+from drmon_agents.systems.gridengine.readers.slot_configuration import (
     GRACE,
     HOSTS_PER_POLL,
     ConfigurationReader,
 )
+from drmon_agents.systems.gridengine.slots import calculator
 from tests.harness.gridengine.recordings import recorded
 
 DENIED = Output("qconf", 1, "", 'denied: host "node9" is not an admin host\n')
@@ -165,7 +165,7 @@ async def test_many_rules_that_bind_together_are_counted(poll):
 
 
 async def test_too_hard_a_problem_gives_no_figure(poll, monkeypatch):
-    monkeypatch.setattr(figures, "STEPS", 0)
+    monkeypatch.setattr(calculator, "STEPS", 0)
     host = (await poll(Canned(srqs=quota("to slots=3")))).machines["node1"]
     assert host.slots is None and "overlap" in host.drms_specific["slotsNotice"]
 
@@ -235,8 +235,8 @@ async def test_load_is_beside_the_machine_and_changes_nothing_in_it(poll):
 
 async def test_many_hosts_take_no_more_commands_and_share_the_work(poll, monkeypatch):
     solved = []
-    fit = figures.fit
-    monkeypatch.setattr(figures, "fit", lambda *args: solved.append(args) or fit(*args))
+    fit = calculator.fit
+    monkeypatch.setattr(calculator, "fit", lambda *args: solved.append(args) or fit(*args))
     names = [f"n{number}" for number in range(10_000)]
     client = Canned(
         xml=qhost(*names),

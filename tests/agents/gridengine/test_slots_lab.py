@@ -14,8 +14,8 @@ import pytest
 from drmon_agents.scheduler import commands
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.hosts import Hosts
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances
+from drmon_agents.systems.gridengine.readers.hosts import Hosts
 from tests.harness.lab import gridengine_lab
 from tests.harness.processes import DRMON, clean_environment
 from tests.harness.site import Site

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drmon_agents.systems.gridengine.slots.configuration import Configuration
-from drmon_agents.systems.gridengine.slots.figures import Figures, Instance
-from drmon_agents.systems.gridengine.slots.packing import (
+from drmon_agents.systems.gridengine.parse.quota_rules import parse_rules
+from drmon_agents.systems.gridengine.readers.slot_configuration import Configuration
+from drmon_agents.systems.gridengine.slots.calculator import Figures, Instance
+from drmon_agents.systems.gridengine.slots.solver import (
     Bound,
     Budget,
     OverBudgetError,
     largest_total,
 )
-from drmon_agents.systems.gridengine.slots.rules import parse_rules
 
 SIZE = 5
 groups = st.frozensets(st.integers(0, SIZE - 1), min_size=1, max_size=3)

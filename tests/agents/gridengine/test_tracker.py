@@ -7,8 +7,8 @@ import pytest
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine import tracker as module
-from drmon_agents.systems.gridengine.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.accounting import parse_line
+from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.parse.limits import NAMES
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances, parse_jobs

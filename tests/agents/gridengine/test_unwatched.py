@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.systems.gridengine import tracker
-from drmon_agents.systems.gridengine.defaults import (
+from drmon_agents.systems.gridengine.jobs.usage import Unwatched, jobs_on
+from drmon_agents.systems.gridengine.parse.defaults import (
     Defaults,
     parse_cpu_scaling,
     shows_reserved_usage,
 )
 from drmon_agents.systems.gridengine.tracker import AttemptTracker
-from drmon_agents.systems.gridengine.unwatched import Unwatched, jobs_on
 from tests.agents.gridengine.test_tracker import DETAILS, INSTANCES, NOW, ROWS, update
 
 JOBS = update(AttemptTracker(SavedState(), Defaults()))[0].values()

@@ -2,7 +2,7 @@
 
 import re
 
-from drmon_agents.systems.gridengine.defaults import MEMORY_RESOURCES
+from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES
 from drmon_schemas.directives import DirectiveForm, LimitName
 
 MIB = 2**20

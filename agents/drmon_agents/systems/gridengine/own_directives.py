@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drmon_agents.systems.gridengine.defaults import Defaults
 from drmon_agents.systems.gridengine.directives import LIMITS, MIB, forms
+from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.limits import LARGEST, NAMES, Bounds
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
 from drmon_schemas.directives import DirectiveForm, LimitName

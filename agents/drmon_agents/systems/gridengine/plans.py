@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from drmon_agents.systems.gridengine.defaults import MEMORY_RESOURCES, Defaults, Requests
 from drmon_agents.systems.gridengine.parse import limits
+from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES, Defaults, Requests
 from drmon_agents.systems.gridengine.parse.limits import LARGEST, Bounds
 from drmon_schemas.enums import Origin
 from drmon_schemas.jobs import Origins

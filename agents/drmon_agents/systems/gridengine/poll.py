@@ -10,22 +10,22 @@ from msgspec.structs import replace
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import Log, PollError, Snapshot
 from drmon_agents.scheduler.redaction import Redaction
-from drmon_agents.systems.gridengine.cancellations import Cancellations
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.defaults import MEMORY_RESOURCES, Defaults
-from drmon_agents.systems.gridengine.defaults_reader import DefaultsReader
 from drmon_agents.systems.gridengine.endings import NO_WITNESS
-from drmon_agents.systems.gridengine.history import History
-from drmon_agents.systems.gridengine.holds import Holds
-from drmon_agents.systems.gridengine.hosts import Hosts
-from drmon_agents.systems.gridengine.originals import Originals
+from drmon_agents.systems.gridengine.jobs.usage import Unwatched, jobs_on
+from drmon_agents.systems.gridengine.logs.cancellations import Cancellations
+from drmon_agents.systems.gridengine.logs.reporting import History
+from drmon_agents.systems.gridengine.logs.submissions import Originals
 from drmon_agents.systems.gridengine.own_directives import Cluster, Speller, queue_limits
 from drmon_agents.systems.gridengine.parse import accounting, limits, qrstat, qstat, reporting
+from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES, Defaults
 from drmon_agents.systems.gridengine.parse.details import Details, parse_details
 from drmon_agents.systems.gridengine.parse.listings import Listings
+from drmon_agents.systems.gridengine.readers.defaults import DefaultsReader
+from drmon_agents.systems.gridengine.readers.holds import Holds
+from drmon_agents.systems.gridengine.readers.hosts import Hosts
 from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
-from drmon_agents.systems.gridengine.unwatched import Unwatched, jobs_on
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import Private

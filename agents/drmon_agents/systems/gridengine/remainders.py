@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drmon_agents.systems.gridengine.parse.qstat import Row
 from drmon_agents.systems.gridengine.parse.quantities import count
-from drmon_agents.systems.gridengine.parse.task_ranges import Tasks, single, task_ids, without
+from drmon_agents.systems.gridengine.parse.ranges import Tasks, single, task_ids, without
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobReport
 

@@ -33,7 +33,7 @@ class GridEngine(BatchSystem):
         return GridEngineScheduler(cell, settings, saved)
 
     def decode(self, text: str) -> Decoded:
-        from drmon_agents.systems.gridengine.decode import decode
+        from drmon_agents.systems.gridengine.decode.dispatch import decode
 
         return decode(text)
 

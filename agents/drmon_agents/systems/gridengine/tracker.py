@@ -16,8 +16,6 @@ from msgspec.structs import replace
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine import plans as planning
-from drmon_agents.systems.gridengine.attempts import Attempt, bounds_of, plan_of, plan_of_line
-from drmon_agents.systems.gridengine.defaults import Defaults
 from drmon_agents.systems.gridengine.endings import (
     FINAL,
     NO_WITNESS,
@@ -25,14 +23,16 @@ from drmon_agents.systems.gridengine.endings import (
     Witness,
     to_record,
 )
-from drmon_agents.systems.gridengine.holds import Held
+from drmon_agents.systems.gridengine.jobs.attempts import Attempt, bounds_of, plan_of, plan_of_line
+from drmon_agents.systems.gridengine.jobs.reports import row_report, state_letters
 from drmon_agents.systems.gridengine.parse import limits
 from drmon_agents.systems.gridengine.parse.accounting import Line
+from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import Details
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance, Request, Row
 from drmon_agents.systems.gridengine.plans import NO_PLAN, Asked, Place, Plan
+from drmon_agents.systems.gridengine.readers.holds import Held
 from drmon_agents.systems.gridengine.remainders import split_waiting
-from drmon_agents.systems.gridengine.reports import row_report, state_letters
 from drmon_agents.systems.gridengine.states import placed_state, waiting_state
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import Accounting, JobReport

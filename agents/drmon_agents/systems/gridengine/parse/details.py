@@ -13,7 +13,7 @@ from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_e
 from drmon_agents.systems.gridengine.parse.details_usage import Use, parse_ended_cpu, parse_uses
 from drmon_agents.systems.gridengine.parse.limits import amounts, requested, to_limits
 from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE
-from drmon_agents.systems.gridengine.parse.task_ranges import task_ids
+from drmon_agents.systems.gridengine.parse.ranges import task_ids
 from drmon_schemas.base import Value
 from drmon_schemas.enums import Original
 from drmon_schemas.jobs import JobTemplate

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from drmon_agents.systems.gridengine.slots.packing import (
+from drmon_agents.systems.gridengine.slots.quotas import Counted
+from drmon_agents.systems.gridengine.slots.solver import (
     Bound,
     Budget,
     OverBudgetError,
     largest_total,
 )
-from drmon_agents.systems.gridengine.slots.quotas import Counted
 from drmon_agents.systems.gridengine.slots.subordination import Conflict
 
 

@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 from itertools import product
 from typing import NamedTuple
 
+from drmon_agents.systems.gridengine.parse.quota_rules import Filter, Rule
 from drmon_agents.systems.gridengine.slots.hostnames import HostNames, is_pattern
-from drmon_agents.systems.gridengine.slots.packing import Budget
-from drmon_agents.systems.gridengine.slots.rules import Filter, Rule
+from drmon_agents.systems.gridengine.slots.solver import Budget
 
 # Stands for all the names that no rule mentions; no real name has a space.
 _ANY_OTHER = " "

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.gridengine.slots import qconf
+from drmon_agents.systems.gridengine.parse import qconf
 from drmon_agents.systems.gridengine.slots.hostnames import HostNames
 
 _SLOTWISE = re.compile(r"\s*slots\s*=\s*(\d+)\s*\((.*)\)\s*")

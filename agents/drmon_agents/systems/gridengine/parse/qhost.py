@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drmon_agents.systems.gridengine.capacity import usable_slots
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.quantities import amount
-from drmon_agents.systems.gridengine.slots.configuration import Configuration
-from drmon_agents.systems.gridengine.slots.figures import Figure, Figures, Instance
+from drmon_agents.systems.gridengine.readers.slot_configuration import Configuration
+from drmon_agents.systems.gridengine.slots.calculator import Figure, Figures, Instance
+from drmon_agents.systems.gridengine.slots.queues import usable_slots
 from drmon_schemas.base import Value
 from drmon_schemas.enums import CpuArchitecture, OperatingSystem
 from drmon_schemas.resources import MachineInfo

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from drmon_agents.scheduler.protocol import PollError
+from drmon_agents.systems.gridengine.parse import qconf
 from drmon_agents.systems.gridengine.parse.quantities import amount
-from drmon_agents.systems.gridengine.slots import qconf
 
 _FILTERS = ("users", "projects", "pes", "queues", "hosts")
 _TERM = re.compile(r"([+-]?)(?:\$([A-Za-z_]\w*)(?:\*(\d+\.?\d*|\.\d+))?|(\d+\.?\d*|\.\d+))")

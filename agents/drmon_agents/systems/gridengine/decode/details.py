@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.redaction import NOTHING
 from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
-from drmon_agents.systems.gridengine.decode_rows import dispatched
+from drmon_agents.systems.gridengine.decode.rows import dispatched
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.details import parse_job
 from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element

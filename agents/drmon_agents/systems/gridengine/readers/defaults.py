@@ -9,11 +9,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.gridengine import defaults
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.defaults import MEMORY_RESOURCES, Defaults, Requests
-from drmon_agents.systems.gridengine.parse import qrstat
+from drmon_agents.systems.gridengine.parse import defaults, qrstat
+from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES, Defaults, Requests
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
 
 #: How often the defaults are read while no job starts, and a host's capacities, in seconds.

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from drmon_agents.systems.gridengine.cancellations import Cancellations
 from drmon_agents.systems.gridengine.endings import FINAL, Witness
+from drmon_agents.systems.gridengine.logs.cancellations import Cancellations
 from drmon_agents.systems.gridengine.parse.accounting import Line
+from drmon_agents.systems.gridengine.parse.ranges import single, task_ids
 from drmon_agents.systems.gridengine.parse.reporting import JobLog, ReservationLog
-from drmon_agents.systems.gridengine.parse.task_ranges import single, task_ids
 from drmon_schemas.enums import PLACED, JobState, ReservationState, SubState
 from drmon_schemas.reports import JobGone, JobReport, Report, ReservationGone
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from drmon_agents.systems.gridengine.capacity import unusable_because
+from drmon_agents.systems.gridengine.parse.quota_rules import Filter, Rule
+from drmon_agents.systems.gridengine.readers.slot_configuration import Configuration
 from drmon_agents.systems.gridengine.slots.binding import UnknownLimitError, fit
-from drmon_agents.systems.gridengine.slots.configuration import Configuration
 from drmon_agents.systems.gridengine.slots.hostnames import HostNames
-from drmon_agents.systems.gridengine.slots.packing import Budget, OverBudgetError
+from drmon_agents.systems.gridengine.slots.queues import unusable_because
 from drmon_agents.systems.gridengine.slots.quotas import Quotas, takes_all
-from drmon_agents.systems.gridengine.slots.rules import Filter, Rule
+from drmon_agents.systems.gridengine.slots.solver import Budget, OverBudgetError
 from drmon_agents.systems.gridengine.slots.subordination import (
     SubordinateList,
     Subordinates,

@@ -8,12 +8,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from drmon_agents.systems.decoded import Decoded, Stated
-from drmon_agents.systems.gridengine.decode_allocation import Sighting, allocate, extra_master_rows
+from drmon_agents.systems.gridengine.decode.allocation import Sighting, allocate, extra_master_rows
+from drmon_agents.systems.gridengine.jobs.reports import (
+    asks_for_one_size,
+    row_report,
+    state_letters,
+)
 from drmon_agents.systems.gridengine.parse.limits import amounts, requested, to_limits
 from drmon_agents.systems.gridengine.parse.qstat import Request
 from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE, count, ranges
 from drmon_agents.systems.gridengine.remainders import split_waiting
-from drmon_agents.systems.gridengine.reports import asks_for_one_size, row_report, state_letters
 from drmon_agents.systems.gridengine.states import placed_state, waiting_state
 from drmon_schemas.base import Value
 from drmon_schemas.enums import JobState, Role, SubState

@@ -6,12 +6,12 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from drmon_agents.systems.decoded import Decoded, DecodeError
-from drmon_agents.systems.gridengine.decode_allocation import Sighting
-from drmon_agents.systems.gridengine.decode_rows import Queues, read_rows
+from drmon_agents.systems.gridengine.decode.allocation import Sighting
+from drmon_agents.systems.gridengine.decode.rows import Queues, read_rows
 from drmon_agents.systems.gridengine.parse import markup
+from drmon_agents.systems.gridengine.parse.qhost import parse_hosts
 from drmon_agents.systems.gridengine.parse.qstat import Request, Row, parse_row
 from drmon_agents.systems.gridengine.parse.quantities import amount, ranges
-from drmon_agents.systems.gridengine.qhost import parse_hosts
 from drmon_schemas.reports import JobChanged, Report
 from drmon_schemas.resources import MachineInfo
 

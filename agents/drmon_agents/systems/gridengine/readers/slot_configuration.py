@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.slots import qconf
-from drmon_agents.systems.gridengine.slots.rules import Rule, parse_rules
+from drmon_agents.systems.gridengine.parse import qconf
+from drmon_agents.systems.gridengine.parse.quota_rules import Rule, parse_rules
 from drmon_agents.systems.gridengine.slots.subordination import parse_subordinates
 
 #: How often the configuration is read, in seconds.

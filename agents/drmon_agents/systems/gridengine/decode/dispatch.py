@@ -8,10 +8,10 @@ import re
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.decoded import Decoded, DecodeError, refuse_empty
-from drmon_agents.systems.gridengine import decode_accounting, decode_qacct
-from drmon_agents.systems.gridengine.decode_details import read_details
-from drmon_agents.systems.gridengine.decode_listing import read_hosts, read_listing
-from drmon_agents.systems.gridengine.decode_refusals import why_not_text, why_not_xml
+from drmon_agents.systems.gridengine.decode import accounting, qacct
+from drmon_agents.systems.gridengine.decode.details import read_details
+from drmon_agents.systems.gridengine.decode.listing import read_hosts, read_listing
+from drmon_agents.systems.gridengine.decode.refusals import why_not_text, why_not_xml
 from drmon_agents.systems.gridengine.parse import markup, qrstat
 
 # A terminal's capture has a prompt or a login banner before the document, and a prompt after it.
@@ -34,9 +34,7 @@ def decode(text: str) -> Decoded:
     unwrapped = _unwrapped(text)
     try:
         # Either would be misread, and not refused.
-        return _decode(
-            unwrapped if _is_wrapped_xml(text) or decode_qacct.is_wrapped(text) else text
-        )
+        return _decode(unwrapped if _is_wrapped_xml(text) or qacct.is_wrapped(text) else text)
     except DecodeError:
         if unwrapped != text:
             with contextlib.suppress(DecodeError):
@@ -64,10 +62,10 @@ def _decode(text: str) -> Decoded:
         if found := _ROOT.search(text):
             return _from_xml(_document(text, found), found[2])
         text = _INDENT.sub("", _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " "))
-        if decode_qacct.recognises(text):
-            return decode_qacct.read(text)
-        if decode_accounting.recognises(text):
-            return decode_accounting.read(text)
+        if qacct.recognises(text):
+            return qacct.read(text)
+        if accounting.recognises(text):
+            return accounting.read(text)
     except PollError as error:
         raise DecodeError(str(error)) from None
     except (ValueError, OverflowError):

@@ -13,7 +13,7 @@ import msgspec
 
 from drmon_agents.delivery.saved_state import Codec, SavedState, json_codec
 from drmon_agents.scheduler.protocol import Progress
-from drmon_agents.systems.gridengine.parse.task_ranges import Tasks, single, task_ids, without
+from drmon_agents.systems.gridengine.parse.ranges import Tasks, single, task_ids, without
 from drmon_schemas.reports import JobReport, Report, TasksCancelled
 from drmon_schemas.task_ids import task_ranges
 

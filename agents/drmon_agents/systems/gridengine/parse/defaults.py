@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from drmon_agents.systems.gridengine.parse import limits
+from drmon_agents.systems.gridengine.parse import limits, qconf
 from drmon_agents.systems.gridengine.parse.quantities import amount
-from drmon_agents.systems.gridengine.slots import qconf
 
 #: The resources that sites plan memory with. Those for resident memory come first. Type alone
 #: does not tell: scratch space and a GPU's memory are MEMORY consumables too.

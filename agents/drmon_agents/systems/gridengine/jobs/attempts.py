@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from drmon_agents.systems.gridengine import plans as planning
-from drmon_agents.systems.gridengine.defaults import Defaults
 from drmon_agents.systems.gridengine.parse import limits
 from drmon_agents.systems.gridengine.parse.accounting import Line, parse_category
+from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import Details
 from drmon_agents.systems.gridengine.plans import NO_PLAN, Asked, Place, Plan
 

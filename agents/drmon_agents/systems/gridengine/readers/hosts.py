@@ -5,18 +5,17 @@ import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from drmon_agents.systems.gridengine import qhost
-from drmon_agents.systems.gridengine.capacity import cluster_queues
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
+from drmon_agents.systems.gridengine.parse import qconf, qhost
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
-from drmon_agents.systems.gridengine.slots import qconf
-from drmon_agents.systems.gridengine.slots.configuration import (
+from drmon_agents.systems.gridengine.readers.slot_configuration import (
     INTERVAL,
     Configuration,
     ConfigurationReader,
 )
-from drmon_agents.systems.gridengine.slots.figures import Figure, Figures
+from drmon_agents.systems.gridengine.slots.calculator import Figure, Figures
+from drmon_agents.systems.gridengine.slots.queues import cluster_queues
 from drmon_schemas.resources import MachineInfo, QueueInfo
 
 

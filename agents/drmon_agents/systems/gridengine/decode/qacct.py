@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from drmon_agents.systems.decoded import Decoded, DecodeError
-from drmon_agents.systems.gridengine.decode_accounting import PROMPT, read_lines
+from drmon_agents.systems.gridengine.decode.accounting import PROMPT, read_lines
 from drmon_agents.systems.gridengine.endings import FINAL
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.accounting import Line, to_line

@@ -1,0 +1,1 @@
+"""`drmon decode gridengine`: one saved output as the records that an agent would send."""

@@ -1,0 +1,1 @@
+"""What the agent learns from the reporting file, the accounting file and the JSV's file."""
