@@ -81,3 +81,6 @@ def test_an_unchanged_row_still_follows_the_clock_its_hold_and_its_details():
     row = dataclasses.replace(row, state="hqw")
     assert report(21, holds={(row.number, ()): "USER_HOLD"}).job_sub_state == "USER_HOLD"
     assert report(22, holds={(row.number, ()): "ADMIN_HOLD"}).job_sub_state == "ADMIN_HOLD"
+    assert report(23).planned_duration is None
+    defaults = Defaults(duration=900)
+    assert report(24).planned_duration == 900

@@ -118,6 +118,18 @@ async def test_memory_is_bounded_and_jobs_that_are_polled_stay(reader, monkeypat
     assert reader.known(1, 2, 3, 4, 5) == [1, 4, 5]
 
 
+async def test_each_poll_follows_the_jobs_latest_line_and_template(reader):
+    def poll(report):
+        return reader.originals.complete_poll([report])[0].submitted
+
+    await reader.read(line(p="-1"))
+    report = polled()
+    assert poll(report).priority == poll(report).priority == -1
+    await reader.read(line(p="-2"))
+    assert poll(report).priority == -2
+    assert poll(polled(priority=-2)) is None
+
+
 VOID = line().partition('"request"')[0] + '"request":null}\n'
 
 

@@ -72,11 +72,11 @@ async def test_an_admin_host_reads_seldom_and_sees_what_a_load_hides(tmp_path):
     found = await reader.poll(instances("hl"))
     assert found.consumables == {"mem_free": Consumable("YES", 1000)}
     assert found.capacities == {"q@a": {"mem_free": True}, "q@b": {"mem_free": False}}
-    assert await reader.poll(instances("hc")) is found
+    assert await reader.poll(instances("hc")) == found
     assert client.calls == ["-ssconf", "-sc", "-sq", "-sconf", "-se"]
     assert reader.flush_time == 20
     now, client.admin = defaults.INTERVAL, False
-    assert await reader.poll(instances("hl")) is found
+    assert await reader.poll(instances("hl")) == found
     assert client.calls[5:] == ["-ssconf"]
 
 

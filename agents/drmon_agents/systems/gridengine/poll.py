@@ -29,7 +29,7 @@ from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import Private
-from drmon_schemas.reports import JobReport, Report
+from drmon_schemas.reports import Report
 from drmon_schemas.resources import ReservationInfo
 
 # The states are spelled out, because an sge_qstat file may have other defaults.
@@ -128,9 +128,10 @@ class GridEngineScheduler:
             self._speller = Speller(cluster)
         self.directives = self._speller.site
         usage, ended_tasks = self._unwatched.update(unwatched, jobs.values(), details, began)
+        reports = map(self._speller.put_in, self._originals.complete_poll(jobs.values()))
         return Snapshot(
             time=began,
-            jobs={job_id: self._complete(job) for job_id, job in jobs.items()},
+            jobs={report.job_id: report for report in reports},
             unsettled=unsettled,
             machines=offer.machines,
             queues=offer.queues,
@@ -155,10 +156,8 @@ class GridEngineScheduler:
             return []
         logged = NO_WITNESS if line.pe_task else self._history.witness(line)
         record = self._tracker.account(line, logged)
-        return [replace(record, job=record.job and self._complete(record.job))]
-
-    def _complete(self, job: JobReport) -> JobReport:
-        return self._speller.put_in(self._originals.complete(job))
+        job = record.job and self._speller.put_in(self._originals.complete(record.job))
+        return [replace(record, job=job)]
 
     async def _details(self, numbers: list[str]) -> dict[str, Details | None]:
         if not numbers:

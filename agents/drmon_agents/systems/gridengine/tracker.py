@@ -64,15 +64,11 @@ class Poll:
     defaults: Defaults = field(default_factory=Defaults)
 
 
-class _Calm(NamedTuple):
-    """The report of a waiting job that is no array, and all that it rests on but the details."""
+class _CachedReport(NamedTuple):
+    """The last report of a waiting job that is not an array. Most of a long queue is such jobs."""
 
-    row: Row
-    defaults: Defaults
-    hold: SubState | None
-    #: The span of poll times in which the job is on the same side of its start time.
-    begins: float
-    ends: float
+    #: From `_cache_key`. New details or new defaults also make the report stale.
+    key: object
     report: JobReport
 
 
@@ -92,9 +88,7 @@ class _Job:
     started: set[int] = field(default_factory=set)
     #: What sge_request added to it, once that is known.
     preset: Mapping[str, float] | None = None
-    #: Its plan while it waits, and what that was worked out from.
-    planned: tuple[Details, Defaults, Plan] | None = None
-    calm: _Calm | None = None
+    cache: _CachedReport | None = None
 
 
 class AttemptTracker:
@@ -140,11 +134,12 @@ class AttemptTracker:
                 shares[row.job_id, row.dispatch_time].append((instance, row.slots))
         long_names = _long_names(poll.hosts)
         jobs, reports, unsettled = {}, {}, set()
-        plans = {}
+        plans, same_defaults = {}, poll.defaults == self._defaults
         for number, rows in _by_number(poll.rows).items():
             known = self._jobs.get(number)
-            if known and (report := _calm_report(known, rows, poll)):
-                jobs[number], reports[number] = known, report
+            cache = known.cache if known and same_defaults and number not in poll.details else None
+            if known and cache and cache.key == _cache_key(known, rows, poll):
+                jobs[number], reports[number] = known, cache.report
                 continue
             if known and known.owner != rows[0].owner:
                 known = None
@@ -161,10 +156,11 @@ class AttemptTracker:
                         plans[row.job_id] = attempt.dispatch_time, attempt.plan
                 else:
                     unsettled.add(row.job_id)
-            for report in _waiting(job, rows, poll):
-                reports[report.job_id] = _waiting_plan(job, rows[0], poll.defaults).put_in(report)
-            plain = len(rows) == 1 and not (rows[0].placed or rows[0].tasks)
-            job.calm = _calm(job, rows[0], reports[number], poll) if plain else None
+            if waiting := list(_waiting(job, rows, poll)):
+                plan = _waiting_plan(job, poll.defaults)
+                reports |= {report.job_id: plan.put_in(report) for report in waiting}
+            key = _cache_key(job, rows, poll)
+            job.cache = _CachedReport(key, reports[number]) if key else None
         self._plans.replace(plans | {i: self._plans[i] for i in unsettled if i in self._plans})
         self._jobs, self._defaults, self._instances = jobs, poll.defaults, poll.instances
         self._attempts = {
@@ -273,25 +269,17 @@ def _by_number(rows: Iterable[Row]) -> dict[str, list[Row]]:
     return groups
 
 
-def _calm(job: _Job, row: Row, report: JobReport, poll: Poll) -> _Calm:
-    start = (job.details.template.start_time if job.details else None) or 0
-    begins, ends = (-math.inf, start) if poll.time < start else (start, math.inf)
-    return _Calm(row, poll.defaults, poll.holds.get((row.number, ())), begins, ends, report)
-
-
-def _calm_report(job: _Job, rows: list[Row], poll: Poll) -> JobReport | None:
-    """The last poll's report, if nothing that it rests on has changed. Most jobs are such."""
-    if not job.calm or len(rows) > 1:
+def _cache_key(job: _Job, rows: list[Row], poll: Poll) -> object | None:
+    """None for a job whose report is not cached."""
+    row = rows[0]
+    if len(rows) > 1 or row.tasks or row.placed:
         return None
-    row, defaults, hold, begins, ends, report = job.calm
-    same = (
-        rows[0] is row
-        and poll.defaults is defaults
-        and row.number not in poll.details
-        and begins <= poll.time < ends
-        and poll.holds.get((row.number, ())) is hold
-    )
-    return report if same else None
+    return row, poll.holds.get((row.number, ())), _is_too_early(job, poll)
+
+
+def _is_too_early(job: _Job, poll: Poll) -> bool:
+    """Whether the start time given with `qsub -a` is still to come."""
+    return job.details is not None and poll.time < (job.details.template.start_time or 0)
 
 
 def _outline(rows: list[Row]) -> object:
@@ -344,16 +332,11 @@ def _asked(job: _Job, details: Details) -> Asked:
     return Asked(details.template.hard_values or {}, job.preset, details.per_job)
 
 
-def _waiting_plan(job: _Job, row: Row, defaults: Defaults) -> Plan:
-    if not (details := job.details) or row.request.scoped:
+def _waiting_plan(job: _Job, defaults: Defaults) -> Plan:
+    if not (details := job.details) or job.request.scoped:
         return NO_PLAN
-    if not job.planned or job.planned[0] is not details or job.planned[1] is not defaults:
-        asked = details.template
-        slots = asked.min_slots if asked.min_slots == asked.max_slots else None
-        reserved = asked.reservation_id is not None
-        plan = planning.waiting(_asked(job, details), slots, defaults, reserved=reserved)
-        job.planned = details, defaults, plan
-    return job.planned[2]
+    slots, reserved = details.slots, details.template.reservation_id is not None
+    return planning.waiting(_asked(job, details), slots, defaults, reserved=reserved)
 
 
 def _report(job: _Job, row: Row, task: int | None, state: JobState, why: str | None) -> JobReport:
@@ -391,12 +374,11 @@ def _placed(job: _Job, row: Row, shares: list[Share], attempt: Attempt) -> JobRe
 
 def _waiting(job: _Job, rows: list[Row], poll: Poll) -> Iterator[JobReport]:
     """A waiting job; or an array's tasks that wait again, and then its remainder."""
-    start = job.details.template.start_time if job.details else None
     started = {row.tasks[0][0] for row in rows if row.placed and row.tasks}
 
     def state_of(row: Row) -> tuple[JobState, SubState | None]:
         hold = poll.holds.get((row.number, row.tasks))
-        return waiting_state(row, too_early=poll.time < (start or 0), hold=hold)
+        return waiting_state(row, too_early=_is_too_early(job, poll), hold=hold)
 
     for part in split_waiting((row for row in rows if not row.placed), state_of, job.started):
         if part.task is not None:

@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import logging
 import re
-import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -28,8 +27,6 @@ FILE_NAME = "drmon-originals"
 BUDGET = 20 * 2**20
 #: How far a job's submission time may lie from the time that the JSV had it, in seconds.
 SLACK = 2
-#: A rebuilt template is dropped when no poll has wanted it for this many seconds, or twice that.
-KEEP_REBUILT = 300.0
 
 _LINE_START = re.compile(rb'\{"job":(\d+),')
 _DATED = re.compile(rb'"(?:a|dl)":"')
@@ -59,9 +56,8 @@ class Originals:
         self._size = 0
         #: Whether the recorded dates can be trusted. It is asked when the first is read.
         self._dates: bool | None = None
-        self._rebuilt: dict[str, _Rebuilt] = {}
-        self._rebuilt_earlier: dict[str, _Rebuilt] = {}
-        self._next_sweep = time.monotonic() + KEEP_REBUILT
+        #: By job number, for the jobs of the last poll.
+        self._cache: dict[str, _Rebuilt] = {}
 
     async def refresh(self) -> None:
         """Read what the JSV has written since the last call."""
@@ -81,24 +77,27 @@ class Originals:
                         error.strerror,
                     )
                 self._complaint = error.strerror
-        if time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + KEEP_REBUILT
-            self._rebuilt, self._rebuilt_earlier = {}, self._rebuilt
 
     def complete(self, report: JobReport) -> JobReport:
-        """The report, with what the JSV recorded of its job."""
+        """Adds the recorded request, if there is one, to an accounting line's report."""
+        return self._complete(report, {})
+
+    def complete_poll(self, jobs: Collection[JobReport]) -> list[JobReport]:
+        """The same for all the jobs of a poll, most of which the next poll will have too."""
+        listed = {job.array_job_id or job.job_id for job in jobs}
+        self._cache = {number: each for number, each in self._cache.items() if number in listed}
+        return [self._complete(job, self._cache) for job in jobs]
+
+    def _complete(self, report: JobReport, cache: dict[str, _Rebuilt]) -> JobReport:
         number = report.array_job_id or report.job_id
         # The daemon compares the original with the first template, so the two must come together.
         if report.current is None or (line := self._lines.get(number)) is None:
             return report
-        rebuilt = self._rebuilt.get(number) or self._rebuilt_earlier.get(number)
+        rebuilt = cache.get(number)
         if not rebuilt or rebuilt.line is not line or rebuilt.current is not report.current:
-            rebuilt = self._rebuild(line, report, report.current)
-        if not rebuilt:
-            return report
-        # An accounting line's template, which has no priority, is not seen again.
-        if report.current.priority is not None:
-            self._rebuilt[number] = rebuilt
+            if not (rebuilt := self._rebuild(line, report, report.current)):
+                return report
+            cache[number] = rebuilt
         if not _is_of(rebuilt.submission, report):
             return report
         self._lines.move_to_end(number)

@@ -55,6 +55,12 @@ class Details:
     doubted: frozenset[str] = frozenset()
 
     @property
+    def slots(self) -> int | None:
+        """The slots requested. None for a range."""
+        fewest, most = self.template.min_slots, self.template.max_slots
+        return fewest if fewest == most else None
+
+    @property
     def original(self) -> Original:
         if self.version == 0:
             return Original.PARTLY_KNOWN if self.doubted else Original.KNOWN

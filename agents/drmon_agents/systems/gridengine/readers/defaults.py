@@ -130,7 +130,7 @@ class DefaultsReader:
         }
         capacities = {key: self._capacities(key, each) for key, each in instances.items()}
         hosts = [self._host_memory.get(each.host, {}) for each in instances.values()]
-        new = replace(
+        self._current = replace(
             self._current,
             requests=self._requests(),
             capacities=capacities,
@@ -141,9 +141,6 @@ class DefaultsReader:
             },
             unrequestable=self._unrequestable,
         )
-        # What is worked out from them is kept for as long as they are the same object.
-        if new != self._current:
-            self._current = new
         return self._current
 
     def _capacities(self, key: str, instance: QueueInstance) -> dict[str, bool]:

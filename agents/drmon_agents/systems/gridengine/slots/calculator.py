@@ -1,7 +1,7 @@
 """A host's slots under one configuration. Hosts that are alike share the work."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from drmon_agents.systems.gridengine.parse.quota_rules import Filter, Rule
@@ -58,7 +58,7 @@ class Figures:
         }
         #: The host values that the quota formulas use.
         self.variables = sorted({name for rule in configuration.rules for name in rule.variables})
-        self._rules_on: dict[str, int] = {}
+        self._rules_on = cache(self._quotas.on_host)
         self._work_out = lru_cache(_KINDS_KEPT)(self._figure)
 
     def of(
@@ -70,13 +70,11 @@ class Figures:
         global_slots: int | None = None,
     ) -> Figure:
         key = self._names.key(host)
-        if key not in self._rules_on:
-            self._rules_on[key] = self._quotas.on_host(key)
         caps = (("host slots", host_slots), ("global slots", global_slots))
         return self._work_out(
             instances,
             tuple((name, most) for name, most in caps if most is not None),
-            self._rules_on[key],
+            self._rules_on(key),
             tuple((name, values[name]) for name in self.variables if name in values),
             tuple((q, self._lists[q].on(key)) for q, _, _ in instances if q in self._lists),
         )
