@@ -159,7 +159,7 @@ def test_requests_for_the_master_or_the_slaves_are_not_the_jobs():
         "-scope global -soft -q c.q -scope global -soft -l arch=lx-amd64 -pe mpi 2-8"
     )
     assert (category.hard, category.soft) == ({"h_rt": "60", "gpu": "1"}, {"arch": "lx-amd64"})
-    assert (category.queues, category.slot_range) == ("a.q", "2-8")
+    assert (category.queues, category.parallel) == (("a.q",), ("mpi", "2-8"))
 
 
 def test_what_only_later_versions_record_reaches_the_job():

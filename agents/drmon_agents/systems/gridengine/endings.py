@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from drmon_agents.systems.gridengine import recorded_usage
-from drmon_agents.systems.gridengine.parse.accounting import Category, Line, parse_category
-from drmon_agents.systems.gridengine.parse.limits import Bounds, amounts, requested, to_limits
-from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE, ranges
+from drmon_agents.systems.gridengine.parse.accounting import Line, parse_category
+from drmon_agents.systems.gridengine.parse.limits import Bounds, amounts, requested
+from drmon_agents.systems.gridengine.parse.request import Request
 from drmon_schemas.enums import JobState, Role, Scope, SubState, Total
 from drmon_schemas.jobs import MASTER_TASK, JobTemplate
 from drmon_schemas.reports import SUSPENDED_TIME, Accounting, AttemptEnd, JobReport
@@ -115,7 +115,7 @@ def to_record(line: Line, witness: Witness) -> Accounting:
     )
 
 
-def _end(line: Line, category: Category, witness: Witness) -> AttemptEnd:
+def _end(line: Line, category: Request, witness: Witness) -> AttemptEnd:
     code, status = line.failed, line.exit_status
     exit_status = killer = annotation = None
     cause: str | None = None
@@ -150,7 +150,7 @@ def _end(line: Line, category: Category, witness: Witness) -> AttemptEnd:
 
 
 def _why_killed(
-    line: Line, category: Category, witness: Witness, killer: str | None
+    line: Line, category: Request, witness: Witness, killer: str | None
 ) -> tuple[str, str | None]:
     over_limit = line.failed == _OVER_LIMIT
     if (witness.deleted or line.deleted_by) and not over_limit:
@@ -177,7 +177,7 @@ def _why_killed(
     return SubState.SIGNALLED, None
 
 
-def _job(line: Line, category: Category, witness: Witness) -> JobReport:
+def _job(line: Line, category: Request, witness: Witness) -> JobReport:
     # A parallel job's line does not say how its slots were spread.
     share = 1 if line.slots == 1 else None
     return JobReport(
@@ -201,35 +201,11 @@ def _job(line: Line, category: Category, witness: Witness) -> JobReport:
     )
 
 
-def _template(line: Line, category: Category) -> JobTemplate:
-    named = JobTemplate(
+def _template(line: Line, category: Request) -> JobTemplate:
+    return replace(
+        category.to_template() if line.has_category else JobTemplate(),
         job_name=line.name,
         reservation_id=line.reservation_id,
         accounting_id=line.account or None,
         project=line.project,
-    )
-    if not line.has_category:
-        return named
-    try:
-        spans = ranges(category.slot_range or "1")
-        fewest, most = min(s.start for s in spans), max(s.stop - 1 for s in spans)
-    except ValueError:
-        fewest = most = 0
-    hard_values = amounts(category.hard)
-    # The line does not say whether a parallel job's request counted for each slot or just once.
-    limits = to_limits(requested(hard_values, 1 if most == 1 else None))
-    return replace(
-        named,
-        wallclock_limit=limits.wallclock_limit,
-        cpu_limit=limits.cpu_limit,
-        memory_limit=limits.memory_limit,
-        virtual_memory_limit=limits.virtual_memory_limit,
-        queue_name=category.queues,
-        parallel_environment=category.parallel_environment,
-        min_slots=fewest or None,
-        max_slots=most if 0 < most < OPEN_RANGE else None,
-        hard=category.hard,
-        soft=category.soft,
-        hard_values=hard_values,
-        soft_values=amounts(category.soft),
     )

@@ -93,8 +93,23 @@ def placed(
     return _plan(asked, bounds, duration, _placed_memory(asked, places, defaults))
 
 
-def default_limits(places: Sequence[Place], defaults: Defaults) -> dict[str, float]:
-    """A consumable's default is enforced like a request, wherever it is set aside."""
+def enforced(
+    amounts: Mapping[str, float],
+    places: Sequence[Place],
+    defaults: Defaults,
+    per_job: Collection[str] = (),
+) -> Bounds:
+    """The limits of a job with these hard requests, less any that may be a default or not."""
+    given = _default_limits(places, defaults)
+    unknown = _possible_defaults(places, defaults) - given.keys() - amounts.keys()
+    once = {name for name, each in (defaults.consumables or {}).items() if each.counted != "YES"}
+    shares = [(place.limits, place.slots) for place in places]
+    bounds = limits.enforced({**given, **amounts}, shares, {*per_job, *once})
+    return {name: limit for name, limit in bounds.items() if name not in unknown}
+
+
+def _default_limits(places: Sequence[Place], defaults: Defaults) -> dict[str, float]:
+    """A consumable's default is enforced like a request, wherever there is a capacity for it."""
     return {
         name: consumable.default
         for name, consumable in (defaults.consumables or {}).items()
@@ -103,17 +118,17 @@ def default_limits(places: Sequence[Place], defaults: Defaults) -> dict[str, flo
     }
 
 
-def doubtful_limits(places: Sequence[Place], defaults: Defaults) -> set[str]:
-    """Those for which a default may stand in for the queue's limit, on some hosts or all."""
+def _possible_defaults(places: Sequence[Place], defaults: Defaults) -> set[str]:
+    """The resources whose default may replace the queue's limit on at least one of the hosts."""
     if defaults.consumables is None:
-        # A queue's limit can hide a capacity, so one that shows anywhere may be here too.
+        # A queue's limit can hide a capacity, so a capacity that shows anywhere may be here too.
         return set(defaults.in_use)
     capacities = [defaults.capacities.get(place.instance, {}) for place in places]
     return {
         name
         for name, consumable in defaults.consumables.items()
         if consumable.default and any(own.get(name) is not False for own in capacities)
-    } - default_limits(places, defaults).keys()
+    }
 
 
 def _asked_duration(asked: Asked) -> tuple[float | None, Origin | None] | None:

@@ -6,7 +6,7 @@ It does no I/O and reads no clock.
 import dataclasses
 import heapq
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -24,19 +24,20 @@ from drmon_agents.systems.gridengine.endings import (
     to_record,
 )
 from drmon_agents.systems.gridengine.jobs.attempts import Attempt, bounds_of, plan_of, plan_of_line
-from drmon_agents.systems.gridengine.jobs.reports import row_report, state_letters
+from drmon_agents.systems.gridengine.jobs.reports import row_report, state_letters, with_details
 from drmon_agents.systems.gridengine.parse import limits
 from drmon_agents.systems.gridengine.parse.accounting import Line
 from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import Details
-from drmon_agents.systems.gridengine.parse.qstat import QueueInstance, Request, Row
+from drmon_agents.systems.gridengine.parse.qstat import QueueInstance, Row
+from drmon_agents.systems.gridengine.parse.quantities import slots_by_host
+from drmon_agents.systems.gridengine.parse.request import Request
 from drmon_agents.systems.gridengine.plans import NO_PLAN, Asked, Place, Plan
 from drmon_agents.systems.gridengine.readers.holds import Held
 from drmon_agents.systems.gridengine.remainders import split_waiting
 from drmon_agents.systems.gridengine.states import placed_state, waiting_state
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import Accounting, JobReport
-from drmon_schemas.resources import SlotInfo
 
 #: The most jobs that one poll asks the details of, and the most of those that seem unchanged.
 DETAILS_PER_POLL = 500
@@ -345,27 +346,19 @@ def _report(job: _Job, row: Row, task: int | None, state: JobState, why: str | N
     if not (details := job.details):
         return report
     return replace(
-        report,
+        with_details(report, details),
         annotation=details.tasks.get(task or 1) if why == SubState.ERROR else None,
-        reservation_id=details.template.reservation_id,
-        submitted=details.submitted,
-        current=details.template,
-        original=details.original,
-        context=details.context,
         array_task_ids=details.task_ids if row.tasks else None,
     )
 
 
 def _placed(job: _Job, row: Row, shares: list[Share], attempt: Attempt) -> JobReport:
-    hosts: Counter[str] = Counter()
-    for instance, slots in shares:
-        hosts[instance.host] += slots
     state, why = placed_state(state_letters(row), (instance.state for instance, _ in shares))
     report = _report(job, row, row.tasks[0][0] if row.tasks else None, state, why)
     return replace(
         (attempt.plan or NO_PLAN).put_in(report),
         queue_name=shares[0][0].queue,
-        allocated_machines=[SlotInfo(host, slots) for host, slots in hosts.items()],
+        allocated_machines=slots_by_host((instance.host, slots) for instance, slots in shares),
         dispatch_time=row.dispatch_time,
         enforced=None if attempt.bounds is None else limits.to_limits(attempt.bounds),
         enforced_fixed=True,

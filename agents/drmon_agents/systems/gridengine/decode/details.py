@@ -1,6 +1,5 @@
 """Reads a saved `qstat -j -xml`. It has the whole of a job's request, but little of its state."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -9,16 +8,16 @@ from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.redaction import NOTHING
 from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
 from drmon_agents.systems.gridengine.decode.rows import dispatched
+from drmon_agents.systems.gridengine.jobs.reports import with_details
+from drmon_agents.systems.gridengine.jobs.usage import task_usage
 from drmon_agents.systems.gridengine.parse import markup
-from drmon_agents.systems.gridengine.parse.details import parse_job
+from drmon_agents.systems.gridengine.parse.details import parse_job, parse_spans, task_elements
 from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element
 from drmon_agents.systems.gridengine.parse.details_usage import Use, parse_ended_cpu
-from drmon_agents.systems.gridengine.parse.quantities import count
+from drmon_agents.systems.gridengine.parse.quantities import count, slots_by_host
 from drmon_agents.systems.gridengine.states import placed_state
-from drmon_schemas.enums import PLACED, JobState, Role, SubState
-from drmon_schemas.jobs import MASTER_TASK, SCHEDULER_SOURCE, TaskUsage
+from drmon_schemas.enums import PLACED, JobState, SubState
 from drmon_schemas.reports import JobChanged, JobReport
-from drmon_schemas.resources import SlotInfo
 
 # Bits of JB_type, of JAT_status and of JAT_state.
 _ARRAY = 0x80
@@ -50,24 +49,19 @@ def read_details(text: str) -> Decoded:
 def _jobs(element: markup.Element, found: Decoded) -> Iterator[JobReport]:
     """Their usage, and what their reports cannot say, are added to `found`."""
     details, values = parse_job(element, NOTHING, None), markup.fields(element)
-    template, structure = details.template, _spans(element, "JB_ja_structure")
+    template, structure = details.template, parse_spans(element, "JB_ja_structure")
     is_array = int(values.get("JB_type", 0)) & _ARRAY or values.get("JB_is_array") == "true"
     job = JobReport(
         job_id=details.number,
         job_name=template.job_name,
         job_owner=values.get("JB_owner"),
         job_state=JobState.UNDETERMINED,
-        slots=template.min_slots if template.min_slots == template.max_slots else None,
+        slots=details.slots,
         submission_machine=details.submit_host,
-        reservation_id=template.reservation_id,
         submission_time=details.submission_time,
         array_job_id=details.number if is_array or count(structure) > 1 else None,
-        submitted=details.submitted,
-        current=template,
-        original=details.original,
-        context=details.context,
     )
-    tasks = {int(t.findtext("JAT_task_number", "")): t for t in element.iterfind("JB_ja_tasks/*")}
+    job, tasks = with_details(job, details), task_elements(element)
     blocked = element.find("JB_jid_predecessor_list/*") is not None
     if job.array_job_id or not tasks:
         yield from _undispatched(job, element, count(structure) - len(tasks), blocked)
@@ -82,7 +76,7 @@ def _jobs(element: markup.Element, found: Decoded) -> Iterator[JobReport]:
             yield _waiting_again(own, values, details.tasks[number], blocked)
             continue
         own = _dispatched(own, tasks[number], values)
-        found.usage.extend(_usage(own, details.uses[number]))
+        found.usage.extend(task_usage(own, details.uses[number]))
         found.stated[own.job_id] = _stated(own, tasks[number], details.uses[number])
         # Only a job that holds slots has an allocation and usage, so the state is put right later.
         yield replace(own, job_state=JobState.RUNNING) if own.job_state not in PLACED else own
@@ -92,7 +86,10 @@ def _undispatched(
     job: JobReport, element: markup.Element, unlisted: int, blocked: bool
 ) -> Iterator[JobReport]:
     """A waiting job, or an array's remainder."""
-    free, holds = count(_spans(element, _FREE)), [s for t in _HOLDS for s in _spans(element, t)]
+    free, holds = (
+        count(parse_spans(element, _FREE)),
+        [s for t in _HOLDS for s in parse_spans(element, t)],
+    )
     counted = free + count(holds) > 0 and count(holds) <= _MOST_HELD
     # A task can be under several holds.
     tasks = free + len(set().union(*holds)) if counted else unlisted
@@ -155,34 +152,13 @@ def _dispatched(job: JobReport, task: markup.Element, values: dict[str, str]) ->
 def _allocated(job: JobReport, task: markup.Element) -> JobReport:
     """Only Univa and Open Cluster Scheduler show it, with the master first."""
     shares = [markup.fields(s) for s in task.iterfind("JAT_granted_destin_identifier_list/*")]
-    hosts: Counter[str] = Counter()
-    for share in shares:
-        hosts[share["JG_qhostname"]] += int(share["JG_slots"])
+    hosts = slots_by_host((share["JG_qhostname"], int(share["JG_slots"])) for share in shares)
     return replace(
         job,
         queue_name=shares[0]["JG_qname"].partition("@")[0] if shares else None,
-        slots=hosts.total() or job.slots,
-        allocated_machines=[SlotInfo(host, slots) for host, slots in hosts.items()],
+        slots=sum(host.slots or 0 for host in hosts) or job.slots,
+        allocated_machines=hosts,
     )
-
-
-def _usage(job: JobReport, uses: Sequence[Use]) -> list[TaskUsage]:
-    hosts = [share.machine_name for share in job.allocated_machines]
-    return [
-        TaskUsage(
-            job_id=job.job_id,
-            task_id=use.pe_task or MASTER_TASK,
-            machine_name=use.host or hosts[0],
-            role=Role.SLAVE if use.pe_task else Role.MASTER,
-            source=SCHEDULER_SOURCE,
-            cpu_time=use.cpu,
-            memory=use.memory,
-            virtual_memory=use.virtual_memory,
-            start_time=use.start_time,
-        )
-        for use in uses
-        if use.host or hosts
-    ]
 
 
 def _stated(job: JobReport, task: markup.Element, uses: Sequence[Use]) -> Stated:
@@ -198,10 +174,3 @@ def _stated(job: JobReport, task: markup.Element, uses: Sequence[Use]) -> Stated
     if job.job_state not in PLACED:
         stated["job_state"] = job.job_state
     return stated
-
-
-def _spans(job: markup.Element, tag: str) -> list[range]:
-    return [
-        range(int(span["RN_min"]), int(span["RN_max"]) + 1, int(span["RN_step"]) or 1)
-        for span in map(markup.fields, job.iterfind(f"{tag}/*"))
-    ]

@@ -10,8 +10,9 @@ from drmon_agents.systems.gridengine.decode.allocation import Sighting
 from drmon_agents.systems.gridengine.decode.rows import Queues, read_rows
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.qhost import parse_hosts
-from drmon_agents.systems.gridengine.parse.qstat import Request, Row, parse_row
+from drmon_agents.systems.gridengine.parse.qstat import Row, parse_row
 from drmon_agents.systems.gridengine.parse.quantities import amount, ranges
+from drmon_agents.systems.gridengine.parse.request import Request
 from drmon_schemas.reports import JobChanged, Report
 from drmon_schemas.resources import MachineInfo
 
@@ -92,7 +93,7 @@ def _from_qhost(job: markup.Element, host: str) -> Sighting:
             submission_time=None,
             dispatch_time=markup.instant(values.get("start_time"), None),
             awaits_jobs=False,
-            request=Request(values.get("job_name"), {}, {}, (), None, (), ()),
+            request=Request(values.get("job_name"), {}, {}),
         )
     except (KeyError, ValueError) as error:
         raise DecodeError(f"qhost listed a job that cannot be read: {error!r}") from None

@@ -10,23 +10,16 @@ from msgspec.structs import replace
 from drmon_agents.systems.decoded import Decoded, Stated
 from drmon_agents.systems.gridengine.decode.allocation import Sighting, allocate, extra_master_rows
 from drmon_agents.systems.gridengine.jobs.reports import (
-    asks_for_one_size,
     row_report,
     state_letters,
 )
-from drmon_agents.systems.gridengine.parse.limits import amounts, requested, to_limits
-from drmon_agents.systems.gridengine.parse.qstat import Request
-from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE, count, ranges
+from drmon_agents.systems.gridengine.jobs.usage import task_usage
+from drmon_agents.systems.gridengine.parse.details_usage import Use
+from drmon_agents.systems.gridengine.parse.quantities import count
 from drmon_agents.systems.gridengine.remainders import split_waiting
 from drmon_agents.systems.gridengine.states import placed_state, waiting_state
 from drmon_schemas.base import Value
-from drmon_schemas.enums import JobState, Role, SubState
-from drmon_schemas.jobs import (
-    MASTER_TASK,
-    SCHEDULER_SOURCE,
-    JobTemplate,
-    TaskUsage,
-)
+from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobChanged, JobReport
 
 # The letters of a job that has ended. Open Cluster Scheduler has the last.
@@ -58,7 +51,7 @@ def read_rows(sightings: list[Sighting], queues: Queues) -> Decoded:
         jobs.append(job := _placed(first, own, queues, extra_rows))
         # Which of a parallel job's tasks a row's usage covers depends on the options.
         if first.cpu is not None and job.slots == 1:
-            found.usage.extend(_usage(job, first.cpu))
+            found.usage.extend(task_usage(job, [Use(cpu=first.cpu)]))
             found.stated[job.job_id] = Stated(cpu_time=first.cpu)
     jobs += (job for own in waiting.values() for job in _waiting(own))
     jobs.sort(key=lambda job: [int(part) for part in job.job_id.split(".")])
@@ -76,7 +69,9 @@ def _job(seen: Sighting, task: int | None, state: JobState, why: str | None) -> 
     job = row_report(seen.row, task, state, why)
     # Rescheduling overwrites the submission time.
     job.submission_time = None if job.restarted else seen.row.submission_time
-    job.current = _template(seen.row.request) if seen.has_request else None
+    if seen.has_request:
+        request = seen.row.request
+        job.current = replace(request.to_template(), dependencies=list(request.predecessors))
     return job
 
 
@@ -86,7 +81,7 @@ def _ended(seen: Sighting) -> JobReport:
     return replace(
         _job(seen, task, JobState.UNDETERMINED, SubState.NO_END_RECORD),
         annotation="it has ended; only the accounting file says how",
-        slots=seen.row.slots if asks_for_one_size(seen.row.request) else None,
+        slots=seen.row.slots if seen.row.request.has_fixed_slots else None,
         task_count=tasks or 1,
     )
 
@@ -114,48 +109,8 @@ def _placed(
     return dispatched(job, row.dispatch_time)
 
 
-def _usage(job: JobReport, cpu: float) -> Iterator[TaskUsage]:
-    for share in job.allocated_machines:
-        yield TaskUsage(
-            job_id=job.job_id,
-            task_id=MASTER_TASK,
-            machine_name=share.machine_name,
-            role=Role.MASTER,
-            source=SCHEDULER_SOURCE,
-            cpu_time=cpu,
-        )
-
-
 def _waiting(own: list[Sighting]) -> Iterator[JobReport]:
     """A waiting job; or an array's tasks that wait again, and then its remainder."""
     sightings = {id(seen.row): seen for seen in own}
     for part in split_waiting((seen.row for seen in own), partial(waiting_state, too_early=False)):
         yield part.counted_in(_job(sightings[id(part.row)], part.task, part.state, part.why))
-
-
-def _template(request: Request) -> JobTemplate:
-    environment, wanted = request.parallel or (None, "1")
-    try:
-        spans = ranges(wanted)
-        fewest, most = min(span.start for span in spans), max(span.stop - 1 for span in spans)
-    except ValueError:
-        fewest = most = 0
-    hard_values = amounts(request.hard)
-    # A listing does not say whether a parallel job's request counts for each slot or just once.
-    limits = to_limits(requested(hard_values, 1 if most == 1 else None))
-    return JobTemplate(
-        wallclock_limit=limits.wallclock_limit,
-        cpu_limit=limits.cpu_limit,
-        memory_limit=limits.memory_limit,
-        virtual_memory_limit=limits.virtual_memory_limit,
-        job_name=request.name,
-        queue_name=",".join(request.queues) or None,
-        parallel_environment=environment,
-        min_slots=fewest or None,
-        max_slots=most if 0 < most < OPEN_RANGE else None,
-        dependencies=list(request.predecessors),
-        hard=request.hard,
-        soft=request.soft,
-        hard_values=hard_values,
-        soft_values=amounts(request.soft),
-    )

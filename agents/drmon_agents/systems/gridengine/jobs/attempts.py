@@ -52,18 +52,11 @@ def possible_requests(attempt: Attempt, details: Details) -> list[dict[str, floa
 
 
 def bounds_of(attempt: Attempt, details: Details, defaults: Defaults) -> limits.Bounds:
-    shares = [(place.limits, place.slots) for place in attempt.places]
-    given = planning.default_limits(attempt.places, defaults)
-    doubtful = planning.doubtful_limits(attempt.places, defaults)
-    once = {n for n, each in (defaults.consumables or {}).items() if each.counted != "YES"}
-
-    def under(asked: dict[str, float]) -> limits.Bounds:
-        found = limits.enforced(given | asked, shares, details.per_job | once)
-        return {name: n for name, n in found.items() if name in asked or name not in doubtful}
-
     if not (requests := possible_requests(attempt, details)):
         return {}
-    bounds = limits.agreed(*map(under, requests))
+    bounds = limits.agreed(
+        *(planning.enforced(each, attempt.places, defaults, details.per_job) for each in requests)
+    )
     if details.template.reservation_id and "h_rt" in bounds:
         left = (attempt.cutoff or 0) - attempt.dispatch_time
         if left > 0:
@@ -101,9 +94,7 @@ def plan_of_line(line: Line, queue: limits.Bounds, defaults: Defaults) -> Plan:
     if not (recent and line.slots == 1):
         return planning.placed(asked, [], {}, Defaults(), reserved=True)
     places = [Place(f"{line.queue}@{line.host}", 1, queue)]
-    values = planning.default_limits(places, defaults) | {**asked.amounts}
-    unknown = planning.doubtful_limits(places, defaults) - asked.amounts.keys()
-    bounds = {k: v for k, v in limits.enforced(values, [(queue, 1)]).items() if k not in unknown}
+    bounds = planning.enforced(asked.amounts, places, defaults)
     plan = planning.placed(asked, places, bounds, defaults, reserved=bool(line.reservation_id))
     if line.reservation_id:
         # Its end may have come first.

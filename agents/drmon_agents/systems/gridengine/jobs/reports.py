@@ -1,6 +1,9 @@
 """What one row of a listing says of its job, as a `JobReport`."""
 
-from drmon_agents.systems.gridengine.parse.qstat import Request, Row
+from msgspec.structs import replace
+
+from drmon_agents.systems.gridengine.parse.details import Details
+from drmon_agents.systems.gridengine.parse.qstat import Row
 from drmon_schemas.enums import JobState
 from drmon_schemas.reports import JobReport
 
@@ -13,9 +16,9 @@ def row_report(row: Row, task: int | None, state: JobState, why: str | None) -> 
         job_owner=row.owner,
         job_state=state,
         job_sub_state=why,
-        queue_name=_only_queue(row.request),
+        queue_name=row.request.only_queue,
         # While it waits, the slots shown for a range are only those that its urgency counts.
-        slots=row.slots if row.placed or asks_for_one_size(row.request) else None,
+        slots=row.slots if row.placed or row.request.has_fixed_slots else None,
         array_job_id=row.number if row.tasks else None,
         array_task_id=task,
         restarted="R" in row.state,
@@ -28,12 +31,13 @@ def state_letters(row: Row) -> str:
     return row.state.replace("d", "") if row.request.parallel else row.state
 
 
-def _only_queue(request: Request) -> str | None:
-    """The queue that a waiting job is bound to."""
-    names = {queue.partition("@")[0] for queue in request.queues}
-    name = names.pop() if len(names) == 1 else ""
-    return name if name and set(name).isdisjoint("*?[!|&(") else None
-
-
-def asks_for_one_size(request: Request) -> bool:
-    return request.parallel is None or request.parallel[1].isdecimal()
+def with_details(report: JobReport, details: Details) -> JobReport:
+    """Adds the request and the context, which only `qstat -j` shows in full."""
+    return replace(
+        report,
+        reservation_id=details.template.reservation_id,
+        submitted=details.submitted,
+        current=details.template,
+        original=details.original,
+        context=details.context,
+    )

@@ -54,8 +54,11 @@ class Unwatched:
                 if job.job_sub_state == SubState.STARTING:
                     # It has no slave task yet. One that is listed is of the attempt before.
                     uses = tuple(use for use in uses if not use.pe_task)
-                tasks = [_usage(job, use) for use in uses if use.cpu is not None]
-                tasks = [self._unscaled(task) for task in tasks if task.machine_name in hosts]
+                tasks = [
+                    self._as_live(task, job)
+                    for task in task_usage(job, uses)
+                    if task.cpu_time is not None and task.machine_name in hosts
+                ]
                 usage += tasks
                 before = missing + [task for task in tasks if task.role is Role.SLAVE]
             if before:
@@ -63,7 +66,9 @@ class Unwatched:
         self._slaves = slaves
         return usage, ends
 
-    def _unscaled(self, task: TaskUsage) -> TaskUsage:
+    def _as_live(self, task: TaskUsage, job: JobReport) -> TaskUsage:
+        # A restarted qmaster gives a slave task a new start time, which would make it a new task.
+        task = replace(task, job_owner=job.job_owner, start_time=job.dispatch_time)
         if not (factor := self._cpu_scaling(task.machine_name)):
             return replace(task, cpu_time=None, memory=None, virtual_memory=None)
         # A slave task's figure is the execd's own.
@@ -74,17 +79,21 @@ class Unwatched:
         )
 
 
-def _usage(job: JobReport, use: Use) -> TaskUsage:
-    return TaskUsage(
-        job_id=job.job_id,
-        task_id=use.pe_task or MASTER_TASK,
-        machine_name=use.host or job.allocated_machines[0].machine_name,
-        role=Role.SLAVE if use.pe_task else Role.MASTER,
-        source=SCHEDULER_SOURCE,
-        job_owner=job.job_owner,
-        cpu_time=use.cpu,
-        memory=use.memory,
-        virtual_memory=use.virtual_memory,
-        # A restarted qmaster gives a slave task a new start time, which would make it a new task.
-        start_time=job.dispatch_time,
-    )
+def task_usage(job: JobReport, uses: Iterable[Use]) -> list[TaskUsage]:
+    """The master task is left out if the report does not name the job's hosts."""
+    master_host = job.allocated_machines[0].machine_name if job.allocated_machines else None
+    return [
+        TaskUsage(
+            job_id=job.job_id,
+            task_id=use.pe_task or MASTER_TASK,
+            machine_name=host,
+            role=Role.SLAVE if use.pe_task else Role.MASTER,
+            source=SCHEDULER_SOURCE,
+            cpu_time=use.cpu,
+            memory=use.memory,
+            virtual_memory=use.virtual_memory,
+            start_time=use.start_time,
+        )
+        for use in uses
+        if (host := use.host or master_host)
+    ]

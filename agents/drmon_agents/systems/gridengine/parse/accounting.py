@@ -8,6 +8,7 @@ import msgspec
 
 from drmon_agents.systems.gridengine.parse.limits import LARGEST
 from drmon_agents.systems.gridengine.parse.quantities import ticks_per_second, unix_time
+from drmon_agents.systems.gridengine.parse.request import Request
 
 # The fields that are used, by their place before the category.
 _HEAD = {
@@ -103,15 +104,6 @@ class Line:
         return f"{self.number}.{self.array_task}" if self.array_task else self.number
 
 
-@dataclass(frozen=True, slots=True)
-class Category:
-    hard: dict[str, str]
-    soft: dict[str, str]
-    queues: str | None
-    parallel_environment: str | None
-    slot_range: str | None
-
-
 def parse_line(text: str) -> Line | None:
     """None for a comment or an empty line; ValueError for anything else that is no record."""
     text = text.strip()
@@ -128,11 +120,12 @@ def to_line(fields: Mapping[str, str]) -> Line:
         raise ValueError(f"the record's fields lack {error.args[0]}") from None
 
 
-def parse_category(text: str) -> Category:
+def parse_category(text: str) -> Request:
     """The requests of the whole job, without those for only its master task or its slaves."""
     hard: dict[str, str] = {}
     soft: dict[str, str] = {}
-    queues = environment = slot_range = None
+    queues: tuple[str, ...] = ()
+    parallel = None
     whole_job, requests = True, hard
     _, *words = _OPTION.split(text)
     for option, value in zip(words[::2], map(str.strip, words[1::2]), strict=True):
@@ -143,10 +136,11 @@ def parse_category(text: str) -> Category:
         elif option == "l" and whole_job:
             requests.update(request.partition("=")[::2] for request in value.split(","))
         elif option == "q" and whole_job and requests is hard:
-            queues = value
+            queues = tuple(value.split(","))
         elif option == "pe" and " " in value:
             environment, slot_range = value.split()[:2]
-    return Category(hard, soft, queues, environment, slot_range)
+            parallel = environment, slot_range
+    return Request(None, hard, soft, queues, parallel)
 
 
 def _from_colons(text: str) -> dict[str, str]:

@@ -112,7 +112,7 @@ def parse_job(job: markup.Element, shown: Redaction, zone: markup.Zone = UTC) ->
         for entry in job.iterfind("JB_hard_resource_list/*")
         if entry.findtext("CE_consumable") == _CONSUMED_PER_JOB
     )
-    tasks = {int(t.findtext("JAT_task_number", "")): t for t in job.iterfind("JB_ja_tasks/*")}
+    tasks = task_elements(job)
     template = _template(job, values, per_job, shown, zone)
     return Details(
         number=values["JB_job_number"],
@@ -162,13 +162,24 @@ def _doubted(job: markup.Element, template: JobTemplate) -> frozenset[str]:
     return frozenset(name for name, doubted in doubts.items() if doubted)
 
 
-def _task_ids(job: markup.Element) -> str | None:
-    spans = [
-        range(int(span["RN_min"]), int(span["RN_max"]) + 1, int(span.get("RN_step", 1)) or 1)
-        for span in map(markup.fields, job.iterfind("JB_ja_structure/*"))
-        if "RN_min" in span and "RN_max" in span
+def task_elements(job: markup.Element) -> dict[int, markup.Element]:
+    """The tasks that have been dispatched at some time, by task number."""
+    return {int(t.findtext("JAT_task_number", "")): t for t in job.iterfind("JB_ja_tasks/*")}
+
+
+def parse_spans(job: markup.Element, tag: str) -> list[range]:
+    """A list of ranges of tasks. Raises KeyError for a range that lacks a field."""
+    return [
+        range(int(span["RN_min"]), int(span["RN_max"]) + 1, int(span["RN_step"]) or 1)
+        for span in map(markup.fields, job.iterfind(f"{tag}/*"))
     ]
-    return task_ids(tuple(span for span in spans if span)) or None
+
+
+def _task_ids(job: markup.Element) -> str | None:
+    try:
+        return task_ids(tuple(filter(None, parse_spans(job, "JB_ja_structure")))) or None
+    except KeyError:
+        return None
 
 
 def _from_qsub(job: markup.Element, tag: str) -> bool:

@@ -15,13 +15,13 @@ class Use:
     """One task, as its execd last reported it."""
 
     #: These three are None for the master task.
-    pe_task: str | None
-    host: str | None
-    start_time: float | None
-    cpu: float | None
-    virtual_memory: int | None
+    pe_task: str | None = None
+    host: str | None = None
+    start_time: float | None = None
+    cpu: float | None = None
+    virtual_memory: int | None = None
     #: Only later versions measure it.
-    memory: int | None
+    memory: int | None = None
 
 
 def parse_uses(task: markup.Element, zone: markup.Zone = UTC) -> tuple[Use, ...]:

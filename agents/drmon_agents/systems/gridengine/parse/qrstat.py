@@ -1,16 +1,15 @@
 """Parses `qrstat -xml`: the summary, or `-ar`, which adds hosts and users."""
 
 import re
-from collections import Counter
 from datetime import UTC
 from xml.sax.saxutils import escape
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.parse import markup
-from drmon_agents.systems.gridengine.parse.quantities import amount
+from drmon_agents.systems.gridengine.parse.quantities import amount, slots_by_host
 from drmon_schemas.base import Value
 from drmon_schemas.enums import ReservationState
-from drmon_schemas.resources import ReservationInfo, SlotInfo
+from drmon_schemas.resources import ReservationInfo
 
 #: How long before a reservation's end its jobs are killed, unless the site says otherwise.
 DEFAULT_DURATION_OFFSET = 60.0
@@ -49,11 +48,12 @@ def parse_duration_offset(text: str) -> float:
 
 def _reservation(element: markup.Element, zone: markup.Zone) -> ReservationInfo:
     values = markup.fields(element)
-    hosts: Counter[str] = Counter()
     # Later releases of Open Cluster Scheduler have the second name, with tags for attributes.
-    for granted in element.iter("granted_slots", "exec_queue"):
-        share = markup.fields(granted) | {str(k): str(v) for k, v in granted.items()}
-        hosts[share["queue_instance"].partition("@")[2]] += int(share["slots"])
+    shares = (
+        markup.fields(granted) | {str(k): str(v) for k, v in granted.items()}
+        for granted in element.iter("granted_slots", "exec_queue")
+    )
+    hosts = slots_by_host((s["queue_instance"].partition("@")[2], int(s["slots"])) for s in shares)
     owner = values.get("owner")
     allowed, denied = (
         [entry.get("user", "") for entry in element.iterfind(f"{tag}/*")]
@@ -76,7 +76,7 @@ def _reservation(element: markup.Element, zone: markup.Zone) -> ReservationInfo:
         users_acl=allowed or owner_only,
         reserved_start_time=markup.instant(values.get("start_time"), zone),
         reserved_end_time=markup.instant(values.get("end_time"), zone),
-        reserved_slots=hosts.total() or None,
-        reserved_machines=[SlotInfo(host, slots) for host, slots in hosts.items()],
+        reserved_slots=sum(host.slots or 0 for host in hosts) or None,
+        reserved_machines=hosts,
         drms_specific={key: value for key, value in specific.items() if value},
     )

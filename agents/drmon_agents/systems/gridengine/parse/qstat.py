@@ -6,22 +6,7 @@ from datetime import UTC
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.quantities import amount, ranges
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    """As much of a job's request as `-r` shows."""
-
-    name: str | None
-    hard: dict[str, str]
-    soft: dict[str, str]
-    queues: tuple[str, ...]
-    #: The parallel environment, and the slots or range of slots asked of it.
-    parallel: tuple[str, str] | None
-    predecessors: tuple[str, ...]
-    array_predecessors: tuple[str, ...]
-    #: Resources asked for the master task or the slaves alone, which `hard` leaves out.
-    scoped: tuple[str, ...] = ()
+from drmon_agents.systems.gridengine.parse.request import Request
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,10 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
+
+from drmon_schemas.resources import SlotInfo
 
 #: The upper end that Grid Engine gives a slot range such as `2-`.
 OPEN_RANGE = 9999999
@@ -63,3 +66,11 @@ def ranges(text: str) -> tuple[range, ...]:
 
 def count(spans: Iterable[range]) -> int:
     return sum(map(len, spans))
+
+
+def slots_by_host(shares: Iterable[tuple[str, int]]) -> list[SlotInfo]:
+    """Adds up a host's slots in several queues. Hosts keep the order in which they first appear."""
+    hosts: Counter[str] = Counter()
+    for host, slots in shares:
+        hosts[host] += slots
+    return [SlotInfo(host, slots) for host, slots in hosts.items()]
