@@ -14,9 +14,10 @@ from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.sanitising import sanitised
 from drmon_agents.systems.decoded import DecodeError
+from drmon_agents.systems.gridengine.decode import listing as qhost
 from drmon_agents.systems.gridengine.logs.cancellations import Cancellations
-from drmon_agents.systems.gridengine.logs.reporting import History
-from drmon_agents.systems.gridengine.parse import accounting, qhost, qrstat, qstat, reporting
+from drmon_agents.systems.gridengine.logs.reporting import ReportingLog as History
+from drmon_agents.systems.gridengine.parse import accounting, qrstat, qstat, reporting
 from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.parse.quota_rules import parse_rules

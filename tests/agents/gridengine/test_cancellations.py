@@ -7,39 +7,37 @@ import pytest
 from drmon_agents.scheduler.protocol import Progress
 from drmon_agents.systems.gridengine.logs.cancellations import Cancellations
 from drmon_agents.systems.gridengine.parse.defaults import parse_flush_time
-from drmon_agents.systems.gridengine.parse.quantities import ranges
-from drmon_agents.systems.gridengine.parse.ranges import task_ids, without
+from drmon_agents.systems.gridengine.parse.ranges import parse_ranges, task_ids, without
 from tests.harness.reports import report
 from tests.harness.saved_state import Disk
 
 
 class Agent:
-    """Array 7 has tasks 1-10. Only the notes outlive a restart."""
+    """Array 7 has tasks 1-10. Only the saved state outlives a restart."""
 
     def __init__(self, flush_time=15):
         self.disk, self.flush_time = Disk(), flush_time
         self.restart()
 
     def restart(self):
-        self.books = Cancellations(self.disk.restart())
+        self.cancellations = Cancellations(self.disk.restart())
 
     def poll(self, time, waiting=None, running=(), during=()):
-        self.books.poll_begins()
+        self.cancellations.poll_begins()
         if during:
             self.read(time, *during)
         facts = {"array_job_id": "7", "array_task_ids": "1-10", "job_owner": "eve"}
         jobs = [report(f"7.{n}", array_task_id=n, dispatch_time=1, **facts) for n in running]
         if waiting:
             jobs.append(report("7", waiting_task_ids=waiting, **facts))
-        self.books.flush_time = self.flush_time
-        self.books.after_poll(jobs, (), time)
+        self.cancellations.after_poll(jobs, (), time, self.flush_time)
         self.disk.commit()
 
     def read(self, time, *tasks, there=True, lost=False):
         for task in tasks:
-            self.books.ran("7", "eve", task)
+            self.cancellations.ran("7", "eve", task)
         progress = Progress(time, len(tasks), there and not tasks, lost)
-        records = self.books.after_accounting("accounting", progress)
+        records = self.cancellations.after_accounting("accounting", progress)
         self.disk.commit()
         return [record.task_ids for record in records]
 
@@ -124,6 +122,6 @@ def test_ranges_behave_as_sets():
         unit = chance.randint(1, 3)
         tasks, others = some(unit), some(unit)
         text = task_ids(without(tasks, others))
-        listed = [task for span in (ranges(text) if text else ()) for task in span]
+        listed = [task for span in (parse_ranges(text) if text else ()) for task in span]
         assert listed == sorted(set().union(*tasks) - set().union(*others))
-    assert task_ids(without(ranges("1-2000000000"), ranges("5"))) == "1-4,6-2000000000"
+    assert task_ids(without(parse_ranges("1-2000000000"), parse_ranges("5"))) == "1-4,6-2000000000"

@@ -11,12 +11,10 @@ from drmon.decode import to_result
 from drmon_agents.systems.gridengine.decode.dispatch import decode
 from drmon_agents.systems.gridengine.parse import reporting
 from drmon_agents.systems.gridengine.parse.accounting import parse_category, parse_line
-from drmon_agents.systems.gridengine.parse.details import parse_details
-from drmon_agents.systems.gridengine.parse.details_usage import parse_uses
-from drmon_agents.systems.gridengine.parse.listings import Listings
-from drmon_agents.systems.gridengine.parse.markup import instant, sound
+from drmon_agents.systems.gridengine.parse.details import parse_details, parse_samples
+from drmon_agents.systems.gridengine.parse.markup import timestamp, try_parse
 from drmon_agents.systems.gridengine.parse.qrstat import parse_reservations
-from drmon_agents.systems.gridengine.parse.qstat import parse_instances, parse_jobs
+from drmon_agents.systems.gridengine.parse.qstat import ListingParser, parse_instances, parse_jobs
 from drmon_schemas.resources import SlotInfo
 from tests.harness.gridengine.recordings import recorded
 
@@ -76,18 +74,18 @@ def json_line(group="eusage", **changes):
 
 @pytest.mark.parametrize("text", [str(T), f"{T}000", f"{T}000000", ISO, f"{ISO}.000000"])
 def test_a_time_is_the_same_in_every_unit(text):
-    assert instant(text) == T
+    assert timestamp(text) == T
 
 
 @pytest.mark.parametrize(
     "text", ["0", "", "1970-01-01T09:00:00", "9999-01-01T00:00:00", "1e30", "nan", "-1", "soon"]
 )
 def test_an_unset_or_absurd_time_is_unknown(text):
-    assert instant(text) is None
+    assert timestamp(text) is None
 
 
 def test_a_time_after_2038_is_printed_as_negative():
-    assert instant("-224058496") == instant("2099-01-01T00:00:00")
+    assert timestamp("-224058496") == timestamp("2099-01-01T00:00:00")
 
 
 @pytest.mark.parametrize(
@@ -128,9 +126,9 @@ def test_any_number_of_further_fields():
 
 
 def test_the_agent_reads_a_listing_whatever_its_header_names():
-    assert [row.number for row in Listings().parse(recorded("saved/qstat-wrapped-header.xml"))] == [
-        "7"
-    ]
+    assert [
+        row.number for row in ListingParser().parse(recorded("saved/qstat-wrapped-header.xml"))
+    ] == ["7"]
 
 
 RECORDS = [recorded(f"saved/{name}-fields.acct").strip() for name in ("uge-74", "sge60-43")]
@@ -306,7 +304,7 @@ def test_details_in_each_layout(text):
     details, template = found["42"], found["42"].template
     assert (details.submission_time, template.start_time, template.priority) == (T, T + 1, 0)
     assert (template.hard, template.cpu_limit) == ({"h_rt": "600", "h_cpu": "50"}, 200)
-    assert (details.context, details.uses[1][0].memory) == ({"k": "v"}, 4096)
+    assert (details.context, details.samples[1][0].memory) == ({"k": "v"}, 4096)
     job = to_result(decode(text))["jobs"][1]
     assert (job.job_state, job.dispatch_time, job.queue_name) == ("RUNNING", T + 5, "a.q")
     assert job.allocated_machines == [SlotInfo("n2", 3), SlotInfo("n1", 1)]
@@ -365,5 +363,5 @@ def test_unescaped_markup_costs_no_other_field(poison):
 
 def test_systemds_figure_for_a_job_is_not_its_memory_since_it_counts_page_cache():
     task = running(item, ISO).replace(item(UA_name="vmem", UA_value=8192), "")
-    (use,) = parse_uses(sound(task))
-    assert (use.cpu, use.memory) == (7.5, None)
+    (sample,) = parse_samples(try_parse(task))
+    assert (sample.cpu, sample.memory) == (7.5, None)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from drmon_agents.systems.gridengine.parse.quantities import ranges
+from drmon_agents.systems.gridengine.parse.ranges import parse_ranges
 from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
@@ -217,7 +217,7 @@ def test_nothing_is_lost_or_repeated_while_the_agent_or_the_daemon_is_away(lab, 
 
 def cancelled(watch, number):
     texts = [r["taskIds"] for r in watch.records("TasksCancelled") if r["arrayJobId"] == number]
-    return {task for text in texts for span in ranges(text) for task in span}
+    return {task for text in texts for span in parse_ranges(text) for task in span}
 
 
 @pytest.mark.parametrize("reporting", ["true", "false"])

@@ -9,8 +9,7 @@ from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import parse_details
-from drmon_agents.systems.gridengine.parse.listings import Listings
-from drmon_agents.systems.gridengine.parse.qstat import parse_jobs
+from drmon_agents.systems.gridengine.parse.qstat import ListingParser, parse_jobs
 from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
 from tests.harness.gridengine.recordings import FOLDER, recorded
 
@@ -26,7 +25,7 @@ def outcome(parse, text):
 
 
 def test_every_recording_reads_as_it_does_alone():
-    listings = Listings()
+    listings = ListingParser()
     texts = [recorded(path) for path in sorted(FOLDER.glob("*/qstat*.xml"))]
     assert len(texts) > 10
     for text in texts:
@@ -47,14 +46,14 @@ def test_every_recording_reads_as_it_does_alone():
     ids=["no end", "cut row", "gone", "changed", "unreadable", "bare row", "row in a name"],
 )
 def test_known_rows_hide_no_change_and_no_damage(text):
-    listings = Listings()
+    listings = ListingParser()
     listings.parse(MIXED)
     assert outcome(listings.parse, text) == outcome(parse_jobs, text)
     assert text != MIXED
 
 
 def test_a_new_priority_is_no_new_row():
-    listings = Listings()
+    listings = ListingParser()
     before = listings.parse(MIXED)
     after = listings.parse(MIXED.replace("<JAT_prio>", "<JAT_prio>1"))
     assert [*map(id, before)] == [*map(id, after)]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.logs import submissions
-from drmon_agents.systems.gridengine.logs.submissions import Originals
+from drmon_agents.systems.gridengine.logs.submissions import SubmissionLog
 from drmon_schemas.enums import JobState, Original
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import JobReport
@@ -59,16 +59,16 @@ class Reader:
         cell.common.mkdir(parents=True)
         self.root, self.file = root, cell.common / "drmon-originals"
         self.older = cell.common / "drmon-originals.1"
-        self.originals = Originals(cell)
-        self.complete = self.originals.complete
+        self.log = SubmissionLog(cell)
+        self.apply = self.log.apply
 
     async def read(self, *lines):
         with self.file.open("a") as file:
             file.writelines(lines)
-        await self.originals.refresh()
+        await self.log.refresh()
 
     def known(self, *numbers):
-        return [n for n in numbers if self.complete(polled(n)).original is Original.KNOWN]
+        return [n for n in numbers if self.apply(polled(n)).original is Original.KNOWN]
 
 
 @pytest.fixture
@@ -77,14 +77,14 @@ def reader(tmp_path):
 
 
 async def test_without_the_jsv_nothing_changes(reader, caplog):
-    await reader.originals.refresh()
-    assert (reader.complete(polled()), caplog.text) == (polled(), "")
+    await reader.log.refresh()
+    assert (reader.apply(polled()), caplog.text) == (polled(), "")
 
 
 async def test_an_unreadable_file_is_logged_once_and_read_later(reader, caplog):
     reader.file.mkdir()
-    await reader.originals.refresh()
-    await reader.originals.refresh()
+    await reader.log.refresh()
+    await reader.log.refresh()
     assert caplog.text.count("cannot read") == 1
     reader.file.rmdir()
     await reader.read(line())
@@ -99,7 +99,7 @@ async def test_both_files_are_read_at_the_start_and_a_rotation_is_followed(reade
     reader.file.rename(reader.older)
     await reader.read(line(4))
     assert reader.known(1, 2, 3, 4, 5) == [1, 2, 3, 4]
-    assert reader.complete(polled(2)).submitted.priority == -2
+    assert reader.apply(polled(2)).submitted.priority == -2
 
 
 async def test_a_line_is_read_once_and_only_when_it_is_whole(reader):
@@ -111,7 +111,7 @@ async def test_a_line_is_read_once_and_only_when_it_is_whole(reader):
 
 
 async def test_memory_is_bounded_and_jobs_that_are_polled_stay(reader, monkeypatch):
-    monkeypatch.setattr(submissions, "BUDGET", 3 * len(line()))
+    monkeypatch.setattr(submissions, "MOST_BYTES", 3 * len(line()))
     await reader.read(line(1), line(2), line(3))
     assert reader.known(1)
     await reader.read(line(4), line(5))
@@ -120,7 +120,7 @@ async def test_memory_is_bounded_and_jobs_that_are_polled_stay(reader, monkeypat
 
 async def test_each_poll_follows_the_jobs_latest_line_and_template(reader):
     def poll(report):
-        return reader.originals.complete_poll([report])[0].submitted
+        return reader.log.apply_to_poll([report])[0].submitted
 
     await reader.read(line(p="-1"))
     report = polled()
@@ -159,13 +159,13 @@ async def test_a_record_is_only_for_the_job_that_it_was_made_of(reader, facts, s
     await reader.read(line(p="-1"))
     report = replace(polled(), **facts)
     expected = replace(report, submitted=replace(PLAIN, priority=-1), original=Original.KNOWN)
-    assert reader.complete(report) == (expected if same else report)
+    assert reader.apply(report) == (expected if same else report)
 
 
 async def test_a_job_of_version_0_takes_only_what_qalter_changes_silently(reader):
     await reader.read(line(p="-1", js="4", replaced={"l_hard": None}, l_hard="mf=1G"))
     report = polled(original=Original.KNOWN, hard={"mem_free": "1G"}, args=["new"])
-    job = reader.complete(report)
+    job = reader.apply(report)
     was = replace(report.current, priority=-1, args=None, drms_specific={"jobShare": 4})
     assert (job.original, job.submitted) == (Original.KNOWN, was)
 
@@ -173,14 +173,14 @@ async def test_a_job_of_version_0_takes_only_what_qalter_changes_silently(reader
 async def test_an_untouched_job_is_reported_as_it_is(reader):
     await reader.read(line())
     report = polled(original=Original.KNOWN, args=["shown"])
-    assert reader.complete(report) == report
+    assert reader.apply(report) == report
 
 
 async def test_what_grid_engine_still_knows_beats_the_record(reader):
     await reader.read(line(replaced={"l_hard": None}, l_hard="mf=1G"))
     hard = {"mem_free": "1G"}
     report = polled(original=Original.PARTLY_KNOWN, hard=hard)
-    job = reader.complete(replace(report, submitted=JobTemplate(hard=hard)))
+    job = reader.apply(replace(report, submitted=JobTemplate(hard=hard)))
     assert (job.submitted.hard, job.submitted.job_name) == (hard, "sim")
 
 
@@ -206,7 +206,7 @@ LONG = {"hard": {"hostname": "n1.example"}}
 )
 async def test_what_a_record_settles(reader, request_, now, field, value):
     await reader.read(line(**request_))
-    job = reader.complete(polled(**now))
+    job = reader.apply(polled(**now))
     assert (job.original, getattr(job.submitted or job.current, field)) == (Original.KNOWN, value)
 
 
@@ -228,7 +228,7 @@ async def test_what_a_record_settles(reader, request_, now, field, value):
 )
 async def test_what_a_record_leaves_unknown(reader, request_, now, field):
     await reader.read(line(**request_))
-    job = reader.complete(polled(**now))
+    job = reader.apply(polled(**now))
     assert (job.original, getattr(job.submitted, field)) == (Original.PARTLY_KNOWN, None)
 
 
@@ -239,4 +239,4 @@ async def test_dates_count_only_where_the_qmasters_months_are_known(reader, vers
     qstat.write_text(f"#!/bin/sh\necho {version}\n")
     qstat.chmod(0o755)
     await reader.read(line(a=str(T0)))
-    assert reader.complete(polled()).submitted.start_time == start
+    assert reader.apply(polled()).submitted.start_time == start

@@ -15,18 +15,18 @@ from drmon_agents.systems.gridengine.parse.accounting import parse_line
 from drmon_agents.systems.gridengine.parse.defaults import (
     Consumable,
     Defaults,
-    Requests,
+    SiteRequests,
     parse_requests,
 )
 from drmon_agents.systems.gridengine.parse.limits import NAMES
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
-from drmon_agents.systems.gridengine.plans import Asked, Place
+from drmon_agents.systems.gridengine.plans import HardRequests, QueueShare
 from drmon_agents.systems.gridengine.readers import defaults
 from drmon_agents.systems.gridengine.readers.defaults import DefaultsReader
 from tests.harness.gridengine.recordings import recorded
 
 FREE = dict.fromkeys(NAMES, math.inf)
-PLACES = [Place("q@a", 2, FREE), Place("q@b", 3, FREE)]
+SHARES = [QueueShare("q@a", 2, FREE), QueueShare("q@b", 3, FREE)]
 BOTH = {"q@a": {"mem_free": True}, "q@b": {"mem_free": True}}
 
 
@@ -84,9 +84,9 @@ async def test_a_submit_host_knows_requests_but_no_defaults(tmp_path):
     reader = DefaultsReader(Qconf(admin=False), Cell(tmp_path, "default"))
     await reader.poll(instances("hc"))
     found = await reader.poll(instances("hl"))
-    plan = plans.waiting(Asked({"mem_free": 50}, {}, ()), 2, found, reserved=False)
+    plan = plans.waiting_plan(HardRequests({"mem_free": 50}, {}, ()), 2, found, reserved=False)
     assert (plan.duration, plan.memory, plan.origins.planned_memory) == (None, 100, "DECLARED")
-    assert plans.waiting(Asked({}, {}, ()), 2, found, reserved=False) == plans.NO_PLAN
+    assert plans.waiting_plan(HardRequests({}, {}, ()), 2, found, reserved=False) == plans.NO_PLAN
 
 
 def test_a_job_older_than_sge_request_has_no_origin(tmp_path):
@@ -95,7 +95,7 @@ def test_a_job_older_than_sge_request_has_no_origin(tmp_path):
     (cell.common / "sge_request").write_text("-l h_rt=60")
     os.utime(cell.common / "sge_request", (1000, 1000.5))
     found = DefaultsReader(Qconf(admin=False), cell).before_first_poll()
-    asked = [Asked({"h_rt": 60}, plans.preset_at(found.requests, t)) for t in (999, 1000)]
+    asked = [HardRequests({"h_rt": 60}, found.requests_at(t)) for t in (999, 1000)]
     assert [each.origin("h_rt") for each in asked] == [None, "EQUALS_DEFAULT"]
 
 
@@ -111,23 +111,28 @@ def test_a_job_older_than_sge_request_has_no_origin(tmp_path):
 )
 def test_a_parallel_jobs_memory(counted, capacities, memory):
     found = Defaults(consumables={"mem_free": Consumable(counted, 10)}, capacities=capacities)
-    assert plans.placed(Asked({}, {}), PLACES, {}, found, reserved=False).memory == memory
+    assert (
+        plans.placed_plan(HardRequests({}, {}), SHARES, {}, found, reserved=False).memory == memory
+    )
 
 
 def test_a_request_decides_over_a_queues_soft_limit_and_a_reservation_over_defaults():
-    places, found = [Place("q@a", 1, FREE | {"s_rt": 500})], Defaults(duration=900)
+    shares, found = [QueueShare("q@a", 1, FREE | {"s_rt": 500})], Defaults(duration=900)
     bounds = FREE | {"h_rt": 550, "s_rt": 500}
-    plan = plans.placed(Asked({"h_rt": 550}, {}), places, bounds, found, reserved=False)
+    plan = plans.placed_plan(HardRequests({"h_rt": 550}, {}), shares, bounds, found, reserved=False)
     assert (plan.duration, plan.origins.planned_duration) == (550, "DECLARED")
     assert plan.origins.wallclock_limit == "INHERITED"
-    assert plans.placed(Asked({}, {}), places, bounds, found, reserved=True).duration is None
+    assert (
+        plans.placed_plan(HardRequests({}, {}), shares, bounds, found, reserved=True).duration
+        is None
+    )
 
 
 def test_an_accounting_line_gets_defaults_only_if_they_are_of_its_day():
     lines = filter(None, map(parse_line, recorded("files/accounting").splitlines()))
     line = next(each for each in lines if each.start_time and each.slots == 1)
     line = dataclasses.replace(line, category="", reservation_id=None)
-    found = Defaults(duration=900, requests=Requests(), since=line.start_time)
+    found = Defaults(duration=900, requests=SiteRequests(), since=line.start_time)
     newer = dataclasses.replace(found, since=line.start_time + 1)
     assert plan_of_line(line, FREE, found).duration == 900
     assert plan_of_line(line, FREE | {"h_rss": 2**30}, found).enforced.memory_limit == 2**30

@@ -1,12 +1,12 @@
 import pytest
 
-from drmon_agents.systems.gridengine.parse.qhost import parse_hosts
+from drmon_agents.systems.gridengine.decode.listing import parse_hosts
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances
-from drmon_agents.systems.gridengine.slots.queues import cluster_queues
+from drmon_agents.systems.gridengine.slots.resources import cluster_queues
 from tests.harness.gridengine.recordings import recorded
 
 
-def test_hosts():
+def test_recorded_hosts():
     hosts = parse_hosts(recorded("mixed/qhost-q-j-F.xml"))
     assert {name: host.slots for name, host in hosts.items()} == {
         "node1": 6,
@@ -16,7 +16,7 @@ def test_hosts():
     host = hosts["node1"]
     assert (host.sockets, host.cores_per_socket, host.threads_per_core) == (1, 2, 1)
     assert (host.available, host.machine_os, host.machine_arch) == (True, "LINUX", "X64")
-    assert host.phys_memory == round(23.538 * 2**30) and host.load is None
+    assert host.phys_memory == round(23.538 * 2**30)
 
 
 def test_a_host_that_never_reported_has_no_figures():

@@ -1,5 +1,5 @@
 """Submitted against current requests, from a real cell to a subscriber. The tests share one cell
-and one daemon, and each starts the agent at the moment that it is about.
+and one daemon, and each starts the agent when its case calls for it.
 """
 
 import json
@@ -66,11 +66,11 @@ class Cell:
         text = re.sub(r"(?m)^jsv_allowed_mod.*", f"jsv_allowed_mod {ALLOWED}", text)
         self.load("-Mconf", "global", text)
 
-    def watch(self, *flags):
+    def start_agent(self, *flags):
         command = ("agent", "scheduler", "--interval", "0.3", *flags)
         self.agent = self.site.start_service("agent", *command, where="node2")
 
-    def look_away(self):
+    def stop_agent(self):
         if self.agent:
             assert self.agent.stop() == 0
         self.agent = None
@@ -118,7 +118,7 @@ def shared(tmp_path_factory):
 @pytest.fixture
 def cell(shared):
     yield shared
-    shared.look_away()
+    shared.stop_agent()
     Path(f"{shared.jsv}.site").unlink(missing_ok=True)
     shared.lab.run("master", "qdel", "-f", "-u", "*", check=False)
 
@@ -138,7 +138,7 @@ def test_a_qalter_before_and_after_the_start(cell):
     requests = ("-l", "h_rt=600", "-soft", "-l", "h_rt=60")
     number = cell.lab.qsub("-h", "-N", "job", "-ac", "run=7", *requests, script)
     bound = cell.lab.qsub("-q", "short.q", "sleep", "300")
-    cell.watch()
+    cell.start_agent()
     cell.job(early, original="UNKNOWN", submitted=None, alterations=[])
     first = cell.job(number, jobState="QUEUED_HELD", original="KNOWN")
     assert first["submitted"] == first["current"]
@@ -191,7 +191,7 @@ def test_a_qalter_that_makes_no_new_version_does_not_pass_for_the_submission(cel
     untouched, numbers = cell.lab.qsub(*own), {field: cell.lab.qsub(*own) for field in options}
     for field, number in numbers.items():
         cell.alice("qalter", *options[field], number)
-    cell.watch()
+    cell.start_agent()
     cell.job(untouched, original="KNOWN", alterations=[])
     for field, number in numbers.items():
         job = cell.job(number, original="PARTLY_KNOWN", alterations=[])
@@ -209,7 +209,7 @@ def test_the_whole_template_is_rebuilt_for_a_job_altered_before_the_first_poll(c
     cell.alice("qalter", "-q", "all.q", "-soft", "-l", "s_cpu=0:1:30", altered)
     # Grid Engine does not count these as a new version of the job.
     cell.alice("qalter", "-p", "-7", "-A", "other", "-o", "/tmp/out", "-wd", "/", quiet)
-    cell.watch("--show-arguments", "sleep", "--show-environment", "OMP_*")
+    cell.start_agent("--show-arguments", "sleep", "--show-environment", "OMP_*")
 
     template = cell.job(twin, original="KNOWN", alterations=[])["submitted"]
     start, deadline = (
@@ -286,7 +286,7 @@ def test_no_way_of_submitting_looks_like_an_alteration(cell):
     defaults.unlink()
     # A hold raises the version, so that the whole template has to be rebuilt.
     cell.alice("qhold", *numbers)
-    cell.watch()
+    cell.start_agent()
     for number, original in numbers.items():
         job = cell.job(number, original=original, alterations=[])
         for key, value in job["submitted"].items():
@@ -295,16 +295,16 @@ def test_no_way_of_submitting_looks_like_an_alteration(cell):
 
 def test_a_job_that_no_poll_saw_has_its_original(cell):
     cell.use_jsv(cell.jsv)
-    # The agent takes its place in the accounting file.
-    cell.watch()
+    # The agent saves its position in the accounting file.
+    cell.start_agent()
     cell.job(cell.lab.qsub("-h", "true"))
-    cell.look_away()
+    cell.stop_agent()
     plain = cell.lab.qsub(*EVERYTHING, "true")
     array = cell.lab.qsub("-t", "2", "-l", "h=node1*|node2*,s_rt=infinity,mf=1.5M", "true")
     altered = cell.lab.qsub("-h", "-l", "h_rt=600,h_cpu=50", "true")
     cell.alice("qalter", "-l", "h_rt=900", "-h", "U", altered)
     cell.accounted(plain, array, altered)
-    cell.watch()
+    cell.start_agent()
     job = cell.job(altered, jobState="DONE")
     assert job["submitted"]["outputPath"] == "/dev/null"
     assert changes(job) == {
@@ -327,7 +327,7 @@ def test_a_sites_own_jsv_decides_and_its_changes_are_the_original(cell):
     number = cell.lab.qsub("-h", "-l", "h_rt=600,mf=1M", "true")
     cell.alice("qhold", short)
     cell.alice("qalter", "-l", "h_rt=900,mf=1M", number)
-    cell.watch()
+    cell.start_agent()
     job = cell.job(short, original="PARTLY_KNOWN", alterations=[])
     assert job["submitted"]["queueName"] == "all.q@node1.hpc.example"
     job = cell.job(number, original="KNOWN")
@@ -343,7 +343,7 @@ def test_a_job_is_accepted_when_the_file_cannot_be_written(cell):
     number = cell.lab.qsub("-h", "-l", "h_rt=600", "true")
     file.unlink()
     cell.alice("qalter", "-l", "h_rt=900", number)
-    cell.watch()
+    cell.start_agent()
     cell.job(number, original="UNKNOWN", submitted=None)
     log = (cell.lab.folder / "spool/qmaster/messages").read_text()
     assert f"drmon-jsv does not record jobs: cannot open {file}: Permission denied" in log

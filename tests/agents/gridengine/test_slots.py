@@ -9,12 +9,9 @@ from drmon_agents.scheduler.commands import Output
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.readers.hosts import Hosts
-from drmon_agents.systems.gridengine.readers.slot_configuration import (
-    GRACE,
-    HOSTS_PER_POLL,
-    ConfigurationReader,
-)
+from drmon_agents.systems.gridengine.parse.qconf import HOSTS_PER_POLL
+from drmon_agents.systems.gridengine.readers.hosts import HostsReader
+from drmon_agents.systems.gridengine.readers.slot_configuration import GRACE, ConfigurationReader
 from drmon_agents.systems.gridengine.slots import calculator
 from tests.harness.gridengine.recordings import recorded
 
@@ -61,13 +58,13 @@ def poll(tmp_path):
         cell = Cell(tmp_path, "default")
         cell.common.mkdir(exist_ok=True, parents=True)
         (cell.common / "bootstrap").write_text(bootstrap)
-        return await Hosts(client, cell).poll({})
+        return await HostsReader(client, cell).poll({})
 
     return run
 
 
-def slots(offer):
-    return [machine.slots for machine in offer.machines.values()]
+def slots(resources):
+    return [machine.slots for machine in resources.machines.values()]
 
 
 async def test_recorded_configurations(poll):
@@ -195,7 +192,7 @@ async def test_the_configuration_is_read_at_intervals_and_outlasts_a_short_failu
         nonlocal now
         now, client.answers["srqs"] = time, answer
         configuration = await reader.current()
-        return configuration.unread or configuration.rules[0].slots
+        return configuration.why_unread or configuration.rules[0].slots
 
     assert await at(0, quota("to slots=1")) == "1"
     assert await at(9, quota("to slots=2")) == "1"
@@ -217,7 +214,7 @@ async def test_hosts_that_the_global_value_hides_are_asked_about_in_turn(tmp_pat
     used = "<queuevalue name='slots_used'>9</queuevalue></queue>"
     listing = qhost("busy", *names, everywhere=full).replace("</queue>", used, 1)
     client = Canned(xml=listing, se=hosts_shown)
-    hosts = Hosts(client, Cell(tmp_path, "default"), interval=3600)
+    hosts = HostsReader(client, Cell(tmp_path, "default"), interval=3600)
     assert slots(await hosts.poll({})) == [9] + [6] * HOSTS_PER_POLL + [None] * 5
     assert slots(await hosts.poll({})) == [9] + [6] * len(names)
     await hosts.poll({})
@@ -225,11 +222,11 @@ async def test_hosts_that_the_global_value_hides_are_asked_about_in_turn(tmp_pat
 
 
 async def test_load_is_beside_the_machine_and_changes_nothing_in_it(poll):
-    calm = await poll(Canned(xml=qhost("n", load_short="hl:0.25")))
+    idle = await poll(Canned(xml=qhost("n", load_short="hl:0.25")))
     alarm = "<queuevalue name='state_string'>aA</queuevalue></queue>"
     busy = await poll(Canned(xml=qhost("n", load_short="hl:9.5").replace("</queue>", alarm)))
-    assert (calm.loads, busy.loads) == ({"n": 0.25}, {"n": 9.5})
-    assert calm.machines == busy.machines
+    assert (idle.loads, busy.loads) == ({"n": 0.25}, {"n": 9.5})
+    assert idle.machines == busy.machines
     assert (await poll(Canned())).loads == {}
 
 

@@ -15,7 +15,7 @@ from drmon_agents.scheduler import commands
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances
-from drmon_agents.systems.gridengine.readers.hosts import Hosts
+from drmon_agents.systems.gridengine.readers.hosts import HostsReader
 from tests.harness.lab import gridengine_lab
 from tests.harness.processes import DRMON, clean_environment
 from tests.harness.site import Site
@@ -40,7 +40,7 @@ class Case:
     commands: tuple[str, ...] = ()
     #: The user, the number of jobs and qsub's options, of the submissions that fill the host best.
     fill: tuple[str, ...] = ("alice 12",)
-    #: The figure once jobs have been offered to every queue as well, if that suspends some.
+    #: The slots once jobs have been offered to every queue as well, if that suspends some.
     flooded: tuple[int, str] | None = None
     quotas: dict[str, str] | None = None
 
@@ -229,7 +229,7 @@ class Bench:
         self.lab = lab
         self.cell = Cell(lab.folder / "root", "default")
         # One for the whole module: it has to follow every change.
-        self.hosts = Hosts(LabClient(lab, "bob@master"), self.cell, interval=0)
+        self.hosts = HostsReader(LabClient(lab, "bob@master"), self.cell, interval=0)
 
     def shell(self, *lines):
         return self.lab.run("master", "bash", "-c", PRELUDE + "\n".join(lines))
@@ -237,11 +237,11 @@ class Bench:
     def instances(self):
         return parse_instances(self.lab.run("master", "qstat", "-xml", "-f", "-u", "*"))
 
-    def offer(self, hosts=None):
+    def resources(self, hosts=None):
         return asyncio.run((hosts or self.hosts).poll(self.instances()))
 
-    def figures(self, hosts=None):
-        machines = self.offer(hosts).machines
+    def slots(self, hosts=None):
+        machines = self.resources(hosts).machines
         return {
             node: (machine.slots, machine.slots_limited_by)
             for node in NODES
@@ -323,8 +323,8 @@ def test_slots_are_the_jobs_that_run(bench, first):
     cases = dict(zip(NODES, CASES[first:], strict=False))
     idle = {n: (case.slots, case.limited_by.replace("HOST", n)) for n, case in cases.items()}
     bench.configure(cases)
-    assert bench.figures() == idle
-    machines = bench.offer().machines
+    assert bench.slots() == idle
+    machines = bench.resources().machines
     for node, case in cases.items():
         quotas = case.quotas and {k.replace("HOST", node): v for k, v in case.quotas.items()}
         assert machines[bench.lab.name(node)].drms_specific.get("quotas") == quotas
@@ -335,7 +335,7 @@ def test_slots_are_the_jobs_that_run(bench, first):
     running = bench.fill(dict.fromkeys(cases, ("bob 3",)))
     full = {node: case.flooded or idle[node] for node, case in cases.items()}
     assert running == {node: slots for node, (slots, _) in full.items()}
-    assert bench.figures() == full
+    assert bench.slots() == full
 
 
 def test_the_global_host_and_an_agent_with_no_admin_rights(bench, tmp_path):
@@ -363,14 +363,14 @@ def test_the_global_host_and_an_agent_with_no_admin_rights(bench, tmp_path):
     # Once the cell is full, qhost shows the global host's 0 free slots for every host.
     bench.shell("qconf -mattr exechost complex_values slots=7 global")
     assert bench.fill({"node2": ("alice 9",)}) == {"node2": 4}
-    figures = bench.figures()
-    assert [figures[node] for node in NODES[:3]] == [
+    slots = bench.slots()
+    assert [slots[node] for node in NODES[:3]] == [
         (3, "host slots"),
         (7, "global slots"),
         (1, "quota node3a/1"),
     ]
-    outsider = Hosts(LabClient(lab, "bob@node9"), bench.cell)
-    assert bench.figures(outsider)["node1"] == (None, None)
+    outsider = HostsReader(LabClient(lab, "bob@node9"), bench.cell)
+    assert bench.slots(outsider)["node1"] == (None, None)
     bench.shell("qdel -u alice")
     wait_for(lambda: not lab.run("master", "qstat", "-u", "*"), "the jobs to end")
     assert bench.fill({"node2": ("bob 9",)}) == {"node2": 7}

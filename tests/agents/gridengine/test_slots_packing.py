@@ -1,4 +1,4 @@
-"""The solver, and the whole figure, against a search that places one job at a time."""
+"""The solver, and a host's slots, against a search that places one job at a time."""
 
 from itertools import product
 
@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from drmon_agents.systems.gridengine.parse.qhost import Instance
 from drmon_agents.systems.gridengine.parse.quota_rules import parse_rules
-from drmon_agents.systems.gridengine.readers.slot_configuration import Configuration
-from drmon_agents.systems.gridengine.slots.calculator import Figures, Instance
+from drmon_agents.systems.gridengine.slots.calculator import Configuration, SlotCalculator
 from drmon_agents.systems.gridengine.slots.solver import (
     Bound,
     Budget,
@@ -66,7 +66,7 @@ def counter_of(rule_set, user, queue):
 
 @settings(max_examples=60)
 @given(st.lists(st.lists(rules, min_size=1, max_size=3), min_size=1, max_size=3))
-def test_the_figure_is_the_best_placement_of_any_users_jobs(sets):
+def test_a_hosts_slots_are_the_best_placement_of_any_users_jobs(sets):
     places = [queue for queue, slots in QUEUES.items() for _ in range(slots)]
 
     def allowed(jobs):
@@ -85,4 +85,4 @@ def test_the_figure_is_the_best_placement_of_any_users_jobs(sets):
         for number, rule_set in enumerate(sets)
     )
     instances = tuple(Instance(queue, slots, "") for queue, slots in QUEUES.items())
-    assert Figures(Configuration(parse_rules(text))).of("node1", instances, {}).slots == best
+    assert SlotCalculator(Configuration(parse_rules(text))).of("node1", instances, {}).slots == best

@@ -7,12 +7,12 @@ import pytest
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine import tracker as module
+from drmon_agents.systems.gridengine.jobs.reports import placed_state
 from drmon_agents.systems.gridengine.parse.accounting import parse_line
 from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.parse.limits import NAMES
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances, parse_jobs
-from drmon_agents.systems.gridengine.states import placed_state
 from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
 from drmon_schemas.codec import check_report
 from drmon_schemas.reports import JobChanged

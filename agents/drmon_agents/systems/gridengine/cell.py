@@ -18,7 +18,7 @@ _ARCH_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "x86"}
 
 @dataclass(frozen=True)
 class Cell:
-    #: `$SGE_ROOT`, below the directory that stands in for `/`.
+    #: `$SGE_ROOT`, under the `root` that was given to `find_cell`.
     root: Path
     name: str
 
@@ -27,7 +27,8 @@ class Cell:
         return self.root / self.name / "common"
 
     def environment(self) -> dict[str, str]:
-        """For the cell's commands. systemd does not source `settings.sh`, which has the ports."""
+        """The environment for the cell's commands."""
+        # systemd does not source settings.sh, which has the ports.
         settings = _assignments(self.common / "settings.sh")
         ports = {key: value for key, value in settings.items() if key.endswith("_PORT")}
         return {
@@ -41,7 +42,7 @@ class Cell:
         }
 
     def has_department_view(self) -> bool:
-        """Gridware's `-sdv` in the cell's own defaults keeps other departments' jobs from users."""
+        """Whether sge_qstat has Gridware's `-sdv`, which hides other departments' jobs."""
         return bool(_DEPARTMENT_VIEW.search(text_of(self.common / "sge_qstat")))
 
     def program(self, name: str) -> Path | None:
@@ -62,14 +63,11 @@ def find_cell(root: Path = Path("/")) -> Cell | None:
     places = [known["SGE_ROOT"]] if "SGE_ROOT" in known else _USUAL_ROOTS
     for place in places:
         cell = Cell(root / os.path.abspath(place).lstrip("/"), known.get("SGE_CELL", "default"))
-        # Debian's packages leave a cell that names no master.
+        # Debian's packages create a cell even where Grid Engine is unused. It names no master.
         if text_of(cell.common / "act_qmaster"):
             return cell
     return None
 
 
 def _assignments(script: Path) -> dict[str, str]:
-    try:
-        return dict(_ASSIGNMENT.findall(script.read_text(errors="replace")))
-    except OSError:
-        return {}
+    return dict(_ASSIGNMENT.findall(text_of(script)))

@@ -19,5 +19,5 @@ class Client(Commands):
         return found
 
     def environment(self) -> Mapping[str, str]:
-        # Without it, qstat cuts the name of a job's queue instance to 30 characters.
+        # Without SGE_LONG_QNAMES, qstat cuts the name of a job's queue instance to 30 characters.
         return self._cell.environment() | {"SGE_LONG_QNAMES": "255"}

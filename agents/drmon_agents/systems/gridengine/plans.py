@@ -1,18 +1,17 @@
-"""What the scheduler plans a job with, and where that and the job's limits came from.
+"""The duration and memory that the scheduler plans a job with, and where each figure came from.
 
 The rules are those that the scheduler's own `schedule` file shows. A wallclock request decides,
 even over a queue's lower soft limit. Without one, a waiting job is planned at `default_duration`,
 and a running one at its queues' limit or, if they have none, at `default_duration` again.
 """
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from drmon_agents.systems.gridengine.parse import limits
-from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES, Defaults, Requests
+from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES, Defaults
 from drmon_agents.systems.gridengine.parse.limits import LARGEST, Bounds
 from drmon_schemas.enums import Origin
 from drmon_schemas.jobs import Origins
@@ -23,13 +22,15 @@ _WALLCLOCK = ("h_rt", "s_rt")
 
 
 class Plan(msgspec.Struct, frozen=True):
+    """The agent saves plans, so the field names are a stored format."""
+
     duration: float | None = None
     memory: int | None = None
     origins: Origins | None = None
-    #: Only for a run that no poll saw.
+    #: Only for an attempt that no poll saw.
     enforced: Limits | None = None
 
-    def put_in(self, report: JobReport) -> JobReport:
+    def apply(self, report: JobReport) -> JobReport:
         return msgspec.structs.replace(
             report,
             planned_duration=self.duration,
@@ -42,183 +43,192 @@ class Plan(msgspec.Struct, frozen=True):
 NO_PLAN = Plan()
 
 
-class Asked(NamedTuple):
-    """A job's hard requests."""
-
+class HardRequests(NamedTuple):
     amounts: Mapping[str, float]
-    #: What sge_request added when the job was submitted. None if that is not known.
-    preset: Mapping[str, float] | None
-    #: Those that count once for the job. None if that is not known.
+    #: The requests that sge_request added at submission. None if that is not known.
+    site_requests: Mapping[str, float] | None
+    #: The resources that count once for the job, not for each slot. None if that is not known.
     per_job: Collection[str] | None = None
 
     def origin(self, name: str) -> Origin | None:
-        if self.preset is None:
+        if self.site_requests is None:
             return None
-        same = self.preset.get(name) == self.amounts[name]
+        same = self.site_requests.get(name) == self.amounts[name]
         return Origin.EQUALS_DEFAULT if same else Origin.DECLARED
 
 
-class Place(NamedTuple):
-    """A job's share of a queue instance."""
+class QueueShare(NamedTuple):
+    """A job's slots in one queue instance, with the instance's limits and state letters."""
 
+    #: As `queue@host`.
     instance: str
     slots: int
     limits: Bounds
+    state: str = ""
+
+    @property
+    def queue(self) -> str:
+        return self.instance.partition("@")[0]
+
+    @property
+    def host(self) -> str:
+        return self.instance.partition("@")[2]
 
 
-def preset_at(requests: Requests | None, submitted: float | None) -> Mapping[str, float] | None:
-    # Submission times are cut to seconds.
-    known = requests and submitted and submitted >= math.floor(requests.since)
-    return requests.amounts if requests and known else None
+class _Amount(NamedTuple):
+    value: float | None = None
+    origin: Origin | None = None
 
 
-def waiting(asked: Asked, slots: int | None, defaults: Defaults, *, reserved: bool) -> Plan:
-    """It has no queue yet, so only its requests are limits. `reserved`: it names a reservation."""
-    duration = _asked_duration(asked) or _inherited(None if reserved else defaults.duration)
-    memory: tuple[float | None, Origin | None] = None, None
-    for name in defaults.in_use:
-        if each := _amount(name, asked, defaults):
-            memory = _total(name, each[0], slots, None, asked, defaults), each[1]
-            break
-    return _plan(asked, limits.requested(asked.amounts, 1), duration, memory)
-
-
-def placed(
-    asked: Asked, places: Sequence[Place], bounds: Bounds, defaults: Defaults, *, reserved: bool
+def waiting_plan(
+    requests: HardRequests, slots: int | None, defaults: Defaults, *, reserved: bool
 ) -> Plan:
-    """`bounds` is what it is held to. The master's place comes first."""
-    duration = _asked_duration(asked) or _inherited(
-        None if reserved else _queue_duration(places, defaults)
-    )
-    return _plan(asked, bounds, duration, _placed_memory(asked, places, defaults))
+    """A waiting job has no queue yet, so its requests are its only limits.
+
+    `reserved` is for a job in an advance reservation, which gets no default duration.
+    """
+    duration = _duration(requests, None if reserved else defaults.duration)
+    memory = _Amount()
+    for name in defaults.in_use:
+        if each := _consumed(name, requests, defaults):
+            memory = _job_total(name, each, slots, None, requests, defaults)
+            break
+    return _plan(requests, limits.requested(requests.amounts, 1), duration, memory)
 
 
-def enforced(
+def placed_plan(
+    requests: HardRequests,
+    shares: Sequence[QueueShare],
+    bounds: Bounds,
+    defaults: Defaults,
+    *,
+    reserved: bool,
+) -> Plan:
+    """For a job that holds slots, and whose enforced limits are `bounds`."""
+    duration = _duration(requests, None if reserved else _queue_duration(shares, defaults))
+    return _plan(requests, bounds, duration, _placed_memory(requests, shares, defaults))
+
+
+def enforced_bounds(
     amounts: Mapping[str, float],
-    places: Sequence[Place],
+    shares: Sequence[QueueShare],
     defaults: Defaults,
     per_job: Collection[str] = (),
 ) -> Bounds:
-    """The limits of a job with these hard requests, less any that may be a default or not."""
-    given = _default_limits(places, defaults)
-    unknown = _possible_defaults(places, defaults) - given.keys() - amounts.keys()
-    once = {name for name, each in (defaults.consumables or {}).items() if each.counted != "YES"}
-    shares = [(place.limits, place.slots) for place in places]
-    bounds = limits.enforced({**given, **amounts}, shares, {*per_job, *once})
+    """The limits of a job with these hard requests.
+
+    A limit is left out if it might be either a consumable's default or the queue's limit.
+    """
+    given = _default_limits(shares, defaults)
+    unknown = _possible_defaults(shares, defaults) - given.keys() - amounts.keys()
+    once = {name for name, each in (defaults.consumables or {}).items() if not each.per_slot}
+    queues = [(share.limits, share.slots) for share in shares]
+    bounds = limits.enforced({**given, **amounts}, queues, {*per_job, *once})
     return {name: limit for name, limit in bounds.items() if name not in unknown}
 
 
-def _default_limits(places: Sequence[Place], defaults: Defaults) -> dict[str, float]:
+def _default_limits(shares: Sequence[QueueShare], defaults: Defaults) -> dict[str, float]:
     """A consumable's default is enforced like a request, wherever there is a capacity for it."""
     return {
         name: consumable.default
         for name, consumable in (defaults.consumables or {}).items()
         if name in limits.NAMES and consumable.default
-        if all(defaults.capacities.get(place.instance, {}).get(name) for place in places)
+        if all(defaults.has_capacity(share.instance, name) for share in shares)
     }
 
 
-def _possible_defaults(places: Sequence[Place], defaults: Defaults) -> set[str]:
+def _possible_defaults(shares: Sequence[QueueShare], defaults: Defaults) -> set[str]:
     """The resources whose default may replace the queue's limit on at least one of the hosts."""
     if defaults.consumables is None:
         # A queue's limit can hide a capacity, so a capacity that shows anywhere may be here too.
         return set(defaults.in_use)
-    capacities = [defaults.capacities.get(place.instance, {}) for place in places]
     return {
         name
         for name, consumable in defaults.consumables.items()
-        if consumable.default and any(own.get(name) is not False for own in capacities)
+        if consumable.default
+        if any(defaults.has_capacity(share.instance, name) is not False for share in shares)
     }
 
 
-def _asked_duration(asked: Asked) -> tuple[float | None, Origin | None] | None:
-    given = [name for name in _WALLCLOCK if name in asked.amounts]
-    name = min(given, key=lambda name: asked.amounts[name], default=None)
-    return (asked.amounts[name], asked.origin(name)) if name else None
+def _duration(requests: HardRequests, inherited: float | None) -> _Amount:
+    """The lower wallclock request, or else the inherited duration."""
+    given = [name for name in _WALLCLOCK if name in requests.amounts]
+    if name := min(given, key=lambda name: requests.amounts[name], default=None):
+        return _Amount(requests.amounts[name], requests.origin(name))
+    return _Amount(inherited, Origin.INHERITED)
 
 
-def _inherited(duration: float | None) -> tuple[float | None, Origin | None]:
-    return duration, Origin.INHERITED
-
-
-def _queue_duration(places: Sequence[Place], defaults: Defaults) -> float | None:
-    if not places or any(name not in place.limits for place in places for name in _WALLCLOCK):
+def _queue_duration(shares: Sequence[QueueShare], defaults: Defaults) -> float | None:
+    if not shares or any(name not in share.limits for share in shares for name in _WALLCLOCK):
         return None
-    least = min(place.limits[name] for place in places for name in _WALLCLOCK)
+    least = min(share.limits[name] for share in shares for name in _WALLCLOCK)
     return least if least < LARGEST else defaults.duration
 
 
 def _placed_memory(
-    asked: Asked, places: Sequence[Place], defaults: Defaults
-) -> tuple[float | None, Origin | None]:
+    requests: HardRequests, shares: Sequence[QueueShare], defaults: Defaults
+) -> _Amount:
     for name in MEMORY_RESOURCES:
-        has = [defaults.capacities.get(place.instance, {}).get(name) for place in places]
-        if any(has) and (each := _amount(name, asked, defaults)):
-            # What only some of its hosts set aside is no figure for the whole job.
-            if not all(has):
+        tracked = [defaults.has_capacity(share.instance, name) for share in shares]
+        if any(tracked) and (each := _consumed(name, requests, defaults)):
+            # Memory that only some of the job's hosts set aside gives no total for the job.
+            if not all(tracked):
                 break
-            slots = sum(place.slots for place in places)
-            hosts = len({place.instance.partition("@")[2] for place in places})
-            return _total(name, each[0], slots, hosts, asked, defaults), each[1]
-    return None, None
+            slots, hosts = sum(s.slots for s in shares), len({s.host for s in shares})
+            return _job_total(name, each, slots, hosts, requests, defaults)
+    return _Amount()
 
 
-def _amount(
-    name: str, asked: Asked, defaults: Defaults
-) -> tuple[float | None, Origin | None] | None:
-    """None if the job takes none of this consumable."""
-    if name in asked.amounts:
-        return (asked.amounts[name], asked.origin(name)) if asked.amounts[name] else None
-    if defaults.consumables is None:
-        return None
-    consumable = defaults.consumables.get(name)
-    return (consumable.default, Origin.INHERITED) if consumable and consumable.default else None
+def _consumed(name: str, requests: HardRequests, defaults: Defaults) -> _Amount | None:
+    """The job's request for a consumable, or else its default. None if the job takes none."""
+    if name in requests.amounts:
+        value = requests.amounts[name]
+        return _Amount(value, requests.origin(name)) if value else None
+    consumable = defaults.consumable(name)
+    default = consumable.default if consumable else None
+    return _Amount(default, Origin.INHERITED) if default else None
 
 
-def _total(
+def _job_total(
     name: str,
-    each: float | None,
+    each: _Amount,
     slots: int | None,
     hosts: int | None,
-    asked: Asked,
+    requests: HardRequests,
     defaults: Defaults,
-) -> float | None:
+) -> _Amount:
+    """Multiplies a consumable's amount by the job's slots or hosts, as the consumable says."""
     times = 1 if slots == 1 else None
-    if consumable := (defaults.consumables or {}).get(name):
+    if consumable := defaults.consumable(name):
         times = times or {"YES": slots, "JOB": 1, "HOST": hosts}.get(consumable.counted)
-    elif asked.per_job is not None:
-        times = 1 if name in asked.per_job else slots
-    return each * times if each and times else None
+    elif requests.per_job is not None:
+        times = 1 if name in requests.per_job else slots
+    return _Amount(each.value * times if each.value and times else None, each.origin)
 
 
-def _plan(
-    asked: Asked,
-    bounds: Bounds,
-    duration: tuple[float | None, Origin | None],
-    memory: tuple[float | None, Origin | None],
-) -> Plan:
-    seconds = duration[0] if duration[0] and duration[0] < LARGEST else None
-    size = round(memory[0]) if memory[0] and memory[0] < LARGEST else None
+def _plan(requests: HardRequests, bounds: Bounds, duration: _Amount, memory: _Amount) -> Plan:
+    seconds = duration.value if duration.value and duration.value < LARGEST else None
+    size = round(memory.value) if memory.value and memory.value < LARGEST else None
     origins = Origins(
-        wallclock_limit=_limit_origin("rt", asked, bounds),
-        cpu_limit=_limit_origin("cpu", asked, bounds),
-        memory_limit=_limit_origin("rss", asked, bounds),
-        virtual_memory_limit=_limit_origin("vmem", asked, bounds),
-        planned_duration=duration[1] if seconds else None,
-        planned_memory=memory[1] if size else None,
+        wallclock_limit=_limit_origin("rt", requests, bounds),
+        cpu_limit=_limit_origin("cpu", requests, bounds),
+        memory_limit=_limit_origin("rss", requests, bounds),
+        virtual_memory_limit=_limit_origin("vmem", requests, bounds),
+        planned_duration=duration.origin if seconds else None,
+        planned_memory=memory.origin if size else None,
     )
     return Plan(seconds, size, None if origins == Origins() else origins)
 
 
-def _limit_origin(resource: str, asked: Asked, bounds: Bounds) -> Origin | None:
-    """That of the lower of the hard and the soft limit; a request wins a tie."""
+def _limit_origin(resource: str, requests: HardRequests, bounds: Bounds) -> Origin | None:
+    """The origin of the lower of a resource's hard and soft limits. A request wins a tie."""
     names = f"h_{resource}", f"s_{resource}"
-    given = [name for name in names if name in asked.amounts]
+    given = [name for name in names if name in requests.amounts]
     if any(name not in bounds for name in names):
-        return asked.origin(min(given, key=lambda name: asked.amounts[name])) if given else None
+        return requests.origin(min(given, key=lambda n: requests.amounts[n])) if given else None
     name = min(names, key=lambda name: (bounds[name], name not in given))
     if bounds[name] >= LARGEST:
         return None
     # A reservation's end can cut a wallclock request short.
-    own = name in given and bounds[name] >= asked.amounts[name]
-    return asked.origin(name) if own else Origin.INHERITED
+    as_requested = name in given and bounds[name] >= requests.amounts[name]
+    return requests.origin(name) if as_requested else Origin.INHERITED

@@ -1,4 +1,4 @@
-"""Grid Engine's half of the scheduler agent: which commands a poll runs."""
+"""Grid Engine's half of the scheduler agent: the commands of a poll, and the logs to follow."""
 
 import asyncio
 import functools
@@ -12,19 +12,19 @@ from drmon_agents.scheduler.protocol import Log, PollError, Snapshot
 from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.endings import NO_WITNESS
-from drmon_agents.systems.gridengine.jobs.usage import Unwatched, jobs_on
+from drmon_agents.systems.gridengine.directives import DirectiveForms, SiteLimits
+from drmon_agents.systems.gridengine.endings import UNOBSERVED
+from drmon_agents.systems.gridengine.jobs.usage import SchedulerUsage, jobs_on
 from drmon_agents.systems.gridengine.logs.cancellations import Cancellations
-from drmon_agents.systems.gridengine.logs.reporting import History
-from drmon_agents.systems.gridengine.logs.submissions import Originals
-from drmon_agents.systems.gridengine.own_directives import Cluster, Speller, queue_limits
+from drmon_agents.systems.gridengine.logs.reporting import ReportingLog
+from drmon_agents.systems.gridengine.logs.submissions import SubmissionLog
 from drmon_agents.systems.gridengine.parse import accounting, limits, qrstat, qstat, reporting
 from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES, Defaults
 from drmon_agents.systems.gridengine.parse.details import Details, parse_details
-from drmon_agents.systems.gridengine.parse.listings import Listings
 from drmon_agents.systems.gridengine.readers.defaults import DefaultsReader
-from drmon_agents.systems.gridengine.readers.holds import Holds
-from drmon_agents.systems.gridengine.readers.hosts import Hosts
+from drmon_agents.systems.gridengine.readers.holds import HoldsReader
+from drmon_agents.systems.gridengine.readers.hosts import HostsReader
+from drmon_agents.systems.gridengine.slots.resources import highest_limits
 from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.directives import DirectiveForm
@@ -43,19 +43,18 @@ class GridEngineScheduler:
     def __init__(self, cell: Cell, settings: SchedulerSettings, saved: SavedState) -> None:
         self._cell = cell
         self._client = Client(cell, settings.command_timeout)
-        self._shown = Redaction.of(settings)
-        self._listings = Listings()
-        self._hosts = Hosts(self._client, cell)
-        self._holds = Holds(self._client)
-        self._reader = DefaultsReader(self._client, cell)
-        self._tracker = AttemptTracker(saved, self._reader.before_first_poll())
+        self._redaction = Redaction.of(settings)
+        self._listing = qstat.ListingParser()
+        self._hosts = HostsReader(self._client, cell)
+        self._holds = HoldsReader(self._client)
+        self._defaults = DefaultsReader(self._client, cell)
+        self._tracker = AttemptTracker(saved, self._defaults.before_first_poll())
         self._cancellations = Cancellations(saved)
-        self._history = History(self._cancellations)
-        self._history.note_requeued(self._cancellations.requeued())
-        self._originals = Originals(cell)
-        self._unwatched = Unwatched(self._reader.cpu_scaling)
-        self._speller = Speller(Cluster(Defaults()))
-        #: They depend on the cell's consumables, which only a poll shows.
+        self._reporting = ReportingLog(self._cancellations)
+        self._submissions = SubmissionLog(cell)
+        self._usage = SchedulerUsage(self._defaults.cpu_scaling)
+        self._forms = DirectiveForms(SiteLimits(Defaults()))
+        #: None until the first poll, because the forms depend on the cell's consumables.
         self.directives: list[DirectiveForm] | None = None
         self.logs = [
             *(
@@ -71,7 +70,7 @@ class GridEngineScheduler:
                 Log(
                     cell.common / name,
                     self._read_accounting,
-                    prepare=self._originals.refresh,
+                    prepare=self._submissions.refresh,
                     finish=functools.partial(self._cancellations.after_accounting, name),
                 )
                 for name in ("accounting", "accounting.jsonl")
@@ -79,28 +78,30 @@ class GridEngineScheduler:
         ]
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
-        """Its commands run one after another, and their number does not grow with the cell."""
+        """The commands run one after another, and their number does not grow with the cell."""
         try:
             return await self._poll(unwatched)
         except PollError:
-            # A qmaster that crashes takes its unwritten accounting lines with it.
-            self._cancellations.lose_track()
+            # A qmaster that crashes loses the accounting lines that it had not yet written.
+            self._cancellations.lines_lost()
             raise
 
     async def _poll(self, unwatched: Collection[str]) -> Snapshot:
         began = time.time()
-        self._history.poll_begins()
+        self._reporting.poll_begins()
         self._cancellations.poll_begins()
-        rows = await self._client.parse(self._listings.parse, *_JOBS)
+        rows = await self._client.parse(self._listing.parse, *_JOBS)
         instances = await self._client.parse(qstat.parse_instances, *_INSTANCES)
-        measured = jobs_on(unwatched, instances.values())
-        details = await self._details(self._tracker.details_wanted(rows, measured))
+        need_usage = jobs_on(unwatched, instances.values())
+        details = await self._details(self._tracker.details_wanted(rows, need_usage))
         holds = await self._holds.poll(rows)
-        offer = await self._hosts.poll(instances)
+        resources = await self._hosts.poll(instances)
         reservations = await self._reservations()
-        defaults = await self._reader.poll(instances, unwatched)
-        await self._originals.refresh()
+        defaults = await self._defaults.poll(instances, unwatched)
+        await self._submissions.refresh()
         by_department = await asyncio.to_thread(self._cell.has_department_view)
+
+        # No `await` from here on, since the saved state changes: see `Scheduler.poll`.
         cutoffs = self._cutoffs(reservations)
         jobs, unsettled = self._tracker.update(
             Poll(
@@ -108,43 +109,46 @@ class GridEngineScheduler:
                 rows=rows,
                 instances=instances,
                 details=details,
-                hosts=offer.machines,
+                hosts=resources.machines,
                 cutoffs=cutoffs,
                 holds=holds,
                 defaults=defaults,
             )
         )
-        self._cancellations.flush_time = self._reader.flush_time
-        self._cancellations.after_poll(jobs.values(), unsettled, time.time())
-        cluster = Cluster(
-            defaults,
-            queue_limits(instances.values()),
-            max((machine.phys_memory or 0 for machine in offer.machines.values()), default=None),
-            {k: end - (reservations[k].reserved_start_time or 0) for k, end in cutoffs.items()},
-            self._speller.cluster.whole_rss
-            or any(d and d.has_request_sets for d in details.values()),
+        flush_time = self._defaults.flush_time
+        self._cancellations.after_poll(jobs.values(), unsettled, time.time(), flush_time)
+        site = SiteLimits(
+            defaults=defaults,
+            queues=highest_limits(instances.values()),
+            memory=max((m.phys_memory or 0 for m in resources.machines.values()), default=None),
+            reservations={
+                key: cutoff - (reservations[key].reserved_start_time or 0)
+                for key, cutoff in cutoffs.items()
+            },
+            rss_per_job=self._forms.site.rss_per_job
+            or any(each and each.has_request_sets for each in details.values()),
         )
-        if cluster != self._speller.cluster:
-            self._speller = Speller(cluster)
-        self.directives = self._speller.site
-        usage, ended_tasks = self._unwatched.update(unwatched, jobs.values(), details, began)
-        reports = map(self._speller.put_in, self._originals.complete_poll(jobs.values()))
+        if site != self._forms.site:
+            self._forms = DirectiveForms(site)
+        self.directives = self._forms.site_forms
+        usage, ended_tasks = self._usage.update(unwatched, jobs.values(), details, began)
+        reports = map(self._forms.apply, self._submissions.apply_to_poll(jobs.values()))
         return Snapshot(
             time=began,
             jobs={report.job_id: report for report in reports},
             unsettled=unsettled,
-            machines=offer.machines,
-            queues=offer.queues,
+            machines=resources.machines,
+            queues=resources.queues,
             reservations=reservations,
             private=frozenset([Private.JOBS] if by_department else []),
-            records=ended_tasks + self._history.after(jobs),
+            records=ended_tasks + self._reporting.after_poll(jobs),
             usage=usage,
-            loads={host: load for host, load in offer.loads.items() if host in unwatched},
+            loads={host: load for host, load in resources.loads.items() if host in unwatched},
         )
 
     def _read_reporting(self, text: str) -> list[Report]:
         line = reporting.parse_line(text)
-        return self._history.read(line) if line else []
+        return self._reporting.read(line) if line else []
 
     def _read_accounting(self, text: str) -> list[Report]:
         if not (line := accounting.parse_line(text)):
@@ -152,17 +156,18 @@ class GridEngineScheduler:
         if line.array_task:
             self._cancellations.ran(line.number, line.owner, line.array_task)
         if line.pe_task and line.start_time is None:
-            # After `qmod -rj` it comes late and blank, and would become a task of the next attempt.
+            # After `qmod -rj`, a slave task's line comes late and blank. The daemon would take it
+            # for a task of the next attempt.
             return []
-        logged = NO_WITNESS if line.pe_task else self._history.witness(line)
+        logged = UNOBSERVED if line.pe_task else self._reporting.observation(line)
         record = self._tracker.account(line, logged)
-        job = record.job and self._speller.put_in(self._originals.complete(record.job))
+        job = record.job and self._forms.apply(self._submissions.apply(record.job))
         return [replace(record, job=job)]
 
     async def _details(self, numbers: list[str]) -> dict[str, Details | None]:
         if not numbers:
             return {}
-        parse = functools.partial(parse_details, shown=self._shown)
+        parse = functools.partial(parse_details, redaction=self._redaction)
         found = await self._client.parse(parse, "qstat", "-xml", "-j", ",".join(numbers))
         return {number: found.get(number) for number in numbers}
 
@@ -171,13 +176,14 @@ class GridEngineScheduler:
         if not listed:
             return {}
         output = await self._client.run("qrstat", "-xml", "-ar", ",".join(listed))
-        # It exits 1 if all of them have ended since.
+        # `qrstat -ar` exits 1 if all the reservations have ended since they were listed.
         ended = "<ar_unknown>" in output.stdout
         return qrstat.parse_reservations(output.stdout if ended else output.checked())
 
     def _cutoffs(self, reservations: Mapping[str, ReservationInfo]) -> dict[str, float]:
+        """When each reservation's jobs are killed, which is a little before its end."""
         return {
-            key: reservation.reserved_end_time - self._reader.duration_offset
+            key: reservation.reserved_end_time - self._defaults.duration_offset
             for key, reservation in reservations.items()
             if reservation.reserved_end_time
         }

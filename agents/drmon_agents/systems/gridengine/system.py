@@ -40,6 +40,6 @@ class GridEngine(BatchSystem):
     def directives(self, script: str, memory_resource: str | None) -> ScriptDirectives:
         from drmon_agents.systems.gridengine import directives
 
-        if memory_resource is not None and not directives.RESOURCE.fullmatch(memory_resource):
+        if memory_resource is not None and not directives.RESOURCE_NAME.fullmatch(memory_resource):
             raise ValueError(f"{memory_resource!r} is not the name of a resource")
-        return ScriptDirectives(directives.forms(memory_resource), directives.taken(script))
+        return ScriptDirectives(directives.forms(memory_resource), directives.left_out(script))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from drmon_agents.systems.decoded import Decoded, DecodeError
-from drmon_agents.systems.gridengine.endings import NO_WITNESS, RESCHEDULED, to_record
-from drmon_agents.systems.gridengine.parse.accounting import Line, parse_line
+from drmon_agents.systems.gridengine.endings import RESCHEDULED, UNOBSERVED, to_record
+from drmon_agents.systems.gridengine.parse.accounting import AccountingLine, parse_line
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobChanged, JobReport, Report
 
@@ -20,7 +20,7 @@ PROMPT = re.compile(r"(?:[^:]*:){0,4}[^:]*[$#%>](?: .*)?")
 
 
 def recognises(text: str) -> bool:
-    """A file's header alone counts: it is what is left after a rotation."""
+    """A header with no records counts too, since a rotation leaves such a file."""
     return bool(_RECORD.search(text) or _HEADER.fullmatch(text))
 
 
@@ -28,11 +28,11 @@ def read(text: str) -> Decoded:
     return read_lines(list(_lines(text)))
 
 
-def read_lines(lines: list[Line]) -> Decoded:
+def read_lines(lines: list[AccountingLine]) -> Decoded:
     records: list[Report] = []
     overwritten: set[str] = set()
     for line in lines:
-        record = to_record(line, NO_WITNESS)
+        record = to_record(line, UNOBSERVED)
         if record.job:
             if line.job_id in overwritten:
                 record = replace(record, job=replace(record.job, submission_time=None))
@@ -46,8 +46,8 @@ def read_lines(lines: list[Line]) -> Decoded:
     return Decoded(records=records, stated={job_id: {"partial": True} for job_id in unended})
 
 
-def _lines(text: str) -> Iterator[Line]:
-    """A damaged line stops it all: without that line some job's total would be too low."""
+def _lines(text: str) -> Iterator[AccountingLine]:
+    """Refuses the whole text for one damaged line, without which a job's total would be too low."""
     for number, own in enumerate(text.split("\n"), 1):
         try:
             if line := parse_line(own):
@@ -59,8 +59,8 @@ def _lines(text: str) -> Iterator[Line]:
                 ) from None
 
 
-def _from_slave(line: Line) -> JobReport:
-    """A parallel job whose own line is still to come, or was left out."""
+def _from_slave(line: AccountingLine) -> JobReport:
+    """The report for a parallel job whose master's line is still to come, or was left out."""
     return JobReport(
         job_id=line.job_id,
         job_name=line.name,

@@ -1,4 +1,4 @@
-"""Works out where a job holds slots from its rows in one saved listing, as far as they tell."""
+"""Works out where a job holds slots from its rows in one saved listing, where they show it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,8 +8,8 @@ from drmon_agents.systems.gridengine.parse.qstat import Row
 from drmon_schemas.resources import SlotInfo
 
 
-class Sighting(NamedTuple):
-    """A row, and what its place in the output adds."""
+class ListedRow(NamedTuple):
+    """A row, with the facts that only some options of qstat and qhost add."""
 
     row: Row
     #: As `queue@host`. Either part is empty if it is not known.
@@ -34,33 +34,35 @@ class Allocation(NamedTuple):
 
 
 def extra_master_rows(
-    jobs: Iterable[Sequence[Sighting]], used: Mapping[str, int], *, all_users: bool
+    jobs: Iterable[Sequence[ListedRow]], used: Mapping[str, int], *, all_users: bool
 ) -> dict[str, bool]:
-    """For the queue instances whose used slots settle it: whether MASTER rows take no slot."""
+    """By queue instance: whether its MASTER rows take no slot, where its used slots show that."""
     rows: Counter[str] = Counter()
     doubtful: Counter[str] = Counter()
-    for own in jobs:
-        rows.update(seen.instance for seen in own)
-        doubtful.update(instance for instance in [_master(own)] if _in_doubt(own, instance))
+    for job_rows in jobs:
+        rows.update(listed.instance for listed in job_rows)
+        doubtful.update(
+            instance for instance in [_master(job_rows)] if _in_doubt(job_rows, instance)
+        )
     settled = {}
     for instance in doubtful.keys() & used.keys():
         if used[instance] == rows[instance] - doubtful[instance]:
             settled[instance] = True
-        # Else the jobs of other users could make up the difference.
+        # If only some users are listed, other users' jobs could make up the difference.
         elif used[instance] == rows[instance] and all_users:
             settled[instance] = False
     return settled
 
 
-def allocate(own: Sequence[Sighting], extra_rows: Mapping[str, bool]) -> Allocation:
-    first, master = own[0], _master(own)
+def allocate(job_rows: Sequence[ListedRow], extra_rows: Mapping[str, bool]) -> Allocation:
+    first, master = job_rows[0], _master(job_rows)
     shares: dict[str, int | None]
     if first.role:
-        shares = _by_rows(own, master, extra_rows.get(master))
+        shares = _by_rows(job_rows, master, extra_rows.get(master))
         # Without the master's row, a filter such as -q has left hosts out.
         total = first.granted or (_total(shares.values()) if master else None)
     elif first.by_queue:
-        shares = {seen.instance: seen.row.slots for seen in own}
+        shares = {listed.instance: listed.row.slots for listed in job_rows}
         total = first.granted or _total(shares.values())
         master = first.instance if shares == {first.instance: total} else ""
     else:
@@ -80,24 +82,27 @@ def allocate(own: Sequence[Sighting], extra_rows: Mapping[str, bool]) -> Allocat
     )
 
 
-def _by_rows(own: Sequence[Sighting], master: str, extra: bool | None) -> dict[str, int | None]:
+def _by_rows(
+    job_rows: Sequence[ListedRow], master: str, extra: bool | None
+) -> dict[str, int | None]:
     """Unless the PE has job_is_first_task, the MASTER row is one more than the slots."""
-    rows = Counter(seen.instance for seen in own)
-    if any(seen.row.slots != 1 for seen in own):
+    rows = Counter(listed.instance for listed in job_rows)
+    if any(listed.row.slots != 1 for listed in job_rows):
         return dict.fromkeys(rows)
     shares: dict[str, int | None] = dict(rows)
-    if _in_doubt(own, master):
-        extra = {len(own) - 1: True, len(own): False}.get(own[0].granted or 0, extra)
+    if _in_doubt(job_rows, master):
+        extra = {len(job_rows) - 1: True, len(job_rows): False}.get(job_rows[0].granted or 0, extra)
         shares[master] = None if extra is None else rows[master] - extra
     return shares
 
 
-def _master(own: Sequence[Sighting]) -> str:
-    return next((seen.instance for seen in own if seen.role == "MASTER"), "")
+def _master(job_rows: Sequence[ListedRow]) -> str:
+    return next((listed.instance for listed in job_rows if listed.role == "MASTER"), "")
 
 
-def _in_doubt(own: Sequence[Sighting], master: str) -> bool:
-    return any(seen.instance == master and seen.role == "SLAVE" for seen in own)
+def _in_doubt(job_rows: Sequence[ListedRow], master: str) -> bool:
+    """A MASTER row that has SLAVE rows beside it may or may not take a slot."""
+    return any(listed.instance == master and listed.role == "SLAVE" for listed in job_rows)
 
 
 def _total(counts: Iterable[int | None]) -> int | None:

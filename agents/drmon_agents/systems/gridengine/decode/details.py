@@ -7,15 +7,20 @@ from msgspec.structs import replace
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.redaction import NOTHING
 from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
-from drmon_agents.systems.gridengine.decode.rows import dispatched
-from drmon_agents.systems.gridengine.jobs.reports import with_details
+from drmon_agents.systems.gridengine.decode.rows import with_dispatch_time
+from drmon_agents.systems.gridengine.jobs.reports import placed_state, with_details
 from drmon_agents.systems.gridengine.jobs.usage import task_usage
 from drmon_agents.systems.gridengine.parse import markup
-from drmon_agents.systems.gridengine.parse.details import parse_job, parse_spans, task_elements
+from drmon_agents.systems.gridengine.parse.details import (
+    TaskSample,
+    parse_ended_cpu,
+    parse_job,
+    parse_spans,
+    task_elements,
+)
 from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element
-from drmon_agents.systems.gridengine.parse.details_usage import Use, parse_ended_cpu
-from drmon_agents.systems.gridengine.parse.quantities import count, slots_by_host
-from drmon_agents.systems.gridengine.states import placed_state
+from drmon_agents.systems.gridengine.parse.quantities import slots_by_host
+from drmon_agents.systems.gridengine.parse.ranges import count
 from drmon_schemas.enums import PLACED, JobState, SubState
 from drmon_schemas.reports import JobChanged, JobReport
 
@@ -47,7 +52,7 @@ def read_details(text: str) -> Decoded:
 
 
 def _jobs(element: markup.Element, found: Decoded) -> Iterator[JobReport]:
-    """Their usage, and what their reports cannot say, are added to `found`."""
+    """The reports for one job number. Their usage and `Stated` fields are added to `found`."""
     details, values = parse_job(element, NOTHING, None), markup.fields(element)
     template, structure = details.template, parse_spans(element, "JB_ja_structure")
     is_array = int(values.get("JB_type", 0)) & _ARRAY or values.get("JB_is_array") == "true"
@@ -73,12 +78,13 @@ def _jobs(element: markup.Element, found: Decoded) -> Iterator[JobReport]:
         if values.get("JAT_job_restarted", "0") != "0":
             own = replace(own, restarted=True, submission_time=None)
         if int(values["JAT_status"]) == _IDLE:
-            yield _waiting_again(own, values, details.tasks[number], blocked)
+            yield _requeued(own, values, details.tasks[number], blocked)
             continue
-        own = _dispatched(own, tasks[number], values)
-        found.usage.extend(task_usage(own, details.uses[number]))
-        found.stated[own.job_id] = _stated(own, tasks[number], details.uses[number])
-        # Only a job that holds slots has an allocation and usage, so the state is put right later.
+        own = _with_state(own, tasks[number], values)
+        found.usage.extend(task_usage(own, details.samples[number]))
+        found.stated[own.job_id] = _stated(own, tasks[number], details.samples[number])
+        # The fold gives an allocation and usage only to a job that holds slots. So the job is
+        # reported as running, and `Stated` has its real state.
         yield replace(own, job_state=JobState.RUNNING) if own.job_state not in PLACED else own
 
 
@@ -113,11 +119,11 @@ def _undispatched(
 
 
 def _state_bits(values: dict[str, str]) -> int | None:
-    """6.2 and Son of Grid Engine leave them out, and give a suspended job the same JAT_status."""
+    """6.2 and Son of Grid Engine omit JAT_state, and JAT_status does not show a suspension."""
     return int(values["JAT_state"]) if "JAT_state" in values else None
 
 
-def _waiting_again(
+def _requeued(
     job: JobReport, values: dict[str, str], error: str | None, blocked: bool
 ) -> JobReport:
     bits = _state_bits(values)
@@ -134,7 +140,7 @@ def _waiting_again(
     )
 
 
-def _dispatched(job: JobReport, task: markup.Element, values: dict[str, str]) -> JobReport:
+def _with_state(job: JobReport, task: markup.Element, values: dict[str, str]) -> JobReport:
     status, bits = int(values["JAT_status"]), _state_bits(values)
     if status == _FINISHED:
         job = replace(job, job_sub_state=SubState.NO_END_RECORD, annotation="it has ended")
@@ -146,11 +152,13 @@ def _dispatched(job: JobReport, task: markup.Element, values: dict[str, str]) ->
         # The bits do not tell subordination from a queue that was suspended by hand.
         why = None if why is SubState.SUSPENDED_BY_SUBORDINATION else why
         job = replace(job, job_state=state, job_sub_state=why)
-    return dispatched(_allocated(job, task), markup.instant(values.get("JAT_start_time"), None))
+    return with_dispatch_time(
+        _with_allocation(job, task), markup.timestamp(values.get("JAT_start_time"), None)
+    )
 
 
-def _allocated(job: JobReport, task: markup.Element) -> JobReport:
-    """Only Univa and Open Cluster Scheduler show it, with the master first."""
+def _with_allocation(job: JobReport, task: markup.Element) -> JobReport:
+    """Only Univa and Open Cluster Scheduler show the allocation, with the master first."""
     shares = [markup.fields(s) for s in task.iterfind("JAT_granted_destin_identifier_list/*")]
     hosts = slots_by_host((share["JG_qhostname"], int(share["JG_slots"])) for share in shares)
     return replace(
@@ -161,13 +169,17 @@ def _allocated(job: JobReport, task: markup.Element) -> JobReport:
     )
 
 
-def _stated(job: JobReport, task: markup.Element, uses: Sequence[Use]) -> Stated:
+def _stated(job: JobReport, task: markup.Element, samples: Sequence[TaskSample]) -> Stated:
     """The totals also cover tasks that have ended, and those whose host is not named."""
-    times = [cpu for cpu in (parse_ended_cpu(task), *(use.cpu for use in uses)) if cpu is not None]
+    times = [
+        cpu
+        for cpu in (parse_ended_cpu(task), *(sample.cpu for sample in samples))
+        if cpu is not None
+    ]
     stated = Stated(
         cpu_time=round(sum(times), 6) if times else None,
-        memory=sum(use.memory or 0 for use in uses) or None,
-        virtual_memory=sum(use.virtual_memory or 0 for use in uses) or None,
+        memory=sum(sample.memory or 0 for sample in samples) or None,
+        virtual_memory=sum(sample.virtual_memory or 0 for sample in samples) or None,
     )
     if not job.allocated_machines:
         stated["partial"] = job.restarted or job.slots != 1

@@ -1,4 +1,4 @@
-"""Grid Engine's half of `drmon decode`: which output a text is, and who reads it.
+"""Recognises which Grid Engine output a saved text is, and passes it to that output's reader.
 
 Times with no zone are taken to be in this machine's.
 """
@@ -33,7 +33,7 @@ def decode(text: str) -> Decoded:
     refuse_empty(text)
     unwrapped = _unwrapped(text)
     try:
-        # Either would be misread, and not refused.
+        # Wrapped XML and wrapped qacct output would parse, but with wrong values.
         return _decode(unwrapped if _is_wrapped_xml(text) or qacct.is_wrapped(text) else text)
     except DecodeError:
         if unwrapped != text:
@@ -43,7 +43,7 @@ def decode(text: str) -> Decoded:
 
 
 def _unwrapped(text: str) -> str:
-    """As it was before a terminal broke its lines at its width."""
+    """Joins the lines that a terminal broke at its width."""
     lines = text.split("\n")
     width = max(map(len, lines))
     if width not in _TERMINAL_WIDTHS:

@@ -6,13 +6,15 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from drmon_agents.systems.decoded import Decoded, DecodeError
-from drmon_agents.systems.gridengine.decode.allocation import Sighting
+from drmon_agents.systems.gridengine.decode.allocation import ListedRow
 from drmon_agents.systems.gridengine.decode.rows import Queues, read_rows
-from drmon_agents.systems.gridengine.parse import markup
-from drmon_agents.systems.gridengine.parse.qhost import parse_hosts
+from drmon_agents.systems.gridengine.parse import markup, qhost
 from drmon_agents.systems.gridengine.parse.qstat import Row, parse_row
-from drmon_agents.systems.gridengine.parse.quantities import amount, ranges
+from drmon_agents.systems.gridengine.parse.quantities import amount
+from drmon_agents.systems.gridengine.parse.ranges import parse_ranges
 from drmon_agents.systems.gridengine.parse.request import Request
+from drmon_agents.systems.gridengine.slots.calculator import Configuration, SlotCalculator
+from drmon_agents.systems.gridengine.slots.resources import host_slots, machine_info
 from drmon_schemas.reports import JobChanged, Report
 from drmon_schemas.resources import MachineInfo
 
@@ -31,45 +33,48 @@ def read_listing(text: str) -> Decoded:
     queues = Queues({}, {}, all_users=False)
     for element in root.iter("Queue-List"):
         values = markup.fields(element)
-        _note(queues, values.get("name", ""), values.get("state", ""), values.get("slots_used"))
-    seen = [_from_qstat(element) for element in root.iter("job_list")]
-    if max((len(s.row.instance or "") for s in seen), default=0) != _CUT:
-        return read_rows(seen, queues)
-    seen = [s._replace(instance=_sure_part(s.instance)) for s in seen]
-    return dataclasses.replace(read_rows(seen, queues), remarks=[_MAY_BE_CUT])
+        queues.add(values.get("name", ""), values.get("state", ""), values.get("slots_used"))
+    listed = [_from_qstat(element) for element in root.iter("job_list")]
+    if max((len(s.row.instance or "") for s in listed), default=0) != _CUT:
+        return read_rows(listed, queues)
+    listed = [s._replace(instance=_sure_part(s.instance)) for s in listed]
+    return dataclasses.replace(read_rows(listed, queues), remarks=[_MAY_BE_CUT])
 
 
 def read_hosts(text: str) -> Decoded:
     machines = parse_hosts(text)
     queues = Queues({}, {}, all_users=True)
-    seen, loads = [], {}
+    listed = []
     for host in markup.parse(text, "qhost", "qhost").iterfind("host"):
         name = host.get("name", "")
-        # load_avg is of five minutes.
-        loads[name] = amount(host.findtext("resourcevalue[@name='load_short']", ""))
         for queue in host.iterfind("queue"):
             values = _named(queue)
             instance = f"{queue.get('name')}@{name}"
-            _note(queues, instance, values.get("state_string", ""), values.get("slots_used"))
-        seen += [_from_qhost(job, name) for job in host.iter("job")]
-    found = read_rows(seen, queues)
-    occupied = _occupied(machines, found.records, queues.used)
-    return dataclasses.replace(
-        found, machines=[replace(m, load=loads.get(m.name)) for m in occupied]
-    )
+            queues.add(instance, values.get("state_string", ""), values.get("slots_used"))
+        listed += [_from_qhost(job, name) for job in host.iter("job")]
+    found = read_rows(listed, queues)
+    return dataclasses.replace(found, machines=_occupied(machines, found.records, queues.used))
 
 
-def _note(queues: Queues, instance: str, state: str, used: str | None) -> None:
-    queues.states[instance] = state
-    if used and used.isdecimal():
-        queues.used[instance] = int(used)
+def parse_hosts(text: str) -> dict[str, MachineInfo]:
+    """A saved qhost output may show only some hosts, and shows slots only with `-q`."""
+    calculator = SlotCalculator(Configuration())
+    why_unread = "qhost does not show them"
+    if "<resourcevalue " not in text:
+        why_unread += ", nor a host's own slots value without -F"
+    return {
+        host.machine.name: replace(
+            machine_info(host, host_slots(host, calculator), why_unread), load=host.load
+        )
+        for host in qhost.parse_listing(text, has_queues="<queue " in text).hosts
+    }
 
 
-def _from_qstat(element: markup.Element) -> Sighting:
+def _from_qstat(element: markup.Element) -> ListedRow:
     row, values, parent = parse_row(element, None), markup.fields(element), element.getparent()
     queue = parent.findtext("name") if parent is not None and parent.tag == "Queue-List" else None
     granted = values.get("granted_pe", "")
-    return Sighting(
+    return ListedRow(
         row=row,
         instance=queue or row.instance or "",
         role=values.get("master"),
@@ -80,7 +85,7 @@ def _from_qstat(element: markup.Element) -> Sighting:
     )
 
 
-def _from_qhost(job: markup.Element, host: str) -> Sighting:
+def _from_qhost(job: markup.Element, host: str) -> ListedRow:
     values = _named(job)
     try:
         row = Row(
@@ -88,17 +93,17 @@ def _from_qhost(job: markup.Element, host: str) -> Sighting:
             owner=values.get("job_owner"),
             state=values["job_state"],
             slots=1,
-            tasks=ranges(values["taskid"]) if "taskid" in values else (),
+            tasks=parse_ranges(values["taskid"]) if "taskid" in values else (),
             instance=None,
             submission_time=None,
-            dispatch_time=markup.instant(values.get("start_time"), None),
+            dispatch_time=markup.timestamp(values.get("start_time"), None),
             awaits_jobs=False,
             request=Request(values.get("job_name"), {}, {}),
         )
     except (KeyError, ValueError) as error:
         raise DecodeError(f"qhost listed a job that cannot be read: {error!r}") from None
     queue = values.get("qinstance_name") or values.get("queue_name", "")
-    return Sighting(row, f"{queue.partition('@')[0]}@{host}", values.get("pe_master", "SLAVE"))
+    return ListedRow(row, f"{queue.partition('@')[0]}@{host}", values.get("pe_master", "SLAVE"))
 
 
 def _named(parent: markup.Element) -> dict[str, str]:
@@ -106,6 +111,7 @@ def _named(parent: markup.Element) -> dict[str, str]:
 
 
 def _sure_part(instance: str) -> str:
+    """The parts of `queue@host` that are complete even if qstat has cut the name."""
     if len(instance) != _CUT:
         return instance
     queue, at, host = instance.partition("@")

@@ -10,7 +10,7 @@ from drmon_agents.systems.decoded import Decoded, DecodeError
 from drmon_agents.systems.gridengine.decode.accounting import PROMPT, read_lines
 from drmon_agents.systems.gridengine.endings import FINAL
 from drmon_agents.systems.gridengine.parse import markup
-from drmon_agents.systems.gridengine.parse.accounting import Line, to_line
+from drmon_agents.systems.gridengine.parse.accounting import AccountingLine, to_line
 from drmon_agents.systems.gridengine.parse.quantities import amount
 
 _BLOCK_START = re.compile(r"^(?=qname[ \t]+\S+\s*\nhostname[ \t])", re.M)
@@ -19,9 +19,9 @@ _PAIR = re.compile(r"^(\w+)[ \t]+(.*)$", re.M)
 _WHOLE = re.compile(r"\w+  |\w{12,} |={20}|$")
 _NAMES = {"jobname": "job_name", "jobnumber": "job_number", "taskid": "task_number"}
 _TIMES = {"qsub_time": "submission_time", "start_time": "start_time", "end_time": "end_time"}
-# Of 6.2 and Son of Grid Engine, of Univa, and of Open Cluster Scheduler.
+# As printed by 6.2 and Son of Grid Engine, by Univa, and by Open Cluster Scheduler.
 _TIME_FORMS = ("%a %b %d %H:%M:%S %Y", "%m/%d/%Y %H:%M:%S", "%Y-%m-%d %H:%M:%S")
-# Every version prints these, and near the end of a block.
+# Every version prints these fields near the end of a block, so a block without one is truncated.
 _LAST = ("cpu", "maxvmem", "arid")
 _GUESSED = (
     "this qacct does not name a parallel job's tasks, so the last record of each attempt is taken "
@@ -34,7 +34,7 @@ def recognises(text: str) -> bool:
 
 
 def is_wrapped(text: str) -> bool:
-    """Whether a longest line is followed by its own rest."""
+    """Whether a terminal broke the text: a longest line is followed by one that starts no field."""
     lines = text.split("\n")
     width = max(map(len, lines))
     rests = (rest for line, rest in itertools.pairwise(lines) if len(line) == width)
@@ -55,7 +55,7 @@ def read(text: str) -> Decoded:
     return replace(read_lines(marked), remarks=[_GUESSED] if marked != lines else [])
 
 
-def _line(block: dict[str, str], number: int) -> Line:
+def _line(block: dict[str, str], number: int) -> AccountingLine:
     if lacking := [name for name in _LAST if name not in block]:
         raise DecodeError(f"this qacct output is truncated: record {number} lacks {lacking[0]}")
     fields = {_NAMES.get(name, name): text for name, text in block.items() if text != "undefined"}
@@ -87,7 +87,7 @@ def _time(text: str) -> float | None:
     for form in _TIME_FORMS:
         with contextlib.suppress(ValueError):
             shown = datetime.strptime(f"{whole}.{fraction or 0}", f"{form}.%f")  # noqa: DTZ007
-            if (time := markup.on_clock(shown, None)) is None and shown.year > 1970:
+            if (time := markup.local_timestamp(shown, None)) is None and shown.year > 1970:
                 # With no start, the record would pass for that of a job that never ran.
                 raise DecodeError(
                     f"{text} is not one moment in this time zone, where the clocks changed then; "
@@ -97,9 +97,11 @@ def _time(text: str) -> float | None:
     raise ValueError(f"{text!r} is not a time")
 
 
-def _with_slaves_marked(lines: list[Line]) -> list[Line]:
-    """A job's own record is written after its slaves', which start after its submission."""
-    masters: dict[str, Line] = {}
+def _with_slaves_marked(lines: list[AccountingLine]) -> list[AccountingLine]:
+    """Guesses which records are of slave tasks: they come before the master's record, and start
+    after the submission time in it.
+    """
+    masters: dict[str, AccountingLine] = {}
     marked = []
     for place, line in reversed(list(enumerate(lines, 1))):
         master = masters.get(line.job_id) if line.parallel_environment else None

@@ -1,15 +1,15 @@
-"""Names what a text is when it is none of the outputs that `drmon decode gridengine` reads."""
+"""Explains why a text is refused, by recognising the outputs that decode does not read."""
 
 import re
 
-_TAKEN = "decode reads qstat, qhost or qrstat with -xml, qacct -j, or an accounting file"
+_ACCEPTED = "decode reads qstat, qhost or qrstat with -xml, qacct -j, or an accounting file"
 _PBS = "it is output of PBS or Torque, not of Grid Engine"
 _ROOTS = {
     "Data": _PBS,
     "message": "it holds only the scheduler's messages: give qstat -j a job id, or '*'",
-    "qquota_result": f"it is qquota output; {_TAKEN}",
+    "qquota_result": f"it is qquota output; {_ACCEPTED}",
 }
-# Enough to hold a banner and a table's heading.
+# How much of a text is searched: enough for a login banner and a table's heading.
 _HEAD = 16384
 _KINDS = {
     r"<\?xml": "this XML output is truncated before its first element",
@@ -24,7 +24,7 @@ _KINDS = {
     ),
     r'^Job [Ii][Dd]:? |^\d\d/\d\d/\d{4} [\d:]{8};[A-Z];|"pbs_version"': _PBS,
     r"^ *JOBID\s+PARTITION\s|^JobId=\d": "it is output of Slurm, not of Grid Engine",
-    r'^[\[{]\s*["{]': f"it is JSON, but not one accounting record on each line; {_TAKEN}",
+    r'^[\[{]\s*["{]': f"it is JSON, but not one accounting record on each line; {_ACCEPTED}",
 }
 _FAILURE = re.compile(
     r"^Following (?:jobs|advance reservations) do not exist.*\s*.*"
@@ -35,7 +35,7 @@ _FAILURE = re.compile(
 
 
 def why_not_xml(root: str) -> str:
-    return _ROOTS.get(root, f"it is XML with the root <{root}>; {_TAKEN}")
+    return _ROOTS.get(root, f"it is XML with the root <{root}>; {_ACCEPTED}")
 
 
 def why_not_text(text: str) -> str:
@@ -46,4 +46,4 @@ def why_not_text(text: str) -> str:
     if failures := _FAILURE.findall(head):
         return f"it is an error message: {' '.join(failures[-1].split())[:200]}"
     first = text.strip().partition("\n")[0]
-    return f"it starts with {first[:60]!r}, and is of no known kind; {_TAKEN}"
+    return f"it starts with {first[:60]!r}, and is of no known kind; {_ACCEPTED}"

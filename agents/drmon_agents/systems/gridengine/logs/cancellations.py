@@ -1,112 +1,149 @@
 """Finds the tasks of arrays that were deleted while they waited. It does no I/O.
 
-The reporting file names each, but is off by default. Without it, such a task is one that has left
-the listing and has no accounting line, once the qmaster has written every line that it held then.
+The reporting file names such tasks, but is off by default. Without it, a task counts as deleted if
+it has left the listing and still has no accounting line once the qmaster has flushed its buffer.
 """
 
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
 from drmon_agents.delivery.saved_state import Codec, SavedState, json_codec
 from drmon_agents.scheduler.protocol import Progress
-from drmon_agents.systems.gridengine.parse.ranges import Tasks, single, task_ids, without
+from drmon_agents.systems.gridengine.parse.ranges import Tasks, from_numbers, task_ids, without
 from drmon_schemas.reports import JobReport, Report, TasksCancelled
 from drmon_schemas.task_ids import task_ranges
 
-#: How long the qmaster may take to write its buffer, beyond when that is due, in seconds.
+#: How long a flush of the qmaster's buffer may take, in seconds.
 WRITE_TIME = 5.0
-#: A task that is still in doubt this many seconds after it left stays so.
+#: An array that has left the listing is forgotten when its tasks have been undecided this long.
 GIVE_UP = 86400.0
 
-_MOST_BATCHES = 64
-#: A key that says all by being there.
+#: The most entries in each array's `missing`, and the most flushes that are remembered.
+_MOST_KEPT = 64
+#: For a flag that is saved as the mere presence of its key.
 _FLAG = Codec[bool](lambda _: b"", lambda _: True)
 
 
 class _SavedArray(msgspec.Struct, frozen=True):
+    """The stored form of an `_Array`."""
+
     owner: str | None
     submission_time: float | None
-    open: str | None
+    pending: str | None = msgspec.field(name="open")
     explained: str
     requeued: list[int]
+
+
+class _Missing(NamedTuple):
+    """All the pending tasks that had left the listing by one poll."""
+
+    time: float
+    tasks: Tasks
+
+
+class _Flush(NamedTuple):
+    """The qmaster wrote to an accounting file at some moment between these times."""
+
+    after: float
+    before: float
 
 
 @dataclass(slots=True)
 class _Array:
     owner: str | None
     submission_time: float | None = None
-    #: The tasks that are not known to have started or been deleted. None until a poll tells.
-    open: Tasks | None = None
-    #: Those that are, and have yet to be taken out of `open`.
+    #: The tasks that are not known to have started or been deleted. None until a poll lists them.
+    pending: Tasks | None = None
+    #: Tasks that are known to have started or been deleted, but are not yet out of `pending`.
     explained: set[int] = field(default_factory=set)
-    #: Those that have been dispatched and wait again.
+    #: Tasks that have been dispatched and wait again.
     requeued: list[int] = field(default_factory=list)
-    #: When each batch of open tasks was first missed, and all that were missing by then.
-    missed: list[tuple[float, Tasks]] = field(default_factory=list)
-    #: A line came since the present poll began, so that poll may not show the array yet.
-    fresh: bool = True
+    #: Oldest first, with an entry for each poll in which more tasks went missing.
+    missing: list[_Missing] = field(default_factory=list)
+    #: A line came after the present poll began, so the poll may be too early to list the array.
+    has_new_line: bool = True
 
-    def settle(self) -> None:
-        if self.open is not None and self.explained:
-            self.open, self.explained = without(self.open, single(self.explained)), set()
+    def drop_explained(self) -> None:
+        if self.pending is not None and self.explained:
+            self.pending = without(self.pending, from_numbers(self.explained))
+            self.explained = set()
+
+    def update_missing(self, waiting: Tasks, now: float) -> None:
+        self.drop_explained()
+        missing = without(self.pending or (), waiting)
+        if not missing:
+            self.missing = []
+        elif not self.missing or without(missing, self.missing[-1].tasks):
+            self.missing[_MOST_KEPT - 1 :] = [_Missing(now, missing)]
 
 
 class Cancellations:
     def __init__(self, saved: SavedState) -> None:
         self._saved = saved.table("gridengine-array:", json_codec(_SavedArray))
         self._arrays = {number: _restored(array) for number, array in self._saved.items()}
-        self._changed: set[str] = set()
-        #: Every accounting line since the last poll has been read, or will be. So an array that
-        #: is new to a poll has had no line that was missed.
-        self._unbroken = saved.value("gridengine-arrays-followed", _FLAG)
+        #: The numbers of the arrays that `_save` has to write.
+        self._dirty: set[str] = set()
+        #: Set while no accounting line has been lost since the last poll. Then even the tasks that
+        #: left before a new array was first listed can be judged by their lines.
+        self._no_lines_lost = saved.value("gridengine-arrays-followed", _FLAG)
+        #: By array: the deleted tasks in the latest reporting lines, and the last line's time.
         self._deleted: dict[str, list[int]] = defaultdict(list)
         self._deleted_at: dict[str, float] = {}
-        #: By accounting file: when its end was last reached.
+        #: By accounting file: when the reader last reached its end.
         self._read_to: dict[str, float] = {}
-        #: For each recent growth of a file: when it was last at its end before, and when it grew.
-        self._flushes: deque[tuple[float, float]] = deque(maxlen=_MOST_BATCHES)
+        self._flushes: deque[_Flush] = deque(maxlen=_MOST_KEPT)
         #: Every task that left before this time has had its line read, if it has one.
-        self._complete = -math.inf
-        #: The longest that the qmaster holds a line back. None if that is not known.
-        self.flush_time: float | None = None
+        self._complete_until = -math.inf
+        self._flush_time: float | None = None
 
     def requeued(self) -> list[str]:
         """The job ids of the tasks that were last seen waiting again."""
         return [f"{n}.{task}" for n, array in self._arrays.items() for task in array.requeued]
 
     def ran(self, number: str, owner: str | None, task: int) -> None:
-        """The task has an accounting line."""
+        """Call it for a task that has an accounting line."""
         array = self._array(number, owner)
         array.explained.add(task)
-        array.fresh = True
+        array.has_new_line = True
 
     def deleted(
         self, number: str, owner: str | None, task: int, submitted: float, at: float
     ) -> None:
-        """The reporting file says so."""
+        """Call it for a task that the reporting file shows to have been deleted."""
         self.ran(number, owner, task)
         array = self._arrays[number]
         array.submission_time = array.submission_time or submitted
         self._deleted[number].append(task)
         self._deleted_at[number] = at
 
-    def lose_track(self) -> None:
-        """Accounting lines may have been lost, so a task's lack of one says nothing."""
-        self._unbroken.put(None)
-        self._changed.update(self._arrays)
+    def lines_lost(self) -> None:
+        """Call it if accounting lines may be lost, since a missing line then proves nothing."""
+        self._no_lines_lost.put(None)
+        self._dirty.update(self._arrays)
         for array in self._arrays.values():
-            array.open, array.missed = None, []
+            array.pending, array.missing = None, []
 
     def poll_begins(self) -> None:
         for array in self._arrays.values():
-            array.fresh = False
+            array.has_new_line = False
 
-    def after_poll(self, jobs: Iterable[JobReport], unsettled: Iterable[str], now: float) -> None:
-        """`now` is after the listing was taken."""
+    def after_poll(
+        self,
+        jobs: Iterable[JobReport],
+        unsettled: Iterable[str],
+        now: float,
+        flush_time: float | None,
+    ) -> None:
+        """`now` must be later than the listing.
+
+        `flush_time` is the longest that the qmaster buffers a line, or None if that is not known.
+        """
+        self._flush_time = flush_time
         listed: dict[str, list[JobReport]] = defaultdict(list)
         for job in jobs:
             if job.array_job_id:
@@ -115,45 +152,39 @@ class Cancellations:
             if task and number in self._arrays:
                 self.ran(number, self._arrays[number].owner, int(task))
         for number, reports in listed.items():
-            self._see(self._array(number, reports[0].job_owner), reports, now)
+            self._update_listed(self._array(number, reports[0].job_owner), reports, now)
         for number in self._arrays.keys() - listed.keys():
             array = self._arrays[number]
-            self._changed.add(number)
-            self._miss(array, (), now)
-            if not array.fresh and (not array.missed or array.missed[0][0] < now - GIVE_UP):
+            self._dirty.add(number)
+            array.update_missing((), now)
+            undecided = array.missing and array.missing[0].time >= now - GIVE_UP
+            if not (array.has_new_line or undecided):
                 del self._arrays[number]
-        self._unbroken.put(True)
+        self._no_lines_lost.put(True)
         self._save()
 
     def after_accounting(self, name: str, progress: Progress) -> list[Report]:
         """Call it after each reading of an accounting file."""
         if progress.lost:
-            self.lose_track()
+            self.lines_lost()
         if progress.lines and name in self._read_to:
-            self._flushes.append((self._read_to[name], progress.time))
+            self._flushes.append(_Flush(self._read_to[name], progress.time))
         if progress.at_end:
             self._read_to[name] = progress.time
-        records = self._verdicts() if self._read_to else []
+        if self._read_to:
+            self._advance(min(self._read_to.values()))
+        records: list[Report] = [
+            _record(number, array, tasks, None)
+            for number, array in self._arrays.items()
+            if (tasks := self._take_cancelled(number, array))
+        ]
         self._save()
         return records
-
-    def _verdicts(self) -> list[Report]:
-        read_to = min(self._read_to.values())
-        # The qmaster writes all that it holds at once, so any new line vouches for the time before.
-        while self._flushes and read_to >= self._flushes[0][1] + WRITE_TIME:
-            self._complete = max(self._complete, self._flushes.popleft()[0])
-        if self.flush_time is not None:
-            self._complete = max(self._complete, read_to - self.flush_time - WRITE_TIME)
-        return [
-            record
-            for number, array in self._arrays.items()
-            if array.missed and (record := self._verdict(number, array))
-        ]
 
     def after_reporting(self) -> list[Report]:
         """One record for each array, however many lines named its tasks."""
         records: list[Report] = [
-            _record(number, self._arrays[number], single(tasks), self._deleted_at[number])
+            _record(number, self._arrays[number], from_numbers(tasks), self._deleted_at[number])
             for number, tasks in self._deleted.items()
         ]
         self._deleted.clear()
@@ -161,61 +192,61 @@ class Cancellations:
         self._save()
         return records
 
+    def _advance(self, read_to: float) -> None:
+        # A flush writes the whole buffer, so it holds the line of every task that had left by then.
+        while self._flushes and read_to >= self._flushes[0].before + WRITE_TIME:
+            self._complete_until = max(self._complete_until, self._flushes.popleft().after)
+        if self._flush_time is not None:
+            flushed = read_to - self._flush_time - WRITE_TIME
+            self._complete_until = max(self._complete_until, flushed)
+
+    def _take_cancelled(self, number: str, array: _Array) -> Tasks:
+        """Removes and returns the missing tasks for which no line can come any more."""
+        if not (overdue := [each for each in array.missing if each.time <= self._complete_until]):
+            return ()
+        del array.missing[: len(overdue)]
+        array.drop_explained()
+        before = array.pending or ()
+        array.pending = without(before, overdue[-1].tasks)
+        self._dirty.add(number)
+        return without(before, array.pending)
+
     def _save(self) -> None:
-        for number in self._changed:
+        for number in self._dirty:
             array = self._arrays.get(number)
             self._saved.put(number, _to_save(array) if array else None)
-        self._changed.clear()
+        self._dirty.clear()
 
     def _array(self, number: str, owner: str | None) -> _Array:
         if number not in self._arrays or self._arrays[number].owner != owner:
             self._arrays[number] = _Array(owner)
-        self._changed.add(number)
+        self._dirty.add(number)
         return self._arrays[number]
 
-    def _see(self, array: _Array, reports: list[JobReport], now: float) -> None:
+    def _update_listed(self, array: _Array, reports: list[JobReport], now: float) -> None:
         waiting = _parse(next((r.waiting_task_ids for r in reports if r.waiting_task_ids), ""))
         array.submission_time = reports[0].submission_time or array.submission_time
         array.explained.update(r.array_task_id for r in reports if r.array_task_id)
         array.requeued = [
             r.array_task_id for r in reports if r.array_task_id and not r.dispatch_time
         ]
-        if array.open is None:
-            whole = reports[0].array_task_ids if self._unbroken.get() else None
-            array.open = _parse(whole) if whole else waiting
-        self._miss(array, waiting, now)
-
-    def _miss(self, array: _Array, waiting: Tasks, now: float) -> None:
-        array.settle()
-        missing = without(array.open or (), waiting)
-        if not missing:
-            array.missed = []
-        elif not array.missed or without(missing, array.missed[-1][1]):
-            array.missed[_MOST_BATCHES - 1 :] = [(now, missing)]
-
-    def _verdict(self, number: str, array: _Array) -> Report | None:
-        if not (ripe := [each for each in array.missed if each[0] <= self._complete]):
-            return None
-        del array.missed[: len(ripe)]
-        array.settle()
-        before = array.open or ()
-        array.open = without(before, ripe[-1][1])
-        self._changed.add(number)
-        cancelled = without(before, array.open)
-        return _record(number, array, cancelled, None) if cancelled else None
+        if array.pending is None:
+            submitted = reports[0].array_task_ids if self._no_lines_lost.get() else None
+            array.pending = _parse(submitted) if submitted else waiting
+        array.update_missing(waiting, now)
 
 
 def _to_save(array: _Array) -> _SavedArray:
-    array.settle()
-    still_open = None if array.open is None else task_ids(array.open)
-    explained = task_ids(single(array.explained))
-    return _SavedArray(array.owner, array.submission_time, still_open, explained, array.requeued)
+    array.drop_explained()
+    pending = None if array.pending is None else task_ids(array.pending)
+    explained = task_ids(from_numbers(array.explained))
+    return _SavedArray(array.owner, array.submission_time, pending, explained, array.requeued)
 
 
 def _restored(saved: _SavedArray) -> _Array:
-    still_open = None if saved.open is None else _parse(saved.open)
+    pending = None if saved.pending is None else _parse(saved.pending)
     explained = {task for span in _parse(saved.explained) for task in span}
-    return _Array(saved.owner, saved.submission_time, still_open, explained, saved.requeued)
+    return _Array(saved.owner, saved.submission_time, pending, explained, saved.requeued)
 
 
 def _parse(text: str) -> Tasks:

@@ -36,28 +36,28 @@ _HEAD = {
     "cpu": 36,
 }
 _BEFORE_CATEGORY = 39
-# The category may hold colons of its own, so the fields after it are known by their looks. Before
+# The category may hold colons of its own, so the fields after it are matched by their form. Before
 # 6.2 a record ends with maxvmem, and Univa adds more fields with each release.
 _TAIL = re.compile(
     r"(?P<category>NONE||-[^:]*(?::[^:]*)*?)"
     r":[-\d.]+:(?P<pe_taskid>NONE|\d+\.(?!\d+:)[^:]+):(?P<maxvmem>[\d.]+)"
     r"(?::(?P<arid>\d+):\d+(?P<more>:.*)?|(?<=\.\d{6}))"
 )
-# From a job number to the end of the rusage. After the category's start it shows a line that a
-# crash cut short, with the next one joined to it.
+# Matches from a job number to the end of the rusage. A match in or after the category means that
+# a crash cut the line short, and that the next record was appended to it.
 _ANOTHER_RECORD = re.compile(r":\d+:[^:]*:-?\d+(?::\d+){5}(?::[-\d.]+){18}:")
 _UNIVA = (
     *("job_class", "deleted_by", "maxrss", "maxpss", "submit_host", "cwd", "submit_cmd"),
     "wallclock",
 )
 _TIMES = ("submission_time", "start_time", "end_time")
-# No process that an execd has reaped has used neither memory nor CPU time.
+# These are all 0 only after `qdel -f`: any process that really ran has used memory or CPU time.
 _BLANK_IF_FORCED = ("failed", "exit_status", "ru_wallclock", "ru_maxrss", "cpu", "maxvmem")
 _OPTION = re.compile(r"(?:^| )-([A-Za-z]+)(?= |$)")
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class AccountingLine:
     """One run of a job, of an array's task, or of one task of a parallel job."""
 
     queue: str | None
@@ -73,7 +73,7 @@ class Line:
     failed: int
     exit_status: int
     wallclock: float
-    #: Of the largest single process, with the pages of the files that it mapped.
+    #: The peak size of the largest single process, including the files that it mapped.
     max_rss: int
     project: str | None
     parallel_environment: str | None
@@ -89,30 +89,39 @@ class Line:
     deleted_by: str | None = None
     #: Only Univa records it.
     submit_host: str | None = None
-    #: False if the record has no category, so that an empty one says nothing of the requests.
+    #: False if the record lacks the field. An empty `category` then says nothing of the requests.
     has_category: bool = True
-    #: The qmaster wrote it by itself after `qdel -f`: code, status and usage are 0, not measured.
+    #: The qmaster wrote the line after `qdel -f`, with zeros for the code, status and usage.
     forced: bool = False
-    #: By the kernel's count, which has only the processes that a parent waited for.
+    #: The kernel's CPU time, which counts only the processes that a parent waited for.
     waited_cpu: float | None = None
     page_faults: int = 0
-    #: From the dispatch to the end. Only Univa and Open Cluster Scheduler record it.
+    #: Seconds from the dispatch to the end. Only Univa and Open Cluster Scheduler record it.
     held_time: float | None = field(default=None, compare=False)
 
     @property
     def job_id(self) -> str:
         return f"{self.number}.{self.array_task}" if self.array_task else self.number
 
+    @property
+    def earliest_dispatch(self) -> float:
+        """A time before which this line's attempt cannot have been dispatched.
 
-def parse_line(text: str) -> Line | None:
-    """None for a comment or an empty line; ValueError for anything else that is no record."""
+        Each requeue moves a job's submission time past its earlier attempts. But that time moves
+        for all of an array's tasks at once, so it says nothing about one task.
+        """
+        return 0 if self.array_task else self.submission_time or 0
+
+
+def parse_line(text: str) -> AccountingLine | None:
+    """None for a comment or an empty line; ValueError for any other line that is not a record."""
     text = text.strip()
     if len(text) <= 1 or text.startswith("#"):
         return None
     return to_line(_from_json(text) if text.startswith("{") else _from_colons(text))
 
 
-def to_line(fields: Mapping[str, str]) -> Line:
+def to_line(fields: Mapping[str, str]) -> AccountingLine:
     """From a record's fields, under the names and in the units of the JSON form."""
     try:
         return _line(fields)
@@ -158,20 +167,20 @@ def _from_json(text: str) -> dict[str, str]:
     """msgspec's errors are ValueErrors."""
     record = msgspec.json.decode(text, type=dict[str, object])
     groups = msgspec.convert(record.pop("usage", {}), dict[str, object])
-    # Up to 9.0.5 the second group is named `usage`. Any further groups are the site's own.
+    # Up to 9.0.5 the `eusage` group is named `usage`. Any further groups are the site's own.
     for group in (groups.get("rusage", {}), groups.get("eusage", groups.get("usage", {}))):
         record |= msgspec.convert(group, dict[str, object])
     fields = {name: str(value) for name, value in record.items() if value is not None}
-    # sge_accounting(5) spells it one way, and the qmaster the other.
+    # sge_accounting(5) and the qmaster disagree on `pe_taskid` or `pe_task_id`.
     return {"pe_taskid": fields.get("pe_task_id", "")} | fields
 
 
-def _line(f: Mapping[str, str]) -> Line:
+def _line(f: Mapping[str, str]) -> AccountingLine:
     stamps = [float(f[name]) for name in _TIMES]
     if len({ticks_per_second(stamp) for stamp in stamps if stamp}) > 1:
         raise ValueError("its times are out of range of each other")
     submitted, started, finished = (unix_time(stamp) or None for stamp in stamps)
-    return Line(
+    return AccountingLine(
         queue=_name(f["qname"]),
         host=_name(f["hostname"]),
         owner=_name(f["owner"]),
@@ -210,7 +219,7 @@ def _line(f: Mapping[str, str]) -> Line:
 
 
 def _sum(f: Mapping[str, str], *names: str) -> float | None:
-    """Of figures that only qualify others, so that an odd one does not cost the record."""
+    """For optional figures: None if one is missing or invalid, so that the record is still used."""
     try:
         return sum(_number(f[name].removesuffix("s")) for name in names)
     except (KeyError, ValueError):

@@ -1,5 +1,6 @@
-"""What a cell gives a job that asks for nothing, and the parsers of where it says so."""
+"""A cell's defaults for jobs, and the parsers of the qconf output and the file that hold them."""
 
+import math
 import re
 import shlex
 from collections.abc import Mapping
@@ -10,8 +11,10 @@ from typing import NamedTuple
 from drmon_agents.systems.gridengine.parse import limits, qconf
 from drmon_agents.systems.gridengine.parse.quantities import amount
 
-#: The resources that sites plan memory with. Those for resident memory come first. Type alone
-#: does not tell: scratch space and a GPU's memory are MEMORY consumables too.
+#: How long before a reservation's end its jobs are killed, unless the site says otherwise.
+DEFAULT_DURATION_OFFSET = 60.0
+#: The resources that sites plan memory with, those for resident memory first. They are listed by
+#: name because scratch space and a GPU's memory are also consumables of the type MEMORY.
 MEMORY_RESOURCES = (
     *("mem_free", "m_mem_free", "h_rss", "s_rss", "ram_free", "ram", "mem", "memory"),
     *("virtual_free", "h_data", "h_vmem", "s_vmem"),
@@ -23,48 +26,75 @@ class Consumable(NamedTuple):
     counted: str
     default: float
 
+    @property
+    def per_slot(self) -> bool:
+        return self.counted == "YES"
 
-class Requests(NamedTuple):
+
+class SiteRequests(NamedTuple):
     """The hard requests of the cell's sge_request file, which qsub adds as if they were typed."""
 
     amounts: Mapping[str, float] = {}
-    #: From when the file is known to have said so, in Unix seconds.
+    #: Since when the file is known to have held these requests, in Unix seconds.
     since: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Defaults:
-    """None is what could not be read."""
+    """A field is None if its source could not be read."""
 
     #: `default_duration`, which may be infinity.
     duration: float | None = None
     consumables: Mapping[str, Consumable] | None = None
-    requests: Requests | None = None
-    #: By `queue@host`: whether it, its host or the cell has a capacity for a memory resource.
-    #: Without one, nothing is set aside and no default applies. An absent name is not known.
+    requests: SiteRequests | None = None
+    #: By `queue@host`, then by memory resource: see `has_capacity`.
     capacities: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
-    #: The most of each memory consumable that one host has, where every host's is known.
+    #: The largest host capacity of each memory consumable whose capacity is known on every host.
     largest: Mapping[str, float] = field(default_factory=dict)
     #: The resources that qsub refuses a request for.
     unrequestable: frozenset[str] = frozenset()
-    #: From when `duration` and `consumables` are known to have been so, in Unix seconds.
+    #: Since when `duration` and `consumables` are known to have had these values, in Unix seconds.
     since: float = 0.0
 
     @cached_property
     def in_use(self) -> list[str]:
-        """The consumables that the cell plans memory with, the most telling first."""
+        """The consumables that the cell plans memory with, in the order of MEMORY_RESOURCES."""
         used = {name for own in self.capacities.values() for name, has in own.items() if has}
         return [name for name in MEMORY_RESOURCES if name in used]
+
+    def consumable(self, name: str) -> Consumable | None:
+        return (self.consumables or {}).get(name)
+
+    def has_capacity(self, instance: str, resource: str) -> bool | None:
+        """Whether a queue instance, its host or the cell has a capacity. None if not known.
+
+        Without a capacity, the scheduler sets nothing aside and the default does not apply.
+        """
+        return self.capacities.get(instance, {}).get(resource)
+
+    def requests_at(self, submitted: float | None) -> Mapping[str, float] | None:
+        """The requests that sge_request added to a job. None if the file is newer than the job."""
+        # Submission times are cut to seconds.
+        if self.requests and submitted and submitted >= math.floor(self.requests.since):
+            return self.requests.amounts
+        return None
+
+
+def parse_duration_offset(text: str) -> float:
+    """From `qconf -ssconf`."""
+    setting = re.search(r"DURATION_OFFSET=([\d:]+)", text, re.I)
+    offset = amount(setting[1]) if setting else None
+    return DEFAULT_DURATION_OFFSET if offset is None else offset
 
 
 def parse_default_duration(text: str) -> float | None:
     """From `qconf -ssconf`."""
-    return amount(dict(qconf.lines(text)).get("default_duration", ""))
+    return amount(qconf.settings(text).get("default_duration", ""))
 
 
 def parse_flush_time(text: str) -> float | None:
-    """From `qconf -sconf`: how long an accounting line may wait. None if none is written."""
-    params = dict(qconf.lines(text)).get("reporting_params", "").lower()
+    """From `qconf -sconf`: how long the qmaster may buffer a line. None if accounting is off."""
+    params = qconf.settings(text).get("reporting_params", "").lower()
     values = dict(re.findall(r"(\w+)=([^\s,;]+)", params))
     if values.get("accounting", "true") not in ("true", "1"):
         return None
@@ -91,7 +121,7 @@ def parse_unrequestable(text: str) -> frozenset[str]:
 
 
 def parse_requests(text: str, shortcuts: Mapping[str, str]) -> dict[str, float]:
-    """From an sge_request file. It raises ValueError for an open quote."""
+    """From an sge_request file. Raises ValueError for an unclosed quote."""
     texts: dict[str, str] = {}
     hard = True
     words = iter(shlex.split(text, comments=True))
@@ -127,21 +157,20 @@ def parse_host_memory(text: str) -> dict[str, dict[str, float]]:
     """From `qconf -se`: each host's capacities of the memory resources."""
     found = {}
     for host, values in qconf.attribute(text, "hostname", "complex_values").items():
-        texts = dict(item.partition("=")[::2] for item in qconf.items(values))
-        found[host] = {k: v for k, v in limits.amounts(texts).items() if k in MEMORY_RESOURCES}
+        amounts = limits.amounts(qconf.assignments(values))
+        found[host] = {k: v for k, v in amounts.items() if k in MEMORY_RESOURCES}
     return found
 
 
 def parse_cpu_scaling(text: str) -> dict[str, float]:
-    """From `qconf -se`: what each host's `usage_scaling` multiplies CPU time by in `qstat -j`."""
+    """From `qconf -se`: each host's `usage_scaling` factor, which `qstat -j` applies to CPU."""
     return {
-        host: amount(dict(item.partition("=")[::2] for item in qconf.items(value)).get("cpu", "1"))
-        or 0.0
+        host: amount(qconf.assignments(value).get("cpu", "1")) or 0.0
         for host, value in qconf.attribute(text, "hostname", "usage_scaling").items()
     }
 
 
 def shows_reserved_usage(text: str) -> bool:
-    """From `qconf -sconf`: whether `qstat -j` has the slots' time in place of CPU time."""
-    params = dict(qconf.lines(text)).get("execd_params", "")
+    """From `qconf -sconf`: whether `qstat -j` shows slots times wallclock as the CPU time."""
+    params = qconf.settings(text).get("execd_params", "")
     return bool(re.search(r"\bSHARETREE_RESERVED_USAGE(?:=(?:true|1)\b|(?!=))", params, re.I))

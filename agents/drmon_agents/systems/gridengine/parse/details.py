@@ -1,4 +1,4 @@
-"""Parses `qstat -j -xml`: a job's whole template, and what no listing shows."""
+"""Parses `qstat -j -xml`: a job's whole template, its context, and its tasks' errors and usage."""
 
 import re
 from dataclasses import dataclass
@@ -10,10 +10,8 @@ from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.redaction import NOTHING, Redaction
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element
-from drmon_agents.systems.gridengine.parse.details_usage import Use, parse_ended_cpu, parse_uses
-from drmon_agents.systems.gridengine.parse.limits import amounts, requested, to_limits
-from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE
-from drmon_agents.systems.gridengine.parse.ranges import task_ids
+from drmon_agents.systems.gridengine.parse.limits import LARGEST, amounts, requested, to_limits
+from drmon_agents.systems.gridengine.parse.ranges import OPEN_RANGE, task_ids
 from drmon_schemas.base import Value
 from drmon_schemas.enums import Original
 from drmon_schemas.jobs import JobTemplate
@@ -24,18 +22,34 @@ _CONSUMED_PER_JOB = "2"
 _PRIORITY_OFFSET = 1024
 _MAIL_AT_START, _MAIL_AT_END = 0x80000, 0x100000
 _RERUN = {"1": True, "2": False}
+# The pseudo-task that sums the slave tasks that have ended. The accounting file has each of them.
+_ENDED_TASKS = "past_usage"
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSample:
+    """One master or slave task's usage, as its execd last reported it."""
+
+    #: These three are None for the master task.
+    pe_task: str | None = None
+    host: str | None = None
+    start_time: float | None = None
+    cpu: float | None = None
+    virtual_memory: int | None = None
+    #: Only later versions measure resident memory.
+    memory: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Details:
     number: str
-    #: Rescheduling a job, or any task of an array, overwrites it.
+    #: Rescheduling the job, or any task of an array, overwrites this time.
     submission_time: float | None
-    #: `hostname` where it was submitted, and Grid Engine's name for that host if the job shows it.
+    #: Grid Engine's name for the submit host if the job shows it, or else that host's `hostname`.
     submit_host: str | None
     template: JobTemplate
     context: dict[str, str]
-    #: It rises with a hold, a release, and a qalter of most things that bear on scheduling.
+    #: JB_version. It rises with a hold, a release, and most qalters that affect scheduling.
     version: int
     hard_as_submitted: bool
     soft_as_submitted: bool
@@ -43,16 +57,16 @@ class Details:
     per_job: frozenset[str]
     #: The tasks that have been dispatched at some time, each with its last error.
     tasks: dict[int, str | None]
-    #: For each of those, what its master and slave tasks have used.
-    uses: dict[int, tuple[Use, ...]]
-    #: Those that have had a slave task end since the qmaster started.
+    #: For each task in `tasks`, the usage of its master task and its slave tasks.
+    samples: dict[int, tuple[TaskSample, ...]]
+    #: The tasks that have had a slave task end since the qmaster started.
     with_ended_slaves: frozenset[int]
-    #: As `TaskIds`: all that were submitted. A job that is no array has task 1.
+    #: All the tasks that were submitted, such as `1-10`. A job that is not an array has task 1.
     task_ids: str | None = None
     #: Only Open Cluster Scheduler keeps requests in sets.
     has_request_sets: bool = False
     #: The template's fields that a qalter may have set without a new version.
-    doubted: frozenset[str] = frozenset()
+    maybe_altered: frozenset[str] = frozenset()
 
     @property
     def slots(self) -> int | None:
@@ -63,18 +77,18 @@ class Details:
     @property
     def original(self) -> Original:
         if self.version == 0:
-            return Original.PARTLY_KNOWN if self.doubted else Original.KNOWN
+            return Original.PARTLY_KNOWN if self.maybe_altered else Original.KNOWN
         return Original.PARTLY_KNOWN if self.hard_as_submitted else Original.UNKNOWN
 
     @property
     def submitted(self) -> JobTemplate | None:
-        """The known part of an original that is partly known."""
+        """The known fields of the submitted template, if only some of them are known."""
         if self.original is not Original.PARTLY_KNOWN:
             return None
         now = self.template
         if self.version == 0:
-            specific = {k: v for k, v in now.drms_specific.items() if k not in self.doubted}
-            unknown = dict.fromkeys(self.doubted.intersection(now.__struct_fields__))
+            specific = {k: v for k, v in now.drms_specific.items() if k not in self.maybe_altered}
+            unknown = dict.fromkeys(self.maybe_altered.intersection(now.__struct_fields__))
             return replace(now, drms_specific=specific, **unknown)
         # The other limits depend on the slots, and qalter -pe leaves no trace.
         serial = now.parallel_environment is None
@@ -90,19 +104,19 @@ class Details:
         )
 
 
-def parse_details(text: str, shown: Redaction = NOTHING) -> dict[str, Details]:
-    """By job number. Each job is parsed alone, so that one beyond mending costs no other."""
+def parse_details(text: str, redaction: Redaction = NOTHING) -> dict[str, Details]:
+    """By job number. Each job is parsed alone, so that a damaged one hides no other."""
     found = {}
     for own in job_texts(text):
         try:
-            details = parse_job(to_element(own), shown)
+            details = parse_job(to_element(own), redaction)
         except (PollError, KeyError, ValueError):
             continue
         found[details.number] = details
     return found
 
 
-def parse_job(job: markup.Element, shown: Redaction, zone: markup.Zone = UTC) -> Details:
+def parse_job(job: markup.Element, redaction: Redaction, zone: markup.Zone = UTC) -> Details:
     values = markup.fields(job)
     version = int(values["JB_version"])
     # Where requests come in sets, those from qalter have the same tag as those from qsub.
@@ -113,10 +127,10 @@ def parse_job(job: markup.Element, shown: Redaction, zone: markup.Zone = UTC) ->
         if entry.findtext("CE_consumable") == _CONSUMED_PER_JOB
     )
     tasks = task_elements(job)
-    template = _template(job, values, per_job, shown, zone)
+    template = _template(job, values, per_job, redaction, zone)
     return Details(
         number=values["JB_job_number"],
-        submission_time=markup.instant(values.get("JB_submission_time"), zone),
+        submission_time=markup.timestamp(values.get("JB_submission_time"), zone),
         submit_host=_submit_host(job),
         template=template,
         context=_variables(job, "JB_context"),
@@ -125,18 +139,22 @@ def parse_job(job: markup.Element, shown: Redaction, zone: markup.Zone = UTC) ->
         soft_as_submitted=version == 0 or (tagged and _from_qsub(job, "JB_soft_resource_list")),
         per_job=per_job,
         tasks={number: _error(task) for number, task in tasks.items()},
-        uses={number: parse_uses(task, zone) for number, task in tasks.items()},
+        samples={number: parse_samples(task, zone) for number, task in tasks.items()},
         with_ended_slaves=frozenset(
             n for n, task in tasks.items() if parse_ended_cpu(task) is not None
         ),
         task_ids=_task_ids(job),
         has_request_sets=not tagged,
-        doubted=_doubted(job, template),
+        maybe_altered=_maybe_altered(job, template),
     )
 
 
-def _doubted(job: markup.Element, template: JobTemplate) -> frozenset[str]:
-    """Only lists show who wrote them. Any other value is doubted unless qsub gives it unasked."""
+def _maybe_altered(job: markup.Element, template: JobTemplate) -> frozenset[str]:
+    """The fields that a qalter may have set without raising JB_version.
+
+    A list's tag shows whether qsub or qalter wrote it. Any other value is in doubt unless it is
+    qsub's default.
+    """
     owner, submitted_in = job.findtext("JB_owner"), _variables(job, "JB_env_list")
     lists = {
         "input_path": "JB_stdin_path_list/path_list",
@@ -159,7 +177,7 @@ def _doubted(job: markup.Element, template: JobTemplate) -> frozenset[str]:
         "accounting_id": template.accounting_id not in (None, "sge"),
         "working_directory": directory not in (None, submitted_in.get("__SGE_PREFIX__O_WORKDIR")),
     }
-    return frozenset(name for name, doubted in doubts.items() if doubted)
+    return frozenset(name for name, maybe_altered in doubts.items() if maybe_altered)
 
 
 def task_elements(job: markup.Element) -> dict[int, markup.Element]:
@@ -183,7 +201,7 @@ def _task_ids(job: markup.Element) -> str | None:
 
 
 def _from_qsub(job: markup.Element, tag: str) -> bool:
-    """qalter's entries have another tag. No entries prove nothing: `qalter -l ''` removes all."""
+    """qalter's entries have another tag. An empty list proves nothing: `qalter -l ''` makes one."""
     return job.find(f"{tag}/qstat_l_requests") is not None
 
 
@@ -191,7 +209,7 @@ def _template(
     job: markup.Element,
     values: dict[str, str],
     per_job: frozenset[str],
-    shown: Redaction,
+    redaction: Redaction,
     zone: markup.Zone,
 ) -> JobTemplate:
     hard, hard_values = _resources(job, "JB_hard_resource_list")
@@ -202,7 +220,7 @@ def _template(
     mail = int(values.get("JB_mail_options", 0))
     reservation = values.get("JB_ar", "0")
     arguments = [entry.findtext("ST_name", "") for entry in job.iterfind("JB_job_args/*")]
-    # The job gets these under their second names.
+    # The job sees a variable such as __SGE_PREFIX__O_HOST as SGE_O_HOST.
     variables = {
         name.replace("__SGE_PREFIX__", "SGE_"): value
         for name, value in _variables(job, "JB_env_list").items()
@@ -226,8 +244,8 @@ def _template(
         virtual_memory_limit=limits.virtual_memory_limit,
         job_name=values.get("JB_job_name"),
         remote_command=values.get("JB_script_file"),
-        args=shown.arguments(values.get("JB_script_file"), arguments),
-        job_environment=shown.environment(variables),
+        args=redaction.arguments(values.get("JB_script_file"), arguments),
+        job_environment=redaction.environment(variables),
         working_directory=values.get("JB_cwd"),
         input_path=_paths(job, "JB_stdin_path_list"),
         output_path=_paths(job, "JB_stdout_path_list"),
@@ -241,10 +259,10 @@ def _template(
         parallel_environment=values.get("JB_pe"),
         min_slots=fewest,
         max_slots=None if most >= OPEN_RANGE else most,
-        # What was asked for, which is printed twice. The list of predecessors shrinks as they end.
+        # qstat prints this request twice. Its other list, of predecessors, shrinks as they end.
         dependencies=list(dict.fromkeys(markup.texts(job, "JB_jid_request_list/*/JRE_job_name"))),
-        start_time=markup.instant(values.get("JB_execution_time"), zone),
-        deadline_time=markup.instant(values.get("JB_deadline"), zone),
+        start_time=markup.timestamp(values.get("JB_execution_time"), zone),
+        deadline_time=markup.timestamp(values.get("JB_deadline"), zone),
         email=[
             "@".join(markup.texts(entry, "MR_user") + markup.texts(entry, "MR_host"))
             for entry in job.iterfind("JB_mail_list/*")
@@ -287,7 +305,7 @@ def _error(task: markup.Element) -> str | None:
 
 
 def _paths(job: markup.Element, tag: str) -> str | None:
-    """Without the `host:` that each may have had: a qmaster restart loses it."""
+    """Without any `host:` prefix, which a qmaster restart loses."""
     return ",".join(markup.texts(job, f"{tag}/*/PN_path")) or None
 
 
@@ -296,10 +314,46 @@ def _queues(job: markup.Element, tag: str) -> str | None:
 
 
 def _priority(values: dict[str, str]) -> int | None:
-    """It runs from -1023 to 1024. Univa 8.6 prints it as it is, and the others add an offset."""
+    """From -1023 to 1024. Univa 8.6 prints the priority itself, and the others add an offset."""
     printed = int(values.get("JB_priority", _PRIORITY_OFFSET))
     if printed <= 0:
         return printed
-    # Only Univa has this tag, and which of its releases add the offset is not known.
+    # Only Univa prints JB_is_array, and which of its releases add the offset is not known.
     in_doubt = "JB_is_array" in values and printed <= _PRIORITY_OFFSET
     return None if in_doubt or printed > 2 * _PRIORITY_OFFSET else printed - _PRIORITY_OFFSET
+
+
+def parse_samples(task: markup.Element, zone: markup.Zone = UTC) -> tuple[TaskSample, ...]:
+    """For one item of `JB_ja_tasks`."""
+    samples = [_sample(task, "JAT_scaled_usage_list")]
+    for slave in task.iterfind("JAT_task_list/*"):
+        name, host = slave.findtext("PET_id"), slave.findtext("*/*/JG_qhostname")
+        if name and host and name != _ENDED_TASKS:
+            start = markup.timestamp(slave.findtext("PET_start_time"), zone)
+            samples.append(_sample(slave, "PET_usage", name, host, start))
+    return tuple(samples)
+
+
+def parse_ended_cpu(task: markup.Element) -> float | None:
+    """The CPU time of the slave tasks that have ended. A qmaster restart loses it."""
+    ended = task.find(f"JAT_task_list/*[PET_id='{_ENDED_TASKS}']")
+    return None if ended is None else _sample(ended, "PET_scaled_usage").cpu
+
+
+def _sample(
+    parent: markup.Element,
+    tag: str,
+    name: str | None = None,
+    host: str | None = None,
+    start: float | None = None,
+) -> TaskSample:
+    figures = {
+        entry.findtext("UA_name"): value
+        for entry in parent.iterfind(f"{tag}/*")
+        if 0 <= (value := float(entry.findtext("UA_value") or "nan")) < LARGEST
+    }
+    # No live process has a size of 0: the execd has yet to measure it.
+    virtual, resident = (round(figures.get(key, 0)) or None for key in ("vmem", "rss"))
+    # Without vmem, rss is systemd's figure for the job's cgroup, which counts page cache.
+    resident = resident if virtual else None
+    return TaskSample(name, host, start, figures.get("cpu"), virtual, resident)

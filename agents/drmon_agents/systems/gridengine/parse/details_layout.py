@@ -1,4 +1,4 @@
-"""Cuts `qstat -j -xml` into jobs, and gives each version's job the layout of 6.2 and 8.1."""
+"""Cuts `qstat -j -xml` into jobs, and converts each version's layout to that of 6.2 and 8.1."""
 
 import re
 
@@ -7,7 +7,7 @@ from drmon_agents.systems.gridengine.parse import markup
 _SECTION = re.compile(r"</?djob_info>")
 # The tag around a job has the name of an internal list, or none. Univa 8.6 has no such tag.
 _JOB_START = re.compile(r"((?:<[^<>/]*>\s*)?<JB_job_number>)")
-# A field's tag, such as CE_name. That of a list's item has no such prefix.
+# A field's tag has a prefix, as in CE_name. The tag around a list's item has none.
 _FIELD = re.compile(r"[A-Z]+_")
 # By JRS_scope: the whole job, the master task, the slaves.
 _SCOPES = {"0": "JB_", "1": "JB_master_", "2": "JB_slave_"}
@@ -24,7 +24,7 @@ def job_texts(text: str) -> list[str]:
 
 
 def to_element(text: str) -> markup.Element:
-    """From one of `job_texts`."""
+    """Parses one of the texts from `job_texts`."""
     job = markup.parse(f"<job>{text}</job>", "qstat -j", "job")
     if text.startswith("<JB_job_number>"):
         _wrap_items(job)
@@ -35,7 +35,7 @@ def to_element(text: str) -> markup.Element:
 
 
 def _wrap_items(parent: markup.Element) -> None:
-    """Univa 8.6 runs the fields of a list's items together: a first field starts the next item."""
+    """Univa 8.6 has no tag around a list's items, so the first field's tag starts each one."""
     for child in parent:
         if len(child) and _FIELD.match(child.tag) and _FIELD.match(first := child[0].tag):
             for field in list(child):

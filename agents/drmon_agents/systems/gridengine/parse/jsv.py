@@ -1,7 +1,7 @@
 """Parses a line of drmon's server JSV, and rebuilds the template that the job was submitted with.
 
-The JSV is told less than `qstat -j` shows, and in other words. A field that its record cannot
-settle is unknown, so that a job that nobody altered never shows an alteration.
+The JSV is told less than `qstat -j` shows, and in another notation. A field that its record leaves
+in doubt is reported as unknown, so that a job that nobody altered never shows an alteration.
 """
 
 import functools
@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from drmon_agents.systems.gridengine.parse import limits
-from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE
+from drmon_agents.systems.gridengine.parse.ranges import OPEN_RANGE
 from drmon_schemas.base import Value
 from drmon_schemas.enums import Original
 from drmon_schemas.jobs import JobTemplate
@@ -29,7 +29,7 @@ _LIMITS = {
     "memory_limit": "rss",
     "virtual_memory_limit": "vmem",
 }
-# qstat's XML does not give these back as they are.
+# qstat's XML changes these characters, so a value that holds one cannot be compared with it.
 _MANGLED = re.compile("[\x00-\x08\x0a-\x1f\ufffe\uffff]|%lt;")
 _HOST = r"[\w.-]+"
 
@@ -40,7 +40,7 @@ class Submission(msgspec.Struct, frozen=True):
     #: The JSV had the job from `began` to `ended`, by the qmaster's clock.
     began: int = msgspec.field(name="from")
     ended: int = msgspec.field(name="to")
-    #: What each parameter was before the site's JSV changed it.
+    #: The earlier value of each parameter that the site's own JSV changed.
     replaced: dict[str, str | None]
     #: By JSV parameter, with a character for each byte. None, here or for a value, is unknown.
     request: dict[str, str | None] | None
@@ -60,8 +60,12 @@ def parse_line(line: bytes) -> Submission | None:
 def rebuild(
     submission: Submission, current: JobTemplate, *, versioned: bool, dates: bool
 ) -> tuple[JobTemplate, Original]:
-    """`versioned` says that `JB_version` may have risen, and `dates` that the JSV's are right."""
-    reader = _Reader(submission, current, dates)
+    """The submitted template, and how much of it is known.
+
+    `versioned` says that JB_version may have risen, so that any field may have been altered.
+    `dates` says that the dates in the record can be trusted.
+    """
+    reader = _FieldReader(submission, current, dates)
     values, unknown = {}, set()
     for name, read in reader.fields():
         if versioned or name in _UNVERSIONED:
@@ -77,7 +81,7 @@ def rebuild(
         unknown.add("drms_specific")
     template = replace(current, **values, drms_specific=specific)
     if versioned or template != current:
-        # The JSV records neither, and the same qalter may have changed them.
+        # The JSV records neither arguments nor variables, and a qalter may have changed both.
         template = replace(template, args=None, job_environment=None)
     return template, Original.PARTLY_KNOWN if unknown else Original.KNOWN
 
@@ -88,27 +92,27 @@ def merged(template: JobTemplate, known: JobTemplate) -> JobTemplate:
     return replace(template, **values)
 
 
-class _Reader:
-    """Each method raises ValueError for what is unknown."""
+class _FieldReader:
+    """Reads template fields from a record. Each method raises ValueError for an unknown value."""
 
     def __init__(self, submission: Submission, current: JobTemplate, dates: bool) -> None:
         self._request = submission.request or {}
         self._replaced = submission.replaced
-        self._now = current
+        self._current = current
         self._dates = dates
         # An accounting line shows only a part of the template, and never the priority.
-        self._whole = current.priority is not None
+        self._from_poll = current.priority is not None
 
     def fields(self) -> Iterator[tuple[str, Callable[[], Any]]]:
-        now = self._now
+        current = self._current
         yield "job_name", lambda: self.text("N")
         yield "remote_command", self._command
         yield "working_directory", lambda: self.text("cwd")
-        yield "input_path", lambda: self._paths("i", now.input_path)
-        yield "output_path", lambda: self._paths("o", now.output_path)
-        yield "error_path", lambda: self._paths("e", now.error_path)
+        yield "input_path", lambda: self._paths("i", current.input_path)
+        yield "output_path", lambda: self._paths("o", current.output_path)
+        yield "error_path", lambda: self._paths("e", current.error_path)
         yield "join_files", lambda: self.text("j") == "y"
-        yield "queue_name", lambda: self._with_hosts("q_hard", now.queue_name)
+        yield "queue_name", lambda: self._with_hosts("q_hard", current.queue_name)
         yield "reservation_id", lambda: str(n) if (n := self._number("ar")) else None
         yield "accounting_id", lambda: self.text("A") or "sge"
         yield "project", self._project
@@ -119,24 +123,24 @@ class _Reader:
         yield "dependencies", lambda: list(dict.fromkeys(_items(self.text("hold_jid"))))
         yield "start_time", lambda: self._date("a")
         yield "deadline_time", lambda: self._date("dl")
-        yield "email", lambda: _items(self._with_hosts("M", ",".join(now.email or ())))
+        yield "email", lambda: _items(self._with_hosts("M", ",".join(current.email or ())))
         yield "email_on_started", lambda: self._mails_at("b")
         yield "email_on_terminated", lambda: self._mails_at("e")
         yield "rerunnable", self._rerunnable
-        yield "hard", lambda: self._resources("l_hard", now.hard)
-        yield "soft", lambda: self._resources("l_soft", now.soft)
-        yield "hard_values", lambda: self._amounts("l_hard", now.hard, now.hard_values)
-        yield "soft_values", lambda: self._amounts("l_soft", now.soft, now.soft_values)
+        yield "hard", lambda: self._resources("l_hard", current.hard)
+        yield "soft", lambda: self._resources("l_soft", current.soft)
+        yield "hard_values", lambda: self._amounts("l_hard", current.hard, current.hard_values)
+        yield "soft_values", lambda: self._amounts("l_soft", current.soft, current.soft_values)
         for name in _LIMITS:
             yield name, functools.partial(self._limit, name)
 
     def specific(self, versioned: bool) -> dict[str, Value]:
-        now = self._now.drms_specific
-        found: dict[str, Value] = {**now, "jobShare": self._number("js")}
+        current = self._current.drms_specific
+        found: dict[str, Value] = {**current, "jobShare": self._number("js")}
         if versioned:
             found |= {
-                "softQueues": self._with_hosts("q_soft", str(now.get("softQueues"))),
-                "masterQueues": self._with_hosts("masterq", str(now.get("masterQueues"))),
+                "softQueues": self._with_hosts("q_soft", str(current.get("softQueues"))),
+                "masterQueues": self._with_hosts("masterq", str(current.get("masterQueues"))),
                 "checkpoint": self.text("ckpt"),
                 "taskConcurrency": self._number("tc"),
                 "reserve": self.text("R") == "y",
@@ -157,36 +161,36 @@ class _Reader:
         return int(self.text(name) or 0)
 
     def _command(self) -> str | None:
-        # qalter cannot change it.
-        if self._whole:
-            return self._now.remote_command
+        # qalter cannot change the command.
+        if self._from_poll:
+            return self._current.remote_command
         return None if (command := self.text("CMDNAME")) == "NONE" else command
 
     def _project(self) -> str | None:
         project = self.text("P")
         # The qmaster gives the owner's default to a job whose project a JSV has removed.
-        if project is None and "P" in self._replaced and self._now.project:
+        if project is None and "P" in self._replaced and self._current.project:
             raise ValueError("P")
         return project
 
-    def _paths(self, name: str, now: str | None) -> str | None:
+    def _paths(self, name: str, current: str | None) -> str | None:
         text = self.text(name)
         if text is None or ":" not in text:
             return text
         # A colon may end a host or be part of a path, and -o's paths come with no comma between.
-        paths = ",?".join(rf"(?:{_HOST}:|:)?{re.escape(path)}" for path in _items(now))
+        paths = ",?".join(rf"(?:{_HOST}:|:)?{re.escape(path)}" for path in _items(current))
         if not re.fullmatch(paths, text):
             raise ValueError(name)
-        return now
+        return current
 
-    def _with_hosts(self, name: str, now: str | None) -> str | None:
+    def _with_hosts(self, name: str, current: str | None) -> str | None:
         """Queues or addresses, whose hosts the qmaster resolves after a site's JSV has set them."""
         text = self.text(name)
         if text is None or "@" not in text or name not in self._replaced:
             return text
-        if not now or sorted(map(_short, _items(text))) != sorted(map(_short, _items(now))):
+        if not current or sorted(map(_short, _items(text))) != sorted(map(_short, _items(current))):
             raise ValueError(name)
-        return now
+        return current
 
     def _date(self, name: str) -> float | None:
         if name in self._request and not self._dates and name not in self._replaced:
@@ -201,7 +205,7 @@ class _Reader:
         if self.text("r") == "y":
             return True
         # A JSV is not told of `-r n`, and its own `r n` unsets the field. A qalter never does.
-        if "r" not in self._replaced and not (self._whole and self._now.rerunnable is None):
+        if "r" not in self._replaced and not (self._from_poll and self._current.rerunnable is None):
             raise ValueError("r")
         return None
 
@@ -215,50 +219,55 @@ class _Reader:
 
     def _max_slots(self) -> int | None:
         fewest, most = self._first_range()
-        now = self._now
-        # Of `-pe mpi 2-4,8` a JSV is told only 2-4, so its end counts where the job confirms it.
-        if self.text("pe_name") and most and (fewest, most) != (now.min_slots, now.max_slots):
+        current = self._current
+        # For `-pe mpi 2-4,8` a JSV is told only 2-4, so the maximum needs the job to confirm it.
+        if (
+            self.text("pe_name")
+            and most
+            and (fewest, most) != (current.min_slots, current.max_slots)
+        ):
             raise ValueError("pe_max")
         return most
 
-    def _resources(self, name: str, now: dict[str, str] | None) -> dict[str, str]:
+    def _resources(self, name: str, current: dict[str, str] | None) -> dict[str, str]:
         requests = _requests(self.text(name))
         if name not in self._replaced:
             return requests
         # A site's JSV may write `mf` for mem_free, and a host by any of its names.
-        now, before = now or {}, _requests(self._replaced[name])
-        if requests.keys() - now.keys() - before.keys() - set(limits.NAMES):
+        current, before = current or {}, _requests(self._replaced[name])
+        if requests.keys() - current.keys() - before.keys() - set(limits.NAMES):
             raise ValueError(name)
         host = requests.get("hostname")
-        if host and host not in (before.get("hostname"), now.get("hostname")):
-            if host != now.get("hostname", "").partition(".")[0]:
+        if host and host not in (before.get("hostname"), current.get("hostname")):
+            if host != current.get("hostname", "").partition(".")[0]:
                 raise ValueError(name)
-            requests["hostname"] = now["hostname"]
+            requests["hostname"] = current["hostname"]
         return requests
 
     def _amounts(
-        self, name: str, now: dict[str, str] | None, numeric: dict[str, float] | None
+        self, name: str, current: dict[str, str] | None, numeric: dict[str, float] | None
     ) -> dict[str, float]:
         # A string or a flag can look like a number. Only the job's present requests have types.
-        strings = limits.amounts(now or {}).keys() - (numeric or {}).keys()
-        values = limits.amounts(self._resources(name, now))
+        strings = limits.amounts(current or {}).keys() - (numeric or {}).keys()
+        values = limits.amounts(self._resources(name, current))
         return {key: value for key, value in values.items() if key not in strings}
 
     def _limit(self, field: str) -> float | None:
-        now, resource = self._now, _LIMITS[field]
+        current, resource = self._current, _LIMITS[field]
         names = hard, soft = f"h_{resource}", f"s_{resource}"
-        asked = self._amounts("l_hard", now.hard, now.hard_values)
+        asked = self._amounts("l_hard", current.hard, current.hard_values)
         if resource == "rt" or asked.keys().isdisjoint(names):
             return _limit_of(field, asked, 1, ())
         slots = self._first_range()[0], self._max_slots()
         # Whether a request counts once or for each slot shows only in the present limit.
         choices = [(), (hard,), (soft,), names]
-        present = _one_size(now.min_slots, now.max_slots)
+        present = _one_size(current.min_slots, current.max_slots)
         fitting = [
             per_job
             for per_job in choices
-            if self._whole
-            if _limit_of(field, now.hard_values or {}, present, per_job) == getattr(now, field)
+            if self._from_poll
+            if _limit_of(field, current.hard_values or {}, present, per_job)
+            == getattr(current, field)
         ]
         found = {_limit_of(field, asked, _one_size(*slots), c) for c in fitting or choices}
         if len(found) > 1:

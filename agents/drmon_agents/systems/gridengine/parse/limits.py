@@ -23,7 +23,7 @@ def amounts(texts: Mapping[str, str]) -> dict[str, float]:
 def requested(
     values: Mapping[str, float], slots: int | None, per_job: Collection[str] = ()
 ) -> Bounds:
-    """What a job's hard requests come to. `slots` is None for a range."""
+    """The limits for a whole job that its hard requests set. `slots` is None for a range."""
     bounds = {}
     for name in NAMES:
         if name not in values or name.endswith("_rt") or name in per_job:
@@ -38,7 +38,7 @@ def enforced(
     shares: Sequence[tuple[Bounds, int]],
     per_job: Collection[str] = (),
 ) -> Bounds:
-    """What a job is held to, given the limits of each of its queue instances and its slots there.
+    """The limits enforced on a job, given the limits and its slots in each of its queue instances.
 
     On each host the CPU and virtual memory limits are multiplied by the job's slots there.
     """
@@ -46,7 +46,7 @@ def enforced(
     bounds = {}
     for name in NAMES:
         asked = values.get(name)
-        # A request never exceeds the queue's limit, so it stands even where that is hidden.
+        # A request never exceeds the queue's limit, so it holds even if that limit is hidden.
         if asked is None and any(name not in limits for limits, _ in shares):
             continue
         each = [
@@ -64,7 +64,7 @@ def enforced(
     return bounds
 
 
-def agreed(first: Bounds, *others: Bounds) -> Bounds:
+def in_common(first: Bounds, *others: Bounds) -> Bounds:
     """The bounds that are the same in all."""
     return {name: n for name, n in first.items() if all(o.get(name) == n for o in others)}
 

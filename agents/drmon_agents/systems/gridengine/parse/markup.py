@@ -1,4 +1,4 @@
-"""Reads Grid Engine's XML, which is often not well-formed. It mends faults, never a lost end."""
+"""Reads Grid Engine's XML, which is often malformed. It repairs that, but refuses truncation."""
 
 import re
 from datetime import UTC, datetime, tzinfo
@@ -13,7 +13,7 @@ Element: TypeAlias = etree._Element
 #: The zone that a command ran in; None for this machine's own. The agent runs them in UTC.
 Zone: TypeAlias = tzinfo | None
 
-# Whatever a user put in a variable or the context is printed as it is.
+# XML forbids these characters, but qstat prints a user's variables and context unescaped.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _BARE_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)")
 # Tags are made from the names of internal lists, such as `JATASK:      25.` or none at all.
@@ -28,7 +28,7 @@ _FREE_TEXT = re.compile(
     r"((?:(?!<\2[ >]).)*?)(?=</\2>)",
     re.S,
 )
-# They only name a schema, by an address that may be no valid one, or be broken across lines.
+# The root's attributes only name a schema, whose address may be invalid or broken across lines.
 _ROOT_ATTRIBUTES = re.compile(r"\A(\s*(?:<\?[^<>]*>\s*)?<\w+)\s[^<>]*?(?=/?>)")
 # An unset time is printed as the start of 1970, in any zone.
 _UNSET = 86400
@@ -36,10 +36,10 @@ _UNSET = 86400
 
 def parse(text: str, program: str, *roots: str) -> Element:
     """The root element, which must be one of `roots`."""
-    root = sound(text)
+    root = try_parse(text)
     if root is None:
         text = _ROOT_ATTRIBUTES.sub(r"\1", text, 1)
-        root = sound(_FREE_TEXT.sub(lambda m: m[1] + _without_brackets(m[3]), text))
+        root = try_parse(_FREE_TEXT.sub(lambda m: m[1] + _without_brackets(m[3]), text))
     if root is None:
         raise PollError(f"{program} did not print a whole XML document")
     # qstat -j exits 0 when the qmaster is down. The spelling is Grid Engine's.
@@ -50,8 +50,8 @@ def parse(text: str, program: str, *roots: str) -> Element:
     return root
 
 
-def sound(text: str) -> Element | None:
-    """The root element, if the text has no fault but those that can be mended where they stand."""
+def try_parse(text: str) -> Element | None:
+    """The root element after repairs to characters and tag names. None if it is still malformed."""
     text = _BAD_TAG.sub(r"<\1element>", _FORBIDDEN.sub("\ufffd", text))
     # qstat writes `%lt;` for `<`.
     text = _BARE_AMPERSAND.sub("&amp;", text.replace("%lt;", "&lt;"))
@@ -75,21 +75,21 @@ def texts(element: Element, path: str) -> tuple[str, ...]:
     return tuple(found.text for found in element.iterfind(path) if found.text)
 
 
-def instant(text: str | None, zone: Zone = UTC) -> float | None:
-    """A Unix time in any unit, or a date and time with no zone. None if it is unset or absurd."""
+def timestamp(text: str | None, zone: Zone = UTC) -> float | None:
+    """Unix seconds from a Unix time in any unit, or from an ISO time. None if unset or absurd."""
     if not text:
         return None
     try:
         if "T" in text:
-            return on_clock(datetime.fromisoformat(text), zone)
+            return local_timestamp(datetime.fromisoformat(text), zone)
         return unix_time(float(text)) or None
     except ValueError:
         return None
 
 
-def on_clock(shown: datetime, zone: Zone) -> float | None:
-    """None also within the hour that a change of the clocks repeats or skips."""
+def local_timestamp(shown: datetime, zone: Zone) -> float | None:
+    """Unix seconds. None if unset, absurd, or in an hour that a clock change repeats or skips."""
     shown = shown.replace(tzinfo=shown.tzinfo or zone)
     time = shown.timestamp()
-    plain = time == shown.replace(fold=1).timestamp()
-    return time if plain and time > _UNSET and unix_time(time) == time else None
+    unambiguous = time == shown.replace(fold=1).timestamp()
+    return time if unambiguous and time > _UNSET and unix_time(time) == time else None

@@ -3,18 +3,13 @@
 import math
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from drmon_agents.systems.gridengine.parse import markup
 from drmon_agents.systems.gridengine.parse.quantities import amount
-from drmon_agents.systems.gridengine.readers.slot_configuration import Configuration
-from drmon_agents.systems.gridengine.slots.calculator import Figure, Figures, Instance
-from drmon_agents.systems.gridengine.slots.queues import usable_slots
 from drmon_schemas.base import Value
 from drmon_schemas.enums import CpuArchitecture, OperatingSystem
 from drmon_schemas.resources import MachineInfo
 
-#: What to ask of `-F`. Releases differ in which of these they print unasked.
+#: The resources to name with `-F`. Releases differ in which of them they print by default.
 RESOURCES = (
     *("slots", "load_short", "mem_total", "swap_total"),
     *("num_proc", "m_socket", "m_core", "m_thread"),
@@ -24,7 +19,6 @@ RESOURCES = (
 _STEADY = frozenset(RESOURCES[2:]) | {"virtual_total"}
 # Univa and Altair print the load per processor in place of the load.
 _LOADS = ("load_avg", "np_load_avg")
-_HIDDEN = "the global host's slots hide this host's own, which only an admin host can read"
 _SYSTEMS = {
     "lx": OperatingSystem.LINUX,
     "ulx": OperatingSystem.LINUX,
@@ -59,69 +53,36 @@ _PROCESSORS = {
 }
 
 
+class Instance(NamedTuple):
+    """A queue instance, as `qhost -q` shows it."""
+
+    queue: str
+    slots: int
+    #: The state letters without the alarms (a, A), which come and go with the load.
+    state: str
+
+
 class Host(NamedTuple):
-    #: All but what depends on the slots. `available` is whether the host answers.
+    #: Without the fields that depend on slots. Here `available` only says that the host answers.
     machine: MachineInfo
     #: None if the output does not show them.
     instances: tuple[Instance, ...] | None
-    used: int
-    #: Its own `slots` value, if qhost shows it.
+    slots_used: int
+    #: The host's own `slots` value, if qhost shows it.
     slots: int | None
-    #: qhost shows only the lower of the host's and the global host's free slots. If it is the
-    #: latter, the host's own value, if there is one, is at least this.
+    #: qhost shows only the lower of the host's and the global host's free slots. If it shows the
+    #: global host's, then the host's own value, if there is one, is at least this.
     slots_at_least: int | None
-    #: For quota formulas.
+    #: The fixed values of the host, which quota formulas may use.
     constants: dict[str, float]
-    #: Of the last minute.
+    #: The one-minute load.
     load: float | None
-
-    def figure(self, figures: Figures, global_slots: int | None = None) -> Figure:
-        if self.instances is None:
-            return Figure(None)
-        name = self.machine.name
-        figure = figures.of(name, self.instances, self.constants, self.slots, global_slots)
-        if self.slots_at_least is not None and (figure.slots or 0) > max(self.slots_at_least, 0):
-            return figure._replace(slots=None, limited_by=None, doubt=_HIDDEN)
-        return figure
-
-    def described(self, figure: Figure, unread: str | None) -> MachineInfo:
-        """`unread` is why the configuration was not read."""
-        if self.instances is None:
-            return self.machine
-        notes: dict[str, Value] = {"quotasRead": not unread}
-        if figure.quotas:
-            notes["quotas"] = dict(figure.quotas)
-        notices = [f"slots are unknown: {figure.doubt}"] if figure.doubt else []
-        notices += [f"quotas were not read, nor subordination: {unread}"] if unread else []
-        if notices:
-            notes["slotsNotice"] = "; ".join(notices)
-        takes_jobs = any(usable_slots(slots, state) for _, slots, state in self.instances) and (
-            figure.slots != 0 or figure.parallel_apart
-        )
-        return replace(
-            self.machine,
-            available=takes_jobs and self.machine.available,
-            slots=figure.slots,
-            slots_limited_by=figure.limited_by,
-            queues=[queue for queue, slots, _ in self.instances if slots],
-            drms_specific=self.machine.drms_specific | notes,
-        )
 
 
 class Listing(NamedTuple):
     hosts: list[Host]
     #: The global host's `slots` value. It is right only if the listing has all hosts, and `-q`.
     global_slots: int | None
-
-
-def parse_hosts(text: str) -> dict[str, MachineInfo]:
-    """Any saved output, which may be of some hosts only. Slots need `-q`."""
-    figures = Figures(Configuration())
-    hosts = parse_listing(text, has_queues="<queue " in text).hosts
-    unread = "qhost does not show them"
-    if "<resourcevalue " not in text:
-        unread += ", nor a host's own slots value without -F"
-    return {host.machine.name: host.described(host.figure(figures), unread) for host in hosts}
 
 
 def parse_listing(text: str, *, has_queues: bool = True) -> Listing:
@@ -131,7 +92,7 @@ def parse_listing(text: str, *, has_queues: bool = True) -> Listing:
             global_free = _number(element.findtext("resourcevalue[@name='slots']"))
         elif name:
             hosts.append(_host(name, element, has_queues))
-    used = sum(host.used for host in hosts)
+    used = sum(host.slots_used for host in hosts)
     return Listing(hosts, None if global_free is None else max(0, int(global_free) + used))
 
 
@@ -151,7 +112,7 @@ def _host(name: str, element: markup.Element, has_queues: bool) -> Host:
     constants = {}
     for key, (dominance, text) in resources.items():
         if dominance.endswith("c"):
-            # What is left of a consumable says nothing of the hardware.
+            # A consumable shows its free amount, which says nothing of the hardware.
             values.pop(key, None)
         elif dominance.endswith("f") or key in _STEADY:
             if (number := _number(text)) is not None:
@@ -165,7 +126,7 @@ def _host(name: str, element: markup.Element, has_queues: bool) -> Host:
     slots = {queue: _count(queues[queue].get("slots")) for queue in states}
     instances = tuple(Instance(queue, slots[queue] or 0, states[queue]) for queue in states)
     used = sum(_count(own.get("slots_used")) or 0 for own in queues.values())
-    # A consumable is shown as what is left of it, which is below 0 after it has been lowered.
+    # qhost shows the free slots, which can be below 0 after the capacity has been lowered.
     dominance, text = resources.get("slots", ("", ""))
     free = _number(text)
     capacity = None if free is None else max(0, int(free) + used)
@@ -174,7 +135,7 @@ def _host(name: str, element: markup.Element, has_queues: bool) -> Host:
     return Host(
         machine=_machine(name, values, states if has_queues else None),
         instances=instances if has_queues and None not in slots.values() else None,
-        used=used,
+        slots_used=used,
         slots=capacity if dominance.startswith("h") else None,
         slots_at_least=capacity if dominance.startswith("g") else None,
         constants=constants,
@@ -210,7 +171,10 @@ def _machine(name: str, values: dict[str, str], states: dict[str, str] | None) -
 
 
 def _topology(values: dict[str, str]) -> tuple[int | None, int | None, int]:
-    """Grid Engine counts the whole host's cores and threads, and gives 0 where it cannot."""
+    """Sockets, cores per socket and threads per core.
+
+    Grid Engine counts the cores and threads of the whole host, and gives 0 where it cannot.
+    """
     sockets, cores, threads, processors = (
         _count(values.get(name)) for name in ("m_socket", "m_core", "m_thread", "num_proc")
     )

@@ -6,13 +6,10 @@ from xml.sax.saxutils import escape
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.parse import markup
-from drmon_agents.systems.gridengine.parse.quantities import amount, slots_by_host
+from drmon_agents.systems.gridengine.parse.quantities import slots_by_host
 from drmon_schemas.base import Value
 from drmon_schemas.enums import ReservationState
 from drmon_schemas.resources import ReservationInfo
-
-#: How long before a reservation's end its jobs are killed, unless the site says otherwise.
-DEFAULT_DURATION_OFFSET = 60.0
 
 # qrstat escapes nothing.
 _FREE_TEXT = re.compile(r"<(name|account|message)>(.*)</\1>")
@@ -20,7 +17,7 @@ _UNUSED_FREE_TEXT = re.compile(r"^\s*<(?:resource|mail) .*/>$", re.M)
 _STATES = {
     "w": ReservationState.WAITING,
     "r": ReservationState.RUNNING,
-    # A reserved host is out of use: before the start, and after it.
+    # A reserved host is out of use. The letter is W before the start, and E after it.
     "W": ReservationState.WAITING,
     "E": ReservationState.ERROR,
     "d": ReservationState.DELETED,
@@ -39,16 +36,9 @@ def parse_reservations(text: str, zone: markup.Zone = UTC) -> dict[str, Reservat
         raise PollError(f"qrstat listed a reservation that cannot be read: {error!r}") from None
 
 
-def parse_duration_offset(text: str) -> float:
-    """From `qconf -ssconf`."""
-    setting = re.search(r"DURATION_OFFSET=([\d:]+)", text, re.I)
-    offset = amount(setting[1]) if setting else None
-    return DEFAULT_DURATION_OFFSET if offset is None else offset
-
-
 def _reservation(element: markup.Element, zone: markup.Zone) -> ReservationInfo:
     values = markup.fields(element)
-    # Later releases of Open Cluster Scheduler have the second name, with tags for attributes.
+    # Later releases of Open Cluster Scheduler print `exec_queue`, with tags in place of attributes.
     shares = (
         markup.fields(granted) | {str(k): str(v) for k, v in granted.items()}
         for granted in element.iter("granted_slots", "exec_queue")
@@ -66,7 +56,8 @@ def _reservation(element: markup.Element, zone: markup.Zone) -> ReservationInfo:
         "deniedUsers": [*denied],
         "messages": [*markup.texts(element, "message")],
     }
-    # With no list of users it is the owner's alone. The summary has neither hosts nor lists.
+    # A reservation with no access list is the owner's alone. But the summary, which has no hosts,
+    # never shows the lists.
     owner_only = [owner] if owner and hosts and not denied else None
     return ReservationInfo(
         reservation_id=values["id"],
@@ -74,8 +65,8 @@ def _reservation(element: markup.Element, zone: markup.Zone) -> ReservationInfo:
         reservation_state=_STATES.get(values.get("state", "")),
         owner=owner,
         users_acl=allowed or owner_only,
-        reserved_start_time=markup.instant(values.get("start_time"), zone),
-        reserved_end_time=markup.instant(values.get("end_time"), zone),
+        reserved_start_time=markup.timestamp(values.get("start_time"), zone),
+        reserved_end_time=markup.timestamp(values.get("end_time"), zone),
         reserved_slots=sum(host.slots or 0 for host in hosts) or None,
         reserved_machines=hosts,
         drms_specific={key: value for key, value in specific.items() if value},

@@ -1,4 +1,4 @@
-"""Grid Engine's ways of writing amounts, Unix times, and ranges of tasks or slots."""
+"""Grid Engine's ways of writing amounts, Unix times and a job's slots."""
 
 import math
 import re
@@ -6,9 +6,6 @@ from collections import Counter
 from collections.abc import Iterable
 
 from drmon_schemas.resources import SlotInfo
-
-#: The upper end that Grid Engine gives a slot range such as `2-`.
-OPEN_RANGE = 9999999
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 _SIZE = re.compile(rf"({_NUMBER})([kmgtKMGT]?)")
@@ -18,13 +15,12 @@ _UNITS = {"": 1} | {
     for base, letters in ((1000, "kmgt"), (1024, "KMGT"))
     for power, letter in enumerate(letters, 1)
 }
-_RANGE = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::(\d{1,10}))?)?")
 # In seconds this is the year 5138, and in milliseconds 1973: no job's time fits two units.
 _LATEST = 1e11
 
 
 def amount(text: str) -> float | None:
-    """Seconds, bytes or units; infinity for no limit, and None for what is not an amount."""
+    """Seconds, bytes or units; infinity for no limit, and None for any other text."""
     if text.lower() == "infinity":
         return math.inf
     if size := _SIZE.fullmatch(text):
@@ -49,23 +45,6 @@ def unix_time(stamp: float) -> float:
         # A time after 2038 is kept unsigned, but printed as signed.
         stamp += 2**32
     return stamp / ticks_per_second(stamp)
-
-
-def ranges(text: str) -> tuple[range, ...]:
-    """`2-8:2,13` as ranges, which stay small however many numbers they hold."""
-    found = []
-    for part in text.split(","):
-        if not (match := _RANGE.fullmatch(part)):
-            raise ValueError(f"{part!r} is not a range")
-        first, last, step = match.groups()
-        found.append(range(int(first), int(last or first) + 1, int(step or 1)))
-        if not found[-1]:
-            raise ValueError(f"{part!r} is an empty range")
-    return tuple(found)
-
-
-def count(spans: Iterable[range]) -> int:
-    return sum(map(len, spans))
 
 
 def slots_by_host(shares: Iterable[tuple[str, int]]) -> list[SlotInfo]:

@@ -15,16 +15,21 @@ _TERM = re.compile(r"([+-]?)(?:\$([A-Za-z_]\w*)(?:\*(\d+\.?\d*|\.\d+))?|(\d+\.?\
 
 @dataclass(frozen=True)
 class Filter:
-    """With nothing included it takes all that it does not exclude."""
+    """A rule's list of users, hosts or the like. With none included, all but the excluded match."""
 
     included: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
-    #: In braces: each member has the limit to itself.
+    #: The list is in braces, so the limit applies to each member separately.
     each: bool = False
 
     @property
     def entries(self) -> tuple[str, ...]:
         return self.included + self.excluded
+
+    @property
+    def matches_all(self) -> bool:
+        """For users or queues: whether the filter has no effect."""
+        return not (self.each or self.excluded) and "*" in (self.included or ["*"])
 
     def __str__(self) -> str:
         return ",".join([*self.included, *(f"!{entry}" for entry in self.excluded)])
@@ -48,7 +53,7 @@ class Rule:
         return re.findall(r"\$([A-Za-z_]\w*)", self.slots or "")
 
     def limit(self, values: Mapping[str, float]) -> int | None:
-        """The slots on a host that has these values; None if they do not settle it."""
+        """The slots on a host that has these values; None if the formula needs other values."""
         text = self.slots or ""
         total = _formula(text, values) if "$" in text else amount(text)
         return None if total is None else math.floor(min(max(total, 0), 2**31))

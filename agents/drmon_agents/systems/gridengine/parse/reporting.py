@@ -20,7 +20,7 @@ class JobLog:
     array_task: int | None
     #: The state letter before the event; empty for a job that waits.
     state: str
-    #: Who caused it, and from where. Grid Engine's own parts have names such as `scheduler`.
+    #: Who caused the event, and from where. Grid Engine's own parts have names such as `scheduler`.
     user: str
     host: str
     submission_time: float
@@ -62,7 +62,7 @@ class _JsonReservationLog(msgspec.Struct):
 
 
 def parse_line(text: str) -> JobLog | ReservationLog | None:
-    """None for a line of another kind; ValueError for one of these kinds that is damaged."""
+    """None for a line of another kind; ValueError for a damaged job_log or ar_log line."""
     if text.startswith("{"):
         return _from_json(text)
     kind = text.partition(":")[2].partition(":")[0]
@@ -72,7 +72,7 @@ def parse_line(text: str) -> JobLog | ReservationLog | None:
             time=unix_time(int(f[2])),
             event=f[3],
             number=str(int(f[4])),
-            # It is -1 on a submission's line, and 0 for a job that is no array.
+            # The task is -1 on a submission's line, and 0 for a job that is not an array.
             array_task=max(0, int(f[5])) or None,
             state=f[7],
             user=f[8],
@@ -89,7 +89,7 @@ def parse_line(text: str) -> JobLog | ReservationLog | None:
 
 
 def _message(text: str, *, univa: bool) -> str:
-    """Univa's records have a job class as well, which is one word."""
+    """Univa's records have a job class, which is one word, before the message."""
     job_class, colon, rest = text.partition(":")
     return (rest if univa and colon and " " not in job_class else text).strip()
 
@@ -125,7 +125,7 @@ def _letters(status: int) -> str:
 
 
 def _fields(text: str, count: int) -> list[str]:
-    """The last is a message, which may hold colons."""
+    """The last field is a message, which may hold colons."""
     fields = text.split(":", count - 1)
     if len(fields) != count:
         raise ValueError(f"{len(fields)} fields in place of {count}")

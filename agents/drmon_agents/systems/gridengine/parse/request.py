@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from drmon_agents.systems.gridengine.parse.limits import amounts, requested, to_limits
-from drmon_agents.systems.gridengine.parse.quantities import OPEN_RANGE, ranges
+from drmon_agents.systems.gridengine.parse.ranges import OPEN_RANGE, parse_ranges
 from drmon_schemas.jobs import JobTemplate
 
 
@@ -35,7 +35,7 @@ class Request:
     def to_template(self) -> JobTemplate:
         environment, slot_range = self.parallel or (None, "1")
         try:
-            spans = ranges(slot_range)
+            spans = parse_ranges(slot_range)
             fewest, most = min(s.start for s in spans), max(s.stop - 1 for s in spans)
         except ValueError:
             fewest = most = 0

@@ -1,4 +1,4 @@
-"""Reads a cell's defaults, as seldom as will do. Only an admin host may run qconf."""
+"""Reads a cell's defaults from qconf and sge_request. Only an admin host may run qconf."""
 
 import asyncio
 import contextlib
@@ -11,16 +11,16 @@ from dataclasses import replace
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.parse import defaults, qrstat
-from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES, Defaults, Requests
+from drmon_agents.systems.gridengine.parse import defaults, qconf
+from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES, Defaults, SiteRequests
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
 
-#: How often the defaults are read while no job starts, and a host's capacities, in seconds.
+#: How often the defaults are read while no job starts, in seconds.
 INTERVAL = 60.0
+#: How often each host's capacities are read, in seconds.
 HOST_INTERVAL = 600.0
-#: How many hosts one poll asks about. Each is a request of its own to the qmaster.
-HOSTS_PER_POLL = 200
 
+#: Used for sge_request until `qconf -sc` has shown the cell's own shortcuts.
 _SHORTCUTS = {"mf": "mem_free", "vf": "virtual_free"}
 _NONE: frozenset[str] = frozenset()
 
@@ -34,55 +34,57 @@ class DefaultsReader:
         self._current = Defaults()
         self._due = self._hosts_due = -math.inf
         self._latest_start = 0.0
-        self._answered = False
+        #: Whether the last attempt to run qconf succeeded.
+        self._qconf_works = False
         self._shortcuts: Mapping[str, str] = _SHORTCUTS
-        #: What qconf says that each host and each cluster queue has a capacity for.
+        #: By host and by cluster queue: the memory resources that qconf shows a capacity for.
         self._hosts: dict[str, frozenset[str]] = {}
         self._queues: dict[str, frozenset[str]] = {}
         self._host_memory: dict[str, dict[str, float]] = {}
         self._unrequestable = _NONE
-        self._asked: set[str] = set()
-        #: What qstat has shown as consumable in each queue instance.
-        self._shown: dict[str, frozenset[str]] = {}
-        self.duration_offset = qrstat.DEFAULT_DURATION_OFFSET
+        #: The hosts that have been read in the present HOST_INTERVAL.
+        self._hosts_read: set[str] = set()
+        #: By queue instance: the resources that qstat has shown as consumables.
+        self._consumables_seen: dict[str, frozenset[str]] = {}
+        self.duration_offset = defaults.DEFAULT_DURATION_OFFSET
         self.flush_time: float | None = None
         self._reserved_usage = False
         self._cpu_scaling: dict[str, float] = {}
 
     def before_first_poll(self) -> Defaults:
-        """What takes no command."""
-        return self._complete({})
+        """The defaults that need no command, which are those of sge_request."""
+        return self._update({})
 
     async def poll(
         self, instances: Mapping[str, QueueInstance], unwatched: Collection[str] = ()
     ) -> Defaults:
-        """It never fails: what was last read stands. `unwatched` hosts need `cpu_scaling`."""
+        """If qconf fails, the last values stand. `unwatched` hosts are read for `cpu_scaling`."""
         starts = (row.dispatch_time or 0 for each in instances.values() for row in each.rows)
         latest, before = max(starts, default=0), self._latest_start
         self._latest_start = max(latest, before)
         if (now := self._clock()) >= self._due:
             self._due = now + INTERVAL
-            await self._read_settings(with_queues=True)
-            await self._read_configuration()
-        # An attempt keeps its first plan, so that must not rest on a default that has just gone.
-        elif latest > before and self._answered:
-            await self._read_settings(with_queues=False)
+            await self._read_scheduler_defaults(with_queues=True)
+            await self._read_global_configuration()
+        # A job has started. Its plan is fixed once, so the defaults must be up to date.
+        elif latest > before and self._qconf_works:
+            await self._read_scheduler_defaults(with_queues=False)
         busy = {each.host for each in instances.values() if each.rows and each.host in unwatched}
         if self._current.consumables:
             await self._read_hosts({instance.host for instance in instances.values()}, now)
-        elif busy and self._answered:
+        elif busy and self._qconf_works:
             await self._read_hosts(busy, now)
-        return await asyncio.to_thread(self._complete, instances)
+        return await asyncio.to_thread(self._update, instances)
 
     def cpu_scaling(self, host: str) -> float:
-        """What `qstat -j` multiplies the CPU time on a host by. 0 if it shows something else."""
+        """The factor on a host's CPU times in `qstat -j`. 0 if it shows reserved usage instead."""
         return 0.0 if self._reserved_usage else self._cpu_scaling.get(host, 1.0)
 
-    async def _read_settings(self, *, with_queues: bool) -> None:
-        self._answered = False
+    async def _read_scheduler_defaults(self, *, with_queues: bool) -> None:
+        self._qconf_works = False
         try:
             scheduling = await self._client.ask("qconf", "-ssconf")
-            self.duration_offset = qrstat.parse_duration_offset(scheduling)
+            self.duration_offset = defaults.parse_duration_offset(scheduling)
             complexes = await self._client.ask("qconf", "-sc")
             consumables, self._shortcuts = defaults.parse_complex(complexes)
             self._unrequestable = defaults.parse_unrequestable(complexes)
@@ -91,15 +93,15 @@ class DefaultsReader:
                 self._queues = defaults.parse_capacities(queues, "qname")
         except PollError:
             return
-        old, self._answered = self._current, True
+        old, self._qconf_works = self._current, True
         new = replace(
             old, duration=defaults.parse_default_duration(scheduling), consumables=consumables
         )
         if new != old:
             self._current, self._hosts_due = replace(new, since=time.time()), -math.inf
 
-    async def _read_configuration(self) -> None:
-        if self._answered:
+    async def _read_global_configuration(self) -> None:
+        if self._qconf_works:
             with contextlib.suppress(PollError):
                 text = await self._client.ask("qconf", "-sconf")
                 self.flush_time = defaults.parse_flush_time(text)
@@ -108,23 +110,23 @@ class DefaultsReader:
     async def _read_hosts(self, hosts: set[str], now: float) -> None:
         hosts = hosts | {"global"}
         if now >= self._hosts_due:
-            self._hosts_due, self._asked = now + HOST_INTERVAL, set()
+            self._hosts_due, self._hosts_read = now + HOST_INTERVAL, set()
             self._hosts = {host: own for host, own in self._hosts.items() if host in hosts}
-        if asked := sorted(hosts - self._asked)[:HOSTS_PER_POLL]:
-            self._asked.update(asked)
+        if asked := sorted(hosts - self._hosts_read)[: qconf.HOSTS_PER_POLL]:
+            self._hosts_read.update(asked)
             try:
-                text = await self._client.ask("qconf", *(w for h in asked for w in ("-se", h)))
+                text = await self._client.ask("qconf", *qconf.repeated("-se", asked))
             except PollError:
                 return
             self._hosts |= defaults.parse_capacities(text, "hostname")
             self._host_memory |= defaults.parse_host_memory(text)
             self._cpu_scaling |= defaults.parse_cpu_scaling(text)
 
-    def _complete(self, instances: Mapping[str, QueueInstance]) -> Defaults:
+    def _update(self, instances: Mapping[str, QueueInstance]) -> Defaults:
         # qstat shows only the lowest of a resource's values, so a load or a limit can hide a
         # consumable for a while.
-        self._shown = {
-            key: (self._shown.get(key, _NONE) & each.resources.keys())
+        self._consumables_seen = {
+            key: (self._consumables_seen.get(key, _NONE) & each.resources.keys())
             | {name for name, kind in each.resources.items() if kind.endswith("c")}
             for key, each in instances.items()
         }
@@ -144,7 +146,7 @@ class DefaultsReader:
         return self._current
 
     def _capacities(self, key: str, instance: QueueInstance) -> dict[str, bool]:
-        consumables, shown = self._current.consumables, self._shown[key]
+        consumables, shown = self._current.consumables, self._consumables_seen[key]
         if consumables is None:
             return {name: True for name in MEMORY_RESOURCES if name in shown}
         found = {}
@@ -160,7 +162,7 @@ class DefaultsReader:
                 found[name] = True
         return found
 
-    def _requests(self) -> Requests | None:
+    def _requests(self) -> SiteRequests | None:
         old = self._current.requests
         try:
             with self._path.open(errors="replace") as file:
@@ -170,4 +172,4 @@ class DefaultsReader:
             amounts, since = {}, time.time() if old else 0.0
         except (OSError, ValueError):
             return None
-        return old if old and old.amounts == amounts else Requests(amounts, since)
+        return old if old and old.amounts == amounts else SiteRequests(amounts, since)

@@ -2,38 +2,24 @@
 
 import re
 import time
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.client import Client
 from drmon_agents.systems.gridengine.parse import qconf
-from drmon_agents.systems.gridengine.parse.quota_rules import Rule, parse_rules
+from drmon_agents.systems.gridengine.parse.quota_rules import parse_rules
+from drmon_agents.systems.gridengine.slots.calculator import Configuration
 from drmon_agents.systems.gridengine.slots.subordination import parse_subordinates
 
 #: How often the configuration is read, in seconds.
 INTERVAL = 15.0
-#: For how many intervals the last configuration stands in while reading it fails.
+#: For how many intervals the last configuration is still used while qconf fails.
 GRACE = 4
-#: How many hosts one poll asks about. Each is a request of its own to the qmaster.
-HOSTS_PER_POLL = 200
 
 _NOT_ADMIN = "the scheduler agent does not run on an admin host"
 # qconf exits 1 when a list is empty.
 _EMPTY = re.compile(r"no resource quota set found|no [\w ]+ defined|no cluster queue .*", re.I)
-
-
-@dataclass(frozen=True)
-class Configuration:
-    rules: tuple[Rule, ...] = ()
-    #: By cluster queue, with the values for single hosts and host groups.
-    subordinate_lists: dict[str, str] = field(default_factory=dict)
-    host_groups: dict[str, list[str]] = field(default_factory=dict)
-    access_lists: dict[str, list[str]] = field(default_factory=dict)
-    projects: tuple[str, ...] = ()
-    #: Why it could not be read. It is empty then.
-    unread: str | None = None
 
 
 class _DeniedError(PollError):
@@ -47,10 +33,11 @@ class ConfigurationReader:
         self._client, self._interval, self._clock = client, interval, clock
         self._current = Configuration()
         self._due = self._expiry = float("-inf")
+        #: By host: when its own `slots` value was read, and the value.
         self._host_slots: dict[str, tuple[float, int | None]] = {}
 
     async def current(self) -> Configuration:
-        """At most five commands, and none until the interval has passed."""
+        """Runs at most five commands, and none until the interval has passed."""
         now = self._clock()
         if now < self._due:
             return self._current
@@ -60,20 +47,23 @@ class ConfigurationReader:
         except PollError as error:
             if now < self._expiry and not isinstance(error, _DeniedError):
                 return self._current
-            self._current, self._expiry = Configuration(unread=str(error)), now
+            self._current, self._expiry = Configuration(why_unread=str(error)), now
         self._due = now + self._interval
         return self._current
 
     async def host_slots(self, hosts: Collection[str]) -> dict[str, int | None]:
-        """The hosts' own `slots` (None for none) as far as known, with at most one command."""
+        """Each host's own `slots` value, or None if it has none. Runs at most one command.
+
+        A host that has not been read yet is left out.
+        """
         now, never = self._clock(), (float("-inf"), None)
-        known = {} if self._current.unread else self._host_slots
+        known = {} if self._current.why_unread else self._host_slots
         known = self._host_slots = {host: known[host] for host in hosts if host in known}
         ages = {host: now - known.get(host, never)[0] for host in hosts}
         due = sorted((h for h in hosts if ages[h] >= self._interval), key=lambda h: -ages[h])
-        if (asked := due[:HOSTS_PER_POLL]) and not self._current.unread:
+        if (asked := due[: qconf.HOSTS_PER_POLL]) and not self._current.why_unread:
             try:
-                text = await self._qconf(*_each("-se", asked))
+                text = await self._qconf(*qconf.repeated("-se", asked))
             except PollError:
                 for host in due:
                     if ages[host] >= GRACE * self._interval:
@@ -92,6 +82,7 @@ class ConfigurationReader:
         for default, overrides in map(qconf.overridden, lists.values()):
             hosts += overrides
             for value in (default, *overrides.values()):
+                # Raises for an unknown form, which makes the whole configuration unread.
                 parse_subordinates(value)
         acls = {entry[1:] for rule in rules for entry in rule.users.entries if entry[0] == "@"}
         members = await self._members(any(entry[0] == "@" for entry in hosts), acls)
@@ -105,12 +96,14 @@ class ConfigurationReader:
         )
 
     async def _members(self, groups: bool, acls: Collection[str]) -> str:
-        """A rule may name lists that do not exist, and asking for one of those is an error."""
+        """Prints the host groups and access lists. The names are listed first, because a rule may
+        name a list that does not exist, and qconf fails if it is asked for one.
+        """
         if not groups and not acls:
             return ""
         names = (await self._qconf(*["-sul"] * bool(acls), *["-shgrpl"] * groups)).split()
-        # All groups, because any of them may be nested in one that is named.
-        args = _each("-shgrp", [name for name in names if name[0] == "@"])
+        # Every group is read, because any may be nested in a group that a rule names.
+        args = qconf.repeated("-shgrp", [name for name in names if name[0] == "@"])
         wanted = [n for n in names if n[0] != "@" and any(fnmatchcase(n, acl) for acl in acls)]
         args += ["-su", ",".join(wanted)] if wanted else []
         return await self._qconf(*args) if args else ""
@@ -123,11 +116,6 @@ class ConfigurationReader:
         if output.status == 1 and complaints and all(map(_EMPTY.fullmatch, complaints)):
             return output.stdout
         return output.checked()
-
-
-def _each(flag: str, names: Sequence[str]) -> list[str]:
-    """These flags take one name, but qconf takes any number of flags."""
-    return [word for name in names for word in (flag, name)]
 
 
 def _lists(text: str, name_key: str, key: str) -> dict[str, list[str]]:

@@ -43,7 +43,7 @@ class HostNames:
 
 
 class HostSet:
-    """Holds hosts by their `HostNames.key`."""
+    """A set of hosts, which are looked up by their `HostNames.key`."""
 
     def __init__(self, names: frozenset[str], patterns: tuple[str, ...]) -> None:
         self._names, self._patterns = names, patterns

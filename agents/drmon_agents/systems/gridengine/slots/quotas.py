@@ -18,20 +18,23 @@ from drmon_agents.systems.gridengine.slots.solver import Budget
 _ANY_OTHER = " "
 
 
-class Counted(NamedTuple):
+class QuotaCounter(NamedTuple):
     """One of Grid Engine's counters: a rule, and the member of each list in braces."""
 
     rule: str
     members: tuple[object, ...]
-    #: None if the rule's formula cannot be worked out.
+    #: The counter's limit. None if the rule's formula cannot be evaluated.
     slots: int | None
 
 
 class _Kind(NamedTuple):
     """Users or projects that the rules treat alike."""
 
+    #: The rules that match them.
     rules: int
+    #: How many there are, which may be infinity.
     size: float = 1
+    #: Tells single members of one kind apart, where they cannot be pooled.
     serial_number: int = 0
 
 
@@ -61,26 +64,33 @@ class Quotas:
         self._serial = self._kinds(pes, [None])[0].rules
 
     def on_host(self, key: str) -> int:
-        """The rules whose host filter takes the host."""
-        return self._bits(key in wanted and key not in barred for wanted, barred in self._hosts)
+        """The rules whose host filter matches the host."""
+        return self._bits(
+            key in included and key not in excluded for included, excluded in self._hosts
+        )
 
-    def routes(
+    def counter_sets(
         self,
         host: int,
         queues: Mapping[str, int],
         values: Mapping[str, float],
         budget: Budget,
-    ) -> dict[str, set[frozenset[Counted]]]:
-        """For each queue, the combinations of counters that one more serial job there can raise."""
+    ) -> dict[str, set[frozenset[QuotaCounter]]]:
+        """For each queue, each set of counters that one more serial job there could raise.
+
+        `host` is from `on_host`, and `queues` has each queue's slots.
+        """
         host &= self._serial
         total = sum(queues.values())
-        users = self._apart(self._users, host, self._bits(r.users.each for r in self.rules), total)
+        users = self._distinguished(
+            self._users, host, self._bits(r.users.each for r in self.rules), total
+        )
         each_project = self._bits(rule.projects.each for rule in self.rules)
-        projects = self._apart(self._projects, host, each_project, total)
+        projects = self._distinguished(self._projects, host, each_project, total)
         budget.spend(len(users) * len(projects) * len(queues) * len(self._sets))
         limits = [rule.limit(values) for rule in self.rules]
 
-        def counters(queue: str, rules: int, user: _Kind, project: _Kind) -> Iterator[Counted]:
+        def counters(queue: str, rules: int, user: _Kind, project: _Kind) -> Iterator[QuotaCounter]:
             for index in self._first(rules & user.rules & project.rules):
                 rule, limit = self.rules[index], limits[index]
                 members = [k for k, f in ((user, rule.users), (project, rule.projects)) if f.each]
@@ -89,14 +99,14 @@ class Quotas:
                     continue
                 slots = limit and limit * int(size)
                 if slots is None or slots < total:
-                    yield Counted(rule.name, (*members, rule.queues.each and queue), slots)
+                    yield QuotaCounter(rule.name, (*members, rule.queues.each and queue), slots)
 
-        routes = {}
+        counter_sets = {}
         for queue in queues:
             rules = host & self._in_queue(queue)
             pairs = product(users, projects)
-            routes[queue] = {frozenset(counters(queue, rules, *pair)) for pair in pairs}
-        return routes
+            counter_sets[queue] = {frozenset(counters(queue, rules, *pair)) for pair in pairs}
+        return counter_sets
 
     def selective(self, host: int, queues: Iterable[str]) -> list[Rule]:
         """The slot limits on the host that depend on a job's user, project or environment."""
@@ -115,13 +125,14 @@ class Quotas:
             rule
             for rule in (self.rules[index] for index in sorted(indexes))
             if rule.slots is not None
-            and (rule.projects.entries or rule.pes.entries or not takes_all(rule.users))
+            and (rule.projects.entries or rule.pes.entries or not rule.users.matches_all)
         ]
 
     def _in_queue(self, queue: str) -> int:
-        return self._bits(_Matcher(rule.queues).takes(queue) for rule in self.rules)
+        return self._bits(_Matcher(rule.queues).matches(queue) for rule in self.rules)
 
     def _first(self, rules: int) -> Iterator[int]:
+        """The index of the first of these rules in each quota set. Only that rule applies."""
         for one_set in self._sets:
             if matching := rules & one_set:
                 yield (matching & -matching).bit_length() - 1
@@ -135,11 +146,11 @@ class Quotas:
         matchers = [_Matcher(each) for each in filters]
         sizes = defaultdict[int, float](float)
         for name in names:
-            rules = self._bits(matcher.takes(name) for matcher in matchers)
+            rules = self._bits(matcher.matches(name) for matcher in matchers)
             sizes[rules] += math.inf if name and is_many(name) else 1
         return [_Kind(rules, size) for rules, size in sizes.items()]
 
-    def _apart(self, kinds: list[_Kind], host: int, braced: int, total: int) -> list[_Kind]:
+    def _distinguished(self, kinds: list[_Kind], host: int, braced: int, total: int) -> list[_Kind]:
         """The kinds that one host's rules tell apart."""
         sizes = defaultdict[int, float](float)
         for kind in kinds:
@@ -158,12 +169,6 @@ class Quotas:
         return sum(1 << index for index, flag in enumerate(flags) if flag)
 
 
-def takes_all(users_or_queues: Filter) -> bool:
-    """Whether the filter is as good as none."""
-    included = users_or_queues.included
-    return not (users_or_queues.each or users_or_queues.excluded) and "*" in (included or ["*"])
-
-
 class _Matcher:
     def __init__(self, source: Filter) -> None:
         self._lists = [
@@ -171,8 +176,8 @@ class _Matcher:
             for entries in (source.included, source.excluded)
         ]
 
-    def takes(self, name: str | None) -> bool:
-        """None is a job with no project or no parallel environment, which not even `*` takes."""
+    def matches(self, name: str | None) -> bool:
+        """None is a job with no project or no parallel environment, which not even `*` matches."""
         included, excluded = (
             name is not None and (name in names or any(fnmatchcase(name, p) for p in patterns))
             for names, patterns in self._lists

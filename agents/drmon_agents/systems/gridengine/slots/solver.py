@@ -38,7 +38,7 @@ class Budget:
 
 
 def largest_total(size: int, bounds: Sequence[Bound], budget: Budget) -> int:
-    """The largest sum of `size` whole numbers, each of which is in a bound with no guard."""
+    """The largest sum of `size` whole numbers. Each must be in at least one unguarded bound."""
     best = _greedy(size, bounds, budget)
     firm = [bound for bound in bounds if bound.guarded is None]
     if any(bound.most == best and len(bound.members) == size for bound in firm):
@@ -63,7 +63,7 @@ def largest_total(size: int, bounds: Sequence[Bound], budget: Budget) -> int:
 
 
 def _greedy(size: int, bounds: Sequence[Bound], budget: Budget) -> int:
-    """A total that fits. Where many users share a host, it is most often the largest already."""
+    """A feasible total. Where many users share a host, it is usually the largest already."""
     budget.spend(size * len(bounds) // 32)
     room, total = [bound.most for bound in bounds], 0
     for variable in range(size):
@@ -81,7 +81,7 @@ def _breaks(point: Sequence[Fraction], bound: Bound) -> bool:
 
 
 def _relaxed(floors: list[int], bounds: list[Bound], budget: Budget) -> list[Fraction] | None:
-    """The best point in fractions, by the simplex method; None if the floors break a bound."""
+    """Solves the relaxation by the simplex method; None if the floors break a bound."""
     size, one = len(floors), Fraction(1)
     rows = []
     for slack, bound in enumerate(bounds, size):

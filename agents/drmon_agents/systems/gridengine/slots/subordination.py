@@ -15,7 +15,7 @@ _QUEUEWISE = re.compile(r"([^=()]+)(?:=(\d+))?")
 class Subordinates(NamedTuple):
     """One queue instance's `subordinate_list`."""
 
-    #: Each with the slots that suspend it whole; 0 stands for "when full".
+    #: Each subordinate queue, with the superior's used slots that suspend it. 0 means "when full".
     queues: tuple[tuple[str, int], ...] = ()
     #: The threshold of slot-wise subordination, which suspends single jobs.
     slotwise: int | None = None
@@ -61,10 +61,10 @@ class SubordinateList:
 
 
 def conflicts(lists: Mapping[str, Subordinates], slots: Mapping[str, int]) -> Iterator[Conflict]:
-    """Given the list and the slots of each queue instance on one host."""
+    """For one host, given each of its queues' subordinates and slots."""
     for superior, own in lists.items():
         if own.slotwise is not None:
-            # The superior's own jobs are never suspended, so alone it may pass the threshold.
+            # The superior's own jobs are never suspended, so they alone may exceed the threshold.
             tree = _tree(superior, lists)
             yield Conflict(superior, tree - {superior}, tree, own.slotwise)
         elif slots[superior]:
