@@ -7,27 +7,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drmon_agents.delivery.saved_state import SavedState
-from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.endings import Observation, to_record
 from drmon_agents.systems.gridengine.parse.accounting import parse_line
-from drmon_agents.systems.gridengine.poll import GridEngineScheduler
-from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.codec import check_report
 from drmon_schemas.resources import SlotInfo
+from tests.harness.gridengine.accounting import LINES, TEXTS, master
 from tests.harness.gridengine.recordings import recorded
-
-TEXTS = [text for text in recorded("files/accounting").splitlines() if not text.startswith("#")]
-LINES = [parse_line(text) for text in TEXTS]
-
-
-def master(job_id):
-    return next(line for line in LINES if line.job_id == job_id and not line.pe_task)
 
 
 def outcome(line, **seen):
     end = to_record(line, Observation(**seen)).end
     return end.final, end.exit_status, end.terminating_signal, end.cause
+
+
+FORCED = (
+    "all.q:node1:alice:alice:force:8:sge:0:1798234095:1798234095:1798234113:0:0:0:0.000000:"
+    "0.000000:0.000000:0:0:0:0:0:0:0:0.000000:0:0:0:0:0:0:NONE:defaultdepartment:NONE:1:0:"
+    "0.000000:0.000000:0.000000:-q all.q@node1:0.000000:NONE:0.000000:0:0"
+)
 
 
 @pytest.mark.parametrize(
@@ -101,17 +98,6 @@ def test_the_zeros_of_a_rescheduled_attempt_are_unknowns():
     assert (record.finish_time, record.job.submission_time) == (None, None)
 
 
-def test_colons_in_the_category_move_no_field():
-    text = next(text for text in TEXTS if "h_rt=3" in text).replace("h_rt=3", "h_rt=0:0:3")
-    assert parse_line(text) == dataclasses.replace(master("9"), category="-q short.q -l h_rt=0:0:3")
-
-
-@given(st.sampled_from(TEXTS), st.sampled_from(TEXTS), st.integers(30, 200))
-def test_a_torn_line_joined_to_the_next_is_refused(first, second, cut):
-    with pytest.raises(ValueError, match=r"fields|int|float|range"):
-        parse_line(first[:cut] + second)
-
-
 @given(
     st.sampled_from(TEXTS),
     st.integers(0, 44),
@@ -127,13 +113,6 @@ def test_any_line_that_is_accepted_makes_a_valid_record(text, position, value):
     assert check_report(msgspec.json.decode(msgspec.json.encode(record))) == record
 
 
-FORCED = (
-    "all.q:node1:alice:alice:force:8:sge:0:1798234095:1798234095:1798234113:0:0:0:0.000000:"
-    "0.000000:0.000000:0:0:0:0:0:0:0:0.000000:0:0:0:0:0:0:NONE:defaultdepartment:NONE:1:0:"
-    "0.000000:0.000000:0.000000:-q all.q@node1:0.000000:NONE:0.000000:0:0"
-)
-
-
 def test_the_zeros_that_a_forced_deletion_leaves_are_no_success_and_no_usage():
     line = parse_line(FORCED)
     assert outcome(line) == (True, None, None, "CANCELLED")
@@ -146,12 +125,3 @@ def test_a_job_too_short_for_most_figures_still_succeeds(place, value):
     fields = FORCED.split(":")
     fields[place] = value
     assert outcome(parse_line(":".join(fields))) == (True, 0, None, None)
-
-
-def test_the_blank_line_of_a_rescheduled_slave_task_makes_no_task(tmp_path):
-    logs = GridEngineScheduler(Cell(tmp_path, "default"), SchedulerSettings(), SavedState()).logs
-    read = next(log.read for log in logs if log.path.name == "accounting")
-    fields = next(text for text in TEXTS if parse_line(text).pe_task).split(":")
-    assert [record.role for record in read(":".join(fields))] == ["SLAVE"]
-    fields[8:11] = "000"
-    assert read(":".join(fields)) == []

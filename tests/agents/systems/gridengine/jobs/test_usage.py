@@ -2,18 +2,12 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.systems.gridengine import tracker
 from drmon_agents.systems.gridengine.jobs.usage import SchedulerUsage, jobs_on
-from drmon_agents.systems.gridengine.parse.defaults import (
-    Defaults,
-    parse_cpu_scaling,
-    shows_reserved_usage,
-)
-from drmon_agents.systems.gridengine.tracker import AttemptTracker
-from tests.agents.gridengine.test_tracker import DETAILS, INSTANCES, NOW, ROWS, update
+from drmon_agents.systems.gridengine.parse.defaults import parse_cpu_scaling, shows_reserved_usage
+from tests.harness.gridengine.polls import DETAILS, INSTANCES, NOW, ROWS, new_tracker, update
 
-JOBS = update(AttemptTracker(SavedState(), Defaults()))[0].values()
+JOBS = update(new_tracker())[0].values()
 
 
 def test_only_the_tasks_on_hosts_with_no_agent_are_reported():
@@ -42,7 +36,7 @@ def test_a_slave_task_ends_when_fresh_details_lack_it():
 
 def test_their_details_are_asked_for_in_every_poll(monkeypatch):
     monkeypatch.setattr(tracker, "REVISITS_PER_POLL", 0)
-    attempts = AttemptTracker(SavedState(), Defaults())
+    attempts = new_tracker()
     update(attempts)
     measured = jobs_on({"node2"}, INSTANCES.values())
     assert "1" in measured and "2" not in measured

@@ -1,13 +1,11 @@
 """Deleted tasks of arrays, where there is no reporting file."""
 
-import random
+import json
 
 import pytest
 
 from drmon_agents.scheduler.protocol import Progress
 from drmon_agents.systems.gridengine.logs.cancellations import Cancellations
-from drmon_agents.systems.gridengine.parse.defaults import parse_flush_time
-from drmon_agents.systems.gridengine.parse.ranges import parse_ranges, task_ids, without
 from tests.harness.reports import report
 from tests.harness.saved_state import Disk
 
@@ -96,32 +94,9 @@ def test_with_an_unknown_flush_time_only_a_later_line_shows_that_none_is_held_ba
     assert agent.read(310) == ["2"]
 
 
-@pytest.mark.parametrize(
-    ("params", "seconds"),
-    [
-        ("accounting=true reporting=false \\\n   flush_time=00:02:00 joblog=false", 120),
-        ("flush_time=00:00:15,accounting_flush_time=00:00:00", 0),
-        ("none", 15),
-        ("accounting=false flush_time=00:00:15", None),
-    ],
-)
-def test_the_flush_time(params, seconds):
-    assert parse_flush_time(f"#global:\nreporting_params  {params}\nfinished_jobs 9\n") == seconds
-
-
-def test_ranges_behave_as_sets():
-    chance = random.Random(1)
-
-    def some(unit):
-        starts = (3 + unit * chance.randrange(30) for _ in range(chance.randrange(5)))
-        return tuple(
-            range(n, n + chance.randint(1, 30), unit * chance.randint(1, 3)) for n in starts
-        )
-
-    for _ in range(2000):
-        unit = chance.randint(1, 3)
-        tasks, others = some(unit), some(unit)
-        text = task_ids(without(tasks, others))
-        listed = [task for span in (parse_ranges(text) if text else ()) for task in span]
-        assert listed == sorted(set().union(*tasks) - set().union(*others))
-    assert task_ids(without(parse_ranges("1-2000000000"), parse_ranges("5"))) == "1-4,6-2000000000"
+def test_the_saved_form_of_an_array_does_not_change():
+    agent = Agent()
+    agent.poll(0, "3-10", running=[2])
+    saved = b'{"owner":"eve","submission_time":%s,"open":"3-10","explained":"","requeued":[]}'
+    submitted = json.dumps(report("7").submission_time).encode()
+    assert agent.disk.stored["gridengine-array:7"] == saved % submitted

@@ -13,7 +13,7 @@ from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.waiting import need, wait_for
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[5]
 MIB = 2**20
 # The list that the docs give, so that each qalter here shows that it works.
 ALLOWED = re.search(

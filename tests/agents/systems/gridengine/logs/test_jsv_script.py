@@ -14,7 +14,7 @@ import pytest
 
 from tests.harness.waiting import need, wait_for
 
-SCRIPT = Path(__file__).parents[3] / "deploy" / "gridengine" / "drmon-jsv"
+SCRIPT = Path(__file__).parents[5] / "deploy" / "gridengine" / "drmon-jsv"
 ACCEPT = "RESULT STATE ACCEPT"
 LARGEST_FILE = 8 * 2**20
 

@@ -1,37 +1,22 @@
 import dataclasses
-import math
 
 import msgspec
 import pytest
 
-from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine import tracker as module
-from drmon_agents.systems.gridengine.jobs.reports import placed_state
 from drmon_agents.systems.gridengine.parse.accounting import parse_line
 from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import parse_details
-from drmon_agents.systems.gridengine.parse.limits import NAMES
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances, parse_jobs
-from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
+from drmon_agents.systems.gridengine.tracker import Poll
 from drmon_schemas.codec import check_report
 from drmon_schemas.reports import JobChanged
 from drmon_schemas.resources import SlotInfo
+from tests.harness.gridengine.polls import DETAILS, INSTANCES, NOW, ROWS, new_tracker, update
 from tests.harness.gridengine.recordings import recorded
 
-NOW = 1798218060
-ROWS = parse_jobs(recorded("mixed/qstat.xml"))
-DETAILS = parse_details(recorded("mixed/qstat-j-all.xml"))
-# The recording was made without -F.
-INSTANCES = {
-    name: dataclasses.replace(instance, limits=dict.fromkeys(NAMES, math.inf))
-    for name, instance in parse_instances(recorded("mixed/qstat-f.xml")).items()
-}
 EMPTY_QUEUES = {name: dataclasses.replace(i, rows=()) for name, i in INSTANCES.items()}
-
-
-def update(tracker, rows=ROWS, instances=INSTANCES, details=DETAILS, time=NOW, **more):
-    return tracker.update(Poll(time=time, rows=rows, instances=instances, details=details, **more))
 
 
 def altered(name, state="r"):
@@ -55,8 +40,29 @@ def wallclocks(tracker, moment):
     return [jobs[number].enforced.wallclock_limit for number in ("17", "18", "19")]
 
 
+def test_an_unchanged_row_still_follows_the_clock_its_hold_its_details_and_the_defaults():
+    row = next(r for r in ROWS if r.state == "qw" and not r.tasks)
+    tracker, defaults, own = new_tracker(), Defaults(), DETAILS[row.number]
+
+    def report(time, **more):
+        poll = Poll(time=time, rows=[row], instances={}, defaults=defaults, **more)
+        return tracker.update(poll)[0][row.number]
+
+    assert report(10).current is None
+    later = dataclasses.replace(own, template=msgspec.structs.replace(own.template, start_time=20))
+    waiting = report(11, details={row.number: later})
+    assert waiting.job_sub_state == "START_TIME" and report(19) is waiting
+    assert report(20).job_sub_state is None
+    row = dataclasses.replace(row, state="hqw")
+    assert report(21, holds={(row.number, ()): "USER_HOLD"}).job_sub_state == "USER_HOLD"
+    assert report(22, holds={(row.number, ()): "ADMIN_HOLD"}).job_sub_state == "ADMIN_HOLD"
+    assert report(23).planned_duration is None
+    defaults = Defaults(duration=900)
+    assert report(24).planned_duration == 900
+
+
 def test_every_state_of_the_recorded_cell():
-    jobs, unsettled = update(AttemptTracker(SavedState(), Defaults()))
+    jobs, unsettled = update(new_tracker())
     assert not unsettled
     assert {key: (job.job_state, job.job_sub_state) for key, job in jobs.items()} == {
         **dict.fromkeys(["1", "2", "3.1", "3.4", "7", "8"], ("RUNNING", None)),
@@ -77,47 +83,28 @@ def test_every_state_of_the_recorded_cell():
         assert check_report(msgspec.to_builtins(JobChanged(job))).job == job
 
 
-@pytest.mark.parametrize(
-    ("letters", "queue", "expected"),
-    [
-        ("hr", "", ("RUNNING", None)),
-        ("Rt", "", ("RUNNING", "STARTING")),
-        ("dr", "", ("RUNNING", "DELETING")),
-        ("dS", "S", ("SUSPENDED", "DELETING")),
-        ("S", "S", ("SUSPENDED", "SUSPENDED_BY_SUBORDINATION")),
-        ("S", "", ("SUSPENDED", "SUSPENDED_BY_SUBORDINATION")),
-        ("RtS", "aC", ("SUSPENDED", "SUSPENDED_BY_QUEUE")),
-        ("T", "A", ("SUSPENDED", "SUSPENDED_BY_THRESHOLD")),
-    ],
-)
-def test_states_of_a_placed_job(letters, queue, expected):
-    assert placed_state(letters, [queue]) == expected
-
-
 def test_slots_are_summed_over_a_hosts_queues_and_the_master_comes_first():
     instances = parse_instances(recorded("first-task/qstat-f.xml"))
     row = dataclasses.replace(instances["all.q@node1"].rows[0], instance="short.q@node2", slots=18)
-    job = update(AttemptTracker(SavedState(), Defaults()), [row], instances, {})[0]["16"]
+    job = update(new_tracker(), [row], instances, {})[0]["16"]
     assert job.allocated_machines == [SlotInfo("node2", 9), SlotInfo("node1", 9)]
     assert (job.queue_name, job.current, job.enforced) == ("short.q", None, None)
 
 
 def test_a_parallel_job_that_moved_between_the_listings_is_unsettled():
-    jobs, unsettled = update(AttemptTracker(SavedState(), Defaults()), instances=EMPTY_QUEUES)
+    jobs, unsettled = update(new_tracker(), instances=EMPTY_QUEUES)
     assert unsettled == {"1"} and "1" not in jobs
     assert jobs["2"].allocated_machines == [SlotInfo("node3", 1)]
 
 
 def test_a_listing_without_times_fails_the_poll():
     with pytest.raises(PollError, match="sge_qstat"):
-        update(
-            AttemptTracker(SavedState(), Defaults()), parse_jobs(recorded("mixed/qstat-r-ext.xml"))
-        )
+        update(new_tracker(), parse_jobs(recorded("mixed/qstat-r-ext.xml")))
 
 
 def test_an_array_is_one_remainder_and_its_started_tasks():
     jobs, _ = update(
-        AttemptTracker(SavedState(), Defaults()),
+        new_tracker(),
         parse_jobs(recorded("mixed/qstat-ranges.xml")),
         details={},
     )
@@ -130,7 +117,7 @@ def test_an_array_is_one_remainder_and_its_started_tasks():
 
 
 def test_a_task_that_waits_again_stays_its_own_job():
-    tracker = AttemptTracker(SavedState(), Defaults())
+    tracker = new_tracker()
     running, _, waiting, _ = rows = parse_jobs(recorded("mixed/qstat-ranges.xml"))
     update(tracker, rows, details={})
     merged = dataclasses.replace(waiting, tasks=(*running.tasks, range(2, 1_000_001)))
@@ -139,7 +126,7 @@ def test_a_task_that_waits_again_stays_its_own_job():
 
 
 def test_rescheduling_keeps_the_first_submission_time_and_a_late_line_finds_its_attempt():
-    tracker = AttemptTracker(SavedState(), Defaults())
+    tracker = new_tracker()
     again = next(row for row in ROWS if row.number == "7")
     first = dataclasses.replace(again, state="r", instance="short.q@node1", dispatch_time=NOW - 30)
     submitted = dataclasses.replace(DETAILS["7"], submission_time=NOW - 32)
@@ -155,7 +142,7 @@ def test_rescheduling_keeps_the_first_submission_time_and_a_late_line_finds_its_
 
 
 def test_a_job_that_was_seen_being_deleted_is_cancelled_even_if_its_line_is_late():
-    tracker = AttemptTracker(SavedState(), Defaults())
+    tracker = new_tracker()
     update(tracker, [dataclasses.replace(row, state="ds") for row in ROWS if row.number == "6"])
     update(tracker, [], details={}, time=NOW + 15)
     text = next(t for t in recorded("files/accounting").splitlines() if ":susp:" in t)
@@ -163,19 +150,19 @@ def test_a_job_that_was_seen_being_deleted_is_cancelled_even_if_its_line_is_late
 
 
 def test_the_enforced_limit_is_the_one_at_dispatch():
-    tracker = AttemptTracker(SavedState(), Defaults())
+    tracker = new_tracker()
     update(tracker, **altered("after", "hqw"))
     assert wallclocks(tracker, altered("running")) == [300, 300, 600]
     assert wallclocks(tracker, altered("altered-running")) == [300, 300, 600]
 
 
 def test_the_enforced_limit_is_unknown_if_a_qalter_may_have_come_after_the_dispatch():
-    assert wallclocks(AttemptTracker(SavedState(), Defaults()), altered("running")) == [
+    assert wallclocks(new_tracker(), altered("running")) == [
         300,
         None,
         None,
     ]
-    tracker = AttemptTracker(SavedState(), Defaults())
+    tracker = new_tracker()
     update(tracker, **altered("after", "hqw"))
     assert wallclocks(tracker, altered("altered-running")) == [None, 300, 600]
 
@@ -184,20 +171,15 @@ def test_a_queue_limit_that_the_job_has_long_outlived_was_not_its_own():
     short = {
         n: dataclasses.replace(i, limits=i.limits | {"h_rt": 60}) for n, i in INSTANCES.items()
     }
-    assert (
-        update(AttemptTracker(SavedState(), Defaults()), instances=short)[0][
-            "8"
-        ].enforced.wallclock_limit
-        == 60
-    )
-    later = update(AttemptTracker(SavedState(), Defaults()), instances=short, time=NOW + 3600)
+    assert update(new_tracker(), instances=short)[0]["8"].enforced.wallclock_limit == 60
+    later = update(new_tracker(), instances=short, time=NOW + 3600)
     assert later[0]["8"].enforced.wallclock_limit is None
 
 
 def test_details_are_bounded_running_first_and_every_job_gets_its_turn(monkeypatch):
     monkeypatch.setattr(module, "DETAILS_PER_POLL", 6)
     monkeypatch.setattr(module, "REVISITS_PER_POLL", 2)
-    tracker, asked = AttemptTracker(SavedState(), Defaults()), []
+    tracker, asked = new_tracker(), []
     for turn in range(8):
         asked.append(tracker.details_wanted(ROWS))
         update(tracker, details={n: DETAILS[n] for n in asked[-1]}, time=NOW + turn)
