@@ -19,7 +19,7 @@ from drmon_agents.systems.gridengine.plans import Plan
 from drmon_agents.systems.slurm import resources
 from drmon_agents.systems.slurm.endings import jobcomp
 from drmon_agents.systems.slurm.jobs.saved import SavedJob
-from drmon_agents.systems.slurm.parse.defaults import Defaults
+from drmon_agents.systems.slurm.parse.partitions import Defaults
 from drmon_schemas.codec import check_report
 from tests.harness.idle_cell import cell_with_no_qmaster
 from tests.harness.waiting import wait_for

@@ -1,6 +1,6 @@
 """Prints the records of an agent's first poll, as JSON. Run it inside a lab.
 
-With an argument, the agent's query of the database by time starts then.
+With an argument, the agent's first query of the database starts at that Unix time.
 """
 
 import asyncio

@@ -11,7 +11,7 @@ TIME = DirectiveForm(
     unit=60,
     if_close="Slurm does not show --signal; if the job has one, add its time and a minute",
 )
-#: That for memory suits only a script that asks for none.
+#: The memory form suits only a script with no memory option: `plans.limits` gives a job its own.
 FORMS = [
     TIME,
     DirectiveForm(
@@ -26,8 +26,9 @@ UNSUPPORTED: dict[LimitName, str] = {
     "virtual_memory_limit": "a Slurm job cannot ask for a limit on virtual memory",
 }
 
-#: By a directive's prefix, since sbatch also reads those of PBS and LSF. It takes any unique start
-#: of a long option, refuses two kinds of memory request, and a --time-min above --time.
+#: The options that a directive for each limit would clash with. sbatch refuses two kinds of memory
+#: request, and a --time-min above --time. It accepts any unique start of a long option, and also
+#: reads the directives of PBS and LSF.
 _OPTIONS: dict[LimitName, dict[str, str]] = {
     "wallclock_limit": {
         "#SBATCH": r"--time(?:-m\w*)?(?![\w-])|-[HkOQsvW]*t",
@@ -42,8 +43,8 @@ _OPTIONS: dict[LimitName, dict[str, str]] = {
 }
 
 
-def taken(script: str) -> dict[LimitName, str]:
-    """The limits that must be left to this script, and why."""
+def set_by(script: str) -> dict[LimitName, str]:
+    """The limits that the script already sets, each with a message that names the option."""
     # sbatch reads no further than the first command.
     head = itertools.takewhile(lambda line: line.lstrip()[:1] in ("#", ""), script.split("\n"))
     return {

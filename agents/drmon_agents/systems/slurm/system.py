@@ -21,7 +21,7 @@ class Slurm(BatchSystem):
         return find_node(settings, root)
 
     def has_commands(self) -> bool:
-        from drmon_agents.systems.slurm.commands.presence import is_configured
+        from drmon_agents.systems.slurm.commands.client import is_configured
 
         return is_configured()
 
@@ -41,4 +41,5 @@ class Slurm(BatchSystem):
 
         if memory_resource is not None:
             raise ValueError(f"{self.name} has no choice of memory resource")
-        return ScriptDirectives(directives.FORMS, directives.UNSUPPORTED | directives.taken(script))
+        left_out = directives.UNSUPPORTED | directives.set_by(script)
+        return ScriptDirectives(directives.FORMS, left_out)

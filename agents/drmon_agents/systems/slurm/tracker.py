@@ -1,6 +1,5 @@
-"""Follows each job from row to row: its attempts, its request and its end."""
+"""Follows each job from one listing to the next: its attempts, its request and its end."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,51 +10,52 @@ from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.slurm.arrays import remainders
 from drmon_agents.systems.slurm.arrays.cancellations import ArrayTracker
-from drmon_agents.systems.slurm.jobs import reports as jobs
-from drmon_agents.systems.slurm.jobs import requests
+from drmon_agents.systems.slurm.jobs import reports, requests
 from drmon_agents.systems.slurm.jobs.requests import Request
-from drmon_agents.systems.slurm.jobs.saved import SavedJob
-from drmon_agents.systems.slurm.parse import states, values
-from drmon_agents.systems.slurm.parse.details import JobDetails
-from drmon_agents.systems.slurm.parse.machines import Node
+from drmon_agents.systems.slurm.jobs.saved import RequestOrigins, SavedJob
+from drmon_agents.systems.slurm.parse import values
+from drmon_agents.systems.slurm.parse.details import NO_DETAILS, JobDetails
 from drmon_agents.systems.slurm.parse.sdiag import CounterHistory
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.plans import limits, origins
-from drmon_agents.systems.slurm.plans.origins import RequestOrigins, Site
-from drmon_schemas.enums import JobState, Original, SubState
+from drmon_agents.systems.slurm.plans.site import Site
+from drmon_schemas.enums import JobState, Original
 from drmon_schemas.jobs import JobTemplate
-from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Report, TasksCancelled
-from drmon_schemas.resources import QueueInfo
+from drmon_schemas.reports import Accounting, JobGone, JobReport, Report, TasksCancelled
 
-#: A job that is seen this soon is as submitted, unless some job has been altered since.
+#: A job's original request is recorded only if a poll shows the job within this many seconds.
 FRESH = 60.0
-#: How long a job is remembered once it has left the listing, for late records of its end.
-MEMORY = 900.0
-#: A job that is COMPLETING for longer than this says so.
-CLEANUP = 15.0
+#: Seconds that a job stays saved once it has left the listing, for late records of its end.
+KEEP_UNLISTED = 900.0
+#: After this many seconds in COMPLETING, a job's annotation says so.
+SLOW_CLEANUP = 15.0
 
 
 class Listing(NamedTuple):
+    """The jobs that one poll's commands showed."""
+
+    #: When the poll began.
     time: float
     rows: Mapping[str, Row]
-    allocations: Mapping[str, JobDetails] = {}
-    nodes: Mapping[str, Node] = {}
-    queues: Mapping[str, QueueInfo] = {}
-    #: False if jobs may be hidden.
-    complete: bool = True
-    #: No job that ended after this time can have left the listing yet.
-    kept_since: float = math.inf
-    activity: CounterHistory = CounterHistory()
+    details: Mapping[str, JobDetails]
+    #: False if PrivateData may hide jobs.
+    complete: bool
+    #: Every job that ended after this time is still listed.
+    kept_since: float
+    counters: CounterHistory
 
 
 @dataclass
 class PollResult:
-    #: Every job that the controller still has.
+    """The tracker's findings for one listing. `endings` then adds to the records."""
+
+    #: The row of every job that the controller still has, ended or not.
     listed: dict[str, Row]
+    #: These three go into the `Snapshot`.
     jobs: dict[str, JobReport] = field(default_factory=dict)
     unsettled: set[str] = field(default_factory=set)
     records: list[Report] = field(default_factory=list)
-    #: What was known, before this poll, of each job that it changed.
+    #: The saved state from before this poll, for each job whose state the poll changed.
     before: dict[str, SavedJob | None] = field(default_factory=dict)
     #: Jobs that have just left the listing with no end seen.
     vanished: list[str] = field(default_factory=list)
@@ -67,253 +67,241 @@ class _Submitted(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    row: Row
-    allocation: JobDetails | None
+    """A listed job's state that is kept in memory only."""
+
+    #: The inputs of `report`. While they stay the same, the report is reused and not rebuilt.
+    cache_key: tuple[Row, JobDetails, str | None]
     #: None once the job has ended.
-    report: JobReport | None
-    submitted: _Submitted | None
+    report: JobReport | None = None
+    submitted: _Submitted | None = None
 
 
 class AttemptTracker:
-    def __init__(self, shown: Redaction, saved: SavedState) -> None:
-        self._shown = shown
-        self.known = saved.table("slurm-job:", json_codec(SavedJob))
-        self.site = Site(saved)
-        self.tasks = ArrayTracker(saved)
+    def __init__(
+        self, saved: SavedState, site: Site, arrays: ArrayTracker, redaction: Redaction
+    ) -> None:
+        self._saved = saved.table("slurm-job:", json_codec(SavedJob))
+        self._site, self._arrays, self._redaction = site, arrays, redaction
         self._entries: dict[str, _Entry] = {}
-        self._left: dict[str, float] = {}
+        #: When each saved job was first missing from a complete listing.
+        self._unlisted_since: dict[str, float] = {}
         self._last_poll: float | None = None
-        self._last_complete: float | None = None
+        self._last_complete_poll: float | None = None
 
-    def update(self, poll: Listing) -> PollResult:
-        rows = remainders.gathered(poll.rows, self.known)
-        update = PollResult({**poll.rows, **rows})
-        cancelled = self._follow_arrays(poll, rows) if poll.complete else []
-        entries = {}
-        for job_id, row in rows.items():
-            entry, allocation = self._entries.get(job_id), poll.allocations.get(job_id)
-            same = entry and (entry.row is row or entry.row == row)
-            if same and row.in_array and entry and entry.report:
-                same = entry.report.array_task_ids == self.tasks.submitted(row)
-            if not (entry and same and entry.allocation is allocation) or row.state == "SUSPENDED":
-                if not (row.has_ended or states.live_state(row.state, row.reason)):
-                    entry = self._in_passing(row, entry, poll.time, update)
-                elif not (row.has_ended and not poll.complete and not row.has_nodes):
-                    entry = self._follow(row, entry, poll, update)
-                else:
-                    # Its end would be a JobGone, which a restricted poll does not send.
-                    entry = None
-            if entry:
-                entries[job_id] = entry
-                if entry.report:
-                    update.jobs[job_id] = entry.report
-        self._entries = entries
-        if poll.complete:
-            self._forget(update, poll.time)
-            _count_emptied(update.records, cancelled)
-            update.records += cancelled
-        self._last_poll = poll.time
-        return update
+    def saved_job(self, job_id: str) -> SavedJob | None:
+        """For a job that is listed, or that left the listing less than KEEP_UNLISTED ago."""
+        return self._saved.get(job_id)
 
-    def _follow_arrays(self, poll: Listing, rows: Mapping[str, Row]) -> list[TasksCancelled]:
-        last, self._last_complete = self._last_complete, poll.time
-        listed = [*poll.rows.values(), *_merged(rows)]
-        return self.tasks.update(
-            listed, poll.activity, unbroken=bool(last and last > poll.kept_since)
-        )
+    def mark_ended(self, job_id: str, result: PollResult) -> None:
+        """Notes that sacct or the jobcomp file has given the job's end."""
+        if job := self._saved.get(job_id):
+            self._save(job_id, replace(job, ended=True), result)
 
-    def settle(self, job_id: str, update: PollResult) -> None:
-        """Another source has told how the job ended."""
-        if job := self.known.get(job_id):
-            self._remember(job_id, replace(job, ended=True), update)
+    def update(self, listing: Listing) -> PollResult:
+        rows = remainders.regrouped(listing.rows, self._saved)
+        result = PollResult({**listing.rows, **rows})
+        cancelled = self._update_arrays(listing, rows) if listing.complete else []
+        self._entries = {
+            key: entry for key, row in rows.items() if (entry := self._entry(row, listing, result))
+        }
+        result.jobs = {key: entry.report for key, entry in self._entries.items() if entry.report}
+        if listing.complete:
+            self._expire_unlisted(result, listing.time)
+            _restore_task_lists(result.records, cancelled)
+            result.records += cancelled
+        self._last_poll = listing.time
+        return result
 
-    def _in_passing(
-        self, row: Row, entry: _Entry | None, now: float, update: PollResult
+    def _update_arrays(self, listing: Listing, rows: Mapping[str, Row]) -> list[TasksCancelled]:
+        last, self._last_complete_poll = self._last_complete_poll, listing.time
+        # A task that is still `merged` after regrouping has started before, but its row has the
+        # array's restart count. Any count but "0" makes it a started task.
+        started = (row._replace(restarts="") for row in rows.values() if row.merged)
+        no_gap = bool(last and last > listing.kept_since)
+        listed = [*listing.rows.values(), *started]
+        return self._arrays.update(listed, listing.counters, no_gap=no_gap)
+
+    def _entry(self, row: Row, listing: Listing, result: PollResult) -> _Entry | None:
+        entry = self._entries.get(row.job_id)
+        details = listing.details.get(row.job_id, NO_DETAILS)
+        cache_key = row, details, self._arrays.all_tasks(row)
+        # A suspended job's report also depends on the clock.
+        if entry and entry.cache_key == cache_key and row.state != "SUSPENDED":
+            return entry
+        if row.is_transitional:
+            return self._keep_last_report(row, entry, listing.time, result)
+        if row.has_ended and not row.has_nodes and not listing.complete:
+            # The job's end would be a JobGone, which a restricted poll does not send.
+            return None
+        old = self._saved.get(row.job_id)
+        if old and old.ended and row.has_ended and old.submit == values.instant(row.submit):
+            # The end has been sent.
+            return _Entry(cache_key)
+        report, submitted = self._follow(row, details, entry, listing, result)
+        return _Entry(cache_key, None if row.has_ended else report, submitted)
+
+    def _keep_last_report(
+        self, row: Row, entry: _Entry | None, now: float, result: PollResult
     ) -> _Entry | None:
         """COMPLETING hides whether a job ends or is requeued, and its nodes and times mislead."""
-        job = self.known.get(row.job_id)
+        job = self._saved.get(row.job_id)
         if job and job.dispatch and values.instant(row.preempted):
-            self._remember(row.job_id, replace(job, preempted=True), update)
+            self._save(row.job_id, replace(job, preempted=True), result)
         if not (entry and entry.report):
-            update.unsettled.add(row.job_id)
+            result.unsettled.add(row.job_id)
             return entry
         report = entry.report
-        if report.dispatch_time and (values.instant(row.end) or now) < now - CLEANUP:
+        if report.dispatch_time and (values.instant(row.end) or now) < now - SLOW_CLEANUP:
             report = replace(report, annotation=f"its processes are being ended ({row.state})")
         return entry._replace(report=report)
 
     def _follow(
-        self, listed: Row, entry: _Entry | None, poll: Listing, update: PollResult
-    ) -> _Entry:
-        row, old = listed, self.known.get(listed.job_id)
-        allocation = poll.allocations.get(row.job_id)
-        if old and old.ended and row.has_ended and old.submit == values.instant(row.submit):
-            return _Entry(row, allocation, None, None)
-        restarts = _restarts(row, old)
-        inherited = old.inherited_restarts if old else 0
-        if old and (old.ended or _is_another(row, old, restarts)):
-            # A job that is requeued after its end is a new job.
+        self,
+        row: Row,
+        details: JobDetails,
+        entry: _Entry | None,
+        listing: Listing,
+        result: PollResult,
+    ) -> tuple[JobReport, _Submitted | None]:
+        """Saves the job's new state, and adds a record for an attempt that has ended."""
+        old = self._saved.get(row.job_id)
+        restarts, inherited = _restarts(row, old), old.inherited_restarts if old else 0
+        if old and (old.ended or _is_another_job(row, old, restarts)):
+            # A job that is requeued after its end counts as a new job.
             inherited = old.restarts + 1 if old.ended and restarts > old.restarts else 0
             old = entry = None
-        if allocation is not None:
-            row = row._replace(per_cpu=allocation.per_cpu, backfilled=allocation.backfilled)
         before = old.request if old else self._array_request(row)
-        row = requests.without_backfill_limit(row, before, self.site.max_time(row.partition))
-        new = self._next(row, old, restarts, inherited, poll)
+        max_time = self._site.max_time(row.partition)
+        row = requests.without_backfill_limit(details.added_to(row), before, max_time)
+        new = self._next_state(row, old, before, restarts, inherited, listing.time)
+        self._save(row.job_id, new, result)
         if old and old.dispatch and restarts > old.restarts:
-            update.records.append(_requeue(row.job_id, old, new))
-        submitted = self._submitted(row, entry, old)
-        self._remember(row.job_id, new, update)
+            result.records.append(_requeue(row.job_id, old, new))
 
-        report = jobs.report_of(
-            row if row.has_ended else row._replace(suspended=new.suspended),
-            dispatch=new.dispatch,
-            now=poll.time,
-            allocation=allocation,
-            nodes=poll.nodes,
-        )
-        report = origins.planned(report, row, new.basis)
-        report = limits.with_terms(report, row, new.request.asked.cpus, self.site)
-        report.array_task_ids = self.tasks.submitted(row)
-        report.earlier_attempts = restarts - inherited
-        report.restarted = restarts > inherited
-        if not row.merged:
-            report.current = requests.template(row, new.request.asked, self._shown)
-        if not (entry or old or submitted or restarts) and self._is_fresh(new, poll.time):
-            altered = poll.activity.may_have_altered(report.array_job_id or row.job_id)
-            submitted = _first_sight(report.current, altered) if report.current else None
+        report = self._report(row, details, new, listing.time)
+        submitted = entry.submitted if entry else None
+        if not (entry or old):
+            submitted = self._first_request(row, new, report.current, listing)
         if submitted:
             report.original = submitted.original
-            whole = submitted.original is Original.KNOWN and submitted.template == report.current
-            report.submitted = None if whole else submitted.template
+            same = submitted.original is Original.KNOWN and submitted.template == report.current
+            report.submitted = None if same else submitted.template
         if row.has_ended:
-            update.records.append(jobs.ending(row, report))
-        return _Entry(listed, allocation, None if row.has_ended else report, submitted)
+            result.records.append(reports.end_of(row, report))
+        return report, submitted
 
-    def _next(
-        self, row: Row, old: SavedJob | None, restarts: int, inherited: int, poll: Listing
+    def _next_state(
+        self,
+        row: Row,
+        old: SavedJob | None,
+        before: Request | None,
+        restarts: int,
+        inherited: int,
+        now: float,
     ) -> SavedJob:
-        same_attempt = old is not None and restarts == old.restarts
-        dispatch = old.dispatch if old and same_attempt else None
-        before = old.request if old else self._array_request(row)
-        moved = not same_attempt or (dispatch is not None) != row.has_nodes
-        if before and (row.merged or row.has_ended):
+        same_attempt = old if old and restarts == old.restarts else None
+        dispatch = same_attempt.dispatch if same_attempt else None
+        if before is None:
+            request = requests.first_seen(row, now)
+        elif row.merged or row.has_ended:
             request = before
         else:
-            request = requests.follow(before, row, moved=moved, now=poll.time, queues=poll.queues)
-        number = None if row.waiting_tasks else values.number(row.array_tasks)
+            moved = not same_attempt or (dispatch is not None) != row.has_nodes
+            defaults = self._site.defaults
+            request = requests.updated(before, row, moved=moved, now=now, partitions=defaults)
         return SavedJob(
             owner=row.owner,
             submit=None if row.merged else values.instant(row.submit),
             request=request,
-            basis=self._basis(row, old, request, poll.time),
+            origins=self._origins(row, old, request, now),
             restarts=restarts,
             inherited_restarts=inherited,
-            dispatch=(dispatch or values.instant(row.start) or poll.time)
-            if row.has_nodes
-            else None,
+            dispatch=(dispatch or values.instant(row.start) or now) if row.has_nodes else None,
             preempted=row.has_nodes and values.instant(row.preempted) is not None,
             ended=row.has_ended,
-            task=None if number is None else (row.array_job_id, number),
+            task=None if row.task_number is None else (row.array_job_id, row.task_number),
             remainder=row.waiting_tasks is not None,
-            suspended=_suspended(row, old.suspended if old and same_attempt else None),
+            suspended=_suspended(row, same_attempt.suspended if same_attempt else None),
         )
 
-    def _basis(
+    def _origins(
         self, row: Row, old: SavedJob | None, request: Request, now: float
     ) -> RequestOrigins:
-        """What is known of a value stands until that value is altered, whatever the defaults do."""
-        old = old or (self.known.get(row.array_job_id) if row.in_array else None)
-        if old and (row.merged or row.has_ended):
-            return old.basis
-        first = self.site.basis(row, values.instant(row.submit))
-        if not old:
-            return first
-        was, asked, kept = old.request.asked, request.asked, old.basis
-        same_time, same_memory = (
-            was.time_limit == asked.time_limit,
-            was.min_memory == asked.min_memory,
-        )
-        fresh = first if same_time and same_memory else self.site.basis(row, now)
-        running = old.dispatch is not None and kept.counts_memory is not None
-        return RequestOrigins(
-            time=(kept.time or first.time) if same_time else fresh.time,
-            memory=(kept.memory or first.memory) if same_memory else fresh.memory,
-            counts_memory=kept.counts_memory if running else first.counts_memory,
-        )
+        # A new task starts with its array's origins.
+        if old := old or (self._saved.get(row.array_job_id) if row.in_array else None):
+            return origins.updated_origins(old, row, request, now, self._site)
+        return origins.origins_at(row, values.instant(row.submit), self._site)
 
     def _array_request(self, row: Row) -> Request | None:
-        array = self.known.get(row.array_job_id) if row.in_array else None
+        """A task that has just got its own id starts with its array's request."""
+        array = self._saved.get(row.array_job_id) if row.in_array else None
         if array is None or row.array_job_id == row.job_id:
             return None
         return Request(array.request.asked, array.request.asked)
 
-    def _submitted(self, row: Row, entry: _Entry | None, old: SavedJob | None) -> _Submitted | None:
-        if not (entry or old) and row.in_array and row.array_job_id != row.job_id:
-            entry = self._entries.get(row.array_job_id)
-        return entry.submitted if entry else None
+    def _report(self, row: Row, details: JobDetails, job: SavedJob, now: float) -> JobReport:
+        report = reports.report_of(
+            row if row.has_ended else row._replace(suspended=job.suspended),
+            dispatch=job.dispatch,
+            earlier_attempts=job.earlier_attempts,
+            now=now,
+            details=details,
+            nodes=self._site.nodes,
+        )
+        report = origins.with_plan(report, row, job.origins)
+        report = limits.with_limits(report, row, job.request.asked.cpus, self._site)
+        report.array_task_ids = self._arrays.all_tasks(row)
+        if not row.merged:
+            report.current = requests.template(row, job.request.asked, self._redaction)
+        return report
+
+    def _first_request(
+        self, row: Row, job: SavedJob, current: JobTemplate | None, listing: Listing
+    ) -> _Submitted | None:
+        """The original request of a job that this listing is the first to show, if known."""
+        split_off = row.in_array and row.array_job_id != row.job_id
+        if split_off and (array := self._entries.get(row.array_job_id)) and array.submitted:
+            return array.submitted
+        if job.restarts or not (current and self._is_fresh(job, listing.time)):
+            return None
+        # A task has its array's submission time, however late it gets its own id.
+        if not listing.counters.may_have_altered(row.array_job_id if row.in_array else row.job_id):
+            return _Submitted(Original.KNOWN, current)
+        # `scontrol update` can change everything but the command.
+        fixed = JobTemplate(remote_command=current.remote_command, args=current.args)
+        return _Submitted(Original.PARTLY_KNOWN, fixed) if current.remote_command else None
 
     def _is_fresh(self, job: SavedJob, now: float) -> bool:
+        """Whether the job was submitted since the last poll, and not long ago."""
         if self._last_poll is None or job.submit is None:
             return False
-        # A task has its array's submission time, however late it starts.
         return job.submit >= max(int(self._last_poll) - 1, now - FRESH)
 
-    def _remember(self, job_id: str, job: SavedJob | None, update: PollResult) -> None:
-        old = self.known.get(job_id)
-        if job == old:
-            return
-        update.before.setdefault(job_id, old)
-        self.known.put(job_id, job)
+    def _save(self, job_id: str, job: SavedJob | None, result: PollResult) -> None:
+        if job != (old := self._saved.get(job_id)):
+            result.before.setdefault(job_id, old)
+            self._saved.put(job_id, job)
 
-    def _forget(self, update: PollResult, now: float) -> None:
-        unlisted = self.known.keys() - update.listed.keys()
-        update.vanished = [i for i in unlisted - self._left.keys() if not self.known[i].ended]
-        self._left = {job_id: self._left.get(job_id, now) for job_id in unlisted}
-        for job_id, since in self._left.items():
-            if since < now - MEMORY:
-                self._remember(job_id, None, update)
+    def _expire_unlisted(self, result: PollResult, now: float) -> None:
+        unlisted, before = self._saved.keys() - result.listed.keys(), self._unlisted_since
+        result.vanished = [key for key in unlisted - before.keys() if not self._saved[key].ended]
+        self._unlisted_since = {job_id: before.get(job_id, now) for job_id in unlisted}
+        for job_id, since in self._unlisted_since.items():
+            if since < now - KEEP_UNLISTED:
+                self._save(job_id, None, result)
 
 
 def _restarts(row: Row, old: SavedJob | None) -> int:
     if old and row.merged:
+        # The row has the array's count. A task that ran and is merged again has been requeued.
         return old.restarts + (old.dispatch is not None)
-    # A job that is cancelled in the middle of a requeue counts it, but never waited or ran again.
+    # Slurm counts a requeue during which the job was cancelled, though it never waited again.
     if old and row.has_ended and old.submit == values.instant(row.submit):
         return old.restarts
     return values.number(row.restarts) or 0
 
 
-def _first_sight(current: JobTemplate, maybe_altered: bool) -> _Submitted | None:
-    """`scontrol update` can change all but the command."""
-    if not maybe_altered:
-        return _Submitted(Original.KNOWN, current)
-    fixed = JobTemplate(remote_command=current.remote_command, args=current.args)
-    return _Submitted(Original.PARTLY_KNOWN, fixed) if current.remote_command else None
-
-
-def _count_emptied(records: list[Report], cancelled: list[TasksCancelled]) -> None:
-    """The row of an array that was cancelled task by task no longer says which tasks it had."""
-    by_array = {each.array_job_id: each.task_ids for each in cancelled}
-    for record in records:
-        job = record.job if isinstance(record, JobGone) else None
-        if job and job.array_remainder and not job.waiting_task_ids and job.job_id in by_array:
-            job.waiting_task_ids = by_array[job.job_id]
-            job.task_count = values.range_count(job.waiting_task_ids) or 1
-
-
-def _merged(rows: Mapping[str, Row]) -> list[Row]:
-    """Tasks that have run, and that squeue shows among their array's waiting ones."""
-    return [row._replace(restarts="") for row in rows.values() if row.merged]
-
-
-def _suspended(row: Row, before: float | None) -> float | None:
-    if row.state == "SUSPENDED":
-        return before or 0.0
-    return max(row.suspended, before or 0.0) if row.suspended else before
-
-
-def _is_another(row: Row, old: SavedJob, restarts: int) -> bool:
+def _is_another_job(row: Row, old: SavedJob, restarts: int) -> bool:
     """Ids are used again once they wrap, or when the controller loses its state."""
     if row.merged:
         return False
@@ -321,10 +309,15 @@ def _is_another(row: Row, old: SavedJob, restarts: int) -> bool:
     return row.owner != old.owner or (resubmitted and restarts <= old.restarts)
 
 
+def _suspended(row: Row, before: float | None) -> float | None:
+    """The new value of `SavedJob.suspended`. It never falls, though a row's can by a second."""
+    if row.state == "SUSPENDED":
+        return before or 0.0
+    return max(row.suspended, before or 0.0) if row.suspended else before
+
+
 def _requeue(job_id: str, old: SavedJob, new: SavedJob) -> Accounting:
-    end = states.attempt_end(states.RESCHEDULED, None)
-    if old.preempted:
-        end = AttemptEnd(final=False, cause=SubState.PREEMPTED, annotation="it was preempted")
+    """The end of the attempt in `old`. The requeue has overwritten that attempt's row."""
     job = JobReport(
         job_id=job_id,
         job_owner=old.owner,
@@ -333,9 +326,20 @@ def _requeue(job_id: str, old: SavedJob, new: SavedJob) -> Accounting:
         dispatch_time=old.dispatch,
         array_job_id=old.task[0] if old.task else None,
         array_task_id=old.task[1] if old.task else None,
-        earlier_attempts=old.restarts - old.inherited_restarts,
+        earlier_attempts=old.earlier_attempts,
         suspended_time=old.suspended or 0.0,
         suspension_frees_slots=old.suspended is not None,
     )
     # Slurm resets SubmitTime when the attempt's last process has gone.
-    return jobs.accounting(job, end, new.submit if new.restarts == old.restarts + 1 else None)
+    finish = new.submit if new.restarts == old.restarts + 1 else None
+    return reports.requeue_of(job, finish, preempted=old.preempted)
+
+
+def _restore_task_lists(records: list[Report], cancelled: list[TasksCancelled]) -> None:
+    """The row of an array that was cancelled task by task no longer says which tasks it had."""
+    by_array = {each.array_job_id: each.task_ids for each in cancelled}
+    for record in records:
+        job = record.job if isinstance(record, JobGone) else None
+        if job and job.array_remainder and not job.waiting_task_ids and job.job_id in by_array:
+            job.waiting_task_ids = by_array[job.job_id]
+            job.task_count = values.range_count(job.waiting_task_ids) or 1

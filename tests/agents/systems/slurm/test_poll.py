@@ -91,7 +91,7 @@ async def test_an_empty_column_or_a_cut_listing_fails_the_poll(slurm):
     with pytest.raises(PollError, match="without a job's id, state"):
         await slurm.poll(row(1, state=""))
     with pytest.raises(PollError, match="ends in the middle"):
-        squeue.Parser().parse("1@token2@token", "@token", T)
+        squeue.lines("1@token2@token", "@token")
 
 
 async def test_completing_says_nothing_even_across_a_restart(slurm):
@@ -130,7 +130,7 @@ async def test_a_requeue_that_no_poll_saw(slurm, later, expected, wallclock, res
     assert (causes(slurm.job(1)), slurm.job(1).wallclock_time) == (expected, wallclock)
 
 
-async def test_an_agent_that_has_lost_its_notes_repeats_ends_harmlessly(slurm):
+async def test_an_agent_that_has_lost_its_saved_state_repeats_ends_harmlessly(slurm):
     await slurm.poll(ran(1, node_list="node[1-2]"), row(2))
     ends = ran(1, "FAILED", exit_code=256), row(2, "CANCELLED")
     await slurm.poll(*ends)
@@ -195,7 +195,7 @@ async def test_only_a_job_that_is_seen_soon_has_a_known_original(slurm):
 @pytest.mark.parametrize(("shown", "args"), [((), None), (("run.sh",), ["--key", "secret"])])
 def test_arguments_are_shown_only_if_allowed(shown, args):
     job = row(1, command="/my work/run.sh --key secret", directory="/my work")
-    asked = requests.follow(None, job, moved=False, now=T, queues={}).asked
+    asked = requests.first_seen(job, now=T).asked
     template = requests.template(job, asked, Redaction(commands=shown))
     assert (template.remote_command, template.args) == ("/my work/run.sh", args)
 

@@ -1,59 +1,82 @@
-"""The time limits of QOSes and accounts, which a job that asks for none may be given."""
+"""Reads the cluster's nodes, partitions, reservations, request counters and time limits."""
 
 import asyncio
+import contextlib
 import math
-import re
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.slurm.commands.client import Client
+from drmon_agents.systems.slurm.parse.configuration import TimeLimits, parse_time_limits
+from drmon_agents.systems.slurm.parse.machines import Node, parse_nodes
+from drmon_agents.systems.slurm.parse.partitions import Partition, parse_partitions
+from drmon_agents.systems.slurm.parse.reservations import Reservation, parse_reservations
+from drmon_agents.systems.slurm.parse.sdiag import Counters, parse_counters
+from drmon_schemas.enums import Listed
 
-#: How often they are read, in seconds.
-INTERVAL = 300.0
+T = TypeVar("T")
 
-_COMMAND = ("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos")
-_HOLDER = re.compile(r"QOS=(?P<qos>\S+)\(\d+\) |ClusterName=\S+ Account=(?P<account>\S+) ")
-_MINUTES = re.compile(r" (?:MaxWallPJ|GrpWall)=([0-9]{1,9})\b")
-_BY_SIZE = re.compile(r" MaxTRESMinsPJ=\S")
-
-#: In seconds. None among them is a limit that depends on the job's size.
-Times = set[float | None]
-
-
-class TimeLimits(NamedTuple):
-    """A name that is absent is not known."""
-
-    by_qos: dict[str, Times]
-    #: Those of the account, and of any user in it.
-    by_account: dict[str, Times]
+#: Seconds between two readings of the time limits of QOSes and accounts.
+TIME_LIMITS_INTERVAL = 300.0
 
 
-def parse_time_limits(output: str) -> TimeLimits:
-    walls = TimeLimits({}, {})
-    for line in output.splitlines():
-        if holder := _HOLDER.match(line):
-            table = walls.by_qos if holder["qos"] else walls.by_account
-            times = table.setdefault(holder["qos"] or holder["account"], set())
-            times.update(int(minutes) * 60.0 for minutes in _MINUTES.findall(line))
-            if _BY_SIZE.search(line):
-                times.add(None)
-    return walls
+class Resources(NamedTuple):
+    nodes: dict[str, Node]
+    partitions: dict[str, Partition]
+    reservations: dict[str, Reservation]
+    #: The kinds that the agent's account may not list. They are empty above.
+    denied: frozenset[Listed]
+
+
+async def read_resources(client: Client, now: float) -> Resources:
+    nodes = await _show(client, "node", parse_nodes)
+    partitions = await _show(client, "partition", parse_partitions)
+    listed = await _show(client, "reservation", lambda text: parse_reservations(text, nodes or {}))
+    # Slurm lists a reservation for a while after its end.
+    reservations = {
+        name: each
+        for name, each in (listed or {}).items()
+        if (each.info.reserved_end_time or now) >= now
+    }
+    answers = {Listed.MACHINES: nodes, Listed.QUEUES: partitions, Listed.RESERVATIONS: listed}
+    denied = frozenset(kind for kind, answer in answers.items() if answer is None)
+    return Resources(nodes or {}, partitions or {}, reservations, denied)
+
+
+async def _show(
+    client: Client, kind: str, parse: Callable[[str], dict[str, T]]
+) -> dict[str, T] | None:
+    """None if the agent's account may not list this kind."""
+    output = await client.run("scontrol", "--all", "--oneliner", "show", kind)
+    if output.status and "permission denied" in (output.stderr + output.stdout).lower():
+        return None
+    found = await asyncio.to_thread(parse, output.checked())
+    if not found and f"no {kind}s in the system" not in output.stdout.lower():
+        raise PollError(f"scontrol show {kind} printed neither a {kind} nor that there is none")
+    return found
+
+
+async def read_counters(client: Client) -> Counters:
+    """If sdiag fails, the counters are unknown and the poll goes on."""
+    try:
+        return parse_counters(await client.ask("sdiag"))
+    except PollError:
+        return Counters()
 
 
 class TimeLimitsReader:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._walls = TimeLimits({}, {})
+        self._limits = TimeLimits({}, {})
         self._due = -math.inf
 
-    async def current(self) -> TimeLimits:
-        """It never fails: what was last read stands."""
+    async def read(self) -> TimeLimits:
+        """Returns the last answer until the next is due, and also if the command fails."""
         if time.monotonic() >= self._due:
-            self._due = time.monotonic() + INTERVAL
-            try:
-                output = await self._client.ask(*_COMMAND)
-            except PollError:
-                return self._walls
-            self._walls = await asyncio.to_thread(parse_time_limits, output)
-        return self._walls
+            self._due = time.monotonic() + TIME_LIMITS_INTERVAL
+            command = "scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos"
+            with contextlib.suppress(PollError):
+                self._limits = await self._client.parse(parse_time_limits, *command)
+        return self._limits

@@ -1,100 +1,111 @@
-"""Asks for a job's allocation once, and only if squeue's row does not say enough."""
+"""Asks scontrol for a job's details once, and only if squeue's row does not say enough."""
 
 import asyncio
 import math
 import re
 import time
 from collections.abc import Mapping, Set
+from typing import NamedTuple
 
 from drmon_agents.systems.slurm.commands.client import Client, new_token
 from drmon_agents.systems.slurm.jobs import memory, requests
 from drmon_agents.systems.slurm.parse import details, states
-from drmon_agents.systems.slurm.parse.details import JobDetails
+from drmon_agents.systems.slurm.parse.details import NO_DETAILS, JobDetails
 from drmon_agents.systems.slurm.parse.squeue import Row
 
 #: Each job that is asked for by id is one call to the controller, which may limit their rate.
-#: For more than this many, one call lists all jobs.
+#: For more jobs than this, one call lists them all.
 MOST_BY_ID = 20
-#: All jobs are listed at most this often, in seconds, only to learn how some asked for memory.
+#: Seconds between two listings of all jobs that serve only to learn how jobs asked for memory.
 LISTING_INTERVAL = 60.0
 
 _SCONTROL = ("scontrol", "--all", "--local", "--details", "--oneliner")
 _GPU = re.compile("gpu|shard|mps")
-_LEFT = re.compile(r"Invalid job id|Job [0-9_+]+ not found")
+_NO_SUCH_JOB = re.compile(r"Invalid job id|Job [0-9_+]+ not found")
+
+
+class _Answer(NamedTuple):
+    cache_key: tuple[str, ...]
+    details: JobDetails
 
 
 class DetailsReader:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._answers: dict[str, tuple[tuple[str, ...], JobDetails | None]] = {}
+        #: By job id. It spares the controller a call for each job in each poll.
+        self._cache: dict[str, _Answer] = {}
         self._listing_due = -math.inf
 
-    async def poll(self, rows: Mapping[str, Row], hosts: Set[str]) -> dict[str, JobDetails]:
-        """For jobs on several hosts, with GPUs, on one of `hosts`, or that were resized.
-
-        Where there is room, also for those whose rows do not show how they asked for memory.
-        """
-        needy = {row.job_id: row for row in rows.values() if _needs(row, hosts)}
-        unclear = {row.job_id: row for row in rows.values() if _is_unclear(row)}
+    async def read(self, rows: Mapping[str, Row], hosts: Set[str]) -> dict[str, JobDetails]:
+        """By job id. `hosts` are the nodes on which it matters which cores or GPUs a job has."""
+        required = {row.job_id: row for row in rows.values() if _needs_details(row, hosts)}
+        optional = {row.job_id: row for row in rows.values() if _memory_is_unclear(row)}
         answers = {
             job_id: answer
-            for job_id, row in (needy | unclear).items()
-            if (answer := self._answers.get(job_id)) and answer[0] == _key(row, answer[1])
+            for job_id, row in (required | optional).items()
+            if (answer := self._cache.get(job_id))
+            and answer.cache_key == _cache_key(row, answer.details)
         }
-        wanted = [row for job_id, row in needy.items() if job_id not in answers]
-        more = [row for i, row in unclear.items() if i not in answers and i not in needy]
-        crowded = len(more) > MOST_BY_ID and time.monotonic() >= self._listing_due
-        if len(wanted) > MOST_BY_ID or crowded:
-            self._listing_due = time.monotonic() + LISTING_INTERVAL
-            wanted += more
-        else:
-            # The end of a job is told once, so those that have ended come first.
-            more.sort(key=lambda row: not row.has_ended)
-            wanted += more[: MOST_BY_ID - len(wanted)]
+        wanted = self._choose(
+            [row for key, row in required.items() if key not in answers],
+            [row for key, row in optional.items() if key not in answers and key not in required],
+        )
         if wanted:
             token = new_token()
             output = await self._ask(wanted, token)
-            found = await asyncio.to_thread(details.parse_allocations, output, token, rows)
+            found = await asyncio.to_thread(details.parse_details, output, token, rows)
             for row in wanted:
-                answers[row.job_id] = _key(row, found.get(row.job_id)), found.get(row.job_id)
-        self._answers = answers
-        return {job_id: found for job_id, (_, found) in answers.items() if found is not None}
+                own = found.get(row.job_id, NO_DETAILS)
+                answers[row.job_id] = _Answer(_cache_key(row, own), own)
+        self._cache = answers
+        return {job_id: answer.details for job_id, answer in answers.items()}
+
+    def _choose(self, required: list[Row], optional: list[Row]) -> list[Row]:
+        """All the required jobs, and as many optional ones as the same command has room for."""
+        backlog = len(optional) > MOST_BY_ID and time.monotonic() >= self._listing_due
+        if len(required) > MOST_BY_ID or backlog:
+            self._listing_due = time.monotonic() + LISTING_INTERVAL
+            return required + optional
+        # Ended jobs come first, because a job's end is reported only once.
+        optional.sort(key=lambda row: not row.has_ended)
+        return required + optional[: MOST_BY_ID - len(required)]
 
     async def _ask(self, wanted: list[Row], token: str) -> str:
         env = details.environment(token)
         if len(wanted) > MOST_BY_ID:
             return await self._client.ask(*_SCONTROL, "show", "job", env=env)
-        # On its command line, scontrol 22.05 takes one job or all.
+        # On its command line, scontrol 22.05 takes one job or all. On stdin it takes several.
         script = "".join(f"show job {_spelling(row)}\n" for row in wanted)
         output = await self._client.run(*_SCONTROL, env=env, stdin=script)
-        complaints = output.stderr.strip().splitlines()
-        left_since = complaints and all(map(_LEFT.search, complaints))
-        return output.stdout if left_since else output.checked()
+        errors = output.stderr.strip().splitlines()
+        only_purged_jobs = errors and all(map(_NO_SUCH_JOB.search, errors))
+        return output.stdout if only_purged_jobs else output.checked()
 
 
-def _needs(row: Row, hosts: Set[str]) -> bool:
-    if row.resized not in ("", "N/A") or row.time_limit == requests.YEAR:
+def _needs_details(row: Row, hosts: Set[str]) -> bool:
+    # Only scontrol says when a job was resized, and whether backfill started it.
+    if row.resized not in ("", "N/A") or row.time_limit == requests.BACKFILL_LIMIT:
         return row.has_nodes and row.state != "COMPLETING"
     if row.state not in states.PLACED:
         return False
-    several = "[" in row.node_list or "," in row.node_list
+    several_hosts = "[" in row.node_list or "," in row.node_list
     return (
-        several
+        several_hosts
         or row.node_list in hosts
         or bool(_GPU.search(row.tres + row.gres + row.gres_per_job))
     )
 
 
-def _is_unclear(row: Row) -> bool:
+def _memory_is_unclear(row: Row) -> bool:
     placed = row.has_nodes and row.state != "COMPLETING"
-    return placed and row.min_memory != "" and memory.asked(row) is None
+    return placed and row.min_memory != "" and memory.request_of(row) is None
 
 
-def _key(row: Row, answer: JobDetails | None) -> tuple[str, ...]:
-    """What makes it worth asking again."""
-    return row.submit, row.start, row.node_list, row.cpus, "" if answer else row.state
+def _cache_key(row: Row, found: JobDetails) -> tuple[str, ...]:
+    """An answer holds until the allocation changes. One with no hosts holds only for one state."""
+    return row.submit, row.start, row.node_list, row.cpus, "" if found.shares else row.state
 
 
 def _spelling(row: Row) -> str:
-    # The array's own id, which its last task has, would bring all its tasks.
+    # An array's last task has the array's own id, for which scontrol would print every task.
     return f"{row.array_job_id}_{row.array_tasks}" if row.in_array else row.job_id

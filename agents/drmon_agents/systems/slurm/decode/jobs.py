@@ -1,16 +1,62 @@
-"""Turns the records of `scontrol show job` into the records that the agent would send."""
+"""Turns each record of `scontrol show job` into a squeue row, and so into the agent's records."""
 
+import math
 from collections.abc import Iterator
 
+from drmon_agents.scheduler.redaction import NOTHING
 from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
 from drmon_agents.systems.slurm.arrays import remainders
-from drmon_agents.systems.slurm.decode import rows as decode_rows
 from drmon_agents.systems.slurm.decode.records import JobRecord, split
-from drmon_agents.systems.slurm.jobs import reports as jobs
-from drmon_agents.systems.slurm.parse import details, states, values
+from drmon_agents.systems.slurm.jobs import reports, requests
+from drmon_agents.systems.slurm.parse import squeue, values
+from drmon_agents.systems.slurm.parse.details import NO_DETAILS
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import JobChanged, JobReport
+
+#: scontrol's key for each field of `Row` that needs no conversion.
+_KEYS = {
+    "job_id": "JobId",
+    "array_job_id": "ArrayJobId",
+    "het_job_id": "HetJobId",
+    "het_offset": "HetJobOffset",
+    "state": "JobState",
+    "reason": "Reason",
+    "owner": "UserId",
+    "partition": "Partition",
+    "reservation": "Reservation",
+    "batch_host": "BatchHost",
+    "node_list": "NodeList",
+    "cpus": "NumCPUs",
+    "tasks": "NumTasks",
+    "submit": "SubmitTime",
+    "eligible": "EligibleTime",
+    "start": "StartTime",
+    "end": "EndTime",
+    "time_used": "RunTime",
+    "time_limit": "TimeLimit",
+    "exit_code": "ExitCode",
+    "name": "JobName",
+    "account": "Account",
+    "qos": "QOS",
+    "nice": "Nice",
+    "dependency": "Dependency",
+    "constraint": "Features",
+    "licenses": "Licenses",
+    "command": "Command",
+    "directory": "WorkDir",
+    "output": "StdOut",
+    "cpus_per_task": "CPUs/Task",
+    "cpus_per_tres": "CpusPerTres",
+    "gres": "TresPerNode",
+    "gres_per_job": "TresPerJob",
+    "gres_per_task": "TresPerTask",
+    "requeue": "Requeue",
+    "deadline": "Deadline",
+}
+#: Slurm prints only the start of a long list of an array's tasks, and then this.
+_CUT = "..."
 
 
 def read_jobs(text: str) -> Decoded:
@@ -21,76 +67,117 @@ def read_jobs(text: str) -> Decoded:
                 f"it is ambiguous: job {record.fields['JobId']} comes twice, so it holds several "
                 "outputs, or a name or comment imitates a record"
             )
-    rows = remainders.gathered({key: decode_rows.to_row(each) for key, each in records.items()}, {})
-    reports = {key: _report(records[key], row) for key, row in rows.items()}
-    remarks = (remark for key, job in reports.items() for remark in _remarks(records[key], job))
+    rows = remainders.regrouped({key: _row(each) for key, each in records.items()}, {})
+    jobs = {key: _report(records[key], row) for key, row in rows.items()}
+    remarks = (remark for key, job in jobs.items() for remark in _remarks(records[key], job))
     return Decoded(
         records=[
-            jobs.ending(rows[key], job) if rows[key].has_ended else JobChanged(job)
-            for key, job in reports.items()
+            reports.end_of(rows[key], job) if rows[key].has_ended else JobChanged(job)
+            for key, job in jobs.items()
         ],
         stated={key: _stated(records[key], row) for key, row in rows.items()},
         remarks=list(dict.fromkeys(remarks)),
     )
 
 
+def _row(record: JobRecord) -> Row:
+    given = record.fields
+    row = squeue.row_of({field: given[key] for field, key in _KEYS.items() if key in given})
+    row = record.details.added_to(row)._replace(
+        array_tasks=_tasks(record),
+        submit_host=given.get("AllocNode:Sid", "").rpartition(":")[0],
+        restarts=given.get("Restarts", "0"),
+        tres=values.text(given.get("AllocTRES")) or _asked_tres(record),
+        comment=given.get("Comment", "").removesuffix(" "),
+        min_memory=given.get("MinMemoryCPU") or given.get("MinMemoryNode", ""),
+    )
+    if row.has_ended:
+        row = row._replace(suspended=squeue.suspension(row, values.instant(row.end)))
+    return requests.without_backfill_limit(row, None, None)
+
+
+def _asked_tres(record: JobRecord) -> str:
+    return record.fields.get("ReqTRES") or record.fields.get("TRES", "")
+
+
+def _is_cut_short(record: JobRecord) -> bool:
+    return _CUT in record.fields.get("ArrayTaskId", "")
+
+
+def _tasks(record: JobRecord) -> str:
+    tasks = record.fields.get("ArrayTaskId", "")
+    # The last number before the dots may be cut too.
+    intact = tasks.partition(_CUT)[0].rpartition(",")[0] if _is_cut_short(record) else tasks
+    if tasks and not values.range_count(intact):
+        raise DecodeError(f"the task list of job {record.fields['JobId']} is damaged")
+    return intact
+
+
+def _report(record: JobRecord, row: Row) -> JobReport:
+    if row.is_transitional:
+        # scontrol lists only the nodes that are still cleaning up, and their CPUs.
+        row = row._replace(node_list="", cpus="")
+    restarts = values.number(row.restarts) or 0
+    details = record.details if record.details.has_hosts_of(row) else NO_DETAILS
+    report = reports.report_of(row, earlier_attempts=restarts, details=details)
+    report.current = _template(record, row)
+    if restarts:
+        # A requeue overwrites SubmitTime.
+        report.submission_time = None
+    if row.is_transitional:
+        report.job_state, report.job_sub_state = JobState.UNDETERMINED, SubState.NO_END_RECORD
+        report.annotation = f"Slurm shows it as {row.state}, which does not tell its outcome"
+    return report
+
+
+def _template(record: JobRecord, row: Row) -> JobTemplate:
+    given, tres = record.fields, _asked_tres(record)
+    # Once a job has started, NumCPUs is its allocation and not its request.
+    row = row._replace(tres=tres, cpus=values.tres(tres).get("cpu", row.cpus))
+    # A saved output has no clock, so only the reason BeginTime shows that a start was put off.
+    request = requests.first_seen(row, now=math.inf)
+    # ReqTRES is the request itself. Without it, the request is worked back from the allocation.
+    asked = request.shown if "ReqTRES" in given else request.asked
+    per_node = given.get("MinMemoryNode")
+    # For all of a node's memory, or a range of nodes, the total is only Slurm's guess.
+    if per_node == "0" or (per_node and len(set(given.get("NumNodes", "").split("-"))) > 1):
+        asked = asked._replace(memory=None)
+    return requests.template(row, asked, NOTHING)
+
+
+def _stated(record: JobRecord, row: Row) -> Stated:
+    restarts = values.number(row.restarts) or 0
+    stated = Stated(partial=bool(restarts) or _is_cut_short(record))
+    # During a clean-up, Restarts may or may not count the coming requeue yet.
+    stated["attempt"] = None if row.is_transitional else restarts + row.has_nodes or None
+    ran, limit = values.duration(row.time_used), values.time_limit(row.time_limit)
+    if row.is_transitional or not row.has_nodes or ran is None:
+        return stated
+    # RunTime leaves out suspensions and earlier attempts.
+    if not (restarts or values.text(record.fields.get("SuspendTime"))):
+        stated["wallclock_time"] = ran
+    if "ResizeTime" in record.fields:
+        # Only the job's last size is shown.
+        stated.update({"attempts": [], "slot_time": None, "gpu_time": None, "efficiency": None})
+    if limit is not None and not row.has_ended:
+        stated["wallclock_remaining"] = max(0.0, limit - ran)
+    return stated
+
+
 def _remarks(record: JobRecord, job: JobReport) -> Iterator[str]:
-    if record.doubts:
+    if record.ambiguous:
         yield (
             f"job {job.job_id} is ambiguous: its own text imitates a field, "
-            f"so these are null: {', '.join(record.doubts)}"
+            f"so these are null: {', '.join(record.ambiguous)}"
         )
-    if decode_rows.is_cut_short(record):
+    if _is_cut_short(record):
         yield (
             f"Slurm cut the task list of array {job.job_id} short, so its taskCount is too low: "
             "save it with SLURM_BITSTR_LEN=0"
         )
     if values.instant(record.fields["SubmitTime"]) is None:
         yield "times in a relative form or a repeated hour are null: set SLURM_TIME_FORMAT=%s"
+    # scontrol prints DerivedExitCode only with -d.
     detailed = "DerivedExitCode" in record.fields
     if not detailed and any(share.slots is None for share in job.allocated_machines):
         yield "slots on each host are null: add -d"
-
-
-def _report(record: JobRecord, row: Row) -> JobReport:
-    if hidden := _hides_outcome(row):
-        # It lists only the nodes that are still cleaning up, and their CPUs.
-        row = row._replace(node_list="", cpus="")
-    shares = details.parse_shares(record.core)
-    fits = shares.keys() == set(details.hosts_of(row))
-    restarts = values.number(row.restarts) or 0
-    start = values.instant(row.start) if row.has_nodes else None
-    report = jobs.report_of(row, dispatch=start, allocation=shares if fits else None)
-    report.job_owner = row.owner or None
-    report.current = decode_rows.template(record, row)
-    report.earlier_attempts, report.restarted = restarts, restarts > 0
-    if restarts:
-        # A requeue overwrites it.
-        report.submission_time = None
-    if hidden:
-        report.job_state, report.job_sub_state = JobState.UNDETERMINED, SubState.NO_END_RECORD
-        report.annotation = f"Slurm shows it as {row.state}, which does not tell its outcome"
-    return report
-
-
-def _hides_outcome(row: Row) -> bool:
-    return not (row.has_ended or states.live_state(row.state, row.reason))
-
-
-def _stated(record: JobRecord, row: Row) -> Stated:
-    restarts = values.number(row.restarts) or 0
-    stated = Stated(partial=bool(restarts) or decode_rows.is_cut_short(record))
-    # Restarts may already count the requeue that a job is being cleaned up for.
-    stated["attempt"] = None if _hides_outcome(row) else restarts + row.has_nodes or None
-    ran, limit = values.duration(row.time_used), values.time_limit(row.time_limit)
-    if _hides_outcome(row) or not row.has_nodes or ran is None:
-        return stated
-    # RunTime leaves out suspensions and earlier attempts.
-    if not (restarts or values.text(record.fields.get("SuspendTime"))):
-        stated["wallclock_time"] = ran
-    if "ResizeTime" in record.fields:
-        # Only its last size is shown.
-        stated.update({"attempts": [], "slot_time": None, "gpu_time": None, "efficiency": None})
-    if limit is not None and not row.has_ended:
-        stated["wallclock_remaining"] = max(0.0, limit - ran)
-    return stated

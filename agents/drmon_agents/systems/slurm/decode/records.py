@@ -1,8 +1,10 @@
-"""Cuts `scontrol show job` into records, without trusting what the jobs' owners wrote.
+"""Splits `scontrol show job` into records, without trusting the text that jobs' owners wrote.
 
-A record is a head (the ids, the name, the owner, labels), a core that only Slurm writes (`JobState`
-to `OverSubscribe`), and a tail (the command, comments, paths). Text in a head or a tail is not
-escaped. So the cores are found first, and each boundary between them must have just one reading.
+A record has a head (the ids, the name, the owner, labels), a core that only Slurm writes
+(`JobState` to `OverSubscribe`), and a tail (the command, comments, paths). Text in a head or a tail
+is not escaped. So the cores are found first, and the text between two cores is accepted only if it
+can be split in exactly one way. The live agent uses a random token instead, which a saved output
+lacks.
 """
 
 import re
@@ -11,36 +13,38 @@ from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
 from drmon_agents.systems.decoded import DecodeError
-from drmon_agents.systems.slurm.parse import scontrol
+from drmon_agents.systems.slurm.parse import details, scontrol
+from drmon_agents.systems.slurm.parse.details import JobDetails
 
-HEAD = re.compile(r"^JobId=([0-9]{1,10}) ((?:(?!JobName=)\w+=\S+ ){0,8})JobName=", re.M)
+_HEAD = re.compile(r"^JobId=([0-9]{1,10}) ((?:(?!JobName=)\w+=\S+ ){0,8})JobName=", re.M)
 _CORE_MARK = re.compile(r"\s(JobState|OverSubscribe|Shared(?==\S+ Contiguous=)|JobId)=")
 _CORE_KEYS = {"JobState", "ExitCode", "RunTime", "SubmitTime", "Partition", "NumCPUs"}
 _OWNER = r"UserId=([^\n=(]{1,256})\(([0-9]+)\) GroupId=[^\n(]{1,256}\([0-9]+\)( MCS_label=)?"
-#: In the order of their printing.
+#: In the order in which scontrol prints them.
 _TAIL_KEYS = (
     *("Command", "SubmitLine", "WorkDir", "AdminComment", "SystemComment", "Comment", "Extra"),
     *("StdErr", "StdIn", "StdOut", "TresPerJob", "TresPerNode", "TresPerTask", "MailUser"),
 )
 #: Releases differ in the fields that follow the paths.
 _NEXT_KEY = r"[A-Z][\w:/]*="
-#: What comes between two lines of a record, without and with -o.
+#: The separator between two lines of a record, without and with -o.
 _LINES, _SPACES = r"\n[ \t]*", " "
 
 
 @dataclass(frozen=True, slots=True)
 class JobRecord:
-    #: The values that Slurm wrote, and those of the owner's that have only one reading.
+    #: Slurm's own values, and the owner's texts where those can be read in only one way.
     fields: dict[str, str]
-    core: str
-    #: What was left out for having several.
-    doubts: list[str]
+    details: JobDetails
+    #: The parts that were left out because they can be read in several ways, named for the user.
+    ambiguous: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class _Core:
     start: int
     end: int
+    text: str
     fields: dict[str, str]
     separator: str
 
@@ -60,7 +64,7 @@ def split(text: str) -> Iterator[JobRecord]:
         # A terminal's capture may pad its lines. With -o a space marks a record's end.
         text = re.sub(r"(?<! ) +\n", "\n", text)
     cores = list(_cores(text))
-    first = HEAD.search(text)
+    first = _HEAD.search(text)
     if first and not cores:
         raise _truncated(first[1])
     if not first or re.search(r"\s(?:JobState|WorkDir|StdOut)=", " " + text[: first.start()]):
@@ -70,7 +74,7 @@ def split(text: str) -> Iterator[JobRecord]:
         stop = following.start if following else len(text)
         later = _next_head(text, head[1], core, stop, last=following is None)
         tail = text[core.end : later.start() if later else stop]
-        yield _record(head, text[head.end() : core.start], core, tail, text[core.start : core.end])
+        yield _record(head, text[head.end() : core.start], core, tail)
         head = later or head
 
 
@@ -81,15 +85,15 @@ def _cores(text: str) -> Iterator[_Core]:
         own = text[opening.start() : closing.start()]
         fields = scontrol.fields(own)
         if fields.keys() >= _CORE_KEYS:
-            # It is the core's last field, and its name may hold spaces.
+            # Reservation is the core's last field, and a reservation's name may hold spaces.
             if reservation := re.search(r"\sReservation=(.*)", own):
                 fields["Reservation"] = reservation[1].rstrip()
             separator = _LINES if "\n" in text[opening.end() : closing.start()] else _SPACES
-            yield _Core(opening.start(), closing.start(), fields, separator)
+            yield _Core(opening.start(), closing.start(), own, fields, separator)
 
 
 def _next_head(text: str, job: str, core: _Core, stop: int, *, last: bool) -> re.Match[str] | None:
-    """A line that looks like a head is part of the tail if the tail's own fields follow it."""
+    """The next record's head. A look-alike before this record's closing key is the owner's text."""
     closing = re.compile(rf"\s{core.closing_key}=").search(text, core.end, stop)
     if last:
         if not closing:
@@ -102,12 +106,12 @@ def _next_head(text: str, job: str, core: _Core, stop: int, *, last: bool) -> re
         return None
     if closing and core.has_power:
         closing = re.compile(r"\sPower=").search(text, closing.end(), stop) or closing
-    heads = list(HEAD.finditer(text, closing.end(), stop)) if closing else []
+    heads = list(_HEAD.finditer(text, closing.end(), stop)) if closing else []
     if len(heads) > 1:
         end = re.compile(r"\n[ \t]*\n\Z" if core.separator == _LINES else r" \n\Z")
         heads = [h for h in heads if end.search(text, max(0, h.start() - 16), h.start())]
     if len(heads) != 1:
-        raise _ambiguous(text, job, core.end)
+        raise _ambiguous_from(text, job, core.end)
     return heads[0]
 
 
@@ -115,7 +119,7 @@ def _truncated(job: str) -> DecodeError:
     return DecodeError(f"it is truncated or filtered: the record of job {job} is not whole")
 
 
-def _ambiguous(text: str, job: str, place: int) -> DecodeError:
+def _ambiguous_from(text: str, job: str, place: int) -> DecodeError:
     line = text.count("\n", 0, place) + 1
     return DecodeError(
         f"it is ambiguous from line {line}, at or after job {job}: a name, comment or path "
@@ -123,10 +127,10 @@ def _ambiguous(text: str, job: str, place: int) -> DecodeError:
     )
 
 
-def _record(head: re.Match[str], rest: str, core: _Core, tail: str, own: str) -> JobRecord:
+def _record(head: re.Match[str], rest: str, core: _Core, tail: str) -> JobRecord:
     named = _head_fields(head, rest, core.separator)
     paths = _tail_fields(head[1], tail, core)
-    doubts = [
+    ambiguous = [
         what
         for what, known in (
             ("name", "JobName" in named),
@@ -136,7 +140,7 @@ def _record(head: re.Match[str], rest: str, core: _Core, tail: str, own: str) ->
         if not known
     ]
     fields = paths | named | core.fields | scontrol.fields(head[2]) | {"JobId": head[1]}
-    return JobRecord(fields, own, doubts)
+    return JobRecord(fields, details.parse_record(core.text), ambiguous)
 
 
 def _head_fields(head: re.Match[str], text: str, separator: str) -> dict[str, str]:
@@ -145,11 +149,11 @@ def _head_fields(head: re.Match[str], text: str, separator: str) -> dict[str, st
     found = list(re.finditer(separator + _OWNER, text))
     if not found:
         raise _truncated(job)
-    if HEAD.search(text, found[0].end()):
+    if _HEAD.search(text, found[0].end()):
         raise DecodeError(
             f"it is ambiguous at job {job}: its record is truncated, or its name imitates one"
         )
-    # A line of the name can pass for the owner's, and so can one of the MCS label that follows.
+    # The job's name can imitate the UserId line, and so can the MCS label that follows that line.
     owners = [owner for owner in found if owner[3]] or found[-1:]
     fields = {}
     if len({owner.group(1, 2) for owner in owners}) == 1:
@@ -165,7 +169,7 @@ def _head_fields(head: re.Match[str], text: str, separator: str) -> dict[str, st
 
 
 def _tail_fields(job: str, text: str, core: _Core) -> dict[str, str]:
-    """Nothing if a key comes twice or out of turn, since some value then imitates it."""
+    """Empty if a key comes twice or out of order, since a value must then be imitating a key."""
     keys = list(re.finditer(rf"{core.separator}({'|'.join(_TAIL_KEYS)})=", text))
     places = [_TAIL_KEYS.index(key[1]) for key in keys]
     if not keys or any(a >= b for a, b in pairwise(places)):
@@ -176,7 +180,7 @@ def _tail_fields(job: str, text: str, core: _Core) -> dict[str, str]:
         fields[keys[-1][1]] = last.rstrip(" ")
     elif core.has_power:
         raise _truncated(job)
-    # Slurm puts a space after a comment, so a key that follows with none is part of it.
+    # Slurm puts a space after a comment, so a key with no such space before it is in the comment.
     followed = core.separator == _SPACES and keys[-1][1] != "Comment"
     if followed and not fields.get("Comment", " ").endswith(" "):
         return {}

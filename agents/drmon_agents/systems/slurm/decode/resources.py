@@ -18,7 +18,7 @@ _ARCHITECTURES = {
     "ppc64le": CpuArchitecture.PPC64LE,
 }
 _LINUX = re.compile(r"\sOS=Linux(?: (\d+)\.(\d+))?")
-# A shell's prompt after the output, which would join a reason or a comment.
+# A shell's prompt after the output, which would otherwise be read as part of a reason or comment.
 _PROMPT = re.compile(r"\n[^\s=][^\n=]*[$#%>](?: [^\n]*)?\s*\Z|\n[$#%>](?: [^\n]*)?\s*\Z")
 
 
@@ -52,7 +52,7 @@ def read_reservations(text: str) -> Decoded:
 
 
 def _records(text: str, first_key: str, closing: str) -> Iterator[str]:
-    """`closing` is a key that every release prints after all of Slurm's own that are read."""
+    """Refuses a truncated record. Every release prints `closing` after the fixed fields."""
     last = text.rpartition("\n")[2]
     if last and f"{first_key}=".startswith(last):
         raise DecodeError("it is truncated at the start of a record")

@@ -1,8 +1,8 @@
-"""Follows the jobcomp file, and believes only the records that the polls leave room for.
+"""Follows the jobcomp file, and accepts only the records that agree with the polls.
 
-A job's name can hold what reads as whole records of other jobs. Each job has one record for each
-of its ends, though, so an imitation makes one too many. It discredits that job's records, and the
-record before it, inside which it stands.
+A job's name can hold text that reads as whole records of other jobs. But each job has one true
+record for each of its ends, so a forged record makes one too many. All that job's records are then
+rejected, and so is the record before each of them, whose name may hold the forgery.
 """
 
 import asyncio
@@ -17,10 +17,11 @@ import msgspec
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.follower import Follower, Place
-from drmon_agents.systems.slurm.endings import history
-from drmon_agents.systems.slurm.endings.history import Run
+from drmon_agents.systems.slurm.arrays.cancellations import ArrayTracker
+from drmon_agents.systems.slurm.endings.history import History, join_sizes
 from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import jobcomp, states, values
+from drmon_agents.systems.slurm.parse.sacct import Run
 from drmon_agents.systems.slurm.parse.sdiag import IdRange
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.tracker import AttemptTracker, PollResult
@@ -32,192 +33,227 @@ MOST_READS = 128
 
 
 class _Saved(msgspec.Struct, frozen=True):
+    """The field names are a saved format."""
+
     path: str = ""
+    #: The follower's position in the file.
     place: bytes | None = None
-    #: No poll has seen a job with this id or a later one.
+    #: Jobs with this id or a later one may have come and gone with no poll seeing them.
     unseen_from: int | None = None
-    #: Records that are ahead of the listing, and the start of one that is not yet whole.
+    #: Records that were ahead of the listing, and wait for the next poll.
     held: list[str] = []
+    #: The lines of an incomplete last record.
     open_lines: list[str] = []
-    #: By job, the records of the earlier sizes of an attempt that has not ended.
+    #: By job, the records of the earlier sizes of a resized attempt that has not ended.
     sizes: dict[str, list[str]] = {}
 
 
+class _Record(NamedTuple):
+    text: str
+    #: None if the text cannot be read in exactly one way.
+    row: Row | None
+
+
 class _Decision(NamedTuple):
-    believed: int = 0
-    #: The others are to be judged again.
+    """On all of one job's new records."""
+
+    accept: bool = False
+    #: The records are kept, for the next poll to decide again.
     hold: bool = False
+    #: One of the records may be forged.
     suspect: bool = False
 
 
 class JobcompReader:
-    def __init__(self, saved: SavedState) -> None:
-        self._saved = saved.value("slurm-jobcomp", json_codec(_Saved))
-        self._follower: Follower | None = None
-        self._complained = False
-
-    async def fill(
-        self, path: Path, ids: IdRange, tracker: AttemptTracker, update: PollResult
+    def __init__(
+        self, saved: SavedState, history: History, tracker: AttemptTracker, arrays: ArrayTracker
     ) -> None:
-        """Call it after the listing, so that every end that the listing shows is in the file."""
+        self._saved = saved.value("slurm-jobcomp", json_codec(_Saved))
+        self._history, self._tracker, self._arrays = history, tracker, arrays
+        self._follower: Follower | None = None
+        self._failing = False
+
+    async def add_records(self, result: PollResult, path: Path, new_ids: IdRange) -> None:
+        """Call this after the listing, so that every end that the listing shows is in the file.
+
+        `new_ids` were given out since the last poll, some perhaps too late for the listing.
+        """
+        old = self._saved.get() or _Saved()
         if self._follower is None or self._follower.path != path:
-            old = self._saved.get() or _Saved()
             place = old.place if old.path == str(path) else None
             self._follower = Follower(path, Place.decode(place) if place else None)
-        await asyncio.to_thread(self._fill, self._follower, ids, tracker, update)
+        await asyncio.to_thread(self._add_records, self._follower, old, result, new_ids)
 
-    def _fill(
-        self, follower: Follower, ids: IdRange, tracker: AttemptTracker, update: PollResult
+    def _add_records(
+        self, follower: Follower, old: _Saved, result: PollResult, new_ids: IdRange
     ) -> None:
-        old = self._saved.get() or _Saved()
-        started, losses = follower.place is not None, follower.losses
+        resumed, losses = follower.place is not None, follower.losses
         lines, caught_up = self._read(follower)
-        fresh, open_lines = jobcomp.split_records(old.open_lines + lines)
-        texts = old.held + fresh
-        rows = list(map(jobcomp.parse_record, texts))
-        by_job = defaultdict(list)
-        for index, row in enumerate(rows):
-            if row:
-                by_job[row.job_id].append((index, row))
-        unseen = IdRange(old.unseen_from, ids.after)
-        rulings = {
-            job_id: _rule(
-                [row for _, row in own], own[0][0] < len(old.held), tracker, update, ids, unseen
-            )
-            for job_id, own in by_job.items()
-        }
-        doubted = {i for i, row in enumerate(rows) if row is None or rulings[row.job_id].suspect}
-        held: list[str] = []
-        sizes = {job_id: own for job_id, own in old.sizes.items() if job_id in tracker.known}
-        for job_id, own in by_job.items():
-            believed, hold, _ = rulings[job_id]
-            indexes = [index for index, _ in own]
-            sound = job_id in update.listed or (
-                doubted.isdisjoint(index + 1 for index in indexes)
-                and not _may_be_padded(indexes, rows, texts, tracker.known.get(job_id))
-            )
-            if believed and sound:
-                whole = sizes.pop(job_id, []) + [texts[index] for index, _ in own[:believed]]
-                if unended := _tell(whole, tracker, update, caught_up):
-                    sizes[job_id] = unended
-            held += (texts[index] for index, _ in own[believed:] if hold)
-        # Even a record that is not believed is reason enough not to call its task cancelled.
-        tracker.tasks.ran(filter(None, rows))
-        lost = None in rows or not started or self._complained or follower.losses > losses
-        for array_id in tracker.tasks.doubted if caught_up or lost else ():
-            update.records += tracker.tasks.settle(array_id, None if lost else [])
+        texts, open_lines = jobcomp.split_records(old.open_lines + lines)
+        records = [_Record(text, jobcomp.parse_record(text)) for text in old.held + texts]
+        accepted, held = self._screen(records, old, result, new_ids)
+        sizes = {key: own for key, own in old.sizes.items() if self._tracker.saved_job(key)}
+        for job_id, own in accepted.items():
+            if unended := self._send(sizes.pop(job_id, []) + own, result, caught_up):
+                sizes[job_id] = unended
+
+        # Even a rejected record is reason enough not to call its task cancelled.
+        self._arrays.note_started(row for _, row in records if row)
+        unreadable = any(row is None for _, row in records)
+        lost = unreadable or not resumed or self._failing or follower.losses > losses
+        for array_id in self._arrays.unresolved if caught_up or lost else ():
+            result.records += self._arrays.resolve(array_id, None if lost else [])
+
         place = follower.place.encode() if follower.place else None
-        unseen_from = ids.before if caught_up else old.unseen_from
+        unseen_from = new_ids.start if caught_up else old.unseen_from
         self._saved.put(_Saved(str(follower.path), place, unseen_from, held, open_lines, sizes))
 
     def _read(self, follower: Follower) -> tuple[list[str], bool]:
+        """The new lines, and whether they reach the end of the file."""
         lines: list[str] = []
         try:
             for _ in range(MOST_READS):
                 if not (chunk := follower.read()):
+                    # The follower takes a missing file for an empty one.
                     follower.path.stat()
-                    self._complained = False
+                    self._failing = False
                     return lines, True
                 lines += (line.decode(errors="replace") for line in chunk)
         except OSError as error:
-            if not self._complained:
+            if not self._failing:
                 lack = "how a job ends while the agent is down is unknown"
                 log.warning("cannot read %s, so %s: %s", follower.path, lack, error.strerror)
-            self._complained = True
+            self._failing = True
         return lines, False
 
+    def _screen(
+        self, records: list[_Record], old: _Saved, result: PollResult, new_ids: IdRange
+    ) -> tuple[dict[str, list[str]], list[str]]:
+        """The texts of the accepted records by job, and the texts to hold for the next poll."""
+        by_job = defaultdict[str, dict[int, Row]](dict)
+        for index, (_, row) in enumerate(records):
+            if row:
+                by_job[row.job_id][index] = row
+        unseen_ids = IdRange(old.unseen_from, new_ids.stop)
+        decisions = {}
+        for job_id, own in by_job.items():
+            rows, was_held = list(own.values()), min(own) < len(old.held)
+            if not _is_one_job(rows):
+                decisions[job_id] = _Decision(suspect=True)
+            elif job_id in result.listed:
+                decisions[job_id] = self._decide_listed(rows, was_held, result)
+            else:
+                decisions[job_id] = self._decide_unlisted(rows, was_held, new_ids, unseen_ids)
+        suspects = {
+            i for i, (_, row) in enumerate(records) if row is None or decisions[row.job_id].suspect
+        }
+        accepted, held = {}, []
+        for job_id, own in by_job.items():
+            texts = [records[index].text for index in own]
+            if decisions[job_id].hold:
+                held += texts
+            elif decisions[job_id].accept and (
+                job_id in result.listed
+                or not (
+                    # The name in a record that comes just before a suspect one may hold it.
+                    any(index + 1 in suspects for index in own)
+                    or _may_have_forged_attempt(own, records, self._tracker.saved_job(job_id))
+                )
+            ):
+                accepted[job_id] = texts
+        return accepted, held
 
-def _tell(texts: list[str], tracker: AttemptTracker, update: PollResult, whole: bool) -> list[str]:
-    """Add the ends in one job's records, and return those of an attempt that runs on."""
-    runs = history.joined([Run(row) for row in map(jobcomp.parse_record, texts) if row])
-    unended = len(runs.pop().sizes) or 1 if runs[-1].row.state == history.RESIZING else 0
-    for _, records in history.told(runs, tracker, update, whole=whole) if runs else ():
-        update.records += records
-    return texts[len(texts) - unended :]
-
-
-def _rule(
-    rows: list[Row],
-    held: bool,
-    tracker: AttemptTracker,
-    update: PollResult,
-    racing: IdRange,
-    unseen: IdRange,
-) -> _Decision:
-    """On all the unread records of one job."""
-    first = rows[0]
-    known = tracker.known.get(first.job_id)
-    if not _is_one_story(rows):
-        return _Decision(suspect=True)
-    if listed := update.listed.get(first.job_id):
-        before = update.before.get(first.job_id, known)
-        due = (known.ends if known else 0) - (before.ends if before else 0)
-        ahead = len(_ends(rows)) - due
-        if listed.owner != first.owner or (ahead > 0 and known and known.ended):
+    def _decide_listed(self, rows: list[Row], was_held: bool, result: PollResult) -> _Decision:
+        """A listed job may have no more new ends in the file than the listing has just shown."""
+        job_id = rows[0].job_id
+        listed, saved = result.listed[job_id], self._tracker.saved_job(job_id)
+        before = result.before.get(job_id, saved)
+        expected = (saved.end_count if saved else 0) - (before.end_count if before else 0)
+        too_many = len(_ends(rows)) > expected
+        if listed.owner != rows[0].owner or (too_many and saved and saved.ended):
             return _Decision(suspect=True)
+        # The job may have been resized or have ended just after the listing. The next will show it.
+        ahead = _Decision(hold=not was_held, suspect=True)
         if listed.resized == "N/A" and _ends(rows) != rows:
-            return _Decision(hold=not held, suspect=True)
-        if not (listed.has_ended or states.live_state(listed.state, listed.reason)):
+            return ahead
+        if listed.is_transitional:
             return _Decision(hold=True)
-        # Where the job has only just ended, the next listing will show it.
-        return _Decision(hold=not held, suspect=True) if ahead > 0 else _Decision(len(rows))
-    # Its id has been given out again.
-    if known and known.ended and (values.instant(first.submit) or 0) > (known.submit or math.inf):
-        known = None
-    if known:
-        fits = not known.ended and _continues(known, first)
-    elif not held and racing.gave_out(first.job_id):
-        return _Decision(hold=True)
-    else:
-        array = tracker.known.get(first.array_job_id)
-        split_off = array and array.remainder and _continues(array, first)
-        fits = held or unseen.gave_out(first.job_id) or bool(split_off)
-    return _Decision(len(rows)) if fits else _Decision(suspect=True)
+        return ahead if too_many else _Decision(accept=True)
+
+    def _decide_unlisted(
+        self, rows: list[Row], was_held: bool, new_ids: IdRange, unseen_ids: IdRange
+    ) -> _Decision:
+        """An unlisted job must be one whose end is awaited, or one that no poll can have seen."""
+        first = rows[0]
+        saved, submit = self._tracker.saved_job(first.job_id), values.instant(first.submit) or 0
+        if saved and saved.ended and submit > (saved.submit or math.inf):
+            # The id has been given out again.
+            saved = None
+        if saved:
+            fits = not saved.ended and _continues(saved, first)
+        elif not was_held and new_ids.includes(first.job_id):
+            # The job may have been submitted after the listing, and so be in the next one.
+            return _Decision(hold=True)
+        else:
+            array = self._tracker.saved_job(first.array_job_id)
+            split_off = array is not None and array.remainder and _continues(array, first)
+            fits = was_held or unseen_ids.includes(first.job_id) or split_off
+        return _Decision(accept=fits, suspect=not fits)
+
+    def _send(self, texts: list[str], result: PollResult, complete: bool) -> list[str]:
+        """Adds the ends in one job's records. Returns the records of an attempt that runs on."""
+        runs = join_sizes([Run(row) for row in map(jobcomp.parse_record, texts) if row])
+        unended = len(runs.pop().sizes) or 1 if runs[-1].row.state == states.RESIZING else 0
+        for _, records in self._history.records(runs, result, complete=complete) if runs else ():
+            result.records += records
+        return texts[len(texts) - unended :]
 
 
-def _may_be_padded(
-    indexes: list[int], rows: list[Row | None], texts: list[str], known: SavedJob | None
+def _may_have_forged_attempt(
+    own: dict[int, Row], records: list[_Record], saved: SavedJob | None
 ) -> bool:
-    """Whether one of a job's records may be an imitation that the others leave room for.
+    """Whether one of a job's records, given by index, may be a forgery that breaks no count.
 
-    Any record must be a job's first, or follow a requeue. The true ones leave room before the first
-    of a job that no poll saw, after an end such as a preemption, and for earlier sizes.
+    A forged record fits unnoticed before the first attempt of a job that no poll saw, after an end
+    such as a preemption, or as an earlier size. So such a record's neighbours are looked at.
     """
-    own = [(index, row) for index in indexes if (row := rows[index])]
-    spare = [each for each in own[:-1] if known is None or each[1].state == history.RESIZING]
-    spare += [later for earlier, later in pairwise(own) if earlier[1].state in states.MAY_REQUEUE]
-    for index, row in spare:
-        before = _within_reach(range(index - 1, -1, -1), rows, texts, row.job_id)
-        after = _within_reach(range(index + 1, len(rows)), rows, texts, row.job_id)
-        # It may be the rest of another user's record, or stand between the halves of one job's.
+    rows = list(own.items())
+    unproven = [each for each in rows[:-1] if saved is None or each[1].state == states.RESIZING]
+    unproven += [
+        later for earlier, later in pairwise(rows) if earlier[1].state in states.MAY_REQUEUE
+    ]
+    for index, row in unproven:
+        before = _neighbours(records, range(index - 1, -1, -1), row.job_id)
+        after = _neighbours(records, range(index + 1, len(records)), row.job_id)
+        # The record may be inside the name of another user's job just before it.
         if any(other.owner != row.owner for other in before):
             return True
-        halved = {other.job_id for other in before} & {other.job_id for other in after}
-        if halved and row.state != history.RESIZING:
+        # Or its neighbours on both sides may be the two halves of one record that holds it.
+        enclosing = {other.job_id for other in before} & {other.job_id for other in after}
+        if enclosing and row.state != states.RESIZING:
             return True
     return False
 
 
-def _within_reach(
-    indexes: range, rows: list[Row | None], texts: list[str], job_id: str
-) -> list[Row]:
-    """The neighbouring records of other jobs, as far as one name or folder could stretch."""
+def _neighbours(records: list[_Record], indexes: range, job_id: str) -> list[Row]:
+    """The records of other jobs at these indexes, as far as one name or folder could stretch."""
     found, length = [], 0
     for index in indexes:
         if length > jobcomp.LONGEST_TEXT:
             break
-        length += len(texts[index])
-        if (row := rows[index]) and row.job_id != job_id:
+        text, row = records[index]
+        length += len(text)
+        if row and row.job_id != job_id:
             found.append(row)
     return found
 
 
 def _ends(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if row.state != history.RESIZING]
+    return [row for row in rows if row.state != states.RESIZING]
 
 
-def _is_one_story(rows: list[Row]) -> bool:
-    """Each but the last is an attempt that was requeued, and the next follows on from it."""
+def _is_one_job(rows: list[Row]) -> bool:
+    """Whether every end but the last was a requeue, and each attempt follows the one before."""
     return len({row.owner for row in rows}) == 1 and all(
         earlier.state in (states.RESCHEDULED, *states.MAY_REQUEUE)
         and later.submit >= earlier.end
@@ -226,6 +262,6 @@ def _is_one_story(rows: list[Row]) -> bool:
     )
 
 
-def _continues(known: SavedJob, row: Row) -> bool:
-    """This fails too if the controller's time zone is not the agent's."""
-    return known.owner == row.owner and known.submit in (None, values.instant(row.submit))
+def _continues(saved: SavedJob, row: Row) -> bool:
+    """The file has local times, so this is also False if the controller is in another time zone."""
+    return saved.owner == row.owner and saved.submit in (None, values.instant(row.submit))

@@ -1,57 +1,35 @@
-"""A step's accounting record, and how far its figures can be believed."""
+"""The records of a job's steps, and how far sacct's usage figures can be trusted."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from drmon_agents.systems.slurm.parse import hostlists, states, values
+from drmon_agents.systems.slurm.parse.sacct import Run, Step
 from drmon_schemas.enums import Role, Scope, Total
 from drmon_schemas.reports import Accounting, StepFacts
 
-BATCH = "batch"
-#: Of one attempt, this many steps are sent whatever became of them. Past that only failures are,
-#: and past the second only kills for memory.
+#: For one attempt, any step is sent up to the first count, a failed step up to the second, and a
+#: step that ran out of memory up to the third.
 MOST_STEPS, MOST_WITH_FAILURES, MOST_WITH_KILLS = 200, 300, 310
-#: A step on more machines than this lists the first.
+#: A step's record lists at most this many machines.
 MOST_MACHINES = 256
 _LONGEST_NAME = 255
-
-
-class Step(NamedTuple):
-    step_id: str
-    name: str
-    state: str
-    exit_code: str
-    node_list: str
-    tasks: int | None
-    start: float | None
-    end: float | None
-    cpu_time: float | None
-    max_rss: int | None
-    own_memory: bool = False
-
-    @property
-    def has_ended(self) -> bool:
-        """A resize closes the record of a step that runs on, and its usage is then lost."""
-        return self.end is not None and self.state not in ("RESIZING", *states.PLACED)
-
-    @property
-    def ended_by_itself(self) -> bool:
-        """TotalCPU lacks the child processes of a step that a signal ended."""
-        return self.state in ("COMPLETED", "FAILED") and self.exit_code.endswith(":0")
+_BATCH = "batch"
+_CPU_IS_FLOOR = (Total.CPU_TIME.value,)
 
 
 class UsageAccuracy(NamedTuple):
-    """What the site's JobAcctGatherType makes of a step's figures."""
+    """Which of a step's figures are usable under the site's JobAcctGatherType."""
 
     #: Without a plugin, TotalCPU is always 0.
-    cpu: bool = False
-    #: Only a cgroup counts the processes that nobody waits for.
-    whole_cpu: bool = False
-    #: MaxRSS is never more than the task held.
-    memory: bool = False
+    has_cpu: bool = False
+    #: Only a cgroup counts the CPU time of processes that no parent waits for.
+    exact_cpu: bool = False
+    #: MaxRSS never overstates the task's memory.
+    has_memory: bool = False
 
 
-def gathering(settings: Mapping[str, str]) -> UsageAccuracy:
+def accuracy_of(settings: Mapping[str, str]) -> UsageAccuracy:
     """MaxRSS is anonymous memory, counted once, only from cgroup v1 before 24.11.
 
     From 24.11 it is the cgroup's high-water mark, page cache included. From cgroup v2 it counts
@@ -59,39 +37,39 @@ def gathering(settings: Mapping[str, str]) -> UsageAccuracy:
     linux plugin adds up processes: forks share pages even with NoShared, and Pss has mapped files.
     """
     plugin = settings.get("JobAcctGatherType", "").removeprefix("jobacct_gather/")
-    # No node is newer than its controller.
+    # This is the controller's release, and Slurm allows no node a newer one.
     release = values.release(settings.get("SLURM_VERSION"))
-    v1 = release and release < (24, 11) and settings.get("CgroupPlugin") == "cgroup/v1"
+    old_v1 = release and release < (24, 11) and settings.get("CgroupPlugin") == "cgroup/v1"
     cgroup = plugin == "cgroup"
     return UsageAccuracy(
-        cpu=cgroup or plugin == "linux", whole_cpu=cgroup, memory=cgroup and bool(v1)
+        has_cpu=cgroup or plugin == "linux", exact_cpu=cgroup, has_memory=cgroup and bool(old_v1)
     )
 
 
-def chosen(steps: Iterable[Step], already: int) -> list[Step]:
-    """Those to send, of an attempt that has had `already` sent."""
+def to_send(steps: Iterable[Step], sent: int) -> list[Step]:
+    """The ended steps that the limits leave room for, after `sent` steps of the same attempt."""
     found: list[Step] = []
     for step in steps:
         most = MOST_STEPS if step.state == "COMPLETED" else MOST_WITH_FAILURES
         most = MOST_WITH_KILLS if step.state == "OUT_OF_MEMORY" else most
-        if step.has_ended and (already + len(found) < most or step.step_id in (BATCH, "extern")):
+        if step.has_ended and (sent + len(found) < most or step.step_id in (_BATCH, "extern")):
             found.append(step)
     return found
 
 
-def record_of(job_id: str, step: Step, gathered: UsageAccuracy) -> Accounting:
+def record_of(job_id: str, step: Step, accuracy: UsageAccuracy) -> Accounting:
     end = states.attempt_end(step.state, step.exit_code)
-    exact = gathered.whole_cpu and step.ended_by_itself
+    exact = accuracy.exact_cpu and step.ended_by_itself
     return Accounting(
         job_id=job_id,
         scope=Scope.STEP,
         task_id=step.step_id,
-        role=Role.MASTER if step.step_id == BATCH else Role.SLAVE,
+        role=Role.MASTER if step.step_id == _BATCH else Role.SLAVE,
         start_time=step.start,
         finish_time=step.end,
-        cpu_time=step.cpu_time if gathered.cpu else None,
-        peak_memory=step.max_rss if gathered.memory else None,
-        floors=(Total.CPU_TIME.value,) if gathered.cpu and not exact else (),
+        cpu_time=step.cpu_time if accuracy.has_cpu else None,
+        peak_memory=step.max_rss if accuracy.has_memory else None,
+        floors=_CPU_IS_FLOOR if accuracy.has_cpu and not exact else (),
         step=StepFacts(
             name=values.free_text(step.name[:_LONGEST_NAME]),
             exit_status=end.exit_status,
@@ -104,13 +82,19 @@ def record_of(job_id: str, step: Step, gathered: UsageAccuracy) -> Accounting:
     )
 
 
-def add_usage(
-    record: Accounting, steps: list[Step], total: float | None, gathered: UsageAccuracy, whole: bool
-) -> None:
-    """Give an attempt's record what its steps add up to. Unless `whole`, some usage is lost."""
-    ended = [step for step in steps if step.has_ended]
-    if ended and gathered.cpu and total is not None:
-        exact = whole and gathered.whole_cpu and all(step.ended_by_itself for step in steps)
-        record.cpu_time, record.floors = total, () if exact else (Total.CPU_TIME.value,)
-    if gathered.memory:
+def add_usage(record: Accounting, run: Run, accuracy: UsageAccuracy) -> None:
+    """Gives an attempt's record the usage of its steps."""
+    ended = [step for step in run.steps if step.has_ended]
+    if ended and accuracy.has_cpu and run.cpu_time is not None:
+        record.cpu_time = run.cpu_time
+        record.floors = () if accuracy.exact_cpu and _lost_no_usage(run) else _CPU_IS_FLOOR
+    if accuracy.has_memory:
         record.peak_memory = max((step.max_rss or 0 for step in ended), default=0) or None
+
+
+def _lost_no_usage(run: Run) -> bool:
+    """A resize loses the usage of the steps that span it, and a kill may lose a node's."""
+    has_script = run.row.submit_line.partition(" ")[0].endswith("sbatch")
+    if run.sizes or (has_script and all(step.step_id != _BATCH for step in run.steps)):
+        return False
+    return run.row.state in ("COMPLETED", "FAILED") and all(s.ended_by_itself for s in run.steps)

@@ -1,7 +1,7 @@
-"""What a job asks for, kept apart from what Slurm itself writes over its request.
+"""Follows a job's request, and tells its owner's alterations from Slurm's own changes.
 
-When a job starts, its list of partitions becomes one, and its CPUs and memory become what it
-was given. As dependencies are met they disappear. None of that is an alteration.
+When a job starts, Slurm overwrites its list of partitions with the chosen one, and its CPUs and
+memory with its allocation. Dependencies disappear as they are met. None of that is an alteration.
 """
 
 import re
@@ -13,19 +13,18 @@ from msgspec import Struct
 from drmon_agents.scheduler.redaction import Redaction
 from drmon_agents.systems.slurm.jobs import memory
 from drmon_agents.systems.slurm.parse import values
+from drmon_agents.systems.slurm.parse.partitions import Defaults
 from drmon_agents.systems.slurm.parse.squeue import Row
-from drmon_schemas.base import Value
 from drmon_schemas.jobs import JobTemplate
-from drmon_schemas.resources import QueueInfo
 
-#: The backfill scheduler gives this limit to a job that has none.
-YEAR = "365-00:00:00"
+#: The backfill scheduler gives this time limit to a job that has none.
+BACKFILL_LIMIT = "365-00:00:00"
 
 _DEPENDENCY_STATE = re.compile(r"\([a-z]+\)")
 
 
 class RequestFields(NamedTuple):
-    """The parts of a request that Slurm may change by itself."""
+    """The parts of a request that Slurm may change by itself. Their order is a saved format."""
 
     partition: str | None
     reservation: str | None
@@ -40,76 +39,81 @@ class RequestFields(NamedTuple):
 
 
 class Request(Struct, frozen=True, array_like=True, gc=False):
+    #: The owner's request, with any alterations.
     asked: RequestFields
-    #: What the last row showed.
+    #: The same fields in the job's last row, with Slurm's changes.
     shown: RequestFields
 
 
-def follow(
-    before: Request | None, row: Row, *, moved: bool, now: float, queues: Mapping[str, QueueInfo]
+def first_seen(row: Row, now: float) -> Request:
+    shown = _fields(row, now)
+    return Request(_before_start(row, shown) if row.has_nodes else shown, shown)
+
+
+def updated(
+    before: Request, row: Row, *, moved: bool, now: float, partitions: Mapping[str, Defaults]
 ) -> Request:
     """`moved` says that the job has got or lost its nodes since `before`."""
-    new = _shape(row, now)
-    if before is None:
-        return Request(_before_start(row, new) if row.has_nodes else new, new)
-    asked, old = before.asked, before.shown
-    own = set()
+    asked, old, new = before.asked, before.shown, _fields(row, now)
+    # The fields whose change, if any, is Slurm's own doing.
+    by_slurm = set()
     if moved and row.has_nodes:
-        own |= {key for key in ("partition", "reservation") if _is_one_of(new, old, key)}
-    # No job is given less than it asks for.
+        by_slurm |= {key for key in ("partition", "reservation") if _was_chosen(new, old, key)}
+    # No job is given fewer CPUs than it asks for, so a smaller count is an alteration.
     if moved and (new.cpus or 0) >= (asked.cpus or 0):
-        own |= (
-            {"cpus", "tasks", "memory"} if new.min_memory == old.min_memory else {"cpus", "tasks"}
-        )
-    if _is_inherited(asked, old, new, queues):
-        own.add("time_limit")
-    if _terms(new.dependency) <= _terms(asked.dependency):
-        own.add("dependency")
+        by_slurm |= {"cpus", "tasks"}
+        if new.min_memory == old.min_memory:
+            by_slurm.add("memory")
+    if _shows_partition_limit(asked, old, new, partitions):
+        by_slurm.add("time_limit")
+    if _conditions(new.dependency) <= _conditions(asked.dependency):
+        by_slurm.add("dependency")
     eligible = values.instant(row.eligible)
     if new.begin is None and (eligible is None or eligible >= (asked.begin or 0)):
-        own.add("begin")
-    changes = {
-        key: value
-        for key, was, value in zip(RequestFields._fields, old, new, strict=True)
-        if was != value and key not in own
-    }
-    return Request(RequestFields._make({**asked._asdict(), **changes}.values()), new)
+        by_slurm.add("begin")
+    fields = zip(RequestFields._fields, asked, old, new, strict=True)
+    altered = (
+        kept if was == value or key in by_slurm else value for key, kept, was, value in fields
+    )
+    return Request(RequestFields._make(altered), new)
 
 
 def without_backfill_limit(row: Row, before: Request | None, max_time: float | None) -> Row:
-    """A limit of 365 days is the job's own, unless the backfill scheduler may have set it."""
-    if values.time_limit(row.time_limit) != values.time_limit(YEAR) or max_time:
+    """Removes a time limit of 365 days if the backfill scheduler may have set it.
+
+    `max_time` is the partition's. Where there is one, every job has a limit before backfill runs.
+    """
+    if values.time_limit(row.time_limit) != values.time_limit(BACKFILL_LIMIT) or max_time:
         return row
     had_limit = before is not None and before.shown.time_limit is not None
-    ran = row.has_nodes or bool(values.number(row.restarts))
-    if had_limit or not ran or (row.backfilled is False and not values.number(row.restarts)):
-        return row
-    return row._replace(time_limit="UNLIMITED")
+    restarted = bool(values.number(row.restarts))
+    may_be_backfilled = restarted or (row.has_nodes and row.backfilled is not False)
+    return row._replace(time_limit="UNLIMITED") if may_be_backfilled and not had_limit else row
 
 
-def _before_start(row: Row, given: RequestFields) -> RequestFields:
-    """What a job that is first seen with its nodes showed while it waited."""
+def _before_start(row: Row, shown: RequestFields) -> RequestFields:
+    """The request of a job that is first seen with its nodes, worked back from its allocation."""
     cpus = memory.asked_cpus(row)
-    if not (cpus and given.cpus and cpus <= given.cpus):
-        return given
+    if not (cpus and shown.cpus and cpus <= shown.cpus):
+        return shown
     if row.asked_tres:
-        size = values.size(values.tres(row.asked_tres).get("mem"))
+        size = values.tres_memory(row.asked_tres)
     else:
-        form, each = memory.asked(row), values.size(row.min_memory)
-        size = each and each * cpus if form and form.option == "--mem-per-cpu" else None
-    return given._replace(cpus=cpus, memory=size or given.memory)
+        request, each = memory.request_of(row), values.size(row.min_memory)
+        size = each and each * cpus if request and request.option == "--mem-per-cpu" else None
+    return shown._replace(cpus=cpus, memory=size or shown.memory)
 
 
-def _shape(row: Row, now: float) -> RequestFields:
+def _fields(row: Row, now: float) -> RequestFields:
     eligible = values.instant(row.eligible)
-    # A requeue delays a job in the same way as --begin.
+    # A requeue delays a job in the same way as --begin, so only a job with no restarts counts.
     later = eligible and row.restarts == "0" and (eligible > now + 2 or row.reason == "BeginTime")
     return RequestFields(
         partition=values.free_text(row.partition),
         reservation=values.free_text(row.reservation),
         cpus=values.number(row.cpus) or None,
         tasks=values.number(row.tasks) or None,
-        memory=values.size(values.tres(row.tres).get("mem")) or None,
+        memory=values.tres_memory(row.tres) or None,
         min_memory=values.text(row.min_memory),
         time_limit=values.time_limit(row.time_limit),
         dependency=values.text(_DEPENDENCY_STATE.sub("", row.dependency.replace("(null)", ""))),
@@ -117,24 +121,25 @@ def _shape(row: Row, now: float) -> RequestFields:
     )
 
 
-def _is_one_of(new: RequestFields, old: RequestFields, key: str) -> bool:
+def _was_chosen(new: RequestFields, old: RequestFields, key: str) -> bool:
+    """Whether the field's new value is one of the names in its old list."""
     return getattr(new, key) in (values.names(getattr(old, key)) or ())
 
 
-def _is_inherited(
-    asked: RequestFields, old: RequestFields, new: RequestFields, queues: Mapping[str, QueueInfo]
+def _shows_partition_limit(
+    asked: RequestFields, old: RequestFields, new: RequestFields, partitions: Mapping[str, Defaults]
 ) -> bool:
-    """A job with no limit and several partitions shows the limit of the one that was last tried."""
+    """A job with no limit and several partitions shows the MaxTime of the last that Slurm tried."""
     names = values.names(asked.partition) or []
-    limits = {queues[name].wallclock_limit for name in names if name in queues}
+    limits = {partitions[name].max_time for name in names if name in partitions}
     return len(names) > 1 and {old.time_limit, new.time_limit} <= limits | {None}
 
 
-def _terms(dependency: str | None) -> set[str]:
+def _conditions(dependency: str | None) -> set[str]:
     return set(re.split(r"[,?]", dependency)) if dependency else set()
 
 
-def template(row: Row, asked: RequestFields, shown: Redaction) -> JobTemplate:
+def template(row: Row, asked: RequestFields, redaction: Redaction) -> JobTemplate:
     command, args = _command(row)
     hard = {
         "ntasks": asked.tasks and str(asked.tasks),
@@ -146,17 +151,12 @@ def template(row: Row, asked: RequestFields, shown: Redaction) -> JobTemplate:
         "tres-per-task": values.text(row.gres_per_task),
     }
     texts = {name: text for name, text in hard.items() if text}
-    specific: dict[str, Value] = {
-        "comment": values.free_text(row.comment),
-        "qos": values.free_text(row.qos),
-        "nice": int(row.nice) if re.fullmatch(r"-?[1-9][0-9]{0,9}", row.nice) else None,
-    }
     return JobTemplate(
         job_name=row.name or None,
         remote_command=command,
-        args=shown.arguments(command, args) if command else None,
+        args=redaction.arguments(command, args) if command else None,
         working_directory=values.free_text(row.directory),
-        # Each task of an array shows a path of its own.
+        # Each task of an array shows a path of its own, which would look like an alteration.
         output_path=None if row.in_array else values.free_text(row.output),
         queue_name=asked.partition,
         reservation_id=asked.reservation,
@@ -171,12 +171,19 @@ def template(row: Row, asked: RequestFields, shown: Redaction) -> JobTemplate:
         memory_limit=asked.memory,
         hard=texts,
         hard_values={name: float(text) for name, text in texts.items() if values.number(text)},
-        drms_specific={key: value for key, value in specific.items() if value is not None},
+        drms_specific=values.without_nulls(
+            comment=values.free_text(row.comment),
+            qos=values.free_text(row.qos),
+            nice=int(row.nice) if re.fullmatch(r"-?[1-9][0-9]{0,9}", row.nice) else None,
+        ),
     )
 
 
 def _command(row: Row) -> tuple[str | None, list[str]]:
-    """Slurm joins a script and its arguments, which may be secret, with spaces."""
+    """Splits off the arguments, which may be secret, and which Slurm joins on with spaces.
+
+    A space in the path is recognised only within the job's working directory.
+    """
     line = values.free_text(row.command) or ""
     folder = row.directory if line.startswith(row.directory + "/") else ""
     first, *args = line[len(folder) :].split(" ")

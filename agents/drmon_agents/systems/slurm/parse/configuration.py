@@ -1,4 +1,4 @@
-"""The controller's settings, from `scontrol show config`, and what they hide from this account."""
+"""The cluster's settings, from `scontrol show config`, `show assoc_mgr` and `sacctmgr`."""
 
 import math
 import re
@@ -7,37 +7,54 @@ from typing import NamedTuple
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.slurm.parse import values
-from drmon_schemas.enums import Listed
+from drmon_schemas.enums import Listed, Private
 
 _SETTING = re.compile(r"(?m)^(\w+) *= (.*?) *$")
-_PRIVATE = {
-    "jobs": Listed.JOBS,
-    "nodes": Listed.MACHINES,
-    "partitions": Listed.QUEUES,
-    "reservations": Listed.RESERVATIONS,
+_PRIVATE_DATA = {
+    "jobs": Private.JOBS,
+    "nodes": Private.MACHINES,
+    "partitions": Private.QUEUES,
+    "reservations": Private.RESERVATIONS,
+    "usage": Private.USAGE,
 }
+# sacctmgr prints slurm.conf's settings first, and only those if it cannot reach the database.
+_DATABASE_PRIVATE_DATA = re.compile(r"(?ms)^SlurmDBD configuration:.*?^PrivateData *= *(\S+)")
+
+_QOS_OR_ACCOUNT = re.compile(r"QOS=(?P<qos>\S+)\(\d+\) |ClusterName=\S+ Account=(?P<account>\S+) ")
+_WALL_MINUTES = re.compile(r" (?:MaxWallPJ|GrpWall)=([0-9]{1,9})\b")
+_TRES_MINUTES = re.compile(r" MaxTRESMinsPJ=\S")
 
 
 class Configuration(NamedTuple):
-    #: What PrivateData keeps from an ordinary account.
+    #: The listings that PrivateData keeps from an ordinary account.
     private: frozenset[Listed]
     slurm_uid: int | None
     has_database: bool
+    #: The file of the jobcomp/filetxt plugin, if the site uses that plugin.
     jobcomp: Path | None
     next_job_id: int | None
     #: Whether the limits of QOSes and accounts apply.
     enforces_limits: bool
-    #: Every setting, in scontrol's words.
+    #: Every setting, as scontrol prints it.
     given: dict[str, str]
 
     @property
     def min_job_age(self) -> float:
-        """How long a job that has ended stays in the listing."""
+        """How long an ended job stays in squeue's listing, in seconds. MinJobAge=0 is for ever."""
         seconds = values.number(self.given.get("MinJobAge", "").partition(" ")[0])
         return math.inf if seconds == 0 else seconds or 0
 
-    def is_trusted(self, uid: int) -> bool:
-        return uid in (0, self.slurm_uid)
+
+class TimeLimits(NamedTuple):
+    """The time limits of QOSes and accounts, one of which Slurm gives a job that asks for none.
+
+    They are in seconds. None stands for a limit that depends on the job's size. The limits of a
+    name that is absent are unknown.
+    """
+
+    by_qos: dict[str, set[float | None]]
+    #: The account's own limits, and those of each of its users.
+    by_account: dict[str, set[float | None]]
 
 
 def parse_configuration(output: str) -> Configuration:
@@ -57,9 +74,17 @@ def parse_configuration(output: str) -> Configuration:
     )
 
 
-def private_kinds(private_data: str) -> frozenset[Listed]:
-    words = private_data.lower().split(",")
-    return frozenset(kind for word, kind in _PRIVATE.items() if word in words)
+def parse_time_limits(output: str) -> TimeLimits:
+    """From `scontrol --oneliner show assoc_mgr flags=assoc,qos`."""
+    limits = TimeLimits({}, {})
+    for line in output.splitlines():
+        if holder := _QOS_OR_ACCOUNT.match(line):
+            table = limits.by_qos if holder["qos"] else limits.by_account
+            times = table.setdefault(holder["qos"] or holder["account"], set())
+            times.update(int(minutes) * 60.0 for minutes in _WALL_MINUTES.findall(line))
+            if _TRES_MINUTES.search(line):
+                times.add(None)
+    return limits
 
 
 def is_operator(output: str, uid: int) -> bool:
@@ -68,7 +93,25 @@ def is_operator(output: str, uid: int) -> bool:
     return re.search(pattern, output) is not None
 
 
+def private_data(setting: str) -> frozenset[Private]:
+    words = setting.lower().split(",")
+    return frozenset(kind for word, kind in _PRIVATE_DATA.items() if word in words)
+
+
+def private_kinds(setting: str) -> frozenset[Listed]:
+    """The listings that this PrivateData hides. Usage is not a listing."""
+    return frozenset(Listed[kind.name] for kind in private_data(setting) - {Private.USAGE})
+
+
+def database_private_data(output: str) -> frozenset[Private]:
+    """From `sacctmgr show config`."""
+    if not (found := _DATABASE_PRIVATE_DATA.search(output)):
+        raise PollError("sacctmgr show config did not give the database's PrivateData")
+    return private_data(found[1])
+
+
 def restriction(hidden: frozenset[Listed], account: str) -> str | None:
-    words = ", ".join(word for word, kind in _PRIVATE.items() if kind in hidden)
+    """The message for an admin, if PrivateData hides anything from the agent's account."""
+    words = ", ".join(word for word in _PRIVATE_DATA if private_kinds(word) & hidden)
     remedy = "run the agent as SlurmUser, or give its account AdminLevel=Operator"
     return f"PrivateData hides {words} from {account}; {remedy}" if hidden else None

@@ -1,7 +1,8 @@
-"""A job's CPUs and GPUs on each host, from `scontrol show job -d`.
+"""The facts about a job that squeue cannot print, from `scontrol show job -d`.
 
-Names and comments stand unescaped in that output, and can imitate whole records. So its times are
-printed with a random mark, and only what directly follows a marked SubmitTime is believed.
+Names and comments stand unescaped in that output, and can imitate whole records. So scontrol is
+made to print a random token after each time, and only the text that directly follows a SubmitTime
+with that token is trusted.
 """
 
 import re
@@ -9,11 +10,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from drmon_agents.systems.slurm.parse import gres, hostlists, states, values
-from drmon_agents.systems.slurm.parse.machines import Node
+from drmon_agents.systems.slurm.parse import hostlists, values
 from drmon_agents.systems.slurm.parse.squeue import Row
-from drmon_schemas.gpus import GpuClaim
-from drmon_schemas.resources import SlotInfo
 
 _JOB_ID = re.compile(r"(?m)(?:^|scontrol: )JobId=(\d+) ")
 _START = re.compile(r"\sStartTime=(\d*)")
@@ -21,34 +19,50 @@ _RESIZED = re.compile(r"\sResizeTime=([0-9T:-]+)")
 _MIN_MEMORY = re.compile(r"\sMinCPUsNode=\S+ MinMemory(\w+)=")
 _SCHEDULER = re.compile(r"\sLastSchedEval=\S+ Scheduler=(\w+)")
 _NODE_LIST = re.compile(r"\sNodeList=(\S*)")
-# Releases differ in the fields that follow on the line.
+# Releases differ in the fields that follow CPU_IDs on its line.
 _SHARE = re.compile(r"\s+Nodes=(\S+) CPU_IDs=(\S*)((?: (?!Nodes=|MinCPUsNode=)[A-Za-z_]+=\S*)*)")
 _GRES = re.compile(r" GRES(?:_IDX)?=(\S*)")
 
 
-class Share(NamedTuple):
+class HostShare(NamedTuple):
+    """A job's CPUs and generic resources on one host."""
+
     #: Hardware threads, numbered core by core. None if Slurm cut the list short.
     cpu_ids: list[range] | None
     gres: str
 
 
-class JobDetails(dict[str, Share]):
-    """By host, with what else only scontrol tells of a job. It has no hosts if none were listed."""
-
+class JobDetails(NamedTuple):
+    #: By host. Empty if scontrol listed no hosts.
+    shares: Mapping[str, HostShare] = {}
     #: When the job last changed its size.
     resized: float | None = None
-    #: As in `Row`.
+    #: These two complete the job's `Row`, which describes them.
     per_cpu: bool | None = None
     backfilled: bool | None = None
+
+    def added_to(self, row: Row) -> Row:
+        return row._replace(per_cpu=self.per_cpu, backfilled=self.backfilled)
+
+    def has_hosts_of(self, row: Row) -> bool:
+        return self.shares.keys() == set(hostlists.expand(row.node_list))
+
+
+NO_DETAILS = JobDetails()
 
 
 def environment(token: str) -> dict[str, str]:
     return {"SLURM_TIME_FORMAT": f"%s{token}"}
 
 
-def parse_allocations(output: str, token: str, rows: Mapping[str, Row]) -> dict[str, JobDetails]:
-    """Each record goes to the one job that is named before it and that squeue shows the same."""
+def parse_details(output: str, token: str, rows: Mapping[str, Row]) -> dict[str, JobDetails]:
+    """By job id. A job is left out unless exactly one record is known to be its own.
+
+    A job's id is printed before its name, and so can be forged. A record is therefore given to the
+    job that is named before it and has the same submission time, start and nodes in `rows`.
+    """
     parts = re.split(rf"\sSubmitTime=(\d+){re.escape(token)}", output)
+    # The ids that each record may belong to, and its trusted text.
     records: list[tuple[set[str], str]] = []
     for before, submit, body in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
         start, node_list = _START.search(body), _NODE_LIST.search(body)
@@ -57,89 +71,35 @@ def parse_allocations(output: str, token: str, rows: Mapping[str, Row]) -> dict[
         records.append(
             ({r.job_id for r in named if (r.submit, r.start, r.node_list) == shown}, body)
         )
-    # A job has one record, so one that is plainly accounted for has no claim on another.
-    plain = {job_id for claims, _ in records if len(claims) == 1 for job_id in claims}
-    settled = [(claims - plain if len(claims) > 1 else claims, body) for claims, body in records]
-    found = [(min(claims), parse_shares(body)) for claims, body in settled if len(claims) == 1]
+    # A job has one record. So the only candidate for one record cannot own another.
+    matched = {job_id for ids, _ in records if len(ids) == 1 for job_id in ids}
+    records = [(ids - matched if len(ids) > 1 else ids, body) for ids, body in records]
+    found = [(min(ids), parse_record(body)) for ids, body in records if len(ids) == 1]
     counts = Counter(job_id for job_id, _ in found)
     return {
-        job_id: allocation
-        for job_id, allocation in found
-        if counts[job_id] == 1
-        and (not allocation or allocation.keys() == set(hostlists.expand(rows[job_id].node_list)))
+        job_id: details
+        for job_id, details in found
+        if counts[job_id] == 1 and (not details.shares or details.has_hosts_of(rows[job_id]))
     }
 
 
-def parse_shares(text: str) -> JobDetails:
-    """The first unbroken run of `Nodes=... CPU_IDs=...`."""
-    allocation = JobDetails()
-    if resized := _RESIZED.search(text.partition("StartTime=")[0]):
-        allocation.resized = values.instant(resized[1])
-    if kind := _MIN_MEMORY.search(text):
-        allocation.per_cpu = kind[1] == "CPU"
-    if scheduler := _SCHEDULER.search(text):
-        allocation.backfilled = scheduler[1] == "Backfill"
+def parse_record(text: str) -> JobDetails:
+    """`text` must start in the part of a record that only Slurm writes.
+
+    The owner's text may follow, so only the first unbroken run of `Nodes=... CPU_IDs=...` is read.
+    """
+    shares: dict[str, HostShare] = {}
     match = _SHARE.search(text)
     while match:
-        listed = _GRES.search(match[3])
-        share = Share(values.ranges(match[2]), listed[1] if listed else "")
-        allocation |= dict.fromkeys(hostlists.expand(match[1]), share)
+        gres = _GRES.search(match[3])
+        share = HostShare(values.ranges(match[2]), gres[1] if gres else "")
+        shares |= dict.fromkeys(hostlists.expand(match[1]), share)
         match = _SHARE.match(text, match.end())
-    return allocation
-
-
-def hosts_of(row: Row) -> list[str]:
-    """Master first. Without a batch script, BatchHost is the machine that it was submitted on."""
-    return sorted(hostlists.expand(row.node_list), key=lambda host: host != row.batch_host)
-
-
-def slots_by_host(
-    row: Row, allocation: JobDetails | None, nodes: Mapping[str, Node]
-) -> list[SlotInfo]:
-    """Shares that do not add up to the job's CPUs are unknown."""
-    hosts, total = hosts_of(row), values.number(row.cpus)
-    if len(hosts) == 1:
-        return [SlotInfo(hosts[0], total)]
-    if allocation:
-        threads = [sum(map(len, allocation[host].cpu_ids or ())) for host in hosts]
-        cpus = [_cpus(count, nodes.get(host)) for host, count in zip(hosts, threads, strict=True)]
-        for counts in (cpus, threads):
-            if all(counts) and sum(counts) == total:
-                return list(map(SlotInfo, hosts, counts))
-    return [SlotInfo(host, 1 if total == len(hosts) else None) for host in hosts]
-
-
-def _cpus(threads: int, node: Node | None) -> int:
-    per_core = node and node.cpus_per_core
-    return threads * per_core // node.info.threads_per_core if node and per_core else threads
-
-
-def gpu_claims(
-    row: Row, allocation: JobDetails | None, nodes: Mapping[str, Node]
-) -> list[GpuClaim]:
-    hosts = hosts_of(row)
-    lists = {host: allocation[host].gres for host in hosts} if allocation else _dealt(row, hosts)
-    return [
-        GpuClaim(host, *gpu)
-        for host, listed in lists.items()
-        for gpu in gres.parse_gpus(listed, nodes[host].gres if host in nodes else "")
-    ]
-
-
-def _dealt(row: Row, hosts: list[str]) -> dict[str, str]:
-    """Its totals, dealt among its hosts. Once it has ended, only their sum matters."""
-    resources = values.tres(row.tres)
-    counts = {name: values.gres_count(resources, name) for name in ("gpu", *gres.SHARED)}
-    if not any(counts.values()) or (len(hosts) > 1 and row.state in states.PLACED):
-        return {}
-    return {
-        host: ",".join(f"{name}:{len(range(index, n, len(hosts)))}" for name, n in counts.items())
-        for index, host in enumerate(hosts)
-    }
-
-
-def gpu_amount(row: Row) -> float | None:
-    """None for a part of a GPU, whose size the row does not give."""
-    resources = values.tres(row.tres)
-    shared = any(values.gres_count(resources, name) for name in gres.SHARED)
-    return None if shared else float(values.gpu_count(resources))
+    resized = _RESIZED.search(text.partition("StartTime=")[0])
+    memory, scheduler = _MIN_MEMORY.search(text), _SCHEDULER.search(text)
+    return JobDetails(
+        shares,
+        resized=values.instant(resized[1]) if resized else None,
+        per_cpu=memory[1] == "CPU" if memory else None,
+        backfilled=scheduler[1] == "Backfill" if scheduler else None,
+    )

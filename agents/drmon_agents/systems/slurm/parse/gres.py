@@ -7,7 +7,7 @@ from typing import NamedTuple
 from drmon_agents.systems.slurm.parse import values
 
 MOST_GPUS = 1024
-#: The two ways in which Slurm shares a GPU out.
+#: The generic resources that stand for part of a GPU.
 SHARED = ("shard", "mps")
 
 _ENTRY = re.compile(r"(?:^|,)(gpu|shard|mps)((?::\(null\)|:[^:,()]+)*)(?:\(([^)]*)\))?(?=,|$)")
@@ -15,16 +15,17 @@ _PART = re.compile(r"([0-9]{1,9})/([0-9]{1,9})")
 
 
 class Gpu(NamedTuple):
-    #: An index, or None if it is not named.
+    #: The GPU's index on its node, or None if Slurm does not print it.
     device: str | None
-    #: How much of it. None if that is not known.
+    #: The job's fraction of the GPU, or None if unknown.
     share: float | None = 1.0
 
 
 def parse_gpus(gres: str, of_node: str = "") -> list[Gpu]:
-    """A job's on one node: `gpu:a100:2(IDX:0-1),gpu:1(IDX:N/A)`, `shard:2(IDX:0)`.
+    """A job's GPUs on one node: `gpu:a100:2(IDX:0-1),gpu:1(IDX:N/A)`, `shard:2(IDX:0)`.
 
-    From 23.11 a shared one reads `shard:2(0/4,2/4)`. Until then its share follows from `of_node`.
+    From 23.11, a shared GPU reads `shard:2(0/4,2/4)`. For earlier releases, the job's fraction is
+    worked out from `of_node`, which is the node's own Gres.
     """
     found: list[Gpu] = []
     for name, count, inner in _entries(gres):
@@ -49,7 +50,7 @@ def _entries(gres: str) -> Iterator[tuple[str, int, str]]:
 
 
 def _share(name: str, count: int, of_node: str) -> float | None:
-    """Slurm deals a node's count evenly among its GPUs. Where that cannot be, it is not known."""
+    """Slurm divides a node's shards evenly among its GPUs. None if they do not divide so."""
     entries = list(_entries(of_node))
     gpus = [count for kind, count, _ in entries if kind == "gpu"]
     totals = [count for kind, count, _ in entries if kind == name]

@@ -13,7 +13,7 @@ _OUTER_COMMA = re.compile(r",(?![0-9,-]*\])")
 
 
 def expand(given: str | None) -> list[str]:
-    """The names, with their zero padding; none if the text is not a host list."""
+    """The names, with their zero padding. Empty if the text is not a host list."""
     terms = _OUTER_COMMA.split(given) if given and values.text(given) else []
     if not all(map(_TERM.fullmatch, terms)) or sum(map(_count, terms)) > MAX_HOSTS:
         return []
@@ -30,7 +30,7 @@ def _count(term: str) -> int:
 def _names(term: str) -> list[str]:
     if "[" not in term:
         return [term]
-    # Imported here, so that the host agent never pays for it.
+    # Imported here, so that the host agent never loads ClusterShell.
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
     try:

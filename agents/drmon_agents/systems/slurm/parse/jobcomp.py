@@ -2,13 +2,12 @@
 
 import re
 
-from drmon_agents.systems.slurm.endings import history
-from drmon_agents.systems.slurm.parse import values
+from drmon_agents.systems.slurm.parse import squeue, states, values
 from drmon_agents.systems.slurm.parse.squeue import Row
 
-#: The most that Slurm takes for a job's name, folder and other texts together.
+#: Slurm accepts at most this many characters in a job's name, folder and other texts together.
 LONGEST_TEXT = 8 * 1024
-#: Far more than a name and a folder can hold.
+#: A record with no end is cut off at this length, which no true record comes near.
 LONGEST_RECORD = 64 * 1024
 
 _HEAD = re.compile(r"JobId=(\d+) UserId=(\S+)\(\d+\) GroupId=[^\n]*?\(\d+\) Name=")
@@ -23,13 +22,13 @@ _TAIL = re.compile(
     r"(?: ArrayJobId=(?P<array_job_id>\d+) ArrayTaskId=(?P<array_tasks>\d+))?"
     r"(?: HetJobId=(?P<het_job_id>\d+) HetJobOffset=(?P<het_offset>\d+))?"
     r" DerivedExitCode=\d+:\d+ ExitCode=(?P<exit_code>\d+:\d+)"
-    # A newer release may add fields. Those that follow a name are no such thing.
+    # A newer release may add fields. But these three keys show that the match is inside a name.
     r"(?: (?!JobState=|ReservationName=|SubmitTime=)\w+=\S*)* ?\Z"
 )
 
 
 def split_records(lines: list[str]) -> tuple[list[str], list[str]]:
-    """The whole records, and the lines of one that is not yet whole."""
+    """The complete records, and the lines of an incomplete last one. A name can span lines."""
     records: list[str] = []
     open_lines: list[str] = []
     length = 0
@@ -43,7 +42,7 @@ def split_records(lines: list[str]) -> tuple[list[str], list[str]]:
 
 
 def parse_record(record: str) -> Row | None:
-    """None unless it can be read in exactly one way."""
+    """None unless the record can be read in exactly one way."""
     head, tail = _HEAD.match(record), _TAIL.search(record)
     middles = list(_MIDDLE.finditer(record))
     if not (head and tail and len(middles) == 1) or _HEAD.search(record, head.end()):
@@ -54,8 +53,8 @@ def parse_record(record: str) -> Row | None:
     extras = list(_EXTRAS.finditer(record, middle.end()))
     if len(extras) == 1:
         given |= extras[0].groupdict("") | {"directory": record[middle.end() : extras[0].start()]}
-    given["state"] = history.recorded_state(given["state"])
-    row = Row(head[1])._replace(**given)  # type: ignore[arg-type]
+    given["state"] = states.recorded(given["state"])
+    row = squeue.row_of(given)
     if row.in_array and values.number(row.array_tasks) is None:
         # The record of an array's waiting tasks does not say which they were.
         row = row._replace(waiting_tasks=(0, 0))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from drmon_agents.systems.slurm.parse import hostlists, scontrol, values
 from drmon_agents.systems.slurm.parse.machines import Node
-from drmon_schemas.base import Value
 from drmon_schemas.enums import ReservationState
 from drmon_schemas.resources import ReservationInfo, SlotInfo
 
@@ -19,14 +18,14 @@ _COMMENT = re.compile(r"\sComment=")
 
 class Reservation(NamedTuple):
     info: ReservationInfo
-    #: It holds all of each of its nodes.
+    #: Whether the reservation holds whole nodes.
     whole: bool
-    #: Otherwise its cores, on the nodes for which Slurm lists them.
+    #: The reserved cores by node, where Slurm lists them. Empty for whole nodes.
     cores: dict[str, list[range]]
 
 
 def parse_reservations(output: str, nodes: Mapping[str, Node] = {}) -> dict[str, Reservation]:
-    """Without `nodes`, a host's share is known only where the record's own totals settle it."""
+    """Without `nodes`, a host's share is known only if the record's totals imply it."""
     found = (_reservation(text, nodes) for text in scontrol.records(output, "ReservationName"))
     return {each.info.reservation_id: each for each in found if each}
 
@@ -53,13 +52,6 @@ def _reservation(record: str, nodes: Mapping[str, Node]) -> Reservation | None:
         per_core = 1 if total == core_count else node.cpus_per_core if node else None
         return sum(map(len, cores[host])) * per_core if host in cores and per_core else None
 
-    specific: dict[str, Value] = {
-        "flags": ",".join(flags) or None,
-        "repeats": next((flag for flag in _REPEATS if flag in flags), None),
-        "partition": values.text(given.get("PartitionName")),
-        "licenses": values.text(given.get("Licenses")),
-        "features": values.text(given.get("Features")),
-    }
     active = given.get("State") == "ACTIVE"
     info = ReservationInfo(
         reservation_id=head[1],
@@ -74,7 +66,13 @@ def _reservation(record: str, nodes: Mapping[str, Node]) -> Reservation | None:
         reserved_end_time=values.instant(given["EndTime"]),
         reserved_slots=total,
         reserved_machines=[SlotInfo(host, share(host)) for host in hosts],
-        drms_specific={key: value for key, value in specific.items() if value is not None},
+        drms_specific=values.without_nulls(
+            flags=",".join(flags) or None,
+            repeats=next((flag for flag in _REPEATS if flag in flags), None),
+            partition=values.text(given.get("PartitionName")),
+            licenses=values.text(given.get("Licenses")),
+            features=values.text(given.get("Features")),
+        ),
     )
     return Reservation(info, whole, cores)
 

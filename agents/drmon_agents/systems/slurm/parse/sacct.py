@@ -3,15 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.slurm.endings import history
-from drmon_agents.systems.slurm.endings.history import Run
-from drmon_agents.systems.slurm.endings.steps import Step
-from drmon_agents.systems.slurm.parse import values
+from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.squeue import Row
 
-# The first and the last are numbers, so that the line break between them is a true one.
+# A name can hold line breaks. The first and last columns cannot, so they show where a line ends.
 COLUMNS = (
     *("JobIDRaw", "JobID", "State", "User", "Partition", "Reservation", "NodeList", "AllocCPUS"),
     *("Submit", "Start", "End", "Suspended", "Timelimit", "ExitCode", "AllocTRES", "ReqTRES"),
@@ -21,8 +19,52 @@ _MEMORY = re.compile(r" --mem(?:-per-[cg]pu)?[= ][1-9]")
 _SPELLING = re.compile(r"(\d+)(?:_(\d+)|_\[(.*)\]|\+(\d+))")
 
 
+class Step(NamedTuple):
+    step_id: str
+    name: str
+    state: str
+    exit_code: str
+    node_list: str
+    tasks: int | None
+    start: float | None
+    end: float | None
+    cpu_time: float | None
+    max_rss: int | None
+    #: The step has a memory limit of its own, apart from its job's.
+    own_memory: bool = False
+
+    @property
+    def has_ended(self) -> bool:
+        """A resize closes the record of a step that runs on, and the step's usage is then lost."""
+        return self.end is not None and self.state not in (states.RESIZING, *states.PLACED)
+
+    @property
+    def ended_by_itself(self) -> bool:
+        """TotalCPU lacks the child processes of a step that a signal ended."""
+        return self.state in ("COMPLETED", "FAILED") and self.exit_code.endswith(":0")
+
+
+class Run(NamedTuple):
+    """The record of one attempt, or of a wait that was cancelled. Jobcomp records have no steps."""
+
+    row: Row
+    #: sacct's TotalCPU.
+    cpu_time: float | None = None
+    steps: list[Step] = []
+    #: For a resized attempt, the row of each size, once `history.join_sizes` has joined them.
+    sizes: tuple[Row, ...] = ()
+
+    @property
+    def submit(self) -> float:
+        return values.instant(self.row.submit) or 0.0
+
+    @property
+    def end(self) -> float | None:
+        return values.instant(self.row.end)
+
+
 def parse_runs(output: str, token: str) -> dict[str, list[Run]]:
-    """By job, oldest first. A resized attempt is still one run for each size."""
+    """By job id, oldest first. A resized attempt has one run for each size."""
     found: dict[str, list[Run]] = defaultdict(list)
     for given in _lines(output, token):
         job_id, dot, step_id = given["JobIDRaw"].partition(".")
@@ -52,8 +94,8 @@ def _row(given: dict[str, str]) -> Row:
     leader, task, waiting, offset = spelling.groups("") if spelling else ("",) * 4
     start, end = values.instant(given["Start"]), values.instant(given["End"])
     suspended = values.duration(given["Suspended"])
-    # The database keeps a timestamp there during a suspension, and an end can leave it behind.
-    sound = start and end and suspended is not None and suspended <= end - start
+    # During a suspension, Suspended holds a timestamp, which can stay there if the job then ends.
+    plausible = start and end and suspended is not None and suspended <= end - start
     return Row(
         job_id=given["JobIDRaw"],
         array_job_id=leader,
@@ -61,7 +103,7 @@ def _row(given: dict[str, str]) -> Row:
         waiting_tasks=(values.range_count(waiting) or 1, 0) if waiting else None,
         het_job_id=leader if offset else "",
         het_offset=offset,
-        state=history.recorded_state(given["State"]),
+        state=states.recorded(given["State"]),
         owner=given["User"],
         partition=given["Partition"],
         reservation=given["Reservation"],
@@ -70,7 +112,7 @@ def _row(given: dict[str, str]) -> Row:
         submit=given["Submit"],
         start=given["Start"],
         end=given["End"],
-        suspended=suspended if sound else None,
+        suspended=suspended if plausible else None,
         time_limit=given["Timelimit"],
         exit_code=given["ExitCode"],
         tres=given["AllocTRES"],
@@ -83,7 +125,7 @@ def _row(given: dict[str, str]) -> Row:
 
 
 def _step(step_id: str, given: dict[str, str], job: Row) -> Step:
-    own, whole = (values.size(values.tres(t).get("mem")) for t in (given["AllocTRES"], job.tres))
+    own, whole = values.tres_memory(given["AllocTRES"]), values.tres_memory(job.tres)
     part = bool(own and whole and own < whole) and given["NodeList"] == job.node_list
     # A plain srun makes a job and a step, both with its command line.
     asked = given["SubmitLine"] != job.submit_line and _MEMORY.search(given["SubmitLine"])

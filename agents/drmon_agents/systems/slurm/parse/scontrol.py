@@ -1,6 +1,7 @@
 """The `Key=value` records of `scontrol show`, with or without -o.
 
-These suit what only admins write. A job's record holds its owner's text: see `allocations`.
+These functions are safe only for text that Slurm or an admin wrote. A job's record also holds its
+owner's text, unescaped: `parse.details` and `decode.records` deal with that.
 """
 
 import re

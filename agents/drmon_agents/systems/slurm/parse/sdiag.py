@@ -1,56 +1,53 @@
-"""The controller's counters, from `sdiag`.
+"""The controller's request counters, from `sdiag`, and what they prove about a new job.
 
-Slurm keeps no record of `scontrol update`, nor of a waiting task's cancellation. It does count
-such requests, though. If there was none since a job's submission, the job is as submitted.
+Slurm keeps no record of `scontrol update`, nor of a waiting task's cancellation, but it counts
+such requests. If the count has not changed since a job's submission, the job is as submitted.
 """
 
 import re
 from typing import NamedTuple
-
-from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.slurm.commands.client import Client
 
 _COUNT = re.compile(r"(?m)^\s+REQUEST_(\w+) +\( *\d+\) count:([0-9]{1,20}) +ave_time")
 _KILLS = ("KILL_JOB", "KILL_JOBS", "CANCEL_JOB_STEP")
 
 
 class Counters(NamedTuple):
-    """None is not known."""
-
+    #: Requests to update a job, and to cancel one. None if unknown.
     updates: int | None = None
     kills: int | None = None
-    #: The database has been sent everything.
+    #: The controller has nothing left to send to the accounting database.
     flushed: bool = False
 
 
 class IdRange(NamedTuple):
-    """The controller's next job id at two times."""
+    """The job ids that the controller gave out between two readings of its NEXT_JOB_ID."""
 
-    before: int | None = None
-    after: int | None = None
+    start: int | None = None
+    stop: int | None = None
 
-    def gave_out(self, job_id: str) -> bool:
-        first, stop = self
-        if first is None or stop is None or not job_id.isdecimal():
+    def includes(self, job_id: str) -> bool:
+        start, stop = self
+        if start is None or stop is None or not job_id.isdecimal():
             return False
         # Ids wrap at MaxJobId.
         number = int(job_id)
-        return first <= number < stop if first <= stop else not stop <= number < first
+        return start <= number < stop if start <= stop else not stop <= number < start
 
 
 class CounterHistory(NamedTuple):
-    """The counters after each of the last three listings, and the ids given out since the second.
+    """The counters after each of the last three listings.
 
-    It speaks of jobs that the last listing is the first to show.
+    The two `may_have_` methods hold only for a job that the last listing is the first to show.
     """
 
     first: Counters = Counters()
     second: Counters = Counters()
     last: Counters = Counters()
-    ids: IdRange = IdRange()
+    #: The ids given out from the end of the second poll to the end of the last.
+    new_ids: IdRange = IdRange()
 
-    def then(self, counters: Counters, ids: IdRange) -> "CounterHistory":
-        return CounterHistory(self.second, self.last, counters, ids)
+    def advanced(self, counters: Counters, new_ids: IdRange) -> "CounterHistory":
+        return CounterHistory(self.second, self.last, counters, new_ids)
 
     def may_have_altered(self, job_id: str) -> bool:
         return self.last.updates is None or self._before(job_id).updates != self.last.updates
@@ -59,14 +56,11 @@ class CounterHistory(NamedTuple):
         return self.last.kills is None or self._before(job_id).kills != self.last.kills
 
     def _before(self, job_id: str) -> Counters:
-        return self.second if self.ids.gave_out(job_id) else self.first
+        """The latest counters that are sure to be from before the job's submission."""
+        return self.second if self.new_ids.includes(job_id) else self.first
 
 
-async def read_counters(client: Client) -> Counters:
-    try:
-        output = await client.ask("sdiag")
-    except PollError:
-        return Counters()
+def parse_counters(output: str) -> Counters:
     flushed = re.search(r"(?m)^DBD Agent queue size: *0$", output) is not None
     if "statistics by message type" not in output:
         return Counters(flushed=flushed)

@@ -1,19 +1,16 @@
-"""The job listing: `squeue -O`, with random marks between fields and rows.
+"""The job listing: `squeue -O`, with a random token between fields and between rows.
 
-Its field names hold from 22.05 to 26.05, as those of `--json` do not, and it fails aloud when
-the controller is down.
+The field names of `-O` hold from 22.05 to 26.05, unlike those of `--json`. And with `-O`, squeue
+exits with an error when the controller is down.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.slurm.parse import states, values
 
-#: `--local` keeps a federation's other clusters out.
-COMMAND = ("squeue", "--all", "--local", "--noheader", "--noconvert", "--states=all", "--sort=i")
-
-#: By field of `Row`.
+#: squeue's name for each field of `Row`, in the same order.
 COLUMNS = {
     "job_id": "JobID",
     "array_job_id": "ArrayJobID",
@@ -71,7 +68,7 @@ COLUMNS = {
 
 
 class Row(NamedTuple):
-    """A job in squeue's own words."""
+    """A job as squeue prints it. The records of sacct, jobcomp and scontrol become rows too."""
 
     job_id: str
     array_job_id: str = ""
@@ -116,7 +113,7 @@ class Row(NamedTuple):
     gres_per_task: str = ""
     requeue: str = ""
     deadline: str = ""
-    #: squeue garbles the time, so this only says whether there is one.
+    #: squeue garbles the time, so this only says whether the job was resized.
     resized: str = ""
     min_time: str = ""
     min_cpus: str = ""
@@ -125,19 +122,22 @@ class Row(NamedTuple):
     memory_per_tres: str = ""
     oversubscribe: str = ""
     exclusive: str = ""
-    #: From sacct or scontrol: ReqTRES and SubmitLine; whether `min_memory` is for each CPU; and
-    #: whether the backfill scheduler started it.
+    # The other fields are not squeue's columns.
+    #: sacct's ReqTRES and SubmitLine.
     asked_tres: str = ""
     submit_line: str = ""
+    #: Whether `min_memory` is for each CPU, and not for each node. Only scontrol says.
     per_cpu: bool | None = None
+    #: Whether the backfill scheduler started the job. Only scontrol and sacct say.
     backfilled: bool | None = None
-    #: How long the attempt has been suspended. For one that runs, this may be a second too little.
+    #: Seconds that the attempt has been suspended. For a running job, up to a second too few.
     suspended: float | None = None
-    #: Set by `arrays`: for a remainder, the tasks that it stands for.
+    #: For an array's remainder: the ids of its tasks.
     waiting_ids: str | None = None
-    #: Set by `arrays`: for a remainder, how many tasks it stands for and how many are held.
+    #: For an array's remainder: how many tasks it stands for, and how many of them are held.
     waiting_tasks: tuple[int, int] | None = None
-    #: squeue has merged this task into its array's row, whose words these are, but for the reason.
+    #: squeue printed this task inside its array's row. All but the ids and the reason are copied
+    #: from that row, and so may not be true of the task.
     merged: bool = False
 
     @property
@@ -149,12 +149,28 @@ class Row(NamedTuple):
         return self.state in states.ENDED
 
     @property
+    def is_transitional(self) -> bool:
+        """A state such as COMPLETING hides whether the job runs on, ends or is requeued."""
+        return not (self.has_ended or self.state in states.PLACED or self.state in states.WAITING)
+
+    @property
+    def task_number(self) -> int | None:
+        """None unless the row is for one task of an array."""
+        return None if self.waiting_tasks else values.number(self.array_tasks)
+
+    @property
     def has_nodes(self) -> bool:
         """A StartTime proves nothing: a job that is cancelled while it waits gets one."""
         return values.text(self.node_list) is not None and self.state not in states.WAITING
 
 
-_DERIVED = Row("")[len(COLUMNS) :]
+_BLANK = Row("")
+_NOT_COLUMNS = _BLANK[len(COLUMNS) :]
+
+
+def row_of(texts: Mapping[str, str]) -> Row:
+    """From texts by field name. The other fields are blank."""
+    return Row._make(map(texts.get, Row._fields, _BLANK))
 
 
 def environment(token: str, fields: Iterable[str] = COLUMNS) -> dict[str, str]:
@@ -168,37 +184,25 @@ def _end_mark(token: str) -> str:
 
 
 def lines(output: str, token: str) -> list[str]:
-    """Their columns are parted by NULs, which no C string holds."""
+    """One for each job, with NULs between the columns, since no string of Slurm's holds a NUL."""
     *whole, rest = output.replace(token, "\0").split(_end_mark(token) + "\n")
     if rest.strip():
         raise PollError("squeue's output ends in the middle of a job")
     return whole
 
 
-class Parser:
-    """It remembers the last listing, so that an unchanged row costs one look-up."""
-
-    def __init__(self) -> None:
-        self._rows: dict[str, Row] = {}
-
-    def parse(self, output: str, token: str, now: float) -> dict[str, Row]:
-        """`now` is from before squeue ran."""
-        earlier = self._rows
-        self._rows = {line: earlier.get(line) or _row(line, now) for line in lines(output, token)}
-        # A federation's placeholder for a job that runs on another cluster is REVOKED.
-        return {row.job_id: row for row in self._rows.values() if row.state != "REVOKED"}
-
-
-def _row(line: str, now: float) -> Row:
+def parse_row(line: str, now: float) -> Row:
+    """`now` must be from before squeue ran."""
     columns = line.split("\0")
-    row = Row._make([*columns, *_DERIVED]) if len(columns) == len(COLUMNS) else None
+    row = Row._make([*columns, *_NOT_COLUMNS]) if len(columns) == len(COLUMNS) else None
     # A field that squeue does not know is an empty column, with exit status 0.
     if not (row and values.number(row.job_id) and row.state and row.owner and row.submit):
         raise PollError("squeue printed a row without a job's id, state, owner or submission time")
-    # A newer release's state must not cost a job that has its nodes its figures.
+    # A newer release may add states. A job that has nodes and has not ended counts as running, so
+    # that its usage is still reported.
     if row.state not in states.KNOWN and row.has_nodes and (values.instant(row.end) or now) >= now:
         row = row._replace(state="RUNNING")
-    # Forecasts, and what follows from the clock, would make every row a changed one.
+    # Forecast times and TimeUsed are dropped, or every row would differ from one poll to the next.
     if row.state in states.WAITING:
         return row._replace(start="", end="")
     if row.state == "SUSPENDED":
@@ -209,7 +213,7 @@ def _row(line: str, now: float) -> Row:
 
 
 def suspension(row: Row, until: float | None) -> float | None:
-    """TimeUsed leaves out suspensions, with or without a time limit."""
+    """Seconds suspended. TimeUsed leaves them out, whether or not the job has a time limit."""
     start, used = values.instant(row.start), values.duration(row.time_used)
     if start is None or until is None or used is None:
         return None

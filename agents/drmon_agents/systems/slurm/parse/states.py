@@ -6,7 +6,7 @@ from drmon_agents.systems.slurm.parse import values
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import AttemptEnd
 
-#: Each with the cause that it names, if the exit code does not say it all.
+#: The final states, each with the cause that it implies. None leaves the cause to the exit code.
 ENDED = {
     "COMPLETED": None,
     "FAILED": None,
@@ -18,20 +18,23 @@ ENDED = {
     "BOOT_FAIL": SubState.START_FAILED,
     "DEADLINE": SubState.LIMIT,
 }
-#: Not one of Slurm's: the end of an attempt that was requeued.
+#: drmon's own state, not Slurm's, for the record of an attempt that was requeued.
 RESCHEDULED = "RESCHEDULED"
-#: A job may or may not run again after these.
+#: The state of a record that a resize closed, while the job runs on.
+RESIZING = "RESIZING"
+#: After these ends, Slurm may or may not run the job again.
 MAY_REQUEUE = frozenset({"NODE_FAIL", "PREEMPTED", "BOOT_FAIL"})
 
+#: The states of a job that has its nodes.
 PLACED = {
     "RUNNING": (JobState.RUNNING, None),
     "SIGNALING": (JobState.RUNNING, None),
     "CONFIGURING": (JobState.RUNNING, SubState.STARTING),
-    # Slurm does not say whether an admin, preemption or gang scheduling did it.
+    # Slurm does not say whether an admin, preemption or gang scheduling suspended the job.
     "SUSPENDED": (JobState.SUSPENDED, None),
     "STOPPED": (JobState.SUSPENDED, SubState.SUSPENDED_BY_USER),
 }
-#: Each with the hold that it implies.
+#: The states of a waiting job, each with the hold that it implies.
 WAITING = {
     "PENDING": None,
     "REQUEUED": None,
@@ -42,8 +45,8 @@ WAITING = {
     "SPECIAL_EXIT": SubState.HOLD,
 }
 #: These hide whether a job runs on, ends or is requeued. REVOKED is a federation's placeholder.
-_PASSING = frozenset({"COMPLETING", "STAGE_OUT", "RESIZING", "REVOKED"})
-KNOWN = frozenset({*ENDED, *PLACED, *WAITING, *_PASSING})
+_TRANSITIONAL = frozenset({"COMPLETING", "STAGE_OUT", RESIZING, "REVOKED"})
+KNOWN = frozenset({*ENDED, *PLACED, *WAITING, *_TRANSITIONAL})
 _HOLDS = {
     "JobHeldUser": SubState.USER_HOLD,
     "JobHeldAdmin": SubState.ADMIN_HOLD,
@@ -53,7 +56,7 @@ _HOLDS = {
     "BadConstraints": SubState.ERROR,
     "ReservationDeleted": SubState.HOLD,
 }
-_WORDS = {
+_ANNOTATIONS = {
     "TIMEOUT": "it reached its time limit",
     "OUT_OF_MEMORY": "it ran out of memory",
     "NODE_FAIL": "one of its nodes failed",
@@ -62,7 +65,7 @@ _WORDS = {
     "DEADLINE": "it could not meet its deadline",
     "CANCELLED": "it was cancelled",
 }
-#: Slurm stores its own error numbers where a wait status belongs. This is a failed launch's.
+#: Slurm stores its own error numbers in place of a wait status. A failed launch reads as signal 53.
 _LAUNCH_FAILURE = 53
 
 
@@ -71,8 +74,13 @@ def base(state: str) -> str:
     return state.partition(" ")[0]
 
 
+def recorded(state: str) -> str:
+    """sacct and the jobcomp file record a requeued attempt in the waiting state that followed."""
+    return RESCHEDULED if state in ("PENDING", "REQUEUED") else state
+
+
 def live_state(state: str, reason: str | None) -> tuple[JobState, SubState | None] | None:
-    """None for a job that has ended, and for a state such as COMPLETING, which hides the rest."""
+    """None for a job that has ended, or that is in a transitional state such as COMPLETING."""
     if state in PLACED:
         starting = state == "RUNNING" and reason == "Prolog"
         return (JobState.RUNNING, SubState.STARTING) if starting else PLACED[state]
@@ -106,28 +114,28 @@ def attempt_end(state: str, code: str | None, *, final: bool = True) -> AttemptE
     if name == RESCHEDULED:
         return AttemptEnd(final=False, cause=SubState.RESCHEDULED, annotation="it was requeued")
     status, killer = exit_code(code)
-    cause, words = ENDED.get(name), _WORDS.get(name)
+    cause, annotation = ENDED.get(name), _ANNOTATIONS.get(name)
     if uid := values.number(state.partition(" by ")[2]):
-        words = f"{words} by uid {uid}"
+        annotation = f"{annotation} by uid {uid}"
     if name == "FAILED" and killer == _LAUNCH_FAILURE:
-        cause, words = SubState.START_FAILED, "Slurm could not launch it"
+        cause, annotation = SubState.START_FAILED, "Slurm could not launch it"
     # Where Slurm ends a job itself it may store a 1, which reads as SIGHUP.
     killed_by = None if cause and killer == 1 else _signal_name(killer)
     if killer or cause == SubState.NODE_FAILURE or (not status and name != "COMPLETED"):
         status = None
     if name == "FAILED" and not (cause or status or killed_by):
-        cause, words = SubState.SYSTEM_FAILURE, "it failed, and Slurm gives no exit status"
+        cause, annotation = SubState.SYSTEM_FAILURE, "it failed, and Slurm gives no exit status"
     return AttemptEnd(
         final=final,
         exit_status=status,
         terminating_signal=killed_by,
         cause=cause,
-        annotation=words,
+        annotation=annotation,
     )
 
 
 def waiting_end(state: str, reason: str | None = None) -> tuple[SubState, str]:
-    """The cause, and words for it, of a job that ended while it waited."""
+    """The cause and the annotation for a job that ended while it waited."""
     end = attempt_end(state, None)
     if base(state) in ("CANCELLED", "DEADLINE") and end.cause:
         return SubState(end.cause), f"{end.annotation} while it waited"

@@ -1,4 +1,4 @@
-"""The options in a job's SubmitLine, which has lost its quotes and lacks the script's own."""
+"""The options in a job's SubmitLine, which has lost its quotes and lacks the `#SBATCH` lines."""
 
 _SHORT = {"-a": "--array"}
 #: The options of sbatch that are not followed by a value.
@@ -12,7 +12,7 @@ _FLAGS = frozenset(
 
 
 def options(line: str) -> dict[str, str]:
-    """By long name, up to the first word that may be the script's or a command's."""
+    """By name. Stops at the first word that may belong to the script or to a `--wrap` command."""
     found: dict[str, str] = {}
     words = iter(line.split(" ")[1:])
     for word in words:

@@ -1,18 +1,21 @@
-"""Slurm's ways of writing a value. Each function returns None for text that is not one."""
+"""Slurm's ways of writing a value. A parser returns None for text that is no such value."""
 
 import re
 from datetime import datetime
 
+from drmon_schemas.base import Value
 from drmon_schemas.task_ids import task_ids_text
 
-#: What Slurm prints in place of a value.
+MIB = 2**20
+
+#: Slurm prints these in place of a value.
 SENTINELS = frozenset(
     {"", "(null)", "N/A", "n/a", "NONE", "None", "none", "Unknown", "unknown", "None assigned"}
     | {"UNLIMITED", "INFINITE", "Partition_Limit", "NOT_SET", "INVALID"}
 )
 #: NO_VAL and INFINITE, which some fields print as numbers.
 _NO_VALUE = 2**32 - 2
-#: The most that MaxArraySize can be.
+#: The largest MaxArraySize that Slurm allows.
 _MOST_TASKS = 4_000_001
 
 _NUMBER = re.compile(r"[0-9]{1,12}")
@@ -28,7 +31,7 @@ def text(given: str | None) -> str | None:
 
 
 def free_text(given: str | None) -> str | None:
-    """For what a user wrote, which may well be "None"."""
+    """For a user's own text, in which a word such as "None" is no sentinel."""
     return None if given in ("", "(null)") else given
 
 
@@ -45,12 +48,12 @@ def duration(given: str | None) -> float | None:
 
 
 def time_limit(given: str | None) -> float | None:
-    """A duration or, as jobcomp has it, a number of minutes."""
+    """A duration, or a number of minutes as in the jobcomp file."""
     minutes = number(given)
     return duration(given) if minutes is None else minutes * 60.0
 
 
-def typed_time(given: str | None) -> float | None:
+def sbatch_time(given: str | None) -> float | None:
     """A time limit as sbatch takes it: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`."""
     if not (
         match := re.fullmatch(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", given or "")
@@ -92,6 +95,10 @@ def tres(given: str | None) -> dict[str, str]:
     return {name: amount for name, equals, amount in pairs if equals}
 
 
+def tres_memory(given: str) -> int | None:
+    return size(tres(given).get("mem"))
+
+
 def gres_count(resources: dict[str, str], kind: str) -> int:
     """One device may be listed twice: as `gres/gpu`, and under its type."""
     typed = (number(n) or 0 for name, n in resources.items() if name.startswith(f"gres/{kind}:"))
@@ -120,6 +127,7 @@ def task_numbers(given: str | None) -> set[int]:
 
 
 def task_ids(numbers: set[int]) -> str:
+    """The inverse of `task_numbers`: {1, 2, 3, 7} is `1-3,7`."""
     firsts = sorted(n for n in numbers if n - 1 not in numbers)
     stops = sorted(n + 1 for n in numbers if n + 1 not in numbers)
     return task_ids_text(map(range, firsts, stops))
@@ -129,3 +137,8 @@ def release(given: str | None) -> tuple[int, int] | None:
     """`24.11.5` is (24, 11)."""
     match = re.match(r"([0-9]{1,3})\.([0-9]{1,3})", given or "")
     return (int(match[1]), int(match[2])) if match else None
+
+
+def without_nulls(**fields: Value) -> dict[str, Value]:
+    """For `drms_specific`, which leaves out a key that has no value."""
+    return {key: value for key, value in fields.items() if value is not None}

@@ -1,100 +1,72 @@
-"""What Slurm plans a job with, and whether that is more than a default.
+"""The time and memory that Slurm plans a job with, and whether they are just the defaults.
 
-Slurm writes its defaults into a job when it is submitted, and keeps no sign of having done so.
+Slurm writes its defaults into a job at submission, and keeps no sign of having done so. So drmon
+can only compare the job's values with the defaults of that time.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-import msgspec
 from msgspec.structs import replace
 
-from drmon_agents.delivery.saved_state import SavedState, json_codec
-from drmon_agents.scheduler import setting_history
-from drmon_agents.scheduler.setting_history import Period
-from drmon_agents.systems.slurm.commands.cluster import TimeLimits, Times
 from drmon_agents.systems.slurm.jobs import memory
+from drmon_agents.systems.slurm.jobs.requests import Request
+from drmon_agents.systems.slurm.jobs.saved import RequestOrigins, SavedJob
 from drmon_agents.systems.slurm.parse import values
-from drmon_agents.systems.slurm.parse.defaults import Defaults, Memory
-from drmon_agents.systems.slurm.parse.machines import Node
+from drmon_agents.systems.slurm.parse.configuration import TimeLimits
+from drmon_agents.systems.slurm.parse.partitions import Defaults, Memory
 from drmon_agents.systems.slurm.parse.squeue import Row
+from drmon_agents.systems.slurm.parse.values import MIB
+from drmon_agents.systems.slurm.plans.site import Site
 from drmon_schemas.enums import Origin
 from drmon_schemas.jobs import Origins
 from drmon_schemas.reports import JobReport
 
-_MIB = 2**20
+
+def origins_at(row: Row, when: float | None, site: Site) -> RequestOrigins:
+    """Compares the row's limits with the defaults at the time when the job asked for them."""
+    names = values.names(row.partition) or []
+    possible, now = site.defaults_at(when, names), site.defaults
+    counts_memory = {now[name].counts_memory if name in now else None for name in names}
+    return RequestOrigins(
+        time=_origin(_is_default_time(row, each, site.time_limits) for each in possible),
+        memory=_origin(_is_default_memory(row, each) for each in possible),
+        counts_memory=counts_memory.pop() if len(counts_memory) == 1 else None,
+    )
 
 
-class RequestOrigins(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """What was made of a job's request when it was first seen. None is not known."""
-
-    time: Origin | None = None
-    memory: Origin | None = None
-    counts_memory: bool | None = None
-
-
-class Site:
-    """The cluster's settings that decide what a job is planned with."""
-
-    def __init__(self, saved: SavedState) -> None:
-        self._history = saved.value(
-            "slurm-defaults", json_codec(tuple[Period[dict[str, Defaults]], ...])
-        )
-        #: None where Slurm enforces no limits of QOSes and accounts.
-        self.walls: TimeLimits | None = None
-        self.nodes: Mapping[str, Node] = {}
-        #: The part of its memory that a job is held to, or None if it is not.
-        self.memory_share: float | None = None
-        #: Whether a job's TRES, and so its record, has its GPUs.
-        self.counts_gpus = False
-
-    @property
-    def history(self) -> tuple[Period[dict[str, Defaults]], ...]:
-        """The partitions' defaults, as they have been over time."""
-        return self._history.get() or ()
-
-    @property
-    def defaults(self) -> dict[str, Defaults]:
-        return self.history[-1].value if self.history else {}
-
-    def max_time(self, partition: str) -> float | None:
-        return self.defaults[partition].max_time if partition in self.defaults else None
-
-    def observe(self, defaults: dict[str, Defaults], now: float) -> None:
-        self._history.put(setting_history.observed(self.history, defaults, now))
-
-    def basis(self, row: Row, when: float | None) -> RequestOrigins:
-        """For a request that was made at that time."""
-        names = values.names(row.partition) or []
-        then = [
-            period.get(name)
-            for period in setting_history.possible(self.history, when)
-            for name in names
-        ]
-        now = self.defaults
-        counts = {now[name].counts_memory if name in now else None for name in names}
-        # A partition that was made since has had no job before.
-        known = [each for each in then if each]
-        return RequestOrigins(
-            time=_origin(_is_default_time(row, each, self.walls) for each in known),
-            memory=_origin(_is_default_memory(row, each) for each in known),
-            counts_memory=counts.pop() if len(counts) == 1 else None,
-        )
+def updated_origins(
+    old: SavedJob, row: Row, request: Request, now: float, site: Site
+) -> RequestOrigins:
+    """A limit keeps its known origin until the limit is altered, even if the defaults change."""
+    if row.merged or row.has_ended:
+        return old.origins
+    kept, submitted = old.origins, origins_at(row, values.instant(row.submit), site)
+    same_time = old.request.asked.time_limit == request.asked.time_limit
+    same_memory = old.request.asked.min_memory == request.asked.min_memory
+    altered = submitted if same_time and same_memory else origins_at(row, now, site)
+    running = old.dispatch is not None and kept.counts_memory is not None
+    return RequestOrigins(
+        time=(kept.time or submitted.time) if same_time else altered.time,
+        memory=(kept.memory or submitted.memory) if same_memory else altered.memory,
+        counts_memory=kept.counts_memory if running else submitted.counts_memory,
+    )
 
 
-def planned(report: JobReport, row: Row, basis: RequestOrigins) -> JobReport:
+def with_plan(report: JobReport, row: Row, found: RequestOrigins) -> JobReport:
+    """Adds `planned_duration`, `planned_memory` and `origins`."""
     limit = values.time_limit(row.time_limit)
     resources = values.tres(row.tres)
     size = values.size(resources.get("mem")) or None
-    # The jobcomp file has the request, to which whole cores may have added. A job that waits for
-    # all of a node's memory shows that of some node.
-    sure = resources.get("cpu") == row.cpus if row.has_nodes else row.min_memory != "0"
-    set_aside = size if basis.counts_memory and sure else None
+    # The jobcomp file has the TRES of the request, which whole cores may have enlarged. A job that
+    # waits for all of a node's memory shows the size of an arbitrary node.
+    exact = resources.get("cpu") == row.cpus if row.has_nodes else row.min_memory != "0"
+    set_aside = size if found.counts_memory and exact else None
     origins = Origins(
-        wallclock_limit=basis.time if limit else None,
-        memory_limit=basis.memory if size else None,
-        planned_duration=basis.time if limit else None,
-        planned_memory=basis.memory if set_aside else None,
+        wallclock_limit=found.time if limit else None,
+        memory_limit=found.memory if size else None,
+        planned_duration=found.time if limit else None,
+        planned_memory=found.memory if set_aside else None,
     )
     return replace(
         report,
@@ -104,31 +76,31 @@ def planned(report: JobReport, row: Row, basis: RequestOrigins) -> JobReport:
     )
 
 
-def _origin(verdicts: Iterable[bool | None]) -> Origin | None:
-    found = set(verdicts)
+def _origin(is_default: Iterable[bool | None]) -> Origin | None:
+    """A value counts as declared only if it is known to differ from every possible default."""
+    found = set(is_default)
     if True in found:
         return Origin.EQUALS_DEFAULT
     return Origin.DECLARED if found == {False} else None
 
 
-def _is_default_time(row: Row, defaults: Defaults, walls: TimeLimits | None) -> bool | None:
+def _is_default_time(row: Row, defaults: Defaults, limits: TimeLimits | None) -> bool | None:
     if not (limit := values.time_limit(row.time_limit)):
         return None
-    if defaults.time or walls is None:
+    if defaults.time or limits is None:
         return limit == (defaults.time or defaults.max_time)
-    unknown: Times = {None}
-    qos = values.free_text(row.qos)
-    times = set(walls.by_qos.get(defaults.qos, unknown)) if defaults.qos else set()
-    if qos:
-        times |= walls.by_qos.get(qos, unknown)
-    elif any({limit, None} & each for each in walls.by_qos.values()):
-        # A record of an ended job does not name its QOS.
+    # With no DefaultTime, a job may get the limit of its partition's QOS, its own, or its account.
+    unknown: set[float | None] = {None}
+    times = set(limits.by_qos.get(defaults.qos, unknown)) if defaults.qos else set()
+    if qos := values.free_text(row.qos):
+        times |= limits.by_qos.get(qos, unknown)
+    elif any({limit, None} & each for each in limits.by_qos.values()):
+        # The record of an ended job does not name its QOS, and some QOS may give this limit.
         times.add(None)
-    # A QOS's limit stands in for the account's.
+    # A QOS's limit overrides the account's.
     if not any(times):
-        times |= walls.by_account.get(row.account, unknown)
-    most = defaults.max_time or math.inf
-    if limit == most or limit in times:
+        times |= limits.by_account.get(row.account, unknown)
+    if limit == defaults.max_time or limit in times:
         return True
     return None if None in times else False
 
@@ -137,7 +109,7 @@ def _is_default_memory(row: Row, defaults: Defaults) -> bool | None:
     resources = values.tres(row.asked_tres or row.tres)
     if not (total := values.size(resources.get("mem"))):
         return None
-    # For each CPU or each node. Records of ended jobs lack it.
+    # The size for each CPU or each node, which sacct and the jobcomp file lack.
     each = values.size(values.text(row.min_memory))
     if gpus := values.gpu_count(resources):
         if defaults.memory_per_gpu and total == gpus * defaults.memory_per_gpu:
@@ -146,7 +118,7 @@ def _is_default_memory(row: Row, defaults: Defaults) -> bool | None:
             return None
     default = defaults.memory
     if default == Memory():
-        # With no default, a job gets all that it may have.
+        # With no default, a job gets the maximum, or else all of a node's memory, shown as 0.
         if each == 0:
             return True
         default = defaults.max_memory
@@ -157,11 +129,11 @@ def _is_default_memory(row: Row, defaults: Defaults) -> bool | None:
         return None
     size, most = default.per_cpu or default.per_node or 0, defaults.max_memory.per_cpu
     if default.per_cpu and most and size > most:
-        # Slurm gives the job more CPUs, with a share of the default for each.
-        share = math.ceil(size / math.ceil(size / most) / _MIB) * _MIB
+        # Above MaxMemPerCPU, Slurm gives the job more CPUs and divides the default among them.
+        share = math.ceil(size / math.ceil(size / most) / MIB) * MIB
         return each == share if each else total in (size * count, share * count)
     if default.per_cpu and row.has_nodes and row.threads not in ("", "*"):
-        # Slurm multiplies by the threads that the job may use, not by all those of its cores.
-        form = memory.asked(row)
-        return each == size and (form is None or form.option == "--mem-per-cpu")
+        # Slurm multiplies by the threads that the job may use, not by all threads of its cores.
+        request = memory.request_of(row)
+        return each == size and (request is None or request.option == "--mem-per-cpu")
     return each in (None, size) and total == size * count

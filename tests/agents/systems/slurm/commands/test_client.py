@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from drmon_agents.systems.slurm.commands import presence
+from drmon_agents.systems.slurm.commands import client
 
 
 @pytest.fixture
@@ -22,19 +22,19 @@ def root(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("folder", ["etc/slurm", "run/slurm/conf", "opt/etc"])
 def test_a_file_is_found_unless_the_variable_names_another(root, folder, monkeypatch):
-    assert not presence.is_configured(root)
+    assert not client.is_configured(root)
     (root / folder).mkdir(parents=True)
     (root / folder / "slurm.conf").touch()
-    assert presence.is_configured(root)
+    assert client.is_configured(root)
     monkeypatch.setenv("SLURM_CONF", "/nonexistent")
-    assert not presence.is_configured(root)
+    assert not client.is_configured(root)
 
 
 def test_a_configless_machine_is_found_if_it_has_the_commands(root, monkeypatch):
     monkeypatch.setenv("SLURM_CONF_SERVER", "master:6817")
-    assert presence.is_configured(root)
+    assert client.is_configured(root)
     (root / "opt/bin/squeue").unlink()
-    assert not presence.is_configured(root)
+    assert not client.is_configured(root)
 
 
 def test_the_host_agent_does_not_load_clustershell():
