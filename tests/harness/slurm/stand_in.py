@@ -15,6 +15,7 @@ from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
 from drmon_agents.systems.slurm.poll import SlurmScheduler
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.codec import check_report
+from drmon_schemas.reports import Accounting
 from tests.harness.daemon.bench import Bench
 from tests.harness.saved_state import Disk
 
@@ -47,6 +48,7 @@ def row(job_id, state="PENDING", **fields):
 
 
 def ran(job_id, state="RUNNING", **fields):
+    """The row of a job that has, or had, a node."""
     return row(job_id, state, **{"node_list": "node1", "start": T + 10, "end": T + 610} | fields)
 
 
@@ -73,7 +75,7 @@ DATABASE = {
 
 
 def line(job_id, state, submit=T, start=T + 10, nodes="node1", cpu="00:00", spelled=None, **more):
-    """A line of sacct's."""
+    """A line of sacct's output, for `StandIn.sacct`."""
     given = {"JobIDRaw": job_id, "JobID": spelled or job_id, "State": state, "User": "alice"}
     given |= {"Partition": "batch", "NodeList": nodes, "AllocCPUS": 1, "ReqCPUS": 1}
     given |= {"Submit": submit, "Start": start, "End": T + 300, "Suspended": "00:00:00"}
@@ -86,7 +88,43 @@ def step(step_id, state="COMPLETED", **more):
     return line(step_id, state, **{"User": "", "NTasks": 1} | more)
 
 
+def detail(job_id, hosts, blocks, name="work", tail=""):
+    """A record of `scontrol show job -d -o`, for `StandIn.details`."""
+    return (
+        f"JobId={job_id} JobName={name} SubmitTime={T}~ StartTime={T + 10}~ ReqNodeList=(null) "
+        f"NodeList={hosts} JOB_GRES=(null)   {blocks} MinCPUsNode=1 Comment={tail}\n"
+    )
+
+
+def reservation(start, end, nodes="node[1-2]", cores=16, cpus=16, flags="", listed=""):
+    """A record of `scontrol show reservation -o`."""
+    state = "ACTIVE" if start <= time.time() <= end else "INACTIVE"
+    return (
+        f"ReservationName=r StartTime={start} EndTime={end} Duration=00:30:00 Nodes={nodes} "
+        f"CoreCnt={cores} Flags={flags} {listed} TRES=cpu={cpus} Accounts=a,b State={state}\n"
+    )
+
+
+def causes(job):
+    return [attempt.cause for attempt in job.attempts]
+
+
+def outcome(job):
+    return job and (job.job_state, causes(job))
+
+
+def usage(records):
+    """The id, CPU time, floors and peak of each accounting record."""
+    return [
+        (each.task_id, each.cpu_time, each.floors, each.peak_memory)
+        for each in records
+        if isinstance(each, Accounting)
+    ]
+
+
 class StandIn(Client):
+    """A test sets the commands' output in the attributes, polls, and reads `job` or `snapshot`."""
+
     def __init__(self, uid=0):
         self.uid, self.rows, self.calls, self.disk = uid, [], [], Disk()
         self.config = {"PrivateData": "none", "SlurmUser": "slurm(64030)", "NEXT_JOB_ID": 1}
@@ -95,9 +133,9 @@ class StandIn(Client):
             "partition": "PartitionName=batch MaxTime=UNLIMITED TotalCPUs=16\n",
             "reservation": "No reservations in the system\n",
         }
-        #: What `scontrol show job` prints, with a ~ after each time that it formats.
+        #: The output of `scontrol show job`. A ~ stands for the agent's token after a time.
         self.details = ""
-        #: What `squeue --array` prints.
+        #: The rows of `squeue --array`.
         self.tasks = []
         self.sacct = []
         #: How many messages the controller has yet to send to the database.
@@ -117,7 +155,7 @@ class StandIn(Client):
         self._tracker, self._listing = JobTracker(saved), True
 
     async def poll(self, *rows):
-        """The records that a poll of these rows sends."""
+        """Has squeue print these rows, and returns the records that the poll sends."""
         self.rows, self.calls = rows, []
         self._tracker.poll_begins()
         self.snapshot = await self.slurm.poll({"node1"})

@@ -1,20 +1,20 @@
 """Whatever one of Slurm's commands prints, a poll gives records or fails as a poll."""
 
 import contextlib
+import os
 import re
 
 import pytest
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.sanitising import sanitised
-from drmon_agents.systems.slurm.parse.configuration import parse_configuration
 from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
 from drmon_schemas.codec import InvalidMessageError, decode, encode
-from tests.agents.test_fuzz import ROUNDS
 from tests.harness.mutation import mutants
 from tests.harness.slurm import stand_in
 from tests.harness.slurm.stand_in import DATABASE, StandIn, line, recorded, recorded_rows, step
 
+ROUNDS = int(os.environ.get("DRMON_FUZZ_ROUNDS", 200))
 SEPARATOR = "\x1f"
 ROWS = [
     *(each._replace(submit="1", start="1") for each in recorded_rows("parallel/squeue-O.txt")),
@@ -50,16 +50,10 @@ async def poll(outputs):
 
 @pytest.mark.parametrize("command", OUTPUTS)
 async def test_a_poll_survives(command, monkeypatch):
-    # The real way to the daemon, which drops a record that is still invalid.
+    # Records are sanitised as in the agent. The daemon drops one that is still invalid.
     monkeypatch.setattr(stand_in, "to_builtins", lambda r: decode(encode(sanitised(r)), object))
     whole = await poll(OUTPUTS)
     assert len(whole.job(2).allocated_machines) == 2 and whole.job(90).cpu_time == 62.5
     for mutant in mutants(OUTPUTS[command], ROUNDS // 4, seed=command):
         with contextlib.suppress(PollError, InvalidMessageError):
             await poll(OUTPUTS | {command: mutant})
-
-
-def test_a_uid_that_is_no_number_is_unknown():
-    given = "PrivateData = none\nSlurmUser = slurm({})"
-    found = [parse_configuration(given.format(uid)).slurm_uid for uid in (64030, "9" * 5000)]
-    assert found == [64030, None]

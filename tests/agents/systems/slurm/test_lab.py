@@ -44,7 +44,7 @@ class Cluster:
         self.daemon = site.start_daemon("--end-grace", "3")
 
     def start_agent(self, account=()):
-        """Its environment would filter and reformat the commands' output, if it got through."""
+        """The agent is given variables that would spoil the commands' output if it kept them."""
         state = self.lab.folder / "home" / ("ordinary" if account else "root")
         flags = ["--broker", self.site.broker_url, "--state-dir", state, "--interval", "0.3"]
         hostile = ["env", "SQUEUE_USERS=nobody", "SLURM_TIME_FORMAT=relative"]
@@ -112,7 +112,7 @@ def cluster_of(folder, **settings):
 def busy(tmp_path_factory):
     with cluster_of(tmp_path_factory.mktemp("busy"), **BUSY) as cluster:
         cluster.start_agent()
-        # A time limit takes over a minute, so this runs beside the other tests.
+        # A time limit takes over a minute, so this job runs beside the other tests.
         cluster.doomed = cluster.sbatch("-t1", "-wnode1", *SLEEP)
         yield cluster
 
@@ -236,7 +236,7 @@ def test_updates_are_alterations_and_a_start_is_not(cluster):
     cluster.root("scontrol", "update", f"job={job_id}", "timelimit=1-02:03:00", "name=new")
     cluster.root("scancel", gate)
 
-    # It asked for one CPU, and is given both threads of a core.
+    # The job asked for one CPU, and is given both threads of a core.
     job = cluster.job(job_id, jobState="RUNNING", slots=2, original="KNOWN")
     assert changes(job) == {"wallclockLimit": (600, 93780), "jobName": ("wrap", "new")}
     assert (job["submitted"]["wallclockLimit"], job["enforced"]["wallclockLimit"]) == (600, 93780)
@@ -260,7 +260,7 @@ def test_preemption_and_node_failure_end_attempts(cluster):
     cluster.listed("machines", "name", "node2", queues=["batch", "spare", "urgent"])
     cluster.listed("queues", "name", "urgent", slots=16, slotsUsed=16, wallclockLimit=1800)
 
-    # Unless it is drained too, it comes back as soon as it answers.
+    # Unless the node is drained too, it comes back as soon as it answers.
     for state in ("drain", "down"):
         cluster.root(
             "scontrol", "update", "node=node2", f"state={state}", "reason=bad disk State=IDLE"
@@ -353,7 +353,7 @@ def test_advice_is_accepted_in_the_jobs_own_script_and_grants_what_was_meant(clu
         return cluster.sbatch(str(path))
 
     def forms():
-        """Of each job: those from the listing, and those from sacct."""
+        """Each job's forms from the listing, and its forms from sacct."""
         records = json.loads(cluster.root(sys.executable, one_poll.__file__))
         ends = [each["job"] for each in records if each.get("end")]
         found = {i: [job.get("directives", []) for job in ends if job["jobId"] == i] for i in jobs}
@@ -466,7 +466,7 @@ def test_private_data_restricts_the_view_until_the_account_is_an_operator(tmp_pa
 
         agent = cluster.start_agent(ORDINARY)
         cluster.root("scancel", other)
-        # The grace period has passed by the time that this has run.
+        # The grace period has passed by the time that this job has run.
         timer = cluster.sbatch("--wrap", "sleep 4")
         cluster.job(timer, jobState="DONE")
         cluster.job(other, jobState="RUNNING", stale=True)

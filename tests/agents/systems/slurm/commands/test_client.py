@@ -1,8 +1,5 @@
 """Finding a cluster without running any of its commands."""
 
-import subprocess
-import sys
-
 import pytest
 
 from drmon_agents.systems.slurm.commands import client
@@ -35,9 +32,3 @@ def test_a_configless_machine_is_found_if_it_has_the_commands(root, monkeypatch)
     assert client.is_configured(root)
     (root / "opt/bin/squeue").unlink()
     assert not client.is_configured(root)
-
-
-def test_the_host_agent_does_not_load_clustershell():
-    code = "import sys, drmon_agents.systems.slurm.node.survey;"
-    code += "sys.exit('ClusterShell' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

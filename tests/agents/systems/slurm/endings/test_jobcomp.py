@@ -2,9 +2,8 @@
 
 import pytest
 
-from drmon_agents.systems.slurm.parse import jobcomp
 from drmon_schemas.reports import TasksCancelled
-from tests.harness.slurm.stand_in import StandIn, T, completion, ran, recorded, row
+from tests.harness.slurm.stand_in import StandIn, T, completion, outcome, ran, row
 
 
 @pytest.fixture
@@ -28,23 +27,10 @@ async def slurm(tmp_path):
     return standin
 
 
-def outcome(job):
-    return job and (job.job_state, [attempt.cause for attempt in job.attempts])
-
-
 def imitating(victim):
     """A name that closes its own record as a success, holds the victim's, and opens a third."""
     own, _, _ = (text := completion(0)).partition(" JobState=")
     return f"x{text[len(own) :]}{victim}JobId=999 UserId=alice(7) GroupId=users(9) Name=y"
-
-
-def test_the_recorded_file_has_one_record_for_each_end():
-    records, rest = jobcomp.split_records(recorded("states/jobcomp.txt").split("\n")[:-1])
-    rows = {each.job_id: each for each in map(jobcomp.parse_record, records)}
-    assert (len(records), len(rows), rest) == (30, 29, [])
-    assert (rows["24"].name, rows["24"].state) == ("x JobState=FAILED y=1", "CANCELLED")
-    assert (rows["25"].name, rows["25"].has_nodes) == ("line1\nline2", False)
-    assert (rows["21"].array_tasks, rows["19"].het_offset) == ("3", "1")
 
 
 async def test_missed_ends_are_filled_in(slurm):
@@ -92,12 +78,6 @@ async def test_a_name_cannot_change_how_a_forgotten_job_ended(slurm, order):
         None,
         ("DONE", [None]),
     ]
-
-
-def test_a_record_with_two_readings_has_none():
-    middle = completion(1).partition("Name=work")[2].partition("/home")[0]
-    assert jobcomp.parse_record(completion(1, "FAILED", folder=f"/x{middle}/y")) is None
-    assert jobcomp.parse_record(completion(1)[:60] + completion(2).rstrip("\n")) is None
 
 
 async def test_a_file_out_of_reach_is_logged_once(slurm, caplog, tmp_path):

@@ -1,11 +1,11 @@
-"""Slurm's ways of writing values, states and host lists."""
+"""Slurm's ways of writing values, host lists and command lines."""
 
 import time
 
 import pytest
 
-from drmon_agents.systems.slurm.parse import hostlists, states, values
-from drmon_agents.systems.slurm.parse.gres import parse_gpus
+from drmon_agents.systems.slurm.parse import hostlists, submit_line, values
+from drmon_agents.systems.slurm.parse.configuration import parse_configuration
 
 
 @pytest.mark.parametrize(
@@ -66,52 +66,20 @@ def test_a_gpu_is_counted_once(text):
 
 
 @pytest.mark.parametrize(
-    ("gres", "devices"),
+    ("typed", "array"),
     [
-        ("gpu:a100:3(IDX:0-1,3),gpu:v100:1(IDX:4)", ["0", "1", "3", "4"]),
-        ("nic:1(IDX:0),gpu(IDX:2)", ["2"]),
-        ("gpu:(null):1(IDX:1)", ["1"]),
-        ("gpu:2(IDX:N/A)", [None, None]),
-        ("gpu(CNT:1)", [None]),
-        ("shard:2(2/8,0/8),gpumem:4(CNT:4)", ["0"]),
+        ("sbatch --parsable -H -o out -a 1-9%2 job.sh", "1-9%2"),
+        ("sbatch -a1-9 --array=2-3 job.sh -a 7", "2-3"),
+        ("sbatch --hold job.sh -a 7", None),
+        ("sbatch --wrap ls -a 7", None),
+        ("sbatch -J two words -a 7 job.sh", None),
     ],
 )
-def test_gpus_of_a_host(gres, devices):
-    assert [gpu.device for gpu in parse_gpus(gres)] == devices
+def test_options_are_read_only_up_to_the_script(typed, array):
+    assert submit_line.options(typed).get("--array") == array
 
 
-@pytest.mark.parametrize(
-    ("state", "code", "expected"),
-    [
-        ("COMPLETED", "0", (None, 0, None)),
-        ("COMPLETED", "", (None, None, None)),
-        ("FAILED", "768", (None, 3, None)),
-        ("FAILED", "3:0", (None, 3, None)),
-        ("FAILED", "0:9", (None, None, "SIGKILL")),
-        ("FAILED", "0:0", ("SYSTEM_FAILURE", None, None)),
-        ("FAILED", "0:53", ("START_FAILED", None, None)),
-        ("CANCELLED by 1234", "0:0", ("CANCELLED", None, None)),
-        ("TIMEOUT", "15", ("WALLCLOCK_LIMIT", None, "SIGTERM")),
-        ("OUT_OF_MEMORY", "253", ("MEMORY_LIMIT", None, None)),
-        ("NODE_FAIL", "1", ("NODE_FAILURE", None, None)),
-    ],
-)
-def test_ends(state, code, expected):
-    end = states.attempt_end(state, code)
-    assert (end.cause, end.exit_status, end.terminating_signal) == expected
-
-
-@pytest.mark.parametrize(
-    ("state", "reason", "expected"),
-    [
-        ("PENDING", "Resources", ("QUEUED", None)),
-        ("PENDING", "launch failed requeued held", ("QUEUED_HELD", "ERROR")),
-        ("REQUEUE_HOLD", "job requeued in held state", ("QUEUED_HELD", "HOLD")),
-        ("SPECIAL_EXIT", "None", ("QUEUED_HELD", "HOLD")),
-        ("CONFIGURING", "None", ("RUNNING", "STARTING")),
-        ("STOPPED", "None", ("SUSPENDED", "SUSPENDED_BY_USER")),
-        ("A_STATE_OF_A_LATER_VERSION", "None", None),
-    ],
-)
-def test_live_states(state, reason, expected):
-    assert states.live_state(state, reason) == expected
+def test_a_uid_that_is_no_number_is_unknown():
+    given = "PrivateData = none\nSlurmUser = slurm({})"
+    found = [parse_configuration(given.format(uid)).slurm_uid for uid in (64030, "9" * 5000)]
+    assert found == [64030, None]

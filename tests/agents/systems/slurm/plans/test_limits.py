@@ -1,8 +1,7 @@
-"""What a job asked for and was given: spare CPUs, the forms of advice, and enforced limits."""
+"""A running job's spare CPUs, enforced limits, and forms for suggested limits."""
 
 import pytest
 
-from drmon_agents.systems.slurm.parse import gres, submit_line
 from drmon_schemas.directives import directives
 from drmon_schemas.resources import Limits
 from tests.harness.slurm.stand_in import DATABASE, StandIn, T, line, ran, recorded, row
@@ -76,7 +75,7 @@ async def test_memory_for_each_gpu(slurm, total, gpus, expected):
     assert lines(slurm.snapshot.jobs["1"], memory_limit=100 * MIB) == [f"#SBATCH {expected}"]
 
 
-async def test_many_such_jobs_do_not_make_every_poll_list_all_jobs(slurm):
+async def test_many_jobs_with_unclear_memory_do_not_make_every_poll_list_all_jobs(slurm):
     def listings():
         return sum(call.endswith("--oneliner show job ") for call in slurm.calls)
 
@@ -147,37 +146,3 @@ async def test_a_job_first_seen_running_asked_for_less_than_it_got(slurm):
     await slurm.poll(given(1, 200, 200, make=row, restarts=1, submit=T + 50))
     job = slurm.job(1)
     assert (job.current.min_slots, job.current.memory_limit, job.alterations) == (1, 200 * MIB, [])
-
-
-async def test_a_year_is_a_limit_unless_backfill_gave_it(slurm):
-    year = {"time_limit": "365-00:00:00"}
-    await slurm.poll(row(1, **year), row(2, time_limit="UNLIMITED"))
-    await slurm.poll(ran(1, **year), ran(2, **year))
-    assert [slurm.job(n).current.wallclock_limit for n in (1, 2)] == [31_536_000, None]
-
-
-@pytest.mark.parametrize(
-    ("listed", "of_node", "expected"),
-    [
-        ("shard:2(IDX:1)", "gpu:a100:2,shard:a100:8", [("1", 0.5)]),
-        ("shard:2(IDX:1)", "gpu:a:1(S:0),gpu:b:1(S:1),shard:8(S:0-1)", [("1", None)]),
-        ("shard:a100:3(0/4,1/4,2/8)", "", [("1", 0.25), ("2", 0.25)]),
-        ("mps:50(IDX:0)", "gpu:2,mps:400", [("0", 0.25)]),
-    ],
-)
-def test_parts_of_gpus(listed, of_node, expected):
-    assert gres.parse_gpus(listed, of_node) == expected
-
-
-@pytest.mark.parametrize(
-    ("typed", "array"),
-    [
-        ("sbatch --parsable -H -o out -a 1-9%2 job.sh", "1-9%2"),
-        ("sbatch -a1-9 --array=2-3 job.sh -a 7", "2-3"),
-        ("sbatch --hold job.sh -a 7", None),
-        ("sbatch --wrap ls -a 7", None),
-        ("sbatch -J two words -a 7 job.sh", None),
-    ],
-)
-def test_options_are_read_only_up_to_the_script(typed, array):
-    assert submit_line.options(typed).get("--array") == array

@@ -1,7 +1,6 @@
 """`drmon decode slurm` on recordings of 22.05, and on records in the layout of later releases."""
 
 import json
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -9,8 +8,8 @@ from click.testing import CliRunner
 
 from drmon.cli import main
 from drmon_schemas.jobs import JobInfo
+from tests.harness.slurm.stand_in import recorded
 
-FOLDER = Path(__file__).parents[3] / "recordings" / "slurm"
 MIB = 2**20
 FORMS = ["decode/job.txt", "decode/job-o.txt", "decode/job-d.txt", "decode/job-d-o.txt"]
 LATER = """JobId=70 JobName=fit SLUID=s8FAJ2K0QW3M00
@@ -47,10 +46,6 @@ LATER = """JobId=70 JobName=fit SLUID=s8FAJ2K0QW3M00
 
 
 pytestmark = pytest.mark.usefixtures("set_zone")
-
-
-def recorded(name):
-    return (FOLDER / name).read_bytes().decode(errors="replace")
 
 
 def run(text):
@@ -179,7 +174,7 @@ def test_every_form_tells_the_same(name):
     assert limits == [(600, 2400 * MIB), (300, 600 * MIB), (300, None)]
     assert found["5"]["current"]["outputPath"] == "/dev/null"
     assert found["10"]["current"]["workingDirectory"] == "/srv/sl/lab/home"
-    # Its name holds the line of another owner, which its MCS label could as well.
+    # Job 4's name holds a forged UserId line, which could as well be in its MCS label.
     assert pick(found["4"], "jobName jobOwner jobState") == (None, None, "QUEUED_HELD")
     assert "JobId=99" in found["4"]["current"]["drmsSpecific"]["comment"]
     assert "job 4 is ambiguous" in run(recorded(name)).stderr
