@@ -55,8 +55,8 @@ class PollResult:
     jobs: dict[str, JobReport] = field(default_factory=dict)
     unsettled: set[str] = field(default_factory=set)
     records: list[Report] = field(default_factory=list)
-    #: The saved state from before this poll, for each job whose state the poll changed.
-    before: dict[str, SavedJob | None] = field(default_factory=dict)
+    #: By job, how many requeues and ends this poll is the first to show.
+    new_ends: dict[str, int] = field(default_factory=dict)
     #: Jobs that have just left the listing with no end seen.
     vanished: list[str] = field(default_factory=list)
 
@@ -92,10 +92,10 @@ class AttemptTracker:
         """For a job that is listed, or that left the listing less than KEEP_UNLISTED ago."""
         return self._saved.get(job_id)
 
-    def mark_ended(self, job_id: str, result: PollResult) -> None:
+    def mark_ended(self, job_id: str) -> None:
         """Notes that sacct or the jobcomp file has given the job's end."""
         if job := self._saved.get(job_id):
-            self._save(job_id, replace(job, ended=True), result)
+            self._saved.put(job_id, replace(job, ended=True))
 
     def update(self, listing: Listing) -> PollResult:
         rows = remainders.regrouped(listing.rows, self._saved)
@@ -133,11 +133,11 @@ class AttemptTracker:
         if row.has_ended and not row.has_nodes and not listing.complete:
             # The job's end would be a JobGone, which a restricted poll does not send.
             return None
-        old = self._saved.get(row.job_id)
-        if old and old.ended and row.has_ended and old.submit == values.instant(row.submit):
+        saved = self._saved.get(row.job_id)
+        if saved and saved.ended and row.has_ended and saved.submit == values.instant(row.submit):
             # The end has been sent.
             return _Entry(cache_key)
-        report, submitted = self._follow(row, details, entry, listing, result)
+        report, submitted = self._follow(row, details, listing, result)
         return _Entry(cache_key, None if row.has_ended else report, submitted)
 
     def _keep_last_report(
@@ -146,7 +146,7 @@ class AttemptTracker:
         """COMPLETING hides whether a job ends or is requeued, and its nodes and times mislead."""
         job = self._saved.get(row.job_id)
         if job and job.dispatch and values.instant(row.preempted):
-            self._save(row.job_id, replace(job, preempted=True), result)
+            self._saved.put(row.job_id, replace(job, preempted=True))
         if not (entry and entry.report):
             result.unsettled.add(row.job_id)
             return entry
@@ -156,25 +156,21 @@ class AttemptTracker:
         return entry._replace(report=report)
 
     def _follow(
-        self,
-        row: Row,
-        details: JobDetails,
-        entry: _Entry | None,
-        listing: Listing,
-        result: PollResult,
+        self, row: Row, details: JobDetails, listing: Listing, result: PollResult
     ) -> tuple[JobReport, _Submitted | None]:
         """Saves the job's new state, and adds a record for an attempt that has ended."""
-        old = self._saved.get(row.job_id)
+        old = saved = self._saved.get(row.job_id)
+        entry = self._entries.get(row.job_id)
         restarts, inherited = _restarts(row, old), old.inherited_restarts if old else 0
         if old and (old.ended or _is_another_job(row, old, restarts)):
             # A job that is requeued after its end counts as a new job.
             inherited = old.restarts + 1 if old.ended and restarts > old.restarts else 0
             old = entry = None
-        before = old.request if old else self._array_request(row)
-        max_time = self._site.max_time(row.partition)
+        before, max_time = self._last_request(row, old), self._site.max_time(row.partition)
         row = requests.without_backfill_limit(details.added_to(row), before, max_time)
-        new = self._next_state(row, old, before, restarts, inherited, listing.time)
-        self._save(row.job_id, new, result)
+        new = self._next_state(row, old, restarts, inherited, listing.time)
+        self._saved.put(row.job_id, new)
+        result.new_ends[row.job_id] = new.end_count - (saved.end_count if saved else 0)
         if old and old.dispatch and restarts > old.restarts:
             result.records.append(_requeue(row.job_id, old, new))
 
@@ -191,17 +187,11 @@ class AttemptTracker:
         return report, submitted
 
     def _next_state(
-        self,
-        row: Row,
-        old: SavedJob | None,
-        before: Request | None,
-        restarts: int,
-        inherited: int,
-        now: float,
+        self, row: Row, old: SavedJob | None, restarts: int, inherited: int, now: float
     ) -> SavedJob:
         same_attempt = old if old and restarts == old.restarts else None
         dispatch = same_attempt.dispatch if same_attempt else None
-        if before is None:
+        if (before := self._last_request(row, old)) is None:
             request = requests.first_seen(row, now)
         elif row.merged or row.has_ended:
             request = before
@@ -232,8 +222,10 @@ class AttemptTracker:
             return origins.updated_origins(old, row, request, now, self._site)
         return origins.origins_at(row, values.instant(row.submit), self._site)
 
-    def _array_request(self, row: Row) -> Request | None:
-        """A task that has just got its own id starts with its array's request."""
+    def _last_request(self, row: Row, old: SavedJob | None) -> Request | None:
+        if old:
+            return old.request
+        # A task that has just got its own id starts with its array's request.
         array = self._saved.get(row.array_job_id) if row.in_array else None
         if array is None or row.array_job_id == row.job_id:
             return None
@@ -277,18 +269,13 @@ class AttemptTracker:
             return False
         return job.submit >= max(int(self._last_poll) - 1, now - FRESH)
 
-    def _save(self, job_id: str, job: SavedJob | None, result: PollResult) -> None:
-        if job != (old := self._saved.get(job_id)):
-            result.before.setdefault(job_id, old)
-            self._saved.put(job_id, job)
-
     def _expire_unlisted(self, result: PollResult, now: float) -> None:
         unlisted, before = self._saved.keys() - result.listed.keys(), self._unlisted_since
         result.vanished = [key for key in unlisted - before.keys() if not self._saved[key].ended]
         self._unlisted_since = {job_id: before.get(job_id, now) for job_id in unlisted}
         for job_id, since in self._unlisted_since.items():
             if since < now - KEEP_UNLISTED:
-                self._save(job_id, None, result)
+                self._saved.put(job_id, None)
 
 
 def _restarts(row: Row, old: SavedJob | None) -> int:

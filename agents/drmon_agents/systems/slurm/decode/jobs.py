@@ -15,46 +15,6 @@ from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import JobChanged, JobReport
 
-#: scontrol's key for each field of `Row` that needs no conversion.
-_KEYS = {
-    "job_id": "JobId",
-    "array_job_id": "ArrayJobId",
-    "het_job_id": "HetJobId",
-    "het_offset": "HetJobOffset",
-    "state": "JobState",
-    "reason": "Reason",
-    "owner": "UserId",
-    "partition": "Partition",
-    "reservation": "Reservation",
-    "batch_host": "BatchHost",
-    "node_list": "NodeList",
-    "cpus": "NumCPUs",
-    "tasks": "NumTasks",
-    "submit": "SubmitTime",
-    "eligible": "EligibleTime",
-    "start": "StartTime",
-    "end": "EndTime",
-    "time_used": "RunTime",
-    "time_limit": "TimeLimit",
-    "exit_code": "ExitCode",
-    "name": "JobName",
-    "account": "Account",
-    "qos": "QOS",
-    "nice": "Nice",
-    "dependency": "Dependency",
-    "constraint": "Features",
-    "licenses": "Licenses",
-    "command": "Command",
-    "directory": "WorkDir",
-    "output": "StdOut",
-    "cpus_per_task": "CPUs/Task",
-    "cpus_per_tres": "CpusPerTres",
-    "gres": "TresPerNode",
-    "gres_per_job": "TresPerJob",
-    "gres_per_task": "TresPerTask",
-    "requeue": "Requeue",
-    "deadline": "Deadline",
-}
 #: Slurm prints only the start of a long list of an array's tasks, and then this.
 _CUT = "..."
 
@@ -81,8 +41,8 @@ def read_jobs(text: str) -> Decoded:
 
 
 def _row(record: JobRecord) -> Row:
-    given = record.fields
-    row = squeue.row_of({field: given[key] for field, key in _KEYS.items() if key in given})
+    given, keys = record.fields, squeue.SCONTROL_KEYS
+    row = squeue.row_of({field: given[key] for field, key in keys.items() if key in given})
     row = record.details.added_to(row)._replace(
         array_tasks=_tasks(record),
         submit_host=given.get("AllocNode:Sid", "").rpartition(":")[0],

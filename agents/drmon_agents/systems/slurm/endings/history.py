@@ -1,6 +1,6 @@
 """Turns the runs that sacct or the jobcomp file holds into the records that the polls missed."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from drmon_agents.systems.slurm.parse.sacct import Run
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.plans import limits, origins
 from drmon_agents.systems.slurm.plans.site import Site
-from drmon_agents.systems.slurm.tracker import AttemptTracker, PollResult
+from drmon_agents.systems.slurm.tracker import AttemptTracker
 from drmon_schemas.jobs import Stretch
 from drmon_schemas.reports import Accounting, JobGone, JobReport, Report
 
@@ -55,16 +55,17 @@ class History:
         self._tracker, self._arrays, self._site = tracker, arrays, site
 
     def records(
-        self, runs: list[Run], result: PollResult, *, complete: bool, since: float = 0.0
+        self, runs: list[Run], listed: Container[str], *, complete: bool, since: float = 0.0
     ) -> Iterator[tuple[Run, list[Report]]]:
         """Yields each run that is accepted, with its records, which may be none.
 
         `runs` are one id's ended runs, oldest first. Unless `complete`, later runs may follow.
-        Earlier jobs that had the same id are skipped if they ended before `since`.
+        Earlier jobs that had the same id are skipped if they ended before `since`. `listed` holds
+        the ids in squeue's listing.
         """
         job_id = runs[0].row.job_id
         saved = self._tracker.saved_job(job_id)
-        if job_id in result.listed:
+        if job_id in listed:
             yield from self._of_listed(runs, saved) if saved else ()
             return
         for own in _split_by_job(runs):
@@ -75,7 +76,7 @@ class History:
             if saved and (saved.owner != first.row.owner or is_later):
                 saved = None
             if saved or is_last or end >= since:
-                yield from self._of_unlisted(own, saved, result, complete or not is_last)
+                yield from self._of_unlisted(own, saved, complete or not is_last)
                 saved = None
 
     def _of_listed(self, runs: list[Run], saved: SavedJob) -> Iterator[tuple[Run, list[Report]]]:
@@ -97,7 +98,7 @@ class History:
             yield run, records
 
     def _of_unlisted(
-        self, runs: list[Run], saved: SavedJob | None, result: PollResult, complete: bool
+        self, runs: list[Run], saved: SavedJob | None, complete: bool
     ) -> Iterator[tuple[Run, list[Report]]]:
         """For the runs of one job that has left the listing, or that no poll saw."""
         job_id, polled = runs[0].row.job_id, _polled_run(runs, saved)
@@ -120,7 +121,7 @@ class History:
             if final and row.in_array and not was_own_job:
                 records += self._arrays.note_cancelled(row)
             if final and saved:
-                self._tracker.mark_ended(job_id, result)
+                self._tracker.mark_ended(job_id)
             elif run is runs[-1] and not final:
                 records.append(JobGone(job_id=job_id))
             yield run, records

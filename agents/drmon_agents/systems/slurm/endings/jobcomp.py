@@ -152,24 +152,17 @@ class JobcompReader:
             texts = [records[index].text for index in own]
             if decisions[job_id].hold:
                 held += texts
-            elif decisions[job_id].accept and (
-                job_id in result.listed
-                or not (
-                    # The name in a record that comes just before a suspect one may hold it.
-                    any(index + 1 in suspects for index in own)
-                    or _may_have_forged_attempt(own, records, self._tracker.saved_job(job_id))
-                )
-            ):
-                accepted[job_id] = texts
+            elif decisions[job_id].accept:
+                saved = self._tracker.saved_job(job_id)
+                if job_id in result.listed or not _may_be_forged(own, records, suspects, saved):
+                    accepted[job_id] = texts
         return accepted, held
 
     def _decide_listed(self, rows: list[Row], was_held: bool, result: PollResult) -> _Decision:
         """A listed job may have no more new ends in the file than the listing has just shown."""
         job_id = rows[0].job_id
         listed, saved = result.listed[job_id], self._tracker.saved_job(job_id)
-        before = result.before.get(job_id, saved)
-        expected = (saved.end_count if saved else 0) - (before.end_count if before else 0)
-        too_many = len(_ends(rows)) > expected
+        too_many = len(_ends(rows)) > result.new_ends.get(job_id, 0)
         if listed.owner != rows[0].owner or (too_many and saved and saved.ended):
             return _Decision(suspect=True)
         # The job may have been resized or have ended just after the listing. The next will show it.
@@ -204,19 +197,21 @@ class JobcompReader:
         """Adds the ends in one job's records. Returns the records of an attempt that runs on."""
         runs = join_sizes([Run(row) for row in map(jobcomp.parse_record, texts) if row])
         unended = len(runs.pop().sizes) or 1 if runs[-1].row.state == states.RESIZING else 0
-        for _, records in self._history.records(runs, result, complete=complete) if runs else ():
-            result.records += records
+        if runs:
+            for _, records in self._history.records(runs, result.listed, complete=complete):
+                result.records += records
         return texts[len(texts) - unended :]
 
 
-def _may_have_forged_attempt(
-    own: dict[int, Row], records: list[_Record], saved: SavedJob | None
+def _may_be_forged(
+    own: dict[int, Row], records: list[_Record], suspects: set[int], saved: SavedJob | None
 ) -> bool:
-    """Whether one of a job's records, given by index, may be a forgery that breaks no count.
-
-    A forged record fits unnoticed before the first attempt of a job that no poll saw, after an end
-    such as a preemption, or as an earlier size. So such a record's neighbours are looked at.
-    """
+    """Judges one job's records, given by index, by their neighbours in the file."""
+    # A suspect record may be inside the name of the record before, whose own end is then forged.
+    if any(index + 1 in suspects for index in own):
+        return True
+    # A forged record breaks no count if it comes before the first attempt of a job that no poll
+    # saw, after an end such as a preemption, or as an earlier size.
     rows = list(own.items())
     unproven = [each for each in rows[:-1] if saved is None or each[1].state == states.RESIZING]
     unproven += [

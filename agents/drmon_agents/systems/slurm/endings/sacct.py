@@ -196,7 +196,8 @@ class SacctReader:
         self, runs: list[Run], result: PollResult, *, complete: bool, since: float = 0.0
     ) -> None:
         job_id = runs[0].row.job_id
-        for run, records in self._history.records(runs, result, complete=complete, since=since):
+        accepted = self._history.records(runs, result.listed, complete=complete, since=since)
+        for run, records in accepted:
             self._arrays.discover(run.row)
             self._send_steps(job_id, run.steps, result)
             for record in records:

@@ -58,8 +58,8 @@ def environment(token: str) -> dict[str, str]:
 def parse_details(output: str, token: str, rows: Mapping[str, Row]) -> dict[str, JobDetails]:
     """By job id. A job is left out unless exactly one record is known to be its own.
 
-    A job's id is printed before its name, and so can be forged. A record is therefore given to the
-    job that is named before it and has the same submission time, start and nodes in `rows`.
+    JobId is outside the trusted text, and a name can add more of them. So a record goes to the job
+    that is named before it and has the same submission time, start and nodes in `rows`.
     """
     parts = re.split(rf"\sSubmitTime=(\d+){re.escape(token)}", output)
     # The ids that each record may belong to, and its trusted text.

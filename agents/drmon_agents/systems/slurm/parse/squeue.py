@@ -5,123 +5,72 @@ exits with an error when the controller is down.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, get_type_hints
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.slurm.parse import states, values
 
-#: squeue's name for each field of `Row`, in the same order.
-COLUMNS = {
-    "job_id": "JobID",
-    "array_job_id": "ArrayJobID",
-    "array_tasks": "ArrayTaskID",
-    "het_job_id": "HetJobID",
-    "het_offset": "HetJobOffset",
-    "state": "State",
-    "reason": "Reason",
-    "owner": "UserName",
-    "partition": "Partition",
-    "reservation": "Reservation",
-    "batch_host": "BatchHost",
-    "submit_host": "AllocNodes",
-    "node_list": "NodeList",
-    "cpus": "NumCPUs",
-    "tasks": "NumTasks",
-    "submit": "SubmitTime",
-    "eligible": "EligibleTime",
-    "start": "StartTime",
-    "end": "EndTime",
-    "preempted": "PreemptTime",
-    "time_used": "TimeUsed",
-    "time_limit": "TimeLimit",
-    "restarts": "RestartCnt",
-    "exit_code": "exit_code",
-    "tres": "tres-alloc",
-    "name": "Name",
-    "comment": "Comment",
-    "account": "Account",
-    "qos": "QOS",
-    "nice": "Nice",
-    "dependency": "Dependency",
-    "constraint": "Feature",
-    "licenses": "Licenses",
-    "command": "Command",
-    "directory": "WorkDir",
-    "output": "StdOut",
-    "min_memory": "MinMemory",
-    "cpus_per_task": "cpus-per-task",
-    "gres": "tres-per-node",
-    "gres_per_job": "tres-per-job",
-    "gres_per_task": "tres-per-task",
-    "requeue": "Requeue",
-    "deadline": "Deadline",
-    "resized": "ResizeTime",
-    "min_time": "MinTime",
-    "min_cpus": "MinCPUs",
-    "threads": "Threads",
-    "cpus_per_tres": "cpus-per-tres",
-    "memory_per_tres": "mem-per-tres",
-    "oversubscribe": "OverSubscribe",
-    # Empty before 26.05.
-    "exclusive": "Exclusive",
-}
-
 
 class Row(NamedTuple):
-    """A job as squeue prints it. The records of sacct, jobcomp and scontrol become rows too."""
+    """A job as squeue prints it. The records of sacct, jobcomp and scontrol become rows too.
 
-    job_id: str
-    array_job_id: str = ""
-    array_tasks: str = ""
-    het_job_id: str = ""
-    het_offset: str = ""
-    state: str = ""
-    reason: str = ""
-    owner: str = ""
-    partition: str = ""
-    reservation: str = ""
-    batch_host: str = ""
-    submit_host: str = ""
-    node_list: str = ""
-    cpus: str = ""
-    tasks: str = ""
-    submit: str = ""
-    eligible: str = ""
-    start: str = ""
-    end: str = ""
-    preempted: str = ""
-    time_used: str = ""
-    time_limit: str = ""
-    restarts: str = ""
-    exit_code: str = ""
-    tres: str = ""
-    name: str = ""
-    comment: str = ""
-    account: str = ""
-    qos: str = ""
-    nice: str = ""
-    dependency: str = ""
-    constraint: str = ""
-    licenses: str = ""
-    command: str = ""
-    directory: str = ""
-    output: str = ""
-    min_memory: str = ""
-    cpus_per_task: str = ""
-    gres: str = ""
-    gres_per_job: str = ""
-    gres_per_task: str = ""
-    requeue: str = ""
-    deadline: str = ""
+    A field is annotated with its column in `squeue -O` and then, if `drmon decode` can take the
+    value as it stands, with its key in `scontrol show job`. The columns must come first.
+    """
+
+    job_id: Annotated[str, "JobID", "JobId"]
+    array_job_id: Annotated[str, "ArrayJobID", "ArrayJobId"] = ""
+    array_tasks: Annotated[str, "ArrayTaskID"] = ""
+    het_job_id: Annotated[str, "HetJobID", "HetJobId"] = ""
+    het_offset: Annotated[str, "HetJobOffset", "HetJobOffset"] = ""
+    state: Annotated[str, "State", "JobState"] = ""
+    reason: Annotated[str, "Reason", "Reason"] = ""
+    owner: Annotated[str, "UserName", "UserId"] = ""
+    partition: Annotated[str, "Partition", "Partition"] = ""
+    reservation: Annotated[str, "Reservation", "Reservation"] = ""
+    batch_host: Annotated[str, "BatchHost", "BatchHost"] = ""
+    submit_host: Annotated[str, "AllocNodes"] = ""
+    node_list: Annotated[str, "NodeList", "NodeList"] = ""
+    cpus: Annotated[str, "NumCPUs", "NumCPUs"] = ""
+    tasks: Annotated[str, "NumTasks", "NumTasks"] = ""
+    submit: Annotated[str, "SubmitTime", "SubmitTime"] = ""
+    eligible: Annotated[str, "EligibleTime", "EligibleTime"] = ""
+    start: Annotated[str, "StartTime", "StartTime"] = ""
+    end: Annotated[str, "EndTime", "EndTime"] = ""
+    preempted: Annotated[str, "PreemptTime"] = ""
+    time_used: Annotated[str, "TimeUsed", "RunTime"] = ""
+    time_limit: Annotated[str, "TimeLimit", "TimeLimit"] = ""
+    restarts: Annotated[str, "RestartCnt"] = ""
+    exit_code: Annotated[str, "exit_code", "ExitCode"] = ""
+    tres: Annotated[str, "tres-alloc"] = ""
+    name: Annotated[str, "Name", "JobName"] = ""
+    comment: Annotated[str, "Comment"] = ""
+    account: Annotated[str, "Account", "Account"] = ""
+    qos: Annotated[str, "QOS", "QOS"] = ""
+    nice: Annotated[str, "Nice", "Nice"] = ""
+    dependency: Annotated[str, "Dependency", "Dependency"] = ""
+    constraint: Annotated[str, "Feature", "Features"] = ""
+    licenses: Annotated[str, "Licenses", "Licenses"] = ""
+    command: Annotated[str, "Command", "Command"] = ""
+    directory: Annotated[str, "WorkDir", "WorkDir"] = ""
+    output: Annotated[str, "StdOut", "StdOut"] = ""
+    min_memory: Annotated[str, "MinMemory"] = ""
+    cpus_per_task: Annotated[str, "cpus-per-task", "CPUs/Task"] = ""
+    gres: Annotated[str, "tres-per-node", "TresPerNode"] = ""
+    gres_per_job: Annotated[str, "tres-per-job", "TresPerJob"] = ""
+    gres_per_task: Annotated[str, "tres-per-task", "TresPerTask"] = ""
+    requeue: Annotated[str, "Requeue", "Requeue"] = ""
+    deadline: Annotated[str, "Deadline", "Deadline"] = ""
     #: squeue garbles the time, so this only says whether the job was resized.
-    resized: str = ""
-    min_time: str = ""
-    min_cpus: str = ""
-    threads: str = ""
-    cpus_per_tres: str = ""
-    memory_per_tres: str = ""
-    oversubscribe: str = ""
-    exclusive: str = ""
+    resized: Annotated[str, "ResizeTime"] = ""
+    min_time: Annotated[str, "MinTime"] = ""
+    min_cpus: Annotated[str, "MinCPUs"] = ""
+    threads: Annotated[str, "Threads"] = ""
+    cpus_per_tres: Annotated[str, "cpus-per-tres", "CpusPerTres"] = ""
+    memory_per_tres: Annotated[str, "mem-per-tres"] = ""
+    oversubscribe: Annotated[str, "OverSubscribe"] = ""
+    #: Empty before 26.05.
+    exclusive: Annotated[str, "Exclusive"] = ""
     # The other fields are not squeue's columns.
     #: sacct's ReqTRES and SubmitLine.
     asked_tres: str = ""
@@ -164,6 +113,13 @@ class Row(NamedTuple):
         return values.text(self.node_list) is not None and self.state not in states.WAITING
 
 
+_NAMES: dict[str, tuple[str, ...]] = {
+    field: getattr(hint, "__metadata__", ())
+    for field, hint in get_type_hints(Row, include_extras=True).items()
+}
+#: By field of `Row`.
+COLUMNS = {field: names[0] for field, names in _NAMES.items() if names}
+SCONTROL_KEYS = {field: names[1] for field, names in _NAMES.items() if names[1:]}
 _BLANK = Row("")
 _NOT_COLUMNS = _BLANK[len(COLUMNS) :]
 
