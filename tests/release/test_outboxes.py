@@ -11,8 +11,8 @@ import pytest
 
 from drmon_agents.delivery.outbox import Outbox
 from drmon_agents.host.local.jobs import LocalJob
-from drmon_agents.host.meters.job_cgroup import Account
 from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.meters.remainder import Remainder
 from drmon_agents.scheduler.follower import Place
 from drmon_agents.scheduler.setting_history import Period
 from drmon_agents.systems.gridengine.plans import Plan
@@ -31,7 +31,7 @@ pytestmark = pytest.mark.parametrize("system", SYSTEMS)
 #: The type of each saved state, by the start of its key.
 NOTES = {
     "task/": Meter,
-    "pool/": Account,
+    "pool/": Remainder,
     "local/": LocalJob,
     "slurm-job:": SavedJob,
     "slurm-sacct": float,

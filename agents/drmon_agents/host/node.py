@@ -12,7 +12,7 @@ from drmon_bus.config.settings import HostSettings
 from drmon_schemas.enums import Role
 
 
-class Marks(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Selector(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How to tell a task's processes. The descendants of one of them always belong too.
 
     Where those processes turn out to have a cgroup of their own, the agent measures that.
@@ -52,7 +52,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     owner: str | None
     #: The same in every survey of this run of the task, whichever process makes the survey.
     start_time: float
-    marks: Marks
+    marks: Selector
     #: Names this run in place of the id and the time, where those are worked out and a later
     #: survey may work them out differently. The first ones stand.
     run: str = ""
@@ -76,7 +76,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return f"{self.job_id}/{self.task_id}/{self.start_time}"
 
 
-class Pool(Struct, frozen=True, kw_only=True):
+class JobCgroup(Struct, frozen=True, kw_only=True):
     """What shows the usage of several tasks of one job together, ended ones included."""
 
     #: Changes whenever its counters start again.
@@ -91,7 +91,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     reaper: tuple[int, int] | None = None
 
 
-class Watched(NamedTuple):
+class WatchedFolder(NamedTuple):
     """A folder in which a new entry means that a task may be starting."""
 
     path: str
@@ -113,13 +113,13 @@ class Survey(NamedTuple):
     complete: bool
     #: The batch system's daemon was running here, and no longer is. Its scheduler may not know yet.
     daemon_died: bool = False
-    pools: Sequence[Pool] = ()
+    pools: Sequence[JobCgroup] = ()
     #: `jobs` lacks only those that have no process here.
     exhaustive: bool = False
     #: The host's processes, if the survey has had to read them.
     roll: Roll | None = None
     #: With none, the agent looks for new processes once a second.
-    watched: Sequence[Watched] = ()
+    watched: Sequence[WatchedFolder] = ()
     #: A task is on its way, and may appear with no further entry in those folders.
     starting: bool = False
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from drmon_agents.host.hardware.gpu_poller import GpuWatch
+from drmon_agents.host.hardware.gpu_poller import GpuPoller
 from drmon_agents.host.hardware.gpus import Gpus
 from drmon_agents.host.hardware.machine import machine_name, read_load, read_machine
 from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.node import Node
-from drmon_agents.host.processes.table import Census
-from drmon_agents.host.tracking.tracker import BatchTasks
+from drmon_agents.host.processes.table import ProcessTable
+from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_bus.config.ratings import parse_rating
 from drmon_bus.config.settings import HostSettings
 from drmon_schemas.gpus import GpuInfo, GpuReading
@@ -20,12 +20,12 @@ from drmon_schemas.gpus import GpuInfo, GpuReading
 
 def look_once(settings: HostSettings, node: Node | None, root: Path) -> dict[str, object]:
     name = machine_name(settings, node, root)
-    tasks = BatchTasks(name, {})
+    tasks = TaskTracker(name, {})
     ended = []
     if node:
-        survey, census = node.survey(), Census(ProcFs(root))
-        census.refresh()
-        ended = [record.task for record in tasks.update(survey, census, time.time())]
+        survey, table = node.survey(), ProcessTable(ProcFs(root))
+        table.refresh()
+        ended = [record.task for record in tasks.update(survey, table, time.time())]
     machine = replace(
         read_machine(name, settings.slots, root), rating=parse_rating(settings.rating)
     )
@@ -38,7 +38,7 @@ def look_once(settings: HostSettings, node: Node | None, root: Path) -> dict[str
     }
 
 
-async def _look_at_gpus(tasks: BatchTasks) -> tuple[list[GpuInfo], list[GpuReading]]:
-    gpus = GpuWatch(Gpus())
+async def _look_at_gpus(tasks: TaskTracker) -> tuple[list[GpuInfo], list[GpuReading]]:
+    gpus = GpuPoller(Gpus())
     devices = await gpus.describe()
     return devices, await gpus.read(tasks.job_of_pid()) if gpus else []

@@ -14,20 +14,20 @@ from msgspec.structs import replace
 
 from drmon_agents.delivery.uplink import Uplink
 from drmon_agents.files import bytes_of
-from drmon_agents.host.hardware.gpu_poller import GpuWatch
+from drmon_agents.host.hardware.gpu_poller import GpuPoller
 from drmon_agents.host.hardware.gpus import Gpus
 from drmon_agents.host.hardware.machine import machine_name, read_load, read_machine
-from drmon_agents.host.kernel.open_files import KEPT
+from drmon_agents.host.kernel.open_files import OPEN_FILES
 from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.local.jobs import LocalJobs
-from drmon_agents.host.local.server import open_desk
+from drmon_agents.host.local.server import listening
 from drmon_agents.host.meters.meter import Meter
-from drmon_agents.host.meters.saved_meters import AccountBook, Notebook
+from drmon_agents.host.meters.saved_meters import SavedMeters, SavedRemainders
 from drmon_agents.host.node import Node, NodeFinder, Survey
-from drmon_agents.host.processes.exits import Exits
-from drmon_agents.host.processes.table import Census
-from drmon_agents.host.tracking.extra_samples import Lookout
-from drmon_agents.host.tracking.tracker import BatchTasks
+from drmon_agents.host.processes.exits import ExitWatcher
+from drmon_agents.host.processes.table import ProcessTable
+from drmon_agents.host.tracking.extra_samples import ExtraSamples
+from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_bus.config.ratings import parse_rating
 from drmon_bus.config.settings import HostSettings
 from drmon_bus.service.lifecycle import Life
@@ -50,21 +50,21 @@ _TOTALS = re.compile(rb"(?:Mem|Swap)Total:.*")
 async def serve(settings: HostSettings, find_node: NodeFinder, life: Life) -> None:
     node = await asyncio.to_thread(find_node, settings, ROOT)
     name = await asyncio.to_thread(machine_name, settings, node, ROOT)
-    KEPT.enable()
+    OPEN_FILES.enable()
     # The thread that reads exits has milliseconds, and must not spend them waiting for this one.
     sys.setswitchinterval(0.0005)
     pace, proc, loop = _Pace(settings.interval), ProcFs(ROOT), asyncio.get_running_loop()
     uplink = Uplink(settings, Sender(Kind.HOST, name), on_audience=pace.ask)
-    lookout = Lookout(settings.interval, proc, pace.stir.set)
-    exits = Exits(proc, lambda job_id: loop.call_soon_threadsafe(lookout.note_exit, job_id))
-    with contextlib.closing(lookout), exits.running():
+    extra = ExtraSamples(settings.interval, proc, pace.stir.set)
+    exits = ExitWatcher(proc, lambda job_id: loop.call_soon_threadsafe(extra.note_exit, job_id))
+    with contextlib.closing(extra), exits.running():
         async with uplink.open():
-            agent = _Agent(settings, find_node, name, node, uplink, pace.ask, lookout, exits)
-            async with open_desk(settings.state_path, agent.local.hear):
+            agent = _Agent(settings, find_node, name, node, uplink, pace.ask, extra, exits)
+            async with listening(settings.state_path, agent.local.hear):
                 log.info("watching %s every %g s", name, settings.interval)
                 await agent.sample()
                 life.ready()
-                await pace.keep(agent, lookout, life)
+                await pace.keep(agent, extra, life)
             await agent.wind_up()
 
 
@@ -80,23 +80,23 @@ class _Pace:
         self._asked = True
         self.stir.set()
 
-    async def keep(self, agent: "_Agent", lookout: Lookout, life: Life) -> None:
+    async def keep(self, agent: "_Agent", extra: ExtraSamples, life: Life) -> None:
         """Until told to stop."""
         sampled, gap = time.monotonic(), min(MIN_GAP, self._interval / 2)
         while True:
             due = sampled + (gap if self._asked else self._interval)
-            look, now = lookout.due(), time.monotonic()
+            look, now = extra.due(), time.monotonic()
             if not await life.pause(min(due, look) - now, self.stir):
                 return
             if (now := time.monotonic()) >= due:
                 self._asked = False
                 await agent.sample()
-                lookout.pay(for_look=False)
+                extra.pay(for_look=False)
                 sampled = time.monotonic()
             elif now >= look:
-                lookout.pay(for_look=False)
+                extra.pay(for_look=False)
                 await agent.look()
-                lookout.pay(for_look=True)
+                extra.pay(for_look=True)
 
 
 class _Agent:
@@ -108,38 +108,38 @@ class _Agent:
         node: Node | None,
         uplink: Uplink,
         ask_for_sample: Callable[[], None],
-        lookout: Lookout,
-        exits: Exits,
+        extra: ExtraSamples,
+        exits: ExitWatcher,
     ) -> None:
         self._find_node = find_node
         self._settings, self._name, self._node, self._uplink = settings, name, node, uplink
-        self._ask_for_sample, self._lookout = ask_for_sample, lookout
+        self._ask_for_sample, self._extra = ask_for_sample, extra
         self._survey, self._began = Survey([], [], False), time.time()
         #: The jobs that had tasks in the last sample.
         self._told: set[str] = set()
         #: Those that it showed with no process.
         self._told_idle: set[str] = set()
-        self._census = Census(ProcFs(ROOT))
-        notes, boot = uplink.outbox.notes(), self._census.proc.boot_id().encode()
+        self._table = ProcessTable(ProcFs(ROOT))
+        notes, boot = uplink.outbox.notes(), self._table.proc.boot_id().encode()
         rebooted = notes.get(_BOOT_NOTE) != boot
-        self._notebook = Notebook("task/", Meter, lambda meter: meter, uplink.record)
-        self._accounts = AccountBook()
-        self._batch = BatchTasks(
+        self._saved_meters = SavedMeters("task/", Meter, lambda meter: meter, uplink.record)
+        self._accounts = SavedRemainders()
+        self._batch = TaskTracker(
             name,
-            self._notebook.restore(notes, rebooted=rebooted),
+            self._saved_meters.restore(notes, rebooted=rebooted),
             self._accounts.restore(notes, rebooted=rebooted),
-            forgetful=_BOOT_NOTE not in notes,
+            state_lost=_BOOT_NOTE not in notes,
             exits=exits,
         )
         self.local = LocalJobs(
-            name, settings.state_path, self._census, uplink.record, ask_for_sample
+            name, settings.state_path, self._table, uplink.record, ask_for_sample
         )
         self.local.restore(notes, rebooted=rebooted)
-        uplink.on_new_store = self.local.retell
+        uplink.on_new_store = self.local.resend
         if rebooted:
             self.save()
             uplink.record([], {_BOOT_NOTE: boot})
-        self._gpus = GpuWatch(Gpus())
+        self._gpus = GpuPoller(Gpus())
         self._machine: MachineInfo | None = None
         self._hardware: tuple[bytes, ...] = ()
         self._refreshed = -math.inf
@@ -150,7 +150,7 @@ class _Agent:
             await self._look_for_node()
         await self._read(None, survey=True)
         survey = self._survey
-        KEPT.sweep()
+        OPEN_FILES.sweep()
         load = read_load(ROOT)
         await self._describe_machine(load, available=not survey.daemon_died, overdue=overdue)
         gpus = []
@@ -174,7 +174,7 @@ class _Agent:
 
     async def look(self) -> None:
         """Between samples: read the jobs in which a task has started or exited, or is young."""
-        jobs, survey = self._lookout.begin_look()
+        jobs, survey = self._extra.begin_look()
         if not jobs and not survey:
             return
         ended = await self._read(jobs, survey=survey)
@@ -193,28 +193,28 @@ class _Agent:
         self.save()
 
     async def _read(self, only: set[str] | None, *, survey: bool) -> list[TaskEnded]:
-        lookout, batch = self._lookout, self._batch
+        extra, batch = self._extra, self._batch
         if only is None:
-            lookout.begin_sample()
+            extra.begin_sample()
         if survey and self._node:
             # A spool can be on a network file system, which may stall.
             self._survey = await asyncio.to_thread(self._node.survey)
         local = only is None or not only.isdisjoint(self.local.job_ids())
         # A local job's wrapper must be looked for before its last words are.
-        self._census.refresh(self._survey.roll, lazily=not (local and self.local.jobs))
-        sightings = lookout.sightings(self._survey)
-        ended = batch.update(self._survey, self._census, time.time(), sightings, only)
+        self._table.refresh(self._survey.roll, lazily=not (local and self.local.jobs))
+        starts = extra.starts(self._survey)
+        ended = batch.update(self._survey, self._table, time.time(), starts, only)
         accounts = self._accounts.changes(batch.accounts)
-        self._notebook.save(batch.meters, [*batch.missed, *ended], others=accounts)
+        self._saved_meters.save(batch.meters, [*batch.missed, *ended], others=accounts)
         if local:
             self.local.update()
         meters = [*batch.meters.values(), *(job.meter for job in self.local.jobs.values())]
-        lookout.plan(self._survey if self._node else None, meters, self._census.now)
+        extra.plan(self._survey if self._node else None, meters, self._table.now)
         return ended
 
     def save(self) -> None:
         accounts = self._accounts.changes(self._batch.accounts)
-        self._notebook.save(self._batch.meters, everything=True, others=accounts)
+        self._saved_meters.save(self._batch.meters, everything=True, others=accounts)
         self.local.save()
 
     async def _look_for_node(self) -> None:

@@ -4,12 +4,12 @@ import re
 import shutil
 from pathlib import Path
 
-from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs, Turnover
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState, ProcFs
 from drmon_agents.host.meters.meter import Meter
-from drmon_agents.host.meters.saved_meters import AccountBook, Notebook
-from drmon_agents.host.processes.new_pids import MOST_PIDS
-from drmon_agents.host.processes.table import Census
-from drmon_agents.host.tracking.tracker import BatchTasks, Sightings
+from drmon_agents.host.meters.saved_meters import SavedMeters, SavedRemainders
+from drmon_agents.host.processes.new_pids import MAX_NEW_PIDS
+from drmon_agents.host.processes.table import ProcessTable
+from drmon_agents.host.tracking.tracker import Starts, TaskTracker
 from drmon_agents.systems.slurm.node.survey import SlurmNode
 from drmon_bus.config.settings import HostSettings
 from tests.harness.host.trees import FakeProc, v2_cgroup, write
@@ -33,20 +33,24 @@ class SlurmHost(FakeProc):
         self.notes = {key: note for key, note in (self.notes | notes).items() if note}
 
     def restart(self, **options):
-        self.node, self.census = SlurmNode(HostSettings(), self.root), Census(ProcFs(self.root))
-        self.meters, self.accounts = Notebook("t/", Meter, lambda m: m, self.commit), AccountBook()
+        self.node, self.table = (
+            SlurmNode(HostSettings(), self.root),
+            ProcessTable(ProcFs(self.root)),
+        )
+        self.meters, self.accounts = (
+            SavedMeters("t/", Meter, lambda m: m, self.commit),
+            SavedRemainders(),
+        )
         restored = [b.restore(self.notes, rebooted=False) for b in (self.meters, self.accounts)]
-        self.tasks = BatchTasks("node", *restored, **options)
+        self.tasks = TaskTracker("node", *restored, **options)
 
     def sample(self, heard=(), missed=None):
         """The live tasks by `JOB/TASK`. Those that have just ended are left in `ended`."""
         if not self.tasks:
             self.restart()
         survey = self.node.survey()
-        self.census.refresh()
-        records = self.tasks.update(
-            survey, self.census, BOOT + 99.0, Sightings(heard, missed or {})
-        )
+        self.table.refresh()
+        records = self.tasks.update(survey, self.table, BOOT + 99.0, Starts(heard, missed or {}))
         accounts = self.accounts.changes(self.tasks.accounts)
         self.meters.save(self.tasks.meters, everything=True, others=accounts)
         self.ended = {record.task.task_id: record.task for record in records}
@@ -110,12 +114,12 @@ class QuietHost(SlurmHost):
 
     def __init__(self, root):
         super().__init__(root)
-        self.turnover = Turnover(100, 100)
+        self.pid_state = PidState(100, 100)
         self.set_clock(LATER)
 
     def turn_over(self):
         """By more pids than are looked into."""
-        self.turnover = Turnover(self.turnover.last_pid + MOST_PIDS + 1, 100)
+        self.pid_state = PidState(self.pid_state.last_pid + MAX_NEW_PIDS + 1, 100)
 
     def settle(self):
         for _ in range(3):

@@ -15,13 +15,13 @@ from drmon_schemas.gpus import GpuInfo, GpuReading
 log = logging.getLogger(__name__)
 
 #: Without persistence mode, NVML takes seconds to start on a machine with many GPUs.
-START_PATIENCE = 10.0
-PATIENCE = 2.0
+START_TIMEOUT = 10.0
+TIMEOUT = 2.0
 
 T = TypeVar("T")
 
 
-class GpuWatch:
+class GpuPoller:
     """One call is under way at most. While it is, every other is answered at once."""
 
     def __init__(self, gpus: Gpus) -> None:
@@ -39,17 +39,17 @@ class GpuWatch:
         return self._gpus.devices
 
     async def describe(self) -> list[GpuInfo]:
-        await self._ask(self._gpus.describe, PATIENCE if self._call else START_PATIENCE)
+        await self._ask(self._gpus.describe, TIMEOUT if self._call else START_TIMEOUT)
         return self.devices
 
     async def read(self, jobs: Mapping[int, str]) -> list[GpuReading]:
-        return await self._ask(lambda: self._gpus.read(jobs), PATIENCE) or []
+        return await self._ask(lambda: self._gpus.read(jobs), TIMEOUT) or []
 
     def _answer_all(self) -> None:
         while True:
             _answer(*self._questions.get())
 
-    async def _ask(self, question: Callable[[], T], patience: float) -> T | None:
+    async def _ask(self, question: Callable[[], T], timeout: float) -> T | None:
         if self._call and not self._call.done():
             return None
         if not self._call:
@@ -60,12 +60,12 @@ class GpuWatch:
         call.set_running_or_notify_cancel()
         self._questions.put((question, call))
         with contextlib.suppress(TimeoutError):
-            answer = await asyncio.wait_for(asyncio.wrap_future(call), patience)
+            answer = await asyncio.wait_for(asyncio.wrap_future(call), timeout)
             self._warned = False
             return answer
         if not self._warned:
             self._warned = True
-            log.warning("NVML gave no answer in %g s; GPU figures are unknown till then", patience)
+            log.warning("NVML gave no answer in %g s; GPU figures are unknown till then", timeout)
         return None
 
 

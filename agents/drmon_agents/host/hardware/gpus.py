@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from drmon_agents.files import bytes_of
-from drmon_agents.host.hardware.nvml import GpuProcess, Look, Nvml
+from drmon_agents.host.hardware.nvml import DeviceState, GpuProcess, Nvml
 from drmon_schemas.gpus import GpuInfo, GpuReading, GpuShare
 
 #: A process of no job that only draws, in at most this many bytes, is an idle X server or its like.
@@ -27,7 +27,7 @@ class Gpus:
         self._count = b""
         #: By UUID. One that no longer answers stays, with no look.
         self._devices: dict[str, GpuInfo] = {}
-        self._looks: dict[str, Look] = {}
+        self._looks: dict[str, DeviceState] = {}
         #: The devices that are kept open: NVML's present index for each UUID.
         self._held: dict[str, int] = {}
         self._any_job = False
@@ -77,7 +77,7 @@ class Gpus:
                 nvml.close()
                 self._count, self._held = b"", {}
 
-    def _may_be_used(self, look: Look) -> bool:
+    def _may_be_used(self, look: DeviceState) -> bool:
         return self._any_job if look.processes is None else bool(look.processes)
 
     def _attach_held(self) -> bool:
@@ -92,7 +92,7 @@ def _with_lost(found: dict[str, GpuInfo], known: dict[str, GpuInfo]) -> dict[str
     return {uuid: replace(found.get(uuid, gpu), index=gpu.index) for uuid, gpu in known.items()}
 
 
-def _reading(uuid: str, look: Look | None, jobs: Mapping[int, str]) -> GpuReading:
+def _reading(uuid: str, look: DeviceState | None, jobs: Mapping[int, str]) -> GpuReading:
     if look is None or look.processes is None:
         return look.reading if look else GpuReading(uuid=uuid)
     by_job = defaultdict(list)

@@ -17,7 +17,7 @@ class GpuProcess(NamedTuple):
     only_draws: bool
 
 
-class Look(NamedTuple):
+class DeviceState(NamedTuple):
     """One device at one moment."""
 
     #: With no shares.
@@ -84,7 +84,7 @@ class Nvml:
             mig=bool(mig and mig[0]),
         )
 
-    def look(self, index: int, uuid: str) -> Look | None:
+    def look(self, index: int, uuid: str) -> DeviceState | None:
         """None for a device that has fallen off the bus: some calls then succeed with nothing."""
         self._lost = False
         rates = self._ask("GetUtilizationRates", index)
@@ -98,7 +98,7 @@ class Nvml:
             power=None if milliwatts is None else milliwatts / 1000,
         )
         processes = self._processes(index)
-        return None if self._lost else Look(reading, processes)
+        return None if self._lost else DeviceState(reading, processes)
 
     def _processes(self, index: int) -> dict[int, GpuProcess] | None:
         # Under their plain names, an old driver's lack of these is no NVMLError.

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from drmon_agents.files import bytes_of, text_of
-from drmon_agents.host.kernel.open_files import KEPT
+from drmon_agents.host.kernel.open_files import OPEN_FILES
 from drmon_agents.host.kernel.procfs import HUGE_PAGE
 
 #: What stands for the controller in the v2 line of `/proc/PID/cgroup`.
@@ -86,7 +86,7 @@ class Memory(Struct, frozen=True, array_like=True, gc=False):
         return self.anonymous + self.shared
 
 
-class Figures(Struct, gc=False):
+class CgroupReading(Struct, gc=False):
     """All that a cgroup counts, as read at one moment."""
 
     cpu_time: float | None = None
@@ -165,19 +165,19 @@ def read_pids(folder: Folder) -> set[int] | None:
 
 def sample_pids(folder: Folder) -> set[int] | None:
     """The same, for a meter that will ask again. An open v1 `cgroup.procs` repeats its old list."""
-    if descriptor := KEPT.folder(folder.path):
+    if descriptor := OPEN_FILES.folder(folder.path):
         listed = bytes_of("cgroup.procs", descriptor)
         if not listed:
             # It is empty or gone, and another may have its name.
-            KEPT.forget(folder.path)
+            OPEN_FILES.forget(folder.path)
         elif os.fstat(descriptor).st_nlink == 2:
             return set(map(int, listed.split())) - {0}
     return read_pids(folder)
 
 
-def read_figures(cgroup: Cgroup) -> Figures:
+def read_cgroup(cgroup: Cgroup) -> CgroupReading:
     """`memory` is read last, so if that is there, the cgroup was there for all."""
-    figures, memory = Figures(), cgroup.memory
+    figures, memory = CgroupReading(), cgroup.memory
     if memory:
         figures.oom_kills, figures.peak_charge = read_oom_kills(memory), read_peak_charge(memory)
     if cgroup.cpu:
@@ -264,7 +264,7 @@ def read_limit(folder: Folder) -> int:
 
 def _table(folder: Folder, name: str) -> bytes:
     try:
-        return b"\n" + KEPT.read(f"{folder.path}/{name}")
+        return b"\n" + OPEN_FILES.read(f"{folder.path}/{name}")
     except OSError:
         return b""
 
@@ -281,7 +281,7 @@ def _line(key: bytes) -> re.Pattern[bytes]:
 
 def _number(path: str) -> int | None:
     try:
-        return int(KEPT.read(path))
+        return int(OPEN_FILES.read(path))
     except (OSError, ValueError):
         return None
 

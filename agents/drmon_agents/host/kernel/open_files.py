@@ -8,7 +8,7 @@ import threading
 import time
 
 #: The kernel holds a page for each, so this many take about 20 MB of its memory.
-MOST_KEPT = 4096
+MAX_FILES = 4096
 #: Seconds. Some files are read only at one sample in several.
 SWEEP_EVERY = 70.0
 #: Lower descriptors are left for all else, since select() can take no higher ones.
@@ -18,7 +18,7 @@ _SPARE = 2048
 _SIZE = 16384
 
 
-class KeptFiles(threading.local):
+class OpenFiles(threading.local):
     """For files that the kernel writes in one piece at each read. Each thread has its own.
 
     A file whose process or cgroup has gone gives an error, whatever has taken its name since.
@@ -35,12 +35,12 @@ class KeptFiles(threading.local):
     def enable(self) -> None:
         """Until then nothing is kept. The caller must sweep from then on."""
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = min(LOWEST + MOST_KEPT + _SPARE, hard)
+        wanted = min(LOWEST + MAX_FILES + _SPARE, hard)
         if soft < wanted:
             with contextlib.suppress(OSError, ValueError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
                 soft = wanted
-        self._room = max(0, min(soft, wanted) - LOWEST) * MOST_KEPT // (MOST_KEPT + _SPARE)
+        self._room = max(0, min(soft, wanted) - LOWEST) * MAX_FILES // (MAX_FILES + _SPARE)
 
     def read(self, path: str, seldom: bool = False) -> bytes:
         """It raises what opening and reading would. A `seldom` file gives its place to others."""
@@ -112,4 +112,4 @@ class KeptFiles(threading.local):
 
 
 #: Enabled in the meters' thread alone. In any other, a read opens its file anew.
-KEPT = KeptFiles()
+OPEN_FILES = OpenFiles()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from drmon_agents.files import text_of
-from drmon_agents.host.kernel.open_files import KEPT
+from drmon_agents.host.kernel.open_files import OPEN_FILES
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -91,7 +91,7 @@ class Credentials(NamedTuple):
     inner_pid: int | None = None
 
 
-class Turnover(NamedTuple):
+class PidState(NamedTuple):
     """While both stay the same, no process or thread has started and no process has been reaped."""
 
     last_pid: int
@@ -99,7 +99,7 @@ class Turnover(NamedTuple):
     links: int
 
 
-class Events(NamedTuple):
+class VmStat(NamedTuple):
     """The whole host's, since its boot."""
 
     #: What has been handed out in transparent huge pages.
@@ -131,13 +131,13 @@ class ProcFs:
         except FileNotFoundError:
             return {}
 
-    def turnover(self) -> Turnover | None:
+    def pid_state(self) -> PidState | None:
         """None where it proves nothing. Under `hidepid`, a process can show up by a `setuid`."""
         if not self.is_own or self.hides_processes():
             return None
         # `loadavg` has it too, but lxcfs and gVisor make that one up.
         last_pid = self._text("sys/kernel/ns_last_pid").strip()
-        return Turnover(int(last_pid), os.stat(self._path).st_nlink) if last_pid.isdigit() else None
+        return PidState(int(last_pid), os.stat(self._path).st_nlink) if last_pid.isdigit() else None
 
     def has(self, pid: int) -> bool:
         """Whether a process or a thread has that id, or had it and has yet to be reaped."""
@@ -149,7 +149,7 @@ class ProcFs:
     def sampled_stat(self, pid: int) -> Stat | None:
         """The same, for a meter that will ask again at the next sample."""
         try:
-            return _stat_of(KEPT.read(f"{self._path}/{pid}/stat"))
+            return _stat_of(OPEN_FILES.read(f"{self._path}/{pid}/stat"))
         except _UNREADABLE:
             return None
 
@@ -167,7 +167,7 @@ class ProcFs:
 
     def sizes(self, pid: int, stat: Stat) -> Sizes:
         try:
-            status = KEPT.read(f"{self._path}/{pid}/status")
+            status = OPEN_FILES.read(f"{self._path}/{pid}/status")
         except _UNREADABLE:
             status = b""
         if usual := _USUAL_SIZES.match(status, status.find(b"\nVmHWM:")):
@@ -268,11 +268,11 @@ class ProcFs:
         entries = (entry.partition(b"=") for entry in self._text(f"{pid}/environ").split(b"\0"))
         return {name: value for name, _, value in entries if name}
 
-    def events(self) -> Events:
+    def events(self) -> VmStat:
         table = self._text("vmstat")
         kills, dirtied = _OOM_KILLS.search(table), _DIRTIED.search(table)
         shared = _SHARED.search(table)
-        return Events(
+        return VmStat(
             sum(map(int, _HUGE_FAULTS.findall(table))) * HUGE_PAGE,
             int(kills[1]) if kills else None,
             int(dirtied[1]) * PAGE if dirtied else 0,
@@ -282,7 +282,7 @@ class ProcFs:
     def io(self, pid: int) -> Io | None:
         """Reaped children are included. It may raise PermissionError."""
         try:
-            return _io_of(KEPT.read(f"{self._path}/{pid}/io"))
+            return _io_of(OPEN_FILES.read(f"{self._path}/{pid}/io"))
         except (FileNotFoundError, ProcessLookupError, IndexError):
             return None
 
@@ -321,7 +321,7 @@ class ProcFs:
     def _seldom(self, name: str) -> bytes:
         """For a meter that will ask again within a minute."""
         try:
-            return KEPT.read(f"{self._path}/{name}", seldom=True)
+            return OPEN_FILES.read(f"{self._path}/{name}", seldom=True)
         except _UNREADABLE:
             return b""
 
@@ -347,7 +347,7 @@ class ProcFs:
 def read_io_files(paths: list[str]) -> list[Io] | None:
     """As `ProcFs.io` for each. None unless all of them can be read."""
     try:
-        return list(map(_io_of, map(KEPT.read, paths)))
+        return list(map(_io_of, map(OPEN_FILES.read, paths)))
     except (*_UNREADABLE, IndexError):
         return None
 

@@ -16,12 +16,12 @@ from drmon_agents.host.local.records import accounting, settled
 from drmon_agents.host.local.server import Caller, user_name
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.peaks import in_whole_mebibytes, is_explained
-from drmon_agents.host.meters.saved_meters import Commit, Notebook
+from drmon_agents.host.meters.saved_meters import Commit, SavedMeters
 from drmon_agents.host.meters.usage import last_usage_of, usage_of
-from drmon_agents.host.node import Marks, Task
+from drmon_agents.host.node import Selector, Task
 from drmon_agents.host.processes.counters import Totals
 from drmon_agents.host.processes.membership import Membership
-from drmon_agents.host.processes.table import Census
+from drmon_agents.host.processes.table import ProcessTable
 from drmon_schemas.codec import decode
 from drmon_schemas.enums import JobState, Original, Role
 from drmon_schemas.jobs import LOCAL_PREFIX, MASTER_TASK, JobTemplate, TaskUsage
@@ -50,13 +50,13 @@ class LocalJobs:
         self,
         machine_name: str,
         state_dir: Path,
-        census: Census,
+        table: ProcessTable,
         commit: Commit,
         on_start: Callable[[], None],
     ) -> None:
         self.jobs: dict[str, LocalJob] = {}
-        self._name, self._census, self._on_start = machine_name, census, on_start
-        self._notebook = Notebook("local/", LocalJob, lambda job: job.meter, commit)
+        self._name, self._table, self._on_start = machine_name, table, on_start
+        self._saved_meters = SavedMeters("local/", LocalJob, lambda job: job.meter, commit)
         self._endings = state_dir / ENDINGS_FOLDER
         with contextlib.suppress(OSError):
             self._endings.mkdir(mode=0o700)
@@ -66,16 +66,18 @@ class LocalJobs:
         self._watching = False
 
     def restore(self, notes: Mapping[str, bytes], *, rebooted: bool) -> None:
-        self.jobs = self._notebook.restore(notes, rebooted=rebooted)
+        self.jobs = self._saved_meters.restore(notes, rebooted=rebooted)
         self._heard = {} if rebooted else dict.fromkeys(self.jobs, time.monotonic())
 
     def save(self) -> None:
-        self._notebook.save(self.jobs, everything=True)
+        self._saved_meters.save(self.jobs, everything=True)
 
-    def retell(self) -> None:
+    def resend(self) -> None:
         """For a daemon whose store may be younger than the jobs."""
         if self.jobs:
-            self._notebook.save(self.jobs, [JobChanged(job.report) for job in self.jobs.values()])
+            self._saved_meters.save(
+                self.jobs, [JobChanged(job.report) for job in self.jobs.values()]
+            )
 
     def usage(self) -> list[TaskUsage]:
         return [usage_of(_alone(job.meter), self._name) for job in self.jobs.values()]
@@ -94,10 +96,10 @@ class LocalJobs:
             if (gone := self._ended[key]) and message.ending:
                 self._ended[key] = None
                 usage = self._last_usage(gone, message.ending, measured=False)
-                self._notebook.save(self.jobs, [accounting(gone.report, usage, message.ending)])
+                self._saved_meters.save(self.jobs, [accounting(gone.report, usage, message.ending)])
             return
         if key not in self.jobs or message.ending:
-            self._census.refresh()
+            self._table.refresh()
         if key not in self.jobs:
             self.jobs[key] = self._admit(key, caller, message)
             records.append(JobChanged(self.jobs[key].report))
@@ -106,14 +108,14 @@ class LocalJobs:
         job.meter.membership.helper_pid = message.helper_pid
         self._heard[key] = time.monotonic()
         if message.ending:
-            job.meter.measure(self._census)
+            job.meter.measure(self._table)
             # Its wrapper waits for the answer, and so has been read after the command's end.
-            measured = bool(job.meter.present and job.meter.membership.find_keeper(self._census))
+            measured = bool(job.meter.present and job.meter.membership.find_keeper(self._table))
             usage = self._last_usage(job, message.ending, measured=measured)
             records += [TaskEnded(usage), accounting(job.report, usage, message.ending)]
             self._retire(key, None)
         if records:
-            self._notebook.save(self.jobs, records)
+            self._saved_meters.save(self.jobs, records)
 
     def update(self) -> None:
         """Measure each job, from a census that has just been taken."""
@@ -128,7 +130,7 @@ class LocalJobs:
                     records.append(JobChanged(job.report))
                 continue
             finish = now if self._watching else job.meter.last_seen
-            job.meter.close(self._census)
+            job.meter.close(self._table)
             usage = last_usage_of(_alone(job.meter), self._name, finish)
             gone = JobGone(
                 job_id=job.report.job_id,
@@ -138,22 +140,22 @@ class LocalJobs:
             records += [TaskEnded(usage), gone]
             self._retire(key, job)
         self._watching = True
-        self._notebook.save(self.jobs, records, everything=changed)
+        self._saved_meters.save(self.jobs, records, everything=changed)
 
     def _lives(self, key: str, job: LocalJob) -> bool:
         if job.meter.membership.keeper:
-            return job.meter.measure(self._census)
+            return job.meter.measure(self._table)
         if key not in self._heard:
             return False
         if not job.pid:
             return time.monotonic() - self._heard[key] < SILENCE
-        return self._census.hides(job.pid)
+        return self._table.hides(job.pid)
 
     def _admit(self, key: str, caller: Caller, message: Announcement) -> LocalJob:
         own = [job for job in self.jobs.values() if job.uid == caller.uid]
         if len(own) >= MAX_JOBS_PER_USER:
             raise ValueError(f"it has {MAX_JOBS_PER_USER} local jobs already")
-        wrapper = self._census.processes.get(caller.pid)
+        wrapper = self._table.processes.get(caller.pid)
         # The caller may have gone while its message waited, and left its pid to another.
         if wrapper and (
             wrapper.credentials.effective_uid != caller.uid or wrapper.start > message.start_ticks
@@ -169,7 +171,7 @@ class LocalJobs:
             role=Role.MASTER,
             owner=caller.user,
             start_time=start,
-            marks=Marks(keeper_pid=caller.pid),
+            marks=Selector(keeper_pid=caller.pid),
         )
         meter = Meter(
             task=task,
@@ -181,7 +183,7 @@ class LocalJobs:
             ),
             last_seen=time.time(),
         )
-        meter.begin(self._census)
+        meter.begin(self._table)
         report = self._report(task, message)
         return LocalJob(report=report, meter=meter, pid=caller.pid, uid=caller.uid)
 
@@ -222,8 +224,8 @@ class LocalJobs:
 
     def _without_files(self, meter: Meter, ending: Ending) -> int:
         """The wrapper's peak is the kernel's mark, which includes mapped files."""
-        mark, totals, events = ending.peak_memory or 0, meter.ledger.totals, self._census.events
-        huge = events.huge_bytes - self._census.events_before(meter.membership.since).huge_bytes
+        mark, totals, events = ending.peak_memory or 0, meter.ledger.totals, self._table.events
+        huge = events.huge_bytes - self._table.events_before(meter.membership.since).huge_bytes
         if not meter.io_known or not is_explained(mark, 0, totals.faults, huge, closely=True):
             return 0
         return min(mark, totals.faults * PAGE + huge) - totals.fetched - totals.dirtied

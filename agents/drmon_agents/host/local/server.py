@@ -26,7 +26,7 @@ from drmon_schemas.codec import decode
 log = logging.getLogger(__name__)
 
 #: A wrapper sends its line at once, so only a broken client needs this long.
-PATIENCE = 2.0
+TIMEOUT = 2.0
 MAX_CALLS_PER_USER = 64
 #: With the listen queue, this stays below the usual limit of 1,024 descriptors.
 MAX_CALLS = 512
@@ -42,7 +42,7 @@ class Caller(NamedTuple):
 
 
 #: Commits a message, or raises ValueError to refuse it.
-Hear = Callable[[Caller, Announcement], None]
+Receive = Callable[[Caller, Announcement], None]
 
 
 def user_name(uid: int) -> str:
@@ -53,7 +53,7 @@ def user_name(uid: int) -> str:
 
 
 @contextlib.asynccontextmanager
-async def open_desk(state_dir: Path, hear: Hear) -> AsyncIterator[None]:
+async def listening(state_dir: Path, hear: Receive) -> AsyncIterator[None]:
     """The caller must hold the state directory's lock, since an old socket is replaced."""
     try:
         listener = _listen(state_dir)
@@ -63,7 +63,7 @@ async def open_desk(state_dir: Path, hear: Hear) -> AsyncIterator[None]:
         return
     try:
         async with asyncio.TaskGroup() as group:
-            accepting = group.create_task(_Desk(hear).accept(listener))
+            accepting = group.create_task(_Server(hear).accept(listener))
             yield
             accepting.cancel()
     finally:
@@ -83,8 +83,8 @@ def _listen(state_dir: Path) -> socket.socket:
     return listener
 
 
-class _Desk:
-    def __init__(self, hear: Hear) -> None:
+class _Server:
+    def __init__(self, hear: Receive) -> None:
         self._hear = hear
         self._calls: Counter[int] = Counter()
         self._complained = -math.inf
@@ -96,7 +96,7 @@ class _Desk:
                     connection = await _next_call(listener)
                 except OSError as error:
                     self._complain(f"cannot take a call from drmon run: {error.strerror}")
-                    await asyncio.sleep(PATIENCE)
+                    await asyncio.sleep(TIMEOUT)
                     continue
                 ucred = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
                 pid, uid, _ = _UCRED.unpack(ucred)
@@ -144,7 +144,7 @@ async def _next_call(listener: socket.socket) -> socket.socket:
 
 async def _read_line(connection: socket.socket) -> bytes:
     loop, line = asyncio.get_running_loop(), b""
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while not line.endswith(b"\n") and (more := await loop.sock_recv(connection, MAX_MESSAGE)):
             line += more
             if len(line) > MAX_MESSAGE:

@@ -4,9 +4,9 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from drmon_agents.host.kernel import cgroupfs
-from drmon_agents.host.kernel.cgroupfs import Cgroup, Figures, Folder, Memory
+from drmon_agents.host.kernel.cgroupfs import Cgroup, CgroupReading, Folder, Memory
 from drmon_agents.host.kernel.procfs import PAGE
-from drmon_agents.host.meters.peaks import Bounds, Flows, is_explained
+from drmon_agents.host.meters.peaks import Activity, Bounds, is_explained
 
 #: The kernel charges in batches for each processor, so its mark is this much too high.
 CHARGE_SLACK = 4 * 2**20
@@ -50,7 +50,7 @@ class CgroupMeter(Struct, kw_only=True):
     limit: int | None = None
     peak_charge: int | None = None
     #: As they were when `memory` was read.
-    flows: Flows = field(default_factory=Flows)
+    flows: Activity = field(default_factory=Activity)
 
     def counters(self) -> Counters:
         read = Counters(self.cpu_time or 0.0, self.oom_kills or 0, self.throttled_time or 0.0)
@@ -80,7 +80,7 @@ class CgroupMeter(Struct, kw_only=True):
         """Whether its processes hold to the page what they held at that earlier reading."""
         return bool(before and self.memory and self.memory.anonymous == before.anonymous)
 
-    def note_counters(self, figures: Figures) -> None:
+    def note_counters(self, figures: CgroupReading) -> None:
         if figures.cpu_time is not None:
             self.cpu_time = max(figures.cpu_time, self.cpu_time or 0.0)
         if figures.throttled_time is not None:
@@ -89,7 +89,7 @@ class CgroupMeter(Struct, kw_only=True):
             self.oom_kills = max(figures.oom_kills, self.oom_kills or 0)
 
     def read_memory(
-        self, folder: Folder, flows: Flows, fault_bytes: int, *, lazily: bool = False
+        self, folder: Folder, flows: Activity, fault_bytes: int, *, lazily: bool = False
     ) -> Bounds | None:
         """`lazily` leaves the mark unread if no spike can have raised it."""
         before, then = self.memory, self.flows
@@ -115,20 +115,22 @@ class CgroupMeter(Struct, kw_only=True):
         return self._read_marked(folder, flows, fault_bytes, None)
 
     def _read_marked(
-        self, folder: Folder, flows: Flows, fault_bytes: int, now: Memory | None
+        self, folder: Folder, flows: Activity, fault_bytes: int, now: Memory | None
     ) -> Bounds | None:
-        figures = Figures(peak_charge=cgroupfs.read_peak_charge(folder))
+        figures = CgroupReading(peak_charge=cgroupfs.read_peak_charge(folder))
         if figures.peak_charge != self.peak_charge or flows.kills != self.flows.kills:
             # What may explain the mark must be from after it.
             figures.kernel, now = cgroupfs.read_kernel_memory(folder), None
         figures.memory = now or cgroupfs.read_memory(folder)
         return self.note_memory(figures, flows, fault_bytes)
 
-    def is_outdated(self, figures: Figures) -> bool:
+    def is_outdated(self, figures: CgroupReading) -> bool:
         then, now = figures.memory, self.memory
         return bool(then and now and (then.faults or 0) < (now.faults or 0))
 
-    def note_memory(self, figures: Figures, flows: Flows, fault_bytes: int) -> Bounds | None:
+    def note_memory(
+        self, figures: CgroupReading, flows: Activity, fault_bytes: int
+    ) -> Bounds | None:
         """Take a reading, and return bounds on the most that it has held since the last."""
         before, now, mark = self.memory or _EMPTY, figures.memory, figures.peak_charge
         if not now:

@@ -11,12 +11,12 @@ from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.cgroupfs import Cgroup
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
 from drmon_agents.host.meters.cgroup_meter import CgroupMeter, Counters
-from drmon_agents.host.meters.footprint import held_together
-from drmon_agents.host.meters.job_cgroup import precedence
 from drmon_agents.host.meters.meter import IO_TOTALS, Meter
-from drmon_agents.host.meters.peaks import Bounds, Flows, highest, in_whole_mebibytes, lowest
-from drmon_agents.host.node import Pool
-from drmon_agents.host.processes.table import Census
+from drmon_agents.host.meters.peaks import Activity, Bounds, highest, in_whole_mebibytes, lowest
+from drmon_agents.host.meters.proc_memory import held_together
+from drmon_agents.host.meters.remainder import precedence
+from drmon_agents.host.node import JobCgroup
+from drmon_agents.host.processes.table import ProcessTable
 from drmon_schemas.enums import Role, Total
 from drmon_schemas.jobs import PROC_SOURCE
 
@@ -39,7 +39,7 @@ class _Tally(Struct, kw_only=True):
     #: The job's own cgroup, with the key of its pool and the sum of its tasks' flows.
     whole: CgroupMeter | None = None
     pool: str = ""
-    flows: Flows = field(default_factory=Flows)
+    flows: Activity = field(default_factory=Activity)
     quiet: int = 0
     #: The ceiling from before that cgroup was made.
     earlier: int = 0
@@ -63,8 +63,8 @@ class JobTallies:
         self,
         live: list[Meter],
         ended: list[Meter],
-        pools: Mapping[str, Pool],
-        census: Census,
+        pools: Mapping[str, JobCgroup],
+        table: ProcessTable,
         *,
         heard: Container[str] | None,
         missed: set[str],
@@ -86,11 +86,11 @@ class JobTallies:
             task, tally = (going or gone[job_id])[0].task, self._tallies.get(job_id)
             unsure = task.has_peers and heard is not None and job_id not in heard
             eventful = unsure or job_id in missed or job_id in gone
-            if eventful or not tally or not _stands(tally, going, census):
+            if eventful or not tally or not _stands(tally, going, table):
                 pool = pools.get(task.pool)
                 meters = going + gone[job_id]
                 if unsure and not tally and task.pool not in unseen:
-                    earliest = max(census.now - NEWBORN, census.began)
+                    earliest = max(table.now - NEWBORN, table.began)
                     unsure = any(meter.born < earliest for meter in meters)
                 doubt = job_id in missed or unsure
                 sure = job_id in missed or task.pool in unseen
@@ -98,7 +98,7 @@ class JobTallies:
                     going,
                     gone[job_id],
                     pool.cgroup if pool else None,
-                    census,
+                    table,
                     doubt=doubt,
                     sure=sure,
                 )
@@ -108,7 +108,7 @@ class JobTallies:
         going: list[Meter],
         gone: list[Meter],
         cgroup: Cgroup | None,
-        census: Census,
+        table: ProcessTable,
         *,
         doubt: bool,
         sure: bool,
@@ -116,16 +116,16 @@ class JobTallies:
         """`doubt`: the job may have had other tasks since the last time. `sure`: it has."""
         meters = going + gone
         job_id = meters[0].task.job_id
-        tally = self._tallies.get(job_id) or self._begin(job_id, meters, census)
+        tally = self._tallies.get(job_id) or self._begin(job_id, meters, table)
         if job_id in self._unbounded:
             del self._unbounded[job_id]
             tally.unbounded = True
-        _bound_peak(tally, going, gone, cgroup, census, doubt=doubt)
+        _bound_peak(tally, going, gone, cgroup, table, doubt=doubt)
         for meter in gone:
             _infer_oom_kill(meter, tally.whole)
         if doubt:
-            min(meters, key=precedence).lacks |= _lacks(tally, meters, cgroup, census, sure=sure)
-        tally.host_kills, tally.meters = census.events.oom_kills, going
+            min(meters, key=precedence).lacks |= _lacks(tally, meters, cgroup, table, sure=sure)
+        tally.host_kills, tally.meters = table.events.oom_kills, going
         ceiling = None if tally.unbounded else in_whole_mebibytes(tally.ceiling)
         for meter in meters:
             meter.job_peak, meter.job_ceiling = tally.peak, ceiling
@@ -141,9 +141,9 @@ class JobTallies:
         while len(self._unbounded) > REMEMBERED:
             del self._unbounded[next(iter(self._unbounded))]
 
-    def _begin(self, job_id: str, meters: list[Meter], census: Census) -> _Tally:
+    def _begin(self, job_id: str, meters: list[Meter], table: ProcessTable) -> _Tally:
         """Meters that were saved by an earlier agent bring what that knew."""
-        events = census.events_before(min(meter.membership.since for meter in meters))
+        events = table.events_before(min(meter.membership.since for meter in meters))
         tally = self._tallies[job_id] = _Tally(
             first_kills=events.oom_kills, host_kills=events.oom_kills
         )
@@ -153,9 +153,9 @@ class JobTallies:
         return tally
 
 
-def _stands(tally: _Tally, live: list[Meter], census: Census) -> bool:
+def _stands(tally: _Tally, live: list[Meter], table: ProcessTable) -> bool:
     """Whether the job has one busy task as before, and that has kept within the bounds."""
-    if len(live) != len(tally.meters) or tally.host_kills != census.events.oom_kills:
+    if len(live) != len(tally.meters) or tally.host_kills != table.events.oom_kills:
         return False
     most, busy, ceiling = tally.bequest, 0, live[0].job_ceiling
     for meter, known in zip(live, tally.meters, strict=True):
@@ -184,7 +184,7 @@ def _infer_oom_kill(meter: Meter, whole: CgroupMeter | None) -> None:
 
 
 def _lacks(
-    tally: _Tally, meters: list[Meter], cgroup: Cgroup | None, census: Census, *, sure: bool
+    tally: _Tally, meters: list[Meter], cgroup: Cgroup | None, table: ProcessTable, *, sure: bool
 ) -> set[str]:
     """What tasks that were never read take with them. `sure`: there have been some."""
     ends = any(meter.exited and meter.read_to_the_end for meter in meters)
@@ -193,7 +193,7 @@ def _lacks(
     lacks: set[str] = set(IO_TOTALS) if sure else set()
     # v1 counts a kill only in the victim's cgroup, which may be missed only some updates later.
     local = cgroup.memory and not cgroup.memory.unified
-    if sure and local and tally.first_kills != census.events.oom_kills:
+    if sure and local and tally.first_kills != table.events.oom_kills:
         lacks.add(Total.OOM_KILLS)
     return lacks
 
@@ -203,7 +203,7 @@ def _bound_peak(
     live: list[Meter],
     ended: list[Meter],
     cgroup: Cgroup | None,
-    census: Census,
+    table: ProcessTable,
     *,
     doubt: bool,
 ) -> None:
@@ -223,7 +223,7 @@ def _bound_peak(
         if meter.peak_memory > tally.peak:
             tally.peak = meter.peak_memory
     whole, bequest = None, tally.bequest
-    if tally.host_kills != census.events.oom_kills and cgroup and cgroup.memory:
+    if tally.host_kills != table.events.oom_kills and cgroup and cgroup.memory:
         tally.quiet = 0
         # v1 has no count for a task that was not read. A mark that has just met the limit must do.
         below = tally.whole and (tally.whole.peak_charge or 0) < (tally.whole.limit or 0)
@@ -233,7 +233,7 @@ def _bound_peak(
     tally.kills = kills and sum(meter.counters().oom_kills for meter in live)
     tally.quiet -= 1
     if ended or busy > 1 or not bounded or tally.quiet <= 0 or len(live) != len(tally.meters):
-        whole = _read_whole(tally, live, meters, cgroup, census) if cgroup else None
+        whole = _read_whole(tally, live, meters, cgroup, table) if cgroup else None
         tally.quiet = QUIET_UPDATES
     if busy > 1:
         tally.peak = max(tally.peak, _held(live))
@@ -254,20 +254,20 @@ def _held(live: list[Meter]) -> int:
 
 
 def _read_whole(
-    tally: _Tally, live: list[Meter], meters: list[Meter], cgroup: Cgroup, census: Census
+    tally: _Tally, live: list[Meter], meters: list[Meter], cgroup: Cgroup, table: ProcessTable
 ) -> Bounds | None:
     """The job cgroup's bounds since its last reading, from the last exit if it has gone since."""
     if not cgroup.memory:
         return None
     if not tally.whole or tally.pool != meters[0].task.pool:
         tally.unbounded |= bool(tally.whole) and tally.ceiling is None
-        events = census.events_before(min(meter.membership.since for meter in meters))
-        start = Flows(huge=events.huge_bytes, dirtied=events.dirtied)
+        events = table.events_before(min(meter.membership.since for meter in meters))
+        start = Activity(huge=events.huge_bytes, dirtied=events.dirtied)
         # An earlier cgroup of the job's had a mark of its own.
         tally.earlier = (tally.ceiling or 0) if tally.whole else 0
         tally.whole, tally.pool = CgroupMeter(cgroup=cgroup, flows=start), meters[0].task.pool
-    whole, fault_bytes = tally.whole, census.proc.fault_bytes
-    flows = replace(tally.flows, huge=census.events.huge_bytes, dirtied=census.events.dirtied)
+    whole, fault_bytes = tally.whole, table.proc.fault_bytes
+    flows = replace(tally.flows, huge=table.events.huge_bytes, dirtied=table.events.dirtied)
     if not whole.memory or flows.kills != whole.flows.kills:
         limit = cgroupfs.read_limit(cgroup.memory) if cgroup.memory.has("memory.stat") else None
         whole.limit = limit or whole.limit

@@ -14,7 +14,7 @@ class Bounds(Struct, frozen=True, gc=False):
     most: int | None
 
 
-class Flows(Struct, array_like=True, gc=False):
+class Activity(Struct, array_like=True, gc=False):
     """Running totals that limit what can have come and gone between two readings."""
 
     #: A task's I/O of all kinds, and what it has written that was for no storage.

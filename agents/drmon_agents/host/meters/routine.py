@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from drmon_agents.host.kernel.procfs import Turnover
-from drmon_agents.host.processes.exits import Exit, Exits, Watch
-from drmon_agents.host.processes.table import Kills, Process
+from drmon_agents.host.kernel.procfs import PidState
+from drmon_agents.host.processes.exits import Exit, ExitWatch, ExitWatcher
+from drmon_agents.host.processes.table import HostKills, Process
 
 
 class Routine(Struct):
@@ -17,13 +17,13 @@ class Routine(Struct):
     #: The tick at which to list it again in any case.
     relist_at: int = 0
     #: The host's, from before that listing was last known to hold.
-    turnover: Turnover | None = None
+    pid_state: PidState | None = None
     #: The host's, from before the cgroup's OOM kills were last read.
-    kills: Kills | None = None
+    kills: HostKills | None = None
     #: The `io` of each member, if all were read at the last pass and nothing else is in the ledger.
     io_files: list[str] = []
-    watch: Watch | None = None
-    exits_of: Exits | None = None
+    watch: ExitWatch | None = None
+    exits_of: ExitWatcher | None = None
     #: The tick at which to read the reaper's counters again.
     recount_at: int = 0
     #: For its job to collect: its exits, and a ceiling on what it has held since the last time.

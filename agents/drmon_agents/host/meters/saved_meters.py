@@ -9,8 +9,8 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
-from drmon_agents.host.meters.job_cgroup import Account
 from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.meters.remainder import Remainder
 from drmon_schemas.reports import Report
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class _Saved(NamedTuple):
     lasting: tuple[object, ...]
 
 
-class Notebook(Generic[T]):
+class SavedMeters(Generic[T]):
     """The notes whose keys begin with `prefix`, each a `kind` that holds one meter."""
 
     def __init__(
@@ -88,7 +88,7 @@ class Notebook(Generic[T]):
         self._commit(records, {**others, **{self._prefix + k: note for k, note in notes.items()}})
 
 
-class AccountBook:
+class SavedRemainders:
     """The pools' accounts as notes. One must be committed with the end of any task in it."""
 
     _PREFIX = "pool/"
@@ -96,18 +96,18 @@ class AccountBook:
     def __init__(self) -> None:
         self._saved: dict[str, object] = {}
 
-    def restore(self, notes: Mapping[str, bytes], *, rebooted: bool) -> dict[str, Account]:
+    def restore(self, notes: Mapping[str, bytes], *, rebooted: bool) -> dict[str, Remainder]:
         accounts = {}
         for name, note in notes.items():
             if name.startswith(self._PREFIX):
                 key = name.removeprefix(self._PREFIX)
                 self._saved[key] = None
                 with contextlib.suppress(msgspec.DecodeError):
-                    accounts[key] = msgspec.json.decode(note, type=Account)
+                    accounts[key] = msgspec.json.decode(note, type=Remainder)
                     accounts[key].quiet = 0
         return {} if rebooted else accounts
 
-    def changes(self, accounts: Mapping[str, Account]) -> dict[str, bytes | None]:
+    def changes(self, accounts: Mapping[str, Remainder]) -> dict[str, bytes | None]:
         notes: dict[str, bytes | None] = dict.fromkeys(self._saved.keys() - accounts.keys())
         # The rest is read from the cgroups again.
         state: dict[str, object] = {

@@ -8,7 +8,7 @@ while the host's shared memory grew.
 from msgspec import Struct
 
 
-class Leftovers(Struct, kw_only=True, gc=False):
+class UnmappedShared(Struct, kw_only=True, gc=False):
     #: The most shared memory that the task can have, and the part of it that no process maps.
     most: int = 0
     hidden: int = 0

@@ -3,7 +3,7 @@
 import time
 
 
-class Allowance:
+class TokenBucket:
     def __init__(self, rate: float, most: float) -> None:
         """It starts with `most`, and grows back to that by `rate` each second."""
         self._rate, self._most = rate, most

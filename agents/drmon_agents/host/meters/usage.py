@@ -6,9 +6,9 @@ import signal
 from msgspec.structs import replace
 
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
-from drmon_agents.host.meters.footprint import Present
 from drmon_agents.host.meters.meter import IO_TOTALS, Meter
 from drmon_agents.host.meters.peaks import is_tight
+from drmon_agents.host.meters.proc_memory import Gauges
 from drmon_schemas.enums import Total
 from drmon_schemas.jobs import TaskUsage
 
@@ -20,7 +20,7 @@ def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
     task, totals, present, own = meter.task, meter.ledger.totals, meter.present, meter.own
     counters = meter.counters()
     # A lone 0, seen just after a short task's processes went, would pass for its peak.
-    held = present if present and meter.peak_memory else Present(0)
+    held = present if present and meter.peak_memory else Gauges(0)
     kills_known = counters.oom_kills or (own and own.oom_kills is not None)
     throttling_known = counters.throttled_time or (own and own.throttled_time is not None)
     return TaskUsage(

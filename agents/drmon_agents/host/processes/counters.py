@@ -53,7 +53,7 @@ class Totals(Struct, array_like=True, gc=False):
         self.faults += reading.faults
 
 
-class Ledger(Struct):
+class ProcessCounters(Struct):
     readings: dict[int, Reading] = {}
     banked: Totals = field(default_factory=Totals)
     totals: Totals = field(default_factory=Totals)

@@ -17,10 +17,10 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from drmon_agents.host.kernel import cgroupfs
-from drmon_agents.host.kernel.cgroupfs import Cgroup, Figures, Folder
+from drmon_agents.host.kernel.cgroupfs import Cgroup, CgroupReading, Folder
 from drmon_agents.host.kernel.open_files import LOWEST
 from drmon_agents.host.kernel.priority import ask_for_short_slices
-from drmon_agents.host.kernel.procfs import Events, Io, ProcFs
+from drmon_agents.host.kernel.procfs import Io, ProcFs, VmStat
 from drmon_agents.host.processes.counters import Reading
 from drmon_agents.host.processes.readings import read_in_full
 from drmon_agents.host.processes.table import Process
@@ -49,11 +49,11 @@ class Reaped(Struct, gc=False):
 class Exit(Struct, kw_only=True):
     time: float
     tick: int
-    events: Events = Events()
+    events: VmStat = VmStat()
     #: The task's cgroup, and whether it was empty before that was read.
-    own: Figures | None = None
+    own: CgroupReading | None = None
     emptied: bool = False
-    job: Figures | None = None
+    job: CgroupReading | None = None
     step_kills: int | None = None
     #: For the process that was awaited first: how it ended, and the task's processes just then.
     wait_status: int | None = None
@@ -62,7 +62,7 @@ class Exit(Struct, kw_only=True):
     reaped_cpu: int | None = None
 
 
-class Watch(Struct, kw_only=True, eq=False):
+class ExitWatch(Struct, kw_only=True, eq=False):
     """What to read when `process` exits."""
 
     job_id: str
@@ -88,17 +88,17 @@ class Watch(Struct, kw_only=True, eq=False):
     survivors: int = 0
 
 
-class Exits:
+class ExitWatcher:
     def __init__(self, proc: ProcFs, on_exit: Callable[[str], object]) -> None:
         """`on_exit` is called with a job's id, from any thread."""
         self._proc, self._on_exit = proc, on_exit
         self._poller, self._lock = select.epoll(), threading.Lock()
-        self._watches: dict[int, Watch] = {}
+        self._watches: dict[int, ExitWatch] = {}
         #: False once the kernel has turned out to have no pidfds, as before Linux 5.3.
         self.available = proc.is_own
 
     @contextlib.contextmanager
-    def running(self) -> Iterator["Exits"]:
+    def running(self) -> Iterator["ExitWatcher"]:
         stop = os.eventfd(0)
         self._poller.register(stop, select.EPOLLIN)
         thread = threading.Thread(target=self._wait, args=[stop], name="exits", daemon=True)
@@ -112,7 +112,7 @@ class Exits:
                 os.close(descriptor)
             self._poller.close()
 
-    def add(self, watch: Watch) -> bool:
+    def add(self, watch: ExitWatch) -> bool:
         """False if its process has been reaped already, or cannot be awaited."""
         with self._lock:
             if not self._open(watch, watch.process.pid):
@@ -122,14 +122,14 @@ class Exits:
                 self._close(watch)
             return watch.pidfd >= 0
 
-    def take(self, watch: Watch) -> list[Exit]:
+    def take(self, watch: ExitWatch) -> list[Exit]:
         """Its exits so far, each once."""
         with self._lock:
             self._read_ready()
             exits, watch.exits = watch.exits, []
             return exits
 
-    def remove(self, watch: Watch) -> None:
+    def remove(self, watch: ExitWatch) -> None:
         with self._lock:
             self._close(watch)
 
@@ -146,7 +146,7 @@ class Exits:
         for watch, end in zip(ready, exits, strict=True):
             if not watch.survivors:
                 self._read_zombie(watch, end)
-        jobs: dict[Cgroup, Figures] = {}
+        jobs: dict[Cgroup, CgroupReading] = {}
         left = [self._read_cgroups(*pair, jobs) for pair in zip(ready, exits, strict=True)]
         for watch, end, survivors in zip(ready, exits, left, strict=True):
             if not watch.survivors:
@@ -157,24 +157,26 @@ class Exits:
             self._follow(watch, survivors)
             self._on_exit(watch.job_id)
 
-    def _read_zombie(self, watch: Watch, end: Exit) -> None:
+    def _read_zombie(self, watch: ExitWatch, end: Exit) -> None:
         if watch.traceable:
             end.wait_status = self._proc.wait_status(watch.process.pid)
         end.readings = read_in_full([watch.process], (), self._proc).readings
 
-    def _read_cgroups(self, watch: Watch, end: Exit, jobs: dict[Cgroup, Figures]) -> set[int]:
+    def _read_cgroups(
+        self, watch: ExitWatch, end: Exit, jobs: dict[Cgroup, CgroupReading]
+    ) -> set[int]:
         """Returns the processes that are left."""
         pids = cgroupfs.read_pids(watch.cgroup.processes) if watch.cgroup else None
         left = (pids or set()) - watch.bystanders - {watch.process.pid}
         if watch.step_memory:
             end.step_kills = cgroupfs.read_oom_kills(watch.step_memory)
         if watch.cgroup and pids is not None:
-            end.own, end.emptied = cgroupfs.read_figures(watch.cgroup), not left
+            end.own, end.emptied = cgroupfs.read_cgroup(watch.cgroup), not left
         if job := watch.job_cgroup:
-            end.job = jobs[job] = jobs.get(job) or cgroupfs.read_figures(job)
+            end.job = jobs[job] = jobs.get(job) or cgroupfs.read_cgroup(job)
         return left
 
-    def _follow(self, watch: Watch, survivors: set[int]) -> None:
+    def _follow(self, watch: ExitWatch, survivors: set[int]) -> None:
         """A job that is cancelled loses its script first, and what that started just after."""
         while survivors and watch.survivors < MOST_SURVIVORS:
             watch.survivors += 1
@@ -184,7 +186,7 @@ class Exits:
             survivors = self._read_cgroups(watch, end, {})
             watch.exits.append(end)
 
-    def _read_processes(self, watch: Watch, end: Exit) -> None:
+    def _read_processes(self, watch: ExitWatch, end: Exit) -> None:
         proc, process, reaper = self._proc, watch.process, watch.reaper
         others = [p for p in watch.members if p.pid != process.pid]
         if reaper and watch.reads_reaper:
@@ -211,7 +213,7 @@ class Exits:
                 last = _difference(process, watch.reaped_before, now, relayed=watch.relayed)
                 end.readings = {process.pid: last, **left}
 
-    def _open(self, watch: Watch, pid: int) -> bool:
+    def _open(self, watch: ExitWatch, pid: int) -> bool:
         try:
             pidfd = os.pidfd_open(pid)
         except ProcessLookupError:
@@ -228,7 +230,7 @@ class Exits:
         self._poller.register(pidfd, select.EPOLLIN)
         return True
 
-    def _close(self, watch: Watch) -> None:
+    def _close(self, watch: ExitWatch) -> None:
         if self._watches.pop(watch.pidfd, None):
             self._poller.unregister(watch.pidfd)
             os.close(watch.pidfd)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from drmon_agents.host.kernel.procfs import ProcFs
-from drmon_agents.host.processes.table import Census, Process
+from drmon_agents.host.processes.table import Process, ProcessTable
 
 
 class Membership(Struct, kw_only=True):
@@ -21,26 +21,26 @@ class Membership(Struct, kw_only=True):
     #: Carriers of the gid that are not this task's: an earlier job's daemons and their offspring.
     strangers: set[tuple[int, int]] = set()
 
-    def find_keeper(self, census: Census) -> Process | None:
-        return census.find(*self.keeper) if self.keeper else None
+    def find_keeper(self, table: ProcessTable) -> Process | None:
+        return table.find(*self.keeper) if self.keeper else None
 
     def members(
-        self, census: Census, known: Iterable[tuple[int, int]], strays: Iterable[Process] = ()
+        self, table: ProcessTable, known: Iterable[tuple[int, int]], strays: Iterable[Process] = ()
     ) -> list[Process]:
         """Those of `known` that are still there and all newcomers, parents before children."""
-        keeper = self.find_keeper(census)
-        found = {pid: process for pid, start in known if (process := census.find(pid, start))}
+        keeper = self.find_keeper(table)
+        found = {pid: process for pid, start in known if (process := table.find(pid, start))}
         if keeper:
             found.pop(keeper.pid, None)
         before = len(found)
-        _add_families(found, [*found.values(), *strays], census)
-        if self.leader and (leader := census.find(*self.leader)):
-            _add_families(found, [leader], census)
+        _add_families(found, [*found.values(), *strays], table)
+        if self.leader and (leader := table.find(*self.leader)):
+            _add_families(found, [leader], table)
         if keeper:
-            _add_families(found, filter(self._started_by_keeper, _children(keeper, census)), census)
+            _add_families(found, filter(self._started_by_keeper, _children(keeper, table)), table)
         # Group 0 is root's. A batch system that names it has added no group.
         if self.gid:
-            self._add_orphans(found, census.carriers.get(self.gid, []), census)
+            self._add_orphans(found, table.carriers.get(self.gid, []), table)
         members = list(found.values())
         if len(found) > before:
             members = parents_first(members)
@@ -55,7 +55,7 @@ class Membership(Struct, kw_only=True):
         return marked and child.start >= self.since
 
     def _add_orphans(
-        self, found: dict[int, Process], carriers: list[Process], census: Census
+        self, found: dict[int, Process], carriers: list[Process], table: ProcessTable
     ) -> None:
         """Take in the carriers that daemonised, unless an earlier job could have left them."""
         outside = sorted((p for p in carriers if p.pid not in found), key=lambda p: p.start)
@@ -69,7 +69,7 @@ class Membership(Struct, kw_only=True):
             uid, users = process.credentials.uid, {p.credentials.uid for p in found.values()}
             related = any(p.session == process.session for p in found.values())
             if related or (uid not in suspects and (uid in users or not users)):
-                _add_families(found, [process], census)
+                _add_families(found, [process], table)
             else:
                 strangers.append(process)
         self.strangers = {(p.pid, p.start) for p in strangers}
@@ -87,17 +87,17 @@ def has_true_parents(members: list[Process], proc: ProcFs) -> bool:
     return all((stat := proc.stat(head.pid)) and stat.parent == head.parent for head in heads)
 
 
-def _children(parent: Process, census: Census) -> list[Process]:
-    return [child for child in census.children.get(parent.pid, ()) if child.start >= parent.start]
+def _children(parent: Process, table: ProcessTable) -> list[Process]:
+    return [child for child in table.children.get(parent.pid, ()) if child.start >= parent.start]
 
 
-def _add_families(found: dict[int, Process], heads: Iterable[Process], census: Census) -> None:
+def _add_families(found: dict[int, Process], heads: Iterable[Process], table: ProcessTable) -> None:
     waiting = list(heads)
     while waiting:
         process = waiting.pop()
         found[process.pid] = process
-        if process.pid in census.children:
-            waiting += (child for child in _children(process, census) if child.pid not in found)
+        if process.pid in table.children:
+            waiting += (child for child in _children(process, table) if child.pid not in found)
 
 
 def _twin_depth(process: Process, found: dict[int, Process]) -> int:

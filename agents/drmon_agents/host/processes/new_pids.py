@@ -5,10 +5,10 @@ import os
 from msgspec import Struct
 
 from drmon_agents.host.kernel.cgroupfs import Folder
-from drmon_agents.host.kernel.procfs import ProcFs, Turnover
+from drmon_agents.host.kernel.procfs import PidState, ProcFs
 
 #: Past so many pids, or so many that are still in use, the listings that they spare cost less.
-MOST_PIDS, MOST_ALIVE = 256, 64
+MAX_NEW_PIDS, MOST_ALIVE = 256, 64
 
 
 class Arrivals(Struct):
@@ -26,7 +26,7 @@ class Arrivals(Struct):
         )
 
 
-def find_arrivals(then: Turnover | None, now: Turnover | None, proc: ProcFs) -> Arrivals | None:
+def find_arrivals(then: PidState | None, now: PidState | None, proc: ProcFs) -> Arrivals | None:
     """None if it takes a listing to tell."""
     if (given := _handed_out(then, now)) is None:
         return None
@@ -38,20 +38,20 @@ def find_arrivals(then: Turnover | None, now: Turnover | None, proc: ProcFs) -> 
     return None if "/.." in cgroups else Arrivals(pids, cgroups)
 
 
-def none_arrived(then: Turnover | None, now: Turnover | None, proc: ProcFs) -> bool:
+def none_arrived(then: PidState | None, now: PidState | None, proc: ProcFs) -> bool:
     """Whether all that started between the two have gone again."""
     given = _handed_out(then, now)
     return given is not None and not any(map(proc.has, reversed(given)))
 
 
-def has_same_processes(then: Turnover | None, now: Turnover | None, proc: ProcFs) -> bool:
+def has_same_processes(then: PidState | None, now: PidState | None, proc: ProcFs) -> bool:
     if not then or not now or then.links != now.links:
         return False
     # One that went after it was counted would have stood in for an older one that is gone.
-    return then == now or (none_arrived(then, now, proc) and proc.turnover() == now)
+    return then == now or (none_arrived(then, now, proc) and proc.pid_state() == now)
 
 
-def _handed_out(then: Turnover | None, now: Turnover | None) -> range | None:
-    if not then or not now or not 0 <= now.last_pid - then.last_pid <= MOST_PIDS:
+def _handed_out(then: PidState | None, now: PidState | None) -> range | None:
+    if not then or not now or not 0 <= now.last_pid - then.last_pid <= MAX_NEW_PIDS:
         return None
     return range(then.last_pid + 1, now.last_pid + 1)

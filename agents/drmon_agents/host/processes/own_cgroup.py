@@ -5,19 +5,19 @@ from collections.abc import Collection
 
 from drmon_agents.host.kernel.cgroupfs import UNIFIED, Cgroup, Folder, read_pids
 from drmon_agents.host.processes.membership import Membership
-from drmon_agents.host.processes.table import Census
+from drmon_agents.host.processes.table import ProcessTable
 
 
 def find_own_cgroup(
-    job_id: str, membership: Membership, members: Collection[int], census: Census
+    job_id: str, membership: Membership, members: Collection[int], table: ProcessTable
 ) -> Cgroup | None:
     """One that holds all of `members` and no stranger, in each hierarchy that has such."""
     if not members:
         return None
-    mounts, keeper = census.mounts, membership.find_keeper(census)
-    kept = mounts.folders_of(census.proc.cgroups(keeper.pid)) if keeper else {}
+    mounts, keeper = table.mounts, membership.find_keeper(table)
+    kept = mounts.folders_of(table.proc.cgroups(keeper.pid)) if keeper else {}
     own = {}
-    for name, folder in mounts.folders_of(census.proc.cgroups(next(iter(members)))).items():
+    for name, folder in mounts.folders_of(table.proc.cgroups(next(iter(members)))).items():
         if name not in (UNIFIED, "cpuacct", "cpu", "memory") or folder.path == folder.mount:
             continue
         # The keeper's is usually the batch daemon's, even while that daemon is down.
@@ -25,8 +25,8 @@ def find_own_cgroup(
         if not apart and not is_named_for(job_id, folder):
             continue
         pids = read_pids(folder) or set()
-        missing = any(census.proc.stat(pid) for pid in members if pid not in pids)
-        if not missing and not has_strangers(pids, membership, members, census):
+        missing = any(table.proc.stat(pid) for pid in members if pid not in pids)
+        if not missing and not has_strangers(pids, membership, members, table):
             own[name] = folder
     cgroup = Cgroup.of(own) if own else None
     return cgroup if cgroup and cgroup.measures else None
@@ -39,12 +39,12 @@ def is_named_for(job_id: str, folder: Folder) -> bool:
 
 
 def has_strangers(
-    pids: set[int], membership: Membership, members: Collection[int], census: Census
+    pids: set[int], membership: Membership, members: Collection[int], table: ProcessTable
 ) -> bool:
     """A process that was left by an earlier job, or started by another keeper or a daemon."""
     keeper = membership.keeper[0] if membership.keeper else None
     for pid in pids:
-        if pid in members or pid == keeper or not (process := census.processes.get(pid)):
+        if pid in members or pid == keeper or not (process := table.processes.get(pid)):
             continue
         if process.start < membership.since:
             return True

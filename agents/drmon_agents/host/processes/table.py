@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_agents.host.kernel.cgroupfs import Mounts
-from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, Credentials, Events, ProcFs, Turnover
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, Credentials, PidState, ProcFs, VmStat
 from drmon_agents.host.processes.new_pids import Arrivals, find_arrivals, has_same_processes
 
 log = logging.getLogger(__name__)
@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 #: Credentials that were read at this age stand for as long as the process keeps its name.
 SETTLED = 30 * TICKS_PER_SECOND
 #: How long an unchanged turnover is believed. Pids can wrap round to the very same one.
-LONGEST_CALM = 300 * TICKS_PER_SECOND
+MAX_LISTING_AGE = 300 * TICKS_PER_SECOND
 
-Kills = tuple[int | None, int]
+HostKills = tuple[int | None, int]
 
 
 class Process(Struct, gc=False):
@@ -41,14 +41,14 @@ class Roll(NamedTuple):
     """What one census has found, which spares another the same reads."""
 
     #: Both from before the listing.
-    turnover: Turnover | None
+    pid_state: PidState | None
     listed: int
     inodes: dict[int, int]
     processes: dict[int, Process]
 
-    def lists_all(self, turnover: Turnover | None, now: int, proc: ProcFs) -> bool:
-        recent = now - self.listed < LONGEST_CALM
-        return recent and has_same_processes(self.turnover, turnover, proc)
+    def lists_all(self, pid_state: PidState | None, now: int, proc: ProcFs) -> bool:
+        recent = now - self.listed < MAX_LISTING_AGE
+        return recent and has_same_processes(self.pid_state, pid_state, proc)
 
     def vouch(self, pid: int, inodes: dict[int, int], now: int) -> Process | None:
         """The process, unless it is time to read it again or it has lost its parent."""
@@ -62,23 +62,23 @@ class Roll(NamedTuple):
 _NO_ROLL = Roll(None, 0, {}, {})
 
 
-class Census:
+class ProcessTable:
     def __init__(self, proc: ProcFs) -> None:
         self.proc = proc
         self.roll = _NO_ROLL
         self.now = 0
         #: The tick of the first refresh.
         self.began = 0
-        self.turnover: Turnover | None = None
+        self.pid_state: PidState | None = None
         #: Other users' processes are hidden, so finding none proves nothing.
         self.blind = False
-        self.events = Events()
+        self.events = VmStat()
         #: The host's OOM kills at the last two refreshes. While this stays the same, no cgroup's
         #: count has risen. It takes two, since the kernel counts for the host a moment earlier.
-        self.kills: Kills | None = None
+        self.kills: HostKills | None = None
         #: The events at the latest refreshes, each with its tick.
-        self._history: deque[tuple[int, Events]] = deque(maxlen=256)
-        self._arrivals: dict[Turnover | None, Arrivals | None] = {}
+        self._history: deque[tuple[int, VmStat]] = deque(maxlen=256)
+        self._arrivals: dict[PidState | None, Arrivals | None] = {}
         self._lent = _NO_ROLL
         self._behind = False
         self._edition = 0
@@ -134,20 +134,20 @@ class Census:
         self.began = self.began or self.now
         self._history.append((self.now, events))
 
-    def events_before(self, tick: int) -> Events:
+    def events_before(self, tick: int) -> VmStat:
         """As last seen before that moment, or else as at the boot."""
-        return next((events for at, events in reversed(self._history) if at < tick), Events())
+        return next((events for at, events in reversed(self._history) if at < tick), VmStat())
 
     def look(self, *, lazily: bool = False) -> None:
         """Bring the processes up to date, and nothing else."""
-        self.now, self.turnover, self._behind = self.proc.uptime(), self.proc.turnover(), True
+        self.now, self.pid_state, self._behind = self.proc.uptime(), self.proc.pid_state(), True
         self._arrivals = {}
         if not lazily:
             self._catch_up()
 
-    def arrivals(self, since: Turnover | None) -> Arrivals | None:
+    def arrivals(self, since: PidState | None) -> Arrivals | None:
         if since not in self._arrivals:
-            self._arrivals[since] = find_arrivals(since, self.turnover, self.proc)
+            self._arrivals[since] = find_arrivals(since, self.pid_state, self.proc)
         return self._arrivals[since]
 
     def find(self, pid: int, start: int) -> Process | None:
@@ -174,14 +174,14 @@ class Census:
             return
         self._behind = False
         rolls = self._lent, self.roll
-        roll = next((r for r in rolls if r.lists_all(self.turnover, self.now, self.proc)), None)
+        roll = next((r for r in rolls if r.lists_all(self.pid_state, self.now, self.proc)), None)
         listed, inodes = (roll.listed, roll.inodes) if roll else (self.now, self.proc.pids())
         processes = self.roll.processes
         if (inodes is not self.roll.inodes and inodes != self.roll.inodes) or not self._confirm():
             processes = self._enrol(inodes)
             if len(processes) < len(inodes):
                 inodes = {pid: process.inode for pid, process in processes.items()}
-        self.roll = Roll(self.turnover, listed, inodes, processes)
+        self.roll = Roll(self.pid_state, listed, inodes, processes)
 
     def _confirm(self) -> bool:
         """Read again those that are due. False if one of them has changed."""

@@ -2,28 +2,28 @@
 
 from drmon_agents.host.kernel.cgroupfs import Cgroup
 from drmon_agents.host.meters.meter import SLOWEST_CHECK, Meter
-from drmon_agents.host.processes.exits import Exits, Watch, read_reaped
-from drmon_agents.host.processes.table import Census
+from drmon_agents.host.processes.exits import ExitWatch, ExitWatcher, read_reaped
+from drmon_agents.host.processes.table import ProcessTable
 
 
-def await_exit(meter: Meter, exits: Exits, job: Cgroup | None, census: Census) -> bool:
+def await_exit(meter: Meter, exits: ExitWatcher, job: Cgroup | None, table: ProcessTable) -> bool:
     """Have its oldest process's exit read. False if that has come too soon."""
     routine, marks = meter.routine, meter.task.marks
     if watch := routine.watch:
         watch.members = routine.members
-        if watch.reaped_before and census.now >= routine.recount_at:
-            _count_reaped(meter, watch, census)
+        if watch.reaped_before and table.now >= routine.recount_at:
+            _count_reaped(meter, watch, table)
         return True
     if not (exits.available and meter.present and meter.present.processes):
         return True
-    reaper = meter.membership.find_keeper(census) or census.processes.get(marks.reaper_pid or 0)
+    reaper = meter.membership.find_keeper(table) or table.processes.get(marks.reaper_pid or 0)
     readings = meter.ledger.readings
     alive = [p for p in routine.members if p.pid in readings and not readings[p.pid].final]
     first = next((p for p in alive if reaper and p.parent == reaper.pid), None)
     if not (process := first or next(iter(alive), None)):
         return True
     own = meter.own.cgroup if meter.own else None
-    watch = Watch(
+    watch = ExitWatch(
         job_id=meter.task.job_id,
         process=process,
         members=routine.members,
@@ -37,15 +37,15 @@ def await_exit(meter: Meter, exits: Exits, job: Cgroup | None, census: Census) -
         step_memory=marks.step_memory,
     )
     if reaper and first and not meter.keeper_base and not marks.shares_reaper:
-        _count_reaped(meter, watch, census)
+        _count_reaped(meter, watch, table)
     if exits.add(watch):
         routine.watch, routine.exits_of = watch, exits
     return routine.watch is not None or not exits.available
 
 
-def _count_reaped(meter: Meter, watch: Watch, census: Census) -> None:
+def _count_reaped(meter: Meter, watch: ExitWatch, table: ProcessTable) -> None:
     """Again now and then, since the reaper's own threads go on."""
-    reaped = read_reaped(watch.reaper, census.proc) if watch.reaper else None
-    if reaped and census.proc.has(watch.process.pid):
+    reaped = read_reaped(watch.reaper, table.proc) if watch.reaper else None
+    if reaped and table.proc.has(watch.process.pid):
         watch.reaped_before = reaped
-    meter.routine.recount_at = census.now + min(8 * (census.now - meter.born), 10 * SLOWEST_CHECK)
+    meter.routine.recount_at = table.now + min(8 * (table.now - meter.born), 10 * SLOWEST_CHECK)

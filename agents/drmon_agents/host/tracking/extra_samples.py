@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable, Iterable
 
 from drmon_agents.host.kernel.inotify import Inotify
-from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs, Turnover
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState, ProcFs
 from drmon_agents.host.meters.meter import Meter
-from drmon_agents.host.meters.token_bucket import Allowance
-from drmon_agents.host.node import Survey, Task, Watched
+from drmon_agents.host.meters.token_bucket import TokenBucket
+from drmon_agents.host.node import Survey, Task, WatchedFolder
 from drmon_agents.host.processes.new_pids import none_arrived
-from drmon_agents.host.tracking.tracker import Sightings
+from drmon_agents.host.tracking.tracker import Starts
 
 log = logging.getLogger(__name__)
 
@@ -43,20 +43,20 @@ class _Everything:
         return True
 
 
-class Lookout:
+class ExtraSamples:
     def __init__(self, interval: float, proc: ProcFs, stir: Callable[[], None]) -> None:
         """`stir` is called when a look may be due sooner than it was."""
         self._interval, self._proc, self._stir = interval, proc, stir
         self._loop = asyncio.get_running_loop()
         pace = max(1, USUAL_INTERVAL / interval)
         self.savings = max(SAVINGS, STARTS * time.process_time())
-        self._time = Allowance(SHARE * pace, self.savings)
+        self._time = TokenBucket(SHARE * pace, self.savings)
         self._most_for_the_rest = (SHARE - LEAST_SHARE) * pace
         #: The agent's CPU time and the clock when that was last paid for.
         self._paid = time.process_time(), time.monotonic()
-        self._steps: dict[str, Allowance] = {}
+        self._steps: dict[str, TokenBucket] = {}
         #: By the numbers of their watches, and the reverse.
-        self._folders: dict[int, Watched] = {}
+        self._folders: dict[int, WatchedFolder] = {}
         self._numbers: dict[str, int] = {}
         self._surveyed: Survey | None = None
         #: The jobs whose every start has been heard of since the last update, or all.
@@ -71,7 +71,7 @@ class Lookout:
         self._look_at: dict[str, float] = {}
         #: With no folder to watch: when to look for new processes next, and since when.
         self._poll_at = math.inf
-        self._turnover: Turnover | None = None
+        self._pid_state: PidState | None = None
         self._resuming: asyncio.TimerHandle | None = None
         try:
             self._inotify: Inotify | None = Inotify()
@@ -103,12 +103,12 @@ class Lookout:
         """The jobs to read, and whether to survey first."""
         now = time.monotonic()
         if now >= self._poll_at:
-            self._poll_at, before, self._turnover = (
+            self._poll_at, before, self._pid_state = (
                 now + PAUSE,
-                self._turnover,
-                self._proc.turnover(),
+                self._pid_state,
+                self._proc.pid_state(),
             )
-            if not none_arrived(before, self._turnover, self._proc):
+            if not none_arrived(before, self._pid_state, self._proc):
                 self._survey_at = now
         jobs = {job_id for job_id, at in self._look_at.items() if at <= now + AFTER_EXIT}
         for job_id in jobs:
@@ -124,7 +124,7 @@ class Lookout:
         self._look_at.clear()
         self._before_survey()
 
-    def sightings(self, survey: Survey) -> Sightings:
+    def starts(self, survey: Survey) -> Starts:
         self._hear()
         steps = {(t.job_id, _announced_as(t)) for t in survey.tasks} if self._announced else set()
         seen = steps | {(job_id, "") for job_id, _ in steps}
@@ -137,7 +137,7 @@ class Lookout:
             if (job_id, step) not in seen:
                 missed.setdefault(job_id, []).append(step)
         heard, self._overflowed = () if self._overflowed else self._heard, False
-        return Sightings(heard, missed)
+        return Starts(heard, missed)
 
     def plan(self, survey: Survey | None, meters: Iterable[Meter], tick: int) -> None:
         """After an update. `survey` is null on a host with no batch system."""
@@ -154,7 +154,7 @@ class Lookout:
         if self._folders or not survey:
             self._poll_at = math.inf
         elif self._poll_at == math.inf:
-            self._poll_at, self._turnover = now + PAUSE, self._proc.turnover()
+            self._poll_at, self._pid_state = now + PAUSE, self._proc.pid_state()
         # A folder may have gained an entry between the survey and its watch.
         starting = survey and survey.starting and not self._unheeded
         waiting = fresh or starting or len(self._announced) > len(self._unheeded)
@@ -189,7 +189,7 @@ class Lookout:
         self._hear()
         self._survey_at = math.inf
 
-    def _watch(self, folders: Iterable[Watched]) -> bool:
+    def _watch(self, folders: Iterable[WatchedFolder]) -> bool:
         """True if one of them is new."""
         if not self._inotify:
             return False
@@ -234,7 +234,7 @@ class Lookout:
                 patient &= self._note_entry(folder, name)
         return patient
 
-    def _note_entry(self, folder: Watched, name: str) -> bool:
+    def _note_entry(self, folder: WatchedFolder, name: str) -> bool:
         found = re.fullmatch(folder.pattern, name) if folder.pattern else None
         if not found and folder.exclusive:
             return True
@@ -242,7 +242,7 @@ class Lookout:
         if found and (job_id := parts.get("job") or folder.job_id):
             key = job_id, parts.get("step") or ""
             self._announced[key] = f"{folder.path}/{name}"
-            steps = self._steps.setdefault(job_id, Allowance(STEPS_A_SECOND, STEPS_IN_A_ROW))
+            steps = self._steps.setdefault(job_id, TokenBucket(STEPS_A_SECOND, STEPS_IN_A_ROW))
             if steps.left() < 1:
                 self._unheeded.add(key)
                 return False

@@ -6,14 +6,14 @@ from collections.abc import Container, Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from drmon_agents.host.kernel.procfs import Turnover
+from drmon_agents.host.kernel.procfs import PidState
 from drmon_agents.host.meters.job_bounds import JobTallies
-from drmon_agents.host.meters.job_cgroup import Account
 from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.meters.remainder import Remainder
 from drmon_agents.host.meters.usage import last_usage_of, usage_of
-from drmon_agents.host.node import Pool, Survey, Task
-from drmon_agents.host.processes.exits import Exits
-from drmon_agents.host.processes.table import Census
+from drmon_agents.host.node import JobCgroup, Survey, Task
+from drmon_agents.host.processes.exits import ExitWatcher
+from drmon_agents.host.processes.table import ProcessTable
 from drmon_agents.host.tracking.exit_choice import await_exit
 from drmon_schemas.enums import Role
 from drmon_schemas.jobs import PROC_SOURCE, TaskUsage
@@ -23,7 +23,7 @@ from drmon_schemas.reports import TaskEnded, TasksMissed
 MOST_MISSED_STEPS = 200
 
 
-class Sightings(Struct, frozen=True):
+class Starts(Struct, frozen=True):
     """What is known of the tasks that started since the last update, by job id."""
 
     #: Each of them was heard of.
@@ -32,15 +32,15 @@ class Sightings(Struct, frozen=True):
     missed: Mapping[str, list[str]] = {}
 
 
-class BatchTasks:
+class TaskTracker:
     def __init__(
         self,
         machine_name: str,
         restored: dict[str, Meter],
-        accounts: dict[str, Account] | None = None,
+        accounts: dict[str, Remainder] | None = None,
         *,
-        forgetful: bool = False,
-        exits: Exits | None = None,
+        state_lost: bool = False,
+        exits: ExitWatcher | None = None,
     ) -> None:
         """`forgetful`: an earlier agent, whose notes are lost, may have reported on these jobs."""
         self.meters = restored
@@ -48,11 +48,11 @@ class BatchTasks:
         self.idle_job_ids: list[str] = []
         #: What the last update found to have been missed.
         self.missed: list[TasksMissed] = []
-        self._name, self._forgetful = machine_name, forgetful
+        self._name, self._forgetful = machine_name, state_lost
         self._exits, self._watching = exits, False
         self._tallies = JobTallies()
-        self._pools: dict[str, Pool] = {}
-        self._turnover: Turnover | None = None
+        self._pools: dict[str, JobCgroup] = {}
+        self._pid_state: PidState | None = None
         #: The last survey's tasks, and the same by key.
         self._listed: tuple[list[Task], dict[str, Task]] = [], {}
         #: Listed still, but over: a folder outlives its task while the batch system is down.
@@ -63,9 +63,9 @@ class BatchTasks:
     def update(
         self,
         survey: Survey,
-        census: Census,
+        table: ProcessTable,
         now: float,
-        sightings: Sightings = Sightings(),  # noqa: B008 (it is frozen)
+        starts: Starts = Starts(),  # noqa: B008 (it is frozen)
         only: Iterable[str] | None = None,
     ) -> list[TaskEnded]:
         """With `only`, jobs are read only if it has their ids, or if their tasks have changed."""
@@ -77,28 +77,28 @@ class BatchTasks:
         if survey.complete:
             self._over &= listed.keys()
             vanished = [self._blank.pop(key) for key in self._blank.keys() - listed.keys()]
-        missed = {*sightings.missed, *(task.job_id for task in vanished)}
+        missed = {*starts.missed, *(task.job_id for task in vanished)}
         chosen = None if only is None else {*only, *missed, *self._changed(listed)}
-        calm = bool(census.turnover) and census.turnover == self._turnover
+        calm = bool(table.pid_state) and table.pid_state == self._pid_state
         if chosen is None:
-            self._turnover = census.turnover
+            self._pid_state = table.pid_state
         present = {pool.key: pool for pool in survey.pools}
         tasks = [*listed.values(), *(meter.task for meter in self.meters.values())]
         job_ids = {t.pool: t.job_id for t in tasks if chosen is None or t.job_id in chosen}
         # One that has just gone still has an account to settle.
         pools = {key: pool for key, pool in (self._pools | present).items() if key in job_ids}
-        accounts = {key: self.accounts.get(key) or Account() for key in pools.keys() | present}
-        unstirred = self._unstirred(sightings.heard) if steady and chosen is None else set()
+        accounts = {key: self.accounts.get(key) or Remainder() for key in pools.keys() | present}
+        unstirred = self._unstirred(starts.heard) if steady and chosen is None else set()
         unstirred -= missed
         wholes = {
-            key: accounts[key].read(pool, census, calm=calm or job_ids[key] in unstirred)
+            key: accounts[key].read(pool, table, calm=calm or job_ids[key] in unstirred)
             for key, pool in pools.items()
         }
-        live, ended, lost = self._measure(survey, pools, census, now, chosen)
+        live, ended, lost = self._measure(survey, pools, table, now, chosen)
         self._over.update(ended)
         self._forget_shown_blanks()
         missed.update(task.job_id for task in lost)
-        self.missed = _misses(sightings.missed, lost + vanished, [*live, *ended.values()], now)
+        self.missed = _misses(starts.missed, lost + vanished, [*live, *ended.values()], now)
         forgo = self._forgetful and not self._watching
         live_in, ended_in = _by_pool(live), _by_pool(ended.values())
         over_in, unseen = defaultdict(set), set()
@@ -109,17 +109,17 @@ class BatchTasks:
             account.over = over_in[key]
             going, gone = live_in[key], ended_in[key]
             job_id = job_ids[key]
-            watched = job_id in sightings.heard and job_id not in missed
+            watched = job_id in starts.heard and job_id not in missed
             if account.settle(
-                pool, wholes[key], going, gone, census.kills, forgo=forgo, watched=watched
+                pool, wholes[key], going, gone, table.kills, forgo=forgo, watched=watched
             ):
                 unseen.add(key)
         self._tallies.update(
             live,
             list(ended.values()),
             pools,
-            census,
-            heard=None if calm else sightings.heard,
+            table,
+            heard=None if calm else starts.heard,
             missed=missed,
             unseen=unseen,
         )
@@ -166,15 +166,15 @@ class BatchTasks:
     def _measure(
         self,
         survey: Survey,
-        pools: dict[str, Pool],
-        census: Census,
+        pools: dict[str, JobCgroup],
+        table: ProcessTable,
         now: float,
         chosen: set[str] | None,
     ) -> tuple[list[Meter], dict[str, Meter], list[Task]]:
         """Returns the meters that go on, those that have ended, and the tasks that went unread."""
         live, ended, lost, listed = [], {}, [], self._listed[1]
         new = {
-            key: Meter.of(task, census)
+            key: Meter.of(task, table)
             for key, task in listed.items()
             if key not in self.meters and key not in self._over
         }
@@ -186,11 +186,11 @@ class BatchTasks:
             if task := listed.get(key):
                 meter.follow(task, claimed)
             # What an unlisted task left behind is no longer its own, and may share its gid.
-            if (task or not survey.complete) and self._read(meter, pools, census):
+            if (task or not survey.complete) and self._read(meter, pools, table):
                 self.meters[key], meter.last_seen = meter, now
                 live.append(meter)
                 continue
-            meter.close(census)
+            meter.close(table)
             if self.meters.pop(key, None):
                 ended[key] = meter
             elif meter.peak_memory or (meter.read_to_the_end and meter.has_run()):
@@ -202,13 +202,13 @@ class BatchTasks:
                 self._blank[key] = meter.task
         return live, ended, lost
 
-    def _read(self, meter: Meter, pools: dict[str, Pool], census: Census) -> bool:
-        if not meter.measure(census):
+    def _read(self, meter: Meter, pools: dict[str, JobCgroup], table: ProcessTable) -> bool:
+        if not meter.measure(table):
             return False
         pool = pools.get(meter.task.pool)
-        if not self._exits or await_exit(meter, self._exits, pool.cgroup if pool else None, census):
+        if not self._exits or await_exit(meter, self._exits, pool.cgroup if pool else None, table):
             return True
-        return meter.measure(census)
+        return meter.measure(table)
 
     def _ending(self, meter: Meter, now: float) -> TaskEnded:
         usage = last_usage_of(meter, self._name, now if self._watching else meter.last_seen)

@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from drmon_agents.host.hardware import gpu_poller
-from drmon_agents.host.hardware.gpu_poller import GpuWatch
+from drmon_agents.host.hardware.gpu_poller import GpuPoller
 from drmon_schemas.gpus import GpuInfo, GpuReading
 from tests.harness.waiting import wait_for
 
@@ -25,14 +25,14 @@ class Driver:
 def test_one_thread_answers_every_question():
     driver = Driver()
     driver.read = lambda jobs: [threading.current_thread()]
-    watch = GpuWatch(driver)
+    watch = GpuPoller(driver)
     assert len({wait_for(lambda: asyncio.run(watch.read({})))[0] for _ in range(3)}) == 1
 
 
 def test_a_hung_call_costs_one_thread_and_only_the_readings(monkeypatch):
-    monkeypatch.setattr(gpu_poller, "PATIENCE", 0.2)
+    monkeypatch.setattr(gpu_poller, "TIMEOUT", 0.2)
     driver = Driver()
-    watch = GpuWatch(driver)
+    watch = GpuPoller(driver)
     devices = asyncio.run(watch.describe())
     assert [asyncio.run(watch.read({})) for _ in range(5)] == [[]] * 5
     assert asyncio.run(watch.describe()) == devices == [GpuInfo(uuid="GPU-1", index=0)]

@@ -4,7 +4,7 @@ from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.cgroupfs import Cgroup, Folder
 from drmon_agents.host.kernel.procfs import PAGE
 from drmon_agents.host.meters.cgroup_meter import CgroupMeter
-from drmon_agents.host.meters.peaks import Flows
+from drmon_agents.host.meters.peaks import Activity
 from tests.harness.host.slurm_tree import (
     MB,
 )
@@ -24,7 +24,7 @@ def test_a_v1_memory_stat_has_the_limit_too(tmp_path, swap, limit):
     write(tmp_path, {"memory.stat": own + limits + totals + rest})
     folder = Folder(str(tmp_path), str(tmp_path), False)
     meter = CgroupMeter(cgroup=Cgroup(processes=folder, memory=folder))
-    meter.read_memory(folder, Flows(), PAGE)
+    meter.read_memory(folder, Activity(), PAGE)
     meter.read_limit(folder)
     assert meter.memory == cgroupfs.Memory(20, 10, 20, swap, 7, limit or 2**63 - 4096)
     assert meter.limit == limit

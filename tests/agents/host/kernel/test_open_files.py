@@ -5,14 +5,14 @@ import psutil
 import pytest
 
 from drmon_agents.host.kernel import open_files
-from drmon_agents.host.kernel.open_files import KeptFiles
+from drmon_agents.host.kernel.open_files import OpenFiles
 
 
 @pytest.fixture
 def kept(monkeypatch):
     monkeypatch.setattr(open_files, "SWEEP_EVERY", 0)
-    monkeypatch.setattr(open_files, "MOST_KEPT", 500)
-    files = KeptFiles()
+    monkeypatch.setattr(open_files, "MAX_FILES", 500)
+    files = OpenFiles()
     files.enable()
     yield files
     files.sweep()

@@ -3,10 +3,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drmon_agents.host.kernel.cgroupfs import Cgroup, Figures, Folder, Memory
+from drmon_agents.host.kernel.cgroupfs import Cgroup, CgroupReading, Folder, Memory
 from drmon_agents.host.kernel.procfs import PAGE
 from drmon_agents.host.meters.cgroup_meter import CgroupMeter
-from drmon_agents.host.meters.peaks import Flows, is_tight
+from drmon_agents.host.meters.peaks import Activity, is_tight
 
 MB = 2**20
 VERBS = "allocate", "free", "read", "map and write", "delete", "write tmpfs", "clear tmpfs"
@@ -15,7 +15,7 @@ VERBS = "allocate", "free", "read", "map and write", "delete", "write tmpfs", "c
 class Kernel:
     def __init__(self, has_mark=True):
         self.anonymous = self.shared = self.cache = self.faults = self.mark = self.peak = 0
-        self.flows, self.has_mark = Flows(), has_mark
+        self.flows, self.has_mark = Activity(), has_mark
         self.meter = CgroupMeter(cgroup=Cgroup(processes=Folder("", "", True)))
 
     def do(self, verb, size):
@@ -40,8 +40,8 @@ class Kernel:
     def read(self):
         """The bounds, and the truth, since the last reading."""
         memory = Memory(self.anonymous, self.shared, self.cache, 0, self.faults)
-        figures = Figures(memory=memory, peak_charge=self.mark if self.has_mark else None)
-        flows = Flows(self.flows.traffic, self.flows.written)
+        figures = CgroupReading(memory=memory, peak_charge=self.mark if self.has_mark else None)
+        flows = Activity(self.flows.traffic, self.flows.written)
         truth, self.peak = self.peak, memory.held
         return self.meter.note_memory(figures, flows, PAGE), truth
 

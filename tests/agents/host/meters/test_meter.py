@@ -12,8 +12,8 @@ import pytest
 from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.usage import usage_of
-from drmon_agents.host.node import Marks, Task
-from drmon_agents.host.processes.table import Census
+from drmon_agents.host.node import Selector, Task
+from drmon_agents.host.processes.table import ProcessTable
 from drmon_schemas.enums import Role
 from tests.harness.host.actors import Actor
 from tests.harness.waiting import unavailable, wait_for
@@ -37,16 +37,16 @@ def actor(gid):
 
 @pytest.fixture
 def measure(actor, gid):
-    census = Census(ProcFs(Path("/")))
-    census.refresh()
+    table = ProcessTable(ProcFs(Path("/")))
+    table.refresh()
     start = psutil.Process(actor.pid).create_time()
-    marks = Marks(gid=gid)
+    marks = Selector(gid=gid)
     task = Task(job_id="1", task_id="m", role=Role.MASTER, owner="a", start_time=start, marks=marks)
-    meter = Meter.of(task, census)
+    meter = Meter.of(task, table)
 
     def usage():
-        census.refresh()
-        meter.measure(census)
+        table.refresh()
+        meter.measure(table)
         return usage_of(meter, "here")
 
     return usage

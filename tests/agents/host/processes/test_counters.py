@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drmon_agents.host.processes.counters import Ledger, Reading
+from drmon_agents.host.processes.counters import ProcessCounters, Reading
 
 
 @dataclass
@@ -54,7 +54,7 @@ def histories(*verbs):
 
 
 def play(history, subreaper, *, always_sample=False):
-    kernel, ledger = Kernel(subreaper), Ledger()
+    kernel, ledger = Kernel(subreaper), ProcessCounters()
     for verb, choice, amount, sample in [*history, ("work", 0, 1, True)]:
         kernel.step(verb, choice, amount)
         if sample or always_sample:
@@ -87,7 +87,7 @@ def test_with_a_subreaper_nothing_is_missed_between_samples(history):
 
 
 def test_io_of_a_child_is_not_banked_while_its_parent_is_unreadable():
-    ledger = Ledger()
+    ledger = ProcessCounters()
     child = Reading(2, 1, 5, 0, 5, 0, (100, 0), True)
     ledger.update({1: Reading(1, 0, 0, 0, 0, 0, (10, 0), True), 2: child})
     ledger.update({1: Reading(1, 0, 5, 5, 5, 5)})

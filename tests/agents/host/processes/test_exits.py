@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from drmon_agents.host.kernel.procfs import ProcFs
-from drmon_agents.host.node import Marks, Survey, Task
-from drmon_agents.host.processes.exits import Exits
-from drmon_agents.host.processes.table import Census
-from drmon_agents.host.tracking.tracker import BatchTasks
+from drmon_agents.host.node import Selector, Survey, Task
+from drmon_agents.host.processes.exits import ExitWatcher
+from drmon_agents.host.processes.table import ProcessTable
+from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_schemas.enums import Role
 from tests.harness.host.actors import Actor
 from tests.harness.waiting import wait_for
@@ -39,15 +39,15 @@ class Job:
     """Its keeper is an actor."""
 
     def __init__(self, keeper, exits, marks, ending):
-        self.keeper, self.census = keeper, Census(ProcFs(Path("/")))
-        self.tasks = BatchTasks("here", {}, exits=exits)
-        self.census.refresh()
-        wait_for(lambda: self.census.proc.uptime() > self.census.now)
+        self.keeper, self.table = keeper, ProcessTable(ProcFs(Path("/")))
+        self.tasks = TaskTracker("here", {}, exits=exits)
+        self.table.refresh()
+        wait_for(lambda: self.table.proc.uptime() > self.table.now)
         keeper.do("globals().update(go=os.pipe())")
         command = f"[sys.executable, '-S', '-c', {JOB!r}, str(go[0]), {ending!r}]"
         keeper.do(f"globals().update(p=subprocess.Popen({command}, stdout=-1, pass_fds=go))")
         pid = keeper.do("p.stdout.readline() and p.pid")
-        start = self.census.proc.stat(pid).start
+        start = self.table.proc.stat(pid).start
         task = Task(
             job_id="1",
             task_id="m",
@@ -59,8 +59,8 @@ class Job:
         assert self.update([task]) == []
 
     def update(self, tasks):
-        self.census.refresh()
-        records = self.tasks.update(Survey(tasks, [], True), self.census, time.time() + 100)
+        self.table.refresh()
+        records = self.tasks.update(Survey(tasks, [], True), self.table, time.time() + 100)
         return [record.task for record in records]
 
 
@@ -75,11 +75,11 @@ def keeper():
 def test_the_last_moments_count(keeper, how, ending):
     def marks(leader):
         if how == "kept":
-            return Marks(keeper_pid=keeper.pid)
-        return Marks(leader=leader, reaper_pid=keeper.pid)
+            return Selector(keeper_pid=keeper.pid)
+        return Selector(leader=leader, reaper_pid=keeper.pid)
 
     woken = threading.Event()
-    exits = Exits(ProcFs(Path("/")), lambda job_id: woken.set())
+    exits = ExitWatcher(ProcFs(Path("/")), lambda job_id: woken.set())
     with exits.running():
         job = Job(keeper, exits, marks, ending)
         if how == "reaped":
@@ -108,9 +108,9 @@ def test_a_kernel_without_pidfds_gives_floors(keeper, monkeypatch, caplog):
         raise OSError(38, "Function not implemented")
 
     monkeypatch.setattr(os, "pidfd_open", missing)
-    exits = Exits(ProcFs(Path("/")), print)
+    exits = ExitWatcher(ProcFs(Path("/")), print)
     with exits.running():
-        job = Job(keeper, exits, lambda leader: Marks(leader=leader), "status")
+        job = Job(keeper, exits, lambda leader: Selector(leader=leader), "status")
         keeper.do("os.write(go[1], b'x'), p.stdout.read(), p.wait()")
         (last,) = job.update([])
     assert "cpuTime" in last.floors and last.job_peak_ceiling is None

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from drmon_agents.host.kernel import cgroupfs
-from drmon_agents.host.kernel.procfs import Events, ProcFs, Turnover
-from drmon_agents.host.processes.new_pids import MOST_PIDS, find_arrivals, has_same_processes
+from drmon_agents.host.kernel.procfs import PidState, ProcFs, VmStat
+from drmon_agents.host.processes.new_pids import MAX_NEW_PIDS, find_arrivals, has_same_processes
 from tests.harness.host.slurm_tree import (
     RANK,
     SCOPE,
@@ -33,8 +33,8 @@ class BusyHost(QuietHost):
         self.show()
 
     def hand_out(self, *, stays):
-        last, links = self.turnover
-        self.turnover = Turnover(last + 1, links + stays)
+        last, links = self.pid_state
+        self.pid_state = PidState(last + 1, links + stays)
         return last + 1
 
     def start(self, cgroup, parent):
@@ -44,7 +44,7 @@ class BusyHost(QuietHost):
 
     def reap(self, pid):
         self.remove(pid)
-        self.turnover = self.turnover._replace(links=self.turnover.links - 1)
+        self.pid_state = self.pid_state._replace(links=self.pid_state.links - 1)
 
     def show(self):
         for pid, read in self.members.items():
@@ -76,7 +76,7 @@ class BusyHost(QuietHost):
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     made = BusyHost(tmp_path)
-    monkeypatch.setattr(ProcFs, "turnover", lambda proc: made.turnover)
+    monkeypatch.setattr(ProcFs, "pid_state", lambda proc: made.pid_state)
     return made
 
 
@@ -88,14 +88,14 @@ def test_the_figures_are_those_of_an_agent_that_skips_nothing(host, monkeypatch,
             host.act(dice)
         quick = host.sample()
         with monkeypatch.context() as patch:
-            patch.setattr(ProcFs, "turnover", lambda proc: None)
-            patch.setattr(ProcFs, "events", lambda proc: Events(0, None))
+            patch.setattr(ProcFs, "pid_state", lambda proc: None)
+            patch.setattr(ProcFs, "events", lambda proc: VmStat(0, None))
             assert quick == thorough.sample()
         rank = quick["12/0.5"]
         assert (rank.processes, rank.oom_kills) == (len(host.members), host.kills)
         assert rank.read_bytes == sum(host.members.values())
         if dice.random() < 0.3:
-            assert host.census.processes.keys() == thorough.census.processes.keys()
+            assert host.table.processes.keys() == thorough.table.processes.keys()
 
 
 def test_a_process_elsewhere_has_no_cgroup_listed(host, monkeypatch):
@@ -123,24 +123,24 @@ def test_an_oom_kill_that_the_host_counted_a_moment_earlier(host):
 def test_a_step_that_ends_while_a_process_passes(host):
     host.settle()
     host.end_step()
-    host.turnover = Turnover(host.turnover.last_pid + 1, host.turnover.links - 3)
+    host.pid_state = PidState(host.pid_state.last_pid + 1, host.pid_state.links - 3)
     assert set(host.sample()) == {"12/batch.0"}
     assert set(host.ended) == {"0.4", "0.5"}
 
 
-@pytest.mark.parametrize("last_pid", [99, 101 + MOST_PIDS])
+@pytest.mark.parametrize("last_pid", [99, 101 + MAX_NEW_PIDS])
 def test_pids_that_wrapped_or_are_many_take_a_listing(tmp_path, last_pid):
-    proc, then, now = ProcFs(FakeProc(tmp_path).root), Turnover(100, 5), Turnover(last_pid, 5)
+    proc, then, now = ProcFs(FakeProc(tmp_path).root), PidState(100, 5), PidState(last_pid, 5)
     assert find_arrivals(then, now, proc) is None and not has_same_processes(then, now, proc)
 
 
 def test_a_real_process_and_a_real_thread_are_found():
     proc, done = ProcFs(Path("/")), threading.Event()
-    if not proc.turnover():
+    if not proc.pid_state():
         pytest.skip("this kernel does not tell its last pid")
 
     def found(pid):
-        return find_arrivals(Turnover(pid - 1, 0), Turnover(pid, 0), proc).pids
+        return find_arrivals(PidState(pid - 1, 0), PidState(pid, 0), proc).pids
 
     (thread := threading.Thread(target=done.wait)).start()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:

@@ -3,21 +3,21 @@
 import pytest
 
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
-from drmon_agents.host.node import Marks, Survey, Task
-from drmon_agents.host.processes.table import Census
-from drmon_agents.host.tracking.tracker import BatchTasks
+from drmon_agents.host.node import Selector, Survey, Task
+from drmon_agents.host.processes.table import ProcessTable
+from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_schemas.enums import Role
 from tests.harness.host.trees import FakeProc, v2_cgroup, write
 
 MB = 2**20
-MARKS = Marks(keeper_pid=50, keeper_name="condor_starter")
+MARKS = Selector(keeper_pid=50, keeper_name="condor_starter")
 TASK = Task(job_id="7", task_id="0", role=Role.MASTER, owner="a", start_time=9.0, marks=MARKS)
 
 
 class Host(FakeProc):
     def __init__(self, root):
         super().__init__(root)
-        self.census, self.tasks = Census(ProcFs(root)), BatchTasks("node", {})
+        self.table, self.tasks = ProcessTable(ProcFs(root)), TaskTracker("node", {})
         self.add(50, parent=1, start=900, uid=0, name="condor_starter", cpu=999)
         self.add(60, parent=50, start=910, cpu=2 * TICKS_PER_SECOND, read=5)
         self.cgroup("daemon", [50])
@@ -27,8 +27,8 @@ class Host(FakeProc):
         write(self.root, {f"proc/{pid}/cgroup": f"0::/{name}" for pid in pids})
 
     def sample(self):
-        self.census.refresh()
-        assert self.tasks.update(Survey([TASK], [("7",)], True), self.census, 99.0) == []
+        self.table.refresh()
+        assert self.tasks.update(Survey([TASK], [("7",)], True), self.table, 99.0) == []
         (usage,) = self.tasks.usage()
         return usage
 

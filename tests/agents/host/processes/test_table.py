@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from drmon_agents.host.kernel.procfs import ProcFs
-from drmon_agents.host.processes.table import LONGEST_CALM, Census
+from drmon_agents.host.processes.table import MAX_LISTING_AGE, ProcessTable
 from tests.harness.host.slurm_tree import (
     LATER,
     QuietHost,
@@ -17,55 +17,55 @@ from tests.harness.host.trees import FakeProc, write
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     made = QuietHost(tmp_path)
-    monkeypatch.setattr(ProcFs, "turnover", lambda proc: made.turnover)
+    monkeypatch.setattr(ProcFs, "pid_state", lambda proc: made.pid_state)
     return made
 
 
 def test_the_real_turnover_shows_a_process_that_came_and_went():
     proc = ProcFs(Path("/"))
-    if not (before := proc.turnover()):
+    if not (before := proc.pid_state()):
         pytest.skip("this kernel does not tell its last pid")
     subprocess.run(["true"], check=True)
-    assert proc.turnover().last_pid != before.last_pid
+    assert proc.pid_state().last_pid != before.last_pid
 
 
 def test_a_tree_that_stands_in_for_the_root_has_no_turnover(tmp_path):
     write(FakeProc(tmp_path).root, {"proc/sys/kernel/ns_last_pid": 7})
-    assert ProcFs(tmp_path).turnover() is None
+    assert ProcFs(tmp_path).pid_state() is None
 
 
 def test_processes_are_listed_after_a_turnover_and_after_a_minute(host):
-    census = Census(ProcFs(host.root))
+    table = ProcessTable(ProcFs(host.root))
 
     def after_adding(pid):
         host.add(pid, parent=1, start=5)
-        census.refresh(lazily=True)
-        return set(census.processes)
+        table.refresh(lazily=True)
+        return set(table.processes)
 
     assert after_adding(2) == after_adding(3) == {1, 2}
     host.turn_over()
     assert after_adding(4) == {1, 2, 3, 4}
-    host.set_clock(LATER + LONGEST_CALM)
+    host.set_clock(LATER + MAX_LISTING_AGE)
     assert after_adding(5) == {1, 2, 3, 4, 5}
 
 
 def test_a_new_name_needs_no_turnover(host):
-    census = Census(ProcFs(host.root))
+    table = ProcessTable(ProcFs(host.root))
     host.add(2, parent=1, start=LATER - 10, name="slurmstepd", uid=0)
-    census.refresh()
-    edition = census.edition
+    table.refresh()
+    edition = table.edition
     host.set_clock(LATER + 10)
-    census.refresh()
-    assert census.edition == edition
+    table.refresh()
+    assert table.edition == edition
     host.add(2, parent=1, start=LATER - 10, name="job", uid=7)
     host.set_clock(LATER + 30)
-    census.refresh()
-    assert (census.processes[2].name, census.processes[2].credentials.uid) == (b"job", 7)
-    assert census.edition > edition
+    table.refresh()
+    assert (table.processes[2].name, table.processes[2].credentials.uid) == (b"job", 7)
+    assert table.edition > edition
 
 
 def test_an_outdated_roll_is_not_believed(host):
-    lender, census = Census(ProcFs(host.root)), Census(ProcFs(host.root))
+    lender, table = ProcessTable(ProcFs(host.root)), ProcessTable(ProcFs(host.root))
     for pid, parent in (2, 1), (3, 2), (4, 1):
         host.add(pid, parent=parent, start=5)
     lender.look()
@@ -74,6 +74,6 @@ def test_an_outdated_roll_is_not_believed(host):
     host.add(3, parent=1, start=5)
     host.add(4, parent=3, start=9)
     host.turn_over()
-    census.refresh(lender.roll)
-    found = {pid: (p.parent, p.start) for pid, p in census.processes.items()}
+    table.refresh(lender.roll)
+    found = {pid: (p.parent, p.start) for pid, p in table.processes.items()}
     assert found == {1: (0, 1), 3: (1, 5), 4: (3, 9)}

@@ -6,10 +6,10 @@ import pytest
 
 from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
-from drmon_agents.host.meters import job_cgroup
-from drmon_agents.host.meters.job_cgroup import ALL_EVERY, CPU_EVERY
+from drmon_agents.host.meters import remainder
 from drmon_agents.host.meters.meter import SLOWEST_CHECK
-from drmon_agents.host.processes.table import LONGEST_CALM
+from drmon_agents.host.meters.remainder import ALL_EVERY, CPU_EVERY
+from drmon_agents.host.processes.table import MAX_LISTING_AGE
 from tests.harness.host.slurm_tree import (
     LATER,
     MB,
@@ -22,7 +22,7 @@ from tests.harness.host.slurm_tree import (
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     made = QuietHost(tmp_path)
-    monkeypatch.setattr(ProcFs, "turnover", lambda proc: made.turnover)
+    monkeypatch.setattr(ProcFs, "pid_state", lambda proc: made.pid_state)
     return made
 
 
@@ -62,7 +62,7 @@ def test_a_process_that_is_moved_in_shows_within_five_minutes(job):
     job.settle()
     job.rank([35, 36, 37])
     assert job.sample()["12/0.5"].processes == 2
-    job.set_clock(LATER + LONGEST_CALM)
+    job.set_clock(LATER + MAX_LISTING_AGE)
     assert job.sample()["12/0.5"].processes == 3
 
 
@@ -179,7 +179,7 @@ def test_others_processes_stir_a_job_only_if_its_tasks_may_change_unnoticed(
         job.settle()
     read = []
     monkeypatch.setattr(
-        job_cgroup, "read_whole", lambda pool, proc: read.append(pool) or job_cgroup.Whole()
+        remainder, "read_totals", lambda pool, proc: read.append(pool) or remainder.JobTotals()
     )
     job.turn_over()
     job.sample(heard)

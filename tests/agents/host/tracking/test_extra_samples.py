@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from drmon_agents.host.kernel.procfs import ProcFs
-from drmon_agents.host.node import Marks, Survey, Task, Watched
-from drmon_agents.host.tracking.extra_samples import PAUSE, STEPS_IN_A_ROW, Lookout
+from drmon_agents.host.node import Selector, Survey, Task, WatchedFolder
+from drmon_agents.host.tracking.extra_samples import PAUSE, STEPS_IN_A_ROW, ExtraSamples
 from drmon_schemas.enums import Role
 from tests.harness.host.actors import Actor
 
@@ -18,29 +18,29 @@ from tests.harness.host.actors import Actor
 class Agent:
     def __init__(self, folder):
         self.folder, self.stirred = folder, asyncio.Event()
-        self.lookout = Lookout(10, ProcFs(Path("/")), self.stirred.set)
+        self.extra = ExtraSamples(10, ProcFs(Path("/")), self.stirred.set)
         self.watched = [
-            Watched(str(folder), pattern=r"(?P<job>\d+)\.(?P<step>\d+)", exclusive=True)
+            WatchedFolder(str(folder), pattern=r"(?P<job>\d+)\.(?P<step>\d+)", exclusive=True)
         ]
 
     def update(self, *steps):
-        self.lookout.begin_sample()
-        common = {"role": Role.SLAVE, "owner": None, "start_time": 0, "marks": Marks()}
+        self.extra.begin_sample()
+        common = {"role": Role.SLAVE, "owner": None, "start_time": 0, "marks": Selector()}
         tasks = [Task(job_id="7", task_id=f"{s}.0", step_id=s, **common) for s in steps]
         survey = Survey(tasks, [("7",)], True, watched=self.watched)
-        sightings = self.lookout.sightings(survey)
-        self.lookout.plan(survey, [], 0)
-        return sightings
+        starts = self.extra.starts(survey)
+        self.extra.plan(survey, [], 0)
+        return starts
 
 
 @pytest.fixture
 def run(tmp_path):
     async def with_agent(test):
         agent = Agent(tmp_path)
-        with contextlib.closing(agent.lookout):
+        with contextlib.closing(agent.extra):
             # The first watch calls for one more survey.
-            assert "7" not in agent.update().heard and agent.lookout.due() < math.inf
-            assert "7" in agent.update().heard and agent.lookout.due() == math.inf
+            assert "7" not in agent.update().heard and agent.extra.due() < math.inf
+            assert "7" in agent.update().heard and agent.extra.due() == math.inf
             await test(agent)
 
     return lambda test: asyncio.run(with_agent(test))
@@ -50,11 +50,11 @@ def test_a_step_calls_for_a_survey_and_is_missed_only_if_none_shows_it(run):
     async def test(agent):
         (agent.folder / "7.0").touch()
         await asyncio.wait_for(agent.stirred.wait(), 30)
-        assert agent.lookout.due() < time.monotonic() + 0.1
+        assert agent.extra.due() < time.monotonic() + 0.1
         assert not agent.update().missed and not agent.update("0").missed
         (agent.folder / "7.0").unlink()
         (agent.folder / "cred_state").touch()
-        assert not agent.update().missed and agent.lookout.due() == math.inf
+        assert not agent.update().missed and agent.extra.due() == math.inf
         (agent.folder / "7.1").touch()
         (agent.folder / "7.1").unlink()
         assert agent.update().missed == {"7": ["1"]}
@@ -79,16 +79,16 @@ def test_a_flood_of_steps_gets_few_looks_and_another_job_still_gets_one(run):
 
 def test_no_look_is_made_once_the_cpu_time_is_spent(run, monkeypatch):
     async def test(agent):
-        agent.lookout.note_exit("7")
+        agent.extra.note_exit("7")
         # Samples alone never use it up.
         for for_look in (False, True):
-            assert agent.lookout.due() < math.inf
-            spent = time.process_time() + agent.lookout.savings
+            assert agent.extra.due() < math.inf
+            spent = time.process_time() + agent.extra.savings
             monkeypatch.setattr(time, "process_time", lambda spent=spent: spent)
-            agent.lookout.pay(for_look=for_look)
+            agent.extra.pay(for_look=for_look)
         (agent.folder / "7.0").touch()
         await asyncio.wait_for(agent.stirred.wait(), 30)
-        assert agent.lookout.due() == math.inf
+        assert agent.extra.due() == math.inf
 
     run(test)
 
@@ -98,9 +98,9 @@ def test_with_no_folder_a_new_process_calls_for_a_survey(run):
         agent.watched = []
         assert "7" in agent.update().heard and "7" not in agent.update().heard
         with Actor():
-            wait = agent.lookout.due() - time.monotonic()
+            wait = agent.extra.due() - time.monotonic()
             assert wait <= PAUSE
             await asyncio.sleep(wait + 0.01)
-            assert agent.lookout.begin_look() == (set(), True)
+            assert agent.extra.begin_look() == (set(), True)
 
     run(test)

@@ -6,12 +6,12 @@ import msgspec
 import pytest
 
 from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
-from drmon_agents.host.meters.footprint import FEW_FAULTS
 from drmon_agents.host.meters.meter import Meter
-from drmon_agents.host.meters.saved_meters import Notebook
-from drmon_agents.host.node import Marks, Survey, Task
-from drmon_agents.host.processes.table import Census
-from drmon_agents.host.tracking.tracker import BatchTasks, Sightings
+from drmon_agents.host.meters.proc_memory import FEW_FAULTS
+from drmon_agents.host.meters.saved_meters import SavedMeters
+from drmon_agents.host.node import Selector, Survey, Task
+from drmon_agents.host.processes.table import ProcessTable
+from drmon_agents.host.tracking.tracker import Starts, TaskTracker
 from drmon_schemas.enums import Role
 from tests.harness.host.trees import FakeProc, write
 
@@ -22,7 +22,7 @@ TASK = Task(
     role=Role.MASTER,
     owner="alice",
     start_time=100.0,
-    marks=Marks(keeper_pid=SHEPHERD, keeper_name="sge_shepherd", gid=GID),
+    marks=Selector(keeper_pid=SHEPHERD, keeper_name="sge_shepherd", gid=GID),
 )
 
 
@@ -30,17 +30,16 @@ class Host(FakeProc):
     def __init__(self, root):
         super().__init__(root)
         self.add(SHEPHERD, parent=1, start=900, uid=0, name="sge_shepherd", cpu=999)
-        self.census, self.tasks = Census(ProcFs(root)), BatchTasks("node", {})
+        self.table, self.tasks = ProcessTable(ProcFs(root)), TaskTracker("node", {})
 
     def job(self, pid, parent=SHEPHERD, start=910, **rest):
         self.add(pid, parent=parent, start=start, **{"groups": [GID], **rest})
 
     def sample(self, tasks=(TASK,), now=200.0, complete=True, **heard):
-        self.census.refresh()
+        self.table.refresh()
         survey = Survey(list(tasks), [(t.job_id,) for t in tasks], complete)
         return [
-            record.task
-            for record in self.tasks.update(survey, self.census, now, Sightings(**heard))
+            record.task for record in self.tasks.update(survey, self.table, now, Starts(**heard))
         ]
 
     def ticks_and_processes(self):
@@ -174,7 +173,7 @@ class Disk:
         self.notes = {key: note for key, note in (self.notes | notes).items() if note}
 
     def notebook(self):
-        return Notebook("task/", Meter, lambda meter: meter, self.commit)
+        return SavedMeters("task/", Meter, lambda meter: meter, self.commit)
 
 
 @pytest.mark.parametrize("rebooted", [False, True])
@@ -190,7 +189,7 @@ def test_notes_keep_what_cannot_be_read_again_and_no_more(host, rebooted):
         notebook.save(host.tasks.meters)
     assert disk.writes == 2
     (before,) = host.tasks.usage()
-    host.tasks = BatchTasks("node", disk.notebook().restore(disk.notes, rebooted=rebooted))
+    host.tasks = TaskTracker("node", disk.notebook().restore(disk.notes, rebooted=rebooted))
     ended = host.sample(now=900.0)
     if rebooted:
         assert [(task.finish_time, task.peak_memory) for task in ended] == [
@@ -225,7 +224,7 @@ def test_a_peak_that_has_risen_a_little_is_saved_at_once(host):
         host.job(60, pages=pages)
         host.sample()
         notebook.save(host.tasks.meters)
-    host.tasks = BatchTasks("node", disk.notebook().restore(disk.notes, rebooted=False))
+    host.tasks = TaskTracker("node", disk.notebook().restore(disk.notes, rebooted=False))
     host.sample()
     (usage,) = host.tasks.usage()
     assert usage.peak_memory == usage.job_peak_memory == 1050 * PAGE

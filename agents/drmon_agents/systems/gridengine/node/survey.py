@@ -10,7 +10,7 @@ from typing import NamedTuple
 from drmon_agents.files import text_of
 from drmon_agents.host.hardware.machine import hostname
 from drmon_agents.host.naming import ask_name
-from drmon_agents.host.node import Marks, Node, Survey, Task, Watched
+from drmon_agents.host.node import Node, Selector, Survey, Task, WatchedFolder
 from drmon_agents.systems.gridengine.cell import Cell, find_cell
 from drmon_agents.systems.gridengine.node.scopes import Scopes, scope_paths
 from drmon_agents.systems.gridengine.node.spool import SpoolFinder
@@ -90,7 +90,7 @@ class GridEngineNode:
             self._say_unreadable(error)
             return Survey([], [], complete=False)
         tasks: dict[str, tuple[int, Task]] = {}
-        jobs, complete, starting, watched = [], True, False, [Watched(active)]
+        jobs, complete, starting, watched = [], True, False, [WatchedFolder(active)]
         for folder in folders:
             try:
                 job = self._read_job(active, folder)
@@ -139,12 +139,12 @@ class GridEngineNode:
                 starting |= place != path
         return _Job(found, unready or (starting and path not in found), unready)
 
-    def _watched(self, path: str, folder: str, job: _Job) -> list[Watched]:
+    def _watched(self, path: str, folder: str, job: _Job) -> list[WatchedFolder]:
         if job.tasks and not any(task.has_peers for _, task in job.tasks.values()):
             return []
         # A task's folder can only be told to be missed once the job's id is sure.
         ids = self._possible_ids(folder)
-        return [Watched(path, ids[0], _PE_TASK) if len(ids) == 1 else Watched(path)]
+        return [WatchedFolder(path, ids[0], _PE_TASK) if len(ids) == 1 else WatchedFolder(path)]
 
     def _possible_ids(self, folder: str) -> tuple[str, ...]:
         """Until a task starts in it, folder 12.1 may be job 12 or the first task of array 12."""
@@ -190,10 +190,10 @@ def _read_task(place: Path, folder: str, task_id: str, written: int, scopes: Sco
     pid = text_of(place / "pid")
     shepherd = int(pid) if pid.isdecimal() else None
     # Under systemd the gid is 0, which no task carries though root's processes may.
-    marks = Marks(keeper_pid=shepherd, keeper_name="sge_shepherd", gid=int(gid))
+    marks = Selector(keeper_pid=shepherd, keeper_name="sge_shepherd", gid=int(gid))
     if paths := scope_paths(text, job_id, task_id):
         if cgroup := scopes.find(paths):
-            marks = Marks(cgroup=cgroup, reaper_pid=shepherd)
+            marks = Selector(cgroup=cgroup, reaper_pid=shepherd)
         elif abs(time.time() - written / 1e9) < SCOPE_WAIT:
             return None
     return Task(

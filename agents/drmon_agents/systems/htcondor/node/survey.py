@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from drmon_agents.files import text_of
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
 from drmon_agents.host.naming import ask_name
-from drmon_agents.host.node import Marks, Node, Survey, Task, Watched
+from drmon_agents.host.node import Node, Selector, Survey, Task, WatchedFolder
 from drmon_agents.systems.htcondor import installation
 from drmon_agents.systems.htcondor.node.daemons import SETTLED, STARTD, STARTER, Daemon, Daemons
 from drmon_agents.systems.htcondor.node.sandbox import (
@@ -87,7 +87,7 @@ class HTCondorNode:
             [(job_id,) for job_id in sorted({t.job_id for t in tasks if not t.unverified})],
             complete=not complaints and not self._daemons.proc.hides_processes(),
             daemon_died=self._startd_seen and not startds,
-            watched=[Watched(path) for path in sorted(self._execute)],
+            watched=[WatchedFolder(path) for path in sorted(self._execute)],
             starting=any(d.parent in startds for k, d in starters.items() if k not in self._tasks),
         )
 
@@ -159,5 +159,5 @@ def _task(starter: Daemon, job_id: str, node: int, owner: str | None, began: flo
         role=Role.SLAVE if node else Role.MASTER,
         owner=owner,
         start_time=began,
-        marks=Marks(keeper_pid=starter.pid, keeper_name=STARTER),
+        marks=Selector(keeper_pid=starter.pid, keeper_name=STARTER),
     )

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from drmon_agents.host.processes.table import Census, Process
+from drmon_agents.host.processes.table import Process, ProcessTable
 
 STEPD = b"slurmstepd"
 STEP_NAME = r"[0-9]{1,10}(?:\+[0-9]{1,10})?|batch|extern|interactive"
@@ -17,9 +17,9 @@ class Stepd(NamedTuple):
 
 
 class Daemons:
-    def __init__(self, census: Census, uid: int) -> None:
+    def __init__(self, table: ProcessTable, uid: int) -> None:
         """`uid` is SlurmdUser's."""
-        self.census, self._uid = census, uid
+        self.table, self._uid = table, uid
         self.slurmds: list[Process] = []
         self.stepds: dict[tuple[str, str], Stepd] = {}
         #: A slurmstepd has yet to take its title, which no census would show.
@@ -27,9 +27,9 @@ class Daemons:
         self._titles: dict[tuple[int, int], tuple[str, str]] = {}
 
     def refresh(self) -> None:
-        census = self.census
-        census.look()
-        named = [p for p in census.processes.values() if p.name in (STEPD, b"slurmd")]
+        table = self.table
+        table.look()
+        named = [p for p in table.processes.values() if p.name in (STEPD, b"slurmd")]
         # Anybody can take the name. One that knows itself by another pid is a container's.
         real = {
             p.pid: p
@@ -55,10 +55,10 @@ class Daemons:
         return all(map(self._is_running, self.slurmds))
 
     def _is_running(self, process: Process) -> bool:
-        stat = self.census.proc.stat(process.pid)
+        stat = self.table.proc.stat(process.pid)
         return stat is not None and stat.running and stat.start == process.start
 
     def _title(self, process: Process) -> tuple[str, str] | None:
         # A set-uid program can be given any name, but needs arguments before it runs anything.
-        found = _TITLE.fullmatch(" ".join(self.census.proc.arguments(process.pid)))
+        found = _TITLE.fullmatch(" ".join(self.table.proc.arguments(process.pid)))
         return (found[1], found[2]) if found else None

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from drmon_agents.host.kernel.cgroupfs import UNIFIED, Cgroup, Folder, read_pids
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
-from drmon_agents.host.node import Marks, Task
+from drmon_agents.host.node import Selector, Task
 from drmon_agents.host.processes.membership import parents_first
-from drmon_agents.host.processes.table import Census, Process
+from drmon_agents.host.processes.table import Process, ProcessTable
 from drmon_agents.systems.slurm.node.cgroups import SPECIAL, StepFolders
 from drmon_agents.systems.slurm.node.daemons import STEPD
 from drmon_agents.systems.slurm.node.ranks import Ranks
@@ -62,12 +62,12 @@ class Step:
 
         self._tasks = list(filter(is_there, self._tasks)) if left else []
 
-    def tasks(self, census: Census, ranks: Ranks) -> list[Task]:
+    def tasks(self, table: ProcessTable, ranks: Ranks) -> list[Task]:
         """None until they have been launched. From then on, the same ones."""
-        if self._latest and self._latest[0] == census.edition:
+        if self._latest and self._latest[0] == table.edition:
             return self._latest[1]
         if not self.launched:
-            self._tasks = self._find(census, ranks)
+            self._tasks = self._find(table, ranks)
             self.launched = bool(self._tasks)
             if self.launched and self.stepd:
                 self._launcher = self.stepd.pid, self.stepd.start
@@ -75,42 +75,40 @@ class Step:
             return []
         first, *others = self._tasks
         if first.standby:
-            marks = replace(first.marks, bystanders=self._placeholders(first.marks, census))
+            marks = replace(first.marks, bystanders=self._placeholders(first.marks, table))
         elif first.marks.leader:
-            first, *others = sorted(self._tasks, key=lambda task: _is_gone(task, census))
-            marks = replace(first.marks, strays=self._strays(census))
+            first, *others = sorted(self._tasks, key=lambda task: _is_gone(task, table))
+            marks = replace(first.marks, strays=self._strays(table))
         else:
             return self._tasks
         tasks = [replace(first, marks=marks), *others]
-        self._latest = None if self.folders else (census.edition, tasks)
+        self._latest = None if self.folders else (table.edition, tasks)
         return tasks
 
-    def _find(self, census: Census, ranks: Ranks) -> list[Task]:
+    def _find(self, table: ProcessTable, ranks: Ranks) -> list[Task]:
         pids = self._pids()
-        inside = parents_first([census.processes[pid] for pid in pids & census.processes.keys()])
+        inside = parents_first([table.processes[pid] for pid in pids & table.processes.keys()])
         if self.stepd:
-            children = census.children.get(self.stepd.pid, [])
+            children = table.children.get(self.stepd.pid, [])
             leaders = sorted(children, key=lambda process: (process.start, process.pid))
         else:
             leaders = [p for p in inside if p.parent not in pids]
         # slurmstepd forks all the tasks and puts them in their cgroups before any may exec.
         launching = any(p.name == STEPD for p in leaders)
         unsettled = any(
-            census.now - p.start < (_EXECUTING if p.name == STEPD else _FORKING) for p in leaders
+            table.now - p.start < (_EXECUTING if p.name == STEPD else _FORKING) for p in leaders
         )
         leaders = [p for p in leaders if p.name != STEPD]
-        if (launching and not leaders) or (self._name == EXTERN and self._awaits_cgroups(census)):
+        if (launching and not leaders) or (self._name == EXTERN and self._awaits_cgroups(table)):
             return []
         # It has no task yet, or Slurm has failed to remove its cgroups.
-        if not (
-            leaders or self._holds_a_task(pids, inside, census) or self._is_bare_extern(census)
-        ):
+        if not (leaders or self._holds_a_task(pids, inside, table) or self._is_bare_extern(table)):
             return []
-        marks = self._marks(leaders, census, ranks, unsettled=unsettled)
+        marks = self._marks(leaders, table, ranks, unsettled=unsettled)
         if not marks:
             return []
-        start, owner = self._start_time(inside, census), self._owner([*leaders, *inside])
-        name = self._name if self._name in _SINGLE else _command_name(leaders, census)
+        start, owner = self._start_time(inside, table), self._owner([*leaders, *inside])
+        name = self._name if self._name in _SINGLE else _command_name(leaders, table)
         return [
             Task(
                 job_id=self._job_id,
@@ -129,13 +127,13 @@ class Step:
             for rank, run, mark in sorted(marks, key=lambda found: found[0])
         ]
 
-    def _holds_a_task(self, pids: set[int], inside: list[Process], census: Census) -> bool:
+    def _holds_a_task(self, pids: set[int], inside: list[Process], table: ProcessTable) -> bool:
         """A pid that the census lacks may be a fork since then, whose cgroups are yet to come."""
-        if not pids or not census.proc.hides_processes():
+        if not pids or not table.proc.hides_processes():
             return any(process.name != STEPD for process in inside)
-        return not self._awaits_cgroups(census)
+        return not self._awaits_cgroups(table)
 
-    def _awaits_cgroups(self, census: Census) -> bool:
+    def _awaits_cgroups(self, table: ProcessTable) -> bool:
         """For where no exec tells: under hidepid, or a `sleep` that starts before they are made.
 
         On v1, the task's folder in cpuacct comes last, if the site has that at all.
@@ -144,19 +142,19 @@ class Step:
         if tasks.get("cpuacct") or UNIFIED in tasks or not (stat := self._stat()):
             return False
         if self.stepd:
-            return census.now - self.stepd.start < _LAUNCHING * TICKS_PER_SECOND
+            return table.now - self.stepd.start < _LAUNCHING * TICKS_PER_SECOND
         return 0 <= time.time() - stat.st_mtime < _LAUNCHING
 
-    def _is_bare_extern(self, census: Census) -> bool:
+    def _is_bare_extern(self, table: ProcessTable) -> bool:
         """From 25.05 the extern step has no `sleep`. Before, it has one within moments."""
         if self._name != EXTERN or not self.folders:
             return False
         if self.stepd:
-            return census.now - self.stepd.start >= TICKS_PER_SECOND
+            return table.now - self.stepd.start >= TICKS_PER_SECOND
         # Under hidepid, its slurmstepd shows only in the step's cgroup.
         return any(map(read_pids, self.folders.folders.values()))
 
-    def _within_step(self, marks: Marks, *, shared: bool) -> Marks:
+    def _within_step(self, marks: Selector, *, shared: bool) -> Selector:
         parents = self.folders.of_users() if self.folders else {}
         own = marks.cgroup and marks.cgroup.memory
         return replace(
@@ -169,14 +167,14 @@ class Step:
         )
 
     def _marks(
-        self, leaders: list[Process], census: Census, ranks: Ranks, *, unsettled: bool
-    ) -> list[tuple[int, str, Marks]]:
+        self, leaders: list[Process], table: ProcessTable, ranks: Ranks, *, unsettled: bool
+    ) -> list[tuple[int, str, Selector]]:
         """For each task: its rank, what names its run, and its marks."""
         step, single = self.folders, self._name in _SINGLE
         if step and single:
-            marks = Marks(cgroup=self._whole(step), bystanders=self._keepers())
+            marks = Selector(cgroup=self._whole(step), bystanders=self._keepers())
             return [(0, str(step.inode), marks)]
-        if step and (own := self._rank_cgroups(step, census, ranks)):
+        if step and (own := self._rank_cgroups(step, table, ranks)):
             return own
         # A rank that is left out now would be taken for a part of another for good.
         if self._name == EXTERN or not leaders or (unsettled and not single):
@@ -191,9 +189,9 @@ class Step:
             (
                 numbers[p.pid],
                 f"{p.pid}.{p.start}",
-                Marks(cgroup=alone, bystanders=self._keepers())
+                Selector(cgroup=alone, bystanders=self._keepers())
                 if alone
-                else Marks(leader=(p.pid, p.start)),
+                else Selector(leader=(p.pid, p.start)),
             )
             for p in leaders
             if p.pid in numbers
@@ -212,8 +210,8 @@ class Step:
         return Cgroup.of(folders)
 
     def _rank_cgroups(
-        self, step: StepFolders, census: Census, ranks: Ranks
-    ) -> list[tuple[int, str, Marks]]:
+        self, step: StepFolders, table: ProcessTable, ranks: Ranks
+    ) -> list[tuple[int, str, Selector]]:
         parents = step.of_users()
         numbers = {
             controller: sorted(int(name[5:]) for name in names if name != SPECIAL)
@@ -235,9 +233,9 @@ class Step:
             cgroups[number] = Cgroup.of(folders)
         named = {number: number for number in cgroups}
         if guide != "cpuacct" and 0 in cgroups:
-            named = _global_ranks(cgroups, census, ranks) or named
+            named = _global_ranks(cgroups, table, ranks) or named
         return [
-            (rank, f"{step.inode}.{number}", Marks(cgroup=cgroups[number]))
+            (rank, f"{step.inode}.{number}", Selector(cgroup=cgroups[number]))
             for number, rank in named.items()
         ]
 
@@ -250,39 +248,39 @@ class Step:
     def _keepers(self) -> tuple[int, ...]:
         return (self.stepd.pid,) if self.stepd else ()
 
-    def _placeholders(self, marks: Marks, census: Census) -> tuple[int, ...]:
+    def _placeholders(self, marks: Selector, table: ProcessTable) -> tuple[int, ...]:
         """The extern step's slurmstepd and the `sleep` that keeps the step alive."""
         if self.stepd:
-            return (self.stepd.pid, *(p.pid for p in census.children.get(self.stepd.pid, ())))
+            return (self.stepd.pid, *(p.pid for p in table.children.get(self.stepd.pid, ())))
         folder = marks.cgroup.processes if marks.cgroup else None
         pids = sorted((folder and read_pids(folder)) or ())
-        if census.proc.hides_processes() and marks.cgroup:
+        if table.proc.hides_processes() and marks.cgroup:
             # They came first. Only v1's memory cgroup holds slurmstepd too.
             both = folder == marks.cgroup.memory and folder is not None and not folder.unified
             return tuple(pids[: 1 + both])
-        return tuple(pid for pid in pids if _is_placeholder(pid, census))
+        return tuple(pid for pid in pids if _is_placeholder(pid, table))
 
-    def _strays(self, census: Census) -> tuple[int, ...]:
+    def _strays(self, table: ProcessTable) -> tuple[int, ...]:
         """Processes of the step whose parent is not. A session cannot be joined from outside."""
         if self.folders:
             pids = self._pids()
-        elif self.stepd and self._has_own_session(self.stepd, census):
-            pids = {p.pid for p in census.sessions[self.stepd.session] if p is not self.stepd}
+        elif self.stepd and self._has_own_session(self.stepd, table):
+            pids = {p.pid for p in table.sessions[self.stepd.session] if p is not self.stepd}
         else:
             return ()
         leaders = {task.marks.leader[0] for task in self._tasks if task.marks.leader}
-        found = (census.processes.get(pid) for pid in pids - leaders)
+        found = (table.processes.get(pid) for pid in pids - leaders)
         return tuple(p.pid for p in found if p and p.parent not in pids and p.name != STEPD)
 
     @staticmethod
-    def _has_own_session(stepd: Process, census: Census) -> bool:
-        mates = census.sessions[stepd.session]
+    def _has_own_session(stepd: Process, table: ProcessTable) -> bool:
+        mates = table.sessions[stepd.session]
         others = (p for p in mates if p is not stepd and p.parent != stepd.pid)
         return not any(p.start < stepd.start or p.name == STEPD for p in others)
 
-    def _start_time(self, inside: list[Process], census: Census) -> float:
+    def _start_time(self, inside: list[Process], table: ProcessTable) -> float:
         if first := self.stepd or next(iter(inside), None):
-            return census.proc.boot_time() + first.start / TICKS_PER_SECOND
+            return table.proc.boot_time() + first.start / TICKS_PER_SECOND
         stat = self._stat()
         return round(stat.st_mtime, 2) if stat else 0.0
 
@@ -304,38 +302,38 @@ class Step:
             return None
 
 
-def _global_ranks(cgroups: dict[int, Cgroup], census: Census, ranks: Ranks) -> dict[int, int]:
+def _global_ranks(cgroups: dict[int, Cgroup], table: ProcessTable, ranks: Ranks) -> dict[int, int]:
     """By folder number, if those turn out to be node-local. Empty folders are then left out."""
     leaders = {}
     for number, cgroup in cgroups.items():
-        pids = (read_pids(cgroup.processes) or set()) & census.processes.keys()
+        pids = (read_pids(cgroup.processes) or set()) & table.processes.keys()
         if pids:
-            leaders[parents_first([census.processes[pid] for pid in pids])[0].pid] = number
+            leaders[parents_first([table.processes[pid] for pid in pids])[0].pid] = number
     found = {leaders[pid]: rank for pid, rank in ranks.of(list(leaders)).items()}
     differs = any(number != rank for number, rank in found.items())
     return found if differs else {}
 
 
-def _command_name(leaders: list[Process], census: Census) -> str | None:
+def _command_name(leaders: list[Process], table: ProcessTable) -> str | None:
     """The kernel keeps 15 bytes of it. A script's whole name comes after its interpreter's."""
     if not leaders:
         return None
     name = leaders[0].name.decode(errors="replace")
     if len(leaders[0].name) < 15:
         return name or None
-    whole = map(os.path.basename, census.proc.arguments(leaders[0].pid)[:3])
+    whole = map(os.path.basename, table.proc.arguments(leaders[0].pid)[:3])
     return next((found[:255] for found in whole if found.startswith(name)), name)
 
 
-def _is_gone(task: Task, census: Census) -> bool:
-    return not (task.marks.leader and census.find(*task.marks.leader))
+def _is_gone(task: Task, table: ProcessTable) -> bool:
+    return not (task.marks.leader and table.find(*task.marks.leader))
 
 
-def _is_placeholder(pid: int, census: Census) -> bool:
-    process = census.processes.get(pid)
+def _is_placeholder(pid: int, table: ProcessTable) -> bool:
+    process = table.processes.get(pid)
     if process and process.name == STEPD and process.credentials.uid == 0:
         return True
-    arguments = census.proc.arguments(pid)
+    arguments = table.proc.arguments(pid)
     return (os.path.basename(arguments[0]), arguments[1:]) == ("sleep", ["100000000"])
 
 

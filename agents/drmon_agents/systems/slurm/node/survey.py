@@ -5,10 +5,10 @@ from pathlib import Path
 
 from drmon_agents.host.hardware.machine import hostname
 from drmon_agents.host.kernel.cgroupfs import UNIFIED, Cgroup, read_pids
-from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs, Turnover
-from drmon_agents.host.node import Node, Pool, Survey, Task, Watched
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState, ProcFs
+from drmon_agents.host.node import JobCgroup, Node, Survey, Task, WatchedFolder
 from drmon_agents.host.processes.new_pids import has_same_processes, none_arrived
-from drmon_agents.host.processes.table import LONGEST_CALM, Census
+from drmon_agents.host.processes.table import MAX_LISTING_AGE, ProcessTable
 from drmon_agents.systems.slurm.node.cgroups import CgroupTree, JobFolders, StepFolders
 from drmon_agents.systems.slurm.node.config import (
     find_config,
@@ -37,12 +37,12 @@ def find_node(settings: HostSettings, root: Path) -> Node | None:
 class SlurmNode:
     def __init__(self, settings: HostSettings, root: Path) -> None:
         self._root, self._chosen_name = root, settings.name or None
-        self._census, self._tree = Census(ProcFs(root)), CgroupTree(root)
+        self._table, self._tree = ProcessTable(ProcFs(root)), CgroupTree(root)
         config = find_config(root)
-        self._daemons = Daemons(self._census, slurmd_uid(config, root) if config else 0)
+        self._daemons = Daemons(self._table, slurmd_uid(config, root) if config else 0)
         self._daemons.refresh()
         self._config = find_config(root, self._slurmd_option("f"))
-        self._ranks = Ranks(self._census.proc, self._config)
+        self._ranks = Ranks(self._table.proc, self._config)
         self._slurmd_seen = False
         #: The node's name and slurmd's spool, once a survey has needed them.
         self._spool: tuple[str, Path] | None = None
@@ -50,11 +50,11 @@ class SlurmNode:
         #: the census.
         self._steady: tuple[Survey, set[str]] | None = None
         #: The turnover at which the cgroups were last as surveyed, and the tick of the last look.
-        self._checked: tuple[Turnover | None, int] = None, 0
+        self._checked: tuple[PidState | None, int] = None, 0
         self._last: Survey | None = None
         self._steps: dict[tuple[str, str], Step] = {}
         #: By folder name: the job as last seen, its id and its pool.
-        self._jobs: dict[str, tuple[JobFolders, str, Pool]] = {}
+        self._jobs: dict[str, tuple[JobFolders, str, JobCgroup]] = {}
 
     def is_installed(self) -> bool:
         daemons = self._daemons
@@ -87,12 +87,12 @@ class SlurmNode:
             if self._daemons.slurmds_run_on() and (
                 self._has_same_cgroups(mounts) if mounts else self._has_same_processes()
             ):
-                return survey._replace(roll=self._census.roll)
+                return survey._replace(roll=self._table.roll)
         self._steady, self._checked = None, (None, 0)
         self._daemons.refresh()
         ready = {title for title, stepd in self._daemons.stepds.items() if self._has_task(stepd)}
         if self._last and self._jobs and self._only_awaits_tasks(ready):
-            return self._last._replace(starting=True, exhaustive=False, roll=self._census.roll)
+            return self._last._replace(starting=True, exhaustive=False, roll=self._table.roll)
         # A step's cgroups are whole only if they were listed after it was seen to be launched.
         # From a part of them, its tasks would get other keys than at the next survey.
         for left in reversed(range(MOST_SURVEYS)):
@@ -103,17 +103,17 @@ class SlurmNode:
         if (telling := self._telling_mounts(survey)) is not None:
             self._steady = survey, telling
         self._last = survey
-        return survey._replace(roll=self._census.roll)
+        return survey._replace(roll=self._table.roll)
 
     def _has_task(self, stepd: Stepd) -> bool:
-        return any(p.name != STEPD for p in self._census.children.get(stepd.process.pid, ()))
+        return any(p.name != STEPD for p in self._table.children.get(stepd.process.pid, ()))
 
     def _only_awaits_tasks(self, ready: set[tuple[str, str]]) -> bool:
         """Whether nothing is new but young slurmstepds, which have started no task yet.
 
         A step is asked after several times while it starts, and a listing would show nothing.
         """
-        stepds, young = self._daemons.stepds, self._census.now - TICKS_PER_SECOND
+        stepds, young = self._daemons.stepds, self._table.now - TICKS_PER_SECOND
         launched = {title: step for title, step in self._steps.items() if step.launched}
         for title, step in launched.items():
             if not step.stepd or title not in stepds or stepds[title].process.pid != step.stepd.pid:
@@ -126,12 +126,12 @@ class SlurmNode:
         return {title for title, step in self._steps.items() if step.launched and step.folders}
 
     def _has_same_cgroups(self, mounts: set[str]) -> bool:
-        proc, (before, checked) = self._census.proc, self._checked
-        turnover, now = proc.turnover(), proc.uptime()
-        if now - checked < LONGEST_CALM and self._has_same_steps(before, turnover):
-            self._checked = turnover, checked
+        proc, (before, checked) = self._table.proc, self._checked
+        pid_state, now = proc.pid_state(), proc.uptime()
+        if now - checked < MAX_LISTING_AGE and self._has_same_steps(before, pid_state):
+            self._checked = pid_state, checked
             return True
-        self._checked = turnover, now
+        self._checked = pid_state, now
         # In v1's cpuacct, a step gets its folders only after its last fork.
         daemons = self._daemons
         known = daemons.stepds.keys(), len(daemons.slurmds), False
@@ -139,18 +139,18 @@ class SlurmNode:
         same = (daemons.stepds.keys(), len(daemons.slurmds), daemons.starting) == known
         return same and self._tree.is_unchanged(mounts)
 
-    def _has_same_steps(self, then: Turnover | None, now: Turnover | None) -> bool:
+    def _has_same_steps(self, then: PidState | None, now: PidState | None) -> bool:
         """Whether no slurmstepd can have come or gone."""
-        proc = self._census.proc
+        proc = self._table.proc
         if has_same_processes(then, now, proc):
             return True
         stepds = (step.stepd for step in self._steps.values())
         return none_arrived(then, now, proc) and all(s and proc.has(s.pid) for s in stepds)
 
     def _has_same_processes(self) -> bool:
-        edition = self._census.edition
-        self._census.look()
-        return self._census.edition == edition
+        edition = self._table.edition
+        self._table.look()
+        return self._table.edition == edition
 
     def _telling_mounts(self, survey: Survey) -> set[str] | None:
         """The hierarchies in which any change to this survey would show, if there are such.
@@ -184,13 +184,13 @@ class SlurmNode:
             if (job_id, name) in steps or (job_id, name) in confined:
                 continue
             reaper = stepd.process.pid, stepd.process.start
-            pools.append(Pool(key=f"{job_id}/{reaper[0]}.{reaper[1]}", reaper=reaper))
+            pools.append(JobCgroup(key=f"{job_id}/{reaper[0]}.{reaper[1]}", reaper=reaper))
             steps[job_id, name] = self._step(job_id, name, stepd, None, None, pools[-1].key)
         self._jobs, self._steps = jobs, steps
         tasks: list[Task] = []
         for title, step in steps.items():
             if only is None or title in only or not step.folders:
-                tasks += step.tasks(self._census, self._ranks)
+                tasks += step.tasks(self._table, self._ranks)
         ids = {job_id for _, job_id, _ in jobs.values()} | {job_id for job_id, _ in steps}
         # Only one that was seen can have died: under hidepid none is ever seen.
         self._slurmd_seen |= bool(self._daemons.slurmds)
@@ -214,7 +214,7 @@ class SlurmNode:
             title
             for title, stepd in self._daemons.stepds.items()
             if not (title in self._steps and self._steps[title].launched)
-            and self._tree.learn(self._census.proc.cgroups(stepd.process.pid))
+            and self._tree.learn(self._table.proc.cgroups(stepd.process.pid))
         }
 
     def _find_spool(self) -> tuple[str, Path]:
@@ -223,17 +223,17 @@ class SlurmNode:
             self._spool = name, spool_folder(self._config, self._root, name, hostname(self._root))
         return self._spool
 
-    def _watched(self) -> list[Watched]:
+    def _watched(self) -> list[WatchedFolder]:
         """The spool has every step, whichever plugins track them. Else the cgroups must do."""
         spool = self._find_spool()[1]
         # Under hidepid, slurmd's options are hidden, and the folder may not be the one in use.
         seen = self._daemons.slurmds or self._daemons.stepds or not self._tree.bases()
         if seen and os.access(spool, os.R_OK):
-            return [Watched(str(spool), pattern=f".+{_SOCKET}", exclusive=True)]
-        watched = [Watched(folder.path) for folder in self._tree.job_parents()]
+            return [WatchedFolder(str(spool), pattern=f".+{_SOCKET}", exclusive=True)]
+        watched = [WatchedFolder(folder.path) for folder in self._tree.job_parents()]
         for job, job_id, _ in self._jobs.values():
             folder = next(iter(job.folders.values()))
-            watched.append(Watched(folder.path, job_id, r"step_(?P<step>[0-9]+).*"))
+            watched.append(WatchedFolder(folder.path, job_id, r"step_(?P<step>[0-9]+).*"))
         return watched
 
     def _step_id(self, job_id: str, name: str) -> str:
@@ -249,7 +249,7 @@ class SlurmNode:
         found = (entry.removeprefix(start) for entry in entries if entry.startswith(start))
         return next((f"{name}+{number}" for number in found if number.isdecimal()), name)
 
-    def _find_jobs(self) -> tuple[dict[str, tuple[JobFolders, str, Pool]], bool]:
+    def _find_jobs(self) -> tuple[dict[str, tuple[JobFolders, str, JobCgroup]], bool]:
         """The jobs that have cgroups, and whether nothing hides any job."""
         jobs, found = {}, self._tree.jobs(self._chosen_name)
         if sum(len(job.steps) for job in found) > len(self._daemons.stepds):
@@ -261,9 +261,9 @@ class SlurmNode:
                 jobs[job.name] = known
             elif job_id := (known[1] if known else self._job_id(job)):
                 jobs[job.name] = job, job_id, _pool(job_id, job)
-        blind = self._census.proc.hides_processes()
+        blind = self._table.proc.hides_processes()
         if blind and not jobs:
-            self._census.warn_once(
+            self._table.warn_once(
                 "/proc is mounted with hidepid, so a Slurm job shows only if a cgroup bears its "
                 "id; the agent needs CAP_SYS_PTRACE, or the group in the mount's gid= option"
             )
@@ -296,10 +296,10 @@ class SlurmNode:
     def _slurmd_option(self, letter: str) -> str | None:
         if len(self._daemons.slurmds) != 1:
             return None
-        return slurmd_options(self._census.proc.arguments(self._daemons.slurmds[0].pid)).get(letter)
+        return slurmd_options(self._table.proc.arguments(self._daemons.slurmds[0].pid)).get(letter)
 
 
-def _pool(job_id: str, job: JobFolders) -> Pool:
+def _pool(job_id: str, job: JobFolders) -> JobCgroup:
     whole, overheads = Cgroup.of(job.folders), []
     parts = [whole]
     for step in job.steps.values():
@@ -311,6 +311,6 @@ def _pool(job_id: str, job: JobFolders) -> Pool:
         for controller in step.tasks.keys() & {"memory", "cpu", "cpuacct", UNIFIED}:
             folders = (parents[controller] / name for name in step.tasks[controller])
             parts += (Cgroup.of({controller: folder}) for folder in folders)
-    return Pool(
+    return JobCgroup(
         key=f"{job_id}/{job.inode}", cgroup=whole, parts=tuple(parts), overheads=tuple(overheads)
     )

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from drmon_agents.host.kernel.procfs import ProcFs
-from drmon_agents.host.processes.table import Census
-from drmon_agents.host.tracking.tracker import BatchTasks
+from drmon_agents.host.processes.table import ProcessTable
+from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_agents.systems.htcondor.node.startd import Startds
 from drmon_agents.systems.htcondor.node.survey import HTCondorNode, find_node
 from drmon_bus.config.settings import HostSettings
@@ -211,9 +211,9 @@ def test_a_job_of_version_25_is_measured_through_its_cgroup(host, startd):
         v2_cgroup(host.root / "sys/fs/cgroup" / cgroup, pids=[pid], cpu=2, anon=10 * 2**20)
         trees.write(host.root, {f"proc/{pid}/cgroup": f"0::/{cgroup}"})
     trees.write(host.root, {f"sys/fs/cgroup/{limited}/memory.max": 2**27})
-    census, tasks = Census(ProcFs(host.root)), BatchTasks("pool", {})
-    census.refresh()
-    tasks.update(survey, census, 99.0)
+    table, tasks = ProcessTable(ProcFs(host.root)), TaskTracker("pool", {})
+    table.refresh()
+    tasks.update(survey, table, 99.0)
     (usage,) = tasks.usage()
     assert (usage.job_id, usage.source, usage.cpu_time) == ("4.0@pool", "cgroup", 2)
     assert (usage.memory, usage.memory_limit) == (10 * 2**20, 2**27)

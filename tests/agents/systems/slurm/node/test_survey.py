@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
-from drmon_agents.host.meters.job_cgroup import CPU_EVERY
+from drmon_agents.host.meters.remainder import CPU_EVERY
 from drmon_agents.systems.registry import find_node
 from drmon_agents.systems.slurm.node.config import slurmd_options
 from drmon_agents.systems.slurm.node.ranks import parse_listpids
@@ -139,7 +139,7 @@ def test_a_steps_last_seconds_go_to_its_ranks_and_not_again_after_a_restart(host
 def test_an_agent_that_lost_its_notes_does_not_report_ended_steps_again(host):
     host.parallel_job()
     host.end_step()
-    host.restart(forgetful=True)
+    host.restart(state_lost=True)
     assert [host.sample()["12/batch.0"].cpu_time for _ in range(2)] == [1, 1]
 
 
@@ -512,7 +512,7 @@ def test_a_kill_on_the_host_is_doubted_when_a_step_turns_out_to_have_been_missed
     for controller in ("memory", "cpuacct"):
         v1_step(host, controller, "step_batch/task_0", [21], **{"memory.oom_control": "oom_kill 0"})
     host.restart()
-    host.census.refresh()
+    host.table.refresh()
     host.set_clock(5020)
     assert "oomKills" not in host.sample(heard={"12"})["12/batch.0"].floors
     write(host.root, {"proc/vmstat": "nr_free_pages 1\noom_kill 4"})
@@ -523,7 +523,7 @@ def test_a_kill_on_the_host_is_doubted_when_a_step_turns_out_to_have_been_missed
 def test_cpu_time_from_before_a_first_start_stays_a_floor_to_the_end(host):
     host.parallel_job()
     host.end_step()
-    host.restart(forgetful=True)
+    host.restart(state_lost=True)
     assert "cpuTime" in host.sample()["12/batch.0"].floors
     shutil.rmtree(host.root / SCOPE / "job_12/step_batch")
     host.sample()

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from drmon_agents.host.kernel.procfs import HUGE_PAGE, PAGE, TICKS_PER_SECOND, ProcFs, Sizes, Stat
 from drmon_agents.host.meters.peaks import MIB, Bounds, is_explained
-from drmon_agents.host.meters.shared_memory import Leftovers
-from drmon_agents.host.meters.token_bucket import Allowance
-from drmon_agents.host.processes.counters import Ledger, Reading
-from drmon_agents.host.processes.table import Census
+from drmon_agents.host.meters.shared_memory import UnmappedShared
+from drmon_agents.host.meters.token_bucket import TokenBucket
+from drmon_agents.host.processes.counters import ProcessCounters, Reading
+from drmon_agents.host.processes.table import ProcessTable
 
 #: Fewer page faults than this move a process's sizes by less than the kernel's own counts lag.
 FEW_FAULTS = 32
@@ -23,10 +23,10 @@ LEAST_DOUBT = 4 * MIB
 #: The kernel takes about this many seconds to work out the Pss of a resident byte.
 PSS_COST = 0.005 / 2**30
 #: CPU time for that, for all tasks together.
-_PSS_TIME = Allowance(rate=0.0002, most=0.5)
+_PSS_TIME = TokenBucket(rate=0.0002, most=0.5)
 
 
-class Present(Struct, frozen=True, array_like=True, gc=False):
+class Gauges(Struct, frozen=True, array_like=True, gc=False):
     """What holds at one sample only."""
 
     processes: int
@@ -57,7 +57,7 @@ class _Recent(Struct, gc=False):
     shares: _Shares | None = None
 
 
-class Footprint(Struct, kw_only=True, dict=True):
+class ProcMemory(Struct, kw_only=True, dict=True):
     """The fields are as at the last reading."""
 
     #: The most that the processes can have been holding.
@@ -70,18 +70,23 @@ class Footprint(Struct, kw_only=True, dict=True):
     huge: int = 0
     #: The most pages of files that one process has been seen to map.
     files: int = 0
-    leftovers: Leftovers = field(default_factory=Leftovers)
+    leftovers: UnmappedShared = field(default_factory=UnmappedShared)
 
     @cached_property
     def _recent(self) -> _Recent:
         return _Recent()
 
     def read(
-        self, stats: Mapping[int, Stat], ledger: Ledger, census: Census, *, has_peers: bool
-    ) -> tuple[Present, Bounds]:
+        self,
+        stats: Mapping[int, Stat],
+        ledger: ProcessCounters,
+        table: ProcessTable,
+        *,
+        has_peers: bool,
+    ) -> tuple[Gauges, Bounds]:
         """What they hold now, and bounds on the most since the last reading."""
-        recent, totals, proc = self._recent, ledger.totals, census.proc
-        huge, sizes, peak = census.events.huge_bytes - self.huge, {}, 0
+        recent, totals, proc = self._recent, ledger.totals, table.proc
+        huge, sizes, peak = table.events.huge_bytes - self.huge, {}, 0
         few = 1 if huge else FEW_FAULTS
         for pid, stat in stats.items():
             if not stat.running:
@@ -98,7 +103,7 @@ class Footprint(Struct, kw_only=True, dict=True):
             self.files = max(self.files, now.files)
             if (not then or now.mark > then.mark) and ledger.readings[pid].io_fresh:
                 peak = max(peak, self._spike(pid, then, now, ledger, huge))
-        present, resident = add_up(stats, sizes, census.now)
+        present, resident = add_up(stats, sizes, table.now)
         most = resident
         doubt = resident - (present.memory or 0) + has_peers * (present.shared_memory or 0)
         if doubt >= LEAST_DOUBT and (shares := self._shares(sizes, totals.faults, resident, proc)):
@@ -113,14 +118,14 @@ class Footprint(Struct, kw_only=True, dict=True):
         faults = totals.faults - self.faults
         ceiling = self.most + _allocated(faults, huge, proc)
         if ceiling > most + MIB:
-            ceiling = min(ceiling, self._by_marks(sizes, stats, faults, huge, census))
+            ceiling = min(ceiling, self._by_marks(sizes, stats, faults, huge, table))
         unstored = (totals.written - self.written) - (totals.dirtied - self.dirtied)
         hidden, leftovers = self.leftovers.hidden, self.leftovers
         shared = present.shared_memory or 0
         # Ranks that map the same pages each take faults for all of them.
         exact = present.apportioned and not has_peers
         leftovers.note(
-            census.events.shared,
+            table.events.shared,
             faulted=faults * proc.fault_bytes,
             written=max(0, unstored),
             private=(present.memory or 0) - shared,
@@ -129,13 +134,15 @@ class Footprint(Struct, kw_only=True, dict=True):
         )
         ceiling = max(ceiling + hidden, most + leftovers.hidden)
         recent.sizes, recent.readings = sizes, ledger.readings
-        self.most, self.huge = most, census.events.huge_bytes
+        self.most, self.huge = most, table.events.huge_bytes
         self.faults, self.written, self.dirtied = totals.faults, totals.written, totals.dirtied
         # The kernel's counts of pages lag, so its mark can be a little too high.
         least = peak if peak > (present.memory or 0) + MIB else present.memory or 0
         return present, Bounds(least, max(least, most, ceiling))
 
-    def _spike(self, pid: int, then: Sizes | None, now: Sizes, ledger: Ledger, huge: int) -> int:
+    def _spike(
+        self, pid: int, then: Sizes | None, now: Sizes, ledger: ProcessCounters, huge: int
+    ) -> int:
         """What one process surely held when its high-water mark, which includes files, rose."""
         held = then.anonymous + then.shared if then else 0
         faults = now.faults - (then.faults if then else 0)
@@ -155,7 +162,7 @@ class Footprint(Struct, kw_only=True, dict=True):
         stats: Mapping[int, Stat],
         faults: int,
         huge: int,
-        census: Census,
+        table: ProcessTable,
     ) -> int:
         """A ceiling in which each live process counts for no more than its high-water mark."""
         recent, ceiling = self._recent, 0
@@ -172,7 +179,7 @@ class Footprint(Struct, kw_only=True, dict=True):
                 # The agent has restarted, and cannot tell which of the faults are new.
                 own = 0
             elif not now.mark or (
-                own * PAGE > 2 * now.mark and census.now - stats[pid].start < YOUNG
+                own * PAGE > 2 * now.mark and table.now - stats[pid].start < YOUNG
             ):
                 # It is exiting, or may have held more before an exec.
                 continue
@@ -180,7 +187,7 @@ class Footprint(Struct, kw_only=True, dict=True):
             faults -= own
         gone = (then for pid, then in recent.sizes.items() if pid not in sizes)
         ceiling += sum(s.anonymous + s.shared for s in gone) if recent.readings else self.most
-        return ceiling + _allocated(faults, huge, census.proc)
+        return ceiling + _allocated(faults, huge, table.proc)
 
     def _shares(
         self, sizes: Mapping[int, Sizes], faults: int, resident: int, proc: ProcFs
@@ -210,7 +217,7 @@ def _allocated(faults: int, huge: int, proc: ProcFs) -> int:
     return faults * proc.fault_bytes + min(huge, faults * HUGE_PAGE) if faults > 0 else 0
 
 
-def add_up(stats: Mapping[int, Stat], sizes: Mapping[int, Sizes], now: int) -> tuple[Present, int]:
+def add_up(stats: Mapping[int, Stat], sizes: Mapping[int, Sizes], now: int) -> tuple[Gauges, int]:
     """What they surely hold, and the sum of their sizes. `sizes` has parents first."""
     stopped = private = shared = virtual = swap = resident = largest = 0
     for pid, size in sizes.items():
@@ -232,14 +239,14 @@ def add_up(stats: Mapping[int, Stat], sizes: Mapping[int, Sizes], now: int) -> t
         # Otherwise it is about to exec.
         if not (young and stat.virtual == stats[stat.parent].virtual):
             virtual += stat.virtual
-    return Present(len(sizes), stopped, private + shared, virtual, shared, None, swap), resident
+    return Gauges(len(sizes), stopped, private + shared, virtual, shared, None, swap), resident
 
 
 def _most_anonymous(size: Sizes) -> int:
     return max(size.anonymous, size.mark - size.files - size.shared)
 
 
-def held_together(presents: list[Present]) -> int:
+def held_together(presents: list[Gauges]) -> int:
     """The least that tasks hold whose shared memory may be the same."""
     private = apportioned = largest = 0
     for present in presents:

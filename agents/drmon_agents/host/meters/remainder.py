@@ -10,8 +10,8 @@ from drmon_agents.host.kernel.cgroupfs import Folder, Memory
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters.cgroup_meter import Counters
 from drmon_agents.host.meters.meter import IO_TOTALS, SIGN_OF_MEMORY, Meter
-from drmon_agents.host.node import Pool
-from drmon_agents.host.processes.table import Census, Kills
+from drmon_agents.host.node import JobCgroup
+from drmon_agents.host.processes.table import HostKills, ProcessTable
 from drmon_schemas.enums import Role, Total
 
 #: Less CPU time than this may be the batch system's own work, or a difference of rounding.
@@ -23,14 +23,14 @@ CPU_EVERY = 6
 ALL_EVERY = 5 * CPU_EVERY
 
 
-class Whole(Struct, gc=False):
+class JobTotals(Struct, gc=False):
     """A pool's own figures. Read before its tasks', they can only leave too little over."""
 
     cpu_time: float | None = None
     oom_kills: int | None = None
 
 
-class Account(Struct, kw_only=True):
+class Remainder(Struct, kw_only=True):
     #: What has been reported for tasks that have ended, or may have been.
     closed: Counters = field(default_factory=Counters)
     #: The keys of those that the batch system lists still.
@@ -48,32 +48,32 @@ class Account(Struct, kw_only=True):
     #: How many children the pool's reaper had at the last sample.
     children: int = 0
     #: The host's, from before `kills` were last read.
-    host_kills: Kills | None = None
+    host_kills: HostKills | None = None
     #: By folder: the OOM kills of steps whose ranks share a memory cgroup, as handed out.
     step_kills: dict[str, int] = {}
 
-    def read(self, pool: Pool, census: Census, *, calm: bool) -> Whole | None:
+    def read(self, pool: JobCgroup, table: ProcessTable, *, calm: bool) -> JobTotals | None:
         """None if it can wait. `calm`: no task of it has come or gone since the last sample.
 
         A reaper's counters move when it loses a child. A cgroup's CPU time outgrows its tasks'
         by that of processes that no sample saw.
         """
         if pool.reaper:
-            before, self.children = self.children, len(census.children.get(pool.reaper[0], ()))
+            before, self.children = self.children, len(table.children.get(pool.reaper[0], ()))
             calm = self.children == before
-        elif census.kills != self.host_kills:
+        elif table.kills != self.host_kills:
             calm = False
         if calm and self.quiet % CPU_EVERY and len(pool.parts) == self.parts:
             return None
-        return read_whole(pool, census.proc)
+        return read_totals(pool, table.proc)
 
     def settle(
         self,
-        pool: Pool,
-        whole: Whole | None,
+        pool: JobCgroup,
+        whole: JobTotals | None,
         live: list[Meter],
         ended: list[Meter],
-        host_kills: Kills | None,
+        host_kills: HostKills | None,
         *,
         forgo: bool,
         watched: bool,
@@ -88,7 +88,7 @@ class Account(Struct, kw_only=True):
         if not ended and (whole is None or self._can_wait(pool, whole, live)):
             self.quiet -= 1
             return False
-        whole, after_all = _at_the_end(pool, whole or Whole(), ended)
+        whole, after_all = _at_the_end(pool, whole or JobTotals(), ended)
         claimed = self.closed
         for meter in ended:
             claimed += meter.counters()
@@ -130,7 +130,7 @@ class Account(Struct, kw_only=True):
             self.quiet = 0
         return unseen and not cut_short
 
-    def _charge_steps(self, meters: list[Meter], host_kills: Kills | None) -> None:
+    def _charge_steps(self, meters: list[Meter], host_kills: HostKills | None) -> None:
         """Gives the OOM kills in a step's own cgroup to one of its ranks."""
         steps: dict[Folder, list[Meter]] = {}
         for meter in meters:
@@ -146,7 +146,7 @@ class Account(Struct, kw_only=True):
                 if not folder.unified:
                     self.kills[folder.path] = max(counts)
 
-    def _can_wait(self, pool: Pool, whole: Whole, live: list[Meter]) -> bool:
+    def _can_wait(self, pool: JobCgroup, whole: JobTotals, live: list[Meter]) -> bool:
         """Whether its live tasks account for its own figures."""
         if not self.quiet or len(pool.parts) != self.parts:
             return False
@@ -158,19 +158,19 @@ class Account(Struct, kw_only=True):
         left = (whole.cpu_time or 0.0) - cpu_time - sum(self.overheads.values())
         return left < LEAST_CPU_TIME and self._oom_kills(whole) <= kills
 
-    def _oom_kills(self, whole: Whole) -> int:
+    def _oom_kills(self, whole: JobTotals) -> int:
         if whole.oom_kills is None:
             return self.past.oom_kills + sum(self.kills.values())
         return whole.oom_kills
 
-    def _left_over(self, whole: Whole, claimed: Counters) -> Counters:
+    def _left_over(self, whole: JobTotals, claimed: Counters) -> Counters:
         return Counters(
             (whole.cpu_time or 0.0) - self.past_overhead - sum(self.overheads.values()),
             self._oom_kills(whole),
             self.past.throttled_time + sum(self.throttled.values()),
         ).beyond(claimed)
 
-    def _read_parts(self, pool: Pool, meters: list[Meter], known: Mapping[str, int]) -> None:
+    def _read_parts(self, pool: JobCgroup, meters: list[Meter], known: Mapping[str, int]) -> None:
         """`known` are counts of OOM kills that cannot have risen."""
         overheads = {f.path: cgroupfs.read_cpu(f) or 0.0 for f in pool.overheads}
         kills, throttled = {}, {}
@@ -193,19 +193,19 @@ class Account(Struct, kw_only=True):
         self.overheads, self.kills, self.throttled = overheads, kills, throttled
 
 
-def read_whole(pool: Pool, proc: ProcFs) -> Whole:
+def read_totals(pool: JobCgroup, proc: ProcFs) -> JobTotals:
     if not (cgroup := pool.cgroup):
         stat = proc.sampled_stat(pool.reaper[0]) if pool.reaper else None
         same = stat and pool.reaper and stat.start == pool.reaper[1]
-        return Whole(stat.reaped_cpu / TICKS_PER_SECOND if stat and same else None)
+        return JobTotals(stat.reaped_cpu / TICKS_PER_SECOND if stat and same else None)
     memory = cgroup.memory
-    return Whole(
+    return JobTotals(
         cgroupfs.read_cpu(cgroup.cpu) if cgroup.cpu else None,
         cgroupfs.read_oom_kills(memory) if memory and memory.unified else None,
     )
 
 
-def _at_the_end(pool: Pool, whole: Whole, ended: list[Meter]) -> tuple[Whole, bool]:
+def _at_the_end(pool: JobCgroup, whole: JobTotals, ended: list[Meter]) -> tuple[JobTotals, bool]:
     """Its figures, from an exit if it has gone since; and whether they are from after every end."""
     if whole.cpu_time is not None:
         return whole, True
@@ -213,16 +213,16 @@ def _at_the_end(pool: Pool, whole: Whole, ended: list[Meter]) -> tuple[Whole, bo
     for end in reversed(exits):
         if end.job and end.job.cpu_time is not None:
             unified = pool.cgroup and pool.cgroup.memory and pool.cgroup.memory.unified
-            whole = Whole(end.job.cpu_time, end.job.oom_kills if unified else None)
+            whole = JobTotals(end.job.cpu_time, end.job.oom_kills if unified else None)
         elif pool.reaper and end.reaped_cpu is not None:
-            whole = Whole(end.reaped_cpu / TICKS_PER_SECOND)
+            whole = JobTotals(end.reaped_cpu / TICKS_PER_SECOND)
         else:
             continue
         return whole, end is exits[-1] and all(meter.exited for meter in ended)
     return whole, False
 
 
-def _cover(meter: Meter, whole: Whole) -> None:
+def _cover(meter: Meter, whole: JobTotals) -> None:
     """What the task used after its last reading is in the pool's figures."""
     meter.missed, meter.cpu_known = meter.routine.collected[3], True
     meter.routine.unread.discard(Total.CPU_TIME)
