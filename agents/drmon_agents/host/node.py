@@ -1,47 +1,57 @@
-"""What the host agent asks of a batch system: find this host's tasks."""
+"""The interface between the host agent and a batch system: a survey of this host's tasks.
 
-from collections.abc import Callable, Sequence
+`Task` and `Selector` are saved with each meter, so their encoded field names must not change.
+"""
+
+import logging
+import pwd
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from drmon_agents.host.kernel.cgroupfs import Cgroup, Folder
-from drmon_agents.host.processes.table import Roll
 from drmon_bus.config.settings import HostSettings
 from drmon_schemas.enums import Role
 
+log = logging.getLogger(__name__)
+
+NAME_TIMEOUT = 10.0
+
 
 class Selector(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How to tell a task's processes. The descendants of one of them always belong too.
+    """Selects a task's processes: by keeper and group id, by first process, or by cgroup.
 
-    Where those processes turn out to have a cgroup of their own, the agent measures that.
+    Their descendants belong to the task too. If they turn out to have a cgroup of their own, the
+    agent measures that cgroup.
     """
 
-    #: The process that starts the task and outlives it. It is no part of the task.
+    #: The keeper starts the task and outlives it, as `sge_shepherd` does. It is not measured.
     keeper_pid: int | None = None
-    #: How the keeper's name begins, which tells it from a later process with its pid.
+    #: The start of the keeper's name, which tells it from a later process with the same pid.
     keeper_name: str = ""
-    #: The supplementary group that the task's processes carry. Without one, the task is all
-    #: that descends from the keeper, and all that the keeper reaps.
+    #: The supplementary group of the task's processes. With none, the task is the keeper's
+    #: descendants and the children that the keeper has reaped.
     gid: int | None = None
-    #: In place of those, for one of several tasks of a keeper: its first process's pid and start.
+    #: For a task that shares its keeper with others: the pid and start of its first process.
     leader: tuple[int, int] | None = None
-    #: Orphans that are the leader's, unless another task has them already.
-    strays: tuple[int, ...] = ()
-    #: In place of all those: the cgroup that the batch system has made for this task alone.
+    #: Orphans that count with the leader, unless another task has them already.
+    orphans: tuple[int, ...] = field(default=(), name="strays")
+    #: The cgroup that the batch system has made for this task alone.
     cgroup: Cgroup | None = None
     #: The batch system's own processes in that cgroup.
-    bystanders: tuple[int, ...] = ()
-    #: With no keeper: the process that waits for the task's first one, and whether it waits for
-    #: other tasks too.
+    excluded_pids: tuple[int, ...] = field(default=(), name="bystanders")
+    #: For a task with no keeper: the parent of its first process.
     reaper_pid: int | None = None
+    #: The reaper waits for other tasks too.
     shares_reaper: bool = False
-    #: The reaper passes on what the task reads and writes on its standard streams.
+    #: The reaper relays the task's standard streams, and so repeats that part of its I/O.
     relayed: bool = False
-    #: A program of this name forks a watchdog, which does nothing and is never waited for.
+    #: The name of a program, such as srun, whose idle watchdog child is never waited for.
     launcher: str = ""
-    #: With no memory cgroup of its own: its step's, which counts its OOM kills.
+    #: For a task with no memory cgroup of its own: its step's, which counts its OOM kills.
     step_memory: Folder | None = None
 
 
@@ -50,19 +60,21 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     task_id: str
     role: Role
     owner: str | None
-    #: The same in every survey of this run of the task, whichever process makes the survey.
+    #: The same in every survey of this run of the task, even after the agent has restarted.
     start_time: float
-    marks: Selector
-    #: Names this run in place of the id and the time, where those are worked out and a later
-    #: survey may work them out differently. The first ones stand.
+    selector: Selector = field(name="marks")
+    #: Identifies this run where a later survey could work out another id or start time. The
+    #: first survey's are then kept.
     run: str = ""
-    #: The key of the pool that it is in.
-    pool: str = ""
-    #: It is there in case the job needs it, and is not shown until it has been used.
+    #: The key of its `JobCgroup`, if it has one.
+    job_cgroup_key: str = field(default="", name="pool")
+    #: A task that waits in case the job needs it, as Slurm's extern step does. It is not
+    #: reported until it has been used.
     standby: bool = False
-    #: Only the owner of the job vouches for its id, so the daemon checks that owner.
+    #: The job's id comes from a file that its owner can write, so the daemon checks the owner.
     unverified: bool = False
-    #: The id that such a task claims. Its `job_id` differs, so that it adds to no other's tally.
+    #: The id that an unverified task claims. Its `job_id` differs, to keep it out of the totals
+    #: of the real job.
     claimed_id: str = ""
     #: Other tasks of the job may come and go on this host.
     has_peers: bool = False
@@ -77,17 +89,20 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class JobCgroup(Struct, frozen=True, kw_only=True):
-    """What shows the usage of several tasks of one job together, ended ones included."""
+    """The cgroup above a job's tasks, which counts their usage together, ended tasks included.
 
-    #: Changes whenever its counters start again.
+    Where there are no cgroups, the process that reaps the tasks stands in for one.
+    """
+
+    job_id: str
+    #: Changes whenever the counters start again.
     key: str
-    #: A cgroup above the tasks' own.
     cgroup: Cgroup | None = None
-    #: That one and all beneath it.
-    parts: tuple[Cgroup, ...] = ()
-    #: Those beneath it whose CPU time is the batch system's.
+    #: `cgroup` and every cgroup beneath it.
+    subtree: tuple[Cgroup, ...] = ()
+    #: The folders beneath `cgroup` whose CPU time is the batch system's own.
     overheads: tuple[Folder, ...] = ()
-    #: With no cgroup: pid and start of the process that waits for the tasks.
+    #: With no cgroup: the pid and start of the reaping process.
     reaper: tuple[int, int] | None = None
 
 
@@ -97,30 +112,28 @@ class WatchedFolder(NamedTuple):
     path: str
     #: The job that all its entries belong to, if there is one.
     job_id: str = ""
-    #: For the names of those entries that each stand for a task or a step, and go with it. Its
-    #: group `step` is the step's id or else the task's, and `job` the job's. One that goes before
-    #: a survey has shown it was missed, so the job's totals are floors.
+    #: Matches the entries that exist for as long as one task or step does. The group `step` is
+    #: the step's id or else the task's, and `job` is the job's. If such an entry goes before any
+    #: survey has shown its task, the task was missed and the job's totals are floors.
     pattern: str = ""
-    #: Entries with other names call for no survey.
+    #: Entries that do not match the pattern are ignored.
     exclusive: bool = False
 
 
 class Survey(NamedTuple):
     tasks: list[Task]
-    #: Every job that holds slots here, with the ids that it may have. Usually that is one.
+    #: Every job that holds slots here, each as the ids that it may have. Usually there is one.
     jobs: list[tuple[str, ...]]
     #: Only a complete survey shows that a task is gone.
     complete: bool
-    #: The batch system's daemon was running here, and no longer is. Its scheduler may not know yet.
+    #: The batch system's daemon was running here and has stopped. Its scheduler may not know yet.
     daemon_died: bool = False
-    pools: Sequence[JobCgroup] = ()
-    #: `jobs` lacks only those that have no process here.
+    job_cgroups: Sequence[JobCgroup] = ()
+    #: Every job that has a process here is in `jobs`.
     exhaustive: bool = False
-    #: The host's processes, if the survey has had to read them.
-    roll: Roll | None = None
-    #: With none, the agent looks for new processes once a second.
+    #: With no folder to watch, the agent checks for new processes once a second.
     watched: Sequence[WatchedFolder] = ()
-    #: A task is on its way, and may appear with no further entry in those folders.
+    #: A task is being launched, and may appear with no further entry in a watched folder.
     starting: bool = False
 
 
@@ -128,7 +141,7 @@ class Node(Protocol):
     """Every method may block; the agent calls them off its event loop."""
 
     def runs_here(self) -> bool:
-        """Whether its daemon, or a task that outlived the daemon, is running on this host."""
+        """Whether the batch system's daemon, or a task that outlived it, runs on this host."""
 
     def machine_name(self) -> str | None:
         """The batch system's name for this host."""
@@ -138,3 +151,33 @@ class Node(Protocol):
 
 #: Finds the batch system under a root directory.
 NodeFinder = Callable[[HostSettings, Path], Node | None]
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def ask_name(system: str, *command: str | Path, env: Mapping[str, str] | None = None) -> str | None:
+    """Runs a program of the batch system that prints this host's name."""
+    words = ask_about_names(system, *command, env=env).split()
+    return words[0] if len(words) == 1 else None
+
+
+def ask_about_names(system: str, *command: str | Path, env: Mapping[str, str] | None = None) -> str:
+    """The program's output. If it fails, that is empty, and the log suggests `--name`."""
+    try:
+        done = subprocess.run(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=NAME_TIMEOUT,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        log.warning("%s cannot name this host, so --name may be needed: %s", system, error)
+        return ""
+    return done.stdout.decode(errors="replace")

@@ -1,4 +1,4 @@
-"""One look at a host, with no broker and no state."""
+"""`drmon agent host --once`: one sample, with no broker and no saved state."""
 
 import asyncio
 import time
@@ -29,8 +29,8 @@ def look_once(settings: HostSettings, node: Node | None, root: Path) -> dict[str
     machine = replace(
         read_machine(name, settings.slots, root), rating=parse_rating(settings.rating)
     )
-    # NVML tells of this machine, whatever stands in for its files.
-    devices, readings = asyncio.run(_look_at_gpus(tasks)) if root == Path("/") else ([], [])
+    # NVML describes the real machine, so it is not asked when a folder stands in for `/`.
+    devices, readings = asyncio.run(_read_gpus(tasks)) if root == Path("/") else ([], [])
     return {
         "machine": replace(machine, gpus=devices, load=read_load(root), update_time=time.time()),
         "tasks": tasks.usage() + ended,
@@ -38,7 +38,7 @@ def look_once(settings: HostSettings, node: Node | None, root: Path) -> dict[str
     }
 
 
-async def _look_at_gpus(tasks: TaskTracker) -> tuple[list[GpuInfo], list[GpuReading]]:
+async def _read_gpus(tasks: TaskTracker) -> tuple[list[GpuInfo], list[GpuReading]]:
     gpus = GpuPoller(Gpus())
     devices = await gpus.describe()
     return devices, await gpus.read(tasks.job_of_pid()) if gpus else []

@@ -9,7 +9,8 @@ from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.saved_meters import SavedMeters, SavedRemainders
 from drmon_agents.host.processes.new_pids import MAX_NEW_PIDS
 from drmon_agents.host.processes.table import ProcessTable
-from drmon_agents.host.tracking.tracker import Starts, TaskTracker
+from drmon_agents.host.tracking.starts import Starts
+from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_agents.systems.slurm.node.survey import SlurmNode
 from drmon_bus.config.settings import HostSettings
 from tests.harness.host.trees import FakeProc, v2_cgroup, write
@@ -23,36 +24,36 @@ class SlurmHost(FakeProc):
     def __init__(self, root):
         super().__init__(root)
         write(root, {"proc/stat": f"btime {BOOT}", "proc/sys/kernel/hostname": "n07.example"})
-        self.notes, self.tasks = {}, None
+        self.state, self.tasks = {}, None
 
     def stepd(self, pid, step, start=500, uid=0, parent=1):
         title = f"slurmstepd: [{step}]  "
         self.add(pid, parent=parent, start=start, uid=uid, name="slurmstepd", title=title)
 
-    def commit(self, records, notes):
-        self.notes = {key: note for key, note in (self.notes | notes).items() if note}
+    def commit(self, records, state):
+        self.state = {key: note for key, note in (self.state | state).items() if note}
 
     def restart(self, **options):
         self.node, self.table = (
             SlurmNode(HostSettings(), self.root),
             ProcessTable(ProcFs(self.root)),
         )
-        self.meters, self.accounts = (
+        self.meters, self.remainders = (
             SavedMeters("t/", Meter, lambda m: m, self.commit),
             SavedRemainders(),
         )
-        restored = [b.restore(self.notes, rebooted=False) for b in (self.meters, self.accounts)]
+        restored = [b.restore(self.state, rebooted=False) for b in (self.meters, self.remainders)]
         self.tasks = TaskTracker("node", *restored, **options)
 
-    def sample(self, heard=(), missed=None):
+    def sample(self, watched=(), missed=None):
         """The live tasks by `JOB/TASK`. Those that have just ended are left in `ended`."""
         if not self.tasks:
             self.restart()
         survey = self.node.survey()
         self.table.refresh()
-        records = self.tasks.update(survey, self.table, BOOT + 99.0, Starts(heard, missed or {}))
-        accounts = self.accounts.changes(self.tasks.accounts)
-        self.meters.save(self.tasks.meters, everything=True, others=accounts)
+        records = self.tasks.update(survey, self.table, BOOT + 99.0, Starts(watched, missed or {}))
+        remainders = self.remainders.changes(self.tasks.remainders)
+        self.meters.save(self.tasks.meters, everything=True, others=remainders)
         self.ended = {record.task.task_id: record.task for record in records}
         return {f"{usage.job_id}/{usage.task_id}": usage for usage in self.tasks.usage()}
 
@@ -117,8 +118,8 @@ class QuietHost(SlurmHost):
         self.pid_state = PidState(100, 100)
         self.set_clock(LATER)
 
-    def turn_over(self):
-        """By more pids than are looked into."""
+    def start_many(self):
+        """Hands out more pids than the agent checks one by one."""
         self.pid_state = PidState(self.pid_state.last_pid + MAX_NEW_PIDS + 1, 100)
 
     def settle(self):

@@ -1,4 +1,4 @@
-"""Asks for the GPUs' figures so that a hung driver costs nothing but those figures."""
+"""Reads the GPUs in a thread of its own, so that a hung driver costs only the GPU figures."""
 
 import asyncio
 import contextlib
@@ -22,12 +22,12 @@ T = TypeVar("T")
 
 
 class GpuPoller:
-    """One call is under way at most. While it is, every other is answered at once."""
+    """At most one call is under way. While one is, any other returns at once with no figures."""
 
     def __init__(self, gpus: Gpus) -> None:
         self._gpus = gpus
         self._call: Future[Any] | None = None
-        self._questions: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._warned = False
 
     def __bool__(self) -> bool:
@@ -39,39 +39,39 @@ class GpuPoller:
         return self._gpus.devices
 
     async def describe(self) -> list[GpuInfo]:
-        await self._ask(self._gpus.describe, TIMEOUT if self._call else START_TIMEOUT)
+        await self._run(self._gpus.describe, TIMEOUT if self._call else START_TIMEOUT)
         return self.devices
 
     async def read(self, jobs: Mapping[int, str]) -> list[GpuReading]:
-        return await self._ask(lambda: self._gpus.read(jobs), TIMEOUT) or []
+        return await self._run(lambda: self._gpus.read(jobs), TIMEOUT) or []
 
-    def _answer_all(self) -> None:
+    def _work(self) -> None:
         while True:
-            _answer(*self._questions.get())
+            _run_one(*self._queue.get())
 
-    async def _ask(self, question: Callable[[], T], timeout: float) -> T | None:
+    async def _run(self, function: Callable[[], T], timeout: float) -> T | None:
         if self._call and not self._call.done():
             return None
         if not self._call:
             # An executor's threads are joined at exit, so a hung one would keep the agent alive.
-            # One for each question would take a pid, after which every process is listed again.
-            threading.Thread(target=self._answer_all, name="nvml", daemon=True).start()
+            # A new thread for each call would take a pid, and so invalidate the process table.
+            threading.Thread(target=self._work, name="nvml", daemon=True).start()
         call = self._call = Future[T]()
         call.set_running_or_notify_cancel()
-        self._questions.put((question, call))
+        self._queue.put((function, call))
         with contextlib.suppress(TimeoutError):
-            answer = await asyncio.wait_for(asyncio.wrap_future(call), timeout)
+            result = await asyncio.wait_for(asyncio.wrap_future(call), timeout)
             self._warned = False
-            return answer
+            return result
         if not self._warned:
             self._warned = True
             log.warning("NVML gave no answer in %g s; GPU figures are unknown till then", timeout)
         return None
 
 
-def _answer(question: Callable[[], Any], call: Future[Any]) -> None:
+def _run_one(function: Callable[[], Any], call: Future[Any]) -> None:
     try:
-        call.set_result(question())
+        call.set_result(function())
     except Exception:
         log.exception("cannot read the GPUs")
         call.set_result(None)

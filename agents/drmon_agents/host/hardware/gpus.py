@@ -15,7 +15,7 @@ from drmon_agents.files import bytes_of
 from drmon_agents.host.hardware.nvml import DeviceState, GpuProcess, Nvml
 from drmon_schemas.gpus import GpuInfo, GpuReading, GpuShare
 
-#: A process of no job that only draws, in at most this many bytes, is an idle X server or its like.
+#: Bytes. A graphics process of no job that uses no more is an idle X server or the like.
 IDLE_DISPLAY = 128 * 2**20
 
 
@@ -23,13 +23,13 @@ class Gpus:
     def __init__(self, root: Path = Path("/")) -> None:
         self._nvml = Nvml()
         self._count_path = str(root / "sys/module/nvidia/refcnt")
-        #: The count of open files before all devices were last read. Empty if it is not known.
+        #: The driver's count of open files from before `_read_all`. Empty if it is not known.
         self._count = b""
-        #: By UUID. One that no longer answers stays, with no look.
+        #: By UUID. A device that no longer answers stays in the first, with no state.
         self._devices: dict[str, GpuInfo] = {}
-        self._looks: dict[str, DeviceState] = {}
+        self._states: dict[str, DeviceState] = {}
         #: The devices that are kept open: NVML's present index for each UUID.
-        self._held: dict[str, int] = {}
+        self._open: dict[str, int] = {}
         self._any_job = False
 
     def __bool__(self) -> bool:
@@ -40,49 +40,49 @@ class Gpus:
         return list(self._devices.values())
 
     def describe(self) -> None:
-        """Call it again from time to time: a driver can be loaded late."""
+        """Finds the devices. Call this again now and then: a driver can be loaded late."""
         self._read_all()
 
     def read(self, jobs: Mapping[int, str]) -> list[GpuReading]:
         """`jobs` has the job id of each process that belongs to one."""
-        unlisted = any(look.processes is None for look in self._looks.values())
-        turned, self._any_job = self._any_job != bool(jobs), bool(jobs)
+        unlisted = any(state.processes is None for state in self._states.values())
+        toggled, self._any_job = self._any_job != bool(jobs), bool(jobs)
         same = self._count and self._count == bytes_of(self._count_path)
-        if not same or (turned and unlisted) or not self._read_held():
+        if not same or (toggled and unlisted) or not self._read_open():
             self._read_all()
-        return [_reading(uuid, self._looks.get(uuid), jobs) for uuid in self._devices]
+        return [_reading(uuid, self._states.get(uuid), jobs) for uuid in self._devices]
 
-    def _read_held(self) -> bool:
-        """False if their processes have changed."""
-        for uuid, index in self._held.items():
-            before, look = self._looks[uuid], self._nvml.look(index, uuid)
-            if look is None or set(look.processes or ()) != set(before.processes or ()):
+    def _read_open(self) -> bool:
+        """Reads the devices that are kept open. False if their processes have changed."""
+        for uuid, index in self._open.items():
+            before, state = self._states[uuid], self._nvml.read(index, uuid)
+            if state is None or set(state.processes or ()) != set(before.processes or ()):
                 return False
-            self._looks[uuid] = look
+            self._states[uuid] = state
         return True
 
     def _read_all(self) -> None:
         nvml, count = self._nvml, bytes_of(self._count_path)
         indexes = range(nvml.count() if nvml.open() else 0)
         found = {gpu.uuid: gpu for gpu in map(nvml.describe, indexes) if gpu}
-        looks = {uuid: nvml.look(gpu.index, uuid) for uuid, gpu in found.items()}
-        self._looks = {uuid: look for uuid, look in looks.items() if look}
+        states = {uuid: nvml.read(gpu.index, uuid) for uuid, gpu in found.items()}
+        self._states = {uuid: state for uuid, state in states.items() if state}
         self._devices, self._count = _with_lost(found, self._devices), count
-        # With no count, every reading comes here, and an open device would save nothing.
-        used = [uuid for uuid, look in self._looks.items() if count and self._may_be_used(look)]
-        self._held = {uuid: found[uuid].index for uuid in used}
+        # With no count, every reading is of all devices, and keeping one open would save nothing.
+        used = [uuid for uuid, state in self._states.items() if count and self._may_be_used(state)]
+        self._open = {uuid: found[uuid].index for uuid in used}
         if not used or len(used) < len(indexes):
             nvml.close()
-            if used and not (nvml.open() and self._attach_held()):
+            if used and not (nvml.open() and self._reopen()):
                 nvml.close()
-                self._count, self._held = b"", {}
+                self._count, self._open = b"", {}
 
-    def _may_be_used(self, look: DeviceState) -> bool:
-        return self._any_job if look.processes is None else bool(look.processes)
+    def _may_be_used(self, state: DeviceState) -> bool:
+        return self._any_job if state.processes is None else bool(state.processes)
 
-    def _attach_held(self) -> bool:
-        """A new session may number the devices differently."""
-        return all(self._nvml.uuid(index) == uuid for uuid, index in self._held.items())
+    def _reopen(self) -> bool:
+        """False if the new session has numbered the devices differently."""
+        return all(self._nvml.uuid(index) == uuid for uuid, index in self._open.items())
 
 
 def _with_lost(found: dict[str, GpuInfo], known: dict[str, GpuInfo]) -> dict[str, GpuInfo]:
@@ -92,11 +92,11 @@ def _with_lost(found: dict[str, GpuInfo], known: dict[str, GpuInfo]) -> dict[str
     return {uuid: replace(found.get(uuid, gpu), index=gpu.index) for uuid, gpu in known.items()}
 
 
-def _reading(uuid: str, look: DeviceState | None, jobs: Mapping[int, str]) -> GpuReading:
-    if look is None or look.processes is None:
-        return look.reading if look else GpuReading(uuid=uuid)
+def _reading(uuid: str, state: DeviceState | None, jobs: Mapping[int, str]) -> GpuReading:
+    if state is None or state.processes is None:
+        return state.reading if state else GpuReading(uuid=uuid)
     by_job = defaultdict(list)
-    for pid, process in look.processes.items():
+    for pid, process in state.processes.items():
         if pid in jobs or not _is_idle_display(process):
             by_job[jobs.get(pid)].append(process.memory)
     shares = [
@@ -107,7 +107,7 @@ def _reading(uuid: str, look: DeviceState | None, jobs: Mapping[int, str]) -> Gp
         )
         for job_id, sizes in by_job.items()
     ]
-    return replace(look.reading, shares=shares)
+    return replace(state.reading, shares=shares)
 
 
 def _is_idle_display(process: GpuProcess) -> bool:

@@ -13,14 +13,14 @@ _LIBRARY = "libnvidia-ml.so.1"
 
 class GpuProcess(NamedTuple):
     memory: int | None
-    #: It has no compute context.
+    #: The process has a graphics context and no compute context.
     only_draws: bool
 
 
 class DeviceState(NamedTuple):
     """One device at one moment."""
 
-    #: With no shares.
+    #: Its `shares` are left empty.
     reading: GpuReading
     #: By pid. None if they cannot be listed.
     processes: dict[int, GpuProcess] | None
@@ -34,7 +34,7 @@ class Nvml:
         self._open = False
         self._handles: dict[int, Any] = {}
         self._lost = False
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
 
     def open(self) -> bool:
         """False while there is no driver."""
@@ -52,7 +52,7 @@ class Nvml:
                 self._binding.nvmlInit()
                 self._open = True
             except self._binding.NVMLError as error:
-                self._note("start", error)
+                self._on_error("start", error)
         return self._open
 
     def close(self) -> None:
@@ -84,11 +84,11 @@ class Nvml:
             mig=bool(mig and mig[0]),
         )
 
-    def look(self, index: int, uuid: str) -> DeviceState | None:
+    def read(self, index: int, uuid: str) -> DeviceState | None:
         """None for a device that has fallen off the bus: some calls then succeed with nothing."""
         self._lost = False
         rates = self._ask("GetUtilizationRates", index)
-        # The first version counts the driver's own reserve as used.
+        # Version 1 of this call counts the driver's own reserve as used.
         memory = self._ask("GetMemoryInfo", index, self._binding.nvmlMemory_v2)
         milliwatts = self._ask("GetPowerUsage", index)
         reading = GpuReading(
@@ -101,7 +101,7 @@ class Nvml:
         return None if self._lost else DeviceState(reading, processes)
 
     def _processes(self, index: int) -> dict[int, GpuProcess] | None:
-        # Under their plain names, an old driver's lack of these is no NVMLError.
+        # Called without `_v3`, these raise something other than NVMLError on an old driver.
         computing = self._ask("GetComputeRunningProcesses_v3", index)
         if computing is None:
             return None
@@ -123,10 +123,10 @@ class Nvml:
         try:
             return getattr(self._binding, name)(*args)
         except self._binding.NVMLError as error:
-            self._note(name.removeprefix("nvmlDevice"), error)
+            self._on_error(name.removeprefix("nvmlDevice"), error)
             return None
 
-    def _note(self, what: str, error: Any) -> None:
+    def _on_error(self, what: str, error: Any) -> None:
         nvml = self._binding
         self._lost |= error.value in (nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED)
         usual = (
@@ -135,6 +135,6 @@ class Nvml:
             nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
         )
         message = f"NVML's {what} failed: {error}"
-        if error.value not in usual and message not in self._said:
-            self._said.add(message)
+        if error.value not in usual and message not in self._warned:
+            self._warned.add(message)
             log.warning("%s; some GPU figures are unknown", message)

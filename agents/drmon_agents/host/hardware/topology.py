@@ -15,7 +15,7 @@ class Topology(NamedTuple):
     cores_per_socket: int
     threads_per_core: int
     cores: int
-    #: Null when nothing says how many there are.
+    #: None when nothing says how many there are.
     threads: int | None
 
 
@@ -74,6 +74,6 @@ def _listed_in_proc(root: Path) -> set[int]:
 
 
 def _cpu_list(text: str) -> set[int]:
-    """Read a list such as `0-3,8`."""
+    """Parses a list such as `0-3,8`."""
     ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
     return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}

@@ -1,4 +1,8 @@
-"""Reads of cgroups, v1 and v2. A cgroup can go at any moment, so each read may give None."""
+"""Reads cgroups, v1 and v2. A cgroup can be removed at any moment, so each read may give None.
+
+`Folder`, `Cgroup` and `Memory` are saved with each meter. The first and last are saved as arrays,
+so new fields go at the end.
+"""
 
 import functools
 import os
@@ -7,22 +11,25 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from drmon_agents.files import bytes_of, text_of
+from drmon_agents.files import text_of
 from drmon_agents.host.kernel.open_files import OPEN_FILES
 from drmon_agents.host.kernel.procfs import HUGE_PAGE
 
-#: What stands for the controller in the v2 line of `/proc/PID/cgroup`.
+#: The controller's name in the v2 line of `/proc/PID/cgroup`.
 UNIFIED = ""
 #: v1 writes "no limit" as a number near 2^63.
 NO_LIMIT = 2**62
-#: A job may own its cgroup, and make any number beneath it.
-_MOST_FOLDERS = 1000
+#: A job may own its cgroup, and can then make any number of cgroups beneath it.
+_MAX_FOLDERS = 1000
 _CONTROLLERS = ("cpuacct", "cpu", "memory", "freezer", "cpuset", "devices")
-#: All that is wanted of a `memory.stat` in one search, where the kernel has the usual order.
-_USUAL_V1 = re.compile(
-    rb"hierarchical_memory_limit (\d+)\n(?:hierarchical_memsw_limit \d+\n)?"
-    rb"total_cache (\d+)\ntotal_rss (\d+)\n.*\ntotal_shmem (\d+)\n(?:.*\n)*?"
-    rb"(?:total_swap (\d+)\n(?:.*\n)*?)?total_pgfault (\d+)\n"
+#: The end of a v1 `memory.stat`, whose totals include child cgroups. The order is fixed, but
+#: which lines there are depends on the kernel's version and on swap accounting.
+_V1_TOTALS = re.compile(
+    rb"(?:hierarchical_memory_limit (\d+)\n(?:.*\n)*?)?"
+    rb"total_cache (\d+)\n(?:.*\n)*?total_rss (\d+)\n"
+    rb"(?:(?:.*\n)*?total_shmem (\d+)\n)?"
+    rb"(?:(?:.*\n)*?total_swap (\d+)\n)?"
+    rb"(?:(?:.*\n)*?total_pgfault (\d+)\n)?"
 )
 
 
@@ -41,7 +48,7 @@ class Folder(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Cgroup(Struct, frozen=True, kw_only=True):
-    """One set of processes, and the folder for each kind of figure. In v2 those are all one."""
+    """One set of processes, with the folder for each kind of figure. v2 has one folder for all."""
 
     processes: Folder
     cpu: Folder | None = None
@@ -50,7 +57,7 @@ class Cgroup(Struct, frozen=True, kw_only=True):
 
     @property
     def measures(self) -> bool:
-        """Otherwise it only tells which the processes are."""
+        """False for a cgroup that only lists processes, such as v1's freezer."""
         return bool(self.cpu or self.memory)
 
     @classmethod
@@ -76,9 +83,9 @@ class Memory(Struct, frozen=True, array_like=True, gc=False):
     cache: int
     swap: int | None
     faults: int | None
-    #: The least among the cgroup and its ancestors, where the same file has it.
+    #: On v1: the lowest limit of the cgroup and its ancestors.
     limit: int | None = None
-    #: What it has been given in transparent huge pages, where the kernel counts that for it.
+    #: On v2: all the bytes that the cgroup has been given in transparent huge pages.
     huge: int | None = None
 
     @property
@@ -87,26 +94,28 @@ class Memory(Struct, frozen=True, array_like=True, gc=False):
 
 
 class CgroupReading(Struct, gc=False):
-    """All that a cgroup counts, as read at one moment."""
+    """A cgroup's figures at one moment."""
 
     cpu_time: float | None = None
     throttled_time: float | None = None
     oom_kills: int | None = None
     memory: Memory | None = None
-    kernel: int = 0
+    #: The kernel's high-water mark of all that it charges to the cgroup, page cache included.
     peak_charge: int | None = None
+    #: The part of the charge that is neither processes' memory nor page cache.
+    kernel: int = 0
 
 
 class Mounts:
-    """Where each controller's hierarchy is."""
+    """Where each controller's hierarchy is mounted."""
 
     def __init__(self, root: Path) -> None:
         self.tops: dict[str, Folder] = {}
-        #: A mount may show only a part of its hierarchy.
+        #: By controller: the cgroup at the top of the mount, which may not be the hierarchy's.
         self._shown: dict[str, str] = {}
-        table = text_of(root / "proc/self/mountinfo")
+        mountinfo = text_of(root / "proc/self/mountinfo")
         for shown, point, kind, options in re.findall(
-            r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$", table, re.M
+            r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$", mountinfo, re.M
         ):
             names = [UNIFIED] if kind == "cgroup2" else options.split(",")
             for name in {UNIFIED, *_CONTROLLERS}.intersection(names):
@@ -146,131 +155,139 @@ def subfolders(path: str) -> list[str]:
 
 
 def read_pids(folder: Folder) -> set[int] | None:
-    """The processes in it and beneath it. Those of another pid namespace show as 0, or not."""
+    """The processes in the cgroup and beneath it."""
     pids: set[int] = set()
     paths = [folder.path]
     for path in paths:
         try:
-            links = os.stat(path).st_nlink
+            # A v1 `cgroup.procs` that is kept open repeats its old list.
+            listed, links = OPEN_FILES.read_in(path, "cgroup.procs")
         except OSError:
             if path is folder.path:
                 return None
             continue
-        pids.update(map(int, bytes_of(f"{path}/cgroup.procs").split()))
-        if links != 2 and len(paths) < _MOST_FOLDERS:
+        pids.update(map(int, listed.split()))
+        # A folder with two links has no subfolders.
+        if links != 2 and len(paths) < _MAX_FOLDERS:
             paths += (f"{path}/{name}" for name in subfolders(path))
+    # v2 lists the processes of another pid namespace as 0.
     pids.discard(0)
     return pids
 
 
-def sample_pids(folder: Folder) -> set[int] | None:
-    """The same, for a meter that will ask again. An open v1 `cgroup.procs` repeats its old list."""
-    if descriptor := OPEN_FILES.folder(folder.path):
-        listed = bytes_of("cgroup.procs", descriptor)
-        if not listed:
-            # It is empty or gone, and another may have its name.
-            OPEN_FILES.forget(folder.path)
-        elif os.fstat(descriptor).st_nlink == 2:
-            return set(map(int, listed.split())) - {0}
-    return read_pids(folder)
-
-
-def read_cgroup(cgroup: Cgroup) -> CgroupReading:
-    """`memory` is read last, so if that is there, the cgroup was there for all."""
-    figures, memory = CgroupReading(), cgroup.memory
-    if memory:
-        figures.oom_kills, figures.peak_charge = read_oom_kills(memory), read_peak_charge(memory)
+def read_cgroup(cgroup: Cgroup, *, oom_kills: bool = True, peak: bool = True) -> CgroupReading:
+    """`memory` is read last: if it is there, the cgroup was there for every other figure too."""
+    reading, memory = CgroupReading(), cgroup.memory
     if cgroup.cpu:
-        figures.cpu_time = read_cpu(cgroup.cpu)
+        reading.cpu_time = read_cpu(cgroup.cpu)
     if cgroup.throttling:
-        figures.throttled_time = read_throttled(cgroup.throttling)
+        reading.throttled_time = read_throttled(cgroup.throttling)
     if memory:
-        figures.kernel, figures.memory = read_kernel_memory(memory), read_memory(memory)
-    return figures
+        if oom_kills:
+            reading.oom_kills = read_oom_kills(memory)
+        if peak:
+            reading.peak_charge = read_peak_charge(memory)
+            reading.kernel = _read_kernel_memory(memory)
+        reading.memory = read_memory(memory)
+    return reading
 
 
 def read_cpu(folder: Folder) -> float | None:
-    """Seconds, those of removed children included."""
+    """Seconds of CPU time, including those of child cgroups that have been removed."""
     if folder.unified:
-        return _scaled(_entry(_table(folder, "cpu.stat"), b"usage_usec"), 1e6)
-    return _scaled(_number(f"{folder.path}/cpuacct.usage"), 1e9)
+        count, unit = _entry(_text(folder, "cpu.stat"), b"usage_usec"), 1e6
+    else:
+        count, unit = _number(folder.path, "cpuacct.usage"), 1e9
+    return None if count is None else count / unit
 
 
 def read_throttled(folder: Folder) -> float | None:
-    """Seconds for which its own quota held it back. Its parent does not count them."""
+    """Seconds for which the cgroup's own quota held it back. Its parent does not count them."""
     key, unit = (b"throttled_usec", 1e6) if folder.unified else (b"throttled_time", 1e9)
-    return _scaled(_entry(_table(folder, "cpu.stat"), key), unit)
+    count = _entry(_text(folder, "cpu.stat"), key)
+    return None if count is None else count / unit
 
 
 def read_oom_kills(folder: Folder) -> int | None:
     """v2 counts a kill in the victim's cgroup and all above it, v1 only in the victim's."""
     name = "memory.events" if folder.unified else "memory.oom_control"
-    return _entry(_table(folder, name), b"oom_kill")
+    return _entry(_text(folder, name), b"oom_kill")
 
 
 def read_memory(folder: Folder) -> Memory | None:
-    """Both versions count shared memory and tmpfs files as cache, though it cannot be dropped."""
-    table = _table(folder, "memory.stat")
-    if not folder.unified and (usual := _USUAL_V1.match(table, table.find(b"hierarchical_"))):
-        limit, cached, rss, shmem, swapped, pgfault = usual.groups()
-        cache, swap = max(0, int(cached) - int(shmem)), int(swapped) if swapped else None
-        return Memory(int(rss), int(shmem), cache, swap, int(pgfault), int(limit))
-    huge = None
-    if folder.unified:
-        anonymous, files = _entry(table, b"anon"), _entry(table, b"file")
-        shared, faults = _entry(table, b"shmem"), _entry(table, b"pgfault")
-        swap = _number(f"{folder.path}/memory.swap.current")
-        if (faulted := _entry(table, b"thp_fault_alloc")) is not None:
-            huge = (faulted + (_entry(table, b"thp_collapse_alloc") or 0)) * HUGE_PAGE
-    else:
-        # The totals include its children.
-        table = table[max(0, table.find(b"\ntotal_")) :].replace(b"total_", b"")
-        anonymous, files = _entry(table, b"rss"), _entry(table, b"cache")
-        shared, faults = _entry(table, b"shmem"), _entry(table, b"pgfault")
-        swap = _entry(table, b"swap")
-        if shared is None and anonymous is not None:
-            # Kernels before 4.12 have no such line, but keep those pages on the anonymous lists.
-            listed = (_entry(table, b"active_anon") or 0) + (_entry(table, b"inactive_anon") or 0)
-            shared = min(files or 0, max(0, listed - anonymous))
-    if anonymous is None or files is None:
-        return None
-    return Memory(anonymous, shared or 0, max(0, files - (shared or 0)), swap, faults, None, huge)
+    """Both versions count shared memory and tmpfs files as cache, though neither can be dropped.
 
-
-def read_kernel_memory(folder: Folder) -> int:
-    """What it is charged for beside its processes' memory and the page cache."""
-    if not folder.unified:
-        return _number(f"{folder.path}/memory.kmem.usage_in_bytes") or 0
-    table = _table(folder, "memory.stat")
-    return sum(_entry(table, key) or 0 for key in (b"kernel", b"sock", b"hugetlb", b"swapcached"))
+    `Memory.cache` leaves them out.
+    """
+    text = _text(folder, "memory.stat")
+    return _parse_v2_memory(text, folder) if folder.unified else _parse_v1_memory(text)
 
 
 def read_peak_charge(folder: Folder) -> int | None:
-    """v2 has it from Linux 5.19."""
-    name = "memory.peak" if folder.unified else "memory.max_usage_in_bytes"
-    return _number(f"{folder.path}/{name}")
+    """v2 has a high-water mark from Linux 5.19."""
+    return _number(folder.path, "memory.peak" if folder.unified else "memory.max_usage_in_bytes")
 
 
 def read_limit(folder: Folder) -> int:
-    """The least among it and its ancestors, or `NO_LIMIT`."""
+    """The lowest memory limit of the cgroup and its ancestors, or `NO_LIMIT`."""
     name = "memory.max" if folder.unified else "memory.limit_in_bytes"
-    path, least = folder.path, NO_LIMIT
+    path, lowest = folder.path, NO_LIMIT
     while len(path) >= len(folder.mount):
-        if (limit := _number(f"{path}/{name}")) is not None:
-            least = min(least, limit)
+        if (limit := _number(path, name)) is not None:
+            lowest = min(lowest, limit)
         path = path.rpartition("/")[0]
-    return least
+    return lowest
 
 
-def _table(folder: Folder, name: str) -> bytes:
+def _parse_v1_memory(text: bytes) -> Memory | None:
+    if not (found := _V1_TOTALS.search(text, text.find(b"hierarchical_"))):
+        return None
+    limit, cache, rss, shmem, swap, faults = found.groups()
+    files, anonymous = int(cache), int(rss)
+    if shmem:
+        shared = int(shmem)
+    else:
+        # Kernels before 4.12 have no such line, but keep those pages on the anonymous lists.
+        listed = sum(_entry(text, b"total_%bactive_anon" % kind) or 0 for kind in (b"", b"in"))
+        shared = min(files, max(0, listed - anonymous))
+    return Memory(
+        anonymous,
+        shared,
+        max(0, files - shared),
+        int(swap) if swap else None,
+        int(faults) if faults else None,
+        int(limit) if limit else None,
+    )
+
+
+def _parse_v2_memory(text: bytes, folder: Folder) -> Memory | None:
+    anonymous, files = _entry(text, b"anon"), _entry(text, b"file")
+    if anonymous is None or files is None:
+        return None
+    shared, huge = _entry(text, b"shmem") or 0, _entry(text, b"thp_fault_alloc")
+    if huge is not None:
+        huge = (huge + (_entry(text, b"thp_collapse_alloc") or 0)) * HUGE_PAGE
+    swap, faults = _number(folder.path, "memory.swap.current"), _entry(text, b"pgfault")
+    return Memory(anonymous, shared, max(0, files - shared), swap, faults, None, huge)
+
+
+def _read_kernel_memory(folder: Folder) -> int:
+    if not folder.unified:
+        return _number(folder.path, "memory.kmem.usage_in_bytes") or 0
+    text = _text(folder, "memory.stat")
+    return sum(_entry(text, key) or 0 for key in (b"kernel", b"sock", b"hugetlb", b"swapcached"))
+
+
+def _text(folder: Folder, name: str) -> bytes:
+    """With a newline in front, so that `_entry` finds the first line as it does the others."""
     try:
         return b"\n" + OPEN_FILES.read(f"{folder.path}/{name}")
     except OSError:
         return b""
 
 
-def _entry(table: bytes, key: bytes) -> int | None:
-    found = _line(key).search(table)
+def _entry(text: bytes, key: bytes) -> int | None:
+    found = _line(key).search(text)
     return int(found[1]) if found else None
 
 
@@ -279,12 +296,8 @@ def _line(key: bytes) -> re.Pattern[bytes]:
     return re.compile(rb"\n%b (\d{1,21})$" % key, re.M)
 
 
-def _number(path: str) -> int | None:
+def _number(path: str, name: str) -> int | None:
     try:
-        return int(OPEN_FILES.read(path))
+        return int(OPEN_FILES.read(f"{path}/{name}"))
     except (OSError, ValueError):
         return None
-
-
-def _scaled(number: int | None, unit: float) -> float | None:
-    return None if number is None else number / unit

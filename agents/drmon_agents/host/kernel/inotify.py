@@ -1,4 +1,4 @@
-"""Hears of new entries in folders. Python has no binding for inotify(7)."""
+"""Watches for new entries in folders. Python has no binding for inotify(7)."""
 
 import contextlib
 import ctypes
@@ -10,7 +10,7 @@ _MOVED_TO, _CREATE, _OVERFLOW, _IGNORED, _ONLY_FOLDER = 0x80, 0x100, 0x4000, 0x8
 
 
 class Inotify:
-    """Creating one raises OSError if the user has all the instances that it may."""
+    """Creating one raises OSError if the user has reached the limit on instances."""
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
@@ -19,7 +19,7 @@ class Inotify:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def add(self, path: str) -> int | None:
-        """The number of its watch, which is the same for as long as the folder is."""
+        """The number of the folder's watch, which stays the same while the folder exists."""
         mask = _CREATE | _MOVED_TO | _ONLY_FOLDER
         number: int = self._libc.inotify_add_watch(self.descriptor, os.fsencode(path), mask)
         return number if number >= 0 else None
@@ -28,7 +28,10 @@ class Inotify:
         self._libc.inotify_rm_watch(self.descriptor, number)
 
     def read(self) -> list[tuple[int, str | None]]:
-        """Each watch's number with a new name, or None if it is over. -1 means lost events."""
+        """Pairs of a watch's number and a new name, or None if the watch has ended.
+
+        The number -1 means that events were lost.
+        """
         events: list[tuple[int, str | None]] = []
         with contextlib.suppress(BlockingIOError):
             while data := os.read(self.descriptor, 16384):

@@ -1,4 +1,7 @@
-"""Keeps open the kernel's files that every sample reads. Finding one costs more than reading it."""
+"""A cache of descriptors for the kernel's files that every sample reads.
+
+Looking up such a file's path costs more than reading the file.
+"""
 
 import contextlib
 import fcntl
@@ -7,109 +10,105 @@ import resource
 import threading
 import time
 
-#: The kernel holds a page for each, so this many take about 20 MB of its memory.
+from drmon_agents.files import bytes_of
+
+#: The kernel holds a page for each open file, so this many take about 20 MB of its memory.
 MAX_FILES = 4096
-#: Seconds. Some files are read only at one sample in several.
+#: Seconds. It is over a minute because some files are read only once a minute.
 SWEEP_EVERY = 70.0
-#: Lower descriptors are left for all else, since select() can take no higher ones.
-LOWEST = 1024
-#: Further descriptors, for the processes whose exits are awaited.
-_SPARE = 2048
+#: Lower descriptors are left for the rest of the program, since select() takes no higher ones.
+FIRST_DESCRIPTOR = 1024
+#: Further descriptors, for the pidfds of the tasks.
+_PIDFDS = 2048
 _SIZE = 16384
 
 
 class OpenFiles(threading.local):
-    """For files that the kernel writes in one piece at each read. Each thread has its own.
+    """For files that the kernel writes in one piece at each read. Each thread has its own cache.
 
-    A file whose process or cgroup has gone gives an error, whatever has taken its name since.
+    A cached descriptor is never stale: once its process or cgroup has gone, reading it fails,
+    even if another has taken the name.
     """
 
     def __init__(self) -> None:
-        self._room = 0
+        self._capacity = 0
         self._next_sweep = 0.0
-        #: By path: those read since the last sweep, and those read only before it.
-        self._fresh: dict[str, int] = {}
+        #: Descriptors by path: used since the last sweep, and used only before it.
+        self._used: dict[str, int] = {}
         self._idle: dict[str, int] = {}
-        self._seldom: set[str] = set()
 
     def enable(self) -> None:
-        """Until then nothing is kept. The caller must sweep from then on."""
+        """Starts caching in this thread, which must call `sweep` from then on."""
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = min(LOWEST + MAX_FILES + _SPARE, hard)
+        wanted = min(FIRST_DESCRIPTOR + MAX_FILES + _PIDFDS, hard)
         if soft < wanted:
             with contextlib.suppress(OSError, ValueError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
                 soft = wanted
-        self._room = max(0, min(soft, wanted) - LOWEST) * MAX_FILES // (MAX_FILES + _SPARE)
+        available = max(0, min(soft, wanted) - FIRST_DESCRIPTOR)
+        self._capacity = available * MAX_FILES // (MAX_FILES + _PIDFDS)
 
-    def read(self, path: str, seldom: bool = False) -> bytes:
-        """It raises what opening and reading would. A `seldom` file gives its place to others."""
-        if not (descriptor := self._fresh.get(path)) and (descriptor := self._idle.pop(path, 0)):
-            self._fresh[path] = descriptor
-        if descriptor:
+    def read(self, path: str) -> bytes:
+        """Raises OSError as opening and reading the file would."""
+        if descriptor := self._used.get(path) or self._revive(path):
             try:
                 text = os.pread(descriptor, _SIZE, 0)
             except OSError:
                 text = b""
             if 0 < len(text) < _SIZE:
                 return text
-            self.forget(path)
-        return self._read_anew(path, seldom)
-
-    def folder(self, path: str) -> int | None:
-        """A descriptor for looking into it. The caller must `forget` one that turns out gone."""
-        if descriptor := self._fresh.get(path) or self._idle.pop(path, None):
-            self._fresh[path] = descriptor
-        elif self._make_room():
-            with contextlib.suppress(OSError):
-                descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
-                self._keep(path, descriptor)
-                os.close(descriptor)
-        return self._fresh.get(path)
-
-    def forget(self, path: str) -> None:
-        self._seldom.discard(path)
-        os.close(self._fresh.pop(path, 0) or self._idle.pop(path))
-
-    def sweep(self) -> None:
-        """If it is time to, close those that have not been read since the last time."""
-        if time.monotonic() < self._next_sweep:
-            return
-        self._next_sweep = time.monotonic() + SWEEP_EVERY
-        for descriptor in self._idle.values():
-            os.close(descriptor)
-        self._seldom -= self._idle.keys()
-        self._fresh, self._idle = {}, self._fresh
-
-    def _read_anew(self, path: str, seldom: bool) -> bytes:
+            os.close(self._used.pop(path))
         descriptor = os.open(path, os.O_RDONLY)
         try:
             text = os.read(descriptor, _SIZE)
             if len(text) == _SIZE:
                 while more := os.read(descriptor, _SIZE):
                     text += more
-            elif text and (self._has_room() if seldom else self._make_room()):
+            elif text:
                 self._keep(path, descriptor)
-                if seldom and path in self._fresh:
-                    self._seldom.add(path)
             return text
         finally:
             os.close(descriptor)
 
-    def _has_room(self) -> bool:
-        return len(self._fresh) + len(self._idle) < self._room
+    def read_in(self, folder: str, name: str) -> tuple[bytes, int]:
+        """A file's text and its folder's link count. Only the folder is kept open.
 
-    def _make_room(self) -> bool:
-        if self._seldom and not self._has_room():
-            self.forget(self._seldom.pop())
-        return self._has_room()
+        Raises OSError if the folder has gone.
+        """
+        if descriptor := self._used.get(folder) or self._revive(folder):
+            if text := bytes_of(name, descriptor):
+                return text, os.fstat(descriptor).st_nlink
+            os.close(self._used.pop(folder))
+        descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+        try:
+            if text := bytes_of(name, descriptor):
+                self._keep(folder, descriptor)
+            return text, os.fstat(descriptor).st_nlink
+        finally:
+            os.close(descriptor)
+
+    def sweep(self) -> None:
+        """Every `SWEEP_EVERY` seconds, closes the files that went unread since the last sweep."""
+        if time.monotonic() < self._next_sweep:
+            return
+        self._next_sweep = time.monotonic() + SWEEP_EVERY
+        for descriptor in self._idle.values():
+            os.close(descriptor)
+        self._used, self._idle = {}, self._used
+
+    def _revive(self, path: str) -> int | None:
+        if descriptor := self._idle.pop(path, None):
+            self._used[path] = descriptor
+        return descriptor
 
     def _keep(self, path: str, descriptor: int) -> None:
+        if len(self._used) + len(self._idle) >= self._capacity:
+            return
         with contextlib.suppress(OSError):
-            # A file with a size is an ordinary one, which could be read after its removal.
+            # A file with a size is an ordinary one, which could still be read after its removal.
             if not os.fstat(descriptor).st_size:
-                self._fresh[path] = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, LOWEST)
+                self._used[path] = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR)
 
 
-#: Enabled in the meters' thread alone. In any other, a read opens its file anew.
+#: Enabled only in the thread that takes samples. In any other, each read opens its file.
 OPEN_FILES = OpenFiles()

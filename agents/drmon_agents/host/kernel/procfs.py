@@ -1,4 +1,4 @@
-"""Reads of `/proc`. A process can go at any moment, so each read may give None."""
+"""Reads `/proc`. A process can go at any moment, so each read may give None."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from drmon_agents.host.kernel.open_files import OPEN_FILES
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
-#: A huge page stands for one page of 8-byte entries.
+#: A huge page covers as much as one page of 8-byte page table entries does.
 HUGE_PAGE = PAGE * (PAGE // 8)
 _PF_FORKNOEXEC = 0x40
 _PF_KTHREAD = 0x200000
@@ -32,14 +32,10 @@ _SHARED = re.compile(rb"\nnr_shmem (\d+)")
 _PROPORTIONAL = re.compile(rb"\nPss_Anon:\s+(\d+) kB\n(?:.*\n)*?Pss_Shmem:\s+(\d+)")
 _OOM_KILLS = re.compile(rb"\noom_kill (\d+)")
 _SIZES = re.compile(rb"\n(VmHWM|RssAnon|RssFile|RssShmem|VmSwap):\s+(\d+)")
-_USUAL_SIZES = re.compile(
-    rb"\nVmHWM:\s+(\d+) kB\nVmRSS:.*\nRssAnon:\s+(\d+) kB\nRssFile:\s+(\d+) kB"
-    rb"\nRssShmem:\s+(\d+) kB\n(?:.*\n)*?VmSwap:\s+(\d+)"
-)
 
 
 class Stat(Struct, gc=False):
-    """`/proc/PID/stat`. Times are clock ticks; `reaped_*` cover the children it waited for."""
+    """`/proc/PID/stat`. Times are clock ticks; `reaped_*` are of the children waited for."""
 
     name: bytes
     state: bytes
@@ -66,17 +62,18 @@ class Stat(Struct, gc=False):
 
     @property
     def only_forked(self) -> bool:
+        """The process has not exec'd since its fork."""
         return bool(self.flags & _PF_FORKNOEXEC)
 
 
 class Sizes(Struct, gc=False):
-    """The parts of a process's memory in bytes, with what its `stat` said at the time."""
+    """The parts of a process's memory in bytes, with three fields of its `stat` at the time."""
 
     anonymous: int
     shared: int
     files: int
     swap: int
-    #: The most that has been resident, files' pages included.
+    #: The high-water mark of the resident size, mapped files included.
     mark: int
     faults: int
     resident: int
@@ -95,16 +92,16 @@ class PidState(NamedTuple):
     """While both stay the same, no process or thread has started and no process has been reaped."""
 
     last_pid: int
-    #: The number of processes in all pid namespaces, and a constant.
+    #: The link count of `/proc`: the number of processes in all pid namespaces, plus a constant.
     links: int
 
 
 class VmStat(NamedTuple):
-    """The whole host's, since its boot."""
+    """From `/proc/vmstat`: the whole host's counters since its boot."""
 
-    #: What has been handed out in transparent huge pages.
+    #: Bytes that have been handed out in transparent huge pages.
     huge_bytes: int = 0
-    #: Null before Linux 4.13.
+    #: None before Linux 4.13.
     oom_kills: int | None = None
     #: Bytes of page cache that have been written to.
     dirtied: int = 0
@@ -120,7 +117,7 @@ class ProcFs:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._path = str(root / "proc")
-        #: It is the kernel's, and its pids are the ones that system calls take.
+        #: This is the real `/proc` of the agent's pid namespace, so system calls take its pids.
         self.is_own = os.path.realpath(f"{self._path}/self") == f"/proc/{os.getpid()}"
 
     def pids(self) -> dict[int, int]:
@@ -132,10 +129,10 @@ class ProcFs:
             return {}
 
     def pid_state(self) -> PidState | None:
-        """None where it proves nothing. Under `hidepid`, a process can show up by a `setuid`."""
+        """None where it would prove nothing: under `hidepid`, a `setuid` can reveal a process."""
         if not self.is_own or self.hides_processes():
             return None
-        # `loadavg` has it too, but lxcfs and gVisor make that one up.
+        # `loadavg` has the last pid too, but lxcfs and gVisor make that file up.
         last_pid = self._text("sys/kernel/ns_last_pid").strip()
         return PidState(int(last_pid), os.stat(self._path).st_nlink) if last_pid.isdigit() else None
 
@@ -147,11 +144,8 @@ class ProcFs:
         return _stat_of(self._text(f"{pid}/stat"))
 
     def sampled_stat(self, pid: int) -> Stat | None:
-        """The same, for a meter that will ask again at the next sample."""
-        try:
-            return _stat_of(OPEN_FILES.read(f"{self._path}/{pid}/stat"))
-        except _UNREADABLE:
-            return None
+        """As `stat`, but keeps the file open for the next sample."""
+        return _stat_of(self._sampled(f"{pid}/stat"))
 
     def credentials(self, pid: int) -> Credentials | None:
         status = b"\n" + self._text(f"{pid}/status")
@@ -166,22 +160,7 @@ class ProcFs:
         return int(found[1]) * 1024 if found else 0
 
     def sizes(self, pid: int, stat: Stat) -> Sizes:
-        try:
-            status = OPEN_FILES.read(f"{self._path}/{pid}/status")
-        except _UNREADABLE:
-            status = b""
-        if usual := _USUAL_SIZES.match(status, status.find(b"\nVmHWM:")):
-            mark, anonymous, files, shared, swap = map(int, usual.groups())
-            return Sizes(
-                anonymous * 1024,
-                shared * 1024,
-                files * 1024,
-                swap * 1024,
-                mark * 1024,
-                stat.faults,
-                stat.resident,
-                stat.name,
-            )
+        status = self._sampled(f"{pid}/status")
         found = {name: int(kb) * 1024 for name, kb in _SIZES.findall(status)}
         if b"RssAnon" not in found:
             # Before Linux 4.5, shared memory cannot be told from files.
@@ -194,21 +173,21 @@ class ProcFs:
         return Sizes(anonymous, shared, files, swap, mark, stat.faults, stat.resident, stat.name)
 
     def proportional_sizes(self, pid: int) -> tuple[int, int] | None:
-        """Its part of the anonymous and the shared pages that it maps, from Linux 5.3.
+        """The process's Pss of anonymous and of shared memory, from Linux 5.3.
 
-        The kernel walks all of them, and it takes the right to trace the process.
+        The kernel walks every page for this, and requires the right to trace the process.
         """
         found = _PROPORTIONAL.search(self._text(f"{pid}/smaps_rollup"))
         return (int(found[1]) * 1024, int(found[2]) * 1024) if found else None
 
     def wait_status(self, pid: int) -> int | None:
-        """Of a zombie. Without the right to trace it, the kernel says 0."""
+        """A zombie's wait status. Without the right to trace the zombie, the kernel gives 0."""
         fields = self._text(f"{pid}/stat").rpartition(b")")[2].split()
         return int(fields[49]) if len(fields) > 49 and fields[0] == b"Z" else None
 
     @cached_property
     def fault_bytes(self) -> int:
-        """The most that one page fault allocates, apart from what `Events.huge_bytes` counts."""
+        """The most that one page fault allocates, apart from what `VmStat.huge_bytes` counts."""
         folder, sizes = self.root / "sys/kernel/mm/transparent_hugepage", [PAGE]
         for switch in folder.glob("hugepages-*kB/*enabled"):
             setting = text_of(switch)
@@ -219,8 +198,8 @@ class ProcFs:
         return max(size for size in sizes if size < HUGE_PAGE)
 
     def virtual_size(self, pid: int) -> int:
-        # The kernel writes this in a third of the time that `stat` takes.
-        if pages := self._seldom(f"{pid}/statm").partition(b" ")[0]:
+        # The kernel writes `statm` in a third of the time that `stat` takes.
+        if pages := self._sampled(f"{pid}/statm").partition(b" ")[0]:
             return int(pages) * PAGE
         stat = self.stat(pid)
         return stat.virtual if stat else 0
@@ -237,7 +216,7 @@ class ProcFs:
 
     def scheduling(self, pid: int, tid: int) -> tuple[int, int] | None:
         """The nanoseconds that a thread has run, and has waited on a run queue."""
-        fields = self._seldom(f"{pid}/task/{tid}/schedstat").split()
+        fields = self._sampled(f"{pid}/task/{tid}/schedstat").split()
         return (int(fields[0]), int(fields[1])) if len(fields) > 1 else None
 
     def allowed_cpus(self, threads: Iterable[tuple[int, int]]) -> set[int]:
@@ -246,7 +225,7 @@ class ProcFs:
         for pid, tid in threads:
             if self.is_own:
                 try:
-                    # A tenth of the cost of `status`.
+                    # This call costs a tenth of what reading `status` does.
                     cpus |= os.sched_getaffinity(tid)
                     continue
                 except OSError:
@@ -264,38 +243,42 @@ class ProcFs:
         return self._text(f"{pid}/cmdline").rstrip(b"\0").decode(errors="replace").split("\0")
 
     def environment(self, pid: int) -> dict[bytes, bytes]:
-        """As the process was started. It is empty without the right to trace the process."""
+        """The environment at the process's start; empty without the right to trace it."""
         entries = (entry.partition(b"=") for entry in self._text(f"{pid}/environ").split(b"\0"))
         return {name: value for name, _, value in entries if name}
 
-    def events(self) -> VmStat:
-        table = self._text("vmstat")
-        kills, dirtied = _OOM_KILLS.search(table), _DIRTIED.search(table)
-        shared = _SHARED.search(table)
+    def vmstat(self) -> VmStat:
+        text = self._text("vmstat")
+        kills, dirtied = _OOM_KILLS.search(text), _DIRTIED.search(text)
+        shared = _SHARED.search(text)
         return VmStat(
-            sum(map(int, _HUGE_FAULTS.findall(table))) * HUGE_PAGE,
+            sum(map(int, _HUGE_FAULTS.findall(text))) * HUGE_PAGE,
             int(kills[1]) if kills else None,
             int(dirtied[1]) * PAGE if dirtied else 0,
             int(shared[1]) * PAGE if shared else None,
         )
 
     def io(self, pid: int) -> Io | None:
-        """Reaped children are included. It may raise PermissionError."""
+        """Includes reaped children. Raises PermissionError without the right to trace it."""
         try:
             return _io_of(OPEN_FILES.read(f"{self._path}/{pid}/io"))
         except (FileNotFoundError, ProcessLookupError, IndexError):
             return None
 
+    def io_of_all(self, pids: Iterable[int]) -> list[Io] | None:
+        """None unless the I/O of every one of them can be read."""
+        try:
+            return [_io_of(OPEN_FILES.read(f"{self._path}/{pid}/io")) for pid in pids]
+        except (*_UNREADABLE, IndexError):
+            return None
+
     def io_by_thread(self, pid: int) -> tuple[Io, dict[int, Io]] | None:
-        """Its whole I/O, and the part of each live thread. The rest is that of what has ended."""
+        """A process's I/O, and each live thread's. The rest is of ended threads and children."""
         with contextlib.suppress(IndexError):
             own = {tid: self._text(f"{pid}/task/{tid}/io") for tid in self.threads(pid)}
             whole = _io_of(self._text(f"{pid}/io"))
             return whole, {tid: _io_of(text) for tid, text in own.items() if text}
         return None
-
-    def io_files(self, pids: Iterable[int]) -> list[str]:
-        return [f"{self._path}/{pid}/io" for pid in pids]
 
     def uptime(self) -> int:
         """Now, on the clock of `Stat.start`."""
@@ -315,41 +298,32 @@ class ProcFs:
         return self._text("sys/kernel/random/boot_id").decode().strip()
 
     def hides_processes(self) -> bool:
-        """Whether `hidepid` keeps other users' processes from this one."""
+        """Whether `hidepid` hides other users' processes from this one."""
         return not self._text("1/stat") and b"hidepid=" in self._text("self/mountinfo")
 
-    def _seldom(self, name: str) -> bytes:
-        """For a meter that will ask again within a minute."""
+    def _sampled(self, name: str) -> bytes:
+        """For a file that will be read again within a minute."""
         try:
-            return OPEN_FILES.read(f"{self._path}/{name}", seldom=True)
+            return OPEN_FILES.read(f"{self._path}/{name}")
         except _UNREADABLE:
             return b""
 
     def _text(self, name: str) -> bytes:
         try:
-            return self._read(name)
+            descriptor = os.open(f"{self._path}/{name}", os.O_RDONLY)
         except _UNREADABLE:
             return b""
-
-    def _read(self, name: str) -> bytes:
-        descriptor = os.open(f"{self._path}/{name}", os.O_RDONLY)
         try:
             text = os.read(descriptor, 4096)
-            # A file of one process ends with a short read, which saves a call for each of them.
+            # For a process's file, a short read is the end. That saves a call for each process.
             if len(text) == 4096 or not name[0].isdecimal():
                 while more := os.read(descriptor, 65536):
                     text += more
             return text
+        except _UNREADABLE:
+            return b""
         finally:
             os.close(descriptor)
-
-
-def read_io_files(paths: list[str]) -> list[Io] | None:
-    """As `ProcFs.io` for each. None unless all of them can be read."""
-    try:
-        return list(map(_io_of, map(OPEN_FILES.read, paths)))
-    except (*_UNREADABLE, IndexError):
-        return None
 
 
 def _io_of(text: bytes) -> Io:
@@ -363,7 +337,7 @@ def _stat_of(text: bytes) -> Stat | None:
     # The name may hold spaces, newlines and brackets.
     head, _, tail = text.rpartition(b")")
     f = tail.split(None, 22)
-    # X is a process that its parent has reaped, and so already counts.
+    # State X is a process that has been reaped, so its parent's counters include it already.
     if len(f) < 22 or f[0] == b"X":
         return None
     return Stat(

@@ -1,4 +1,4 @@
-"""The local jobs of this host, for which it is the only authority."""
+"""Tracks this host's local jobs. They have no scheduler, so the host agent reports their state."""
 
 import contextlib
 import hashlib
@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND
 from drmon_agents.host.local.protocol import ENDINGS_FOLDER, Announcement, Ending
-from drmon_agents.host.local.records import accounting, settled
-from drmon_agents.host.local.server import Caller, user_name
+from drmon_agents.host.local.records import accounting, with_wrappers_totals
+from drmon_agents.host.local.server import Caller
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.peaks import in_whole_mebibytes, is_explained
 from drmon_agents.host.meters.saved_meters import Commit, SavedMeters
 from drmon_agents.host.meters.usage import last_usage_of, usage_of
-from drmon_agents.host.node import Selector, Task
+from drmon_agents.host.node import Selector, Task, user_name
 from drmon_agents.host.processes.counters import Totals
 from drmon_agents.host.processes.membership import Membership
 from drmon_agents.host.processes.table import ProcessTable
@@ -33,12 +33,14 @@ log = logging.getLogger(__name__)
 QUEUE = "local"
 MAX_JOBS_PER_USER = 1000
 #: How many ended jobs are remembered, so that a repeated message starts no second job.
-REMEMBERED = 1000
-#: A wrapper in another pid namespace is taken for dead after this long without a message.
-SILENCE = 60.0
+MAX_ENDED = 1000
+#: A wrapper in another pid namespace is taken for dead after this many seconds without a message.
+MAX_SILENCE = 60.0
 
 
 class LocalJob(Struct, kw_only=True):
+    """Saved in the outbox, so the field names must not change."""
+
     report: JobReport
     meter: Meter
     pid: int
@@ -60,27 +62,27 @@ class LocalJobs:
         self._endings = state_dir / ENDINGS_FOLDER
         with contextlib.suppress(OSError):
             self._endings.mkdir(mode=0o700)
-        #: A job that went without a word stays here whole, in case the word is only late.
+        #: By key. A job that ended with no last message is kept, in case that is only late.
         self._ended: dict[str, LocalJob | None] = {}
-        self._heard: dict[str, float] = {}
-        self._watching = False
+        self._last_message: dict[str, float] = {}
+        self._updated = False
 
-    def restore(self, notes: Mapping[str, bytes], *, rebooted: bool) -> None:
-        self.jobs = self._saved_meters.restore(notes, rebooted=rebooted)
-        self._heard = {} if rebooted else dict.fromkeys(self.jobs, time.monotonic())
+    def restore(self, state: Mapping[str, bytes], *, rebooted: bool) -> None:
+        self.jobs = self._saved_meters.restore(state, rebooted=rebooted)
+        self._last_message = {} if rebooted else dict.fromkeys(self.jobs, time.monotonic())
 
     def save(self) -> None:
         self._saved_meters.save(self.jobs, everything=True)
 
     def resend(self) -> None:
-        """For a daemon whose store may be younger than the jobs."""
+        """Reports the running jobs again, for a daemon whose store may be younger than they are."""
         if self.jobs:
             self._saved_meters.save(
                 self.jobs, [JobChanged(job.report) for job in self.jobs.values()]
             )
 
     def usage(self) -> list[TaskUsage]:
-        return [usage_of(_alone(job.meter), self._name) for job in self.jobs.values()]
+        return [usage_of(_as_whole_job(job.meter), self._name) for job in self.jobs.values()]
 
     def job_ids(self) -> list[str]:
         return [job.report.job_id for job in self.jobs.values()]
@@ -88,8 +90,8 @@ class LocalJobs:
     def job_of_pid(self) -> dict[int, str]:
         return {pid: job.report.job_id for job in self.jobs.values() for pid in job.meter.pids()}
 
-    def hear(self, caller: Caller, message: Announcement) -> None:
-        # Made from who is calling, so that no message can name another's job.
+    def receive(self, caller: Caller, message: Announcement) -> None:
+        # The key includes the caller, so that no message can name another caller's job.
         key = hashlib.sha256(f"{caller.uid} {caller.pid} {message.nonce}".encode()).hexdigest()[:12]
         records: list[Report] = []
         if key in self._ended:
@@ -106,11 +108,11 @@ class LocalJobs:
             self._on_start()
         job = self.jobs[key]
         job.meter.membership.helper_pid = message.helper_pid
-        self._heard[key] = time.monotonic()
+        self._last_message[key] = time.monotonic()
         if message.ending:
             job.meter.measure(self._table)
-            # Its wrapper waits for the answer, and so has been read after the command's end.
-            measured = bool(job.meter.present and job.meter.membership.find_keeper(self._table))
+            # The wrapper waits for the answer, so it can still be read after the command's end.
+            measured = bool(job.meter.gauges and job.meter.membership.find_keeper(self._table))
             usage = self._last_usage(job, message.ending, measured=measured)
             records += [TaskEnded(usage), accounting(job.report, usage, message.ending)]
             self._retire(key, None)
@@ -118,20 +120,23 @@ class LocalJobs:
             self._saved_meters.save(self.jobs, records)
 
     def update(self) -> None:
-        """Measure each job, from a census that has just been taken."""
-        # A wrapper writes its file before it exits, so one that the census missed is heard here.
+        """Measures each job. The process table must just have been refreshed."""
+        # A wrapper writes its ending before it exits. So with the processes read first, the ending
+        # of any wrapper that they lack is there to be collected.
+        if self.jobs:
+            self._table.snapshot()
         self._collect_endings()
         now, records, changed = time.time(), list[Report](), False
         for key, job in list(self.jobs.items()):
-            if self._lives(key, job):
+            if self._is_alive(key, job):
                 job.meter.last_seen = now
                 if (state := _state(job.meter)) != job.report.job_state:
                     job.report, changed = replace(job.report, job_state=state), True
                     records.append(JobChanged(job.report))
                 continue
-            finish = now if self._watching else job.meter.last_seen
+            finish = now if self._updated else job.meter.last_seen
             job.meter.close(self._table)
-            usage = last_usage_of(_alone(job.meter), self._name, finish)
+            usage = last_usage_of(_as_whole_job(job.meter), self._name, finish)
             gone = JobGone(
                 job_id=job.report.job_id,
                 annotation="drmon run ended without reporting the command's exit status",
@@ -139,16 +144,16 @@ class LocalJobs:
             )
             records += [TaskEnded(usage), gone]
             self._retire(key, job)
-        self._watching = True
+        self._updated = True
         self._saved_meters.save(self.jobs, records, everything=changed)
 
-    def _lives(self, key: str, job: LocalJob) -> bool:
+    def _is_alive(self, key: str, job: LocalJob) -> bool:
         if job.meter.membership.keeper:
             return job.meter.measure(self._table)
-        if key not in self._heard:
+        if key not in self._last_message:
             return False
         if not job.pid:
-            return time.monotonic() - self._heard[key] < SILENCE
+            return time.monotonic() - self._last_message[key] < MAX_SILENCE
         return self._table.hides(job.pid)
 
     def _admit(self, key: str, caller: Caller, message: Announcement) -> LocalJob:
@@ -171,7 +176,7 @@ class LocalJobs:
             role=Role.MASTER,
             owner=caller.user,
             start_time=start,
-            marks=Selector(keeper_pid=caller.pid),
+            selector=Selector(keeper_pid=caller.pid),
         )
         meter = Meter(
             task=task,
@@ -219,22 +224,24 @@ class LocalJobs:
             meter.ceiling = meter.ceiling and max(meter.ceiling, meter.peak_memory)
         else:
             meter.ceiling = None
-        usage = last_usage_of(_alone(meter), self._name, min(ending.finish_time, time.time()))
-        return settled(usage, ending, lost=measured and meter.missed > 0)
+        usage = last_usage_of(
+            _as_whole_job(meter), self._name, min(ending.finish_time, time.time())
+        )
+        return with_wrappers_totals(usage, ending, lost=measured and meter.lost_seconds > 0)
 
     def _without_files(self, meter: Meter, ending: Ending) -> int:
-        """The wrapper's peak is the kernel's mark, which includes mapped files."""
-        mark, totals, events = ending.peak_memory or 0, meter.ledger.totals, self._table.events
-        huge = events.huge_bytes - self._table.events_before(meter.membership.since).huge_bytes
+        """The wrapper's peak is the kernel's high-water mark, which includes mapped files."""
+        mark, totals, vmstat = ending.peak_memory or 0, meter.processes.totals, self._table.vmstat
+        huge = vmstat.huge_bytes - self._table.vmstat_before(meter.membership.since).huge_bytes
         if not meter.io_known or not is_explained(mark, 0, totals.faults, huge, closely=True):
             return 0
         return min(mark, totals.faults * PAGE + huge) - totals.fetched - totals.dirtied
 
-    def _retire(self, key: str, unsettled: LocalJob | None) -> None:
+    def _retire(self, key: str, unreported: LocalJob | None) -> None:
         del self.jobs[key]
-        self._heard.pop(key, None)
-        self._ended[key] = unsettled
-        if len(self._ended) > REMEMBERED:
+        self._last_message.pop(key, None)
+        self._ended[key] = unreported
+        if len(self._ended) > MAX_ENDED:
             del self._ended[next(iter(self._ended))]
 
     def _collect_endings(self) -> None:
@@ -243,20 +250,20 @@ class LocalJobs:
             try:
                 uid = path.stat().st_uid
                 caller = Caller(int(path.name.partition("-")[0]), uid, user_name(uid))
-                self.hear(caller, decode(path.read_bytes(), Announcement))
+                self.receive(caller, decode(path.read_bytes(), Announcement))
             except (OSError, ValueError) as error:
                 log.warning("dropped %s: %s", path, error)
             with contextlib.suppress(OSError):
                 path.unlink()
 
 
-def _alone(meter: Meter) -> Meter:
-    """A local job is its one task."""
+def _as_whole_job(meter: Meter) -> Meter:
+    """A local job has one task, so the job's bounds are that task's."""
     meter.job_peak, meter.job_ceiling = meter.peak_memory, in_whole_mebibytes(meter.ceiling)
     return meter
 
 
 def _state(meter: Meter) -> JobState:
-    present = meter.present
-    stopped = present and 0 < present.processes == present.stopped
+    gauges = meter.gauges
+    stopped = gauges and 0 < gauges.processes == gauges.stopped
     return JobState.SUSPENDED if stopped else JobState.RUNNING

@@ -1,7 +1,7 @@
 """What `drmon run` tells the host agent: one line of JSON on each connection.
 
 Every message describes the whole job, so any one of them is enough for an agent that has just
-started. None of it names a user or another process: the kernel says who is calling.
+started. No message names a user or another process: the kernel says who is calling.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ ACCEPTED = b"ok\n"
 
 
 class Counters(Record, kw_only=True):
-    """What a wrapper has reaped. The kernel keeps its own I/O in the same counters."""
+    """The totals of a wrapper's reaped children. The kernel adds the wrapper's own I/O to them."""
 
     cpu_time: Seconds
     read_bytes: Bytes | None = None
@@ -46,14 +46,14 @@ class Announcement(Record, kw_only=True):
     nonce: Name
     name: Name
     command: str
-    #: Null when they are too long to send.
+    #: None when the arguments are too long to send.
     args: list[str] | None = None
     working_directory: str | None = None
     start_time: Instant
     #: The same moment in clock ticks since boot. The wrapper's older children are not the job's.
     start_ticks: Count
     before: Counters
-    #: A child that the wrapper keeps for itself.
+    #: A child of the wrapper that is no part of the job.
     helper_pid: Count | None = None
     ending: Ending | None = None
 

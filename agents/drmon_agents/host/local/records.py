@@ -9,9 +9,10 @@ from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import Accounting, AttemptEnd, JobReport
 
 
-def settled(measured: TaskUsage, ending: Ending, *, lost: bool) -> TaskUsage:
-    """The agent misses what came after its last look, and the wrapper what it has not reaped.
+def with_wrappers_totals(measured: TaskUsage, ending: Ending, *, lost: bool) -> TaskUsage:
+    """Takes the larger of the agent's and the wrapper's figure for each total.
 
+    The agent lacks the use after its last reading, and the wrapper that of unreaped processes.
     `lost`: the agent has seen a process go that the wrapper did not wait for.
     """
     used = ending.used

@@ -1,11 +1,10 @@
-"""The Unix socket on which the host agent hears from `drmon run`. Any user may call."""
+"""The Unix socket on which the host agent receives messages from `drmon run`, as any user."""
 
 import asyncio
 import contextlib
 import logging
 import math
 import os
-import pwd
 import socket
 import struct
 import time
@@ -21,6 +20,7 @@ from drmon_agents.host.local.protocol import (
     Announcement,
     socket_address,
 )
+from drmon_agents.host.node import user_name
 from drmon_schemas.codec import decode
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ TIMEOUT = 2.0
 MAX_CALLS_PER_USER = 64
 #: With the listen queue, this stays below the usual limit of 1,024 descriptors.
 MAX_CALLS = 512
-COMPLAIN_EVERY = 60.0
+WARN_EVERY = 60.0
 _UCRED = struct.Struct("iII")
 
 
@@ -45,15 +45,8 @@ class Caller(NamedTuple):
 Receive = Callable[[Caller, Announcement], None]
 
 
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
-
-
 @contextlib.asynccontextmanager
-async def listening(state_dir: Path, hear: Receive) -> AsyncIterator[None]:
+async def listening(state_dir: Path, receive: Receive) -> AsyncIterator[None]:
     """The caller must hold the state directory's lock, since an old socket is replaced."""
     try:
         listener = _listen(state_dir)
@@ -63,7 +56,7 @@ async def listening(state_dir: Path, hear: Receive) -> AsyncIterator[None]:
         return
     try:
         async with asyncio.TaskGroup() as group:
-            accepting = group.create_task(_Server(hear).accept(listener))
+            accepting = group.create_task(_Server(receive).accept(listener))
             yield
             accepting.cancel()
     finally:
@@ -84,10 +77,10 @@ def _listen(state_dir: Path) -> socket.socket:
 
 
 class _Server:
-    def __init__(self, hear: Receive) -> None:
-        self._hear = hear
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
         self._calls: Counter[int] = Counter()
-        self._complained = -math.inf
+        self._warned_at = -math.inf
 
     async def accept(self, listener: socket.socket) -> None:
         async with asyncio.TaskGroup() as group:
@@ -95,13 +88,13 @@ class _Server:
                 try:
                     connection = await _next_call(listener)
                 except OSError as error:
-                    self._complain(f"cannot take a call from drmon run: {error.strerror}")
+                    self._warn(f"cannot take a call from drmon run: {error.strerror}")
                     await asyncio.sleep(TIMEOUT)
                     continue
                 ucred = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
                 pid, uid, _ = _UCRED.unpack(ucred)
                 if self._calls[uid] >= MAX_CALLS_PER_USER or self._calls.total() >= MAX_CALLS:
-                    self._complain(f"dropped a call from uid {uid}: too many are open")
+                    self._warn(f"dropped a call from uid {uid}: too many are open")
                     connection.close()
                 else:
                     self._calls[uid] += 1
@@ -113,28 +106,28 @@ class _Server:
                 message = decode(line, Announcement)
                 # A name service can be slow.
                 user = await asyncio.to_thread(user_name, uid)
-                self._hear(Caller(pid, uid, user), message)
+                self._receive(Caller(pid, uid, user), message)
                 # A wrapper waits only for the answer to its last message.
                 with contextlib.suppress(OSError):
                     connection.send(ACCEPTED)
         except (ValueError, TimeoutError, ConnectionError) as error:
-            self._complain(f"dropped a call from uid {uid}: {str(error) or 'it sent no line'}")
+            self._warn(f"dropped a call from uid {uid}: {str(error) or 'it sent no line'}")
         finally:
             connection.close()
             self._calls[uid] -= 1
 
-    def _complain(self, message: str) -> None:
-        if time.monotonic() - self._complained >= COMPLAIN_EVERY:
-            self._complained = time.monotonic()
+    def _warn(self, message: str) -> None:
+        if time.monotonic() - self._warned_at >= WARN_EVERY:
+            self._warned_at = time.monotonic()
             log.warning("%s", message[:300])
 
 
 async def _next_call(listener: socket.socket) -> socket.socket:
     """`loop.sock_accept` logs a traceback if it is cancelled just as a call arrives."""
-    loop, ringing = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(listener, ringing.set)
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener, readable.set)
     try:
-        await ringing.wait()
+        await readable.wait()
     finally:
         loop.remove_reader(listener)
     connection, _ = listener.accept()

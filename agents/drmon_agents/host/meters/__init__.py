@@ -1,1 +1,1 @@
-"""Turns a task's cgroup and processes into its usage."""
+"""Turns a task's cgroup and processes into its usage, and adds what only its job shows."""

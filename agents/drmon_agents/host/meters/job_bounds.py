@@ -1,286 +1,213 @@
-"""What holds for a job's tasks on this host together: bounds on their peak, and what they lack."""
+"""Bounds the peak memory of a job's tasks on this host together, and marks what they may lack."""
 
+import functools
 import signal
-from collections import defaultdict
-from collections.abc import Container, Mapping
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from drmon_agents.host.kernel import cgroupfs
-from drmon_agents.host.kernel.cgroupfs import Cgroup
-from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
+from drmon_agents.host.kernel.cgroupfs import Cgroup, Folder
 from drmon_agents.host.meters.cgroup_meter import CgroupMeter, Counters
 from drmon_agents.host.meters.meter import IO_TOTALS, Meter
 from drmon_agents.host.meters.peaks import Activity, Bounds, highest, in_whole_mebibytes, lowest
 from drmon_agents.host.meters.proc_memory import held_together
-from drmon_agents.host.meters.remainder import precedence
-from drmon_agents.host.node import JobCgroup
-from drmon_agents.host.processes.table import ProcessTable
-from drmon_schemas.enums import Role, Total
+from drmon_agents.host.meters.remainder import first_task
+from drmon_agents.host.processes.table import HostKills, ProcessTable
+from drmon_schemas.enums import Total
 from drmon_schemas.jobs import PROC_SOURCE
 
-#: While one task is all of a job, its own cgroup is read at one update in so many.
-QUIET_UPDATES = 30
-#: Ticks. A job that is first seen this young is taken to have had no other task yet. A start can
-#: be out by a second, and an execd clears a task away only once a second.
-NEWBORN = 5 * TICKS_PER_SECOND // 2
-#: So many jobs that have left the host with no ceiling are remembered, in case they return.
-REMEMBERED = 1000
+#: While one task is all of a job, the job's cgroup is read at only one update in this many.
+READ_EVERY = 30
 
 
-class _Tally(Struct, kw_only=True):
-    #: Those that were live at the last update.
-    meters: list[Meter] = []
-    peak: int = 0
-    ceiling: int | None = 0
-    #: Tasks of it have been missed that its present cgroup does not cover.
-    unbounded: bool = False
-    #: The job's own cgroup, with the key of its pool and the sum of its tasks' flows.
-    whole: CgroupMeter | None = None
-    pool: str = ""
-    flows: Activity = field(default_factory=Activity)
-    quiet: int = 0
-    #: The ceiling from before that cgroup was made.
-    earlier: int = 0
-    #: What that cgroup held beyond the live tasks: the batch system's own, and files in tmpfs.
-    overhead: int = 0
-    bequest: int = 0
-    #: The host's OOM kills before the job.
-    first_kills: int | None = None
-    #: OOM kills at the last update: the host's, and its live tasks'.
-    host_kills: int | None = None
-    kills: int = 0
+class JobBounds(Struct, kw_only=True):
+    _peak: int
+    _ceiling: int | None
+    #: Tasks have been missed that the job's present cgroup does not cover.
+    _unbounded: bool
+    #: The host's OOM kills before the job, and at the last update.
+    _first_host_kills: int | None
+    _host_kills: HostKills | None = None
+    #: The job's cgroup, its key, and the number of updates before it is read again.
+    _cgroup: CgroupMeter | None = None
+    _cgroup_key: str = ""
+    _countdown: int = 0
+    #: The ceiling from before that cgroup was made. An earlier one had a mark of its own.
+    _earlier_ceiling: int = 0
+    #: What that cgroup held beyond the live tasks: the batch system's memory, and tmpfs files.
+    _overhead: int = 0
+    _tmpfs: int = 0
+    #: The part of the job's activity that is in no live task's totals.
+    _past: Activity = field(default_factory=Activity)
+    #: At the last update: the number of live tasks, and their OOM kills.
+    _tasks: int = 0
+    _kills: int = 0
 
+    @classmethod
+    def of(cls, meters: list[Meter], table: ProcessTable, *, unbounded: bool) -> "JobBounds":
+        """Starts from the bounds in `meters`, which an earlier agent may have saved."""
+        start = table.vmstat_before(min(meter.membership.since for meter in meters))
+        return cls(
+            _peak=max(meter.job_peak for meter in meters),
+            _ceiling=functools.reduce(highest, (meter.job_ceiling for meter in meters)),
+            _unbounded=unbounded,
+            _first_host_kills=start.oom_kills,
+        )
 
-class JobTallies:
-    def __init__(self) -> None:
-        self._tallies: dict[str, _Tally] = {}
-        #: Those jobs, oldest first.
-        self._unbounded: dict[str, None] = {}
+    @property
+    def ceiling(self) -> int | None:
+        return None if self._unbounded else in_whole_mebibytes(self._ceiling)
 
     def update(
         self,
         live: list[Meter],
         ended: list[Meter],
-        pools: Mapping[str, JobCgroup],
-        table: ProcessTable,
-        *,
-        heard: Container[str] | None,
-        missed: set[str],
-        unseen: set[str],
-    ) -> None:
-        """A job that has a meter here has all of them here.
-
-        `heard` and `missed` are as in `Sightings`; the first is null if no process has started.
-        `unseen` are the pools that show processes of no task.
-        """
-        jobs: dict[str, list[Meter]] = defaultdict(list)
-        gone: dict[str, list[Meter]] = defaultdict(list)
-        for meter in live:
-            jobs[meter.task.job_id].append(meter)
-        for meter in ended:
-            jobs.setdefault(meter.task.job_id, [])
-            gone[meter.task.job_id].append(meter)
-        for job_id, going in jobs.items():
-            task, tally = (going or gone[job_id])[0].task, self._tallies.get(job_id)
-            unsure = task.has_peers and heard is not None and job_id not in heard
-            eventful = unsure or job_id in missed or job_id in gone
-            if eventful or not tally or not _stands(tally, going, table):
-                pool = pools.get(task.pool)
-                meters = going + gone[job_id]
-                if unsure and not tally and task.pool not in unseen:
-                    earliest = max(table.now - NEWBORN, table.began)
-                    unsure = any(meter.born < earliest for meter in meters)
-                doubt = job_id in missed or unsure
-                sure = job_id in missed or task.pool in unseen
-                self._update(
-                    going,
-                    gone[job_id],
-                    pool.cgroup if pool else None,
-                    table,
-                    doubt=doubt,
-                    sure=sure,
-                )
-
-    def _update(
-        self,
-        going: list[Meter],
-        gone: list[Meter],
         cgroup: Cgroup | None,
         table: ProcessTable,
         *,
-        doubt: bool,
-        sure: bool,
+        may_have_missed: bool,
+        has_missed: bool,
     ) -> None:
-        """`doubt`: the job may have had other tasks since the last time. `sure`: it has."""
-        meters = going + gone
-        job_id = meters[0].task.job_id
-        tally = self._tallies.get(job_id) or self._begin(job_id, meters, table)
-        if job_id in self._unbounded:
-            del self._unbounded[job_id]
-            tally.unbounded = True
-        _bound_peak(tally, going, gone, cgroup, table, doubt=doubt)
-        for meter in gone:
-            _infer_oom_kill(meter, tally.whole)
-        if doubt:
-            min(meters, key=precedence).lacks |= _lacks(tally, meters, cgroup, table, sure=sure)
-        tally.host_kills, tally.meters = table.events.oom_kills, going
-        ceiling = None if tally.unbounded else in_whole_mebibytes(tally.ceiling)
+        """Takes all of the job's meters, once they have been measured, and gives them the bounds.
+
+        The flags say whether the job may have had, or has had, other tasks since the last update.
+        """
+        meters = live + ended
+        # The sum of the tasks' ceilings holds only if each has one, and no task is missing.
+        most, bounded, busy = 0, not may_have_missed, 0
         for meter in meters:
-            meter.job_peak, meter.job_ceiling = tally.peak, ceiling
-        if not going and any(meter.task.role is Role.MASTER for meter in gone):
-            # What comes next under its id is another attempt.
-            del self._tallies[job_id]
+            if meter.peak_memory > self._peak:
+                self._peak = meter.peak_memory
+            if meter.interval_ceiling is None:
+                bounded = False
+            else:
+                most += meter.interval_ceiling
+            if not meter.idle:
+                busy += 1
+                self._past.gaps += not meter.io_known
+        self._past.gaps += may_have_missed
+        if ended or not table.host_kills or table.host_kills != self._host_kills:
+            self._count_kills(meters, table, may_have_missed=may_have_missed)
 
-    def keep(self, job_ids: set[str]) -> None:
-        for job_id in self._tallies.keys() - job_ids:
-            tally = self._tallies.pop(job_id)
-            if tally.unbounded or tally.ceiling is None:
-                self._unbounded[job_id] = None
-        while len(self._unbounded) > REMEMBERED:
-            del self._unbounded[next(iter(self._unbounded))]
+        by_cgroup, tmpfs = None, self._tmpfs
+        self._countdown -= 1
+        if ended or busy > 1 or not bounded or self._countdown <= 0 or len(live) != self._tasks:
+            self._countdown, self._tasks = READ_EVERY, len(live)
+            if cgroup and cgroup.memory:
+                by_cgroup = self._read_cgroup(cgroup.memory, live, meters, table)
+        if busy > 1:
+            self._peak = max(self._peak, _held(live))
+        by_tasks = most + max(tmpfs, self._tmpfs) if bounded else None
+        if by_cgroup and self._cgroup:
+            self._peak = max(self._peak, by_cgroup.least)
+            by_mark = highest(self._cgroup.peak_charge, self._earlier_ceiling)
+            since_last = lowest(by_tasks, by_cgroup.most)
+            self._ceiling = lowest(highest(self._ceiling, since_last), by_mark)
+        else:
+            self._ceiling = highest(self._ceiling, by_tasks)
+        if self._ceiling is not None and self._ceiling < self._peak:
+            self._ceiling = self._peak
 
-    def _begin(self, job_id: str, meters: list[Meter], table: ProcessTable) -> _Tally:
-        """Meters that were saved by an earlier agent bring what that knew."""
-        events = table.events_before(min(meter.membership.since for meter in meters))
-        tally = self._tallies[job_id] = _Tally(
-            first_kills=events.oom_kills, host_kills=events.oom_kills
-        )
+        for meter in ended:
+            _add_activity(self._past, meter)
+            self._kills -= meter.counters().oom_kills
+            self._infer_oom_kill(meter)
+        if may_have_missed:
+            first_task(meters).floors |= self._floors(meters, cgroup, table, has_missed=has_missed)
+        ceiling = self.ceiling
         for meter in meters:
-            tally.peak = max(tally.peak, meter.job_peak)
-            tally.ceiling = highest(tally.ceiling, meter.job_ceiling)
-        return tally
+            meter.job_peak, meter.job_ceiling = self._peak, ceiling
+            meter.start_interval()
+
+    def _count_kills(
+        self, meters: list[Meter], table: ProcessTable, *, may_have_missed: bool
+    ) -> None:
+        """An OOM kill may show that the job reached its limit, so its cgroup is read at once."""
+        kills, last = sum(meter.counters().oom_kills for meter in meters), self._cgroup
+        if self._host_kills and self._host_kills[1] != table.vmstat.oom_kills:
+            # v1 keeps no count for a task that was missed. Then a kill on the host, together with
+            # a mark that reaches the limit only now, has to serve as the evidence.
+            was_below = last and (last.peak_charge or 0) < (last.limit or 0)
+            self._past.kills += bool(may_have_missed and was_below)
+            self._countdown = 0
+        if kills > self._kills:
+            self._past.kills, self._countdown = self._past.kills + 1, 0
+        self._kills, self._host_kills = kills, table.host_kills
+
+    def _read_cgroup(
+        self, folder: Folder, live: list[Meter], meters: list[Meter], table: ProcessTable
+    ) -> Bounds | None:
+        """The job cgroup's bounds since its last reading. If it has gone, the last exit's serve."""
+        key = meters[0].task.job_cgroup_key
+        if not self._cgroup or self._cgroup_key != key:
+            if self._cgroup:
+                self._unbounded |= self._ceiling is None
+                self._earlier_ceiling = self._ceiling or 0
+            start = table.vmstat_before(min(meter.membership.since for meter in meters))
+            self._cgroup = CgroupMeter.since(start, Cgroup(processes=folder, memory=folder))
+            self._cgroup_key = key
+        job, fault_bytes = self._cgroup, table.proc.fault_bytes
+        activity = replace(self._past, huge=table.vmstat.huge_bytes, dirtied=table.vmstat.dirtied)
+        for meter in meters:
+            _add_activity(activity, meter)
+        after_kill = activity.kills != job.activity.kills
+        if (after_kill or not job.memory) and folder.has("memory.stat"):
+            job.limit = cgroupfs.read_limit(folder) or job.limit
+        reading = cgroupfs.read_cgroup(job.cgroup, oom_kills=False, peak=False)
+        reading = job.add_mark(reading, activity, fault_bytes, always=True)
+        bounds = job.update_memory(reading, activity, fault_bytes)
+        if not bounds and all(meter.exited or meter.idle for meter in meters):
+            exits = (end for meter in meters for end in meter.exits)
+            last = max(exits, key=lambda end: end.time, default=None)
+            at_exit = last.job_cgroup if last and (last.emptied or not last.cgroup) else None
+            if at_exit and not job.is_outdated(at_exit):
+                bounds = job.update_memory(at_exit, activity, fault_bytes)
+        if not bounds or not (memory := job.memory):
+            return None
+        gauges = [meter.gauges for meter in live if meter.gauges]
+        shared = sum(each.shared_memory or 0 for each in gauges)
+        private = sum(each.memory or 0 for each in gauges) - shared
+        overhead, self._overhead = self._overhead, max(0, memory.anonymous - private)
+        self._tmpfs = max(0, memory.shared - shared)
+        return Bounds(bounds.least - max(overhead, self._overhead), bounds.most)
+
+    def _infer_oom_kill(self, meter: Meter) -> None:
+        """v1 counts a kill only in the victim's cgroup, which may go before it can be read.
+
+        The evidence is then a SIGKILL while the host counted a kill, in a job at its limit.
+        """
+        unread, job = Total.OOM_KILLS in meter.unread and meter.host_kills, self._cgroup
+        killed = meter.wait_status == signal.SIGKILL and not meter.counters().oom_kills
+        if unread and killed and job and job.limit and (job.peak_charge or 0) >= job.limit:
+            meter.remainder += Counters(oom_kills=1)
+
+    def _floors(
+        self, meters: list[Meter], cgroup: Cgroup | None, table: ProcessTable, *, has_missed: bool
+    ) -> set[str]:
+        """The job's totals that lack the use of any task that was missed."""
+        read_at_exit = any(meter.exited and meter.read_to_the_end for meter in meters)
+        if not (cgroup and cgroup.cpu and (read_at_exit or cgroup.cpu.has("cgroup.procs"))):
+            return {Total.CPU_TIME, Total.OOM_KILLS, *IO_TOTALS}
+        if not has_missed:
+            return set()
+        # On v1 the missed task took its count of kills with it. A miss can come to light several
+        # updates late, so any kill on the host since the job began may have been that task's.
+        on_v1 = cgroup.memory and not cgroup.memory.unified
+        if on_v1 and self._first_host_kills != table.vmstat.oom_kills:
+            return {Total.OOM_KILLS, *IO_TOTALS}
+        return set(IO_TOTALS)
 
 
-def _stands(tally: _Tally, live: list[Meter], table: ProcessTable) -> bool:
-    """Whether the job has one busy task as before, and that has kept within the bounds."""
-    if len(live) != len(tally.meters) or tally.host_kills != table.events.oom_kills:
-        return False
-    most, busy, ceiling = tally.bequest, 0, live[0].job_ceiling
-    for meter, known in zip(live, tally.meters, strict=True):
-        rise = meter.routine.rise
-        if meter is not known or rise is None or meter.peak_memory > tally.peak:
-            return False
-        most += rise
-        busy += not meter.idle
-    tally.quiet -= 1
-    if busy > 1 or tally.quiet <= 0 or (ceiling is not None and most > ceiling):
-        return False
-    for meter in live:
-        meter.routine.rise = 0
-    return True
-
-
-def _infer_oom_kill(meter: Meter, whole: CgroupMeter | None) -> None:
-    """v1's count goes with the victim's cgroup, which may have gone before it could be read.
-
-    What is left is a SIGKILL while the host counted a kill, in a job that has reached its limit.
-    """
-    unread = Total.OOM_KILLS in meter.routine.unread and meter.routine.kills
-    killed = meter.wait_status == signal.SIGKILL and not meter.counters().oom_kills
-    if unread and killed and whole and whole.limit and (whole.peak_charge or 0) >= whole.limit:
-        meter.granted += Counters(oom_kills=1)
-
-
-def _lacks(
-    tally: _Tally, meters: list[Meter], cgroup: Cgroup | None, table: ProcessTable, *, sure: bool
-) -> set[str]:
-    """What tasks that were never read take with them. `sure`: there have been some."""
-    ends = any(meter.exited and meter.read_to_the_end for meter in meters)
-    if not (cgroup and cgroup.cpu and (ends or cgroup.cpu.has("cgroup.procs"))):
-        return {Total.CPU_TIME, Total.OOM_KILLS, *IO_TOTALS}
-    lacks: set[str] = set(IO_TOTALS) if sure else set()
-    # v1 counts a kill only in the victim's cgroup, which may be missed only some updates later.
-    local = cgroup.memory and not cgroup.memory.unified
-    if sure and local and tally.first_kills != table.events.oom_kills:
-        lacks.add(Total.OOM_KILLS)
-    return lacks
-
-
-def _bound_peak(
-    tally: _Tally,
-    live: list[Meter],
-    ended: list[Meter],
-    cgroup: Cgroup | None,
-    table: ProcessTable,
-    *,
-    doubt: bool,
-) -> None:
-    """`doubt`: the meters may not be all of the tasks that ran since the last time."""
-    flows, parts, busy = tally.flows, 0, 0
-    bounded, meters = not doubt, live + ended
-    for meter in meters:
-        routine, totals = meter.routine, meter.ledger.totals
-        traffic, written = totals.traffic, totals.written - totals.dirtied
-        before, routine.collected = routine.collected, (traffic, written, meter.gaps, meter.missed)
-        flows.traffic += traffic - before[0]
-        flows.written += written - before[1]
-        flows.gaps += meter.gaps - before[2] + doubt + (not meter.io_known and not meter.idle)
-        bounded = bounded and routine.rise is not None
-        parts, routine.rise = parts + (routine.rise or 0), 0
-        busy += not meter.idle
-        if meter.peak_memory > tally.peak:
-            tally.peak = meter.peak_memory
-    whole, bequest = None, tally.bequest
-    if tally.host_kills != table.events.oom_kills and cgroup and cgroup.memory:
-        tally.quiet = 0
-        # v1 has no count for a task that was not read. A mark that has just met the limit must do.
-        below = tally.whole and (tally.whole.peak_charge or 0) < (tally.whole.limit or 0)
-        flows.kills += bool(doubt and below)
-    if (kills := sum(meter.counters().oom_kills for meter in meters)) > tally.kills:
-        flows.kills, tally.quiet = flows.kills + 1, 0
-    tally.kills = kills and sum(meter.counters().oom_kills for meter in live)
-    tally.quiet -= 1
-    if ended or busy > 1 or not bounded or tally.quiet <= 0 or len(live) != len(tally.meters):
-        whole = _read_whole(tally, live, meters, cgroup, table) if cgroup else None
-        tally.quiet = QUIET_UPDATES
-    if busy > 1:
-        tally.peak = max(tally.peak, _held(live))
-    most = parts + max(bequest, tally.bequest) if bounded else None
-    tally.ceiling = highest(tally.ceiling, lowest(most, whole.most if whole else None))
-    if whole and tally.whole:
-        tally.peak = max(tally.peak, whole.least)
-        tally.ceiling = lowest(tally.ceiling, highest(tally.whole.peak_charge, tally.earlier))
-    tally.ceiling = highest(tally.ceiling, tally.peak)
-    for meter in meters:
-        meter.routine.exits.clear()
+def _add_activity(activity: Activity, meter: Meter) -> None:
+    totals = meter.processes.totals
+    activity.traffic += totals.traffic
+    activity.written += totals.written - totals.dirtied
+    activity.gaps += meter.gaps
 
 
 def _held(live: list[Meter]) -> int:
-    presents = [(meter.source == PROC_SOURCE, meter.present) for meter in live if meter.present]
-    mapped = held_together([present for by_proc, present in presents if by_proc])
-    return mapped + sum(present.memory or 0 for by_proc, present in presents if not by_proc)
-
-
-def _read_whole(
-    tally: _Tally, live: list[Meter], meters: list[Meter], cgroup: Cgroup, table: ProcessTable
-) -> Bounds | None:
-    """The job cgroup's bounds since its last reading, from the last exit if it has gone since."""
-    if not cgroup.memory:
-        return None
-    if not tally.whole or tally.pool != meters[0].task.pool:
-        tally.unbounded |= bool(tally.whole) and tally.ceiling is None
-        events = table.events_before(min(meter.membership.since for meter in meters))
-        start = Activity(huge=events.huge_bytes, dirtied=events.dirtied)
-        # An earlier cgroup of the job's had a mark of its own.
-        tally.earlier = (tally.ceiling or 0) if tally.whole else 0
-        tally.whole, tally.pool = CgroupMeter(cgroup=cgroup, flows=start), meters[0].task.pool
-    whole, fault_bytes = tally.whole, table.proc.fault_bytes
-    flows = replace(tally.flows, huge=table.events.huge_bytes, dirtied=table.events.dirtied)
-    if not whole.memory or flows.kills != whole.flows.kills:
-        limit = cgroupfs.read_limit(cgroup.memory) if cgroup.memory.has("memory.stat") else None
-        whole.limit = limit or whole.limit
-    bounds = whole.read_memory(cgroup.memory, flows, fault_bytes)
-    if not bounds and all(meter.exited or meter.idle for meter in meters):
-        exits = (end for meter in meters for end in meter.routine.exits)
-        last = max(exits, key=lambda end: end.time, default=None)
-        if last and last.job and (last.emptied or not last.own) and not whole.is_outdated(last.job):
-            bounds = whole.note_memory(last.job, flows, fault_bytes)
-    if not bounds or not (memory := whole.memory):
-        return None
-    presents = [meter.present for meter in live if meter.present]
-    shared = sum(present.shared_memory or 0 for present in presents)
-    overhead, tally.bequest = tally.overhead, max(0, memory.shared - shared)
-    tally.overhead = max(0, memory.anonymous - sum(p.memory or 0 for p in presents) + shared)
-    return Bounds(bounds.least - max(overhead, tally.overhead), bounds.most)
+    """The least that the tasks hold together. Cgroups count each page once; `/proc` may not."""
+    by_proc = [m.gauges for m in live if m.gauges and m.source == PROC_SOURCE]
+    by_cgroup = (m.gauges.memory or 0 for m in live if m.gauges and m.source != PROC_SOURCE)
+    return held_together(by_proc) + sum(by_cgroup)

@@ -1,4 +1,4 @@
-"""Turns a meter into the figures that are sent, with their floors."""
+"""Turns a meter into the `TaskUsage` that is sent, and says which of its totals are floors."""
 
 import os
 import signal
@@ -17,12 +17,12 @@ ALLOWED_SECONDS, ALLOWED_SHARE = 0.1, 0.01
 
 
 def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
-    task, totals, present, own = meter.task, meter.ledger.totals, meter.present, meter.own
-    counters = meter.counters()
-    # A lone 0, seen just after a short task's processes went, would pass for its peak.
-    held = present if present and meter.peak_memory else Gauges(0)
-    kills_known = counters.oom_kills or (own and own.oom_kills is not None)
-    throttling_known = counters.throttled_time or (own and own.throttled_time is not None)
+    task, gauges, cgroup = meter.task, meter.gauges, meter.cgroup_meter
+    counters, totals = meter.counters(), meter.processes.totals
+    # A short task may be seen only after its processes have gone. That 0 would pass for its peak.
+    held = gauges if gauges and meter.peak_memory else Gauges(0)
+    kills_known = counters.oom_kills or (cgroup and cgroup.oom_kills is not None)
+    throttling_known = counters.throttled_time or (cgroup and cgroup.throttled_time is not None)
     return TaskUsage(
         job_id=task.claimed_id or task.job_id,
         task_id=task.task_id,
@@ -42,12 +42,12 @@ def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
         cache_memory=held.cache_memory,
         shared_memory=held.shared_memory,
         swap=held.swap,
-        memory_limit=own.limit if own else None,
+        memory_limit=cgroup.limit if cgroup else None,
         oom_kills=counters.oom_kills if kills_known else None,
         throttled_time=round(counters.throttled_time, 6) if throttling_known else None,
-        processes=present.processes if present else None,
+        processes=gauges.processes if gauges else None,
         cpu_affinity=meter.contention.affinity,
-        run_queue_wait=meter.contention.wait if present else None,
+        run_queue_wait=meter.contention.wait if gauges else None,
         floors=_floors(meter),
         job_peak_memory=meter.job_peak or None,
         job_peak_ceiling=meter.job_ceiling if meter.job_peak else None,
@@ -57,7 +57,7 @@ def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
 
 
 def last_usage_of(meter: Meter, machine_name: str, finish_time: float) -> TaskUsage:
-    """`finish_time` stands in if its exit was not seen."""
+    """The usage of an ended task. `finish_time` is used only if its exit was not seen."""
     code = None if meter.wait_status is None else os.waitstatus_to_exitcode(meter.wait_status)
     return replace(
         usage_of(meter, machine_name),
@@ -68,30 +68,33 @@ def last_usage_of(meter: Meter, machine_name: str, finish_time: float) -> TaskUs
         swap=None,
         processes=0,
         run_queue_wait=None,
-        mapped_files=meter.footprint.files or None,
+        mapped_files=meter.proc_memory.files or None,
         finish_time=max(meter.exited[0] if meter.exited else finish_time, meter.task.start_time),
         exit_status=code if code is not None and code >= 0 else None,
         terminating_signal=signal_name(-code) if code and code < 0 else None,
     )
 
 
-def _floors(meter: Meter) -> tuple[str, ...]:
-    lacks, counted = meter.lacks, meter.own and meter.own.cgroup.cpu
-    if meter.routine.unread:
-        lacks |= meter.routine.unread
-    if not meter.cpu_known or (meter.missed and not counted and _has_missed_much(meter)):
-        lacks |= {Total.CPU_TIME}
-    if not meter.io_known:
-        lacks |= IO_TOTALS
-    if not is_tight(meter.peak_memory, meter.ceiling):
-        lacks |= {Total.PEAK_MEMORY}
-    return tuple(sorted(lacks)) if lacks else ()
-
-
-def _has_missed_much(meter: Meter) -> bool:
-    cpu_time = meter.ledger.totals.cpu / TICKS_PER_SECOND
-    return meter.missed > max(ALLOWED_SECONDS, ALLOWED_SHARE * cpu_time)
-
-
 def signal_name(number: int) -> str:
     return next((known.name for known in signal.Signals if known == number), f"SIG{number}")
+
+
+def _floors(meter: Meter) -> tuple[str, ...]:
+    floors = meter.floors
+    if meter.unread:
+        floors |= meter.unread
+    if not meter.cpu_known or (meter.lost_seconds and _has_lost_cpu_time(meter)):
+        floors |= {Total.CPU_TIME}
+    if not meter.io_known:
+        floors |= IO_TOTALS
+    if not is_tight(meter.peak_memory, meter.ceiling):
+        floors |= {Total.PEAK_MEMORY}
+    return tuple(sorted(floors)) if floors else ()
+
+
+def _has_lost_cpu_time(meter: Meter) -> bool:
+    """A cgroup keeps the CPU time of a process that nobody reaps."""
+    if meter.cgroup and meter.cgroup.cpu:
+        return False
+    cpu_time = meter.processes.totals.cpu / TICKS_PER_SECOND
+    return meter.lost_seconds > max(ALLOWED_SECONDS, ALLOWED_SHARE * cpu_time)

@@ -1,8 +1,10 @@
 """Sums the counters of processes that come and go, so that each is counted once. No I/O.
 
 The kernel adds a child's counters to its parent's when the parent waits for it, and drops them
-when nobody in the task does. So the last reading of a vanished process is banked only as far as
-no surviving ancestor can have taken it over. In doubt the ledger counts too little, never twice.
+when no process of the task does. So the last reading of a vanished process is added to `departed`
+only as far as no surviving ancestor can have taken it over. In doubt the totals are too low.
+
+These types are saved with each meter. The first two are arrays, so new fields go at the end.
 """
 
 from collections.abc import Iterator
@@ -14,21 +16,22 @@ from drmon_agents.host.kernel.procfs import Io
 
 
 class Reading(Struct, array_like=True, gc=False):
-    """One process. Each counter includes the children that it has reaped."""
+    """One process. Each counter includes the children that the process has reaped."""
 
     start: int
     parent: int
     cpu: int
     reaped_cpu: int
-    #: Every process takes page faults, so these show a reaping that took under a clock tick.
+    #: Every process takes page faults, so these show the reaping of one that used no whole tick.
     faults: int
     reaped_faults: int
-    #: Bytes read and written, as last seen.
+    #: Bytes through read and write calls.
     io: tuple[int, int] = (0, 0)
+    #: The I/O could be read this time. Otherwise it is carried over from the last reading.
     io_fresh: bool = False
     #: Bytes from and for storage, mapped files included.
     stored: tuple[int, int] = (0, 0)
-    #: It has exited, so nothing is lost when it goes.
+    #: The process has exited, so nothing is lost when it goes.
     final: bool = False
 
 
@@ -36,6 +39,7 @@ class Totals(Struct, array_like=True, gc=False):
     cpu: int = 0
     read: int = 0
     written: int = 0
+    #: Bytes from and for storage.
     fetched: int = 0
     dirtied: int = 0
     faults: int = 0
@@ -55,13 +59,14 @@ class Totals(Struct, array_like=True, gc=False):
 
 class ProcessCounters(Struct):
     readings: dict[int, Reading] = {}
-    banked: Totals = field(default_factory=Totals)
+    #: The counters of vanished processes that no live process includes.
+    departed: Totals = field(default_factory=Totals, name="banked")
     totals: Totals = field(default_factory=Totals)
 
     def update(self, readings: dict[int, Reading]) -> int:
-        """Take one reading of every process, parents read before their children.
+        """Takes one reading of every process, in which parents were read before their children.
 
-        Returns how many have gone and taken with them what they used since the last.
+        Returns how many processes have gone and taken their use since the last reading with them.
         """
         survivors = {}
         for pid, then in self.readings.items():
@@ -69,24 +74,24 @@ class ProcessCounters(Struct):
                 survivors[pid] = now
                 if not now.io_fresh:
                     now.io, now.stored = then.io, then.stored
-        lost = self._bank_vanished(survivors) if len(survivors) < len(self.readings) else 0
+        lost = self._keep_vanished(survivors) if len(survivors) < len(self.readings) else 0
         self.readings = readings
         self._add_up()
         return lost
 
     def update_io(self, ios: list[Io]) -> None:
-        """The same, where only I/O counts and each process of the last reading is there still."""
+        """Takes new I/O for the processes of the last reading, all of which are still there."""
         for reading, io in zip(self.readings.values(), ios, strict=True):
             reading.io, reading.stored = io[:2], io[2:]
         self._add_up()
 
     def keep_only_io(self) -> None:
-        """For readings that will have nothing else, so that any ancestor may be a reaper."""
+        """For a task whose next readings will have only I/O. Any ancestor may then be a reaper."""
         for reading in self.readings.values():
             reading.cpu = reading.reaped_cpu = reading.faults = reading.reaped_faults = 0
 
     def _add_up(self) -> None:
-        cpu, read, written, fetched, dirtied, faults = astuple(self.banked)
+        cpu, read, written, fetched, dirtied, faults = astuple(self.departed)
         for reading in self.readings.values():
             cpu += reading.cpu
             read += reading.io[0]
@@ -99,8 +104,9 @@ class ProcessCounters(Struct):
             new = Totals(*map(max, astuple(old), astuple(new)))
         self.totals = new
 
-    def _bank_vanished(self, survivors: dict[int, Reading]) -> int:
-        owed, heirs, lost, banked = Totals(), set(), 0, replace(self.banked)
+    def _keep_vanished(self, survivors: dict[int, Reading]) -> int:
+        # `doubtful` sums the vanished processes that one of `reapers` may have waited for.
+        departed, doubtful, reapers, lost = replace(self.departed), Totals(), set(), 0
         for pid, gone in self.readings.items():
             if pid in survivors:
                 continue
@@ -110,24 +116,28 @@ class ProcessCounters(Struct):
                 if ancestor in survivors
                 and _may_have_reaped(self.readings[ancestor], survivors[ancestor], gone)
             ]
-            heirs.update(possible)
-            (owed if possible else banked).add(gone)
+            reapers.update(possible)
+            (doubtful if possible else departed).add(gone)
             lost += not possible and not gone.final
-        for pid in heirs:
+        for pid in reapers:
             then, now = self.readings[pid], survivors[pid]
-            owed.cpu -= now.reaped_cpu - then.reaped_cpu
-            owed.faults -= now.reaped_faults - then.reaped_faults
-            # An heir whose I/O cannot be read now may show all of it later.
-            owed.read -= now.io[0] - then.io[0] if now.io_fresh else max(0, owed.read)
-            owed.written -= now.io[1] - then.io[1] if now.io_fresh else max(0, owed.written)
-            owed.fetched -= now.stored[0] - then.stored[0] if now.io_fresh else owed.fetched
-            owed.dirtied -= now.stored[1] - then.stored[1] if now.io_fresh else owed.dirtied
-        pairs = zip(astuple(banked), astuple(owed), strict=True)
-        self.banked = Totals(*(sure + max(0, unpaid) for sure, unpaid in pairs))
-        return lost + (self.banked != banked)
+            doubtful.cpu -= now.reaped_cpu - then.reaped_cpu
+            doubtful.faults -= now.reaped_faults - then.reaped_faults
+            if now.io_fresh:
+                doubtful.read -= now.io[0] - then.io[0]
+                doubtful.written -= now.io[1] - then.io[1]
+                doubtful.fetched -= now.stored[0] - then.stored[0]
+                doubtful.dirtied -= now.stored[1] - then.stored[1]
+            else:
+                # A reaper whose I/O cannot be read now may show all of it later.
+                doubtful.read, doubtful.written = min(0, doubtful.read), min(0, doubtful.written)
+                doubtful.fetched = doubtful.dirtied = 0
+        pairs = zip(astuple(departed), astuple(doubtful), strict=True)
+        self.departed = Totals(*(sure + max(0, unclaimed) for sure, unclaimed in pairs))
+        return lost + (self.departed != departed)
 
     def _ancestors(self, reading: Reading) -> Iterator[int]:
-        """All of them, since any may be a subreaper."""
+        """Every ancestor within the task, since any of them may be a subreaper."""
         for _ in self.readings:
             if reading.parent not in self.readings:
                 return

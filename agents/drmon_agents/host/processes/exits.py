@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.cgroupfs import Cgroup, CgroupReading, Folder
-from drmon_agents.host.kernel.open_files import LOWEST
+from drmon_agents.host.kernel.open_files import FIRST_DESCRIPTOR
 from drmon_agents.host.kernel.priority import ask_for_short_slices
 from drmon_agents.host.kernel.procfs import Io, ProcFs, VmStat
 from drmon_agents.host.processes.counters import Reading
@@ -27,11 +27,11 @@ from drmon_agents.host.processes.table import Process
 
 log = logging.getLogger(__name__)
 
-#: So many of the processes that outlive the first in a cgroup are awaited, one after the other.
-MOST_SURVIVORS = 8
+#: How many of the processes that outlive the first in a cgroup are awaited, one after the other.
+MAX_SURVIVORS = 8
 #: Bytes. Counting this much output twice changes no figure that matters.
 LITTLE_OUTPUT = 2**16
-#: `struct pidfd_info` of Linux 6.15, as far as its first member, `mask`, and `exit_code`.
+#: The members `mask` and `exit_code` of Linux 6.15's `struct pidfd_info`.
 _INFO = struct.Struct("Q52xi")
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
@@ -41,50 +41,56 @@ class Reaped(Struct, gc=False):
 
     cpu: int
     faults: int
-    #: Its whole I/O, and that of its own threads.
+    #: The kernel has no such counter for I/O. It is the process's total less its own threads'.
     io: Io | None
     threads: dict[int, Io]
 
 
 class Exit(Struct, kw_only=True):
+    """What was read when a process exited."""
+
     time: float
     tick: int
-    events: VmStat = VmStat()
-    #: The task's cgroup, and whether it was empty before that was read.
-    own: CgroupReading | None = None
+    vmstat: VmStat = VmStat()
+    cgroup: CgroupReading | None = None
+    #: The task's cgroup had no process left when it was read.
     emptied: bool = False
-    job: CgroupReading | None = None
+    job_cgroup: CgroupReading | None = None
     step_kills: int | None = None
-    #: For the process that was awaited first: how it ended, and the task's processes just then.
+    #: For the task's first process only: how it ended, and all the task's processes just then.
     wait_status: int | None = None
     readings: dict[int, Reading] | None = None
-    #: The CPU ticks of all that its reaper has waited for, itself included.
+    #: The reaper's CPU ticks for all the children that it has waited for, this one included.
     reaped_cpu: int | None = None
 
 
 class ExitWatch(Struct, kw_only=True, eq=False):
-    """What to read when `process` exits."""
+    """What to read when `process` exits, and the exits that have been read."""
 
+    watcher: "ExitWatcher"
     job_id: str
     process: Process
-    #: The task's processes. The meter keeps them up to date.
+    #: The task's processes, brought up to date at each sample.
     members: list[Process]
-    #: Its parent, if that is the batch system's.
+    #: The parent of `process`, if that is the batch system's.
     reaper: Process | None = None
     #: The reaper is read as one of the members.
     reads_reaper: bool = False
-    #: What the reaper has counted before, if all that it counts from now on is this process's.
+    #: The reaper's counters while `process` was running, if it has no other child to wait for.
     reaped_before: Reaped | None = None
-    #: The agent may read its I/O, and so its exit status.
+    #: The tick at which to read `reaped_before` again.
+    recount_at: int = 0
+    #: The agent has the right to read the process's I/O and its exit status.
     traceable: bool = False
     relayed: bool = False
     cgroup: Cgroup | None = None
-    bystanders: frozenset[int] = frozenset()
+    excluded_pids: frozenset[int] = frozenset()
     job_cgroup: Cgroup | None = None
     step_memory: Folder | None = None
     exits: list[Exit] = []
     #: Negative once nothing more is awaited.
     pidfd: int = -1
+    #: How many processes have been awaited since `process` exited.
     survivors: int = 0
 
 
@@ -113,7 +119,7 @@ class ExitWatcher:
             self._poller.close()
 
     def add(self, watch: ExitWatch) -> bool:
-        """False if its process has been reaped already, or cannot be awaited."""
+        """False if the process has been reaped already, or cannot be awaited."""
         with self._lock:
             if not self._open(watch, watch.process.pid):
                 return False
@@ -123,7 +129,7 @@ class ExitWatcher:
             return watch.pidfd >= 0
 
     def take(self, watch: ExitWatch) -> list[Exit]:
-        """Its exits so far, each once."""
+        """The watch's exits since the last call."""
         with self._lock:
             self._read_ready()
             exits, watch.exits = watch.exits, []
@@ -140,8 +146,8 @@ class ExitWatcher:
                 self._read_ready()
 
     def _read_ready(self) -> None:
+        """Reads in order of urgency, for all exits together: zombies, cgroups, then the rest."""
         ready = [self._watches[fd] for fd, _ in self._poller.poll(0) if fd in self._watches]
-        # First, for all of them, what goes soonest.
         exits = [Exit(time=time.time(), tick=0) for _ in ready]
         for watch, end in zip(ready, exits, strict=True):
             if not watch.survivors:
@@ -151,10 +157,10 @@ class ExitWatcher:
         for watch, end, survivors in zip(ready, exits, left, strict=True):
             if not watch.survivors:
                 self._read_processes(watch, end)
-            end.tick, end.events = self._proc.uptime(), self._proc.events()
+            end.tick, end.vmstat = self._proc.uptime(), self._proc.vmstat()
             watch.exits.append(end)
             self._close(watch)
-            self._follow(watch, survivors)
+            self._await_survivor(watch, survivors)
             self._on_exit(watch.job_id)
 
     def _read_zombie(self, watch: ExitWatch, end: Exit) -> None:
@@ -165,24 +171,24 @@ class ExitWatcher:
     def _read_cgroups(
         self, watch: ExitWatch, end: Exit, jobs: dict[Cgroup, CgroupReading]
     ) -> set[int]:
-        """Returns the processes that are left."""
+        """Returns the task's remaining pids. Ranks that exit together share a reading in `jobs`."""
         pids = cgroupfs.read_pids(watch.cgroup.processes) if watch.cgroup else None
-        left = (pids or set()) - watch.bystanders - {watch.process.pid}
+        left = (pids or set()) - watch.excluded_pids - {watch.process.pid}
         if watch.step_memory:
             end.step_kills = cgroupfs.read_oom_kills(watch.step_memory)
         if watch.cgroup and pids is not None:
-            end.own, end.emptied = cgroupfs.read_cgroup(watch.cgroup), not left
+            end.cgroup, end.emptied = cgroupfs.read_cgroup(watch.cgroup), not left
         if job := watch.job_cgroup:
-            end.job = jobs[job] = jobs.get(job) or cgroupfs.read_cgroup(job)
+            end.job_cgroup = jobs[job] = jobs.get(job) or cgroupfs.read_cgroup(job)
         return left
 
-    def _follow(self, watch: ExitWatch, survivors: set[int]) -> None:
-        """A job that is cancelled loses its script first, and what that started just after."""
-        while survivors and watch.survivors < MOST_SURVIVORS:
+    def _await_survivor(self, watch: ExitWatch, survivors: set[int]) -> None:
+        """A cancelled job loses its script first, and the script's children just after."""
+        while survivors and watch.survivors < MAX_SURVIVORS:
             watch.survivors += 1
             if any(self._open(watch, pid) for pid in sorted(survivors)):
                 return
-            end = Exit(time=time.time(), tick=self._proc.uptime(), events=self._proc.events())
+            end = Exit(time=time.time(), tick=self._proc.uptime(), vmstat=self._proc.vmstat())
             survivors = self._read_cgroups(watch, end, {})
             watch.exits.append(end)
 
@@ -198,7 +204,8 @@ class ExitWatcher:
         end.readings = {process.pid: zombie, **left} if zombie else left
         if zombie and (zombie.io_fresh or not watch.traceable):
             return
-        # The kernel adds a child's counters to its parent's just before the pid is freed.
+        # The reaper was quicker, so the figures must come from its counters. The kernel adds a
+        # child's to them just before it frees the pid.
         for _ in range(10):
             if not proc.has(process.pid):
                 break
@@ -224,7 +231,7 @@ class ExitWatcher:
                 log.warning("a task's last moments cannot be measured: pidfd_open: %s", error)
             return False
         with contextlib.suppress(OSError):
-            low, pidfd = pidfd, fcntl.fcntl(pidfd, fcntl.F_DUPFD_CLOEXEC, LOWEST)
+            low, pidfd = pidfd, fcntl.fcntl(pidfd, fcntl.F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR)
             os.close(low)
         watch.pidfd, self._watches[pidfd] = pidfd, watch
         self._poller.register(pidfd, select.EPOLLIN)
@@ -256,7 +263,8 @@ def _difference(process: Process, before: Reaped, now: Reaped, *, relayed: bool)
         max(0, now.io[n] - sum(t[n] for t in later) - before.io[n] + sum(t[n] for t in earlier))
         for n in range(4)
     )
-    # A thread that has ended leaves its I/O in the same counters. Only a relay's can be much.
+    # A thread of the reaper that has ended leaves its I/O in the same counters. That is only
+    # large for a thread that relayed the task's output.
     if not relayed or before.threads.keys() <= now.threads.keys() or written < LITTLE_OUTPUT:
         last.io, last.stored, last.io_fresh = (read, written), (fetched, dirtied), True
     return last

@@ -1,57 +1,50 @@
 """Tells which processes have started without listing all: the kernel hands out pids in order."""
 
 import os
-
-from msgspec import Struct
+from functools import cached_property
 
 from drmon_agents.host.kernel.cgroupfs import Folder
-from drmon_agents.host.kernel.procfs import PidState, ProcFs
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState, ProcFs
 
-#: Past so many pids, or so many that are still in use, the listings that they spare cost less.
-MAX_NEW_PIDS, MOST_ALIVE = 256, 64
-
-
-class Arrivals(Struct):
-    """The processes and threads that started between two turnovers, and are still there."""
-
-    pids: set[int]
-    #: Their `/proc/PID/cgroup`s, end to end.
-    cgroups: str
-
-    def may_concern(self, folder: Folder, members: set[int]) -> bool:
-        """Whether one may be in that cgroup, or have the pid of a member that has gone."""
-        return bool(self.pids) and (
-            folder.path.removeprefix(folder.mount) in self.cgroups
-            or not self.pids.isdisjoint(members)
-        )
+#: With more new pids than the first, or more of them alive than the second, listing costs less.
+MAX_NEW_PIDS, MAX_ALIVE = 256, 64
+#: Ticks. Pids can wrap round to the very same state, so no listing is reused for longer.
+MAX_LISTING_AGE = 300 * TICKS_PER_SECOND
 
 
-def find_arrivals(then: PidState | None, now: PidState | None, proc: ProcFs) -> Arrivals | None:
-    """None if it takes a listing to tell."""
-    if (given := _handed_out(then, now)) is None:
-        return None
-    pids = set(filter(proc.has, given))
-    if len(pids) > MOST_ALIVE:
-        return None
-    cgroups = os.fsdecode(b"".join(map(proc.cgroups, pids)))
-    # A path that leaves this process's cgroup namespace does not end as the mount's does.
-    return None if "/.." in cgroups else Arrivals(pids, cgroups)
+class PidChanges:
+    """What has happened between two pid states. Each answer assumes a change when in doubt."""
 
+    def __init__(self, then: PidState | None, now: PidState | None, proc: ProcFs) -> None:
+        self._proc = proc
+        #: The processes and threads that have started and are still there. None if unknown.
+        self.started: set[int] | None = None
+        #: The host has exactly the processes that it had.
+        self.same_processes = False
+        if then and now and 0 <= now.last_pid - then.last_pid <= MAX_NEW_PIDS:
+            self.started = set(filter(proc.has, range(then.last_pid + 1, now.last_pid + 1)))
+            # A new process that was counted in `now.links` but has gone since would hide the
+            # loss of an old one. Reading the state again shows that.
+            self.same_processes = then == now or (
+                not self.started and then.links == now.links and proc.pid_state() == now
+            )
 
-def none_arrived(then: PidState | None, now: PidState | None, proc: ProcFs) -> bool:
-    """Whether all that started between the two have gone again."""
-    given = _handed_out(then, now)
-    return given is not None and not any(map(proc.has, reversed(given)))
+    @property
+    def none_started(self) -> bool:
+        return self.started == set()
 
+    def may_affect(self, folder: Folder, members: set[int]) -> bool:
+        """Whether a process may have started in that cgroup, or a member may have been reaped."""
+        if self.same_processes:
+            return False
+        if self.started is None or len(self.started) > MAX_ALIVE or self.started & members:
+            return True
+        # A path that leaves the agent's cgroup namespace cannot be compared with the mount's.
+        if "/.." in self._cgroups or folder.path.removeprefix(folder.mount) in self._cgroups:
+            return True
+        return not all(map(self._proc.has, members))
 
-def has_same_processes(then: PidState | None, now: PidState | None, proc: ProcFs) -> bool:
-    if not then or not now or then.links != now.links:
-        return False
-    # One that went after it was counted would have stood in for an older one that is gone.
-    return then == now or (none_arrived(then, now, proc) and proc.pid_state() == now)
-
-
-def _handed_out(then: PidState | None, now: PidState | None) -> range | None:
-    if not then or not now or not 0 <= now.last_pid - then.last_pid <= MAX_NEW_PIDS:
-        return None
-    return range(then.last_pid + 1, now.last_pid + 1)
+    @cached_property
+    def _cgroups(self) -> str:
+        """The `/proc/PID/cgroup` of every new process, end to end."""
+        return os.fsdecode(b"".join(map(self._proc.cgroups, self.started or ())))

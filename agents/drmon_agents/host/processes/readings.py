@@ -1,8 +1,8 @@
-"""One pass over the counters of a task's processes.
+"""Reads the counters of a task's processes, in one pass.
 
-Parents are read first, so that no child shows both by itself and in its parent. A known process
+Parents are read first, so that no child counts both by itself and in its parent. A known process
 that goes during the pass may have been reaped after its parent was read, and would look lost. So
-the pass is then made again without it.
+the pass is then repeated without that process.
 """
 
 from collections.abc import Container
@@ -18,7 +18,7 @@ from drmon_agents.host.processes.table import Process
 class Pass(Struct, gc=False):
     stats: dict[int, Stat]
     readings: dict[int, Reading]
-    #: The I/O of some process may not be read.
+    #: The agent lacks the right to read the I/O of some process.
     denied: bool
 
 
@@ -54,7 +54,7 @@ def read_in_full(processes: list[Process], known: Container[int], proc: ProcFs) 
 
 
 def read_io(processes: list[Process], known: Container[int], proc: ProcFs) -> Pass:
-    """For a task whose cgroup has the rest. A cgroup counts only the I/O that reaches a disk."""
+    """For a task whose cgroup has CPU time and memory. A cgroup counts only the I/O to disks."""
     while True:
         readings, denied, again = {}, False, False
         for process in processes:
@@ -74,12 +74,13 @@ def read_io(processes: list[Process], known: Container[int], proc: ProcFs) -> Pa
 
 
 def reaped_since(base: Totals, keeper: Reading) -> Reading:
+    """The part of a keeper's reading that is its task's: what it has reaped beyond `base`."""
     cpu = max(0, keeper.reaped_cpu - base.cpu)
     io = (max(0, keeper.io[0] - base.read), max(0, keeper.io[1] - base.written))
     return replace(keeper, cpu=cpu, reaped_cpu=cpu, faults=keeper.reaped_faults, io=io)
 
 
 def _is_lasting_refusal(pid: int, proc: ProcFs) -> bool:
-    """Even its owner is refused the I/O of a process that is exiting."""
+    """The kernel refuses the I/O of an exiting process even to its owner."""
     stat = proc.stat(pid)
     return bool(stat and stat.virtual)

@@ -1,4 +1,4 @@
-"""Follows the batch system's tasks from one survey to the next."""
+"""Follows the batch system's tasks from one survey to the next, with a meter for each."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
@@ -6,261 +6,343 @@ from collections.abc import Container, Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from drmon_agents.host.kernel.procfs import PidState
-from drmon_agents.host.meters.job_bounds import JobTallies
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState
+from drmon_agents.host.meters.job_bounds import JobBounds
 from drmon_agents.host.meters.meter import Meter
-from drmon_agents.host.meters.remainder import Remainder
+from drmon_agents.host.meters.remainder import JobTotals, Remainder
 from drmon_agents.host.meters.usage import last_usage_of, usage_of
 from drmon_agents.host.node import JobCgroup, Survey, Task
 from drmon_agents.host.processes.exits import ExitWatcher
 from drmon_agents.host.processes.table import ProcessTable
-from drmon_agents.host.tracking.exit_choice import await_exit
+from drmon_agents.host.tracking.exit_choice import watch_exit
+from drmon_agents.host.tracking.starts import Starts
 from drmon_schemas.enums import Role
 from drmon_schemas.jobs import PROC_SOURCE, TaskUsage
 from drmon_schemas.reports import TaskEnded, TasksMissed
 
-#: Of one job, in one record.
-MOST_MISSED_STEPS = 200
+#: The most steps that one `TasksMissed` record names.
+MAX_MISSED_STEPS = 200
+#: Ticks. A job that is first seen this young is taken to have had no other task yet. A start time
+#: can be out by a second, and an execd clears a task away only once a second.
+NEW_JOB_AGE = 5 * TICKS_PER_SECOND // 2
+#: How many jobs that have left the host with no ceiling are remembered, in case they return.
+MAX_UNBOUNDED = 1000
+_NO_STARTS = Starts()
 
 
-class Starts(Struct, frozen=True):
-    """What is known of the tasks that started since the last update, by job id."""
+class _Measured(Struct):
+    """The outcome of measuring the tasks once."""
 
-    #: Each of them was heard of.
-    heard: Container[str] = ()
-    #: These came and went with no survey to show them: steps by their ids, or other tasks.
-    missed: Mapping[str, list[str]] = {}
+    live: list[Meter] = []
+    ended: list[Meter] = []
+    #: Tasks that a survey showed, but that were gone before anything could be read.
+    unread: list[Task] = []
 
 
 class TaskTracker:
     def __init__(
         self,
         machine_name: str,
-        restored: dict[str, Meter],
-        accounts: dict[str, Remainder] | None = None,
+        meters: dict[str, Meter],
+        remainders: dict[str, Remainder] | None = None,
         *,
         state_lost: bool = False,
         exits: ExitWatcher | None = None,
     ) -> None:
-        """`forgetful`: an earlier agent, whose notes are lost, may have reported on these jobs."""
-        self.meters = restored
-        self.accounts = accounts or {}
+        """`state_lost`: an earlier agent, whose state is gone, may have reported these jobs."""
+        self.meters = meters
+        self.remainders = remainders or {}
         self.idle_job_ids: list[str] = []
-        #: What the last update found to have been missed.
+        #: The tasks that the last update found to have been missed.
         self.missed: list[TasksMissed] = []
-        self._name, self._forgetful = machine_name, state_lost
-        self._exits, self._watching = exits, False
-        self._tallies = JobTallies()
-        self._pools: dict[str, JobCgroup] = {}
+        self._name, self._state_lost, self._exits = machine_name, state_lost, exits
+        self._first_update = True
+        self._job_cgroups: dict[str, JobCgroup] = {}
+        self._bounds: dict[str, JobBounds] = {}
+        #: The ids of the jobs that left with no ceiling, oldest first.
+        self._unbounded: dict[str, None] = {}
+        #: At the last update of all jobs.
         self._pid_state: PidState | None = None
-        #: The last survey's tasks, and the same by key.
-        self._listed: tuple[list[Task], dict[str, Task]] = [], {}
-        #: Listed still, but over: a folder outlives its task while the batch system is down.
-        self._over = {key for account in self.accounts.values() for key in account.over}
-        #: Empty and all but unused when last read: either yet to start, or over very quickly.
-        self._blank: dict[str, Task] = {}
+        #: The last survey's tasks, by key.
+        self._listed: dict[str, Task] = {}
+        #: Ended tasks that are still listed: a folder outlives its task while its daemon is down.
+        self._ended_keys = {key for each in self.remainders.values() for key in each.ended_keys}
+        #: Tasks whose cgroups were empty and unused: either yet to start, or over very quickly.
+        self._empty: dict[str, Task] = {}
 
     def update(
         self,
         survey: Survey,
         table: ProcessTable,
         now: float,
-        starts: Starts = Starts(),  # noqa: B008 (it is frozen)
+        starts: Starts = _NO_STARTS,
         only: Iterable[str] | None = None,
     ) -> list[TaskEnded]:
-        """With `only`, jobs are read only if it has their ids, or if their tasks have changed."""
-        steady = survey.tasks is self._listed[0]
-        if not steady:
-            self._listed = survey.tasks, {task.key: task for task in survey.tasks}
-        listed = self._listed[1]
-        vanished = []
-        if survey.complete:
-            self._over &= listed.keys()
-            vanished = [self._blank.pop(key) for key in self._blank.keys() - listed.keys()]
+        """Measures every job or, with `only`, those jobs and any whose tasks have changed."""
+        before, self._listed = self._listed, {task.key: task for task in survey.tasks}
+        vanished = self._forget_unlisted() if survey.complete else []
         missed = {*starts.missed, *(task.job_id for task in vanished)}
-        chosen = None if only is None else {*only, *missed, *self._changed(listed)}
-        calm = bool(table.pid_state) and table.pid_state == self._pid_state
+        chosen = None if only is None else {*only, *missed, *self._changed_jobs()}
+        tasks = [*survey.tasks, *(meter.task for meter in self.meters.values())]
+        no_process_started = table.pid_state is not None and table.pid_state == self._pid_state
+        steady: Container[str] = ()
         if chosen is None:
             self._pid_state = table.pid_state
-        present = {pool.key: pool for pool in survey.pools}
-        tasks = [*listed.values(), *(meter.task for meter in self.meters.values())]
-        job_ids = {t.pool: t.job_id for t in tasks if chosen is None or t.job_id in chosen}
-        # One that has just gone still has an account to settle.
-        pools = {key: pool for key, pool in (self._pools | present).items() if key in job_ids}
-        accounts = {key: self.accounts.get(key) or Remainder() for key in pools.keys() | present}
-        unstirred = self._unstirred(starts.heard) if steady and chosen is None else set()
-        unstirred -= missed
-        wholes = {
-            key: accounts[key].read(pool, table, calm=calm or job_ids[key] in unstirred)
-            for key, pool in pools.items()
-        }
-        live, ended, lost = self._measure(survey, pools, table, now, chosen)
-        self._over.update(ended)
-        self._forget_shown_blanks()
-        missed.update(task.job_id for task in lost)
-        self.missed = _misses(starts.missed, lost + vanished, [*live, *ended.values()], now)
-        forgo = self._forgetful and not self._watching
-        live_in, ended_in = _by_pool(live), _by_pool(ended.values())
-        over_in, unseen = defaultdict(set), set()
-        for key in self._over & listed.keys():
-            over_in[listed[key].pool].add(key)
-        for key, pool in pools.items():
-            account = accounts[key]
-            account.over = over_in[key]
-            going, gone = live_in[key], ended_in[key]
-            job_id = job_ids[key]
-            watched = job_id in starts.heard and job_id not in missed
-            if account.settle(
-                pool, wholes[key], going, gone, table.kills, forgo=forgo, watched=watched
-            ):
-                unseen.add(key)
-        self._tallies.update(
-            live,
-            list(ended.values()),
-            pools,
-            table,
-            heard=None if calm else starts.heard,
-            missed=missed,
-            unseen=unseen,
-        )
-        current = {key: accounts[key] for key in present}
-        self.accounts = current if survey.complete else self.accounts | current
-        self._pools = present if survey.complete else self._pools | present
+            if before.keys() == self._listed.keys():
+                steady = self._steady_jobs(starts.watched) - missed
+
+        # A job's cgroup is read before its tasks'. One that has just gone is settled once more.
+        listed_cgroups = {job.key: job for job in survey.job_cgroups}
+        self._job_cgroups |= listed_cgroups
+        for key in self._job_cgroups.keys() - self.remainders.keys():
+            self.remainders[key] = Remainder()
+        with_tasks = {t.job_cgroup_key for t in tasks if chosen is None or t.job_id in chosen}
+        totals = {}
+        for key, job in self._job_cgroups.items():
+            if key in with_tasks:
+                is_steady = no_process_started or job.job_id in steady
+                if read := self.remainders[key].read(job, table, steady=is_steady):
+                    totals[key] = read
+
+        measured = self._measure(survey, table, now, chosen)
+        missed.update(task.job_id for task in measured.unread)
+        self.missed = _missed_records(starts.missed, measured.unread + vanished, measured, now)
+        unexplained = self._settle(totals, measured, table, starts.watched, missed)
+        watched = None if no_process_started else starts.watched
+        self._update_bounds(measured, table, watched, missed, unexplained)
+
+        if survey.complete:
+            self._job_cgroups = listed_cgroups
+            self.remainders = {key: self.remainders[key] for key in listed_cgroups}
         if chosen is None:
-            busy = {meter.task.job_id for meter in self.meters.values() if not meter.idle}
-            jobs = survey.jobs
-            self.idle_job_ids = sorted(i for ids in jobs if busy.isdisjoint(ids) for i in ids)
-            self._tallies.keep({task.job_id for task in tasks}.union(*jobs))
-        records = [self._ending(meter, now) for meter in ended.values() if meter.worth_showing()]
-        self._watching = True
+            busy = {meter.task.job_id for meter in measured.live if not meter.idle}
+            self.idle_job_ids = sorted(
+                i for ids in survey.jobs if busy.isdisjoint(ids) for i in ids
+            )
+            self._forget_bounds({task.job_id for task in tasks}.union(*survey.jobs))
+        records = [self._end_record(meter, now) for meter in measured.ended if meter.is_reported()]
+        self._first_update = False
         return records
 
-    def job_of_pid(self) -> dict[int, str]:
-        sure = (meter for meter in self.meters.values() if not meter.task.unverified)
-        return {pid: meter.task.job_id for meter in sure for pid in meter.pids()}
-
     def usage(self) -> list[TaskUsage]:
-        shown = [meter for meter in self.meters.values() if meter.worth_showing()]
-        return _sharing_once(shown, [usage_of(meter, self._name) for meter in shown])
+        meters = [meter for meter in self.meters.values() if meter.is_reported()]
+        return _count_shared_once(meters, [usage_of(meter, self._name) for meter in meters])
 
-    def _changed(self, listed: dict[str, Task]) -> set[str]:
-        new = listed.keys() - self.meters.keys() - self._over
-        gone = (self.meters[key].task for key in self.meters.keys() - listed.keys())
-        return {task.job_id for task in (*(listed[key] for key in new), *gone)}
+    def job_of_pid(self) -> dict[int, str]:
+        verified = (meter for meter in self.meters.values() if not meter.task.unverified)
+        return {pid: meter.task.job_id for meter in verified for pid in meter.pids()}
 
-    def _unstirred(self, heard: Container[str]) -> set[str]:
-        """The jobs in which no task can start or end unnoticed. A rank's end shows in no survey."""
-        tasks = self._listed[0]
-        ranked = {t.job_id for t in tasks if t.role is not Role.MASTER and not t.standby}
-        return {task.job_id for task in tasks if task.job_id in heard} - ranked
+    def _forget_unlisted(self) -> list[Task]:
+        """Returns the tasks that have gone after being seen only empty."""
+        self._ended_keys &= self._listed.keys()
+        return [self._empty.pop(key) for key in self._empty.keys() - self._listed.keys()]
 
-    def _forget_shown_blanks(self) -> None:
-        """A step that has been reported may have spare folders, which no rank ever uses."""
-        if self._blank:
-            known = self.meters.keys() | self._over
-            shown = {_step_of(task) for key, task in self._listed[1].items() if key in known}
-            self._blank = {
-                k: task for k, task in self._blank.items() if _step_of(task) not in shown
-            }
+    def _changed_jobs(self) -> set[str]:
+        new = self._listed.keys() - self.meters.keys() - self._ended_keys
+        gone = self.meters.keys() - self._listed.keys()
+        return {self._listed[k].job_id for k in new} | {self.meters[k].task.job_id for k in gone}
+
+    def _steady_jobs(self, watched: Container[str]) -> set[str]:
+        """The jobs in which no task can start or end unnoticed. No survey shows a rank's end."""
+        tasks = self._listed.values()
+        with_ranks = {t.job_id for t in tasks if t.role is not Role.MASTER and not t.standby}
+        return {task.job_id for task in tasks if task.job_id in watched} - with_ranks
 
     def _measure(
-        self,
-        survey: Survey,
-        pools: dict[str, JobCgroup],
-        table: ProcessTable,
-        now: float,
-        chosen: set[str] | None,
-    ) -> tuple[list[Meter], dict[str, Meter], list[Task]]:
-        """Returns the meters that go on, those that have ended, and the tasks that went unread."""
-        live, ended, lost, listed = [], {}, [], self._listed[1]
+        self, survey: Survey, table: ProcessTable, now: float, chosen: set[str] | None
+    ) -> _Measured:
+        measured, listed = _Measured(), self._listed
         new = {
             key: Meter.of(task, table)
             for key, task in listed.items()
-            if key not in self.meters and key not in self._over
+            if key not in self.meters and key not in self._ended_keys
         }
-        claimed = self.job_of_pid() if any(task.marks.strays for task in listed.values()) else {}
-        # A new task may be a short one.
+        claimed = self.job_of_pid() if any(task.selector.orphans for task in survey.tasks) else {}
+        # New tasks go first, since they may be short.
         for key, meter in [*new.items(), *self.meters.items()]:
             if chosen is not None and meter.task.job_id not in chosen:
                 continue
             if task := listed.get(key):
-                meter.follow(task, claimed)
-            # What an unlisted task left behind is no longer its own, and may share its gid.
-            if (task or not survey.complete) and self._read(meter, pools, table):
+                meter.update_selector(task, claimed)
+            # An unlisted task is not read again: another job may have been given its gid.
+            if (task or not survey.complete) and self._measure_one(meter, table):
                 self.meters[key], meter.last_seen = meter, now
-                live.append(meter)
+                measured.live.append(meter)
                 continue
             meter.close(table)
             if self.meters.pop(key, None):
-                ended[key] = meter
+                measured.ended.append(meter)
             elif meter.peak_memory or (meter.read_to_the_end and meter.has_run()):
-                meter.last_seen, ended[key] = now, meter
+                meter.last_seen = now
+                measured.ended.append(meter)
             elif not meter.read_to_the_end:
-                self._over.add(key)
-                lost.append(meter.task)
-            elif meter.task.has_peers:
-                self._blank[key] = meter.task
-        return live, ended, lost
+                measured.unread.append(meter.task)
+            else:
+                if meter.task.has_peers:
+                    self._empty[key] = meter.task
+                continue
+            self._ended_keys.add(key)
+        if self._empty:
+            # A step that has been reported may have spare folders, which no rank ever uses.
+            known = self.meters.keys() | self._ended_keys
+            shown = {_step_of(task) for key, task in listed.items() if key in known}
+            self._empty = {
+                k: task for k, task in self._empty.items() if _step_of(task) not in shown
+            }
+        return measured
 
-    def _read(self, meter: Meter, pools: dict[str, JobCgroup], table: ProcessTable) -> bool:
+    def _measure_one(self, meter: Meter, table: ProcessTable) -> bool:
+        """False if the task has ended."""
         if not meter.measure(table):
             return False
-        pool = pools.get(meter.task.pool)
-        if not self._exits or await_exit(meter, self._exits, pool.cgroup if pool else None, table):
+        job = self._job_cgroups.get(meter.task.job_cgroup_key)
+        if not self._exits or watch_exit(meter, self._exits, job.cgroup if job else None, table):
             return True
         return meter.measure(table)
 
-    def _ending(self, meter: Meter, now: float) -> TaskEnded:
-        usage = last_usage_of(meter, self._name, now if self._watching else meter.last_seen)
-        return TaskEnded(replace(usage, stale=not self._watching and not meter.exited))
+    def _settle(
+        self,
+        totals: dict[str, JobTotals],
+        measured: _Measured,
+        table: ProcessTable,
+        watched: Container[str],
+        missed: set[str],
+    ) -> set[str]:
+        """Settles the job cgroups that were read, or that have lost or missed a task.
+
+        Returns the keys of those that show processes of no known task.
+        """
+        changed = missed.union(meter.task.job_id for meter in measured.ended)
+        keys = [k for k, job in self._job_cgroups.items() if k in totals or job.job_id in changed]
+        if not keys:
+            return set()
+        live, ended = _by_job_cgroup(measured.live), _by_job_cgroup(measured.ended)
+        ended_keys = defaultdict(set)
+        for key in self._ended_keys & self._listed.keys():
+            ended_keys[self._listed[key].job_cgroup_key].add(key)
+        unexplained, write_off = set(), self._state_lost and self._first_update
+        for key in keys:
+            job, remainder = self._job_cgroups[key], self.remainders[key]
+            remainder.ended_keys = ended_keys[key]
+            if remainder.settle(
+                job,
+                totals.get(key),
+                live[key],
+                ended[key],
+                table.host_kills,
+                write_off=write_off,
+                none_missed=job.job_id in watched and job.job_id not in missed,
+            ):
+                unexplained.add(key)
+        return unexplained
+
+    def _update_bounds(
+        self,
+        measured: _Measured,
+        table: ProcessTable,
+        watched: Container[str] | None,
+        missed: set[str],
+        unexplained: set[str],
+    ) -> None:
+        """`watched` is None if no process has started on the host, and so no task either."""
+        live_by_job, ended_by_job = _by_job(measured.live), _by_job(measured.ended)
+        for job_id in live_by_job | ended_by_job:
+            live, ended = live_by_job.get(job_id, []), ended_by_job.get(job_id, [])
+            task = (live or ended)[0].task
+            has_missed = job_id in missed or task.job_cgroup_key in unexplained
+            unwatched = task.has_peers and watched is not None and job_id not in watched
+            if not (bounds := self._bounds.get(job_id)):
+                unbounded = job_id in self._unbounded
+                self._unbounded.pop(job_id, None)
+                bounds = self._bounds[job_id] = JobBounds.of(
+                    live + ended, table, unbounded=unbounded
+                )
+                earliest = max(table.now - NEW_JOB_AGE, table.began)
+                if not has_missed and all(meter.started_at >= earliest for meter in live + ended):
+                    unwatched = False
+            job = self._job_cgroups.get(task.job_cgroup_key)
+            bounds.update(
+                live,
+                ended,
+                job.cgroup if job else None,
+                table,
+                may_have_missed=unwatched or job_id in missed,
+                has_missed=has_missed,
+            )
+            if not live and any(meter.task.role is Role.MASTER for meter in ended):
+                # The next task under this id belongs to another attempt.
+                del self._bounds[job_id]
+
+    def _forget_bounds(self, present: set[str]) -> None:
+        for job_id in self._bounds.keys() - present:
+            if self._bounds.pop(job_id).ceiling is None:
+                self._unbounded[job_id] = None
+        while len(self._unbounded) > MAX_UNBOUNDED:
+            del self._unbounded[next(iter(self._unbounded))]
+
+    def _end_record(self, meter: Meter, now: float) -> TaskEnded:
+        """A task that is gone at the first update ended at some time while the agent was down."""
+        usage = last_usage_of(meter, self._name, meter.last_seen if self._first_update else now)
+        return TaskEnded(replace(usage, stale=self._first_update and not meter.exited))
 
 
 def _step_of(task: Task) -> tuple[str, str]:
     return task.job_id, task.step_id or task.task_id
 
 
-def _misses(
-    unseen: Mapping[str, list[str]], lost: list[Task], meters: list[Meter], now: float
+def _missed_records(
+    unseen: Mapping[str, list[str]], unread: list[Task], measured: _Measured, now: float
 ) -> list[TasksMissed]:
     steps = {job_id: set(step_ids) for job_id, step_ids in unseen.items()}
-    for task in lost:
+    for task in unread:
         if task.has_peers and not task.standby:
             steps.setdefault(task.job_id, set()).add((task.step_id or "").partition("+")[0])
     if not steps:
         return []
-    # Without such a task, a job's cgroup goes with each step, and a later one starts from nothing.
-    lasting = {m.task.job_id for m in meters if m.task.role is Role.MASTER or m.task.standby}
+    # With no script and no standby task here, a job's cgroup goes with each step, and takes the
+    # missed steps' use with it.
+    tasks = (meter.task for meter in measured.live + measured.ended)
+    covered = {task.job_id for task in tasks if task.role is Role.MASTER or task.standby}
     return [
         TasksMissed(
             job_id=job_id,
             time=now,
-            step_ids=sorted(filter(str.isdecimal, step_ids), key=int)[:MOST_MISSED_STEPS],
-            covered=job_id in lasting,
+            step_ids=sorted(filter(str.isdecimal, step_ids), key=int)[:MAX_MISSED_STEPS],
+            covered=job_id in covered,
         )
         for job_id, step_ids in steps.items()
     ]
 
 
-def _by_pool(meters: Iterable[Meter]) -> defaultdict[str, list[Meter]]:
-    groups = defaultdict(list)
+def _by_job(meters: Iterable[Meter]) -> dict[str, list[Meter]]:
+    groups: dict[str, list[Meter]] = {}
     for meter in meters:
-        groups[meter.task.pool].append(meter)
+        groups.setdefault(meter.task.job_id, []).append(meter)
     return groups
 
 
-def _sharing_once(meters: list[Meter], usages: list[TaskUsage]) -> list[TaskUsage]:
-    """Without Pss, `/proc` shows the memory that ranks share in each. It is left to the largest."""
-    sharers, doubted = defaultdict(list), set()
+def _by_job_cgroup(meters: Iterable[Meter]) -> defaultdict[str, list[Meter]]:
+    groups = defaultdict(list)
+    for meter in meters:
+        groups[meter.task.job_cgroup_key].append(meter)
+    return groups
+
+
+def _count_shared_once(meters: list[Meter], usages: list[TaskUsage]) -> list[TaskUsage]:
+    """Without Pss, `/proc` shows the memory that ranks share in each. Only the largest keeps it."""
+    sharers, without_pss = defaultdict(list), set()
     for meter, usage in zip(meters, usages, strict=True):
-        if usage.shared_memory and usage.source == PROC_SOURCE and meter.present:
+        if usage.shared_memory and usage.source == PROC_SOURCE and meter.gauges:
             sharers[meter.task.job_id].append(usage)
-            if not meter.present.apportioned:
-                doubted.add(meter.task.job_id)
-    less = {
+            if not meter.gauges.apportioned:
+                without_pss.add(meter.task.job_id)
+    if not without_pss:
+        return usages
+    reduced = {
         id(usage): replace(
             usage, memory=(usage.memory or 0) - (usage.shared_memory or 0), shared_memory=0
         )
-        for group in map(sharers.__getitem__, doubted)
-        for usage in sorted(group, key=lambda usage: -(usage.shared_memory or 0))[1:]
+        for job_id in without_pss
+        for usage in sorted(sharers[job_id], key=lambda usage: -(usage.shared_memory or 0))[1:]
     }
-    return [less.get(id(usage), usage) for usage in usages]
+    return [reduced.get(id(usage), usage) for usage in usages]

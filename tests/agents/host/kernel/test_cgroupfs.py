@@ -24,7 +24,14 @@ def test_a_v1_memory_stat_has_the_limit_too(tmp_path, swap, limit):
     write(tmp_path, {"memory.stat": own + limits + totals + rest})
     folder = Folder(str(tmp_path), str(tmp_path), False)
     meter = CgroupMeter(cgroup=Cgroup(processes=folder, memory=folder))
-    meter.read_memory(folder, Activity(), PAGE)
+    meter.update_memory(cgroupfs.read_cgroup(meter.cgroup), Activity(), PAGE)
     meter.read_limit(folder)
     assert meter.memory == cgroupfs.Memory(20, 10, 20, swap, 7, limit or 2**63 - 4096)
     assert meter.limit == limit
+
+
+def test_before_linux_4_12_shared_memory_is_on_the_anonymous_lists(tmp_path):
+    totals = {"cache": 30, "rss": 20, "pgfault": 7, "inactive_anon": 12, "active_anon": 18}
+    write(tmp_path, {"memory.stat": "\n".join(f"total_{k} {n}" for k, n in totals.items())})
+    folder = Folder(str(tmp_path), str(tmp_path), False)
+    assert cgroupfs.read_memory(folder) == cgroupfs.Memory(20, 10, 20, None, 7)

@@ -51,16 +51,7 @@ def test_an_ordinary_file_is_read_whole_and_not_kept(kept, tmp_path):
         assert kept.read(str(tmp_path / "file")) == text
 
 
-def test_a_seldom_file_gives_its_place_to_one_of_every_sample(kept):
-    for n in range(1, 600):
-        kept.read(f"/proc{'/' * n}self/statm", seldom=True)
-    for n in range(1, 201):
-        kept.read(f"/proc{'/' * n}self/stat")
-    names = [os.path.basename(file.path) for file in psutil.Process().open_files()]
-    assert (names.count("stat"), names.count("statm")) == (200, 300)
-
-
-def test_past_its_room_it_still_reads(kept):
+def test_files_beyond_the_capacity_are_still_read(kept):
     before = held()
     assert all(kept.read(f"/proc{'/' * n}self/stat") for n in range(1, 600))
     assert held() == before + 500

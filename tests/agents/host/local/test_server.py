@@ -8,7 +8,7 @@ from drmon_agents.host.local.server import listening
 
 
 @pytest.mark.parametrize("rounds", range(4))
-async def test_a_call_that_arrives_as_the_desk_closes_logs_nothing(tmp_path, caplog, rounds):
+async def test_a_call_that_arrives_as_the_server_closes_logs_nothing(tmp_path, caplog, rounds):
     with socket.socket(socket.AF_UNIX) as caller:
         async with listening(tmp_path, lambda *_: None):
             await asyncio.sleep(0)

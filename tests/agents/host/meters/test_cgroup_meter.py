@@ -15,7 +15,7 @@ VERBS = "allocate", "free", "read", "map and write", "delete", "write tmpfs", "c
 class Kernel:
     def __init__(self, has_mark=True):
         self.anonymous = self.shared = self.cache = self.faults = self.mark = self.peak = 0
-        self.flows, self.has_mark = Activity(), has_mark
+        self.activity, self.has_mark = Activity(), has_mark
         self.meter = CgroupMeter(cgroup=Cgroup(processes=Folder("", "", True)))
 
     def do(self, verb, size):
@@ -23,11 +23,11 @@ class Kernel:
             self.faults += size // PAGE
         if verb in ("read", "map and write"):
             self.cache += size
-            self.flows.traffic += size
+            self.activity.traffic += size
         if verb == "write tmpfs":
             self.shared += size
-            self.flows.traffic += size
-            self.flows.written += size
+            self.activity.traffic += size
+            self.activity.written += size
         if verb == "allocate":
             self.anonymous += size
         if verb == "free":
@@ -41,9 +41,9 @@ class Kernel:
         """The bounds, and the truth, since the last reading."""
         memory = Memory(self.anonymous, self.shared, self.cache, 0, self.faults)
         figures = CgroupReading(memory=memory, peak_charge=self.mark if self.has_mark else None)
-        flows = Activity(self.flows.traffic, self.flows.written)
+        activity = Activity(self.activity.traffic, self.activity.written)
         truth, self.peak = self.peak, memory.held
-        return self.meter.note_memory(figures, flows, PAGE), truth
+        return self.meter.update_memory(figures, activity, PAGE), truth
 
 
 @settings(max_examples=300)

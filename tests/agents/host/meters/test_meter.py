@@ -1,4 +1,4 @@
-"""Tasks of real processes, marked by a gid as Grid Engine marks them."""
+"""Tasks of real processes, marked by a gid as Grid Engine selector them."""
 
 import itertools
 import os
@@ -40,8 +40,10 @@ def measure(actor, gid):
     table = ProcessTable(ProcFs(Path("/")))
     table.refresh()
     start = psutil.Process(actor.pid).create_time()
-    marks = Selector(gid=gid)
-    task = Task(job_id="1", task_id="m", role=Role.MASTER, owner="a", start_time=start, marks=marks)
+    selector = Selector(gid=gid)
+    task = Task(
+        job_id="1", task_id="m", role=Role.MASTER, owner="a", start_time=start, selector=selector
+    )
     meter = Meter.of(task, table)
 
     def usage():

@@ -1,4 +1,4 @@
-"""The ledger against a model of how the kernel hands counters from child to parent."""
+"""`ProcessCounters` against a model of how the kernel hands counters from child to parent."""
 
 from dataclasses import dataclass
 
@@ -54,15 +54,15 @@ def histories(*verbs):
 
 
 def play(history, subreaper, *, always_sample=False):
-    kernel, ledger = Kernel(subreaper), ProcessCounters()
+    kernel, counters = Kernel(subreaper), ProcessCounters()
     for verb, choice, amount, sample in [*history, ("work", 0, 1, True)]:
         kernel.step(verb, choice, amount)
         if sample or always_sample:
-            before = ledger.totals
-            ledger.update(kernel.readings())
-            assert before.cpu <= ledger.totals.cpu <= kernel.work
-            assert before.read <= ledger.totals.read <= kernel.work
-    return ledger.totals, kernel.work
+            before = counters.totals
+            counters.update(kernel.readings())
+            assert before.cpu <= counters.totals.cpu <= kernel.work
+            assert before.read <= counters.totals.read <= kernel.work
+    return counters.totals, kernel.work
 
 
 @settings(max_examples=150)
@@ -86,10 +86,10 @@ def test_with_a_subreaper_nothing_is_missed_between_samples(history):
     assert totals.cpu == totals.read == work
 
 
-def test_io_of_a_child_is_not_banked_while_its_parent_is_unreadable():
-    ledger = ProcessCounters()
+def test_io_of_a_child_is_not_counted_while_its_parent_is_unreadable():
+    counters = ProcessCounters()
     child = Reading(2, 1, 5, 0, 5, 0, (100, 0), True)
-    ledger.update({1: Reading(1, 0, 0, 0, 0, 0, (10, 0), True), 2: child})
-    ledger.update({1: Reading(1, 0, 5, 5, 5, 5)})
-    ledger.update({1: Reading(1, 0, 5, 5, 5, 5, (110, 0), True)})
-    assert ledger.totals.read == 110
+    counters.update({1: Reading(1, 0, 0, 0, 0, 0, (10, 0), True), 2: child})
+    counters.update({1: Reading(1, 0, 5, 5, 5, 5)})
+    counters.update({1: Reading(1, 0, 5, 5, 5, 5, (110, 0), True)})
+    assert counters.totals.read == 110

@@ -38,7 +38,7 @@ os.kill(os.getpid(), 15) if sys.argv[2] == "signal" else os._exit(3)
 class Job:
     """Its keeper is an actor."""
 
-    def __init__(self, keeper, exits, marks, ending):
+    def __init__(self, keeper, exits, selector, ending):
         self.keeper, self.table = keeper, ProcessTable(ProcFs(Path("/")))
         self.tasks = TaskTracker("here", {}, exits=exits)
         self.table.refresh()
@@ -54,7 +54,7 @@ class Job:
             role=Role.MASTER,
             owner=None,
             start_time=psutil.Process(pid).create_time(),
-            marks=marks((pid, start)),
+            selector=selector((pid, start)),
         )
         assert self.update([task]) == []
 
@@ -73,7 +73,7 @@ def keeper():
 @pytest.mark.parametrize("ending", ["status", "signal"])
 @pytest.mark.parametrize("how", ["zombie", "reaped", "kept"])
 def test_the_last_moments_count(keeper, how, ending):
-    def marks(leader):
+    def selector(leader):
         if how == "kept":
             return Selector(keeper_pid=keeper.pid)
         return Selector(leader=leader, reaper_pid=keeper.pid)
@@ -81,7 +81,7 @@ def test_the_last_moments_count(keeper, how, ending):
     woken = threading.Event()
     exits = ExitWatcher(ProcFs(Path("/")), lambda job_id: woken.set())
     with exits.running():
-        job = Job(keeper, exits, marks, ending)
+        job = Job(keeper, exits, selector, ending)
         if how == "reaped":
             # The keeper wins the race, as slurmstepd usually does.
             with exits._lock:

@@ -1,4 +1,4 @@
-"""Looking into the pids that were handed out must give what listing everything gives."""
+"""Checking only the new pids must give the same figures as listing everything."""
 
 import copy
 import random
@@ -10,7 +10,7 @@ import pytest
 
 from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.procfs import PidState, ProcFs, VmStat
-from drmon_agents.host.processes.new_pids import MAX_NEW_PIDS, find_arrivals, has_same_processes
+from drmon_agents.host.processes.new_pids import MAX_NEW_PIDS, PidChanges
 from tests.harness.host.slurm_tree import (
     RANK,
     SCOPE,
@@ -53,22 +53,22 @@ class BusyHost(QuietHost):
         self.rank(self.members, cpu=self.cpu, kills=self.kills)
 
     def act(self, dice):
-        deed = dice.choice(["fork", "exit", "kill", "read", "start", "stop", "pass", "rest"])
-        self.cpu += deed in ("fork", "exit", "kill", "read")
-        if deed == "fork":
+        action = dice.choice(["fork", "exit", "kill", "read", "start", "stop", "pass", "rest"])
+        self.cpu += action in ("fork", "exit", "kill", "read")
+        if action == "fork":
             self.members[self.start(INSIDE, 35)] = 0
-        elif deed in ("exit", "kill") and len(self.members) > 1:
+        elif action in ("exit", "kill") and len(self.members) > 1:
             self.reap(pid := dice.choice(list(self.members)[1:]))
             self.members[35] += self.members.pop(pid)
-            self.kills += deed == "kill"
-            self.host_kills += deed == "kill"
-        elif deed == "read":
+            self.kills += action == "kill"
+            self.host_kills += action == "kill"
+        elif action == "read":
             self.members[dice.choice(list(self.members))] += dice.randrange(1000)
-        elif deed == "start":
+        elif action == "start":
             self.others.append(self.start("/user.slice", 1))
-        elif deed == "stop" and self.others:
+        elif action == "stop" and self.others:
             self.reap(self.others.pop(dice.randrange(len(self.others))))
-        elif deed == "pass":
+        elif action == "pass":
             self.hand_out(stays=False)
         self.show()
 
@@ -89,7 +89,7 @@ def test_the_figures_are_those_of_an_agent_that_skips_nothing(host, monkeypatch,
         quick = host.sample()
         with monkeypatch.context() as patch:
             patch.setattr(ProcFs, "pid_state", lambda proc: None)
-            patch.setattr(ProcFs, "events", lambda proc: VmStat(0, None))
+            patch.setattr(ProcFs, "vmstat", lambda proc: VmStat(0, None))
             assert quick == thorough.sample()
         rank = quick["12/0.5"]
         assert (rank.processes, rank.oom_kills) == (len(host.members), host.kills)
@@ -100,8 +100,8 @@ def test_the_figures_are_those_of_an_agent_that_skips_nothing(host, monkeypatch,
 
 def test_a_process_elsewhere_has_no_cgroup_listed(host, monkeypatch):
     host.settle()
-    listed, real = [], cgroupfs.sample_pids
-    monkeypatch.setattr(cgroupfs, "sample_pids", lambda f: listed.append(f.path) or real(f))
+    listed, real = [], cgroupfs.read_pids
+    monkeypatch.setattr(cgroupfs, "read_pids", lambda f: listed.append(f.path) or real(f))
     host.start("/user.slice", 1)
     host.sample()
     assert not [path for path in listed if path.endswith(RANK)]
@@ -131,7 +131,8 @@ def test_a_step_that_ends_while_a_process_passes(host):
 @pytest.mark.parametrize("last_pid", [99, 101 + MAX_NEW_PIDS])
 def test_pids_that_wrapped_or_are_many_take_a_listing(tmp_path, last_pid):
     proc, then, now = ProcFs(FakeProc(tmp_path).root), PidState(100, 5), PidState(last_pid, 5)
-    assert find_arrivals(then, now, proc) is None and not has_same_processes(then, now, proc)
+    changes = PidChanges(then, now, proc)
+    assert changes.started is None and not changes.same_processes
 
 
 def test_a_real_process_and_a_real_thread_are_found():
@@ -140,7 +141,7 @@ def test_a_real_process_and_a_real_thread_are_found():
         pytest.skip("this kernel does not tell its last pid")
 
     def found(pid):
-        return find_arrivals(PidState(pid - 1, 0), PidState(pid, 0), proc).pids
+        return PidChanges(PidState(pid - 1, 0), PidState(pid, 0), proc).started
 
     (thread := threading.Thread(target=done.wait)).start()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:

@@ -10,8 +10,8 @@ from drmon_schemas.enums import Role
 from tests.harness.host.trees import FakeProc, v2_cgroup, write
 
 MB = 2**20
-MARKS = Selector(keeper_pid=50, keeper_name="condor_starter")
-TASK = Task(job_id="7", task_id="0", role=Role.MASTER, owner="a", start_time=9.0, marks=MARKS)
+SELECTOR = Selector(keeper_pid=50, keeper_name="condor_starter")
+TASK = Task(job_id="7", task_id="0", role=Role.MASTER, owner="a", start_time=9.0, selector=SELECTOR)
 
 
 class Host(FakeProc):

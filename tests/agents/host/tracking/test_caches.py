@@ -1,4 +1,4 @@
-"""What is skipped while no process comes or goes, and that each change still shows."""
+"""The caches of a task's processes and of Slurm's survey must not hide a change."""
 
 import shutil
 
@@ -8,7 +8,7 @@ from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters import remainder
 from drmon_agents.host.meters.meter import SLOWEST_CHECK
-from drmon_agents.host.meters.remainder import ALL_EVERY, CPU_EVERY
+from drmon_agents.host.meters.remainder import READ_EVERY, SETTLE_EVERY
 from drmon_agents.host.processes.table import MAX_LISTING_AGE
 from tests.harness.host.slurm_tree import (
     LATER,
@@ -35,7 +35,7 @@ def job(host):
     return host
 
 
-def test_counters_and_cache_are_current_in_a_calm(job):
+def test_counters_and_cache_are_current_with_no_new_pid(job):
     job.add(36, parent=35, start=620, read=200)
     job.rank([35, 36], cpu=31, cache=7 * MB, throttled=2)
     usage = job.sample()["12/0.5"]
@@ -58,7 +58,7 @@ def test_a_process_that_leaves_the_list_just_after_freeing_its_memory(job):
 
 def test_a_process_that_is_moved_in_shows_within_five_minutes(job):
     job.add(37, parent=1, start=5)
-    job.turn_over()
+    job.start_many()
     job.settle()
     job.rank([35, 36, 37])
     assert job.sample()["12/0.5"].processes == 2
@@ -69,7 +69,7 @@ def test_a_process_that_is_moved_in_shows_within_five_minutes(job):
 def test_a_fork_shows_at_once_though_it_takes_no_memory(job):
     job.add(37, parent=35, start=630, read=1000)
     job.rank([35, 36, 37])
-    job.turn_over()
+    job.start_many()
     usage = job.sample()["12/0.5"]
     assert (usage.processes, usage.read_bytes) == (3, 1135)
 
@@ -80,24 +80,24 @@ def test_a_pid_that_went_during_a_pass_is_not_read_again(job):
     job.sample()
     job.add(36, parent=1, start=900, read=10**6)
     job.rank([35], cpu=32)
-    job.turn_over()
+    job.start_many()
     assert job.sample()["12/0.5"].read_bytes == 135
 
 
 def test_an_orphan_counts_once_in_the_subreaper_that_took_it_from_a_zombie(job):
     job.add(37, parent=36, start=630, read=1000)
     job.rank([35, 36, 37])
-    job.turn_over()
+    job.start_many()
     job.settle()
     job.add(37, parent=35, start=630, read=1000)
     job.rank([35, 37], cpu=31, anon=20 * MB)
     job.settle()
     job.remove(36)
-    job.turn_over()
+    job.start_many()
     job.rank([35, 37], cpu=32, anon=20 * MB)
     before = job.sample()["12/0.5"].read_bytes
     job.remove(37)
-    job.turn_over()
+    job.start_many()
     job.add(35, parent=30, start=610, read=1035)
     job.rank([35], cpu=33)
     assert job.sample()["12/0.5"].read_bytes == before == 1135
@@ -117,73 +117,73 @@ def test_a_session_that_is_adopted_shows_at_once(host):
     assert host.sample()["12/extern.0"].processes == 2
 
 
-def test_steps_come_and_go_with_a_turnover(job):
+def test_steps_come_and_go_with_new_pids(job):
     job.end_step()
     job.job(cpu=45.5)
-    job.turn_over()
+    job.start_many()
     assert set(job.sample()) == {"12/batch.0"}
     assert [job.ended[t].cpu_time for t in ("0.4", "0.5")] == pytest.approx([11, 33], abs=0.01)
     job.settle()
     job.stepd(40, "12.1", start=700)
     job.add(41, parent=40, start=710)
     job.part("step_1/user/task_0", pids=[41], cpu=2)
-    job.turn_over()
+    job.start_many()
     assert job.sample()["12/1.0"].cpu_time == 2
 
 
-def test_a_cgroup_that_is_removed_in_a_calm_ends_its_task(job):
+def test_a_cgroup_that_is_removed_with_no_new_pid_ends_its_task(job):
     shutil.rmtree(job.root / SCOPE / "job_12" / RANK)
     assert "12/0.5" not in job.sample()
     assert job.ended["0.5"].cpu_time == 30
 
 
-@pytest.mark.parametrize("calm", [True, False])
-def test_cpu_time_of_no_task_is_handed_out(job, calm):
+@pytest.mark.parametrize("quiet", [True, False])
+def test_cpu_time_of_no_task_is_handed_out(job, quiet):
     job.job(cpu=44.5)
-    if not calm:
-        job.turn_over()
-    totals = [job.sample()["12/batch.0"].cpu_time for _ in range(2 * CPU_EVERY)]
-    assert set(totals[CPU_EVERY - 1 if calm else 0 :]) == {4}
+    if not quiet:
+        job.start_many()
+    totals = [job.sample()["12/batch.0"].cpu_time for _ in range(2 * READ_EVERY)]
+    assert set(totals[READ_EVERY - 1 if quiet else 0 :]) == {4}
 
 
 @pytest.mark.parametrize(
-    ("heard", "missed", "within"),
-    [({"12"}, {}, ALL_EVERY), ((), {}, CPU_EVERY), ({"12"}, {"12": ["1"]}, CPU_EVERY)],
+    ("watched", "missed", "within"),
+    [({"12"}, {}, SETTLE_EVERY), ((), {}, READ_EVERY), ({"12"}, {"12": ["1"]}, READ_EVERY)],
 )
 def test_files_that_no_task_holds_show_sooner_if_a_step_may_have_left_them(
-    job, heard, missed, within
+    job, watched, missed, within
 ):
-    for _ in range(CPU_EVERY):
-        job.sample(heard)
+    for _ in range(READ_EVERY):
+        job.sample(watched)
     job.job(cpu=41.5, anon=70 * MB, cache=900 * MB, shmem=55 * MB)
-    job.sample(heard, missed)
-    shared = [job.sample(heard)["12/batch.0"].shared_memory for _ in range(ALL_EVERY)]
+    job.sample(watched, missed)
+    shared = [job.sample(watched)["12/batch.0"].shared_memory for _ in range(SETTLE_EVERY)]
     assert set(shared[within - 2 :]) == {50 * MB}
 
 
 def test_what_is_read_each_minute_needs_no_listing(job, monkeypatch):
-    monkeypatch.delattr(cgroupfs, "sample_pids")
+    monkeypatch.delattr(cgroupfs, "read_pids")
     job.part(RANK, pids=[35, 36], cpu=30, anon=23 * MB, memory_max=99 * MB)
     job.set_clock(LATER + SLOWEST_CHECK)
     assert job.sample()["12/0.5"].memory_limit == 99 * MB
 
 
-@pytest.mark.parametrize(("ranks", "heard"), [(False, {"12"}), (False, ()), (True, {"12"})])
-def test_others_processes_stir_a_job_only_if_its_tasks_may_change_unnoticed(
-    job, monkeypatch, ranks, heard
+@pytest.mark.parametrize(("ranks", "watched"), [(False, {"12"}), (False, ()), (True, {"12"})])
+def test_other_processes_have_a_jobs_cgroup_read_only_if_its_tasks_may_change_unnoticed(
+    job, monkeypatch, ranks, watched
 ):
     if not ranks:
         job.end_step()
         job.job(cpu=41.5, anon=4 * MB)
-        job.turn_over()
+        job.start_many()
         job.settle()
     read = []
     monkeypatch.setattr(
         remainder, "read_totals", lambda pool, proc: read.append(pool) or remainder.JobTotals()
     )
-    job.turn_over()
-    job.sample(heard)
-    assert bool(read) == (ranks or not heard)
+    job.start_many()
+    job.sample(watched)
+    assert bool(read) == (ranks or not watched)
 
 
 def test_without_cgroups_a_late_title_and_a_new_child_show(host):
@@ -196,7 +196,7 @@ def test_without_cgroups_a_late_title_and_a_new_child_show(host):
     assert set(host.sample()) == {"12/batch.0", "12/0.0"}
     host.settle()
     host.add(32, parent=1, start=700, session=30, cpu=TICKS_PER_SECOND)
-    host.turn_over()
+    host.start_many()
     usage = host.sample()["12/0.0"]
     assert (usage.processes, usage.cpu_time) == (2, 1)
 
@@ -204,7 +204,7 @@ def test_without_cgroups_a_late_title_and_a_new_child_show(host):
 def test_a_step_whose_cgroups_come_after_its_last_fork_shows(job):
     job.stepd(40, "12.1", start=700)
     job.stepd(41, "12.1", parent=40, start=LATER)
-    job.turn_over()
+    job.start_many()
     job.sample()
     job.add(41, parent=40, start=LATER)
     job.part("step_1/user/task_0", pids=[41], cpu=2)

@@ -11,7 +11,8 @@ from drmon_agents.host.meters.proc_memory import FEW_FAULTS
 from drmon_agents.host.meters.saved_meters import SavedMeters
 from drmon_agents.host.node import Selector, Survey, Task
 from drmon_agents.host.processes.table import ProcessTable
-from drmon_agents.host.tracking.tracker import Starts, TaskTracker
+from drmon_agents.host.tracking.starts import Starts
+from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_schemas.enums import Role
 from tests.harness.host.trees import FakeProc, write
 
@@ -22,7 +23,7 @@ TASK = Task(
     role=Role.MASTER,
     owner="alice",
     start_time=100.0,
-    marks=Selector(keeper_pid=SHEPHERD, keeper_name="sge_shepherd", gid=GID),
+    selector=Selector(keeper_pid=SHEPHERD, keeper_name="sge_shepherd", gid=GID),
 )
 
 
@@ -35,11 +36,11 @@ class Host(FakeProc):
     def job(self, pid, parent=SHEPHERD, start=910, **rest):
         self.add(pid, parent=parent, start=start, **{"groups": [GID], **rest})
 
-    def sample(self, tasks=(TASK,), now=200.0, complete=True, **heard):
+    def sample(self, tasks=(TASK,), now=200.0, complete=True, **watched):
         self.table.refresh()
         survey = Survey(list(tasks), [(t.job_id,) for t in tasks], complete)
         return [
-            record.task for record in self.tasks.update(survey, self.table, now, Starts(**heard))
+            record.task for record in self.tasks.update(survey, self.table, now, Starts(**watched))
         ]
 
     def ticks_and_processes(self):
@@ -166,30 +167,30 @@ def test_hidepid_gives_nulls_and_one_line(host, caplog):
 
 class Disk:
     def __init__(self):
-        self.notes, self.writes = {}, 0
+        self.state, self.writes = {}, 0
 
-    def commit(self, records, notes):
-        self.writes += bool(notes)
-        self.notes = {key: note for key, note in (self.notes | notes).items() if note}
+    def commit(self, records, state):
+        self.writes += bool(state)
+        self.state = {key: note for key, note in (self.state | state).items() if note}
 
-    def notebook(self):
+    def saved(self):
         return SavedMeters("task/", Meter, lambda meter: meter, self.commit)
 
 
 @pytest.mark.parametrize("rebooted", [False, True])
-def test_notes_keep_what_cannot_be_read_again_and_no_more(host, rebooted):
+def test_the_saved_state_keeps_what_cannot_be_read_again_and_no_more(host, rebooted):
     disk = Disk()
-    notebook = disk.notebook()
+    saved = disk.saved()
     host.job(61, parent=1, start=920, cpu=500, pages=1000)
     for cpu in range(1, 9):
         if cpu == 5:
             host.remove(61)
         host.job(60, cpu=cpu)
         host.sample()
-        notebook.save(host.tasks.meters)
+        saved.save(host.tasks.meters)
     assert disk.writes == 2
     (before,) = host.tasks.usage()
-    host.tasks = TaskTracker("node", disk.notebook().restore(disk.notes, rebooted=rebooted))
+    host.tasks = TaskTracker("node", disk.saved().restore(disk.state, rebooted=rebooted))
     ended = host.sample(now=900.0)
     if rebooted:
         assert [(task.finish_time, task.peak_memory) for task in ended] == [
@@ -199,19 +200,19 @@ def test_notes_keep_what_cannot_be_read_again_and_no_more(host, rebooted):
         assert (ended, host.tasks.usage()) == ([], [before])
 
 
-def test_a_damaged_note_is_dropped():
+def test_a_damaged_entry_is_dropped():
     disk = Disk()
-    disk.notes = {"task/1": b"{", "other": b"kept"}
-    notebook = disk.notebook()
-    notebook.save(notebook.restore(disk.notes, rebooted=False))
-    assert disk.notes == {"other": b"kept"}
+    disk.state = {"task/1": b"{", "other": b"kept"}
+    saved = disk.saved()
+    saved.save(saved.restore(disk.state, rebooted=False))
+    assert disk.state == {"other": b"kept"}
 
 
 def test_group_0_selects_no_process_and_the_job_is_not_idle(host):
     host.job(60, groups=[0], cpu=5)
     host.job(61, parent=1, uid=0, groups=[0], cpu=500)
-    marks = msgspec.structs.replace(TASK.marks, gid=0)
-    host.sample([msgspec.structs.replace(TASK, marks=marks)])
+    selector = msgspec.structs.replace(TASK.selector, gid=0)
+    host.sample([msgspec.structs.replace(TASK, selector=selector)])
     (usage,) = host.tasks.usage()
     assert (usage.cpu_time, usage.memory, usage.processes, usage.job_peak_ceiling) == (None,) * 4
     assert host.tasks.idle_job_ids == []
@@ -219,12 +220,12 @@ def test_group_0_selects_no_process_and_the_job_is_not_idle(host):
 
 def test_a_peak_that_has_risen_a_little_is_saved_at_once(host):
     disk = Disk()
-    notebook = disk.notebook()
+    saved = disk.saved()
     for pages in (1000, 1050, 10):
         host.job(60, pages=pages)
         host.sample()
-        notebook.save(host.tasks.meters)
-    host.tasks = TaskTracker("node", disk.notebook().restore(disk.notes, rebooted=False))
+        saved.save(host.tasks.meters)
+    host.tasks = TaskTracker("node", disk.saved().restore(disk.state, rebooted=False))
     host.sample()
     (usage,) = host.tasks.usage()
     assert usage.peak_memory == usage.job_peak_memory == 1050 * PAGE
@@ -251,7 +252,7 @@ def test_a_parallel_job_has_floors_only_if_a_task_may_have_been_missed(host, cas
         host.set_clock(1000)
     host.job(60, cpu=5)
     host.sample([task])
-    host.sample([task], heard={"7"}, missed={"7": ["1.node"]} if case == "missed" else {})
+    host.sample([task], watched={"7"}, missed={"7": ["1.node"]} if case == "missed" else {})
     (usage,) = host.tasks.usage()
     assert ("cpuTime" in usage.floors, usage.job_peak_ceiling is None) == (case != "new",) * 2
 

@@ -12,7 +12,7 @@ from drmon_schemas.jobs import MASTER_TASK
 def scope_paths(config: str, job_id: str, task_id: str) -> list[str]:
     """The cgroup paths that a task's `config` names.
 
-    A job's own paths and arguments can add lines to it, so only a scope with its id counts.
+    A job's own paths and arguments can add lines to that file, so only a scope with its id counts.
     """
     task = r"(?:\.master)?" if task_id == MASTER_TASK else f"[.-]{re.escape(task_id)}"
     # Without a dot in the cell's part, job 3 cannot claim the scope of task 12.3.
@@ -33,7 +33,7 @@ class Scopes:
         self._root = root
 
     def find(self, paths: list[str]) -> Cgroup | None:
-        """The one of them that exists."""
+        """The cgroup at the one path that exists. None if there is none, or several."""
         found = [folders for path in paths if (folders := self._folders(path))]
         return Cgroup.of(found[0]) if len(found) == 1 else None
 

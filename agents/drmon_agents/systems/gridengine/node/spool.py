@@ -16,10 +16,10 @@ class SpoolFinder:
         self._cell, self._root, self._chosen = cell, root, chosen
 
     def find(self, hosts: list[str]) -> tuple[Path | None, bool]:
-        """The folder that holds `active_jobs`, and whether there is no need to look again.
+        """The folder that holds `active_jobs`, and whether it is certainly the right one.
 
         A spool that no live execd claims may be an old one, but its jobs may also have outlived
-        their execd, so it serves until a better one turns up.
+        their execd. So it is used until a better one is found.
         """
         forms = (form for host in hosts for form in (host.partition(".")[0], host))
         names = list(dict.fromkeys(name for form in forms for name in (form, form.lower())))
@@ -44,7 +44,7 @@ class SpoolFinder:
 
     def _bases(self, names: list[str]) -> Iterator[Path]:
         if cell := self._cell:
-            # These two are files only with classic spooling.
+            # These configurations are files only with classic spooling.
             local = [cell.common / "local_conf" / name for name in names]
             for file in [*local, cell.common / "configuration"]:
                 if base := self._setting(file, "execd_spool_dir"):
@@ -68,7 +68,7 @@ class SpoolFinder:
 
     def _is_the_cells(self, spool: Path) -> bool:
         """Anybody can call a process sge_execd, and work in a folder of their own making."""
-        # From the top down, so that no part can be swapped after it has passed.
+        # From the top down, so that no part can be swapped after it has been checked.
         above = [path for path in reversed(spool.parents) if self._root in path.parents]
         parts = [*above, spool, spool / "execd.pid", spool / "active_jobs"]
         try:

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from drmon_agents.files import text_of
 from drmon_agents.host.hardware.machine import hostname
-from drmon_agents.host.naming import ask_name
-from drmon_agents.host.node import Node, Selector, Survey, Task, WatchedFolder
+from drmon_agents.host.node import Node, Selector, Survey, Task, WatchedFolder, ask_name
 from drmon_agents.systems.gridengine.cell import Cell, find_cell
 from drmon_agents.systems.gridengine.node.scopes import Scopes, scope_paths
 from drmon_agents.systems.gridengine.node.spool import SpoolFinder
@@ -20,7 +19,7 @@ from drmon_schemas.jobs import MASTER_TASK
 
 log = logging.getLogger(__name__)
 
-#: The search for the spool is repeated after a tenth of the time that it has gone on for.
+#: The search for the spool is repeated after a tenth of the time so far, or these seconds.
 SLOWEST_SEARCH = 60.0
 #: How long systemd is given to make a task's scope, in seconds.
 SCOPE_WAIT = 10.0
@@ -33,8 +32,9 @@ class _Job(NamedTuple):
 
     #: By folder: when the task's `addgrpid` was written, and the task.
     tasks: dict[str, tuple[int, Task]]
-    #: A task may be on its way, or one has begun that cannot be measured yet.
+    #: A task may be about to start, or is `unready`.
     starting: bool
+    #: A task has begun but cannot be measured yet.
     unready: bool
 
 
@@ -53,12 +53,12 @@ class GridEngineNode:
         self._spool: Path | None = None
         self._confirmed = self._execd_seen = False
         self._began = self._next_search = time.monotonic()
-        #: By folder: the task, and when its `addgrpid` was written.
+        #: The last survey's tasks, as in `_Job.tasks`.
         self._tasks: dict[str, tuple[int, Task]] = {}
-        #: By job folder, once a `config` has said whether the job is an array.
+        #: The job ids by folder, once a `config` has said whether the job is an array.
         self._job_ids: dict[str, str] = {}
         self._scopes = Scopes(root)
-        self._said = ""
+        self._logged = ""
 
     def runs_here(self) -> bool:
         spool, _ = self._finder.find(self._hosts)
@@ -77,7 +77,7 @@ class GridEngineNode:
 
     def survey(self) -> Survey:
         if not (spool := self._find_spool()):
-            self._say(
+            self._log(
                 logging.INFO,
                 "no Grid Engine execd spool here yet; if an execd is running, set --execd-spool",
             )
@@ -87,7 +87,7 @@ class GridEngineNode:
             folders = sorted(filter(_JOB_FOLDER.fullmatch, os.listdir(active)))
         except OSError as error:
             self._confirmed = False
-            self._say_unreadable(error)
+            self._log_unreadable(error)
             return Survey([], [], complete=False)
         tasks: dict[str, tuple[int, Task]] = {}
         jobs, complete, starting, watched = [], True, False, [WatchedFolder(active)]
@@ -103,13 +103,13 @@ class GridEngineNode:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
-                self._say_unreadable(error)
+                self._log_unreadable(error)
                 complete = False
         if complete:
-            self._say(logging.INFO, f"reading Grid Engine's tasks from {spool}")
+            self._log(logging.INFO, f"reading Grid Engine's tasks from {spool}")
         self._tasks = tasks
         self._job_ids = {f: self._job_ids[f] for f in folders if f in self._job_ids}
-        # Only one that was seen can have died: under hidepid none is ever seen.
+        # Only an execd that was seen can have died: under hidepid none is ever seen.
         alive = self._finder.has_live_execd(spool)
         self._execd_seen |= alive
         died = self._execd_seen and not alive
@@ -125,7 +125,7 @@ class GridEngineNode:
         starting = not places and path not in self._tasks
         for place, task_id in {path: MASTER_TASK, **dict(sorted(places.items()))}.items():
             try:
-                # The shepherd writes it as the job itself starts, after any prolog.
+                # The shepherd writes `addgrpid` as the job itself starts, after any prolog.
                 written = os.stat(f"{place}/addgrpid").st_mtime_ns
                 known = self._tasks.get(place)
                 if known and known[0] == written:
@@ -142,7 +142,7 @@ class GridEngineNode:
     def _watched(self, path: str, folder: str, job: _Job) -> list[WatchedFolder]:
         if job.tasks and not any(task.has_peers for _, task in job.tasks.values()):
             return []
-        # A task's folder can only be told to be missed once the job's id is sure.
+        # A task can be reported as missed only once its job's id is certain.
         ids = self._possible_ids(folder)
         return [WatchedFolder(path, ids[0], _PE_TASK) if len(ids) == 1 else WatchedFolder(path)]
 
@@ -168,18 +168,20 @@ class GridEngineNode:
             return None
         return ask_name("Grid Engine", program, "-aname", env=cell.environment())
 
-    def _say_unreadable(self, error: OSError) -> None:
-        cure = "; the agent needs CAP_DAC_READ_SEARCH" if isinstance(error, PermissionError) else ""
-        self._say(logging.WARNING, f"cannot read all of {self._spool}: {error.strerror}{cure}")
+    def _log_unreadable(self, error: OSError) -> None:
+        remedy = (
+            "; the agent needs CAP_DAC_READ_SEARCH" if isinstance(error, PermissionError) else ""
+        )
+        self._log(logging.WARNING, f"cannot read all of {self._spool}: {error.strerror}{remedy}")
 
-    def _say(self, level: int, message: str) -> None:
-        if message != self._said:
-            self._said = message
+    def _log(self, level: int, message: str) -> None:
+        if message != self._logged:
+            self._logged = message
             log.log(level, "%s", message)
 
 
 def _read_task(place: Path, folder: str, task_id: str, written: int, scopes: Scopes) -> Task | None:
-    """None while it is starting."""
+    """None while the task is starting."""
     gid = (place / "addgrpid").read_text(errors="replace")
     # The file is there a moment before its line is.
     if not gid.strip().isdecimal():
@@ -190,10 +192,10 @@ def _read_task(place: Path, folder: str, task_id: str, written: int, scopes: Sco
     pid = text_of(place / "pid")
     shepherd = int(pid) if pid.isdecimal() else None
     # Under systemd the gid is 0, which no task carries though root's processes may.
-    marks = Selector(keeper_pid=shepherd, keeper_name="sge_shepherd", gid=int(gid))
+    selector = Selector(keeper_pid=shepherd, keeper_name="sge_shepherd", gid=int(gid))
     if paths := scope_paths(text, job_id, task_id):
         if cgroup := scopes.find(paths):
-            marks = Selector(cgroup=cgroup, reaper_pid=shepherd)
+            selector = Selector(cgroup=cgroup, reaper_pid=shepherd)
         elif abs(time.time() - written / 1e9) < SCOPE_WAIT:
             return None
     return Task(
@@ -202,7 +204,7 @@ def _read_task(place: Path, folder: str, task_id: str, written: int, scopes: Sco
         role=Role.MASTER if task_id == MASTER_TASK else Role.SLAVE,
         owner=config.get("job_owner", "")[:255] or None,
         start_time=written // 10**6 / 1000,
-        marks=marks,
+        selector=selector,
         has_peers=task_id != MASTER_TASK or config.get("pe", "none") != "none",
     )
 
@@ -210,9 +212,10 @@ def _read_task(place: Path, folder: str, task_id: str, written: int, scopes: Sco
 def _settings(config: str) -> dict[str, str]:
     """The first value of each key. A job's arguments come last, and may hold whole lines.
 
-    Its paths come before the owner and the host, so either is left out if it has two values.
+    Its paths can hold lines too, and come before the owner and the host. So those two keys are
+    left out if they have two values.
     """
     pairs = [line.partition("=") for line in reversed(config.split("\n"))]
     first = {key: value for key, _, value in pairs}
-    doubted = {key for key, _, value in pairs if value != first[key]} & {"job_owner", "host"}
-    return {key: value for key, value in first.items() if key not in doubted}
+    ambiguous = {key for key, _, value in pairs if value != first[key]} & {"job_owner", "host"}
+    return {key: value for key, value in first.items() if key not in ambiguous}

@@ -1,4 +1,4 @@
-"""Which job a starter runs, by the ads that it wrote into the job's directory.
+"""Finds a starter's job from the ads that the starter wrote into the job's directory.
 
 The directory is the user's, who can remove or rename the ads and put anything in their place.
 Since 23.0.27, 23.10.27, 24.0.10 and 24.10.2 the ads are the user's too.
@@ -22,7 +22,7 @@ class UntrustedError(Exception):
 
 
 class MissingError(UntrustedError):
-    """The starter has yet to write it, or the job has removed it."""
+    """The starter has yet to write the ad, or the job has removed it."""
 
 
 class Sandbox(NamedTuple):
@@ -33,14 +33,14 @@ class Sandbox(NamedTuple):
     written: float
     #: The job's processes descend from the starter, and not from Docker or libvirt.
     under_starter: bool
-    #: The account that runs the job, if the ads are its own: it may have made up all the rest.
+    #: The job's account, if that owns the ads. It may then have made up the other fields.
     author: int | None
 
 
 def execute_folder(process: Path, pid: int) -> str | None:
     """`process` is a starter's folder in /proc, and `pid` the one by which it knows itself.
 
-    None if it has no directory of its own: not yet, or it is another starter's fork.
+    None if the starter has no directory of its own yet, or is a fork of another starter.
     """
     # Version 25 puts the user's part in a folder of its own.
     found = re.fullmatch(rf"(.+)/dir_{pid}(?:/scratch)?", os.readlink(process / "cwd"))
@@ -49,7 +49,7 @@ def execute_folder(process: Path, pid: int) -> str | None:
 
 def read_sandbox(process: Path, trusted: Set[int]) -> Sandbox:
     """`trusted` are HTCondor's own accounts."""
-    # Through the link, since the starter may have mounts of its own.
+    # The folder is opened through the link, since the starter may have mounts of its own.
     folder = os.open(process / "cwd", os.O_RDONLY | os.O_DIRECTORY)
     try:
         user = os.fstat(folder).st_uid
@@ -76,7 +76,7 @@ def read_sandbox(process: Path, trusted: Set[int]) -> Sandbox:
 
 def _read_ad(folder: int, name: str, writers: Set[int]) -> tuple[Ad, os.stat_result]:
     try:
-        # Looked at first, since even opening a FIFO or a device has effects.
+        # The file is checked first, since even opening a FIFO or a device has effects.
         _check(name, os.stat(name, dir_fd=folder, follow_symlinks=False), writers)
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
         descriptor = os.open(name, flags, dir_fd=folder)

@@ -16,7 +16,7 @@ from drmon_agents.systems.htcondor.parse.jobs import Universe, job_id, schedd_in
 log = logging.getLogger(__name__)
 
 #: A query holds up the host's sample, so a startd that failed is left alone for a while.
-TIMEOUT, PENALTY = 5.0, 60.0
+TIMEOUT, RETRY_AFTER = 5.0, 60.0
 _ATTRIBUTES = "Name,JobId,JobUniverse,RemoteScheddName,GlobalJobId,RemoteUser"
 _PARENT = re.compile(rb"(?:^|\0)CONDOR_INHERIT=\d+ (<[!-~]+>)")
 _JOB_ID = re.compile(r"(\d{1,10})\.(\d{1,10})")
@@ -30,16 +30,16 @@ class Claim(NamedTuple):
 
 class Startds:
     def __init__(self) -> None:
-        #: By address, for one survey: a slot's name is soon reused.
+        #: The slots by startd address. They are kept for one survey, since slot names are reused.
         self._answers: dict[str, list[Ad]] = {}
         self._next_try = 0.0
-        self._complaint = ""
+        self._problem = ""
 
     def forget_answers(self) -> None:
         self._answers = {}
 
     def claim_of(self, process: Path, args: list[str]) -> Claim | None:
-        """`process` is a starter's folder in /proc. The answer holds if that is still there."""
+        """`process` is a starter's folder in /proc. The answer is valid if it still runs."""
         if not (parent := _PARENT.search(bytes_of(f"{process}/environ"))):
             return None
         address = parent[1].decode()
@@ -63,19 +63,19 @@ class Startds:
                 errors="replace",
             )
             if slots := parse_json(done.stdout).ads:
-                self._complaint = ""
+                self._problem = ""
                 return slots
-            complaint = " ".join(done.stderr.split())[:300] or "it lists no slot"
+            problem = " ".join(done.stderr.split())[:300] or "it lists no slot"
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            complaint = str(error)
-        if complaint != self._complaint:
-            log.warning("the startd does not tell which jobs it runs: %s", complaint)
-        self._complaint, self._next_try = complaint, time.monotonic() + PENALTY
+            problem = str(error)
+        if problem != self._problem:
+            log.warning("the startd does not tell which jobs it runs: %s", problem)
+        self._problem, self._next_try = problem, time.monotonic() + RETRY_AFTER
         return []
 
 
 def _slot_name(args: list[str]) -> str | None:
-    """`-a` is the suffix of its log, which is the slot unless STARTER_LOG_NAME_APPEND is set."""
+    """`-a` gives the suffix of a starter's log: its slot, unless STARTER_LOG_NAME_APPEND is set."""
     values = dict(pairwise(args))
     return values.get("-slot-name") or values.get("-a")
 

@@ -1,4 +1,4 @@
-"""Finds Slurm's cgroups. They lie thus, where a job folder is `job_J` or, from 26.05, a SLUID:
+"""Finds Slurm's cgroups. In these layouts, JOB is `job_J` or, from 26.05, a SLUID:
 
     v1  CONTROLLER/slurm[_NODE]/uid_U/JOB/step_S/task_T
     v2  SLICE/[NODE_]slurmstepd.scope/JOB/step_S/{slurm,user/task_T}
@@ -10,13 +10,15 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from drmon_agents.host.kernel.cgroupfs import UNIFIED, Folder, Mounts, subfolders
+from drmon_agents.host.kernel.cgroupfs import UNIFIED, Cgroup, Folder, Mounts, subfolders
+from drmon_agents.host.node import JobCgroup
 from drmon_agents.systems.slurm.node.daemons import STEP_NAME
 
-#: On v2, where a step's processes are until they have folders by task.
+#: On v2, a step's processes are in this folder until they have folders by task.
 SPECIAL = "task_special"
 _BASE = re.compile(r"slurm(?:_(.+))?|(?:(.+)_)?slurmstepd\.scope")
 _JOB = re.compile(r"job_[0-9]{1,10}|s[0-9A-Z]{13}", re.I)
@@ -24,21 +26,20 @@ _STEP = re.compile(rf"step_(?:{STEP_NAME})")
 _TASK = re.compile(r"task_(?:[0-9]{1,10}|special)")
 _UID = re.compile(r"uid_[0-9]{1,10}")
 _ABOVE_A_JOB = re.compile(rf"(.*?)(?:/uid_[0-9]+)?/(?:{_JOB.pattern})(?:/step_.*)?")
-#: The first that a job or a step has gives it its inode, which so follows its CPU time.
+#: A job or a step is identified by its folder's inode in the first of these hierarchies that it
+#: has. The inode then changes whenever its CPU time starts again.
 _PRECEDENCE = ("cpuacct", UNIFIED, "memory", "freezer", "cpu", "cpuset", "devices")
-#: The signature of a listing that must be made again.
-_UNSURE = 0, 0, 0
 
 
 class StepFolders(Struct):
-    #: Tells it from an earlier one of its name. Its times do not: they change with its children.
+    #: Tells the step from an earlier one of the same name. A folder's times cannot do that.
     inode: int
-    #: By controller: its folder, and the names of its tasks' folders.
+    #: By controller: the step's folder, and the names of its tasks' folders.
     folders: dict[str, Folder] = {}
     tasks: dict[str, list[str]] = {}
 
-    def of_users(self) -> dict[str, Folder]:
-        """The folders that hold the tasks'. In v2 that leaves out slurmstepd."""
+    def task_parents(self) -> dict[str, Folder]:
+        """The folders that hold the tasks' folders. In v2 they leave out slurmstepd."""
         return {name: f / "user" if f.unified else f for name, f in self.folders.items()}
 
 
@@ -49,18 +50,57 @@ class JobFolders(Struct):
     folders: dict[str, Folder] = {}
     steps: dict[str, StepFolders] = {}
 
+    def as_job_cgroup(self, job_id: str) -> JobCgroup:
+        top, overheads = Cgroup.of(self.folders), []
+        subtree = [top]
+        for step in self.steps.values():
+            subtree.append(Cgroup.of(step.folders))
+            parents = step.task_parents()
+            if UNIFIED in step.folders:
+                overheads.append(step.folders[UNIFIED] / "slurm")
+                subtree.append(Cgroup.of(parents))
+            for controller in step.tasks.keys() & {"memory", "cpu", "cpuacct", UNIFIED}:
+                folders = (parents[controller] / name for name in step.tasks[controller])
+                subtree += (Cgroup.of({controller: folder}) for folder in folders)
+        key = f"{job_id}/{self.inode}"
+        return JobCgroup(
+            job_id=job_id, key=key, cgroup=top, subtree=tuple(subtree), overheads=tuple(overheads)
+        )
+
+
+class _Listing(NamedTuple):
+    """A folder's subfolders. Listing a cgroup is slow, because most of its entries are files."""
+
+    path: str
+    #: 0 if the folder has gone.
+    inode: int
+    names: list[str]
+
+    def is_current(self) -> bool:
+        """Whether the folder has as many subfolders as these, and each of these is still there.
+
+        Each subfolder adds a link. A cgroup's times do not change with its children.
+        """
+        try:
+            stat = os.stat(self.path)
+        except OSError:
+            return False
+        if stat.st_ino != self.inode or stat.st_nlink != len(self.names) + 2:
+            return False
+        return all(os.access(f"{self.path}/{name}", os.F_OK) for name in self.names)
+
 
 class CgroupTree:
     def __init__(self, root: Path) -> None:
         self._mounts = Mounts(root)
+        #: By controller: the folder above the jobs, as a slurmstepd's own cgroup has shown it.
         self._learnt: dict[str, Folder] = {}
-        #: By path: what `stat` said, and the subfolders. Most of a listing is a cgroup's files.
-        self._listings: dict[str, tuple[tuple[int, int, int], list[str]]] = {}
-        self._earlier = self._listings
-        self._outdated = False
+        #: By path: the listings since the last call of `jobs`, and those of the call before.
+        self._listings: dict[str, _Listing] = {}
+        self._earlier: dict[str, _Listing] = {}
 
     def learn(self, listing: bytes) -> bool:
-        """Note where a slurmstepd's `/proc/PID/cgroup` says that jobs are kept, if it does."""
+        """Takes a slurmstepd's `/proc/PID/cgroup`. True if that lies in a job's cgroup."""
         inside = False
         for name, folder in self._mounts.folders_of(listing).items():
             if found := _ABOVE_A_JOB.fullmatch(folder.path, len(folder.mount)):
@@ -72,46 +112,27 @@ class CgroupTree:
         return {name for _, base in self.bases() if (name := _node_name(base))}
 
     def bases(self) -> list[tuple[str, Folder]]:
+        """The folders under which Slurm keeps its jobs, each with its controller."""
         found = list(self._learnt.items())
         for controller, top in self._mounts.tops.items():
             places = [top]
             if controller == UNIFIED:
-                slices = (n for n in self._list(top)[1] if n.endswith(".slice"))
+                slices = (n for n in self._list(top).names if n.endswith(".slice"))
                 places += (top / name for name in slices if name != "user.slice")
             for place in places:
-                names = filter(_BASE.fullmatch, self._list(place)[1])
+                names = filter(_BASE.fullmatch, self._list(place).names)
                 found += ((controller, place / name) for name in names)
         return sorted(dict.fromkeys(found), key=lambda base: _PRECEDENCE.index(base[0]))
 
     def job_parents(self) -> list[Folder]:
-        """Where the next job's folder will be made, in one hierarchy."""
+        """The folders in which the next job's may be made, in one hierarchy."""
         bases = self.bases()
         found = [base for controller, base in bases if controller == bases[0][0]]
-        users = [base / n for base in found for n in filter(_UID.fullmatch, self._list(base)[1])]
+        users = [base / n for base in found for n in self._list(base).names if _UID.fullmatch(n)]
         return found + users
 
     def jobs(self, node_name: str | None) -> list[JobFolders]:
-        self._earlier, self._listings, self._outdated = self._listings, {}, False
-        jobs = self._walk(node_name)
-        if self._outdated:
-            # A folder has gone, and another may have taken its place in the count of links.
-            self._earlier, self._listings = {}, {}
-            jobs = self._walk(node_name)
-        return jobs
-
-    def is_unchanged(self, mounts: set[str]) -> bool:
-        """Whether no folder has come or gone in those hierarchies since `jobs` was called."""
-        tops = tuple(f"{mount}/" for mount in mounts)
-        try:
-            return all(
-                _signature(os.stat(path)) == signature and signature[1] > 1
-                for path, (signature, _) in self._listings.items()
-                if f"{path}/".startswith(tops)
-            )
-        except OSError:
-            return False
-
-    def _walk(self, node_name: str | None) -> list[JobFolders]:
+        self._earlier, self._listings = self._listings, {}
         bases = self.bases()
         # Several slurmds can share a host.
         own = [(controller, base) for controller, base in bases if _node_name(base) == node_name]
@@ -119,7 +140,7 @@ class CgroupTree:
         paths = set()
         for controller, base in own or bases:
             for name, uid, folder in self._job_folders(base):
-                inode, names = self._list(folder)
+                _, inode, names = self._list(folder)
                 if not inode:
                     continue
                 job = jobs.get(name) or jobs.setdefault(name, JobFolders(name, inode, uid))
@@ -129,54 +150,45 @@ class CgroupTree:
                 paths.add(folder.path)
                 job.folders[controller] = folder
                 for step in filter(_STEP.fullmatch, names):
-                    self._add_step(job, controller, step[5:], folder / step)
+                    self._add_step(job, controller, step.removeprefix("step_"), folder / step)
         return list(jobs.values())
 
+    def is_unchanged(self, mounts: set[str]) -> bool:
+        """Whether no folder has come or gone in those hierarchies since `jobs` was called."""
+        tops = tuple(f"{mount}/" for mount in mounts)
+        listings = (each for path, each in self._listings.items() if f"{path}/".startswith(tops))
+        return all(listing.is_current() for listing in listings)
+
     def _job_folders(self, base: Folder) -> Iterator[tuple[str, int | None, Folder]]:
-        for name in self._list(base)[1]:
+        """Each job's folder, with its name and, on v1, its owner's uid."""
+        for name in self._list(base).names:
             if _JOB.fullmatch(name):
                 yield name, None, base / name
             elif _UID.fullmatch(name):
                 user = base / name
-                for job in filter(_JOB.fullmatch, self._list(user)[1]):
-                    yield job, int(name[4:]), user / job
+                for job in filter(_JOB.fullmatch, self._list(user).names):
+                    yield job, int(name.removeprefix("uid_")), user / job
 
     def _add_step(self, job: JobFolders, controller: str, name: str, folder: Folder) -> None:
-        inode, names = self._list(folder)
+        _, inode, names = self._list(folder)
         if not inode:
             return
         if folder.unified:
-            names = self._list(folder / "user")[1] if "user" in names else []
-            if SPECIAL in names:
-                # Slurm swaps it for the task's own folder, which leaves the count of links alone.
-                self._list(folder / "user" / SPECIAL)
+            names = self._list(folder / "user").names if "user" in names else []
         step = job.steps.get(name) or job.steps.setdefault(name, StepFolders(inode))
         step.folders[controller] = folder
         step.tasks[controller] = list(filter(_TASK.fullmatch, names))
 
-    def _list(self, folder: Folder) -> tuple[int, list[str]]:
-        """Its inode, which is 0 if it has gone, and its subfolders."""
+    def _list(self, folder: Folder) -> _Listing:
         path = folder.path
-        try:
-            stat = os.stat(path)
-        except OSError:
-            parent, _, name = path.rpartition("/")
-            if name in (names := self._listings.get(parent, (_UNSURE, []))[1]):
-                self._listings[parent], self._outdated = (_UNSURE, names), True
-            return 0, []
-        signature = _signature(stat)
-        known = self._earlier.get(path)
-        if not known or known[0] != signature or stat.st_nlink < 2:
-            names = sorted(subfolders(path))
-            # One may have come or gone since the count of links was taken.
-            known = signature if stat.st_nlink in (1, len(names) + 2) else _UNSURE, names
-        self._listings[path] = known
-        return stat.st_ino, known[1]
-
-
-def _signature(stat: os.stat_result) -> tuple[int, int, int]:
-    """Each subfolder adds a link, on a file system that counts more than one."""
-    return stat.st_ino, stat.st_nlink, stat.st_mtime_ns
+        if not (listing := self._earlier.get(path)) or not listing.is_current():
+            try:
+                listing = _Listing(path, os.stat(path).st_ino, sorted(subfolders(path)))
+            except OSError:
+                return _Listing(path, 0, [])
+        # `is_unchanged` compares with what `jobs` saw, so a later listing must not replace that.
+        self._listings.setdefault(path, listing)
+        return listing
 
 
 def _node_name(base: Folder) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from drmon_agents.files import text_of
-from drmon_agents.host.naming import ask
+from drmon_agents.host.node import ask_about_names
 
 #: The last is where slurmd keeps what the controller sends it, on a cluster with no shared file.
 _USUAL = ("etc/slurm", "etc/slurm-llnl", "usr/local/etc", "opt/slurm/etc", "run/slurm/conf")
@@ -23,12 +23,12 @@ def find_config(root: Path, named: str | None = None) -> Path | None:
 
 
 def general_settings(config: Path, root: Path) -> dict[str, str]:
-    """By key in lower case. Of a key that several lines have, it is the last value."""
+    """By key in lower case. If several lines have a key, the last one wins."""
     return {key: value for line in _lines(config, root) for key, value in line.items()}
 
 
 def slurmd_options(arguments: list[str]) -> dict[str, str]:
-    """Its short options, as getopt(3) reads them. An unknown one is taken to have no value."""
+    """slurmd's short options, as getopt(3) reads them. An unknown one is taken to have no value."""
     options, words = {}, iter(arguments[1:])
     for word in words:
         found = re.fullmatch(r"-(?!-)([^dfFLnN]*)(.?)(.*)", word, re.S)
@@ -42,7 +42,9 @@ def future_name(config: Path | None, root: Path, hostname: str) -> str | None:
     if root != Path("/") or not config or not (sinfo := shutil.which("sinfo")):
         return None
     env = {"SLURM_CONF": str(config)}
-    rows = ask("Slurm", sinfo, "--all", "--Node", "--noheader", "--format=%n %N", env=env)
+    rows = ask_about_names(
+        "Slurm", sinfo, "--all", "--Node", "--noheader", "--format=%n %N", env=env
+    )
     names = dict(re.findall(r"^(\S+) (\S+)$", rows, re.M))
     return names.get(hostname.partition(".")[0]) or names.get(hostname)
 
@@ -82,7 +84,7 @@ def _match(nodes: list[dict[str, str]], key: str, wanted: str) -> str | None:
 
 
 def _expand(hosts: str) -> Iterator[str]:
-    """In the order written, which pairs names with hosts and which NodeSet does not keep."""
+    """Expands a host list in its written order, which pairs names with hosts. NodeSet sorts it."""
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hosts):
         if not (found := re.fullmatch(r"([^\[]*)\[([^\]]*)\](.*)", pattern)):
             yield pattern

@@ -23,7 +23,7 @@ class Ranks:
         self._listed: dict[int, int] | None = None
 
     def forget(self) -> None:
-        """Steps that are new in one survey share one answer from scontrol."""
+        """Call this before each survey. Its new steps share one answer from scontrol."""
         self._listed = None
 
     def of(self, leaders: list[int]) -> dict[int, int]:
@@ -38,14 +38,14 @@ class Ranks:
         return ranks if len(set(ranks.values())) == len(ranks) else {}
 
     def _declared(self, pid: int) -> int | None:
-        """Only the rank is taken from here: the job id is wrong in a heterogeneous job."""
+        """The environment's rank. Its job id is not used: that is wrong in a heterogeneous job."""
         environment = self._proc.environment(pid)
         rank = environment.get(b"SLURM_PROCID", b"")
         own = environment.get(b"SLURM_TASK_PID", b"%d" % pid) == b"%d" % pid
         return int(rank) if own and rank.isdigit() and len(rank) < 10 else None
 
     def _ask_stepds(self) -> dict[int, int]:
-        """`listpids` talks to this host's slurmstepds alone. It exits 1 if any has just gone."""
+        """`listpids` talks to this host's slurmstepds alone. It exits 1 if one has just gone."""
         if not self._scontrol:
             return {}
         try:

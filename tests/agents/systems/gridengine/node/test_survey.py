@@ -37,7 +37,7 @@ def survey(root, **settings):
 def test_slave_tasks_and_a_serial_job(root):
     install(root)
     found = survey(root)
-    assert [(t.job_id, t.task_id, t.role, t.owner, t.marks.gid) for t in found.tasks] == [
+    assert [(t.job_id, t.task_id, t.role, t.owner, t.selector.gid) for t in found.tasks] == [
         ("1", "1.node2", "SLAVE", "alice", 20000),
         ("1", "3.node2", "SLAVE", "alice", 20002),
         ("7", "master", "MASTER", "alice", 20005),

@@ -82,7 +82,7 @@ def test_a_starter_keeps_one_task(host, nested):
     survey = host.node.survey()
     (task,) = survey.tasks
     assert (task.job_id, task.task_id, task.role, task.owner) == ("4.0@pool", "0", "MASTER", "lab")
-    assert (task.marks.keeper_pid, task.marks.gid) == (123, None)
+    assert (task.selector.keeper_pid, task.selector.gid) == (123, None)
     assert task.start_time == pytest.approx((sandbox / ".job.ad").stat().st_mtime, abs=0.002)
     assert (survey.jobs, survey.complete) == ([("4.0@pool",)], True)
     assert HTCondorNode(host.root).survey() == survey

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
-from drmon_agents.host.meters.remainder import CPU_EVERY
+from drmon_agents.host.meters.remainder import READ_EVERY
 from drmon_agents.systems.registry import find_node
 from drmon_agents.systems.slurm.node.config import slurmd_options
 from drmon_agents.systems.slurm.node.ranks import parse_listpids
@@ -136,7 +136,7 @@ def test_a_steps_last_seconds_go_to_its_ranks_and_not_again_after_a_restart(host
     assert (host.sample()["12/batch.0"].cpu_time, host.ended) == (1, {})
 
 
-def test_an_agent_that_lost_its_notes_does_not_report_ended_steps_again(host):
+def test_an_agent_that_lost_its_state_does_not_report_ended_steps_again(host):
     host.parallel_job()
     host.end_step()
     host.restart(state_lost=True)
@@ -249,14 +249,14 @@ def test_without_cgroups_orphans_and_reaped_ranks_count_once(host):
     assert (host.sample()["12/0.0"].cpu_time, host.ended["0.1"].cpu_time) == (5, 3)
 
 
-@pytest.mark.parametrize("heard", [{"12"}, ()])
-def test_a_child_that_no_sample_saw_counts_within_a_few_samples(host, heard):
+@pytest.mark.parametrize("watched", [{"12"}, ()])
+def test_a_child_that_no_sample_saw_counts_within_a_few_samples(host, watched):
     host.stepd(20, "12.batch")
     host.add(21, parent=20, start=510, session=20, cpu=TICKS_PER_SECOND)
-    host.sample(heard)
+    host.sample(watched)
     host.add(20, parent=1, start=500, uid=0, name="slurmstepd", reaped=3 * TICKS_PER_SECOND)
-    totals = [host.sample(heard)["12/batch.0"].cpu_time for _ in range(2 * CPU_EVERY)]
-    assert set(totals[CPU_EVERY:]) == {4}
+    totals = [host.sample(watched)["12/batch.0"].cpu_time for _ in range(2 * READ_EVERY)]
+    assert set(totals[READ_EVERY:]) == {4}
 
 
 def test_a_slurmd_that_was_seen_and_has_gone(host):
@@ -384,7 +384,7 @@ def test_further_folders_and_lines_cost_a_job_nothing(host):
     for stat in (host.root / SCOPE).rglob("*.stat"):
         stat.write_text(f"first_of_all 7\n{stat.read_text()}anon_further 9\n")
     host.stepd(60, "12:namespace", start=1)
-    host.notes = {}
+    host.state = {}
     host.restart()
     assert {key: (u.cpu_time, u.memory) for key, u in host.sample().items()} == before
 
@@ -514,10 +514,10 @@ def test_a_kill_on_the_host_is_doubted_when_a_step_turns_out_to_have_been_missed
     host.restart()
     host.table.refresh()
     host.set_clock(5020)
-    assert "oomKills" not in host.sample(heard={"12"})["12/batch.0"].floors
+    assert "oomKills" not in host.sample(watched={"12"})["12/batch.0"].floors
     write(host.root, {"proc/vmstat": "nr_free_pages 1\noom_kill 4"})
-    assert "oomKills" not in host.sample(heard={"12"})["12/batch.0"].floors
-    assert "oomKills" in host.sample(heard={"12"}, missed={"12": ["0"]})["12/batch.0"].floors
+    assert "oomKills" not in host.sample(watched={"12"})["12/batch.0"].floors
+    assert "oomKills" in host.sample(watched={"12"}, missed={"12": ["0"]})["12/batch.0"].floors
 
 
 def test_cpu_time_from_before_a_first_start_stays_a_floor_to_the_end(host):
