@@ -50,7 +50,7 @@ def job_page(job: JobInfo, width: int | None) -> list[str]:
         ("Alterations", alteration_table(job.alterations, width)),
         ("Attempts", _attempt_table(job.attempts, width)),
         ("Tasks", task_table(job, width)),
-        ("GPUs", gpu_table(job.gpus, width) if job.gpus else []),
+        ("GPUs", gpu_table(job.gpus, width)),
     )
 
 
@@ -179,7 +179,7 @@ def _attempt_table(attempts: list[AttemptInfo], width: int | None) -> list[str]:
     ]
     # The rest of the page already describes a job's only attempt, unless it has a cause.
     redundant = len(attempts) == 1 and attempts[0].attempt == 1 and not attempts[0].cause
-    return table(columns, attempts, width) if attempts and not redundant else []
+    return table(columns, attempts, width) if not redundant else []
 
 
 def array_page(job: JobInfo, array: ArrayInfo, width: int | None) -> list[str]:

@@ -71,7 +71,7 @@ def _gap_table(gaps: list[Gap], width: int | None) -> list[str]:
         Column("LENGTH", lambda gap: duration(int(gap.end - gap.start)), right=True, drop_order=1),
         Column("CAUSE", lambda gap: gap.cause, min_width=20, wraps=True),
     ]
-    return table(columns, gaps, width) if gaps else []
+    return table(columns, gaps, width)
 
 
 def _group_table(
@@ -100,26 +100,32 @@ def _use_table(report: UsageReport, width: int | None) -> list[str]:
     if not report.items:
         return []
     total, rows = report.total, report.items
-    wanted: list[tuple[object, str, Callable[[Consumption], str], int]] = [
-        (True, "JOBS", lambda row: f"{row.jobs:,}", 0),
-        (
-            total.reserved_slot_time,
+    columns: list[Column[Consumption]] = [
+        Column("JOBS", lambda row: f"{row.jobs:,}", right=True),
+        Column(
             "RESERVED-H",
             lambda row: _hours(row, "reservedSlotTime", row.reserved_slot_time),
-            0,
+            right=True,
+            shown=bool(total.reserved_slot_time),
         ),
-        (True, "SLOT-H", lambda row: _hours(row, "slotTime", row.slot_time), 0),
-        (total.unmeasured_slot_time, "UNMEASURED", lambda row: hours(row.unmeasured_slot_time), 1),
-        (True, "CPU-H", lambda row: _cpu_hours(row, "cpuTime", row.cpu_time), 0),
-        (
-            any(row.normalized_cpu_time is not None for row in rows),
+        Column("SLOT-H", lambda row: _hours(row, "slotTime", row.slot_time), right=True),
+        Column(
+            "UNMEASURED",
+            lambda row: hours(row.unmeasured_slot_time),
+            right=True,
+            drop_order=1,
+            shown=bool(total.unmeasured_slot_time),
+        ),
+        Column("CPU-H", lambda row: _cpu_hours(row, "cpuTime", row.cpu_time), right=True),
+        Column(
             "HS06-H",
             lambda row: _cpu_hours(row, "normalizedCpuTime", row.normalized_cpu_time),
-            2,
+            right=True,
+            drop_order=2,
+            shown=any(row.normalized_cpu_time is not None for row in rows),
         ),
-        (True, "GPU-H", lambda row: _hours(row, "gpuTime", row.gpu_time), 0),
+        Column("GPU-H", lambda row: _hours(row, "gpuTime", row.gpu_time), right=True),
     ]
-    columns = [Column(t, cell, right=True, drop_order=s) for shown, t, cell, s in wanted if shown]
     notes = []
     if report.omitted:
         notes.append(f"The total has {counted(report.omitted, 'more group')}; see --limit.")
@@ -235,7 +241,7 @@ def _suggestion(one: Suggestion, width: int | None) -> list[str]:
         notes.append("no scheduler agent has said how its batch system spells these limits")
     return [
         *(click.style(line, bold=True) for line in paragraph(heading, width)),
-        *(table(columns, names, width) if names else []),
+        *table(columns, names, width),
         *(line for note in notes for line in paragraph(f"Note: {note}.", width)),
         # Directives are printed whole: a batch system ignores an indented one, and misreads a cut
         # one.

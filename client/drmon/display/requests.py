@@ -99,7 +99,7 @@ def alteration_table(alterations: list[Alteration], width: int | None) -> list[s
         Column("TO", lambda row: row.new, min_width=12, wraps=True),
     ]
     rows = [change(a.field, a.old, a.new, a.when) for a in alterations]
-    return table(columns, rows, width) if rows else []
+    return table(columns, rows, width)
 
 
 _ORIGINS = {
@@ -140,7 +140,7 @@ def plan_table(job: JobSummary, width: int | None) -> list[str]:
         Column("ORIGIN", lambda row: _ORIGINS[row.origin]),
     ]
     rows = [row for row in figures if row.value != UNKNOWN or row.origin]
-    return table(columns, rows, width) if rows else []
+    return table(columns, rows, width)
 
 
 def efficiencies(job: JobSummary) -> list[str]:

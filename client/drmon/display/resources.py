@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from drmon.api.job_ids import shown_id
 from drmon.api.occupancy import JobOnMachine, JobsByMachine, slots_by_user
@@ -22,16 +21,8 @@ from drmon.display.units import (
 from drmon_schemas.enums import Benchmark, ReservationState
 from drmon_schemas.resources import MachineInfo, MachineReservation, ReservationInfo
 
-T = TypeVar("T")
 #: A reservation's ACL may name a whole class of students, and is repeated in each host's row.
 MAX_ACL_NAMES = 3
-
-
-def _without_empty(
-    columns: list[Column[T]], optional: list[Column[T]], rows: Sequence[T]
-) -> list[Column[T]]:
-    """Remove the `optional` columns that have no value in any row."""
-    return [column for column in columns if column not in optional or any(map(column.cell, rows))]
 
 
 def _problems(machine: MachineInfo) -> list[str]:
@@ -85,17 +76,10 @@ def _acl_summary(reservation: ReservationInfo | None) -> str:
     return f"(for {', '.join(names[:MAX_ACL_NAMES] + rest)})"
 
 
-def _reservation_cell(
-    reservation: MachineReservation, ownerless: Mapping[str, ReservationInfo]
-) -> str:
-    who = reservation.owner or _acl_summary(ownerless.get(reservation.reservation_id))
-    parts = (
-        reservation.reservation_id,
-        who,
-        used_of(reservation.used_slots, reservation.reserved_slots),
-    )
-    text = " ".join(filter(None, parts))
-    state = reservation.reservation_state
+def _reservation_cell(here: MachineReservation, ownerless: Mapping[str, ReservationInfo]) -> str:
+    who = here.owner or _acl_summary(ownerless.get(here.reservation_id))
+    parts = here.reservation_id, who, used_of(here.used_slots, here.reserved_slots)
+    text, state = " ".join(filter(None, parts)), here.reservation_state
     return f"{text} {state.lower()}" if state and state is not ReservationState.RUNNING else text
 
 
@@ -106,14 +90,6 @@ def _rating(machine: MachineInfo) -> str:
     return f"{rating.value:g} {name}"
 
 
-_RATING: Column[MachineInfo] = Column("RATING", _rating, right=True, drop_order=6)
-_QUOTAS: Column[MachineInfo] = Column("QUOTAS", _quotas, min_width=18, wraps=True, drop_order=3)
-_GPUS: Column[MachineInfo] = Column("GPUS", _gpus, min_width=12, wraps=True, drop_order=7)
-_AGENT: Column[MachineInfo] = Column(
-    "AGENT", lambda machine: machine.agent_version or "", drop_order=8
-)
-
-
 def machine_table(
     machines: Sequence[MachineInfo],
     width: int | None,
@@ -121,7 +97,7 @@ def machine_table(
     ownerless: Mapping[str, ReservationInfo] | None = None,
 ) -> list[str]:
     by_machine = jobs or {}
-    names = {h.job.job_id: shown_id(h.job) for here in by_machine.values() for h in here}
+    names = {row.job.job_id: shown_id(row.job) for here in by_machine.values() for row in here}
     columns: list[Column[MachineInfo]] = [
         Column("MACHINE", lambda machine: machine.name),
         Column(
@@ -134,12 +110,12 @@ def machine_table(
         Column("TOPOLOGY", _topology, drop_order=4),
         Column("SLOTS", _slots, right=True, min_width=10, wraps=True),
         Column("LIMITED BY", _limits, min_width=11, wraps=True, drop_order=3),
-        _QUOTAS,
+        Column("QUOTAS", _quotas, min_width=18, wraps=True, drop_order=3, hide_if_empty=True),
         Column("LOAD", _load, right=True, drop_order=6),
         Column("MEMORY", lambda machine: size(machine.phys_memory), right=True, drop_order=7),
-        _RATING,
-        _GPUS,
-        _AGENT,
+        Column("RATING", _rating, right=True, drop_order=6, hide_if_empty=True),
+        Column("GPUS", _gpus, min_width=12, wraps=True, drop_order=7, hide_if_empty=True),
+        Column("AGENT", lambda m: m.agent_version or "", drop_order=8, hide_if_empty=True),
         Column(
             "JOBS",
             lambda machine: [names.get(job_id, job_id) for job_id in machine.job_ids],
@@ -155,29 +131,29 @@ def machine_table(
         ),
         Column(
             "RESERVATIONS",
-            lambda m: [
-                _reservation_cell(reservation, ownerless or {}) for reservation in m.reservations
-            ],
+            lambda m: [_reservation_cell(r, ownerless or {}) for r in m.reservations],
             min_width=12,
             wraps=True,
             drop_order=1,
         ),
     ]
-    return table(
-        _without_empty(columns, [_QUOTAS, _RATING, _GPUS, _AGENT], machines), machines, width
-    )
+    return table(columns, machines, width)
 
 
 _JOB_COLUMNS: list[Column[JobOnMachine]] = [
-    Column("MACHINE", lambda h: h.machine_name),
-    Column("JOB", lambda h: shown_id(h.job)),
-    Column("NAME", lambda h: or_unknown(h.job.job_name), min_width=12, drop_order=2),
-    Column("OWNER", lambda h: or_unknown(h.job.job_owner), min_width=10),
-    Column("STATE", lambda h: marked(h.job.job_state, stale=h.job.stale), drop_order=3),
-    Column("SLOTS", lambda h: "local" if h.local else or_unknown(h.slots), right=True),
-    Column("RESERVATION", lambda h: or_unknown(h.job.reservation_id), min_width=11, drop_order=1),
+    Column("MACHINE", lambda row: row.machine_name),
+    Column("JOB", lambda row: shown_id(row.job)),
+    Column("NAME", lambda row: or_unknown(row.job.job_name), min_width=12, drop_order=2),
+    Column("OWNER", lambda row: or_unknown(row.job.job_owner), min_width=10),
+    Column("STATE", lambda row: marked(row.job.job_state, stale=row.job.stale), drop_order=3),
+    Column("SLOTS", lambda row: "local" if row.local else or_unknown(row.slots), right=True),
     Column(
-        "LEFT", lambda h: marked(duration(h.job.wallclock_remaining), stale=h.job.stale), right=True
+        "RESERVATION", lambda row: or_unknown(row.job.reservation_id), min_width=11, drop_order=1
+    ),
+    Column(
+        "LEFT",
+        lambda row: marked(duration(row.job.wallclock_remaining), stale=row.job.stale),
+        right=True,
     ),
 ]
 
@@ -239,9 +215,8 @@ def has_floors(reservation: ReservationInfo) -> bool:
 
 
 def _counted_since(reservation: ReservationInfo) -> str:
-    return (
-        timestamp(reservation.counted_since, seconds=False) if _is_counted_late(reservation) else ""
-    )
+    late = _is_counted_late(reservation)
+    return timestamp(reservation.counted_since, seconds=False) if late else ""
 
 
 def _slot_hours(reservation: ReservationInfo) -> str:
@@ -260,9 +235,6 @@ def _remarks(reservation: ReservationInfo) -> list[str]:
     return ["maintenance", *remarks] if reservation.maintenance else remarks
 
 
-_SLOT_HOURS: Column[ReservationInfo] = Column("SLOT-HOURS", _slot_hours, right=True)
-_SINCE: Column[ReservationInfo] = Column("COUNTED SINCE", _counted_since, drop_order=7)
-_NOTE: Column[ReservationInfo] = Column("NOTE", _remarks, min_width=12, wraps=True)
 _RESERVATION_COLUMNS: list[Column[ReservationInfo]] = [
     Column("ID", lambda r: r.reservation_id),
     Column("NAME", lambda r: or_unknown(r.reservation_name), min_width=10, drop_order=3),
@@ -281,17 +253,13 @@ _RESERVATION_COLUMNS: list[Column[ReservationInfo]] = [
         right=True,
     ),
     Column("HOSTS", _use_by_host, min_width=20, wraps=True),
-    _SLOT_HOURS,
-    _SINCE,
+    Column("SLOT-HOURS", _slot_hours, right=True, hide_if_empty=True),
+    Column("COUNTED SINCE", _counted_since, drop_order=7, hide_if_empty=True),
     Column("JOBS", lambda r: r.job_ids, min_width=10, drop_order=5),
     Column("USERS", _acl_names, min_width=10, drop_order=6),
-    _NOTE,
+    Column("NOTE", _remarks, min_width=12, wraps=True, hide_if_empty=True),
 ]
 
 
 def reservation_table(reservations: Sequence[ReservationInfo], width: int | None) -> list[str]:
-    return table(
-        _without_empty(_RESERVATION_COLUMNS, [_SLOT_HOURS, _SINCE, _NOTE], reservations),
-        reservations,
-        width,
-    )
+    return table(_RESERVATION_COLUMNS, reservations, width)

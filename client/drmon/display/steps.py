@@ -95,36 +95,33 @@ def _elapsed(step: StepInfo) -> str:
     return duration(None if start is None or finish is None else max(0.0, finish - start))
 
 
-_ATTEMPT: Column[StepInfo] = Column("ATTEMPT", lambda step: str(step.attempt), right=True)
-_COLUMNS: list[Column[StepInfo]] = [
-    Column("STEP", lambda step: step.step_id),
-    Column("NAME", lambda step: or_unknown(step.name), min_width=10),
-    Column(
-        "STATE",
-        lambda step: step.state,
-        colour=lambda step: "red" if step.state is JobState.FAILED else None,
-    ),
-    Column("END", _ending, min_width=13, wraps=True),
-    Column("STARTED", lambda step: timestamp(step.start_time), drop_order=1),
-    Column("ELAPSED", _elapsed, right=True),
-    Column(
-        "CPU",
-        lambda step: marked(duration(step.cpu_time), partial=Total.CPU_TIME in step.floors),
-        right=True,
-    ),
-    Column(
-        "PEAK",
-        lambda step: marked(size(step.peak_memory), partial=Total.PEAK_MEMORY in step.floors),
-        right=True,
-    ),
-]
-
-
 def step_table(job: JobInfo, width: int | None) -> list[str]:
-    if not (steps := shown_steps(job.steps)):
-        return []
+    steps = shown_steps(job.steps)
     requeued = any(step.attempt > 1 for step in steps)
-    lines = table([_ATTEMPT, *_COLUMNS] if requeued else _COLUMNS, steps, width)
+    columns: list[Column[StepInfo]] = [
+        Column("ATTEMPT", lambda step: str(step.attempt), right=True, shown=requeued),
+        Column("STEP", lambda step: step.step_id),
+        Column("NAME", lambda step: or_unknown(step.name), min_width=10),
+        Column(
+            "STATE",
+            lambda step: step.state,
+            colour=lambda step: "red" if step.state is JobState.FAILED else None,
+        ),
+        Column("END", _ending, min_width=13, wraps=True),
+        Column("STARTED", lambda step: timestamp(step.start_time), drop_order=1),
+        Column("ELAPSED", _elapsed, right=True),
+        Column(
+            "CPU",
+            lambda step: marked(duration(step.cpu_time), partial=Total.CPU_TIME in step.floors),
+            right=True,
+        ),
+        Column(
+            "PEAK",
+            lambda step: marked(size(step.peak_memory), partial=Total.PEAK_MEMORY in step.floors),
+            right=True,
+        ),
+    ]
+    lines = table(columns, steps, width)
     if len(steps) < len(job.steps):
         note = (
             f"{len(steps)} of {len(job.steps):,} steps: failed, running and latest. --json has all."

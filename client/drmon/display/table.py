@@ -34,6 +34,9 @@ class Column(Generic[Row]):
     #: When space is short, columns with the highest value are dropped first. 0 is never dropped.
     drop_order: int = 0
     colour: Callable[[Row], str | None] = lambda row: None
+    #: Leave the column out if every row's cell is empty.
+    hide_if_empty: bool = False
+    shown: bool = True
 
 
 def escape_controls(text: str) -> str:
@@ -47,6 +50,9 @@ def escape_controls(text: str) -> str:
 
 def table(columns: Sequence[Column[Row]], rows: Sequence[Row], width: int | None) -> list[str]:
     """A heading, then the rows. With no width, each row is one line and no column is dropped."""
+    if not rows:
+        return []
+    columns = [c for c in columns if c.shown and (not c.hide_if_empty or any(map(c.cell, rows)))]
     cells = {column: [_items(column.cell(row)) for row in rows] for column in columns}
     widths = {
         column: max(map(cell_len, [column.title, *map(_SEPARATOR.join, cells[column])]))

@@ -133,16 +133,17 @@ def allocation_table(job: JobSummary, width: int | None) -> list[str]:
     rows = [_AllocationRow(attempt, each) for attempt in job.attempts for each in attempt.stretches]
     if not any(row.attempt.stretches[1:] or row.stretch.suspended_time for row in rows):
         return []
-    wanted: list[tuple[object, Column[_AllocationRow]]] = [
-        (job.attempts[1:], Column("ATTEMPT", lambda row: str(row.attempt.attempt), right=True)),
-        (True, Column("FROM", lambda row: timestamp(row.stretch.start))),
-        (True, Column("FOR", lambda row: duration(row.length), right=True)),
-        (True, Column("STATE", state, min_width=12, wraps=True)),
-        (True, Column("SLOTS", lambda row: or_unknown(row.stretch.slots), right=True)),
-        (any(row.stretch.gpus for row in rows), Column("GPUS", _gpus, right=True)),
-        (True, Column("HOSTS", lambda row: hosts(row.stretch.machines), min_width=12, wraps=True)),
+    requeued, has_gpus = len(job.attempts) > 1, any(row.stretch.gpus for row in rows)
+    columns: list[Column[_AllocationRow]] = [
+        Column("ATTEMPT", lambda row: str(row.attempt.attempt), right=True, shown=requeued),
+        Column("FROM", lambda row: timestamp(row.stretch.start)),
+        Column("FOR", lambda row: duration(row.length), right=True),
+        Column("STATE", state, min_width=12, wraps=True),
+        Column("SLOTS", lambda row: or_unknown(row.stretch.slots), right=True),
+        Column("GPUS", _gpus, right=True, shown=has_gpus),
+        Column("HOSTS", lambda row: hosts(row.stretch.machines), min_width=12, wraps=True),
     ]
-    lines = table([column for shown, column in wanted if shown], rows[-MAX_ALLOCATION_ROWS:], width)
+    lines = table(columns, rows[-MAX_ALLOCATION_ROWS:], width)
     if len(rows) > MAX_ALLOCATION_ROWS:
         note = f"The last {MAX_ALLOCATION_ROWS} of {len(rows):,}. --json has all."
         lines += footnote(note, width)
