@@ -45,7 +45,9 @@ def jobs_by_machine(jobs: Sequence[JobSummary], machines: Sequence[MachineInfo])
     return {
         machine.name: [
             JobOnMachine(
-                machine.name, *share, bool(machine.known_to_scheduler) and _is_local(job_id)
+                machine.name,
+                *share,
+                bool(machine.known_to_scheduler) and job_id.startswith(LOCAL_PREFIX),
             )
             for job_id in machine.job_ids
             if (share := shares.get((job_id, machine.name)))
@@ -83,7 +85,3 @@ def slots_by_user(entries: Sequence[JobOnMachine]) -> list[str]:
 def _has_freed_slots(job: JobSummary) -> bool:
     frees = any(attempt.suspension_frees_slots for attempt in job.attempts[-1:])
     return frees and job.job_state is JobState.SUSPENDED
-
-
-def _is_local(job_id: str) -> bool:
-    return job_id.startswith(LOCAL_PREFIX)

@@ -7,7 +7,7 @@ import click
 
 from drmon.api.connection import Api
 from drmon.api.lookup import get_machine
-from drmon.caps import Caps, CapsError, Ignored, JdlSyntaxError, MissingRatingError, derive, spell
+from drmon.caps import Caps, CapsError, JdlSyntaxError, MissingRatingError, derive, spell
 from drmon.caps.parsing import SIZE_LIMIT
 from drmon.cli import completion
 from drmon.cli.options import with_settings
@@ -114,7 +114,8 @@ def caps(
             memory_resource=memory_resource,
         )
         terminal.show_bytes(directives.added_to("" if script is None else text).encode("latin-1"))
-        _show_ignored(found.ignored + directives.ignored)
+        for entry in found.ignored + directives.ignored:
+            terminal.remark(f"Ignored {entry.text}: {entry.reason}.")
         # If the script sets its own wallclock limit, `spell` gives no line for one.
         has_wallclock |= not spell(Caps(wallclock_limit=1), system, script=text).lines
     if found.cpu_limit and not has_wallclock:
@@ -145,28 +146,20 @@ def _si00(settings: ClientSettings, speeds: dict[str, float | str | None]) -> fl
     if not value:
         raise click.UsageError(f"--{flag} is empty")
     api = Api.from_settings(settings)
-    return _machine_si00(api, value) if flag == "machine" else _queue_si00(api, value)
+    return _slowest([get_machine(api, value)]) if flag == "machine" else _queue_si00(api, value)
 
 
 def _derive_caps(source: str, si00: float | None, slots: int | None, factor: float | None) -> Caps:
     is_file = os.path.exists(source) or _LIKE_A_PATH.fullmatch(source)
-    text = _read_jdl(source) if is_file else click.format_filename(source)
+    text = terminal.read_text(source, SIZE_LIMIT + 1) if is_file else click.format_filename(source)
     try:
         return derive(text, si00=si00, slots=slots, wallclock_from_cpu=factor)
     except CapsError as error:
-        message = escape_controls(f"{_file_label(source)}: {error}" if is_file else str(error))
+        message = (
+            str(terminal.file_error(source, error)) if is_file else escape_controls(str(error))
+        )
         excerpt = error.excerpt if isinstance(error, JdlSyntaxError) else []
         raise FatalError("\n    ".join([message, *excerpt])) from None
-
-
-def _read_jdl(file: str) -> str:
-    try:
-        # A JDL file's comments and file names may be in any encoding.
-        with click.open_file(file, encoding="utf-8-sig", errors="replace") as stream:
-            text: str = stream.read(SIZE_LIMIT + 1)
-    except OSError as error:
-        raise FatalError(escape_controls(f"{_file_label(file)}: {error.strerror}")) from None
-    return text
 
 
 def _read_script(file: str) -> str:
@@ -175,26 +168,12 @@ def _read_script(file: str) -> str:
         with click.open_file(file, "rb") as stream:
             data: bytes = stream.read(SCRIPT_LIMIT + 1)
     except OSError as error:
-        raise FatalError(escape_controls(f"{_file_label(file)}: {error.strerror}")) from None
+        raise terminal.file_error(file, error.strerror) from None
     if len(data) > SCRIPT_LIMIT:
-        raise FatalError(
-            escape_controls(f"{_file_label(file)}: over the limit of {SCRIPT_LIMIT >> 20} MiB")
-        )
+        raise terminal.file_error(file, f"over the limit of {SCRIPT_LIMIT >> 20} MiB")
     if data.startswith(b"\x7fELF"):
-        raise FatalError(escape_controls(f"{_file_label(file)}: a program, not a job script"))
+        raise terminal.file_error(file, "a program, not a job script")
     return data.decode("latin-1")
-
-
-def _file_label(file: str) -> str:
-    return "standard input" if file == "-" else click.format_filename(file)
-
-
-def _show_ignored(ignored: list[Ignored]) -> None:
-    terminal.remark(*(f"Ignored {entry.text}: {entry.reason}." for entry in ignored))
-
-
-def _machine_si00(api: Api, name: str) -> float:
-    return _slowest([get_machine(api, name)])
 
 
 def _queue_si00(api: Api, name: str) -> float:

@@ -4,10 +4,8 @@ import click
 
 from drmon.decode import to_result
 from drmon.display import terminal
-from drmon.display.table import escape_controls
 from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.registry import named
-from drmon_bus.errors import FatalError
 
 #: In characters. The whole result is held in memory, at up to 50 times the input's size.
 SIZE_LIMIT = 32 * 2**20
@@ -34,19 +32,13 @@ def decode(scheduler: str, file: str) -> None:
     try:
         found = system.decode(_read(file))
     except DecodeError as error:
-        name = "standard input" if file == "-" else click.format_filename(file)
-        raise FatalError(escape_controls(f"{name}: {error}")) from None
+        raise terminal.file_error(file, error) from None
     terminal.show_json(to_result(found))
     terminal.remark(*found.remarks)
 
 
 def _read(file: str) -> str:
-    try:
-        # A job's variables can hold bytes of any encoding.
-        with click.open_file(file, encoding="utf-8-sig", errors="replace") as stream:
-            text: str = stream.read(SIZE_LIMIT + 1)
-    except OSError as error:
-        raise DecodeError(error.strerror) from None
+    text = terminal.read_text(file, SIZE_LIMIT + 1)
     if len(text) > SIZE_LIMIT:
         raise DecodeError(f"it is over the limit of {SIZE_LIMIT >> 20} MiB; decode a part of it")
     if "\0" in text:

@@ -1,4 +1,4 @@
-"""Writes results to standard output, and remarks to standard error."""
+"""The commands' I/O: results go to standard output, and remarks to standard error."""
 
 import io
 import os
@@ -10,6 +10,7 @@ from collections.abc import Iterable
 import click
 
 from drmon.display.table import escape_controls
+from drmon_bus.errors import FatalError
 from drmon_schemas.codec import encode
 
 # JSON allows DEL and the C1 controls unescaped, and terminals act on some of them.
@@ -40,3 +41,17 @@ def show_bytes(data: bytes) -> None:
 def remark(*lines: str) -> None:
     for line in lines:
         click.echo(escape_controls(line), err=True)
+
+
+def file_error(file: str, problem: object) -> FatalError:
+    name = "standard input" if file == "-" else click.format_filename(file)
+    return FatalError(escape_controls(f"{name}: {problem}"))
+
+
+def read_text(file: str, limit: int) -> str:
+    """Up to `limit` characters of a file, or of `-`. Bytes that are not UTF-8 are replaced."""
+    try:
+        with click.open_file(file, encoding="utf-8-sig", errors="replace") as stream:
+            return str(stream.read(limit))
+    except OSError as error:
+        raise file_error(file, error.strerror) from None

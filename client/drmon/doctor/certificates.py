@@ -55,8 +55,8 @@ def check_certificates(settings: ServiceSettings, access: Access) -> Iterator[Fi
         yield from faults
     elif used:
         first = min(used, key=lambda each: each.certificate.not_valid_after_utc)
-        text = f"the first to expire is {first.label}, on "
-        yield Finding(Grade.OK, "certificate", text + _day(first.certificate.not_valid_after_utc))
+        end = first.certificate.not_valid_after_utc.date()
+        yield Finding(Grade.OK, "certificate", f"the first to expire is {first.label}, on {end}")
 
 
 def _read(path: str) -> list[x509.Certificate]:
@@ -101,13 +101,9 @@ def _check_dates(used: _CertificateInUse, now: datetime) -> Finding | None:
         fix = "check the clocks of this machine and of the one that issued it"
         return Finding(Grade.FAIL, "certificate", text, fix)
     if now > end:
-        return Finding(Grade.FAIL, "certificate", f"{used.label} expired on {_day(end)}", used.fix)
+        return Finding(Grade.FAIL, "certificate", f"{used.label} expired on {end.date()}", used.fix)
     if end - now < WARN_BEFORE:
         left = counted((end - now).days + 1, "day")
-        text = f"{used.label} expires within {left}, on {_day(end)}"
+        text = f"{used.label} expires within {left}, on {end.date()}"
         return Finding(Grade.WARN, "certificate", text, used.fix)
     return None
-
-
-def _day(instant: datetime) -> str:
-    return instant.date().isoformat()

@@ -21,6 +21,10 @@ from drmon_bus.config.settings import DaemonSettings, ServiceSettings
 MIN_FREE_BYTES = 100 * 2**20
 #: The user that the systemd units name.
 SERVICE_USER = "drmon"
+#: In seconds. A process's start time is derived from the boot time, which is cut to a second.
+_START_TIME_TOLERANCE = 2
+_CAPABILITIES = {"CAP_DAC_READ_SEARCH": 2, "CAP_SYS_PTRACE": 19}
+_UNIT_HINT = "the unit drmon-host-agent.service grants them"
 
 
 def check_readable(settings: ServiceSettings) -> Iterator[Finding]:
@@ -74,10 +78,6 @@ def check_files(settings: ServiceSettings) -> Iterator[Finding]:
         yield Finding(Grade.OK, "state", f"{wanted} can be written")
 
 
-#: In seconds. A process's start time is derived from the boot time, which is cut to a second.
-_START_TIME_TOLERANCE = 2
-
-
 def main_process(unit: str) -> psutil.Process | None:
     """The unit's oldest Python process. A wrapper may start before it, and commands after it."""
     found = [
@@ -104,10 +104,6 @@ def check_program(unit: str) -> Iterator[Finding]:
             yield Finding(Grade.WARN, "program", text, f"systemctl restart {unit}")
         else:
             yield Finding(Grade.OK, "program", f"{unit} runs this drmon")
-
-
-_CAPABILITIES = {"CAP_DAC_READ_SEARCH": 2, "CAP_SYS_PTRACE": 19}
-_UNIT_HINT = "the unit drmon-host-agent.service grants them"
 
 
 def check_privileges() -> Iterator[Finding]:

@@ -59,11 +59,6 @@ def load_certificates(content: bytes, origin: object) -> list[x509.Certificate]:
         raise FatalError(f"{origin} holds no certificate in PEM form") from None
 
 
-def common_name(certificate: x509.Certificate) -> str:
-    found = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
-    return str(found[0].value) if found else ""
-
-
 def hosts_of(certificate: x509.Certificate) -> list[str]:
     try:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value

@@ -52,7 +52,7 @@ def check() -> None:
 
 
 def install(installer: Installer, authority: Authority, identity: Identity) -> None:
-    group = _group()
+    group = files.group_of("mosquitto") or "root"
     files.make_folder(FOLDER, Permissions(0o750, group=group))
     secret = Permissions(0o640, group=group)
     authority.ensure_certificate(installer, FOLDER / "broker", identity, secret, _RESTART)
@@ -97,10 +97,6 @@ def configure(installer: Installer) -> None:
 
 def checks_revocations() -> bool:
     return any(option.name == "crlfile" for option in _read(CONF))
-
-
-def _group() -> str:
-    return files.group_of("mosquitto") or "root"
 
 
 def _is_included() -> bool:

@@ -19,7 +19,10 @@ def make_bundles(
     installer: Installer, lists: Sequence[str], role: Role, folder: Path, *, from_scheduler: bool
 ) -> list[str]:
     """Write each node's bundle, and return the next steps. All names are checked first."""
-    nodes = {names.login_of(name): name for name in _named(lists, role)}
+    given = names.expand(lists)
+    if role is Role.NATS:
+        given = [names.server_name(name) for name in given]
+    nodes = {names.login_of(name): name for name in given}
     ca, cluster = Authority.load(), _cluster()
     if from_scheduler:
         batch_system.adopt_environment()
@@ -96,11 +99,6 @@ def remove_nodes(installer: Installer, lists: Sequence[str]) -> list[str]:
     installer.log_change(f"revoked the certificates of {', '.join(lists)}")
     _note_nats(installer)
     return [f"drmon retire {shlex.quote(unquote(logins[0]))}, to forget a machine that is gone"]
-
-
-def _named(lists: Sequence[str], role: Role) -> list[str]:
-    found = names.expand(lists)
-    return list(map(names.server_name, found)) if role is Role.NATS else found
 
 
 def _cluster() -> settings.Cluster:

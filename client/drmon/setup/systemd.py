@@ -33,10 +33,6 @@ def in_chroot() -> bool:
         return isinstance(error, FileNotFoundError)
 
 
-def is_running() -> bool:
-    return os.path.isdir("/run/systemd/system") and not in_chroot()
-
-
 def is_enabled(unit: str) -> bool:
     return any(UNITS.glob(f"*.wants/{unit}.service"))
 
@@ -91,7 +87,8 @@ def start(installer: Installer, *units: str) -> None:
         if not is_enabled(unit):
             _run("systemctl", "enable", unit)
             installer.log_change(f"enabled {unit}")
-    if not (running := is_running()):
+    running = os.path.isdir("/run/systemd/system") and not in_chroot()
+    if not running:
         installer.note(f"systemd is not running here; the next boot starts {', '.join(units)}")
     elif installer.is_pending(RELOAD_UNITS):
         _run("systemctl", RELOAD_UNITS)

@@ -53,10 +53,10 @@ class Simulation:
         access = Access.of(settings, LOGIN)
         self._cluster = cluster = Cluster(settings, time.time())
         self._totals = totals = cluster.totals
-        self._scheduler_link = Connection(
+        self._scheduler = Connection(
             access, self._topics, {SCHEDULER: cluster.outbox}, totals, self._on_scheduler_receipt
         )
-        self._connections = [self._scheduler_link]
+        self._connections = [self._scheduler]
         self._agents: dict[Host, _Agent] = {}
         count, hosts = min(settings.connections, settings.hosts), cluster.hosts
         for index in range(count):
@@ -81,7 +81,7 @@ class Simulation:
     async def run(self) -> Totals:
         async with contextlib.AsyncExitStack() as stack:
             # Open one connection first, so that an absent broker is reported once.
-            await stack.enter_async_context(self._scheduler_link.open())
+            await stack.enter_async_context(self._scheduler.open())
             if await self._wait_for_daemon():
                 for connection in self._connections[1:]:
                     await stack.enter_async_context(connection.open())
@@ -93,8 +93,8 @@ class Simulation:
         return self._cluster.count()
 
     async def _wait_for_daemon(self) -> bool:
-        link, cluster = self._scheduler_link.link, self._settings.cluster
-        if await self._until(self._scheduler_link.daemon_is_up.is_set) or self._stopping():
+        link, cluster = self._scheduler.link, self._settings.cluster
+        if await self._until(self._scheduler.daemon_is_up.is_set) or self._stopping():
             return not self._stopping()
         if link.connected.is_set():
             raise FatalError(
@@ -145,7 +145,7 @@ class Simulation:
         totals.own_cpu_time = time.process_time() - cpu
 
     def _watch_daemon(self) -> None:
-        up = self._scheduler_link.daemon_is_up.is_set()
+        up = self._scheduler.daemon_is_up.is_set()
         if up and not self._daemon_was_up:
             log.info("the daemon is back")
         elif self._daemon_was_up and not up:
@@ -153,10 +153,8 @@ class Simulation:
         self._daemon_was_up = up
 
     async def _finish(self) -> None:
-        connected, daemon_is_up = (
-            self._scheduler_link.link.connected.is_set,
-            self._scheduler_link.daemon_is_up.is_set,
-        )
+        connected = self._scheduler.link.connected.is_set
+        daemon_is_up = self._scheduler.daemon_is_up.is_set
 
         def give_up() -> bool:
             # Without a connection, there is no telling whether the daemon is back.
@@ -198,9 +196,7 @@ class Simulation:
         # If another simulation has taken over the cluster, the retained topics are now its own.
         if self._displaced:
             return
-        if not all(
-            await asyncio.gather(*(connection.clear_topics() for connection in self._connections))
-        ):
+        if not all(await asyncio.gather(*(each.clear_topics() for each in self._connections))):
             log.warning("the broker is away, and may keep topics under %s", self._topics.prefix)
 
     def _sample(self, host: Host, now: float, first: bool) -> None:
@@ -221,7 +217,7 @@ class Simulation:
         if time.monotonic() >= self._next_poll:
             self._next_poll = time.monotonic() + self._settings.interval
             self._send_status()
-        self._scheduler_link.send_records(SCHEDULER, self._cluster.outbox)
+        self._scheduler.send_records(SCHEDULER, self._cluster.outbox)
         for host in list(self._cluster.with_records):
             if host.outbox.records:
                 sender, _, connection = self._agents[host]
@@ -244,7 +240,7 @@ class Simulation:
             directives=DIRECTIVES,
         )
         topic = self._topics.of(SCHEDULER, Channel.STATUS)
-        self._scheduler_link.send(Message(topic, fast_encode(status), retain=True))
+        self._scheduler.send(Message(topic, fast_encode(status), retain=True))
 
     def _send_listing(self) -> None:
         outbox = self._cluster.outbox
