@@ -18,6 +18,8 @@ from drmon_schemas.resources import MachineInfo
 from drmon_schemas.task_ids import task_ranges
 
 T = TypeVar("T")
+#: The daemon makes one report at a time, and a report may read its whole history.
+REPORT_TIMEOUT = 300.0
 
 
 class UnknownJobError(FatalError, LookupError):
@@ -153,10 +155,6 @@ def _find(api: Api, path: str, name: str, kind: type[T]) -> T | None:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
         return None
-
-
-#: The daemon makes one report at a time, and a report may read its whole history.
-REPORT_TIMEOUT = 300.0
 
 
 def get_report(

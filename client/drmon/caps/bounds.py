@@ -5,6 +5,7 @@ cap only if every alternative bounds it from below. The cap is the largest of th
 the job may run under any alternative.
 """
 
+import bisect
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,9 +13,7 @@ from dataclasses import dataclass, replace
 from drmon.caps import attributes
 from drmon.caps.errors import CapsError, MissingRatingError
 from drmon.caps.evaluation import Evaluator
-from drmon.caps.functions import ROUNDINGS, TYPE_TESTS
-from drmon.caps.operators import COMPARISONS, IDENTITIES, truth
-from drmon.caps.solving import slope, solve_lower_bound, targets
+from drmon.caps.operators import COMPARISONS, IDENTITIES, ROUNDINGS, TYPE_TESTS, truth
 from drmon.caps.tree import DEPTH_LIMIT, Constant, Node, Operation, Span, Special, Target, walk
 from drmon_schemas.directives import LimitName
 
@@ -22,6 +21,8 @@ _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _NEGATED |= {"=?=": "=!=", "=!=": "=?="}
 _LOGICAL = {*COMPARISONS, *IDENTITIES, "&&", "||", "!"}
 _NUMERIC = {"+", "-", "*", "/", "real", *ROUNDINGS}
+#: 2 to this power is above any limit, in any of GLUE's units.
+_SEARCH_BITS = 41
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Analysis:
             condition, *branches = choice.operands
             yes, no = (self._evaluator.reduce(_substitute(node, choice, b), None) for b in branches)
             return self._conditional(condition, yes, no, wanted, depth)
-        named = targets(node)
+        named = _targets(node)
         keys = [key for key in named if key in attributes.LIMITS]
         if not keys:
             return self._unsupported(node)
@@ -113,7 +114,7 @@ class Analysis:
         limit, unit, per_slot = attributes.LIMITS[key]
         word = attributes.LIMIT_WORDS[limit]
         more, less = node.operands[:: -1 if sign in ("<", "<=") else 1]
-        direction = slope(Operation(node.span, "-", (more, less)), key)
+        direction = _slope(Operation(node.span, "-", (more, less)), key)
         if sign in ("==", "=?=") and direction == -1:
             more, less, direction = less, more, 1
         if sign in ("!=", "=!=") and direction:
@@ -136,7 +137,7 @@ class Analysis:
             names = ", ".join(str(target.span) for target in list(unknown.values())[:3])
             return self._unsolved(node, limit, f"it depends on {names}")
         bound = (
-            solve_lower_bound(self._evaluator, more, less, sign in ("<", ">"), key)
+            _solve_lower_bound(self._evaluator, more, less, sign in ("<", ">"), key)
             if direction
             else None
         )
@@ -167,7 +168,7 @@ class Analysis:
             case _:
                 limits = [
                     attributes.LIMITS[key].limit
-                    for key in targets(node)
+                    for key in _targets(node)
                     if key in attributes.LIMITS
                 ]
         if not limits:
@@ -226,3 +227,65 @@ def _substitute(node: Node, old: Node, new: Node) -> Node:
             node, operands=tuple([_substitute(part, old, new) for part in node.operands])
         )
     return node
+
+
+def _slope(node: Node, key: str) -> int | None:
+    """The direction in which the expression moves as the attribute `key` grows.
+
+    1 if it never falls, -1 if it never rises, 0 if it does not use the attribute, and None if that
+    is unknown.
+    """
+    if not isinstance(node, Operation):
+        return int(isinstance(node, Target) and node.key == key)
+    slopes = [_slope(operand, key) for operand in node.operands]
+    known = [each for each in slopes if each is not None]
+    if len(known) < len(slopes):
+        return None
+    if not any(known):
+        return 0
+    match node.operator, *node.operands:
+        case "+" | "-", *_:
+            if node.operator == "-":
+                known[-1] *= -1
+            return None if {1, -1} <= set(known) else max(known, key=abs)
+        case ("*" | "/", _, Constant(_, int(n) | float(n))) | (
+            "*",
+            Constant(_, int(n) | float(n)),
+            _,
+        ):
+            return sum(known) * (1 if n > 0 else -1) if n else None
+        case "/", Constant(_, int(n) | float(n)), Target() if n > 0:
+            return -1
+        case name, _ if name in ROUNDINGS or name == "real":
+            return known[0]
+    return None
+
+
+def _targets(node: Node) -> dict[str, Target]:
+    return {part.key: part for part in walk(node) if isinstance(part, Target)}
+
+
+def _solve_lower_bound(
+    evaluator: Evaluator, more: Node, less: Node, strict: bool, key: str
+) -> float | None:
+    """The attribute's lowest value for which `more >= less`, given that the slope is positive.
+
+    For `>`, it is the last value at which the sides are equal: `> 39` asks for 39.
+    """
+    match more, less:
+        case Target(), Constant(_, int(number) | float(number)):
+            return number if number == number else None
+
+    def holds(sign: str, value: int) -> bool:
+        return evaluator.evaluate_with(Operation(more.span, sign, (more, less)), key, value) is True
+
+    # Search, because algebra would have to reproduce each integer division's rounding. Start low,
+    # because large values overflow.
+    sign = ">" if strict else ">="
+    if holds(sign, 0):
+        return 0
+    enough = next((2**bits for bits in range(_SEARCH_BITS) if holds(sign, 2**bits)), None)
+    if enough is None:
+        return None
+    found = bisect.bisect_left(range(enough), True, enough // 2, key=lambda n: holds(sign, n))
+    return found - 1 if strict and holds("==", found - 1) else found

@@ -1,18 +1,21 @@
 """Derives a job's caps from the text of its requirements."""
 
 import math
+from dataclasses import dataclass
 
-from drmon.caps import attributes, jdl
+from drmon.caps import attributes
 from drmon.caps.bounds import Analysis, Bounds
 from drmon.caps.errors import CapsError
 from drmon.caps.evaluation import Evaluator
 from drmon.caps.operators import truth
-from drmon.caps.tree import Constant, Node, Operation
+from drmon.caps.parsing import parse, parse_quoted
+from drmon.caps.tree import Ad, Constant, Node, Operation, Span, walk
 from drmon_schemas.base import Record
 from drmon_schemas.directives import LimitName
 
 #: Larger limits overflow the batch systems' counters, and are a way of writing "no limit".
 _MAX_SECONDS, _MAX_BYTES = 2**31 - 1, 2**49
+_REQUIREMENTS = ("requirements", "cerequirements")
 
 
 class Ignored(Record):
@@ -51,7 +54,7 @@ def derive(
     # GLUE's rating is an integer, which decides how a division by it rounds.
     rating = {attributes.RATING.lower(): math.floor(round(si00, 6)) or si00} if si00 else {}
     evaluator = Evaluator(rating)
-    description = jdl.read(text, evaluator)
+    description = _read_description(text, evaluator)
     analysis = Analysis(evaluator, slots or description.slots)
     for span in description.replaced:
         analysis.ignore(span, "a later definition of the attribute replaces it")
@@ -119,3 +122,56 @@ def _to_caps(bounds: Bounds, analysis: Analysis) -> dict[LimitName, int]:
 def _round_up(amount: float) -> int:
     """Round up, ignoring a floating-point error such as that in 600 * 1.1."""
     return max(1, math.ceil(round(amount, 6)))
+
+
+@dataclass(frozen=True)
+class _Description:
+    #: The reduced conditions, all of which must hold.
+    conditions: list[Node]
+    #: Requirements that a later definition replaced.
+    replaced: list[Span]
+    #: None if the description does not fix the number.
+    slots: int | None
+
+
+def _read_description(text: str, evaluator: Evaluator) -> _Description:
+    # A caller that reads a file as plain UTF-8 leaves its byte order mark in the text.
+    root = parse(text.removeprefix("\ufeff"))
+    if not isinstance(root, Ad):
+        return _Description([_condition(root, None, evaluator)], [], 1)
+    nodes = walk(root.attributes["nodes"]) if "nodes" in root.attributes else ()
+    if any(isinstance(n, Ad) and n.attributes.keys() & {*_REQUIREMENTS, "file"} for n in nodes):
+        raise CapsError("the jobs under Nodes may each have their own requirements; give one job")
+    found = [root.attributes[name] for name in _REQUIREMENTS if name in root.attributes]
+    return _Description(
+        [_condition(node, root, evaluator) for node in found],
+        [node.span for name, node in root.replaced if name in _REQUIREMENTS],
+        _slots(root, evaluator),
+    )
+
+
+def _condition(node: Node, scope: Ad | None, evaluator: Evaluator) -> Node:
+    match reduced := evaluator.reduce(node, scope):
+        # CREAM takes CERequirements as a string.
+        case Constant(span, str(text)):
+            if not text.strip():
+                return Constant(span, True)
+            return evaluator.reduce(parse_quoted(text, span), scope)
+    return reduced
+
+
+def _slots(ad: Ad, evaluator: Evaluator) -> int | None:
+    def value(name: str, default: int) -> object:
+        if name not in ad.attributes:
+            return default
+        reduced = evaluator.reduce(ad.attributes[name], ad)
+        return reduced.value if isinstance(reduced, Constant) else None
+
+    counts = [
+        value(name, 1) for name in ("cpunumber", "nodenumber", "smpgranularity", "hostnumber")
+    ]
+    known = [count for count in counts if type(count) is int and count > 0]
+    if value("wholenodes", False) is not False or len(known) < len(counts):
+        return None
+    cpus, nodes, on_each, hosts = known
+    return max(cpus, nodes, on_each * hosts)

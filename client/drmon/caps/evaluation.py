@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from drmon.caps import functions, operators
+from drmon.caps import operators
 from drmon.caps.errors import CapsError
 from drmon.caps.operators import truth
 from drmon.caps.tree import (
@@ -166,7 +166,7 @@ def _special(nodes: tuple[Node, ...]) -> Special | None:
     return next((special for special in (ERROR, UNDEFINED) if special in values), None)
 
 
-def _value(node: Node) -> functions.Value | None:
+def _value(node: Node) -> operators.Value | None:
     if isinstance(node, Constant):
         return node.value
     if isinstance(node, Operation) and node.operator == "{}":
@@ -192,4 +192,4 @@ def _apply(operator: str, operands: tuple[Node, ...]) -> Scalar | None:
             return None
         return special or (ERROR if all(map(_is_known, operands)) else None)
     values = [value for value in map(_value, operands) if value is not None]
-    return functions.call(operator, values) if len(values) == len(operands) else None
+    return operators.call(operator, values) if len(values) == len(operands) else None

@@ -18,6 +18,8 @@ from drmon_bus.errors import FatalError
 
 _ROLES = ("daemon", "scheduler", "host")
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
+#: How long the broker, and then the daemon, may take to answer.
+REPLY_TIMEOUT = 5.0
 
 
 @click.command()
@@ -55,10 +57,6 @@ def doctor(flags: Mapping[str, Any], config: str | None, roles: tuple[str, ...])
         return failed
 
     raise SystemExit(int(asyncio.run(report())))
-
-
-#: How long the broker, and then the daemon, may take to answer.
-REPLY_TIMEOUT = 5.0
 
 
 @click.command()

@@ -38,6 +38,13 @@ _BASH = r"""_drmon() {
         _DRMON_COMPLETE=bash_complete "$1" 2>/dev/null)
 }
 complete -F _drmon drmon"""
+Suggest = Callable[[click.Context, click.Parameter, str], list[str]]
+#: Seconds to wait for the daemon. The shell is blocked meanwhile.
+TIMEOUT = 2.0
+#: Jobs that ended within this many seconds are offered too.
+RECENT = 3600
+#: The shell inserts a completion unquoted, and other users choose some of these names.
+_SHELL_SAFE = re.compile(r"\w[\w.@+-]*")
 
 
 @click.command()
@@ -58,16 +65,6 @@ def completion(context: click.Context, shell: str) -> None:
     else:
         kind = ZshComplete if shell == "zsh" else FishComplete
         click.echo(kind(context.find_root().command, {}, "drmon", _VARIABLE).source())
-
-
-Suggest = Callable[[click.Context, click.Parameter, str], list[str]]
-
-#: Seconds to wait for the daemon. The shell is blocked meanwhile.
-TIMEOUT = 2.0
-#: Jobs that ended within this many seconds are offered too.
-RECENT = 3600
-#: The shell inserts a completion unquoted, and other users choose some of these names.
-_SHELL_SAFE = re.compile(r"\w[\w.@+-]*")
 
 
 def _from_daemon(names: Callable[[Api], Iterable[str | None]]) -> Suggest:

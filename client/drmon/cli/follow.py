@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import click
 
 from drmon.api.connection import Api
-from drmon.api.event_log import follow
 from drmon.api.job_ids import shown_id
 from drmon.cli import completion
 from drmon.cli.query import Format, with_api, with_owner
@@ -14,12 +13,16 @@ from drmon.display import terminal
 from drmon.display.events import EventFormatter
 from drmon.display.export import EVENT_COLUMNS, to_csv
 from drmon.display.jobs import detail
+from drmon.session.stream import follow
 from drmon.session.waiting import APPEAR_WITHIN, Wait, WaitTimeoutError
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import JobInfo, JobSummary
+
+#: The same exit statuses as timeout(1).
+TIMED_OUT, NO_STATUS = 124, 125
 
 
 @click.command()
@@ -42,10 +45,6 @@ def watch(api: Api, owner: str | None, after: int | None, output: Format) -> Non
             terminal.show_bytes(to_csv(EVENT_COLUMNS, [event], heading=False))
         else:
             terminal.show([formatter.line(event)])
-
-
-#: The same exit statuses as timeout(1).
-TIMED_OUT, NO_STATUS = 124, 125
 
 
 @click.command()

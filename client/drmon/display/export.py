@@ -29,6 +29,11 @@ _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _CONVERTED = re.compile(rf"true|false|nan|inf|infinity|(?:{_MONTH})[a-z]*[ .,/-]*\d.*", re.I)
 #: Where the list separator is a semicolon, Excel starts a cell there, even inside quotes.
 _AFTER_SEMICOLON = re.compile(r"""(?<=;)(?=[\s"]*['=+@-])""")
+#: MPICH and Open MPI do not read each other's format. A bare host name would not suit both, because
+#: Open MPI then uses every core.
+MPI_FORMATS = {"mpich": "{}:{}", "openmpi": "{} slots={}"}
+#: Host names are checked, because `mpiexec` passes them to ssh and a node can report any name.
+_HOST = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 def text_cell(text: str) -> str:
@@ -148,13 +153,6 @@ def machine_columns(jobs: JobsByMachine) -> Columns[MachineInfo]:
         **_within("rating", _all_fields(SpeedRating), "rating."),
         **_fields(MachineInfo, "queues reason poweredDown unmeasuredJobs agentVersion"),
     }
-
-
-#: MPICH and Open MPI do not read each other's format. A bare host name would not suit both, because
-#: Open MPI then uses every core.
-MPI_FORMATS = {"mpich": "{}:{}", "openmpi": "{} slots={}"}
-#: Host names are checked, because `mpiexec` passes them to ssh and a node can report any name.
-_HOST = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 def machinefile(shares: Sequence[SlotInfo], mpi: str, whose: str) -> list[str]:

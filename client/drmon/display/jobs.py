@@ -83,31 +83,38 @@ def _elapsed(job: JobSummary, seconds: float | None) -> str:
 def job_table(jobs: Sequence[JobSummary], width: int | None, *, history: bool = False) -> list[str]:
     columns: list[Column[JobSummary]] = [
         Column("JOB", shown_id),
-        Column("NAME", lambda j: or_unknown(j.job_name), min_width=12, drop_order=1),
-        Column("OWNER", lambda j: or_unknown(j.job_owner), min_width=10, drop_order=4),
+        Column("NAME", lambda job: or_unknown(job.job_name), min_width=12, drop_order=1),
+        Column("OWNER", lambda job: or_unknown(job.job_owner), min_width=10, drop_order=4),
         Column(
             "STATE",
-            lambda j: marked(j.job_state, stale=j.stale),
-            colour=lambda j: COLOURS.get(j.job_state),
+            lambda job: marked(job.job_state, stale=job.stale),
+            colour=lambda job: COLOURS.get(job.job_state),
         ),
-        Column("QUEUE", lambda j: or_unknown(j.queue_name), min_width=10, drop_order=9),
-        Column("SLOTS", lambda j: or_unknown(j.slots), right=True, drop_order=6),
-        Column("HOSTS", lambda j: hosts(j.allocated_machines), min_width=16, drop_order=8),
+        Column("QUEUE", lambda job: or_unknown(job.queue_name), min_width=10, drop_order=9),
+        Column("SLOTS", lambda job: or_unknown(job.slots), right=True, drop_order=6),
+        Column("HOSTS", lambda job: hosts(job.allocated_machines), min_width=16, drop_order=8),
         Column(
-            "ENDED", lambda j: timestamp(j.finish_time, seconds=False), drop_order=2, shown=history
+            "ENDED",
+            lambda job: timestamp(job.finish_time, seconds=False),
+            drop_order=2,
+            shown=history,
         ),
-        Column("ELAPSED", lambda j: _elapsed(j, j.wallclock_time), right=True, drop_order=5),
-        Column("LEFT", lambda j: _elapsed(j, j.wallclock_remaining), right=True, drop_order=7),
+        Column("ELAPSED", lambda job: _elapsed(job, job.wallclock_time), right=True, drop_order=5),
+        Column(
+            "LEFT", lambda job: _elapsed(job, job.wallclock_remaining), right=True, drop_order=7
+        ),
         Column(
             "CPU",
-            lambda j: marked_total(j, Total.CPU_TIME, duration(j.cpu_time)),
+            lambda job: marked_total(job, Total.CPU_TIME, duration(job.cpu_time)),
             right=True,
             drop_order=2,
         ),
-        Column("MEMORY", lambda j: marked_current(j, size(j.memory)), right=True, drop_order=3),
+        Column(
+            "MEMORY", lambda job: marked_current(job, size(job.memory)), right=True, drop_order=3
+        ),
         Column(
             "PEAK",
-            lambda j: marked_total(j, Total.PEAK_MEMORY, size(j.peak_memory)),
+            lambda job: marked_total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
             right=True,
             drop_order=10,
         ),

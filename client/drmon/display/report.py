@@ -21,6 +21,12 @@ from drmon_schemas.consumption import Consumption, Gap, Ranking, Suggestion, Usa
 from drmon_schemas.resources import Limits
 
 ESTIMATED = "~"
+_LIMITS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "wallclock_limit": ("Wallclock", exact_duration),
+    "cpu_limit": ("CPU", exact_duration),
+    "memory_limit": ("Memory", size),
+    "virtual_memory_limit": ("Virtual memory", size),
+}
 
 
 def _max_jobs_on_defaults(row: Consumption) -> int | None:
@@ -201,14 +207,6 @@ def _waste_table(
 
 def _notes(notes: list[str], width: int | None) -> list[str]:
     return [line for note in notes for line in footnote(note, width)]
-
-
-_LIMITS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "wallclock_limit": ("Wallclock", exact_duration),
-    "cpu_limit": ("CPU", exact_duration),
-    "memory_limit": ("Memory", size),
-    "virtual_memory_limit": ("Virtual memory", size),
-}
 
 
 def advice(suggestions: Sequence[Suggestion], width: int | None) -> list[str]:

@@ -35,6 +35,12 @@ _ORIGINAL_NOTES = {
     Original.UNKNOWN: "What was submitted is unknown: the job may have been altered unseen.",
     Original.PARTLY_KNOWN: "Only part of what was submitted is known.",
 }
+_ORIGINS = {
+    Origin.DECLARED: "declared",
+    Origin.INHERITED: "inherited",
+    Origin.EQUALS_DEFAULT: "equals the default",
+    None: UNKNOWN,
+}
 
 
 class Change(NamedTuple):
@@ -100,14 +106,6 @@ def alteration_table(alterations: list[Alteration], width: int | None) -> list[s
     ]
     rows = [change(a.field, a.old, a.new, a.when) for a in alterations]
     return table(columns, rows, width)
-
-
-_ORIGINS = {
-    Origin.DECLARED: "declared",
-    Origin.INHERITED: "inherited",
-    Origin.EQUALS_DEFAULT: "equals the default",
-    None: UNKNOWN,
-}
 
 
 class _PlanRow(NamedTuple):

@@ -11,6 +11,7 @@ from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StateChange, Stretch
 
 _HELD = (JobState.QUEUED_HELD, JobState.REQUEUED_HELD)
+MAX_ALLOCATION_ROWS = 20
 
 
 class _Entry(NamedTuple):
@@ -94,9 +95,6 @@ def _attempt_start(attempt: AttemptInfo, *, numbered: bool) -> Iterator[_Entry]:
         which = where = ""
     if attempt.start_time is not None:
         yield _Entry(attempt.start_time, [f"{which}started{where and f' on {where}'}"])
-
-
-MAX_ALLOCATION_ROWS = 20
 
 
 class _AllocationRow(NamedTuple):

@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterator
 from datetime import datetime
 
 from drmon.api.connection import Api
-from drmon.api.event_log import LONG_POLL
 from drmon.api.lookup import get_job, get_machine, get_report
 from drmon.session.filters import JobFilter
-from drmon.session.stream import Stream, Update
+from drmon.session.stream import LONG_POLL, Stream, Update
 from drmon.session.waiting import APPEAR_WITHIN, Wait
 from drmon_bus.config.loading import load
 from drmon_bus.config.settings import ClientSettings

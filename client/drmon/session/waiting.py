@@ -26,6 +26,9 @@ APPEAR_WITHIN = 120.0
 FIRST_DELAY, MAX_DELAY = 0.1, 2.0
 #: Even the last poll before a timeout gives the daemon this long to answer.
 MIN_REQUEST_TIMEOUT = 2.0
+#: A scheduler that has lost its state starts again from low ids, up to MAX_RESTART_ID. A higher id
+#: is reused only when the counter wraps, which takes at least SHORTEST_WRAP seconds.
+MAX_RESTART_ID, SHORTEST_WRAP = 1000, 86400.0
 
 
 class WaitTimeoutError(FatalError, TimeoutError):
@@ -141,11 +144,6 @@ def _has_ended(job: JobInfo) -> bool:
     # UNDETERMINED is final only with NO_END_RECORD. When a scheduler reports that state itself, the
     # job may recover.
     return job.job_state in TERMINATED or job.job_sub_state == SubState.NO_END_RECORD
-
-
-#: A scheduler that has lost its state starts again from low ids, up to MAX_RESTART_ID. A higher id
-#: is reused only when the counter wraps, which takes at least SHORTEST_WRAP seconds.
-MAX_RESTART_ID, SHORTEST_WRAP = 1000, 86400.0
 
 
 def may_be_reused(job: JobInfo) -> bool:

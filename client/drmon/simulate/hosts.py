@@ -16,6 +16,7 @@ from drmon_schemas.resources import MachineInfo, SpeedRating, Version
 PAGE = 4096
 #: A task has half of its memory after this part of its run.
 RAMP = 0.05
+GPU_MEMORY = 80 * GIB
 
 
 class Task:
@@ -80,9 +81,6 @@ class Task:
             run_queue_wait=int(11 + 10 * swing) / 1000,
         )
         return replace(usage, processes=0, finish_time=now) if final else usage
-
-
-GPU_MEMORY = 80 * GIB
 
 
 def host_name(number: int) -> str:
