@@ -204,17 +204,13 @@ def _job(line: AccountingLine, request: Request, seen: Observation) -> JobReport
         array_job_id=line.number if line.array_task else None,
         array_task_id=line.array_task,
         array_task_ids=seen.array_task_ids,
-        current=_template(line, request),
-    )
-
-
-def _template(line: AccountingLine, request: Request) -> JobTemplate:
-    return replace(
-        request.to_template() if line.has_category else JobTemplate(),
-        job_name=line.name,
-        reservation_id=line.reservation_id,
-        accounting_id=line.account or None,
-        project=line.project,
+        current=replace(
+            request.to_template() if line.has_category else JobTemplate(),
+            job_name=line.name,
+            reservation_id=line.reservation_id,
+            accounting_id=line.account or None,
+            project=line.project,
+        ),
     )
 
 

@@ -27,8 +27,8 @@ from drmon_agents.systems.gridengine.jobs.attempts import Attempt, bounds_of, pl
 from drmon_agents.systems.gridengine.jobs.reports import (
     placed_state,
     row_report,
-    split_waiting,
     state_letters,
+    waiting_reports,
     waiting_state,
     with_details,
 )
@@ -368,17 +368,15 @@ def _placed_report(job: _Job, row: Row, shares: list[QueueShare], attempt: Attem
 def _waiting_reports(job: _Job, rows: list[Row], poll: Poll) -> dict[str, JobReport]:
     """For a waiting job, or for an array's requeued tasks and then its remainder."""
 
-    def state_of(row: Row) -> tuple[JobState, SubState | None]:
-        return waiting_state(row, too_early=_is_too_early(job, poll), hold=poll.holds.get(row.key))
+    def report_of(row: Row, task: int | None) -> JobReport:
+        early, hold = _is_too_early(job, poll), poll.holds.get(row.key)
+        return _report(job, row, task, *waiting_state(row, too_early=early, hold=hold))
 
-    parts = list(split_waiting((row for row in rows if not row.placed), state_of, job.started))
+    reports = list(waiting_reports((row for row in rows if not row.placed), report_of, job.started))
     running = (row.task for row in rows if row.placed)
-    job.started = {task for task in (*running, *(part.task for part in parts)) if task is not None}
+    job.started = {t for t in (*running, *(r.array_task_id for r in reports)) if t is not None}
     plan = NO_PLAN
-    if parts and (details := job.details) and not job.request.scoped:
+    if reports and (details := job.details) and not job.request.scoped:
         requests, reserved = _hard_requests(job, details), bool(details.template.reservation_id)
         plan = waiting_plan(requests, details.slots, poll.defaults, reserved=reserved)
-    reports = (
-        part.apply(_report(job, part.row, part.task, part.state, part.why)) for part in parts
-    )
     return {report.job_id: plan.apply(report) for report in reports}

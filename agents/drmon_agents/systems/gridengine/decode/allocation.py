@@ -1,7 +1,7 @@
 """Works out where a job holds slots from its rows in one saved listing, where they show it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from drmon_agents.systems.gridengine.parse.qstat import Row
@@ -34,16 +34,15 @@ class Allocation(NamedTuple):
 
 
 def extra_master_rows(
-    jobs: Iterable[Sequence[ListedRow]], used: Mapping[str, int], *, all_users: bool
+    jobs: Iterable[list[ListedRow]], used: Mapping[str, int], *, all_users: bool
 ) -> dict[str, bool]:
     """By queue instance: whether its MASTER rows take no slot, where its used slots show that."""
     rows: Counter[str] = Counter()
     doubtful: Counter[str] = Counter()
     for job_rows in jobs:
         rows.update(listed.instance for listed in job_rows)
-        doubtful.update(
-            instance for instance in [_master(job_rows)] if _in_doubt(job_rows, instance)
-        )
+        if _in_doubt(job_rows, master := _master(job_rows)):
+            doubtful[master] += 1
     settled = {}
     for instance in doubtful.keys() & used.keys():
         if used[instance] == rows[instance] - doubtful[instance]:
@@ -54,7 +53,7 @@ def extra_master_rows(
     return settled
 
 
-def allocate(job_rows: Sequence[ListedRow], extra_rows: Mapping[str, bool]) -> Allocation:
+def allocate(job_rows: list[ListedRow], extra_rows: Mapping[str, bool]) -> Allocation:
     first, master = job_rows[0], _master(job_rows)
     shares: dict[str, int | None]
     if first.role:
@@ -82,9 +81,7 @@ def allocate(job_rows: Sequence[ListedRow], extra_rows: Mapping[str, bool]) -> A
     )
 
 
-def _by_rows(
-    job_rows: Sequence[ListedRow], master: str, extra: bool | None
-) -> dict[str, int | None]:
+def _by_rows(job_rows: list[ListedRow], master: str, extra: bool | None) -> dict[str, int | None]:
     """Unless the PE has job_is_first_task, the MASTER row is one more than the slots."""
     rows = Counter(listed.instance for listed in job_rows)
     if any(listed.row.slots != 1 for listed in job_rows):
@@ -96,19 +93,14 @@ def _by_rows(
     return shares
 
 
-def _master(job_rows: Sequence[ListedRow]) -> str:
+def _master(job_rows: list[ListedRow]) -> str:
     return next((listed.instance for listed in job_rows if listed.role == "MASTER"), "")
 
 
-def _in_doubt(job_rows: Sequence[ListedRow], master: str) -> bool:
+def _in_doubt(job_rows: list[ListedRow], master: str) -> bool:
     """A MASTER row that has SLAVE rows beside it may or may not take a slot."""
     return any(listed.instance == master and listed.role == "SLAVE" for listed in job_rows)
 
 
-def _total(counts: Iterable[int | None]) -> int | None:
-    total = 0
-    for count in counts:
-        if count is None:
-            return None
-        total += count
-    return total
+def _total(counts: Collection[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.redaction import NOTHING
 from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
-from drmon_agents.systems.gridengine.decode.rows import with_dispatch_time
+from drmon_agents.systems.gridengine.decode.listing import with_dispatch_time
 from drmon_agents.systems.gridengine.jobs.reports import placed_state, with_details
 from drmon_agents.systems.gridengine.jobs.usage import task_usage
 from drmon_agents.systems.gridengine.parse import markup
@@ -32,6 +32,7 @@ _HELD, _ERROR = 0x10, 0x8000
 # Lists of the tasks that have never been dispatched: the free ones, and those under each hold.
 _FREE = "JB_ja_n_h_ids"
 _HOLDS = ("JB_ja_u_h_ids", "JB_ja_o_h_ids", "JB_ja_s_h_ids", "JB_ja_a_h_ids")
+# Held tasks are counted one by one, so a larger number of them is left uncounted.
 _MOST_HELD = 1_000_000
 _NO_STATE = "qstat -j does not show most states; qstat -xml without -j does"
 
@@ -92,10 +93,8 @@ def _undispatched(
     job: JobReport, element: markup.Element, unlisted: int, blocked: bool
 ) -> Iterator[JobReport]:
     """A waiting job, or an array's remainder."""
-    free, holds = (
-        count(parse_spans(element, _FREE)),
-        [s for t in _HOLDS for s in parse_spans(element, t)],
-    )
+    free = count(parse_spans(element, _FREE))
+    holds = [span for tag in _HOLDS for span in parse_spans(element, tag)]
     counted = free + count(holds) > 0 and count(holds) <= _MOST_HELD
     # A task can be under several holds.
     tasks = free + len(set().union(*holds)) if counted else unlisted
@@ -152,9 +151,8 @@ def _with_state(job: JobReport, task: markup.Element, values: dict[str, str]) ->
         # The bits do not tell subordination from a queue that was suspended by hand.
         why = None if why is SubState.SUSPENDED_BY_SUBORDINATION else why
         job = replace(job, job_state=state, job_sub_state=why)
-    return with_dispatch_time(
-        _with_allocation(job, task), markup.timestamp(values.get("JAT_start_time"), None)
-    )
+    dispatched = markup.timestamp(values.get("JAT_start_time"), None)
+    return with_dispatch_time(_with_allocation(job, task), dispatched)
 
 
 def _with_allocation(job: JobReport, task: markup.Element) -> JobReport:
@@ -171,11 +169,7 @@ def _with_allocation(job: JobReport, task: markup.Element) -> JobReport:
 
 def _stated(job: JobReport, task: markup.Element, samples: Sequence[TaskSample]) -> Stated:
     """The totals also cover tasks that have ended, and those whose host is not named."""
-    times = [
-        cpu
-        for cpu in (parse_ended_cpu(task), *(sample.cpu for sample in samples))
-        if cpu is not None
-    ]
+    times = [t for t in (parse_ended_cpu(task), *(s.cpu for s in samples)) if t is not None]
     stated = Stated(
         cpu_time=round(sum(times), 6) if times else None,
         memory=sum(sample.memory or 0 for sample in samples) or None,

@@ -1,6 +1,6 @@
 """Recognises which Grid Engine output a saved text is, and passes it to that output's reader.
 
-Times with no zone are taken to be in this machine's.
+Times with no zone are taken to be local times.
 """
 
 import contextlib
@@ -11,7 +11,6 @@ from drmon_agents.systems.decoded import Decoded, DecodeError, refuse_empty
 from drmon_agents.systems.gridengine.decode import accounting, qacct
 from drmon_agents.systems.gridengine.decode.details import read_details
 from drmon_agents.systems.gridengine.decode.listing import read_hosts, read_listing
-from drmon_agents.systems.gridengine.decode.refusals import why_not_text, why_not_xml
 from drmon_agents.systems.gridengine.parse import markup, qrstat
 
 # A terminal's capture has a prompt or a login banner before the document, and a prompt after it.
@@ -28,13 +27,46 @@ _PROGRAMS = {
     "qrstat": "qrstat",
 }
 
+# The constants from here on explain why a text is refused.
+_ACCEPTED = "decode reads qstat, qhost or qrstat with -xml, qacct -j, or an accounting file"
+_PBS = "it is output of PBS or Torque, not of Grid Engine"
+_OTHER_ROOTS = {
+    "Data": _PBS,
+    "message": "it holds only the scheduler's messages: give qstat -j a job id, or '*'",
+    "qquota_result": f"it is qquota output; {_ACCEPTED}",
+}
+# How much of a text is searched: enough for a login banner and a table's heading.
+_HEAD = 16384
+_OTHER_TEXTS = {
+    r"<\?xml": "this XML output is truncated before its first element",
+    r"^job-ID\s+prior\s|^queuename\s+qtype\s": "it is qstat's plain table: add -xml",
+    r"^CLUSTER QUEUE\s": "it is qstat's table of cluster queues: add -xml, and leave out -g c",
+    r"^job_number:\s": "it is the plain text of qstat -j: add -xml",
+    r"^HOSTNAME\s+ARCH\s": "it is qhost's plain table: add -xml",
+    r"^ar-id\s+name\s|^id\s+\d+\s*\nname\b": "it is qrstat's plain text: add -xml",
+    r"\bWALLCLOCK\s+UTIME\s": "it is qacct's summary, which names no job: add -j",
+    r'^\d+:(?:new_job|job_log|acct|host|queue|new_ar|ar_\w+)\w*:|^\{"time":\d+,"type":': (
+        "it is the reporting file: give the accounting file beside it"
+    ),
+    r'^Job [Ii][Dd]:? |^\d\d/\d\d/\d{4} [\d:]{8};[A-Z];|"pbs_version"': _PBS,
+    r"^ *JOBID\s+PARTITION\s|^JobId=\d": "it is output of Slurm, not of Grid Engine",
+    r'^[\[{]\s*["{]': f"it is JSON, but not one accounting record on each line; {_ACCEPTED}",
+}
+_FAILURE = re.compile(
+    r"^Following (?:jobs|advance reservations) do not exist.*\s*.*"
+    r"|^(?:\w+: )?(?:critical error|error|denied|unable to|Unable to)\b.*"
+    r"|^.*command not found.*",
+    re.M,
+)
+
 
 def decode(text: str) -> Decoded:
     refuse_empty(text)
     unwrapped = _unwrapped(text)
+    # Wrapped XML and wrapped qacct output would parse, but with wrong values.
+    wrapped = _is_wrapped_xml(text) or qacct.is_wrapped(text)
     try:
-        # Wrapped XML and wrapped qacct output would parse, but with wrong values.
-        return _decode(unwrapped if _is_wrapped_xml(text) or qacct.is_wrapped(text) else text)
+        return _decode(unwrapped if wrapped else text)
     except DecodeError:
         if unwrapped != text:
             with contextlib.suppress(DecodeError):
@@ -72,12 +104,13 @@ def _decode(text: str) -> Decoded:
         raise DecodeError(
             "it is damaged: it holds a number that Grid Engine never prints"
         ) from None
-    raise DecodeError(why_not_text(text))
+    raise DecodeError(_why_refused(text))
 
 
 def _document(text: str, root: re.Match[str]) -> str:
     if root[2] not in _PROGRAMS:
-        raise DecodeError(why_not_xml(root[2]))
+        unknown = f"it is XML with the root <{root[2]}>; {_ACCEPTED}"
+        raise DecodeError(_OTHER_ROOTS.get(root[2], unknown))
     if len(re.findall(r"<\?xml\s+version=.1\.0.[^<>]*>\s*<", text)) > 1:
         raise DecodeError("it holds more than one XML output; decode each by itself")
     if root[1].endswith("/>"):
@@ -111,3 +144,14 @@ def _reservations(text: str) -> Decoded:
     if remarks and not found:
         raise DecodeError(remarks[0])
     return Decoded(reservations=found, remarks=remarks)
+
+
+def _why_refused(text: str) -> str:
+    head = text[:_HEAD]
+    for pattern, why in _OTHER_TEXTS.items():
+        if re.search(pattern, head, re.M):
+            return why
+    if failures := _FAILURE.findall(head):
+        return f"it is an error message: {' '.join(failures[-1].split())[:200]}"
+    first = text.strip().partition("\n")[0]
+    return f"it starts with {first[:60]!r}, and is of no known kind; {_ACCEPTED}"

@@ -2,20 +2,32 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from drmon_agents.systems.decoded import Decoded, DecodeError
-from drmon_agents.systems.gridengine.decode.allocation import ListedRow
-from drmon_agents.systems.gridengine.decode.rows import Queues, read_rows
+from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
+from drmon_agents.systems.gridengine.decode.allocation import ListedRow, allocate, extra_master_rows
+from drmon_agents.systems.gridengine.jobs.reports import (
+    placed_state,
+    row_report,
+    state_letters,
+    waiting_reports,
+    waiting_state,
+)
+from drmon_agents.systems.gridengine.jobs.usage import task_usage
 from drmon_agents.systems.gridengine.parse import markup, qhost
+from drmon_agents.systems.gridengine.parse.details import TaskSample
 from drmon_agents.systems.gridengine.parse.qstat import Row, parse_row
 from drmon_agents.systems.gridengine.parse.quantities import amount
-from drmon_agents.systems.gridengine.parse.ranges import parse_ranges
+from drmon_agents.systems.gridengine.parse.ranges import count, parse_ranges
 from drmon_agents.systems.gridengine.parse.request import Request
 from drmon_agents.systems.gridengine.slots.calculator import Configuration, SlotCalculator
 from drmon_agents.systems.gridengine.slots.resources import host_slots, machine_info
-from drmon_schemas.reports import JobChanged, Report
+from drmon_schemas.base import Value
+from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.reports import JobChanged, JobReport, Report
 from drmon_schemas.resources import MachineInfo
 
 # qstat cuts `queue_name` to this length, unless SGE_LONG_QNAMES is set.
@@ -24,26 +36,42 @@ _MAY_BE_CUT = (
     f"qstat may have cut queue@host to {_CUT} characters, so such hosts are given by their short "
     "names or left out; run it with SGE_LONG_QNAMES=255"
 )
+# The state letters of a job that has ended. Only Open Cluster Scheduler has `f`.
+_ENDED = frozenset("zxf")
+
+
+class _Queues(NamedTuple):
+    """The state letters and used slots of the listing's queue instances, by `queue@host`."""
+
+    states: dict[str, str]
+    used: dict[str, int]
+    #: qhost lists the jobs of all users by default, and qstat only the caller's.
+    all_users: bool
+
+    def add(self, instance: str, state: str, used: str | None) -> None:
+        self.states[instance] = state
+        if used and used.isdecimal():
+            self.used[instance] = int(used)
 
 
 def read_listing(text: str) -> Decoded:
     root = markup.parse(text, "qstat", "job_info")
     if root.find(".//cluster_queue_summary") is not None:
         raise DecodeError("it is qstat's summary of cluster queues, with no jobs: leave out -g c")
-    queues = Queues({}, {}, all_users=False)
+    queues = _Queues({}, {}, all_users=False)
     for element in root.iter("Queue-List"):
         values = markup.fields(element)
         queues.add(values.get("name", ""), values.get("state", ""), values.get("slots_used"))
     listed = [_from_qstat(element) for element in root.iter("job_list")]
     if max((len(s.row.instance or "") for s in listed), default=0) != _CUT:
-        return read_rows(listed, queues)
+        return _read_rows(listed, queues)
     listed = [s._replace(instance=_sure_part(s.instance)) for s in listed]
-    return dataclasses.replace(read_rows(listed, queues), remarks=[_MAY_BE_CUT])
+    return dataclasses.replace(_read_rows(listed, queues), remarks=[_MAY_BE_CUT])
 
 
 def read_hosts(text: str) -> Decoded:
     machines = parse_hosts(text)
-    queues = Queues({}, {}, all_users=True)
+    queues = _Queues({}, {}, all_users=True)
     listed = []
     for host in markup.parse(text, "qhost", "qhost").iterfind("host"):
         name = host.get("name", "")
@@ -52,7 +80,7 @@ def read_hosts(text: str) -> Decoded:
             instance = f"{queue.get('name')}@{name}"
             queues.add(instance, values.get("state_string", ""), values.get("slots_used"))
         listed += [_from_qhost(job, name) for job in host.iter("job")]
-    found = read_rows(listed, queues)
+    found = _read_rows(listed, queues)
     return dataclasses.replace(found, machines=_occupied(machines, found.records, queues.used))
 
 
@@ -122,11 +150,95 @@ def _sure_part(instance: str) -> str:
 def _occupied(
     machines: dict[str, MachineInfo], records: list[Report], used: dict[str, int]
 ) -> list[MachineInfo]:
+    """Adds each machine's used slots and jobs, which a daemon would work out from a poll."""
     slots: dict[str, int] = defaultdict(int)
-    for instance, count in used.items():
-        slots[instance.partition("@")[2]] += count
+    for instance, slots_used in used.items():
+        slots[instance.partition("@")[2]] += slots_used
     ids = defaultdict(list)
     for job in (record.job for record in records if isinstance(record, JobChanged)):
         for share in job.allocated_machines:
             ids[share.machine_name].append(job.job_id)
     return [replace(m, slots_used=slots.get(n), job_ids=ids[n]) for n, m in machines.items()]
+
+
+def _read_rows(listed_rows: list[ListedRow], queues: _Queues) -> Decoded:
+    found, jobs = Decoded(), []
+    placed, waiting = defaultdict(list), defaultdict(list)
+    for listed in listed_rows:
+        if not _ENDED.isdisjoint(listed.row.state):
+            jobs.append(_ended(listed))
+        elif listed.row.placed:
+            placed[listed.row.job_id].append(listed)
+        else:
+            waiting[listed.row.number].append(listed)
+    extra_rows = extra_master_rows(placed.values(), queues.used, all_users=queues.all_users)
+    for rows in placed.values():
+        first = next((listed for listed in rows if listed.role == "MASTER"), rows[0])
+        jobs.append(job := _placed(first, rows, queues, extra_rows))
+        # Which of a parallel job's tasks a row's usage covers depends on the options.
+        if first.cpu is not None and job.slots == 1:
+            found.usage.extend(task_usage(job, [TaskSample(cpu=first.cpu)]))
+            found.stated[job.job_id] = Stated(cpu_time=first.cpu)
+    jobs += (job for rows in waiting.values() for job in _waiting(rows))
+    jobs.sort(key=lambda job: [int(part) for part in job.job_id.split(".")])
+    found.records.extend(map(JobChanged, jobs))
+    return found
+
+
+def with_dispatch_time(job: JobReport, time: float | None) -> JobReport:
+    """A job's `dispatchTime` is its first attempt's, so a rerun's needs another field."""
+    specific = {"lastDispatchTime": time} if job.restarted else {}
+    return replace(job, dispatch_time=time, drms_specific=job.drms_specific | specific)
+
+
+def _job(listed: ListedRow, task: int | None, state: JobState, why: str | None) -> JobReport:
+    job = row_report(listed.row, task, state, why)
+    # Rescheduling overwrites the submission time.
+    job.submission_time = None if job.restarted else listed.row.submission_time
+    if listed.has_request:
+        request = listed.row.request
+        job.current = replace(request.to_template(), dependencies=list(request.predecessors))
+    return job
+
+
+def _ended(listed: ListedRow) -> JobReport:
+    tasks = count(listed.row.tasks)
+    task = listed.row.task if tasks == 1 else None
+    return replace(
+        _job(listed, task, JobState.UNDETERMINED, SubState.NO_END_RECORD),
+        annotation="it has ended; only the accounting file says how",
+        slots=listed.row.slots if listed.row.request.has_fixed_slots else None,
+        task_count=tasks or 1,
+    )
+
+
+def _placed(
+    first: ListedRow, rows: list[ListedRow], queues: _Queues, extra_rows: dict[str, bool]
+) -> JobReport:
+    row, allocation = first.row, allocate(rows, extra_rows)
+    # A queue's suspension shows only in the job's rows under that queue, so all rows count.
+    letters = "".join(dict.fromkeys("".join(state_letters(listed.row) for listed in rows)))
+    states = [queues.states[listed.instance] for listed in rows if listed.instance in queues.states]
+    state, why = placed_state(letters, states)
+    if why is SubState.SUSPENDED_BY_SUBORDINATION and not states:
+        why = None
+    specific: dict[str, Value] = {"state": row.state}
+    if not allocation.has_master:
+        specific["masterUnknown"] = True
+    job = replace(
+        _job(first, row.task, state, why),
+        queue_name=allocation.queue,
+        slots=allocation.slots,
+        allocated_machines=allocation.machines,
+        drms_specific=specific,
+    )
+    return with_dispatch_time(job, row.dispatch_time)
+
+
+def _waiting(rows: list[ListedRow]) -> Iterator[JobReport]:
+    by_row = {id(listed.row): listed for listed in rows}
+
+    def report_of(row: Row, task: int | None) -> JobReport:
+        return _job(by_row[id(row)], task, *waiting_state(row))
+
+    return waiting_reports((listed.row for listed in rows), report_of)

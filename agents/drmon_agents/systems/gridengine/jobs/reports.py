@@ -1,19 +1,12 @@
 """Turns the rows of a listing into job reports. The agent and `drmon decode` both use it."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from drmon_agents.systems.gridengine.parse.details import Details
 from drmon_agents.systems.gridengine.parse.qstat import Row
-from drmon_agents.systems.gridengine.parse.ranges import (
-    Tasks,
-    count,
-    from_numbers,
-    task_ids,
-    without,
-)
+from drmon_agents.systems.gridengine.parse.ranges import count, from_numbers, task_ids, without
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobReport
 
@@ -95,57 +88,39 @@ def waiting_state(
     return state, SubState.START_TIME if too_early else None
 
 
-class Waiting(NamedTuple):
-    """A waiting job, an array's requeued task, or an array's remainder (its unstarted tasks)."""
-
-    row: Row
-    state: JobState
-    why: SubState | None
-    task: int | None = None
-    #: Only for a remainder: its tasks, and how many of them are held.
-    tasks: Tasks = ()
-    held: int = 0
-
-    def apply(self, report: JobReport) -> JobReport:
-        """Adds a remainder's tasks and counts to its report."""
-        if not self.tasks:
-            return report
-        return replace(
-            report,
-            array_remainder=True,
-            task_count=count(self.tasks),
-            held_task_count=self.held,
-            waiting_task_ids=task_ids(self.tasks),
-        )
-
-
-def split_waiting(
+def waiting_reports(
     rows: Iterable[Row],
-    state_of: Callable[[Row], tuple[JobState, SubState | None]] = waiting_state,
+    report_of: Callable[[Row, int | None], JobReport],
     started: Collection[int] = (),
-) -> Iterator[Waiting]:
-    """Splits the waiting rows of one job number into separate jobs. A remainder comes last.
+) -> Iterator[JobReport]:
+    """The reports for the waiting rows of one job number.
 
-    `started` are the tasks that are known to have been dispatched.
+    Each requeued task of an array gets a report of its own. The tasks that have never started share
+    one, the array's remainder, which comes last. `report_of` makes the report for a row or for one
+    of its tasks. `started` are the tasks that are known to have been dispatched.
     """
     unstarted = []
     for row in rows:
-        state, why = state_of(row)
         if not row.tasks:
-            yield Waiting(row, state, why)
+            yield report_of(row, None)
             continue
         most = _MOST_RESTARTED_TASKS if "R" in row.state else _MOST_FAILED_TASKS
         if ("R" in row.state or "E" in row.state) and count(row.tasks) <= most:
             requeued = [task for span in row.tasks for task in span]
         else:
             requeued = sorted(task for task in started if any(task in span for span in row.tasks))
-        yield from (Waiting(row, state, why, task) for task in requeued)
+        yield from (report_of(row, task) for task in requeued)
         if left := without(row.tasks, from_numbers(requeued)):
-            unstarted.append(Waiting(row, state, why, tasks=left))
+            unstarted.append((report_of(row, None), left))
     if unstarted:
+        tasks = tuple(span for _, spans in unstarted for span in spans)
+        held = (spans for report, spans in unstarted if report.job_state is JobState.QUEUED_HELD)
         # The remainder is held only if all its tasks are.
-        shown = min(unstarted, key=lambda part: part.state is not JobState.QUEUED)
-        yield shown._replace(
-            tasks=tuple(span for part in unstarted for span in part.tasks),
-            held=sum(count(part.tasks) for part in unstarted if part.state is JobState.QUEUED_HELD),
+        shown, _ = min(unstarted, key=lambda part: part[0].job_state is not JobState.QUEUED)
+        yield replace(
+            shown,
+            array_remainder=True,
+            task_count=count(tasks),
+            held_task_count=sum(map(count, held)),
+            waiting_task_ids=task_ids(tasks),
         )

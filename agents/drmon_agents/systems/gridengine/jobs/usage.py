@@ -71,12 +71,10 @@ class SchedulerUsage:
         task = replace(task, job_owner=job.job_owner, start_time=job.dispatch_time)
         if not (factor := self._cpu_scaling(task.machine_name)):
             return replace(task, cpu_time=None, memory=None, virtual_memory=None)
-        # A slave task's figure comes from the execd, and is not scaled.
-        return (
-            replace(task, cpu_time=(task.cpu_time or 0) / factor)
-            if task.role is Role.MASTER
-            else task
-        )
+        if task.role is Role.SLAVE:
+            # A slave task's figure comes from the execd, and is not scaled.
+            return task
+        return replace(task, cpu_time=(task.cpu_time or 0) / factor)
 
 
 def task_usage(job: JobReport, samples: Iterable[TaskSample]) -> list[TaskUsage]:

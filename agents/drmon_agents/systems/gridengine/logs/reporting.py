@@ -63,20 +63,13 @@ class ReportingLog:
         if isinstance(line, ReservationLog):
             end = _RESERVATION_ENDS.get(line.state)
             return [ReservationGone(line.reservation_id, end, line.time or None)] if end else []
-        if line.event == "suspended" or (
-            line.event in _RESUMES and line.job_id in self._suspensions
-        ):
-            events = [
-                *self._suspensions.get(line.job_id, ()),
-                (line.time, line.event == "suspended"),
-            ]
+        suspends = line.event == "suspended"
+        if suspends or (line.event in _RESUMES and line.job_id in self._suspensions):
+            events = [*self._suspensions.get(line.job_id, ()), (line.time, suspends)]
             _remember(self._suspensions, line.job_id, events[-_SUSPENSIONS_KEPT:])
         if line.event == "pending":
-            _remember(
-                self._submissions,
-                line.number,
-                _Submission(line.owner, line.submission_time, line.host),
-            )
+            submission = _Submission(line.owner, line.submission_time, line.host)
+            _remember(self._submissions, line.number, submission)
         elif line.event == "sent":
             times = [*self._dispatches.get(line.job_id, ()), line.time]
             _remember(self._dispatches, line.job_id, times[-_ATTEMPTS_KEPT:])
@@ -110,11 +103,8 @@ class ReportingLog:
         self._mark_requeued(
             job.job_id for job in jobs.values() if job.array_task_id and job.job_state not in PLACED
         )
-        decided = [
-            self._deleted_tasks.pop(n)
-            for n, each in list(self._deleted_tasks.items())
-            if each.polled
-        ]
+        polled = [number for number, deleted in self._deleted_tasks.items() if deleted.polled]
+        decided = [self._deleted_tasks.pop(number) for number in polled]
         return [self._gone(d.last_line, d.tasks) for d in decided if d.last_line.number not in jobs]
 
     def _mark_requeued(self, job_ids: Iterable[str]) -> None:

@@ -101,23 +101,19 @@ def parse_flush_time(text: str) -> float | None:
     return amount(values.get("accounting_flush_time") or values.get("flush_time", "15"))
 
 
-def parse_complex(text: str) -> tuple[dict[str, Consumable], dict[str, str]]:
-    """From `qconf -sc`: the memory consumables, and all names by their shortcuts."""
-    consumables, names = {}, {}
+def parse_complex(text: str) -> tuple[dict[str, Consumable], dict[str, str], frozenset[str]]:
+    """From `qconf -sc`: the memory consumables, all names by shortcut, and the unrequestable."""
+    consumables, names, unrequestable = {}, {}, set()
     for line in text.splitlines():
         if line.startswith("#") or len(words := line.split()) < 7:
             continue
-        name, shortcut, kind, _, _, counted, default = words[:7]
+        name, shortcut, kind, _, requestable, counted, default = words[:7]
         names[shortcut] = name
+        if requestable == "NO":
+            unrequestable.add(name)
         if name in MEMORY_RESOURCES and kind == "MEMORY" and counted != "NO":
             consumables[name] = Consumable(counted, amount(default) or 0.0)
-    return consumables, names
-
-
-def parse_unrequestable(text: str) -> frozenset[str]:
-    """From `qconf -sc`."""
-    rows = (line.split() for line in text.splitlines() if not line.startswith("#"))
-    return frozenset(words[0] for words in rows if words[4:5] == ["NO"])
+    return consumables, names, frozenset(unrequestable)
 
 
 def parse_requests(text: str, shortcuts: Mapping[str, str]) -> dict[str, float]:

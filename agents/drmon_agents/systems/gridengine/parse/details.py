@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import UTC
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.redaction import NOTHING, Redaction
@@ -238,10 +238,7 @@ def _template(
         "notify": values.get("JB_notify") == "true",
     }
     return JobTemplate(
-        wallclock_limit=limits.wallclock_limit,
-        cpu_limit=limits.cpu_limit,
-        memory_limit=limits.memory_limit,
-        virtual_memory_limit=limits.virtual_memory_limit,
+        **asdict(limits),
         job_name=values.get("JB_job_name"),
         remote_command=values.get("JB_script_file"),
         args=redaction.arguments(values.get("JB_script_file"), arguments),

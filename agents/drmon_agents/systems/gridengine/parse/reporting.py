@@ -6,7 +6,12 @@ import msgspec
 
 from drmon_agents.systems.gridengine.parse.quantities import ticks_per_second, unix_time
 
-_JOB_FIELDS, _RESERVATION_FIELDS = 20, 8
+# The fields of the colon form, under the names of the JSON form. `-` is a field that is not used.
+_COLUMNS = {
+    "job_log": "- type event_time event job_number task_number - state user host - - "
+    "submission_time job_name owner - - - - message",
+    "ar_log": "- type ar_state_change_time - ar_number ar_state - -",
+}
 # The bits of JAT_status that have a letter. The last is "finished", which shares its bit with T.
 _STATUS_LETTERS = {0x80: "r", 0x200: "t", 0x10000: "T"}
 
@@ -41,92 +46,50 @@ class ReservationLog:
     time: float
 
 
-class _JsonJobLog(msgspec.Struct):
-    event_time: int
-    event: str
-    job_number: int
-    submission_time: int
-    task_number: int = 0
-    state: int | str = 0
-    user: str = ""
-    host: str = ""
-    job_name: str = ""
-    owner: str = ""
-    message: str = ""
-
-
-class _JsonReservationLog(msgspec.Struct):
-    ar_number: int
-    ar_state: str
-    ar_state_change_time: int = 0
-
-
 def parse_line(text: str) -> JobLog | ReservationLog | None:
     """None for a line of another kind; ValueError for a damaged job_log or ar_log line."""
-    if text.startswith("{"):
-        return _from_json(text)
-    kind = text.partition(":")[2].partition(":")[0]
-    if kind == "job_log":
-        f = _fields(text, _JOB_FIELDS)
+    f = _from_json(text) if text.startswith("{") else _from_colons(text)
+    try:
+        if f.get("type") == "ar_log":
+            time = unix_time(int(f.get("ar_state_change_time", 0)))
+            return ReservationLog(str(int(f["ar_number"])), f["ar_state"], time)
+        if f.get("type") != "job_log":
+            return None
         return JobLog(
-            time=unix_time(int(f[2])),
-            event=f[3],
-            number=str(int(f[4])),
+            time=unix_time(int(f["event_time"])),
+            event=f["event"],
+            number=str(int(f["job_number"])),
             # The task is -1 on a submission's line, and 0 for a job that is not an array.
-            array_task=max(0, int(f[5])) or None,
-            state=f[7],
-            user=f[8],
-            host=f[9],
-            submission_time=unix_time(int(f[12])),
-            name=f[13],
-            owner=f[14],
-            message=_message(f[19], univa=ticks_per_second(int(f[2])) == 1000),
+            array_task=max(0, int(f.get("task_number", 0))) or None,
+            state=f.get("state", ""),
+            user=f.get("user", ""),
+            host=f.get("host", ""),
+            submission_time=unix_time(int(f["submission_time"])),
+            name=f.get("job_name", ""),
+            owner=f.get("owner", ""),
+            message=f.get("message", "").strip(),
         )
-    if kind == "ar_log":
-        f = _fields(text, _RESERVATION_FIELDS)
-        return ReservationLog(reservation_id=str(int(f[4])), state=f[5], time=unix_time(int(f[2])))
-    return None
+    except KeyError as error:
+        raise ValueError(f"the record's fields lack {error.args[0]}") from None
 
 
-def _message(text: str, *, univa: bool) -> str:
-    """Univa's records have a job class, which is one word, before the message."""
-    job_class, colon, rest = text.partition(":")
-    return (rest if univa and colon and " " not in job_class else text).strip()
+def _from_colons(text: str) -> dict[str, str]:
+    if not (names := _COLUMNS.get(text.partition(":")[2].partition(":")[0], "").split()):
+        return {}
+    # The last field is a message, which may hold colons.
+    if len(values := text.split(":", len(names) - 1)) != len(names):
+        raise ValueError(f"{len(values)} fields in place of {len(names)}")
+    fields = dict(zip(names, values, strict=True))
+    # Univa, which counts milliseconds, puts a job class of one word before a job's message.
+    job_class, colon, rest = fields.get("message", "").partition(":")
+    if colon and " " not in job_class and ticks_per_second(int(fields["event_time"])) == 1000:
+        fields["message"] = rest
+    return fields
 
 
-def _from_json(text: str) -> JobLog | ReservationLog | None:
+def _from_json(text: str) -> dict[str, str]:
     """A line of Open Cluster Scheduler's `reporting.jsonl`. msgspec's errors are ValueErrors."""
     record = msgspec.json.decode(text, type=dict[str, object])
-    if record.get("type") == "ar_log":
-        change = msgspec.convert(record, _JsonReservationLog)
-        return ReservationLog(
-            str(change.ar_number), change.ar_state, unix_time(change.ar_state_change_time)
-        )
-    if record.get("type") != "job_log":
-        return None
-    log = msgspec.convert(record, _JsonJobLog)
-    return JobLog(
-        time=unix_time(log.event_time),
-        event=log.event,
-        number=str(log.job_number),
-        array_task=max(0, log.task_number) or None,
-        state=log.state if isinstance(log.state, str) else _letters(log.state),
-        user=log.user,
-        host=log.host,
-        submission_time=unix_time(log.submission_time),
-        name=log.job_name,
-        owner=log.owner,
-        message=log.message.strip(),
-    )
-
-
-def _letters(status: int) -> str:
-    return "".join(letter for bit, letter in _STATUS_LETTERS.items() if status & bit)
-
-
-def _fields(text: str, count: int) -> list[str]:
-    """The last field is a message, which may hold colons."""
-    fields = text.split(":", count - 1)
-    if len(fields) != count:
-        raise ValueError(f"{len(fields)} fields in place of {count}")
-    return fields
+    if isinstance(status := record.get("state"), int):
+        record["state"] = "".join(letter for bit, letter in _STATUS_LETTERS.items() if status & bit)
+    return {name: str(value) for name, value in record.items() if value is not None}

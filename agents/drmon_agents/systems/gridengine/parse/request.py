@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import asdict
+
 from drmon_agents.systems.gridengine.parse.limits import amounts, requested, to_limits
 from drmon_agents.systems.gridengine.parse.ranges import OPEN_RANGE, parse_ranges
 from drmon_schemas.jobs import JobTemplate
@@ -43,10 +45,7 @@ class Request:
         # Neither source says whether a parallel job's request counts for each slot or just once.
         limits = to_limits(requested(hard_values, 1 if most == 1 else None))
         return JobTemplate(
-            wallclock_limit=limits.wallclock_limit,
-            cpu_limit=limits.cpu_limit,
-            memory_limit=limits.memory_limit,
-            virtual_memory_limit=limits.virtual_memory_limit,
+            **asdict(limits),
             job_name=self.name,
             queue_name=",".join(self.queues) or None,
             parallel_environment=environment,

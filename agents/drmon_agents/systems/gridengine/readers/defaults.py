@@ -86,8 +86,7 @@ class DefaultsReader:
             scheduling = await self._client.ask("qconf", "-ssconf")
             self.duration_offset = defaults.parse_duration_offset(scheduling)
             complexes = await self._client.ask("qconf", "-sc")
-            consumables, self._shortcuts = defaults.parse_complex(complexes)
-            self._unrequestable = defaults.parse_unrequestable(complexes)
+            consumables, self._shortcuts, self._unrequestable = defaults.parse_complex(complexes)
             if consumables and (with_queues or consumables != self._current.consumables):
                 queues = await self._client.ask("qconf", "-sq", "*")
                 self._queues = defaults.parse_capacities(queues, "qname")
@@ -146,6 +145,7 @@ class DefaultsReader:
         return self._current
 
     def _capacities(self, key: str, instance: QueueInstance) -> dict[str, bool]:
+        """Whether each memory consumable has a capacity here. Left out if that is not known."""
         consumables, shown = self._current.consumables, self._consumables_seen[key]
         if consumables is None:
             return {name: True for name in MEMORY_RESOURCES if name in shown}

@@ -96,11 +96,10 @@ class ConfigurationReader:
         )
 
     async def _members(self, groups: bool, acls: Collection[str]) -> str:
-        """Prints the host groups and access lists. The names are listed first, because a rule may
-        name a list that does not exist, and qconf fails if it is asked for one.
-        """
+        """qconf's output for the host groups and for the access lists that match `acls`."""
         if not groups and not acls:
             return ""
+        # A rule may name a list that does not exist, and qconf fails if it is asked for one.
         names = (await self._qconf(*["-sul"] * bool(acls), *["-shgrpl"] * groups)).split()
         # Every group is read, because any may be nested in a group that a rule names.
         args = qconf.repeated("-shgrp", [name for name in names if name[0] == "@"])

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from drmon_agents.systems.gridengine.parse.qhost import Instance
 from drmon_agents.systems.gridengine.parse.qstat import unusable_because
 from drmon_agents.systems.gridengine.parse.quota_rules import Filter, Rule
-from drmon_agents.systems.gridengine.slots.hostnames import HostNames
-from drmon_agents.systems.gridengine.slots.quotas import QuotaCounter, Quotas
+from drmon_agents.systems.gridengine.slots.hostnames import HostNames, is_pattern
+from drmon_agents.systems.gridengine.slots.quotas import CounterSet, Quotas
 from drmon_agents.systems.gridengine.slots.solver import (
     Bound,
     Budget,
@@ -121,13 +121,11 @@ class SlotCalculator:
             suspensions = conflicts(dict(lists), configured)
             slots, binding = fit(queues, dict(caps), counter_sets, suspensions, budget)
         except _UnknownLimitError as error:
-            return unknown._replace(
-                why_unknown=f"quota {error} uses a value that is not fixed or known"
-            )
+            why = f"quota {error} uses a value that is not fixed or known"
+            return unknown._replace(why_unknown=why)
         except OverBudgetError:
-            return unknown._replace(
-                why_unknown="the quota rules overlap in too many ways to work out"
-            )
+            why = "the quota rules overlap in too many ways to work out"
+            return unknown._replace(why_unknown=why)
         shared = {f"quota {rule.name}" for rule in self._quotas.rules if _pools_hosts(rule)}
         words = [f"{name} (shared)" if name in shared else name for name in binding]
         if len(words) > _NAMED + 1:
@@ -140,7 +138,7 @@ class SlotCalculator:
 def _pools_hosts(rule: Rule) -> bool:
     """Whether several hosts share the rule's limit."""
     names = rule.hosts.included
-    one_host = len(names) == 1 and not any(sign in names[0] for sign in "@*?[")
+    one_host = len(names) == 1 and "@" not in names[0] and not is_pattern(names[0])
     return not rule.hosts.each and not one_host
 
 
@@ -162,7 +160,7 @@ def _describe(rule: Rule, values: Mapping[str, float]) -> str:
 def fit(
     queues: Mapping[str, int],
     caps: Mapping[str, int],
-    counter_sets: Mapping[str, Collection[frozenset[QuotaCounter]]],
+    counter_sets: Mapping[str, Collection[CounterSet]],
     conflicts: Iterable[Conflict],
     budget: Budget,
 ) -> tuple[int, list[str]]:
@@ -170,9 +168,8 @@ def fit(
 
     `queues` has the slots of the instances in use, and `caps` the limits on all of them together.
     """
-    variables = [
-        (queue, counters) for queue in queues for counters in _minimal(counter_sets[queue], budget)
-    ]
+    # The solver has one variable for the jobs in each queue that raise each set of counters.
+    variables = [(q, counters) for q in queues for counters in _minimal(counter_sets[q], budget)]
 
     def inside(names: Collection[str]) -> frozenset[int]:
         return frozenset(i for i, (queue, _) in enumerate(variables) if queue in names)
@@ -213,14 +210,10 @@ def fit(
     return slots, binding
 
 
-def _minimal(
-    counter_sets: Collection[frozenset[QuotaCounter]], budget: Budget
-) -> list[frozenset[QuotaCounter]]:
+def _minimal(counter_sets: Collection[CounterSet], budget: Budget) -> list[CounterSet]:
     """Drops each set of counters that contains another set, since it cannot let more jobs in."""
-    kept: list[frozenset[QuotaCounter]] = []
-    for counters in sorted(
-        counter_sets, key=lambda counters: (len(counters), sorted(map(repr, counters)))
-    ):
+    kept: list[CounterSet] = []
+    for counters in sorted(counter_sets, key=lambda each: (len(each), sorted(map(repr, each)))):
         budget.spend(len(kept) // 16)
         if not any(other <= counters for other in kept):
             kept.append(counters)

@@ -27,6 +27,10 @@ class QuotaCounter(NamedTuple):
     slots: int | None
 
 
+#: The counters that one job raises: at most one from each quota set.
+CounterSet = frozenset[QuotaCounter]
+
+
 class _Kind(NamedTuple):
     """Users or projects that the rules treat alike."""
 
@@ -48,7 +52,7 @@ class Quotas:
     ) -> None:
         self.rules = rules
         self._sets = [
-            self._bits(rule.quota_set == name for rule in rules)
+            _bits(rule.quota_set == name for rule in rules)
             for name in dict.fromkeys(rule.quota_set for rule in rules)
         ]
         self._hosts = [
@@ -65,27 +69,20 @@ class Quotas:
 
     def on_host(self, key: str) -> int:
         """The rules whose host filter matches the host."""
-        return self._bits(
-            key in included and key not in excluded for included, excluded in self._hosts
-        )
+        return _bits(key in included and key not in excluded for included, excluded in self._hosts)
 
     def counter_sets(
-        self,
-        host: int,
-        queues: Mapping[str, int],
-        values: Mapping[str, float],
-        budget: Budget,
-    ) -> dict[str, set[frozenset[QuotaCounter]]]:
+        self, host: int, queues: Mapping[str, int], values: Mapping[str, float], budget: Budget
+    ) -> dict[str, set[CounterSet]]:
         """For each queue, each set of counters that one more serial job there could raise.
 
         `host` is from `on_host`, and `queues` has each queue's slots.
         """
         host &= self._serial
         total = sum(queues.values())
-        users = self._distinguished(
-            self._users, host, self._bits(r.users.each for r in self.rules), total
-        )
-        each_project = self._bits(rule.projects.each for rule in self.rules)
+        each_user = _bits(rule.users.each for rule in self.rules)
+        users = self._distinguished(self._users, host, each_user, total)
+        each_project = _bits(rule.projects.each for rule in self.rules)
         projects = self._distinguished(self._projects, host, each_project, total)
         budget.spend(len(users) * len(projects) * len(queues) * len(self._sets))
         limits = [rule.limit(values) for rule in self.rules]
@@ -129,7 +126,7 @@ class Quotas:
         ]
 
     def _in_queue(self, queue: str) -> int:
-        return self._bits(_Matcher(rule.queues).matches(queue) for rule in self.rules)
+        return _bits(_Matcher(rule.queues).matches(queue) for rule in self.rules)
 
     def _first(self, rules: int) -> Iterator[int]:
         """The index of the first of these rules in each quota set. Only that rule applies."""
@@ -146,12 +143,12 @@ class Quotas:
         matchers = [_Matcher(each) for each in filters]
         sizes = defaultdict[int, float](float)
         for name in names:
-            rules = self._bits(matcher.matches(name) for matcher in matchers)
+            rules = _bits(matcher.matches(name) for matcher in matchers)
             sizes[rules] += math.inf if name and is_many(name) else 1
         return [_Kind(rules, size) for rules, size in sizes.items()]
 
     def _distinguished(self, kinds: list[_Kind], host: int, braced: int, total: int) -> list[_Kind]:
-        """The kinds that one host's rules tell apart."""
+        """The kinds that one host's rules tell apart. `braced` are the rules with `{...}` lists."""
         sizes = defaultdict[int, float](float)
         for kind in kinds:
             sizes[kind.rules & host] += kind.size
@@ -164,9 +161,9 @@ class Quotas:
                 apart.append(_Kind(rules, size))
         return apart
 
-    @staticmethod
-    def _bits(flags: Iterable[bool]) -> int:
-        return sum(1 << index for index, flag in enumerate(flags) if flag)
+
+def _bits(flags: Iterable[bool]) -> int:
+    return sum(1 << index for index, flag in enumerate(flags) if flag)
 
 
 class _Matcher:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from drmon_agents.systems.gridengine.parse.limits import NAMES, Bounds, in_common, to_limits
 from drmon_agents.systems.gridengine.parse.qhost import Host
@@ -61,10 +61,7 @@ def cluster_queues(instances: Iterable[QueueInstance]) -> dict[str, QueueInfo]:
             name=name,
             slots=sum(each.slots for each in members if not unusable_because(each.state)),
             slots_used=sum(row.slots for instance in members for row in instance.rows),
-            wallclock_limit=limits.wallclock_limit,
-            cpu_limit=limits.cpu_limit,
-            memory_limit=limits.memory_limit,
-            virtual_memory_limit=limits.virtual_memory_limit,
+            **asdict(limits),
             drms_specific={"hosts": len(members), "configuredSlots": sum(i.slots for i in members)},
         )
     return queues

@@ -82,7 +82,7 @@ def test_malformed_details_lose_no_job(name):
     assert sum(len(job.tasks) for job in details.values()) == text.count("<JAT_task_number>")
 
 
-def test_a_job_beyond_mending_costs_no_other():
+def test_a_damaged_job_hides_no_other():
     text = recorded("qalter/qstat-j-before.xml").replace("</JB_owner>", "", 1)
     assert list(parse_details(text)) == ["18", "19"]
 
