@@ -20,22 +20,22 @@ def settle(cluster: Cluster, changes: Changes, now: float) -> None:
     A job remembers what it has added to the totals, so both must be saved in the same commit.
     """
     for job in changes.jobs.values():
-        if job.has_started or job.charged:
-            job.cpu_floor = cluster.totals(job).cpu_time
-            changes.cpu_totals.update(filter(None, [_charge(cluster, job)]))
-        accounts = _count(cluster, job, now), count_dropped(cluster, job)
-        changes.outcomes.update(filter(None, accounts))
+        cluster.raise_cpu_floor(job)
+        if account := _charge(cluster, job):
+            changes.cpu_totals.add(account)
+        for account in (_count(cluster, job, now), count_dropped(cluster, job)):
+            if account:
+                changes.outcomes.add(account)
         cluster.jobs.mark_saved(job)
 
 
 def _charge(cluster: Cluster, job: Job) -> tuple[str, str] | None:
     """Add the job's new CPU time to the totals, and return the account that changed."""
-    if job.report is None:
+    if job.report is None or not (job.has_started or job.charged):
         return None
     used = job.cpu_floor or 0.0
     present = (job.owner or "", job.queue_name or "")
-    # A requeued job has no queue while it waits, and time already shown under one account must stay
-    # there.
+    # A requeued job has no queue while it waits, and time shown under an account must stay there.
     account = job.account or present
     if job.current_attempt or job.agent is None:
         job.account = present

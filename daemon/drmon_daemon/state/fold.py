@@ -269,6 +269,7 @@ class Fold:
             job_lookup.forget(cluster, job)
 
     def _is_holder(self, sender: Sender, stream_id: str) -> bool:
+        """Whether this outbox holds the sender's name."""
         sender_state = self.cluster.senders.get(sender)
         if sender_state is None or cursors.current_stream(sender_state) != stream_id:
             return False

@@ -50,7 +50,7 @@ def test_any_delivery_reaches_the_true_end_state(seeds):
 
 
 def end_state(bench):
-    """The job, less what depends on which samples came and when, such as its peak."""
+    """The job without the fields that depend on which samples came when, such as its peak."""
     job = bench.job()
     tasks = [(t.attempt, t.machine_name, t.task_id, round(t.cpu_time, 6)) for t in job.tasks]
     attempts = [msgspec.structs.replace(a, cpu_time=round(a.cpu_time, 6)) for a in job.attempts]

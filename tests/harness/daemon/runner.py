@@ -14,7 +14,7 @@ class Runner:
     def __init__(self, bench, job_id="1", slots=1, on="node1", **fields):
         self.bench, self.job_id, self.on = bench, job_id, on
         self.start, self.cpu, self.memory = bench.now, 0.0, 100 * MIB
-        #: What its host says of its peak. A test may put other bounds in their place.
+        #: The bounds that the host gives for the job's peak. A test may replace them.
         self.bounds = {"job_peak_memory": self.memory, "job_peak_ceiling": self.memory}
         self.fields = {"on": {on: slots}} | fields
         self.poll()

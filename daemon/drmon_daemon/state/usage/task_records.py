@@ -140,27 +140,30 @@ def _write(
     """Write one sender's tasks of one job, and return their records."""
     records = job.task_records if placed else job.unplaced
     host = cluster.host(tasks[0].machine_name) if source is Source.HOST else None
-    written, floor_is_raised = [], not placed or source is Source.ACCOUNTING
+    # An accounting record is written inside a change, which has already raised the floor.
+    written, guarded = [], not placed or source is Source.ACCOUNTING
     # The CPU time used, by the times of the two readings. Most of a sample's tasks share those.
     used: dict[tuple[float, float], float] = {}
     for task in tasks:
         record = records.get(key := record_key(source, task))
         if record is None:
-            if not floor_is_raised:
+            if not guarded:
                 _guard_cpu_total(cluster, job, source, tasks)
-                floor_is_raised = True
-            if record := job.unplaced.pop(key, None):
+                guarded = True
+            record = job.unplaced.pop(key, None) or _new_record(job, source, task, offset, now)
+            if len(records) < MAX_TASK_RECORDS:
                 records[key] = record
-        before = record.usage.cpu_time if record else None
-        if record is None:
-            if len(records) >= MAX_TASK_RECORDS:
+            else:
+                # The task adds to no total, but its memory is still part of its host's.
                 _note_overflow(cluster, job, placed=placed)
+                _update(record, task, offset, now)
+                written.append(record)
                 continue
-            record = records[key] = _new_record(job, source, task, offset, now)
+        before = record.usage.cpu_time or 0
         _update(record, task, offset, now)
         written.append(record)
         if host and task.cpu_time is not None:
-            seconds = (record.usage.cpu_time or 0) - (before or 0)
+            seconds = (record.usage.cpu_time or 0) - before
             host.cpu_seconds += seconds
             span = _note_reading(record, host, now)
             if len(job.attempts) < 2 or job.is_of_last_attempt(record):
@@ -179,6 +182,7 @@ def _guard_cpu_total(cluster: Cluster, job: Job, source: Source, tasks: list[Tas
 
 
 def _new_record(job: Job, source: Source, task: TaskUsage, offset: float, now: float) -> TaskRecord:
+    """A record that has yet to be given the task's CPU time and end, by `_update`."""
     own = _offset_of_start(job, task, offset, now)
     usage = replace(
         task,
@@ -187,6 +191,7 @@ def _new_record(job: Job, source: Source, task: TaskUsage, offset: float, now: f
         machine_name=_shared(task.machine_name),
         source=_shared(task.source),
         job_owner=task.job_owner and _shared(task.job_owner),
+        cpu_time=None,
         finish_time=None,
     )
     return TaskRecord(source, usage, own, start_of(task, own, now))
@@ -260,6 +265,7 @@ def _note_memory(
 ) -> None:
     """Update the job's memory on one host, and the peak of the sum over its hosts."""
     attempt = job.attempts[-1] if job.attempts else None
+    # A host that is already counted has passed this check, which visits every host of the job.
     if (
         attempt
         and attempt.machines

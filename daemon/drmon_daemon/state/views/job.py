@@ -30,7 +30,7 @@ from drmon_daemon.state.views.array import array_fields
 from drmon_daemon.state.views.gpus import job_gpus
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import Role, SubState, Total
-from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StepInfo, TaskUsage
+from drmon_schemas.jobs import AttemptInfo, JobFacts, JobInfo, JobSummary, StepInfo, TaskUsage
 from drmon_schemas.resources import SlotInfo
 
 #: Each total that can be a floor, with its field.
@@ -65,7 +65,7 @@ def job_summary(
 
 
 def _fields(cluster: Cluster, job: Job, usage: UsageTotals, now: float) -> dict[str, Any]:
-    """Every field of `JobSummary`. An array's own record overrides some of them."""
+    """Every field of `JobSummary`. A later group overrides an earlier one."""
     attempts = attempt_infos(job, usage)
     return {
         **_reported_fields(cluster, job),
@@ -85,30 +85,20 @@ def with_new_usage(
 
 
 def _reported_fields(cluster: Cluster, job: Job) -> dict[str, Any]:
-    """The fields that come straight from the job's agent."""
+    """Each field of `JobFacts` as the job's agent reported it, unless the daemon knows better."""
     report = job.report
     assert report, "an unnamed job is never shown"
-    return {
+    return {name: getattr(report, name) for name in JobFacts.__struct_fields__} | {
         "job_id": job.job_id,
         "job_uid": cluster.uid(job),
-        "job_name": report.job_name,
-        "job_owner": report.job_owner,
         "job_state": job.state,
         "queue_name": job.queue_name,
-        "submission_machine": report.submission_machine,
         "submission_time": job.submission_time,
-        "reservation_id": report.reservation_id,
-        "array_job_id": report.array_job_id,
-        "array_task_id": report.array_task_id,
-        "array_remainder": report.array_remainder,
         "task_count": 0 if job.emptied else report.task_count,
         "held_task_count": report.held_task_count if job.ended_at is None else 0,
         "submitted": job.submitted,
-        "current": report.current,
         "original": job.original,
         "alterations": job.alterations,
-        "context": report.context,
-        "drms_specific": report.drms_specific,
     }
 
 
@@ -143,7 +133,7 @@ def _allocation_fields(job: Job, usage: UsageTotals, attempts: list[AttemptInfo]
 def _usage_fields(
     cluster: Cluster, job: Job, usage: UsageTotals, attempts: list[AttemptInfo], now: float
 ) -> dict[str, Any]:
-    """The fields that samples and the clock change."""
+    """The fields that samples and the clock change. A scrape renews only these."""
     uses, current = list(attempt_uses(job, usage, attempts, now)), job.current_attempt
     shown = attempts.copy()
     for use in uses if attempts else ():

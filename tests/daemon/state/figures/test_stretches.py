@@ -157,7 +157,7 @@ def test_any_suspensions_add_up_however_they_fall_between_polls(frees):
 
 @pytest.mark.parametrize("requeued", [False, True])
 def test_an_end_that_is_dated_at_the_suspension_loses_no_slot_time(bench, requeued):
-    """So Slurm books a suspended job that is cancelled or requeued."""
+    """This is how Slurm records a suspended job that is cancelled or requeued."""
     job = Runner(bench, slots=8).work(10)
     bench.wait(4)
     job.poll(suspended_time=4, **SUSPENDED, **FREED).work(10, cpus=0)

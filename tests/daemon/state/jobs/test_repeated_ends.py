@@ -1,4 +1,4 @@
-"""One end can reach the daemon several times, and in different words."""
+"""One end can reach the daemon several times, with different details."""
 
 from itertools import permutations
 

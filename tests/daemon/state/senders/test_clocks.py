@@ -1,4 +1,4 @@
-"""Messages that waited on the way, against clocks that are really wrong."""
+"""Tells messages that were delayed on the way from clocks that are really wrong."""
 
 import pytest
 
@@ -79,7 +79,7 @@ def test_a_host_may_come_back_with_another_clock(bench):
 
 
 def test_a_clock_that_fell_behind_is_corrected_once_it_has_stayed_so(bench):
-    """As that of a virtual machine which was paused."""
+    """A virtual machine's clock falls behind like this when the machine is paused."""
     bench.sample(on="node1")
     bench.wait(60)
     for _ in range(int(CONFIRMING_TIME) // 10 + 1):

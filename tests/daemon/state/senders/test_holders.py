@@ -18,7 +18,7 @@ PART = ListingStarted(), ListingEnded(exclusive=False)
 
 
 class Agent:
-    """Like a real one, it keeps its records until a receipt covers them."""
+    """A scheduler agent that, like a real one, keeps its records until a receipt covers them."""
 
     def __init__(self, bench, name, stream="other"):
         self.sender = Sender(Kind.SCHEDULER, name) if isinstance(name, str) else name
@@ -135,31 +135,31 @@ def test_a_scheduler_cannot_make_an_array_under_a_local_id(bench):
 
 
 @pytest.mark.parametrize("name", ["master", "elsewhere"])
-def test_an_heir_waits_loses_nothing_and_replays_no_old_poll(bench, name):
+def test_a_successor_waits_loses_nothing_and_replays_no_old_poll(bench, name):
     def polled(record):
         return JobChanged(record.job, bench.now)
 
-    heir = Agent(bench, name)
+    successor = Agent(bench, name)
     first = ListingStarted(), polled(waiting("1")), ListingEnded()
     bench.send(*first)
-    assert heir.poll().ignored and heir.send(*first).ignored
+    assert successor.poll().ignored and successor.send(*first).ignored
     bench.wait(10)
     second = polled(running("1")), polled(running("2")), polled(running("3"))
     bench.send(*second)
-    heir.send(*second)
+    successor.send(*second)
     bench.wait(10)
     bench.fold.status(SCHEDULER, Status(online=False, stream="s"), bench.now, retained=False)
     # The holder may only be restarting.
-    assert heir.poll().ignored
+    assert successor.poll().ignored
     bench.wait(36, polling=False)
-    assert heir.send(ended("2", cpu=7), polled(waiting("4"))).ignored
-    assert heir.status(poll_ok=False).ignored
-    assert not heir.poll().ignored
-    assert heir.send().want_listing and not heir.outbox
+    assert successor.send(ended("2", cpu=7), polled(waiting("4"))).ignored
+    assert successor.status(poll_ok=False).ignored
+    assert not successor.poll().ignored
+    assert successor.send().want_listing and not successor.outbox
     assert bench.events("1") == ["NEW_STATE QUEUED", "NEW_STATE RUNNING"]
     assert (bench.job("2").cpu_time, bench.job("4").job_state) == (7, "QUEUED")
     assert bench.cluster.newest("3").gone_at is None
-    heir.send(ListingStarted(), polled(running("1")), ListingEnded(unsettled=["4"]))
+    successor.send(ListingStarted(), polled(running("1")), ListingEnded(unsettled=["4"]))
     assert list(bench.cluster.schedulers) == [name] and bench.cluster.newest("3").gone_at
     assert not bench.job("1").stale and not bench.job("4").stale
 
@@ -167,11 +167,11 @@ def test_an_heir_waits_loses_nothing_and_replays_no_old_poll(bench, name):
 def test_an_agent_that_starts_after_the_goodbye_takes_over_with_its_first_good_poll(bench):
     bench.send(running("1"))
     bench.fold.status(SCHEDULER, Status(online=False, stream="s"), bench.now, retained=False)
-    heir = Agent(bench, "elsewhere")
-    assert heir.status().ignored and heir.send(ended("1")).ignored
+    successor = Agent(bench, "elsewhere")
+    assert successor.status().ignored and successor.send(ended("1")).ignored
     assert bench.job().job_state == "RUNNING"
-    heir.poll()
-    heir.send()
+    successor.poll()
+    successor.send()
     assert bench.job().job_state == "DONE"
 
 

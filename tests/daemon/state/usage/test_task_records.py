@@ -60,7 +60,7 @@ def test_a_total_is_partial_until_each_host_is_seen_or_idle(bench):
     assert not bench.job().partial
 
 
-def test_each_task_takes_the_larger_of_its_witnesses(bench):
+def test_each_task_takes_the_larger_of_its_sources(bench):
     bench.send(PARALLEL)
     bench.sample(task(cpu=1))
     bench.sample(slave(1, cpu=9))
