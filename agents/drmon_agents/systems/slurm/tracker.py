@@ -51,7 +51,7 @@ class PollResult:
 
     #: The row of every job that the controller still has, ended or not.
     listed: dict[str, Row]
-    #: These three go into the `Snapshot`.
+    #: `jobs`, `unsettled` and `records` go into the `Snapshot`.
     jobs: dict[str, JobReport] = field(default_factory=dict)
     unsettled: set[str] = field(default_factory=set)
     records: list[Report] = field(default_factory=list)

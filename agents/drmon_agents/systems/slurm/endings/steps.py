@@ -37,7 +37,7 @@ def accuracy_of(settings: Mapping[str, str]) -> UsageAccuracy:
     linux plugin adds up processes: forks share pages even with NoShared, and Pss has mapped files.
     """
     plugin = settings.get("JobAcctGatherType", "").removeprefix("jobacct_gather/")
-    # This is the controller's release, and Slurm allows no node a newer one.
+    # SLURM_VERSION is the controller's release, and Slurm allows no node a newer one.
     release = values.release(settings.get("SLURM_VERSION"))
     old_v1 = release and release < (24, 11) and settings.get("CgroupPlugin") == "cgroup/v1"
     cgroup = plugin == "cgroup"

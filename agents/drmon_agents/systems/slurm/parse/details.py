@@ -37,7 +37,7 @@ class JobDetails(NamedTuple):
     shares: Mapping[str, HostShare] = {}
     #: When the job last changed its size.
     resized: float | None = None
-    #: These two complete the job's `Row`, which describes them.
+    #: `per_cpu` and `backfilled` fill the fields of the same names in the job's `Row`.
     per_cpu: bool | None = None
     backfilled: bool | None = None
 
