@@ -44,7 +44,7 @@ WAITING = {
     "RESV_DEL_HOLD": SubState.HOLD,
     "SPECIAL_EXIT": SubState.HOLD,
 }
-#: States that hide whether a job runs on, ends or is requeued. REVOKED is a federation's placeholder.
+#: States that hide whether a job runs on, ends or is requeued. REVOKED is for federations.
 _TRANSITIONAL = frozenset({"COMPLETING", "STAGE_OUT", RESIZING, "REVOKED"})
 KNOWN = frozenset({*ENDED, *PLACED, *WAITING, *_TRANSITIONAL})
 _HOLDS = {
