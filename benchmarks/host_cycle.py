@@ -44,7 +44,7 @@ def bare_loop(pids: list[int]) -> tuple[int, int]:
 
 
 class Baselines:
-    """Each is run once in every cycle of the agents."""
+    """The exporter and the bare loop, each run once in every cycle of the agents."""
 
     def __init__(self, rig: Rig, pids: list[int]) -> None:
         self._rig, self._pids = rig, pids

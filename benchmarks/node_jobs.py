@@ -21,14 +21,14 @@ CONTROLLERS = ("cpuacct", "memory", "freezer")
 
 
 class Job(NamedTuple):
-    #: Its leader is first.
+    #: The job's first process, then its children.
     processes: list[psutil.Process]
     folders: dict[str, Path]
 
 
 class Jobs(NamedTuple):
     by_id: dict[str, Job]
-    #: By controller, the cgroup that holds them all. Empty if the machine cannot give them any.
+    #: By controller, the cgroup above all the jobs. Empty if the machine has no writable v1.
     tops: dict[str, Path]
 
     def pids(self) -> list[int]:
@@ -42,7 +42,7 @@ class Jobs(NamedTuple):
         return sum(p.io_counters().write_chars for j in self.by_id.values() for p in j.processes)
 
     def check(self, tasks: list[TaskUsage], source: str) -> None:
-        """Compare a sample that was taken at rest with what psutil and the cgroups say."""
+        """Compares a sample that was taken at rest with what psutil and the cgroups say."""
         if sorted(task.job_id for task in tasks) != sorted(self.by_id):
             raise BenchmarkError(f"a sample has {len(tasks)} tasks for {len(self.by_id)} jobs")
         for task in tasks:

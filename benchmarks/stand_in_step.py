@@ -31,7 +31,7 @@ def main() -> None:
         _write(f"{folder}/cgroup.procs", "0")
     _write("/proc/self/comm", "job")
     sink = os.open(os.devnull, os.O_WRONLY)
-    # Enough for /proc, which counts in ticks, to show.
+    # This is enough CPU time to show in /proc, which counts in ticks.
     while time.process_time() < 0.025:
         pass
     if all(os.fork() for _ in range(int(os.environ["PROCESSES"]) - 1)):

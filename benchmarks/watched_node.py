@@ -22,16 +22,16 @@ from drmon_schemas.codec import decode
 from drmon_schemas.delivery import Sample
 from drmon_schemas.topics import Channel, Kind, Sender
 
-#: As every Slurm node has, for the agent to watch.
+#: Makes slurmd's spool, which the agent watches on every Slurm node.
 _SPOOL = "mount -t tmpfs tmpfs /var/spool && mkdir /var/spool/slurmd"
 
 
 class Cost(NamedTuple):
-    """One agent's, over a whole number of its cycles."""
+    """One agent's cost over a whole number of its cycles."""
 
     cpu_per_cycle: float
     peak_resident: int
-    #: Those that it has now, and the page faults of those that it has waited for meanwhile.
+    #: The agent's live children, and the page faults of the children that it reaped meanwhile.
     children: int
     children_faults: int
 
@@ -50,12 +50,12 @@ def parser(description: str | None, jobs: int, cycles: int = 6) -> argparse.Argu
 
 
 def cpu_of(pid: int) -> float:
-    """Of all its threads, to the nanosecond. The id is what clock_getcpuclockid(3) gives."""
+    """A process's CPU time to the nanosecond. The clock's id is as from clock_getcpuclockid(3)."""
     return time.clock_gettime(~pid << 3 | 2)
 
 
 async def pass_through() -> None:
-    """A process that comes and goes, after which an agent must look for new ones."""
+    """Runs a short process. Its pid makes the agents check for new processes."""
     await (await asyncio.create_subprocess_exec("true")).wait()
 
 
@@ -93,7 +93,7 @@ class WatchedNode:
     async def cycles(
         self, count: int, nudge: int | None, *between: Callable[[], Awaitable[None]]
     ) -> dict[str, Cost]:
-        """With a signal to `nudge` them, every process runs between any two samples."""
+        """`nudge` is a signal that makes every process of every job run between any two samples."""
         await self._next_samples()
         before = {source: self._spent(source) for source in self.sources}
         nudging = asyncio.create_task(self._keep_nudging(nudge)) if nudge else None

@@ -62,7 +62,7 @@ class Actor:
         self.popen.stdin.flush()
 
     def cpu_time(self):
-        """Its own and its reaped children's, by its own measure."""
+        """The actor's and its reaped children's CPU time, as the actor measures it."""
         return self.do("sum(os.times()[:4])")
 
     def close(self):

@@ -31,7 +31,7 @@ class SlurmHost(FakeProc):
         self.add(pid, parent=parent, start=start, uid=uid, name="slurmstepd", title=title)
 
     def commit(self, records, state):
-        self.state = {key: note for key, note in (self.state | state).items() if note}
+        self.state = {key: each for key, each in (self.state | state).items() if each}
 
     def restart(self, **options):
         self.node, self.table = (
@@ -46,7 +46,7 @@ class SlurmHost(FakeProc):
         self.tasks = TaskTracker("node", *restored, **options)
 
     def sample(self, watched=(), missed=None):
-        """The live tasks by `JOB/TASK`. Those that have just ended are left in `ended`."""
+        """Returns the live tasks by `JOB/TASK`, and puts the newly ended ones in `ended`."""
         if not self.tasks:
             self.restart()
         survey = self.node.survey()
@@ -105,7 +105,7 @@ class SlurmHost(FakeProc):
             self.remove(pid)
 
 
-#: Old enough for nothing to be read again for its youth.
+#: A tick at which every process is too old to be read again soon.
 LATER = 1000 * TICKS_PER_SECOND
 RANK = "step_0/user/task_5"
 

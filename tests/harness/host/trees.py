@@ -13,7 +13,7 @@ def write(root, files):
 
 
 class FakeProc:
-    """For what real processes cannot be made to do on cue, such as reusing a pid."""
+    """A `/proc` for events that real processes cannot produce on cue, such as a reused pid."""
 
     def __init__(self, root):
         self.root = root
@@ -39,7 +39,7 @@ class FakeProc:
         (self.root / f"proc/{pid}/cmdline").write_text(counts.get("title", name) + "\0")
 
     def remove(self, pid):
-        """Its folder is kept aside, so that the next one gets another inode, as in `/proc`."""
+        """Moves the folder aside, so that a reused pid gets another inode, as in `/proc`."""
         folder = self.root / f"proc/{pid}"
         shutil.move(folder, self.root / f"gone-{folder.stat().st_ino}")
 

@@ -14,7 +14,7 @@ class HostWatch:
         return self.subscriber.messages("/usage")
 
     def next_sample(self):
-        """One that was taken after this call."""
+        """Waits for a sample that was taken after this call."""
         count = len(self.samples())
         return wait_for(lambda: self.samples()[count + 1 :], "a sample")[-1]
 

@@ -18,7 +18,7 @@ def units_priority():
 
 
 @pytest.mark.parametrize("chosen", [0, 5])
-def test_it_takes_the_units_priority_if_it_may_and_none_was_chosen(site, chosen):
+def test_the_agent_takes_the_units_priority_if_it_may_and_none_was_chosen(site, chosen):
     site.start_broker()
     watch = HostWatch(site)
     flags = ["--broker", site.broker_url, "--state-dir", site.folder / "host"]

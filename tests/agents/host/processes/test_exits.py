@@ -1,4 +1,4 @@
-"""The end of a task of real processes, which is seen once and not sampled again."""
+"""Real tasks that are sampled once, so that their last figures must come from their exits."""
 
 import os
 import signal
@@ -36,7 +36,7 @@ os.kill(os.getpid(), 15) if sys.argv[2] == "signal" else os._exit(3)
 
 
 class Job:
-    """Its keeper is an actor."""
+    """A task whose keeper is an actor."""
 
     def __init__(self, keeper, exits, selector, ending):
         self.keeper, self.table = keeper, ProcessTable(ProcFs(Path("/")))

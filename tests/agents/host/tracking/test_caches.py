@@ -179,7 +179,7 @@ def test_other_processes_have_a_jobs_cgroup_read_only_if_its_tasks_may_change_un
         job.settle()
     read = []
     monkeypatch.setattr(
-        remainder, "read_totals", lambda pool, proc: read.append(pool) or remainder.JobTotals()
+        remainder, "read_totals", lambda job, proc: read.append(job) or remainder.JobTotals()
     )
     job.start_many()
     job.sample(watched)

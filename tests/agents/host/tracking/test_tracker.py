@@ -86,7 +86,7 @@ def test_a_reused_pid_is_another_process(host):
     assert host.ticks_and_processes() == (35, 2)
 
 
-def test_an_old_stranger_that_gives_way_to_a_member_with_its_pid(host):
+def test_an_old_process_that_gives_way_to_a_member_with_its_pid(host):
     host.job(60)
     host.job(61, parent=1, start=5, groups=[])
     host.sample()
@@ -171,7 +171,7 @@ class Disk:
 
     def commit(self, records, state):
         self.writes += bool(state)
-        self.state = {key: note for key, note in (self.state | state).items() if note}
+        self.state = {key: each for key, each in (self.state | state).items() if each}
 
     def saved(self):
         return SavedMeters("task/", Meter, lambda meter: meter, self.commit)

@@ -63,7 +63,7 @@ def host(tmp_path):
     return Host(tmp_path)
 
 
-def test_it_is_found_only_where_it_is_configured(host, monkeypatch):
+def test_htcondor_is_found_only_where_it_is_configured(host, monkeypatch):
     (host.root / "etc/condor").mkdir(parents=True)
     (host.root / "etc/condor/condor_config").touch()
     monkeypatch.setenv("CONDOR_CONFIG", "/nonexistent")

@@ -45,3 +45,16 @@ def test_a_tasks_folder_is_found_that_took_the_place_of_the_special_one(tmp_path
         os.utime(user, (0, 0))
         (job,) = tree.jobs(None)
         assert list(job.steps["batch"].tasks.values()) == [[name]]
+
+
+def test_a_step_that_takes_anothers_place_is_a_change(tmp_path):
+    job = tmp_path / "sys/fs/cgroup/system.slice/slurmstepd.scope/job_1"
+    (job / "step_0/user/task_0").mkdir(parents=True)
+    if job.stat().st_nlink != 3:
+        pytest.skip("this file system does not count a folder's links")
+    tree, mounts = CgroupTree(tmp_path), {str(tmp_path / "sys/fs/cgroup")}
+    tree.jobs(None)
+    assert tree.is_unchanged(mounts)
+    (job / "step_0").rename(job / "step_1")
+    assert not tree.is_unchanged(mounts)
+    assert [list(job.steps) for job in tree.jobs(None)] == [["1"]]

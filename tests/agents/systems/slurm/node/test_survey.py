@@ -490,7 +490,7 @@ def test_a_script_that_is_forked_during_a_survey_waits_for_its_cgroups(host, mon
 
 @pytest.mark.parametrize("step", ["batch", "0"])
 def test_what_is_left_of_a_steps_cgroups_while_they_are_removed_is_no_task(host, step):
-    """Its process shows until it has been reaped, and in a listing for longer."""
+    """The step's process shows until it has been reaped, and in a listing for longer."""
     host.stepd(20, f"12.{step}")
     host.add(21, parent=20, start=510)
     for controller in ("memory", "cpuacct"):
