@@ -14,6 +14,7 @@ from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND
 from drmon_agents.host.local.protocol import ENDINGS_FOLDER, Announcement, Ending
 from drmon_agents.host.local.records import accounting, with_wrappers_totals
 from drmon_agents.host.local.server import Caller
+from drmon_agents.host.meters.measure import close, measure
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.peaks import in_whole_mebibytes, is_explained
 from drmon_agents.host.meters.saved_meters import Commit, SavedMeters
@@ -110,7 +111,7 @@ class LocalJobs:
         job.meter.membership.helper_pid = message.helper_pid
         self._last_message[key] = time.monotonic()
         if message.ending:
-            job.meter.measure(self._table)
+            measure(job.meter, self._table)
             # The wrapper waits for the answer, so it can still be read after the command's end.
             measured = bool(job.meter.gauges and job.meter.membership.find_keeper(self._table))
             usage = self._last_usage(job, message.ending, measured=measured)
@@ -135,7 +136,7 @@ class LocalJobs:
                     records.append(JobChanged(job.report))
                 continue
             finish = now if self._updated else job.meter.last_seen
-            job.meter.close(self._table)
+            close(job.meter, self._table)
             usage = last_usage_of(_as_whole_job(job.meter), self._name, finish)
             gone = JobGone(
                 job_id=job.report.job_id,
@@ -149,7 +150,7 @@ class LocalJobs:
 
     def _is_alive(self, key: str, job: LocalJob) -> bool:
         if job.meter.membership.keeper:
-            return job.meter.measure(self._table)
+            return measure(job.meter, self._table)
         if key not in self._last_message:
             return False
         if not job.pid:

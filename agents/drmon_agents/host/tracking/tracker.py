@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState
 from drmon_agents.host.meters.job_bounds import JobBounds
+from drmon_agents.host.meters.measure import close, measure
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.remainder import JobTotals, Remainder
 from drmon_agents.host.meters.usage import last_usage_of, usage_of
@@ -169,7 +170,7 @@ class TaskTracker:
                 self.meters[key], meter.last_seen = meter, now
                 measured.live.append(meter)
                 continue
-            meter.close(table)
+            close(meter, table)
             if self.meters.pop(key, None):
                 measured.ended.append(meter)
             elif meter.peak_memory or (meter.read_to_the_end and meter.has_run()):
@@ -193,12 +194,12 @@ class TaskTracker:
 
     def _measure_one(self, meter: Meter, table: ProcessTable) -> bool:
         """False if the task has ended."""
-        if not meter.measure(table):
+        if not measure(meter, table):
             return False
         job = self._job_cgroups.get(meter.task.job_cgroup_key)
         if not self._exits or watch_exit(meter, self._exits, job.cgroup if job else None, table):
             return True
-        return meter.measure(table)
+        return measure(meter, table)
 
     def _settle(
         self,

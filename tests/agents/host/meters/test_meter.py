@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from drmon_agents.host.kernel.procfs import ProcFs
+from drmon_agents.host.meters.measure import measure as measure_task
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.usage import usage_of
 from drmon_agents.host.node import Selector, Task
@@ -48,7 +49,7 @@ def measure(actor, gid):
 
     def usage():
         table.refresh()
-        meter.measure(table)
+        measure_task(meter, table)
         return usage_of(meter, "here")
 
     return usage

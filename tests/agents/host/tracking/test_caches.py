@@ -7,7 +7,7 @@ import pytest
 from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters import remainder
-from drmon_agents.host.meters.meter import SLOWEST_CHECK
+from drmon_agents.host.meters.measure import SLOWEST_CHECK
 from drmon_agents.host.meters.remainder import READ_EVERY, SETTLE_EVERY
 from drmon_agents.host.processes.table import MAX_LISTING_AGE
 from tests.harness.host.slurm_tree import (
