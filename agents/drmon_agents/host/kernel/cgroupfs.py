@@ -102,7 +102,8 @@ class CgroupReading(Struct, gc=False):
     memory: Memory | None = None
     #: The kernel's high-water mark of all that it charges to the cgroup, page cache included.
     peak_charge: int | None = None
-    #: The part of the charge that is neither processes' memory nor page cache.
+    #: The part of the charge that is neither processes' memory nor page cache. It only serves
+    #: to explain a new mark or a kill.
     kernel: int = 0
 
 
@@ -175,18 +176,25 @@ def read_pids(folder: Folder) -> set[int] | None:
     return pids
 
 
-def read_cgroup(cgroup: Cgroup, *, oom_kills: bool = True, peak: bool = True) -> CgroupReading:
-    """`memory` is read last: if it is there, the cgroup was there for every other figure too."""
+def read_cgroup(
+    cgroup: Cgroup, *, after_kill: bool = True, known_peak: int | None = None
+) -> CgroupReading:
+    """Without `after_kill`, skips the OOM kills, and `kernel` too if the mark is `known_peak`.
+
+    `memory` is read last: if it is there, the cgroup was there for every other figure too.
+    """
     reading, memory = CgroupReading(), cgroup.memory
     if cgroup.cpu:
         reading.cpu_time = read_cpu(cgroup.cpu)
     if cgroup.throttling:
         reading.throttled_time = read_throttled(cgroup.throttling)
     if memory:
-        if oom_kills:
+        if after_kill:
             reading.oom_kills = read_oom_kills(memory)
-        if peak:
-            reading.peak_charge = read_peak_charge(memory)
+        # v2 has a high-water mark from Linux 5.19.
+        name = "memory.peak" if memory.unified else "memory.max_usage_in_bytes"
+        reading.peak_charge = _number(memory.path, name)
+        if after_kill or reading.peak_charge != known_peak:
             reading.kernel = _read_kernel_memory(memory)
         reading.memory = read_memory(memory)
     return reading
@@ -221,11 +229,6 @@ def read_memory(folder: Folder) -> Memory | None:
     """
     text = _text(folder, "memory.stat")
     return _parse_v2_memory(text, folder) if folder.unified else _parse_v1_memory(text)
-
-
-def read_peak_charge(folder: Folder) -> int | None:
-    """v2 has a high-water mark from Linux 5.19."""
-    return _number(folder.path, "memory.peak" if folder.unified else "memory.max_usage_in_bytes")
 
 
 def read_limit(folder: Folder) -> int:

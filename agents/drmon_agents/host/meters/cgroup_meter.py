@@ -10,8 +10,6 @@ from drmon_agents.host.meters.peaks import Activity, Bounds, is_explained
 
 #: The kernel charges memory in batches for each processor, so its mark can be this much too high.
 CHARGE_SLACK = 4 * 2**20
-#: A smaller rise of the mark is lost in that slack.
-MIN_RISE = CHARGE_SLACK // 4
 _NO_MEMORY = Memory(0, 0, 0, None, 0)
 
 
@@ -67,20 +65,6 @@ class CgroupMeter(Struct, kw_only=True):
         read = Counters(self.cpu_time or 0.0, self.oom_kills or 0, self.throttled_time or 0.0)
         return read if self.base == ZERO else read.beyond(self.base)
 
-    def add_mark(
-        self, reading: CgroupReading, activity: Activity, fault_bytes: int, *, always: bool
-    ) -> CgroupReading:
-        """Completes a reading with the high-water mark, if a spike can have raised that."""
-        usable = not self.is_outdated(reading) and activity.kills == self.activity.kills
-        if usable and (folder := self.cgroup.memory):
-            if not always and self._rules_out_spike(reading.memory, activity, fault_bytes):
-                return reading
-            reading.peak_charge = cgroupfs.read_peak_charge(folder)
-            if reading.peak_charge == self.peak_charge:
-                return reading
-        # The figures that may explain a new mark must be from after it.
-        return cgroupfs.read_cgroup(self.cgroup)
-
     def read_limit(self, folder: Folder) -> None:
         """Call `update_memory` first: v1 gives the limit with the memory."""
         limit = (self.memory and self.memory.limit) or cgroupfs.read_limit(folder)
@@ -122,9 +106,10 @@ class CgroupMeter(Struct, kw_only=True):
         least, most = held, mark
         if io_known and now.faults is not None:
             # Memory comes by a page fault, or by a write to a file in tmpfs.
-            written = max(0, activity.written - then.written)
-            most = held_before + faults * fault_bytes + written + (huge if faults else 0)
-            if mark:
+            most = held_before + faults * fault_bytes + (huge if faults else 0)
+            if activity.written > then.written:
+                most += activity.written - then.written
+            if mark and most > mark - before.cache:
                 cached_throughout = max(0, min(before.cache, now.cache - traffic))
                 most = min(most, mark - cached_throughout)
         if activity.kills > then.kills and mark and self.limit and mark >= self.limit:
@@ -141,13 +126,3 @@ class CgroupMeter(Struct, kw_only=True):
                 spike = min(spike, held_before + faults * PAGE + huge)
                 least = max(least, spike) if spike > held + CHARGE_SLACK else least
         return Bounds(least, None if most is None else max(most, least))
-
-    def _rules_out_spike(self, now: Memory | None, activity: Activity, fault_bytes: int) -> bool:
-        """Whether page faults and I/O since the last reading add up to under `MIN_RISE`."""
-        before, then = self.memory, self.activity
-        if not (now and before and now.faults and before.faults) or activity.gaps != then.gaps:
-            return False
-        huge = activity.huge - then.huge if now.huge is None else now.huge - (before.huge or 0)
-        rise = activity.traffic - then.traffic + (now.faults - before.faults) * fault_bytes + huge
-        same_files = now.shared == before.shared and now.cache == before.cache
-        return same_files and 0 <= rise < MIN_RISE and now.anonymous <= before.anonymous + rise

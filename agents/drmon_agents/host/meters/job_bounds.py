@@ -75,7 +75,7 @@ class JobBounds(Struct, kw_only=True):
         """
         meters = live + ended
         # The sum of the tasks' ceilings holds only if each has one, and no task is missing.
-        most, bounded, busy = 0, not may_have_missed, 0
+        most, bounded, busy, last_peak = 0, not may_have_missed, 0, self._peak
         for meter in meters:
             if meter.peak_memory > self._peak:
                 self._peak = meter.peak_memory
@@ -96,6 +96,9 @@ class JobBounds(Struct, kw_only=True):
             self._countdown, self._tasks = READ_EVERY, len(live)
             if cgroup and cgroup.memory:
                 by_cgroup = self._read_cgroup(cgroup.memory, live, meters, table)
+        elif self._peak == last_peak and most + tmpfs <= (self._ceiling or -1):
+            # The meters have the right bounds already, and their interval can go on.
+            return
         if busy > 1:
             self._peak = max(self._peak, _held(live))
         by_tasks = most + max(tmpfs, self._tmpfs) if bounded else None
@@ -154,8 +157,9 @@ class JobBounds(Struct, kw_only=True):
         after_kill = activity.kills != job.activity.kills
         if (after_kill or not job.memory) and folder.has("memory.stat"):
             job.limit = cgroupfs.read_limit(folder) or job.limit
-        reading = cgroupfs.read_cgroup(job.cgroup, oom_kills=False, peak=False)
-        reading = job.add_mark(reading, activity, fault_bytes, always=True)
+        reading = cgroupfs.read_cgroup(
+            job.cgroup, after_kill=after_kill, known_peak=job.peak_charge
+        )
         bounds = job.update_memory(reading, activity, fault_bytes)
         if not bounds and all(meter.exited or meter.idle for meter in meters):
             exits = (end for meter in meters for end in meter.exits)

@@ -77,7 +77,7 @@ def _measure_cgroup(
     cgroup, selector, known = own.cgroup, meter.task.selector, meter.processes.readings
     # The figures come first, since the memory tells whether the last listing still holds.
     after_kill = not table.host_kills or table.host_kills != meter.host_kills
-    reading = cgroupfs.read_cgroup(cgroup, oom_kills=after_kill, peak=False)
+    reading = cgroupfs.read_cgroup(cgroup, after_kill=after_kill, known_peak=own.peak_charge)
     # Processes are moved into a standby task, which no new pid shows. So it is always listed.
     anonymous = reading.memory.anonymous if reading.memory and not meter.task.standby else None
     excluded = (*selector.excluded_pids, keeper.pid) if keeper else selector.excluded_pids
@@ -92,7 +92,7 @@ def _measure_cgroup(
         return
     if not pids and (changed or not meter.read_to_the_end):
         # Only a reading from after the last process had left is final.
-        reading = cgroupfs.read_cgroup(cgroup, peak=False)
+        reading = cgroupfs.read_cgroup(cgroup)
     same = not changed and not reapers and meter.members is meter.cgroup_members.processes
     meter.members, meter.host_kills = meter.cgroup_members.processes, table.host_kills
     meter.read_to_the_end = meter.read_to_the_end and not pids
@@ -103,7 +103,7 @@ def _measure_cgroup(
     meter.cpu_known = meter.cpu_known or own.cpu_time is not None
     if not cgroup.cpu or not cgroup.memory:
         _measure_processes(meter, keeper, table)
-    elif has_run or changed:
+    elif has_run or not same:
         # With the same processes and parents, there is no reaping to account for.
         if same and meter.io_known and (ios := table.proc.io_of_all(known)):
             meter.processes.update_io(ios)
@@ -117,9 +117,9 @@ def _measure_cgroup(
         return
 
     # Memory comes last, since its bounds depend on the I/O.
-    activity, fault_bytes = meter.activity(table.vmstat), table.proc.fault_bytes
-    reading = own.add_mark(reading, activity, fault_bytes, always=due or not pids)
-    bounds = own.update_memory(reading, activity, fault_bytes)
+    if meter.exits and own.is_outdated(reading):
+        reading = cgroupfs.read_cgroup(cgroup)
+    bounds = own.update_memory(reading, meter.activity(table.vmstat), table.proc.fault_bytes)
     if due:
         own.read_limit(cgroup.memory)
     if not bounds or not (memory := own.memory):
