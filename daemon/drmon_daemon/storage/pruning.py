@@ -19,6 +19,8 @@ async def keep_pruning(committer: Committer, settings: DaemonSettings) -> None:
 
     def step(store: Store) -> bool:
         nonlocal tight
+        # Measuring the room in a deleted directory would fail with a less helpful error.
+        store.check_in_place()
         tight = tight or reserve.room() < 2 * ENOUGH_ROOM
         more = prune(store, settings, committer.saved_published, SMALL_STEP if tight else STEP)
         if tight:
