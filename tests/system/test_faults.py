@@ -23,7 +23,7 @@ from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.storm import Storm
 from tests.harness.waiting import wait_for
-from tests.harness.witness import Source, everything
+from tests.harness.witness import Witness, everything
 from tests.harness.workload import Home
 
 
@@ -73,7 +73,7 @@ class Aftermath(NamedTuple):
     jobs: list
     events: list
     heard: list
-    witness: Source
+    witness: Witness
 
 
 def submit(lab):
@@ -175,7 +175,7 @@ def after(tmp_path_factory):
             return all_heard() and scrape(site)["drmon_events_unpublished"] == 0
 
         wait_for(all_heard)
-        with Source(site) as witness:
+        with Witness(site) as witness:
             ids = submit(lab)
             began = time.monotonic()
             with storm.raging(SEED, SIZE.longest_fault):
