@@ -19,7 +19,7 @@ from drmon_daemon.storage import checkpoints
 LAST_SECONDS = 10
 
 
-class TaskRecord(NamedTuple):
+class Run(NamedTuple):
     size: Size
     readings: list[Reading]
     scrape_times: list[float]
@@ -41,9 +41,7 @@ class TaskRecord(NamedTuple):
         return [max(0.0, r.time - began - (r.samples + 1) / rate) for r in self.readings]
 
 
-async def measure(
-    size: Size, duration: float, scrape_every: float, profile: str | None
-) -> TaskRecord:
+async def measure(size: Size, duration: float, scrape_every: float, profile: str | None) -> Run:
     async with open_rig() as rig:
         await rig.start_daemon()
         await rig.load(size, duration)
@@ -62,7 +60,7 @@ async def measure(
     pages = [b"".join(chunks) for _, chunks in scrapes]
     dropped = max(total(page, "drmon_series_dropped") for page in pages)
     times = [seconds for seconds, _ in scrapes]
-    return TaskRecord(size, readings, times, series(pages[-1]), dropped, probe, sent, verdict)
+    return Run(size, readings, times, series(pages[-1]), dropped, probe, sent, verdict)
 
 
 async def _watch(rig: Rig, duration: float) -> list[Reading]:
@@ -87,7 +85,7 @@ async def _scrape(rig: Rig, duration: float, every: float) -> list[tuple[float, 
     return scrapes
 
 
-def report(run: TaskRecord, tenth: TaskRecord | None, options: argparse.Namespace) -> None:
+def report(run: Run, tenth: Run | None, options: argparse.Namespace) -> None:
     last = run.readings[-1]
     small = tenth.readings[-1] if tenth else None
     scaling = 10 if tenth else None
