@@ -131,6 +131,8 @@ def test_a_requeued_job_starts_again_and_an_impostor_is_no_step(lab, site):
     lab.run("master", "scontrol", "requeue", job)
     watch.wait_records("TaskEnded")
     lab.hurry(job)
+    # The record of the end comes at once, so the latest sample may still have the first run.
+    watch.next_sample()
     assert watch.task()["startTime"] > first["startTime"]
 
 
