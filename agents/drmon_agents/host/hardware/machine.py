@@ -1,12 +1,13 @@
-"""This host as a `MachineInfo`."""
+"""This host as a `MachineInfo`: its name, memory, kernel and processors."""
 
 import os
 import re
 import socket
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from drmon_agents.files import text_of
-from drmon_agents.host.hardware.topology import read_topology
 from drmon_agents.host.node import Node
 from drmon_bus.config.settings import HostSettings
 from drmon_schemas.enums import CpuArchitecture, OperatingSystem
@@ -79,3 +80,75 @@ def read_load(root: Path) -> float | None:
 
 def _kernel(root: Path, name: str) -> str:
     return text_of(root / "proc/sys/kernel" / name)
+
+
+class Topology(NamedTuple):
+    """From sysfs. Only online processors count."""
+
+    sockets: int
+    #: Where sockets or cores differ, these two describe the largest.
+    cores_per_socket: int
+    threads_per_core: int
+    cores: int
+    #: None when nothing says how many there are.
+    threads: int | None
+
+
+def read_topology(root: Path) -> Topology:
+    base = root / "sys/devices/system/cpu"
+    online = _online(base) or _listed_in_proc(root)
+    if not online:
+        return Topology(1, 1, 1, 1, None)
+    folders = {cpu: base / f"cpu{cpu}/topology" for cpu in sorted(online)}
+    packages = {cpu: text_of(folder / "physical_package_id") for cpu, folder in folders.items()}
+    cores = {cpu: _core(cpu, folder, online) for cpu, folder in folders.items()}
+    # -1 is the kernel's "unknown", and then each processor also lists itself as a whole package.
+    if not all(p.isdecimal() for p in packages.values()) or _packages_are_clusters(root):
+        packages = dict.fromkeys(online, "0")
+    threads_of_core = Counter((packages[cpu], cores[cpu]) for cpu in online)
+    cores_of_socket = Counter(package for package, _ in threads_of_core)
+    return Topology(
+        sockets=len(cores_of_socket),
+        cores_per_socket=max(cores_of_socket.values()),
+        threads_per_core=max(threads_of_core.values()),
+        cores=len(threads_of_core),
+        threads=len(online),
+    )
+
+
+def _core(cpu: int, folder: Path, online: set[int]) -> int:
+    """The core's first thread. `core_id` will not do: it repeats across clusters and dies."""
+    siblings = _cpu_list(
+        text_of(folder / "core_cpus_list") or text_of(folder / "thread_siblings_list")
+    )
+    return min(siblings & online | {cpu})
+
+
+def _packages_are_clusters(root: Path) -> bool:
+    """Older ARM and RISC-V kernels number each cluster of a device tree's map as a package."""
+    cpu_map = root / "sys/firmware/devicetree/base/cpus/cpu-map"
+    nodes = list((root / "sys/devices/system/node").glob("node[0-9]*"))
+    return (cpu_map / "cluster0").is_dir() and len(nodes) <= 1
+
+
+def _online(base: Path) -> set[int]:
+    if listed := _cpu_list(text_of(base / "online")):
+        return listed
+    # A processor that cannot be taken offline has no `online` file.
+    folders = (f for f in base.glob("cpu[0-9]*") if text_of(f / "online") != "0")
+    return {int(folder.name[3:]) for folder in folders}
+
+
+def _listed_in_proc(root: Path) -> set[int]:
+    numbers = re.findall(r"^cpu(\d+) ", text_of(root / "proc/stat"), re.M) or re.findall(
+        r"^processor\s*:\s*(\d+)", text_of(root / "proc/cpuinfo"), re.M
+    )
+    if not numbers and root == Path("/"):
+        return set(range(os.cpu_count() or 0))
+    return set(map(int, numbers))
+
+
+def _cpu_list(text: str) -> set[int]:
+    """Parses a list such as `0-3,8`."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}

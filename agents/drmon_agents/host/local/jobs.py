@@ -12,21 +12,28 @@ from msgspec.structs import replace
 
 from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND
 from drmon_agents.host.local.protocol import ENDINGS_FOLDER, Announcement, Ending
-from drmon_agents.host.local.records import accounting, with_wrappers_totals
 from drmon_agents.host.local.server import Caller
 from drmon_agents.host.meters.measure import close, measure
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.peaks import in_whole_mebibytes, is_explained
 from drmon_agents.host.meters.saved_meters import Commit, SavedMeters
-from drmon_agents.host.meters.usage import last_usage_of, usage_of
+from drmon_agents.host.meters.usage import last_usage_of, signal_name, usage_of
 from drmon_agents.host.node import Selector, Task, user_name
 from drmon_agents.host.processes.counters import Totals
 from drmon_agents.host.processes.membership import Membership
 from drmon_agents.host.processes.table import ProcessTable
 from drmon_schemas.codec import decode
-from drmon_schemas.enums import JobState, Original, Role
+from drmon_schemas.enums import JobState, Original, Role, Scope, SubState, Total
 from drmon_schemas.jobs import LOCAL_PREFIX, MASTER_TASK, JobTemplate, TaskUsage
-from drmon_schemas.reports import JobChanged, JobGone, JobReport, Report, TaskEnded
+from drmon_schemas.reports import (
+    Accounting,
+    AttemptEnd,
+    JobChanged,
+    JobGone,
+    JobReport,
+    Report,
+    TaskEnded,
+)
 from drmon_schemas.resources import SlotInfo
 
 log = logging.getLogger(__name__)
@@ -99,7 +106,9 @@ class LocalJobs:
             if (gone := self._ended[key]) and message.ending:
                 self._ended[key] = None
                 usage = self._last_usage(gone, message.ending, measured=False)
-                self._saved_meters.save(self.jobs, [accounting(gone.report, usage, message.ending)])
+                self._saved_meters.save(
+                    self.jobs, [_accounting(gone.report, usage, message.ending)]
+                )
             return
         if key not in self.jobs or message.ending:
             self._table.refresh()
@@ -115,7 +124,7 @@ class LocalJobs:
             # The wrapper waits for the answer, so it can still be read after the command's end.
             measured = bool(job.meter.gauges and job.meter.membership.find_keeper(self._table))
             usage = self._last_usage(job, message.ending, measured=measured)
-            records += [TaskEnded(usage), accounting(job.report, usage, message.ending)]
+            records += [TaskEnded(usage), _accounting(job.report, usage, message.ending)]
             self._retire(key, None)
         if records:
             self._saved_meters.save(self.jobs, records)
@@ -228,7 +237,7 @@ class LocalJobs:
         usage = last_usage_of(
             _as_whole_job(meter), self._name, min(ending.finish_time, time.time())
         )
-        return with_wrappers_totals(usage, ending, lost=measured and meter.lost_seconds > 0)
+        return _with_wrappers_totals(usage, ending, lost=measured and meter.lost_seconds > 0)
 
     def _without_files(self, meter: Meter, ending: Ending) -> int:
         """The wrapper's peak is the kernel's high-water mark, which includes mapped files."""
@@ -268,3 +277,62 @@ def _state(meter: Meter) -> JobState:
     gauges = meter.gauges
     stopped = gauges and 0 < gauges.processes == gauges.stopped
     return JobState.SUSPENDED if stopped else JobState.RUNNING
+
+
+def _with_wrappers_totals(measured: TaskUsage, ending: Ending, *, lost: bool) -> TaskUsage:
+    """Takes the larger of the agent's and the wrapper's figure for each total.
+
+    The agent lacks the use after its last reading, and the wrapper that of unreaped processes.
+    `lost`: the agent has seen a process go that the wrapper did not wait for.
+    """
+    used = ending.used
+    supplied = {
+        Total.CPU_TIME: used.cpu_time,
+        Total.READ_BYTES: used.read_bytes,
+        Total.WRITTEN_BYTES: used.written_bytes,
+    }
+    floors = [name for name in measured.floors or () if lost or supplied.get(Total(name)) is None]
+    return replace(
+        measured,
+        cpu_time=max(measured.cpu_time or 0.0, used.cpu_time),
+        read_bytes=_larger(measured.read_bytes, used.read_bytes),
+        written_bytes=_larger(measured.written_bytes, used.written_bytes),
+        floors=tuple(floors),
+        exit_status=ending.exit_status,
+        terminating_signal=signal_name(ending.signal) if ending.signal else None,
+    )
+
+
+def _accounting(job: JobReport, usage: TaskUsage, ending: Ending) -> Accounting:
+    return Accounting(
+        job_id=job.job_id,
+        scope=Scope.TASK,
+        task_id=usage.task_id,
+        role=usage.role,
+        machine_name=usage.machine_name,
+        start_time=usage.start_time,
+        finish_time=usage.finish_time,
+        cpu_time=usage.cpu_time,
+        peak_memory=usage.peak_memory,
+        read_bytes=usage.read_bytes,
+        written_bytes=usage.written_bytes,
+        floors=usage.floors or (),
+        end=_attempt_end(ending),
+        job=job,
+    )
+
+
+def _attempt_end(ending: Ending) -> AttemptEnd:
+    if ending.signal:
+        name = signal_name(ending.signal)
+        return AttemptEnd(final=True, terminating_signal=name, cause=SubState.SIGNALLED)
+    return AttemptEnd(
+        final=True,
+        exit_status=ending.exit_status,
+        cause=SubState.START_FAILED if ending.failure else None,
+        annotation=ending.failure,
+    )
+
+
+def _larger(*figures: int | None) -> int | None:
+    return max((figure for figure in figures if figure is not None), default=None)

@@ -4,8 +4,7 @@ import os
 import psutil
 import pytest
 
-from drmon_agents.host.hardware.machine import read_machine
-from drmon_agents.host.hardware.topology import read_topology
+from drmon_agents.host.hardware.machine import read_machine, read_topology
 from tests.harness.host.trees import write
 from tests.harness.processes import drmon
 
