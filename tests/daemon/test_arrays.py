@@ -23,10 +23,10 @@ from drmon_schemas.reports import JobGone, TasksCancelled
 from tests.harness.arrays import remainder, task_end, task_runs
 from tests.harness.daemon.bench import Bench
 from tests.harness.processes import drmon
+from tests.harness.release.player import HERE, SYSTEMS, rows
 from tests.harness.reports import T0, waiting
 from tests.harness.senders import Scheduler
 from tests.harness.waiting import wait_for
-from tests.release.player import HERE, SYSTEMS, rows
 
 ENDED = r'^drmon_owner_jobs_ended_total{.*"FAILED".*} (.*)'
 

@@ -10,9 +10,9 @@ import re
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.release.comparing import losses
-from tests.release.corrections import CORRECTIONS
-from tests.release.player import HERE, SCENES, SYSTEMS, play
+from tests.harness.release.comparing import losses
+from tests.harness.release.corrections import CORRECTIONS
+from tests.harness.release.player import HERE, SCENES, SYSTEMS, play
 
 
 def steady(api, scrape):

@@ -16,8 +16,8 @@ from drmon_schemas.codec import decode
 from drmon_schemas.jobs import JobEvent
 from drmon_schemas.resources import ReservationInfo
 from tests.harness.processes import drmon
-from tests.release.comparing import losses, spelt_out
-from tests.release.player import HERE, SYSTEMS, rows
+from tests.harness.release.comparing import losses, spelt_out
+from tests.harness.release.player import HERE, SYSTEMS, rows
 
 #: Each table, and the columns that name a row.
 TABLES = {

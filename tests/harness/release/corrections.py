@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.release.comparing import MISSING
+from tests.harness.release.comparing import MISSING
 
 
 class Correction(NamedTuple):

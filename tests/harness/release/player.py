@@ -28,7 +28,7 @@ from drmon_daemon.ingest.intake import Intake
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.storage.committer import open_committer
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[2] / "release"
 SYSTEMS = ("slurm", "gridengine")
 AGENTS = {"node1": "hosts/node1", "node2": "hosts/node2", "scheduler": "schedulers/master"}
 #: A new store that is sent the messages, the store as it was left, and that store once it has had
