@@ -23,10 +23,10 @@ from tests.harness.slurm import stand_in as slurm
 
 pytestmark = pytest.mark.usefixtures("set_zone")
 
-#: Both must give these alike, even where they are null.
+#: Fields that decode and the agent must give alike, even where they are null.
 ALWAYS = {"jobName", "jobOwner", "jobState", "exitStatus", "terminatingSignal", "finishTime"}
 ALWAYS |= {"arrayJobId", "arrayTaskId", "arrayRemainder", "taskCount", "heldTaskCount"}
-#: These are about the daemon's own store, its clock and the host agents that it waits for.
+#: Fields that depend on the daemon's store, its clock or its host agents, and are not compared.
 NEVER = {"jobUid", "updateTime", "partial", "sampled"}
 UNKNOWN = (None, [], {}, "UNKNOWN")
 
@@ -120,5 +120,5 @@ async def test_htcondor_ads(name, tmp_path, monkeypatch):
     await agent.poll([])
     await (agent.poll([], left=ads) if name == "history" else agent.poll(ads))
     # No ad dates the end of 5.0's first run. Decode takes HTCondor's own total for its length.
-    besides = ["5.0@pool"] if name in ("changed.q", "history") else []
+    besides = ["5.0@pool"] if name == "history" else []
     assert_same(decoded("htcondor", htcondor.text(f"{name}.json")), agent.bench, besides)
