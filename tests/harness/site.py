@@ -84,6 +84,15 @@ class Site:
         assert status == 200, body
         return json.loads(body)
 
+    def get_all(self, path):
+        """The items of every page of a list."""
+        page = self.get(path)
+        items = page["items"]
+        while page["next"]:
+            page = self.get(f"{path}{'&' if '?' in path else '?'}cursor={page['next']}")
+            items += page["items"]
+        return items
+
     def job(self, job_id, timeout=40, **expected):
         """Wait until the job has these values, and return it."""
 

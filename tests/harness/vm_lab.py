@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from tests.harness.cluster import LABS
+from tests.harness.install.package import build_package
 from tests.harness.manual import blocks
-from tests.harness.package import build_package
 from tests.harness.processes import clean_environment, free_port
 from tests.harness.waiting import need, unavailable, wait_for
 

@@ -2,9 +2,9 @@ import contextlib
 
 import pytest
 
+from tests.harness.reconcile.schedulers import scheduler
+from tests.harness.reconcile.trial import SEED, Trial
 from tests.harness.site import Site
-from tests.reconcile.schedulers import scheduler
-from tests.reconcile.trial import SEED, Trial
 
 
 @pytest.fixture(scope="class")

@@ -21,7 +21,7 @@ from drmon_agents.systems.slurm.endings import jobcomp
 from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse.partitions import Defaults
 from drmon_schemas.codec import check_report
-from tests.harness.idle_cell import cell_with_no_qmaster
+from tests.harness.gridengine.idle_cell import cell_with_no_qmaster
 from tests.harness.release.comparing import losses, spelt_out
 from tests.harness.release.player import AGENTS, HERE, SYSTEMS, rows, waiting
 from tests.harness.waiting import wait_for

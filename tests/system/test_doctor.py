@@ -7,31 +7,17 @@ import signal
 import time
 
 from drmon_daemon.ingest.intake import TICK
-from tests.harness.clocks import Clock
 from tests.harness.daemon.scraping import scrape
-from tests.harness.idle_cell import cell_with_no_qmaster
+from tests.harness.gridengine.idle_cell import cell_with_no_qmaster
 from tests.harness.lab import gridengine_lab
 from tests.harness.processes import DRMON, drmon
 from tests.harness.reports import running
 from tests.harness.secured import Secured
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
+from tests.harness.system.clocks import Clock
+from tests.harness.system.doctor import doctor, findings
 from tests.harness.waiting import need, wait_for
-
-
-def findings(output):
-    """Each check's grade and words, with its cure, which whatever is amiss must have."""
-    found = re.findall(r"^  (\w+) +(\w+) +(.*)(?:\n +-> (.*))?", output, re.M)
-    assert found and all(cure for grade, *_, cure in found if grade in ("warn", "FAIL")), output
-    return {check: f"{grade} {text} {cure}" for grade, check, text, cure in found}
-
-
-def doctor(site, *args, status, **options):
-    done = drmon(
-        "doctor", *args, "--broker", site.broker_url, "--state-dir", site.folder, **options
-    )
-    assert (done.returncode, done.stderr) == (status, ""), done.stdout
-    return findings(done.stdout)
 
 
 def test_no_broker_then_no_daemon_then_all_well(site):

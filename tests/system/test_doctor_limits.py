@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.harness.processes import DRMON, clean_environment, drmon
 from tests.harness.senders import Host
+from tests.harness.system.doctor import doctor, findings
 from tests.harness.waiting import need, unavailable, wait_for
-from tests.system.test_doctor import doctor, findings
 
 LIMIT = 40
 

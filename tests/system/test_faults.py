@@ -21,9 +21,9 @@ from drmon_daemon.state.recovery import WARM_UP
 from tests.harness.daemon.scraping import scrape
 from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
-from tests.harness.storm import Storm
+from tests.harness.system.faults import Storm
+from tests.harness.system.totals_monitor import Witness
 from tests.harness.waiting import wait_for
-from tests.harness.witness import Witness, everything
 from tests.harness.workload import Home
 
 
@@ -193,7 +193,7 @@ def after(tmp_path_factory):
         for job_id, runs in Counter((Home(lab).path / STARTS).read_text().split()).items():
             if runs > len(accounts[job_id]):
                 accounts[job_id][0]["failed"] = "unaccounted"
-        jobs, events = everything(site, "jobs"), everything(site, "events")
+        jobs, events = site.get_all("jobs"), site.get_all("events")
         heard = [event for event in wire.messages("/state") if event]
         summary = {
             "seed": SEED,
@@ -313,11 +313,11 @@ def test_the_retained_topics_equal_the_store(after):
     def equal():
         latest = {
             f"{TOPICS}/jobs/{e['job']['jobOwner']}/{e['job']['jobId']}/state": e
-            for e in everything(site, "events")
+            for e in site.get_all("events")
         }
         found = {t: e for user in USERS for t, e in retained(f"jobs/{user}/#").items()}
         assert [topic for topic, event in found.items() if event != latest.get(topic)] == []
-        kept = {job["jobId"] for job in everything(site, f"jobs?endedWithin={EVICT_AFTER - 30}")}
+        kept = {job["jobId"] for job in site.get_all(f"jobs?endedWithin={EVICT_AFTER - 30}")}
         assert (
             kept
             <= {event["job"]["jobId"] for event in found.values()}

@@ -12,14 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.clocks import Clock
 from tests.harness.daemon.scraping import scrape
-from tests.harness.idle_cell import cell_with_no_qmaster
+from tests.harness.gridengine.idle_cell import cell_with_no_qmaster
 from tests.harness.processes import DRMON
 from tests.harness.reports import ended
 from tests.harness.senders import Scheduler
+from tests.harness.system.clocks import Clock
 from tests.harness.waiting import need, unavailable, wait_for
-from tests.harness.witness import everything
 
 WATCHDOG = 2
 
@@ -91,9 +90,9 @@ def fails_loudly(service):
 
 
 def all_done_once(site, count):
-    wait_for(lambda: len(everything(site, "jobs?state=DONE")) == count, "the jobs")
+    wait_for(lambda: len(site.get_all("jobs?state=DONE")) == count, "the jobs")
     assert scrape(site)['drmon_owner_cpu_seconds_total{owner="alice",queue="all.q"}'] == count
-    assert [event["sequence"] for event in everything(site, "events")] == [*range(1, count + 1)]
+    assert [event["sequence"] for event in site.get_all("events")] == [*range(1, count + 1)]
 
 
 @pytest.mark.parametrize("victim", ["scheduler", "daemon"])
@@ -200,7 +199,7 @@ def test_past_its_cap_an_outbox_loses_the_oldest_and_the_daemon_counts_them(site
     daemon = site.start_daemon()
     site.job(2000, jobState="DONE")
     lost = int(scrape(site)['drmon_records_lost_total{reason="gap"}'])
-    kept = sorted(int(job["jobId"]) for job in everything(site, "jobs"))
+    kept = sorted(int(job["jobId"]) for job in site.get_all("jobs"))
     assert lost > 0 and kept == [*range(lost + 1, 2001)]
     assert "records from schedulers/" in daemon.output and "were lost" in daemon.output
 

@@ -10,11 +10,11 @@ import pytest
 from drmon_agents.delivery.outbox import Outbox
 from drmon_bus.config.settings import AgentSettings
 from drmon_bus.mqtt.connection import CUT_TIMEOUT
-from tests.harness.clocks import Clock
 from tests.harness.daemon.scraping import scrape
 from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
-from tests.harness.storm import cut, mend
+from tests.harness.system.clocks import Clock
+from tests.harness.system.faults import cut, mend
 from tests.harness.waiting import wait_for
 from tests.harness.workload import Home
 

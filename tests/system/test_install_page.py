@@ -7,9 +7,9 @@ import contextlib
 import re
 import shutil
 
+from tests.harness.install.package import build_package, build_wheelhouse
+from tests.harness.install.scratch_root import ScratchRoot
 from tests.harness.manual import ROOT, blocks
-from tests.harness.package import build_package, build_wheelhouse
-from tests.harness.scratch_root import ScratchRoot
 from tests.harness.waiting import need, wait_for
 
 BOOT = r"""

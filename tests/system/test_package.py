@@ -9,9 +9,9 @@ import pytest
 from packaging.utils import canonicalize_name
 
 from deb.libraries import find_faults
+from tests.harness.install.package import build_package, run_builder
+from tests.harness.install.scratch_root import ScratchRoot
 from tests.harness.manual import ROOT
-from tests.harness.package import build_package, run_builder
-from tests.harness.scratch_root import ScratchRoot
 from tests.harness.waiting import need
 
 INSTALL = "dpkg --install /srv/drmon/drmon.deb"

@@ -8,25 +8,19 @@ import socket
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import pytest
 
 from drmon_bus.config.loading import load
 from drmon_bus.config.settings import SECTIONS
 from drmon_daemon.storage.store import Store
-from tests.harness.idle_cell import cell_with_no_qmaster
+from tests.harness.gridengine.idle_cell import cell_with_no_qmaster
 from tests.harness.processes import DRMON
+from tests.harness.system.units import SYSTEMD, directives
 from tests.harness.waiting import need
 
-SYSTEMD = Path(__file__).parents[2] / "systemd"
 UNITS = ["drmon-daemon.service", "drmon-host-agent.service", "drmon-scheduler-agent.service"]
 PROGRAM = "/opt/drmon/bin/drmon"
-
-
-def directives(unit):
-    lines = (SYSTEMD / unit).read_text().splitlines()
-    return dict(line.split("=", 1) for line in lines if line[:1].isalpha())
 
 
 # Directives and groups of system calls. Before adding one, see which release brought it.

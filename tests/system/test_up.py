@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness.idle_cell import cell_with_no_qmaster
+from tests.harness.gridengine.idle_cell import cell_with_no_qmaster
 from tests.harness.processes import DRMON, clean_environment, drmon
 from tests.harness.site import Subscriber
 from tests.harness.waiting import need, wait_for

@@ -22,9 +22,9 @@ from tests.harness.lab import gridengine_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
 from tests.harness.slurm_lab import slurm_lab
+from tests.harness.system.units import directives
 from tests.harness.users import as_user
 from tests.harness.waiting import wait_for
-from tests.system.test_systemd import directives
 
 AGENT_UID = 42423
 NAMED = directives("drmon-host-agent.service")["AmbientCapabilities"].lower().split()

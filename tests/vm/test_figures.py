@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from tests.vm.jobs import Run, drain, submit
+from tests.harness.vm.jobs import Run, drain, submit
 
 MIB = 2**20
 #: The script's shell and srun hold this much at most, beside the program that is measured.

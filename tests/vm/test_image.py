@@ -2,9 +2,9 @@
 
 import contextlib
 
+from tests.harness.install.package import build_package
+from tests.harness.install.scratch_root import ScratchRoot
 from tests.harness.manual import blocks
-from tests.harness.package import build_package
-from tests.harness.scratch_root import ScratchRoot
 from tests.harness.vm_lab import PYTHON, TREE, vm_lab
 
 

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from tests.harness.vm.jobs import drain, submit
 from tests.harness.vm_lab import CURL, URL
 from tests.harness.waiting import wait_for
-from tests.vm.jobs import drain, submit
 
 USERS = ("alice", "bob")
 # The kernel cannot name the user behind a connection from another network namespace.

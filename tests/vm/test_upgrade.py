@@ -3,10 +3,10 @@
 import re
 
 from tests.harness.manual import blocks
+from tests.harness.vm.jobs import Run, drain, submit
+from tests.harness.vm.release import TOKEN, install_release
 from tests.harness.vm_lab import UNITS
 from tests.harness.waiting import wait_for
-from tests.vm.jobs import Run, drain, submit
-from tests.vm.release import TOKEN, install_release
 
 KEPT = "jobId jobUid jobName jobOwner jobState exitStatus submissionTime finishTime cpuTime"
 PROGRAMS = f"for unit in {UNITS}; do ps -o args= -p $(systemctl show -P MainPID $unit); done"

@@ -1,10 +1,7 @@
-import contextlib
-
 import pytest
 
-from tests.harness.site import Site
-from tests.web.browser import PATIENCE, chromium, watched_page
-from tests.web.scene import populate
+from tests.harness.web.browser import PATIENCE, chromium, watched_page
+from tests.harness.web.scene import serving_scene
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +28,5 @@ def expect(browser):
 
 @pytest.fixture(scope="package")
 def scene(tmp_path_factory):
-    """A daemon whose cluster no test changes."""
-    with contextlib.closing(Site(tmp_path_factory.mktemp("scene"))) as site:
-        site.start_broker()
-        daemon = site.start_daemon()
-        populate(site)
+    with serving_scene(tmp_path_factory.mktemp("scene")) as site:
         yield site
-        assert "Traceback" not in daemon.output

@@ -3,7 +3,7 @@
 from drmon_schemas.reports import TasksCancelled
 from tests.harness.arrays import remainder, task_end, task_runs
 from tests.harness.senders import Scheduler
-from tests.web.test_page import card, stat
+from tests.harness.web.page import card, stat
 
 
 def test_an_arrays_id_shows_the_whole_array(site, page, expect):

@@ -16,8 +16,9 @@ from tests.harness.reports import ended, running, task, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.users import as_user
 from tests.harness.waiting import wait_for
-from tests.web.proxy import login_proxy
-from tests.web.scene import CROWD, GIB, MARKUP, ODD_ID
+from tests.harness.web.page import SET_HIDDEN, card, cells, stat
+from tests.harness.web.proxy import login_proxy
+from tests.harness.web.scene import CROWD, GIB, MARKUP, ODD_ID
 
 #: Whether the map's pixel at a point has the colour of a CSS variable.
 PAINTED = """(canvas, [x, y, name]) => {
@@ -25,23 +26,7 @@ PAINTED = """(canvas, [x, y, name]) => {
   const hex = pixel.map((part) => part.toString(16).padStart(2, "0")).join("");
   return `#${hex}` === getComputedStyle(canvas).getPropertyValue(name).trim();
 }"""
-SET_HIDDEN = """(hidden) => {
-  Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
-  document.dispatchEvent(new Event("visibilitychange"));
-}"""
 TILE = 184
-
-
-def stat(page, label):
-    return page.locator(f".stat[data-key='{label}']")
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def cells(row):
-    return [" ".join(text.split()) for text in row.locator("td").all_inner_texts()]
 
 
 def painted(page, index, name):

@@ -11,7 +11,7 @@ from tests.harness.client.history import DIRECTIVE, HOUR, NIGHTLY
 from tests.harness.reports import running, task
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
-from tests.web.test_page import SET_HIDDEN, card, cells, stat
+from tests.harness.web.page import SET_HIDDEN, card, cells, stat
 
 DASH = "\N{EN DASH}"
 

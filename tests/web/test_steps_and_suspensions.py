@@ -12,7 +12,8 @@ from tests.harness.daemon.scraping import scrape
 from tests.harness.reports import ended, line, running, task
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
-from tests.web.scene import MARKUP
+from tests.harness.web.page import stat
+from tests.harness.web.scene import MARKUP
 
 MIB = 2**20
 
@@ -55,10 +56,6 @@ def cell(tmp_path_factory):
         site.start_daemon()
         populate(site)
         yield site
-
-
-def stat(page, label):
-    return page.locator(f'.stat[data-key="{label}"]')
 
 
 def test_a_job_whose_step_was_killed_for_memory(cell, page, expect):

@@ -4,11 +4,11 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.harness.reconcile import programs, shapes
+from tests.harness.reconcile.figures import Reconciliation
+from tests.harness.reconcile.shapes import PATIENCE
 from tests.harness.waiting import wait_for
 from tests.harness.workload import Home
-from tests.reconcile import programs, shapes
-from tests.reconcile.figures import Reconciliation
-from tests.reconcile.shapes import PATIENCE
 
 LONG = os.environ.get("RECONCILE_RUN") == "long"
 SEED = os.environ.get("RECONCILE_SEED", "1")
@@ -121,23 +121,15 @@ class Trial:
         books = seldom(self.batch.books, "the books")
         logs = programs.read_logs(self.home)
         check = Reconciliation(self.jobs, books, logs, has_cgroups=self.batch.has_cgroups)
-        listed = self._all("jobs")
+        listed = self.site.get_all("jobs")
         check.jobs(listed)
-        check.events(self._all("events"))
+        check.events(self.site.get_all("events"))
         check.arrays(seldom(self._arrays, "the arrays to end"))
         check.report(self.report(), listed)
         return check.verdicts
 
     def report(self):
         return self.site.get("report?by=name&limit=1000")
-
-    def _all(self, path):
-        page = self.site.get(path)
-        items = page["items"]
-        while page["next"]:
-            page = self.site.get(f"{path}?cursor={page['next']}")
-            items += page["items"]
-        return items
 
     def _start(self, kinds, suffix, host="node1"):
         started = []

@@ -8,16 +8,6 @@ import threading
 _CPU_COUNTER = re.compile(r"^(drmon_(?:job|task|owner)_cpu_seconds_total\S+) (\S+)$", re.M)
 
 
-def everything(site, path):
-    """All pages of a list."""
-    page = site.get(path)
-    items = page["items"]
-    while page["next"]:
-        page = site.get(f"{path}{'&' if '?' in path else '?'}cursor={page['next']}")
-        items += page["items"]
-    return items
-
-
 class Witness:
     def __init__(self, site):
         self.falls, self.rises = [], 0
@@ -44,7 +34,7 @@ class Witness:
     def _look(self):
         for series, value in _CPU_COUNTER.findall(self._site.fetch("/metrics")[1]):
             self._note(series, float(value))
-        for job in everything(self._site, "jobs?tasks=false&endedWithin=5"):
+        for job in self._site.get_all("jobs?tasks=false&endedWithin=5"):
             # After a crash, a stale job shows its last saved figure until its hosts are heard.
             if job["cpuTime"] is not None and not job["stale"]:
                 self._note(f"job {job['jobId']}", job["cpuTime"])

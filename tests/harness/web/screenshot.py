@@ -1,4 +1,4 @@
-"""Makes the README's picture: `python -m tests.web.screenshot docs/guide/web.png`."""
+"""Makes the README's picture: `python -m tests.harness.web.screenshot docs/guide/web.png`."""
 
 import contextlib
 import random
@@ -13,7 +13,7 @@ from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 from tests.harness.reports import running, shares, task, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
-from tests.web.browser import chromium, watched_page
+from tests.harness.web.browser import chromium, watched_page
 
 GIB = 2**30
 #: Hosts, cores and queue.

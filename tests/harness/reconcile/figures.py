@@ -3,9 +3,9 @@
 import itertools
 from collections import defaultdict
 
-from tests.reconcile import programs, truth
-from tests.reconcile.truth import NOTHING, TICK, Right, total
-from tests.reconcile.verdicts import Verdicts
+from tests.harness.reconcile import programs, truth
+from tests.harness.reconcile.truth import NOTHING, TICK, Right, total
+from tests.harness.reconcile.verdicts import Verdicts
 
 ENDED = ("DONE", "FAILED", "UNDETERMINED")
 

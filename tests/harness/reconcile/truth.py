@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from tests.reconcile import programs
+from tests.harness.reconcile import programs
 
 MIB = 2**20
 #: For each program and the script's shell: its launch, which it cannot report, and /proc's ticks.

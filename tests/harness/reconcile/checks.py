@@ -1,7 +1,7 @@
 """The reconciliation test, which each lab's file runs. docs/dev/testing.md describes it."""
 
-from tests.reconcile import programs
-from tests.reconcile.trial import kind_of
+from tests.harness.reconcile import programs
+from tests.harness.reconcile.trial import kind_of
 
 #: The least part of the figures that must be exact: of all, and of each kind.
 MOST, MOST_OF_A_KIND = 0.85, 0.5

@@ -1,5 +1,6 @@
 """A small cluster with one of each thing that the page must tell apart."""
 
+import contextlib
 import time
 
 from drmon_schemas.enums import JobState, ReservationState
@@ -8,6 +9,7 @@ from drmon_schemas.reports import MachineChanged, ReservationChanged
 from drmon_schemas.resources import Limits, MachineInfo, ReservationInfo
 from tests.harness.reports import T0, ended, running, shares, task, waiting
 from tests.harness.senders import Host, Scheduler
+from tests.harness.site import Site
 
 GIB = 2**30
 MARKUP = '<img src="x" onerror="document.title=1">'
@@ -17,7 +19,18 @@ HARDWARE = {"sockets": 2, "cores_per_socket": 4, "phys_memory": 16 * GIB, "slots
 CROWD = 60
 
 
-def populate(site):
+@contextlib.contextmanager
+def serving_scene(folder):
+    """A site whose daemon has this cluster. Tests share the site, so none may change it."""
+    with contextlib.closing(Site(folder)) as site:
+        site.start_broker()
+        daemon = site.start_daemon()
+        _populate(site)
+        yield site
+        assert "Traceback" not in daemon.output
+
+
+def _populate(site):
     now = time.time()
 
     def mpi(limit):

@@ -1,9 +1,7 @@
-"""The paths that sum up a cluster, and the page's files, on a real daemon."""
+"""The routes that sum up a cluster for the web page, on a real daemon."""
 
 import gzip
 import json
-import re
-import urllib.request
 
 import pytest
 
@@ -14,17 +12,18 @@ from drmon_schemas.resources import MachineInfo
 from tests.harness.daemon.bench import Bench
 from tests.harness.reports import ended, running, waiting
 from tests.harness.senders import Scheduler
-from tests.web.scene import CROWD, GIB, ODD_ID
+from tests.harness.web.page import response_to
+from tests.harness.web.scene import CROWD, GIB, ODD_ID, serving_scene
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    with serving_scene(tmp_path_factory.mktemp("scene")) as site:
+        yield site
 
 
 def ids(page):
     return [job["jobId"] for job in page["items"]]
-
-
-def response_to(url, **headers):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(urllib.request.Request(url, headers=headers), timeout=20) as response:
-        return response.headers, response.read()
 
 
 @pytest.mark.parametrize(
@@ -119,12 +118,3 @@ def test_neighbours(scene):
     }
     assert found == {"node1": (0, []), "node2": (2, ["8"])}
     assert scene.get("jobs/12/neighbours")["hosts"] == []
-
-
-def test_the_page_forbids_all_that_is_not_its_own(scene):
-    headers, _ = response_to(scene.url)
-    policy = headers["Content-Security-Policy"]
-    assert policy.startswith("default-src 'none'") and "require-trusted-types-for" in policy
-    assert set(re.findall(r" ([^ ;]+)(?:;|$)", policy)) == {"'none'", "'self'", "'script'"}
-    for path in ("/static/", "/static/../files.py", "/static/%2e%2e/files.py"):
-        assert scene.fetch(path)[0] == 404

@@ -1,4 +1,4 @@
-"""Times the page on 10,000 hosts and 100,000 jobs: `python -m tests.web.scale`."""
+"""Times the page on 10,000 hosts and 100,000 jobs: `python -m tests.harness.web.scale`."""
 
 import contextlib
 import random
@@ -17,7 +17,7 @@ from tests.harness.reports import running, task, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
-from tests.web.browser import chromium, watched_page
+from tests.harness.web.browser import chromium, watched_page
 
 HOSTS, RUNNING, JOBS = 10_000, 50_000, 100_000
 PAGES, WATCH = 100, 30

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.harness.install.package import build_wheelhouse
 from tests.harness.manual import ROOT, blocks
-from tests.harness.package import build_wheelhouse
 from tests.harness.vm_lab import PYTHON
 
 COMMIT = "58b66a4289e2b30cc0750a9cd4954ef2215193b0"

@@ -1,0 +1,1 @@
+"""Builds drmon's packages, and gives a root to install them into."""

@@ -1,0 +1,1 @@
+"""Helpers for the tests that run all of drmon's services together."""

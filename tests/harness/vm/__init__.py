@@ -1,0 +1,1 @@
+"""Jobs and an old release for the tests on the virtual machine."""
