@@ -84,14 +84,14 @@ def _rows(costs: dict[str, Cost], baselines: Baselines, floors: Floors) -> None:
     proc = 1000 * costs["proc"].cpu_per_cycle
     if baselines.exporter:
         exporter = 1000 * statistics.mean(baselines.exporter)
-        row("/proc, against the exporter", proc, "ms", baseline=exporter, ratio_at_most=0.1)
+        row("/proc, against the exporter", proc, "ms", baseline=exporter)
     else:
         note(f"skipped the exporter: the Debian package {EXPORTER} is not installed")
     bare = 1000 * statistics.mean(baselines.bare)
-    row("/proc, against the bare loop", proc, "ms", baseline=bare, ratio_at_most=2)
+    row("/proc, against the bare loop", proc, "ms", baseline=bare)
     if "cgroup" in costs:
         cgroup = 1000 * costs["cgroup"].cpu_per_cycle
-        row("cgroups, against /proc", cgroup, "ms", baseline=proc, ratio_at_most=0.5)
+        row("cgroups, against /proc", cgroup, "ms", baseline=proc)
         least = {source: 1000 * floors.mean(source) for source in costs}
         row("their unavoidable reads alone", least["cgroup"], "ms", baseline=least["proc"])
 

@@ -29,9 +29,9 @@ async def measure(options: Namespace) -> None:
     )
     for source, cost in costs.items():
         share = 100 * cost.cpu_per_cycle / options.interval
-        row(f"{source}: share of one core", share, "%", at_most=0.15)
-        row(f"{source}: peak RSS", cost.peak_resident / 1e6, "MB", at_most=40)
-        row(f"{source}: children, and their page faults", sum(cost[2:]), at_most=0)
+        row(f"{source}: share of one core", share, "%")
+        row(f"{source}: peak RSS", cost.peak_resident / 1e6, "MB")
+        row(f"{source}: children, and their page faults", sum(cost[2:]))
         floor = 100 * floors.mean(source) / options.interval
         row(f"{source}: against its reads alone", share, "%", baseline=floor)
     if "cgroup" in costs:

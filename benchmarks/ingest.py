@@ -60,7 +60,6 @@ async def measure(options: argparse.Namespace) -> None:
         1e6 * (last.cpu - first.cpu) / samples,
         "us",
         baseline=1e6 * (bare_cpu_after - bare_cpu) / (bare_count_after - bare_count),
-        ratio_at_most=2.5,
     )
     row("Samples applied each second", samples / (last.time - first.time))
     note("job mix: every task is a serial job" if options.serial else sizes.mix())

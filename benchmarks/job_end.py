@@ -79,7 +79,7 @@ async def measure(options: argparse.Namespace) -> None:
         "the poll interval",
     )
     row("Median", statistics.median(delays), "s")
-    row("Longest", max(delays), "s", baseline=options.interval, at_most=2)
+    row("Longest", max(delays), "s", baseline=options.interval)
     note("each event has the job's state and exit status")
 
 

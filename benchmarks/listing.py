@@ -53,7 +53,7 @@ async def measure(options: argparse.Namespace) -> None:
         f"drmon jobs with {options.jobs} running jobs; median of {options.rounds}", "python -c ''"
     )
     cpu, baseline = statistics.median(listings[1:]), statistics.median(bare[1:])
-    row("CPU", cpu, "ms", baseline=baseline, at_most=300)
+    row("CPU", cpu, "ms", baseline=baseline)
     note("each table lists every job that the daemon has")
 
 

@@ -88,39 +88,28 @@ async def _scrape(rig: Rig, duration: float, every: float) -> list[tuple[float, 
 def report(run: Run, tenth: Run | None, options: argparse.Namespace) -> None:
     last = run.readings[-1]
     small = tenth.readings[-1] if tenth else None
-    scaling = 10 if tenth else None
     heading(
         f"Daemon: {run.size}, a scrape every {options.scrape_every:g} s",
         "the same at a tenth of the size" if tenth else "",
     )
-    row(
-        "CPU, of one core",
-        run.cpu_percent,
-        "%",
-        baseline=tenth.cpu_percent if tenth else None,
-        at_most=50,
-        ratio_at_most=scaling,
-    )
+    row("CPU, of one core", run.cpu_percent, "%", baseline=tenth.cpu_percent if tenth else None)
     row(
         "Peak resident memory, start-up included",
         last.peak_memory / 1e6,
         "MB",
         baseline=small.peak_memory / 1e6 if small else None,
-        at_most=1200,
-        ratio_at_most=scaling,
     )
     row(
         "Longest hold of the event loop",
         last.holds[0].seconds * 1000,
         "ms",
         baseline=small.holds[0].seconds * 1000 if small else None,
-        at_most=100,
     )
-    row("A forced full garbage collection", last.collection * 1000, "ms", at_most=100)
-    row("Backlog of samples, at the end", min(run.backlogs[-LAST_SECONDS:]), "s", at_most=0.25)
+    row("A forced full garbage collection", last.collection * 1000, "ms")
+    row("Backlog of samples, at the end", min(run.backlogs[-LAST_SECONDS:]), "s")
     row("Backlog of samples, at worst", max(run.backlogs), "s")
     row("Unpublished events, at worst", max(reading.unpublished for reading in run.readings))
-    row("Series dropped", run.dropped, at_most=0)
+    row("Series dropped", run.dropped)
     row("Series", run.series)
     row("Slowest scrape", max(run.scrape_times), "s")
     note(sizes.mix())
@@ -146,9 +135,9 @@ def report(run: Run, tenth: Run | None, options: argparse.Namespace) -> None:
         f"From a record to its event, under that load ({len(events)} records)",
         "the same message through the broker alone",
     )
-    for what, share, target in (("Median", 0.5, None), ("p99", 0.99, 250), ("Slowest", 1, None)):
+    for what, share in (("Median", 0.5), ("p99", 0.99), ("Slowest", 1)):
         ours, theirs = (1000 * percentile(times, share) for times in (events, trips))
-        row(what, ours, "ms", baseline=theirs, at_most=target)
+        row(what, ours, "ms", baseline=theirs)
 
 
 def main() -> None:

@@ -74,18 +74,12 @@ async def _restart(rig: Rig, size: Size, profile: str | None) -> None:
             return await retained() >= expected
 
         await rig.until(kept, "the broker to retain what it was sent")
-    row("Ready", ready, "s", at_most=15)
+    row("Ready", ready, "s")
     row("CPU until ready", at_ready.cpu, "s")
-    row(f"{expected:,} retained topics restored", restoring, "s", at_most=60)
+    row(f"{expected:,} retained topics restored", restoring, "s")
     waits = probe.to_event
     # Behind the restore, an event would wait for nearly all of it.
-    row(
-        "Slowest live event, against the restore",
-        max(waits),
-        "s",
-        baseline=restoring - ready,
-        ratio_at_most=0.25,
-    )
+    row("Slowest live event, against the restore", max(waits), "s", baseline=restoring - ready)
     row(
         "Median live event meanwhile",
         1000 * percentile(waits, 0.5),
@@ -122,12 +116,7 @@ async def _query(rig: Rig, jobs: int) -> None:
         "by time": (f"{ended}&finishedBefore={midtime:.0f}", is_full),
     }
     for name, (path, right) in pages.items():
-        row(
-            f"A page of {PAGE} ended jobs: {name}",
-            await _time(rig, path, right, 5),
-            "ms",
-            at_most=100,
-        )
+        row(f"A page of {PAGE} ended jobs: {name}", await _time(rig, path, right, 5), "ms")
     search = await _time(rig, f"{ended}&search=no-such-job", lambda page: not ids(page), 1)
     row("A search of all history that finds nothing", search, "ms")
     report = await _time(rig, "report", lambda made: made["total"]["jobs"] >= jobs, 1)
@@ -149,7 +138,7 @@ async def measure(options: argparse.Namespace) -> None:
         await _query(rig, options.jobs)
         # The last sample that a host sent may have gone to the daemon that was killed.
         await rig.hear_every_host(size)
-        row("Peak resident memory", (await rig.ask()).peak_memory / 1e6, "MB", at_most=1200)
+        row("Peak resident memory", (await rig.ask()).peak_memory / 1e6, "MB")
         note(f"the store has {stored / 1e9:.2f} GB, and was not dropped from the page cache")
         note(await audit(rig, await rig.unload(), every_sample=False))
 

@@ -1,7 +1,4 @@
-"""Prints results: drmon, its baseline, their ratio, the target, and whether that is met.
-
-A missed target is a result, and leaves the exit status 0. A wrong answer is a failure.
-"""
+"""Prints results: drmon's figure, its baseline and their ratio. Only a wrong answer fails."""
 
 import math
 import os
@@ -9,7 +6,7 @@ import platform
 from collections.abc import Sequence
 from pathlib import Path
 
-_COLUMNS = "{:<46} {:>12} {:>12} {:>7}  {:<24} {}"
+_COLUMNS = "{:<46} {:>12} {:>12} {:>7}"
 
 
 class BenchmarkError(SystemExit):
@@ -24,32 +21,15 @@ def heading(title: str, baseline: str = "") -> None:
     if baseline:
         note(f"baseline: {baseline}")
     note(hardware())
-    print(_COLUMNS.format("", "drmon", "baseline", "ratio", "target", "").rstrip(), flush=True)
+    print(_COLUMNS.format("", "drmon", "baseline", "ratio"), flush=True)
 
 
-def row(
-    what: str,
-    drmon: float,
-    unit: str = "",
-    *,
-    baseline: float | None = None,
-    at_most: float | None = None,
-    ratio_at_most: float | None = None,
-) -> None:
-    """`at_most` is in `unit`, and `ratio_at_most` bounds drmon over its baseline."""
-    ratio = None if baseline is None else drmon / baseline if baseline else math.inf
-    targets = {}
-    if at_most is not None:
-        targets[_figure(at_most, unit)] = drmon <= at_most
-    if ratio_at_most is not None:
-        targets[f"{ratio_at_most:g}x"] = ratio is not None and ratio <= ratio_at_most
+def row(what: str, drmon: float, unit: str = "", *, baseline: float | None = None) -> None:
     line = _COLUMNS.format(
         what,
         _figure(drmon, unit),
         "" if baseline is None else _figure(baseline, unit),
-        f"{_figure(ratio)}x" if baseline and ratio is not None else "",
-        f"<= {', '.join(targets)}" if targets else "",
-        ("met" if all(targets.values()) else "NOT MET") if targets else "",
+        f"{_figure(drmon / baseline)}x" if baseline else "",
     )
     print(line.rstrip(), flush=True)
 

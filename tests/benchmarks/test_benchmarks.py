@@ -21,7 +21,7 @@ RUNS = {
 
 @pytest.fixture(scope="module")
 def running():
-    """They mostly wait, so they run side by side."""
+    """The benchmarks mostly wait, so they run side by side."""
     need("mosquitto", "mosquitto")
     processes = {
         name: subprocess.Popen(
@@ -47,16 +47,7 @@ def test_a_benchmark_runs(running, name):
     assert name in MODULES
 
 
-@pytest.mark.parametrize(
-    ("targets", "ending"),
-    [
-        ({"at_most": 30}, "<= 30 ms met"),
-        ({"at_most": 29}, "<= 29 ms NOT MET"),
-        ({"baseline": 10, "ratio_at_most": 3}, "10 ms 3x <= 3x met"),
-        ({"baseline": 10, "at_most": 30, "ratio_at_most": 2}, "10 ms 3x <= 30 ms, 2x NOT MET"),
-        ({"ratio_at_most": 3}, "<= 3x NOT MET"),
-    ],
-)
-def test_a_row_is_met_only_if_every_target_is(capsys, targets, ending):
-    results.row("Work", 30, "ms", **targets)
-    assert " ".join(capsys.readouterr().out.split()) == f"Work 30 ms {ending}"
+@pytest.mark.parametrize(("baseline", "ending"), [(None, ""), (10, " 10 ms 3x"), (0, " 0 ms")])
+def test_a_row_has_a_ratio_only_to_a_baseline_above_zero(capsys, baseline, ending):
+    results.row("Work", 30, "ms", baseline=baseline)
+    assert " ".join(capsys.readouterr().out.split()) == f"Work 30 ms{ending}"
