@@ -29,7 +29,7 @@ from tests.harness.waiting import wait_for
 pytestmark = pytest.mark.parametrize("system", SYSTEMS)
 
 #: The type of each saved state, by the start of its key.
-NOTES = {
+KINDS = {
     "task/": Meter,
     "pool/": Remainder,
     "local/": LocalJob,
@@ -52,22 +52,22 @@ def test_an_outbox_opens_whole(system, agent, tmp_path):
     with contextlib.closing(Outbox(tmp_path / shutil.copy(source, tmp_path), 2**29)) as outbox:
         (head,) = rows(source, "SELECT * FROM outbox")
         assert (outbox.stream, outbox.starts) == (head["stream"], head["starts"] + 1)
-        batch, notes = outbox.batch(0), outbox.notes()
+        batch, state = outbox.batch(0), outbox.saved_state()
     records = dict(enumerate(batch.records, batch.first)) if batch else {}
     assert records == waiting(source)
     for record in records.values():
         assert list(losses(record, spelt_out(check_report(record)))) == []
 
-    assert notes == {row["key"]: row["body"] for row in rows(source, "SELECT * FROM notes")}
-    notes.pop("boot", None)
-    assert notes
-    for key, note in notes.items():
+    assert state == {row["key"]: row["body"] for row in rows(source, "SELECT * FROM notes")}
+    state.pop("boot", None)
+    assert state
+    for key, entry in state.items():
         if key.startswith("place:"):
-            assert b"%d %s" % Place.decode(note) == note
+            assert b"%d %s" % Place.decode(entry) == entry
             continue
-        (kind,) = (kind for start, kind in NOTES.items() if key.startswith(start))
-        loaded = spelt_out(msgspec.json.decode(note, type=kind))
-        assert list(losses(json.loads(note), loaded, key)) == []
+        (kind,) = (kind for start, kind in KINDS.items() if key.startswith(start))
+        loaded = spelt_out(msgspec.json.decode(entry, type=kind))
+        assert list(losses(json.loads(entry), loaded, key)) == []
 
 
 def unreachable(system, folder):
@@ -118,7 +118,7 @@ def test_agents_deliver_every_waiting_record_to_the_released_store(system, site)
     # A task that is gone by now ends with the totals that the released agent had saved.
     for node in ("node1", "node2"):
         saved = rows(released(system, node), "SELECT body FROM notes WHERE key LIKE 'task/%'")
-        meters = [json.loads(note["body"]) for note in saved]
+        meters = [json.loads(entry["body"]) for entry in saved]
         totals = {(m["task"]["job_id"], m["task"]["task_id"], m["peak_memory"]) for m in meters}
         assert totals
         wait_for(lambda t=totals, n=node: t <= ended(AGENTS[n]), f"{node}'s saved tasks")

@@ -28,7 +28,7 @@ CREATE TABLE notes (key TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID
 
 
 class Outbox:
-    """The `notes` table holds the agent's saved state, such as its cursor in a log file.
+    """Also holds the agent's saved state, such as its cursor in a log file, in the table `notes`.
 
     A change to that state is committed in one transaction with the records that it led to, so
     a crash neither repeats nor skips a record.
@@ -109,8 +109,7 @@ class Outbox:
         while (excess := self._excess()) > 0:
             self._drop_oldest(excess)
 
-    def notes(self) -> dict[str, bytes]:
-        """The agent's saved state, for `SavedState`."""
+    def saved_state(self) -> dict[str, bytes]:
         return dict(
             self._database.connection.execute(
                 "SELECT key, body FROM notes WHERE key NOT IN (?, ?)", [_MARK, _OWNER]

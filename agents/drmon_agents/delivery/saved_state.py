@@ -30,10 +30,22 @@ class SavedState:
         self._unclaimed = dict(stored)
         self._changes: dict[str, bytes | None] = {}
 
-    def table(self, prefix: str, codec: Codec[T]) -> "SavedTable[T]":
-        """The values whose keys start with `prefix`, by the rest of their keys."""
-        keys = [key for key in self._unclaimed if key.startswith(prefix)]
-        values = {key.removeprefix(prefix): codec.decode(self._unclaimed.pop(key)) for key in keys}
+    def table(
+        self, prefix: str, codec: Codec[T], on_damage: Callable[[str, object], None] | None = None
+    ) -> "SavedTable[T]":
+        """The values whose keys start with `prefix`, by the rest of their keys.
+
+        With `on_damage`, a value that cannot be decoded is deleted, and its key and error reported.
+        """
+        values = {}
+        for key in [key for key in self._unclaimed if key.startswith(prefix)]:
+            try:
+                values[key.removeprefix(prefix)] = codec.decode(self._unclaimed.pop(key))
+            except msgspec.DecodeError as error:
+                if not on_damage:
+                    raise
+                on_damage(key.removeprefix(prefix), error)
+                self._changes[key] = None
         return SavedTable(prefix, codec, values, self._changes)
 
     def value(self, key: str, codec: Codec[T]) -> "SavedValue[T]":
@@ -52,8 +64,6 @@ class SavedState:
 
 
 class SavedTable(Mapping[str, T]):
-    """Values are compared to find changes, so replace one rather than alter it in place."""
-
     def __init__(
         self, prefix: str, codec: Codec[T], values: dict[str, T], changes: dict[str, bytes | None]
     ) -> None:
@@ -76,9 +86,11 @@ class SavedTable(Mapping[str, T]):
         return self._values.items()
 
     def put(self, key: str, value: T | None) -> None:
-        """None deletes the key."""
-        if value == self._values.get(key):
-            return
+        """None deletes the key. A value that was altered in place equals itself, so use `write`."""
+        if value != self._values.get(key):
+            self.write(key, value)
+
+    def write(self, key: str, value: T | None) -> None:
         if value is None:
             del self._values[key]
         else:

@@ -50,8 +50,8 @@ class Uplink:
     """`async with uplink.open():` delivers whatever it is given. No method waits for the broker.
 
     `on_receipt` gets each receipt for this outbox. `on_audience` runs when the broker or the
-    daemon has come up, which is a good moment for a fresh sample. The attribute `on_new_store`
-    runs whenever the daemon names another store, which may lack the earlier records.
+    daemon has come up, which is a good moment for a fresh sample. `on_new_store` runs whenever
+    the daemon names another store, which may lack the earlier records.
     """
 
     def __init__(
@@ -61,6 +61,7 @@ class Uplink:
         *,
         on_receipt: Callable[[Receipt], None] = lambda receipt: None,
         on_audience: Callable[[], None] = lambda: None,
+        on_new_store: Callable[[], None] = lambda: None,
     ) -> None:
         access = Access.of(settings, usual_login(sender))
         self.outbox = Outbox(
@@ -68,7 +69,7 @@ class Uplink:
         )
         if sender.kind is Kind.HOST:
             self.outbox.claim(sender.name, text_of(Path("/proc/sys/kernel/random/boot_id")))
-        self.on_new_store: Callable[[], None] = lambda: None
+        self._on_new_store = on_new_store
         self._on_receipt, self._on_reconnect = on_receipt, on_audience
         self._sender, self._topics = sender, Topics(settings.cluster)
         self._topic = functools.partial(self._topics.of, sender)
@@ -193,7 +194,7 @@ class Uplink:
         while True:
             await self._new_store.wait()
             self._new_store.clear()
-            self.on_new_store()
+            self._on_new_store()
 
     def _check_name_conflict(self, receipt: Receipt) -> None:
         """Two agents with one name share a receipt topic, so each sees whom the daemon ignores."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.hardware.gpu_poller import GpuPoller
 from drmon_agents.host.hardware.gpus import Gpus
 from drmon_agents.host.hardware.machine import machine_name, read_load, read_machine
@@ -20,7 +21,7 @@ from drmon_schemas.gpus import GpuInfo, GpuReading
 
 def look_once(settings: HostSettings, node: Node | None, root: Path) -> dict[str, object]:
     name = machine_name(settings, node, root)
-    tasks = TaskTracker(name, {})
+    tasks = TaskTracker(name, SavedState())
     ended = []
     if node:
         survey, table = node.survey(), ProcessTable(ProcFs(root))

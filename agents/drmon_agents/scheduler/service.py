@@ -60,7 +60,7 @@ class Agent:
             on_receipt=self._on_receipt,
             on_audience=self._on_reconnect,
         )
-        self._saved = SavedState(self._uplink.outbox.notes())
+        self._saved = SavedState(self._uplink.outbox.saved_state())
         self._scheduler = factory(settings, self._saved)
         self._tracker = JobTracker(self._saved)
         self._listing_wanted = True

@@ -30,7 +30,7 @@ def test_records_saved_state_and_numbers_outlive_the_agent(opened):
         assert outbox.confirm(1) == 1
         outbox.add([], {"other": None})
     with opened() as outbox:
-        assert (outbox.stream, outbox.starts, outbox.notes()) == (stream, 2, {"place": b"7"})
+        assert (outbox.stream, outbox.starts, outbox.saved_state()) == (stream, 2, {"place": b"7"})
         assert (outbox.backlog, contents(outbox)) == (2, {2: "2", 3: "3"})
         assert (outbox.confirm(3), outbox.confirm(3), contents(outbox)) == (2, 0, {})
     with opened() as outbox:
@@ -96,7 +96,7 @@ def test_a_fork_numbers_the_waiting_records_from_one(tmp_path):
         assert batch.stream != old and batch.first == 1
         assert [record["job"]["jobId"] for record in batch.records] == list("2345")
         assert outbox.confirm(4) == 4
-        assert (outbox.saved_mark(), outbox.notes()) == (mark, {"place": b"here"})
+        assert (outbox.saved_mark(), outbox.saved_state()) == (mark, {"place": b"here"})
 
 
 @pytest.mark.parametrize(
@@ -109,4 +109,6 @@ def test_an_outbox_from_another_hosts_image_starts_afresh(tmp_path, host, boot, 
         outbox.add([waiting()], {"task/1": b"{}"})
         old = outbox.stream
         outbox.claim(host, boot)
-        assert [outbox.stream == old, bool(outbox.batch(0)), bool(outbox.notes())] == [kept] * 3
+        assert [outbox.stream == old, bool(outbox.batch(0)), bool(outbox.saved_state())] == [
+            kept
+        ] * 3

@@ -1,3 +1,6 @@
+import msgspec
+import pytest
+
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 
 NUMBER = json_codec(int)
@@ -18,3 +21,19 @@ def test_only_changes_are_handed_over_and_only_once():
     jobs.replace({"1": 5, "3": 0})
     assert saved.take_changes() == {"job:2": None, "job:3": b"0"}
     assert saved.take_changes() == {}
+
+
+def test_a_value_that_was_altered_in_place_is_written_on_demand():
+    saved = SavedState({"job:1": b"[5]"})
+    jobs = saved.table("job:", json_codec(list[int]))
+    jobs["1"].append(6)
+    jobs.write("1", jobs["1"])
+    assert saved.take_changes() == {"job:1": b"[5,6]"}
+
+
+def test_a_damaged_value_is_an_error_unless_its_owner_can_do_without_it():
+    with pytest.raises(msgspec.DecodeError):
+        SavedState({"job:1": b"{"}).table("job:", NUMBER)
+    saved, damaged = SavedState({"job:1": b"{", "job:2": b"6"}), []
+    jobs = saved.table("job:", NUMBER, lambda key, error: damaged.append(key))
+    assert (dict(jobs), damaged, saved.take_changes()) == ({"2": 6}, ["1"], {"job:1": None})

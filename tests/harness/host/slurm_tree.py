@@ -4,9 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState, ProcFs
-from drmon_agents.host.meters.meter import Meter
-from drmon_agents.host.meters.saved_meters import SavedMeters, SavedRemainders
 from drmon_agents.host.processes.new_pids import MAX_NEW_PIDS
 from drmon_agents.host.processes.table import ProcessTable
 from drmon_agents.host.tracking.starts import Starts
@@ -30,20 +29,13 @@ class SlurmHost(FakeProc):
         title = f"slurmstepd: [{step}]  "
         self.add(pid, parent=parent, start=start, uid=uid, name="slurmstepd", title=title)
 
-    def commit(self, records, state):
-        self.state = {key: each for key, each in (self.state | state).items() if each}
-
     def restart(self, **options):
         self.node, self.table = (
             SlurmNode(HostSettings(), self.root),
             ProcessTable(ProcFs(self.root)),
         )
-        self.meters, self.remainders = (
-            SavedMeters("t/", Meter, lambda m: m, self.commit),
-            SavedRemainders(),
-        )
-        restored = [b.restore(self.state, rebooted=False) for b in (self.meters, self.remainders)]
-        self.tasks = TaskTracker("node", *restored, **options)
+        self.saved = SavedState(self.state)
+        self.tasks = TaskTracker("node", self.saved, **options)
 
     def sample(self, watched=(), missed=None):
         """Returns the live tasks by `JOB/TASK`, and puts the newly ended ones in `ended`."""
@@ -52,8 +44,9 @@ class SlurmHost(FakeProc):
         survey = self.node.survey()
         self.table.refresh()
         records = self.tasks.update(survey, self.table, BOOT + 99.0, Starts(watched, missed or {}))
-        remainders = self.remainders.changes(self.tasks.remainders)
-        self.meters.save(self.tasks.meters, everything=True, others=remainders)
+        self.tasks.save(everything=True)
+        state = self.state | self.saved.take_changes()
+        self.state = {key: each for key, each in state.items() if each}
         self.ended = {record.task.task_id: record.task for record in records}
         return {f"{usage.job_id}/{usage.task_id}": usage for usage in self.tasks.usage()}
 

@@ -4,19 +4,20 @@ import contextlib
 import hashlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND
 from drmon_agents.host.local.protocol import ENDINGS_FOLDER, Announcement, Ending
 from drmon_agents.host.local.server import Caller
 from drmon_agents.host.meters.measure import close, measure
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.peaks import in_whole_mebibytes, is_explained
-from drmon_agents.host.meters.saved_meters import Commit, SavedMeters
+from drmon_agents.host.meters.saved_meters import SavedMeters
 from drmon_agents.host.meters.usage import last_usage_of, signal_name, usage_of
 from drmon_agents.host.node import Selector, Task, user_name
 from drmon_agents.host.processes.counters import Totals
@@ -61,39 +62,36 @@ class LocalJobs:
         machine_name: str,
         state_dir: Path,
         table: ProcessTable,
-        commit: Commit,
+        saved: SavedState,
+        commit: Callable[[list[Report]], None],
         on_start: Callable[[], None],
+        rebooted: bool,
     ) -> None:
-        self.jobs: dict[str, LocalJob] = {}
-        self._name, self._table, self._on_start = machine_name, table, on_start
-        self._saved_meters = SavedMeters("local/", LocalJob, lambda job: job.meter, commit)
+        self._name, self._table, self._commit = machine_name, table, commit
+        self._on_start = on_start
+        self._saved_meters = SavedMeters(saved, "local/", LocalJob, lambda job: job.meter)
+        self.jobs = self._saved_meters.entries
+        if rebooted:
+            for job in self.jobs.values():
+                job.meter.forget_processes()
         self._endings = state_dir / ENDINGS_FOLDER
         with contextlib.suppress(OSError):
             self._endings.mkdir(mode=0o700)
         #: By key. A job that ended with no last message is kept, in case that is only late.
         self._ended: dict[str, LocalJob | None] = {}
-        self._last_message: dict[str, float] = {}
+        self._last_message = {} if rebooted else dict.fromkeys(self.jobs, time.monotonic())
         self._updated = False
 
-    def restore(self, state: Mapping[str, bytes], *, rebooted: bool) -> None:
-        self.jobs = self._saved_meters.restore(state, rebooted=rebooted)
-        self._last_message = {} if rebooted else dict.fromkeys(self.jobs, time.monotonic())
-
-    def save(self) -> None:
-        self._saved_meters.save(self.jobs, everything=True)
+    def save(self, records: list[Report], *, everything: bool = False) -> None:
+        self._saved_meters.save(everything=everything)
+        self._commit(records)
 
     def resend(self) -> None:
         """Reports the running jobs again, for a daemon whose store may be younger than they are."""
-        if self.jobs:
-            self._saved_meters.save(
-                self.jobs, [JobChanged(job.report) for job in self.jobs.values()]
-            )
+        self.save([JobChanged(job.report) for job in self.jobs.values()])
 
     def usage(self) -> list[TaskUsage]:
         return [usage_of(_as_whole_job(job.meter), self._name) for job in self.jobs.values()]
-
-    def job_ids(self) -> list[str]:
-        return [job.report.job_id for job in self.jobs.values()]
 
     def job_of_pid(self) -> dict[int, str]:
         return {pid: job.report.job_id for job in self.jobs.values() for pid in job.meter.pids()}
@@ -106,9 +104,7 @@ class LocalJobs:
             if (gone := self._ended[key]) and message.ending:
                 self._ended[key] = None
                 usage = self._last_usage(gone, message.ending, measured=False)
-                self._saved_meters.save(
-                    self.jobs, [_accounting(gone.report, usage, message.ending)]
-                )
+                self.save([_accounting(gone.report, usage, message.ending)])
             return
         if key not in self.jobs or message.ending:
             self._table.refresh()
@@ -127,7 +123,7 @@ class LocalJobs:
             records += [TaskEnded(usage), _accounting(job.report, usage, message.ending)]
             self._retire(key, None)
         if records:
-            self._saved_meters.save(self.jobs, records)
+            self.save(records)
 
     def update(self) -> None:
         """Measures each job. The process table must just have been refreshed."""
@@ -155,7 +151,7 @@ class LocalJobs:
             records += [TaskEnded(usage), gone]
             self._retire(key, job)
         self._updated = True
-        self._saved_meters.save(self.jobs, records, everything=changed)
+        self.save(records, everything=changed)
 
     def _is_alive(self, key: str, job: LocalJob) -> bool:
         if job.meter.membership.keeper:

@@ -6,11 +6,13 @@ from collections.abc import Container, Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState
 from drmon_agents.host.meters.job_bounds import JobBounds
 from drmon_agents.host.meters.measure import close, measure
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.remainder import JobTotals, Remainder
+from drmon_agents.host.meters.saved_meters import SavedMeters, SavedRemainders
 from drmon_agents.host.meters.usage import last_usage_of, usage_of
 from drmon_agents.host.node import JobCgroup, Survey, Task
 from drmon_agents.host.processes.exits import ExitWatcher
@@ -44,15 +46,20 @@ class TaskTracker:
     def __init__(
         self,
         machine_name: str,
-        meters: dict[str, Meter],
-        remainders: dict[str, Remainder] | None = None,
+        saved: SavedState,
         *,
+        rebooted: bool = False,
         state_lost: bool = False,
         exits: ExitWatcher | None = None,
     ) -> None:
         """`state_lost`: an earlier agent, whose state is gone, may have reported these jobs."""
-        self.meters = meters
-        self.remainders = remainders or {}
+        self._saved_meters = SavedMeters(saved, "task/", Meter, lambda meter: meter)
+        self._saved_remainders = SavedRemainders(saved)
+        self.meters, self.remainders = self._saved_meters.entries, self._saved_remainders.entries
+        if rebooted:
+            self.remainders.clear()
+            for meter in self.meters.values():
+                meter.forget_processes()
         self.idle_job_ids: list[str] = []
         #: The tasks that the last update found to have been missed.
         self.missed: list[TasksMissed] = []
@@ -114,7 +121,8 @@ class TaskTracker:
 
         if survey.complete:
             self._job_cgroups = listed_cgroups
-            self.remainders = {key: self.remainders[key] for key in listed_cgroups}
+            for key in self.remainders.keys() - listed_cgroups.keys():
+                del self.remainders[key]
         if chosen is None:
             busy = {meter.task.job_id for meter in measured.live if not meter.idle}
             self.idle_job_ids = sorted(
@@ -123,7 +131,13 @@ class TaskTracker:
             self._forget_bounds({task.job_id for task in tasks}.union(*survey.jobs))
         records = [self._end_record(meter, now) for meter in measured.ended if meter.is_reported()]
         self._first_update = False
+        self.save()
         return records
+
+    def save(self, *, everything: bool = False) -> None:
+        """The changes must be committed together with the ends that `update` has returned."""
+        self._saved_meters.save(everything=everything)
+        self._saved_remainders.save()
 
     def usage(self) -> list[TaskUsage]:
         meters = [meter for meter in self.meters.values() if meter.is_reported()]

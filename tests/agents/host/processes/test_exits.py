@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.node import Selector, Survey, Task
 from drmon_agents.host.processes.exits import ExitWatcher
@@ -40,7 +41,7 @@ class Job:
 
     def __init__(self, keeper, exits, selector, ending):
         self.keeper, self.table = keeper, ProcessTable(ProcFs(Path("/")))
-        self.tasks = TaskTracker("here", {}, exits=exits)
+        self.tasks = TaskTracker("here", SavedState(), exits=exits)
         self.table.refresh()
         wait_for(lambda: self.table.proc.uptime() > self.table.now)
         keeper.do("globals().update(go=os.pipe())")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.node import Selector, Survey, Task
 from drmon_agents.host.processes.table import ProcessTable
@@ -17,7 +18,7 @@ TASK = Task(job_id="7", task_id="0", role=Role.MASTER, owner="a", start_time=9.0
 class Host(FakeProc):
     def __init__(self, root):
         super().__init__(root)
-        self.table, self.tasks = ProcessTable(ProcFs(root)), TaskTracker("node", {})
+        self.table, self.tasks = ProcessTable(ProcFs(root)), TaskTracker("node", SavedState())
         self.add(50, parent=1, start=900, uid=0, name="condor_starter", cpu=999)
         self.add(60, parent=50, start=910, cpu=2 * TICKS_PER_SECOND, read=5)
         self.cgroup("daemon", [50])

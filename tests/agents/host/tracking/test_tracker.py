@@ -5,10 +5,9 @@ import logging
 import msgspec
 import pytest
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
-from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.proc_memory import FEW_FAULTS
-from drmon_agents.host.meters.saved_meters import SavedMeters
 from drmon_agents.host.node import Selector, Survey, Task
 from drmon_agents.host.processes.table import ProcessTable
 from drmon_agents.host.tracking.starts import Starts
@@ -31,7 +30,7 @@ class Host(FakeProc):
     def __init__(self, root):
         super().__init__(root)
         self.add(SHEPHERD, parent=1, start=900, uid=0, name="sge_shepherd", cpu=999)
-        self.table, self.tasks = ProcessTable(ProcFs(root)), TaskTracker("node", {})
+        self.table, self.tasks = ProcessTable(ProcFs(root)), TaskTracker("node", SavedState())
 
     def job(self, pid, parent=SHEPHERD, start=910, **rest):
         self.add(pid, parent=parent, start=start, **{"groups": [GID], **rest})
@@ -166,31 +165,35 @@ def test_hidepid_gives_nulls_and_one_line(host, caplog):
 
 
 class Disk:
-    def __init__(self):
-        self.state, self.writes = {}, 0
+    """Gives the host a tracker whose state is kept here."""
 
-    def commit(self, records, state):
-        self.writes += bool(state)
-        self.state = {key: each for key, each in (self.state | state).items() if each}
+    def __init__(self, host, state=()):
+        self.host, self.state, self.writes = host, dict(state), 0
+        self.restart()
 
-    def saved(self):
-        return SavedMeters("task/", Meter, lambda meter: meter, self.commit)
+    def restart(self, rebooted=False):
+        self.saved = SavedState(self.state)
+        self.host.tasks = TaskTracker("node", self.saved, rebooted=rebooted)
+
+    def commit(self):
+        self.writes += self.saved.changed
+        state = self.state | self.saved.take_changes()
+        self.state = {key: each for key, each in state.items() if each}
 
 
 @pytest.mark.parametrize("rebooted", [False, True])
 def test_the_saved_state_keeps_what_cannot_be_read_again_and_no_more(host, rebooted):
-    disk = Disk()
-    saved = disk.saved()
+    disk = Disk(host)
     host.job(61, parent=1, start=920, cpu=500, pages=1000)
     for cpu in range(1, 9):
         if cpu == 5:
             host.remove(61)
         host.job(60, cpu=cpu)
         host.sample()
-        saved.save(host.tasks.meters)
+        disk.commit()
     assert disk.writes == 2
     (before,) = host.tasks.usage()
-    host.tasks = TaskTracker("node", disk.saved().restore(disk.state, rebooted=rebooted))
+    disk.restart(rebooted)
     ended = host.sample(now=900.0)
     if rebooted:
         assert [(task.finish_time, task.peak_memory) for task in ended] == [
@@ -200,12 +203,11 @@ def test_the_saved_state_keeps_what_cannot_be_read_again_and_no_more(host, reboo
         assert (ended, host.tasks.usage()) == ([], [before])
 
 
-def test_a_damaged_entry_is_dropped():
-    disk = Disk()
-    disk.state = {"task/1": b"{", "other": b"kept"}
-    saved = disk.saved()
-    saved.save(saved.restore(disk.state, rebooted=False))
+def test_a_damaged_entry_is_dropped(host, caplog):
+    disk = Disk(host, {"task/1": b"{", "pool/1": b"{", "other": b"kept"})
+    disk.commit()
     assert disk.state == {"other": b"kept"}
+    assert "dropped the saved totals of 1: " in caplog.text
 
 
 def test_group_0_selects_no_process_and_the_job_is_not_idle(host):
@@ -219,13 +221,12 @@ def test_group_0_selects_no_process_and_the_job_is_not_idle(host):
 
 
 def test_a_peak_that_has_risen_a_little_is_saved_at_once(host):
-    disk = Disk()
-    saved = disk.saved()
+    disk = Disk(host)
     for pages in (1000, 1050, 10):
         host.job(60, pages=pages)
         host.sample()
-        saved.save(host.tasks.meters)
-    host.tasks = TaskTracker("node", disk.saved().restore(disk.state, rebooted=False))
+        disk.commit()
+    disk.restart()
     host.sample()
     (usage,) = host.tasks.usage()
     assert usage.peak_memory == usage.job_peak_memory == 1050 * PAGE

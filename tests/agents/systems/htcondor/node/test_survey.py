@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.processes.table import ProcessTable
 from drmon_agents.host.tracking.tracker import TaskTracker
@@ -211,7 +212,7 @@ def test_a_job_of_version_25_is_measured_through_its_cgroup(host, startd):
         v2_cgroup(host.root / "sys/fs/cgroup" / cgroup, pids=[pid], cpu=2, anon=10 * 2**20)
         trees.write(host.root, {f"proc/{pid}/cgroup": f"0::/{cgroup}"})
     trees.write(host.root, {f"sys/fs/cgroup/{limited}/memory.max": 2**27})
-    table, tasks = ProcessTable(ProcFs(host.root)), TaskTracker("pool", {})
+    table, tasks = ProcessTable(ProcFs(host.root)), TaskTracker("pool", SavedState())
     table.refresh()
     tasks.update(survey, table, 99.0)
     (usage,) = tasks.usage()
