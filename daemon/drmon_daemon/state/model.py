@@ -101,7 +101,7 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     #: By short host name: when the host's agent started, if that was during this attempt. It is
     #: `MAX_INSTANT` while the host is silent.
     watched_from: dict[str, float] = {}
-    #: When a poll first showed that the attempt was over.
+    #: When a poll first showed that the attempt was over. No poll need have shown it running.
     left: float | None = None
     #: The record that ended the attempt, and the clock offset of the host that dated it.
     end: Accounting | None = None
@@ -127,6 +127,14 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     def hosts(self) -> set[str]:
         """The short names of `all_machines`."""
         return {short_name(share.machine_name) for share in self.all_machines}
+
+    @property
+    def was_polled(self) -> bool:
+        """Whether a poll showed the attempt. `polled_from` alone cannot say: a gap clears it."""
+        dated_by_record = self.end is not None and self.end.dispatch_time is not None
+        return bool(
+            self.polled_from or (self.start_time if dated_by_record else self.dispatch_time)
+        )
 
     @property
     def dispatched(self) -> float | None:

@@ -11,6 +11,7 @@ from drmon_daemon.state.figures.peaks import Peak, is_exact
 from drmon_daemon.state.figures.stretches import (
     Rates,
     charged,
+    length_is_known,
     rates,
     span,
     stretches,
@@ -41,9 +42,13 @@ class AttemptUse(Struct, gc=False):
     normalized_cpu_time: float | None
     cpu_is_exact: bool
     peak: Peak
+    #: If False, `finish` is only an upper bound, and the slots and GPUs count as unknown.
+    length_is_known: bool = True
 
     @property
-    def wallclock_used(self) -> float:
+    def wallclock_used(self) -> float | None:
+        if not self.length_is_known:
+            return None
         stop = self.finish or self.measured
         return max(0.0, stop - self.start - time_off_limit(self.attempt, stop))
 
@@ -98,6 +103,8 @@ def attempt_uses(
         totals, own = usage.attempts[index], stretches(attempt, start, finish, now)
         if not attempt.earlier_sizes and info.allocated_machines != attempt.machines:
             own = [replace(stretch, machines=info.allocated_machines) for stretch in own]
+        if not (timed := length_is_known(job, index, info.finish_time)):
+            own = [Stretch(start=start, finish=finish, gpus=0 if attempt.gpus == 0 else None)]
         exact = Total.CPU_TIME not in totals.floors and not usage.unconfirmed
         yield AttemptUse(
             number=index + 1,
@@ -111,6 +118,7 @@ def attempt_uses(
             normalized_cpu_time=_normalized(attempt, index, usage, cpu_time),
             cpu_is_exact=cpu_time is not None and exact,
             peak=totals.peak,
+            length_is_known=timed,
         )
 
 
@@ -167,5 +175,6 @@ def efficiency(job: Job, use: AttemptUse) -> Efficiency:
         # The memory set aside before a resize is not kept, so a resized attempt has no ratio.
         memory = None if use.attempt.earlier_sizes else round(use.peak.held / bytes_asked, 6)
     if job.end and use.attempt.end and (time_asked := use.wallclock_asked):
-        wallclock = round(use.wallclock_used / max(1.0, time_asked), 6)
+        used = use.wallclock_used
+        wallclock = None if used is None else round(used / max(1.0, time_asked), 6)
     return Efficiency(cpu=cpu, memory=memory, wallclock=wallclock)

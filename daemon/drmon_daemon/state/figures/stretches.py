@@ -183,6 +183,22 @@ def span(
     return None if start is None or stop is None else (start, max(start, stop))
 
 
+def length_is_known(job: Job, index: int, finish: float | None) -> bool:
+    """Whether an attempt has a finish time, is running, or was seen by polls to run and to leave.
+
+    Otherwise only the next dispatch, or the time when the daemon heard, bounds the attempt, and
+    the job may have spent most of that time waiting.
+    """
+    attempt = job.attempts[index]
+    if finish is not None:
+        return True
+    if index < len(job.attempts) - 1:
+        return attempt.was_polled and attempt.left is not None
+    if job.holds_slots:
+        return attempt.end is None or attempt.was_polled
+    return attempt.was_polled and (attempt.left or job.gone_at) is not None
+
+
 def slots_of(attempt: Attempt) -> int | None:
     """The attempt's slots, in its latest size."""
     return attempt.slots or total_slots(share.slots for share in attempt.machines) or None

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.figures.stretches import charged, rates, span, stretches
+from drmon_daemon.state.figures.stretches import charged, length_is_known, rates, span, stretches
 from drmon_daemon.state.job_index import by_machine
 from drmon_daemon.state.model import Job, Reservation
 from drmon_daemon.state.senders.liveness import polls_have_stopped
@@ -52,7 +52,7 @@ def _held(reservation: Reservation, job: Job, now: float | None) -> float:
     """The slot seconds of the job's running attempt or, with no `now`, of its finished ones."""
     total = 0.0
     for index, attempt in enumerate(job.attempts):
-        times = span(job, index)
+        times = span(job, index) if length_is_known(job, index, attempt.finished) else None
         if times and (times[1] is None) == (now is not None):
             stop = times[1] or now or 0
             own = rates(attempt, stretches(attempt, *times, stop), stop)

@@ -22,7 +22,12 @@ from drmon_daemon.state.figures.steps import (
     failed_steps,
     steps,
 )
-from drmon_daemon.state.figures.stretches import charged, suspensions_are_known, time_off_limit
+from drmon_daemon.state.figures.stretches import (
+    charged,
+    length_is_known,
+    suspensions_are_known,
+    time_off_limit,
+)
 from drmon_daemon.state.figures.totals import UsageTotals
 from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Attempt, Job, short_name
@@ -135,8 +140,9 @@ def _usage_fields(
 ) -> dict[str, Any]:
     """The fields that samples and the clock change. A scrape renews only these."""
     uses, current = list(attempt_uses(job, usage, attempts, now)), job.current_attempt
+    timed = [use for use in uses if use.length_is_known]
     shown = attempts.copy()
-    for use in uses if attempts else ():
+    for use in timed if attempts else ():
         shown[use.number - 1] = replace(attempts[use.number - 1], stretches=use.stretches)
     throttled = known_sum([task.throttled_time for task in usage.tasks])
     totals = {
@@ -153,7 +159,7 @@ def _usage_fields(
     return {
         **totals,
         **gauges(job, usage, idle),
-        **_allocation_times(job, attempts, uses, now),
+        **_allocation_times(job, attempts, timed, now),
         "floors": tuple([t for t, name in _TOTALS if t in marks and totals[name] is not None]),
         "attempts": shown,
         "wallclock_time": wallclock_time(job, attempts, now),
@@ -329,6 +335,8 @@ def wallclock_time(job: Job, attempts: list[AttemptInfo], now: float) -> float |
         elif stop is None and job.ended_at is None:
             stop = attempt.left or job.gone_at or now
         if start is None or stop is None:
+            return None
+        if not length_is_known(job, info.attempt - 1, info.finish_time):
             return None
         total += max(0.0, stop - start)
     return total if attempts else None
