@@ -37,6 +37,12 @@ def known_sum(values: Iterable[N | None]) -> N | None:
     return min(sum(known), MAX_COUNT) if known else None
 
 
+def total_seconds(values: Iterable[float | None]) -> float | None:
+    """Like `known_sum`, but rounded to microseconds, so that float noise is not shown."""
+    known = [value for value in values if value is not None]
+    return min(round(sum(known), 6), MAX_SECONDS) if known else None
+
+
 def known_max(*values: N | None) -> N | None:
     most = None
     for value in values:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from drmon_daemon.state.bounds import MAX_SECONDS, known_max, known_sum
+from drmon_daemon.state.bounds import known_max, known_sum, total_seconds
 from drmon_daemon.state.figures import floors
 from drmon_daemon.state.figures.matching import StepRecord, misses_by_attempt
 from drmon_daemon.state.figures.totals import AttemptTotals, UsageTotals
@@ -137,7 +137,7 @@ def _step(
     short = floors.lacking(tasks) if whole else set(floors.SUMS)
     parts = [*tasks, record.usage] if record else tasks
 
-    own = known_sum(_own_cpu_time(task) for task in tasks)
+    own = total_seconds(_own_cpu_time(task) for task in tasks)
     cpu_time = known_max(own, record.usage.cpu_time if record else None)
     if record and floors.states_exactly(record.usage, Total.CPU_TIME, cpu_time):
         short.discard(Total.CPU_TIME)
@@ -173,7 +173,7 @@ def _step(
         finish_time=None if running else known_max(*(part.finish_time for part in timed)),
         machines=facts.machines or list(dict.fromkeys([t.machine_name for t in tasks] + missed_on)),
         task_count=facts.task_count or (len(tasks) if whole else None),
-        cpu_time=None if cpu_time is None else min(cpu_time, MAX_SECONDS),
+        cpu_time=cpu_time,
         peak_memory=peak,
         memory_limit=min(filter(None, (task.memory_limit for task in tasks)), default=None),
         oom_kills=kills,

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from drmon_daemon.state.bounds import MAX_SECONDS, known_max, known_sum
+from drmon_daemon.state.bounds import known_max, known_sum, total_seconds
 from drmon_daemon.state.figures import floors
 from drmon_daemon.state.figures.coverage import SampleCoverage
 from drmon_daemon.state.figures.matching import MatchedAttempt, Matching, StepRecord
@@ -92,14 +92,14 @@ def add_up(job: Job, matching: Matching, outages: Outages) -> UsageTotals:
         sampled |= each.sampled
         unconfirmed |= each.unconfirmed
         stale |= each.stale
-    cpu_time = known_sum([each.cpu_time for each in attempts])
+    cpu_time = total_seconds([each.cpu_time for each in attempts])
     seen_idle = 0.0 if job.idle_machines and job.attempts and not partial else None
     return UsageTotals(
         attempts,
         tasks,
         live,
         steps,
-        cpu_time=known_max(job.cpu_floor, cpu_time and min(cpu_time, MAX_SECONDS), seen_idle),
+        cpu_time=known_max(job.cpu_floor, cpu_time, seen_idle),
         read_bytes=_io(tasks, counted, "read_bytes", [part.read_bytes for part in counted]),
         written_bytes=_io(
             tasks, counted, "written_bytes", [part.written_bytes for part in counted]
@@ -164,8 +164,7 @@ def _ended_while_agent_was_down(records: list[TaskRecord]) -> bool:
 
 
 def _cpu_time(tasks: list[TaskUsage]) -> float | None:
-    known = [task.cpu_time for task in tasks if task.cpu_time is not None]
-    return min(sum(known), MAX_SECONDS) if known else None
+    return total_seconds([task.cpu_time for task in tasks])
 
 
 def _io(

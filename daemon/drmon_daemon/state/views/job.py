@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from drmon_daemon.state.bounds import MAX_SECONDS, known_max, known_sum
+from drmon_daemon.state.bounds import MAX_SECONDS, known_max, known_sum, total_seconds
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures import floors
 from drmon_daemon.state.figures.attempt_use import (
@@ -144,7 +144,6 @@ def _usage_fields(
     shown = attempts.copy()
     for use in timed if attempts else ():
         shown[use.number - 1] = replace(attempts[use.number - 1], stretches=use.stretches)
-    throttled = known_sum([task.throttled_time for task in usage.tasks])
     totals = {
         "cpu_time": usage.cpu_time,
         "normalized_cpu_time": normalized_total(uses, usage),
@@ -152,7 +151,7 @@ def _usage_fields(
         "read_bytes": usage.read_bytes,
         "written_bytes": usage.written_bytes,
         "oom_kills": _oom_kills(usage),
-        "throttled_time": throttled and min(throttled, MAX_SECONDS),
+        "throttled_time": total_seconds([task.throttled_time for task in usage.tasks]),
     }
     marks, idle = job_floors(usage), idle_machines(cluster, job, usage)
     outdated = usage.stale or usage.unconfirmed or cluster.agent_is_silent(job)

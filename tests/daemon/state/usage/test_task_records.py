@@ -270,3 +270,12 @@ def test_a_task_ends_when_its_record_says_if_its_host_noticed_late(bench, notice
     bench.send(task_ended(finish=T0 + noticed), sender=host("node1"))
     bench.send(ended(finish=T0 + recorded))
     assert bench.job().tasks[0].finish_time == T0 + shown
+
+
+def test_sums_of_seconds_show_no_float_noise(bench):
+    bench.send(running())
+    parts = {"0.0": 0.1, "0.1": 0.2}
+    bench.sample(*(task(task_id=i, cpu=s, throttled_time=s, step_id="0") for i, s in parts.items()))
+    job = bench.job()
+    sums = job.cpu_time, job.attempts[0].cpu_time, job.steps[0].cpu_time, job.throttled_time
+    assert sums == (0.3, 0.3, 0.3, 0.3)
