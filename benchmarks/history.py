@@ -8,7 +8,8 @@ from pathlib import Path
 from benchmarks.results import BenchmarkError
 from drmon_daemon.storage.store import FILE_NAME, Store
 
-#: The jobs end at even steps through this time, which stops an hour ago. A 30-day report has all.
+#: The jobs end at even steps through this span, which stops an hour ago, so a 30-day report has
+#: them all.
 SPAN = 29 * 86_400
 #: The jobs that ended last are copied, since hosts are likelier to have watched their whole runs.
 ORIGINALS = 200

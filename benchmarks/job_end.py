@@ -32,7 +32,7 @@ async def _submit(status: int) -> str:
 
 
 def _accounted_at(accounting: Path, job_id: str) -> float | None:
-    """The file's own time, which a late look cannot move. No other job is there to add a line."""
+    """The file's mtime, which a late read cannot move. No other job runs that could add a line."""
     lines = (line.split(":") for line in accounting.read_text().splitlines())
     return accounting.stat().st_mtime if any(f[5:6] == [job_id] for f in lines) else None
 

@@ -27,7 +27,7 @@ from drmon_bus.service.lifecycle import Life
 from drmon_daemon import service
 from drmon_daemon.metrics.scrape import Health
 
-#: A hold that reaches this length has its stack noted.
+#: The stack is recorded for a hold of the event loop that reaches this length.
 LONG_HOLD = 0.05
 HOLDS = 5
 
@@ -50,7 +50,7 @@ class Reading(msgspec.Struct):
     peak_memory: int
     samples: int
     unpublished: int
-    #: The longest since `watch`, and how long the last `collect` took.
+    #: The longest holds since `watch`, and how long the last `collect` took.
     holds: list[Hold]
     collection: float
 
@@ -64,7 +64,7 @@ class Instruments:
         self._woke: tuple[float, float, float] | None = None
         self._profile = Profiler()
 
-    async def obey(self, channel: socket.socket, life: Life) -> None:
+    async def serve_commands(self, channel: socket.socket, life: Life) -> None:
         reader, writer = await asyncio.open_connection(sock=channel)
         async for line in reader:
             command, _, argument = line.decode().strip().partition(" ")
@@ -76,7 +76,7 @@ class Instruments:
     def _do(self, command: str, argument: str) -> None:
         selector = vars(asyncio.get_running_loop())["_selector"]
         if command == "watch":
-            signal.signal(signal.SIGALRM, self._note_stack)
+            signal.signal(signal.SIGALRM, self._record_stack)
             selector.select = functools.partial(self._select, selector.select)
         elif command == "unwatch":
             del selector.select
@@ -103,7 +103,7 @@ class Instruments:
             self._where, self._woke = "", _clocks()
             signal.setitimer(signal.ITIMER_REAL, LONG_HOLD)
 
-    def _note_stack(self, number: int, frame: FrameType | None) -> None:
+    def _record_stack(self, number: int, frame: FrameType | None) -> None:
         codes = [f.f_code for f, _ in traceback.walk_stack(frame)]
         ours = [c for c in codes if "drmon_" in c.co_filename or c.co_filename == __file__]
         self._where = " < ".join(f"{Path(c.co_filename).stem}.{c.co_name}" for c in ours[:5])
@@ -135,11 +135,11 @@ def main() -> None:
     serve, serving = names["serve"], names["serving"]
 
     async def watched(settings: DaemonSettings, life: Life, *more: Any) -> None:
-        obeying = asyncio.create_task(instruments.obey(channel, life))
+        commands = asyncio.create_task(instruments.serve_commands(channel, life))
         try:
             await serve(settings, life, *more)
         finally:
-            obeying.cancel()
+            commands.cancel()
 
     def tapped(*arguments: Any, **named: Any) -> Any:
         given = [*arguments, *named.values()]

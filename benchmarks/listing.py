@@ -18,7 +18,7 @@ from drmon_schemas.jobs import JobInfo
 
 
 def _cpu(*arguments: str) -> tuple[float, str]:
-    """Milliseconds, and what it printed."""
+    """Run Python. Return its CPU time in milliseconds, and its output."""
     # An installed drmon has its bytecode, so the first run must be able to write it.
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("DRMON_", "PYTHONDONT"))}
     environment = kept | {"DRMON_CONFIG": os.devnull, "COLUMNS": "160"}

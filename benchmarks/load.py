@@ -15,7 +15,7 @@ from benchmarks.sizes import Size
 from drmon.simulate.totals import Totals
 from drmon_daemon.storage import checkpoints
 
-#: The backlog that is left is the least in this many of the last seconds.
+#: The final backlog is the smallest one in this many of the last seconds.
 LAST_SECONDS = 10
 
 

@@ -24,7 +24,7 @@ def installed(program: str) -> str | None:
 
 
 def in_own_namespaces(module: str) -> None:
-    """It sees only its own processes, and none of them outlives it."""
+    """In a PID namespace, the benchmark sees only its own processes, and none outlives it."""
     if _can_run(module, "unshare", "mosquitto_sub"):
         _run_again(module, ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"], "host")
 
@@ -34,7 +34,7 @@ def in_lab(module: str, system: str, settings: Mapping[str, str]) -> None:
         return
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with tempfile.TemporaryDirectory(prefix="drmon-lab-", dir="/tmp") as folder:
-        # The lab's users must be able to enter it.
+        # The lab's users must be able to enter the folder.
         os.chmod(folder, 0o755)
         given = {**settings, "GE_LAB_DIR": f"{folder}/lab", "SLURM_LAB_DIR": f"{folder}/lab"}
         variables = (f"{name}={value}" for name, value in given.items())
@@ -64,7 +64,7 @@ def _run_again(module: str, prefix: list[str], place: str) -> None:
         try:
             status = process.wait()
         except KeyboardInterrupt:
-            # It has had the Ctrl-C too, and has cgroups and children to clear away.
+            # The child has had the Ctrl-C too, and needs time to remove its cgroups and children.
             process.wait()
             raise
     if status:

@@ -39,7 +39,7 @@ HOLDS = {
     "gridengine": (["qhold"], ["qrls"]),
     "slurm": (["scontrol", "hold"], ["scontrol", "release"]),
 }
-#: What each job asks for, in seconds.
+#: The time limit that each job asks for, in seconds.
 WALLCLOCK = 3600
 
 
@@ -51,7 +51,7 @@ class Command(NamedTuple):
 
 class Spent(NamedTuple):
     wall: float
-    #: This process's and its children's. The scheduler's own server is not counted.
+    #: The CPU time of this process and its children, without the scheduler's own server.
     cpu: float
 
     @classmethod

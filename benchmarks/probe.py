@@ -1,4 +1,4 @@
-"""Times a record's way to its event, and the same message's way through the broker alone."""
+"""Times a record until its event arrives, and the same message through the broker alone."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,8 @@ from drmon_schemas.reports import JobChanged, JobReport
 from drmon_schemas.topics import Channel, Kind, Sender
 
 PROBE_QUEUE = "probe"
-#: It does not wait for answers, so a stall counts against every record that falls into it.
+#: Seconds between records. The probe does not wait for answers, so a stall counts against every
+#: record that falls into it.
 PERIOD = 0.1
 LOST_AFTER = 120.0
 
@@ -29,7 +30,7 @@ class Probe:
     """A host agent with one waiting local job, whose sub-state is the record's number."""
 
     def __init__(self, rig: Rig) -> None:
-        #: Seconds, for each record.
+        #: Seconds from each record to its event.
         self.to_event: list[float] = []
         self.round_trips: list[float] = []
         self._sent: dict[int, float] = {}

@@ -19,10 +19,10 @@ class Profiler:
     def start(self) -> None:
         self._thread = time.thread_time()
         self._others = time.process_time() - self._thread
-        signal.signal(signal.SIGPROF, self._note)
+        signal.signal(signal.SIGPROF, self._sample)
         signal.setitimer(signal.ITIMER_PROF, PERIOD, PERIOD)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _sample(self, number: int, frame: FrameType | None) -> None:
         before, self._thread = self._thread, time.thread_time()
         stack = tuple([f.f_code for f, _ in traceback.walk_stack(frame)])
         self._stacks[stack] += round(1e6 * (self._thread - before))

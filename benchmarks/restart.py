@@ -36,7 +36,7 @@ async def _make_history(rig: Rig, size: Size, options: argparse.Namespace) -> No
         await seed.finish("simulator")
         await seed.stop("daemon")
         await asyncio.to_thread(history.fill, rig.state, seed.state, options.jobs)
-    # Or the daemon's first commit would wait for all of it to reach the disk.
+    # Otherwise the daemon's first commit would wait for the whole store to reach the disk.
     with (rig.state / FILE_NAME).open("rb") as file:
         os.fsync(file.fileno())
 
@@ -78,7 +78,7 @@ async def _restart(rig: Rig, size: Size, profile: str | None) -> None:
     row("CPU until ready", at_ready.cpu, "s")
     row(f"{expected:,} retained topics restored", restoring, "s")
     waits = probe.to_event
-    # Behind the restore, an event would wait for nearly all of it.
+    # An event that was queued behind the restore would wait for nearly all of it.
     row("Slowest live event, against the restore", max(waits), "s", baseline=restoring - ready)
     row(
         "Median live event meanwhile",

@@ -26,7 +26,7 @@ from drmon_schemas.topics import Topics
 
 ROOT = Path(__file__).parents[1]
 TOPICS = Topics(CLUSTER)
-#: How long anything that should happen is waited for.
+#: The timeout of every wait.
 PATIENCE = 600.0
 #: A daemon that is still behind after this long is measured as it is.
 CATCHING_UP = 90.0
@@ -63,7 +63,7 @@ class Rig:
         process.wait()
 
     async def stop(self, name: str) -> bytes:
-        """End it politely, and return what it printed."""
+        """End a process with SIGTERM, and return its output."""
         self.processes[name].terminate()
         return await self.finish(name)
 
@@ -82,7 +82,7 @@ class Rig:
     async def until(
         self, condition: Callable[[], Awaitable[object]], what: str, pause: float = 0.05
     ) -> None:
-        """A failed connection is a "not yet"."""
+        """Wait for `condition`. A failed connection is tried again."""
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
             with contextlib.suppress(OSError, aiohttp.ClientError):
@@ -204,7 +204,7 @@ class Rig:
 
 @contextlib.asynccontextmanager
 async def open_rig() -> AsyncIterator[Rig]:
-    """Its broker is running. $TMPDIR chooses the disk that the store is on."""
+    """A rig whose broker is running. $TMPDIR chooses the disk that the store is on."""
     # SIGTERM would leave the children running. SIGINT cancels the benchmark, which ends them.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with tempfile.TemporaryDirectory(prefix="drmon-bench-") as folder:
@@ -221,7 +221,7 @@ async def open_rig() -> AsyncIterator[Rig]:
 
 
 def _reserve_port() -> socket.socket:
-    """While this is bound, no outgoing connection takes the port, but a server can listen on it."""
+    """A bound socket, whose port no outgoing connection can take but a server can listen on."""
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))

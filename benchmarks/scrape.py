@@ -80,7 +80,7 @@ def writer_cost(page: bytes, rounds: int) -> float:
 
 
 def _samples(page: bytes) -> set[tuple[bytes, frozenset[bytes], float]]:
-    """The two differ in the order of labels and the spelling of numbers."""
+    """A page's samples, in a form that ignores the order of labels and the format of numbers."""
     found = set()
     for line in page.splitlines():
         if not line.startswith(b"#"):

@@ -22,7 +22,10 @@ def _of(name: str, *matchers: str) -> str:
 
 
 def _hours(gauge: str) -> str:
-    """A time with no sample adds nothing, where a mean would fill it in."""
+    """A gauge's integral in hours.
+
+    A time with no sample adds nothing, where a mean would fill it in.
+    """
     return f"sum_over_time({_of(gauge)}[$__range:$__interval]) * $__interval_ms / 3600000"
 
 

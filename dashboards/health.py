@@ -1,4 +1,4 @@
-"""drmon itself."""
+"""The health of drmon itself."""
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 

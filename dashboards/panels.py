@@ -30,7 +30,7 @@ class Unit(StrEnum):
     SECONDS = "s"
     RATIO = "percentunit"
     WATTS = "watt"
-    #: Of a time in milliseconds.
+    #: The unit for a date that is given in milliseconds.
     DATE = "dateTimeAsIso"
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-#: A name that opens a string is a pattern in a selector of its own.
+#: A metric's name. One at the start of a string is skipped: it is a pattern inside a selector.
 _SELECTOR = re.compile(r'(?<!")\b(drmon_\w+)(\{?)')
 
 

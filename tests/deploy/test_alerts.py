@@ -13,7 +13,7 @@ RULES = (DEPLOY / "prometheus/drmon-alerts.yml").read_text()
 CASES = DEPLOY / "prometheus/drmon-alerts.test.yml"
 ALERTS = re.findall(r"- alert: (\w+)", RULES)
 LABELS = {family.name: set(family.labels) for family in FAMILIES}
-#: Prometheus adds these.
+#: The labels that Prometheus adds to every series.
 TARGET_LABELS = {"cluster", "instance", "job"}
 
 
@@ -35,7 +35,7 @@ def test_each_alert_has_a_case_that_fires():
 
 @pytest.mark.parametrize("text", [RULES, CASES.read_text()], ids=["rules", "cases"])
 def test_only_real_metrics_and_their_own_labels_are_named(text):
-    """The cases then show that the joins work on series as the daemon gives them."""
+    """promtool's cases prove something only if their series are like the daemon's."""
     found = selectors(text)
     assert len(found) > len(ALERTS)
     for name, labels in found:

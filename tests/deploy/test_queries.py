@@ -70,7 +70,7 @@ def site(tmp_path_factory):
         # Only one of the two clusters gets the 0 with which an owner's counts begin.
         wait_for(lambda: len(site.promql("drmon_owner_jobs_ended_total", "cluster")) == 2)
         add_gpu_job(site)
-        # It lasts until a poll has shown the limit that its wallclock efficiency needs.
+        # This job lasts until a poll has shown the limit that its wallclock efficiency needs.
         gated = home.script("gated", "#!/bin/bash\nuntil [ -e go ]; do sleep 0.1; done\n")
         done = lab.qsub("-q", "all.q", "-l", "h_rt=600", gated)
         failed = lab.qsub("-q", "all.q", "false")

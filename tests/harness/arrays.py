@@ -1,4 +1,4 @@
-"""Short ways to write what agents send of an array. `of` is all of its tasks."""
+"""Short ways to write an agent's reports of an array. `of` is the array's whole task range."""
 
 from drmon_schemas.task_ids import task_ranges
 from tests.harness.reports import ended, running, waiting

@@ -28,7 +28,7 @@ class Lab:
         self._script = LABS / script
         # Not under pytest's own directory, which the lab's users may not enter.
         self.folder = Path(tempfile.mkdtemp(prefix="drmon-lab-", dir="/tmp"))
-        # The script makes it, and refuses one that is not its own.
+        # The lab's script makes the folder, and refuses one that it did not make.
         self.folder.rmdir()
         self._place = f"{folder_variable}={self.folder}"
         self.environment = {folder_variable: str(self.folder), **settings}

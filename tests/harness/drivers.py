@@ -1,4 +1,4 @@
-"""The same acts in each batch system's own commands, for tests that are written once."""
+"""The same actions in each batch system's own commands, so that one test covers them all."""
 
 import contextlib
 
@@ -145,7 +145,7 @@ class HTCondor:
         lines = [f"allowed_job_duration = {60 * minutes}", f"hold = {held}"]
         lines.append("should_transfer_files = no")
         if slots > 1:
-            # It gets all three slots, and node 0 the smallest.
+            # The job gets all three slots, and its node 0 gets the smallest.
             lines += ["universe = parallel", "machine_count = 3", "rank = -Cpus"]
         else:
             lines.append("requirements = Cpus == 1")
@@ -155,7 +155,7 @@ class HTCondor:
         return f"{self._on} {host}"
 
     def reserve_four_and_eight(self):
-        """It has no reservations, so its nodes have just that many CPUs."""
+        """HTCondor has no reservations, so the lab's nodes have exactly that many CPUs."""
 
     def hold(self, job):
         self._own("condor_hold", job)

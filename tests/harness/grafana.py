@@ -22,7 +22,10 @@ def variables(board):
 
 
 def filled(board, text, choices):
-    """A variable that the dashboard lacks is an error. One that allows it is set to All."""
+    """The query with its variables filled in, with All where allowed.
+
+    An unknown one is an error.
+    """
     own = {name: v.get("allValue") or choices.get(name) for name, v in variables(board).items()}
     return re.sub(r"\$(\w+)", lambda found: (own | INTERVALS)[found[1]], text)
 
@@ -35,7 +38,7 @@ def ask(site, path, **parameters):
 
 
 def options(site, query):
-    """What a variable offers."""
+    """The values that a dashboard's variable offers."""
     series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
     return ask(site, f"label/{label}/values", **{"match[]": series})
 

@@ -37,7 +37,7 @@ class HTCondorLab(Lab):
         self.run(where, command, *named, number, *args, **options)
 
     def ad(self, command, job_id):
-        """By condor_q or condor_history, for a job of the first schedd. Empty if it has none."""
+        """A job's ad from the first schedd, by condor_q or condor_history. Empty if it has none."""
         return next(iter(json.loads(self.user(command, "-json", job_id.split("@")[0]) or "[]")), {})
 
 

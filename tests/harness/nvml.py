@@ -22,7 +22,10 @@ class Nvml:
         return starts, [index for index in range(32) if bits >> index & 1]
 
     def set(self, *devices):
-        """Each is (mig, percent, milliwatts, pid, bytes, ...). A negative pid only draws."""
+        """Each device is (mig, percent, milliwatts, pid, bytes, ...).
+
+        A negative pid is a graphics process.
+        """
         new = self._path.with_suffix(".new")
         new.write_text("".join(f"{' '.join(map(str, device))}\n" for device in devices))
         new.replace(self._path)

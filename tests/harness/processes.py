@@ -47,7 +47,7 @@ def free_port():
 
 
 class Process:
-    """Its output, both streams, goes to a file."""
+    """A child process whose stdout and stderr go to one file."""
 
     def __init__(self, command, log_path, *, wrapped=False, env=None, **options):
         self.log_path = log_path
@@ -71,7 +71,7 @@ class Process:
         (children[0] if children else self.popen).send_signal(number)
 
     def stop(self, number=SIGTERM):
-        """End it and return its exit status."""
+        """End the process and return its exit status."""
         self.signal(number)
         try:
             return self.popen.wait(15)

@@ -5,7 +5,7 @@ from drmon_schemas.jobs import JobTemplate, TaskUsage
 from drmon_schemas.reports import Accounting, AttemptEnd, JobChanged, JobReport, TaskEnded
 from drmon_schemas.resources import SlotInfo
 
-#: A plausible time; jobs are submitted at it unless a test says otherwise.
+#: A plausible time, and the default submission time of jobs.
 T0 = 1_700_000_000.0
 
 

@@ -4,7 +4,7 @@ from drmon_agents.delivery.saved_state import SavedState
 
 
 class Disk:
-    """Only what has been committed outlives a restart."""
+    """Stands in for the outbox's file: only committed changes survive `restart`."""
 
     def __init__(self):
         self.stored = {}

@@ -47,7 +47,7 @@ class Secured:
             "/etc/mosquitto/drmon": str(self.folder),
             "listener 8883": f"listener {site.mqtt_port} 127.0.0.1",
             "listener 8884": f"listener {self.users_port} 127.0.0.1",
-            # Started by root it would become a user who cannot enter the test's folder.
+            # Started by root, Mosquitto would become a user who cannot enter the test's folder.
             "\nper_listener": "\nuser root\nper_listener",
         }
         if passwords:
@@ -61,7 +61,7 @@ class Secured:
         adapted("mosquitto/services.acl", self.folder, changes)
 
     def flags(self, login):
-        """For a drmon service."""
+        """The flags with which a drmon service logs in."""
         pem, key = self.ca.issue(login)
         return ["--ca-file", self.ca.pem, "--cert-file", pem, "--key-file", key]
 
@@ -78,7 +78,10 @@ class Secured:
         subprocess.run(command, input=payload, check=True, timeout=20)
 
     def subscribe(self, login):
-        """To everything that the login may read. A daemon must be up, whose status shows that."""
+        """Subscribe to all that the login may read.
+
+        A daemon must be up: its status ends the wait.
+        """
         command = [*self.client("mosquitto_sub", login), "-v", "-q", "1", "-t", "drmon/#"]
         subscriber = Subscriber(self.site.start("mosquitto_sub", command))
         wait_for(lambda: subscriber.messages("daemon/status"), "subscribing")

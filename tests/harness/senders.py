@@ -42,7 +42,7 @@ class _Agent:
 
 
 class Scheduler(_Agent):
-    #: What its scheduler keeps from users.
+    #: The kinds of data that the batch system hides from users.
     private = ()
 
     def __init__(self, site, stream="first", name="head"):

@@ -113,7 +113,7 @@ class Site:
         subprocess.run(command, input=payload, check=True, timeout=20)
 
     def subscribe(self, *topics):
-        """A running mosquitto_sub whose subscriptions hold, and that has had what is retained."""
+        """A running mosquitto_sub that has subscribed, and has received the retained messages."""
         probe = f"probe/{len(self.processes)}"
         filters = [part for topic in (*topics, probe) for part in ("-t", topic)]
         command = [*self._mqtt("mosquitto_sub"), "-q", "1", "-v", *filters]
@@ -132,7 +132,10 @@ class Site:
         return self._start_prometheus(config)
 
     def start_shipped_prometheus(self, *clusters):
-        """With the shipped configuration and alerts. It scrapes the daemon as each cluster."""
+        """Start Prometheus with the shipped configuration and alerts.
+
+        It scrapes the daemon once for each cluster name.
+        """
         target = f"127.0.0.1:{self.http_port}"
         others = "".join(
             f"\n      - {json.dumps({'targets': [target], 'labels': {'cluster': name}})}"
@@ -178,5 +181,5 @@ class Subscriber:
         return [(topic, None if text == "(null)" else text) for topic, text in pairs]
 
     def messages(self, suffix=""):
-        """The decoded payloads of the topics that end so."""
+        """The decoded payloads of the topics with this ending."""
         return [text and json.loads(text) for topic, text in self.raw() if topic.endswith(suffix)]

@@ -13,9 +13,9 @@ class SlurmLab(Lab):
 
     def hurry(self, job):
         """Cut short the two minutes that a requeued job waits for its old credential to expire."""
-        # The end of its clean-up sets the wait again.
+        # Slurm sets the wait again when the job's clean-up ends.
         wait_for(lambda: self.run("master", "squeue", "-h", "-j", job, "-o", "%t").strip() == "PD")
-        # A node refuses a credential from the second in which it revoked the last.
+        # A node refuses a credential made in the same second in which it revoked the last one.
         self.run("master", "scontrol", "update", f"JobId={job}", "StartTime=now+1")
 
 

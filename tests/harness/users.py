@@ -14,22 +14,25 @@ def need_root():
 
 
 def as_user(name):
-    """Goes before a command. The capability only lets it reach this interpreter and its files."""
+    """A command prefix that runs as that user.
+
+    The capability lets the user reach the tests' Python.
+    """
     need_root()
     reach = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
     try:
         group = pwd.getpwnam(name).pw_gid
     except KeyError:
-        # A lab's user.
+        # A lab's users are not in this machine's passwd file.
         group = name
     return ["setpriv", f"--reuid={name}", f"--regid={group}", "--clear-groups", *reach]
 
 
 def socket_of(name, family=socket.AF_INET):
-    """One that the kernel takes for that user's, with no process to start."""
+    """A socket that the kernel attributes to that user, made without starting a process."""
     need_root()
     libc = ctypes.CDLL(None)
-    # It changes only this thread.
+    # setfsuid affects only this thread.
     libc.setfsuid(pwd.getpwnam(name).pw_uid)
     try:
         return socket.socket(family)

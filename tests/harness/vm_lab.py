@@ -45,7 +45,7 @@ class Machine:
     def __init__(self, folder, port):
         self.folder = folder
         self._environment = clean_environment(VM_LAB_DIR=str(folder), VM_LAB_PORT=str(port))
-        #: Which of the tests' installs it has, if any.
+        #: The name of the install that the machine has now, if any.
         self.installed = None
 
     def control(self, *args, **options):
@@ -71,7 +71,7 @@ class Machine:
         return output
 
     def add_package(self):
-        """Before the boot. It comes compiled, since the machine would take minutes over that."""
+        """Add the package before the boot, compiled: compiling under emulation takes minutes."""
         tools = self.folder / "tools"
         tools.mkdir()
         (tools / f"python{PYTHON}").write_text(_PYTHON)
@@ -85,7 +85,7 @@ class Machine:
         self.run(_SITE)
 
     def begin_install(self, name):
-        """One boot serves every install, so this takes away the last."""
+        """Remove the previous install, since all tests share one boot."""
         if self.installed:
             self.run(_FORGET)
         self.installed = name
@@ -100,7 +100,10 @@ class Machine:
 
 @contextlib.contextmanager
 def vm_lab():
-    """It is not yet booted. What a test puts in its `folder`'s opt/ before that is in its /opt."""
+    """A machine that is not yet booted.
+
+    Files put in `folder`/opt before the boot appear in /opt.
+    """
     if os.geteuid() != 0:
         unavailable("the machine's image needs root, for its chroot")
     need("qemu-system-x86_64", "qemu-system-x86")

@@ -8,7 +8,7 @@ import pytest
 
 
 def wait_for(condition, what="", timeout=40):
-    """Return `condition()`'s first true value. A failed assertion or connection is a "not yet"."""
+    """Return `condition()`'s first true value. A failed assertion or connection is tried again."""
     deadline = time.monotonic() + timeout
     while True:
         try:
@@ -30,6 +30,6 @@ def unavailable(reason):
 
 
 def need(program, package):
-    """The program's path; without it the test is unavailable."""
+    """The program's path. If the program is missing, calls `unavailable`."""
     path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
     return path or unavailable(f"{program} is not installed (Debian package {package})")

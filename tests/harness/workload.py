@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tests.harness.waiting import wait_for
 
-# work NAME LOOPS MIB. It is bash because the lab's users may be unable to run the test's Python.
+# work NAME LOOPS MIB. Written in bash, since the lab's users may be unable to run the tests'
+# Python.
 WORK = """#!/bin/bash
 printf -v held "%$(($3 << 20))s" ""
 for ((i = 0; i < $2; i++)); do :; done

@@ -22,5 +22,6 @@ def trial(request, tmp_path_factory):
 @pytest.fixture(scope="class")
 def verdicts(trial):
     found = trial.reconcile()
-    print(f"\n{trial.batch.system}, seed {SEED}: {len(trial.batch.books())} jobs\n{found.table()}")
+    jobs = len(trial.batch.accounting())
+    print(f"\n{trial.batch.system}, seed {SEED}: {jobs} jobs\n{found.table()}")
     return found

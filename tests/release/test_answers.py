@@ -16,7 +16,7 @@ from tests.harness.release.player import HERE, SCENES, SYSTEMS, play
 
 
 def steady(api, scrape):
-    """Without the figures of the daemon's process, and the digits that depend on Python's `sum`."""
+    """The answers without the daemon's process figures, or digits that depend on Python's `sum`."""
 
     def rounded(text):
         return re.sub(r"\d+\.\d{7,}(?![\de])", lambda found: str(round(float(found[0]), 6)), text)
@@ -38,7 +38,7 @@ def name(job):
 
 
 def comparable(api, scrape):
-    """With each item of a list under its own name, so that a new one does not shift the rest."""
+    """The answers with each list keyed by name, so that a new item does not shift the rest."""
     for route in ("jobs", "jobtable"):
         api = api | {route: api[route] | {"items": {name(job): job for job in api[route]["items"]}}}
     events = collections.defaultdict(dict)
@@ -72,7 +72,7 @@ def changes(system):
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_the_answers_are_the_golden_ones(system, request):
     api, scrape = todays(system, "replayed")
-    # The rest repeat what `jobs` has.
+    # The routes that are left out repeat what `jobs` has.
     api = {route: answer for route, answer in api.items() if not re.fullmatch(r"jobs/[^/]+", route)}
     for route in ("events", "jobtable"):
         api[route] = api[route] | {"items": api[route]["items"][-1:]}

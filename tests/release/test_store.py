@@ -32,7 +32,7 @@ TABLES = {
     "events": ["sequence"],
     "topics": ["topic"],
 }
-#: In both recordings. One of its tasks failed.
+#: An array that has ended in both recordings. One of its tasks failed.
 ENDED_ARRAY = "7"
 
 
@@ -96,7 +96,7 @@ def test_every_value_of_every_row_is_kept(released, tmp_path):
     assert changed(released, opened(released, tmp_path)) == []
 
 
-def test_it_gets_the_tables_and_indexes_of_a_new_store(released, tmp_path):
+def test_the_store_gets_the_tables_and_indexes_of_a_new_one(released, tmp_path):
     def layout(path):
         return rows(path, "PRAGMA user_version"), rows(
             path,
@@ -146,7 +146,7 @@ def test_stored_messages_decode_whole(released, table, kind):
 
 
 @pytest.mark.parametrize("daemon_has_run", [False, True])
-def test_a_backup_of_it_is_whole(released, tmp_path, daemon_has_run):
+def test_a_backup_of_the_store_is_whole(released, tmp_path, daemon_has_run):
     """An admin may make the backup with the new release, before or after the daemon's restart."""
     (opened if daemon_has_run else shutil.copy)(released, tmp_path)
     done = drmon("backup", "--state-dir", tmp_path, tmp_path / "copy")

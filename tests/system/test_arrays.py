@@ -1,4 +1,4 @@
-"""Arrays on real batch systems, against their own accounts."""
+"""Arrays on real batch systems, against the schedulers' accounting."""
 
 import contextlib
 import re
@@ -76,7 +76,7 @@ def numbers(text):
     return {number for part in task_ranges(text) for number in part}
 
 
-def test_arrays_agree_with_the_accounts(batch, site):
+def test_arrays_agree_with_the_accounting(batch, site):
     home = Home(batch.lab, batch.user)
     gate = home.script("gate", "")
     failing = home.script("failing", f"#!/bin/sh\ncase {batch.number} in {FAILING}) exit 3; esac")

@@ -139,7 +139,8 @@ def test_the_life_of_jobs(batch, site):
     life = ["QUEUED", "QUEUED_HELD", "QUEUED", "RUNNING", *pause, "FAILED"]
     wait_for(lambda: states(wide) == life)
 
-    # Requeue. It is serial, since Grid Engine can take minutes to deliver a parallel job again.
+    # Requeue. The job is serial, since Grid Engine can take minutes to deliver a parallel job
+    # again.
     text = f"#!/bin/bash\necho >>attempts\nexec {home.work} run$(wc -l <attempts) 400000 0"
     twice = batch.submit(home.script("twice", text), reservation=reservation)
     total = home.self_measured("run1")

@@ -120,7 +120,7 @@ def test_logins_and_acls(site):
 
 
 def test_on_a_cell_without_privileges(tmp_path):
-    # It keeps the one capability that it needs to reach the test's Python.
+    # The doctor keeps the one capability that it needs to reach the tests' Python.
     caps = ["--inh-caps", "+dac_read_search", "--ambient-caps", "+dac_read_search"]
     as_bob = ["setpriv", "--reuid", "bob", "--regid", "bob", "--clear-groups", *caps]
     with gridengine_lab(nodes=1) as lab, contextlib.closing(Site(tmp_path, lab)) as site:

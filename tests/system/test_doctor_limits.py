@@ -1,4 +1,4 @@
-"""`drmon doctor` on what runs out: a broker's descriptors, and certificates."""
+"""`drmon doctor` on a broker's limit of open files, and on certificates that expire."""
 
 import contextlib
 import socket
@@ -22,7 +22,7 @@ LIMIT = 40
 def start_mosquitto(site, *lines, limit=1024):
     config = site.folder / "mosquitto.conf"
     listener = f"listener {site.mqtt_port} 127.0.0.1"
-    # Started by root it would become a user who cannot enter the test's folder.
+    # Started by root, Mosquitto would become a user who cannot enter the test's folder.
     config.write_text("\n".join(["user root", listener, "allow_anonymous true", *lines, ""]))
     limited = [need("prlimit", "util-linux"), f"--nofile={limit}:"]
     broker = site.start("mosquitto", [*limited, need("mosquitto", "mosquitto"), "-c", config])
@@ -78,7 +78,7 @@ def test_a_broker_on_another_machine_is_not_judged(site):
 
 
 class Issuer:
-    """The CA's key and name stay, so each of its certificates vouches for all that it issues."""
+    """A CA whose key and name are fixed, so each of its certificates verifies all it issued."""
 
     def __init__(self, folder, name="ca"):
         self._folder, self._name = folder, name
@@ -123,7 +123,7 @@ def certificate_lines(site, ca, status, days):
     trusted = site.folder / "ca.pem"
     tls = [f"cafile {trusted}", f"certfile {files['broker']}", f"keyfile {files['broker']}"]
     start_mosquitto(site, *tls, "require_certificate true")
-    # Only the running broker has it now.
+    # Renew the file, so that only the running broker has the old certificate.
     ca.write("broker", 400)
     flags = ["--ca-file", trusted, "--cert-file", files["own"], "--state-dir", site.folder]
     flags += ["--broker", f"mqtts://localhost:{site.mqtt_port}"]

@@ -13,7 +13,7 @@ from tests.harness.waiting import wait_for
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def test_both(tmp_path):
+def test_the_examples_run_on_a_real_cell(tmp_path):
     with gridengine_lab(nodes=1) as lab, contextlib.closing(Site(tmp_path, lab)) as site:
         site.start_broker()
         site.start_daemon()

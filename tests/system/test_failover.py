@@ -87,7 +87,7 @@ class Cluster:
         return self._issue(name, Identity(name))
 
     def flags(self, login):
-        """For a drmon service."""
+        """The flags with which a drmon service logs in."""
         pem, key = self.login(login)
         brokers = [
             part for port in self.nodes for part in ("--broker", f"mqtts://127.0.0.1:{port}")
@@ -230,7 +230,7 @@ def test_the_services_go_on_when_their_node_is_killed(site):
     assert ports(daemon)[-1] in nodes and ports(agent)[-1] in nodes
 
     def retained():
-        # Another node of NATS 2.10 may have lost its feed of retained topics.
+        # On NATS 2.10, another node may have stopped getting updates of the retained topics.
         own = ports(daemon)[-1]
         port = next(port for port in nodes if port != own) if is_2_9() else own
         subscribe = ("mosquitto_sub", "-t", f"{PREFIX}jobs/#", "-C", "5", "-W", "5")

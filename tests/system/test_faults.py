@@ -21,8 +21,8 @@ from drmon_daemon.state.recovery import WARM_UP
 from tests.harness.daemon.scraping import scrape
 from tests.harness.lab import gridengine_lab
 from tests.harness.site import Site
-from tests.harness.system.faults import Storm
-from tests.harness.system.totals_monitor import Witness
+from tests.harness.system.faults import FaultInjector
+from tests.harness.system.totals_monitor import TotalsMonitor
 from tests.harness.waiting import wait_for
 from tests.harness.workload import Home
 
@@ -44,7 +44,7 @@ SIZE = {"short": Size(250, 3, 30, 4, 60), "long": Size(900, 12, 150, 15, 900)}[
 SEED = int(os.environ.get("FAULTS_SEED", "1"))
 NODES, USERS = ["node1", "node2"], ["alice", "bob"]
 TOPICS = "drmon/v1/default"
-#: Each run of a task writes its id there.
+#: The file to which each run of a task appends its id.
 STARTS = "starts"
 
 # Exit status 99 asks Grid Engine for a requeue.
@@ -56,7 +56,7 @@ sleep $((SGE_TASK_ID % ($1 + 1)))
 ((SGE_TASK_ID % 37 == 0)) && kill -KILL $$
 exit $((SGE_TASK_ID % 7 == 0 ? 3 : 0))
 """
-# Its total rises through all the faults.
+# A job whose CPU time rises through all the faults.
 STEADY = """#!/bin/bash
 while ((SECONDS < $1)); do for ((i = 0; i < 4000; i++)); do :; done; sleep 0.5; done
 """
@@ -66,14 +66,14 @@ wait
 """
 
 
-class Aftermath(NamedTuple):
+class Outcome(NamedTuple):
     site: Site
     #: qacct's entries by job id.
     accounts: dict
     jobs: list
     events: list
     heard: list
-    witness: Witness
+    monitor: TotalsMonitor
 
 
 def submit(lab):
@@ -122,7 +122,7 @@ def drain(lab):
     return stranded
 
 
-def upset(entries):
+def lost_an_attempt(entries):
     """Across a cut, Grid Engine itself can lose an attempt, and account no usage for it."""
     return any(entry["failed"] not in ("0", "25", "100") for entry in entries)
 
@@ -134,7 +134,7 @@ def qacct(lab):
         entry["failed"], entry["exit_status"] = (
             entry[k].split()[0] for k in ("failed", "exit_status")
         )
-        # A requeue overwrites it for the whole array.
+        # A requeue overwrites qsub_time for the whole array.
         del entry["qsub_time"]
         suffix = "" if entry["taskid"] == "undefined" else f".{entry['taskid']}"
         # An execd that gets no answer reports an end again, and the qmaster may account it again.
@@ -160,7 +160,7 @@ def after(tmp_path_factory):
         gridengine_lab(nodes=len(NODES)) as lab,
         contextlib.closing(Site(tmp_path_factory.mktemp("faults"), lab)) as site,
     ):
-        storm = Storm(site, NODES)
+        injector = FaultInjector(site, NODES)
         wire = site.subscribe(f"{TOPICS}/jobs/#")
 
         def all_heard():
@@ -169,21 +169,21 @@ def after(tmp_path_factory):
             return [m["name"] for m in sound if not m["stale"]] == NODES
 
         def settled():
-            assert all(process.popen.poll() is None for process in storm.services.values())
+            assert all(process.popen.poll() is None for process in injector.services.values())
             assert not site.get("jobs?endedWithin=0&tasks=false&limit=3")["items"]
-            assert not any(backlog(site, agent) for agent in storm.agents)
+            assert not any(backlog(site, agent) for agent in injector.agents)
             return all_heard() and scrape(site)["drmon_events_unpublished"] == 0
 
         wait_for(all_heard)
-        with Witness(site) as witness:
+        with TotalsMonitor(site) as monitor:
             ids = submit(lab)
             began = time.monotonic()
-            with storm.raging(SEED, SIZE.longest_fault):
+            with injector.injecting(SEED, SIZE.longest_fault):
                 end = began + SIZE.most_seconds
                 wait_for(lambda: time.monotonic() > end or drained(lab), timeout=math.inf)
-            calm = time.monotonic()
+            faults_ended = time.monotonic()
             stranded = drain(lab)
-            assert storm.struck.keys() == set(storm.targets)
+            assert injector.fault_counts.keys() == set(injector.targets)
             wait_for(settled, timeout=60)
         accounts = qacct(lab)
         assert accounts.keys() == set(ids)
@@ -197,17 +197,17 @@ def after(tmp_path_factory):
         heard = [event for event in wire.messages("/state") if event]
         summary = {
             "seed": SEED,
-            "faults": storm.struck,
+            "faults": injector.fault_counts,
             "jobs": len(ids),
             "events": len(events),
             "heard live": len({event["sequence"] for event in heard}),
-            "rises seen": witness.rises,
-            "upset by Grid Engine": sum(map(upset, accounts.values())),
-            "seconds of faults": round(calm - began),
-            "seconds to settle": round(time.monotonic() - calm),
+            "rises seen": monitor.rises,
+            "attempts lost by Grid Engine": sum(map(lost_an_attempt, accounts.values())),
+            "seconds of faults": round(faults_ended - began),
+            "seconds to settle": round(time.monotonic() - faults_ended),
         }
         print(json.dumps(summary))
-        yield Aftermath(site, accounts, jobs, events, heard, witness)
+        yield Outcome(site, accounts, jobs, events, heard, monitor)
 
 
 def test_no_job_is_lost_or_doubled(after):
@@ -231,13 +231,13 @@ def test_each_job_ended_as_the_accounting_says(after):
             "stale": False,
             "partial": False,
         }
-        if upset(entries):
+        if lost_an_attempt(entries):
             expected = {key: expected[key] for key in ("jobState", "jobOwner", "stale")}
         if {key: job[key] for key in expected} != expected:
             wrong.append((job, entries))
     assert not wrong, str(wrong[0])
     assert {job["jobSubState"] for job in after.jobs} >= {None, "NONZERO_EXIT", "SIGNALLED"}
-    assert sum(map(upset, after.accounts.values())) < len(after.jobs) / 20
+    assert sum(map(lost_an_attempt, after.accounts.values())) < len(after.jobs) / 20
     assert {job["attempt"] for job in after.jobs} >= {1, 2}
 
 
@@ -255,7 +255,7 @@ def test_each_total_is_the_accounted_one(after):
         entries = after.accounts[job["jobId"]]
         accounted = sum(float(entry["cpu"].rstrip("s")) for entry in entries)
         by_owner[job["jobOwner"]] += job["cpuTime"] or 0
-        if upset(entries):
+        if lost_an_attempt(entries):
             continue
         # qacct rounds to a millisecond, and a host agent counts in ticks of ten.
         low, high = accounted - 0.001 * len(entries), accounted * 1.05 + 0.03 * len(entries)
@@ -268,13 +268,13 @@ def test_each_total_is_the_accounted_one(after):
 
     for owner, total in by_owner.items():
         series = f'drmon_owner_cpu_seconds_total{{owner="{owner}",queue="all.q"}}'
-        # After a crash it is withheld for a while, if a task ended with no record.
+        # After a crash the series is withheld for a while, if a task ended with no record.
         found = wait_for(functools.partial(shown, series), series, WARM_UP + 40)
         assert found == [pytest.approx(total)]
 
 
 def test_no_total_fell(after):
-    falls, rises = after.witness.falls, after.witness.rises
+    falls, rises = after.monitor.falls, after.monitor.rises
     assert not falls, "\n".join(map(str, falls))
     assert rises > 10
     totals = defaultdict(list)

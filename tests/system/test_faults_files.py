@@ -77,7 +77,7 @@ def cell(site):
 
 
 def watching(agent):
-    """A poll comes only after the place in the accounting file has been taken."""
+    """Wait for a poll, which comes only after the agent has its cursor in the accounting file."""
     wait_for(lambda: "the poll failed" in agent.output)
     return agent
 
@@ -138,7 +138,7 @@ def test_a_shorter_retention_frees_a_disk_that_the_store_has_filled(site, shrink
     disk, scheduler = Disk(site), Scheduler(site)
     if not shrinkable:
         old = shutil.copy(Path(__file__).parents[1] / "release/slurm/store.sqlite", site.folder)
-        # Or its own scheduler agent would hold the cluster for a minute.
+        # Otherwise the released store's scheduler agent would hold the cluster for a minute.
         with contextlib.closing(sqlite3.connect(old)) as db, db:
             db.execute("DELETE FROM things")
         shutil.copy(old, disk.inside)
@@ -232,13 +232,13 @@ def starves(systemd, agent, loop):
     wait_for(lambda: not systemd.fed_within(WATCHDOG), "the watchdog to starve")
 
 
-def test_a_hung_journal_starves_the_watchdog_and_does_not_block_the_exit(site, cell, systemd):
+def test_a_hung_log_file_starves_the_watchdog_and_does_not_block_the_exit(site, cell, systemd):
     env = cell.environment | systemd.environment
     agent = site.start_service("scheduler", "agent", "scheduler", "--interval", "0.5", env=env)
     watching(agent)
     assert all(systemd.fed_within(20) for _ in range(3))
     os.mkfifo(cell.accounting)
-    # Its other loop polls on.
+    # The agent's poll loop goes on.
     starves(systemd, agent, "the reading of the journals")
     assert agent.stop() == 1
     assert "exiting without waiting for work that hangs" in agent.output

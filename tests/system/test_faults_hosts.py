@@ -19,7 +19,7 @@ from tests.harness.waiting import wait_for
 from tests.harness.workload import Home
 
 MIB, HOUR = 2**20, 3600
-#: The ends in a day that docs/admin/sizing.md says an outbox of the default size holds.
+#: The number of ends in a day that, by docs/admin/sizing.md, an outbox of the default size holds.
 BUSY_DAY = {"hosts/node1": 128 * 24 * 60, "schedulers/master": 25_000}
 
 
@@ -115,7 +115,7 @@ def test_a_killed_agent_keeps_the_totals_and_peaks_of_running_jobs(site, start_a
     agent.kill()
     site.job(job_id, jobState="RUNNING", stale=True)
     start_agent()
-    # The daemon keeps the largest figure that it has had, so the agent's own word is checked too.
+    # The daemon keeps the largest figure that it has had, so the agent's sample is checked too.
     (own,) = samples(site)[-1]["tasks"]
     assert own["cpuTime"] == pytest.approx(before["cpuTime"], abs=0.05)
     assert own["peakMemory"] >= before["peakMemory"] / 1.1 > own["memory"]
@@ -133,7 +133,7 @@ def test_a_node_whose_state_is_wiped_is_heard_and_doubles_nothing(site, start_ag
     assert samples(site)[-1]["stream"] != stream
     site.job(job_id, jobState="RUNNING", stale=False)
     finish(site, job_id, "wiped")
-    # Its numbers start again, and must not pass for repeats.
+    # The agent's record numbers start again, and must not be taken for repeats.
     stream = samples(site)[-1]["stream"]
     wait_for(lambda: site.wire.messages("/receipts/hosts/node1")[-1]["stream"] == stream)
     assert site.wire.messages("/receipts/hosts/node1")[-1]["through"] == 1

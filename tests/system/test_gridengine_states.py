@@ -236,7 +236,7 @@ def test_a_dead_execd_shows_before_the_qmaster_knows(site):
     wait_for(lambda: site.get("machines/node2")["available"])
 
 
-# It is bob's and stays, because the qmaster takes long to delete it.
+# The array is left in the queue, as bob's, because the qmaster takes long to delete it.
 def test_an_array_of_a_million_is_one_record(site):
     lab = site.lab
     big = lab.qsub("-t", "1-1000000", "-tc", 2, "-q", "short.q", "sleep", 500, where="bob@master")

@@ -52,7 +52,7 @@ def root(site, package):
         yield root
 
 
-def test_it_has_no_path_of_the_builder_and_only_root_may_write(package, tree):
+def test_the_package_has_no_path_of_the_builder_and_only_root_may_write(package, tree):
     files = [file for file in tree.rglob("*") if file.is_file() and not file.is_symlink()]
     paths = re.compile(
         re.escape(f"{ROOT}/".encode()) + rb"|/drmon-deb-|file:///tmp/|/\.venv-test/b"
@@ -65,7 +65,7 @@ def test_it_has_no_path_of_the_builder_and_only_root_may_write(package, tree):
     assert all(row[5].startswith("./usr/") for row in rows[1:])
 
 
-def test_its_libraries_are_the_pinned_ones_with_their_licences_and_bytecode(tree):
+def test_the_packages_libraries_are_the_pinned_ones_with_their_licences_and_bytecode(tree):
     (site,) = tree.glob("usr/lib/drmon/lib/*/site-packages")
     pins = re.findall(r"(?m)^(\S+)==(\S+)", (ROOT / "constraints.txt").read_text())
     pinned = {canonicalize_name(name): version for name, version in pins}
@@ -79,7 +79,7 @@ def test_its_libraries_are_the_pinned_ones_with_their_licences_and_bytecode(tree
     assert len(list(site.rglob("*.pyc"))) == len(list(site.rglob("*.py")))
 
 
-def test_its_units_differ_from_the_wheels_only_in_the_program(tree):
+def test_the_packages_units_differ_from_the_wheels_only_in_the_program(tree):
     units = list((ROOT / "systemd").glob("*.service"))
     assert len(units) == 3
     for unit in units:
@@ -150,7 +150,7 @@ def test_an_image_needs_no_part_of_systemd(root):
     assert re.search(r"\(drmon\) gid=\d+\(drmon\)", root.run(f"{INSTALL}; id drmon"))
 
 
-def test_it_takes_over_from_wheels_and_leaves_their_environment_as_it_was(root):
+def test_the_package_takes_over_from_wheels_and_leaves_their_environment_as_it_was(root):
     edited = "/etc/systemd/system/drmon-host-agent.service"
     old = "tar -c /opt/drmon-1 2>/dev/null | md5sum"
     before = root.run(f"{FROM_WHEELS}\nsed -i s/Nice=-10/Nice=0/ {edited}; {old}")
@@ -166,7 +166,7 @@ def test_it_takes_over_from_wheels_and_leaves_their_environment_as_it_was(root):
     assert root.run(old) == before
 
 
-def test_it_is_refused_while_another_drmon_would_run_in_its_place(root):
+def test_the_package_is_refused_while_another_drmon_would_run_in_its_place(root):
     drop_in = f"{UNIT}.d/flags.conf"
     root.run(f"{FROM_WHEELS}\nmkdir {UNIT}.d; ln -sf /opt/drmon-1/bin/drmon /usr/local/bin/")
     root.run(

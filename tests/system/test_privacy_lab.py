@@ -15,7 +15,7 @@ from tests.harness.slurm_lab import slurm_lab
 from tests.harness.users import as_user
 from tests.harness.waiting import need, wait_for
 
-#: It prints each answer that it gets, from before the daemon listens until it is told to stop.
+#: A script that prints each answer it gets, from before the daemon listens until it is stopped.
 WATCHER = """
 import sys, time, urllib.request
 while True:
@@ -153,7 +153,7 @@ def test_a_simulation_works_beside_a_real_scheduler_and_strangers_can_be_refused
 
 
 @pytest.mark.parametrize(("file", "value"), [("slurm.conf", "jobs"), ("slurmdbd.conf", "usage")])
-def test_it_follows_slurms_settings_with_no_window_at_its_start(cluster, file, value):
+def test_the_daemon_follows_slurms_privacy_settings_from_its_first_answer(cluster, file, value):
     both = [cluster.roots, cluster.own]
     cluster.set_private("slurm.conf", "")
     wait_for(lambda: cluster.queued() == both)

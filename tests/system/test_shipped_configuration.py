@@ -36,7 +36,7 @@ def test_no_shipped_broker_takes_a_client_without_a_login(site):
     secured = Secured(site)
     command = [need("mosquitto_pub", "mosquitto-clients"), "-h", "127.0.0.1", "-q", "1", "-n"]
     command += ["--cafile", secured.ca.pem, "-t", "drmon/v1/default/hosts/n/status"]
-    # The file relies on a default, which must also hold after a reload.
+    # The shipped file relies on one of Mosquitto's defaults, which must also hold after a reload.
     for reloads in (1, 2):
         for port in (site.mqtt_port, secured.users_port):
             assert subprocess.run([*command, "-p", str(port)], timeout=20).returncode
@@ -52,7 +52,7 @@ def test_promtool_accepts_the_prometheus_file():
     assert done.returncode == 0 and "SUCCESS" in done.stdout, done.stderr
 
 
-def test_prometheus_scrapes_the_daemon_with_it(site):
+def test_prometheus_scrapes_the_daemon_with_the_shipped_file(site):
     changes = {DEFAULT_LISTEN: f"127.0.0.1:{site.http_port}", ": 15s": ": 2s"}
     command = [
         need("prometheus", "prometheus"),

@@ -58,7 +58,7 @@ def test_the_sandbox_leaves_the_agents_what_they_read():
 
 def test_systemd_has_no_complaint(tmp_path):
     for unit in UNITS:
-        # It checks that the program exists.
+        # systemd-analyze checks that the program exists.
         (tmp_path / unit).write_text((SYSTEMD / unit).read_text().replace(PROGRAM, sys.executable))
     command = [need("systemd-analyze", "systemd"), "verify", *(tmp_path / u for u in UNITS)]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -163,9 +163,9 @@ def test_a_cell_with_no_qmaster_costs_one_line(site):
     assert "qmaster" in warning
 
 
-def test_it_moves_off_the_usual_broker_port_if_that_is_taken(site):
+def test_up_moves_off_the_usual_broker_port_if_that_is_taken(site):
     with contextlib.ExitStack() as stack:
-        # If it cannot be had, something else has taken it already.
+        # If the bind fails, another program has the port, which serves the test as well.
         with contextlib.suppress(OSError):
             stack.enter_context(socket.create_server(("127.0.0.1", 1883)))
         up = start_up(site, "--listen", f":{site.http_port}")

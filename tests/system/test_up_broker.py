@@ -81,12 +81,12 @@ def test_a_user_can_report_nothing(up, topic, qos):
     assert up.job("1")["jobState"] == "RUNNING"
 
 
-def test_nor_leave_a_will(up):
+def test_a_user_cannot_leave_a_will(up):
     will = ["--will-topic", f"{PREFIX}/daemon/status", "--will-payload", '{"online":false}']
     assert b"not authorised" in up.publish_as("nobody", "a", b"a", *will).stderr
 
 
-def test_nor_take_over_anothers_connection(up):
+def test_a_user_cannot_take_over_anothers_connection(up):
     roots = up.subscribe_as("root", "-i", "same", "-c")
     users = up.subscribe_as("nobody", "-i", "same", "-c")
     up.scheduler.send(running("2"))

@@ -7,10 +7,10 @@ import pytest
 from tests.harness.vm.jobs import Run, drain, submit
 
 MIB = 2**20
-#: The script's shell and srun hold this much at most, beside the program that is measured.
+#: The most memory that the script's shell and srun hold, beside the measured program.
 SHELL_MEMORY = 8 * MIB
-#: A task uses CPU time before its program starts and after its last words, and the machine
-#: is slow.
+#: The allowance for a task's CPU time before its program starts and after its last output. It is
+#: large because the machine is slow.
 TASK_CPU_TIME = 0.5
 JOBS = {
     "step-spike": ("--mem=400", "sleep 11; srun --label work 300 0 0; sleep 11"),

@@ -8,7 +8,7 @@ from tests.harness.manual import blocks
 from tests.harness.vm_lab import PYTHON, TREE, vm_lab
 
 
-def test_it_installs_compiled_and_leaves_nothing_when_removed(site):
+def test_the_package_installs_compiled_and_leaves_nothing_when_removed(site):
     with vm_lab() as machine:
         shared = machine.folder / "opt"
         build_package(shared, "--python", PYTHON).rename(shared / "drmon.deb")

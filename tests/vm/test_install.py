@@ -1,4 +1,4 @@
-"""What the install page leaves to users and to Prometheus, on Slurm with PrivateData=jobs."""
+"""What users and Prometheus can do after the install page, on Slurm with PrivateData=jobs."""
 
 import json
 import re

@@ -41,7 +41,7 @@ def test_an_upgrade_keeps_the_history_and_watches_new_jobs(machine):
         submit(machine, "failed", [], "exit 3", "bob"): "FAILED",
     }
     wait_for(lambda: {id: job(id)["jobState"] for id in old} == old, "the jobs to end", 300)
-    # The copy that the release's page gives to users.
+    # The copy of the token that the release's install page gives to users.
     token = f"-H 'Authorization: Bearer {machine.run('cat /etc/drmon/client.token').strip()}'"
     before, running = history("bob", token), job(spanning)
     assert running["jobState"] == "RUNNING" and max(j["cpuTime"] or 0 for j in before.values()) > 1

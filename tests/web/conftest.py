@@ -6,7 +6,7 @@ from tests.harness.web.scene import serving_scene
 
 @pytest.fixture(scope="module")
 def browser():
-    """No wider a scope: async tests in other modules cannot run while it is open."""
+    """Scoped to a module, since async tests in other modules cannot run while it is open."""
     with chromium() as running:
         yield running
 

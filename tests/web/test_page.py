@@ -30,7 +30,7 @@ TILE = 184
 
 
 def painted(page, index, name):
-    """Of a map so small that its tiles have names."""
+    """Whether a tile has the colour `name`, on a map so small that its tiles have names."""
     return page.locator("canvas").evaluate(PAINTED, [index * TILE + 4, 25, name])
 
 
@@ -231,7 +231,7 @@ def test_from_empty_to_live_stale_disconnected_and_back(site, page, expect):
     pulse, notices, jobs = (page.locator(name) for name in ("#pulse", "#notices", ".row-link"))
 
     def soon(check):
-        """Skips the page's pauses."""
+        """Wait for `check`, moving the page's clock past its pauses."""
         wait_for(lambda: check() or page.clock.fast_forward(1000))
 
     page.clock.install()
@@ -348,7 +348,7 @@ def test_the_link_of_drmon_web_logs_a_browser_in_once(site, browser, expect):
 
     @contextlib.contextmanager
     def elsewhere():
-        """The kernel would name this browser's user."""
+        """A browser that seems to be behind a proxy, or the kernel would identify its user."""
         with contextlib.closing(
             browser.new_context(extra_http_headers={"Via": "1.1 a"})
         ) as context:

@@ -10,7 +10,7 @@ INSTALLED = Path("/var/lib/gridengine")
 
 
 def cell_with_no_qmaster(folder):
-    """Make one, and return the variables that name it."""
+    """Make the cell, and return the environment variables that name it."""
     if not Path("/usr/lib/gridengine/qstat").exists():
         unavailable("Grid Engine's commands are not installed (Debian package gridengine-client)")
     root = folder / "gridengine"

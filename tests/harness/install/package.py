@@ -17,7 +17,7 @@ def run_builder(*args, env=None):
         [sys.executable, "-m", "deb", *args],
         cwd=ROOT,
         env=clean_environment(**(env or {})),
-        # The strictest that a builder may have.
+        # The strictest umask that a builder may have.
         umask=0o077,
         capture_output=True,
         text=True,
@@ -34,7 +34,7 @@ def build_package(folder, *args, env=None):
 
 
 def build_wheelhouse(checkout, folder, python):
-    """The install page builds it on a machine like the cluster's. This may have another Python."""
+    """Build the install page's wheelhouse for `python`, which may differ from this one."""
     subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", folder, checkout], check=True)
     target = ["--only-binary=:all:", "--python-version", python, "--dest", folder]
     pinned = ["--constraint", checkout / "constraints.txt", *folder.glob("drmon-*.whl")]

@@ -38,7 +38,7 @@ _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin", "HOME": "/root", "L
 
 
 class ScratchRoot:
-    """Its /srv/drmon is the folder `shared`. Its network is only loopback, or that of `beside`."""
+    """A root whose /srv/drmon is `shared`. Its network is only loopback, or that of `beside`."""
 
     def __init__(self, site, shared, name="node1", beside=None, tree="/"):
         unshare = [need("unshare", "util-linux"), "--mount", "--uts", "--pid", "--kill-child"]
@@ -61,9 +61,9 @@ class ScratchRoot:
         self._holder.kill()
 
     def run(self, script, status=0):
-        """Both streams of shell commands, which stop at the first that fails."""
+        """The stdout and stderr of shell commands, which stop at the first that fails."""
         enter = ["nsenter", f"--target={self.pid}", "--mount", "--uts", "--net", "--pid", "--root"]
-        # The first test makes sure that nothing here can touch the real root.
+        # `test -e` makes sure that the script cannot run in the real root.
         guarded = f"set -e; test -e /run/scratch-root; cd /root\n{script}"
         done = subprocess.run(
             [*enter, "--wd", "bash", "-c", guarded],

@@ -3,9 +3,9 @@
 from tests.harness.reconcile import programs
 from tests.harness.reconcile.trial import kind_of
 
-#: The least part of the figures that must be exact: of all, and of each kind.
+#: The least share of figures that must be exact: overall, and of each kind.
 MOST, MOST_OF_A_KIND = 0.85, 0.5
-#: The same of each kind of figure on memory, where Slurm has no cgroups.
+#: The least share for each kind of memory figure, where Slurm has no cgroups.
 SOME = 0.3
 
 
@@ -26,11 +26,17 @@ class Checks:
         assert verdicts.exact_share() > MOST, verdicts.table()
 
     def test_every_suggestion_can_be_pasted(self, trial, verdicts):
-        """It asks for the verdicts so that they are reached before its own jobs run."""
+        """Takes `verdicts` so that the figures are checked before this test's own jobs run."""
         suggestions = [each for each in trial.report()["suggestions"] if each["directives"]]
         with_memory = set()
-        for suggestion, (books, runs) in zip(suggestions, trial.resubmit(suggestions), strict=True):
-            name, limits, granted = suggestion["jobName"], suggestion["limits"], books.sizes[-1]
+        for suggestion, (accounting, runs) in zip(
+            suggestions, trial.resubmit(suggestions), strict=True
+        ):
+            name, limits, granted = (
+                suggestion["jobName"],
+                suggestion["limits"],
+                accounting.sizes[-1],
+            )
             print(name, *suggestion["directives"], *suggestion["notes"], sep="; ")
             assert granted.state == "COMPLETED", (suggestion, granted)
             if limits["wallclockLimit"]:
@@ -38,7 +44,7 @@ class Checks:
             if limit := limits["memoryLimit"]:
                 with_memory.add(kind_of(suggestion))
                 assert not programs.killed_while_growing(runs), suggestion
-                # Where nothing enforces the limit, the job's success says nothing of it.
+                # Where nothing enforces the limit, a job that succeeded may still have passed it.
                 assert programs.peak(runs) < limit, (suggestion, programs.peak(runs))
                 assert limit <= granted.memory <= 1.1 * limit, (suggestion, granted)
         print(f"{len(suggestions)} suggestions were pasted")

@@ -1,10 +1,10 @@
-"""Sets each figure of the API against its right value."""
+"""Compares each figure of the API with its expected value."""
 
 import itertools
 from collections import defaultdict
 
 from tests.harness.reconcile import programs, truth
-from tests.harness.reconcile.truth import NOTHING, TICK, Right, total
+from tests.harness.reconcile.truth import NOTHING, TICK, Expected, total
 from tests.harness.reconcile.verdicts import Verdicts
 
 ENDED = ("DONE", "FAILED", "UNDETERMINED")
@@ -24,24 +24,24 @@ def _task_numbers(text):
 
 
 class Reconciliation:
-    """`scripts` are the submitted jobs by name; `books` and `logs` are by job id."""
+    """`scripts` are the submitted jobs by name; `accounting` and `logs` are by job id."""
 
-    def __init__(self, scripts, books, logs, *, has_cgroups):
-        assert books.keys() == logs.keys(), "the books lack a job that ran"
-        self.scripts, self.books, self.verdicts = scripts, books, Verdicts()
+    def __init__(self, scripts, accounting, logs, *, has_cgroups):
+        assert accounting.keys() == logs.keys(), "the accounting lacks a job that ran"
+        self.scripts, self.accounting, self.verdicts = scripts, accounting, Verdicts()
         self.has_cgroups = has_cgroups
         self.attempts = {
             job_id: truth.attempts(logs[job_id], entry, scripts[entry.name].acts)
-            for job_id, entry in books.items()
+            for job_id, entry in accounting.items()
         }
 
     def _where(self, job_id):
-        return f"job {job_id} ({self.books[job_id].name})"
+        return f"job {job_id} ({self.accounting[job_id].name})"
 
     def jobs(self, listed):
         found = {job["jobId"]: job for job in listed if not job["arrayRemainder"]}
-        assert self.books.keys() <= found.keys(), "drmon lacks a job that ran"
-        for job_id in self.books:
+        assert self.accounting.keys() <= found.keys(), "drmon lacks a job that ran"
+        for job_id in self.accounting:
             job, where = found[job_id], self._where(job_id)
             assert job["jobState"] in ENDED, f"{where} is {job['jobState']}"
             self._life(job, where)
@@ -50,13 +50,13 @@ class Reconciliation:
             self._steps(job, where)
 
     def events(self, events):
-        """Totals must be right from the moment of a job's end, before any late word of it."""
+        """Totals must be correct in the event of a job's end, before any later record arrives."""
         early = Verdicts()
         for event in events:
             job = event["job"]
             if (
                 job["jobState"] in ENDED
-                and job["jobId"] in self.books
+                and job["jobId"] in self.accounting
                 and not job["arrayRemainder"]
             ):
                 self._totals(early, job, f"event {event['sequence']}, {self._where(job['jobId'])}")
@@ -81,9 +81,11 @@ class Reconciliation:
     def _totals(self, check, job, where):
         attempts = self.attempts[job["jobId"]]
         runs = [run for each in attempts for run in each.runs]
-        booked = total(each.booked_cpu_time for each in attempts)
-        check.total("job", where, job, "cpuTime", total(each.cpu_time for each in attempts), booked)
-        peak = max((each.peak_memory for each in attempts), key=lambda right: right.value)
+        accounted = total(each.accounted_cpu_time for each in attempts)
+        check.total(
+            "job", where, job, "cpuTime", total(each.cpu_time for each in attempts), accounted
+        )
+        peak = max((each.peak_memory for each in attempts), key=lambda expected: expected.value)
         check.total("job", where, job, "peakMemory", peak)
         check.total("job", where, job, "readBytes", truth.io_bytes(runs, "read"))
         check.total("job", where, job, "writtenBytes", truth.io_bytes(runs, "written"))
@@ -92,45 +94,47 @@ class Reconciliation:
         last, given = attempts[-1], job["efficiency"] or {}
         asked = last.sizes[-1]
         check.total("efficiency", where, given, "cpu", last.cpu_time / last.working_slot_time)
-        used = last.time_against_limit / Right.near(asked.time_limit)
+        used = last.time_against_limit / Expected.near(asked.time_limit)
         check.total("efficiency", where, given, "wallclock", used)
-        # Which of a resized job's allocations its peak is to be set against has no one answer.
+        # A resized job has several allocations, so its memory efficiency has no one correct value.
         if asked.memory and len(last.sizes) == 1:
-            used = last.peak_memory / Right.near(asked.memory)
+            used = last.peak_memory / Expected.near(asked.memory)
             check.total("efficiency", where, given, "memory", used)
 
     def _attempts(self, job, where):
         check, attempts = self.verdicts, self.attempts[job["jobId"]]
         check.fact("attempt count", where, len(job["attempts"]), len(attempts))
-        for given, right in zip(job["attempts"], attempts, strict=False):
+        for given, expected in zip(job["attempts"], attempts, strict=False):
             place = f"{where}, attempt {given['attempt']}"
-            check.total("attempt", place, given, "cpuTime", right.cpu_time, right.booked_cpu_time)
-            check.instant("attempt times", place, given["startTime"], right.start)
-            check.instant("attempt times", place, given["finishTime"], right.finish)
-            self._stretches(given.get("stretches", []), right, place)
+            check.total(
+                "attempt", place, given, "cpuTime", expected.cpu_time, expected.accounted_cpu_time
+            )
+            check.instant("attempt times", place, given["startTime"], expected.start)
+            check.instant("attempt times", place, given["finishTime"], expected.finish)
+            self._stretches(given.get("stretches", []), expected, place)
 
-    def _stretches(self, stretches, right, where):
-        """They are taken together by size, since a suspension may be known only as a sum."""
+    def _stretches(self, stretches, expected, where):
+        """Stretches are grouped by size, since a suspension may be known only as a sum."""
         check = self.verdicts
         sizes = [list(same) for _, same in itertools.groupby(stretches, lambda s: s["slots"])]
         slots = [same[0]["slots"] for same in sizes] or None
-        check.fact("stretch slots", where, slots, [size.slots for size in right.sizes])
-        for same, size, length in zip(sizes, right.sizes, right.lengths, strict=False):
+        check.fact("stretch slots", where, slots, [size.slots for size in expected.sizes])
+        for same, size, length in zip(sizes, expected.sizes, expected.lengths, strict=False):
             hosts = sorted(share["machineName"] for share in same[0]["machines"])
             check.fact("stretch machines", where, hosts or None, size.hosts)
             held = sum(each["finish"] - each["start"] for each in same)
             check.figure("stretch length", where, held, length)
             suspended = sum(each["suspendedTime"] for each in same)
-            check.figure("stretch suspendedTime", where, suspended, right.suspended_time)
+            check.figure("stretch suspendedTime", where, suspended, expected.suspended_time)
 
     def _steps(self, job, where):
         check, attempts = self.verdicts, self.attempts[job["jobId"]]
         if not attempts[-1].steps:
             return
         steps = {(step["attempt"], step["stepId"]): step for step in job.get("steps", [])}
-        booked = {(n, name) for n, each in enumerate(attempts, 1) for name in each.steps}
-        check.fact("step list", where, sorted(steps) or None, sorted(booked))
-        for number, name in sorted(booked & steps.keys()):
+        accounted = {(n, name) for n, each in enumerate(attempts, 1) for name in each.steps}
+        check.fact("step list", where, sorted(steps) or None, sorted(accounted))
+        for number, name in sorted(accounted & steps.keys()):
             attempt = attempts[number - 1]
             runs = [run for run in attempt.runs if run[0]["step"] == name]
             place = f"{where}, step {name} of attempt {number}"
@@ -146,7 +150,7 @@ class Reconciliation:
         check.fact("step name", where, step["name"], record.name)
         check.fact("step machines", where, sorted(step["machines"]) or None, record.hosts)
         check.fact("step taskCount", where, step["taskCount"], record.tasks)
-        # The books never get the end of a step that outlives a change of size.
+        # The accounting never gets the end of a step that outlives a change of size.
         open_ended = record.state == "RESIZING"
         check.fact("step state", where, step["state"], "DONE" if open_ended else _state(record))
         if record.state in ("COMPLETED", "FAILED"):
@@ -154,20 +158,20 @@ class Reconciliation:
         if killed:
             check.fact("step cause", where, step["cause"], "MEMORY_LIMIT")
         first, last = programs.first_time(runs), programs.last_time(runs)
-        check.instant("step times", where, step["startTime"], Right.between(record.start, first))
-        finish = Right.between((last if open_ended else record.end) + TICK, last)
+        check.instant("step times", where, step["startTime"], Expected.between(record.start, first))
+        finish = Expected.between((last if open_ended else record.end) + TICK, last)
         check.instant("step times", where, step["finishTime"], finish)
-        booked = truth.booked_cpu_time([record], runs)
-        check.total("step", where, step, "cpuTime", truth.cpu_time(runs), booked)
+        accounted = truth.accounted_cpu_time([record], runs)
+        check.total("step", where, step, "cpuTime", truth.cpu_time(runs), accounted)
         tasks = [runs] if record.tasks == 1 else [[run] for run in runs]
         largest = truth.peak_memory(max(tasks, key=programs.peak))
         check.total("step", where, step, "peakMemory", largest)
         self._kills(check, "step", where, step, killed)
 
     def _kills(self, check, kind, where, record, count):
-        """Only a cgroup counts them, so with none a null says nothing about drmon."""
+        """Only a cgroup counts OOM kills, so without cgroups a null is not held against drmon."""
         if self.has_cgroups or record["oomKills"] is not None:
-            check.total(kind, where, record, "oomKills", Right.near(count))
+            check.total(kind, where, record, "oomKills", Expected.near(count))
 
     def arrays(self, records):
         """`records` has the API's answer for each array's id."""
@@ -176,7 +180,7 @@ class Reconciliation:
             size, array = self.scripts[name].tasks, record.get("array") or {}
             ran = {
                 entry.task: _state(entry.attempts[-1].sizes[-1])
-                for entry in self.books.values()
+                for entry in self.accounting.values()
                 if entry.name == name
             }
             failed = {task for task, state in ran.items() if state == "FAILED"}
@@ -187,23 +191,26 @@ class Reconciliation:
             check.fact("array state", name, array.get("ended"), True)
             partly = "size" in array.get("floors", ())
             check.count("array size", name, array.get("size"), size, floor=partly)
-            # Where the size is a floor, the rest speaks only of the tasks that drmon knows.
+            # Where the size is a floor, the counts cover only the tasks that drmon knows.
             counts = array.get("counts", {})
-            for given, right in (
+            for given, expected in (
                 (counts.get("DONE", 0) if array else None, len(ran) - len(failed)),
                 (counts.get("FAILED", 0) if array else None, len(failed)),
                 (array.get("neverStartedCount"), len(never)),
             ):
-                check.count("array counts", name, given, right, floor=partly)
+                check.count("array counts", name, given, expected, floor=partly)
             for key, numbers in (("failedTaskIds", failed), ("neverStartedTaskIds", never)):
                 given = None if array.get(key) is None else _task_numbers(array[key])
                 check.count("array task ids", name, given, numbers, floor=partly)
 
     def report(self, report, listed):
-        """A report by name. Its waste leaves out use that is not exact, and is then a floor."""
+        """Checks a report by job name.
+
+        Waste leaves out use that is not exact, and is then a floor.
+        """
         by_name = defaultdict(list)
         for job in listed:
-            if job["jobId"] in self.books and not job["arrayRemainder"]:
+            if job["jobId"] in self.accounting and not job["arrayRemainder"]:
                 by_name[job["jobName"]].append(job)
         groups = {group["key"]: group for group in report["items"]}
         self.verdicts.fact("report jobs", "the report", sorted(groups), sorted(by_name))
@@ -229,8 +236,8 @@ class Reconciliation:
         memory = time = NOTHING
         for each in attempts:
             asked = each.sizes[-1]
-            left = Right.near(asked.time_limit) - each.time_against_limit
-            time += left.or_nothing() * Right.near(asked.slots)
+            left = Expected.near(asked.time_limit) - each.time_against_limit
+            time += left.or_nothing() * Expected.near(asked.slots)
             memory += each.unused_memory_time
         check.total("report", where, group, "unusedWallclockTime", time)
         if any(each.sizes[-1].memory for each in attempts) or group["unusedMemoryTime"]:

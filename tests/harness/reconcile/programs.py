@@ -1,4 +1,4 @@
-"""What the jobs' programs say that they used."""
+"""Reads the logs in which the jobs' programs report their own use."""
 
 import json
 import subprocess
@@ -37,7 +37,7 @@ def total(runs, key):
 
 
 def peak(runs):
-    """The most that they held at one moment."""
+    """The most memory that the runs held together at one moment."""
     changes = [(line["time"], 0, i, line["held"]) for i, run in enumerate(runs) for line in run]
     changes += [(run[-1]["time"], 1, i, 0) for i, run in enumerate(runs)]
     held, most = {}, 0
@@ -48,7 +48,7 @@ def peak(runs):
 
 
 def overlap(runs):
-    """The most that ran at one moment."""
+    """The largest number of runs at one moment."""
     return peak([[line | {"held": 1} for line in (run[0], run[-1])] for run in runs])
 
 
@@ -61,7 +61,7 @@ def last_time(runs):
 
 
 def killed_while_growing(runs):
-    """How many ended in `hold`, where nothing but a lack of memory kills them."""
+    """How many runs ended in `hold`, where only a lack of memory can kill them."""
     return sum(
         [line for line in run if line["action"] != "ended"][-1]["action"] == "hold" for run in runs
     )

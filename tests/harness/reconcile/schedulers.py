@@ -1,4 +1,4 @@
-"""Each batch system's way to submit a script, and its books: sacct, and the file behind qacct."""
+"""Submits scripts to each batch system, and reads its accounting: sacct, or the accounting file."""
 
 import contextlib
 import re
@@ -16,7 +16,7 @@ UNITS = {"K": 2**10, "M": 2**20, "G": 2**30}
 
 @dataclass
 class Record:
-    """A step or, of an attempt, the time in which it had one size."""
+    """A step, or the part of an attempt in which it had one size."""
 
     start: int
     end: int
@@ -76,7 +76,10 @@ class Slurm(drivers.Slurm):
         return f"./work run srun {command}"
 
     def submit_script(self, path):
-        """Beside cancellations, only its command line tells an array's size. One wave has none."""
+        """Only sbatch's command line, or a cancellation, shows an array's size.
+
+        Wave 2 leaves it out of the command line.
+        """
         typed = [] if path.stem.endswith("-2") else re.findall(r"--array=\S+", path.read_text())
         return self.lab.run("lab@master", "sbatch", "--parsable", *typed, path).strip()
 
@@ -95,7 +98,7 @@ class Slurm(drivers.Slurm):
         self._admin("reconfigure")
         wait_for(lambda: not self.lab.run("master", "squeue", "-h", "-t", "all"), "a purge", 180)
 
-    def books(self):
+    def accounting(self):
         names = "JobIDRaw JobID JobName Submit Start End State ExitCode TotalCPU NodeList AllocCPUS"
         names = [*names.split(), "CPUTimeRAW", "Suspended", "NTasks", "AllocTRES", "TimelimitRaw"]
         sacct = ["sacct", "-a", "-D", "-n", "-P", "-S", "now-1days", "-o", ",".join(names)]
@@ -184,10 +187,10 @@ class GridEngine(drivers.GridEngine):
         return not self.lab.run("master", "qstat", "-u", "*", *where)
 
     def forget_ended_jobs(self):
-        """It lists none."""
+        """Grid Engine never lists ended jobs."""
 
-    def books(self):
-        """qacct does not print which of a job's lines are those of its parallel tasks."""
+    def accounting(self):
+        """Reads the file, since qacct does not show which lines are those of parallel tasks."""
         entries, slaves = defaultdict(Entry), defaultdict(list)
         for line in (self.lab.folder / "root/default/common/accounting").read_text().splitlines():
             if line.startswith("#"):

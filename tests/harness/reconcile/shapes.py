@@ -1,4 +1,7 @@
-"""The kinds of job. Each function submits one, and does to it what its kind needs."""
+"""The kinds of job.
+
+Each function submits one, and then cancels, suspends or resizes it as needed.
+"""
 
 import random
 import time
@@ -13,7 +16,7 @@ RECURRENCES = 5
 
 @dataclass
 class Job:
-    """A script, its random numbers, and what was done to it."""
+    """A job's script, its random numbers, and the times of the commands that acted on it."""
 
     name: str
     batch: object
@@ -40,7 +43,7 @@ class Job:
         return self.random.randint(60, 100) * self.scale
 
     def sleep(self):
-        """For longer than the default interval."""
+        """The action that sleeps for longer than the default interval."""
         return f"sleep {self.random.uniform(11, 14 * self.scale):.1f}"
 
     def submit(self, *lines, times=1, minutes=20, mib=800, ranks=1, tasks=0, at_once=0, more=()):
@@ -59,7 +62,7 @@ class Job:
         return f"await {self.gate}"
 
     def until_waiting(self, count=1):
-        """Until that many of its programs wait, counted over all attempts and tasks."""
+        """Wait until `count` of the job's programs wait, counted over all attempts and tasks."""
         mark = self.gate.with_suffix(".go.waiting")
         wait_for(lambda: mark.stat().st_size >= count, f"{self.name} to wait", PATIENCE)
 
@@ -131,7 +134,7 @@ def nodes(job):
 
 
 def cancelled(job):
-    """It is busy when it is killed, so that no sample has all of its CPU time."""
+    """The job is busy when it is killed, so that no sample has all of its CPU time."""
     job.release()
     job.submit(job.step(f"hold {job.size()} sleep 3 burn 0.2 {job.waits()} burn 4 sleep 600"))
     job.until_waiting()
@@ -193,13 +196,13 @@ def cancelled_array(job):
 
 
 def steady(job):
-    """It asks for memory by the node, beside several CPUs, where it can."""
+    """On Slurm, the job asks for memory by the node, and for several CPUs."""
     more = ["-c 4"] if job.batch.system == "slurm" else []
     job.submit(f"./work hold {job.size()} burn 0.1 {job.sleep()}", times=RECURRENCES, more=more)
 
 
 def late_spike(job):
-    """It asks for memory by the CPU where it can."""
+    """On Slurm, the job asks for memory by the CPU."""
     asks = {"mib": 0, "more": ["-c 2 --mem-per-cpu=400M"]} if job.batch.system == "slurm" else {}
     job.submit(f"./work hold 20 {job.sleep()} hold {job.size()}", times=RECURRENCES, **asks)
 
@@ -214,14 +217,14 @@ def shared_memory(job):
 
 
 def step_out_of_memory(job):
-    """The script succeeds. Its step needs a fifth more than it has."""
+    """The script succeeds, but its step needs a fifth more memory than the job has."""
     mib = job.size()
     lines = "./work sleep 5", job.step(f"hold {mib * 6 // 5} sleep 1"), "./work sleep 6", "true"
     job.submit(*lines, times=RECURRENCES, mib=mib)
 
 
 def midway(job):
-    """It has ended a step, and been past its peak, by the time that drmon starts."""
+    """The job has ended a step, and passed its peak, by the time that drmon starts."""
     later = f"./work hold 30 {job.waits()} {job.sleep()} burn 0.2"
     job.submit(job.step(f"hold {job.size()} {job.burn()}"), later)
     job.until_waiting()

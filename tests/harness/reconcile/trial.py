@@ -15,7 +15,7 @@ SEED = os.environ.get("RECONCILE_SEED", "1")
 RECURRING = (shapes.steady, shapes.late_spike, shapes.shared_memory, shapes.spike_in_a_step)
 
 
-def seldom(condition, what):
+def wait_slowly(condition, what):
     """`wait_for`, for a condition that costs too much to try ten times a second."""
     return wait_for(lambda: time.sleep(1) or condition(), what, PATIENCE)
 
@@ -29,7 +29,7 @@ class Trial:
         self.batch, self.site, self.jobs, self._agents = batch, site, {}, {}
         self.home = Home(batch.lab, batch.user).path
         programs.build(self.home)
-        #: With no cgroups, nothing keeps the peak of a Slurm step that was over before a look.
+        #: With no cgroups, the peak of a Slurm step that ends between two samples is lost.
         self.loses_peaks = batch.system == "slurm" and not batch.has_cgroups
         #: The kinds of job for which the report must suggest a limit on memory.
         self.to_advise = RECURRING[:-1] if self.loses_peaks else RECURRING
@@ -61,9 +61,9 @@ class Trial:
             self._await_agent("node1")
             for job in self.jobs.values():
                 job.release()
-            blind = self._start(unwatched, "unwatched", "node2")
+            unwatched_jobs = self._start(unwatched, "unwatched", "node2")
             watched = self._start(alone + recurring, "1")
-            self._finish(blind)
+            self._finish(unwatched_jobs)
             self._drain("node2")
             self._start_agent("node2")
             self._await_agent("node2")
@@ -79,9 +79,13 @@ class Trial:
             self._await_accounting()
 
     def _repeat_unadvised(self):
-        """One run whose end a busy machine let slip rightly costs its name all advice on memory."""
+        """Run again the kinds with no advice on memory.
+
+        On a busy machine an agent can miss the end of one run, and drmon then rightly gives none
+        for that name.
+        """
         for suffix in ("again", "once-more"):
-            seldom(lambda: not self.site.get("jobs?endedWithin=0")["items"], "the last ends")
+            wait_slowly(lambda: not self.site.get("jobs?endedWithin=0")["items"], "the last ends")
             suggestions = self.report()["suggestions"]
             advised = {kind_of(each) for each in suggestions if each["limits"]["memoryLimit"]}
             self._finish(
@@ -90,7 +94,7 @@ class Trial:
             self._drain()
 
     def _run_unpolled(self, kinds):
-        """No poll shows these jobs, so only the books and the hosts tell of them."""
+        """Run jobs that no poll sees, so that only the accounting and the hosts report them."""
         self._agents.pop("scheduler").stop()
         self._finish(self._start(kinds, "unpolled"))
         self._drain()
@@ -98,7 +102,7 @@ class Trial:
         self._start_polling()
 
     def _await_accounting(self):
-        """drmon has read the books once it has the CPU time of a last job that no agent saw."""
+        """Wait for the CPU time of a last job that no agent saw, which only the accounting has."""
         self._agents["node2"].stop()
         self._finish(self._start([shapes.brief], "unwatched", "node2"))
         path = f"jobs/{self.jobs['brief-unwatched'].ids[0]}"
@@ -107,7 +111,7 @@ class Trial:
             job = self.site.get(path)
             return job["jobState"] == "DONE" and job["cpuTime"]
 
-        seldom(accounted, "drmon to read the books")
+        wait_slowly(accounted, "drmon to read the accounting")
 
     def _arrays(self):
         """By name, the record of each array, once all have ended."""
@@ -117,14 +121,14 @@ class Trial:
         return records
 
     def reconcile(self):
-        """The verdicts on all that the API says now."""
-        books = seldom(self.batch.books, "the books")
+        """Compare all that the API says now with the expected values."""
+        accounting = wait_slowly(self.batch.accounting, "the accounting")
         logs = programs.read_logs(self.home)
-        check = Reconciliation(self.jobs, books, logs, has_cgroups=self.batch.has_cgroups)
+        check = Reconciliation(self.jobs, accounting, logs, has_cgroups=self.batch.has_cgroups)
         listed = self.site.get_all("jobs")
         check.jobs(listed)
         check.events(self.site.get_all("events"))
-        check.arrays(seldom(self._arrays, "the arrays to end"))
+        check.arrays(wait_slowly(self._arrays, "the arrays to end"))
         check.report(self.report(), listed)
         return check.verdicts
 
@@ -147,7 +151,7 @@ class Trial:
             future.result()
 
     def _drain(self, host=None):
-        seldom(lambda: self.batch.is_empty(host), "the jobs to end")
+        wait_slowly(lambda: self.batch.is_empty(host), "the jobs to end")
 
     def _start_polling(self):
         self._agents["scheduler"] = self.site.start_service("scheduler", "agent", "scheduler")
@@ -168,7 +172,7 @@ class Trial:
     def resubmit(self, suggestions):
         """Paste each suggestion below its script's own directives, and run it.
 
-        Gives each run's books, and its programs' reports.
+        Gives each run's accounting, and its programs' reports.
         """
         ids = []
         for suggestion in suggestions:
@@ -178,9 +182,9 @@ class Trial:
             ids.append(self.batch.submit_script(script))
         self._drain()
 
-        def booked():
-            books = self.batch.books()
-            return set(ids) <= books.keys() and books
+        def accounted():
+            accounting = self.batch.accounting()
+            return set(ids) <= accounting.keys() and accounting
 
-        books, logs = seldom(booked, "the books"), programs.read_logs(self.home)
-        return [(books[job_id].attempts[-1], logs[job_id][-1]) for job_id in ids]
+        accounting, logs = wait_slowly(accounted, "the accounting"), programs.read_logs(self.home)
+        return [(accounting[job_id].attempts[-1], logs[job_id][-1]) for job_id in ids]

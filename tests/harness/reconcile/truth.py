@@ -1,4 +1,4 @@
-"""The right values of an attempt, from its programs' reports and the scheduler's books."""
+"""An attempt's expected values, from its programs' reports and the scheduler's accounting."""
 
 import math
 from dataclasses import dataclass
@@ -7,17 +7,18 @@ from functools import cached_property
 from tests.harness.reconcile import programs
 
 MIB = 2**20
-#: For each program and the script's shell: its launch, which it cannot report, and /proc's ticks.
+#: The allowance for each program and for the script's shell. It covers the launch, which a program
+#: cannot report, and /proc's ticks.
 CPU_PER_PROGRAM, MEMORY_PER_PROGRAM, IO_PER_PROGRAM = 0.03, 4 * MIB, MIB / 4
 #: The daemon calls a peak exact when the host's bounds on it are this close.
 PEAK = 16 * MIB
-#: The books have whole seconds.
+#: The accounting has whole seconds.
 TICK = 1
 
 
 @dataclass(frozen=True)
-class Right:
-    """A right value, and the range that its allowance gives it."""
+class Expected:
+    """An expected value, and the range that is accepted."""
 
     value: float
     low: float
@@ -32,88 +33,94 @@ class Right:
         return cls((first + last) / 2, min(first, last) - TICK, max(first, last) + TICK)
 
     def __add__(self, other):
-        return Right(self.value + other.value, self.low + other.low, self.high + other.high)
+        return Expected(self.value + other.value, self.low + other.low, self.high + other.high)
 
     def __sub__(self, other):
-        return Right(self.value - other.value, self.low - other.high, self.high - other.low)
+        return Expected(self.value - other.value, self.low - other.high, self.high - other.low)
 
     def __mul__(self, other):
-        return Right(self.value * other.value, max(0, self.low) * other.low, self.high * other.high)
+        return Expected(
+            self.value * other.value, max(0, self.low) * other.low, self.high * other.high
+        )
 
     def __truediv__(self, other):
         high = self.high / other.low if other.low > 0 else math.inf
-        return Right(self.value / (other.value or math.nan), self.low / other.high, high)
+        return Expected(self.value / (other.value or math.nan), self.low / other.high, high)
 
     def or_nothing(self):
-        return Right(max(0, self.value), max(0, self.low), max(0, self.high))
+        return Expected(max(0, self.value), max(0, self.low), max(0, self.high))
 
     def __str__(self):
         return f"{self.value:.12g} ({self.low:.12g} to {self.high:.12g})"
 
 
-NOTHING = Right.near(0)
+NOTHING = Expected.near(0)
 
 
-def total(rights):
-    return sum(rights, NOTHING)
+def total(all_expected):
+    return sum(all_expected, NOTHING)
 
 
 def cpu_time(runs):
-    return Right.near(programs.total(runs, "cpu"), CPU_PER_PROGRAM * (len(runs) + 1))
+    return Expected.near(programs.total(runs, "cpu"), CPU_PER_PROGRAM * (len(runs) + 1))
 
 
 def peak_memory(runs):
-    return Right.near(programs.peak(runs), PEAK, MEMORY_PER_PROGRAM * (programs.overlap(runs) + 1))
+    return Expected.near(
+        programs.peak(runs), PEAK, MEMORY_PER_PROGRAM * (programs.overlap(runs) + 1)
+    )
 
 
 def io_bytes(runs, key):
-    return Right.near(programs.total(runs, key), IO_PER_PROGRAM * (len(runs) + 1))
+    return Expected.near(programs.total(runs, key), IO_PER_PROGRAM * (len(runs) + 1))
 
 
-def booked_cpu_time(records, runs):
-    """A kill loses CPU time from the books, and so does a change of size."""
+def accounted_cpu_time(records, runs):
+    """The accounting misses CPU time after a kill or a change of size."""
     whole = all(record.state in ("COMPLETED", "FAILED") for record in records)
     whole = whole and all(run[-1]["action"] == "ended" for run in runs)
     allowance = CPU_PER_PROGRAM * (len(runs) + 1)
-    booked = sum(record.cpu_time for record in records)
-    return Right.near(booked, allowance, allowance if whole else math.inf)
+    accounted = sum(record.cpu_time for record in records)
+    return Expected.near(accounted, allowance, allowance if whole else math.inf)
 
 
 class Attempt:
-    """`books` is None for an attempt that Grid Engine rescheduled: its record has only zeros."""
+    """`accounting` is None for an attempt that Grid Engine rescheduled, and recorded as zeros."""
 
-    def __init__(self, runs, books, entry, acts):
-        self.runs, self.books, self.acts = runs, books, acts
-        self.sizes = (books or entry.attempts[-1]).sizes
-        self.steps = books.steps if books else {}
+    def __init__(self, runs, accounting, entry, acts):
+        self.runs, self.accounting, self.acts = runs, accounting, acts
+        self.sizes = (accounting or entry.attempts[-1]).sizes
+        self.steps = accounting.steps if accounting else {}
         first, last = programs.first_time(runs), programs.last_time(runs)
-        if books:
-            self.start = Right.between(self.sizes[0].start, first)
-            self.finish = Right.between(self.sizes[-1].end + TICK, last)
-            self.length = Right.near(self.sizes[-1].end - self.sizes[0].start, TICK)
+        if accounting:
+            self.start = Expected.between(self.sizes[0].start, first)
+            self.finish = Expected.between(self.sizes[-1].end + TICK, last)
+            self.length = Expected.near(self.sizes[-1].end - self.sizes[0].start, TICK)
         else:
-            self.start = Right.between(acts["submit"][0], first)
-            self.finish = Right.between(acts["requeue_held"][1] + TICK, last)
+            self.start = Expected.between(acts["submit"][0], first)
+            self.finish = Expected.between(acts["requeue_held"][1] + TICK, last)
             self.length = self.finish - self.start
         # A rescheduling overwrites the time of submission too.
         self.submitted = (
-            Right.near(entry.submitted, TICK) if books else Right.between(*acts["submit"])
+            Expected.near(entry.submitted, TICK)
+            if accounting
+            else Expected.between(*acts["submit"])
         )
         self.cpu_time, self.peak_memory = cpu_time(runs), peak_memory(runs)
         self.frees_slots = self.sizes[0].suspended is not None
 
     @cached_property
-    def booked_cpu_time(self):
-        return booked_cpu_time(self.sizes, self.runs) if self.books else self.cpu_time
+    def accounted_cpu_time(self):
+        return accounted_cpu_time(self.sizes, self.runs) if self.accounting else self.cpu_time
 
     @cached_property
     def suspended_time(self):
         if "suspend" not in self.acts:
             return NOTHING
         if self.frees_slots:
-            return Right.near(self.sizes[0].suspended, TICK)
-        # Grid Engine's books have no suspensions, so only polls date them.
-        return Right.between(*self.acts["resume"]) - Right.between(*self.acts["suspend"])
+            return Expected.near(self.sizes[0].suspended, TICK)
+        # Grid Engine's accounting has no suspensions, so only polls date them.
+        return Expected.between(*self.acts["resume"]) - Expected.between(*self.acts["suspend"])
 
     @property
     def run_time(self):
@@ -125,33 +132,33 @@ class Attempt:
 
     @property
     def slot_time(self):
-        if not self.books:
-            return self.length * Right.near(self.sizes[0].slots)
-        return total(Right.near(size.slot_time, size.slots * TICK) for size in self.sizes)
+        if not self.accounting:
+            return self.length * Expected.near(self.sizes[0].slots)
+        return total(Expected.near(size.slot_time, size.slots * TICK) for size in self.sizes)
 
     @property
     def working_slot_time(self):
-        """Without suspension, in which the job cannot use its slots."""
+        """Slot time without suspensions, in which the job cannot use its slots."""
         if self.frees_slots:
             return self.slot_time
-        return self.slot_time - self.suspended_time * Right.near(self.sizes[0].slots)
+        return self.slot_time - self.suspended_time * Expected.near(self.sizes[0].slots)
 
     @property
     def unused_memory_time(self):
         """A suspended job keeps its memory."""
         return total(
-            (Right.near(size.memory or 0) - self.peak_memory).or_nothing() * length
+            (Expected.near(size.memory or 0) - self.peak_memory).or_nothing() * length
             for size, length in zip(self.sizes, self.lengths, strict=True)
         )
 
     @property
     def lengths(self):
-        """How long it had each size."""
+        """How long the attempt had each size."""
         if len(self.sizes) == 1:
             return [self.length]
-        return [Right.near(size.end - size.start, TICK) for size in self.sizes]
+        return [Expected.near(size.end - size.start, TICK) for size in self.sizes]
 
 
 def attempts(logs, entry, acts):
-    books = [None] * (len(logs) - len(entry.attempts)) + entry.attempts
-    return [Attempt(*each, entry, acts) for each in zip(logs, books, strict=True)]
+    accounting = [None] * (len(logs) - len(entry.attempts)) + entry.attempts
+    return [Attempt(*each, entry, acts) for each in zip(logs, accounting, strict=True)]

@@ -1,4 +1,4 @@
-"""Finds what a value that the release wrote has lost since. Additions are no loss."""
+"""Finds the parts of a released value that are now missing or changed. Additions are ignored."""
 
 import enum
 
@@ -23,7 +23,7 @@ def losses(old, new, path=""):
 
 
 def spelt_out(value):
-    """As JSON would have it, but with the fields that a type leaves out at their defaults."""
+    """The value as JSON builtins, including the fields that its type omits at their defaults."""
     if isinstance(value, msgspec.Struct):
         config = value.__struct_config__
         values = map(spelt_out, msgspec.structs.astuple(value))

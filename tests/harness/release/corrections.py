@@ -11,7 +11,7 @@ class Correction(NamedTuple):
     reason: str
     #: Matches the end of a path such as `slurm.stored.jobs.items.done-3.cpuTime`.
     pattern: str
-    #: Given the old value and the new.
+    #: Called with the old value and the new.
     allows: Callable
 
     def covers(self, path, old, new):

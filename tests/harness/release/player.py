@@ -1,6 +1,7 @@
 """Plays a recording to the daemon's intake on a made-up clock, and collects its HTTP answers.
 
-Run as a script in a release's checkout, it writes that release's answers. See README.md.
+Run as a script in a release's checkout, it writes that release's answers.
+See tests/release/README.md.
 """
 
 import asyncio
@@ -31,8 +32,8 @@ from drmon_daemon.storage.committer import open_committer
 HERE = Path(__file__).parents[2] / "release"
 SYSTEMS = ("slurm", "gridengine")
 AGENTS = {"node1": "hosts/node1", "node2": "hosts/node2", "scheduler": "schedulers/master"}
-#: A new store that is sent the messages, the store as it was left, and that store once it has had
-#: the records that wait in the outboxes.
+#: replayed: a new store that is sent the messages. stored: the store as the release left it.
+#: resumed: that store after it has received the records that wait in the outboxes.
 SCENES = ("replayed", "stored", "resumed")
 TICK = 0.5
 ROUTES = [
@@ -56,13 +57,13 @@ def rows(path, query):
 
 
 def messages(system):
-    """Each as (arrival, topic, payload)."""
+    """The recorded messages, each as (arrival, topic, payload)."""
     lines = (HERE / system / "messages.txt").read_text().splitlines()
     return [(float(at), *rest) for at, *rest in (line.split(" ", 2) for line in lines)]
 
 
 def waiting(outbox):
-    """Its records by number."""
+    """The outbox's records by number."""
     found = rows(outbox, "SELECT * FROM records ORDER BY number")
     return {row["number"]: json.loads(row["body"]) for row in found}
 

@@ -1,4 +1,4 @@
-"""Runs jobs on a lab, and keeps what the checkout's services store and send. See README.md."""
+"""Runs jobs on a lab, and keeps what the services store and send. See tests/release/README.md."""
 
 import contextlib
 import json
@@ -121,7 +121,7 @@ def record(batch, site, out):
     (out / "messages.txt").write_text(wire.output)
     shutil.copy(site.folder / "daemon/store.sqlite", out)
 
-    # With the daemon away, the records of these wait in the outboxes.
+    # With the daemon stopped, these jobs' records stay in the outboxes.
     for name in ("late", "wide2", "sweep2"):
         home.release(name)
     batch.cancel(ids["held"])

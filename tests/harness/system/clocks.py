@@ -15,7 +15,7 @@ class Clock:
             "FAKETIME_TIMESTAMP_FILE": str(path),
             "FAKETIME_NO_CACHE": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-            # A real step leaves the dates of files as they are.
+            # Setting a real clock does not change the dates of files either.
             "NO_FAKE_STAT": "1",
         }
 

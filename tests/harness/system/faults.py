@@ -16,7 +16,7 @@ EARLY = 0.2
 
 
 def cut(lab, host):
-    """Packets vanish and the host keeps its carrier, so that no socket is told."""
+    """Drop a host's packets. The host keeps its carrier, so no socket gets an error."""
     lab.run("switch", "ip", "link", "set", "dev", f"to-{host}", "nomaster")
 
 
@@ -24,8 +24,11 @@ def mend(lab, host):
     lab.run("switch", "ip", "link", "set", "dev", f"to-{host}", "master", "br0")
 
 
-class Storm:
-    """The scheduler agent runs on the last node, so that a cut parts it from the qmaster too."""
+class FaultInjector:
+    """Runs the services.
+
+    The scheduler agent is on the last node, so a cut parts it from the qmaster too.
+    """
 
     def __init__(self, site, nodes):
         self.site, self.nodes = site, nodes
@@ -33,33 +36,35 @@ class Storm:
         self.services = {"mosquitto": site.start_broker()}
         self.services |= {name: self._start(name) for name in ("daemon", *self.agents)}
         self.targets = [*self.services, *(f"link {node}" for node in nodes)]
-        self.struck = Counter()
-        self._calm = threading.Event()
+        self.fault_counts = Counter()
+        self._stopped = threading.Event()
         self._starting = threading.Lock()
 
     @contextlib.contextmanager
-    def raging(self, seed, longest):
+    def injecting(self, seed, longest):
         """Each target fails on a timetable of its own, so that faults overlap in every way."""
         with ThreadPoolExecutor(len(self.targets)) as threads:
-            plagues = [
-                threads.submit(self._plague, target, random.Random(f"{seed} {target}"), longest)
+            loops = [
+                threads.submit(
+                    self._fail_repeatedly, target, random.Random(f"{seed} {target}"), longest
+                )
                 for target in self.targets
             ]
             try:
                 yield
             finally:
-                self._calm.set()
-            for plague in plagues:
-                plague.result()
+                self._stopped.set()
+            for loop in loops:
+                loop.result()
 
-    def _plague(self, target, rng, longest):
+    def _fail_repeatedly(self, target, rng, longest):
         is_link, host = target.startswith("link "), target.split()[-1]
-        while not self._calm.wait(rng.uniform(0.5, longest * (4 if is_link else 2.5))):
-            self.struck[target] += 1
+        while not self._stopped.wait(rng.uniform(0.5, longest * (4 if is_link else 2.5))):
+            self.fault_counts[target] += 1
             print(f"{time.strftime('%X')} {target} fails\n", end="")
             cut(self.site.lab, host) if is_link else self._kill(target)
-            # Most are short, since a quick return races with what the fault left in flight.
-            self._calm.wait(longest * rng.random() ** 3 + is_link)
+            # Most outages are short, since a quick restart races with messages still in flight.
+            self._stopped.wait(longest * rng.random() ** 3 + is_link)
             if is_link:
                 mend(self.site.lab, host)
                 continue

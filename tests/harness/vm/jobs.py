@@ -32,7 +32,7 @@ def submit(machine, name, directives, body, user="alice"):
 
 
 def drain(machine):
-    """Wait for every job to end. The limit is by the machine's clock, which no load hurries."""
+    """Wait for every job to end. The timeout is by the virtual machine's own clock."""
     machine.run("timeout 300 bash -c 'while [[ $(squeue -h) ]]; do sleep 3; done'")
 
 
@@ -53,13 +53,14 @@ class Run:
 
         self.info = wait_for(ended, f"drmon to show the end of job {job_id}", 120)
         print(output, self.info)
-        #: The most that one `work` held.
+        #: The most memory that one run of `work` held.
         self.held = 1024 * max(figures("(?:0: )?held"), default=0)
-        #: The job cgroup's: these include slurmstepd, and the mark also page cache.
+        #: The job cgroup's figures. They include slurmstepd, and the high-water mark includes page
+        #: cache.
         (self.mark,), (self.limit,) = figures("mark"), figures("limit")
         self.cgroup_cpu_time = figures("usage_usec")[0] / 1e6
         (self.oom_kills,), (self.cpus,) = figures("oom_kill"), figures("cpus")
-        #: Of each step that `srun --label` ran.
+        #: The CPU time of each step that `srun --label` ran.
         self.step_cpu_times = figures("0: cpu")
         times = re.findall(r"(\d+)m([\d.]+)s", output)
         self.script_cpu_time = sum(60 * int(minutes) + float(rest) for minutes, rest in times)

@@ -11,7 +11,7 @@ from tests.harness.vm_lab import PYTHON
 
 COMMIT = "58b66a4289e2b30cc0750a9cd4954ef2215193b0"
 TOKEN = '-H "Authorization: Bearer $(</etc/drmon/http.token)"'
-# Its page on Slurm asks for SlurmUser under PrivateData, and leaves the way to the admin.
+# The release's page on Slurm asks for SlurmUser under PrivateData, but gives no commands for it.
 _AS_SLURM_USER = """
 mkdir /etc/systemd/system/drmon-scheduler-agent.service.d
 printf '%s\\n' [Service] User=slurm SupplementaryGroups=drmon \\
@@ -20,7 +20,7 @@ printf '%s\\n' [Service] User=slurm SupplementaryGroups=drmon \\
 
 
 def add_release(machine):
-    """Before the boot, in the image's tree, where pip compiles at full speed."""
+    """Install the release in the image's tree before the boot, where pip compiles at full speed."""
     git = ["git", "-C", ROOT, "archive", COMMIT]
     archive = shutil.which("git") and subprocess.run(git, capture_output=True).stdout
     if not archive:
@@ -29,14 +29,14 @@ def add_release(machine):
     checkout.mkdir()
     subprocess.run(["tar", "-x", "-C", checkout], input=archive, check=True)
     build_wheelhouse(checkout, machine.folder / "srv/drmon/wheelhouse", PYTHON)
-    # Until its turn, the link is out of the other install's way.
+    # Move /opt/drmon aside until `install_release`, or it would get in the package's way.
     machine.control("chroot", blocks("install", "3. ", checkout)[0] + "mv /opt/drmon /opt/link")
 
 
 def install_release(machine):
     checkout = machine.folder / "release"
     if not checkout.exists():
-        # A shallow clone or an export can never run this, so it is no fault of the machine.
+        # Always a skip: a shallow clone or an export can never run this, whatever is installed.
         pytest.skip(f"this copy has no git history with release 0.1.0 ({COMMIT[:7]})")
     machine.begin_install("release")
     steps = [
@@ -46,7 +46,7 @@ def install_release(machine):
         *blocks("broker", "Mosquitto", checkout),
         *blocks("install", "4. ", checkout),
         _AS_SLURM_USER,
-        # Without its check, which runs as the user drmon.
+        # This step's check is left out, since it runs as the user drmon.
         blocks("install", "5. ", checkout)[0].partition("runuser")[0],
         *blocks("install", "6. ", checkout),
         "systemctl start drmon-host-agent",

@@ -1,4 +1,4 @@
-"""Headless Chromium, and a watch on what a page does wrong."""
+"""Headless Chromium, and pages that fail a test on any script error."""
 
 import contextlib
 
@@ -10,7 +10,7 @@ PATIENCE = 40_000
 
 @contextlib.contextmanager
 def chromium():
-    """While it is open Playwright's event loop counts as running, so no async test can start."""
+    """While the browser is open, Playwright's event loop is running, so no async test can start."""
     path = need("chromium", "chromium")
     try:
         from playwright.sync_api import sync_playwright

@@ -1,4 +1,4 @@
-"""What a site's login proxy does once a user has logged in, under a path prefix."""
+"""A stand-in for a site's login proxy: forwards a logged-in user's requests from a path prefix."""
 
 import contextlib
 import http.client

@@ -35,7 +35,7 @@ QUESTIONS = [
 
 
 class Fast(Site):
-    """It publishes on one connection, not with a process for each message."""
+    """A site that publishes on one connection, not with a process for each message."""
 
     def connect(self):
         self.client = Client(CallbackAPIVersion.VERSION2)
@@ -77,7 +77,7 @@ def cpu_time(process):
 
 
 def timed(site, daemon, path):
-    """Seconds until the answer, of the daemon's CPU, and of the slowest probe meanwhile."""
+    """In seconds: the wait, the daemon's CPU time, and the slowest /healthz meanwhile."""
     done, waits = threading.Event(), [0.0]
 
     def probe():

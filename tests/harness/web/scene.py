@@ -15,7 +15,7 @@ GIB = 2**30
 MARKUP = '<img src="x" onerror="document.title=1">'
 ODD_ID = "a/b?c#d"
 HARDWARE = {"sockets": 2, "cores_per_socket": 4, "phys_memory": 16 * GIB, "slots": 8}
-#: How many jobs of erin's wait, with the ids from 100 on.
+#: The number of erin's waiting jobs. Their ids start at 100.
 CROWD = 60
 
 

@@ -1,4 +1,4 @@
-"""How answers are shared and paced, by a clock that the work itself moves."""
+"""The cache of summaries, on a clock that moves only as the work runs."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""The quick keys that the job table sorts by must be the figures that it shows."""
+"""The job table's sort keys, which are worked out apart, must equal the figures that it shows."""
 
 import random
 
