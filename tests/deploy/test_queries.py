@@ -9,13 +9,13 @@ import pytest
 
 from drmon_schemas.gpus import GpuClaim, GpuInfo, GpuReading
 from tests.harness.grafana import BOARDS, answer, ask, filled, options, panels, variables
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.workload import Home
 from tests.harness.nvml import Nvml
 from tests.harness.reports import running
 from tests.harness.senders import Host
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=list(BOARDS))
 

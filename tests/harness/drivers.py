@@ -2,11 +2,11 @@
 
 import contextlib
 
-from tests.harness.htcondor_lab import BRISK, htcondor_lab
-from tests.harness.lab import gridengine_lab
-from tests.harness.slurm_lab import slurm_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.htcondor import BRISK, htcondor_lab
+from tests.harness.labs.slurm import slurm_lab
+from tests.harness.labs.workload import Home
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 
 class GridEngine:

@@ -6,12 +6,12 @@ import re
 import pytest
 
 from drmon_schemas.task_ids import task_ranges
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.slurm import slurm_lab
+from tests.harness.labs.workload import Home
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
-from tests.harness.slurm_lab import slurm_lab
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 SIZE = 12
 FAILING = "2|5|6|7"

@@ -6,9 +6,9 @@ import pytest
 
 from tests.harness.contract import validate_traffic
 from tests.harness.drivers import driver
+from tests.harness.labs.workload import Home
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 MIB = 2**20
 

@@ -9,7 +9,7 @@ import time
 from drmon_daemon.ingest.intake import TICK
 from tests.harness.daemon.scraping import scrape
 from tests.harness.gridengine.idle_cell import cell_with_no_qmaster
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
 from tests.harness.processes import DRMON, drmon
 from tests.harness.reports import running
 from tests.harness.secured import Secured

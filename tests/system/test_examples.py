@@ -6,7 +6,7 @@ import email.policy
 import sys
 from pathlib import Path
 
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
 

@@ -19,12 +19,12 @@ import pytest
 from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.recovery import WARM_UP
 from tests.harness.daemon.scraping import scrape
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.workload import Home
 from tests.harness.site import Site
 from tests.harness.system.faults import FaultInjector
 from tests.harness.system.totals_monitor import TotalsMonitor
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 
 class Size(NamedTuple):

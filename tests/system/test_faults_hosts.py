@@ -11,12 +11,12 @@ from drmon_agents.delivery.outbox import Outbox
 from drmon_bus.config.settings import AgentSettings
 from drmon_bus.mqtt.connection import CUT_TIMEOUT
 from tests.harness.daemon.scraping import scrape
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.workload import Home
 from tests.harness.site import Site
 from tests.harness.system.clocks import Clock
 from tests.harness.system.faults import cut, mend
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 MIB, HOUR = 2**20, 3600
 #: The number of ends in a day that, by docs/admin/sizing.md, an outbox of the default size holds.

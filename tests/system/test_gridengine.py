@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from tests.harness.contract import TOPICS, validate_traffic, validator
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.workload import Home
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
 from tests.harness.waiting import need, wait_for
-from tests.harness.workload import Home
 
 MIB = 2**20
 

@@ -9,10 +9,10 @@ import time
 
 import pytest
 
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.workload import Home
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 SPIN = "while :; do :; done"
 

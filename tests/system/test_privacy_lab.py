@@ -8,10 +8,10 @@ import pytest
 
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import Batch
+from tests.harness.labs.slurm import slurm_lab
 from tests.harness.processes import DRMON, free_port
 from tests.harness.reports import ended
 from tests.harness.site import Site, Subscriber
-from tests.harness.slurm_lab import slurm_lab
 from tests.harness.users import as_user
 from tests.harness.waiting import need, wait_for
 

@@ -18,10 +18,10 @@ from tests.harness.host.gridengine_work import (
     script,
     self_measured,
 )
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.slurm import slurm_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
-from tests.harness.slurm_lab import slurm_lab
 from tests.harness.system.units import directives
 from tests.harness.users import as_user
 from tests.harness.waiting import wait_for

@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.harness.labs.vm import vm_lab
 from tests.harness.vm.jobs import build_work
 from tests.harness.vm.release import add_release
-from tests.harness.vm_lab import vm_lab
 
 
 @pytest.fixture(scope="session")

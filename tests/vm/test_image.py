@@ -4,8 +4,8 @@ import contextlib
 
 from tests.harness.install.package import build_package
 from tests.harness.install.scratch_root import ScratchRoot
+from tests.harness.labs.vm import PYTHON, TREE, vm_lab
 from tests.harness.manual import blocks
-from tests.harness.vm_lab import PYTHON, TREE, vm_lab
 
 
 def test_the_package_installs_compiled_and_leaves_nothing_when_removed(site):

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from tests.harness.labs.vm import CURL, URL
 from tests.harness.vm.jobs import drain, submit
-from tests.harness.vm_lab import CURL, URL
 from tests.harness.waiting import wait_for
 
 USERS = ("alice", "bob")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.vm_lab import UNITS
+from tests.harness.labs.vm import UNITS
 
 
 @pytest.mark.parametrize("unit", UNITS.split())

@@ -2,10 +2,10 @@
 
 import re
 
+from tests.harness.labs.vm import UNITS
 from tests.harness.manual import blocks
 from tests.harness.vm.jobs import Run, drain, submit
 from tests.harness.vm.release import TOKEN, install_release
-from tests.harness.vm_lab import UNITS
 from tests.harness.waiting import wait_for
 
 KEPT = "jobId jobUid jobName jobOwner jobState exitStatus submissionTime finishTime cpuTime"

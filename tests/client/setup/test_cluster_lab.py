@@ -7,8 +7,8 @@ import sys
 from contextlib import closing
 
 from tests.harness.client.machine import SCRIPTS, Machine
+from tests.harness.labs.slurm import slurm_lab
 from tests.harness.site import Site
-from tests.harness.slurm_lab import slurm_lab
 from tests.harness.waiting import need, unavailable, wait_for
 
 PUBLISH = "mosquitto_pub -h monitor -p 8883 --cafile /etc/drmon/ca.pem -V 5 -q 1 -n"

@@ -9,9 +9,9 @@ import os
 import subprocess
 
 from tests.harness.client.jdl import HOOKS, expand_names
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.slurm import slurm_lab
 from tests.harness.processes import clean_environment
-from tests.harness.slurm_lab import slurm_lab
 
 
 class Cluster:

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.harness import drivers
-from tests.harness.lab import gridengine_lab
-from tests.harness.slurm_lab import slurm_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.slurm import slurm_lab
 from tests.harness.waiting import wait_for
 
 SLOTS = 96

@@ -4,11 +4,11 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.harness.labs.workload import Home
 from tests.harness.reconcile import programs, shapes
 from tests.harness.reconcile.figures import Reconciliation
 from tests.harness.reconcile.shapes import PATIENCE
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 LONG = os.environ.get("RECONCILE_RUN") == "long"
 SEED = os.environ.get("RECONCILE_SEED", "1")

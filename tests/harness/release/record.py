@@ -11,12 +11,12 @@ from pathlib import Path
 from drmon_daemon.ingest.intake import subscriptions
 from drmon_schemas.topics import Topics
 from tests.harness.drivers import GridEngine, Slurm
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
+from tests.harness.labs.slurm import slurm_lab
+from tests.harness.labs.workload import Home
 from tests.harness.processes import DRMON, drmon
 from tests.harness.site import Site
-from tests.harness.slurm_lab import slurm_lab
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 #: Long enough for a job to be given an efficiency and advice.
 RUN_TIME = 70

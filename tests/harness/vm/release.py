@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from tests.harness.install.package import build_wheelhouse
+from tests.harness.labs.vm import PYTHON
 from tests.harness.manual import ROOT, blocks
-from tests.harness.vm_lab import PYTHON
 
 COMMIT = "58b66a4289e2b30cc0750a9cd4954ef2215193b0"
 TOKEN = '-H "Authorization: Bearer $(</etc/drmon/http.token)"'

@@ -7,7 +7,7 @@ import msgspec
 
 from drmon_schemas.directives import DirectiveForm, directives
 from drmon_schemas.resources import Limits
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
 

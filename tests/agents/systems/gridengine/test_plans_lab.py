@@ -3,7 +3,7 @@
 import contextlib
 import re
 
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from drmon_agents.systems.gridengine.parse.ranges import parse_ranges
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
 

@@ -14,11 +14,11 @@ from drmon_agents.systems.htcondor.parse.jobs import Job
 from drmon_schemas.directives import directives
 from drmon_schemas.resources import Limits
 from tests.harness.contract import validate_traffic
-from tests.harness.htcondor_lab import htcondor_lab
+from tests.harness.labs.htcondor import htcondor_lab
+from tests.harness.labs.workload import Home
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for
-from tests.harness.workload import Home
 
 MIB = 2**20
 CAPABILITIES = "+dac_read_search,+sys_ptrace"

@@ -10,10 +10,10 @@ import pytest
 
 from drmon_schemas.directives import DirectiveForm, directives
 from drmon_schemas.resources import Limits
+from tests.harness.labs.slurm import slurm_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
 from tests.harness.slurm import one_poll
-from tests.harness.slurm_lab import slurm_lab
 from tests.harness.waiting import wait_for
 
 BUSY = {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
 from tests.harness.site import Site
 from tests.harness.waiting import need, wait_for
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness.host.gridengine_work import WORK, release, script, self_measured
 from tests.harness.host.watching import HostWatch
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for

@@ -16,7 +16,7 @@ from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
 from drmon_agents.systems.gridengine.parse.qstat import parse_instances
 from drmon_agents.systems.gridengine.readers.hosts import HostsReader
-from tests.harness.lab import gridengine_lab
+from tests.harness.labs.gridengine import gridengine_lab
 from tests.harness.processes import DRMON, clean_environment
 from tests.harness.site import Site
 from tests.harness.waiting import wait_for

@@ -10,9 +10,9 @@ import pytest
 
 from drmon_agents.host.hardware.machine import read_machine
 from tests.harness.host.watching import HostWatch
+from tests.harness.labs.slurm import slurm_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
-from tests.harness.slurm_lab import slurm_lab
 from tests.harness.waiting import wait_for
 
 MB = 2**20

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from tests.harness.cluster import Lab
+from tests.harness.labs.cluster import Lab
 from tests.harness.waiting import unavailable
 
 #: Usage reaches the queue within seconds, not minutes, and limits are checked as often.

@@ -1,4 +1,4 @@
-"""The Debian 13 machine of labs/vm-lab, with drmon installed as docs/admin/install.md says."""
+"""The Debian 13 machine of the VM lab, with drmon installed as docs/admin/install.md says."""
 
 import contextlib
 import json
@@ -7,8 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.harness.cluster import LABS
 from tests.harness.install.package import build_package
+from tests.harness.labs.cluster import LABS
 from tests.harness.manual import blocks
 from tests.harness.processes import clean_environment, free_port
 from tests.harness.waiting import need, unavailable, wait_for

@@ -2,7 +2,7 @@
 
 import os
 
-from tests.harness.cluster import Lab
+from tests.harness.labs.cluster import Lab
 from tests.harness.waiting import need, wait_for
 
 

@@ -1,4 +1,4 @@
-"""A real batch cluster whose hosts are namespaces of this machine, made by a script in labs/."""
+"""A real batch cluster whose hosts are namespaces of this machine, made by a lab script."""
 
 import contextlib
 import ctypes
@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.harness.processes import clean_environment
 from tests.harness.waiting import need, unavailable
 
-LABS = Path(__file__).parents[1] / "labs"
+LABS = Path(__file__).parents[2] / "labs"
 CLONE_NEWNET = 0x40000000
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from tests.harness.cluster import Lab
+from tests.harness.labs.cluster import Lab
 from tests.harness.waiting import unavailable, wait_for
 
 
