@@ -27,7 +27,6 @@ class Cell:
         return self.root / self.name / "common"
 
     def environment(self) -> dict[str, str]:
-        """The environment for the cell's commands."""
         # systemd does not source settings.sh, which has the ports.
         settings = _assignments(self.common / "settings.sh")
         ports = {key: value for key, value in settings.items() if key.endswith("_PORT")}

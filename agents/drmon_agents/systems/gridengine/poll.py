@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -56,26 +56,14 @@ class GridEngineScheduler:
         self._forms = DirectiveForms(SiteLimits(Defaults()))
         #: None until the first poll, because the forms depend on the cell's consumables.
         self.directives: list[DirectiveForm] | None = None
-        self.logs = [
-            *(
-                Log(
-                    cell.common / name,
-                    self._read_reporting,
-                    "deletions may go unexplained",
-                    finish=lambda _: self._cancellations.after_reporting(),
-                )
-                for name in ("reporting", "reporting.jsonl")
-            ),
-            *(
-                Log(
-                    cell.common / name,
-                    self._read_accounting,
-                    prepare=self._submissions.refresh,
-                    finish=functools.partial(self._cancellations.after_accounting, name),
-                )
-                for name in ("accounting", "accounting.jsonl")
-            ),
-        ]
+        self.logs: list[Log] = []
+        for name in ("reporting", "reporting.jsonl"):
+            lack, after = "deletions may go unexplained", self._cancellations.after_reporting
+            self.logs.append(Log(cell.common / name, self._read_reporting, lack, finish=after))
+        for name in ("accounting", "accounting.jsonl"):
+            path, prepare = cell.common / name, self._submissions.refresh
+            finish = functools.partial(self._cancellations.after_accounting, name)
+            self.logs.append(Log(path, self._read_accounting, prepare=prepare, finish=finish))
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
         """The commands run one after another, and their number does not grow with the cell."""
@@ -102,18 +90,13 @@ class GridEngineScheduler:
         by_department = await asyncio.to_thread(self._cell.has_department_view)
 
         # No `await` from here on, since the saved state changes: see `Scheduler.poll`.
-        cutoffs = self._cutoffs(reservations)
+        cutoffs = {
+            key: reservation.reserved_end_time - self._defaults.duration_offset
+            for key, reservation in reservations.items()
+            if reservation.reserved_end_time
+        }
         jobs, unsettled = self._tracker.update(
-            Poll(
-                time=began,
-                rows=rows,
-                instances=instances,
-                details=details,
-                hosts=resources.machines,
-                cutoffs=cutoffs,
-                holds=holds,
-                defaults=defaults,
-            )
+            Poll(began, rows, instances, details, resources.machines, cutoffs, holds, defaults)
         )
         flush_time = self._defaults.flush_time
         self._cancellations.after_poll(jobs.values(), unsettled, time.time(), flush_time)
@@ -179,11 +162,3 @@ class GridEngineScheduler:
         # `qrstat -ar` exits 1 if all the reservations have ended since they were listed.
         ended = "<ar_unknown>" in output.stdout
         return qrstat.parse_reservations(output.stdout if ended else output.checked())
-
-    def _cutoffs(self, reservations: Mapping[str, ReservationInfo]) -> dict[str, float]:
-        """When each reservation's jobs are killed, which is a little before its end."""
-        return {
-            key: reservation.reserved_end_time - self._defaults.duration_offset
-            for key, reservation in reservations.items()
-            if reservation.reserved_end_time
-        }

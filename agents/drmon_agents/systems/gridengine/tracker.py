@@ -10,28 +10,15 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.gridengine.endings import (
-    FINAL,
-    RESCHEDULED,
-    UNOBSERVED,
-    Observation,
-    to_record,
-)
-from drmon_agents.systems.gridengine.jobs.attempts import Attempt, bounds_of, plan_of, plan_of_line
-from drmon_agents.systems.gridengine.jobs.reports import (
-    placed_state,
-    row_report,
-    state_letters,
-    waiting_reports,
-    waiting_state,
-    with_details,
-)
+from drmon_agents.systems.gridengine import endings
+from drmon_agents.systems.gridengine.endings import FINAL, RESCHEDULED, UNOBSERVED, Observation
+from drmon_agents.systems.gridengine.jobs import reports
+from drmon_agents.systems.gridengine.jobs.attempts import Attempt, plan_of_line
 from drmon_agents.systems.gridengine.parse.accounting import AccountingLine
 from drmon_agents.systems.gridengine.parse.defaults import Defaults
 from drmon_agents.systems.gridengine.parse.details import Details
@@ -39,13 +26,7 @@ from drmon_agents.systems.gridengine.parse.limits import to_limits
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance, Row, RowKey
 from drmon_agents.systems.gridengine.parse.quantities import slots_by_host
 from drmon_agents.systems.gridengine.parse.request import Request
-from drmon_agents.systems.gridengine.plans import (
-    NO_PLAN,
-    HardRequests,
-    Plan,
-    QueueShare,
-    waiting_plan,
-)
+from drmon_agents.systems.gridengine.plans import NO_PLAN, Plan, Planner, QueueShare
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import Accounting, JobReport
 
@@ -57,28 +38,18 @@ REVISITS_PER_POLL = 50
 LINE_DELAY = 600.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Poll:
-    """The parsed outputs of one poll."""
-
     time: float
     rows: Sequence[Row]
     instances: Mapping[str, QueueInstance]
     #: By job number, for each job that `qstat -j` was run for. None if it did not show the job.
     details: Mapping[str, Details | None] = field(default_factory=dict)
     hosts: Iterable[str] = ()
-    #: For each reservation, when its jobs are killed.
+    #: For each reservation, when its jobs are killed, which is a little before its end.
     cutoffs: Mapping[str, float] = field(default_factory=dict)
     holds: Mapping[RowKey, SubState] = field(default_factory=dict)
     defaults: Defaults = field(default_factory=Defaults)
-
-
-class _CachedReport(NamedTuple):
-    """The last report of a waiting job that is not an array. Most of a long queue is such jobs."""
-
-    #: From `_cache_key`. New details or new defaults also make the report stale.
-    key: object
-    report: JobReport
 
 
 @dataclass(slots=True)
@@ -99,7 +70,8 @@ class _Job:
     started: set[int] = field(default_factory=set)
     #: The requests that sge_request added at submission. None while that is not known.
     site_requests: Mapping[str, float] | None = None
-    cache: _CachedReport | None = None
+    #: The `_cache_key` and the last report. New details or new defaults also make it stale.
+    cache: tuple[object, JobReport] | None = None
 
 
 class AttemptTracker:
@@ -145,25 +117,24 @@ class AttemptTracker:
             )
         listed_shares, long_names = _listed_shares(poll), _long_names(poll.hosts)
         same_defaults = poll.defaults == self._defaults
-        jobs, reports, unsettled, plans = {}, {}, set(), {}
+        jobs, found, unsettled, plans = {}, {}, set(), {}
         for number, rows in _by_number(poll.rows).items():
             job = jobs[number] = self._job(rows[0])
             cache = job.cache if same_defaults and number not in poll.details else None
-            if cache and cache.key == _cache_key(job, rows, poll):
-                reports[number] = cache.report
+            if cache and cache[0] == _cache_key(job, rows, poll):
+                found[number] = cache[1]
                 continue
             _update_job(job, rows, poll, long_names)
             for row in (row for row in rows if row.placed):
                 if shares := _shares_of(row, listed_shares, poll):
                     attempt = self._update_attempt(job, row, shares, poll)
-                    reports[row.job_id] = _placed_report(job, row, shares, attempt)
+                    found[row.job_id] = _placed_report(job, row, shares, attempt)
                     if attempt.plan is not None:
                         plans[row.job_id] = attempt.dispatch_time, attempt.plan
                 else:
                     unsettled.add(row.job_id)
-            reports |= _waiting_reports(job, rows, poll)
-            key = _cache_key(job, rows, poll)
-            job.cache = _CachedReport(key, reports[number]) if key else None
+            found |= _waiting_reports(job, rows, poll)
+            job.cache = (key, found[number]) if (key := _cache_key(job, rows, poll)) else None
         self._plans.replace(plans | {i: self._plans[i] for i in unsettled if i in self._plans})
         self._jobs, self._defaults, self._instances = jobs, poll.defaults, poll.instances
         self._attempts = {
@@ -171,12 +142,12 @@ class AttemptTracker:
             for job_id, attempts in self._attempts.items()
             if (recent := [a for a in attempts if poll.time - a.last_seen < LINE_DELAY])
         }
-        return reports, frozenset(unsettled)
+        return found, frozenset(unsettled)
 
     def account(self, line: AccountingLine, logged: Observation = UNOBSERVED) -> Accounting:
         """The record for an accounting line. `logged` is from the reporting file."""
         if line.pe_task:
-            return to_record(line)
+            return endings.to_record(line)
         job = self._jobs.get(line.number)
         if job and job.owner != line.owner:
             job = None
@@ -201,7 +172,7 @@ class AttemptTracker:
         if (plan := attempt.plan if attempt else None) is None:
             instance = self._instances.get(f"{line.queue}@{line.host}")
             plan = plan_of_line(line, instance.limits if instance else {}, self._defaults)
-        record = to_record(line, seen)
+        record = endings.to_record(line, seen)
         return replace(record, job=record.job and plan.apply(record.job))
 
     def _job(self, row: Row) -> _Job:
@@ -217,8 +188,8 @@ class AttemptTracker:
         candidates = [
             attempt
             for attempt in self._attempts.get(line.job_id, ())
-            if attempt.host == line.host and attempt.dispatch_time >= line.earliest_dispatch
-            if not attempt.accounted
+            if not attempt.accounted and attempt.shares[0].host == line.host
+            if attempt.dispatch_time >= line.earliest_dispatch
         ]
         if not line.start_time:
             # The line of a failed start must not end a later attempt that is already running.
@@ -233,31 +204,18 @@ class AttemptTracker:
         assert row.dispatch_time is not None
         attempts = self._attempts.setdefault(row.job_id, [])
         if not attempts or attempts[-1].dispatch_time != row.dispatch_time:
+            new = Attempt(row.dispatch_time, job.hard_before, row.request.hard, shares, poll.time)
             dispatched, plan = self._plans.get(row.job_id, (None, None))
-            attempts.append(
-                Attempt(
-                    host=shares[0].host,
-                    dispatch_time=row.dispatch_time,
-                    hard_before=job.hard_before,
-                    hard_after=row.request.hard,
-                    shares=shares,
-                    plan=plan if dispatched == row.dispatch_time else None,
-                    first_seen=poll.time,
-                    last_seen=poll.time,
-                )
-            )
+            new.plan = plan if dispatched == row.dispatch_time else None
+            attempts.append(new)
         attempt = attempts[-1]
         attempt.last_seen = poll.time
-        attempt.starting, attempt.deleted = "t" in row.state, "d" in state_letters(row)
+        attempt.starting, attempt.deleted = "t" in row.state, "d" in reports.state_letters(row)
         attempt.submission_time = job.submission_time
         if attempt.bounds is None and job.details:
             attempt.cutoff = poll.cutoffs.get(job.details.template.reservation_id or "")
-            bounds = bounds_of(attempt, job.details, poll.defaults)
-            # A resource requested for only the master task or the slaves has no job-wide limit.
-            attempt.bounds = {k: v for k, v in bounds.items() if k not in row.request.scoped}
-        if attempt.plan is None and job.details and not row.request.scoped:
-            requests = _hard_requests(job, job.details)
-            attempt.plan = plan_of(attempt, job.details, requests, poll.defaults)
+        if job.details and (attempt.bounds is None or attempt.plan is None):
+            attempt.settle(job.details, _planner(job, job.details, poll), row.request.scoped)
         return attempt
 
 
@@ -269,7 +227,7 @@ def _by_number(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def _cache_key(job: _Job, rows: list[Row], poll: Poll) -> object | None:
-    """None for a job whose report is not cached."""
+    """Only a waiting job that is not an array has one. Most of a long queue is such jobs."""
     row = rows[0]
     if len(rows) > 1 or row.tasks or row.placed:
         return None
@@ -337,24 +295,25 @@ def _shares_of(
     return []
 
 
-def _hard_requests(job: _Job, details: Details) -> HardRequests:
-    return HardRequests(details.template.hard_values or {}, job.site_requests, details.per_job)
+def _planner(job: _Job, details: Details, poll: Poll) -> Planner:
+    amounts, reserved = details.template.hard_values or {}, bool(details.template.reservation_id)
+    return Planner(amounts, poll.defaults, job.site_requests, details.per_job, reserved)
 
 
 def _report(job: _Job, row: Row, task: int | None, state: JobState, why: str | None) -> JobReport:
-    report = row_report(row, task, state, why)
+    report = reports.row_report(row, task, state, why)
     report.submission_machine, report.submission_time = job.submit_host, job.submission_time
     if not (details := job.details):
         return report
     return replace(
-        with_details(report, details),
+        reports.with_details(report, details),
         annotation=details.tasks.get(task or 1) if why == SubState.ERROR else None,
         array_task_ids=details.task_ids if row.tasks else None,
     )
 
 
 def _placed_report(job: _Job, row: Row, shares: list[QueueShare], attempt: Attempt) -> JobReport:
-    state, why = placed_state(state_letters(row), (share.state for share in shares))
+    state, why = reports.placed_state(reports.state_letters(row), (share.state for share in shares))
     return replace(
         (attempt.plan or NO_PLAN).apply(_report(job, row, row.task, state, why)),
         queue_name=shares[0].queue,
@@ -370,13 +329,13 @@ def _waiting_reports(job: _Job, rows: list[Row], poll: Poll) -> dict[str, JobRep
 
     def report_of(row: Row, task: int | None) -> JobReport:
         early, hold = _is_too_early(job, poll), poll.holds.get(row.key)
-        return _report(job, row, task, *waiting_state(row, too_early=early, hold=hold))
+        return _report(job, row, task, *reports.waiting_state(row, too_early=early, hold=hold))
 
-    reports = list(waiting_reports((row for row in rows if not row.placed), report_of, job.started))
+    waiting = (row for row in rows if not row.placed)
+    found = list(reports.waiting_reports(waiting, report_of, job.started))
     running = (row.task for row in rows if row.placed)
-    job.started = {t for t in (*running, *(r.array_task_id for r in reports)) if t is not None}
+    job.started = {t for t in (*running, *(r.array_task_id for r in found)) if t is not None}
     plan = NO_PLAN
-    if reports and (details := job.details) and not job.request.scoped:
-        requests, reserved = _hard_requests(job, details), bool(details.template.reservation_id)
-        plan = waiting_plan(requests, details.slots, poll.defaults, reserved=reserved)
-    return {report.job_id: plan.apply(report) for report in reports}
+    if found and job.details and not job.request.scoped:
+        plan = _planner(job, job.details, poll).waiting(job.details.slots)
+    return {report.job_id: plan.apply(report) for report in found}

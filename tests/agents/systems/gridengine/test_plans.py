@@ -2,9 +2,8 @@
 
 import pytest
 
-from drmon_agents.systems.gridengine import plans
 from drmon_agents.systems.gridengine.parse.defaults import Consumable, Defaults
-from drmon_agents.systems.gridengine.plans import HardRequests, QueueShare
+from drmon_agents.systems.gridengine.plans import Planner, QueueShare
 from tests.harness.gridengine.polls import NO_LIMITS
 
 SHARES = [QueueShare("q@a", 2, NO_LIMITS), QueueShare("q@b", 3, NO_LIMITS)]
@@ -23,18 +22,13 @@ BOTH = {"q@a": {"mem_free": True}, "q@b": {"mem_free": True}}
 )
 def test_a_parallel_jobs_memory(counted, capacities, memory):
     found = Defaults(consumables={"mem_free": Consumable(counted, 10)}, capacities=capacities)
-    assert (
-        plans.placed_plan(HardRequests({}, {}), SHARES, {}, found, reserved=False).memory == memory
-    )
+    assert Planner({}, found, {}).placed(SHARES, {}).memory == memory
 
 
 def test_a_request_decides_over_a_queues_soft_limit_and_a_reservation_over_defaults():
     shares, found = [QueueShare("q@a", 1, NO_LIMITS | {"s_rt": 500})], Defaults(duration=900)
     bounds = NO_LIMITS | {"h_rt": 550, "s_rt": 500}
-    plan = plans.placed_plan(HardRequests({"h_rt": 550}, {}), shares, bounds, found, reserved=False)
+    plan = Planner({"h_rt": 550}, found, {}).placed(shares, bounds)
     assert (plan.duration, plan.origins.planned_duration) == (550, "DECLARED")
     assert plan.origins.wallclock_limit == "INHERITED"
-    assert (
-        plans.placed_plan(HardRequests({}, {}), shares, bounds, found, reserved=True).duration
-        is None
-    )
+    assert Planner({}, found, {}, reserved=True).placed(shares, bounds).duration is None

@@ -1,7 +1,6 @@
 """Reads a saved accounting file, or some lines of one, into records."""
 
 import re
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -25,7 +24,16 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str) -> Decoded:
-    return read_lines(list(_lines(text)))
+    """Refuses the whole text for one damaged line, without which a job's total would be too low."""
+    lines = []
+    for number, own in enumerate(text.split("\n"), 1):
+        try:
+            lines.append(parse_line(own))
+        except ValueError as error:
+            if _RECORD.match(own) or not PROMPT.fullmatch(own.rstrip()):
+                problem = f"line {number} is truncated, damaged or no accounting record: {error}"
+                raise DecodeError(problem) from None
+    return read_lines(list(filter(None, lines)))
 
 
 def read_lines(lines: list[AccountingLine]) -> Decoded:
@@ -44,19 +52,6 @@ def read_lines(lines: list[AccountingLine]) -> Decoded:
     unended = {line.job_id: line for line in lines if line.job_id not in ended}
     records += [JobChanged(_from_slave(line)) for line in unended.values()]
     return Decoded(records=records, stated={job_id: {"partial": True} for job_id in unended})
-
-
-def _lines(text: str) -> Iterator[AccountingLine]:
-    """Refuses the whole text for one damaged line, without which a job's total would be too low."""
-    for number, own in enumerate(text.split("\n"), 1):
-        try:
-            if line := parse_line(own):
-                yield line
-        except ValueError as error:
-            if _RECORD.match(own) or not PROMPT.fullmatch(own.rstrip()):
-                raise DecodeError(
-                    f"line {number} is truncated, damaged or no accounting record: {error}"
-                ) from None
 
 
 def _from_slave(line: AccountingLine) -> JobReport:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from drmon_agents.systems.gridengine.parse.qstat import Row
+from drmon_schemas.reports import JobReport
 from drmon_schemas.resources import SlotInfo
 
 
@@ -23,14 +24,6 @@ class ListedRow(NamedTuple):
     #: Whether `-r` was given.
     has_request: bool = False
     cpu: float | None = None
-
-
-class Allocation(NamedTuple):
-    slots: int | None
-    machines: list[SlotInfo]
-    queue: str | None
-    #: The first of `machines` is the master host.
-    has_master: bool
 
 
 def extra_master_rows(
@@ -53,7 +46,8 @@ def extra_master_rows(
     return settled
 
 
-def allocate(job_rows: list[ListedRow], extra_rows: Mapping[str, bool]) -> Allocation:
+def allocate(job: JobReport, job_rows: list[ListedRow], extra_rows: Mapping[str, bool]) -> None:
+    """Sets the job's slots, queue and machines. The master host is first, if it is known."""
     first, master = job_rows[0], _master(job_rows)
     shares: dict[str, int | None]
     if first.role:
@@ -73,12 +67,11 @@ def allocate(job_rows: list[ListedRow], extra_rows: Mapping[str, bool]) -> Alloc
             hosts[host].append(shares[instance])
     whole = total is not None and total == _total(shares.values())
     queues = {instance.partition("@")[0] for instance in ([master] if master else shares)}
-    return Allocation(
-        slots=total,
-        machines=[SlotInfo(host, _total(counts)) for host, counts in hosts.items()],
-        queue=(queues.pop() or None) if len(queues) == 1 and (master or whole) else None,
-        has_master=bool(master) or (whole and len(hosts) == 1),
-    )
+    job.slots = total
+    job.allocated_machines = [SlotInfo(host, _total(counts)) for host, counts in hosts.items()]
+    job.queue_name = (queues.pop() or None) if len(queues) == 1 and (master or whole) else None
+    if not (master or (whole and len(hosts) == 1)):
+        job.drms_specific["masterUnknown"] = True
 
 
 def _by_rows(job_rows: list[ListedRow], master: str, extra: bool | None) -> dict[str, int | None]:

@@ -10,14 +10,9 @@ from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
 from drmon_agents.systems.gridengine.decode.listing import with_dispatch_time
 from drmon_agents.systems.gridengine.jobs.reports import placed_state, with_details
 from drmon_agents.systems.gridengine.jobs.usage import task_usage
+from drmon_agents.systems.gridengine.parse import details as qstat_j
 from drmon_agents.systems.gridengine.parse import markup
-from drmon_agents.systems.gridengine.parse.details import (
-    TaskSample,
-    parse_ended_cpu,
-    parse_job,
-    parse_spans,
-    task_elements,
-)
+from drmon_agents.systems.gridengine.parse.details import TaskSample
 from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element
 from drmon_agents.systems.gridengine.parse.quantities import slots_by_host
 from drmon_agents.systems.gridengine.parse.ranges import count
@@ -54,8 +49,8 @@ def read_details(text: str) -> Decoded:
 
 def _jobs(element: markup.Element, found: Decoded) -> Iterator[JobReport]:
     """The reports for one job number. Their usage and `Stated` fields are added to `found`."""
-    details, values = parse_job(element, NOTHING, None), markup.fields(element)
-    template, structure = details.template, parse_spans(element, "JB_ja_structure")
+    details, values = qstat_j.parse_job(element, NOTHING, None), markup.fields(element)
+    template, structure = details.template, qstat_j.parse_spans(element, "JB_ja_structure")
     is_array = int(values.get("JB_type", 0)) & _ARRAY or values.get("JB_is_array") == "true"
     job = JobReport(
         job_id=details.number,
@@ -67,7 +62,7 @@ def _jobs(element: markup.Element, found: Decoded) -> Iterator[JobReport]:
         submission_time=details.submission_time,
         array_job_id=details.number if is_array or count(structure) > 1 else None,
     )
-    job, tasks = with_details(job, details), task_elements(element)
+    job, tasks = with_details(job, details), qstat_j.task_elements(element)
     blocked = element.find("JB_jid_predecessor_list/*") is not None
     if job.array_job_id or not tasks:
         yield from _undispatched(job, element, count(structure) - len(tasks), blocked)
@@ -93,8 +88,8 @@ def _undispatched(
     job: JobReport, element: markup.Element, unlisted: int, blocked: bool
 ) -> Iterator[JobReport]:
     """A waiting job, or an array's remainder."""
-    free = count(parse_spans(element, _FREE))
-    holds = [span for tag in _HOLDS for span in parse_spans(element, tag)]
+    free = count(qstat_j.parse_spans(element, _FREE))
+    holds = [span for tag in _HOLDS for span in qstat_j.parse_spans(element, tag)]
     counted = free + count(holds) > 0 and count(holds) <= _MOST_HELD
     # A task can be under several holds.
     tasks = free + len(set().union(*holds)) if counted else unlisted
@@ -152,15 +147,11 @@ def _with_state(job: JobReport, task: markup.Element, values: dict[str, str]) ->
         why = None if why is SubState.SUSPENDED_BY_SUBORDINATION else why
         job = replace(job, job_state=state, job_sub_state=why)
     dispatched = markup.timestamp(values.get("JAT_start_time"), None)
-    return with_dispatch_time(_with_allocation(job, task), dispatched)
-
-
-def _with_allocation(job: JobReport, task: markup.Element) -> JobReport:
-    """Only Univa and Open Cluster Scheduler show the allocation, with the master first."""
+    # Only Univa and Open Cluster Scheduler show the allocation, with the master first.
     shares = [markup.fields(s) for s in task.iterfind("JAT_granted_destin_identifier_list/*")]
     hosts = slots_by_host((share["JG_qhostname"], int(share["JG_slots"])) for share in shares)
     return replace(
-        job,
+        with_dispatch_time(job, dispatched),
         queue_name=shares[0]["JG_qname"].partition("@")[0] if shares else None,
         slots=sum(host.slots or 0 for host in hosts) or job.slots,
         allocated_machines=hosts,
@@ -169,7 +160,7 @@ def _with_allocation(job: JobReport, task: markup.Element) -> JobReport:
 
 def _stated(job: JobReport, task: markup.Element, samples: Sequence[TaskSample]) -> Stated:
     """The totals also cover tasks that have ended, and those whose host is not named."""
-    times = [t for t in (parse_ended_cpu(task), *(s.cpu for s in samples)) if t is not None]
+    times = [t for t in (qstat_j.parse_ended_cpu(task), *(s.cpu for s in samples)) if t is not None]
     stated = Stated(
         cpu_time=round(sum(times), 6) if times else None,
         memory=sum(sample.memory or 0 for sample in samples) or None,

@@ -18,14 +18,6 @@ _ROOT = re.compile(r"(?:<\?xml[^<>]*>\s*|^[ \t]*)(<([A-Za-z_][\w.-]*)(?:\s[^<>]*
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _INDENT = re.compile(r"^[ \t]+", re.M)
 _TERMINAL_WIDTHS = range(60, 241)
-_PROGRAMS = {
-    "job_info": "qstat",
-    "detailed_job_info": "qstat -j",
-    "unknown_jobs": "qstat -j",
-    "comunication_error": "qstat -j",
-    "qhost": "qhost",
-    "qrstat": "qrstat",
-}
 
 # The constants from here on explain why a text is refused.
 _ACCEPTED = "decode reads qstat, qhost or qrstat with -xml, qacct -j, or an accounting file"
@@ -92,7 +84,7 @@ def _is_wrapped_xml(text: str) -> bool:
 def _decode(text: str) -> Decoded:
     try:
         if found := _ROOT.search(text):
-            return _from_xml(_document(text, found), found[2])
+            return _from_xml(text, found)
         text = _INDENT.sub("", _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " "))
         if qacct.recognises(text):
             return qacct.read(text)
@@ -107,30 +99,23 @@ def _decode(text: str) -> Decoded:
     raise DecodeError(_why_refused(text))
 
 
-def _document(text: str, root: re.Match[str]) -> str:
-    if root[2] not in _PROGRAMS:
+def _from_xml(text: str, root: re.Match[str]) -> Decoded:
+    if root[2] not in _READERS:
         unknown = f"it is XML with the root <{root[2]}>; {_ACCEPTED}"
         raise DecodeError(_OTHER_ROOTS.get(root[2], unknown))
     if len(re.findall(r"<\?xml\s+version=.1\.0.[^<>]*>\s*<", text)) > 1:
         raise DecodeError("it holds more than one XML output; decode each by itself")
+    program, read = _READERS[root[2]]
     if root[1].endswith("/>"):
-        return root[1]
+        return read(root[1])
     body, end, _ = text[root.start(1) :].rpartition(f"</{root[2]}>")
     # A listing has a second <job_info> inside its root.
     if not end or len(re.findall(rf"<{root[2]}(?:\s[^<>]*)?(?<!/)>", body)) > body.count(end) + 1:
-        raise DecodeError(f"this {_PROGRAMS[root[2]]} output is truncated: it lacks </{root[2]}>")
-    return body + end
+        raise DecodeError(f"this {program} output is truncated: it lacks </{root[2]}>")
+    return read(body + end)
 
 
-def _from_xml(text: str, root: str) -> Decoded:
-    if root == "job_info":
-        return read_listing(text)
-    if root == "detailed_job_info":
-        return read_details(text)
-    if root == "qhost":
-        return read_hosts(text)
-    if root == "qrstat":
-        return _reservations(text)
+def _no_jobs(text: str) -> Decoded:
     asked = markup.texts(markup.parse(text, "qstat -j", "unknown_jobs"), ".//ST_name")
     if asked == ("*",):
         return Decoded()
@@ -144,6 +129,17 @@ def _reservations(text: str) -> Decoded:
     if remarks and not found:
         raise DecodeError(remarks[0])
     return Decoded(reservations=found, remarks=remarks)
+
+
+#: By root element: the program that prints it, and its reader.
+_READERS = {
+    "job_info": ("qstat", read_listing),
+    "detailed_job_info": ("qstat -j", read_details),
+    "unknown_jobs": ("qstat -j", _no_jobs),
+    "comunication_error": ("qstat -j", _no_jobs),
+    "qhost": ("qhost", read_hosts),
+    "qrstat": ("qrstat", _reservations),
+}
 
 
 def _why_refused(text: str) -> str:

@@ -3,19 +3,12 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
 from drmon_agents.systems.gridengine.decode.allocation import ListedRow, allocate, extra_master_rows
-from drmon_agents.systems.gridengine.jobs.reports import (
-    placed_state,
-    row_report,
-    state_letters,
-    waiting_reports,
-    waiting_state,
-)
+from drmon_agents.systems.gridengine.jobs import reports
 from drmon_agents.systems.gridengine.jobs.usage import task_usage
 from drmon_agents.systems.gridengine.parse import markup, qhost
 from drmon_agents.systems.gridengine.parse.details import TaskSample
@@ -25,7 +18,6 @@ from drmon_agents.systems.gridengine.parse.ranges import count, parse_ranges
 from drmon_agents.systems.gridengine.parse.request import Request
 from drmon_agents.systems.gridengine.slots.calculator import Configuration, SlotCalculator
 from drmon_agents.systems.gridengine.slots.resources import host_slots, machine_info
-from drmon_schemas.base import Value
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.reports import JobChanged, JobReport, Report
 from drmon_schemas.resources import MachineInfo
@@ -39,29 +31,15 @@ _MAY_BE_CUT = (
 # The state letters of a job that has ended. Only Open Cluster Scheduler has `f`.
 _ENDED = frozenset("zxf")
 
-
-class _Queues(NamedTuple):
-    """The state letters and used slots of the listing's queue instances, by `queue@host`."""
-
-    states: dict[str, str]
-    used: dict[str, int]
-    #: qhost lists the jobs of all users by default, and qstat only the caller's.
-    all_users: bool
-
-    def add(self, instance: str, state: str, used: str | None) -> None:
-        self.states[instance] = state
-        if used and used.isdecimal():
-            self.used[instance] = int(used)
+#: By `queue@host`: a queue instance's fields, under qstat's names.
+_Queues = dict[str, dict[str, str]]
 
 
 def read_listing(text: str) -> Decoded:
     root = markup.parse(text, "qstat", "job_info")
     if root.find(".//cluster_queue_summary") is not None:
         raise DecodeError("it is qstat's summary of cluster queues, with no jobs: leave out -g c")
-    queues = _Queues({}, {}, all_users=False)
-    for element in root.iter("Queue-List"):
-        values = markup.fields(element)
-        queues.add(values.get("name", ""), values.get("state", ""), values.get("slots_used"))
+    queues = {each.get("name", ""): each for each in map(markup.fields, root.iter("Queue-List"))}
     listed = [_from_qstat(element) for element in root.iter("job_list")]
     if max((len(s.row.instance or "") for s in listed), default=0) != _CUT:
         return _read_rows(listed, queues)
@@ -71,17 +49,18 @@ def read_listing(text: str) -> Decoded:
 
 def read_hosts(text: str) -> Decoded:
     machines = parse_hosts(text)
-    queues = _Queues({}, {}, all_users=True)
-    listed = []
+    queues, listed = {}, []
     for host in markup.parse(text, "qhost", "qhost").iterfind("host"):
         name = host.get("name", "")
         for queue in host.iterfind("queue"):
             values = _named(queue)
-            instance = f"{queue.get('name')}@{name}"
-            queues.add(instance, values.get("state_string", ""), values.get("slots_used"))
+            queues[f"{queue.get('name')}@{name}"] = values | {
+                "state": values.get("state_string", "")
+            }
         listed += [_from_qhost(job, name) for job in host.iter("job")]
-    found = _read_rows(listed, queues)
-    return dataclasses.replace(found, machines=_occupied(machines, found.records, queues.used))
+    # qhost lists the jobs of all users by default, and qstat only the caller's.
+    found = _read_rows(listed, queues, all_users=True)
+    return dataclasses.replace(found, machines=_occupied(machines, found.records, queues))
 
 
 def parse_hosts(text: str) -> dict[str, MachineInfo]:
@@ -147,12 +126,17 @@ def _sure_part(instance: str) -> str:
     return f"{queue if at else ''}@{short if dot else ''}"
 
 
+def _used(queues: _Queues) -> dict[str, int]:
+    texts = {instance: values.get("slots_used", "") for instance, values in queues.items()}
+    return {instance: int(text) for instance, text in texts.items() if text.isdecimal()}
+
+
 def _occupied(
-    machines: dict[str, MachineInfo], records: list[Report], used: dict[str, int]
+    machines: dict[str, MachineInfo], records: list[Report], queues: _Queues
 ) -> list[MachineInfo]:
     """Adds each machine's used slots and jobs, which a daemon would work out from a poll."""
     slots: dict[str, int] = defaultdict(int)
-    for instance, slots_used in used.items():
+    for instance, slots_used in _used(queues).items():
         slots[instance.partition("@")[2]] += slots_used
     ids = defaultdict(list)
     for job in (record.job for record in records if isinstance(record, JobChanged)):
@@ -161,7 +145,7 @@ def _occupied(
     return [replace(m, slots_used=slots.get(n), job_ids=ids[n]) for n, m in machines.items()]
 
 
-def _read_rows(listed_rows: list[ListedRow], queues: _Queues) -> Decoded:
+def _read_rows(listed_rows: list[ListedRow], queues: _Queues, all_users: bool = False) -> Decoded:
     found, jobs = Decoded(), []
     placed, waiting = defaultdict(list), defaultdict(list)
     for listed in listed_rows:
@@ -171,7 +155,7 @@ def _read_rows(listed_rows: list[ListedRow], queues: _Queues) -> Decoded:
             placed[listed.row.job_id].append(listed)
         else:
             waiting[listed.row.number].append(listed)
-    extra_rows = extra_master_rows(placed.values(), queues.used, all_users=queues.all_users)
+    extra_rows = extra_master_rows(placed.values(), _used(queues), all_users=all_users)
     for rows in placed.values():
         first = next((listed for listed in rows if listed.role == "MASTER"), rows[0])
         jobs.append(job := _placed(first, rows, queues, extra_rows))
@@ -192,7 +176,7 @@ def with_dispatch_time(job: JobReport, time: float | None) -> JobReport:
 
 
 def _job(listed: ListedRow, task: int | None, state: JobState, why: str | None) -> JobReport:
-    job = row_report(listed.row, task, state, why)
+    job = reports.row_report(listed.row, task, state, why)
     # Rescheduling overwrites the submission time.
     job.submission_time = None if job.restarted else listed.row.submission_time
     if listed.has_request:
@@ -215,30 +199,21 @@ def _ended(listed: ListedRow) -> JobReport:
 def _placed(
     first: ListedRow, rows: list[ListedRow], queues: _Queues, extra_rows: dict[str, bool]
 ) -> JobReport:
-    row, allocation = first.row, allocate(rows, extra_rows)
     # A queue's suspension shows only in the job's rows under that queue, so all rows count.
-    letters = "".join(dict.fromkeys("".join(state_letters(listed.row) for listed in rows)))
-    states = [queues.states[listed.instance] for listed in rows if listed.instance in queues.states]
-    state, why = placed_state(letters, states)
+    letters = "".join(dict.fromkeys("".join(reports.state_letters(listed.row) for listed in rows)))
+    states = [queues[each.instance].get("state", "") for each in rows if each.instance in queues]
+    state, why = reports.placed_state(letters, states)
     if why is SubState.SUSPENDED_BY_SUBORDINATION and not states:
         why = None
-    specific: dict[str, Value] = {"state": row.state}
-    if not allocation.has_master:
-        specific["masterUnknown"] = True
-    job = replace(
-        _job(first, row.task, state, why),
-        queue_name=allocation.queue,
-        slots=allocation.slots,
-        allocated_machines=allocation.machines,
-        drms_specific=specific,
-    )
-    return with_dispatch_time(job, row.dispatch_time)
+    job = _job(first, first.row.task, state, why)
+    allocate(job, rows, extra_rows)
+    return with_dispatch_time(job, first.row.dispatch_time)
 
 
 def _waiting(rows: list[ListedRow]) -> Iterator[JobReport]:
     by_row = {id(listed.row): listed for listed in rows}
 
     def report_of(row: Row, task: int | None) -> JobReport:
-        return _job(by_row[id(row)], task, *waiting_state(row))
+        return _job(by_row[id(row)], task, *reports.waiting_state(row))
 
-    return waiting_reports((listed.row for listed in rows), report_of)
+    return reports.waiting_reports((listed.row for listed in rows), report_of)

@@ -91,11 +91,10 @@ class Cancellations:
         #: Set while no accounting line has been lost since the last poll. Then even the tasks that
         #: left before a new array was first listed can be judged by their lines.
         self._no_lines_lost = saved.value("gridengine-arrays-followed", _FLAG)
-        #: By array: the deleted tasks in the latest reporting lines, and the last line's time.
-        self._deleted: dict[str, list[int]] = defaultdict(list)
-        self._deleted_at: dict[str, float] = {}
         #: By accounting file: when the reader last reached its end.
         self._read_to: dict[str, float] = {}
+        #: By array: each deleted task in the latest reporting lines, with its line's time.
+        self._deleted: dict[str, list[tuple[int, float]]] = defaultdict(list)
         self._flushes: deque[_Flush] = deque(maxlen=_MOST_KEPT)
         #: Every task that left before this time has had its line read, if it has one.
         self._complete_until = -math.inf
@@ -118,8 +117,7 @@ class Cancellations:
         self.ran(number, owner, task)
         array = self._arrays[number]
         array.submission_time = array.submission_time or submitted
-        self._deleted[number].append(task)
-        self._deleted_at[number] = at
+        self._deleted[number].append((task, at))
 
     def lines_lost(self) -> None:
         """Call it if accounting lines may be lost, since a missing line then proves nothing."""
@@ -171,8 +169,7 @@ class Cancellations:
             self._flushes.append(_Flush(self._read_to[name], progress.time))
         if progress.at_end:
             self._read_to[name] = progress.time
-        if self._read_to:
-            self._advance(min(self._read_to.values()))
+        self._advance(min(self._read_to.values(), default=-math.inf))
         records: list[Report] = [
             _record(number, array, tasks, None)
             for number, array in self._arrays.items()
@@ -181,14 +178,13 @@ class Cancellations:
         self._save()
         return records
 
-    def after_reporting(self) -> list[Report]:
+    def after_reporting(self, _: Progress | None = None) -> list[Report]:
         """One record for each array, however many lines named its tasks."""
-        records: list[Report] = [
-            _record(number, self._arrays[number], from_numbers(tasks), self._deleted_at[number])
-            for number, tasks in self._deleted.items()
-        ]
+        records: list[Report] = []
+        for number, deleted in self._deleted.items():
+            tasks, times = zip(*deleted, strict=True)
+            records.append(_record(number, self._arrays[number], from_numbers(tasks), times[-1]))
         self._deleted.clear()
-        self._deleted_at.clear()
         self._save()
         return records
 

@@ -8,13 +8,13 @@ from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from drmon_agents.scheduler.follower import START, Follower
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
-from drmon_agents.systems.gridengine.parse.jsv import Submission, merged, parse_line, rebuild
+from drmon_agents.systems.gridengine.parse.jsv import Submission, parse_line, rebuild
 from drmon_schemas.enums import Original
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import JobReport
@@ -62,7 +62,6 @@ class SubmissionLog:
         self._cache: dict[str, _Rebuilt] = {}
 
     async def refresh(self) -> None:
-        """Read what the JSV has written since the last call."""
         async with self._lock:
             try:
                 chunks = self._chunks()
@@ -117,7 +116,8 @@ class SubmissionLog:
             submission, current, versioned=versioned, dates=bool(self._dates_trusted)
         )
         if vouched:
-            template = merged(template, vouched)
+            known = {name: value for name, value in asdict(vouched).items() if value is not None}
+            template = replace(template, **known | {"drms_specific": template.drms_specific})
         same = original is Original.KNOWN and template == current
         return _Rebuilt(line, current, submission, None if same else template, original)
 

@@ -10,32 +10,14 @@ from drmon_agents.systems.gridengine.parse.limits import LARGEST
 from drmon_agents.systems.gridengine.parse.quantities import ticks_per_second, unix_time
 from drmon_agents.systems.gridengine.parse.request import Request
 
-# The fields that are used, by their place before the category.
-_HEAD = {
-    "qname": 0,
-    "hostname": 1,
-    "owner": 3,
-    "job_name": 4,
-    "job_number": 5,
-    "account": 6,
-    "submission_time": 8,
-    "start_time": 9,
-    "end_time": 10,
-    "failed": 11,
-    "exit_status": 12,
-    "ru_wallclock": 13,
-    "ru_utime": 14,
-    "ru_stime": 15,
-    "ru_maxrss": 16,
-    "ru_minflt": 21,
-    "ru_majflt": 22,
-    "project": 31,
-    "granted_pe": 33,
-    "slots": 34,
-    "task_number": 35,
-    "cpu": 36,
-}
-_BEFORE_CATEGORY = 39
+# The fields of the colon form that come before the category. `io` is not used, because it is reads
+# and writes together.
+_HEAD = (
+    "qname hostname group owner job_name job_number account priority submission_time start_time "
+    "end_time failed exit_status ru_wallclock ru_utime ru_stime ru_maxrss ru_ixrss ru_ismrss "
+    "ru_idrss ru_isrss ru_minflt ru_majflt ru_nswap ru_inblock ru_oublock ru_msgsnd ru_msgrcv "
+    "ru_nsignals ru_nvcsw ru_nivcsw project department granted_pe slots task_number cpu mem io"
+)
 # The category may hold colons of its own, so the fields after it are matched by their form. Before
 # 6.2 a record ends with maxvmem, and Univa adds more fields with each release.
 _TAIL = re.compile(
@@ -46,10 +28,8 @@ _TAIL = re.compile(
 # Matches from a job number to the end of the rusage. A match in or after the category means that
 # a crash cut the line short, and that the next record was appended to it.
 _ANOTHER_RECORD = re.compile(r":\d+:[^:]*:-?\d+(?::\d+){5}(?::[-\d.]+){18}:")
-_UNIVA = (
-    *("job_class", "deleted_by", "maxrss", "maxpss", "submit_host", "cwd", "submit_cmd"),
-    "wallclock",
-)
+# `maxrss` is not used, because it counts shared pages for each process, or page cache.
+_UNIVA = "job_class deleted_by maxrss maxpss submit_host cwd submit_cmd wallclock"
 _TIMES = ("submission_time", "start_time", "end_time")
 # These are all 0 only after `qdel -f`: any process that really ran has used memory or CPU time.
 _BLANK_IF_FORCED = ("failed", "exit_status", "ru_wallclock", "ru_maxrss", "cpu", "maxvmem")
@@ -153,13 +133,14 @@ def parse_category(text: str) -> Request:
 
 
 def _from_colons(text: str) -> dict[str, str]:
-    *head, rest = text.split(":", _BEFORE_CATEGORY)
-    if len(head) < _BEFORE_CATEGORY or not (tail := _TAIL.fullmatch(rest)):
+    names = _HEAD.split()
+    *head, rest = text.split(":", len(names))
+    if len(head) < len(names) or not (tail := _TAIL.fullmatch(rest)):
         raise ValueError(f"its {text.count(':') + 1} fields are not those of a whole record")
     if _ANOTHER_RECORD.search(rest):
         raise ValueError("its fields are those of a part of one record, and of another")
-    fields = {name: head[place] for name, place in _HEAD.items()} | tail.groupdict("0")
-    more = dict(zip(_UNIVA, fields["more"].split(":")[1:], strict=False))
+    fields = dict(zip(names, head, strict=True)) | tail.groupdict("0")
+    more = dict(zip(_UNIVA.split(), fields["more"].split(":")[1:], strict=False))
     return fields | more if "submit_cmd" in more else fields
 
 

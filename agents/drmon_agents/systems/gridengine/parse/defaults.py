@@ -87,11 +87,6 @@ def parse_duration_offset(text: str) -> float:
     return DEFAULT_DURATION_OFFSET if offset is None else offset
 
 
-def parse_default_duration(text: str) -> float | None:
-    """From `qconf -ssconf`."""
-    return amount(qconf.settings(text).get("default_duration", ""))
-
-
 def parse_flush_time(text: str) -> float | None:
     """From `qconf -sconf`: how long the qmaster may buffer a line. None if accounting is off."""
     params = qconf.settings(text).get("reporting_params", "").lower()

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 from datetime import UTC
 
-from msgspec.structs import asdict, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.redaction import NOTHING, Redaction
-from drmon_agents.systems.gridengine.parse import markup
+from drmon_agents.systems.gridengine.parse import limits, markup
 from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element
-from drmon_agents.systems.gridengine.parse.limits import LARGEST, amounts, requested, to_limits
 from drmon_agents.systems.gridengine.parse.ranges import OPEN_RANGE, task_ids
 from drmon_schemas.base import Value
 from drmon_schemas.enums import Original
@@ -26,18 +26,17 @@ _RERUN = {"1": True, "2": False}
 _ENDED_TASKS = "past_usage"
 
 
-@dataclass(frozen=True, slots=True)
-class TaskSample:
+class TaskSample(Struct, frozen=True):
     """One master or slave task's usage, as its execd last reported it."""
 
-    #: These three are None for the master task.
-    pe_task: str | None = None
-    host: str | None = None
-    start_time: float | None = None
     cpu: float | None = None
     virtual_memory: int | None = None
     #: Only later versions measure resident memory.
     memory: int | None = None
+    #: These three are None for the master task.
+    pe_task: str | None = None
+    host: str | None = None
+    start_time: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,17 +90,10 @@ class Details:
             unknown = dict.fromkeys(self.maybe_altered.intersection(now.__struct_fields__))
             return replace(now, drms_specific=specific, **unknown)
         # The other limits depend on the slots, and qalter -pe leaves no trace.
-        serial = now.parallel_environment is None
-        return JobTemplate(
-            wallclock_limit=now.wallclock_limit,
-            cpu_limit=now.cpu_limit if serial else None,
-            memory_limit=now.memory_limit if serial else None,
-            virtual_memory_limit=now.virtual_memory_limit if serial else None,
-            hard=now.hard,
-            hard_values=now.hard_values,
-            soft=now.soft if self.soft_as_submitted else None,
-            soft_values=now.soft_values if self.soft_as_submitted else None,
-        )
+        known = ["hard", "hard_values", "wallclock_limit"]
+        known += limits.FIELDS if now.parallel_environment is None else ()
+        known += ("soft", "soft_values") if self.soft_as_submitted else ()
+        return JobTemplate(**{name: getattr(now, name) for name in known})
 
 
 def parse_details(text: str, redaction: Redaction = NOTHING) -> dict[str, Details]:
@@ -127,7 +119,7 @@ def parse_job(job: markup.Element, redaction: Redaction, zone: markup.Zone = UTC
         if entry.findtext("CE_consumable") == _CONSUMED_PER_JOB
     )
     tasks = task_elements(job)
-    template = _template(job, values, per_job, redaction, zone)
+    template = _template(job, per_job, redaction, zone)
     return Details(
         number=values["JB_job_number"],
         submission_time=markup.timestamp(values.get("JB_submission_time"), zone),
@@ -181,7 +173,6 @@ def _maybe_altered(job: markup.Element, template: JobTemplate) -> frozenset[str]
 
 
 def task_elements(job: markup.Element) -> dict[int, markup.Element]:
-    """The tasks that have been dispatched at some time, by task number."""
     return {int(t.findtext("JAT_task_number", "")): t for t in job.iterfind("JB_ja_tasks/*")}
 
 
@@ -206,17 +197,18 @@ def _from_qsub(job: markup.Element, tag: str) -> bool:
 
 
 def _template(
-    job: markup.Element,
-    values: dict[str, str],
-    per_job: frozenset[str],
-    redaction: Redaction,
-    zone: markup.Zone,
+    job: markup.Element, per_job: frozenset[str], redaction: Redaction, zone: markup.Zone
 ) -> JobTemplate:
+    values = markup.fields(job)
+
+    def joined(path: str) -> str | None:
+        return ",".join(markup.texts(job, path)) or None
+
     hard, hard_values = _resources(job, "JB_hard_resource_list")
     soft, soft_values = _resources(job, "JB_soft_resource_list")
     fewest = min(map(int, markup.texts(job, "JB_pe_range/*/RN_min")), default=1)
     most = max(map(int, markup.texts(job, "JB_pe_range/*/RN_max")), default=1)
-    limits = to_limits(requested(hard_values, fewest if fewest == most else None, per_job))
+    bounds = limits.requested(hard_values, fewest if fewest == most else None, per_job)
     mail = int(values.get("JB_mail_options", 0))
     reservation = values.get("JB_ar", "0")
     arguments = [entry.findtext("ST_name", "") for entry in job.iterfind("JB_job_args/*")]
@@ -226,9 +218,9 @@ def _template(
         for name, value in _variables(job, "JB_env_list").items()
     }
     specific: dict[str, Value] = {
-        "softQueues": _queues(job, "JB_soft_queue_list"),
-        "masterQueues": _queues(job, "JB_master_hard_queue_list"),
-        "slaveQueues": _queues(job, "JB_slave_hard_queue_list"),
+        "softQueues": joined("JB_soft_queue_list/*/QR_name"),
+        "masterQueues": joined("JB_master_hard_queue_list/*/QR_name"),
+        "slaveQueues": joined("JB_slave_hard_queue_list/*/QR_name"),
         "masterHard": {**_resources(job, "JB_master_hard_resource_list")[0]},
         "slaveHard": {**_resources(job, "JB_slave_hard_resource_list")[0]},
         "checkpoint": values.get("JB_checkpoint_name"),
@@ -238,17 +230,18 @@ def _template(
         "notify": values.get("JB_notify") == "true",
     }
     return JobTemplate(
-        **asdict(limits),
+        **limits.limit_fields(bounds),
         job_name=values.get("JB_job_name"),
         remote_command=values.get("JB_script_file"),
         args=redaction.arguments(values.get("JB_script_file"), arguments),
         job_environment=redaction.environment(variables),
         working_directory=values.get("JB_cwd"),
-        input_path=_paths(job, "JB_stdin_path_list"),
-        output_path=_paths(job, "JB_stdout_path_list"),
-        error_path=_paths(job, "JB_stderr_path_list"),
+        # The paths are without any `host:` prefix, which a qmaster restart loses.
+        input_path=joined("JB_stdin_path_list/*/PN_path"),
+        output_path=joined("JB_stdout_path_list/*/PN_path"),
+        error_path=joined("JB_stderr_path_list/*/PN_path"),
         join_files=values.get("JB_merge_stderr") == "true",
-        queue_name=_queues(job, "JB_hard_queue_list"),
+        queue_name=joined("JB_hard_queue_list/*/QR_name"),
         reservation_id=None if reservation == "0" else reservation,
         accounting_id=values.get("JB_account"),
         project=values.get("JB_project"),
@@ -280,7 +273,7 @@ def _resources(job: markup.Element, tag: str) -> tuple[dict[str, str], dict[str,
     texts = {entry["CE_name"]: entry.get("CE_stringval", "") for entry in entries}
     numeric = {entry["CE_name"] for entry in entries if entry.get("CE_valtype") in _NUMERIC}
     # Not from CE_doubleval, which is 0 for every soft request after a qmaster restart.
-    return texts, amounts({name: text for name, text in texts.items() if name in numeric})
+    return texts, limits.amounts({name: text for name, text in texts.items() if name in numeric})
 
 
 def _submit_host(job: markup.Element) -> str | None:
@@ -301,15 +294,6 @@ def _error(task: markup.Element) -> str | None:
     return re.sub(r"^[\d/]+ [\d:]+ \[\d+:\d+\]: (error: )?", "", messages[-1]) if messages else None
 
 
-def _paths(job: markup.Element, tag: str) -> str | None:
-    """Without any `host:` prefix, which a qmaster restart loses."""
-    return ",".join(markup.texts(job, f"{tag}/*/PN_path")) or None
-
-
-def _queues(job: markup.Element, tag: str) -> str | None:
-    return ",".join(markup.texts(job, f"{tag}/*/QR_name")) or None
-
-
 def _priority(values: dict[str, str]) -> int | None:
     """From -1023 to 1024. Univa 8.6 prints the priority itself, and the others add an offset."""
     printed = int(values.get("JB_priority", _PRIORITY_OFFSET))
@@ -321,13 +305,13 @@ def _priority(values: dict[str, str]) -> int | None:
 
 
 def parse_samples(task: markup.Element, zone: markup.Zone = UTC) -> tuple[TaskSample, ...]:
-    """For one item of `JB_ja_tasks`."""
     samples = [_sample(task, "JAT_scaled_usage_list")]
     for slave in task.iterfind("JAT_task_list/*"):
         name, host = slave.findtext("PET_id"), slave.findtext("*/*/JG_qhostname")
         if name and host and name != _ENDED_TASKS:
             start = markup.timestamp(slave.findtext("PET_start_time"), zone)
-            samples.append(_sample(slave, "PET_usage", name, host, start))
+            sample = _sample(slave, "PET_usage")
+            samples.append(replace(sample, pe_task=name, host=host, start_time=start))
     return tuple(samples)
 
 
@@ -337,20 +321,13 @@ def parse_ended_cpu(task: markup.Element) -> float | None:
     return None if ended is None else _sample(ended, "PET_scaled_usage").cpu
 
 
-def _sample(
-    parent: markup.Element,
-    tag: str,
-    name: str | None = None,
-    host: str | None = None,
-    start: float | None = None,
-) -> TaskSample:
+def _sample(parent: markup.Element, tag: str) -> TaskSample:
     figures = {
         entry.findtext("UA_name"): value
         for entry in parent.iterfind(f"{tag}/*")
-        if 0 <= (value := float(entry.findtext("UA_value") or "nan")) < LARGEST
+        if 0 <= (value := float(entry.findtext("UA_value") or "nan")) < limits.LARGEST
     }
     # No live process has a size of 0: the execd has yet to measure it.
     virtual, resident = (round(figures.get(key, 0)) or None for key in ("vmem", "rss"))
     # Without vmem, rss is systemd's figure for the job's cgroup, which counts page cache.
-    resident = resident if virtual else None
-    return TaskSample(name, host, start, figures.get("cpu"), virtual, resident)
+    return TaskSample(figures.get("cpu"), virtual, resident if virtual else None)

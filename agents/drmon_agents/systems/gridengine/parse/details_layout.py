@@ -24,7 +24,6 @@ def job_texts(text: str) -> list[str]:
 
 
 def to_element(text: str) -> markup.Element:
-    """Parses one of the texts from `job_texts`."""
     job = markup.parse(f"<job>{text}</job>", "qstat -j", "job")
     if text.startswith("<JB_job_number>"):
         _wrap_items(job)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from drmon_agents.systems.gridengine.parse import limits
 from drmon_agents.systems.gridengine.parse.ranges import OPEN_RANGE
@@ -23,12 +23,6 @@ _UNVERSIONED = (
     *("priority", "accounting_id", "working_directory", "input_path", "output_path", "error_path"),
     *("join_files", "email", "email_on_started", "email_on_terminated"),
 )
-_LIMITS = {
-    "wallclock_limit": "rt",
-    "cpu_limit": "cpu",
-    "memory_limit": "rss",
-    "virtual_memory_limit": "vmem",
-}
 # qstat's XML changes these characters, so a value that holds one cannot be compared with it.
 _MANGLED = re.compile("[\x00-\x08\x0a-\x1f\ufffe\uffff]|%lt;")
 _HOST = r"[\w.-]+"
@@ -86,12 +80,6 @@ def rebuild(
     return template, Original.PARTLY_KNOWN if unknown else Original.KNOWN
 
 
-def merged(template: JobTemplate, known: JobTemplate) -> JobTemplate:
-    """With the fields that Grid Engine itself vouches for in place of the JSV's."""
-    values = {k: v for k, v in asdict(known).items() if v is not None and k != "drms_specific"}
-    return replace(template, **values)
-
-
 class _FieldReader:
     """Reads template fields from a record. Each method raises ValueError for an unknown value."""
 
@@ -131,7 +119,7 @@ class _FieldReader:
         yield "soft", lambda: self._resources("l_soft", current.soft)
         yield "hard_values", lambda: self._amounts("l_hard", current.hard, current.hard_values)
         yield "soft_values", lambda: self._amounts("l_soft", current.soft, current.soft_values)
-        for name in _LIMITS:
+        for name in limits.FIELDS:
             yield name, functools.partial(self._limit, name)
 
     def specific(self, versioned: bool) -> dict[str, Value]:
@@ -219,13 +207,9 @@ class _FieldReader:
 
     def _max_slots(self) -> int | None:
         fewest, most = self._first_range()
-        current = self._current
         # For `-pe mpi 2-4,8` a JSV is told only 2-4, so the maximum needs the job to confirm it.
-        if (
-            self.text("pe_name")
-            and most
-            and (fewest, most) != (current.min_slots, current.max_slots)
-        ):
+        confirmed = (fewest, most) == (self._current.min_slots, self._current.max_slots)
+        if self.text("pe_name") and most and not confirmed:
             raise ValueError("pe_max")
         return most
 
@@ -253,37 +237,27 @@ class _FieldReader:
         return {key: value for key, value in values.items() if key not in strings}
 
     def _limit(self, field: str) -> float | None:
-        current, resource = self._current, _LIMITS[field]
-        names = hard, soft = f"h_{resource}", f"s_{resource}"
+        current, (hard, soft) = self._current, limits.FIELDS[field]
         asked = self._amounts("l_hard", current.hard, current.hard_values)
-        if resource == "rt" or asked.keys().isdisjoint(names):
-            return _limit_of(field, asked, 1, ())
-        slots = self._first_range()[0], self._max_slots()
+        if hard == "h_rt" or asked.keys().isdisjoint((hard, soft)):
+            return limits.lower(limits.requested(asked, 1), field)
+
+        def limit(
+            values: dict[str, float], fewest: int | None, most: int | None, per_job: tuple[str, ...]
+        ) -> float | None:
+            slots = fewest if fewest == most else None
+            return limits.lower(limits.requested(values, slots, per_job), field)
+
         # Whether a request counts once or for each slot shows only in the present limit.
-        choices = [(), (hard,), (soft,), names]
-        present = _one_size(current.min_slots, current.max_slots)
-        fitting = [
-            per_job
-            for per_job in choices
-            if self._from_poll
-            if _limit_of(field, current.hard_values or {}, present, per_job)
-            == getattr(current, field)
-        ]
-        found = {_limit_of(field, asked, _one_size(*slots), c) for c in fitting or choices}
+        choices = [(), (hard,), (soft,), (hard, soft)]
+        now = current.hard_values or {}, current.min_slots, current.max_slots
+        shown = getattr(current, field)
+        fitting = [c for c in choices if self._from_poll and limit(*now, c) == shown]
+        submitted = asked, self._first_range()[0], self._max_slots()
+        found = {limit(*submitted, per_job) for per_job in fitting or choices}
         if len(found) > 1:
             raise ValueError(field)
         return found.pop()
-
-
-def _limit_of(
-    field: str, values: dict[str, float], slots: int | None, per_job: tuple[str, ...]
-) -> float | None:
-    limit: float | None = getattr(limits.to_limits(limits.requested(values, slots, per_job)), field)
-    return limit
-
-
-def _one_size(fewest: int | None, most: int | None) -> int | None:
-    return fewest if fewest == most else None
 
 
 def _items(text: str | None) -> list[str]:

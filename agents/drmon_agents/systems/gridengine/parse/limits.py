@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from drmon_agents.systems.gridengine.parse.quantities import amount
 from drmon_schemas.resources import Limits
@@ -9,7 +10,14 @@ from drmon_schemas.resources import Limits
 #: By resource name. Infinity is "no limit"; a name that is absent is not known.
 Bounds = dict[str, float]
 
-NAMES = ("h_rt", "s_rt", "h_cpu", "s_cpu", "h_rss", "s_rss", "h_vmem", "s_vmem")
+#: The hard and the soft resource behind each field of `Limits`.
+FIELDS = {
+    "wallclock_limit": ("h_rt", "s_rt"),
+    "cpu_limit": ("h_cpu", "s_cpu"),
+    "memory_limit": ("h_rss", "s_rss"),
+    "virtual_memory_limit": ("h_vmem", "s_vmem"),
+}
+NAMES = tuple(name for names in FIELDS.values() for name in names)
 #: Anything larger is a way to write "no limit".
 LARGEST = 1e15
 
@@ -69,19 +77,18 @@ def in_common(first: Bounds, *others: Bounds) -> Bounds:
     return {name: n for name, n in first.items() if all(o.get(name) == n for o in others)}
 
 
+def lower(bounds: Bounds, field: str) -> float | None:
+    """The lower of a hard and a soft limit: the soft one's signal ends a job that ignores it."""
+    hard, soft = map(bounds.get, FIELDS[field])
+    if hard is None or soft is None or not 0 <= (least := min(hard, soft)) < LARGEST:
+        return None
+    return round(least) if "memory" in field else least
+
+
+def limit_fields(bounds: Bounds) -> dict[str, Any]:
+    """As keyword arguments for any record that has the fields of `Limits`."""
+    return {field: lower(bounds, field) for field in FIELDS}
+
+
 def to_limits(bounds: Bounds) -> Limits:
-    """The lower of each hard and soft limit: the soft one's signal ends a job that ignores it."""
-
-    def lower(resource: str) -> float | None:
-        hard, soft = bounds.get(f"h_{resource}"), bounds.get(f"s_{resource}")
-        if hard is None or soft is None or not 0 <= min(hard, soft) < LARGEST:
-            return None
-        return min(hard, soft)
-
-    memory, virtual = lower("rss"), lower("vmem")
-    return Limits(
-        wallclock_limit=lower("rt"),
-        cpu_limit=lower("cpu"),
-        memory_limit=None if memory is None else round(memory),
-        virtual_memory_limit=None if virtual is None else round(virtual),
-    )
+    return Limits(**limit_fields(bounds))

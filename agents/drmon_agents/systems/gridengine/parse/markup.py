@@ -28,6 +28,7 @@ _FREE_TEXT = re.compile(
     r"((?:(?!<\2[ >]).)*?)(?=</\2>)",
     re.S,
 )
+_BRACKETS = str.maketrans({"<": "&lt;", ">": "&gt;"})
 # The root's attributes only name a schema, whose address may be invalid or broken across lines.
 _ROOT_ATTRIBUTES = re.compile(r"\A(\s*(?:<\?[^<>]*>\s*)?<\w+)\s[^<>]*?(?=/?>)")
 # An unset time is printed as the start of 1970, in any zone.
@@ -39,7 +40,7 @@ def parse(text: str, program: str, *roots: str) -> Element:
     root = try_parse(text)
     if root is None:
         text = _ROOT_ATTRIBUTES.sub(r"\1", text, 1)
-        root = try_parse(_FREE_TEXT.sub(lambda m: m[1] + _without_brackets(m[3]), text))
+        root = try_parse(_FREE_TEXT.sub(lambda m: m[1] + m[3].translate(_BRACKETS), text))
     if root is None:
         raise PollError(f"{program} did not print a whole XML document")
     # qstat -j exits 0 when the qmaster is down. The spelling is Grid Engine's.
@@ -60,10 +61,6 @@ def try_parse(text: str) -> Element | None:
         return etree.fromstring(text.encode(), parser)
     except etree.XMLSyntaxError:
         return None
-
-
-def _without_brackets(text: str) -> str:
-    return text.replace("<", "&lt;").replace(">", "&gt;")
 
 
 def fields(element: Element) -> dict[str, str]:

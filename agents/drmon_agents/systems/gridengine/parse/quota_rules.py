@@ -60,7 +60,7 @@ class Rule:
 
 
 def parse_rules(text: str) -> tuple[Rule, ...]:
-    """The rules of the enabled sets, in order."""
+    """The rules of the enabled sets, in order. One rule of an unknown form fails them all."""
     rules: list[Rule] = []
     fields: dict[str, str] | None = None
     limits: list[str] = []
@@ -93,7 +93,7 @@ def _rule(quota_set: str, number: int, line: str) -> Rule:
     if any(re.search("[!&()]", entry) for entry in hosts.entries):
         raise PollError(f"the rule {name} selects hosts with a logical expression")
     hosts = Filter(_alternatives(hosts.included), _alternatives(hosts.excluded), hosts.each)
-    limits = {key: value for key, _, value in (p.partition("=") for p in fields["to"].split(","))}
+    limits = dict(limit.partition("=")[::2] for limit in fields["to"].split(","))
     return Rule(quota_set, name, users, projects, pes, queues, hosts, limits.get("slots"))
 
 

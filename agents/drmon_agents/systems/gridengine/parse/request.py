@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from msgspec.structs import asdict
-
-from drmon_agents.systems.gridengine.parse.limits import amounts, requested, to_limits
+from drmon_agents.systems.gridengine.parse.limits import amounts, limit_fields, requested
 from drmon_agents.systems.gridengine.parse.ranges import OPEN_RANGE, parse_ranges
 from drmon_schemas.jobs import JobTemplate
 
@@ -24,7 +22,6 @@ class Request:
 
     @property
     def has_fixed_slots(self) -> bool:
-        """False for a range of slots."""
         return self.parallel is None or self.parallel[1].isdecimal()
 
     @property
@@ -42,10 +39,9 @@ class Request:
         except ValueError:
             fewest = most = 0
         hard_values = amounts(self.hard)
-        # Neither source says whether a parallel job's request counts for each slot or just once.
-        limits = to_limits(requested(hard_values, 1 if most == 1 else None))
         return JobTemplate(
-            **asdict(limits),
+            # Neither source says whether a parallel job's request counts for each slot or once.
+            **limit_fields(requested(hard_values, 1 if most == 1 else None)),
             job_name=self.name,
             queue_name=",".join(self.queues) or None,
             parallel_environment=environment,

@@ -14,6 +14,7 @@ from drmon_agents.systems.gridengine.client import Client
 from drmon_agents.systems.gridengine.parse import defaults, qconf
 from drmon_agents.systems.gridengine.parse.defaults import MEMORY_RESOURCES, Defaults, SiteRequests
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
+from drmon_agents.systems.gridengine.parse.quantities import amount
 
 #: How often the defaults are read while no job starts, in seconds.
 INTERVAL = 60.0
@@ -93,9 +94,8 @@ class DefaultsReader:
         except PollError:
             return
         old, self._qconf_works = self._current, True
-        new = replace(
-            old, duration=defaults.parse_default_duration(scheduling), consumables=consumables
-        )
+        duration = amount(qconf.settings(scheduling).get("default_duration", ""))
+        new = replace(old, duration=duration, consumables=consumables)
         if new != old:
             self._current, self._hosts_due = replace(new, since=time.time()), -math.inf
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from drmon_agents.systems.gridengine.parse.qhost import Instance
 from drmon_agents.systems.gridengine.parse.qstat import unusable_because
 from drmon_agents.systems.gridengine.parse.quota_rules import Filter, Rule
+from drmon_agents.systems.gridengine.slots import subordination
 from drmon_agents.systems.gridengine.slots.hostnames import HostNames, is_pattern
 from drmon_agents.systems.gridengine.slots.quotas import CounterSet, Quotas
 from drmon_agents.systems.gridengine.slots.solver import (
@@ -21,7 +22,6 @@ from drmon_agents.systems.gridengine.slots.subordination import (
     Conflict,
     SubordinateList,
     Subordinates,
-    conflicts,
 )
 
 #: The solver's budget for one kind of host: about a second.
@@ -29,6 +29,7 @@ STEPS = 400_000
 _CACHE_SIZE = 16_384
 #: How many limits `limited_by` names before it only counts the rest.
 _NAMED = 3
+_TOO_HARD = "the quota rules overlap in too many ways to work out"
 
 
 @dataclass(frozen=True)
@@ -56,17 +57,13 @@ class HostSlots(NamedTuple):
 
 
 class _UnknownLimitError(Exception):
-    """The result depends on a quota rule whose limit has no value. The message names the rule."""
+    """The result depends on a quota rule whose limit has no value."""
 
 
 class SlotCalculator:
-    def __init__(
-        self, configuration: Configuration, *, ignore_fqdn: bool = False, default_domain: str = ""
-    ) -> None:
+    def __init__(self, configuration: Configuration, bootstrap: str = "") -> None:
         self.configuration = configuration
-        self._names = names = HostNames(
-            configuration.host_groups, ignore_fqdn=ignore_fqdn, default_domain=default_domain
-        )
+        self._names = names = HostNames(configuration.host_groups, bootstrap)
         self._quotas = Quotas(
             configuration.rules, names, configuration.access_lists, configuration.projects
         )
@@ -118,14 +115,12 @@ class SlotCalculator:
         budget = Budget(STEPS)
         try:
             counter_sets = self._quotas.counter_sets(rules, queues, dict(values), budget)
-            suspensions = conflicts(dict(lists), configured)
+            suspensions = subordination.conflicts(dict(lists), configured)
             slots, binding = fit(queues, dict(caps), counter_sets, suspensions, budget)
         except _UnknownLimitError as error:
-            why = f"quota {error} uses a value that is not fixed or known"
-            return unknown._replace(why_unknown=why)
+            return unknown._replace(why_unknown=str(error))
         except OverBudgetError:
-            why = "the quota rules overlap in too many ways to work out"
-            return unknown._replace(why_unknown=why)
+            return unknown._replace(why_unknown=_TOO_HARD)
         shared = {f"quota {rule.name}" for rule in self._quotas.rules if _pools_hosts(rule)}
         words = [f"{name} (shared)" if name in shared else name for name in binding]
         if len(words) > _NAMED + 1:
@@ -181,7 +176,9 @@ def fit(
             raised[counter].add(index)
     for counter in sorted(raised, key=repr):
         if counter.slots is None:
-            raise _UnknownLimitError(counter.rule)
+            raise _UnknownLimitError(
+                f"quota {counter.rule} uses a value that is not fixed or known"
+            )
         limits[f"quota {counter.rule}"].append(Bound(frozenset(raised[counter]), counter.slots))
     for conflict in conflicts:
         bound = Bound(inside(conflict.counted), conflict.most, inside(conflict.victims))

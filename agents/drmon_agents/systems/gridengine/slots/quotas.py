@@ -11,7 +11,7 @@ from itertools import product
 from typing import NamedTuple
 
 from drmon_agents.systems.gridengine.parse.quota_rules import Filter, Rule
-from drmon_agents.systems.gridengine.slots.hostnames import HostNames, is_pattern
+from drmon_agents.systems.gridengine.slots.hostnames import HostNames, NameSet, is_pattern
 from drmon_agents.systems.gridengine.slots.solver import Budget
 
 # Stands for all the names that no rule mentions; no real name has a space.
@@ -55,21 +55,16 @@ class Quotas:
             _bits(rule.quota_set == name for rule in rules)
             for name in dict.fromkeys(rule.quota_set for rule in rules)
         ]
-        self._hosts = [
-            (names.select(rule.hosts.included or ["*"]), names.select(rule.hosts.excluded))
-            for rule in rules
-        ]
+        #: The rules that apply on a host, given its `HostNames.key`.
+        self.on_host = _matcher([rule.hosts for rule in rules], names.select)
+        self._in_queue = _matcher([rule.queues for rule in rules])
         users = [_with_members(rule.users, access_lists) for rule in rules]
         # A pattern, or the Unix group `@name` of an access list, may hold any number of users.
-        self._users = self._kinds(users, _named(users), lambda n: is_pattern(n) or n[0] in "@ ")
-        self._projects = self._kinds([r.projects for r in rules], [None, *projects])
+        self._users = _kinds(users, _named(users), lambda n: is_pattern(n) or n[0] in "@ ")
+        self._projects = _kinds([rule.projects for rule in rules], [None, *projects])
         pes = [rule.pes for rule in rules]
-        self._pes = {kind.rules for kind in self._kinds(pes, [None, *_named(pes)])}
-        self._serial = self._kinds(pes, [None])[0].rules
-
-    def on_host(self, key: str) -> int:
-        """The rules whose host filter matches the host."""
-        return _bits(key in included and key not in excluded for included, excluded in self._hosts)
+        self._pes = _kinds(pes, [None, *_named(pes)])
+        self._serial = _matcher(pes)(None)
 
     def counter_sets(
         self, host: int, queues: Mapping[str, int], values: Mapping[str, float], budget: Budget
@@ -111,12 +106,8 @@ class Quotas:
         indexes = set[int]()
         for one_set in self._sets:
             passed = {rules & one_set for rules in met}
-            for choices in (
-                {kind.rules for kind in self._users},
-                {kind.rules for kind in self._projects},
-                self._pes,
-            ):
-                passed = {rules & choice for rules in passed for choice in choices}
+            for kinds in (self._users, self._projects, self._pes):
+                passed = {rules & kind.rules for rules in passed for kind in kinds}
             indexes.update(index for rules in passed for index in self._first(rules))
         return [
             rule
@@ -125,27 +116,11 @@ class Quotas:
             and (rule.projects.entries or rule.pes.entries or not rule.users.matches_all)
         ]
 
-    def _in_queue(self, queue: str) -> int:
-        return _bits(_Matcher(rule.queues).matches(queue) for rule in self.rules)
-
     def _first(self, rules: int) -> Iterator[int]:
         """The index of the first of these rules in each quota set. Only that rule applies."""
         for one_set in self._sets:
             if matching := rules & one_set:
                 yield (matching & -matching).bit_length() - 1
-
-    def _kinds(
-        self,
-        filters: Sequence[Filter],
-        names: Iterable[str | None],
-        is_many: Callable[[str], bool] = lambda name: False,
-    ) -> list[_Kind]:
-        matchers = [_Matcher(each) for each in filters]
-        sizes = defaultdict[int, float](float)
-        for name in names:
-            rules = _bits(matcher.matches(name) for matcher in matchers)
-            sizes[rules] += math.inf if name and is_many(name) else 1
-        return [_Kind(rules, size) for rules, size in sizes.items()]
 
     def _distinguished(self, kinds: list[_Kind], host: int, braced: int, total: int) -> list[_Kind]:
         """The kinds that one host's rules tell apart. `braced` are the rules with `{...}` lists."""
@@ -166,20 +141,27 @@ def _bits(flags: Iterable[bool]) -> int:
     return sum(1 << index for index, flag in enumerate(flags) if flag)
 
 
-class _Matcher:
-    def __init__(self, source: Filter) -> None:
-        self._lists = [
-            (frozenset(entries), [entry for entry in entries if is_pattern(entry)])
-            for entries in (source.included, source.excluded)
-        ]
+def _matcher(
+    filters: Sequence[Filter], select: Callable[[Collection[str]], NameSet] = NameSet
+) -> Callable[[str | None], int]:
+    """Given one filter of each rule, a function from a name to the rules that match it."""
+    sets = [(not each.included, select(each.included), select(each.excluded)) for each in filters]
+    # None is a job with no project or no parallel environment, which not even `*` matches.
+    return lambda name: _bits(
+        all_in if name is None else (all_in or name in included) and name not in excluded
+        for all_in, included, excluded in sets
+    )
 
-    def matches(self, name: str | None) -> bool:
-        """None is a job with no project or no parallel environment, which not even `*` matches."""
-        included, excluded = (
-            name is not None and (name in names or any(fnmatchcase(name, p) for p in patterns))
-            for names, patterns in self._lists
-        )
-        return (included or not self._lists[0][0]) and not excluded
+
+def _kinds(
+    filters: Sequence[Filter],
+    names: Iterable[str | None],
+    is_many: Callable[[str], bool] = lambda name: False,
+) -> list[_Kind]:
+    matching, sizes = _matcher(filters), defaultdict[int, float](float)
+    for name in names:
+        sizes[matching(name)] += math.inf if name and is_many(name) else 1
+    return [_Kind(rules, size) for rules, size in sizes.items()]
 
 
 def _named(filters: Iterable[Filter]) -> list[str]:
@@ -187,16 +169,15 @@ def _named(filters: Iterable[Filter]) -> list[str]:
 
 
 def _with_members(users: Filter, access_lists: Mapping[str, Collection[str]]) -> Filter:
-    def members(entry: str) -> list[str]:
-        if not entry.startswith("@"):
-            return [entry]
-        matching = (own for name, own in access_lists.items() if fnmatchcase(name, entry[1:]))
-        return [member for own in matching for member in own]
+    def members(entries: Iterable[str]) -> Iterator[str]:
+        for entry in entries:
+            if not entry.startswith("@"):
+                yield entry
+                continue
+            for name, own in access_lists.items():
+                yield from own if fnmatchcase(name, entry[1:]) else ()
 
-    included, excluded = (
-        tuple(member for entry in entries for member in members(entry))
-        for entries in (users.included, users.excluded)
-    )
+    included, excluded = tuple(members(users.included)), tuple(members(users.excluded))
     if users.included and not included:
         return Filter(excluded=("*",))
     return Filter(included, excluded, users.each)

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from drmon_agents.systems.gridengine.parse.limits import NAMES, Bounds, in_common, to_limits
+from drmon_agents.systems.gridengine.parse.limits import NAMES, Bounds, in_common, limit_fields
 from drmon_agents.systems.gridengine.parse.qhost import Host
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance, unusable_because
 from drmon_agents.systems.gridengine.slots.calculator import HostSlots, SlotCalculator
@@ -54,17 +54,16 @@ def machine_info(host: Host, found: HostSlots, why_unread: str | None) -> Machin
 
 def cluster_queues(instances: Iterable[QueueInstance]) -> dict[str, QueueInfo]:
     """A queue's limits are those for a one-slot job, and are given only if all its hosts agree."""
-    queues = {}
-    for name, members in _by_queue(instances).items():
-        limits = to_limits(in_common(*(instance.limits for instance in members)))
-        queues[name] = QueueInfo(
+    return {
+        name: QueueInfo(
             name=name,
             slots=sum(each.slots for each in members if not unusable_because(each.state)),
             slots_used=sum(row.slots for instance in members for row in instance.rows),
-            **asdict(limits),
+            **limit_fields(in_common(*(instance.limits for instance in members))),
             drms_specific={"hosts": len(members), "configuredSlots": sum(i.slots for i in members)},
         )
-    return queues
+        for name, members in _by_queue(instances).items()
+    }
 
 
 def highest_limits(instances: Iterable[QueueInstance]) -> dict[str, Bounds]:

@@ -6,7 +6,7 @@ from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
 from drmon_agents.systems.gridengine.parse.defaults import Consumable
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance
-from drmon_agents.systems.gridengine.plans import HardRequests
+from drmon_agents.systems.gridengine.plans import Planner
 from drmon_agents.systems.gridengine.readers import defaults
 from drmon_agents.systems.gridengine.readers.defaults import DefaultsReader
 from tests.harness.gridengine.polls import NO_LIMITS
@@ -56,9 +56,9 @@ async def test_a_submit_host_knows_requests_but_no_defaults(tmp_path):
     reader = DefaultsReader(Qconf(admin=False), Cell(tmp_path, "default"))
     await reader.poll(instances("hc"))
     found = await reader.poll(instances("hl"))
-    plan = plans.waiting_plan(HardRequests({"mem_free": 50}, {}, ()), 2, found, reserved=False)
+    plan = Planner({"mem_free": 50}, found, {}, ()).waiting(2)
     assert (plan.duration, plan.memory, plan.origins.planned_memory) == (None, 100, "DECLARED")
-    assert plans.waiting_plan(HardRequests({}, {}, ()), 2, found, reserved=False) == plans.NO_PLAN
+    assert Planner({}, found, {}, ()).waiting(2) == plans.NO_PLAN
 
 
 def test_a_job_older_than_sge_request_has_no_origin(tmp_path):
@@ -67,5 +67,5 @@ def test_a_job_older_than_sge_request_has_no_origin(tmp_path):
     (cell.common / "sge_request").write_text("-l h_rt=60")
     os.utime(cell.common / "sge_request", (1000, 1000.5))
     found = DefaultsReader(Qconf(admin=False), cell).before_first_poll()
-    asked = [HardRequests({"h_rt": 60}, found.requests_at(t)) for t in (999, 1000)]
+    asked = [Planner({"h_rt": 60}, found, found.requests_at(t)) for t in (999, 1000)]
     assert [each.origin("h_rt") for each in asked] == [None, "EQUALS_DEFAULT"]

@@ -10,8 +10,7 @@ from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.cell import Cell
 from drmon_agents.systems.gridengine.client import Client
 from drmon_agents.systems.gridengine.parse.qconf import HOSTS_PER_POLL
-from drmon_agents.systems.gridengine.readers.hosts import HostsReader
-from drmon_agents.systems.gridengine.readers.slot_configuration import GRACE, ConfigurationReader
+from drmon_agents.systems.gridengine.readers.hosts import GRACE, ConfigurationReader, HostsReader
 from drmon_agents.systems.gridengine.slots import calculator
 from tests.harness.gridengine.recordings import recorded
 
