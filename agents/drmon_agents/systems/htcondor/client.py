@@ -33,14 +33,6 @@ class Client(Commands):
             raise PollError(f"{name} printed something that is not JSON: {stray[0][:300]}")
         return ads
 
-    async def setting(self, address: str, name: str) -> str | None:
-        """A running daemon's value for a setting. None if it is undefined, or the query fails."""
-        try:
-            value = (await self.ask("condor_config_val", "-address", address, name)).strip()
-        except PollError:
-            return None
-        return value if value and not value.startswith("Not defined") else None
-
 
 class HistoryReader:
     """Reads by cursor, since no time in the ads follows the order in which they were written."""

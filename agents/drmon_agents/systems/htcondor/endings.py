@@ -55,7 +55,6 @@ class Baseline(Struct, frozen=True, array_like=True):
 
 
 def job_ended(job: Job, baseline: Baseline, reporter: Reporter) -> list[Report]:
-    """The records for a job that is completed or removed."""
     if _ended_running(job) and (job.dispatch_time or 0) != baseline.dispatch_time:
         return _run_records(job, baseline, reporter, _final_end(job))
     if job.status == Status.COMPLETED:
@@ -87,7 +86,7 @@ def run_ended(job: Job, baseline: Baseline, reporter: Reporter) -> list[Report]:
     reason = job.reason("HoldReason" if held else "VacateReason")
     end = AttemptEnd(final=False, cause=cause, annotation=reason)
     if code == _RETRY and not held:
-        end = replace(end, exit_status=_exit_status(job), terminating_signal=_signal(job))
+        end = _with_exit(end, job)
     return _run_records(job, baseline, reporter, end)
 
 
@@ -132,12 +131,8 @@ def _final_end(job: Job) -> AttemptEnd:
             terminating_signal=_signal(job) if _ended_running(job) else None,
             annotation=job.reason("RemoveReason"),
         )
-    return AttemptEnd(
-        final=True,
-        exit_status=_exit_status(job),
-        terminating_signal=_signal(job),
-        cause=SubState.SIGNALLED if job.ad.flag("ExitBySignal") else None,
-    )
+    cause = SubState.SIGNALLED if job.ad.flag("ExitBySignal") else None
+    return _with_exit(AttemptEnd(final=True, cause=cause), job)
 
 
 def _ended_running(job: Job) -> bool:
@@ -273,9 +268,10 @@ def _executed(job: Job) -> bool:
     return not job.ad.has("JobCurrentStartExecutingDate") and bool(job.ad.count("NumJobStarts"))
 
 
-def _exit_status(job: Job) -> int | None:
+def _with_exit(end: AttemptEnd, job: Job) -> AttemptEnd:
     """ExitCode and ExitSignal both outlive their run; ExitBySignal says which is the latest."""
-    return None if job.ad.flag("ExitBySignal") else job.ad.signed("ExitCode")
+    status = None if job.ad.flag("ExitBySignal") else job.ad.signed("ExitCode")
+    return replace(end, exit_status=status, terminating_signal=_signal(job))
 
 
 def _signal(job: Job) -> str | None:

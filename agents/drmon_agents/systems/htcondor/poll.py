@@ -13,7 +13,7 @@ from drmon_agents.systems.htcondor.parse import machines
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.machines import Pool
 from drmon_agents.systems.htcondor.reports import Reporter
-from drmon_agents.systems.htcondor.schedd import SavedSchedds, Schedd, ScheddState
+from drmon_agents.systems.htcondor.schedd import SavedSchedds, Schedd
 from drmon_agents.systems.htcondor.tracker import ScheddUpdate
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.enums import Listed
@@ -31,10 +31,7 @@ class HTCondorScheduler:
         self._client = Client(settings.command_timeout)
         self._redaction = Redaction.of(settings)
         self._saved = SavedSchedds(saved)
-        self._schedds = {
-            name: Schedd(name, self._client, state, tracked)
-            for name, state, tracked in self._saved.load()
-        }
+        self._schedds = {n: Schedd(n, self._client, self._saved) for n in self._saved.states}
         self._stale: frozenset[str] = frozenset()
         self._concurrency = asyncio.Semaphore(SCHEDDS_AT_ONCE)
 
@@ -45,7 +42,7 @@ class HTCondorScheduler:
         pool = Pool(await self._client.ads("condor_status", attributes=machines.ATTRIBUTES))
         listed = {name: ad for ad in ads if (name := ad.text("Name"))}
         for name in listed.keys() - self._schedds.keys():
-            self._schedds[name] = Schedd(name, self._client, ScheddState(), {})
+            self._schedds[name] = Schedd(name, self._client, self._saved)
         schedds = sorted(self._schedds.values(), key=lambda schedd: schedd.name)
         all_down = all(schedd.error for schedd in schedds)
         updates = await asyncio.gather(
@@ -64,7 +61,7 @@ class HTCondorScheduler:
         newly_stale = not stale <= before
         gone = [JobGone(job_id=key) for key in sorted(before - stale - jobs.keys())]
         for schedd in schedds:
-            await asyncio.to_thread(schedd.save, self._saved)
+            await asyncio.to_thread(schedd.save)
         return Snapshot(
             time=began,
             jobs=jobs,

@@ -1,20 +1,27 @@
-"""Makes a `JobReport` of a job, or of the jobs that a factory has yet to materialise."""
+"""Makes a `JobReport` of a job, or of the jobs that a factory has yet to materialise.
 
+A report has no planned duration, since HTCondor matches jobs to what is free now.
+"""
+
+import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from posixpath import basename
 
 from msgspec.structs import replace
 
 from drmon_agents.scheduler.redaction import Redaction
-from drmon_agents.scheduler.setting_history import Period
-from drmon_agents.systems.htcondor import directives, plans
+from drmon_agents.scheduler.setting_history import Period, possible
+from drmon_agents.systems.htcondor import directives
 from drmon_agents.systems.htcondor.parse import allocation
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_agents.systems.htcondor.parse.jobs import ON_SCHEDD_HOST, Job, Status, Universe, job_id
 from drmon_agents.systems.htcondor.parse.machines import Pool
-from drmon_agents.systems.htcondor.parse.template import template, total_request
+from drmon_agents.systems.htcondor.parse.template import MIB, template, total_request
 from drmon_schemas.base import Value
-from drmon_schemas.enums import JobState, SubState
+from drmon_schemas.enums import JobState, Origin, SubState
+from drmon_schemas.jobs import Origins
 from drmon_schemas.reports import JobReport
 from drmon_schemas.resources import Limits, SlotInfo
 from drmon_schemas.task_ids import task_ids_text
@@ -29,6 +36,10 @@ NEXT_PROC = "nextProcId"
 _PAUSES: dict[int | None, SubState] = {-1: SubState.ERROR, 1: SubState.HOLD}
 _NO_MORE_ITEMS, _CLUSTER_REMOVED = 2, 3
 _UNIVERSES: dict[int | None, str] = {kind: kind.name.lower() for kind in Universe}
+#: A partitionable slot rounds each request up to a multiple of this many MiB, by default.
+_QUANTUM = 128
+#: condor_submit's default in older releases. No user would type this, so it counts as inherited.
+_OLD_DEFAULT = "ifthenelse(memoryusage=!=undefined,memoryusage,(imagesize+1023)/1024)"
 
 
 @dataclass(frozen=True)
@@ -41,17 +52,19 @@ class Reporter:
     #: The history of the schedd's JOB_DEFAULT_REQUESTMEMORY.
     default_memory: tuple[Period[str], ...] = ()
 
-    def current(self, job: Job) -> JobReport:
-        return self.latest_run(job) if job.placed else self.waiting(job)
-
     def waiting(self, job: Job) -> JobReport:
         """The job as queued or held, whatever its status."""
         ad = job.ad
         held = job.status == Status.HELD
         in_array, total = job.in_array, ad.count("TotalSubmitProcs") or 0
         asked = template(job, self.redaction)
-        origin = plans.request_origin(job, self.default_memory)
+        origin = _request_origin(job, self.default_memory)
         memory = asked.memory_limit if job.takes_slots else None
+        origins = Origins(
+            wallclock_limit=Origin.DECLARED if asked.wallclock_limit else None,
+            memory_limit=origin,
+            planned_memory=origin if memory else None,
+        )
         return JobReport(
             job_id=job.id,
             job_name=_name(ad),
@@ -69,7 +82,7 @@ class Reporter:
             directives=directives.job_forms(job),
             current=asked,
             planned_memory=memory,
-            origins=plans.origins(asked, origin, origin if memory else None),
+            origins=None if origins == Origins() else origins,
             restarted=job.dispatch_time is not None,
             drms_specific=_drms_specific(job, held),
         )
@@ -81,7 +94,7 @@ class Reporter:
             machines = [SlotInfo(self.schedd_host, 0)]
         shares = [share.slots for share in machines]
         removed = job.status == Status.REMOVED
-        report = plans.with_slot_memory(self.waiting(job), job)
+        report = _with_slot_memory(self.waiting(job), job)
         return replace(
             report,
             job_state=JobState.SUSPENDED if job.status == Status.SUSPENDED else JobState.RUNNING,
@@ -174,3 +187,33 @@ def _enforced_wallclock(job: Job) -> float | None:
     if duration is not None and setup and not ad.has("SuccessCheckpointExitCode"):
         limits.append(duration)
     return min(limits, default=None)
+
+
+def _request_origin(job: Job, defaults: Sequence[Period[str]]) -> Origin | None:
+    """Where RequestMemory came from. `defaults` is the history of JOB_DEFAULT_REQUESTMEMORY."""
+    if not (given := job.ad.source("RequestMemory")):
+        return None
+    if (text := _normalised(given)) == _OLD_DEFAULT:
+        return Origin.INHERITED
+    candidates = [_normalised(each) for each in possible(defaults, job.submission_time)]
+    if text in candidates:
+        return Origin.EQUALS_DEFAULT
+    # HTCondor reformats expressions, so two different texts may be the same expression.
+    comparable = text.isdecimal() or all(each.isdecimal() for each in candidates)
+    return Origin.DECLARED if candidates and comparable else None
+
+
+def _with_slot_memory(report: JobReport, job: Job) -> JobReport:
+    """The report, with the memory of the latest run's slot as its plan, if the ad gives that."""
+    # A parallel job's ad has the figure of one node.
+    if job.parallel or not job.takes_slots or not (size := job.ad.count("MemoryProvisioned")):
+        return report
+    known, asked = report.origins or Origins(), job.ad.count("RequestMemory")
+    # A static slot has the size that the site gave it.
+    larger = asked is not None and size > math.ceil(asked / _QUANTUM) * _QUANTUM
+    origin = Origin.INHERITED if larger else known.memory_limit
+    return replace(report, planned_memory=size * MIB, origins=replace(known, planned_memory=origin))
+
+
+def _normalised(expression: str) -> str:
+    return re.sub(r"\s", "", re.sub(r"\bisnt\b", "=!=", expression.lower()))

@@ -1,11 +1,12 @@
 """Polls one schedd with three commands, and keeps its jobs while it does not answer."""
 
 import asyncio
+import contextlib
 import dataclasses
 import logging
 import time
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -15,15 +16,11 @@ from drmon_agents.scheduler import setting_history
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.sanitising import sanitised
 from drmon_agents.scheduler.setting_history import Period
+from drmon_agents.systems.htcondor import tracker
 from drmon_agents.systems.htcondor.client import Client, HistoryReader, cursor_after
 from drmon_agents.systems.htcondor.parse import jobs, template
 from drmon_agents.systems.htcondor.reports import FACTORY_ATTRIBUTES, Reporter
-from drmon_agents.systems.htcondor.tracker import (
-    AttemptTracker,
-    ScheddAds,
-    ScheddUpdate,
-    TrackedJob,
-)
+from drmon_agents.systems.htcondor.tracker import ScheddAds, ScheddUpdate, TrackedJob
 from drmon_schemas.enums import PLACED
 from drmon_schemas.reports import JobChanged, JobReport
 from drmon_schemas.resources import QueueInfo
@@ -55,17 +52,43 @@ class ScheddState(Struct, frozen=True):
     default_memory: tuple[Period[str], ...] = ()
 
 
+class SavedSchedds:
+    """Even waiting jobs' ids are saved across the agent's restarts.
+
+    A schedd that is down when the agent starts cannot list its jobs, and any job that the first
+    listing omits counts as gone.
+    """
+
+    def __init__(self, saved: SavedState) -> None:
+        # The states must be claimed first, since the parts' prefix matches their keys too.
+        self.states = saved.table("htcondor/head/", json_codec(ScheddState))
+        #: By `part/schedd`.
+        self._parts = saved.table("htcondor/", _COMPRESSED)
+
+    def jobs(self, schedd: str) -> dict[str, TrackedJob]:
+        parts = (self._parts.get(f"{number}/{schedd}", {}) for number in range(_PARTS))
+        return {key: job for part in parts for key, job in part.items()}
+
+    def save(self, schedd: str, state: ScheddState | None, jobs: dict[str, TrackedJob]) -> None:
+        """With no state, the schedd and its jobs are deleted."""
+        parts: list[dict[str, TrackedJob]] = [{} for _ in range(_PARTS)]
+        for job_id, job in jobs.items() if state else ():
+            parts[_part(job_id)][job_id] = _to_save(job)
+        for number, part in enumerate(parts):
+            self._parts.put(f"{number}/{schedd}", part or None)
+        self.states.put(schedd, state)
+
+
 class Schedd:
-    def __init__(
-        self, name: str, client: Client, state: ScheddState, tracked: dict[str, TrackedJob]
-    ) -> None:
+    def __init__(self, name: str, client: Client, saved: SavedSchedds) -> None:
         self.name = name
         #: Why the schedd's last poll failed.
         self.error: str | None = None
         self._client = client
         self._history = HistoryReader(client, name)
-        self._tracker = AttemptTracker(name, tracked)
-        self._state = state
+        self._saved = saved
+        self._tracker = tracker.AttemptTracker(name, saved.jobs(name))
+        self._state = saved.states.get(name, ScheddState())
         self._defaults_due = 0.0
         #: The monotonic time until which the schedd is skipped, after a timeout.
         self.next_try = 0.0
@@ -82,13 +105,9 @@ class Schedd:
             self.fail(str(error))
             return ScheddUpdate([], [])
         await self._read_default(address)
-        update = await asyncio.to_thread(
-            self._tracker.update,
-            ads,
-            dataclasses.replace(reporter, default_memory=self._state.default_memory),
-            unwatched,
-            first=not self._state.answered,
-        )
+        reporter = dataclasses.replace(reporter, default_memory=self._state.default_memory)
+        first = not self._state.answered
+        update = await asyncio.to_thread(self._tracker.update, ads, reporter, unwatched, first)
         if self.error:
             log.info("schedd %s answers again", self.name)
         if cursor := self._state.history_cursor:
@@ -125,19 +144,20 @@ class Schedd:
             drms_specific={"silentSince": self._state.silent_since} if self.error else {},
         )
 
-    def save(self, saved: "SavedSchedds") -> None:
-        if self.retired:
-            saved.save(self.name, None, {})
-        else:
-            saved.save(self.name, self._state, self._tracker.tracked)
+    def save(self) -> None:
+        self._saved.save(self.name, None if self.retired else self._state, self._tracker.tracked)
 
     async def _read_default(self, address: str) -> None:
         if time.monotonic() < self._defaults_due:
             return
         self._defaults_due = time.monotonic() + DEFAULTS_INTERVAL
-        if value := await self._client.setting(address, "JOB_DEFAULT_REQUESTMEMORY"):
-            known = setting_history.observed(self._state.default_memory, value, time.time())
-            self._state = replace(self._state, default_memory=known)
+        # This query has been tested only against a stand-in for condor_config_val.
+        query = ("condor_config_val", "-address", address, "JOB_DEFAULT_REQUESTMEMORY")
+        with contextlib.suppress(PollError):
+            value = (await self._client.ask(*query)).strip()
+            if value and not value.startswith("Not defined"):
+                known = setting_history.observed(self._state.default_memory, value, time.time())
+                self._state = replace(self._state, default_memory=known)
 
     async def _fetch(self, address: str, reporter: Reporter) -> ScheddAds:
         # Set the cursor before reading the queue, so that each listed job's end comes after it.
@@ -151,36 +171,6 @@ class Schedd:
         cursor = self._state.history_cursor
         history = await self._history.since(address, cursor, attributes) if cursor else None
         return ScheddAds(queue, factories, history)
-
-
-class SavedSchedds:
-    """Even waiting jobs' ids are saved across the agent's restarts.
-
-    A schedd that is down when the agent starts cannot list its jobs, and any job that the first
-    listing omits counts as gone.
-    """
-
-    def __init__(self, saved: SavedState) -> None:
-        # The states must be claimed first, since the parts' prefix matches their keys too.
-        self._states = saved.table("htcondor/head/", json_codec(ScheddState))
-        #: By `part/schedd`.
-        self._parts = saved.table("htcondor/", _COMPRESSED)
-
-    def load(self) -> Iterator[tuple[str, ScheddState, dict[str, TrackedJob]]]:
-        for schedd, state in self._states.items():
-            parts = (self._parts.get(f"{number}/{schedd}", {}) for number in range(_PARTS))
-            yield schedd, state, {key: job for part in parts for key, job in part.items()}
-
-    def save(
-        self, schedd: str, state: ScheddState | None, tracked: Mapping[str, TrackedJob]
-    ) -> None:
-        """With no state and no jobs, the schedd is deleted."""
-        parts: list[dict[str, TrackedJob]] = [{} for _ in range(_PARTS)]
-        for job_id, job in tracked.items():
-            parts[_part(job_id)][job_id] = _to_save(job)
-        for number, part in enumerate(parts):
-            self._parts.put(f"{number}/{schedd}", part or None)
-        self._states.put(schedd, state)
 
 
 def _part(job_id: str) -> int:

@@ -31,7 +31,7 @@ class HTCondor(BatchSystem):
         return HTCondorScheduler(settings, saved)
 
     def decode(self, text: str) -> Decoded:
-        from drmon_agents.systems.htcondor.decode.dispatch import decode
+        from drmon_agents.systems.htcondor.decode import decode
 
         return decode(text)
 

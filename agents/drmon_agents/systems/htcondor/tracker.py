@@ -55,7 +55,7 @@ class AttemptTracker:
         self._first_cpu: dict[tuple[str, float | None], float | None] = {}
 
     def update(
-        self, ads: ScheddAds, reporter: Reporter, unwatched: Collection[str], *, first: bool
+        self, ads: ScheddAds, reporter: Reporter, unwatched: Collection[str], first: bool
     ) -> ScheddUpdate:
         """`first` marks a schedd's first answer ever, whose ended jobs are not reported."""
         records: list[Report] = []
@@ -68,7 +68,8 @@ class AttemptTracker:
             if job.status in TERMINAL and not (known := self._lookup(job)).ended:
                 records += endings.job_ended(job, known.baseline, reporter)
         records += [endings.removal(job) for job in orphans if job.status == Status.REMOVED]
-        for job in group_ads(ads.queue, self._schedd).jobs:
+        queue, _ = group_ads(ads.queue, self._schedd)
+        for job in queue:
             if (job.id, job.submission_time) in left:
                 continue
             known = self._lookup(job)
@@ -83,7 +84,7 @@ class AttemptTracker:
             if waits and (ends := endings.run_ended(job, baseline, reporter)):
                 records += ends
                 baseline = Baseline.of(job)
-            report = reporter.current(job)
+            report = reporter.latest_run(job) if job.placed else reporter.waiting(job)
             tracked[job.id] = TrackedJob(known.submitted, True, report, baseline)
             if job.placed:
                 running.append((job, report, baseline))

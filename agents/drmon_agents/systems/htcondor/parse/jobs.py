@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
 
 from drmon_agents.systems.htcondor.parse.classads import Ad
 from drmon_schemas.enums import SubState
@@ -150,7 +149,6 @@ class Job:
 
     @property
     def rerun(self) -> bool:
-        """The latest run is not the first."""
         first, latest = self.ad.instant("JobStartDate"), self.dispatch_time
         return bool(first and latest and first < latest)
 
@@ -225,15 +223,12 @@ class Job:
         return _ARGUMENTS.sub(r"\1\2", text) if text else None
 
 
-class Grouped(NamedTuple):
-    jobs: list[Job]
-    #: Parallel jobs whose first ad is missing. Only the ad that the schedd destroys first reaches
-    #: the history, and a later ad tells of a removal but nothing of the run.
-    orphans: list[Job]
+def group_ads(ads: Iterable[Ad], schedd: str | None) -> tuple[list[Job], list[Job]]:
+    """One schedd's jobs, and its orphans. A parallel job's ads make one job, with the first's id.
 
-
-def group_ads(ads: Iterable[Ad], schedd: str | None) -> Grouped:
-    """One schedd's jobs. A parallel job's ads make one job, with the id of the first."""
+    An orphan is a parallel job whose first ad is missing. Only the ad that the schedd destroys
+    first reaches the history, and a later ad tells of a removal but nothing of the run.
+    """
     firsts: list[tuple[int, int, Ad]] = []
     others: dict[int, list[Ad]] = {}
     for ad in ads:
@@ -245,7 +240,7 @@ def group_ads(ads: Iterable[Ad], schedd: str | None) -> Grouped:
         else:
             firsts.append((cluster, proc, ad))
     complete = {cluster for cluster, proc, _ in firsts if not proc}
-    return Grouped(
+    return (
         [Job(schedd, key, proc, ad, tuple(others.get(key, ()))) for key, proc, ad in firsts],
         [Job(schedd, key, 0, ad) for key in others if key not in complete for ad in others[key]],
     )

@@ -1,23 +1,17 @@
-"""Turns saved ads into the job records and the machines that the agent would send."""
+"""`drmon decode` for the saved output of condor_q, condor_history and condor_status."""
 
+import dataclasses
 import re
 
 from msgspec.structs import replace
 
 from drmon_agents.scheduler.redaction import NOTHING
-from drmon_agents.systems.decoded import Decoded, Stated
+from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
 from drmon_agents.systems.htcondor import endings
 from drmon_agents.systems.htcondor.endings import Baseline
-from drmon_agents.systems.htcondor.parse.classads import Ad
-from drmon_agents.systems.htcondor.parse.jobs import (
-    ACTIVE,
-    Job,
-    Status,
-    Universe,
-    group_ads,
-    job_id,
-    schedd_in,
-)
+from drmon_agents.systems.htcondor.parse import classads, jobs
+from drmon_agents.systems.htcondor.parse.classads import Ad, Parsed
+from drmon_agents.systems.htcondor.parse.jobs import ACTIVE, Job, Status, Universe, schedd_in
 from drmon_agents.systems.htcondor.parse.machines import Pool
 from drmon_agents.systems.htcondor.reports import Reporter
 from drmon_schemas.enums import JobState, Total
@@ -26,16 +20,91 @@ from drmon_schemas.resources import MachineInfo
 
 _STATUSES = frozenset(Status)
 _BUSY_ACTIVITIES = frozenset({"Busy", "Suspended", "Retiring", "Vacating", "Killing"})
+_ADVICE = "save the output of condor_q, condor_history or condor_status with -json or -long"
+_ERROR_LINE = re.compile(r"^(?:Error\b|ERROR\b|Unable to |-- Failed to |Failed to ).*", re.M)
+_OTHER_FORMS = {
+    r"\A\s*<(\?xml|classads)": "it is XML",
+    r"^\d{3} \(\d+\.\d+\.\d+\) ": "it is an event log",
+    r"^-- Schedd: |^ *ID +OWNER ": "it is a table of jobs",
+    r"^Name +OpSys ": "it is a table of slots",
+    r"^\[\s*\w+ = ": "it is in the syntax of -long:new",
+    r"(?i)^queue\b": "it is a submit file",
+}
 
 
-def read_jobs(ads: list[Ad], pool: Pool) -> Decoded:
+def decode(text: str) -> Decoded:
+    if not text.strip():
+        return Decoded(remarks=["The file is empty: so was the queue, unless the command failed."])
+    ads, stray = _parse(text)
+    job_ads, slots = [], []
+    for number, ad in enumerate(ads, 1):
+        kind = ad.text("MyType")
+        if kind not in ("Job", "Machine", "Slot", None):
+            raise DecodeError(f"ad {number} is of type {kind}, not a job's or a slot's; {_ADVICE}")
+        if kind in ("Job", None) and ad.has("ClusterId"):
+            factory = ad.has("JobMaterializeNextProcId") and not ad.has("ProcId")
+            needed = ("ClusterId",) if factory else ("ClusterId", "ProcId", "JobStatus")
+            if missing := [name for name in needed if ad.count(name) is None]:
+                raise DecodeError(
+                    f"ad {number} has no number for {' or '.join(missing)}: "
+                    "it is truncated or edited, or -attributes left that out"
+                )
+            job_ads.append(ad)
+        elif kind != "Job" and _is_slot(ad):
+            slots.append(ad)
+        else:
+            raise DecodeError(
+                f"ad {number} is neither a job's, with ClusterId, ProcId and JobStatus, nor a "
+                f"slot's, with Name, Machine and SlotType; {_ADVICE}"
+            )
+    pool = Pool(slots)
+    remarks = []
+    if error_line := _ERROR_LINE.search("\n".join(stray)):
+        remarks.append(f"it may lack jobs or machines, since it also says: {error_line[0][:200]}")
+    elif stray:
+        remarks.append(f"{len(stray)} line(s) are no part of an ad, such as: {stray[0][:200]}")
+    if not all(map(schedd_in, job_ads)):
+        remarks.append("without GlobalJobId, an id lacks the name of its schedd")
+    machines = [_with_occupancy(machine, pool) for machine in pool.machines().values()]
+    return dataclasses.replace(_read_jobs(job_ads, pool), machines=machines, remarks=remarks)
+
+
+def _parse(text: str) -> Parsed:
+    error_line = _ERROR_LINE.search(text)
+    failure = error_line and f"the command failed: {error_line[0].strip()[:200]}"
+    if classads.is_json(text):
+        try:
+            found = classads.parse_json(text)
+        except ValueError as error:
+            raise DecodeError(failure or str(error)) from None
+        if failure and not found.ads:
+            raise DecodeError(failure)
+        if any(re.match(r'\s*("\w+":|[\]}],?$)', line) for line in found.stray):
+            raise DecodeError("the JSON is damaged, or its beginning is missing")
+        return found
+    for pattern, what in _OTHER_FORMS.items():
+        if re.search(pattern, text, re.M) and not re.search(r"^(ClusterId|Machine) = ", text, re.M):
+            raise DecodeError(f"{what}; {_ADVICE}")
+    found = classads.parse_long(text)
+    if not found.ads:
+        raise DecodeError(failure or f"it holds no ClassAd; {_ADVICE}")
+    return found
+
+
+def _is_slot(ad: Ad) -> bool:
+    """Name and Machine are not enough, since every daemon's ad has them."""
+    named = ad.text("Name") and ad.text("Machine")
+    return bool(named) and any(map(ad.has, ("MyType", "SlotType", "Cpus", "State")))
+
+
+def _read_jobs(ads: list[Ad], pool: Pool) -> Decoded:
     by_schedd: dict[str | None, list[Ad]] = {}
     for ad in ads:
         by_schedd.setdefault(schedd_in(ad), []).append(ad)
     reporter = Reporter(pool, NOTHING, None)
     found = Decoded()
     for schedd, own in by_schedd.items():
-        for job in group_ads(own, schedd).jobs:
+        for job in jobs.group_ads(own, schedd)[0]:
             found.records.extend(_with_resident_size(r, job) for r in _records(job, reporter))
             found.stated[job.id] = _stated(job, reporter)
         remainders = (reporter.remainder(ad, schedd) for ad in own if not ad.has("ProcId"))
@@ -113,10 +182,6 @@ def _wallclock_time(job: Job) -> float | None:
     return earlier + max(0.0, now - (job.start_time or job.dispatch_time)) if now else None
 
 
-def read_machines(pool: Pool) -> list[MachineInfo]:
-    return [_with_occupancy(machine, pool) for machine in pool.machines().values()]
-
-
 def _with_occupancy(machine: MachineInfo, pool: Pool) -> MachineInfo:
     """Adds the load, and the figures that the daemon would work out from the machine's jobs."""
     slots = pool.by_machine[machine.name]
@@ -143,4 +208,4 @@ def _job_in(slot: Ad) -> str | None:
     if not found:
         return None
     parallel = slot.count("JobUniverse") == Universe.PARALLEL
-    return job_id(int(found[1]), 0 if parallel else int(found[2]), schedd_in(slot))
+    return jobs.job_id(int(found[1]), 0 if parallel else int(found[2]), schedd_in(slot))

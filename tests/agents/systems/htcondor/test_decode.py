@@ -4,7 +4,7 @@ import pytest
 
 from drmon.decode import to_result
 from drmon_agents.systems.decoded import DecodeError
-from drmon_agents.systems.htcondor.decode.dispatch import decode
+from drmon_agents.systems.htcondor.decode import decode
 from tests.harness.htcondor.recordings import RECORDINGS, ad, text
 from tests.harness.processes import drmon
 
