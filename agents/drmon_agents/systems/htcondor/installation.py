@@ -1,7 +1,6 @@
-"""Whether HTCondor is configured on this machine, and where its commands are."""
+"""Whether HTCondor is configured on this machine."""
 
 import os
-import shutil
 from pathlib import Path
 
 _DEFAULT_PATHS = (
@@ -20,8 +19,3 @@ def is_configured(root: Path = Path("/")) -> bool:
         return True
     places = [os.path.abspath(named)] if named else map(os.path.expanduser, _DEFAULT_PATHS)
     return any(os.path.exists(root / place.lstrip("/")) for place in places)
-
-
-def program(name: str) -> Path | None:
-    found = shutil.which(name)
-    return Path(found) if found else None

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shutil
 import subprocess
 import time
 from itertools import pairwise
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drmon_agents.files import bytes_of
-from drmon_agents.systems.htcondor import installation
 from drmon_agents.systems.htcondor.parse.classads import Ad, parse_json
 from drmon_agents.systems.htcondor.parse.jobs import Universe, job_id, schedd_in
 
@@ -53,7 +53,7 @@ class Startds:
     def _ask(self, address: str) -> list[Ad]:
         if time.monotonic() < self._next_try:
             return []
-        program = installation.program("condor_status") or "condor_status"
+        program = shutil.which("condor_status") or "condor_status"
         try:
             done = subprocess.run(
                 [program, "-direct", address, "-json", "-attributes", _ATTRIBUTES],

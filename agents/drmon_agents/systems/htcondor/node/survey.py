@@ -4,6 +4,7 @@ import logging
 import os
 import pwd
 import re
+import shutil
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -60,7 +61,7 @@ class HTCondorNode:
 
     def machine_name(self) -> str | None:
         """A startd's Machine is FULL_HOSTNAME, which follows NETWORK_HOSTNAME and the like."""
-        program = installation.program("condor_config_val")
+        program = shutil.which("condor_config_val")
         if not program or self._root != Path("/"):
             return None
         return ask_name("HTCondor", program, "FULL_HOSTNAME")
