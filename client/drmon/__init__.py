@@ -29,31 +29,23 @@ if TYPE_CHECKING:
     from drmon_schemas.resources import ReservationInfo as ReservationInfo
     from drmon_schemas.resources import SlotInfo as SlotInfo
 
-# The module of each exported name. Names are imported on first use, because every command and agent
-# loads this package.
-_MODULES = {
-    "UnavailableError": "drmon.api.connection",
-    "UnknownJobError": "drmon.api.lookup",
-    "UnknownMachineError": "drmon.api.lookup",
-    "AsyncMonitoringSession": "drmon.session.awaitable",
-    "MonitoringSession": "drmon.session.blocking",
-    "JobFilter": "drmon.session.filters",
-    "Update": "drmon.session.stream",
-    "WaitTimeoutError": "drmon.session.waiting",
-    "FatalError": "drmon_bus.errors",
-    "ArrayInfo": "drmon_schemas.arrays",
-    "UsageReport": "drmon_schemas.consumption",
-    "Event": "drmon_schemas.enums",
-    "JobState": "drmon_schemas.enums",
-    "SubState": "drmon_schemas.enums",
-    "JobInfo": "drmon_schemas.jobs",
-    "JobSummary": "drmon_schemas.jobs",
-    "TaskUsage": "drmon_schemas.jobs",
-    "MachineInfo": "drmon_schemas.resources",
-    "QueueInfo": "drmon_schemas.resources",
-    "ReservationInfo": "drmon_schemas.resources",
-    "SlotInfo": "drmon_schemas.resources",
+# Names are imported on first use, because every command and agent loads this package.
+_EXPORTS = {
+    "drmon.api.connection": ["UnavailableError"],
+    "drmon.api.lookup": ["UnknownJobError", "UnknownMachineError"],
+    "drmon.session.awaitable": ["AsyncMonitoringSession"],
+    "drmon.session.blocking": ["MonitoringSession"],
+    "drmon.session.filters": ["JobFilter"],
+    "drmon.session.stream": ["Update"],
+    "drmon.session.waiting": ["WaitTimeoutError"],
+    "drmon_bus.errors": ["FatalError"],
+    "drmon_schemas.arrays": ["ArrayInfo"],
+    "drmon_schemas.consumption": ["UsageReport"],
+    "drmon_schemas.enums": ["Event", "JobState", "SubState"],
+    "drmon_schemas.jobs": ["JobInfo", "JobSummary", "TaskUsage"],
+    "drmon_schemas.resources": ["MachineInfo", "QueueInfo", "ReservationInfo", "SlotInfo"],
 }
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = ["__version__", "caps"]
 __all__ += _MODULES
 

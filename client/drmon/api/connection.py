@@ -85,9 +85,8 @@ class Api:
         """Fetch /api/v1/`path`. `wait` is how many seconds the daemon may hold a long poll."""
         given = {k: v for k, v in {**query, "wait": wait or None}.items() if v is not None}
         target = f"{self._path}/api/v1/{path}?{urlencode(given, errors='replace')}"
-        return self._decode_response(
-            kind, *self._request(target.removesuffix("?"), self._timeout + wait)
-        )
+        status, body = self._request(target.removesuffix("?"), self._timeout + wait)
+        return self._decode_response(kind, status, body)
 
     def login_code(self) -> Ticket | None:
         """A one-time code that logs a browser in, or None if the daemon cannot name the caller."""
@@ -181,11 +180,9 @@ class Api:
         except OSError as error:
             if isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
                 raise self._not_a_daemon("it does not speak TLS") from None
-            hint = "start one with `drmon up`, or give its address with --url"
-            if not Address(self._host, 0).is_loopback:
-                hint = (
-                    "see that drmon-daemon runs there and listens beyond loopback, or check --url"
-                )
+            hint = "see that drmon-daemon runs there and listens beyond loopback, or check --url"
+            if Address(self._host, 0).is_loopback:
+                hint = "start one with `drmon up`, or give its address with --url"
             if isinstance(error, ConnectionResetError) and not self._tls:
                 hint = "if it has TLS, write https:// in --url"
             raise UnavailableError(

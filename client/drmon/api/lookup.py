@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from drmon.api.connection import PAGE_SIZE, Api, RefusedError
+from drmon.api.connection import PAGE_SIZE, Api, Parameter, RefusedError
 from drmon.api.job_ids import clean_id, parse_array_task, parse_het_component, shown_id
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
@@ -100,9 +100,8 @@ def unstarted_task(api: Api, task_id: str, found: JobInfo | None) -> JobInfo | N
         note = "it left with no word of its end"
     elif not array.ended:
         waits = record.task_count and record.job_state not in TERMINATED
-        state, sub_state = (
-            (record.job_state, record.job_sub_state) if waits else (JobState.QUEUED, None)
-        )
+        state = record.job_state if waits else JobState.QUEUED
+        sub_state = record.job_sub_state if waits else None
         note = "it has not been seen to start"
     else:
         return None
@@ -133,10 +132,7 @@ def get_machine(api: Api, name: str) -> MachineInfo:
 
 
 def _find_component(api: Api, leader: int, offset: int) -> JobInfo | None:
-    """Find a heterogeneous job's component.
-
-    Slurm numbers the components consecutively, unless one of the numbers is in use.
-    """
+    """Slurm numbers a heterogeneous job's components consecutively, unless a number is in use."""
     wanted = f"{leader}+{offset}"
     likely = find_job(api, str(leader + offset))
     if likely and shown_id(likely) == wanted:
@@ -157,22 +153,6 @@ def _find(api: Api, path: str, name: str, kind: type[T]) -> T | None:
         return None
 
 
-def get_report(
-    api: Api,
-    by: str,
-    since: float | None,
-    until: float | None,
-    owner: str | None,
-    sort: str,
-    limit: int | None,
-) -> UsageReport:
-    return api.with_timeout(REPORT_TIMEOUT).get(
-        "report",
-        UsageReport,
-        by=by,
-        since=since,
-        until=until,
-        owner=owner,
-        sort=sort,
-        limit=PAGE_SIZE if limit is None else limit,
-    )
+def get_report(api: Api, limit: int | None, **query: Parameter) -> UsageReport:
+    query["limit"] = PAGE_SIZE if limit is None else limit
+    return api.with_timeout(REPORT_TIMEOUT).get("report", UsageReport, wait=0, **query)

@@ -42,18 +42,13 @@ def jobs_by_machine(jobs: Sequence[JobSummary], machines: Sequence[MachineInfo])
         if job.job_state in PLACED
         for share in job.allocated_machines
     }
-    return {
-        machine.name: [
-            JobOnMachine(
-                machine.name,
-                *share,
-                bool(machine.known_to_scheduler) and job_id.startswith(LOCAL_PREFIX),
-            )
-            for job_id in machine.job_ids
-            if (share := shares.get((job_id, machine.name)))
-        ]
-        for machine in machines
-    }
+    found: JobsByMachine = {machine.name: [] for machine in machines}
+    for machine in machines:
+        for job_id in machine.job_ids:
+            if share := shares.get((job_id, machine.name)):
+                local = bool(machine.known_to_scheduler) and job_id.startswith(LOCAL_PREFIX)
+                found[machine.name].append(JobOnMachine(machine.name, *share, local))
+    return found
 
 
 def find_ownerless_reservations(
@@ -77,9 +72,8 @@ def slots_by_user(entries: Sequence[JobOnMachine]) -> list[str]:
             counts.setdefault(user, []).append(entry.slots)
     totals = {user: sum(filter(None, slots)) for user, slots in counts.items()}
     ranked = sorted(totals, key=lambda user: (-totals[user], user))
-    return [user if None in counts[user] else f"{user}:{totals[user]}" for user in ranked] + [
-        *local
-    ]
+    scheduled = [user if None in counts[user] else f"{user}:{totals[user]}" for user in ranked]
+    return [*scheduled, *local]
 
 
 def _has_freed_slots(job: JobSummary) -> bool:

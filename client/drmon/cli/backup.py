@@ -34,9 +34,7 @@ def find_store(settings: BackupSettings, system: Path) -> Path:
 
     folders = daemon_state_dirs(settings, system)
     found = [folder for folder in folders if os.path.isfile(folder / FILE_NAME)]
-    if found and found[0] == settings.state_path and settings.state_dir:
-        return found[0] / FILE_NAME
-    if len(found) > 1:
+    if len(found) > 1 and not (settings.state_dir and found[0] == settings.state_path):
         places = " and ".join(map(str, found))
         raise FatalError(f"there are stores in {places}; choose one with --state-dir")
     if not found:

@@ -123,11 +123,8 @@ def caps(
             "There is a CPU cap but no wallclock cap, which backfilling needs. "
             "--wallclock-from-cpu FACTOR makes one from it."
         )
-    if (
-        (memory_resource or "").endswith("_vmem")
-        and found.memory_limit
-        and not found.virtual_memory_limit
-    ):
+    plans_virtual = (memory_resource or "").endswith("_vmem")
+    if plans_virtual and found.memory_limit and not found.virtual_memory_limit:
         terminal.remark(
             f"{memory_resource} limits virtual memory, so the memory cap could kill the job there. "
             "To be planned at its size, the job must also require GlueHostMainMemoryVirtualSize."
@@ -155,11 +152,9 @@ def _derive_caps(source: str, si00: float | None, slots: int | None, factor: flo
     try:
         return derive(text, si00=si00, slots=slots, wallclock_from_cpu=factor)
     except CapsError as error:
-        message = (
-            str(terminal.file_error(source, error)) if is_file else escape_controls(str(error))
-        )
+        message = terminal.file_error(source, error) if is_file else escape_controls(str(error))
         excerpt = error.excerpt if isinstance(error, JdlSyntaxError) else []
-        raise FatalError("\n    ".join([message, *excerpt])) from None
+        raise FatalError("\n    ".join([str(message), *excerpt])) from None
 
 
 def _read_script(file: str) -> str:

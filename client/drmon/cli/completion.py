@@ -1,6 +1,5 @@
 """`drmon completion`, and the values that Tab offers for the other commands' arguments."""
 
-import functools
 import re
 from collections.abc import Callable, Iterable
 
@@ -70,7 +69,6 @@ def completion(context: click.Context, shell: str) -> None:
 def _from_daemon(names: Callable[[Api], Iterable[str | None]]) -> Suggest:
     """Make a completion callback from a query. On any failure it offers and prints nothing."""
 
-    @functools.wraps(names)
     def suggest(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         try:
             settings = load(ClientSettings, context.params, context.params.get("config"))
@@ -78,11 +76,7 @@ def _from_daemon(names: Callable[[Api], Iterable[str | None]]) -> Suggest:
             found = dict.fromkeys(names(api.with_timeout(TIMEOUT)))
         except FatalError:
             return []
-        return [
-            name
-            for name in found
-            if name and name.startswith(typed) and _SHELL_SAFE.fullmatch(name)
-        ]
+        return [n for n in found if n and n.startswith(typed) and _SHELL_SAFE.fullmatch(n)]
 
     return suggest
 
@@ -92,29 +86,13 @@ def _newest_jobs(api: Api) -> list[JobSummary]:
     return api.get("jobs", Page[JobSummary], endedWithin=RECENT, tasks="false").items
 
 
-@_from_daemon
-def job_ids(api: Api) -> Iterable[str]:
-    return map(shown_id, _newest_jobs(api))
-
-
-@_from_daemon
-def owners(api: Api) -> Iterable[str | None]:
-    return (job.job_owner for job in _newest_jobs(api))
-
-
-@_from_daemon
-def machine_names(api: Api) -> Iterable[str]:
-    return (machine.name for machine in api.items("machines", Page[MachineInfo]))
-
-
-@_from_daemon
-def queue_names(api: Api) -> Iterable[str]:
-    return (queue.name for queue in api.items("queues", Page[QueueInfo]))
-
-
-@_from_daemon
-def reservation_ids(api: Api) -> Iterable[str]:
-    return (each.reservation_id for each in api.items("reservations", Page[ReservationInfo]))
+job_ids = _from_daemon(lambda api: map(shown_id, _newest_jobs(api)))
+owners = _from_daemon(lambda api: (job.job_owner for job in _newest_jobs(api)))
+machine_names = _from_daemon(lambda api: (m.name for m in api.items("machines", Page[MachineInfo])))
+queue_names = _from_daemon(lambda api: (q.name for q in api.items("queues", Page[QueueInfo])))
+reservation_ids = _from_daemon(
+    lambda api: (each.reservation_id for each in api.items("reservations", Page[ReservationInfo]))
+)
 
 
 def states(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

@@ -88,12 +88,8 @@ def jobs(
         terminal.show_bytes(to_csv(JOB_COLUMNS, found))
     elif rows := sorted(found, key=lambda job: job.job_state in TERMINATED):
         terminal.show(job_table(rows, terminal.width(), history=history))
-        terminal.remark(
-            *legend(
-                stale=any(j.stale for j in rows),
-                partial=any(map(row_has_floors, rows)),
-            )
-        )
+        stale = any(job.stale for job in rows)
+        terminal.remark(*legend(stale=stale, partial=any(map(row_has_floors, rows))))
     else:
         matching = " match" if owner or queue or states or since or until else ""
         older = " --all adds those that ended a while ago."

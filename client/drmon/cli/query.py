@@ -20,6 +20,8 @@ from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import DaemonStatus
 
+_CUT_OFF = "The daemon is cut off from its broker, so this may be out of date."
+
 
 class Format(Enum):
     """An output format. Each but TABLE has a flag of the same name, whose help is the value."""
@@ -67,9 +69,7 @@ def with_api(*formats: Format, is_listing: bool = False) -> Decorator:
             if is_listing and output is Format.TABLE:
                 terminal.remark(*_visibility_remarks(api))
             if api.is_cut_off_from_broker():
-                click.echo(
-                    "The daemon is cut off from its broker, so this may be out of date.", err=True
-                )
+                terminal.remark(_CUT_OFF)
 
         flagged: Callable[..., None] = connected
         if Format.MACHINEFILE in formats:

@@ -58,7 +58,8 @@ def report(
     '2026-03-02 14:30', today, yesterday, or how long ago, as in 90m, 12h or 7d.
     """
     rows = limit or (TABLE_ROWS if output is Format.TABLE else None)
-    result = get_report(api, by, *parse_range(since, until), owner, sort, rows)
+    start, end = parse_range(since, until)
+    result = get_report(api, rows, by=by, since=start, until=end, owner=owner, sort=sort)
     if output is Format.JSON:
         terminal.show_json(result)
     elif output is Format.CSV:

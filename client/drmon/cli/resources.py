@@ -7,15 +7,8 @@ from drmon.api.lookup import get_machine
 from drmon.api.occupancy import find_jobs_on, find_ownerless_reservations
 from drmon.cli import completion
 from drmon.cli.query import Format, with_api
-from drmon.display import terminal
+from drmon.display import resources, terminal
 from drmon.display.export import RESERVATION_COLUMNS, machine_columns, machinefile, to_csv
-from drmon.display.resources import (
-    has_floors,
-    machine_advice,
-    machine_job_table,
-    machine_table,
-    reservation_table,
-)
 from drmon.display.units import legend
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
@@ -43,16 +36,13 @@ def machines(api: Api, names: tuple[str, ...], output: Format) -> None:
     if output is Format.CSV:
         terminal.show_bytes(to_csv(machine_columns(by_machine), found))
     elif found:
-        terminal.show(
-            machine_table(
-                found, terminal.width(), by_machine, find_ownerless_reservations(api, found)
-            )
-        )
+        ownerless = find_ownerless_reservations(api, found)
+        terminal.show(resources.machine_table(found, terminal.width(), by_machine, ownerless))
         jobs = [entry for machine in named for entry in by_machine[machine.name]]
         if jobs:
-            terminal.show(["", *machine_job_table(jobs, terminal.width())])
+            terminal.show(["", *resources.machine_job_table(jobs, terminal.width())])
         stale = any(m.stale for m in found) or any(entry.job.stale for entry in jobs)
-        terminal.remark(*legend(stale=stale), *machine_advice(found))
+        terminal.remark(*legend(stale=stale), *resources.machine_advice(found))
     else:
         terminal.remark("No machines: no agent has reported to this daemon yet.")
 
@@ -68,9 +58,8 @@ def reservations(api: Api, wanted: str | None, everything: bool, output: Format,
     """
     if output is Format.MACHINEFILE and wanted is None:
         raise click.UsageError("--machinefile needs a reservation's id")
-    found = list(
-        api.items("reservations", Page[ReservationInfo], ended="true" if everything else None)
-    )
+    ended = "true" if everything else None
+    found = list(api.items("reservations", Page[ReservationInfo], ended=ended))
     if wanted is not None:
         found = [_find_reservation(found, wanted.strip(), everything)]
     if output is Format.JSON:
@@ -85,8 +74,8 @@ def reservations(api: Api, wanted: str | None, everything: bool, output: Format,
         elif one.stale:
             terminal.remark("These are the last known hosts; no fresh report has come.")
     elif found:
-        terminal.show(reservation_table(found, terminal.width()))
-        floors = any(map(has_floors, found))
+        terminal.show(resources.reservation_table(found, terminal.width()))
+        floors = any(map(resources.has_floors, found))
         terminal.remark(*legend(stale=any(r.stale for r in found), partial=floors))
     else:
         terminal.remark("No reservations." + ("" if everything else " --all adds past ones."))

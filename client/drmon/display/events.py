@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 import click
 
 from drmon.api.job_ids import shown_id
-from drmon.display.jobs import COLOURS, detail, marked_total, some_hosts
+from drmon.display import units
+from drmon.display.jobs import COLOURS, detail
 from drmon.display.requests import change
 from drmon.display.steps import step_hint
-from drmon.display.table import GAP, escape_controls
-from drmon.display.units import duration, in_words, marked, or_unknown, size, timestamp
+from drmon.display.table import GAP, escape_controls, marked_total
 from drmon_schemas.enums import PLACED, Event, Total
 from drmon_schemas.jobs import JobEvent, JobSummary
 
@@ -34,7 +34,7 @@ class EventFormatter:
 
 def event_line(event: JobEvent, before: JobSummary | None = None) -> str:
     job = event.job
-    state = click.style(marked(job.job_state, stale=job.stale), fg=COLOURS.get(job.job_state))
+    state = click.style(units.marked(job.job_state, stale=job.stale), fg=COLOURS.get(job.job_state))
     if event.event is not Event.NEW_STATE:
         state += " (moved)" if event.event is Event.MIGRATED else " (updated)"
     elif event.previous_state:
@@ -44,49 +44,41 @@ def event_line(event: JobEvent, before: JobSummary | None = None) -> str:
         details += _differences(before, job)
     if not details or event.event is not Event.ATTRIBUTE_CHANGE:
         details = [*_state_details(job), *details]
-    who = [
-        escape_controls(or_unknown(text)) for text in (shown_id(job), job.job_owner, job.job_name)
-    ]
-    parts = [
-        timestamp(event.time),
-        f"#{event.sequence}",
-        *who,
-        state,
-        escape_controls(", ".join(details)),
-    ]
-    return GAP.join(parts).rstrip()
+    names = shown_id(job), job.job_owner, job.job_name
+    who = [escape_controls(units.or_unknown(name)) for name in names]
+    when = units.timestamp(event.time), f"#{event.sequence}"
+    return GAP.join([*when, *who, state, escape_controls(", ".join(details))]).rstrip()
 
 
 def _state_details(job: JobSummary) -> Iterator[str]:
     yield from detail(job)
     if job.job_state in PLACED and job.allocated_machines:
         if len(job.attempts) > 1 and (cause := job.attempts[-2].cause):
-            yield f"last attempt: {in_words(cause)}"
-        yield f"on {some_hosts(job.allocated_machines)}"
+            yield f"last attempt: {units.in_words(cause)}"
+        yield f"on {units.some_hosts(job.allocated_machines)}"
     elif job.cpu_time is not None:
-        yield f"CPU {marked_total(job, Total.CPU_TIME, duration(job.cpu_time))}"
+        yield f"CPU {marked_total(job, Total.CPU_TIME, units.duration)}"
 
 
 def _alterations(event: JobEvent, before: JobSummary | None) -> Iterator[str]:
     """This event's alterations. The daemon gives an alteration and its event the same time."""
     for altered in event.job.alterations:
         if altered.when == event.time and not (before and altered in before.alterations):
-            shown = change(altered.field, altered.old, altered.new)
-            yield f"{shown.field} {shown.old} -> {shown.new}"
+            yield "{} {} -> {}".format(*change(altered.field, altered.old, altered.new))
 
 
 def _differences(before: JobSummary, job: JobSummary) -> Iterator[str]:
     old, new = _attributes(before), _attributes(job)
     for name in old | new:
         if old.get(name) != new.get(name):
-            yield f"{name} {or_unknown(old.get(name))} -> {or_unknown(new.get(name))}"
+            yield f"{name} {units.or_unknown(old.get(name))} -> {units.or_unknown(new.get(name))}"
 
 
 def _attributes(job: JobSummary) -> dict[str, object]:
     """The values, other than requests, whose change can cause an event."""
     attributes: dict[str, object] = {
         "owner": job.job_owner,
-        "sub-state": in_words(job.job_sub_state or ""),
+        "sub-state": units.in_words(job.job_sub_state or ""),
         "reason": job.annotation,
         "steps": ", ".join(step_hint(job)),
         **{f"context.{key}": value for key, value in (job.context or {}).items()},
@@ -94,12 +86,12 @@ def _attributes(job: JobSummary) -> dict[str, object]:
     if job.array_remainder:
         attributes |= {"waiting tasks": job.task_count, "held tasks": job.held_task_count}
     if job.job_state in PLACED:
-        attributes |= {"slots": job.slots, "hosts": some_hosts(job.allocated_machines)}
+        attributes |= {"slots": job.slots, "hosts": units.some_hosts(job.allocated_machines)}
     elif job.finish_time is not None:
         attributes |= {
-            "CPU": marked_total(job, Total.CPU_TIME, duration(job.cpu_time, exact=True)),
-            "peak memory": marked_total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
-            "read": marked_total(job, Total.READ_BYTES, size(job.read_bytes)),
-            "written": marked_total(job, Total.WRITTEN_BYTES, size(job.written_bytes)),
+            "CPU": marked_total(job, Total.CPU_TIME, units.exact_duration),
+            "peak memory": marked_total(job, Total.PEAK_MEMORY, units.size),
+            "read": marked_total(job, Total.READ_BYTES, units.size),
+            "written": marked_total(job, Total.WRITTEN_BYTES, units.size),
         }
     return attributes

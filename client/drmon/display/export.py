@@ -29,8 +29,8 @@ _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _CONVERTED = re.compile(rf"true|false|nan|inf|infinity|(?:{_MONTH})[a-z]*[ .,/-]*\d.*", re.I)
 #: Where the list separator is a semicolon, Excel starts a cell there, even inside quotes.
 _AFTER_SEMICOLON = re.compile(r"""(?<=;)(?=[\s"]*['=+@-])""")
-#: MPICH and Open MPI do not read each other's format. A bare host name would not suit both, because
-#: Open MPI then uses every core.
+#: MPICH and Open MPI (tried with 5.0.2 and 5.0.11) do not read each other's format. A bare host
+#: name would not suit both, because Open MPI then uses every core.
 MPI_FORMATS = {"mpich": "{}:{}", "openmpi": "{} slots={}"}
 #: Host names are checked, because `mpiexec` passes them to ssh and a node can report any name.
 _HOST = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -66,14 +66,10 @@ def _cell(value: Field) -> str | float | None:
     return text_cell(value) if isinstance(value, str) else value
 
 
-def _fields(kind: type[msgspec.Struct], keys: str) -> dict[str, Callable[[Any], Field]]:
-    """A column for each of these JSON field names, with the same name as the field."""
+def _fields(kind: type[msgspec.Struct], keys: str = "") -> Columns[Any]:
+    """A column for each of these JSON field names, or for every field, named as in JSON."""
     names = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
-    return {key: attrgetter(names[key]) for key in keys.split()}
-
-
-def _all_fields(kind: type[msgspec.Struct]) -> Columns[Any]:
-    return _fields(kind, " ".join(kind.__struct_encode_fields__))
+    return {key: attrgetter(names[key]) for key in keys.split() or names}
 
 
 def _within(part: str, columns: Columns[Any], prefix: str = "") -> Columns[Any]:
@@ -101,8 +97,8 @@ JOB_COLUMNS: Columns[JobSummary] = {
     **_within("submitted", _LIMITS, "submitted."),
     **_within("current", _LIMITS, "current."),
     **_fields(JobSummary, "plannedDuration plannedMemory normalizedCpuTime"),
-    **_within("origins", _all_fields(Origins), "origins."),
-    **_within("efficiency", _all_fields(Efficiency), "efficiency."),
+    **_within("origins", _fields(Origins), "origins."),
+    **_within("efficiency", _fields(Efficiency), "efficiency."),
     **_fields(
         JobSummary,
         "annotation floors suspendedTime slotTime gpuTime spareSlots oomKills failedStepCount",
@@ -110,7 +106,7 @@ JOB_COLUMNS: Columns[JobSummary] = {
     "failedSteps": lambda job: [f"{s.step_id}:{s.cause or s.state}" for s in job.failed_steps],
 }
 
-CONSUMPTION_COLUMNS: Columns[Consumption] = _all_fields(Consumption)
+CONSUMPTION_COLUMNS: Columns[Consumption] = _fields(Consumption)
 
 TASK_COLUMNS: Columns[TaskUsage] = _fields(
     TaskUsage,
@@ -150,7 +146,7 @@ def machine_columns(jobs: JobsByMachine) -> Columns[MachineInfo]:
             f"{hold.reservation_id}:{used_of(hold.used_slots, hold.reserved_slots)}"
             for hold in machine.reservations
         ],
-        **_within("rating", _all_fields(SpeedRating), "rating."),
+        **_within("rating", _fields(SpeedRating), "rating."),
         **_fields(MachineInfo, "queues reason poweredDown unmeasuredJobs agentVersion"),
     }
 

@@ -1,39 +1,27 @@
 """The page of `drmon job`, for one job or for a whole array."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import click
 
 from drmon.api.job_ids import shown_id
-from drmon.display.jobs import detail, marked_current, marked_total
-from drmon.display.requests import alteration_table, efficiencies, plan_table, request_table
+from drmon.display.jobs import detail
+from drmon.display.requests import alteration_table, plan_table, request_table, usage_table
 from drmon.display.steps import memory_warning, step_table
-from drmon.display.table import Cell, Column, labelled, paragraph, sections, table
+from drmon.display.table import Cell, labelled, paragraph, sections
 from drmon.display.tasks import gpu_table, task_table
-from drmon.display.timeline import allocation_table, former_hosts, timeline
+from drmon.display.timeline import allocation_table, attempt_table, former_hosts, timeline
 from drmon.display.units import (
-    UNKNOWN,
-    duration,
-    exact_duration,
     hosts,
-    hours,
     in_words,
     marked,
     or_unknown,
-    size,
+    percent,
     timestamp,
 )
 from drmon_schemas.arrays import ArrayInfo, progress_text
-from drmon_schemas.enums import JobState, Total
-from drmon_schemas.jobs import AttemptInfo, JobInfo, JobTemplate
-
-
-class _UsageRow(NamedTuple):
-    resource: str
-    used: str
-    limit: str = UNKNOWN
-    left: str = UNKNOWN
+from drmon_schemas.enums import JobState
+from drmon_schemas.jobs import Efficiency, JobInfo
 
 
 def job_page(job: JobInfo, width: int | None) -> list[str]:
@@ -42,13 +30,13 @@ def job_page(job: JobInfo, width: int | None) -> list[str]:
         lines[:0] = [*(click.style(line, fg="red") for line in paragraph(warning, width)), ""]
     return lines + sections(
         ("Timeline", timeline(job, width)),
-        ("Usage", _usage_table(job, width)),
+        ("Usage", usage_table(job, width)),
         ("Steps", step_table(job, width)),
         ("Allocation over time", allocation_table(job, width)),
         ("Plan and limits", plan_table(job, width)),
         ("Requests", request_table(job, width)),
         ("Alterations", alteration_table(job.alterations, width)),
-        ("Attempts", _attempt_table(job.attempts, width)),
+        ("Attempts", attempt_table(job.attempts, width)),
         ("Tasks", task_table(job, width)),
         ("GPUs", gpu_table(job.gpus, width)),
     )
@@ -57,17 +45,17 @@ def job_page(job: JobInfo, width: int | None) -> list[str]:
 def _job_summary(job: JobInfo) -> Iterator[tuple[str, Cell]]:
     name = shown_id(job)
     yield "Job", name if name == job.job_id else f"{name} (job id {job.job_id})"
-    yield "Name", or_unknown(job.job_name)
-    yield "Owner", or_unknown(job.job_owner)
+    yield "Name", job.job_name
+    yield "Owner", job.job_owner
     yield "State", [marked(job.job_state, stale=job.stale), *detail(job, reason=False)]
     if job.annotation and not _is_redundant(job, job.annotation):
         yield "Note", job.annotation
     if job.exit_status is not None:
-        yield "Exit status", str(job.exit_status)
+        yield "Exit status", job.exit_status
     if job.array_job_id:
         part = "not yet started" if job.array_remainder else f"task {or_unknown(job.array_task_id)}"
         yield "Array", [job.array_job_id, part]
-    yield "Queue", or_unknown(job.queue_name)
+    yield "Queue", job.queue_name
     if job.reservation_id:
         yield "Reservation", job.reservation_id
     yield "Slots", _slots(job)
@@ -79,8 +67,10 @@ def _job_summary(job: JobInfo) -> Iterator[tuple[str, Cell]]:
         yield "No usage from", job.unseen_machines
     if job.idle_machines:
         yield "No process on", job.idle_machines
-    if parts := efficiencies(job):
-        yield "Efficiency", parts
+    known = job.efficiency or Efficiency()
+    shares = {"CPU": known.cpu, "memory": known.memory, "wallclock": known.wallclock}
+    if any(share is not None for share in shares.values()):
+        yield "Efficiency", [f"{what} {_efficiency(job, share)}" for what, share in shares.items()]
     if job.stale:
         yield "Last update", timestamp(job.update_time)
     if job.context:
@@ -94,106 +84,37 @@ def _is_redundant(job: JobInfo, note: str) -> bool:
     return note == f"it was {in_words(job.job_sub_state or '')}"
 
 
-def _slots(job: JobInfo) -> str:
+def _efficiency(job: JobInfo, share: float | None) -> str:
+    return marked("<1%" if share and share < 0.01 else percent(share), stale=job.stale)
+
+
+def _slots(job: JobInfo) -> Cell:
     if not (job.slots and job.spare_slots):
-        return or_unknown(job.slots)
+        return job.slots
     return (
         f"{job.slots}: it asked for {job.slots - job.spare_slots}, and the scheduler gives whole "
         "cores. Its efficiency leaves the rest out."
     )
 
 
-def _usage_table(job: JobInfo, width: int | None) -> list[str]:
-    # Altering a running job can change its requests without changing the limits that are enforced.
-    limits = job.enforced or job.current or JobTemplate()
-    rows = [
-        _UsageRow(
-            "Wallclock",
-            marked(exact_duration(job.wallclock_time), stale=job.stale),
-            exact_duration(limits.wallclock_limit),
-            marked(exact_duration(job.wallclock_remaining), stale=job.stale),
-        ),
-        _UsageRow(
-            "CPU",
-            marked_total(job, Total.CPU_TIME, exact_duration(job.cpu_time)),
-            exact_duration(limits.cpu_limit),
-        ),
-        _UsageRow("Memory", marked_current(job, size(job.memory)), size(limits.memory_limit)),
-        _UsageRow(
-            "Peak memory",
-            marked_total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
-            size(limits.memory_limit),
-        ),
-        _UsageRow(
-            "Virtual memory",
-            marked_current(job, size(job.virtual_memory)),
-            size(limits.virtual_memory_limit),
-        ),
-        _UsageRow("Read", marked_total(job, Total.READ_BYTES, size(job.read_bytes))),
-        _UsageRow("Written", marked_total(job, Total.WRITTEN_BYTES, size(job.written_bytes))),
-        _UsageRow("Processes", marked_current(job, or_unknown(job.processes))),
-    ]
-    if job.normalized_cpu_time is not None:
-        normalized = marked_total(job, Total.NORMALIZED_CPU_TIME, hours(job.normalized_cpu_time))
-        rows.insert(2, _UsageRow("CPU, HS06-hours", normalized))
-    times = {"Suspended": job.suspended_time, "Slot time": job.slot_time, "GPU time": job.gpu_time}
-    rows[1:1] = [
-        _UsageRow(n, marked(exact_duration(t), stale=job.stale)) for n, t in times.items() if t
-    ]
-    sizes = {"Page cache": job.cache_memory, "Shared memory": job.shared_memory, "Swap": job.swap}
-    rows += (
-        _UsageRow(name, marked_current(job, size(count))) for name, count in sizes.items() if count
-    )
-    if job.oom_kills:
-        rows.append(_UsageRow("OOM kills", marked_total(job, Total.OOM_KILLS, str(job.oom_kills))))
-    if job.throttled_time:
-        throttled = marked_total(job, Total.THROTTLED_TIME, exact_duration(job.throttled_time))
-        rows.append(_UsageRow("CPU throttled", throttled))
-    columns: list[Column[_UsageRow]] = [
-        Column("RESOURCE", lambda row: row.resource),
-        Column("USED", lambda row: row.used, right=True),
-        Column("LIMIT" if job.enforced else "ASKED", lambda row: row.limit, right=True),
-        Column("LEFT", lambda row: row.left, right=True),
-    ]
-    known = any(figure != UNKNOWN for row in rows for figure in row[1:])
-    return table(columns, rows, width) if known else []
-
-
-def _ending(attempt: AttemptInfo) -> list[str]:
-    status = "" if attempt.exit_status is None else f"exit {attempt.exit_status}"
-    return [in_words(attempt.cause or ""), status]
-
-
-def _cpu_time(attempt: AttemptInfo) -> str:
-    return marked(duration(attempt.cpu_time), partial=Total.CPU_TIME in attempt.floors)
-
-
-def _attempt_table(attempts: list[AttemptInfo], width: int | None) -> list[str]:
-    columns: list[Column[AttemptInfo]] = [
-        Column("N", lambda row: str(row.attempt), right=True),
-        Column("HOSTS", lambda row: hosts(row.allocated_machines), min_width=12, wraps=True),
-        Column("STARTED", lambda row: timestamp(row.start_time), drop_order=1),
-        Column("FINISHED", lambda row: timestamp(row.finish_time), drop_order=2),
-        Column("CPU", _cpu_time, right=True),
-        Column("END", _ending, min_width=12, wraps=True),
-    ]
-    # The rest of the page already describes a job's only attempt, unless it has a cause.
-    redundant = len(attempts) == 1 and attempts[0].attempt == 1 and not attempts[0].cause
-    return table(columns, attempts, width) if not redundant else []
-
-
 def array_page(job: JobInfo, array: ArrayInfo, width: int | None) -> list[str]:
+    outcomes = (
+        ("Failed", array.counts.get(JobState.FAILED), array.failed_task_ids),
+        ("Never started", array.never_started_count, array.never_started_task_ids),
+        ("Undetermined", array.counts.get(JobState.UNDETERMINED), array.undetermined_task_ids),
+    )
+    numbers = [(label, ids or "not known") for label, count, ids in outcomes if count]
     return labelled(_array_summary(job, array), width) + sections(
         # Task numbers are never wrapped, so that they can be pasted.
-        ("Task numbers", labelled(_task_numbers(array), None) if any(_task_numbers(array)) else []),
+        ("Task numbers", labelled(numbers, None) if numbers else []),
         ("Requests", request_table(job, width)),
     )
 
 
 def _array_summary(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]:
     yield "Array", job.job_id
-    yield "Name", or_unknown(job.job_name)
-    yield "Owner", or_unknown(job.job_owner)
+    yield "Name", job.job_name
+    yield "Owner", job.job_owner
     yield "State", marked(array.state, stale=job.stale)
     qualifier = "at least " if "size" in array.floors else ""
     yield "Tasks", f"{qualifier}{array.size:,}: {progress_text(array)}"
@@ -201,7 +122,7 @@ def _array_summary(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]
         yield "In error", f"{array.error_count:,}"
     if job.task_count and (note := job.annotation or in_words(job.job_sub_state or "")):
         yield "Note", note
-    yield "Queue", or_unknown(job.queue_name)
+    yield "Queue", job.queue_name
     for label, time in (
         ("Submitted", job.submission_time),
         ("Started", job.start_time),
@@ -212,13 +133,3 @@ def _array_summary(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]
             yield label, timestamp(time)
     if job.context:
         yield "Context", [f"{key}={value}" for key, value in job.context.items()]
-
-
-def _task_numbers(array: ArrayInfo) -> Iterator[tuple[str, Cell]]:
-    for label, count, numbers in (
-        ("Failed", array.counts.get(JobState.FAILED), array.failed_task_ids),
-        ("Never started", array.never_started_count, array.never_started_task_ids),
-        ("Undetermined", array.counts.get(JobState.UNDETERMINED), array.undetermined_task_ids),
-    ):
-        if count:
-            yield label, numbers or "not known"

@@ -4,22 +4,19 @@ from collections.abc import Sequence
 
 from drmon.api.job_ids import shown_id
 from drmon.display.steps import step_hint
-from drmon.display.table import Column, table
+from drmon.display.table import Column, table, total_column
 from drmon.display.units import (
     counted,
     duration,
-    first_few,
     hosts,
     in_words,
     marked,
-    or_unknown,
+    minute,
     size,
-    timestamp,
 )
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobInfo, JobSummary
-from drmon_schemas.resources import SlotInfo
 
 COLOURS = {
     JobState.RUNNING: "green",
@@ -29,18 +26,12 @@ COLOURS = {
     JobState.REQUEUED_HELD: "yellow",
     JobState.UNDETERMINED: "magenta",
 }
-#: `some_hosts` names this many hosts, and counts the rest.
-NAMED_HOSTS = 3
 #: A reason for waiting can be a paragraph long, so it is cut to this. `drmon job` shows all of it.
 REASON_LENGTH = 48
 _REQUEUED = frozenset({JobState.REQUEUED, JobState.REQUEUED_HELD})
 _WAITING = _REQUEUED | {JobState.QUEUED, JobState.QUEUED_HELD}
 #: Slurm's reasons that only repeat the sub-state.
 _REDUNDANT_REASONS = frozenset({None, "", "JobHeldUser", "JobHeldAdmin", "Dependency", "BeginTime"})
-
-
-def some_hosts(allocation: Sequence[SlotInfo]) -> str:
-    return first_few(hosts(allocation), NAMED_HOSTS, " ")
 
 
 def detail(job: JobSummary, *, reason: bool = True) -> list[str]:
@@ -83,49 +74,25 @@ def _elapsed(job: JobSummary, seconds: float | None) -> str:
 def job_table(jobs: Sequence[JobSummary], width: int | None, *, history: bool = False) -> list[str]:
     columns: list[Column[JobSummary]] = [
         Column("JOB", shown_id),
-        Column("NAME", lambda job: or_unknown(job.job_name), min_width=12, drop_order=1),
-        Column("OWNER", lambda job: or_unknown(job.job_owner), min_width=10, drop_order=4),
+        Column("NAME", lambda job: job.job_name, min_width=12, drop_order=1),
+        Column("OWNER", lambda job: job.job_owner, min_width=10, drop_order=4),
         Column(
             "STATE",
             lambda job: marked(job.job_state, stale=job.stale),
             colour=lambda job: COLOURS.get(job.job_state),
         ),
-        Column("QUEUE", lambda job: or_unknown(job.queue_name), min_width=10, drop_order=9),
-        Column("SLOTS", lambda job: or_unknown(job.slots), right=True, drop_order=6),
+        Column("QUEUE", lambda job: job.queue_name, min_width=10, drop_order=9),
+        Column("SLOTS", lambda job: job.slots, right=True, drop_order=6),
         Column("HOSTS", lambda job: hosts(job.allocated_machines), min_width=16, drop_order=8),
-        Column(
-            "ENDED",
-            lambda job: timestamp(job.finish_time, seconds=False),
-            drop_order=2,
-            shown=history,
-        ),
+        Column("ENDED", lambda job: minute(job.finish_time), drop_order=2, shown=history),
         Column("ELAPSED", lambda job: _elapsed(job, job.wallclock_time), right=True, drop_order=5),
-        Column(
-            "LEFT", lambda job: _elapsed(job, job.wallclock_remaining), right=True, drop_order=7
-        ),
-        Column(
-            "CPU",
-            lambda job: marked_total(job, Total.CPU_TIME, duration(job.cpu_time)),
-            right=True,
-            drop_order=2,
-        ),
-        Column(
-            "MEMORY", lambda job: marked_current(job, size(job.memory)), right=True, drop_order=3
-        ),
-        Column(
-            "PEAK",
-            lambda job: marked_total(job, Total.PEAK_MEMORY, size(job.peak_memory)),
-            right=True,
-            drop_order=10,
-        ),
+        Column("LEFT", lambda j: _elapsed(j, j.wallclock_remaining), right=True, drop_order=7),
+        total_column("CPU", Total.CPU_TIME, duration, 2),
+        Column("MEMORY", lambda j: marked_current(j, size(j.memory)), right=True, drop_order=3),
+        total_column("PEAK", Total.PEAK_MEMORY, size, 10),
         Column("DETAIL", detail, min_width=13, wraps=True),
     ]
     return table(columns, jobs, width)
-
-
-def marked_total(job: JobSummary, key: Total, figure: str) -> str:
-    """Mark one of the job's totals if it is stale, or only a lower bound."""
-    return marked(figure, stale=job.stale, partial=key in job.floors)
 
 
 def marked_current(job: JobSummary, figure: str) -> str:

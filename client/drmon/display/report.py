@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from drmon.display.table import Column, escape_controls, footnote, paragraph, sections, table
+from drmon.display.table import Column, escape_controls, footnotes, paragraph, sections, table
 from drmon.display.units import (
     PARTIAL,
     UNKNOWN,
@@ -14,11 +14,14 @@ from drmon.display.units import (
     exact_duration,
     hours,
     marked,
+    minute,
     size,
     timestamp,
 )
 from drmon_schemas.consumption import Consumption, Gap, Ranking, Suggestion, UsageReport
 from drmon_schemas.resources import Limits
+
+_Columns = list[Column[Consumption]]
 
 ESTIMATED = "~"
 _LIMITS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -72,8 +75,8 @@ def caveats(report: UsageReport) -> Iterator[str]:
 
 def _gap_table(gaps: list[Gap], width: int | None) -> list[str]:
     columns: list[Column[Gap]] = [
-        Column("FROM", lambda gap: timestamp(gap.start, seconds=False)),
-        Column("TO", lambda gap: timestamp(gap.end, seconds=False)),
+        Column("FROM", lambda gap: minute(gap.start)),
+        Column("TO", lambda gap: minute(gap.end)),
         Column("LENGTH", lambda gap: duration(int(gap.end - gap.start)), right=True, drop_order=1),
         Column("CAUSE", lambda gap: gap.cause, min_width=20, wraps=True),
     ]
@@ -81,10 +84,7 @@ def _gap_table(gaps: list[Gap], width: int | None) -> list[str]:
 
 
 def _group_table(
-    report: UsageReport,
-    rows: list[Consumption],
-    columns: list[Column[Consumption]],
-    width: int | None,
+    report: UsageReport, rows: list[Consumption], columns: _Columns, width: int | None
 ) -> list[str]:
     def name(row: Consumption) -> str:
         return "(total)" if row is report.total else "(none)" if row.key is None else row.key
@@ -93,28 +93,29 @@ def _group_table(
     return table([Column(report.by.upper(), name, min_width=12), *columns], rows + total, width)
 
 
-def _hours(row: Consumption, key: str, seconds: float | None) -> str:
-    return marked(hours(seconds), partial=key in row.floors)
+def _hours(
+    title: str, name: str, *, is_cpu: bool = False, drop_order: int = 0, shown: bool = True
+) -> Column[Consumption]:
+    """The column of the field `name`, in hours. Figures from CPU time may be estimates."""
+    key = Consumption.__struct_encode_fields__[Consumption.__struct_fields__.index(name)]
 
+    def cell(row: Consumption) -> str:
+        seconds = getattr(row, name)
+        estimated = is_cpu and seconds is not None and bool(row.estimated_cpu_time)
+        return ESTIMATED * estimated + marked(hours(seconds), partial=key in row.floors)
 
-def _cpu_hours(row: Consumption, key: str, seconds: float | None) -> str:
-    figure = _hours(row, key, seconds)
-    return ESTIMATED + figure if seconds is not None and row.estimated_cpu_time else figure
+    return Column(title, cell, right=True, drop_order=drop_order, shown=shown)
 
 
 def _use_table(report: UsageReport, width: int | None) -> list[str]:
     if not report.items:
         return []
     total, rows = report.total, report.items
-    columns: list[Column[Consumption]] = [
+    is_rated = any(row.normalized_cpu_time is not None for row in rows)
+    columns: _Columns = [
         Column("JOBS", lambda row: f"{row.jobs:,}", right=True),
-        Column(
-            "RESERVED-H",
-            lambda row: _hours(row, "reservedSlotTime", row.reserved_slot_time),
-            right=True,
-            shown=bool(total.reserved_slot_time),
-        ),
-        Column("SLOT-H", lambda row: _hours(row, "slotTime", row.slot_time), right=True),
+        _hours("RESERVED-H", "reserved_slot_time", shown=bool(total.reserved_slot_time)),
+        _hours("SLOT-H", "slot_time"),
         Column(
             "UNMEASURED",
             lambda row: hours(row.unmeasured_slot_time),
@@ -122,15 +123,9 @@ def _use_table(report: UsageReport, width: int | None) -> list[str]:
             drop_order=1,
             shown=bool(total.unmeasured_slot_time),
         ),
-        Column("CPU-H", lambda row: _cpu_hours(row, "cpuTime", row.cpu_time), right=True),
-        Column(
-            "HS06-H",
-            lambda row: _cpu_hours(row, "normalizedCpuTime", row.normalized_cpu_time),
-            right=True,
-            drop_order=2,
-            shown=any(row.normalized_cpu_time is not None for row in rows),
-        ),
-        Column("GPU-H", lambda row: _hours(row, "gpuTime", row.gpu_time), right=True),
+        _hours("CPU-H", "cpu_time", is_cpu=True),
+        _hours("HS06-H", "normalized_cpu_time", is_cpu=True, drop_order=2, shown=is_rated),
+        _hours("GPU-H", "gpu_time"),
     ]
     notes = []
     if report.omitted:
@@ -156,23 +151,19 @@ def _use_table(report: UsageReport, width: int | None) -> list[str]:
             f"{ESTIMATED} estimated in part: {hours(total.estimated_cpu_time)} CPU-hours are of "
             "runs that cross an end of the range, and were split evenly over their time."
         )
-    return _group_table(report, rows, columns, width) + _notes(notes, width)
+    return _group_table(report, rows, columns, width) + footnotes(width, *notes)
 
 
 def _defaults(row: Consumption) -> str:
     certain, most = row.inherited_limit_jobs, _max_jobs_on_defaults(row)
-    return (
-        UNKNOWN
-        if certain is None
-        else f"{certain:,}"
-        if most == certain
-        else f"{certain:,} to {most:,}"
-    )
+    if certain is None:
+        return UNKNOWN
+    return f"{certain:,}" if most == certain else f"{certain:,} to {most:,}"
 
 
 def _memory_hours(row: Consumption) -> str:
-    unused = row.unused_memory_time
-    return _hours(row, "unusedMemoryTime", None if unused is None else unused / 2**30)
+    figure = hours(row.unused_memory_time and row.unused_memory_time / 2**30)
+    return marked(figure, partial="unusedMemoryTime" in row.floors)
 
 
 def _waste_table(
@@ -180,12 +171,8 @@ def _waste_table(
 ) -> list[str]:
     if not report.total.jobs:
         return []
-    columns: list[Column[Consumption]] = [
-        Column(
-            "IDLE SLOT-H",
-            lambda row: _cpu_hours(row, "idleSlotTime", row.idle_slot_time),
-            right=True,
-        ),
+    columns: _Columns = [
+        _hours("IDLE SLOT-H", "idle_slot_time", is_cpu=True),
         Column("IDLE GPU-H", lambda row: hours(row.idle_gpu_time), right=True),
         Column("MEMORY GiB-H", _memory_hours, right=True),
         Column("WALLCLOCK-H", lambda row: hours(row.unused_wallclock_time), right=True),
@@ -202,11 +189,7 @@ def _waste_table(
     if report.omitted and report.sort not in _WASTES:
         notes.append("Only the groups above are ranked; --sort idle-slots ranks all.")
     rows = sorted(report.items, key=lambda row: (figure(row) is None, -(figure(row) or 0)))
-    return _group_table(report, rows, columns, width) + _notes(notes, width)
-
-
-def _notes(notes: list[str], width: int | None) -> list[str]:
-    return [line for note in notes for line in footnote(note, width)]
+    return _group_table(report, rows, columns, width) + footnotes(width, *notes)
 
 
 def advice(suggestions: Sequence[Suggestion], width: int | None) -> list[str]:
@@ -241,7 +224,6 @@ def _suggestion(one: Suggestion, width: int | None) -> list[str]:
         *(click.style(line, bold=True) for line in paragraph(heading, width)),
         *table(columns, names, width),
         *(line for note in notes for line in paragraph(f"Note: {note}.", width)),
-        # Directives are printed whole: a batch system ignores an indented one, and misreads a cut
-        # one.
+        # A batch system ignores an indented directive and misreads a cut one, so none is wrapped.
         *map(escape_controls, one.directives),
     ]

@@ -1,23 +1,17 @@
-"""A job's requests, their alterations, and the scheduler's plan and limits for the job."""
+"""A job's requests and their alterations, the scheduler's plan, and usage against the limits."""
 
 import shlex
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import msgspec
 
-from drmon.display.table import Column, table
-from drmon.display.units import (
-    UNKNOWN,
-    exact_duration,
-    marked,
-    or_unknown,
-    percent,
-    size,
-    timestamp,
-)
-from drmon_schemas.enums import Origin, Original
-from drmon_schemas.jobs import Alteration, Efficiency, JobInfo, JobSummary, JobTemplate, Origins
+from drmon.display.jobs import marked_current
+from drmon.display.table import Column, marked_total, table
+from drmon.display.units import UNKNOWN, exact_duration, hours, marked, or_unknown, size, timestamp
+from drmon_schemas.enums import Origin, Original, Total
+from drmon_schemas.jobs import Alteration, JobInfo, JobSummary, JobTemplate, Origins
 from drmon_schemas.resources import Limits
 
 #: The fields of a template that have a unit.
@@ -35,19 +29,13 @@ _ORIGINAL_NOTES = {
     Original.UNKNOWN: "What was submitted is unknown: the job may have been altered unseen.",
     Original.PARTLY_KNOWN: "Only part of what was submitted is known.",
 }
+
+
 _ORIGINS = {
     Origin.DECLARED: "declared",
     Origin.INHERITED: "inherited",
     Origin.EQUALS_DEFAULT: "equals the default",
-    None: UNKNOWN,
 }
-
-
-class Change(NamedTuple):
-    field: str
-    old: str
-    new: str
-    when: float | None = None
 
 
 def _fields(template: JobTemplate | None) -> dict[str, Any]:
@@ -75,43 +63,37 @@ def _value(field: str, value: Any) -> str:
     return or_unknown(value)
 
 
-def change(field: str, old: Any, new: Any, when: float | None = None) -> Change:
+def change(field: str, old: Any, new: Any) -> tuple[str, str, str]:
+    """The field's name, and its old and new values as text."""
     before, after = _value(field, old), _value(field, new)
     if before == after and old != new and _UNITS.get(field) is size:
         before, after = f"{old}B", f"{new}B"
-    return Change(field, before, after, when)
+    return field, before, after
 
 
 def request_table(job: JobInfo, width: int | None) -> list[str]:
     submitted, current = _fields(job.submitted), _fields(job.current)
     rows = [change(name, submitted.get(name), current.get(name)) for name in submitted | current]
-    if not rows:
-        return []
-    field = Column[Change]("FIELD", lambda row: row.field)
-    now = Column[Change]("CURRENT", lambda row: row.new, min_width=10, wraps=True)
-    then = Column[Change]("SUBMITTED", lambda row: row.old, min_width=10, wraps=True)
-    if job.original is Original.KNOWN and submitted == current:
-        both = Column[Change]("SUBMITTED AND CURRENT", now.cell, min_width=10, wraps=True)
-        return table([field, both], rows, width)
+    unchanged = job.original is Original.KNOWN and submitted == current
+    now = "SUBMITTED AND CURRENT" if unchanged else "CURRENT"
+    columns: list[Column[tuple[str, ...]]] = [
+        Column("FIELD", itemgetter(0)),
+        Column("SUBMITTED", itemgetter(1), min_width=10, wraps=True, shown=not unchanged),
+        Column(now, itemgetter(2), min_width=10, wraps=True),
+    ]
     note = _ORIGINAL_NOTES.get(job.original)
-    return table([field, then, now], rows, width) + ([note] if note else [])
+    return table(columns, rows, width) + ([note] if note and rows else [])
 
 
 def alteration_table(alterations: list[Alteration], width: int | None) -> list[str]:
-    columns: list[Column[Change]] = [
-        Column("NOTICED", lambda row: timestamp(row.when)),
-        Column("FIELD", lambda row: row.field, min_width=20, wraps=True),
-        Column("FROM", lambda row: row.old, min_width=12, wraps=True),
-        Column("TO", lambda row: row.new, min_width=12, wraps=True),
+    columns: list[Column[tuple[str, ...]]] = [
+        Column("NOTICED", itemgetter(0)),
+        Column("FIELD", itemgetter(1), min_width=20, wraps=True),
+        Column("FROM", itemgetter(2), min_width=12, wraps=True),
+        Column("TO", itemgetter(3), min_width=12, wraps=True),
     ]
-    rows = [change(a.field, a.old, a.new, a.when) for a in alterations]
+    rows = [(timestamp(a.when), *change(a.field, a.old, a.new)) for a in alterations]
     return table(columns, rows, width)
-
-
-class _PlanRow(NamedTuple):
-    name: str
-    value: str
-    origin: Origin | None
 
 
 def plan_table(job: JobSummary, width: int | None) -> list[str]:
@@ -119,39 +101,59 @@ def plan_table(job: JobSummary, width: int | None) -> list[str]:
         return []
     limits, origins = job.enforced or job.current or Limits(), job.origins or Origins()
     figures = [
-        _PlanRow(
-            "Planned duration", exact_duration(job.planned_duration), origins.planned_duration
-        ),
-        _PlanRow("Planned memory", size(job.planned_memory), origins.planned_memory),
-        _PlanRow(
-            "Wallclock limit", exact_duration(limits.wallclock_limit), origins.wallclock_limit
-        ),
-        _PlanRow("CPU limit", exact_duration(limits.cpu_limit), origins.cpu_limit),
-        _PlanRow("Memory limit", size(limits.memory_limit), origins.memory_limit),
-        _PlanRow(
-            "Virtual memory limit", size(limits.virtual_memory_limit), origins.virtual_memory_limit
-        ),
+        ("Planned duration", exact_duration(job.planned_duration), origins.planned_duration),
+        ("Planned memory", size(job.planned_memory), origins.planned_memory),
+        ("Wallclock limit", exact_duration(limits.wallclock_limit), origins.wallclock_limit),
+        ("CPU limit", exact_duration(limits.cpu_limit), origins.cpu_limit),
+        ("Memory limit", size(limits.memory_limit), origins.memory_limit),
+        ("Virtual memory limit", size(limits.virtual_memory_limit), origins.virtual_memory_limit),
     ]
-    columns: list[Column[_PlanRow]] = [
-        Column("WHAT", lambda row: row.name),
-        Column("VALUE", lambda row: row.value, right=True),
-        Column("ORIGIN", lambda row: _ORIGINS[row.origin]),
+    columns: list[Column[tuple[Any, ...]]] = [
+        Column("WHAT", itemgetter(0)),
+        Column("VALUE", itemgetter(1), right=True),
+        Column("ORIGIN", lambda row: _ORIGINS.get(row[2])),
     ]
-    rows = [row for row in figures if row.value != UNKNOWN or row.origin]
-    return table(columns, rows, width)
+    return table(columns, [row for row in figures if row[1:] != (UNKNOWN, None)], width)
 
 
-def efficiencies(job: JobSummary) -> list[str]:
-    """The CPU, memory and wallclock efficiencies, or an empty list if none is known."""
-    known = job.efficiency or Efficiency()
-    parts = {"CPU": known.cpu, "memory": known.memory, "wallclock": known.wallclock}
-    if all(part is None for part in parts.values()):
-        return []
-    return [
-        f"{name} {marked(_efficiency_percent(part), stale=job.stale)}"
-        for name, part in parts.items()
+def usage_table(job: JobInfo, width: int | None) -> list[str]:
+    def elapsed(seconds: float | None) -> str:
+        return marked(exact_duration(seconds), stale=job.stale)
+
+    times = {"Suspended": job.suspended_time, "Slot time": job.slot_time, "GPU time": job.gpu_time}
+    sizes = {"Page cache": job.cache_memory, "Shared memory": job.shared_memory, "Swap": job.swap}
+    used = {"Wallclock": elapsed(job.wallclock_time)}
+    used |= {name: elapsed(seconds) for name, seconds in times.items() if seconds}
+    used["CPU"] = marked_total(job, Total.CPU_TIME, exact_duration)
+    if job.normalized_cpu_time is not None:
+        used["CPU, HS06-hours"] = marked_total(job, Total.NORMALIZED_CPU_TIME, hours)
+    used |= {
+        "Memory": marked_current(job, size(job.memory)),
+        "Peak memory": marked_total(job, Total.PEAK_MEMORY, size),
+        "Virtual memory": marked_current(job, size(job.virtual_memory)),
+        "Read": marked_total(job, Total.READ_BYTES, size),
+        "Written": marked_total(job, Total.WRITTEN_BYTES, size),
+        "Processes": marked_current(job, or_unknown(job.processes)),
+        **{name: marked_current(job, size(count)) for name, count in sizes.items() if count},
+    }
+    if job.oom_kills:
+        used["OOM kills"] = marked_total(job, Total.OOM_KILLS, str)
+    if job.throttled_time:
+        used["CPU throttled"] = marked_total(job, Total.THROTTLED_TIME, exact_duration)
+    # Altering a running job can change its requests without changing the limits that are enforced.
+    limits = job.enforced or job.current or Limits()
+    allowed = {
+        "Wallclock": exact_duration(limits.wallclock_limit),
+        "CPU": exact_duration(limits.cpu_limit),
+        **dict.fromkeys(("Memory", "Peak memory"), size(limits.memory_limit)),
+        "Virtual memory": size(limits.virtual_memory_limit),
+    }
+    left = {"Wallclock": elapsed(job.wallclock_remaining)}
+    columns: list[Column[str]] = [
+        Column("RESOURCE", str),
+        Column("USED", used.get, right=True),
+        Column("LIMIT" if job.enforced else "ASKED", allowed.get, right=True),
+        Column("LEFT", left.get, right=True),
     ]
-
-
-def _efficiency_percent(part: float | None) -> str:
-    return "<1%" if part and part < 0.01 else percent(part)
+    known = {*used.values(), *allowed.values(), *left.values()} != {UNKNOWN}
+    return table(columns, list(used), width) if known else []

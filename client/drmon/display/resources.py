@@ -6,18 +6,7 @@ from collections.abc import Mapping, Sequence
 from drmon.api.job_ids import shown_id
 from drmon.api.occupancy import JobOnMachine, JobsByMachine, slots_by_user
 from drmon.display.table import Column, escape_controls, table
-from drmon.display.units import (
-    UNKNOWN,
-    counted,
-    duration,
-    hours,
-    marked,
-    occupancy,
-    or_unknown,
-    size,
-    timestamp,
-    used_of,
-)
+from drmon.display.units import UNKNOWN, counted, duration, hours, marked, minute, size, used_of
 from drmon_schemas.enums import Benchmark, ReservationState
 from drmon_schemas.resources import MachineInfo, MachineReservation, ReservationInfo
 
@@ -43,11 +32,15 @@ def _topology(machine: MachineInfo) -> str:
     if machine.sockets is None and machine.cores_per_socket is None:
         return UNKNOWN
     counts = machine.sockets, machine.cores_per_socket, machine.threads_per_core
-    return "x".join(map(or_unknown, counts))
+    return "x".join(UNKNOWN if count is None else str(count) for count in counts)
 
 
 def _slots(machine: MachineInfo) -> str:
-    figure = marked(occupancy(machine.slots_used, machine.slots), stale=machine.stale)
+    used, offered = machine.slots_used, machine.slots
+    # A disabled host offers fewer slots than its jobs still hold.
+    over = used is not None and offered is not None and used > offered
+    text = f"{used} ({offered} on offer)" if over else used_of(used, offered)
+    figure = marked(text, stale=machine.stale)
     return f"{figure} ({machine.slots_suspended} suspended)" if machine.slots_suspended else figure
 
 
@@ -98,6 +91,13 @@ def machine_table(
 ) -> list[str]:
     by_machine = jobs or {}
     names = {row.job.job_id: shown_id(row.job) for here in by_machine.values() for row in here}
+
+    def users(machine: MachineInfo) -> list[str]:
+        return slots_by_user(by_machine.get(machine.name, []))
+
+    def reservations(machine: MachineInfo) -> list[str]:
+        return [_reservation_cell(here, ownerless or {}) for here in machine.reservations]
+
     columns: list[Column[MachineInfo]] = [
         Column("MACHINE", lambda machine: machine.name),
         Column(
@@ -122,44 +122,28 @@ def machine_table(
             min_width=min(max(map(len, names.values()), default=6), 12) + len(" (+99)"),
             drop_order=5,
         ),
-        Column(
-            "USERS",
-            lambda m: slots_by_user(by_machine.get(m.name, [])),
-            min_width=9,
-            wraps=True,
-            drop_order=2,
-        ),
-        Column(
-            "RESERVATIONS",
-            lambda m: [_reservation_cell(r, ownerless or {}) for r in m.reservations],
-            min_width=12,
-            wraps=True,
-            drop_order=1,
-        ),
+        Column("USERS", users, min_width=9, wraps=True, drop_order=2),
+        Column("RESERVATIONS", reservations, min_width=12, wraps=True, drop_order=1),
     ]
     return table(columns, machines, width)
 
 
-_JOB_COLUMNS: list[Column[JobOnMachine]] = [
-    Column("MACHINE", lambda row: row.machine_name),
-    Column("JOB", lambda row: shown_id(row.job)),
-    Column("NAME", lambda row: or_unknown(row.job.job_name), min_width=12, drop_order=2),
-    Column("OWNER", lambda row: or_unknown(row.job.job_owner), min_width=10),
-    Column("STATE", lambda row: marked(row.job.job_state, stale=row.job.stale), drop_order=3),
-    Column("SLOTS", lambda row: "local" if row.local else or_unknown(row.slots), right=True),
-    Column(
-        "RESERVATION", lambda row: or_unknown(row.job.reservation_id), min_width=11, drop_order=1
-    ),
-    Column(
-        "LEFT",
-        lambda row: marked(duration(row.job.wallclock_remaining), stale=row.job.stale),
-        right=True,
-    ),
-]
-
-
 def machine_job_table(jobs: Sequence[JobOnMachine], width: int | None) -> list[str]:
-    return table(_JOB_COLUMNS, jobs, width)
+    columns: list[Column[JobOnMachine]] = [
+        Column("MACHINE", lambda row: row.machine_name),
+        Column("JOB", lambda row: shown_id(row.job)),
+        Column("NAME", lambda row: row.job.job_name, min_width=12, drop_order=2),
+        Column("OWNER", lambda row: row.job.job_owner, min_width=10),
+        Column("STATE", lambda row: marked(row.job.job_state, stale=row.job.stale), drop_order=3),
+        Column("SLOTS", lambda row: "local" if row.local else row.slots, right=True),
+        Column("RESERVATION", lambda row: row.job.reservation_id, min_width=11, drop_order=1),
+        Column(
+            "LEFT",
+            lambda row: marked(duration(row.job.wallclock_remaining), stale=row.job.stale),
+            right=True,
+        ),
+    ]
+    return table(columns, jobs, width)
 
 
 def machine_advice(machines: Sequence[MachineInfo]) -> list[str]:
@@ -216,7 +200,7 @@ def has_floors(reservation: ReservationInfo) -> bool:
 
 def _counted_since(reservation: ReservationInfo) -> str:
     late = _is_counted_late(reservation)
-    return timestamp(reservation.counted_since, seconds=False) if late else ""
+    return minute(reservation.counted_since) if late else ""
 
 
 def _slot_hours(reservation: ReservationInfo) -> str:
@@ -235,31 +219,29 @@ def _remarks(reservation: ReservationInfo) -> list[str]:
     return ["maintenance", *remarks] if reservation.maintenance else remarks
 
 
-_RESERVATION_COLUMNS: list[Column[ReservationInfo]] = [
-    Column("ID", lambda r: r.reservation_id),
-    Column("NAME", lambda r: or_unknown(r.reservation_name), min_width=10, drop_order=3),
-    Column("OWNER", lambda r: or_unknown(r.owner), min_width=10),
-    Column(
-        "STATE",
-        lambda r: marked(or_unknown(r.reservation_state), stale=r.stale),
-        colour=lambda r: "red" if r.reservation_state is ReservationState.ERROR else None,
-        drop_order=1,
-    ),
-    Column("START", lambda r: timestamp(r.reserved_start_time, seconds=False), drop_order=4),
-    Column("END", lambda r: timestamp(r.reserved_end_time, seconds=False), drop_order=2),
-    Column(
-        "SLOTS",
-        lambda r: marked(used_of(r.used_slots, r.reserved_slots), stale=r.stale),
-        right=True,
-    ),
-    Column("HOSTS", _use_by_host, min_width=20, wraps=True),
-    Column("SLOT-HOURS", _slot_hours, right=True, hide_if_empty=True),
-    Column("COUNTED SINCE", _counted_since, drop_order=7, hide_if_empty=True),
-    Column("JOBS", lambda r: r.job_ids, min_width=10, drop_order=5),
-    Column("USERS", _acl_names, min_width=10, drop_order=6),
-    Column("NOTE", _remarks, min_width=12, wraps=True, hide_if_empty=True),
-]
-
-
 def reservation_table(reservations: Sequence[ReservationInfo], width: int | None) -> list[str]:
-    return table(_RESERVATION_COLUMNS, reservations, width)
+    columns: list[Column[ReservationInfo]] = [
+        Column("ID", lambda r: r.reservation_id),
+        Column("NAME", lambda r: r.reservation_name, min_width=10, drop_order=3),
+        Column("OWNER", lambda r: r.owner, min_width=10),
+        Column(
+            "STATE",
+            lambda r: marked(r.reservation_state or UNKNOWN, stale=r.stale),
+            colour=lambda r: "red" if r.reservation_state is ReservationState.ERROR else None,
+            drop_order=1,
+        ),
+        Column("START", lambda r: minute(r.reserved_start_time), drop_order=4),
+        Column("END", lambda r: minute(r.reserved_end_time), drop_order=2),
+        Column(
+            "SLOTS",
+            lambda r: marked(used_of(r.used_slots, r.reserved_slots), stale=r.stale),
+            right=True,
+        ),
+        Column("HOSTS", _use_by_host, min_width=20, wraps=True),
+        Column("SLOT-HOURS", _slot_hours, right=True, hide_if_empty=True),
+        Column("COUNTED SINCE", _counted_since, drop_order=7, hide_if_empty=True),
+        Column("JOBS", lambda r: r.job_ids, min_width=10, drop_order=5),
+        Column("USERS", _acl_names, min_width=10, drop_order=6),
+        Column("NOTE", _remarks, min_width=12, wraps=True, hide_if_empty=True),
+    ]
+    return table(columns, reservations, width)

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from drmon.display.table import Column, footnote, table
+from drmon.display.table import Column, footnotes, table, total_column
 from drmon.display.units import (
     counted,
     duration,
     first_few,
     in_words,
-    marked,
-    or_unknown,
     size,
     timestamp,
 )
@@ -30,13 +28,8 @@ def _oom_killed_steps(job: JobSummary) -> list[StepInfo]:
     A `JobSummary` has only the first few steps that failed.
     """
     steps = job.steps if isinstance(job, JobInfo) and job.steps else job.failed_steps
-    return [
-        step
-        for step in steps
-        if step.state is JobState.FAILED
-        and step.attempt >= (job.attempt or 1)
-        and _ran_out_of_memory(step)
-    ]
+    failed = (s for s in steps if s.state is JobState.FAILED and s.attempt >= (job.attempt or 1))
+    return list(filter(_ran_out_of_memory, failed))
 
 
 def step_hint(job: JobSummary) -> list[str]:
@@ -52,9 +45,7 @@ def step_hint(job: JobSummary) -> list[str]:
 
 def memory_warning(job: JobSummary) -> str | None:
     if killed := _oom_killed_steps(job):
-        names = [
-            s.step_id + (f" ({s.name})" if s.name not in (None, s.step_id) else "") for s in killed
-        ]
+        names = [s.step_id + f" ({s.name})" * (s.name not in (None, s.step_id)) for s in killed]
         who = f"Steps {first_few(names, NAMED_STEPS)} were" if names[1:] else f"Step {names[0]} was"
     elif job.oom_kills:
         who = f"{job.oom_kills:,} of its processes {'were' if job.oom_kills > 1 else 'was'}"
@@ -84,10 +75,8 @@ def _ending(step: StepInfo) -> list[str]:
     plain_causes = (None, SubState.NONZERO_EXIT, SubState.SIGNALLED)
     cause = "" if step.cause in plain_causes else in_words(step.cause or "")
     status = "" if step.exit_status is None else f"exit {step.exit_status}"
-    return [
-        "out of memory" if _ran_out_of_memory(step) else cause,
-        step.terminating_signal or status,
-    ]
+    cause = "out of memory" if _ran_out_of_memory(step) else cause
+    return [cause, step.terminating_signal or status]
 
 
 def _elapsed(step: StepInfo) -> str:
@@ -99,9 +88,9 @@ def step_table(job: JobInfo, width: int | None) -> list[str]:
     steps = shown_steps(job.steps)
     requeued = any(step.attempt > 1 for step in steps)
     columns: list[Column[StepInfo]] = [
-        Column("ATTEMPT", lambda step: str(step.attempt), right=True, shown=requeued),
+        Column("ATTEMPT", lambda step: step.attempt, right=True, shown=requeued),
         Column("STEP", lambda step: step.step_id),
-        Column("NAME", lambda step: or_unknown(step.name), min_width=10),
+        Column("NAME", lambda step: step.name, min_width=10),
         Column(
             "STATE",
             lambda step: step.state,
@@ -110,21 +99,8 @@ def step_table(job: JobInfo, width: int | None) -> list[str]:
         Column("END", _ending, min_width=13, wraps=True),
         Column("STARTED", lambda step: timestamp(step.start_time), drop_order=1),
         Column("ELAPSED", _elapsed, right=True),
-        Column(
-            "CPU",
-            lambda step: marked(duration(step.cpu_time), partial=Total.CPU_TIME in step.floors),
-            right=True,
-        ),
-        Column(
-            "PEAK",
-            lambda step: marked(size(step.peak_memory), partial=Total.PEAK_MEMORY in step.floors),
-            right=True,
-        ),
+        total_column("CPU", Total.CPU_TIME, duration),
+        total_column("PEAK", Total.PEAK_MEMORY, size),
     ]
-    lines = table(columns, steps, width)
-    if len(steps) < len(job.steps):
-        note = (
-            f"{len(steps)} of {len(job.steps):,} steps: failed, running and latest. --json has all."
-        )
-        lines += footnote(note, width)
-    return lines
+    note = f"{len(steps)} of {len(job.steps):,} steps: failed, running and latest. --json has all."
+    return table(columns, steps, width) + (footnotes(width, note) if job.steps[MAX_STEPS:] else [])

@@ -4,19 +4,21 @@ rich's own tables cut figures to fit, and take seconds for a cluster's jobs, so 
 for measuring text are used.
 """
 
+import itertools
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import click
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from drmon.display.units import UNKNOWN
+from drmon.display.units import UNKNOWN, marked, or_unknown
+from drmon_schemas.enums import Total
 
 Row = TypeVar("Row")
-#: Text, or a list of items.
-Cell = str | list[str]
+#: One value, or a list of items. None and empty values are shown as UNKNOWN.
+Cell = str | int | list[str] | None
 
 GAP = "  "
 _SEPARATOR = ", "
@@ -37,6 +39,19 @@ class Column(Generic[Row]):
     #: Leave the column out if every row's cell is empty.
     hide_if_empty: bool = False
     shown: bool = True
+
+
+_Widths = dict[Column[Row], int]
+
+
+def marked_total(record: Any, key: Total, unit: Callable[[Any], str]) -> str:
+    """A total of a job, attempt, step or task, marked if it is stale or only a lower bound."""
+    figure, stale = unit(getattr(record, key.name.lower())), getattr(record, "stale", False)
+    return marked(figure, stale=stale, partial=key in (record.floors or ()))
+
+
+def total_column(title: str, key: Total, unit: Callable[[Any], str], order: int = 0) -> Column[Any]:
+    return Column(title, lambda row: marked_total(row, key, unit), right=True, drop_order=order)
 
 
 def escape_controls(text: str) -> str:
@@ -67,10 +82,8 @@ def table(columns: Sequence[Column[Row]], rows: Sequence[Row], width: int | None
     for index, row in enumerate(rows):
         parts = [_cell_lines(cells[c][index], widths[c], wraps=c.wraps) for c in widths]
         colours = {c: c.colour(row) for c in widths}
-        for depth in range(max(map(len, parts))):
-            lines.append(
-                _line(widths, [p[depth] if depth < len(p) else "" for p in parts], colours)
-            )
+        for texts in itertools.zip_longest(*parts, fillvalue=""):
+            lines.append(_line(widths, texts, colours))
     if dropped and width:
         words = f"No room for {_SEPARATOR.join(dropped)}; pipe to `less -S` to see all.".split()
         lines += [click.style(line, dim=True) for line in _wrap(words, width, " ")]
@@ -86,10 +99,10 @@ def labelled(pairs: Iterable[tuple[str, Cell]], width: int | None) -> list[str]:
         items = _items(cell)
         if width is None:
             parts = [_SEPARATOR.join(items)]
-        elif isinstance(cell, str):
-            parts = _wrap(items[0].split(" "), max(width - indent, 10), " ")
-        else:
+        elif isinstance(cell, list):
             parts = _wrap(items, max(width - indent, 10), _SEPARATOR)
+        else:
+            parts = paragraph(items[0], width - indent)
         lines.append(click.style(set_cell_size(label, indent), bold=True) + parts[0])
         lines += [" " * indent + part for part in parts[1:]]
     return lines
@@ -97,12 +110,8 @@ def labelled(pairs: Iterable[tuple[str, Cell]], width: int | None) -> list[str]:
 
 def sections(*titled: tuple[str, list[str]]) -> list[str]:
     """Each section under its title, after a blank line. Empty sections are left out."""
-    return [
-        line
-        for title, lines in titled
-        if lines
-        for line in ("", click.style(title, underline=True), *lines)
-    ]
+    blocks = (["", click.style(title, underline=True), *lines] for title, lines in titled if lines)
+    return list(itertools.chain.from_iterable(blocks))
 
 
 def paragraph(text: str, width: int | None) -> list[str]:
@@ -110,22 +119,20 @@ def paragraph(text: str, width: int | None) -> list[str]:
     return [text] if width is None else _wrap(text.split(" "), max(width, 10), " ")
 
 
-def footnote(text: str, width: int | None) -> list[str]:
-    return [click.style(line, dim=True) for line in paragraph(text, width)]
+def footnotes(width: int | None, *notes: str) -> list[str]:
+    return [click.style(line, dim=True) for note in notes for line in paragraph(note, width)]
 
 
 def _items(cell: Cell) -> list[str]:
-    items = [cell] if isinstance(cell, str) else cell
+    items = cell if isinstance(cell, list) else [or_unknown(cell)]
     return [escape_controls(item) for item in items if item] or [UNKNOWN]
 
 
-def _fit(
-    natural: Mapping[Column[Row], int], empty: set[Column[Row]], room: int
-) -> dict[Column[Row], int]:
+def _fit(natural: _Widths[Row], empty: set[Column[Row]], room: int) -> _Widths[Row]:
     """Drop columns until the rest fit at their minimum widths, then share out the spare room."""
     widths = {c: min(w, max(c.min_width or w, len(c.title))) for c, w in natural.items()}
 
-    def slack(sizes: Mapping[Column[Row], int]) -> int:
+    def slack(sizes: _Widths[Row]) -> int:
         return room - sum(sizes[c] for c in widths) - len(GAP) * (len(widths) - 1)
 
     for column in sorted(natural, key=lambda c: (c in empty, c.drop_order), reverse=True):
@@ -171,7 +178,7 @@ def _wrap(items: list[str], width: int, separator: str) -> list[str]:
 
 
 def _line(
-    widths: Mapping[Column[Row], int], texts: list[str], colours: Mapping[Column[Row], str | None]
+    widths: _Widths[Row], texts: Sequence[str], colours: Mapping[Column[Row], str | None]
 ) -> str:
     parts = []
     for (column, width), text in zip(widths.items(), texts, strict=True):

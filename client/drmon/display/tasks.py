@@ -3,23 +3,18 @@
 from collections.abc import Callable, Sequence
 
 from drmon.display.steps import shown_steps
-from drmon.display.table import Column, footnote, table
+from drmon.display.table import Column, footnotes, table, total_column
 from drmon.display.units import UNKNOWN, duration, marked, or_unknown, percent, size, timestamp
 from drmon_schemas.enums import Role, Total
 from drmon_schemas.gpus import GpuUsage
 from drmon_schemas.jobs import JobInfo, TaskUsage
 
 
-def _figure(
-    title: str,
-    text: Callable[[TaskUsage], str],
-    drop_order: int,
-    key: Total | None = None,
-    *,
-    shown: bool = True,
+def _reading(
+    title: str, text: Callable[[TaskUsage], str], drop_order: int, *, shown: bool = True
 ) -> Column[TaskUsage]:
     def cell(task: TaskUsage) -> str:
-        return marked(text(task), stale=task.stale, partial=key in (task.floors or ()))
+        return marked(text(task), stale=task.stale)
 
     return Column(title, cell, right=True, drop_order=drop_order, shown=shown)
 
@@ -43,31 +38,27 @@ def task_table(job: JobInfo, width: int | None) -> list[str]:
     has_wait = any(task.run_queue_wait is not None for task in job.tasks)
     pinned = any(task.cpu_affinity for task in job.tasks)
     columns: list[Column[TaskUsage]] = [
-        Column("ATTEMPT", lambda task: or_unknown(task.attempt), right=True, shown=requeued),
+        Column("ATTEMPT", lambda task: task.attempt, right=True, shown=requeued),
         Column("TASK", lambda task: task.task_id, min_width=14),
         Column("HOST", lambda task: task.machine_name, min_width=14),
         Column("ROLE", lambda task: task.role.lower(), drop_order=9),
-        _figure("CPU", lambda task: duration(task.cpu_time), 0, Total.CPU_TIME),
-        _figure("WAIT", lambda task: percent(task.run_queue_wait), 1, shown=has_wait),
+        total_column("CPU", Total.CPU_TIME, duration),
+        _reading("WAIT", lambda task: percent(task.run_queue_wait), 1, shown=has_wait),
         Column("AFFINITY", _affinity, min_width=10, wraps=True, drop_order=2, shown=pinned),
-        _figure("MEMORY", lambda task: size(task.memory), 0),
-        _figure("PEAK", lambda task: size(task.peak_memory), 3, Total.PEAK_MEMORY),
-        _figure("VIRTUAL", lambda task: size(task.virtual_memory), 8),
-        _figure("READ", lambda task: size(task.read_bytes), 5, Total.READ_BYTES),
-        _figure("WRITTEN", lambda task: size(task.written_bytes), 4, Total.WRITTEN_BYTES),
-        _figure("PROCS", lambda task: or_unknown(task.processes), 6),
+        _reading("MEMORY", lambda task: size(task.memory), 0),
+        total_column("PEAK", Total.PEAK_MEMORY, size, 3),
+        _reading("VIRTUAL", lambda task: size(task.virtual_memory), 8),
+        total_column("READ", Total.READ_BYTES, size, 5),
+        total_column("WRITTEN", Total.WRITTEN_BYTES, size, 4),
+        _reading("PROCS", lambda task: or_unknown(task.processes), 6),
         Column("SOURCE", lambda task: task.source, drop_order=10),
         Column("ENDED", lambda task: timestamp(task.finish_time), drop_order=7),
     ]
     steps = {(step.attempt, step.step_id) for step in job.steps}
     hidden = steps - {(step.attempt, step.step_id) for step in shown_steps(job.steps)}
     tasks = [task for task in by_host(job) if (task.attempt, task.step_id) not in hidden]
-    lines = table(columns, tasks, width)
-    if len(tasks) < len(job.tasks):
-        lines += footnote(
-            f"Only those of the steps above. --csv has all {len(job.tasks):,}.", width
-        )
-    return lines
+    note = footnotes(width, f"Only those of the steps above. --csv has all {len(job.tasks):,}.")
+    return table(columns, tasks, width) + (note if len(tasks) < len(job.tasks) else [])
 
 
 def _gpu_notes(gpu: GpuUsage) -> list[str]:
@@ -76,19 +67,18 @@ def _gpu_notes(gpu: GpuUsage) -> list[str]:
     return part + [note for note, holds in found.items() if holds]
 
 
+def _watts(gpu: GpuUsage) -> str:
+    return UNKNOWN if gpu.power is None else f"{gpu.power:.0f}W"
+
+
 def gpu_table(gpus: Sequence[GpuUsage], width: int | None) -> list[str]:
     columns: list[Column[GpuUsage]] = [
         Column("HOST", lambda gpu: gpu.machine_name, min_width=14),
-        Column("GPU", lambda gpu: or_unknown(gpu.index), right=True),
-        Column("MODEL", lambda gpu: or_unknown(gpu.name), min_width=12, drop_order=2),
+        Column("GPU", lambda gpu: gpu.index, right=True),
+        Column("MODEL", lambda gpu: gpu.name, min_width=12, drop_order=2),
         Column("BUSY", lambda gpu: percent(gpu.utilization), right=True),
         Column("MEMORY", lambda gpu: size(gpu.memory), right=True),
-        Column(
-            "POWER",
-            lambda g: UNKNOWN if g.power is None else f"{g.power:.0f}W",
-            right=True,
-            drop_order=1,
-        ),
+        Column("POWER", _watts, right=True, drop_order=1),
         Column("NOTE", _gpu_notes, min_width=8, wraps=True),
     ]
     return table(columns, gpus, width)

@@ -1,13 +1,13 @@
-"""A job's history in `drmon job`: its timeline, and its allocation over time."""
+"""A job's history in `drmon job`: its timeline, its attempts, and its allocation over time."""
 
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from drmon.display.jobs import detail, some_hosts
-from drmon.display.table import Column, footnote, table
-from drmon.display.units import UNKNOWN, duration, hosts, in_words, or_unknown, timestamp
-from drmon_schemas.enums import TERMINATED, JobState, SubState
+from drmon.display.jobs import detail
+from drmon.display.table import Column, footnotes, table, total_column
+from drmon.display.units import UNKNOWN, duration, hosts, in_words, some_hosts, timestamp
+from drmon_schemas.enums import TERMINATED, JobState, SubState, Total
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StateChange, Stretch
 
 _HELD = (JobState.QUEUED_HELD, JobState.REQUEUED_HELD)
@@ -117,12 +117,11 @@ def former_hosts(job: JobSummary) -> list[str]:
 
 def allocation_table(job: JobSummary, width: int | None) -> list[str]:
     """A row for each period of one size and state. Empty if never suspended or resized."""
+    is_suspended = job.job_state is JobState.SUSPENDED
 
     def state(row: _AllocationRow) -> list[str]:
         paused, length = row.stretch.suspended_time, row.length
-        whole = (
-            job.job_state is JobState.SUSPENDED if length is None else paused > max(0, length - 1)
-        )
+        whole = is_suspended if length is None else paused > max(0, length - 1)
         if not (whole or paused):
             return ["running"]
         freed = "slots freed" if row.attempt.suspension_frees_slots else ""
@@ -133,20 +132,39 @@ def allocation_table(job: JobSummary, width: int | None) -> list[str]:
         return []
     requeued, has_gpus = len(job.attempts) > 1, any(row.stretch.gpus for row in rows)
     columns: list[Column[_AllocationRow]] = [
-        Column("ATTEMPT", lambda row: str(row.attempt.attempt), right=True, shown=requeued),
+        Column("ATTEMPT", lambda row: row.attempt.attempt, right=True, shown=requeued),
         Column("FROM", lambda row: timestamp(row.stretch.start)),
         Column("FOR", lambda row: duration(row.length), right=True),
         Column("STATE", state, min_width=12, wraps=True),
-        Column("SLOTS", lambda row: or_unknown(row.stretch.slots), right=True),
+        Column("SLOTS", lambda row: row.stretch.slots, right=True),
         Column("GPUS", _gpus, right=True, shown=has_gpus),
         Column("HOSTS", lambda row: hosts(row.stretch.machines), min_width=12, wraps=True),
     ]
     lines = table(columns, rows[-MAX_ALLOCATION_ROWS:], width)
     if len(rows) > MAX_ALLOCATION_ROWS:
         note = f"The last {MAX_ALLOCATION_ROWS} of {len(rows):,}. --json has all."
-        lines += footnote(note, width)
+        lines += footnotes(width, note)
     return lines
 
 
 def _gpus(row: _AllocationRow) -> str:
-    return or_unknown(None if row.stretch.gpus is None else f"{row.stretch.gpus:g}")
+    return UNKNOWN if row.stretch.gpus is None else f"{row.stretch.gpus:g}"
+
+
+def _ending(attempt: AttemptInfo) -> list[str]:
+    status = "" if attempt.exit_status is None else f"exit {attempt.exit_status}"
+    return [in_words(attempt.cause or ""), status]
+
+
+def attempt_table(attempts: list[AttemptInfo], width: int | None) -> list[str]:
+    columns: list[Column[AttemptInfo]] = [
+        Column("N", lambda row: row.attempt, right=True),
+        Column("HOSTS", lambda row: hosts(row.allocated_machines), min_width=12, wraps=True),
+        Column("STARTED", lambda row: timestamp(row.start_time), drop_order=1),
+        Column("FINISHED", lambda row: timestamp(row.finish_time), drop_order=2),
+        total_column("CPU", Total.CPU_TIME, duration),
+        Column("END", _ending, min_width=12, wraps=True),
+    ]
+    # The rest of the page already describes a job's only attempt, unless it has a cause.
+    redundant = len(attempts) == 1 and attempts[0].attempt == 1 and not attempts[0].cause
+    return table(columns, attempts, width) if not redundant else []

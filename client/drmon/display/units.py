@@ -66,22 +66,17 @@ def size(count: float | None) -> str:
     return f"{count:.1f}{unit}" if count < 99.95 else f"{count:.0f}{unit}"
 
 
-def timestamp(instant: float | None, *, seconds: bool = True) -> str:
+def timestamp(instant: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     """A Unix time in the local zone."""
-    if instant is None:
-        return UNKNOWN
-    return time.strftime(f"%Y-%m-%d %H:%M{':%S' if seconds else ''}", time.localtime(instant))
+    return UNKNOWN if instant is None else time.strftime(form, time.localtime(instant))
+
+
+def minute(instant: float | None) -> str:
+    return timestamp(instant, "%Y-%m-%d %H:%M")
 
 
 def used_of(used: int | None, total: int | None) -> str:
     return UNKNOWN if used is None and total is None else f"{or_unknown(used)}/{or_unknown(total)}"
-
-
-def occupancy(used: int | None, offered: int | None) -> str:
-    """Used slots out of those offered. A disabled host offers fewer than its jobs still hold."""
-    if used is not None and offered is not None and used > offered:
-        return f"{used} ({offered} on offer)"
-    return used_of(used, offered)
 
 
 def counted(count: int, noun: str) -> str:
@@ -95,10 +90,11 @@ def first_few(names: Sequence[str], limit: int, separator: str = ", ") -> str:
 
 
 def hosts(allocation: Iterable[SlotInfo]) -> list[str]:
-    return [
-        host.machine_name if host.slots is None else f"{host.machine_name}:{host.slots}"
-        for host in allocation
-    ]
+    return [h.machine_name + ("" if h.slots is None else f":{h.slots}") for h in allocation]
+
+
+def some_hosts(allocation: Iterable[SlotInfo]) -> str:
+    return first_few(hosts(allocation), 3, " ")
 
 
 def marked(figure: str, *, stale: bool = False, partial: bool = False) -> str:

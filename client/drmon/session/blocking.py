@@ -31,19 +31,16 @@ class MonitoringSession:
         self, url: str | None = None, *, token_file: File = None, ca_file: File = None
     ) -> None:
         given = {"url": url, "http_token_file": token_file, "http_ca_file": ca_file}
-        settings = load(
-            ClientSettings, {k: None if v is None else str(v) for k, v in given.items()}
-        )
-        self.api = Api.from_settings(settings)
+        flags = {name: None if value is None else str(value) for name, value in given.items()}
+        self.api = Api.from_settings(load(ClientSettings, flags))
 
     def get_all_jobs(self, filter: JobFilter | None = None) -> list[JobInfo]:
         """The matching jobs, newest first, including the ended ones that the daemon still has."""
         filter = filter or JobFilter()
         if not isinstance(filter, JobFilter):
             raise TypeError("the filter must be a drmon.JobFilter")
-        return [
-            j for j in self.api.items("jobs", Page[JobInfo], **filter.query()) if filter.matches(j)
-        ]
+        listed = self.api.items("jobs", Page[JobInfo], **filter.query())
+        return [job for job in listed if filter.matches(job)]
 
     def get_job(self, job_id: str | int) -> JobInfo:
         """The newest job with this id. For an array's id, `array` describes the whole array."""
@@ -73,7 +70,7 @@ class MonitoringSession:
     ) -> UsageReport:
         """The report of use, waste and suggested limits. By default it covers the last 30 days."""
         start, end = (t.timestamp() if isinstance(t, datetime) else t for t in (since, until))
-        return get_report(self.api, by, start, end, owner, sort, limit)
+        return get_report(self.api, limit, by=by, since=start, until=end, owner=owner, sort=sort)
 
     def events(self, owner: str | None = None) -> Iterator[Update]:
         """Yield a snapshot of each unfinished job, then every change once and in order."""

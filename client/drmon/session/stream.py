@@ -10,7 +10,7 @@ from http import HTTPStatus
 
 from msgspec.structs import asdict
 
-from drmon.api.connection import Api, RefusedError, UnavailableError
+from drmon.api.connection import Api, Parameter, RefusedError, UnavailableError
 from drmon_schemas.api import Page
 from drmon_schemas.enums import Event
 from drmon_schemas.jobs import JobEvent, JobSummary
@@ -121,11 +121,8 @@ class Stream:
         """List the unfinished jobs and, after a gap in the log, those that ended during the gap."""
         began = time.time()
         gap = 0 if self._caught_up_at is None else max(0, round(began - self._caught_up_at)) + 1
-        pages = list(
-            self._api.pages(
-                "jobs", Page[JobSummary], owner=self._owner, endedWithin=gap, tasks="false"
-            )
-        )
+        query: dict[str, Parameter] = {"owner": self._owner, "endedWithin": gap, "tasks": "false"}
+        pages = list(self._api.pages("jobs", Page[JobSummary], **query))
         store, sequence = pages[0].store_id, pages[0].sequence
         if any(page.store_id != store for page in pages):
             return []

@@ -54,16 +54,14 @@ class Wait:
         self._reuse: ReuseCheck | None = None
 
     def run(self) -> JobInfo:
-        """Block until the job has finished."""
         while not isinstance(result := self.poll_once(), JobInfo):
             time.sleep(result)
         return result
 
     def poll_once(self) -> JobInfo | float:
         """Return the job if it has finished, or else the seconds to sleep before the next poll."""
-        self._api = self._api.with_timeout(
-            min(max(self._time_left(), MIN_REQUEST_TIMEOUT), TIMEOUT)
-        )
+        timeout = min(max(self._time_left(), MIN_REQUEST_TIMEOUT), TIMEOUT)
+        self._api = self._api.with_timeout(timeout)
         checking = False
         try:
             if found := self._finished_job():

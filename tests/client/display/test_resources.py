@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from drmon.api.occupancy import jobs_by_machine
 from drmon.display.resources import machine_table, reservation_table
-from drmon.display.units import timestamp
+from drmon.display.units import minute
 from drmon_schemas.enums import ReservationState
 from drmon_schemas.resources import MachineInfo, MachineReservation, ReservationInfo, SlotInfo
 from tests.harness.client.display import GIB, HOSTS, NOON, PARALLEL, words
@@ -114,5 +114,5 @@ def test_an_ended_reservation_keeps_its_slot_hours():
     ]
     heading, ended, late, coming = words(reservation_table(rows, None))
     assert "SLOT-HOURS COUNTED SINCE" in heading and " 0/48.0 - " in ended
-    assert f" 1.00+/- {timestamp(2000, seconds=False)}" in late
+    assert f" 1.00+/- {minute(2000)}" in late
     assert "/" not in coming
