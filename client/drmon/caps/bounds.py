@@ -7,14 +7,15 @@ the job may run under any alternative.
 
 import bisect
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
-from drmon.caps import attributes
+from msgspec import Struct
+from msgspec.structs import replace
+
+from drmon.caps.attributes import LIMIT_WORDS, LIMITS, RATING
 from drmon.caps.errors import CapsError, MissingRatingError
 from drmon.caps.evaluation import Evaluator
-from drmon.caps.operators import COMPARISONS, IDENTITIES, ROUNDINGS, TYPE_TESTS, truth
-from drmon.caps.tree import DEPTH_LIMIT, Constant, Node, Operation, Span, Special, Target, walk
+from drmon.caps.operators import COMPARISONS, IDENTITIES, ROUNDINGS, TYPE_TESTS, Special, truth
+from drmon.caps.tree import DEPTH_LIMIT, Constant, Node, Operation, Span, Target, walk
 from drmon_schemas.directives import LimitName
 
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
@@ -25,8 +26,7 @@ _NUMERIC = {"+", "-", "*", "/", "real", *ROUNDINGS}
 _SEARCH_BITS = 41
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(Struct, frozen=True):
     #: Seconds or bytes. Infinite for a bound that could not be worked out.
     largest: float
     #: Whether every alternative has a bound on this limit.
@@ -76,12 +76,10 @@ class Analysis:
     def _conditional(
         self, condition: Node, yes: Node, no: Node, wanted: bool, depth: int
     ) -> Bounds | None:
-        return _any(
-            [
-                _all([self.bounds(condition, case, depth), self.bounds(branch, wanted, depth)])
-                for case, branch in ((True, yes), (False, no))
-            ]
-        )
+        def branch(case: bool, then: Node) -> Bounds | None:
+            return _all([self.bounds(condition, case, depth), self.bounds(then, wanted, depth)])
+
+        return _any([branch(True, yes), branch(False, no)])
 
     def _comparison(self, node: Operation, wanted: bool, depth: int) -> Bounds | None:
         size = sum(1 for _ in walk(node))
@@ -94,9 +92,7 @@ class Analysis:
                     if sign in ("==", "!=", "=?="):
                         return self.bounds(side, value == (sign != "!="), depth)
                     return self._unsupported(node)
-                case Target(_, key), Constant(_, str()) if (
-                    key in attributes.LIMITS and sign in COMPARISONS
-                ):
+                case Target(_, key), Constant(_, str()) if key in LIMITS and sign in COMPARISONS:
                     self.ignore(node.span, "it compares a number with a string, so it never holds")
                     return None
         if node.operator in COMPARISONS and (choice := _conditional_within(node)):
@@ -104,15 +100,15 @@ class Analysis:
             yes, no = (self._evaluator.reduce(_substitute(node, choice, b), None) for b in branches)
             return self._conditional(condition, yes, no, wanted, depth)
         named = _targets(node)
-        keys = [key for key in named if key in attributes.LIMITS]
+        keys = [key for key in named if key in LIMITS]
         if not keys:
             return self._unsupported(node)
         self._evaluator.count_steps(size * len(keys))
         return _all([self._bound(node, sign, key, named) for key in keys])
 
     def _bound(self, node: Operation, sign: str, key: str, named: dict[str, Target]) -> Bounds:
-        limit, unit, per_slot = attributes.LIMITS[key]
-        word = attributes.LIMIT_WORDS[limit]
+        limit, unit, per_slot = LIMITS[key]
+        word = LIMIT_WORDS[limit]
         more, less = node.operands[:: -1 if sign in ("<", "<=") else 1]
         direction = _slope(Operation(node.span, "-", (more, less)), key)
         if sign in ("==", "=?=") and direction == -1:
@@ -128,19 +124,16 @@ class Analysis:
             case Target(), Constant(_, 0) if sign in ("==", "=?="):
                 return {limit: Bound(0, True, node.span)}
         unknown = {name: target for name, target in named.items() if name != key}
-        if list(unknown) == [attributes.RATING.lower()]:
+        if list(unknown) == [RATING.lower()]:
             raise MissingRatingError(
-                f"the {word} cap depends on {attributes.RATING}, the machine's speed; "
+                f"the {word} cap depends on {RATING}, the machine's speed; "
                 "give --si00, --hs06, --hepscore23, --machine or --queue"
             )
         if unknown:
             names = ", ".join(str(target.span) for target in list(unknown.values())[:3])
             return self._unsolved(node, limit, f"it depends on {names}")
-        bound = (
-            _solve_lower_bound(self._evaluator, more, less, sign in ("<", ">"), key)
-            if direction
-            else None
-        )
+        strict = sign in ("<", ">")
+        bound = _solve_lower_bound(self._evaluator, more, less, strict, key) if direction else None
         if bound is None:
             return self._unsolved(node, limit, "drmon cannot solve it")
         if bound <= 0:
@@ -157,20 +150,15 @@ class Analysis:
 
     def _unsolved(self, node: Node, limit: LimitName, why: str) -> Bounds:
         """Rule out a cap on this limit, since the unsolved bound may exceed all the others."""
-        self.ignore(node.span, f"{why}, so there is no {attributes.LIMIT_WORDS[limit]} cap")
+        self.ignore(node.span, f"{why}, so there is no {LIMIT_WORDS[limit]} cap")
         return {limit: Bound(math.inf, False, node.span)}
 
     def _unsupported(self, node: Node) -> Bounds:
         self._evaluator.count_steps(sum(1 for _ in walk(node)))
+        limits = [LIMITS[key].limit for key in _targets(node) if key in LIMITS]
         match node:
             case Operation(_, name, (Target(),)) if name in TYPE_TESTS:
                 limits = []
-            case _:
-                limits = [
-                    attributes.LIMITS[key].limit
-                    for key in _targets(node)
-                    if key in attributes.LIMITS
-                ]
         if not limits:
             return self._no_bound(node, "it names no GLUE limit on time or memory")
         return _merged([self._unsolved(node, limit, "drmon cannot solve it") for limit in limits])
@@ -184,12 +172,11 @@ def _all(parts: list[Bounds | None]) -> Bounds | None:
 def _any(parts: list[Bounds | None]) -> Bounds | None:
     if not (possible := [part for part in parts if part is not None]):
         return None
-    return {
-        limit: replace(
-            bound, in_every_branch=all(limit in p and p[limit].in_every_branch for p in possible)
-        )
-        for limit, bound in _merged(possible).items()
-    }
+    merged = _merged(possible)
+    for limit, bound in merged.items():
+        everywhere = all(limit in part and part[limit].in_every_branch for part in possible)
+        merged[limit] = replace(bound, in_every_branch=everywhere)
+    return merged
 
 
 def _merged(parts: list[Bounds]) -> Bounds:
@@ -199,33 +186,28 @@ def _merged(parts: list[Bounds]) -> Bounds:
         for limit, bound in part.items():
             before = merged.get(limit, bound)
             larger = bound if bound.largest > before.largest else before
-            merged[limit] = replace(
-                larger, in_every_branch=bound.in_every_branch or before.in_every_branch
-            )
+            everywhere = bound.in_every_branch or before.in_every_branch
+            merged[limit] = replace(larger, in_every_branch=everywhere)
     return merged
 
 
-def _terms(node: Operation) -> Iterator[Operation]:
-    """The node's operations, descending only through arithmetic."""
+def _conditional_within(node: Operation) -> Operation | None:
+    """A conditional among the node's terms, found by descending only through arithmetic."""
     pending = list(node.operands)
     while pending:
         if isinstance(term := pending.pop(), Operation):
-            yield term
+            if term.operator == "?":
+                return term
             if term.operator in _NUMERIC:
                 pending += term.operands
-
-
-def _conditional_within(node: Operation) -> Operation | None:
-    return next((term for term in _terms(node) if term.operator == "?"), None)
+    return None
 
 
 def _substitute(node: Node, old: Node, new: Node) -> Node:
     if node is old:
         return new
     if isinstance(node, Operation):
-        return replace(
-            node, operands=tuple([_substitute(part, old, new) for part in node.operands])
-        )
+        return replace(node, operands=tuple([_substitute(o, old, new) for o in node.operands]))
     return node
 
 

@@ -1,7 +1,6 @@
 """Derives a job's caps from the text of its requirements."""
 
 import math
-from dataclasses import dataclass
 
 from drmon.caps import attributes
 from drmon.caps.bounds import Analysis, Bounds
@@ -11,7 +10,6 @@ from drmon.caps.operators import truth
 from drmon.caps.parsing import parse, parse_quoted
 from drmon.caps.tree import Ad, Constant, Node, Operation, Span, walk
 from drmon_schemas.base import Record
-from drmon_schemas.directives import LimitName
 
 #: Larger limits overflow the batch systems' counters, and are a way of writing "no limit".
 _MAX_SECONDS, _MAX_BYTES = 2**31 - 1, 2**49
@@ -54,13 +52,13 @@ def derive(
     # GLUE's rating is an integer, which decides how a division by it rounds.
     rating = {attributes.RATING.lower(): math.floor(round(si00, 6)) or si00} if si00 else {}
     evaluator = Evaluator(rating)
-    description = _read_description(text, evaluator)
-    analysis = Analysis(evaluator, slots or description.slots)
-    for span in description.replaced:
+    conditions, replaced, own_slots = _read_description(text, evaluator)
+    analysis = Analysis(evaluator, slots or own_slots)
+    for span in replaced:
         analysis.ignore(span, "a later definition of the attribute replaces it")
     for name, why in evaluator.undefined.items():
         analysis.ignore(name, why)
-    bounds = _bounds_of(description.conditions, analysis)
+    bounds = _bounds_of(conditions, analysis)
     caps = _to_caps(bounds, analysis)
     if wallclock_from_cpu and "cpu_limit" in caps and "wallclock_limit" not in caps:
         # The cap must also cover a wallclock bound that only some alternatives have.
@@ -69,13 +67,7 @@ def derive(
             caps["wallclock_limit"] = _round_up(wallclock)
         else:
             analysis.ignore("--wallclock-from-cpu", "the job may need longer than any cap")
-    return Caps(
-        cpu_limit=caps.get("cpu_limit"),
-        wallclock_limit=caps.get("wallclock_limit"),
-        memory_limit=caps.get("memory_limit"),
-        virtual_memory_limit=caps.get("virtual_memory_limit"),
-        ignored=[Ignored(*entry) for entry in analysis.ignored],
-    )
+    return Caps(**caps, ignored=[Ignored(*entry) for entry in analysis.ignored])
 
 
 def _bounds_of(conditions: list[Node], analysis: Analysis) -> Bounds:
@@ -84,9 +76,8 @@ def _bounds_of(conditions: list[Node], analysis: Analysis) -> Bounds:
         return {}
     bounds = analysis.bounds(Operation(conditions[0].span, "&&", tuple(conditions)))
     if bounds is None:
-        analysis.ignore(
-            _failing_clause(conditions).span, "the requirements never hold, so there is no cap"
-        )
+        clause = _failing_clause(conditions)
+        analysis.ignore(clause.span, "the requirements never hold, so there is no cap")
     return bounds or {}
 
 
@@ -101,8 +92,8 @@ def _failing_clause(conditions: list[Node]) -> Node:
     return conditions[0]
 
 
-def _to_caps(bounds: Bounds, analysis: Analysis) -> dict[LimitName, int]:
-    caps = {}
+def _to_caps(bounds: Bounds, analysis: Analysis) -> dict[str, int]:
+    caps: dict[str, int] = {}
     for limit, bound in bounds.items():
         word = attributes.LIMIT_WORDS[limit]
         if bound.largest == math.inf:
@@ -124,30 +115,18 @@ def _round_up(amount: float) -> int:
     return max(1, math.ceil(round(amount, 6)))
 
 
-@dataclass(frozen=True)
-class _Description:
-    #: The reduced conditions, all of which must hold.
-    conditions: list[Node]
-    #: Requirements that a later definition replaced.
-    replaced: list[Span]
-    #: None if the description does not fix the number.
-    slots: int | None
-
-
-def _read_description(text: str, evaluator: Evaluator) -> _Description:
+def _read_description(text: str, evaluator: Evaluator) -> tuple[list[Node], list[Span], int | None]:
+    """The reduced conditions, those that a later definition replaced, and the slots if fixed."""
     # A caller that reads a file as plain UTF-8 leaves its byte order mark in the text.
     root = parse(text.removeprefix("\ufeff"))
     if not isinstance(root, Ad):
-        return _Description([_condition(root, None, evaluator)], [], 1)
+        return [_condition(root, None, evaluator)], [], 1
     nodes = walk(root.attributes["nodes"]) if "nodes" in root.attributes else ()
     if any(isinstance(n, Ad) and n.attributes.keys() & {*_REQUIREMENTS, "file"} for n in nodes):
         raise CapsError("the jobs under Nodes may each have their own requirements; give one job")
     found = [root.attributes[name] for name in _REQUIREMENTS if name in root.attributes]
-    return _Description(
-        [_condition(node, root, evaluator) for node in found],
-        [node.span for name, node in root.replaced if name in _REQUIREMENTS],
-        _slots(root, evaluator),
-    )
+    replaced = [node.span for name, node in root.replaced if name in _REQUIREMENTS]
+    return [_condition(node, root, evaluator) for node in found], replaced, _slots(root, evaluator)
 
 
 def _condition(node: Node, scope: Ad | None, evaluator: Evaluator) -> Node:
@@ -167,9 +146,7 @@ def _slots(ad: Ad, evaluator: Evaluator) -> int | None:
         reduced = evaluator.reduce(ad.attributes[name], ad)
         return reduced.value if isinstance(reduced, Constant) else None
 
-    counts = [
-        value(name, 1) for name in ("cpunumber", "nodenumber", "smpgranularity", "hostnumber")
-    ]
+    counts = [value(key, 1) for key in ("cpunumber", "nodenumber", "smpgranularity", "hostnumber")]
     known = [count for count in counts if type(count) is int and count > 0]
     if value("wholenodes", False) is not False or len(known) < len(counts):
         return None

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from drmon.caps import attributes
+from drmon.caps.attributes import LIMIT_WORDS
 from drmon.caps.derivation import Caps, Ignored
 from drmon.caps.errors import CapsError
 from drmon_agents.systems.registry import SYSTEMS
@@ -50,14 +50,11 @@ def spell(
         forms, reasons = SYSTEMS[system].directives(script, memory_resource)
     except ValueError as error:
         raise CapsError(str(error)) from None
-    amounts = {name: getattr(caps, name) for name in attributes.LIMIT_WORDS if getattr(caps, name)}
+    amounts = {name: getattr(caps, name) for name in LIMIT_WORDS if getattr(caps, name)}
     limits = Limits(**{name: amount for name, amount in amounts.items() if name not in reasons})
     lines = []
     for form in forms:
-        # A form with a separate text for each slot sets a limit for the whole host, so it is not
-        # divided.
+        # A form with a separate text for each slot limits the whole host, so it is not divided.
         lines += directives([form], limits, slots_per_host if form.slot_text == form.text else 1)
-    left_out = [name for name in amounts if name in reasons]
-    return Directives(
-        lines, [Ignored(f"the {attributes.LIMIT_WORDS[n]} cap", reasons[n]) for n in left_out]
-    )
+    ignored = [Ignored(f"the {LIMIT_WORDS[n]} cap", reasons[n]) for n in amounts if n in reasons]
+    return Directives(lines, ignored)

@@ -1,24 +1,13 @@
 """Evaluates as much of an expression as does not depend on the queue or the machine."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from drmon.caps import operators
 from drmon.caps.errors import CapsError
-from drmon.caps.operators import truth
-from drmon.caps.tree import (
-    DEPTH_LIMIT,
-    ERROR,
-    UNDEFINED,
-    Ad,
-    Constant,
-    Name,
-    Node,
-    Operation,
-    Scalar,
-    Special,
-    Target,
-)
+from drmon.caps.operators import ERROR, UNDEFINED, Scalar, Special, truth
+from drmon.caps.tree import DEPTH_LIMIT, Ad, Constant, Name, Node, Operation, Target
 
 #: Limits the work: attributes that each refer to the next one twice expand exponentially.
 STEP_LIMIT = 100_000
@@ -69,9 +58,7 @@ class Evaluator:
                 if operator == "[]":
                     return self._subscript(Operation(span, operator, reduced), depth + 1)
                 value = _apply(operator, reduced)
-                return (
-                    Operation(span, operator, reduced) if value is None else Constant(span, value)
-                )
+                return replace(node, operands=reduced) if value is None else Constant(span, value)
         return node
 
     def _resolve(self, node: Name, scope: Ad | None, depth: int) -> Node:
@@ -152,9 +139,8 @@ class Evaluator:
 
 def _is_known(node: Node) -> bool:
     """Whether the node is a constant, a list or an ad. The items of those may be unknown."""
-    return isinstance(node, Constant | Ad) or (
-        isinstance(node, Operation) and node.operator == "{}"
-    )
+    is_list = isinstance(node, Operation) and node.operator == "{}"
+    return is_list or isinstance(node, Constant | Ad)
 
 
 def _truth_of(known: Node) -> bool | Special:
@@ -186,9 +172,8 @@ def _apply(operator: str, operands: tuple[Node, ...]) -> Scalar | None:
             return None
         special = _special(operands)
         # Error takes precedence over undefined, and an unevaluated operand may still give an error.
-        if special is UNDEFINED and not all(
-            _is_known(o) or isinstance(o, Target) for o in operands
-        ):
+        evaluated = all(_is_known(o) or isinstance(o, Target) for o in operands)
+        if special is UNDEFINED and not evaluated:
             return None
         return special or (ERROR if all(map(_is_known, operands)) else None)
     values = [value for value in map(_value, operands) if value is not None]

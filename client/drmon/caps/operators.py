@@ -1,4 +1,4 @@
-"""ClassAd operators and functions, applied to known values.
+"""ClassAd values, and the operators and functions on them.
 
 A result of None means that drmon cannot compute the value, which then counts as unknown.
 """
@@ -7,10 +7,17 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from typing import Any
 
-from drmon.caps.tree import ERROR, UNDEFINED, Scalar, Special
 
+class Special(Enum):
+    UNDEFINED = auto()
+    ERROR = auto()
+
+
+UNDEFINED, ERROR = Special.UNDEFINED, Special.ERROR
+Scalar = bool | int | float | str | Special
 _Binary = Callable[[Any, Any], Any]
 
 COMPARISONS: dict[str, _Binary] = {
@@ -91,13 +98,13 @@ def binary(sign: str, a: Scalar, b: Scalar) -> Scalar | None:
             return None
         return wrap_int64(_BITWISE[sign](a, b))
     if isinstance(a, float) or isinstance(b, float):
-        return _reals(sign, float(a), float(b))
-    return _integers(sign, a, b)
+        a, b = float(a), float(b)
+    if sign in COMPARISONS:
+        return bool(COMPARISONS[sign](a, b))
+    return _reals(sign, a, b) if isinstance(a, float) else _integers(sign, a, int(b))
 
 
 def _integers(sign: str, a: int, b: int) -> Scalar:
-    if sign in COMPARISONS:
-        return bool(COMPARISONS[sign](a, b))
     if sign in _ARITHMETIC:
         return wrap_int64(_ARITHMETIC[sign](a, b))
     if b == 0:
@@ -108,8 +115,6 @@ def _integers(sign: str, a: int, b: int) -> Scalar:
 
 
 def _reals(sign: str, a: float, b: float) -> Scalar:
-    if sign in COMPARISONS:
-        return bool(COMPARISONS[sign](a, b))
     if sign == "%":
         return ERROR
     result: float
@@ -151,10 +156,8 @@ def call(name: str, arguments: Sequence[Value]) -> Scalar | None:
 
 def _real(value: Value) -> float | Special | None:
     if isinstance(value, str):
-        if _NUMERAL.fullmatch(value):
-            return float(value)
         # HTCondor parses a number from the string's start, in more forms than _NUMERAL covers.
-        return None
+        return float(value) if _NUMERAL.fullmatch(value) else None
     return ERROR if isinstance(value, tuple | Special) else float(value)
 
 

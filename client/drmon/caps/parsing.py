@@ -8,18 +8,8 @@ from typing import Any
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from drmon.caps.errors import CapsError, JdlSyntaxError
-from drmon.caps.tree import (
-    DEPTH_LIMIT,
-    ERROR,
-    UNDEFINED,
-    Ad,
-    Constant,
-    Name,
-    Node,
-    Operation,
-    Scalar,
-    Span,
-)
+from drmon.caps.operators import ERROR, UNDEFINED, Scalar
+from drmon.caps.tree import DEPTH_LIMIT, Ad, Constant, Name, Node, Operation, Span
 
 #: The longest text that is parsed, in characters.
 SIZE_LIMIT = 2**20
@@ -72,9 +62,8 @@ def parse_quoted(text: str, written: Span) -> Node:
         if _unescaped(literal[1:-1]) == text:
             places = [found.start() for found in _CHARACTER.finditer(literal, 1)]
             offset += places[error.offset]
-        raise JdlSyntaxError(
-            f"within the string, {error.problem}", written.source, offset
-        ) from None
+        problem = f"within the string, {error.problem}"
+        raise JdlSyntaxError(problem, written.source, offset) from None
 
 
 @functools.cache
@@ -91,9 +80,8 @@ def _syntax_error(
         if previous is None:
             return JdlSyntaxError("there is no expression", text, 0)
         if opened:
-            return JdlSyntaxError(
-                f"this '{opened[-1]}' is never closed", text, opened[-1].start_pos or 0
-            )
+            last = opened[-1]
+            return JdlSyntaxError(f"this '{last}' is never closed", text, last.start_pos or 0)
         return JdlSyntaxError(f"the text ends after '{previous}'", text, previous.end_pos or 0)
     offset = error.pos_in_stream or 0
     found = str(token or text[offset])
@@ -109,12 +97,10 @@ def _syntax_error(
 
 
 def _hint(found: str, previous: Token | None, opened: list[Token], offset: int) -> str:
-    if found in _CLOSERS.values():
-        if not opened:
-            return ", which closes nothing"
-        if _CLOSERS[opened[-1]] != found:
-            return f"; the '{opened[-1]}' on line {opened[-1].line} is still open"
-    if found == ";" and opened and opened[-1] != "[":
+    closes = found in _CLOSERS.values()
+    if closes and not opened:
+        return ", which closes nothing"
+    if opened and (_CLOSERS[opened[-1]] != found if closes else found == ";" and opened[-1] != "["):
         return f"; the '{opened[-1]}' on line {opened[-1].line} is still open"
     if found == "=":
         return "; compare with ==, >= or <=, and end each attribute with ;"
@@ -154,9 +140,8 @@ def _build(tree: Tree[Token], text: str, depth: int) -> Node:
             return Operation(span, "[]", (*operands, Constant(span, _key(words[0]))))
         case "call":
             name = words[0].lower()
-            return Operation(
-                span, "?" if (name, len(operands)) == ("ifthenelse", 3) else name, operands
-            )
+            is_conditional = name == "ifthenelse" and len(operands) == 3
+            return Operation(span, "?" if is_conditional else name, operands)
         case "unary" | "binary":
             return Operation(span, _ALIASES.get(words[0].lower(), str(words[0])), operands)
     return Operation(span, _OPERATORS[tree.data], operands)

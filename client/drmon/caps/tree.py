@@ -1,25 +1,17 @@
 """A ClassAd expression as a tree, before and after evaluation."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from enum import Enum, auto
+
+from msgspec import Struct
+
+from drmon.caps.operators import Scalar
 
 #: The deepest nesting of an expression or of references between attributes. Each level takes a few
 #: frames of Python's stack.
 DEPTH_LIMIT = 150
 
 
-class Special(Enum):
-    UNDEFINED = auto()
-    ERROR = auto()
-
-
-UNDEFINED, ERROR = Special.UNDEFINED, Special.ERROR
-Scalar = bool | int | float | str | Special
-
-
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(Struct, frozen=True):
     source: str
     start: int
     end: int
@@ -30,31 +22,26 @@ class Span:
         return text if len(text) <= 160 else f"{text[:157]}..."
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(Struct, frozen=True):
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
-class Constant(Node):
+class Constant(Node, frozen=True):
     value: Scalar
 
 
-@dataclass(frozen=True, slots=True)
-class Name(Node):
+class Name(Node, frozen=True):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Target(Node):
+class Target(Node, frozen=True):
     """An unknown attribute of `other`, the queue or machine. `other` itself has an empty key."""
 
     #: In lower case, without dots.
     key: str
 
 
-@dataclass(frozen=True, slots=True)
-class Operation(Node):
+class Operation(Node, frozen=True):
     """An operator or, by its name in lower case, a function.
 
     `&&` and `||` take any number of operands. `{}` makes a list, `[]` picks from a list or an ad,
@@ -65,8 +52,7 @@ class Operation(Node):
     operands: tuple[Node, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Ad(Node):
+class Ad(Node, frozen=True):
     #: By name in lower case.
     attributes: dict[str, Node]
     #: The definitions that a later one replaced.

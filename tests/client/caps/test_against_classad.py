@@ -8,8 +8,9 @@ import classad2
 
 from drmon.caps import derive
 from drmon.caps.evaluation import Evaluator
+from drmon.caps.operators import ERROR, UNDEFINED
 from drmon.caps.parsing import parse
-from drmon.caps.tree import ERROR, UNDEFINED, Constant
+from drmon.caps.tree import Constant
 from tests.harness.client.jdl import expand_names
 
 ROUNDS = int(os.environ.get("DRMON_FUZZ_ROUNDS", 200))
