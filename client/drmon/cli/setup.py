@@ -1,17 +1,11 @@
 """`drmon setup`."""
 
-import contextlib
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from drmon_bus.errors import FatalError
-
-if TYPE_CHECKING:
-    from drmon.setup.installer import Installer
 
 
 @click.group()
@@ -33,9 +27,10 @@ def setup() -> None:
 )
 def server(names: tuple[str, ...]) -> None:
     """Make this machine the server: the CA, Mosquitto, the daemon and the scheduler agent."""
+    from drmon.setup.installer import run
     from drmon.setup.server import set_up_server
 
-    _run(lambda installer: set_up_server(installer, names))
+    run(lambda installer: set_up_server(installer, names))
 
 
 @setup.command()
@@ -61,11 +56,12 @@ def node(names: tuple[str, ...], from_scheduler: bool, role: str, output: Path) 
     A NAME is the scheduler's name for a machine, or a host list such as 'node[001-200]'.
     """
     from drmon.setup.bundle import Role
+    from drmon.setup.installer import run
     from drmon.setup.node import make_bundles
 
     if from_scheduler and role != Role.COMPUTE:
         raise click.UsageError("--from-scheduler lists only compute nodes")
-    _run(lambda run: make_bundles(run, names, Role(role), output, from_scheduler=from_scheduler))
+    run(lambda installer: make_bundles(installer, names, Role(role), output, from_scheduler))
 
 
 @setup.command()
@@ -74,6 +70,7 @@ def node(names: tuple[str, ...], from_scheduler: bool, role: str, output: Path) 
 def join(source: str, name: str | None) -> None:
     """On a node, install its bundle and start its service. `-` reads standard input."""
     from drmon.setup import bundle
+    from drmon.setup.installer import run
     from drmon.setup.join import join
 
     origin = "standard input" if source == "-" else source
@@ -85,28 +82,14 @@ def join(source: str, name: str | None) -> None:
     except OSError as error:
         raise FatalError(f"cannot read {origin}: {error.strerror}") from None
     bundle.check_certificates(found, origin)
-    _run(lambda installer: join(installer, found, name))
+    run(lambda installer: join(installer, found, name))
 
 
 @setup.command()
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 def remove(names: tuple[str, ...]) -> None:
     """On the server, revoke nodes' certificates. A new bundle then has a new key."""
+    from drmon.setup.installer import run
     from drmon.setup.node import remove_nodes
 
-    _run(lambda installer: remove_nodes(installer, names))
-
-
-def _run(command: "Callable[[Installer], list[str]]") -> None:
-    from drmon.setup.installer import installing
-
-    with installing(_echo) as installer:
-        steps = command(installer)
-    for step in steps:
-        _echo(f"next: {step}")
-
-
-def _echo(line: str) -> None:
-    """Ignore a closed pipe, so that piping to `head` cannot stop a setup half way."""
-    with contextlib.suppress(BrokenPipeError):
-        click.echo(line)
+    run(lambda installer: remove_nodes(installer, names))

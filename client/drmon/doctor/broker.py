@@ -61,13 +61,12 @@ class _BrokerProbe:
         self._topics, self._sender = topics, sender
         self._nonce = f"doctor-{secrets.token_hex(6)}"
         self._received: dict[str, bytes] = {}
-        self._reply_times: tuple[float, float] | None = None
-        self._unmeasured: dict[str, int] | None = None
+        #: The daemon's receipt for the ping, and when it came.
+        self._answer: tuple[Receipt, float] | None = None
         trees = [str(sender)] if sender else _DAEMON_SUBTREES
         self._own_topics = [f"{topics.prefix}{tree}/{self._nonce}" for tree in trees]
         if not sender:
-            # The daemon must read hosts' topics, and write a host's status to clear it on
-            # retirement.
+            # The daemon must read hosts' topics, and clear a retired host's status.
             self._own_topics.append(topics.of(Sender(Kind.HOST, self._nonce), Channel.STATUS))
         self._foreign_topic = f"{topics.prefix}{Sender(Kind.HOST, self._nonce)}/{self._nonce}"
         filters = [*self._own_topics, self._foreign_topic, topics.daemon_status]
@@ -76,24 +75,19 @@ class _BrokerProbe:
 
     async def run(self, *, exposed: bool) -> list[Finding]:
         # The foreign topic goes first, so if the broker allows it, it is back before the others.
-        await self.link.publish(
-            *(Message(topic, _PAYLOAD) for topic in (self._foreign_topic, *self._own_topics))
-        )
+        topics = self._foreign_topic, *self._own_topics
+        await self.link.publish(*(Message(topic, _PAYLOAD) for topic in topics))
         await _until(lambda: self._received.keys() >= set(self._own_topics))
-        if lost := [
-            topic.partition(self._nonce)[0]
-            for topic in self._own_topics
-            if topic not in self._received
-        ]:
+        missing = [topic for topic in self._own_topics if topic not in self._received]
+        if lost := [topic.partition(self._nonce)[0] for topic in missing]:
             text = f"the broker drops what this login publishes under {', '.join(lost)}"
             fix = f"{_CHECK_ACL}; {self._login_hint()}"
             return [Finding(Grade.FAIL, "ACL", text, fix)]
         findings = [Finding(Grade.OK, "ACL", "this login can write and read its own topics")]
         if self._foreign_topic in self._received and exposed:
             findings.append(Finding(Grade.WARN, "ACL", "it can also write as any host", _CHECK_ACL))
-        return findings + await (
-            self._ping(self._sender) if self._sender else self._check_daemon_status()
-        )
+        daemon = self._ping(self._sender) if self._sender else self._check_daemon_status()
+        return findings + await daemon
 
     def _login_hint(self) -> str:
         if self._sender and self._sender.kind is Kind.HOST:
@@ -112,19 +106,12 @@ class _BrokerProbe:
         sent = time.time()
         topic = self._topics.of(sender, Channel.PING)
         await self.link.publish(Message(topic, encode(Ping(self._nonce))))
-        await _until(lambda: self._reply_times, REPLY_TIMEOUT if self._daemon_is_up() else 1)
-        if self._reply_times:
-            answered = Finding(Grade.OK, "daemon", "it answered")
-            return [
-                answered,
-                *_check_clock(sent, *self._reply_times),
-                *_check_measuring(self._unmeasured),
-            ]
+        await _until(lambda: self._answer, REPLY_TIMEOUT if self._daemon_is_up() else 1)
+        if self._answer:
+            return list(_check_answer(sent, *self._answer))
         if self._daemon_is_up():
-            text = "it says that it is up, but did not answer"
-            return [
-                Finding(Grade.FAIL, "daemon", text, f"{_CHECK_ACL}, and look in the daemon's log")
-            ]
+            fix = f"{_CHECK_ACL}, and look in the daemon's log"
+            return [Finding(Grade.FAIL, "daemon", "it says that it is up, but did not answer", fix)]
         fix = "start `drmon daemon`, with this broker and the same --cluster"
         return [
             Finding(Grade.WARN, "daemon", f"none is up under {self._topics.prefix}", fix),
@@ -141,12 +128,19 @@ class _BrokerProbe:
         with contextlib.suppress(InvalidMessageError):
             receipt = decode(message.payload, Receipt)
             if receipt.stream == self._nonce and receipt.time:
-                self._reply_times = receipt.time, time.time()
-                self._unmeasured = receipt.unmeasured_jobs
+                self._answer = receipt, time.time()
 
 
-def _check_measuring(unmeasured: dict[str, int] | None) -> Iterator[Finding]:
-    if unmeasured:
+def _check_answer(sent: float, receipt: Receipt, answered: float) -> Iterator[Finding]:
+    yield Finding(Grade.OK, "daemon", "it answered")
+    # The daemon read its clock at some time between `sent` and `answered`.
+    ahead, behind = sent - (receipt.time or 0), (receipt.time or 0) - answered
+    if (offset := max(ahead, behind)) <= CLOCK_TOLERANCE / 2:
+        yield Finding(Grade.OK, "clock", "it agrees with the daemon's")
+    else:
+        text = f"it is {offset:.0f} s {'ahead of' if ahead > 0 else 'behind'} the daemon's"
+        yield Finding(Grade.WARN, "clock", text, "run chrony or systemd-timesyncd on both machines")
+    if unmeasured := receipt.unmeasured_jobs:
         text = (
             f"the agent on {first_few(sorted(unmeasured), _NAMED_HOSTS)} cannot measure "
             f"{counted(sum(unmeasured.values()), 'running job')}, "
@@ -156,15 +150,3 @@ def _check_measuring(unmeasured: dict[str, int] | None) -> Iterator[Finding]:
         yield Finding(Grade.WARN, "measuring", text, fix)
     elif unmeasured is not None:
         yield Finding(Grade.OK, "measuring", "the daemon knows of no job that an agent misses")
-
-
-def _check_clock(sent: float, daemon_time: float, answered: float) -> Iterator[Finding]:
-    """Compare the clocks. The daemon read its own at some time between `sent` and `answered`."""
-    ahead, behind = sent - daemon_time, daemon_time - answered
-    if max(ahead, behind) <= CLOCK_TOLERANCE / 2:
-        yield Finding(Grade.OK, "clock", "it agrees with the daemon's")
-    else:
-        text = (
-            f"it is {max(ahead, behind):.0f} s {'ahead of' if ahead > 0 else 'behind'} the daemon's"
-        )
-        yield Finding(Grade.WARN, "clock", text, "run chrony or systemd-timesyncd on both machines")

@@ -38,13 +38,10 @@ def check_certificates(settings: ServiceSettings, access: Access) -> Iterator[Fi
         for path, fix in files
         for place, certificate in enumerate(_read(path))
     ]
-    used += (
-        _CertificateInUse(
-            f"that of {broker}", certificate, f"renew it, and restart the broker; {_SEE_MANUAL}"
-        )
-        for broker in access.brokers
-        if broker.tls and (certificate := _broker_certificate(broker, access))
-    )
+    fix = f"renew it, and restart the broker; {_SEE_MANUAL}"
+    for broker in access.brokers:
+        if broker.tls and (presented := _broker_certificate(broker, access)):
+            used.append(_CertificateInUse(f"that of {broker}", presented, fix))
     fix = f"replace the CA's certificate on every machine; {_SEE_MANUAL}"
     used += [
         _CertificateInUse(f"the CA in {access.ca_file}", certificate, fix)

@@ -74,8 +74,7 @@ def _count_hosts(settings: DaemonSettings) -> int | None:
     counts = []
     for store in (folder.absolute() / FILE_NAME for folder in folders):
         with contextlib.suppress(OSError, sqlite3.Error):
-            # If no daemon runs there is no WAL file, and even a read-only connection would create
-            # one.
+            # With no daemon there is no WAL file, and even a read-only connection would make one.
             mode = "mode=ro" if Path(f"{store}-wal").exists() else "mode=ro&immutable=1"
             with contextlib.closing(sqlite3.connect(f"{store.as_uri()}?{mode}", uri=True)) as db:
                 counts += db.execute("SELECT count(*) FROM things WHERE kind = 'host'").fetchone()

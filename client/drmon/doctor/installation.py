@@ -52,11 +52,8 @@ def _secrets(settings: ServiceSettings) -> Iterator[str]:
     """The paths of the service's secrets. With no key file, the certificate's file has the key."""
     yield from (settings.password_file, settings.key_file or settings.cert_file)
     if isinstance(settings, DaemonSettings):
-        yield from (
-            settings.http_token_file,
-            settings.proxy_token_file,
-            settings.metrics_token_file,
-        )
+        yield from (settings.http_token_file, settings.proxy_token_file)
+        yield settings.metrics_token_file
         yield settings.http_key_file or settings.http_cert_file
 
 

@@ -74,9 +74,8 @@ async def run_checks(
             findings = [check_http(settings)]
         access = Access.of(settings, usual_login(sender) if sender else DAEMON_LOGIN)
     except FatalError as error:
-        yield Finding.of(
-            Grade.FAIL, "settings", error, "correct that; see docs/reference/settings.md"
-        )
+        fix = "correct that; see docs/reference/settings.md"
+        yield Finding.of(Grade.FAIL, "settings", error, fix)
         return
     yield Finding(Grade.OK, "settings", f"from {find_file(config) or 'flags and variables'}")
     # The host agent's capabilities let it read any file.

@@ -80,8 +80,7 @@ class Child:
     """The running command. The constructor raises OSError if the command cannot be started."""
 
     def __init__(self, command: list[str], environment: dict[bytes, bytes]) -> None:
-        # As a subreaper, this process adopts the command's orphans, so they still count for the
-        # job.
+        # As a subreaper, this process adopts the command's orphans, so they count for the job.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         # If SIGCHLD was inherited as ignored, the kernel would discard the exit status.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -95,8 +94,7 @@ class Child:
 
     def handle_signal(self, seconds: float) -> None:
         """Wait up to `seconds` (more than 0) for one signal, and handle it."""
-        # sigtimedwait is not used: if a SIGSTOP outlasts its timeout, Python returns a bogus
-        # signal.
+        # Python's sigtimedwait returns a bogus signal if a SIGSTOP outlasts its timeout.
         signal.setitimer(signal.ITIMER_REAL, seconds)
         info = signal.sigwaitinfo(_WAITED)
         if info.si_signo == signal.SIGALRM and info.si_code == _SI_KERNEL:

@@ -8,7 +8,7 @@ from cryptography import x509
 from drmon.setup import certificates, files
 from drmon.setup.certificates import Identity, Key
 from drmon.setup.files import ETC, PUBLIC, ROOT_ONLY, Permissions
-from drmon.setup.installer import Installer
+from drmon.setup.installer import Actions, Installer
 from drmon_bus.errors import FatalError
 
 CA_FILE = ETC / "ca.pem"
@@ -26,9 +26,8 @@ class Authority:
 
     def __init__(self, trusted: list[x509.Certificate], key: Key | None) -> None:
         self.trusted, self.key = trusted, key
-        self._certificate = next(
-            (ca for ca in trusted if key and certificates.has_key(ca, key)), None
-        )
+        own = (ca for ca in trusted if key and certificates.has_key(ca, key))
+        self._certificate = next(own, None)
         if key and not self._certificate:
             raise FatalError(f"{KEY_FILE} is not the key of {CA_FILE}")
 
@@ -43,7 +42,7 @@ class Authority:
 
     @classmethod
     def load_or_create(
-        cls, installer: Installer, broker_copy: Path, actions: Collection[str]
+        cls, installer: Installer, broker_copy: Path, actions: Actions
     ) -> "Authority":
         """Load or renew the CA. Create one only if neither its key nor a certificate exists."""
         files.make_folder(FOLDER, Permissions(0o700))
@@ -71,7 +70,7 @@ class Authority:
         stem: Path,
         identity: Identity,
         secret: Permissions,
-        actions: Collection[str] = (),
+        actions: Actions = (),
     ) -> None:
         """Create or renew STEM.pem and STEM.key. A new certificate keeps the old one's names."""
         pem_file, key_file = stem.with_suffix(".pem"), stem.with_suffix(".key")
@@ -117,16 +116,13 @@ class Authority:
         assert self._certificate and self.key
         if not certificates.may_revoke(self._certificate):
             # A CA made with only keyUsage=keyCertSign needs a new certificate to sign a list.
-            if (
-                not certificates.is_signed_by(self._certificate, [self._certificate])
-                or len(self.trusted) > 1
-            ):
+            is_root = certificates.is_signed_by(self._certificate, [self._certificate])
+            if not is_root or len(self.trusted) > 1:
                 raise FatalError(f"the CA in {CA_FILE} may not sign a revocation list")
             self._certificate = certificates.self_sign(self.key, self._certificate.subject)
             self.trusted = [self._certificate]
             installer.put(CA_FILE, certificates.pem(self._certificate), PUBLIC)
-        # Delete the keys first, so that after an interruption `issue` cannot return a revoked
-        # certificate.
+        # Delete the keys first, so that `issue` returns no revoked certificate after a crash.
         for _, key_file in issued:
             key_file.unlink(missing_ok=True)
         before = files.read(REVOKED_FILE)

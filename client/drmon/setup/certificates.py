@@ -119,9 +119,8 @@ def revocation_list(
     builder = x509.CertificateRevocationListBuilder(
         ca.subject, start, start + 5 * CA_LIFETIME, revoked_certificates=entries
     )
-    return builder.add_extension(_issuer_id(ca, ca_key), critical=False).sign(
-        ca_key, hashes.SHA256()
-    )
+    builder = builder.add_extension(_issuer_id(ca, ca_key), critical=False)
+    return builder.sign(ca_key, hashes.SHA256())
 
 
 def revoked_serials(content: bytes, origin: object) -> set[int]:

@@ -13,11 +13,14 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+import click
 import msgspec
 
 from drmon.setup import files
 from drmon.setup.files import ETC, PUBLIC, ROOT_ONLY, Permissions
 from drmon_bus.errors import FatalError
+
+Actions = Collection[str]
 
 STATE_FILE = ETC / "setup.json"
 
@@ -32,8 +35,7 @@ class SetupState(msgspec.Struct):
 
 
 class Installer:
-    def __init__(self, echo: Callable[[str], None]) -> None:
-        self._echo = echo
+    def __init__(self) -> None:
         self.changed = False
         self._notes: list[str] = []
         try:
@@ -43,7 +45,7 @@ class Installer:
 
     def log_change(self, text: str) -> None:
         self.changed = True
-        self._echo(text)
+        echo(text)
 
     def note(self, text: str) -> None:
         """Record something for the admin to know or to do. Notes are shown at the end."""
@@ -52,14 +54,14 @@ class Installer:
 
     def show_notes(self) -> None:
         for note in self._notes:
-            self._echo(f"note: {note}")
+            echo(f"note: {note}")
 
     def is_admin_file(self, path: Path) -> bool:
         content = files.read(path)
         return content is not None and _digest(content) not in self._digests(path)
 
     def put(
-        self, path: Path, content: bytes, permissions: Permissions, actions: Collection[str] = ()
+        self, path: Path, content: bytes, permissions: Permissions, actions: Actions = ()
     ) -> None:
         """Write the file, even if the admin has edited it."""
         old, digest = files.read(path), _digest(content)
@@ -77,11 +79,7 @@ class Installer:
         self.log_change(f"{'wrote' if old is None else 'updated'} {path}")
 
     def put_unless_edited(
-        self,
-        path: Path,
-        content: bytes,
-        permissions: Permissions = PUBLIC,
-        actions: Collection[str] = (),
+        self, path: Path, content: bytes, permissions: Permissions = PUBLIC, actions: Actions = ()
     ) -> bool:
         """Write the file unless it is the admin's. Returns whether it now has this content."""
         if self.is_admin_file(path) and files.read(path) != content:
@@ -95,22 +93,16 @@ class Installer:
         content: bytes,
         origin: object,
         permissions: Permissions = PUBLIC,
-        actions: Collection[str] = (),
+        actions: Actions = (),
     ) -> bool:
         """Write a copy of a certificate or a token, or note that the admin's file differs."""
         if not (taken := self.put_unless_edited(path, content, permissions, actions)):
             self.note(f"kept your {path}, which differs from {origin}")
         return taken
 
-    def put_config(
-        self,
-        path: Path,
-        text: str,
-        permissions: Permissions = PUBLIC,
-        actions: Collection[str] = (),
-    ) -> None:
+    def put_config(self, path: Path, text: str, actions: Actions = ()) -> None:
         """Write a configuration file, or note how the admin's differs, ignoring comments."""
-        if not self.put_unless_edited(path, text.encode(), permissions, actions):
+        if not self.put_unless_edited(path, text.encode(), PUBLIC, actions):
             self.note_differences(path, text)
 
     def note_differences(self, path: Path, text: str) -> None:
@@ -121,15 +113,13 @@ class Installer:
         if differences:
             self.note("\n    ".join([f"kept your {path}, which", *differences]))
 
-    def fix_permissions(
-        self, path: Path, permissions: Permissions, actions: Collection[str] = ()
-    ) -> None:
+    def fix_permissions(self, path: Path, permissions: Permissions, actions: Actions = ()) -> None:
         if files.fix_secret_permissions(path, permissions):
             self.add_pending(actions)
             mode, user, group = permissions
             self.log_change(f"gave {path} the owner {user}:{group} and the mode {mode:04o}")
 
-    def add_pending(self, actions: Collection[str]) -> None:
+    def add_pending(self, actions: Actions) -> None:
         self._state.pending.update(actions)
         self._save()
 
@@ -148,9 +138,8 @@ class Installer:
         files.write(STATE_FILE, msgspec.json.encode(self._state, order="sorted"), ROOT_ONLY)
 
 
-@contextlib.contextmanager
-def installing(echo: Callable[[str], None]) -> Iterator[Installer]:
-    """Hold a lock against other setup commands. The notes are shown even if the run fails."""
+def run(command: Callable[[Installer], list[str]]) -> None:
+    """Run a command under a lock. Show its notes, even if it fails, and then its next steps."""
     if os.geteuid():
         raise FatalError("drmon setup must run as root")
     try:
@@ -159,15 +148,23 @@ def installing(echo: Callable[[str], None]) -> Iterator[Installer]:
             lock = os.open(ETC, os.O_RDONLY)
             stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX)
-            installer = Installer(echo)
+            installer = Installer()
             stack.callback(installer.show_notes)
-            yield installer
+            steps = command(installer)
             if not installer.changed:
                 echo("nothing needed changing")
     except OSError as error:
         if not error.filename:
             raise
         raise FatalError(f"{error.filename}: {error.strerror}") from None
+    for step in steps:
+        echo(f"next: {step}")
+
+
+def echo(line: str) -> None:
+    """Ignore a closed pipe, so that piping to `head` cannot stop a setup half way."""
+    with contextlib.suppress(BrokenPipeError):
+        click.echo(line)
 
 
 def _digest(content: bytes) -> str:

@@ -2,13 +2,12 @@
 
 import shutil
 import socket
-from collections.abc import Collection
 from pathlib import Path
 
 from drmon.setup import authority, batch_system, certificates, files, nats, settings, systemd
 from drmon.setup.bundle import Bundle, Role
 from drmon.setup.files import ETC, PUBLIC, SERVICE_SECRET, Permissions
-from drmon.setup.installer import Installer
+from drmon.setup.installer import Actions, Installer
 from drmon.setup.systemd import HOST_AGENT, SCHEDULER_AGENT, restart
 from drmon_bus.config.settings import HostSettings
 from drmon_bus.errors import FatalError
@@ -111,11 +110,7 @@ def _check_cluster(installer: Installer, bundle: Bundle) -> None:
 
 
 def _install_common(
-    installer: Installer,
-    bundle: Bundle,
-    section: str,
-    actions: Collection[str],
-    host_name: str | None = None,
+    installer: Installer, bundle: Bundle, section: str, actions: Actions, name: str | None = None
 ) -> None:
     cluster = bundle.manifest.cluster
     if authority.KEY_FILE.exists():
@@ -123,11 +118,11 @@ def _install_common(
         cluster = settings.cluster()
     else:
         installer.put_copy(authority.CA_FILE, bundle.ca, "the bundle's", actions=actions)
-    settings.install(installer, cluster, dict.fromkeys((section, "client")), actions, host_name)
+    settings.install(installer, cluster, dict.fromkeys((section, "client")), actions, name)
 
 
 def _install_login(
-    installer: Installer, bundle: Bundle, stem: Path, secret: Permissions, actions: Collection[str]
+    installer: Installer, bundle: Bundle, stem: Path, secret: Permissions, actions: Actions
 ) -> None:
     pair = {stem.with_suffix(".key"): bundle.key, stem.with_suffix(".pem"): bundle.certificate}
     key_file, pem_file = pair

@@ -56,15 +56,14 @@ def install(installer: Installer, authority: Authority, identity: Identity) -> N
     files.make_folder(FOLDER, Permissions(0o750, group=group))
     secret = Permissions(0o640, group=group)
     authority.ensure_certificate(installer, FOLDER / "broker", identity, secret, _RESTART)
-    # Newer releases of Mosquitto warn unless Mosquitto owns these files and others cannot read
-    # them.
+    # Newer releases of Mosquitto warn unless it owns these files and others cannot read them.
     own = Permissions(0o640, "mosquitto", group)
     for name in ("services.acl", "users.acl"):
         text = files.shipped(f"deploy/mosquitto/{name}")
         if installer.is_admin_file(FOLDER / name):
             installer.note_differences(FOLDER / name, text)
         else:
-            installer.put_config(FOLDER / name, text, own, _RESTART)
+            installer.put(FOLDER / name, text.encode(), own, _RESTART)
     if not (passwords := FOLDER / "users.passwords").exists():
         installer.put(passwords, b"", own, _RESTART)
     configure(installer)

@@ -27,9 +27,7 @@ def key_permissions() -> Permissions:
 
 def install(installer: Installer, name: str, peers: Iterable[str], logins: Iterable[str]) -> None:
     installer.put_config(FOLDER / "logins.conf", logins_conf(logins), actions=[f"reload {UNIT}"])
-    installer.put_config(
-        FOLDER / "drmon.conf", node_conf(name, peers), actions=systemd.restart(UNIT)
-    )
+    installer.put_config(FOLDER / "drmon.conf", node_conf(name, peers), systemd.restart(UNIT))
     text = files.shipped("deploy/nats/systemd-drop-in.conf")
     text = text.replace(_PROGRAM, shutil.which("nats-server") or _PROGRAM)
     systemd.add_drop_in(installer, UNIT, "drmon", text)

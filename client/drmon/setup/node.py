@@ -16,7 +16,7 @@ from drmon_bus.mqtt.access import SCHEDULER_LOGIN
 
 
 def make_bundles(
-    installer: Installer, lists: Sequence[str], role: Role, folder: Path, *, from_scheduler: bool
+    installer: Installer, lists: Sequence[str], role: Role, folder: Path, from_scheduler: bool
 ) -> list[str]:
     """Write each node's bundle, and return the next steps. All names are checked first."""
     given = names.expand(lists)

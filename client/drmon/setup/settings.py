@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from drmon.setup import files
-from drmon.setup.installer import Installer
+from drmon.setup.installer import Actions, Installer
 from drmon_bus.config.addresses import Address
 from drmon_bus.config.loading import load
 from drmon_bus.config.settings import ClientSettings, DaemonSettings, HostSettings, Settings
@@ -60,7 +60,7 @@ def install(
     installer: Installer,
     cluster: Cluster,
     sections: Collection[str],
-    actions: Collection[str],
+    actions: Actions,
     host_name: str | None = None,
 ) -> None:
     """Write the settings file, or note how the admin's differs in `sections`.
@@ -79,9 +79,8 @@ def install(
         text = text.replace("[host]\n", f"[host]\nname = {_toml(name)}\n")
     if not installer.put_unless_edited(FILE, text.encode(), actions=actions):
         wanted, found = tomllib.loads(text), tomllib.loads(FILE.read_text("utf-8-sig"))
-        installer.note_kept(
-            FILE, [line for s in sections for line in _differences(s, wanted, found)]
-        )
+        differences = [line for s in sections for line in _differences(s, wanted, found)]
+        installer.note_kept(FILE, differences)
 
 
 def _differences(section: str, wanted: dict[str, Any], found: dict[str, Any]) -> Iterator[str]:

@@ -4,6 +4,8 @@ import math
 import random
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from drmon_schemas.enums import Origin
 from drmon_schemas.jobs import JobTemplate, Origins
 from drmon_schemas.resources import Limits
@@ -55,19 +57,17 @@ def random_application(
     hard = {} if style == "careless" else {"time": wallclock, "mem": per_task}
     origin = Origin.INHERITED if style == "careless" else Origin.DECLARED
     folder = f"/home/{owner}/{project}"
-    template = JobTemplate(
+    template = replace(
+        base,
         job_name=name,
         remote_command=f"{folder}/{program}.sh",
         working_directory=folder,
         output_path=f"{folder}/{name}.out",
         error_path=f"{folder}/{name}.err",
         join_files=False,
-        queue_name=base.queue_name,
-        reservation_id=base.reservation_id,
         accounting_id=project,
         project=project,
         priority=0,
-        parallel_environment=base.parallel_environment,
         min_slots=tasks,
         max_slots=tasks,
         rerunnable=True,

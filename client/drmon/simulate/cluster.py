@@ -30,8 +30,7 @@ class Cluster:
         self.hosts = [Host(host_name(number)) for number in range(1, settings.hosts + 1)]
         #: The scheduler agent's outbox.
         self.outbox = Outbox()
-        #: Hosts that may have unconfirmed records. The sender removes a host once its outbox is
-        #: empty.
+        #: Hosts that may have unconfirmed records. The sender removes those that have none.
         self.with_records: set[Host] = set()
         self._rng = random.Random(settings.seed)
         self._partitions = make_partitions(settings, self.hosts, self._rng)
@@ -65,9 +64,8 @@ class Cluster:
     def count(self) -> Totals:
         totals, tasks = self.totals, [task for host in self.hosts for task in host.tasks.values()]
         totals.running_jobs, totals.running_tasks = len(self._running), len(tasks)
-        totals.waiting_jobs = sum(
-            job.waiting_tasks or 1 for p in self._partitions for job in p.waiting
-        )
+        waiting = (job for partition in self._partitions for job in partition.waiting)
+        totals.waiting_jobs = sum(job.waiting_tasks or 1 for job in waiting)
         totals.cpu_time = round(self._ended_cpu_time + sum(task.cpu_time for task in tasks), 2)
         outboxes = [self.outbox, *(host.outbox for host in self.hosts)]
         totals.records = sum(outbox.confirmed for outbox in outboxes)
@@ -137,9 +135,7 @@ class Cluster:
         peers = Counter(core.host for core in job.cores)
         for rank, (host, cpu) in enumerate(job.cores):
             busy = app.busy * rng.uniform(0.9, 0.97)
-            host.tasks[cpu] = Task(
-                app, job.job_id, rank, host.name, cpu, job.started, busy, peers[host]
-            )
+            host.tasks[cpu] = Task(app, job.started, busy, peers[host], job.fixed_usage(rank))
         partition.running += app.tasks
         length, end = app.run_time * rng.uniform(0.8, 1.2), random_end(rng)
         if (limit := app.limits.wallclock_limit) and length > limit:

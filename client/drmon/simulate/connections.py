@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 
-from drmon.simulate.outbox import Outbox
+from drmon.simulate.outbox import Outbox, fast_encode
 from drmon.simulate.totals import Totals
 from drmon_bus.mqtt.access import Access
 from drmon_bus.mqtt.link import Link, Message
@@ -67,6 +67,11 @@ class Connection:
         self._unsent[message.topic] = message
         self._have_unsent.set()
 
+    def send_report(self, sender: Sender, channel: Channel, body: object) -> None:
+        """Send a sample at QoS 0, or a status or a machine to be retained."""
+        topic, is_sample = self._topics.of(sender, channel), channel is Channel.USAGE
+        self.send(Message(topic, fast_encode(body), qos=int(not is_sample), retain=not is_sample))
+
     def send_records(self, sender: Sender, outbox: Outbox) -> None:
         """Send a batch, if one is due."""
         if outbox.due(clock := time.monotonic()):
@@ -118,8 +123,7 @@ class Connection:
             while self._unsent:
                 messages = [self._unsent.pop(topic) for topic in list(self._unsent)[:PUBLISH_CHUNK]]
                 samples = sum(not message.qos for message in messages)
-                # Failed messages are dropped: batches are resent later, and retained topics on
-                # reconnection.
+                # Nothing is retried here: batches and retained topics are resent anyway.
                 if await self.link.publish(*messages):
                     totals.samples += samples
                     totals.payload_bytes += sum(len(message.payload) for message in messages)

@@ -1,6 +1,7 @@
 """A simulated host: its hardware, its running tasks and its agent's samples."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,10 +9,11 @@ from msgspec.structs import replace
 from drmon.simulate.applications import GIB, MIB, Application
 from drmon.simulate.outbox import Outbox
 from drmon_schemas.delivery import Sample
-from drmon_schemas.enums import Benchmark, CpuArchitecture, OperatingSystem, Role
+from drmon_schemas.enums import Benchmark, CpuArchitecture, OperatingSystem
 from drmon_schemas.gpus import GpuInfo, GpuReading, GpuShare
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.resources import MachineInfo, SpeedRating, Version
+from drmon_schemas.topics import Kind, Sender
 
 PAGE = 4096
 #: A task has half of its memory after this part of its run.
@@ -19,44 +21,19 @@ RAMP = 0.05
 GPU_MEMORY = 80 * GIB
 
 
+@dataclass(slots=True)
 class Task:
     """A running task. Its figures depend only on its age, so sampling draws no random numbers."""
 
-    __slots__ = ("_fixed", "_peers", "app", "busy", "cpu_time", "job_id", "start")
-
-    def __init__(
-        self,
-        app: Application,
-        job_id: str,
-        rank: int,
-        host: str,
-        cpu: int,
-        start: float,
-        busy: float,
-        peers: int,
-    ) -> None:
-        """`peers` is how many tasks the job has on this host. They all peak together."""
-        self._peers = peers
-        self.app, self.job_id, self.start, self.busy = app, job_id, start, busy
-        #: The fields that never change. Copying them is faster than building each sample anew.
-        self._fixed = TaskUsage(
-            job_id=job_id,
-            task_id=f"0.{rank}" if rank else "master",
-            machine_name=host,
-            role=Role.SLAVE if rank else Role.MASTER,
-            source="cgroup",
-            job_owner=app.owner,
-            swap=0,
-            memory_limit=(app.limits.memory_limit or 0) // app.tasks,
-            oom_kills=0,
-            throttled_time=0.0,
-            processes=2,
-            cpu_affinity=str(cpu),
-            start_time=start,
-            floors=(),
-        )
-        #: The CPU time in the last sample.
-        self.cpu_time = 0.0
+    app: Application
+    start: float
+    busy: float
+    #: How many tasks the job has on this host. They all peak together.
+    peers: int
+    #: The fields that never change. Copying them is faster than building each sample anew.
+    fixed: TaskUsage
+    #: The CPU time in the last sample.
+    cpu_time: float = 0.0
 
     def usage(self, now: float, *, final: bool = False) -> TaskUsage:
         app, age = self.app, max(0.0, now - self.start)
@@ -67,12 +44,12 @@ class Task:
         memory = int(peak * (0.95 + 0.05 * swing)) // PAGE * PAGE
         read = int(app.reading * age)
         usage = replace(
-            self._fixed,
+            self.fixed,
             cpu_time=self.cpu_time,
             memory=memory,
             peak_memory=peak,
-            job_peak_memory=peak * self._peers,
-            job_peak_ceiling=peak * self._peers,
+            job_peak_memory=peak * self.peers,
+            job_peak_ceiling=peak * self.peers,
             virtual_memory=2 * peak,
             cache_memory=peak // 8,
             shared_memory=peak // 64,
@@ -90,6 +67,7 @@ def host_name(number: int) -> str:
 class Host:
     def __init__(self, name: str) -> None:
         self.name = name
+        self.sender = Sender(Kind.HOST, name)
         self.outbox = Outbox()
         self.cores = 0
         self.queues: list[str] = []
@@ -147,7 +125,7 @@ class Host:
             time=now,
             interval=interval,
             tasks=[task.usage(now) for task in tasks],
-            traced_job_ids=list({task.job_id: None for task in tasks}),
+            traced_job_ids=list({task.fixed.job_id: None for task in tasks}),
             loads={self.name: round(sum([task.busy for task in tasks]), 2)},
             gpus=[self._reading(index, now) for index in range(len(self.gpus))],
             backlog=len(self.outbox.records),
@@ -162,7 +140,7 @@ class Host:
         if task and task.app.gpu_busy:
             busy = round(task.app.gpu_busy + 0.1 * math.sin((now - task.start) / 15), 2)
             memory = int(GPU_MEMORY * task.app.gpu_busy)
-            shares = [GpuShare(job_id=task.job_id, processes=1, memory=memory)]
+            shares = [GpuShare(job_id=task.fixed.job_id, processes=1, memory=memory)]
         return GpuReading(
             uuid=self._uuid(index),
             utilization=busy,

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from drmon.simulate.applications import Application
 from drmon.simulate.hosts import Core
@@ -51,16 +51,33 @@ class Job:
     def next_task(self) -> "Job":
         """Take a task from an array's waiting part."""
         self.array_task, self.waiting_tasks = self.array_task + 1, self.waiting_tasks - 1
-        task = Job(f"{self.job_id}.{self.array_task}", self.app, self.submitted)
-        task.array_id, task.array_task = self.job_id, self.array_task
-        task.array_size = self.array_size
-        return task
+        return replace(self, job_id=f"{self.job_id}.{self.array_task}", waiting_tasks=0)
+
+    def fixed_usage(self, rank: int) -> TaskUsage:
+        host, cpu = self.cores[rank]
+        return TaskUsage(
+            job_id=self.job_id,
+            task_id=f"0.{rank}" if rank else "master",
+            machine_name=host.name,
+            role=Role.SLAVE if rank else Role.MASTER,
+            source="cgroup",
+            job_owner=self.app.owner,
+            swap=0,
+            memory_limit=(self.app.limits.memory_limit or 0) // self.app.tasks,
+            oom_kills=0,
+            throttled_time=0.0,
+            processes=2,
+            cpu_affinity=str(cpu),
+            start_time=self.started,
+            floors=(),
+        )
 
     def report(self) -> JobReport:
         app, template, cores = self.app, self.app.template, self.cores
         held = self.held and not cores
         waiting = JobState.QUEUED_HELD if held else JobState.QUEUED
         shares = Counter(core.host.name for core in cores) if cores else {}
+        unstarted = f"{self.array_task + 1}-{self.array_size}"
         return JobReport(
             job_id=self.job_id,
             job_name=template.job_name,
@@ -84,9 +101,7 @@ class Job:
             array_task_id=self.array_task if self.array_id and not self.waiting_tasks else None,
             array_remainder=bool(self.waiting_tasks),
             task_count=self.waiting_tasks or 1,
-            waiting_task_ids=f"{self.array_task + 1}-{self.array_size}"
-            if self.waiting_tasks
-            else None,
+            waiting_task_ids=unstarted if self.waiting_tasks else None,
             array_task_ids=f"1-{self.array_size}" if self.array_id else None,
             current=template,
             original=Original.KNOWN,

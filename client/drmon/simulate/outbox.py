@@ -47,9 +47,8 @@ class Outbox:
         self._resend_at = clock + self._backoff
         self._backoff = min(self._backoff * 2, LAST_RESEND)
         self._sent = self.confirmed + len(bodies)
-        return fast_encode(
-            Batch(stream=self.stream, first=self.confirmed + 1, time=now, records=bodies)
-        )
+        batch = Batch(stream=self.stream, first=self.confirmed + 1, time=now, records=bodies)
+        return fast_encode(batch)
 
     def confirm(self, through: int) -> None:
         while self.confirmed < min(through, self._sent):

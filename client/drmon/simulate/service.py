@@ -2,21 +2,19 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import logging
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from drmon.simulate.cluster import Cluster
 from drmon.simulate.connections import Connection
 from drmon.simulate.hosts import Host
-from drmon.simulate.outbox import fast_encode
 from drmon.simulate.settings import MARK, SimulateSettings
 from drmon.simulate.totals import Totals
 from drmon_bus.errors import FatalError
 from drmon_bus.mqtt.access import Access
-from drmon_bus.mqtt.link import Message
 from drmon_bus.service.lifecycle import Life
 from drmon_schemas import __version__
 from drmon_schemas.delivery import Receipt, Status
@@ -40,12 +38,6 @@ DIRECTIVES = [
 ]
 
 
-class _Agent(NamedTuple):
-    sender: Sender
-    usage_topic: str
-    connection: Connection
-
-
 class Simulation:
     def __init__(self, settings: SimulateSettings, life: Life) -> None:
         settings.check()
@@ -57,19 +49,15 @@ class Simulation:
             access, self._topics, {SCHEDULER: cluster.outbox}, totals, self._on_scheduler_receipt
         )
         self._connections = [self._scheduler]
-        self._agents: dict[Host, _Agent] = {}
+        self._connection_of: dict[Host, Connection] = {}
         count, hosts = min(settings.connections, settings.hosts), cluster.hosts
         for index in range(count):
             share = hosts[index * len(hosts) // count : (index + 1) * len(hosts) // count]
-            senders = {host: Sender(Kind.HOST, host.name) for host in share}
-            outboxes = {sender: host.outbox for host, sender in senders.items()}
+            outboxes = {host.sender: host.outbox for host in share}
             # These are quiet, because the scheduler's connection logs any problem with the broker.
             connection = Connection(access, self._topics, outboxes, totals, quiet=True)
             self._connections.append(connection)
-            for host, sender in senders.items():
-                self._agents[host] = _Agent(
-                    sender, self._topics.of(sender, Channel.USAGE), connection
-                )
+            self._connection_of |= dict.fromkeys(share, connection)
         self._next_poll = 0.0
         #: The number of the last listing's last record.
         self._listed_through = 0
@@ -200,16 +188,12 @@ class Simulation:
             log.warning("the broker is away, and may keep topics under %s", self._topics.prefix)
 
     def _sample(self, host: Host, now: float, first: bool) -> None:
-        sender, topic, connection = self._agents[host]
+        send = functools.partial(self._connection_of[host].send_report, host.sender)
         if first:
             status = Status(online=True, version=__version__, stream=host.outbox.stream, backlog=0)
-            for channel, body in ((Channel.STATUS, status), (Channel.MACHINE, host.machine_info())):
-                connection.send(
-                    Message(self._topics.of(sender, channel), fast_encode(body), retain=True)
-                )
-        connection.send(
-            Message(topic, fast_encode(host.sample(now, self._settings.interval)), qos=0)
-        )
+            send(Channel.STATUS, status)
+            send(Channel.MACHINE, host.machine_info())
+        send(Channel.USAGE, host.sample(now, self._settings.interval))
 
     def _send_records(self) -> None:
         if self._displaced:
@@ -220,8 +204,7 @@ class Simulation:
         self._scheduler.send_records(SCHEDULER, self._cluster.outbox)
         for host in list(self._cluster.with_records):
             if host.outbox.records:
-                sender, _, connection = self._agents[host]
-                connection.send_records(sender, host.outbox)
+                self._connection_of[host].send_records(host.sender, host.outbox)
             else:
                 self._cluster.with_records.remove(host)
 
@@ -239,8 +222,7 @@ class Simulation:
             interval=self._settings.interval,
             directives=DIRECTIVES,
         )
-        topic = self._topics.of(SCHEDULER, Channel.STATUS)
-        self._scheduler.send(Message(topic, fast_encode(status), retain=True))
+        self._scheduler.send_report(SCHEDULER, Channel.STATUS, status)
 
     def _send_listing(self) -> None:
         outbox = self._cluster.outbox

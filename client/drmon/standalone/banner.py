@@ -15,13 +15,7 @@ from drmon_schemas.topics import Topics
 
 
 def banner(
-    settings: UpSettings,
-    http: Address,
-    mqtt: Address,
-    batch_system: str | None,
-    notes: list[str],
-    *,
-    demo: bool,
+    settings: UpSettings, http: Address, mqtt: Address, system: str | None, *notes: str, demo: bool
 ) -> str:
     url, broker = f"http://{http.reachable()}", mqtt.reachable()
     state = settings.state_path.absolute()
@@ -49,9 +43,7 @@ def banner(
         for address in (http, mqtt)
         if settings.allow_anonymous and not (address.is_loopback or settings.http_token_file)
     ]
-    watched = (
-        f"{batch_system} and local jobs" if batch_system else "local jobs (no batch system found)"
-    )
+    watched = f"{system} and local jobs" if system else "local jobs (no batch system found)"
     if is_simulated(settings.cluster):
         watched = "local jobs, and what `drmon simulate` sends"
     return "\n".join(

@@ -137,33 +137,27 @@ class Clients:
         return _Subscriber(name, viewer, rules, self._topics)
 
     async def note_denied(self, client: Client, topic: str) -> None:
-        (await self._rules()).note_denied(
-            f"the broker refused a message from {client.name} on {topic}"
-        )
+        rules = await self._rules()
+        rules.note_denied(f"the broker refused a message from {client.name} on {topic}")
 
 
 def _read_logins(name: str) -> dict[str, bytes]:
     """Passwords by login, escaped as agents escape theirs. Errors never quote the file."""
-    path, logins = Path(os.path.expanduser(name)), {}
+    path, logins, flag = Path(os.path.expanduser(name)), {}, "--mqtt-logins-file"
     try:
         if path.stat().st_mode & 0o007:
-            raise FatalError(
-                f"--mqtt-logins-file: {name} is open to every user; run chmod o= on it"
-            )
+            raise FatalError(f"{flag}: {name} is open to every user; run chmod o= on it")
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except OSError as error:
-        raise FatalError(f"--mqtt-logins-file: cannot read {name}: {error.strerror}") from None
+        raise FatalError(f"{flag}: cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise FatalError(
-            f"--mqtt-logins-file: {name} is not UTF-8 text; save it as UTF-8"
-        ) from None
+        raise FatalError(f"{flag}: {name} is not UTF-8 text; save it as UTF-8") from None
     for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith("#"):
             login, _, password = map(str.strip, line.partition(":"))
             if not (login and password) or level(login) in logins:
                 raise FatalError(
-                    f"--mqtt-logins-file: line {number} of {name} must be NAME:PASSWORD, "
-                    "with a name of its own"
+                    f"{flag}: line {number} of {name} must be NAME:PASSWORD, with a name of its own"
                 )
             logins[level(login)] = password.encode()
     return logins

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import functools
 import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -43,37 +43,28 @@ async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
         http, mqtt = _address(http_listener), _address(mqtt_listener)
 
         polling = _settings_for(SchedulerSettings, settings, mqtt)
-        # A cluster has one scheduler agent, and in a simulated cluster `drmon simulate` is that
-        # agent.
-        scheduler = None if is_simulated(settings.cluster) else find_system(polling)
+        # A cluster has one scheduler agent, which in a simulated cluster is `drmon simulate`.
+        system = None if is_simulated(settings.cluster) else find_system(polling)
         rules: asyncio.Future[daemon.Rules] = asyncio.Future()
-        clients = Clients(
-            Topics(settings.cluster), settings.mqtt_logins_file, lambda: asyncio.shield(rules)
-        )
+        topics = Topics(settings.cluster)
+        clients = Clients(topics, settings.mqtt_logins_file, lambda: asyncio.shield(rules))
+        for_daemon = _settings_for(DaemonSettings, settings, mqtt)
+        for_host = _settings_for(HostSettings, settings, mqtt)
         services: list[Service] = [
-            lambda own: daemon.serve(
-                _settings_for(DaemonSettings, settings, mqtt), own, http_listener, rules.set_result
-            ),
-            functools.partial(
-                host_agent.serve, _settings_for(HostSettings, settings, mqtt), find_node
-            ),
+            lambda own: daemon.serve(for_daemon, own, http_listener, rules.set_result),
+            partial(host_agent.serve, for_host, find_node),
         ]
-        if scheduler:
-            services.append(
-                functools.partial(
-                    scheduler_agent.serve, polling, scheduler.name, scheduler.scheduler
-                )
-            )
+        if system:
+            services.append(partial(scheduler_agent.serve, polling, system.name, system.scheduler))
         if demo:
-            services.append(functools.partial(run_demo, settings.state_path))
+            services.append(partial(run_demo, settings.state_path))
 
         await stack.enter_async_context(embedded_broker(mqtt_listener, clients))
         for service in services:
             await stack.enter_async_context(_running(service, life))
             if life.stopping.is_set():
                 return
-        system = scheduler.name if scheduler else None
-        click.echo(banner(settings, http, mqtt, system, notes, demo=demo))
+        click.echo(banner(settings, http, mqtt, system.name if system else None, *notes, demo=demo))
         life.ready()
         while await life.pause(60):
             pass
@@ -89,9 +80,8 @@ def _listen_for_mqtt(settings: UpSettings) -> tuple[socket.socket, list[str]]:
             raise
     # Installing Mosquitto for its clients often starts its broker too.
     listener = listen(address._replace(port=0), "--mqtt-listen")
-    return listener, [
-        f"Port {address.port} is taken, so the broker is on {_address(listener).port}."
-    ]
+    note = f"Port {address.port} is taken, so the broker is on {_address(listener).port}."
+    return listener, [note]
 
 
 def _address(listener: socket.socket) -> Address:
@@ -100,9 +90,8 @@ def _address(listener: socket.socket) -> Address:
 
 def _settings_for(kind: type[S], settings: UpSettings, mqtt: Address) -> S:
     shared = set(kind.__struct_fields__) & set(settings.__struct_fields__)
-    return kind(
-        broker=(f"mqtt://{mqtt.reachable()}",), **{name: getattr(settings, name) for name in shared}
-    )
+    values = {name: getattr(settings, name) for name in shared}
+    return kind(broker=(f"mqtt://{mqtt.reachable()}",), **values)
 
 
 @contextlib.asynccontextmanager
