@@ -25,6 +25,7 @@ from drmon import cli
 from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.service.lifecycle import Life
 from drmon_daemon import service
+from drmon_daemon.http.routing import Backend
 from drmon_daemon.metrics.scrape import Health
 
 #: The stack is recorded for a hold of the event loop that reaches this length.
@@ -141,10 +142,9 @@ def main() -> None:
         finally:
             commands.cancel()
 
-    def tapped(*arguments: Any, **named: Any) -> Any:
-        given = [*arguments, *named.values()]
-        instruments.health = next(a for a in given if getattr(a, "__name__", "") == "health")
-        return serving(*arguments, **named)
+    def tapped(listener: socket.socket, backend: Backend) -> Any:
+        instruments.health = backend.health
+        return serving(listener, backend)
 
     names.update(serve=watched, serving=tapped)
     cli.main(["daemon", *sys.argv[2:]])

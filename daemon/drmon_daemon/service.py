@@ -14,9 +14,8 @@ from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
 from drmon_bus.mqtt.link import Link, Message
 from drmon_bus.service.lifecycle import Life
 from drmon_daemon.gc_tuning import keep_collecting
-from drmon_daemon.http.api import Api
 from drmon_daemon.http.auth import Auth
-from drmon_daemon.http.report import Reports
+from drmon_daemon.http.routing import Backend
 from drmon_daemon.http.server import serving
 from drmon_daemon.http.visibility import Visibility
 from drmon_daemon.ingest.host_retirement import Retiring
@@ -131,10 +130,8 @@ async def serve(
 
         visibility = Visibility(committer.cluster, parse_leaders(settings.leaders))
         share_rules(Rules(auth, visibility, intake.note_denied))
-        api = Api(committer, life.stopping, visibility)
-        reports = Reports(api, committer, settings.history_days)
-        server = serving(listener, auth, api, reports, committer.cluster, health, settings)
-        async with server, asyncio.TaskGroup() as group:
+        backend = Backend(settings, committer, auth, visibility, health, life.stopping)
+        async with serving(listener, backend), asyncio.TaskGroup() as group:
             publishing = group.create_task(publish())
             pruning = group.create_task(keep_pruning(committer, settings))
             collecting = group.create_task(keep_collecting())

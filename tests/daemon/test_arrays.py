@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 from drmon_bus.config.settings import DaemonSettings
-from drmon_daemon.http.lookup import find_job
+from drmon_daemon.http.routes.jobs import find_job
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.state.job_index import EVICT_AFTER

@@ -14,7 +14,8 @@ from tests.harness.waiting import wait_for
 
 # A report that would run for hours shows whether it is stopped.
 ENDLESS_REPORT = """
-from drmon_daemon.http import report as route
+from drmon_daemon.http import routing
+from drmon_daemon.http.routes import report as route
 real = route.compile_report
 def compile_report(db, order):
     if order.limit == 7:
@@ -22,8 +23,8 @@ def compile_report(db, order):
         db.execute("WITH n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT max(i) FROM n")
     return real(db, order)
 route.compile_report = compile_report
-read = route.read_query
-route.read_query = lambda *args: print("a report waits for its turn", flush=True) or read(*args)
+read = routing.read_query
+routing.read_query = lambda *args: print("a report waits for its turn", flush=True) or read(*args)
 """
 
 

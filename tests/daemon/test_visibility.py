@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drmon_daemon.http import tickets
-from drmon_daemon.http.auth import ApiError, Viewer
+from drmon_daemon.http.auth import MAX_TOKENS, ApiError, TokenStore, Viewer
 from drmon_daemon.http.visibility import Visibility
 from drmon_schemas.enums import Private
 from drmon_schemas.jobs import JobTemplate
@@ -156,7 +155,7 @@ def test_a_leader_gets_a_whole_array_or_none_of_it(site):
     assert [leader.fetch(f"/api/v1/jobs/{name}")[0] for name in ("20", "20_2")] == [404, 200]
 
 
-def test_a_reservation_for_ones_group_is_in_sight(cluster):
+def test_a_reservation_for_ones_group_is_visible(cluster):
     hide(cluster, [Private.RESERVATIONS])
     for group in ("nogroup", "root"):
         info = ReservationInfo(reservation_id=f"for-{group}", groups_acl=[group])
@@ -212,14 +211,14 @@ def test_a_link_logs_in_once_as_the_user_who_asked(cluster):
     assert anonymous(cluster).fetch("/login/link", "POST")[0] == 401
 
 
-def test_tickets_expire_and_nobody_can_push_out_anothers(monkeypatch):
-    given = tickets.Tickets(300)
+def test_login_tokens_expire_and_nobody_can_push_out_anothers(monkeypatch):
+    given = TokenStore(300)
     hers, first = given.issue("alice").encode(), given.issue("bob").encode()
-    last = [given.issue("bob").encode() for _ in range(tickets.MAX_TICKETS)][-1]
-    assert list(map(given.holder, (hers, first, last))) == ["alice", None, "bob"]
+    last = [given.issue("bob").encode() for _ in range(MAX_TOKENS)][-1]
+    assert list(map(given.viewer, (hers, first, last))) == ["alice", None, "bob"]
     later = time.monotonic() + 300
     monkeypatch.setattr(time, "monotonic", lambda: later)
-    assert given.holder(hers) is None
+    assert given.viewer(hers) is None
 
 
 def test_a_stream_narrows_when_the_scheduler_begins_to_hide(site):

@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import grp
+import hashlib
 import hmac
 import ipaddress
 import logging
 import os
 import pwd
+import secrets
 import socket
 import ssl
 import stat
+import time
 from typing import NamedTuple
 
 from aiohttp import web
@@ -21,14 +24,15 @@ from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.errors import FatalError
 from drmon_bus.net import munge
 from drmon_bus.net.peers import is_trusted, peer_uid
-from drmon_daemon.http.tickets import Tickets
 
 log = logging.getLogger(__name__)
 
 SHORTEST_TOKEN = 16
 #: Seconds for which a link of `drmon web` works, and the session that it opens.
 LINK_LIFE, SESSION_LIFE = 300.0, 12 * 3600.0
-#: With one of these, the kernel's user is a proxy's, and not the caller's.
+#: A viewer's further links or sessions replace their own oldest, and never another viewer's.
+MAX_TOKENS = 20
+#: With one of these headers, the socket's owner is a proxy and not the caller.
 _PROXY_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Real-IP")
 
 
@@ -39,12 +43,12 @@ class ApiError(Exception):
 
 
 class Viewer(NamedTuple):
-    #: Null for the holder of a token, and for a caller whom nothing names.
+    #: Null for a caller with a shared token, and for an anonymous one.
     name: str | None = None
     admin: bool = False
-    #: Owner-only, whatever the scheduler shows.
+    #: Sees only their own jobs, whatever the scheduler shows.
     confined: bool = False
-    #: A reservation can admit a user by one of these. A proxy tells none.
+    #: Unix groups, by which a reservation can admit a user. Empty behind a login proxy.
     groups: frozenset[str] = frozenset()
 
     @property
@@ -55,8 +59,34 @@ class Viewer(NamedTuple):
 ADMIN = Viewer(admin=True)
 
 
+class TokenStore:
+    """Random tokens that each stand for a viewer for `life` seconds. A restart forgets them."""
+
+    def __init__(self, life: float) -> None:
+        self.life = life
+        #: Keyed by digest, so that the time of a look-up leaks nothing. The oldest is first.
+        self._issued: dict[bytes, tuple[Viewer, float]] = {}
+
+    def issue(self, viewer: Viewer) -> str:
+        now, token = time.monotonic(), secrets.token_urlsafe(24)
+        self._issued = {key: entry for key, entry in self._issued.items() if entry[1] > now}
+        self._issued[hashlib.sha256(token.encode()).digest()] = viewer, now + self.life
+        own = [key for key, entry in self._issued.items() if entry[0] == viewer]
+        for key in own[:-MAX_TOKENS]:
+            del self._issued[key]
+        return token
+
+    def viewer(self, token: bytes) -> Viewer | None:
+        viewer, expires = self._issued.get(hashlib.sha256(token).digest(), (None, 0.0))
+        return viewer if expires > time.monotonic() else None
+
+    def redeem(self, token: bytes) -> Viewer | None:
+        viewer, expires = self._issued.pop(hashlib.sha256(token).digest(), (None, 0.0))
+        return viewer if expires > time.monotonic() else None
+
+
 class Auth:
-    """The proxy has a token of its own, so a request that it fails to label opens nothing."""
+    """A login proxy has its own token, so a request on which it names no user is refused."""
 
     def __init__(self, settings: DaemonSettings) -> None:
         self._token, self._proxy_token, self._metrics_token = tokens = (
@@ -67,14 +97,14 @@ class Auth:
         if any(token and tokens.count(token) > 1 for token in tokens):
             raise FatalError("the HTTP, proxy and metrics token files must hold different tokens")
         self._header, self._admins = settings.owner_header, frozenset(settings.admins)
-        #: Every request needs a credential. The kernel's word would let in a proxy's callers.
+        #: Every request needs a credential: a socket's owner may be a proxy, with many users.
         self.guarded = bool(self._token or self._proxy_token)
         self.allows_anonymous = settings.allow_anonymous and not self.guarded
         self.tls = _tls(settings.http_cert_file, settings.http_key_file)
-        self.links, self.sessions = Tickets[Viewer](LINK_LIFE), Tickets[Viewer](SESSION_LIFE)
+        self.links, self.sessions = TokenStore(LINK_LIFE), TokenStore(SESSION_LIFE)
 
     def exposure(self, address: Address) -> str | None:
-        """The risk of listening there, and after a semicolon its cure."""
+        """The risk of listening at this address, as "risk; remedy", if there is one."""
         if address.is_loopback:
             return None
         if self.allows_anonymous:
@@ -91,7 +121,6 @@ class Auth:
             log.warning("%s", risk)
 
     async def viewer(self, request: web.Request) -> Viewer:
-        """Raises ApiError."""
         scheme, credential = authorization(request)
         refusal = "a bearer token is needed" if self.guarded else "nothing names the caller"
         if scheme == "bearer":
@@ -114,26 +143,26 @@ class Auth:
         raise ApiError(401, refusal)
 
     async def user(self, uid: int, *, local: bool) -> Viewer:
-        # The directory may be a slow one.
+        # A look-up in LDAP or the like can be slow.
         name, groups = await asyncio.to_thread(_account, uid)
         admin = uid == 0 or (local and is_trusted(uid)) or name in self._admins
         return Viewer(name, admin, confined=self.guarded, groups=groups)
 
     def holder(self, token: bytes) -> Viewer | None:
-        """Of the HTTP token."""
+        """The admin, if this is the shared HTTP token."""
         return ADMIN if _matches(token, self._token) else None
 
     def _by_token(self, request: web.Request, token: bytes) -> Viewer | None:
         if _matches(token, self._proxy_token):
             return self._proxied(request)
         if viewer := self.holder(token):
-            # A proxy that was given the wrong one of the two tokens must not make admins of all.
+            # A proxy that was given this token by mistake must not make every user an admin.
             return self._proxied(request) if self._header in request.headers else viewer
         if _matches(token, self._metrics_token):
             if request.path != "/metrics":
                 raise ApiError(403, "that token opens only /metrics")
             return ADMIN
-        return self.sessions.holder(token)
+        return self.sessions.viewer(token)
 
     def _proxied(self, request: web.Request) -> Viewer:
         names = request.headers.getall(self._header, [])
@@ -146,7 +175,7 @@ class Auth:
     def _local_uid(self, request: web.Request) -> int | None:
         if any(header in request.headers for header in (*_PROXY_HEADERS, self._header)):
             return None
-        # Any site can point a name of its own at loopback, and read through a visitor's browser.
+        # DNS rebinding: a site can point its name at loopback, and read through a user's browser.
         if not (self.tls or _is_own_name(request.headers.get("Host", "localhost"))):
             return None
         own, peer = request.get_extra_info("sockname"), request.get_extra_info("peername")

@@ -12,17 +12,17 @@ from drmon_daemon.http.auth import ApiError, Viewer
 
 #: Requests of one user who is no admin, event streams and long polls included.
 MAX_REQUESTS = 200
-#: Unsent bytes of one caller, and of all admins or all others. The answer that passes one is sent.
+#: Unsent bytes: of one caller, and of all admins or all others. One answer may overshoot a cap.
 MAX_UNSENT, MAX_UNSENT_IN_ALL = 64 * 2**20, 256 * 2**20
 #: An answer up to this size fits the socket's buffer, and is never refused.
 SMALL = 64 * 2**10
 
 
-class Outflow:
+class CallerLimits:
     def __init__(self) -> None:
         self._requests: Counter[Hashable] = Counter()
         self._unsent: Counter[Hashable] = Counter()
-        self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     @contextlib.contextmanager
     def serving(self, viewer: Viewer) -> Iterator[None]:
@@ -32,12 +32,12 @@ class Outflow:
         with _counted(self._requests, capped, 1):
             yield
 
-    def turn(self, request: web.Request, viewer: Viewer) -> asyncio.Lock:
-        """Hold it through slow work that callers queue for, so that each has one place in line."""
+    def caller_lock(self, request: web.Request, viewer: Viewer) -> asyncio.Lock:
+        """Hold this lock while queueing for slow work, so that a caller has one place in line."""
         caller, _ = _keys(request, viewer)
-        return self._turns.setdefault((caller, request.path), asyncio.Lock())
+        return self._locks.setdefault((caller, request.path), asyncio.Lock())
 
-    def check(self, request: web.Request, viewer: Viewer) -> None:
+    def check_unsent(self, request: web.Request, viewer: Viewer) -> None:
         """Raise if a large answer would be refused."""
         caller, pool = _keys(request, viewer)
         if self._unsent[caller] >= MAX_UNSENT or self._unsent[pool] >= MAX_UNSENT_IN_ALL:
@@ -46,7 +46,7 @@ class Outflow:
     @contextlib.contextmanager
     def sending(self, request: web.Request, viewer: Viewer, size: int) -> Iterator[None]:
         if size > SMALL:
-            self.check(request, viewer)
+            self.check_unsent(request, viewer)
         with _counted(self._unsent, _keys(request, viewer), size):
             yield
 
@@ -57,12 +57,9 @@ def _keys(request: web.Request, viewer: Viewer) -> list[Hashable]:
 
 @contextlib.contextmanager
 def _counted(counts: Counter[Hashable], keys: Sequence[Hashable], amount: int) -> Iterator[None]:
-    for key in keys:
-        counts[key] += amount
+    added = Counter(dict.fromkeys(keys, amount))
+    counts += added
     try:
         yield
     finally:
-        for key in keys:
-            counts[key] -= amount
-            if not counts[key]:
-                del counts[key]
+        counts -= added

@@ -1,4 +1,4 @@
-"""What each caller may see. Figures stay whole; what names other users and their jobs goes."""
+"""Decides what each caller may see. Totals stay whole; other users' names and jobs are removed."""
 
 import asyncio
 import time
@@ -21,25 +21,25 @@ from drmon_schemas.resources import MachineInfo, MachineReservation, QueueInfo, 
 
 Summary = TypeVar("Summary", bound=JobSummary)
 
-#: Stands for the id of a reservation that is not the user's to see. An id can be a name.
+#: Replaces the id of a hidden reservation, since an id can be a name.
 OTHER = "(other)"
 #: Seconds for which callers wait for a scheduler agent's first poll, before they are owner-only.
-PATIENCE = 10.0
-#: Each of these can be worked out from the others' data, so hiding one hides all.
+FIRST_POLL_WAIT = 10.0
+#: Each of these kinds can be worked out from the others, so hiding one hides all three.
 _OWNER_ONLY = frozenset({Private.JOBS, Private.USAGE, Private.RESERVATIONS})
 _LOCAL_JOB = f'"jobId":"{LOCAL_PREFIX}'.encode()
 
 
 class Visibility:
-    """Shows users no more than the scheduler does, and only their own until it knows how much."""
+    """Shows users no more than the scheduler does, and only their own jobs until that is known."""
 
     def __init__(self, cluster: Cluster, leaders: Mapping[str, frozenset[str]]) -> None:
-        """`leaders` has the accounts and projects of each."""
+        """`leaders` maps a user to the accounts and projects whose jobs they see too."""
         self._cluster, self._leaders = cluster, leaders
-        self._patience_ends = time.monotonic() + PATIENCE if cluster.schedulers else None
+        self._wait_ends = time.monotonic() + FIRST_POLL_WAIT if cluster.schedulers else None
 
     def visible(self, viewer: Viewer) -> "VisibilityFilter":
-        """It may differ after any await. Raises ApiError for a caller who must be named."""
+        """The filter for now, which any await can outdate. Refuses a caller who must be named."""
         if viewer.admin:
             return VisibilityFilter(self._cluster, None, viewer)
         private, pending = self._private()
@@ -60,25 +60,19 @@ class Visibility:
     async def settled(self, viewer: Viewer) -> None:
         """Wait a little for the first poll, so that a restart does not shorten a user's lists."""
         while self.is_pending(viewer):
-            self._patience_ends = self._patience_ends or time.monotonic() + PATIENCE
-            if time.monotonic() >= self._patience_ends:
+            self._wait_ends = self._wait_ends or time.monotonic() + FIRST_POLL_WAIT
+            if time.monotonic() >= self._wait_ends:
                 return
             await asyncio.sleep(0.05)
 
     def _private(self) -> tuple[frozenset[Private], bool]:
-        """What is known to be private, and whether jobs may turn out to be so at the next poll."""
-        cluster = self._cluster
-        if not cluster.schedulers:
+        """The kinds known to be private, and whether the next poll may make jobs private too."""
+        cluster, schedulers = self._cluster, self._cluster.schedulers.values()
+        if not schedulers:
             return (_OWNER_ONLY if cluster.jobs.has_batch_jobs else frozenset()), False
-        private = frozenset(
-            kind for scheduler in cluster.schedulers.values() for kind in scheduler.private or ()
-        )
+        private = frozenset(kind for scheduler in schedulers for kind in scheduler.private or ())
         # The scheduler's settings may have changed while the daemon was away.
-        heard = [
-            scheduler
-            for scheduler in cluster.schedulers.values()
-            if scheduler.name in cluster.polls
-        ]
+        heard = [scheduler for scheduler in schedulers if scheduler.name in cluster.polls]
         if any(scheduler.private is None for scheduler in heard):
             private |= _OWNER_ONLY
         return private, not (heard or private & _OWNER_ONLY)
@@ -87,19 +81,19 @@ class Visibility:
 @dataclass
 class VisibilityFilter:
     _cluster: Cluster
-    #: The user to whose jobs it is confined; null for everybody's.
+    #: Only this user's jobs are visible; null means everybody's.
     owner: str | None
     viewer: Viewer = ADMIN
     private: frozenset[Private] = frozenset()
-    #: The accounts and projects whose jobs it sees as well.
+    #: The accounts and projects whose jobs are visible too.
     accounts: frozenset[str] = frozenset()
-    #: It is confined only until the scheduler agent's first poll.
+    #: `owner` applies only until the scheduler agent's first poll.
     pending: bool = False
-    _open: dict[str, bool] = field(default_factory=dict, compare=False)
+    _visible_reservations: dict[str, bool] = field(default_factory=dict, compare=False)
 
     @property
     def leader(self) -> tuple[str, frozenset[str]] | None:
-        """The filter that a leader's queries need, since `narrowed` leaves their owner open."""
+        """The extra filter for a leader's queries, which `owner_filter` does not restrict."""
         return (self.owner, self.accounts) if self.owner and self.accounts else None
 
     def sees(self, job: Job) -> bool:
@@ -111,7 +105,7 @@ class VisibilityFilter:
         )
 
     def job(self, job: Summary) -> Summary:
-        """One that it sees. A local job's arguments are its owner's alone."""
+        """Redact a visible job: only its owner sees a local job's arguments."""
         own = self.viewer.admin or self.viewer.name == (job.job_owner or "")
         if own or not job.job_id.startswith(LOCAL_PREFIX):
             return job
@@ -123,8 +117,8 @@ class VisibilityFilter:
         )
 
     def event(self, body: bytes, owner: str | None = None) -> bytes | None:
-        """A `JobEvent` as it may be shown. With `owner`, only if it is that user's."""
-        # These tests spare parsing nearly all events.
+        """Redact an encoded `JobEvent`. Null if it is hidden, or is not of the given `owner`."""
+        # Searching the bytes first avoids parsing nearly all events.
         if owner is not None and orjson.dumps(owner) not in body:
             return None
         if self.owner is None:
@@ -138,7 +132,7 @@ class VisibilityFilter:
             return None
         return body if (shown := self.job(job)) is job else encode(replace(event, job=shown))
 
-    def narrowed(self, asked: str | None) -> str | None:
+    def owner_filter(self, asked: str | None) -> str | None:
         """The owner to filter by, given the one that a request asks for."""
         if self.owner is None or self.accounts:
             return asked
@@ -158,7 +152,7 @@ class VisibilityFilter:
             raise ApiError(403, "the metrics cover every user's jobs, so they are for admins")
 
     def scheduler(self, status: SchedulerStatus) -> SchedulerStatus:
-        # A command's complaint may quote any job.
+        # A scheduler command's error may quote any job.
         return status if self.owner is None else replace(status, poll_error=None)
 
     def machine(self, info: MachineInfo) -> MachineInfo:
@@ -170,7 +164,7 @@ class VisibilityFilter:
             info,
             # An admin's note often says whose job broke the machine.
             reason=None,
-            job_ids=self._own(info.job_ids),
+            job_ids=self._visible_ids(info.job_ids),
             reservations=[self._share(share) for share in info.reservations],
             drms_specific={},
         )
@@ -183,11 +177,10 @@ class VisibilityFilter:
     def reservation(self, info: ReservationInfo) -> ReservationInfo | None:
         if self.owner is None:
             return info
-        own = self._own(info.job_ids)
-        listed = self.owner in (info.users_acl or ()) or self.viewer.groups & {
-            *(info.groups_acl or ())
-        }
-        info = replace(info, job_ids=own, outside_job_ids=self._own(info.outside_job_ids))
+        own = self._visible_ids(info.job_ids)
+        in_group = self.viewer.groups.intersection(info.groups_acl or ())
+        listed = in_group or self.owner in (info.users_acl or ())
+        info = replace(info, job_ids=own, outside_job_ids=self._visible_ids(info.outside_job_ids))
         if info.owner == self.owner:
             return info
         if not (own or listed or info.maintenance):
@@ -206,15 +199,14 @@ class VisibilityFilter:
         if share.owner == self.owner:
             return share
         key = share.reservation_id
-        if key not in self._open:
+        if key not in self._visible_reservations:
             known = self._cluster.reservations.get(key)
-            self._open[key] = bool(
-                known and self.reservation(reservation_info(self._cluster, known))
-            )
-        if self._open[key]:
+            shown = known and self.reservation(reservation_info(self._cluster, known))
+            self._visible_reservations[key] = bool(shown)
+        if self._visible_reservations[key]:
             return replace(share, owner=None)
-        # Left out, its slots would look free.
+        # The share stays in the list, or its slots would look free.
         return replace(share, reservation_id=OTHER, reservation_name=None, owner=None)
 
-    def _own(self, job_ids: list[str]) -> list[str]:
+    def _visible_ids(self, job_ids: list[str]) -> list[str]:
         return [i for i in job_ids if (job := self._cluster.newest(i)) and self.sees(job)]

@@ -83,8 +83,9 @@ def compile_report(db: sqlite3.Connection, order: Order) -> UsageReport:
     )
 
 
-def counted_stretch(info: ReservationInfo, end: float) -> tuple[float, float]:
-    """The time that a reservation's slot times cover, if it was last there at `end`."""
+def counted_period(info: ReservationInfo) -> tuple[float, float]:
+    """The start and the end of the time that a reservation's slot times cover."""
+    end = info.update_time or 0
     return info.counted_since or end, min(end, info.reserved_end_time or end)
 
 
@@ -100,7 +101,7 @@ def _reserved(db: sqlite3.Connection, order: Order) -> tuple[dict[str, float], s
     totals: dict[str, float] = defaultdict(float)
     uncounted, short = set(), set()
     for info in (*order.reservations, *past):
-        start, stop = counted_stretch(info, info.update_time or 0)
+        start, stop = counted_period(info)
         if start > max(order.since, info.reserved_start_time or start):
             uncounted.add(info.reservation_id)
         if _RESERVED in info.floors and start < order.until:

@@ -20,9 +20,8 @@ import aiohttp
 
 from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.mqtt.link import Message
-from drmon_daemon.http.api import Api
 from drmon_daemon.http.auth import Auth
-from drmon_daemon.http.report import Reports
+from drmon_daemon.http.routing import Backend
 from drmon_daemon.http.server import serving
 from drmon_daemon.http.visibility import Visibility
 from drmon_daemon.ingest.intake import Intake
@@ -155,11 +154,9 @@ async def play(system, scene):
             return Health(started, True, 0, intake.received, intake.dropped)
 
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        api = Api(committer, asyncio.Event(), Visibility(committer.cluster, {}))
-        reports = Reports(api, committer, settings.history_days)
-        async with serving(
-            listener, Auth(settings), api, reports, committer.cluster, health, settings
-        ):
+        auth, visibility = Auth(settings), Visibility(committer.cluster, {})
+        backend = Backend(settings, committer, auth, visibility, health, asyncio.Event())
+        async with serving(listener, backend):
             return await _ask(listener.getsockname()[1])
 
 

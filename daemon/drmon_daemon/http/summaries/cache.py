@@ -1,4 +1,4 @@
-"""Keeps the cost of open pages bounded, however many there are and however large the cluster."""
+"""Caches summaries, so that open web pages take a bounded share of the daemon's time."""
 
 import asyncio
 import time
@@ -9,13 +9,13 @@ from typing import Generic, TypeVar, cast
 from drmon_daemon.pacing import REST, SLICE
 
 T = TypeVar("T")
-#: It yields wherever it may be paused, and the state may change while it is.
+#: A computation that yields wherever it may be paused. The state may change during a pause.
 Work = Generator[None, None, T]
 
-#: The part of the daemon's time that one pool may spend on renewing its answers.
+#: The part of the daemon's time that one cache may spend on refreshing its answers.
 SHARE = 0.05
 SHORTEST_LIFE = 0.5
-#: An answer that nobody has asked for in this time no longer counts against its pool.
+#: An answer that nobody has asked for in this many seconds is dropped.
 IN_USE = 35.0
 MAX_ANSWERS = 1000
 
@@ -28,13 +28,13 @@ class _Answer(Generic[T]):
     cost: float = 0.0
 
 
-class Pool(Generic[T]):
-    """Callers with the same key share one answer, which lives the longer the more it cost."""
+class SummaryCache(Generic[T]):
+    """Callers with the same key share one answer, whose life is in proportion to its cost."""
 
-    def __init__(self, turn: asyncio.Lock, clock: Callable[[], float] = time.monotonic) -> None:
-        """Pools that share a `turn` run one slice between them in a round of the event loop."""
-        self._turn, self._clock = turn, clock
-        #: The one that was asked for longest ago is first.
+    def __init__(self, lock: asyncio.Lock, clock: Callable[[], float] = time.monotonic) -> None:
+        """Caches that share a `lock` run one slice of work at a time between them."""
+        self._lock, self._clock = lock, clock
+        #: Least recently used first.
         self._answers: dict[Hashable, _Answer[T]] = {}
 
     async def get(self, key: Hashable, work: Callable[[], Work[T]]) -> T:
@@ -48,13 +48,13 @@ class Pool(Generic[T]):
         life = max(SHORTEST_LIFE, answer.cost * len(answers) / SHARE)
         if answer.task is None or (answer.task.done() and now - answer.made > life):
             answer.task = asyncio.create_task(self._make(answer, work()))
-        # Others may be waiting for it when this caller goes away.
+        # Other callers may still wait for the task when this one is cancelled.
         return await asyncio.shield(answer.task)
 
     async def _make(self, answer: _Answer[T], work: Work[T]) -> T:
         answer.cost = 0.0
         while True:
-            async with self._turn:
+            async with self._lock:
                 began = self._clock()
                 try:
                     while self._clock() - began < SLICE:

@@ -1,7 +1,6 @@
 """Machines in brief: all of them for the map, and one job's with their other jobs."""
 
 import gzip
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from drmon_daemon.http.summaries.cache import Work
@@ -19,8 +18,6 @@ from drmon_schemas.enums import ReservationState
 from drmon_schemas.resources import MachineInfo
 
 MAX_NEIGHBOURS = 10
-#: Machines between two pauses. Each step may read the whole allocation of a job that is on them.
-STEP = 100
 
 
 class Encoded(NamedTuple):
@@ -29,9 +26,10 @@ class Encoded(NamedTuple):
 
 
 def host_map(cluster: Cluster, now: float) -> Work[Encoded]:
-    survey, tiles = _Survey(cluster, now), []
-    for names in _steps(sorted(cluster.hosts)):
-        tiles += survey.tiles([host for host in map(cluster.hosts.get, names) if host])
+    reserved, tiles = _reserved_machines(cluster, now), []
+    for name in sorted(cluster.hosts):
+        if name in cluster.hosts:
+            tiles.append(host_tile(cluster, name, reserved))
         yield
     body = encode(HostMap(time=now, hosts=tiles))
     yield
@@ -41,24 +39,24 @@ def host_map(cluster: Cluster, now: float) -> Work[Encoded]:
 def neighbours(
     cluster: Cluster, visible: VisibilityFilter, job: Job, now: float
 ) -> Work[Neighbours]:
-    survey, hosts = _Survey(cluster, now), []
-    for tile in survey.tiles_of(list(slots_by_machine(job))):
-        name = tile.name
-        others = [other for other in survey.jobs(name) if other is not job]
+    reserved, hosts = _reserved_machines(cluster, now), []
+    for name in list(slots_by_machine(job)):
+        slots = cluster.jobs.slots_on(name)
+        others = [other for other in cluster.jobs.on_machine(name) if other is not job]
         seen = [other for other in others if visible.sees(other)]
         listed = [
             Neighbour(
                 job_id=other.job_id,
                 job_name=other.report.job_name if other.report else None,
                 job_owner=other.owner,
-                slots=survey.slots(other, name),
+                slots=slots[other.number],
             )
             for other in seen[:MAX_NEIGHBOURS]
         ]
         hosts.append(
             SharedHost(
-                host=tile,
-                other_slots=total_slots(survey.slots(other, name) for other in others),
+                host=host_tile(cluster, name, reserved),
+                other_slots=total_slots(slots[other.number] for other in others),
                 jobs=listed,
                 more_jobs=len(seen) - len(listed),
             )
@@ -67,58 +65,39 @@ def neighbours(
     return Neighbours(time=now, hosts=hosts)
 
 
-def _steps(names: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (names[start : start + STEP] for start in range(0, len(names), STEP))
+def _reserved_machines(cluster: Cluster, now: float) -> set[str]:
+    return {
+        share.machine_name
+        for info in (reservation.info for reservation in cluster.reservations.values())
+        if info.reservation_state is not ReservationState.WAITING
+        and (info.reserved_start_time or 0) <= now
+        for share in info.reserved_machines
+    }
 
 
-class _Survey:
-    """Agrees with `machine_infos`, but reads each job's allocation once and can be paused."""
+def host_tile(cluster: Cluster, name: str, reserved: set[str]) -> HostTile:
+    """Must agree with `machine_infos`. A job can be on a machine that is not in `cluster.hosts`."""
+    host = cluster.hosts.get(name) or Host(name)
+    hardware = host.facts or host.listed or MachineInfo(name=name)
+    missed = has_agent(cluster, host) is False and has_had_agent(host)
+    cores = (hardware.sockets or 0) * (hardware.cores_per_socket or 0)
+    return HostTile(
+        name=name,
+        slots=(host.listed or hardware).slots,
+        slots_used=slots_used(cluster, host),
+        cpus=min(cores * hardware.threads_per_core, MAX_COUNT) or None,
+        load=host.load,
+        phys_memory=hardware.phys_memory,
+        job_memory=None if host.silent else _job_memory(cluster, name),
+        available=is_available(host),
+        silent=missed and not is_powered_down(host),
+        powered_down=is_powered_down(host),
+        stale=is_stale(cluster, host),
+        reserved=name in reserved,
+    )
 
-    def __init__(self, cluster: Cluster, now: float) -> None:
-        self._cluster = cluster
-        self._reserved: set[str] = set()
-        for reservation in cluster.reservations.values():
-            info = reservation.info
-            waits = info.reservation_state is ReservationState.WAITING
-            if not waits and (info.reserved_start_time or 0) <= now:
-                self._reserved.update(share.machine_name for share in info.reserved_machines)
 
-    def jobs(self, machine: str) -> list[Job]:
-        return self._cluster.jobs.on_machine(machine)
-
-    def slots(self, job: Job, machine: str) -> int | None:
-        return self._cluster.jobs.slots_on(machine)[job.number]
-
-    def tiles(self, hosts: list[Host]) -> list[HostTile]:
-        return [self._tile(host, slots_used(self._cluster, host)) for host in hosts]
-
-    def tiles_of(self, machines: Sequence[str]) -> Iterator[HostTile]:
-        """A job's machine need not be a known one."""
-        for names in _steps(machines):
-            yield from self.tiles([self._cluster.hosts.get(name) or Host(name) for name in names])
-
-    def _tile(self, host: Host, used: int | None) -> HostTile:
-        name, facts, listed = host.name, host.facts, host.listed
-        hardware = facts or listed or MachineInfo(name=name)
-        jobs = self.jobs(name)
-        missed = has_agent(self._cluster, host) is False and has_had_agent(host)
-        cores = (hardware.sockets or 0) * (hardware.cores_per_socket or 0)
-        return HostTile(
-            name=name,
-            slots=(listed or hardware).slots,
-            slots_used=used,
-            cpus=min(cores * hardware.threads_per_core, MAX_COUNT) or None,
-            load=host.load,
-            phys_memory=hardware.phys_memory,
-            job_memory=None if host.silent else self._memory(name, jobs),
-            available=is_available(host),
-            silent=missed and not is_powered_down(host),
-            powered_down=is_powered_down(host),
-            stale=is_stale(self._cluster, host),
-            reserved=name in self._reserved,
-        )
-
-    def _memory(self, machine: str, jobs: list[Job]) -> int | None:
-        idle = self._cluster.idle_jobs.get(machine, ())
-        held = [job.memory_by_host.get(machine) for job in jobs if job.job_id not in idle]
-        return None if None in held else known_sum(held) or 0
+def _job_memory(cluster: Cluster, machine: str) -> int | None:
+    jobs, idle = cluster.jobs.on_machine(machine), cluster.idle_jobs.get(machine, ())
+    held = [job.memory_by_host.get(machine) for job in jobs if job.job_id not in idle]
+    return None if None in held else known_sum(held) or 0

@@ -2,20 +2,49 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from drmon_daemon.http.queries import MAX_TABLE_ROWS, SortField, TableQuery
-from drmon_daemon.http.summaries import sort_keys
+from msgspec import Meta
+
+from drmon_daemon.http.routing import BareQuery, Number, Search
 from drmon_daemon.http.summaries.cache import Work
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.model import Job
-from drmon_daemon.state.views.job import job_summary
+from drmon_daemon.state.views import job as view
 from drmon_schemas.api import JobTable
+from drmon_schemas.enums import JobState
 
-#: One sort serves this many rows, so that paging on seldom needs another.
+#: One sort serves this many rows, so that the next page seldom needs another sort.
 BLOCK = 1000
 _DIGITS = re.compile(r"[0-9]+")
+MAX_TABLE_ROWS = 200
+SortField = Literal[
+    "jobId",
+    "jobName",
+    "jobOwner",
+    "jobState",
+    "queueName",
+    "slots",
+    "submissionTime",
+    "wallclockTime",
+    "cpuTime",
+    "memory",
+]
+
+
+class TableQuery(BareQuery):
+    state: list[JobState] = []
+    owner: str | None = None
+    queue: str | None = None
+    array_job_id: str | None = None
+    machine: str | None = None
+    reservation_id: str | None = None
+    search: Search | None = None
+    sort: SortField | None = None
+    descending: bool = False
+    offset: Number = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_TABLE_ROWS)] = 50
 
 
 class Block(NamedTuple):
@@ -25,7 +54,7 @@ class Block(NamedTuple):
 
 
 class OwnerIndex(NamedTuple):
-    """Most users watch their own jobs, and one pass over the cluster serves them all."""
+    """Most users watch their own jobs, and one pass over the cluster serves every user."""
 
     time: float
     jobs: dict[str | None, list[Job]]
@@ -73,7 +102,7 @@ def table(cluster: Cluster, query: TableQuery, block: Block, now: float) -> Work
     rows = []
     for job in block.jobs[start : start + query.limit]:
         if matches(job):
-            rows.append((key_of(job), job_summary(cluster, job, now)))
+            rows.append((key_of(job), view.job_summary(cluster, job, now)))
         yield
     known = [row for row in rows if row[0] is not None]
     known.sort(key=lambda row: row[0], reverse=query.descending)
@@ -120,17 +149,35 @@ def _key(cluster: Cluster, field: SortField | None, now: float) -> Callable[[Job
         "queueName": lambda job: _natural(job.queue_name),
         "slots": _slots,
         "submissionTime": lambda job: job.submission_time,
-        "wallclockTime": lambda job: sort_keys.wallclock_time(cluster, job, now),
-        "cpuTime": lambda job: sort_keys.cpu_time(cluster, job, now),
-        "memory": lambda job: sort_keys.memory(cluster, job, now),
+        "wallclockTime": lambda job: wallclock_time(cluster, job, now),
+        "cpuTime": lambda job: cpu_time(cluster, job, now),
+        "memory": lambda job: memory(cluster, job, now),
     }
     return keys[field]
 
 
+# Single fields of a job's summary, to sort by. A whole summary takes several times as long.
+def cpu_time(cluster: Cluster, job: Job, now: float) -> float | None:
+    return cluster.totals(job).cpu_time if job.has_started else None
+
+
+def memory(cluster: Cluster, job: Job, now: float) -> int | None:
+    if not job.holds_slots:
+        return None
+    usage = cluster.totals(job)
+    return view.gauges(job, usage, view.idle_machines(cluster, job, usage))["memory"]
+
+
+def wallclock_time(cluster: Cluster, job: Job, now: float) -> float | None:
+    if not job.attempts:
+        return None
+    return view.wallclock_time(job, view.attempt_infos(job, cluster.totals(job)), now)
+
+
 def _slots(job: Job) -> int | None:
-    run = job.current_attempt
-    if run and run.slots is not None:
-        return run.slots
+    attempt = job.current_attempt
+    if attempt and attempt.slots is not None:
+        return attempt.slots
     return job.report.slots if job.report else None
 
 

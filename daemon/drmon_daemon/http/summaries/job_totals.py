@@ -30,12 +30,8 @@ def count_jobs(cluster: Cluster, only: Callable[[Job], bool] | None, now: float)
     counts: defaultdict[str | None, Counter[JobState]] = defaultdict(Counter)
     slots: defaultdict[str | None, list[int | None]] = defaultdict(list)
     for job in list(cluster.jobs.values()):
-        if (
-            (report := job.report)
-            and job.state
-            and job.ended_at is None
-            and (not only or only(job))
-        ):
+        report = job.report
+        if report and job.state and job.ended_at is None and (not only or only(job)):
             own = counts[report.job_owner]
             held = report.held_task_count if job.state is JobState.QUEUED else 0
             own[job.state] += max(0, report.task_count - held)

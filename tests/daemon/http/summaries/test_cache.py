@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from drmon_daemon.http.summaries import cache
-from drmon_daemon.http.summaries.cache import IN_USE, MAX_ANSWERS, SHARE, SLICE, Pool
+from drmon_daemon.http.summaries.cache import IN_USE, MAX_ANSWERS, SHARE, SLICE, SummaryCache
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def _rests_take_no_real_time(monkeypatch):
 class Bench:
     def __init__(self):
         self.now, self.runs = 0.0, 0
-        self.pool = Pool(asyncio.Lock(), lambda: self.now)
+        self.pool = SummaryCache(asyncio.Lock(), lambda: self.now)
 
     def get(self, key, cost=1.0):
         def work():

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from drmon_daemon.http.summaries.hosts import STEP, host_map, neighbours
+from drmon_daemon.http.summaries.hosts import host_map, neighbours
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_schemas.reports import MachineChanged
 from drmon_schemas.resources import MachineInfo
@@ -99,7 +99,7 @@ def test_the_map_and_the_neighbours_follow_a_job_that_is_wider_than_a_step():
         tiles = json.loads(finished(host_map(cluster, bench.now)).plain)["hosts"]
         return {tile["name"]: tile["slotsUsed"] for tile in tiles}
 
-    bench, slots = Bench(), {f"n{n}": n + 1 for n in range(2 * STEP + 1)}
+    bench, slots = Bench(), {f"n{n}": n + 1 for n in range(201)}
     cluster = bench.cluster
     bench.send(*(MachineChanged(MachineInfo(name=name)) for name in slots), running(on=slots))
     assert used() == slots

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from drmon_daemon.http.summaries.hosts import _Survey
+from drmon_daemon.http.summaries.hosts import host_tile
 from drmon_schemas.enums import JobState, ReservationState
 from drmon_schemas.reports import (
     JobGone,
@@ -143,7 +143,7 @@ def test_a_reservation_resized_in_an_outage_counts_its_smaller_size(cell, slots,
 
 
 def condition(cell, name="node1"):
-    (tile,) = _Survey(cell.cluster, cell.now).tiles_of([name])
+    tile = host_tile(cell.cluster, name, set())
     return "silent" if tile.silent else "stale" if tile.stale else "", cell.machine(name).has_agent
 
 

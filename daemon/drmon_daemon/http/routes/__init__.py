@@ -1,0 +1,1 @@
+"""The handlers of all routes, by subject."""

@@ -1,0 +1,158 @@
+"""The routes that list jobs and find one by its id, in memory or in the store."""
+
+import contextlib
+import re
+import time
+from typing import Annotated
+
+from aiohttp import web
+from msgspec import Meta
+
+from drmon_daemon.http.auth import ApiError
+from drmon_daemon.http.routing import (
+    VISIBLE,
+    BareQuery,
+    ListQuery,
+    Number,
+    Routes,
+    Search,
+    route,
+)
+from drmon_daemon.http.visibility import VisibilityFilter
+from drmon_daemon.state.figures.series import job_series
+from drmon_daemon.state.job_index import job_for_id, runs_under_array_id
+from drmon_daemon.state.model import Job
+from drmon_daemon.state.views.job import job_info
+from drmon_daemon.storage.committer import Committer
+from drmon_daemon.storage.persistence import load_job
+from drmon_daemon.storage.store import JobFilter
+from drmon_schemas.api import Page
+from drmon_schemas.base import Instant
+from drmon_schemas.enums import JobState
+from drmon_schemas.jobs import JobInfo, JobSeries
+
+
+class JobsQuery(ListQuery):
+    cursor: Number | None = None
+    state: list[JobState] = []
+    owner: str | None = None
+    queue: str | None = None
+    array_job_id: str | None = None
+    ended_within: Annotated[float, Meta(ge=0)] | None = None
+    finished_after: Instant | None = None
+    finished_before: Instant | None = None
+    search: Search | None = None
+    tasks: bool = True
+
+
+class JobQuery(BareQuery):
+    uid: str | None = None
+
+
+class Jobs(Routes):
+    @route("jobs", "Jobs, ended ones included; the newest first")
+    async def jobs(self, request: web.Request, query: JobsQuery) -> Page[JobInfo]:
+        committer, visible = self.committer, request[VISIBLE]
+        since = None if query.ended_within is None else time.time() - query.ended_within
+        wanted = JobFilter(
+            query.state,
+            visible.owner_filter(query.owner),
+            query.queue,
+            query.array_job_id,
+            since,
+            finished=(query.finished_after, query.finished_before),
+            search=query.search,
+            leader=visible.leader,
+        )
+        await committer.commit()
+        sequence = committer.committed
+        # A search, and a leader's filter, may read every stored job.
+        slow = query.search or visible.leader
+        lock = self.backend.limits.caller_lock(request, visible.viewer)
+        async with lock if slow else contextlib.nullcontext():
+            rows = await (committer.searches if slow else committer.history).read(
+                lambda reader: reader.jobs(wanted, query.cursor, query.limit + 1)
+            )
+        # The store picks the jobs, and memory has their latest usage.
+        jobs = [self.cluster.jobs.get(n) or load_job(body) for n, body in rows[: query.limit]]
+        now = time.time()
+        items = [
+            visible.job(job_info(self.cluster, job, now, tasks=query.tasks))
+            for job in jobs
+            if visible.sees(job) and (not query.state or job.state in query.state)
+        ]
+        return self.page(items, jobs[-1].number if rows[query.limit :] else None, sequence)
+
+    @route("jobs/{name}", "The newest job of that id")
+    async def job(self, request: web.Request, query: JobQuery) -> JobInfo:
+        job = await requested_job(self.committer, request, query)
+        return request[VISIBLE].job(job_info(self.cluster, job, time.time()))
+
+    @route("jobs/{name}/series", "Its CPU and memory over time")
+    async def series(self, request: web.Request, query: JobQuery) -> JobSeries:
+        job = await requested_job(self.committer, request, query)
+        return job_series(job, self.cluster.uid(job))
+
+
+async def requested_job(committer: Committer, request: web.Request, query: JobQuery) -> Job:
+    return await find_job(committer, request[VISIBLE], request.match_info["name"], query.uid)
+
+
+async def find_job(
+    committer: Committer, visible: VisibilityFilter, job_id: str, uid: str | None
+) -> Job:
+    """The newest visible job with this id or, given a `uid`, exactly that job."""
+    if uid is not None:
+        job = await _by_uid(committer, job_id, uid)
+    else:
+        job = await _newest(committer, job_id) or await _array_task(committer, job_id)
+        if visible.owner is not None and not (job and visible.sees(job)):
+            # The id may have passed to another user's job since.
+            job = await _newest_visible(committer, visible, job_id)
+    # A hidden job gets the same answer as a missing one.
+    if job is None or not visible.sees(job):
+        also = "" if uid is None else f" and the uid {uid!r}"
+        raise ApiError(404, f"no job has the id {job_id!r}{also}")
+    return job
+
+
+async def _by_uid(committer: Committer, job_id: str, uid: str) -> Job | None:
+    if not (match := re.fullmatch(r"\w+-([0-9]{1,18})", uid)):
+        return None
+    number, cluster = int(match[1]), committer.cluster
+    if not (job := cluster.jobs.get(number)):
+        body = await committer.history.read(lambda reader: reader.job(number))
+        job = load_job(body) if body else None
+    named = job and (job.state or job.array)
+    return job if job and named and (job.job_id, cluster.uid(job)) == (job_id, uid) else None
+
+
+async def _newest(committer: Committer, job_id: str) -> Job | None:
+    cluster = committer.cluster
+    job = job_for_id(cluster.jobs.with_id(job_id))
+    if job and job.ended_at is None and not runs_under_array_id(job):
+        return job
+    # A late record can bring an ended job back into memory without newer jobs of the same id.
+    bodies = await committer.history.read(lambda reader: reader.newest_jobs([job_id]))
+    return job_for_id([*map(load_job, bodies), *cluster.jobs.with_id(job_id)])
+
+
+async def _newest_visible(
+    committer: Committer, visible: VisibilityFilter, job_id: str
+) -> Job | None:
+    bodies = await committer.history.read(lambda reader: reader.jobs_with_id(job_id))
+    jobs = (committer.cluster.jobs.get(job.number) or job for job in map(load_job, bodies))
+    found = job_for_id(filter(visible.sees, jobs))
+    # An array's last task must not pass for the whole array, if only that task is visible.
+    return None if found and found.in_array and runs_under_array_id(found) else found
+
+
+async def _array_task(committer: Committer, name: str) -> Job | None:
+    """`12_3` is task 3 of array 12, whatever id it runs under."""
+    if not (match := re.fullmatch(r"(.+)_([0-9]{1,18})", name)):
+        return None
+    array_id, task_id = match[1], int(match[2])
+    await committer.commit()
+    body = await committer.history.read(lambda reader: reader.array_task(array_id, task_id))
+    saved = load_job(body) if body else None
+    return (saved and committer.cluster.jobs.get(saved.number)) or saved
