@@ -12,19 +12,20 @@ import sys
 import time
 from collections.abc import Iterator
 
-#: Python collects only when containers grow in number, so those that replace others would pile up.
+#: Seconds between collections. Python's own trigger counts only net growth, so it misses
+#: new containers that replace old ones.
 PERIOD = 1.0
-#: Seconds of CPU.
+#: The CPU seconds from which a collection counts as slow.
 SLOW = 0.005
-#: So many new containers would take too long to walk even once.
-CROWD = 30_000
-#: What is frozen and then left in a cycle stays until a thaw, which does hold the loop. One comes
-#: after this many seconds, if there are then so many times as many objects as at the last look.
+#: This many new containers would take too long to walk even once, so they are frozen at once.
+MANY_OBJECTS = 30_000
+#: A frozen object that ends up in a cycle stays until a thaw, which does hold the loop. A check
+#: at this interval thaws if memory has grown by this factor over its lowest reading.
 THAW_AFTER, THAW_GROWTH = 86400.0, 1.25
 
 
 @contextlib.contextmanager
-def held_off() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """For work that makes long lists, which each collection would walk."""
     was_on = gc.isenabled()
     gc.disable()
@@ -32,7 +33,7 @@ def held_off() -> Iterator[None]:
         yield
     finally:
         if was_on:
-            if gc.get_count()[0] > CROWD:
+            if gc.get_count()[0] > MANY_OBJECTS:
                 gc.freeze()
             gc.enable()
 
@@ -40,26 +41,26 @@ def held_off() -> Iterator[None]:
 async def keep_collecting() -> None:
     began = 0.0
 
-    def watch(phase: str, info: dict[str, int]) -> None:
+    def freeze_if_slow(phase: str, info: dict[str, int]) -> None:
         nonlocal began
         if phase == "start":
             began = time.thread_time()
         elif time.thread_time() - began > SLOW:
             gc.freeze()
 
-    next_look, least = time.monotonic() + THAW_AFTER, None
-    gc.callbacks.append(watch)
+    next_check, least = time.monotonic() + THAW_AFTER, None
+    gc.callbacks.append(freeze_if_slow)
     try:
         while True:
             await asyncio.sleep(PERIOD)
             if not gc.isenabled():
                 continue
-            if time.monotonic() > next_look:
-                next_look, blocks = time.monotonic() + THAW_AFTER, sys.getallocatedblocks()
+            if time.monotonic() > next_check:
+                next_check, blocks = time.monotonic() + THAW_AFTER, sys.getallocatedblocks()
                 if least and blocks > THAW_GROWTH * least:
                     gc.unfreeze()
                     least = None
                 least = min(blocks, least or blocks)
             gc.collect()
     finally:
-        gc.callbacks.remove(watch)
+        gc.callbacks.remove(freeze_if_slow)

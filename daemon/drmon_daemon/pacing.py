@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-#: How long work may hold the loop, and the rest after it. A record takes many rounds to reach
-#: its event, and the store's thread needs the interpreter, so one round would be too short a rest.
+#: Seconds for which work may hold the loop, and then sleeps. `sleep(0)` would be too short: a
+#: record takes many loop iterations to become an event, and the store's thread needs the GIL.
 SLICE, REST = 0.01, 0.01
 
 
@@ -14,7 +14,7 @@ class Pacer:
         self._due = time.monotonic() + SLICE
 
     async def __call__(self) -> None:
-        """Await it between small steps."""
+        """Await this between small steps of work."""
         if time.monotonic() >= self._due:
             await asyncio.sleep(REST)
             self._due = time.monotonic() + SLICE

@@ -1,4 +1,4 @@
-"""Puts the daemon together."""
+"""Builds the daemon's parts, connects them to each other, and runs them."""
 
 import asyncio
 import contextlib
@@ -11,21 +11,20 @@ from typing import NamedTuple
 from drmon_bus.config.addresses import Address, listen, parse_listen
 from drmon_bus.config.settings import DaemonSettings, parse_leaders
 from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.link import Link
 from drmon_bus.service.lifecycle import Life
 from drmon_daemon.gc_tuning import keep_collecting
 from drmon_daemon.http.auth import Auth
 from drmon_daemon.http.routing import Backend
 from drmon_daemon.http.server import serving
 from drmon_daemon.http.visibility import Visibility
-from drmon_daemon.ingest.host_retirement import Retiring
+from drmon_daemon.ingest.host_retirement import HostRetirement
 from drmon_daemon.ingest.intake import GATHERING, Intake, subscriptions
 from drmon_daemon.ingest.leader import LeaderElection
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.publish.publisher import Publisher, daemon_status
 from drmon_daemon.publish.retained_cleanup import RetainedCleanup
-from drmon_daemon.storage.committer import BIG_STEP, open_committer
-from drmon_daemon.storage.pruning import keep_pruning
+from drmon_daemon.storage.committer import BIG_STEP, keep_pruning, open_committer
 from drmon_daemon.storage.retention import DAY
 from drmon_daemon.storage.rollback import RollbackCheck
 from drmon_daemon.storage.store import FILE_NAME
@@ -34,13 +33,12 @@ log = logging.getLogger(__name__)
 
 #: How long a stopping daemon goes on publishing what it has committed.
 DRAIN_TIMEOUT = 2.0
-
-#: Seconds: ten times what a store of nothing but array tasks takes to migrate.
+#: Seconds: ten times the migration's time for a store that holds only array tasks.
 MIGRATION_PER_GIGABYTE = 200
 
 
 class Rules(NamedTuple):
-    """What a broker in the same process needs, to show its clients what the API would."""
+    """The daemon's access rules, which a broker in the same process applies to its clients."""
 
     auth: Auth
     visibility: Visibility
@@ -58,51 +56,45 @@ async def serve(
     auth = Auth(settings)
     listener = listener or listen(parse_listen(settings.listen), "--listen")
     with contextlib.suppress(OSError):
-        gigabytes = (settings.state_path / FILE_NAME).stat().st_size // 10**9
-        if gigabytes:
+        if gigabytes := (settings.state_path / FILE_NAME).stat().st_size // 10**9:
             life.allow_for_start(gigabytes * MIGRATION_PER_GIGABYTE)
     with listener, open_committer(settings) as committer:
 
-        def mend() -> None:
-            publisher.connected()
-            cleanup.suspect()
+        def repair_topics() -> None:
+            publisher.republish()
+            cleanup.wanted.set()
 
-        def alone() -> None:
-            publisher.connected()
-            intake.wake()
+        def elected() -> None:
+            publisher.republish()
+            intake.wake.set()
 
         def restored() -> None:
             link.replace_will(daemon_status(committer, online=False))
-            mend()
+            repair_topics()
 
         topics, place = committer.topics, f"{socket.gethostname()}:{settings.state_path.absolute()}"
-        election = LeaderElection(topics, place, alone, mend)
+        election = LeaderElection(topics, place, elected, repair_topics)
         rollback = RollbackCheck(committer, election.alone, restored)
-        publisher: Publisher = Publisher(committer, rollback)
-        intake: Intake = Intake(
-            committer, publisher.send_receipt, lambda: link.connected.is_set(), rollback
-        )
+        publisher = Publisher(committer, rollback)
+        intake = Intake(committer, rollback, publisher.send_receipt)
         cleanup = RetainedCleanup(committer, access)
-        retiring = Retiring(committer, settings.retire_days * DAY)
-        readers = {
+        retirement = HostRetirement(committer, settings.retire_days * DAY)
+        handlers = {
             topics.daemon_mark: rollback.receive_mark,
             topics.daemon_claim: election.receive,
-            topics.daemon_retire: retiring.receive,
+            topics.daemon_retire: retirement.receive,
         }
-
-        def receive(message: Message) -> None:
-            readers.get(message.topic, intake.receive)(message)
 
         def connected() -> None:
             intake.broker_reached()
             rollback.connected()
             election.connected()
 
-        link: Link = Link(
+        link = Link(
             access,
-            subscriptions=[*readers, *subscriptions(topics)],
+            subscriptions=[*handlers, *subscriptions(topics)],
             will=daemon_status(committer, online=False),
-            on_message=receive,
+            on_message=lambda message: handlers.get(message.topic, intake.receive)(message),
             on_connect=connected,
             check_echoes=True,
             gathering=GATHERING,
@@ -115,18 +107,16 @@ async def serve(
         async def publish() -> None:
             await election.probe(access, rollback.receive_mark)
             async with link.open(), asyncio.TaskGroup() as group:
-                chores = (election.hold(link), retiring.run(link, active), cleanup.run())
-                tasks = [group.create_task(chore) for chore in chores]
+                background = (election.hold(link), retirement.run(link, active), cleanup.run())
+                tasks = [group.create_task(work) for work in background]
                 await publisher.run(link, life, election.alone)
                 for task in tasks:
                     task.cancel()
 
         def health() -> Health:
             unpublished = max(0, committer.committed - committer.published)
-            connected = active()
-            return Health(
-                started, connected, unpublished, intake.received, intake.dropped, link.dropped
-            )
+            counts = intake.received, intake.dropped
+            return Health(started, active(), unpublished, *counts, denied=link.dropped)
 
         visibility = Visibility(committer.cluster, parse_leaders(settings.leaders))
         share_rules(Rules(auth, visibility, intake.note_denied))
@@ -134,20 +124,16 @@ async def serve(
         async with serving(listener, backend), asyncio.TaskGroup() as group:
             publishing = group.create_task(publish())
             pruning = group.create_task(keep_pruning(committer, settings))
-            collecting = group.create_task(keep_collecting())
-            log.info(
-                "serving %s://%s from %s",
-                "https" if auth.tls else "http",
-                Address(*listener.getsockname()[:2]),
-                settings.state_path,
-            )
+            gc_timer = group.create_task(keep_collecting())
+            scheme, address = "https" if auth.tls else "http", Address(*listener.getsockname()[:2])
+            log.info("serving %s://%s from %s", scheme, address, settings.state_path)
             life.ready()
-            await intake.run(life)
+            await intake.run(life, link.connected.is_set)
             pruning.cancel()
-            collecting.cancel()
+            gc_timer.cancel()
             publisher.finish()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(publishing, DRAIN_TIMEOUT if active() else 0)
-            await committer.commit(mark=True)
+            await committer.commit(save_published=True)
             while committer.cluster.jobs.unsaved():
                 await committer.commit(checkpoint=BIG_STEP)

@@ -7,7 +7,7 @@ import pytest
 from drmon_daemon import gc_tuning
 
 
-class Knot:
+class Cycle:
     def __init__(self):
         self.itself = self
 
@@ -18,9 +18,9 @@ def thawed():
     gc.unfreeze()
 
 
-def test_only_a_crowd_of_new_objects_is_frozen_unseen():
-    for count, frozen in ((10, False), (2 * gc_tuning.CROWD, True)):
-        with gc_tuning.held_off():
+def test_only_many_new_objects_are_frozen_without_a_collection():
+    for count, frozen in ((10, False), (2 * gc_tuning.MANY_OBJECTS, True)):
+        with gc_tuning.gc_paused():
             kept = [[] for _ in range(count)]
         assert gc.isenabled()
         assert all(each is not kept for each in gc.get_objects()) == frozen
@@ -30,12 +30,12 @@ async def test_a_frozen_cycle_goes_once_memory_has_grown(monkeypatch):
     blocks = iter([100, 110, 120])
 
     def allocated():
-        assert knot() is not None or grown
+        assert cycle() is not None or grown
         if (count := next(blocks, None)) is None:
             grown.append(True)
         return count or 130
 
-    knot, grown = weakref.ref(Knot()), []
+    cycle, grown = weakref.ref(Cycle()), []
     gc.freeze()
     monkeypatch.setattr(gc_tuning, "PERIOD", 0)
     monkeypatch.setattr(gc_tuning, "THAW_AFTER", 0)
@@ -44,4 +44,4 @@ async def test_a_frozen_cycle_goes_once_memory_has_grown(monkeypatch):
     while not (grown or collecting.done()):  # noqa: ASYNC110 (it counts rounds)
         await asyncio.sleep(0)
     collecting.cancel()
-    assert grown and knot() is None
+    assert grown and cycle() is None

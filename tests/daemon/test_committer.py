@@ -8,7 +8,6 @@ import pytest
 from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.mqtt.link import Message
 from drmon_bus.service.lifecycle import Life
-from drmon_daemon.ingest.intake import Intake
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.views.job import job_info
@@ -16,13 +15,14 @@ from drmon_daemon.storage.committer import open_committer
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import Batch
 from drmon_schemas.enums import Event, JobState
+from tests.harness.daemon.publishing import intake_of
 from tests.harness.reports import ended, running, task_ended, waiting
 
 
 async def deliver(committer, sender, first, *records):
     """Run the intake until it has receipted this batch."""
     life = Life()
-    intake = Intake(committer, lambda *_: life.stop())
+    intake = intake_of(committer, lambda *_: life.stop())
     batch = Batch(stream="s", first=first, time=time.time(), records=list(records))
     intake.receive(Message(f"drmon/v1/default/{sender}/records", encode(batch)))
     await asyncio.wait_for(intake.run(life), 30)

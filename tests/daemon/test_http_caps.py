@@ -17,11 +17,11 @@ ENDLESS_REPORT = """
 from drmon_daemon.http import routing
 from drmon_daemon.http.routes import report as route
 real = route.compile_report
-def compile_report(db, order):
-    if order.limit == 7:
+def compile_report(db, spec):
+    if spec.limit == 7:
         print("endless report", flush=True)
         db.execute("WITH n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT max(i) FROM n")
-    return real(db, order)
+    return real(db, spec)
 route.compile_report = compile_report
 read = routing.read_query
 routing.read_query = lambda *args: print("a report waits for its turn", flush=True) or read(*args)

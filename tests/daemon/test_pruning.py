@@ -4,8 +4,7 @@ import pytest
 
 from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.errors import FatalError
-from drmon_daemon.storage.committer import open_committer
-from drmon_daemon.storage.pruning import keep_pruning
+from drmon_daemon.storage.committer import keep_pruning, open_committer
 
 
 async def test_a_deleted_state_directory_is_named_as_the_cause(tmp_path):

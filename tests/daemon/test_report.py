@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from drmon_daemon.report.compile import Order, compile_report
+from drmon_daemon.report.compile import ReportSpec, compile_report
 from drmon_daemon.state.senders.gaps import open_gaps
 from drmon_daemon.storage.store import Store
 from drmon_schemas.directives import DirectiveForm
@@ -56,15 +56,15 @@ class Books(Bench):
         span = self.began + since, self.now if until is None else self.began + until
         gaps = list(open_gaps(self.cluster, self.now))
         with contextlib.closing(self.store.reader()) as reader:
-            order = Order(*span, by, sort, limit, owner, FORMS, [], gaps)
-            return compile_report(reader.connection, order)
+            spec = ReportSpec(*span, by, sort, limit, owner, FORMS, [], gaps)
+            return compile_report(reader.connection, spec)
 
 
 @pytest.fixture
 def books(tmp_path, request):
     with contextlib.closing(Store(tmp_path)) as store:
         # Nothing here tests the disk.
-        store._database.connection.execute("PRAGMA synchronous = OFF")
+        store.connection.execute("PRAGMA synchronous = OFF")
         yield Books(store, scheduler=getattr(request, "param", True))
 
 

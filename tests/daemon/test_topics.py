@@ -152,7 +152,7 @@ async def test_live_events_do_not_hold_the_restore_up_for_good(tmp_path):
         publisher, sent, old = publisher_of(committer), set(), [str(n) for n in range(5 * WINDOW)]
         await submit(*old)
         committer.published = committer.committed
-        publisher.connected()
+        publisher.republish()
         for _ in range(10):
             await publisher._publish_some(Broker())
     assert {f"{PREFIX}jobs/alice/{job_id}/state" for job_id in old} <= sent

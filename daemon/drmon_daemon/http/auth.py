@@ -51,10 +51,6 @@ class Viewer(NamedTuple):
     #: Unix groups, by which a reservation can admit a user. Empty behind a login proxy.
     groups: frozenset[str] = frozenset()
 
-    @property
-    def anonymous(self) -> bool:
-        return self.name is None and not self.admin
-
 
 ADMIN = Viewer(admin=True)
 

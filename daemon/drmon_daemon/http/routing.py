@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 
 import msgspec
@@ -16,7 +16,8 @@ from drmon_daemon.http.limits import CallerLimits
 from drmon_daemon.http.visibility import Visibility, VisibilityFilter
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.storage.committer import Committer
-from drmon_schemas.api import Page
+from drmon_schemas import __version__
+from drmon_schemas.api import Page, Problem
 from drmon_schemas.codec import encode
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ Number = Annotated[int, Meta(ge=0, le=2**62)]
 Search = Annotated[str, Meta(max_length=255)]
 
 JSON = "application/json"
+_REFERENCE = "#/components/schemas/{name}"
 #: The caller's filter, set before the handler runs. A handler must pass its answer through it.
 VISIBLE = web.RequestKey("visible", VisibilityFilter)
 
@@ -126,3 +128,50 @@ class Routes:
             sequence=self.cluster.sequence if sequence is None else sequence,
             items_sequence=self.cluster.sequence,
         )
+
+
+def openapi_route(routes: tuple[Route, ...]) -> web.RouteDef:
+    async def serve(request: web.Request) -> web.Response:
+        read_query(request, BareQuery)
+        return web.Response(body=openapi_document(routes), content_type=JSON)
+
+    return web.get("/api/v1/openapi.json", serve)
+
+
+@cache
+def openapi_document(routes: tuple[Route, ...]) -> bytes:
+    kinds = [Problem, *(each.body for each in routes)]
+    (problem, *bodies), schemas = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)
+    failure = {"description": "Its cause", "content": {JSON: {"schema": problem}}}
+    paths = {}
+    for each, body in zip(routes, bodies, strict=True):
+        success = {"description": each.summary, "content": {each.media: {"schema": body}}}
+        responses = {"200": success, "4XX": failure}
+        get = {"summary": each.summary, "parameters": _parameters(each), "responses": responses}
+        paths[f"/{each.path}"] = {"get": get}
+    return encode(
+        {
+            "openapi": "3.1.0",
+            "info": {"title": "drmon", "version": __version__},
+            # Relative to this document, so that it holds behind a proxy.
+            "servers": [{"url": "."}],
+            "security": [{}, {"token": []}],
+            "paths": paths,
+            "components": {
+                "schemas": schemas,
+                "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            },
+        },
+        indent=True,
+    )
+
+
+def _parameters(declared: Route) -> list[dict[str, object]]:
+    _, schemas = msgspec.json.schema_components([declared.query], ref_template=_REFERENCE)
+    found: list[dict[str, object]] = []
+    if "{name}" in declared.path:
+        found.append({"name": "name", "in": "path", "required": True, "schema": {"type": "string"}})
+    for name, schema in schemas[declared.query.__name__]["properties"].items():
+        # A query has no null: a parameter is just left out.
+        found.append({"name": name, "in": "query", "schema": schema.get("anyOf", [schema])[0]})
+    return found

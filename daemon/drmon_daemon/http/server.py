@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Collection
 from functools import partial
 
 import msgspec
-import orjson
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
@@ -19,9 +18,8 @@ from drmon_bus.config.addresses import Address
 from drmon_bus.errors import FatalError
 from drmon_bus.net.listener import Connection, accepting
 from drmon_daemon.http.auth import ApiError
-from drmon_daemon.http.openapi import openapi_route
 from drmon_daemon.http.routes import events, jobs, monitoring, page, report, resources, summaries
-from drmon_daemon.http.routing import JSON, VISIBLE, Backend
+from drmon_daemon.http.routing import JSON, VISIBLE, Backend, openapi_route
 from drmon_schemas.api import Problem
 from drmon_schemas.codec import InvalidMessageError, encode
 
@@ -31,13 +29,7 @@ API = (jobs.Jobs, summaries.Summaries, resources.Resources, report.Reports, even
 IDLE_TIMEOUT = 60.0
 _ERROR_HEADERS = {401: {"WWW-Authenticate": 'Bearer realm="drmon"'}, 503: {"Retry-After": "5"}}
 #: A damaged page of the store, a failed commit, or a stored body that does not decode.
-_STORE_FAULTS = (
-    sqlite3.DatabaseError,
-    FatalError,
-    msgspec.DecodeError,
-    orjson.JSONDecodeError,
-    InvalidMessageError,
-)
+_STORE_FAULTS = (sqlite3.DatabaseError, FatalError, msgspec.DecodeError, InvalidMessageError)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

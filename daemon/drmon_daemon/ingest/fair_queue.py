@@ -1,8 +1,7 @@
-"""Messages that wait for the fold. Senders take turns, and each one's order is kept.
+"""Queues messages for the fold. Senders take turns, and each sender's order is kept.
 
-While few wait, they go in the order of their arrival. When many wait, those with anything but a
-sample next form a second row, which gets every other turn. So a record does not wait for
-thousands of samples.
+A short queue is served in order of arrival. In a long one, senders whose next message is not a
+sample join a priority lane that gets every other turn, so a record passes thousands of samples.
 """
 
 import bisect
@@ -16,24 +15,20 @@ from drmon_schemas.topics import Channel
 MAX_BYTES = 256 * 2**20
 MAX_SENDER_BYTES = 32 * 2**20
 MAX_SENDER_MESSAGES = 1000
-#: About what a waiting message and its line take in memory, beside its text.
+#: Roughly the bytes that a queued message takes in memory, on top of its text.
 OVERHEAD = 1024
-#: So many senders are served in a few hundredths of a second.
-CROWD = 200
-#: A sender with more messages than this waits for all the others between any two.
-FEW = 8
+#: The priority lane opens at this many waiting senders, a few hundredths of a second's work.
+MANY_SENDERS = 200
+#: A sender with more messages than this goes to the back of the lane after each one.
+FEW_MESSAGES = 8
 _USAGE = f"/{Channel.USAGE}"
 
 
 @dataclass(slots=True)
-class _Line:
+class _Backlog:
     sender: str
     messages: deque[tuple[Message, float]] = field(default_factory=deque)
     size: int = 0
-
-
-def is_sample(message: Message) -> bool:
-    return message.topic.endswith(_USAGE)
 
 
 def _size(message: Message) -> int:
@@ -42,54 +37,56 @@ def _size(message: Message) -> int:
 
 class FairQueue:
     def __init__(self) -> None:
-        self._lines: dict[str, _Line] = {}
-        self._turns: tuple[deque[_Line], deque[_Line]] = deque(), deque()
-        self._second_next = False
+        self._backlogs: dict[str, _Backlog] = {}
+        #: The normal lane and the priority lane.
+        self._lanes: tuple[deque[_Backlog], deque[_Backlog]] = deque(), deque()
+        self._next_lane = False
         self._size = 0
 
     def __bool__(self) -> bool:
-        return bool(self._lines)
+        return bool(self._backlogs)
 
     def add(self, message: Message, arrival: float) -> bool:
-        """False if there is no room for it."""
+        """Return false if the message is dropped for lack of room."""
         sender, size = message.topic.rpartition("/")[0], _size(message)
-        line = self._lines.get(sender)
-        if line is None:
+        backlog = self._backlogs.get(sender)
+        if backlog is None:
             if self._size + size > MAX_BYTES:
                 return False
-            line = self._lines[sender] = _Line(sender)
-            self._line_up(line, message)
+            backlog = self._backlogs[sender] = _Backlog(sender)
+            self._join_lane(backlog, message)
         elif (
             # The last quarter is kept for senders that have nothing waiting.
             self._size + size > MAX_BYTES * 3 // 4
-            or line.size + size > MAX_SENDER_BYTES
-            or len(line.messages) >= MAX_SENDER_MESSAGES
+            or backlog.size + size > MAX_SENDER_BYTES
+            or len(backlog.messages) >= MAX_SENDER_MESSAGES
         ):
             return False
-        line.messages.append((message, arrival))
-        line.size += size
+        backlog.messages.append((message, arrival))
+        backlog.size += size
         self._size += size
         return True
 
-    def _line_up(self, line: _Line, first: Message) -> None:
-        self._turns[len(self._turns[0]) >= CROWD and not is_sample(first)].append(line)
+    def _join_lane(self, backlog: _Backlog, first: Message) -> None:
+        priority = len(self._lanes[0]) >= MANY_SENDERS and not first.topic.endswith(_USAGE)
+        self._lanes[priority].append(backlog)
 
     def take(self) -> tuple[Message, float]:
         """The next message, and when it arrived."""
-        side = self._second_next if self._turns[self._second_next] else not self._second_next
-        line, self._second_next = self._turns[side].popleft(), not side
-        message, arrival = line.messages.popleft()
+        lane = self._next_lane if self._lanes[self._next_lane] else not self._next_lane
+        backlog, self._next_lane = self._lanes[lane].popleft(), not lane
+        message, arrival = backlog.messages.popleft()
         size = _size(message)
-        line.size -= size
+        backlog.size -= size
         self._size -= size
-        if 0 < len(line.messages) <= FEW and len(self._turns[0]) < CROWD:
-            bisect.insort(self._turns[0], line, key=lambda each: each.messages[0][1])
-        elif line.messages:
-            self._line_up(line, line.messages[0][0])
+        if 0 < len(backlog.messages) <= FEW_MESSAGES and len(self._lanes[0]) < MANY_SENDERS:
+            bisect.insort(self._lanes[0], backlog, key=lambda each: each.messages[0][1])
+        elif backlog.messages:
+            self._join_lane(backlog, backlog.messages[0][0])
         else:
-            del self._lines[line.sender]
+            del self._backlogs[backlog.sender]
         return message, arrival
 
     def read_until(self, now: float) -> float:
-        """The time before which every message has been taken."""
-        return min((line.messages[0][1] for line in self._lines.values()), default=now)
+        """Every message that arrived before the returned time has been taken."""
+        return min((backlog.messages[0][1] for backlog in self._backlogs.values()), default=now)

@@ -20,11 +20,11 @@ CHECK_INTERVAL = 60.0
 MAX_REQUESTS = 1000
 
 
-class Retiring:
-    """`patience` is in seconds, and 0 leaves it all to requests."""
+class HostRetirement:
+    """`max_silence` is in seconds. With 0, hosts are retired only on request."""
 
-    def __init__(self, committer: Committer, patience: float) -> None:
-        self._committer, self._patience = committer, patience
+    def __init__(self, committer: Committer, max_silence: float) -> None:
+        self._committer, self._max_silence = committer, max_silence
         self._requests: deque[Retirement] = deque(maxlen=MAX_REQUESTS)
         self._asked = asyncio.Event()
 
@@ -35,7 +35,7 @@ class Retiring:
                 self._asked.set()
 
     async def run(self, link: Link, listening: Callable[[], bool]) -> None:
-        interval = min(CHECK_INTERVAL, self._patience or CHECK_INTERVAL)
+        interval = min(CHECK_INTERVAL, self._max_silence or CHECK_INTERVAL)
         due = time.monotonic() + interval
         while True:
             await wait_any(self._asked, timeout=min(1.0, interval))
@@ -46,11 +46,10 @@ class Retiring:
                 continue
             while self._requests:
                 await self._answer(link, self._requests.popleft())
-            if self._patience and time.monotonic() >= due:
+            if self._max_silence and time.monotonic() >= due:
                 due = time.monotonic() + interval
-                await self._retire(
-                    retirement.overdue(self._committer.cluster, self._patience, time.time())
-                )
+                cluster = self._committer.cluster
+                await self._retire(retirement.overdue(cluster, self._max_silence, time.time()))
 
     async def _answer(self, link: Link, request: Retirement) -> None:
         refusal = retirement.objection(self._committer.cluster, request.host)

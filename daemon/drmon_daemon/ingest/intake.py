@@ -20,16 +20,9 @@ from drmon_daemon.state.senders.ownership import job_ids_in
 from drmon_daemon.storage.checkpoints import Checkpoints
 from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.rollback import RollbackCheck
+from drmon_schemas import delivery
 from drmon_schemas.codec import InvalidMessageError, check_report, decode, decode_sample
-from drmon_schemas.delivery import (
-    MAX_BATCH_RECORDS,
-    MAX_MESSAGE_BYTES,
-    MAX_SAMPLE_ITEMS,
-    Batch,
-    Ping,
-    Receipt,
-    Status,
-)
+from drmon_schemas.delivery import Batch, Ping, Receipt, Status
 from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.topics import Channel, Kind, Sender, Topics
@@ -38,14 +31,14 @@ log = logging.getLogger(__name__)
 
 TICK = 0.5
 #: How long the loop may fold before it commits and lets other work run.
-TURN = 0.02
-#: Messages wait this long for others, since waking up and committing cost more than they do.
+FOLD_SLICE = 0.02
+#: Messages are batched for this long, since waking up and committing cost more than folding.
 GATHERING = 0.06
-#: A machine's description stays in memory, so it may be far less than a message.
+#: A machine's description stays in memory, so its limit is far below a message's.
 MAX_MACHINE_BYTES = 2**20
-#: The same complaint is logged once in this time, and at most so many different ones.
+#: A warning is logged once in this many seconds, and at most this many different ones are.
 QUIET_TIME = 60.0
-MAX_COMPLAINTS = 100
+MAX_WARNINGS = 100
 
 
 def subscriptions(topics: Topics) -> list[str]:
@@ -61,18 +54,17 @@ class LimitError(Exception):
     """A message that may be valid, but that is past a limit."""
 
 
-def _limit(count: int, most: int, what: str) -> None:
+def _limit(count: int, most: int, unit: str) -> None:
     if count > most:
-        raise LimitError(f"it has over {most} {what}")
+        raise LimitError(f"it has over {most} {unit}")
 
 
 class Intake:
     def __init__(
         self,
         committer: Committer,
+        rollback: RollbackCheck,
         send_receipt: Callable[[Sender, Receipt], None],
-        connected: Callable[[], bool] = lambda: True,
-        rollback: RollbackCheck | None = None,
     ) -> None:
         #: Messages by channel, and dropped ones by reason.
         self.received: Counter[str] = Counter()
@@ -81,88 +73,84 @@ class Intake:
         self._fold = Fold(committer.cluster)
         self._parse = functools.lru_cache(2**17)(committer.topics.parse)
         self._send_receipt = send_receipt
-        self._connected, self._deaf = connected, False
+        self._broker_lost = False
         self._last_round = time.monotonic(), time.time()
-        self._waiting = FairQueue()
-        self._wake = asyncio.Event()
+        self._queue = FairQueue()
+        self.wake = asyncio.Event()
         self._receipts: list[tuple[Sender, Receipt]] = []
-        self._complaints: set[str] = set()
-        self._complaints_since = 0.0
+        self._warnings: set[str] = set()
+        self._warnings_since = 0.0
         committer.watchers.append(self._log_notices)
 
     def receive(self, message: Message) -> None:
-        if len(message.payload) > MAX_MESSAGE_BYTES:
-            self._refuse(message, f"it has over {MAX_MESSAGE_BYTES} bytes")
+        if len(message.payload) > delivery.MAX_MESSAGE_BYTES:
+            self._refuse(message, f"it has over {delivery.MAX_MESSAGE_BYTES} bytes")
             return
-        if self._rollback and self._is_held():
+        if self._is_paused():
             self._rollback.preview(message)
-        if not self._waiting.add(message, time.time()):
+        if not self._queue.add(message, time.time()):
             self.dropped["overload"] += 1
-            self._complain(f"messages on {message.topic} come faster than they can be applied")
-        self._wake.set()
+            self._warn(f"messages on {message.topic} come faster than they can be applied")
+        self.wake.set()
 
-    def note_denied(self, complaint: str) -> None:
+    def note_denied(self, warning: str) -> None:
         self.dropped["denied"] += 1
-        self._complain(complaint)
+        self._warn(warning)
 
-    def wake(self) -> None:
-        self._wake.set()
-
-    def _is_held(self) -> bool:
-        return self._rollback is not None and not self._rollback.passed.is_set()
+    def _is_paused(self) -> bool:
+        return not self._rollback.passed.is_set()
 
     def broker_reached(self) -> None:
         """Agents may have lost the broker too, and need time to come back."""
-        self._deaf = False
+        self._broker_lost = False
         self._fold.broker_reached(time.time())
 
-    async def run(self, life: Life) -> None:
+    async def run(self, life: Life, connected: Callable[[], bool] = lambda: True) -> None:
         checkpoints = Checkpoints(self._committer.cluster.jobs.unsaved(), time.monotonic())
         next_tick = 0.0
-        while await life.pause(0 if self._waiting and not self._is_held() else TICK, self._wake):
-            self._note_own_trouble()
-            if self._rollback and not await self._rollback.settle():
+        while await life.pause(0 if self._queue and not self._is_paused() else TICK, self.wake):
+            self._note_daemon_faults(connected())
+            if not await self._rollback.settle():
                 continue
-            await self._fold_waiting()
+            await self._fold_queued()
             clock, share = time.monotonic(), 0.0
-            if clock >= next_tick and not self._is_held():
+            if clock >= next_tick and not self._is_paused():
                 next_tick, share = clock + TICK, checkpoints.share(clock, TICK)
                 # With a backlog, silence is judged as of the last message read.
-                self._fold.tick(self._waiting.read_until(time.time()))
+                self._fold.tick(self._queue.read_until(time.time()))
             await self._committer.commit(checkpoint=share)
-            mark = self._rollback.mark() if self._rollback and self._receipts else None
             for sender, receipt in self._receipts:
-                self._send_receipt(sender, replace(receipt, mark=mark))
+                self._send_receipt(sender, replace(receipt, mark=self._rollback.mark()))
             self._receipts.clear()
 
-    def _note_own_trouble(self) -> None:
-        """The daemon's own stall, clock or connection must not be held against the hosts."""
+    def _note_daemon_faults(self, connected: bool) -> None:
+        """A stall, a clock step or a lost broker in the daemon must not make hosts look silent."""
         before, self._last_round = self._last_round, (time.monotonic(), time.time())
         elapsed, by_wall_clock = (b - a for a, b in zip(before, self._last_round, strict=True))
         if abs(by_wall_clock - elapsed) > CLOCK_TOLERANCE:
             self._fold.clocks.daemon_clock_stepped()
         if elapsed > CLOCK_TOLERANCE:
             self._fold.clocks.daemon_stalled(elapsed, time.time())
-        if self._rollback and elapsed > LONG_WAIT and not self._is_held():
+        if elapsed > LONG_WAIT and not self._is_paused():
             self._rollback.stalled()
         if max(elapsed, abs(by_wall_clock - elapsed)) > CLOCK_TOLERANCE:
             self._fold.daemon_missed_messages(time.time())
         # A broker that stops may first publish every agent's last will.
-        if not (self._deaf or self._waiting or self._connected()):
-            self._deaf = True
+        if not (self._broker_lost or self._queue or connected):
+            self._broker_lost = True
             self._fold.broker_lost()
 
-    async def _fold_waiting(self) -> None:
-        deadline = time.monotonic() + TURN
-        while self._waiting and time.monotonic() < deadline and not self._is_held():
-            message, arrival = self._waiting.take()
+    async def _fold_queued(self) -> None:
+        deadline = time.monotonic() + FOLD_SLICE
+        while self._queue and time.monotonic() < deadline and not self._is_paused():
+            message, arrival = self._queue.take()
             try:
                 await self._fold_one(message, arrival)
             except LimitError as error:
                 self._refuse(message, str(error))
             except InvalidMessageError as error:
                 self.dropped["invalid"] += 1
-                self._complain(f"dropped an invalid message on {message.topic}: {error}")
+                self._warn(f"dropped an invalid message on {message.topic}: {error}")
 
     async def _fold_one(self, message: Message, now: float) -> None:
         try:
@@ -174,19 +162,18 @@ class Intake:
         if channel is Channel.USAGE:
             sample = decode_sample(payload)
             items = max(len(sample.tasks), len(sample.idle_job_ids), len(sample.gpus))
-            _limit(items, MAX_SAMPLE_ITEMS, "tasks, idle jobs or GPUs")
+            _limit(items, delivery.MAX_SAMPLE_ITEMS, "tasks, idle jobs or GPUs")
             if not message.retain:
                 self._admit(sender, now)
                 receipt = self._fold.sample(sender, sample, now)
         elif channel is Channel.RECORDS:
             batch = decode(payload, Batch)
-            _limit(len(batch.records), MAX_BATCH_RECORDS, "records")
+            _limit(len(batch.records), delivery.MAX_BATCH_RECORDS, "records")
             self._admit(sender, now)
-            if self._rollback:
-                self._rollback.note_batch(sender, batch)
-                if not await self._rollback.settle():
-                    # Its agent sends it again.
-                    return
+            self._rollback.note_batch(sender, batch)
+            if not await self._rollback.settle():
+                # With no receipt, the agent sends the batch again.
+                return
             records = [self._checked(raw, sender) for raw in batch.records]
             await self._committer.recall(job_ids_in(records))
             receipt = self._fold.batch(sender, batch, records, now)
@@ -195,8 +182,7 @@ class Intake:
                 receipt = self._fold.ping(sender, ping, now)
             elif not message.retain:
                 self._admit(sender, now)
-                if self._rollback:
-                    self._rollback.note_greeting(sender, ping)
+                self._rollback.note_greeting(sender, ping)
                 receipt = self._fold.greeting(sender, ping, now)
         elif channel is Channel.STATUS:
             status = decode(payload, Status) if payload else Status(online=False)
@@ -221,23 +207,23 @@ class Intake:
 
     def _refuse(self, message: Message, why: str) -> None:
         self.dropped["limit"] += 1
-        self._complain(f"refused a message on {message.topic}: {why}")
+        self._warn(f"refused a message on {message.topic}: {why}")
 
     def _checked(self, raw: object, sender: Sender) -> Report | None:
         try:
             return check_report(raw)
         except InvalidMessageError as error:
-            self._complain(f"dropped an invalid record from {sender}: {error}")
+            self._warn(f"dropped an invalid record from {sender}: {error}")
             return None
 
     def _log_notices(self, changes: Changes) -> None:
         for notice in changes.notices:
-            self._complain(notice)
+            self._warn(notice)
 
-    def _complain(self, text: str) -> None:
-        if time.monotonic() - self._complaints_since > QUIET_TIME:
-            self._complaints, self._complaints_since = set(), time.monotonic()
+    def _warn(self, text: str) -> None:
+        if time.monotonic() - self._warnings_since > QUIET_TIME:
+            self._warnings, self._warnings_since = set(), time.monotonic()
         text = text[:500]
-        if text not in self._complaints and len(self._complaints) < MAX_COMPLAINTS:
-            self._complaints.add(text)
+        if text not in self._warnings and len(self._warnings) < MAX_WARNINGS:
+            self._warnings.add(text)
             log.warning("%s", text)

@@ -1,4 +1,4 @@
-"""Keeps a cluster to one daemon. A second one's receipts would take records from the first."""
+"""Elects one daemon for a cluster. A second one's receipts would take records from the first."""
 
 import asyncio
 import contextlib
@@ -17,36 +17,32 @@ from drmon_schemas.topics import Topics
 
 log = logging.getLogger(__name__)
 
-#: How long a claim must stand unanswered: usually, and where the status says that a daemon is up.
-#: That one may be busy, or its host may have crashed before the broker could notice.
+#: How long a claim must stand unanswered: usually, and if the status topic shows a daemon online.
+#: That daemon may be busy, or its host may have crashed before the broker could notice.
 SHORT_WAIT, LONG_WAIT = 0.1, 3.0
 
 
 def _rank(claim: Claim) -> tuple[bool, float, str]:
-    """The lowest stays. Both sides compare the same values, so wrong clocks cannot oust both."""
+    """The lowest wins. Both daemons compare the same values, so wrong clocks cannot stop both."""
     return not claim.active, claim.started, claim.instance
 
 
 class LeaderElection:
     """A daemon claims the cluster on each connection, and answers any claim that it outranks.
 
-    `on_alone` runs when the daemon's topics must be published afresh, and `on_rival` when another
-    daemon has been publishing too.
+    `on_alone` runs each time that the claim stands, and `on_rival` when another daemon turns out
+    to have been publishing too.
     """
 
     def __init__(
-        self,
-        topics: Topics,
-        place: str,
-        on_alone: Callable[[], None],
-        on_rival: Callable[[], None],
+        self, topics: Topics, place: str, on_alone: Callable[[], None], on_rival: Callable[[], None]
     ) -> None:
-        #: Nothing but claims may be published while it is clear.
+        #: Set while this is the only daemon. Until then, only claims may be published.
         self.alone = asyncio.Event()
         self._topics, self._on_alone, self._on_rival = topics, on_alone, on_rival
         printable = place.encode(errors="replace").decode()[:1000]
         self._own = Claim(instance=secrets.token_hex(8), started=time.time(), place=printable)
-        self._senior: Claim | None = None
+        self._winner: Claim | None = None
         self._someone_online = False
         self._just_probed = False
         self._connected, self._echoed = asyncio.Event(), asyncio.Event()
@@ -68,7 +64,7 @@ class LeaderElection:
             self._echoed.set()
             return
         if _rank(claim) < _rank(self._own):
-            self._senior = claim
+            self._winner = claim
             self.alone.clear()
         elif claim.active:
             log.warning("a second daemon has been at work, and must give way: %s", claim.place)
@@ -76,7 +72,7 @@ class LeaderElection:
         self._challenged.set()
 
     async def probe(self, access: Access, on_mark: Callable[[Message], None]) -> None:
-        """Return once no other daemon has answered. This connection has no will to leave."""
+        """Return once no other daemon has answered. The probe's own link has no last will."""
         topics = self._topics
         link = Link(
             access,
@@ -87,7 +83,7 @@ class LeaderElection:
         )
         async with link.open(), asyncio.TaskGroup() as group:
             answering = group.create_task(self._answer(link))
-            while not await self._stands(link):
+            while not await self._claim_stands(link):
                 pass
             answering.cancel()
         self._own.active = self._just_probed = True
@@ -95,16 +91,16 @@ class LeaderElection:
         self._connected.clear()
 
     async def hold(self, link: Link) -> None:
-        """Go on after `probe`, on the daemon's own link. It ends only by giving way."""
+        """Keep the claim after `probe`, on the daemon's link. Ends only by losing to a rival."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._answer(link))
             while True:
-                if await self._stands(link):
+                if await self._claim_stands(link):
                     self.alone.set()
                     self._on_alone()
 
-    async def _stands(self, link: Link) -> bool:
-        """Claim on the next connection. False if that did not last, or the claim was beaten."""
+    async def _claim_stands(self, link: Link) -> bool:
+        """Claim on the next connection. False if the connection dropped or the claim lost."""
         await self._connected.wait()
         self._connected.clear()
         self._echoed.clear()
@@ -117,19 +113,19 @@ class LeaderElection:
             await wait_any(self._connected, timeout=SHORT_WAIT)
             if self._someone_online:
                 await wait_any(self._connected, timeout=LONG_WAIT)
-        return link.connected.is_set() and not (self._connected.is_set() or self._senior)
+        return link.connected.is_set() and not (self._connected.is_set() or self._winner)
 
     async def _answer(self, link: Link) -> None:
         while True:
             await self._challenged.wait()
             self._challenged.clear()
-            if self._senior:
+            if self._winner:
                 link.forgo_will()
                 if self._own.active:
-                    # So that the other knows to mend the topics that this one has written.
+                    # This tells the winner to repair the topics that this daemon has written.
                     await link.publish(self._message())
                 raise FatalError(
-                    f"another daemon serves this cluster ({self._senior.place}); "
+                    f"another daemon serves this cluster ({self._winner.place}); "
                     "stop it, or choose another --cluster"
                 )
             await link.publish(self._message())

@@ -19,9 +19,9 @@ from drmon_schemas.topics import Sender
 
 #: Messages in flight at once. Waiting for each window paces a restore to the broker's speed.
 WINDOW, RESTORE_WINDOW = 100, 200
-HOUSEKEEPING_INTERVAL = 1.0
-#: Receipts that may wait for one sender, and senders that they may wait for. An agent that misses
-#: one sends its batch again.
+CLEARING_INTERVAL = 1.0
+#: Caps on queued receipts: for one sender, and on the number of senders. An agent that misses a
+#: receipt sends its batch again.
 MAX_RECEIPTS, MAX_RECEIPT_SENDERS = 16, 50_000
 
 
@@ -33,7 +33,7 @@ def daemon_status(committer: Committer, online: bool) -> Message:
 class Publisher:
     def __init__(self, committer: Committer, rollback: RollbackCheck) -> None:
         self._committer, self._rollback = committer, rollback
-        #: Whether the daemon's status is due, and the mark that the broker has.
+        #: Whether the daemon's status must be published, and the last mark that was.
         self._status_due = False
         self._marked: Mark | None = None
         self._wake = asyncio.Event()
@@ -46,8 +46,8 @@ class Publisher:
         self._finishing = False
         committer.watchers.append(self._committed)
 
-    def connected(self) -> None:
-        """The broker may have lost everything that it retained."""
+    def republish(self) -> None:
+        """Publish every retained topic again, since the broker may have lost them."""
         cluster = self._committer.cluster
         self._urgent, self._status_due, self._marked = [], True, None
         self._restored = ""
@@ -62,7 +62,7 @@ class Publisher:
 
     def _committed(self, changes: Changes) -> None:
         for info in changes.ended_reservations:
-            # Its last state goes out before its topic is cleared.
+            # A reservation's last state goes out before its topic is cleared.
             topic = self._committer.topics.reservation(info.reservation_id)
             self._urgent.append(Message(topic, encode(info)))
         self._wake.set()
@@ -77,7 +77,7 @@ class Publisher:
                 if last_round:
                     return
                 held = [] if self._rollback.passed.is_set() else [self._rollback.passed]
-                await wait_any(self._wake, *held, timeout=HOUSEKEEPING_INTERVAL)
+                await wait_any(self._wake, *held, timeout=CLEARING_INTERVAL)
 
     def finish(self) -> None:
         """Make `run` return once it has nothing left that it can publish."""
@@ -86,8 +86,8 @@ class Publisher:
 
     async def _publish_some(self, link: Link) -> bool:
         """One window of each kind of work; true if there may be more. Live events go first."""
-        if self._status_due and not self._rollback.is_alarmed:
-            # Agents answer it with the greetings that the check for a rollback waits for.
+        if self._status_due and not self._rollback.alarm:
+            # Agents answer the status with the greetings that the rollback check waits for.
             self._status_due = False
             return await link.publish(daemon_status(self._committer, online=True))
         if not self._rollback.passed.is_set():
@@ -104,17 +104,17 @@ class Publisher:
         if messages and not await link.publish(*messages):
             return False
         if rows:
-            # A restore may have moved it on meanwhile.
+            # `Committer.restore` may have advanced `published` meanwhile.
             committer.published = max(committer.published, rows[-1].sequence)
         cluster = committer.cluster
         busy = bool(messages or cluster.outdated_machines or cluster.outdated_reservations)
         # On a busy cluster there is always another event, so only a backlog holds the restore up.
         if len(rows) < WINDOW:
             busy |= await self._restore(link)
-        return await self._housekeeping(link) or busy
+        return await self._clear_expired_topics(link) or busy
 
     def _mark(self) -> list[Message]:
-        """It goes ahead of the events that it counts."""
+        """The mark must be published before the events that it counts."""
         if (mark := self._rollback.mark()) == self._marked:
             return []
         self._marked = mark
@@ -122,12 +122,12 @@ class Publisher:
 
     def _resources(self) -> list[Message]:
         cluster, topics = self._committer.cluster, self._committer.topics
-        names, keys = _some(cluster.outdated_machines), _some(cluster.outdated_reservations)
-        if not names and not keys:
-            return []
-        bodies: dict[str, object] = {
-            topics.machine(machine.name): machine for machine in machine_infos(cluster, names)
-        }
+        names, keys = (
+            _pop_window(cluster.outdated_machines),
+            _pop_window(cluster.outdated_reservations),
+        )
+        machines = machine_infos(cluster, names) if names else []
+        bodies: dict[str, object] = {topics.machine(info.name): info for info in machines}
         for key in keys:
             if reservation := cluster.reservations.get(key):
                 bodies[topics.reservation(key)] = reservation_info(cluster, reservation)
@@ -147,29 +147,34 @@ class Publisher:
             for row in rows
             if row.body and row.sequence <= committer.published and (row.expires or now) >= now
         ]
-        # A confirmation costs as much as a message, and the last one's stands for all.
+        # An acknowledgement costs as much as a message, and the last one's covers the window.
         return await link.publish(*messages[:-1], *(m._replace(qos=1) for m in messages[-1:]))
 
-    async def _housekeeping(self, link: Link) -> bool:
+    async def _clear_expired_topics(self, link: Link) -> bool:
         committer, now, clock = self._committer, time.time(), time.monotonic()
         published = committer.published
         if clock < self._next_clearing:
             return False
         rows = await committer.live.read(lambda r: r.expired_topics(now, published, WINDOW))
-        if rows:
-            # A reservation may have ended during this round, and its last state must go first.
-            await committer.commit()
-            if self._urgent:
-                return True
+        if rows and await self._last_states_are_unsent():
+            return True
         if len(rows) < WINDOW:
-            self._next_clearing = clock + HOUSEKEEPING_INTERVAL
+            self._next_clearing = clock + CLEARING_INTERVAL
         if not rows or not await link.publish(*(Message(r.topic, b"", True) for r in rows)):
             return False
         # Events repeated after a crash would otherwise bring back a topic that no row clears.
-        await committer.commit(mark=True)
+        await committer.commit(save_published=True)
         await committer.write(lambda store: store.forget_topics(rows))
         self._republish_if_back({row.topic for row in rows if row.body is None})
         return True
+
+    async def _last_states_are_unsent(self) -> bool:
+        """Whether an ended reservation's last state must still go out before its topic is cleared.
+
+        A reader can see a commit's rows before `_committed` has run, so wait for that commit.
+        """
+        await self._committer.commit()
+        return bool(self._urgent)
 
     def _republish_if_back(self, cleared: set[str]) -> None:
         """A machine or reservation can return before its topic has been cleared."""
@@ -182,5 +187,5 @@ class Publisher:
                 cluster.outdated_reservations.add(name)
 
 
-def _some(names: set[str]) -> list[str]:
+def _pop_window(names: set[str]) -> list[str]:
     return [names.pop() for _ in range(min(WINDOW, len(names)))]

@@ -2,48 +2,46 @@
 
 import asyncio
 import logging
+from functools import partial
 
 from drmon_bus.mqtt.access import Access
 from drmon_bus.mqtt.link import Link, Message
 from drmon_daemon.storage.committer import Committer
-from drmon_daemon.storage.store import Commit
+from drmon_daemon.storage.store import Store
 
 log = logging.getLogger(__name__)
 
-#: MQTT does not mark the last retained message, so this much silence stands for it.
+#: MQTT does not mark the last retained message, so this many seconds of silence end a search.
 QUIET = 1.0
 #: A broker may replay only some of what it retains, so the search goes on until it finds nothing.
-#: One that drops the clearing too must not keep it going for ever.
+#: The cap is for a broker that also drops the messages that clear them.
 MAX_SEARCHES = 100
 STEP = 1000
 
 
 class RetainedCleanup:
-    """Reading every retained topic is costly, so it happens only after another store has run."""
+    """Reading every retained topic is costly, so it is done only after another store has run."""
 
     def __init__(self, committer: Committer, access: Access) -> None:
         self._committer, self._access = committer, access
-        self._suspected = asyncio.Event()
-
-    def suspect(self) -> None:
-        self._suspected.set()
+        self.wanted = asyncio.Event()
 
     async def run(self) -> None:
         committer = self._committer
         if not (await committer.live.read(lambda reader: reader.facts())).get("swept"):
-            self.suspect()
+            self.wanted.set()
         while True:
-            await self._suspected.wait()
-            self._suspected.clear()
-            await committer.write(lambda store: store.commit(Commit(facts={"swept": 0})))
+            await self.wanted.wait()
+            self.wanted.clear()
+            await committer.save_fact("swept", 0)
             for _ in range(MAX_SEARCHES):
-                if not await self._condemn(await self._retained()):
-                    await committer.write(lambda store: store.commit(Commit(facts={"swept": 1})))
+                if not await self._expire(await self._retained()):
+                    await committer.save_fact("swept", 1)
                     break
-                await self._cleared()
+                await self._wait_until_cleared()
 
-    async def _cleared(self) -> None:
-        """Wait for the publisher to get through the condemned topics."""
+    async def _wait_until_cleared(self) -> None:
+        """Wait for the publisher to clear the expired topics."""
         while True:
             await asyncio.sleep(QUIET)
             if not await self._committer.live.read(lambda reader: reader.expired_topics(0, 0, 1)):
@@ -67,17 +65,14 @@ class RetainedCleanup:
                 await asyncio.sleep(QUIET)
         return list(found)
 
-    async def _condemn(self, retained: list[str]) -> int:
-        """The store knows which job topics are its own."""
+    async def _expire(self, retained: list[str]) -> int:
+        """Expire the foreign topics, and count them. The store has a row for each own job topic."""
         cluster, topics = self._committer.cluster, self._committer.topics
         own = {*map(topics.machine, cluster.hosts), *map(topics.reservation, cluster.reservations)}
         others, count = [topic for topic in retained if topic not in own], 0
-        while others:
-            count += await self._condemn_some(others[-STEP:])
-            del others[-STEP:]
+        for start in range(0, len(others), STEP):
+            some = others[start : start + STEP]
+            count += await self._committer.write(partial(Store.expire_unknown_topics, topics=some))
         if count:
             log.info("clearing %d retained topics that another store left", count)
         return count
-
-    async def _condemn_some(self, topics: list[str]) -> int:
-        return await self._committer.write(lambda store: store.condemn_topics(topics))

@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from drmon_daemon.report.sums import IN_RANGE, IN_SIGHT
+from drmon_daemon.report.sums import IN_RANGE, IS_VISIBLE
 from drmon_daemon.state.bounds import known_max
 from drmon_schemas.consumption import Suggestion
 from drmon_schemas.directives import DirectiveForm, directives
 from drmon_schemas.resources import Limits
 
-LEAST_RUNS = 5
-#: The most that a few runs have needed says less of the next than that of many does.
+MIN_RUNS = 5
+#: The peak of a few runs predicts the next run less well, so it gets a wider margin.
 MANY_RUNS, MARGIN_FOR_FEW, MARGIN_FOR_MANY = 20, 1.5, 1.25
-#: A limit stays unless it can be cut to this part of itself, or a run has used this part of it.
+#: A limit changes only if it can be cut to WORTHWHILE of itself, or a run used TIGHT of it.
 WORTHWHILE, TIGHT = 0.75, 0.95
-#: Seconds to spare, below which a time limit comes with its form's remark.
+#: A time limit with fewer seconds to spare gets its directive's `if_close` note.
 CLOSE = 600
-#: How many recurring jobs are looked at, those with the most unused time first, and shown.
-CANDIDATES, MOST_SUGGESTIONS = 1000, 50
+#: How many recurring jobs are examined (most unused time first), and how many are shown.
+CANDIDATES, MAX_SUGGESTIONS = 1000, 50
 
 MIB = 2**20
 
@@ -34,11 +34,11 @@ class _Kind(NamedTuple):
 
     field: str
     words: str
-    #: A suggestion is a multiple of the first, and at least the second above the need.
+    #: A suggestion is a multiple of `step`, and at least `headroom` above the need.
     step: int
     headroom: int
 
-    def spelt(self, figure: float) -> str:
+    def formatted(self, figure: float) -> str:
         return f"{figure / MIB:.0f} MiB" if "memory" in self.field else f"{figure:.0f} s"
 
 
@@ -63,18 +63,20 @@ SELECT owner, name, slots, max(number) AS latest, max(hosts) AS hosts, sum(succe
     {", ".join(f"max({need}) AS {need}" for need in _NEEDS)},
     {", ".join(f"max(CASE WHEN succeeded THEN {need} END) AS best_{need}" for need in _NEEDS)}
 FROM spells WHERE {IN_RANGE} AND name IS NOT NULL AND slots > 0
-GROUP BY owner, name, slots HAVING sum(succeeded OR killed) >= {LEAST_RUNS}
+GROUP BY owner, name, slots HAVING sum(succeeded OR killed) >= {MIN_RUNS}
 ORDER BY total(slots * max(wallclock_asked - wallclock_need, wallclock_need)) DESC
 LIMIT {CANDIDATES}
 """
 # A kill counts for as long as the store has it, whatever the range. A killed run needs at least
-# what it asked for of the limit that killed it; an infinite need is of a limit that is not known.
+# its request for the limit that killed it; an infinite need means that limit is unknown.
 _KILLED = f"""SELECT count(*), {", ".join(f"max({need})" for need in _NEEDS)}, {
     ", ".join(
         f"max(CASE WHEN {need} >= {TIGHT} * coalesce({asked}, 1e999) THEN {need} END)"
         for need, asked in zip(_NEEDS, _ASKED, strict=True)
     )
-} FROM spells WHERE killed AND owner IS :whose AND name = :name AND slots = :slots AND {IN_SIGHT}"""
+} FROM spells WHERE killed AND owner IS :whose AND name = :name AND slots = :slots AND {
+    IS_VISIBLE
+}"""
 _LATEST = f"""SELECT {", ".join(_ASKED)}, directives FROM spells
 WHERE number = ? ORDER BY attempt DESC LIMIT 1"""
 
@@ -82,7 +84,7 @@ _load_forms = msgspec.json.Decoder(list[DirectiveForm]).decode
 
 
 class _Evidence(NamedTuple):
-    """What a recurring job's runs show of one limit."""
+    """The evidence about one limit from a recurring job's runs."""
 
     #: The most that a run is known to have needed, and the most that one can have needed.
     used: float | None
@@ -92,26 +94,24 @@ class _Evidence(NamedTuple):
 
 
 def suggestions(
-    db: sqlite3.Connection, bounds: dict[str, Any], forms: list[DirectiveForm]
+    db: sqlite3.Connection, params: dict[str, Any], forms: list[DirectiveForm]
 ) -> list[Suggestion]:
-    """Those that only say why there is no limit come last."""
+    """Suggestions that hold only notes, and no limit, come last."""
     groups = db.cursor()
     groups.row_factory = sqlite3.Row
-    found = (
-        _suggestion(db, bounds, group, forms)
-        for group in groups.execute(_GROUPS, bounds).fetchall()
-    )
-    return sorted(filter(None, found), key=lambda each: each.limits == Limits())[:MOST_SUGGESTIONS]
+    rows = groups.execute(_GROUPS, params).fetchall()
+    found = (_suggestion(db, params, group, forms) for group in rows)
+    return sorted(filter(None, found), key=lambda each: each.limits == Limits())[:MAX_SUGGESTIONS]
 
 
 def _suggestion(
     db: sqlite3.Connection,
-    bounds: dict[str, Any],
+    params: dict[str, Any],
     group: sqlite3.Row,
     site_forms: list[DirectiveForm],
 ) -> Suggestion | None:
     owner, name, slots, runs = group["owner"], group["name"], group["slots"], group["runs"]
-    same_job = bounds | {"whose": owner, "name": name, "slots": slots}
+    same_job = params | {"whose": owner, "name": name, "slots": slots}
     killed, *of_killed = db.execute(_KILLED, same_job).fetchone()
     *current, own_forms = db.execute(_LATEST, [group["latest"]]).fetchone()
     forms = _forms(site_forms, _load_forms(own_forms) if own_forms else [])
@@ -140,9 +140,7 @@ def _suggestion(
         notes.append("a run that was killed at its limit may have needed far more")
     if (needed.get("wallclock_limit") or 0) > 10 * max(group["shortest"] or 0, 60):
         notes.append("its runs differ over tenfold in length, so they may not be one kind of job")
-    asked_for: dict[str, Any] = {
-        kind.field: asked and math.ceil(asked) for kind, asked in zip(_KINDS, current, strict=True)
-    }
+    asked_for = {kind.field: n and math.ceil(n) for kind, n in zip(_KINDS, current, strict=True)}
     return Suggestion(
         job_owner=owner,
         job_name=name,
@@ -178,8 +176,8 @@ def _evidence(
     if kind.field == "memory_limit" and group["step_limited"] and group["hosts"] == 1:
         return _Evidence(used, None, "its steps have limits of their own")
     unmet = fatal is not None and fatal > (group[f"best_{need}"] or 0)
-    more = f"a run needed more than {kind.spelt(fatal or 0)}, and none has shown how much"
-    if runs < LEAST_RUNS or (unmet and "memory" in kind.field):
+    more = f"a run needed more than {kind.formatted(fatal or 0)}, and none has shown how much"
+    if runs < MIN_RUNS or (unmet and "memory" in kind.field):
         return _Evidence(None, None, more if unmet else None)
     if kind.field != "wallclock_limit" and group["hosts"] > 1:
         return _Evidence(None, None, "its hosts may need unequal parts of it")
@@ -192,11 +190,9 @@ def _evidence(
         return _Evidence(sampled, None, "its peak is only sampled, and may have been missed")
     if kind.field != "memory_limit":
         return _Evidence(used, used)
-    if group["unbounded"] or group["bounded"] < LEAST_RUNS:
-        missed = runs - group["bounded"]
-        return _Evidence(
-            used, None, f"the peak of {missed} of its {runs} runs may have been missed"
-        )
+    if group["unbounded"] or group["bounded"] < MIN_RUNS:
+        missed = f"{runs - group['bounded']} of its {runs} runs"
+        return _Evidence(used, None, f"the peak of {missed} may have been missed")
     if (used or 0) > group["ceiling"]:
         return _Evidence(used, None, "the peak of its largest run may have been missed")
     return _Evidence(used, group["ceiling"])
@@ -205,7 +201,7 @@ def _evidence(
 def _advice(
     kind: _Kind, evidence: _Evidence, asked: float | None, margin: float, forms: list[DirectiveForm]
 ) -> tuple[float | None, int | None, str | None]:
-    """The need that it rests on, the limit, and why there is none if that is worth saying."""
+    """Return the need, the suggested limit, and any reason worth giving for suggesting none."""
     used, ceiling, doubt = evidence
     least = max((form.least or 0 for form in forms), default=0)
     most = min([math.inf, *(form.most for form in forms if form.most is not None)])
@@ -216,8 +212,8 @@ def _advice(
     def frees_enough(need: float) -> bool:
         return asked is None or with_margin(need) <= WORTHWHILE * asked
 
-    # A limit that runs only come near has served so far. A kill or a run that passed shows any
-    # other limit, but memory may be only planned, and a missed peak far above it.
+    # A tight limit is raised on known use, except for memory with no ceiling: that limit may be
+    # only planned and not enforced, so a missed peak could be far above it.
     tight = used is not None and asked is not None and used >= TIGHT * asked
     if tight and ceiling is None and kind.field == "memory_limit":
         return None, None, doubt
@@ -228,5 +224,5 @@ def _advice(
         # Doubt does not matter where even the known need would free too little.
         return ceiling, None, doubt if frees_enough(used or 0) else None
     if with_margin(need) > most:
-        return need, None, f"the scheduler would not grant over {kind.spelt(most)}"
+        return need, None, f"the scheduler would not grant over {kind.formatted(most)}"
     return need, with_margin(need), None

@@ -14,21 +14,21 @@ from drmon_daemon.state.model import Series
 from drmon_schemas.consumption import Consumption
 from drmon_schemas.enums import Total
 
-#: The rows that a leader may see, or all for anyone else.
-IN_SIGHT = """(:leader IS NULL OR owner = :leader
+#: The rows that a leader may see, or every row if the caller is not a leader.
+IS_VISIBLE = """(:leader IS NULL OR owner = :leader
     OR account IN (SELECT value FROM json_each(:accounts))
     OR project IN (SELECT value FROM json_each(:accounts)))"""
 #: The rows that a report covers. SQLite uses an index for each side of the OR.
 IN_RANGE = f"""(finish IS NULL OR finish >= :since) AND start < :until
     AND (finish IS NULL OR finish > :since OR start = :since)
-    AND (:owner IS NULL OR owner = :owner) AND {IN_SIGHT}"""
+    AND (:owner IS NULL OR owner = :owner) AND {IS_VISIBLE}"""
 
-# Some schedulers name no GPUs, so "none" is believed only of one that has lately named some.
+# Some schedulers name no GPUs, so zero GPUs counts as known only if a recent job had some.
 _NAMES_GPUS = """EXISTS (
     SELECT 1 FROM (SELECT gpus FROM spells ORDER BY number DESC LIMIT 100000) WHERE gpus
 )"""
 
-# Of nothing but nulls, `sum` is null and `total` is 0.
+# The table `spells` has one AttemptRow for each attempt. Over only nulls, `sum` is null.
 # The OFFSET keeps SQLite from merging the queries, which would call `cpu_share` for each use.
 _QUERY = f"""
 SELECT {{key}}, count(DISTINCT number), sum(slot_time),
@@ -74,18 +74,18 @@ FROM (
 _FIELDS = Consumption.__struct_fields__
 
 
-class _Charted(Struct):
+class _JobSeries(Struct):
     series: Series | None = None
 
 
-_charted = msgspec.json.Decoder(_Charted).decode
+_load_series = msgspec.json.Decoder(_JobSeries).decode
 
 
 def _cpu_share(
     body: bytes, attempt: int, cpu_time: float | None, since: float, until: float
 ) -> float | None:
     """The part of an attempt's CPU time that lies in the range, if its series shows that."""
-    series = _charted(body).series
+    series = _load_series(body).series
     if not (series and series.attempt == attempt and cpu_time):
         return None
     steps = array("f", series.cells)[::2]
@@ -97,16 +97,18 @@ def _cpu_share(
     return sum(inside) / total
 
 
-def sums(db: sqlite3.Connection, column: str, bounds: dict[str, Any]) -> list[Consumption]:
-    """`column` is one of ours, or NULL for the total."""
+def sums(db: sqlite3.Connection, column: str, params: dict[str, Any]) -> list[Consumption]:
+    """`column` goes into the SQL as it is: a `Grouping`, or NULL for the total."""
     db.create_function("cpu_share", 5, _cpu_share, deterministic=True)
-    return [_consumption(row) for row in db.execute(_QUERY.format(key=column), bounds)]
+    return [_consumption(row) for row in db.execute(_QUERY.format(key=column), params)]
 
 
 def _consumption(row: tuple[Any, ...]) -> Consumption:
     *figures, cpu_is_exact, unknown_gpus, unknown_peaks = row
-    group = Consumption(**{n: _tidy(n, value) for n, value in zip(_FIELDS, figures, strict=False)})
-    short = {
+    group = Consumption(
+        **{n: _rounded(n, value) for n, value in zip(_FIELDS, figures, strict=False)}
+    )
+    is_floor = {
         Total.CPU_TIME: not cpu_is_exact and group.cpu_time is not None,
         Total.NORMALIZED_CPU_TIME: not cpu_is_exact and group.normalized_cpu_time is not None,
         "slotTime": group.unknown_slot_jobs and group.slot_time is not None,
@@ -114,7 +116,7 @@ def _consumption(row: tuple[Any, ...]) -> Consumption:
         "unusedMemoryTime": unknown_peaks and group.unused_memory_time is not None,
         "gpuTime": unknown_gpus and group.gpu_time is not None,
     }
-    return replace(group, floors=tuple(key for key in short if short[key]))
+    return replace(group, floors=tuple(key for key in is_floor if is_floor[key]))
 
 
 def no_jobs(key: str | None) -> Consumption:
@@ -129,7 +131,7 @@ def no_jobs(key: str | None) -> Consumption:
     )
 
 
-def _tidy(name: str, value: object) -> Any:
+def _rounded(name: str, value: object) -> Any:
     if not isinstance(value, float):
         return value
     return round(value if name == "unused_memory_time" else min(value, MAX_SECONDS), 3)

@@ -1,4 +1,4 @@
-"""One row for each attempt, so that a report need not read the jobs themselves."""
+"""One row of the table `spells` for each attempt, so that a report need not read the jobs."""
 
 import math
 from collections.abc import Iterator
@@ -22,11 +22,13 @@ _KILLS = {
     SubState.MEMORY_LIMIT: "memory_limit",
     SubState.VIRTUAL_MEMORY_LIMIT: "virtual_memory_limit",
 }
-#: A cgroup's limit is in whole pages, so one down to this part of the job's is the job's.
+#: A cgroup's limit is in whole pages, so a step's limit within this ratio is the job's own.
 _ROUNDING = 0.99
 
 
 class AttemptRow(NamedTuple):
+    """The field names are the stored column names."""
+
     number: int
     attempt: int
     owner: str | None
@@ -38,7 +40,7 @@ class AttemptRow(NamedTuple):
     start: float
     finish: float | None
     measured: float
-    #: In its last size. Null if they are unknown at any time.
+    #: The attempt's last size. Null if its slots were unknown at any time.
     slots: int | None
     hosts: int
     gpus: float | None
@@ -46,33 +48,32 @@ class AttemptRow(NamedTuple):
     cpu_time: float | None
     normalized_cpu_time: float | None
     cpu_is_whole: bool
-    #: The hosts' samples cover it, so that they have a peak of its virtual memory.
+    #: The hosts' samples cover the whole attempt, so it has a peak of virtual memory.
     watched: bool
-    #: Both are null if the origin of neither its wallclock nor its memory is known.
+    #: Both are null if neither the wallclock nor the memory request has a known origin.
     inherited: bool | None
     equals_default: bool | None
-    #: A scheduler ran it, and it was the job's successful end.
+    #: The last attempt of a batch job that ended well.
     succeeded: bool
     killed: bool
-    #: What was set aside for it.
     wallclock_asked: float | None
     cpu_asked: float | None
     memory_asked: float | None
     virtual_asked: float | None
-    #: What it used, or the limit that killed it. Infinite if that limit is unknown.
+    #: The attempt's use, or the limit that killed it. Infinite if that limit is unknown.
     wallclock_need: float | None
     cpu_need: float | None
     memory_need: float | None
     virtual_need: float | None
-    #: The JSON of its `Rates`; null if it held and could use `slots` and `gpus` throughout.
+    #: A JSON list of `Rates`; null if `slots` and `gpus` were held and usable throughout.
     rates: bytes | None
     #: Null in rows of format 1, whose peaks had no bounds.
     peak_is_exact: bool | None
-    #: No source allows for a higher peak.
+    #: An upper bound on the peak memory.
     memory_ceiling: int | None
     #: The JSON of the job's own `DirectiveForm`s, if it has any.
     directives: bytes | None
-    #: One of its steps had a limit on memory of its own.
+    #: A step had a memory limit of its own.
     step_limited: bool | None
 
 
@@ -90,10 +91,9 @@ def attempt_rows(job: Job, usage: UsageTotals, now: float) -> Iterator[AttemptRo
     if report is None:
         return
     template = report.current or job.submitted
-    scheduled = job.is_scheduled
     for use in attempt_uses(job, usage, attempt_infos(job, usage), now):
-        attempt, killers = use.attempt, _killers(use, usage)
-        limits = attempt.enforced or Limits()
+        attempt, fatal = use.attempt, _fatal_limits(use, usage)
+        limits, steps = attempt.enforced or Limits(), usage.attempts[use.number - 1].step_records
         last = use.number == len(job.attempts)
         sizes = [stretch.slots for stretch in use.stretches] or [None]
         slots, (first, *later) = None if None in sizes else sizes[-1], use.rates
@@ -101,7 +101,6 @@ def attempt_rows(job: Job, usage: UsageTotals, now: float) -> Iterator[AttemptRo
         gpus = [stretch.gpus for stretch in use.stretches]
         fresh = not (usage.partial or usage.unconfirmed or usage.stale)
         watched = last and fresh and usage.coverage.covers(use.start, use.finish or now)
-        wallclock, cpu, memory, virtual = _needs(use, usage, killers, watched=watched)
         yield AttemptRow(
             job.number,
             use.number,
@@ -123,21 +122,18 @@ def attempt_rows(job: Job, usage: UsageTotals, now: float) -> Iterator[AttemptRo
             use.cpu_is_exact,
             bool(watched and usage.peak_memory),
             *_on_defaults(attempt.origins),
-            scheduled and last and job.state is JobState.DONE and not killers,
-            bool(killers),
+            job.is_scheduled and last and job.state is JobState.DONE and not fatal,
+            bool(fatal),
             use.wallclock_asked,
             limits.cpu_limit,
             use.memory_asked,
             limits.virtual_memory_limit,
-            wallclock,
-            cpu,
-            memory,
-            virtual,
+            *_needs(use, usage, fatal, watched=watched),
             None if plain else _dump(use.rates),
             use.peak_is_exact and not attempt.earlier_sizes,
             use.peak.ceiling,
             _dump(report.directives) if report.directives else None,
-            _is_step_limited(use, usage),
+            any(_step_limits(use, usage)) or any(step.facts.own_memory for step in steps),
         )
 
 
@@ -147,8 +143,8 @@ def _on_defaults(origins: Origins | None) -> tuple[bool | None, bool | None]:
     return origin is Origin.INHERITED, origin is Origin.EQUALS_DEFAULT
 
 
-def _killers(use: AttemptUse, usage: UsageTotals) -> set[str]:
-    """The limits that may have killed it."""
+def _fatal_limits(use: AttemptUse, usage: UsageTotals) -> set[str]:
+    """The limits that may have killed the attempt."""
     end = use.attempt.end.end if use.attempt.end else None
     if end and end.cause == SubState.LIMIT:
         return set(_KILLS.values())
@@ -160,7 +156,7 @@ def _killers(use: AttemptUse, usage: UsageTotals) -> set[str]:
 
 
 def _step_limits(use: AttemptUse, usage: UsageTotals) -> Iterator[TaskUsage]:
-    """The tasks that were held to less memory than their job, of a job on one host."""
+    """The tasks with a lower memory limit than their job's. Only for a job on one host."""
     attempt = use.attempt
     limit = attempt.enforced.memory_limit if attempt.enforced else None
     if limit and len(attempt.all_machines) == 1:
@@ -170,25 +166,20 @@ def _step_limits(use: AttemptUse, usage: UsageTotals) -> Iterator[TaskUsage]:
                 yield task
 
 
-def _is_step_limited(use: AttemptUse, usage: UsageTotals) -> bool:
-    records = usage.attempts[use.number - 1].step_records
-    return any(_step_limits(use, usage)) or any(step.facts.own_memory for step in records)
-
-
 def _needs(
-    use: AttemptUse, usage: UsageTotals, killers: set[str], *, watched: bool
-) -> list[float | None]:
+    use: AttemptUse, usage: UsageTotals, fatal: set[str], *, watched: bool
+) -> tuple[float | None, float | None, float | None, float | None]:
+    def need(name: str, used: float | None) -> float | None:
+        if name not in fatal:
+            return used
+        limit = getattr(use.attempt.enforced or Limits(), name)
+        if name == "memory_limit":
+            met = [task.memory_limit for task in _step_limits(use, usage) if task.oom_kills]
+            limit = known_max(*met) or limit
+        # The time of a kill reveals a time limit, but no sample reveals a memory limit.
+        unknown = limit is None and "memory" in name and len(fatal) == 1
+        return math.inf if unknown else known_max(used, limit)
+
     virtual = sum(record.peak_virtual for record in usage.coverage.records if watched) or None
-    used: list[float | None] = [use.wallclock_used, use.cpu_time, use.peak.held, virtual]
-    needs = []
-    for name, figure in zip(_KILLS.values(), used, strict=True):
-        if name in killers:
-            limit = getattr(use.attempt.enforced or Limits(), name)
-            if name == "memory_limit":
-                met = [task.memory_limit for task in _step_limits(use, usage) if task.oom_kills]
-                limit = known_max(*met) or limit
-            # The time of a kill shows a time limit, but no sample shows a limit on memory.
-            unknown = limit is None and "memory" in name and len(killers) == 1
-            figure = math.inf if unknown else known_max(figure, limit)
-        needs.append(figure)
-    return needs
+    memory = need("memory_limit", use.peak.held), need("virtual_memory_limit", virtual)
+    return need("wallclock_limit", use.wallclock_used), need("cpu_limit", use.cpu_time), *memory

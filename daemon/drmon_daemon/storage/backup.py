@@ -23,7 +23,7 @@ def back_up(store: Path, destination: Path) -> None:
             _copy(store, copy)
             _sync(copy)
             _name(copy, destination)
-        # Not every file system can, and a folder may be writable without being readable.
+        # Not every file system can sync a folder, and one may be writable but not readable.
         with contextlib.suppress(OSError):
             _sync(destination.parent)
     except FileExistsError:
@@ -38,7 +38,7 @@ def _copy(store: Path, copy: Path) -> None:
     source = sqlite3.connect(f"{store.absolute().as_uri()}?mode=ro", uri=True)
     with contextlib.closing(source):
         check_kind(source, store, APPLICATION_ID, FORMAT)
-        # Python acts on a signal only when it gets to run.
+        # The handler lets Python run, and so act on Ctrl-C, during the copy.
         source.set_progress_handler(lambda: 0, 100_000)
         source.execute("VACUUM INTO ?", [str(copy.absolute())])
     with contextlib.closing(sqlite3.connect(copy, isolation_level=None)) as db:

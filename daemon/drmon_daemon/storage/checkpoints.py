@@ -1,19 +1,19 @@
-"""When the jobs that only samples have changed are saved: in rounds, a few at each tick."""
+"""Paces the saving of jobs that only samples have changed: in rounds, a few at each tick."""
 
 from collections.abc import Mapping
 
 from drmon_daemon.state.model import Job
 
-#: Seconds from the start of one round to that of the next, at least; and for a round, at most.
+#: In seconds: the least time between the starts of two rounds, and the most for one round.
 INTERVAL, LONGEST_ROUND = 60.0, 300.0
 #: Tasks that are saved each second, unless a round would then be too long.
 RATE = 500
-#: A job takes as long to save as so many of its tasks.
+#: Saving a job costs as much as saving this many of its tasks.
 JOB_WEIGHT = 15
 
 
 def oldest(unsaved: Mapping[int, Job], tasks: float) -> list[Job]:
-    """The first jobs, as far as it takes to reach that many tasks."""
+    """The jobs that have waited longest, up to a total of about this many tasks."""
     jobs = []
     for job in unsaved.values():
         if tasks <= 0:

@@ -1,18 +1,13 @@
 """Translates between the state in memory and the store's rows."""
 
+from collections.abc import Callable
+from typing import Any
+
 import msgspec
 
+from drmon_daemon.state import model
 from drmon_daemon.state.cluster import Changes, Cluster
 from drmon_daemon.state.job_index import EVICT_AFTER, closed_at
-from drmon_daemon.state.model import (
-    Host,
-    Job,
-    Outcomes,
-    Queue,
-    Reservation,
-    SchedulerAgent,
-    SenderState,
-)
 from drmon_daemon.state.recovery import note_restart
 from drmon_daemon.storage.attempt_rows import attempt_rows
 from drmon_daemon.storage.store import Commit, EventRow, JobRow, Reader, TopicRow
@@ -20,7 +15,7 @@ from drmon_schemas.codec import encode
 from drmon_schemas.topics import Channel, Topics
 
 _dump = msgspec.json.Encoder().encode
-load_job = msgspec.json.Decoder(Job).decode
+load_job = msgspec.json.Decoder(model.Job).decode
 
 
 def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
@@ -28,34 +23,22 @@ def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
     cluster = Cluster(facts["storeId"], end_grace=end_grace)
     cluster.sequence, cluster.jobs.last_number = facts.get("sequence", 0), facts.get("jobCount", 0)
     cluster.cpu_totals, cluster.jobs.has_batch_jobs = reader.cpu_totals(), reader.has_batch_jobs()
-    for kind, body in reader.things():
-        _load_thing(cluster, kind, body)
+    # By the stored name of each kind of row in `things`: where it goes, its type, and its key.
+    kinds: dict[str, tuple[dict[Any, Any], type, Callable[[Any], object]]] = {
+        "host": (cluster.hosts, model.Host, lambda host: host.name),
+        "feed": (cluster.schedulers, model.SchedulerAgent, lambda agent: agent.name),
+        "queue": (cluster.queues, model.Queue, lambda queue: queue.info.name),
+        "reservation": (cluster.reservations, model.Reservation, lambda r: r.info.reservation_id),
+        "mailbox": (cluster.senders, model.SenderState, lambda state: state.sender),
+        "outcomes": (cluster.outcomes, model.Outcomes, lambda each: (each.owner, each.queue)),
+    }
+    for kind, (loaded, struct, key_of) in kinds.items():
+        things: list[object] = [msgspec.json.decode(b, type=struct) for b in reader.things(kind)]
+        loaded.update((key_of(thing), thing) for thing in things)
     for body in reader.recent_jobs(now - EVICT_AFTER):
         cluster.jobs.add(load_job(body), now)
     note_restart(cluster, now)
     return cluster
-
-
-def _load_thing(cluster: Cluster, kind: str, body: bytes) -> None:
-    decode = msgspec.json.decode
-    if kind == "host":
-        host = decode(body, type=Host)
-        cluster.hosts[host.name] = host
-    elif kind == "feed":
-        scheduler = decode(body, type=SchedulerAgent)
-        cluster.schedulers[scheduler.name] = scheduler
-    elif kind == "queue":
-        queue = decode(body, type=Queue)
-        cluster.queues[queue.info.name] = queue
-    elif kind == "reservation":
-        reservation = decode(body, type=Reservation)
-        cluster.reservations[reservation.info.reservation_id] = reservation
-    elif kind == "mailbox":
-        sender_state = decode(body, type=SenderState)
-        cluster.senders[sender_state.sender] = sender_state
-    elif kind == "outcomes":
-        outcomes = decode(body, type=Outcomes)
-        cluster.outcomes[outcomes.owner, outcomes.queue] = outcomes
 
 
 def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) -> Commit:
@@ -92,17 +75,13 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
         *(topics.of(s, c) for s in changes.retired for c in (Channel.MACHINE, Channel.STATUS)),
         *(topics.job_state(owner, job_id) for owner, job_id in changes.abandoned_topics),
         *(topics.machine(name) for name in changes.hosts if name not in cluster.hosts),
-        *(
-            topics.reservation(key)
-            for key in changes.reservations
-            if key not in cluster.reservations
-        ),
+        *(topics.reservation(k) for k in changes.reservations if k not in cluster.reservations),
     ]
     commit.topics += (TopicRow(topic, cluster.sequence, now, None) for topic in removed)
     return commit
 
 
-def _job_row(job: Job) -> JobRow:
+def _job_row(job: model.Job) -> JobRow:
     return JobRow(
         number=job.number,
         job_id=job.job_id,

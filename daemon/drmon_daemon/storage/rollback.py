@@ -1,6 +1,6 @@
 """Notices a store that a snapshot or a plain copy has rolled back, and treats that as a restore.
 
-Such a store would give its event numbers and jobUids again. It has three witnesses: the mark that
+Such a store would give its event numbers and jobUids again. Three things reveal it: the mark that
 the broker retains, the marks in agents' greetings, and a batch that starts past the store's cursor.
 """
 
@@ -24,11 +24,10 @@ from drmon_schemas.topics import Channel, Kind, Sender
 
 log = logging.getLogger(__name__)
 
-#: A starting daemon waits for agents' greetings: this long for the last few hosts, and at most so
-#: long for the others.
-STRAGGLERS_WAIT, LONGEST_WAIT = 2.0, RECONNECTION_TIME + MARGIN
-#: Any host can lie, so hosts' word forces at most one restore in this time.
-HOSTS_BELIEVED_EVERY = 30 * 86400.0
+#: Seconds that a starting daemon waits for greetings: from the last few hosts, and at most.
+LAST_HOSTS_WAIT, LONGEST_WAIT = 2.0, RECONNECTION_TIME + MARGIN
+#: Any host can lie, so evidence from hosts forces at most one restore in this time.
+HOST_RESTORE_INTERVAL = 30 * 86400.0
 
 
 class RollbackCheck:
@@ -37,22 +36,22 @@ class RollbackCheck:
     def __init__(
         self, committer: Committer, alone: asyncio.Event, on_restore: Callable[[], None]
     ) -> None:
-        #: While it is clear, nothing may be folded, and only the daemon's status published.
+        #: Until this is set, nothing may be folded, and only the daemon's status published.
         self.passed = asyncio.Event()
         self._committer, self._cluster = committer, committer.cluster
         self._alone, self._on_restore = alone, on_restore
         self._session, self._session_began_at = secrets.token_hex(4), committer.cluster.sequence
-        #: What has shown a rollback, and the mark if there was one.
-        self._alarm: tuple[Sender | None, Mark | None] | None = None
-        #: The agents whose word may still count on this connection, and of those the ones whose
-        #: first batch is still to come.
-        self._witnesses: set[Sender] = set()
+        #: The agent that revealed a rollback (null for the broker), and its mark if it had one.
+        self.alarm: tuple[Sender | None, Mark | None] | None = None
+        #: The agents that may still raise an alarm on this connection, and the subset of them
+        #: whose first batch is still to come.
+        self._trusted: set[Sender] = set()
         self._first_batches: set[Sender] = set()
         self._awaited = self._running_agents()
         self._expected, self._waiting_since = len(self._awaited), 0.0
 
     def _running_agents(self) -> set[Sender]:
-        """Those that were running when the store was last written, and that greet a daemon."""
+        """The agents that send greetings and were running when the store was last written."""
         cluster, agents = self._cluster, set()
         for sender, sender_state in cluster.senders.items():
             stream = sender_state.cursors.get(current_stream(sender_state) or "")
@@ -64,10 +63,6 @@ class RollbackCheck:
                 agents.add(sender)
         return agents
 
-    @property
-    def is_alarmed(self) -> bool:
-        return self._alarm is not None
-
     def mark(self) -> Mark:
         return Mark(
             store_id=self._cluster.store_id,
@@ -77,16 +72,16 @@ class RollbackCheck:
         )
 
     def connected(self) -> None:
-        """A daemon that is rolled back with its machine's memory only reconnects."""
+        """Check on each connection: a daemon in a restored VM snapshot only reconnects."""
         cluster = self._cluster
         self._session, self._session_began_at = secrets.token_hex(4), cluster.sequence
-        self._witnesses = {
+        self._trusted = {
             sender
             for sender, sender_state in cluster.senders.items()
             if sender_state.cursors
             and (sender.kind is Kind.HOST or sender.name in cluster.schedulers)
         }
-        self._first_batches = self._witnesses.copy()
+        self._first_batches = self._trusted.copy()
 
     def stalled(self) -> None:
         """Another daemon may have stepped in, and taken records."""
@@ -95,14 +90,14 @@ class RollbackCheck:
     def receive_mark(self, message: Message) -> None:
         with contextlib.suppress(InvalidMessageError):
             mark = decode(message.payload, Mark)
-            if message.retain and self._is_beyond(mark, self._cluster.sequence):
+            if message.retain and self._is_ahead(mark, self._cluster.sequence):
                 self._raise_alarm(None, mark)
-            elif not self._is_kin(mark) and (message.retain or self._first_batches):
+            elif not self._is_same_store(mark) and (message.retain or self._first_batches):
                 self._first_batches.clear()
                 expect_gaps(self._cluster)
 
     def preview(self, message: Message) -> None:
-        """Read a message on its arrival, while the fold cannot."""
+        """Look for evidence in a message on its arrival, while the fold is paused."""
         with contextlib.suppress(ValueError):
             sender, channel = self._committer.topics.parse(message.topic)
             if channel is Channel.PING and not message.retain:
@@ -118,7 +113,7 @@ class RollbackCheck:
         self._awaited.discard(sender)
         if (mark := ping.mark) is None or mark.session == self._session:
             return
-        if self._is_beyond(mark, self._session_began_at):
+        if self._is_ahead(mark, self._session_began_at):
             self._raise_alarm(sender, mark)
         elif mark.store_id != self._cluster.store_id:
             self._first_batches.discard(sender)
@@ -133,39 +128,39 @@ class RollbackCheck:
         sender_state = self._cluster.senders.get(sender)
         return sender_state is not None and stream_id in sender_state.cursors
 
-    def _is_kin(self, mark: Mark) -> bool:
-        """It is of this store, before or after a restore."""
+    def _is_same_store(self, mark: Mark) -> bool:
+        """Whether the mark is this store's, from before or after a restore."""
         return mark.store_id[:UID_PREFIX] == self._cluster.store_id[:UID_PREFIX]
 
-    def _is_beyond(self, mark: Mark, sequence: int) -> bool:
+    def _is_ahead(self, mark: Mark, sequence: int) -> bool:
         if mark.store_id == self._cluster.store_id:
             return mark.sequence > sequence
-        return self._is_kin(mark) and mark.restored > self._committer.restored
+        return self._is_same_store(mark) and mark.restored > self._committer.restored
 
-    def _raise_alarm(self, witness: Sender | None, mark: Mark | None) -> None:
-        if witness is not None:
-            if witness not in self._witnesses:
+    def _raise_alarm(self, agent: Sender | None, mark: Mark | None) -> None:
+        if agent is not None:
+            if agent not in self._trusted:
                 return
-            self._witnesses.remove(witness)
+            self._trusted.remove(agent)
             since = time.time() - self._committer.restored_by_hosts
-            if witness.kind is Kind.HOST and since < HOSTS_BELIEVED_EVERY:
+            if agent.kind is Kind.HOST and since < HOST_RESTORE_INTERVAL:
                 self._cluster.changes.notices.append(
-                    f"{witness} has had receipts that this store knows nothing of, but a host's "
+                    f"{agent} has had receipts that this store knows nothing of, but a host's "
                     "word has caused a restore lately; if the store was rolled back again, "
                     "make a backup of it and restore that"
                 )
                 return
-        # A better witness spares hosts their one chance.
-        if self._alarm is None or witness is None or witness.kind is Kind.SCHEDULER:
-            self._alarm = witness, mark
+        # Evidence from the broker or a scheduler agent wins, since hosts' evidence is rationed.
+        if self.alarm is None or agent is None or agent.kind is Kind.SCHEDULER:
+            self.alarm = agent, mark
         self.passed.clear()
 
     async def settle(self) -> bool:
-        """Restore the store if that is due. False while there is no telling yet."""
+        """Restore the store if it was rolled back. False while that is still undecided."""
         if self.passed.is_set() or not self._alone.is_set():
             return self.passed.is_set()
-        if self._alarm:
-            await self._restore(*self._alarm)
+        if self.alarm:
+            await self._restore(*self.alarm)
         elif self._awaits_greetings():
             return False
         self._awaited.clear()
@@ -173,25 +168,23 @@ class RollbackCheck:
         return True
 
     def _awaits_greetings(self) -> bool:
-        """A broker, and a scheduler agent, may have been rolled back with the store."""
+        """Hosts are awaited too, since the broker and scheduler agent may share the snapshot."""
         self._waiting_since = self._waiting_since or time.monotonic()
         waited, awaited = time.monotonic() - self._waiting_since, self._awaited
-        if not awaited:
-            return False
-        most = 2 * len(awaited) < self._expected and all(s.kind is Kind.HOST for s in awaited)
-        return waited < (STRAGGLERS_WAIT if most else LONGEST_WAIT)
+        few_left = 2 * len(awaited) < self._expected and all(s.kind is Kind.HOST for s in awaited)
+        return bool(awaited) and waited < (LAST_HOSTS_WAIT if few_left else LONGEST_WAIT)
 
-    async def _restore(self, witness: Sender | None, mark: Mark | None) -> None:
-        by_host = witness is not None and witness.kind is Kind.HOST
-        # No host's word may date it, and no date may be so late that marks become invalid.
+    async def _restore(self, agent: Sender | None, mark: Mark | None) -> None:
+        by_host = agent is not None and agent.kind is Kind.HOST
+        # A host's mark may not date the restore, and too late a date would make marks invalid.
         seen = min(mark.restored, MAX_INSTANT / 2) if mark and not by_host else 0.0
         await self._committer.restore(seen, by_host=by_host)
-        self._alarm = None
-        self._witnesses.clear()
+        self.alarm = None
+        self._trusted.clear()
         log.warning(
             "the store has been rolled back, as %s shows, so it is treated as a restored backup; "
             "its new storeId is %s",
-            f"a receipt of {witness}" if witness else "the broker's retained mark",
+            f"a receipt of {agent}" if agent else "the broker's retained mark",
             self._cluster.store_id,
         )
         self._on_restore()

@@ -4,25 +4,23 @@ import math
 import secrets
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import orjson
+import msgspec
 
 from drmon_bus.database import Database
 from drmon_daemon.state.cluster import UID_PREFIX
-from drmon_daemon.storage.array_migration import add_array_records
 from drmon_daemon.storage.attempt_rows import AttemptRow, charged_in
-from drmon_daemon.storage.migrations import MIGRATIONS, TASK_INDEX, TASK_NUMBER
+from drmon_daemon.storage.migrations import MIGRATIONS, TASK_INDEX, TASK_NUMBER, add_array_records
 from drmon_schemas.jobs import LOCAL_PREFIX
 
 APPLICATION_ID = 0x64726D73
 FORMAT = 2
 FILE_NAME = "store.sqlite"
-#: Part of the format.
+#: Job numbers in one row of `spans`. Part of the format.
 BLOCK = 1024
 
 # A body is the JSON of a type in state/model.py; an event's is the message as published.
@@ -103,26 +101,25 @@ class EventRow(NamedTuple):
 
 class TopicRow(NamedTuple):
     topic: str
-    #: It is published or cleared only after the event of this number.
+    #: The topic is published or cleared only after the event of this number.
     sequence: int
     expires: float | None
     body: bytes | None
 
 
-@dataclass
-class Commit:
-    facts: dict[str, Any] = field(default_factory=dict)
-    jobs: list[JobRow] = field(default_factory=list)
-    forgotten_jobs: list[int] = field(default_factory=list)
-    #: By job: all of its rows.
-    attempts: dict[int, list[AttemptRow]] = field(default_factory=dict)
-    gaps: list[tuple[float, float, str]] = field(default_factory=list)
-    #: Kind, key and body; no body deletes it.
-    things: list[tuple[str, str, bytes | None]] = field(default_factory=list)
-    past_reservations: list[tuple[float, bytes]] = field(default_factory=list)
-    cpu_totals: list[tuple[str, str, float]] = field(default_factory=list)
-    events: list[EventRow] = field(default_factory=list)
-    topics: list[TopicRow] = field(default_factory=list)
+class Commit(msgspec.Struct):
+    facts: dict[str, Any] = {}
+    jobs: list[JobRow] = []
+    forgotten_jobs: list[int] = []
+    #: By job number. These replace all of the job's earlier rows.
+    attempts: dict[int, list[AttemptRow]] = {}
+    gaps: list[tuple[float, float, str]] = []
+    #: Kind, key and body; a null body deletes the row.
+    things: list[tuple[str, str, bytes | None]] = []
+    past_reservations: list[tuple[float, bytes]] = []
+    cpu_totals: list[tuple[str, str, float]] = []
+    events: list[EventRow] = []
+    topics: list[TopicRow] = []
 
 
 class JobFilter(NamedTuple):
@@ -130,11 +127,11 @@ class JobFilter(NamedTuple):
     owner: str | None = None
     queue: str | None = None
     array_job_id: str | None = None
-    #: Leaves out the jobs that ended before it.
+    #: Leaves out the jobs that ended before this time.
     ended_since: float | None = None
-    #: From the first time, and before the second.
+    #: A half-open range of finish times.
     finished: tuple[float | None, float | None] = (None, None)
-    #: Part of its id, name or owner, in any case.
+    #: Part of a job's id, name or owner, ignoring case.
     search: str | None = None
     #: Only this user's own jobs, and those of these accounts or projects.
     leader: tuple[str, Collection[str]] | None = None
@@ -147,11 +144,14 @@ class Reader:
         self._execute = connection.execute
         self.connection = connection
 
+    def _bodies(self, query: str, *values: object) -> Iterator[bytes]:
+        return (body for (body,) in self._execute(query, values))
+
     def facts(self) -> dict[str, Any]:
         return dict(self._execute("SELECT key, value FROM facts"))
 
-    def things(self) -> Iterable[tuple[str, bytes]]:
-        return self._execute("SELECT kind, body FROM things")
+    def things(self, kind: str) -> Iterator[bytes]:
+        return self._bodies("SELECT body FROM things WHERE kind = ? ORDER BY rowid", kind)
 
     def cpu_totals(self) -> dict[tuple[str, str], float]:
         rows = self._execute("SELECT * FROM cpu_totals")
@@ -159,7 +159,7 @@ class Reader:
 
     def recent_jobs(self, ended_since: float) -> Iterator[bytes]:
         query = "SELECT body FROM jobs WHERE ended_at IS NULL OR ended_at >= ?"
-        return (body for (body,) in self._execute(query, [ended_since]))
+        return self._bodies(query, ended_since)
 
     def newest_jobs(self, job_ids: Collection[str]) -> list[bytes]:
         """The newest named job of each id, and the newest array's own record."""
@@ -170,19 +170,17 @@ class Reader:
             " (SELECT max(number) FROM jobs INDEXED BY jobs_by_id WHERE job_id = ?1"
             f" AND array_job_id = ?1 AND {TASK_NUMBER} IS NULL))"
         )
-        return [body for job_id in job_ids for (body,) in self._execute(query, [job_id])]
+        return [body for job_id in job_ids for body in self._bodies(query, job_id)]
 
     def jobs_with_id(self, job_id: str) -> list[bytes]:
-        query = "SELECT body FROM jobs WHERE job_id = ?"
-        return [body for (body,) in self._execute(query, [job_id])]
+        return list(self._bodies("SELECT body FROM jobs WHERE job_id = ?", job_id))
 
     def has_batch_jobs(self) -> bool:
         query = "SELECT 1 FROM jobs INDEXED BY jobs_by_id WHERE instr(job_id, ?) != 1 LIMIT 1"
         return self._execute(query, [LOCAL_PREFIX]).fetchone() is not None
 
     def job(self, number: int) -> bytes | None:
-        query = "SELECT body FROM jobs WHERE number = ?"
-        return next((body for (body,) in self._execute(query, [number])), None)
+        return next(self._bodies("SELECT body FROM jobs WHERE number = ?", number), None)
 
     def array_task(self, array_job_id: str, task_id: int) -> bytes | None:
         """The newest job that is this task of that array."""
@@ -190,7 +188,7 @@ class Reader:
             f"SELECT body FROM jobs WHERE array_job_id = ? AND listed AND {TASK_NUMBER} = ?"
             " ORDER BY number DESC LIMIT 1"
         )
-        return next((body for (body,) in self._execute(query, [array_job_id, task_id])), None)
+        return next(self._bodies(query, array_job_id, task_id), None)
 
     def jobs(self, wanted: JobFilter, before: int | None, limit: int) -> list[tuple[int, bytes]]:
         """Newest first."""
@@ -216,7 +214,7 @@ class Reader:
             "queue = ?": wanted.queue,
             "array_job_id = ?": wanted.array_job_id,
             "state IN (SELECT value FROM json_each(?))": (
-                orjson.dumps(list(wanted.states)).decode() if wanted.states else None
+                msgspec.json.encode(list(wanted.states)).decode() if wanted.states else None
             ),
             "number IN (SELECT number FROM jobs WHERE ended_at IS NULL OR ended_at >= ?)": (
                 wanted.ended_since
@@ -245,7 +243,7 @@ class Reader:
         ).fetchall()
 
     def reserved_use(self, reservation_id: str, since: float, until: float) -> float:
-        """The slot seconds that its jobs held in that time."""
+        """The slot seconds that the reservation's jobs held between the two times."""
         query = (
             "SELECT total(CASE WHEN rates IS NOT NULL THEN charged(rates, 'slots', ?2, ?3)"
             " ELSE slots * max(0, min(coalesce(finish, ?3), ?3) - max(start, ?2)) END)"
@@ -269,9 +267,9 @@ class Reader:
         self.connection.close()
 
 
-class Store:
+class Store(Database):
     def __init__(self, folder: Path) -> None:
-        self._database = Database(
+        super().__init__(
             folder / FILE_NAME,
             application_id=APPLICATION_ID,
             version=FORMAT,
@@ -279,8 +277,7 @@ class Store:
             migrations=MIGRATIONS,
             shrinkable=True,
         )
-        self.path = self._database.path
-        with self._database.transaction() as db:
+        with self.transaction() as db:
             db.execute("INSERT OR IGNORE INTO facts VALUES ('storeId', ?)", [secrets.token_hex(12)])
             db.execute("INSERT OR IGNORE INTO facts VALUES ('began', ?)", [time.time()])
 
@@ -291,21 +288,18 @@ class Store:
         connection.create_function("charged", 4, charged_in, deterministic=True)
         return Reader(connection)
 
-    def check_in_place(self) -> None:
-        self._database.check_in_place()
-
     def finish_migration(self) -> None:
-        """Do the part of a migration that SQL cannot, if that is still to do."""
-        with self._database.transaction() as db:
+        """Run the Python part of a migration, if it has not run yet."""
+        with self.transaction() as db:
             if db.execute("DELETE FROM facts WHERE key = 'arraysLackRecords'").rowcount:
                 add_array_records(db)
 
     def adopt_backup(self, later_than: float = 0.0) -> dict[str, Any]:
-        """Numbers past the backup's may have been given out, so none may be given again.
+        """Take a new storeId and skip job numbers, since ones past the backup's may be in use.
 
-        It returns the facts that have changed. The restore is dated later than the given time.
+        Returns the changed facts. The restore is dated after `later_than`.
         """
-        with self._database.transaction() as db:
+        with self.transaction() as db:
             facts = Reader(db).facts()
             old = facts["storeId"]
             # The first half is part of every jobUid, which must not change.
@@ -330,10 +324,10 @@ class Store:
 
     def commit(self, commit: Commit) -> None:
         self.check_in_place()
-        with self._database.transaction() as db:
+        with self.transaction() as db:
 
             def many(statement: str, rows: Collection[Sequence[object]]) -> None:
-                # Each call gives up the interpreter, and must then wait for the event loop.
+                # Even an empty call releases the GIL, and must then wait for the event loop.
                 if rows:
                     db.executemany(statement, rows)
 
@@ -353,21 +347,20 @@ class Store:
             many("REPLACE INTO topics VALUES (?, ?, ?, ?)", commit.topics)
 
     def forget_topics(self, cleared: list[TopicRow]) -> None:
-        """Those that a newer event has taken over stay."""
-        with self._database.transaction() as db:
-            db.executemany(
-                "DELETE FROM topics WHERE topic = ? AND sequence = ?", [row[:2] for row in cleared]
-            )
+        """A topic that a newer event has written since stays."""
+        with self.transaction() as db:
+            query = "DELETE FROM topics WHERE topic = ? AND sequence = ?"
+            db.executemany(query, [(row.topic, row.sequence) for row in cleared])
 
-    def condemn_topics(self, topics: list[str]) -> int:
-        """Have those cleared that have no row, and count them."""
-        with self._database.transaction() as db:
+    def expire_unknown_topics(self, topics: list[str]) -> int:
+        """Give each topic that has no row an expired one, and return how many there were."""
+        with self.transaction() as db:
             query = "INSERT OR IGNORE INTO topics VALUES (?, 0, 0, NULL)"
             return db.executemany(query, [(topic,) for topic in topics]).rowcount
 
     def prune_events(self, before: float, published: int, limit: int) -> int:
-        """Delete from the oldest on, so that what remains has no gap."""
-        with self._database.transaction() as db:
+        """Delete from the oldest on, so that the remaining events have no gap."""
+        with self.transaction() as db:
             last = 0
             query = "SELECT sequence, time FROM events ORDER BY sequence LIMIT ?"
             for sequence, when in db.execute(query, [limit]).fetchall():
@@ -377,8 +370,8 @@ class Store:
             return db.execute("DELETE FROM events WHERE sequence <= ?", [last]).rowcount
 
     def prune_history(self, before: float, limit: int) -> int:
-        """The most rows that either table lost. Totals have a table of their own, and stay."""
-        with self._database.transaction() as db:
+        """Return the most rows deleted from one table. CPU totals are kept apart, and stay."""
+        with self.transaction() as db:
             oldest = "SELECT number FROM jobs WHERE ended_at < ? LIMIT ?"
             db.execute(f"DELETE FROM spells WHERE number IN ({oldest})", [before, limit])
             db.execute("DELETE FROM gaps WHERE stop < ?", [before])
@@ -390,10 +383,3 @@ class Store:
                 ).rowcount
                 for table in ("jobs", "past_reservations")
             )
-
-    def shrink(self) -> int:
-        """Give the disk back what it can of the free pages, and return the bytes of the rest."""
-        return self._database.shrink()
-
-    def close(self) -> None:
-        self._database.close()

@@ -1,12 +1,21 @@
-"""A publisher for tests that drive one by hand."""
+"""An intake and a publisher for tests that drive one by hand."""
 
 import asyncio
 
+from drmon_daemon.ingest.intake import Intake
 from drmon_daemon.publish.publisher import Publisher
 from drmon_daemon.storage.rollback import RollbackCheck
 
 
-def publisher_of(committer):
+def _passed_check(committer):
     check = RollbackCheck(committer, asyncio.Event(), lambda: None)
     check.passed.set()
-    return Publisher(committer, check)
+    return check
+
+
+def intake_of(committer, send_receipt):
+    return Intake(committer, _passed_check(committer), send_receipt)
+
+
+def publisher_of(committer):
+    return Publisher(committer, _passed_check(committer))

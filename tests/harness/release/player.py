@@ -24,9 +24,9 @@ from drmon_daemon.http.auth import Auth
 from drmon_daemon.http.routing import Backend
 from drmon_daemon.http.server import serving
 from drmon_daemon.http.visibility import Visibility
-from drmon_daemon.ingest.intake import Intake
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.storage.committer import open_committer
+from tests.harness.daemon.publishing import intake_of
 
 HERE = Path(__file__).parents[2] / "release"
 SYSTEMS = ("slurm", "gridengine")
@@ -146,7 +146,7 @@ async def play(system, scene):
         settings = DaemonSettings(state_dir=folder)
         with mock.patch("time.monotonic", playback.clock):
             committer = stack.enter_context(open_committer(settings))
-            intake = Intake(committer, lambda sender, receipt: None)
+            intake = intake_of(committer, lambda sender, receipt: None)
             playback.receive = intake.receive
             await intake.run(playback)
 

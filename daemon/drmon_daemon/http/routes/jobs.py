@@ -3,21 +3,14 @@
 import contextlib
 import re
 import time
+from collections.abc import Callable
 from typing import Annotated
 
 from aiohttp import web
 from msgspec import Meta
 
 from drmon_daemon.http.auth import ApiError
-from drmon_daemon.http.routing import (
-    VISIBLE,
-    BareQuery,
-    ListQuery,
-    Number,
-    Routes,
-    Search,
-    route,
-)
+from drmon_daemon.http.routing import VISIBLE, BareQuery, ListQuery, Number, Routes, Search, route
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.state.figures.series import job_series
 from drmon_daemon.state.job_index import job_for_id, runs_under_array_id
@@ -25,7 +18,7 @@ from drmon_daemon.state.model import Job
 from drmon_daemon.state.views.job import job_info
 from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.persistence import load_job
-from drmon_daemon.storage.store import JobFilter
+from drmon_daemon.storage.store import JobFilter, Reader
 from drmon_schemas.api import Page
 from drmon_schemas.base import Instant
 from drmon_schemas.enums import JobState
@@ -120,9 +113,7 @@ async def _by_uid(committer: Committer, job_id: str, uid: str) -> Job | None:
     if not (match := re.fullmatch(r"\w+-([0-9]{1,18})", uid)):
         return None
     number, cluster = int(match[1]), committer.cluster
-    if not (job := cluster.jobs.get(number)):
-        body = await committer.history.read(lambda reader: reader.job(number))
-        job = load_job(body) if body else None
+    job = cluster.jobs.get(number) or await _stored(committer, lambda reader: reader.job(number))
     named = job and (job.state or job.array)
     return job if job and named and (job.job_id, cluster.uid(job)) == (job_id, uid) else None
 
@@ -151,8 +142,11 @@ async def _array_task(committer: Committer, name: str) -> Job | None:
     """`12_3` is task 3 of array 12, whatever id it runs under."""
     if not (match := re.fullmatch(r"(.+)_([0-9]{1,18})", name)):
         return None
-    array_id, task_id = match[1], int(match[2])
     await committer.commit()
-    body = await committer.history.read(lambda reader: reader.array_task(array_id, task_id))
-    saved = load_job(body) if body else None
-    return (saved and committer.cluster.jobs.get(saved.number)) or saved
+    return await _stored(committer, lambda reader: reader.array_task(match[1], int(match[2])))
+
+
+async def _stored(committer: Committer, query: Callable[[Reader], bytes | None]) -> Job | None:
+    body = await committer.history.read(query)
+    job = load_job(body) if body else None
+    return job and (committer.cluster.jobs.get(job.number) or job)

@@ -6,11 +6,8 @@ import time
 
 from aiohttp import web
 
-from drmon_daemon.gc_tuning import held_off
-from drmon_daemon.http.routing import (
-    VISIBLE,
-    Backend,
-)
+from drmon_daemon.gc_tuning import gc_paused
+from drmon_daemon.http.routing import VISIBLE, Backend
 from drmon_daemon.metrics.exposition import CONTENT_TYPE, Exposition
 from drmon_daemon.metrics.hidden_labels import families_without
 from drmon_daemon.pacing import Pacer
@@ -46,7 +43,7 @@ class Monitoring:
 
     async def _render(self) -> list[bytes]:
         try:
-            with held_off():
+            with gc_paused():
                 return await self._exposition.render(self._backend.health(), time.time())
         finally:
             self._rendering.release()

@@ -51,7 +51,7 @@ def login_routes(auth: Auth) -> list[web.RouteDef]:
         if auth.sessions.viewer(authorization(request)[1]):
             raise ApiError(403, "a session cannot renew itself; run `drmon web`")
         viewer = await auth.viewer(request)
-        if viewer.anonymous:
+        if viewer.name is None and not viewer.admin:
             raise ApiError(401, "nothing names the caller")
         return _issue(auth.links, viewer)
 

@@ -7,14 +7,8 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from drmon_daemon.http.auth import ApiError
-from drmon_daemon.http.routing import (
-    VISIBLE,
-    Backend,
-    ListQuery,
-    Routes,
-    route,
-)
-from drmon_daemon.report.compile import Order, compile_report
+from drmon_daemon.http.routing import VISIBLE, Backend, ListQuery, Routes, route
+from drmon_daemon.report.compile import ReportSpec, compile_report
 from drmon_daemon.state.senders.gaps import open_gaps
 from drmon_daemon.state.views.resources import reservation_info
 from drmon_daemon.storage.committer import BIG_STEP
@@ -51,7 +45,7 @@ class Reports(Routes):
             if since >= until:
                 raise ApiError(400, "the range must start before it ends, and before now")
             present = (reservation_info(cluster, r) for r in cluster.reservations.values())
-            order = Order(
+            spec = ReportSpec(
                 since=since,
                 until=until,
                 by=query.by,
@@ -63,7 +57,7 @@ class Reports(Routes):
                 gaps=[self._before_history(now), *open_gaps(cluster, now)],
                 leader=visible.leader,
             )
-            made = await self.committer.reports.read(lambda r: compile_report(r.connection, order))
+            made = await self.committer.reports.read(lambda r: compile_report(r.connection, spec))
         return replace(made, viewer=visible.owner)
 
     def _before_history(self, now: float) -> Gap:

@@ -4,14 +4,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from drmon_daemon.http.auth import ApiError
-from drmon_daemon.http.routing import (
-    VISIBLE,
-    BareQuery,
-    ListQuery,
-    Number,
-    Routes,
-    route,
-)
+from drmon_daemon.http.routing import VISIBLE, BareQuery, ListQuery, Number, Routes, route
 from drmon_daemon.report.compile import counted_period
 from drmon_daemon.state.views.resources import machine_infos, queue_infos, reservation_info
 from drmon_daemon.storage.store import Reader

@@ -2,26 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 
 from aiohttp import web
 from msgspec.structs import replace
 
 from drmon_daemon.http.routes.jobs import JobQuery, requested_job
-from drmon_daemon.http.routing import (
-    JSON,
-    VISIBLE,
-    Backend,
-    BareQuery,
-    Routes,
-    route,
-)
-from drmon_daemon.http.summaries import job_table
+from drmon_daemon.http.routing import JSON, VISIBLE, Backend, BareQuery, Routes, route
+from drmon_daemon.http.summaries import jobs
 from drmon_daemon.http.summaries.cache import SummaryCache
 from drmon_daemon.http.summaries.hosts import Encoded, host_map, neighbours
-from drmon_daemon.http.summaries.job_totals import JobCounts, count_jobs
-from drmon_daemon.http.visibility import VisibilityFilter
-from drmon_daemon.state.model import Job
 from drmon_schemas import __version__
 from drmon_schemas.api import (
     DaemonStatus,
@@ -41,9 +30,9 @@ class Summaries(Routes):
         super().__init__(backend)
         lock = asyncio.Lock()
         self._maps = SummaryCache[Encoded](lock)
-        self._job_counts = SummaryCache[JobCounts](lock)
-        self._indexes = SummaryCache[job_table.OwnerIndex](lock)
-        self._blocks = SummaryCache[job_table.Block](lock)
+        self._job_counts = SummaryCache[jobs.JobCounts](lock)
+        self._indexes = SummaryCache[jobs.OwnerIndex](lock)
+        self._blocks = SummaryCache[jobs.Block](lock)
         self._tables = SummaryCache[JobTable](lock)
         self._neighbours = SummaryCache[Neighbours](lock)
 
@@ -57,25 +46,20 @@ class Summaries(Routes):
         )
 
     @route("jobtable", "Present jobs, filtered and sorted")
-    async def table(self, request: web.Request, query: job_table.TableQuery) -> JobTable:
+    async def table(self, request: web.Request, query: jobs.TableQuery) -> JobTable:
         cluster, visible = self.cluster, request[VISIBLE]
         # The owner and leader are part of each key, so no user is given an answer made for another.
         query = replace(query, owner=visible.owner_filter(query.owner))
-        whole = replace(query, offset=query.offset - query.offset % job_table.BLOCK, limit=1)
+        whole = replace(query, offset=query.offset - query.offset % jobs.BLOCK, limit=1)
         index = None
         if query.owner is not None:
-            index = await self._indexes.get(
-                None, lambda: job_table.owner_index(cluster, time.time())
-            )
+            index = await self._indexes.get(None, lambda: jobs.owner_index(cluster, time.time()))
         block = await self._blocks.get(
             (encode(whole), visible.leader),
-            lambda: job_table.sorted_block(
-                cluster, whole, _leader_filter(visible), index, time.time()
-            ),
+            lambda: jobs.sorted_block(cluster, whole, visible, index, time.time()),
         )
         rows = await self._tables.get(
-            (encode(query), visible.leader),
-            lambda: job_table.table(cluster, query, block, time.time()),
+            (encode(query), visible.leader), lambda: jobs.table(cluster, query, block, time.time())
         )
         return replace(rows, items=list(map(visible.job, rows.items)))
 
@@ -83,7 +67,7 @@ class Summaries(Routes):
     async def job_totals(self, request: web.Request, query: BareQuery) -> JobTotals:
         visible = request[VISIBLE]
         counts = await self._job_counts.get(
-            visible.leader, lambda: count_jobs(self.cluster, _leader_filter(visible), time.time())
+            visible.leader, lambda: jobs.count_jobs(self.cluster, visible, time.time())
         )
         return counts.totals(visible.owner_filter(None))
 
@@ -130,8 +114,3 @@ class Summaries(Routes):
             schedulers=list(map(visible.scheduler, schedulers)),
         )
         return web.Response(body=encode(status), content_type=JSON)
-
-
-def _leader_filter(visible: VisibilityFilter) -> Callable[[Job], bool] | None:
-    """Only a leader needs answers of their own. Other users pick theirs from a shared one."""
-    return visible.sees if visible.leader else None

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from drmon_daemon.http.summaries import job_table
+from drmon_daemon.http.summaries.jobs import SORT_KEYS
 from drmon_schemas.delivery import Batch, Sample
 from tests.harness.daemon.bench import SCHEDULER, Bench
 from tests.harness.daemon.random_job import World
@@ -25,7 +25,8 @@ def test_each_key_is_the_shown_figure_at_every_step_of_random_jobs():
                 bench.fold.sample(sender, sample, time)
             if job := bench.cluster.newest("1"):
                 names = ("cpu_time", "memory", "wallclock_time")
-                keys = [getattr(job_table, name)(bench.cluster, job, bench.now) for name in names]
+                fields = ("cpuTime", "memory", "wallclockTime")
+                keys = [SORT_KEYS[key](bench.cluster, job, bench.now) for key in fields]
                 shown = bench.job()
                 assert keys == pytest.approx([getattr(shown, name) for name in names]), seed
                 measured += shown.attempt == 1 and shown.memory is not None
