@@ -1,4 +1,4 @@
-// Ties the address to a view, and keeps that view's figures coming.
+// Picks the view for the URL, and refreshes that view's figures.
 
 import { ApiError, hasToken, logIn, logOut, reader, setToken } from "./api.js";
 import { h, patch } from "./dom.js";
@@ -67,7 +67,7 @@ async function refresh(signal) {
   }
   if (error instanceof ApiError && error.status === 0) {
     health.lost(error.message);
-    // What is on show would pass for the answer to the new settings.
+    // The old figures would be mistaken for the answer to the new settings.
     if (main.dataset.state !== "shown") fail("Nothing can be shown until the daemon answers.");
     return null;
   }
@@ -79,7 +79,7 @@ async function refresh(signal) {
   document.getElementById("metrics").hidden = Boolean(status.value?.viewer || status.value?.private.length);
   try {
     if (error) throw error;
-    // First, so that the view can measure its elements.
+    // Done first, so that the view can measure its elements.
     main.dataset.state = "shown";
     patch(problem);
     view.show(data.value, at, status.value);

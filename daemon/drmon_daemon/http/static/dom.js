@@ -1,4 +1,5 @@
 // Builds elements, and updates them in place so that focus, selection and scrolling survive.
+// Build every element with `h`: the page's Content-Security-Policy makes `innerHTML` fail.
 
 const SVG = "http://www.w3.org/2000/svg";
 const SVG_TAGS = new Set(["svg", "path", "line"]);
@@ -31,7 +32,7 @@ function set(node, name, value) {
   else node.setAttribute(name, value);
 }
 
-/** Make `parent` hold the like of `children`. Listeners belong on `parent` or above it. */
+/** Update `parent`'s children in place to match `children`. Listeners belong on `parent` or above it. */
 export function patch(parent, ...children) {
   const focused = document.activeElement;
   reconcile(parent, nodes(children));

@@ -11,7 +11,7 @@ export const count = known((value) => value.toLocaleString("en-US"));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const decimal = known((value) => (value < 100 ? String(Number(value.toFixed(2))) : count(Math.round(value))));
 
-/** Rounding never makes a little into none, or nearly all into all. */
+/** Rounding never turns a small part into 0%, or nearly all into 100%. */
 export const percent = known((part) => {
   if (part > 0 && part < 0.005) return "<1%";
   return `${part < 1 ? Math.min(99, Math.round(part * 100)) : Math.round(part * 100)}%`;
@@ -39,7 +39,7 @@ export const duration = known((seconds) => {
 /** Every unit, so that two limits that differ never look alike. */
 export const exactDuration = known((seconds) => spell(units(seconds).filter(([whole]) => whole)));
 
-/** Seconds as a bare number of hours. Rounding never makes a little into none. */
+/** Seconds as a bare number of hours. Rounding never turns a small figure into zero. */
 export const hours = known((seconds) => {
   const value = seconds / 3600;
   if (value < 0.01) return value ? "<0.01" : "0";
@@ -64,7 +64,7 @@ export function day(instant) {
   return `${date.getFullYear()}-${two(date.getMonth() + 1)}-${two(date.getDate())}`;
 }
 
-/** The start of that local day, or of one so many days later. */
+/** The start of the date's local day, or of the day that is `later` days on. */
 export function midnight(date, later = 0) {
   if (!date) return null;
   const time = new Date(`${date}T00:00`);
@@ -82,7 +82,7 @@ export const words = known((name) =>
 
 /** Null if either is unknown, or the whole is nothing. */
 export const ratio = (part, whole) => (part == null || !whole ? null : part / whole);
-/** A disabled host offers fewer slots than its jobs still hold, and those count until they end. */
+/** A disabled host offers fewer slots than its jobs still hold, and the held slots count until the jobs end. */
 export const capacity = ({ slots, slotsUsed }) => (slots === null ? null : Math.max(slots, slotsUsed ?? 0));
 export const slotShare = (place) => ratio(place.slotsUsed, capacity(place));
 export const isOverfull = (place) => capacity(place) > place.slots;

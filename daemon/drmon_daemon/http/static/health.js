@@ -1,4 +1,4 @@
-// Says how far the figures on show can be believed: the header's pulse, and the notices under it.
+// Shows how fresh the figures are: the header's status light, and the notices under it.
 
 import { h, patch } from "./dom.js";
 import { clock, duration, moment } from "./format.js";
@@ -13,7 +13,7 @@ export class Health {
   #status;
   #loss = null;
   #locked = false;
-  /** By this browser's clock: the figures' date, when the next are due, and an unanswered request. */
+  /** By this browser's clock: when the figures were made, the refresh period, and when an unanswered request began. */
   #made = null;
   #period = 0;
   #asked = null;

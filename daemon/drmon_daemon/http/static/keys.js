@@ -1,4 +1,4 @@
-// Keyboard shortcuts. Everything that they do can also be reached with Tab and Enter.
+// Keyboard shortcuts. Each action can also be reached with Tab and Enter.
 
 import { h, patch } from "./dom.js";
 import { href } from "./route.js";
@@ -35,7 +35,7 @@ export function startKeys() {
     if (event.ctrlKey || event.metaKey || event.altKey || dialog.open) return;
     if (event.target.matches("input, select")) {
       if (event.key !== "Escape") return;
-      // A search box would also be emptied.
+      // By default, Escape would also empty a search box.
       event.preventDefault();
       document.querySelector("main").focus({ preventScroll: true });
       return;

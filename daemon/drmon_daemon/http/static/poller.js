@@ -1,4 +1,4 @@
-// Runs a refresh again and again: never two at once, none while hidden, and fewer if they are slow.
+// Repeats a refresh: never two at once, none while hidden, and fewer if they are slow.
 
 /** The pause is at least this many times as long as the refresh took. */
 const RESTRAINT = 5;

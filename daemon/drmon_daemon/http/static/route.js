@@ -1,4 +1,4 @@
-// All that a link must restore is in the URL's fragment: `#/jobs?owner=alice`.
+// All of the state that a link must restore is in the URL's fragment: `#/jobs?owner=alice`.
 
 import { queryString } from "./api.js";
 

@@ -27,7 +27,7 @@ export function startTheme() {
     try {
       localStorage.setItem(KEY, choice);
     } catch {
-      // As above.
+      // Storage is forbidden, so the choice lasts until the page is reloaded.
     }
   });
   system.addEventListener("change", apply);

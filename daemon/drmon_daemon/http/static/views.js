@@ -1,11 +1,11 @@
 // The page's views. A new one is a module in views/ and a line in each table that it belongs in.
 //
 // A view is made for each address, and kept while only the address's settings change. It has:
-//   title, node     its name and its element; what is in `.data` is dimmed or hidden when not true
+//   title, node     its name and its element; content in `.data` is dimmed or hidden when out of date
 //   load(get, at)   reads the API; `at` is the route
 //   show(data, at, status)
 //   period(at)      optional: the least milliseconds between loads
-// It may give `time` in its data, for when the daemon made the oldest part of it.
+// A view's data may have `time`: when the daemon made the data's oldest part.
 
 import { clusterView } from "./views/cluster.js";
 import { hostView } from "./views/host.js";

@@ -1,4 +1,4 @@
-// A whole array: how its tasks stand, and which of them to submit again.
+// A whole array: its tasks' states, and which of them to submit again.
 
 import { h } from "../dom.js";
 import { count, moment, words } from "../format.js";

@@ -13,7 +13,7 @@ const FORMATS = new Map([
   ["deadlineTime", moment],
 ]);
 const MAPS = ["hard", "soft", "jobEnvironment", "drmsSpecific"];
-/** They repeat `hard` and `soft` as numbers. */
+/** These fields repeat `hard` and `soft` as numbers. */
 const REPEATS = ["hardValues", "softValues"];
 const ORIGINS = {
   PARTLY_KNOWN: "only part of what was submitted is known",

@@ -1,4 +1,4 @@
-// A job's steps, and the words for those that failed.
+// A job's steps, and the labels for failed steps.
 
 import { h } from "../dom.js";
 import { count, duration, moment, plural, size, words } from "../format.js";
@@ -10,11 +10,11 @@ const TONES = { RUNNING: "busy", DONE: "good", FAILED: "bad" };
 
 const outOfMemory = (step) => step.cause === "MEMORY_LIMIT" || step.oomKills > 0;
 
-/** Of its latest attempt. A list's jobs have only the first steps that failed. */
+/** The latest attempt's steps that ran out of memory. In a list, a job has only its first failed steps. */
 const killed = (job) =>
   (job.steps?.length ? job.steps : job.failedSteps).filter((step) => step.state === "FAILED" && step.attempt >= (job.attempt ?? 1) && outOfMemory(step));
 
-/** What went wrong inside the job that its own state does not say. */
+/** A tag for a failure inside the job that the job's state does not show. */
 export function stepHint(job) {
   if (killed(job).length || job.oomKills > 0) return tag("out of memory", "bad", "A step or a process was killed for lack of memory");
   return job.failedStepCount > 0 && tag(`${plural(job.failedStepCount, "step")} failed`, "warn");

@@ -3,7 +3,7 @@
 import { sum } from "../format.js";
 import { exact } from "../parts/marks.js";
 
-/** Hosts sample at different moments, which sets younger tasks apart by chance. */
+/** Hosts sample at different moments, so younger tasks can look like outliers by chance. */
 const LEAST_AGE = 120;
 const LEAST_PEERS = 3;
 /** Below this many CPUs the peers are idle, and their ratios are noise. */
@@ -54,7 +54,7 @@ export function compare(job) {
   return rows;
 }
 
-/** One task may stand for all of a host's slots, so it must also differ slot for slot. */
+/** One task may stand for all of a host's slots, so an outlier must also differ in its rate per slot. */
 function judge(peers, slots) {
   const byHost = grouped(peers, ({ task }) => task.machineName);
   const perSlot = ({ task, rate }) => (rate * byHost.get(task.machineName).length) / (slots.get(task.machineName) || 1);

@@ -1,4 +1,4 @@
-// The top of a job's page: what it is, how far to trust its figures, and its use against its limits.
+// The top of a job's page: its identity, how far to trust its figures, and its use against its limits.
 
 import { h } from "../dom.js";
 import { count, duration, exactDuration, plural, ratio, size, words } from "../format.js";
@@ -53,7 +53,7 @@ export function statsPanel({ job }) {
     const part = ratio(used, limit);
     return [meter(part, { tone: part > NEAR_LIMIT && "warn" }), h("span", `${word} ${format(limit)}`)];
   };
-  // The limit is for each attempt, and the run time is of all.
+  // The limit is for each attempt, while the run time is the sum of all attempts.
   const latest = job.wallclockRemaining === null ? (job.attempt > 1 || job.suspendedTime > 0 ? null : job.wallclockTime) : limits.wallclockLimit - job.wallclockRemaining;
   const left = job.wallclockRemaining !== null && h("small", `${duration(job.wallclockRemaining)} left`);
   const latestCpuTime = exact(job.attempt > 1 ? job.attempts.at(-1) : job, "cpuTime");

@@ -1,4 +1,4 @@
-// A job's tasks side by side, with those that stand apart first.
+// A job's tasks side by side, outliers first.
 
 import { h } from "../dom.js";
 import { count, duration, most, percent, plural, ratio, size, UNKNOWN } from "../format.js";

@@ -25,7 +25,7 @@ export function hostMap() {
   const spoken = h("div.unseen", { "aria-live": "polite" });
   const node = h("div.map", canvas, ring, tip, spoken);
   let hosts = [], mode, layout, width;
-  /** The chosen host's name, which stays true when hosts come and go. */
+  /** The chosen host, by name, since its position changes when hosts come and go. */
   let chosen = null;
 
   function draw() {

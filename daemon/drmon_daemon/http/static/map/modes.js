@@ -1,4 +1,4 @@
-// What a host's colour can stand for, and the words for its condition.
+// The figures that can colour the host map, and the labels for a host's condition.
 
 import { count, decimal, isOverfull, occupancy, ratio, size, slotShare } from "../format.js";
 

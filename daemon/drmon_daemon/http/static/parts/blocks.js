@@ -27,7 +27,7 @@ export function meter(part, { tone, mark, silent } = {}) {
   );
 }
 
-/** Pairs of a name and a value. Those with no value are left out. */
+/** Pairs of a name and a value. Pairs with no value are left out. */
 export const facts = (pairs) =>
   h("dl.facts", pairs.filter(([, value]) => value != null && value !== false && value !== UNKNOWN && value !== "")
     .map(([name, value]) => [h("dt", name), h("dd", value)]));
@@ -68,7 +68,7 @@ export function pager(offset, size, total) {
   );
 }
 
-/** Text that users choose: cut to fit, and kept from turning its neighbours' direction. */
+/** Text that users choose: cut to fit, and isolated so that right-to-left text cannot reorder its neighbours. */
 export const clipped = (text) => (text == null ? UNKNOWN : h("bdi.clip", { title: text }, text));
 export const hostLink = (name) => h("a", { href: href("hosts", name) }, name);
 export const reservationLink = (id, text = id, kind = null) => h("a", { class: kind, href: href("reservations", null, { id }) }, text);

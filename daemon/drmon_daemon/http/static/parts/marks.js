@@ -9,10 +9,10 @@ export const atLeast = (text, why = "At least this much: some of it may not have
 /** `record` is a job, a step, a task or a reservation. */
 export const isFloor = (record, key) => Boolean(record.floors?.includes(key));
 export const total = (record, key, format) => (isFloor(record, key) ? atLeast(format(record[key])) : format(record[key]));
-/** Null for a floor, from which no share may be worked out. */
+/** The exact value, or null for a floor, since a share of a floor would mislead. */
 export const exact = (record, key) => (isFloor(record, key) ? null : record[key]);
 
 export const lacksHost = (job) => job.allocatedMachines.some((share) => job.unseenMachines.includes(share.machineName));
-/** What a job holds now. */
+/** A job's current figure, shown as a floor if one of its hosts is not measured. */
 export const present = (job, key, format) =>
   lacksHost(job) ? atLeast(format(job[key]), "At least this much: one of its hosts is not measured") : format(job[key]);

@@ -21,7 +21,7 @@ const reservedHours = (row) => [isFloor(row, "reservedSlotTime") && mark("≥", 
 const gpuHours = (row) => [isFloor(row, "gpuTime") && mark("≥", "The GPUs of some jobs are not known"), hours(row.gpuTime)];
 const memoryTime = (row) => (row.unusedMemoryTime === null ? null : row.unusedMemoryTime / 2 ** 30);
 
-/** A figure that rests on CPU time, with the marks for how well that is known. */
+/** A figure that rests on CPU time, marked by how well the CPU time is known. */
 function ofCpu(row, key) {
   if (row[key] === null) return UNKNOWN;
   return [
@@ -35,7 +35,7 @@ function defaults({ inheritedLimitJobs: sure, defaultLimitJobs: maybe }) {
   return maybe ? `${count(sure)} to ${count(sure + maybe)}` : count(sure);
 }
 
-/** A column that the daemon can rank by is under that name, and has a `value`. */
+/** A column that the daemon can sort by has the API's name for it in `rank`, and a `value`. */
 const WASTES = [
   { rank: "idle-slots", title: "Idle slot-hours", value: (row) => row.idleSlotTime, cell: (row) => ofCpu(row, "idleSlotTime") },
   { rank: "idle-gpus", title: "Idle GPU-hours", value: (row) => row.idleGpuTime },

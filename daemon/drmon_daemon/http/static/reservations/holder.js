@@ -1,6 +1,6 @@
-// Whose a reservation is.
+// Names the holder of a reservation.
 
-/** A Slurm reservation has no owner, only those whom it admits and, after a minus, those whom it keeps out. */
+/** A Slurm reservation has no owner, only a list of the admitted and, after a minus sign, the excluded. */
 export function holderOf(info) {
   const acls = [["", info.usersACL], ["group ", info.groupsACL], ["account ", info.accountsACL]];
   const [named, barred] = [[], []];

@@ -2,7 +2,7 @@
 
 import { natural } from "../format.js";
 
-/** With more hosts than this, those that have the same reservations share a row. */
+/** Above this many hosts, hosts with the same reservations share a row. */
 const MAX_SINGLE = 24;
 
 export const hasEnded = (info) => ["DELETED", "EXPIRED", "ENDED"].includes(info.reservationState);
@@ -10,7 +10,7 @@ export const hasEnded = (info) => ["DELETED", "EXPIRED", "ENDED"].includes(info.
 export const isActive = (info, now) =>
   !hasEnded(info) && info.reservationState !== "WAITING" && (info.reservedStartTime ?? 0) <= now;
 
-/** One that was deleted held its hosts only until then. */
+/** A deleted reservation held its hosts only until its deletion. */
 export const spanOf = (info) => [
   info.reservedStartTime ?? -Infinity,
   Math.min(info.reservedEndTime ?? Infinity, hasEnded(info) ? info.updateTime : Infinity),

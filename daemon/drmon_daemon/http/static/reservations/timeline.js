@@ -17,14 +17,14 @@ export const nameOf = (info) => info.reservationName ?? info.reservationId;
 
 export const isUnused = (info, now) => isActive(info, now) && !info.maintenance && !info.stale && info.usedSlots === 0;
 
-/** Round local times between the two. */
+/** The axis's ticks: round local times between `from` and `to`. */
 function ticks(from, to) {
   const hours = HOURS.find((step) => (to - from) / 3600 / step <= 10) ?? HOURS.at(-1);
   const date = new Date(from * 1000);
   const found = [];
   for (date.setHours(0, 0, 0, 0); date / 1000 < to; ) {
     if (date / 1000 > from) found.push([date / 1000, date.getHours() ? clock(date / 1000, false) : day(date / 1000).slice(5)]);
-    // Setting the hour of the day would stick on the one that summer time leaves out.
+    // Setting the hour alone can fail to advance at a daylight-saving change.
     const next = new Date(date).setHours(date.getHours() + hours);
     date.setTime(next > date ? next : +date + 3_600_000 * hours);
   }

@@ -69,7 +69,7 @@ function hostStats(hosts, { connected }) {
   const counted = (name) => hosts.filter(ONLY.get(name)[1]).length;
   const trouble = ["silent", "unavailable"].map((name) =>
     counted(name) > 0 && h("a", { class: name === "silent" ? "bad" : "warn", href: hrefWith({ only: name }) }, `${count(counted(name))} ${name}`));
-  // A part and its whole must be of the same hosts.
+  // A share counts only the hosts for which both its part and its whole are known.
   const share = (label, part, whole, format, noun) => {
     const known = hosts.filter((host) => host[part] !== null && whole(host) !== null);
     if (!known.length) return stat(label, UNKNOWN, "not known");

@@ -1,4 +1,4 @@
-// One host: what it has, and which jobs and reservations hold it.
+// One host: its hardware, and which jobs and reservations hold it.
 
 import { h, patch } from "../dom.js";
 import { count, decimal, isOverfull, moment, plural, ratio, size, slotShare, words } from "../format.js";
@@ -7,12 +7,12 @@ import { card, clipped, empty, facts, meter, note, offsetOf, pager, reservationL
 import { jobTable, PAGE } from "../parts/jobs.js";
 import { holderOf } from "../reservations/holder.js";
 
-/** In owner-only mode, the id of a reservation that is not the reader's to see. */
+/** In owner-only mode, this replaces the id of a hidden reservation. */
 const OTHER = "(other)";
-/** Milliseconds for which ACLs are kept: their list has every reserved host, and the daemon makes it afresh. */
+/** Milliseconds for which ACLs are kept: the reservation list has every reserved host, and the daemon does not cache it. */
 const ACL_LIFE = 30_000;
 
-/** Gives a function that finds, by id, whom a host's reservations with no owner admit. */
+/** Returns a function that looks up the ACLs of a host's ownerless reservations, by id. */
 function holderFinder() {
   let kept = null;
   return async (get, host) => {

@@ -1,4 +1,4 @@
-// One job. Each panel is a function of what has been loaded, and may give nothing.
+// One job. Each panel is a function of the loaded data, and may return nothing.
 
 import { h, patch } from "../dom.js";
 import { arrayCountsPanel, arrayFactsPanel, arrayHeadingPanel } from "../job/array.js";
@@ -37,7 +37,7 @@ export function jobView({ name }) {
   return {
     title: `Job ${name}`,
     node,
-    // Only late usage can still change it.
+    // Only late usage can still change an ended job, so it is polled slowly.
     period: () => (ended ? 8000 : null),
     async load(get, { params }) {
       const job = await get(`jobs/${encodeURIComponent(name)}`, { uid: params.uid });

@@ -11,7 +11,7 @@ import { hrefWith } from "../route.js";
 const DAYS = new Map([["24h", 1], ["7d", 7], [null, 30], ["90d", 90], ["365d", 365]]);
 const NO_DATES = { from: null, to: null, since: null, until: null };
 const ROWS = 100;
-/** A report reads the store, so it may take this many milliseconds, and one answer serves for as long. */
+/** Milliseconds: a report's timeout, and how long its answer is reused. Reports read the store, so they are slow. */
 const LIFE = 300_000;
 
 /** `since` and `until` are Unix seconds, which only links set. */

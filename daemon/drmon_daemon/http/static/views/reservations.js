@@ -1,4 +1,4 @@
-// Who holds which hosts when, and how much of that is used now.
+// The reservations view: who holds which hosts when, and how much of each reservation is in use.
 
 import { h, patch } from "../dom.js";
 import { count, hours, minute, moment, ratio, words } from "../format.js";
@@ -23,7 +23,7 @@ export function reservationsView() {
   return {
     title: "Reservations",
     node: h("div.stack", h("section.card", h("div.head", h("h1", "Reservations"), h("div.bar", find.node, controls)), picture), below),
-    // Each answer has every reserved host, and the daemon makes it afresh.
+    // Polled slowly: each answer lists every reserved host, and the daemon does not cache it.
     period: () => 4000,
     load(get) {
       find.follow();
@@ -58,7 +58,7 @@ export function reservationsView() {
         params.id && (chosen ? details(chosen, now) : card("Reservation", null, empty(`No reservation with the id ${params.id} is in sight.`))),
         listed.length > 0 && card("Present and coming", note("and ended ones in the window above"), list(listed, now)),
       );
-      // A long timeline would leave the answer to a click out of sight.
+      // A long timeline would leave the clicked reservation's details off the screen.
       if (params.id && params.id !== opened) below.firstChild.scrollIntoView({ block: "nearest" });
       opened = params.id;
     },
@@ -72,7 +72,7 @@ const marks = (info, now) => [
   info.stale && staleTag(),
 ];
 
-/** Used of reserved, so far. Nothing before it has begun. */
+/** Slot hours used and reserved so far; empty before the reservation begins. */
 const slotHours = (info) => (info.usedSlotTime || info.reservedSlotTime ? h("span", total(info, "usedSlotTime", hours), " of ", total(info, "reservedSlotTime", hours)) : null);
 const countedLate = (info) => info.countedSince > (info.reservedStartTime ?? 0) && `counted since ${minute(info.countedSince)}`;
 
