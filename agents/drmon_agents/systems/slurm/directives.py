@@ -47,15 +47,10 @@ def set_by(script: str) -> dict[LimitName, str]:
     """The limits that the script already sets, each with a message that names the option."""
     # sbatch reads no further than the first command.
     head = itertools.takewhile(lambda line: line.lstrip()[:1] in ("#", ""), script.split("\n"))
-    return {
-        limit: f"the script sets {found[1]}"
-        for line in head
-        for limit, options in _OPTIONS.items()
-        for prefix, option in options.items()
-        if line.startswith(prefix)
-        and (
-            found := re.search(
-                rf"[\s,:]({option})", " " + line.removeprefix(prefix).partition(" #")[0]
-            )
-        )
-    }
+    found = {}
+    for line, (limit, options) in itertools.product(head, _OPTIONS.items()):
+        for prefix, option in options.items():
+            words = " " + line.removeprefix(prefix).partition(" #")[0]
+            if line.startswith(prefix) and (match := re.search(rf"[\s,:]({option})", words)):
+                found[limit] = f"the script sets {match[1]}"
+    return found

@@ -12,14 +12,14 @@ from drmon_agents.systems.slurm.arrays import remainders
 from drmon_agents.systems.slurm.arrays.cancellations import ArrayTracker
 from drmon_agents.systems.slurm.jobs import reports, requests
 from drmon_agents.systems.slurm.jobs.requests import Request
-from drmon_agents.systems.slurm.jobs.saved import RequestOrigins, SavedJob
+from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import values
 from drmon_agents.systems.slurm.parse.details import NO_DETAILS, JobDetails
 from drmon_agents.systems.slurm.parse.sdiag import CounterHistory
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.plans import limits, origins
 from drmon_agents.systems.slurm.plans.site import Site
-from drmon_schemas.enums import JobState, Original
+from drmon_schemas.enums import JobState, Listed, Original
 from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import Accounting, JobGone, JobReport, Report, TasksCancelled
 
@@ -38,11 +38,15 @@ class Listing(NamedTuple):
     time: float
     rows: Mapping[str, Row]
     details: Mapping[str, JobDetails]
-    #: False if PrivateData may hide jobs.
-    complete: bool
+    #: The kinds that PrivateData may have hidden at some time during the poll.
+    hidden: frozenset[Listed]
     #: Every job that ended after this time is still listed.
     kept_since: float
     counters: CounterHistory
+
+    @property
+    def complete(self) -> bool:
+        return Listed.JOBS not in self.hidden
 
 
 @dataclass
@@ -77,11 +81,10 @@ class _Entry(NamedTuple):
 
 
 class AttemptTracker:
-    def __init__(
-        self, saved: SavedState, site: Site, arrays: ArrayTracker, redaction: Redaction
-    ) -> None:
+    def __init__(self, saved: SavedState, redaction: Redaction) -> None:
+        self.site, self.arrays = Site(saved), ArrayTracker(saved)
         self._saved = saved.table("slurm-job:", json_codec(SavedJob))
-        self._site, self._arrays, self._redaction = site, arrays, redaction
+        self._redaction = redaction
         self._entries: dict[str, _Entry] = {}
         #: When each saved job was first missing from a complete listing.
         self._unlisted_since: dict[str, float] = {}
@@ -119,12 +122,12 @@ class AttemptTracker:
         started = (row._replace(restarts="") for row in rows.values() if row.merged)
         no_gap = bool(last and last > listing.kept_since)
         listed = [*listing.rows.values(), *started]
-        return self._arrays.update(listed, listing.counters, no_gap=no_gap)
+        return self.arrays.update(listed, listing.counters, no_gap=no_gap)
 
     def _entry(self, row: Row, listing: Listing, result: PollResult) -> _Entry | None:
         entry = self._entries.get(row.job_id)
         details = listing.details.get(row.job_id, NO_DETAILS)
-        cache_key = row, details, self._arrays.all_tasks(row)
+        cache_key = row, details, self.arrays.all_tasks(row)
         # A suspended job's report also depends on the clock.
         if entry and entry.cache_key == cache_key and row.state != "SUSPENDED":
             return entry
@@ -166,7 +169,7 @@ class AttemptTracker:
             # A job that is requeued after its end counts as a new job.
             inherited = old.restarts + 1 if old.ended and restarts > old.restarts else 0
             old = entry = None
-        before, max_time = self._last_request(row, old), self._site.max_time(row.partition)
+        before, max_time = self._last_request(row, old), self.site.max_time(row.partition)
         row = requests.without_backfill_limit(details.added_to(row), before, max_time)
         new = self._next_state(row, old, restarts, inherited, listing.time)
         self._saved.put(row.job_id, new)
@@ -197,13 +200,15 @@ class AttemptTracker:
             request = before
         else:
             moved = not same_attempt or (dispatch is not None) != row.has_nodes
-            defaults = self._site.defaults
+            defaults = self.site.defaults
             request = requests.updated(before, row, moved=moved, now=now, partitions=defaults)
+        # A new task starts with its array's origins.
+        source = old or self._array_of(row)
         return SavedJob(
             owner=row.owner,
             submit=None if row.merged else values.instant(row.submit),
             request=request,
-            origins=self._origins(row, old, request, now),
+            origins=origins.updated_origins(source, row, request, now, self.site),
             restarts=restarts,
             inherited_restarts=inherited,
             dispatch=(dispatch or values.instant(row.start) or now) if row.has_nodes else None,
@@ -214,22 +219,14 @@ class AttemptTracker:
             suspended=_suspended(row, same_attempt.suspended if same_attempt else None),
         )
 
-    def _origins(
-        self, row: Row, old: SavedJob | None, request: Request, now: float
-    ) -> RequestOrigins:
-        # A new task starts with its array's origins.
-        if old := old or (self._saved.get(row.array_job_id) if row.in_array else None):
-            return origins.updated_origins(old, row, request, now, self._site)
-        return origins.origins_at(row, values.instant(row.submit), self._site)
+    def _array_of(self, row: Row) -> SavedJob | None:
+        return self._saved.get(row.array_job_id) if row.in_array else None
 
     def _last_request(self, row: Row, old: SavedJob | None) -> Request | None:
-        if old:
-            return old.request
         # A task that has just got its own id starts with its array's request.
-        array = self._saved.get(row.array_job_id) if row.in_array else None
-        if array is None or row.array_job_id == row.job_id:
-            return None
-        return Request(array.request.asked, array.request.asked)
+        if not old and row.array_job_id != row.job_id and (array := self._array_of(row)):
+            return Request(array.request.asked, array.request.asked)
+        return old.request if old else None
 
     def _report(self, row: Row, details: JobDetails, job: SavedJob, now: float) -> JobReport:
         report = reports.report_of(
@@ -238,11 +235,11 @@ class AttemptTracker:
             earlier_attempts=job.earlier_attempts,
             now=now,
             details=details,
-            nodes=self._site.nodes,
+            nodes=self.site.nodes,
         )
-        report = origins.with_plan(report, row, job.origins)
-        report = limits.with_limits(report, row, job.request.asked.cpus, self._site)
-        report.array_task_ids = self._arrays.all_tasks(row)
+        origins.add_plan(report, row, job.origins)
+        limits.add_limits(report, row, job.request.asked.cpus, self.site)
+        report.array_task_ids = self.arrays.all_tasks(row)
         if not row.merged:
             report.current = requests.template(row, job.request.asked, self._redaction)
         return report
@@ -254,7 +251,10 @@ class AttemptTracker:
         split_off = row.in_array and row.array_job_id != row.job_id
         if split_off and (array := self._entries.get(row.array_job_id)) and array.submitted:
             return array.submitted
-        if job.restarts or not (current and self._is_fresh(job, listing.time)):
+        if job.restarts or not (current and job.submit and self._last_poll):
+            return None
+        # The job must have been submitted since the last poll, and not long ago.
+        if job.submit < max(int(self._last_poll) - 1, listing.time - FRESH):
             return None
         # A task has its array's submission time, however late it gets its own id.
         if not listing.counters.may_have_altered(row.array_job_id if row.in_array else row.job_id):
@@ -262,12 +262,6 @@ class AttemptTracker:
         # `scontrol update` can change everything but the command.
         fixed = JobTemplate(remote_command=current.remote_command, args=current.args)
         return _Submitted(Original.PARTLY_KNOWN, fixed) if current.remote_command else None
-
-    def _is_fresh(self, job: SavedJob, now: float) -> bool:
-        """Whether the job was submitted since the last poll, and not long ago."""
-        if self._last_poll is None or job.submit is None:
-            return False
-        return job.submit >= max(int(self._last_poll) - 1, now - FRESH)
 
     def _expire_unlisted(self, result: PollResult, now: float) -> None:
         unlisted, before = self._saved.keys() - result.listed.keys(), self._unlisted_since

@@ -5,12 +5,12 @@ import math
 import re
 import time
 from collections.abc import Mapping, Set
-from typing import NamedTuple
+from operator import attrgetter
 
 from drmon_agents.systems.slurm.commands.client import Client, new_token
 from drmon_agents.systems.slurm.jobs import memory, requests
-from drmon_agents.systems.slurm.parse import details, states
-from drmon_agents.systems.slurm.parse.details import NO_DETAILS, JobDetails
+from drmon_agents.systems.slurm.parse import states
+from drmon_agents.systems.slurm.parse.details import NO_DETAILS, JobDetails, parse_details
 from drmon_agents.systems.slurm.parse.squeue import Row
 
 #: Each job that is asked for by id is one call to the controller, which may limit their rate.
@@ -20,20 +20,17 @@ MOST_BY_ID = 20
 LISTING_INTERVAL = 60.0
 
 _SCONTROL = ("scontrol", "--all", "--local", "--details", "--oneliner")
+_ALLOCATION = attrgetter("submit", "start", "node_list", "cpus")
 _GPU = re.compile("gpu|shard|mps")
 _NO_SUCH_JOB = re.compile(r"Invalid job id|Job [0-9_+]+ not found")
-
-
-class _Answer(NamedTuple):
-    cache_key: tuple[str, ...]
-    details: JobDetails
 
 
 class DetailsReader:
     def __init__(self, client: Client) -> None:
         self._client = client
-        #: By job id. It spares the controller a call for each job in each poll.
-        self._cache: dict[str, _Answer] = {}
+        #: By job id: the details, and the row that they were read for. The cache spares the
+        #: controller a call for each job in each poll.
+        self._cache: dict[str, tuple[JobDetails, Row]] = {}
         self._listing_due = -math.inf
 
     async def read(self, rows: Mapping[str, Row], hosts: Set[str]) -> dict[str, JobDetails]:
@@ -43,8 +40,7 @@ class DetailsReader:
         answers = {
             job_id: answer
             for job_id, row in (required | optional).items()
-            if (answer := self._cache.get(job_id))
-            and answer.cache_key == _cache_key(row, answer.details)
+            if (answer := self._cache.get(job_id)) and _still_holds(*answer, row)
         }
         wanted = self._choose(
             [row for key, row in required.items() if key not in answers],
@@ -53,12 +49,10 @@ class DetailsReader:
         if wanted:
             token = new_token()
             output = await self._ask(wanted, token)
-            found = await asyncio.to_thread(details.parse_details, output, token, rows)
-            for row in wanted:
-                own = found.get(row.job_id, NO_DETAILS)
-                answers[row.job_id] = _Answer(_cache_key(row, own), own)
+            found = await asyncio.to_thread(parse_details, output, token, rows)
+            answers |= {row.job_id: (found.get(row.job_id, NO_DETAILS), row) for row in wanted}
         self._cache = answers
-        return {job_id: answer.details for job_id, answer in answers.items()}
+        return {job_id: details for job_id, (details, _) in answers.items()}
 
     def _choose(self, required: list[Row], optional: list[Row]) -> list[Row]:
         """All the required jobs, and as many optional ones as the same command has room for."""
@@ -71,7 +65,7 @@ class DetailsReader:
         return required + optional[: MOST_BY_ID - len(required)]
 
     async def _ask(self, wanted: list[Row], token: str) -> str:
-        env = details.environment(token)
+        env = {"SLURM_TIME_FORMAT": f"%s{token}"}
         if len(wanted) > MOST_BY_ID:
             return await self._client.ask(*_SCONTROL, "show", "job", env=env)
         # On its command line, scontrol 22.05 takes one job or all. On stdin it takes several.
@@ -89,11 +83,8 @@ def _needs_details(row: Row, hosts: Set[str]) -> bool:
     if row.state not in states.PLACED:
         return False
     several_hosts = "[" in row.node_list or "," in row.node_list
-    return (
-        several_hosts
-        or row.node_list in hosts
-        or bool(_GPU.search(row.tres + row.gres + row.gres_per_job))
-    )
+    has_gpus = _GPU.search(row.tres + row.gres + row.gres_per_job) is not None
+    return several_hosts or has_gpus or row.node_list in hosts
 
 
 def _memory_is_unclear(row: Row) -> bool:
@@ -101,9 +92,9 @@ def _memory_is_unclear(row: Row) -> bool:
     return placed and row.min_memory != "" and memory.request_of(row) is None
 
 
-def _cache_key(row: Row, found: JobDetails) -> tuple[str, ...]:
+def _still_holds(details: JobDetails, old: Row, new: Row) -> bool:
     """An answer holds until the allocation changes. One with no hosts holds only for one state."""
-    return row.submit, row.start, row.node_list, row.cpus, "" if found.shares else row.state
+    return _ALLOCATION(old) == _ALLOCATION(new) and bool(details.shares or old.state == new.state)
 
 
 def _spelling(row: Row) -> str:

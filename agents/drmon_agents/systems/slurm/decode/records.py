@@ -9,8 +9,8 @@ lacks.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise, zip_longest
+from typing import NamedTuple
 
 from drmon_agents.systems.decoded import DecodeError
 from drmon_agents.systems.slurm.parse import details, scontrol
@@ -20,6 +20,7 @@ _HEAD = re.compile(r"^JobId=([0-9]{1,10}) ((?:(?!JobName=)\w+=\S+ ){0,8})JobName
 _CORE_MARK = re.compile(r"\s(JobState|OverSubscribe|Shared(?==\S+ Contiguous=)|JobId)=")
 _CORE_KEYS = {"JobState", "ExitCode", "RunTime", "SubmitTime", "Partition", "NumCPUs"}
 _OWNER = r"UserId=([^\n=(]{1,256})\(([0-9]+)\) GroupId=[^\n(]{1,256}\([0-9]+\)( MCS_label=)?"
+_HEAD_PARTS = {"JobName": "name", "UserId": "owner"}
 #: In the order in which scontrol prints them.
 _TAIL_KEYS = (
     *("Command", "SubmitLine", "WorkDir", "AdminComment", "SystemComment", "Comment", "Extra"),
@@ -31,8 +32,7 @@ _NEXT_KEY = r"[A-Z][\w:/]*="
 _LINES, _SPACES = r"\n[ \t]*", " "
 
 
-@dataclass(frozen=True, slots=True)
-class JobRecord:
+class JobRecord(NamedTuple):
     #: Slurm's own values, and the owner's texts where those can be read in only one way.
     fields: dict[str, str]
     details: JobDetails
@@ -40,8 +40,7 @@ class JobRecord:
     ambiguous: list[str]
 
 
-@dataclass(frozen=True, slots=True)
-class _Core:
+class _Core(NamedTuple):
     start: int
     end: int
     text: str
@@ -111,7 +110,11 @@ def _next_head(text: str, job: str, core: _Core, stop: int, *, last: bool) -> re
         end = re.compile(r"\n[ \t]*\n\Z" if core.separator == _LINES else r" \n\Z")
         heads = [h for h in heads if end.search(text, max(0, h.start() - 16), h.start())]
     if len(heads) != 1:
-        raise _ambiguous_from(text, job, core.end)
+        line = text.count("\n", 0, core.end) + 1
+        raise DecodeError(
+            f"it is ambiguous from line {line}, at or after job {job}: a name, comment or path "
+            "imitates a job's record, or a record is truncated; save the other jobs by their ids"
+        )
     return heads[0]
 
 
@@ -119,26 +122,12 @@ def _truncated(job: str) -> DecodeError:
     return DecodeError(f"it is truncated or filtered: the record of job {job} is not whole")
 
 
-def _ambiguous_from(text: str, job: str, place: int) -> DecodeError:
-    line = text.count("\n", 0, place) + 1
-    return DecodeError(
-        f"it is ambiguous from line {line}, at or after job {job}: a name, comment or path "
-        "imitates a job's record, or a record is truncated; save the other jobs by their ids"
-    )
-
-
 def _record(head: re.Match[str], rest: str, core: _Core, tail: str) -> JobRecord:
     named = _head_fields(head, rest, core.separator)
     paths = _tail_fields(head[1], tail, core)
-    ambiguous = [
-        what
-        for what, known in (
-            ("name", "JobName" in named),
-            ("owner", "UserId" in named),
-            ("command, comment and paths", bool(paths)),
-        )
-        if not known
-    ]
+    ambiguous = [what for key, what in _HEAD_PARTS.items() if key not in named]
+    if not paths:
+        ambiguous.append("command, comment and paths")
     fields = paths | named | core.fields | scontrol.fields(head[2]) | {"JobId": head[1]}
     return JobRecord(fields, details.parse_record(core.text), ambiguous)
 

@@ -5,14 +5,12 @@ from collections.abc import Container, Iterator
 from msgspec.structs import replace
 
 from drmon_agents.scheduler.redaction import NOTHING
-from drmon_agents.systems.slurm.arrays.cancellations import ArrayTracker
 from drmon_agents.systems.slurm.jobs import placement, reports, requests
 from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.sacct import Run
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.plans import limits, origins
-from drmon_agents.systems.slurm.plans.site import Site
 from drmon_agents.systems.slurm.tracker import AttemptTracker
 from drmon_schemas.jobs import Stretch
 from drmon_schemas.reports import Accounting, JobGone, JobReport, Report
@@ -26,11 +24,8 @@ def join_sizes(runs: list[Run]) -> list[Run]:
     """Makes one run of a resized attempt, for which Slurm writes one record for each size."""
     found: list[Run] = []
     for run in runs:
-        if (
-            found
-            and found[-1].row.state == states.RESIZING
-            and found[-1].row.owner == run.row.owner
-        ):
+        last = found[-1].row if found else None
+        if last and last.state == states.RESIZING and last.owner == run.row.owner:
             before = found.pop()
             sizes = (*(before.sizes or [before.row]), run.row)
             suspended = [row.suspended for row in sizes]
@@ -51,8 +46,8 @@ def join_sizes(runs: list[Run]) -> list[Run]:
 class History:
     """Matches recorded runs with the attempts that the polls saw."""
 
-    def __init__(self, tracker: AttemptTracker, arrays: ArrayTracker, site: Site) -> None:
-        self._tracker, self._arrays, self._site = tracker, arrays, site
+    def __init__(self, tracker: AttemptTracker) -> None:
+        self._tracker, self._arrays, self._site = tracker, tracker.arrays, tracker.site
 
     def records(
         self, runs: list[Run], listed: Container[str], *, complete: bool, since: float = 0.0
@@ -137,8 +132,9 @@ class History:
         else:
             # A requeue resets the submission time, but the job keeps the defaults that it got.
             found = origins.origins_at(row, first.submit, site)
-        job = origins.with_plan(self._report(row, dispatch), row, found)
-        job = limits.with_limits(job, row, job.current.min_slots if job.current else None, site)
+        job = self._report(row, dispatch)
+        origins.add_plan(job, row, found)
+        limits.add_limits(job, row, job.current.min_slots if job.current else None, site)
         job.array_task_ids = self._arrays.all_tasks(row)
         record = reports.end_of(row, job, final=final)
         if isinstance(record, Accounting) and run.sizes:
@@ -147,14 +143,13 @@ class History:
         return record
 
     def _report(self, row: Row, dispatch: float | None) -> JobReport:
+        report = reports.report_of(row, dispatch=dispatch, nodes=self._site.nodes)
         template = requests.template(row, requests.first_seen(row, now=0).asked, NOTHING)
-        return replace(
-            reports.report_of(row, dispatch=dispatch, nodes=self._site.nodes),
-            # A record lacks the fields that `hard` is made of.
-            current=replace(template, hard=None, hard_values=None),
-            # The database's list for a remainder can still hold tasks that have started.
-            task_count=0 if row.waiting_tasks else 1,
-        )
+        # A record lacks the fields that `hard` is made of.
+        report.current = replace(template, hard=None, hard_values=None)
+        # The database's list for a remainder can still hold tasks that have started.
+        report.task_count = 0 if row.waiting_tasks else 1
+        return report
 
 
 def _split_by_job(runs: list[Run]) -> list[list[Run]]:

@@ -5,7 +5,6 @@ record for each of its ends, so a forged record makes one too many. All that job
 rejected, and so is the record before each of them, whose name may hold the forgery.
 """
 
-import asyncio
 import logging
 import math
 from collections import defaultdict
@@ -17,7 +16,6 @@ import msgspec
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.follower import Follower, Place
-from drmon_agents.systems.slurm.arrays.cancellations import ArrayTracker
 from drmon_agents.systems.slurm.endings.history import History, join_sizes
 from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import jobcomp, states, values
@@ -65,28 +63,21 @@ class _Decision(NamedTuple):
 
 
 class JobcompReader:
-    def __init__(
-        self, saved: SavedState, history: History, tracker: AttemptTracker, arrays: ArrayTracker
-    ) -> None:
+    def __init__(self, saved: SavedState, tracker: AttemptTracker) -> None:
         self._saved = saved.value("slurm-jobcomp", json_codec(_Saved))
-        self._history, self._tracker, self._arrays = history, tracker, arrays
+        self._history, self._tracker, self._arrays = History(tracker), tracker, tracker.arrays
         self._follower: Follower | None = None
         self._failing = False
 
-    async def add_records(self, result: PollResult, path: Path, new_ids: IdRange) -> None:
+    def add_records(self, result: PollResult, path: Path, new_ids: IdRange) -> None:
         """Call this after the listing, so that every end that the listing shows is in the file.
 
         `new_ids` were given out since the last poll, some perhaps too late for the listing.
         """
-        old = self._saved.get() or _Saved()
-        if self._follower is None or self._follower.path != path:
-            place = old.place if old.path == str(path) else None
-            self._follower = Follower(path, Place.decode(place) if place else None)
-        await asyncio.to_thread(self._add_records, self._follower, old, result, new_ids)
-
-    def _add_records(
-        self, follower: Follower, old: _Saved, result: PollResult, new_ids: IdRange
-    ) -> None:
+        old, follower = self._saved.get() or _Saved(), self._follower
+        if follower is None or follower.path != path:
+            kept = old.place if old.path == str(path) else None
+            follower = self._follower = Follower(path, Place.decode(kept) if kept else None)
         resumed, losses = follower.place is not None, follower.losses
         lines, caught_up = self._read(follower)
         texts, open_lines = jobcomp.split_records(old.open_lines + lines)
@@ -143,7 +134,7 @@ class JobcompReader:
             elif job_id in result.listed:
                 decisions[job_id] = self._decide_listed(rows, was_held, result)
             else:
-                decisions[job_id] = self._decide_unlisted(rows, was_held, new_ids, unseen_ids)
+                decisions[job_id] = self._decide_unlisted(rows[0], was_held, new_ids, unseen_ids)
         suspects = {
             i for i, (_, row) in enumerate(records) if row is None or decisions[row.job_id].suspect
         }
@@ -174,10 +165,9 @@ class JobcompReader:
         return ahead if too_many else _Decision(accept=True)
 
     def _decide_unlisted(
-        self, rows: list[Row], was_held: bool, new_ids: IdRange, unseen_ids: IdRange
+        self, first: Row, was_held: bool, new_ids: IdRange, unseen_ids: IdRange
     ) -> _Decision:
         """An unlisted job must be one whose end is awaited, or one that no poll can have seen."""
-        first = rows[0]
         saved, submit = self._tracker.saved_job(first.job_id), values.instant(first.submit) or 0
         if saved and saved.ended and submit > (saved.submit or math.inf):
             # The id has been given out again.

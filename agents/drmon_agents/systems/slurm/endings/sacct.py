@@ -15,11 +15,9 @@ import msgspec
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.slurm.arrays.cancellations import ArrayTracker
 from drmon_agents.systems.slurm.commands.client import Client, new_token
 from drmon_agents.systems.slurm.endings import steps
 from drmon_agents.systems.slurm.endings.history import History, join_sizes
-from drmon_agents.systems.slurm.endings.steps import UsageAccuracy
 from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.configuration import Configuration
 from drmon_agents.systems.slurm.parse.sacct import COLUMNS, Run, Step, parse_runs
@@ -69,15 +67,9 @@ class _Pending:
 
 
 class SacctReader:
-    def __init__(
-        self,
-        client: Client,
-        saved: SavedState,
-        history: History,
-        tracker: AttemptTracker,
-        arrays: ArrayTracker,
-    ) -> None:
-        self._client, self._history, self._tracker, self._arrays = client, history, tracker, arrays
+    def __init__(self, client: Client, saved: SavedState, tracker: AttemptTracker) -> None:
+        self._client, self._history = client, History(tracker)
+        self._tracker, self._arrays = tracker, tracker.arrays
         self._sent = saved.table("slurm-told:", json_codec(_Sent))
         self._saved_cursor = saved.value("slurm-sacct", json_codec(float))
         #: The times up to which the queries for ended jobs, and for running jobs' steps, have got.
@@ -86,7 +78,7 @@ class SacctReader:
         self._ends_due = self._steps_due = self._arrays_due = 0.0
         self._span, self._batch_size = LONGEST_SPAN, MOST_JOBS
         self._pending: dict[str, _Pending] = {}
-        self._accuracy = UsageAccuracy()
+        self._accuracy = steps.UsageAccuracy()
         self._failing = False
 
     async def add_records(
@@ -249,14 +241,8 @@ class SacctReader:
 
     async def _ask(self, *selection: str) -> dict[str, list[Run]]:
         token = new_token()
-        output = await self._client.ask(
-            *_COMMAND,
-            "--noconvert",
-            f"--delimiter={token}",
-            f"--format={','.join(COLUMNS)}",
-            *selection,
-            env={"TZ": "UTC0"},
-        )
+        layout = "--noconvert", f"--delimiter={token}", f"--format={','.join(COLUMNS)}"
+        output = await self._client.ask(*_COMMAND, *layout, *selection, env={"TZ": "UTC0"})
         return await asyncio.to_thread(parse_runs, output, token)
 
 

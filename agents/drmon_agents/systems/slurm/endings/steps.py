@@ -1,5 +1,6 @@
 """The records of a job's steps, and how far sacct's usage figures can be trusted."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -38,11 +39,12 @@ def accuracy_of(settings: Mapping[str, str]) -> UsageAccuracy:
     """
     plugin = settings.get("JobAcctGatherType", "").removeprefix("jobacct_gather/")
     # SLURM_VERSION is the controller's release, and Slurm allows no node a newer one.
-    release = values.release(settings.get("SLURM_VERSION"))
-    old_v1 = release and release < (24, 11) and settings.get("CgroupPlugin") == "cgroup/v1"
+    release = re.match(r"([0-9]{1,3})\.([0-9]{1,3})", settings.get("SLURM_VERSION", ""))
+    old = release is not None and (int(release[1]), int(release[2])) < (24, 11)
+    old_v1 = old and settings.get("CgroupPlugin") == "cgroup/v1"
     cgroup = plugin == "cgroup"
     return UsageAccuracy(
-        has_cpu=cgroup or plugin == "linux", exact_cpu=cgroup, has_memory=cgroup and bool(old_v1)
+        has_cpu=cgroup or plugin == "linux", exact_cpu=cgroup, has_memory=cgroup and old_v1
     )
 
 

@@ -32,9 +32,9 @@ def gpu_claims(
     hosts = _hosts(row)
     by_host = {host: shares[host].gres for host in hosts} if shares else _even_gres(row, hosts)
     return [
-        GpuClaim(host, *gpu)
+        gpu
         for host, listed in by_host.items()
-        for gpu in gres.parse_gpus(listed, nodes[host].gres if host in nodes else "")
+        for gpu in gres.parse_gpus(host, listed, nodes[host].gres if host in nodes else "")
     ]
 
 

@@ -58,13 +58,18 @@ def updated(
     # The fields whose change, if any, is Slurm's own doing.
     by_slurm = set()
     if moved and row.has_nodes:
-        by_slurm |= {key for key in ("partition", "reservation") if _was_chosen(new, old, key)}
+        for key in ("partition", "reservation"):
+            if getattr(new, key) in (values.names(getattr(old, key)) or ()):
+                by_slurm.add(key)
     # No job is given fewer CPUs than it asks for, so a smaller count is an alteration.
     if moved and (new.cpus or 0) >= (asked.cpus or 0):
         by_slurm |= {"cpus", "tasks"}
         if new.min_memory == old.min_memory:
             by_slurm.add("memory")
-    if _shows_partition_limit(asked, old, new, partitions):
+    # A job with no limit and several partitions shows the MaxTime of the last that Slurm tried.
+    names = values.names(asked.partition) or []
+    max_times = {partitions[name].max_time for name in names if name in partitions}
+    if len(names) > 1 and {old.time_limit, new.time_limit} <= max_times | {None}:
         by_slurm.add("time_limit")
     if _conditions(new.dependency) <= _conditions(asked.dependency):
         by_slurm.add("dependency")
@@ -119,20 +124,6 @@ def _fields(row: Row, now: float) -> RequestFields:
         dependency=values.text(_DEPENDENCY_STATE.sub("", row.dependency.replace("(null)", ""))),
         begin=eligible if later else None,
     )
-
-
-def _was_chosen(new: RequestFields, old: RequestFields, key: str) -> bool:
-    """Whether the field's new value is one of the names in its old list."""
-    return getattr(new, key) in (values.names(getattr(old, key)) or ())
-
-
-def _shows_partition_limit(
-    asked: RequestFields, old: RequestFields, new: RequestFields, partitions: Mapping[str, Defaults]
-) -> bool:
-    """A job with no limit and several partitions shows the MaxTime of the last that Slurm tried."""
-    names = values.names(asked.partition) or []
-    limits = {partitions[name].max_time for name in names if name in partitions}
-    return len(names) > 1 and {old.time_limit, new.time_limit} <= limits | {None}
 
 
 def _conditions(dependency: str | None) -> set[str]:

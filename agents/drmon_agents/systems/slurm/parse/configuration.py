@@ -33,16 +33,12 @@ class Configuration(NamedTuple):
     #: The file of the jobcomp/filetxt plugin, if the site uses that plugin.
     jobcomp: Path | None
     next_job_id: int | None
+    #: How long an ended job stays in squeue's listing, in seconds. MinJobAge=0 is for ever.
+    min_job_age: float
     #: Whether the limits of QOSes and accounts apply.
     enforces_limits: bool
     #: Every setting, as scontrol prints it.
     given: dict[str, str]
-
-    @property
-    def min_job_age(self) -> float:
-        """How long an ended job stays in squeue's listing, in seconds. MinJobAge=0 is for ever."""
-        seconds = values.number(self.given.get("MinJobAge", "").partition(" ")[0])
-        return math.inf if seconds == 0 else seconds or 0
 
 
 class TimeLimits(NamedTuple):
@@ -63,12 +59,14 @@ def parse_configuration(output: str) -> Configuration:
         raise PollError("scontrol show config did not give PrivateData")
     uid = re.search(r"\((\d+)\)", given.get("SlurmUser", ""))
     in_file = given.get("JobCompType") == "jobcomp/filetxt" and values.text(given.get("JobCompLoc"))
+    age = values.number(given.get("MinJobAge", "").partition(" ")[0])
     return Configuration(
         private=private_kinds(given["PrivateData"]),
         slurm_uid=values.number(uid[1]) if uid else None,
         has_database=given.get("AccountingStorageType") == "accounting_storage/slurmdbd",
         jobcomp=Path(in_file) if in_file else None,
         next_job_id=values.number(given.get("NEXT_JOB_ID")),
+        min_job_age=math.inf if age == 0 else age or 0,
         enforces_limits="limits" in given.get("AccountingStorageEnforce", ""),
         given=given,
     )

@@ -51,10 +51,6 @@ class JobDetails(NamedTuple):
 NO_DETAILS = JobDetails()
 
 
-def environment(token: str) -> dict[str, str]:
-    return {"SLURM_TIME_FORMAT": f"%s{token}"}
-
-
 def parse_details(output: str, token: str, rows: Mapping[str, Row]) -> dict[str, JobDetails]:
     """By job id. A job is left out unless exactly one record is known to be its own.
 

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from drmon_agents.systems.slurm.parse import values
+from drmon_schemas.gpus import GpuClaim
 
 MOST_GPUS = 1024
 #: The generic resources that stand for part of a GPU.
@@ -14,33 +14,27 @@ _ENTRY = re.compile(r"(?:^|,)(gpu|shard|mps)((?::\(null\)|:[^:,()]+)*)(?:\(([^)]
 _PART = re.compile(r"([0-9]{1,9})/([0-9]{1,9})")
 
 
-class Gpu(NamedTuple):
-    #: The GPU's index on its node, or None if Slurm does not print it.
-    device: str | None
-    #: The job's fraction of the GPU, or None if unknown.
-    share: float | None = 1.0
-
-
-def parse_gpus(gres: str, of_node: str = "") -> list[Gpu]:
+def parse_gpus(host: str, gres: str, of_node: str) -> list[GpuClaim]:
     """A job's GPUs on one node: `gpu:a100:2(IDX:0-1),gpu:1(IDX:N/A)`, `shard:2(IDX:0)`.
 
     From 23.11, a shared GPU reads `shard:2(0/4,2/4)`. For earlier releases, the job's fraction is
     worked out from `of_node`, which is the node's own Gres.
     """
-    found: list[Gpu] = []
+    # Each GPU's index and the job's fraction of it, where those are known.
+    found: list[tuple[str | None, float | None]] = []
     for name, count, inner in _entries(gres):
         indexes = values.ranges(inner.removeprefix("IDX:")) if inner.startswith("IDX:") else None
         devices = [str(index) for part in indexes or () for index in part[:MOST_GPUS]]
         if name == "gpu":
-            found += map(Gpu, devices) if devices else [Gpu(None)] * min(count, MOST_GPUS)
+            found += [(each, 1.0) for each in devices] or [(None, 1.0)] * min(count, MOST_GPUS)
         elif parts := _PART.findall(inner):
             shares = (int(own) / max(int(own), int(whole), 1) for own, whole in parts)
-            found += (Gpu(str(index), share) for index, share in enumerate(shares) if share)
+            found += ((str(index), share) for index, share in enumerate(shares) if share)
         elif len(devices) > 1:
-            found += (Gpu(device, None) for device in devices)
+            found += ((device, None) for device in devices)
         elif count:
-            found.append(Gpu(devices[0] if devices else None, _share(name, count, of_node)))
-    return found[:MOST_GPUS]
+            found.append((devices[0] if devices else None, _share(name, count, of_node)))
+    return [GpuClaim(host, device, share) for device, share in found[:MOST_GPUS]]
 
 
 def _entries(gres: str) -> Iterator[tuple[str, int, str]]:

@@ -17,24 +17,18 @@ def expand(given: str | None) -> list[str]:
     terms = _OUTER_COMMA.split(given) if given and values.text(given) else []
     if not all(map(_TERM.fullmatch, terms)) or sum(map(_count, terms)) > MAX_HOSTS:
         return []
-    try:
-        return list(dict.fromkeys(name for term in terms for name in _names(term)))
-    except ValueError:
-        return []
-
-
-def _count(term: str) -> int:
-    return math.prod(values.range_count(part) or MAX_HOSTS + 1 for part in _BRACKETS.findall(term))
-
-
-def _names(term: str) -> list[str]:
-    if "[" not in term:
-        return [term]
+    if not any("[" in term for term in terms):
+        return list(dict.fromkeys(terms))
     # Imported here, so that the host agent never loads ClusterShell.
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
     try:
         # One term at a time, because a NodeSet sorts its hosts.
-        return list(NodeSet(term, resolver=RESOLVER_NOGROUP))
-    except NodeSetException as error:
-        raise ValueError(term) from error
+        sets = [NodeSet(t, resolver=RESOLVER_NOGROUP) if "[" in t else [t] for t in terms]
+        return list(dict.fromkeys(name for names in sets for name in names))
+    except (NodeSetException, ValueError):
+        return []
+
+
+def _count(term: str) -> int:
+    return math.prod(values.range_count(part) or MAX_HOSTS + 1 for part in _BRACKETS.findall(term))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -10,12 +9,8 @@ from drmon_agents.systems.slurm.parse import scontrol, values
 from drmon_schemas.resources import QueueInfo
 
 _MEMORY_PER_GPU = re.compile(r"DefMemPerGPU=([0-9]+)")
-
-
-class Partition(NamedTuple):
-    #: Without `slots_used`, which Slurm does not print.
-    info: QueueInfo
-    fields: dict[str, str]
+#: The fields of a partition's record.
+Partition = dict[str, str]
 
 
 class Memory(Struct, frozen=True, omit_defaults=True):
@@ -40,10 +35,11 @@ class Defaults(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def parse_partitions(output: str) -> dict[str, Partition]:
     found = map(scontrol.fields, scontrol.records(output, "PartitionName"))
-    return {name: Partition(_queue(own), own) for own in found if (name := own["PartitionName"])}
+    return {name: own for own in found if (name := own["PartitionName"])}
 
 
-def _queue(fields: Mapping[str, str]) -> QueueInfo:
+def queue_of(fields: Partition) -> QueueInfo:
+    """Without `slots_used`, which Slurm does not print."""
     return QueueInfo(
         name=fields["PartitionName"],
         slots=values.number(fields.get("TotalCPUs")),
@@ -60,14 +56,13 @@ def _queue(fields: Mapping[str, str]) -> QueueInfo:
     )
 
 
-def defaults_of(partition: Partition, cluster: Mapping[str, str]) -> Defaults:
+def defaults_of(own: Partition, cluster: Mapping[str, str]) -> Defaults:
     """A partition's own settings override the cluster's, which `scontrol show config` prints."""
-    own = partition.fields
     selection = values.text(own.get("SelectTypeParameters")) or cluster.get("SelectTypeParameters")
     per_gpu = _MEMORY_PER_GPU.search(f"{own.get('JobDefaults')} {cluster.get('JobDefaults')}")
     return Defaults(
         time=values.duration(own.get("DefaultTime")),
-        max_time=partition.info.wallclock_limit,
+        max_time=values.duration(own.get("MaxTime")),
         qos=values.text(own.get("QoS")),
         memory=_memory(own, "Def") or _memory(cluster, "Def") or Memory(),
         max_memory=_memory(own, "Max") or _memory(cluster, "Max") or Memory(),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.slurm.parse import states, values
-from drmon_agents.systems.slurm.parse.squeue import Row
+from drmon_agents.systems.slurm.parse.squeue import SACCT_KEYS, Row, row_of
 
 # A name can hold line breaks. The first and last columns cannot, so they show where a line ends.
 COLUMNS = (
@@ -96,31 +96,20 @@ def _row(given: dict[str, str]) -> Row:
     suspended = values.duration(given["Suspended"])
     # During a suspension, Suspended holds a timestamp, which can stay there if the job then ends.
     plausible = start and end and suspended is not None and suspended <= end - start
-    return Row(
-        job_id=given["JobIDRaw"],
+    return row_of({field: given[key] for field, key in SACCT_KEYS.items()})._replace(
         array_job_id=leader,
         array_tasks=task or waiting,
         waiting_tasks=(values.range_count(waiting) or 1, 0) if waiting else None,
         het_job_id=leader if offset else "",
         het_offset=offset,
         state=states.recorded(given["State"]),
-        owner=given["User"],
-        partition=given["Partition"],
-        reservation=given["Reservation"],
         node_list=given["NodeList"] if start else "",
         cpus=given["AllocCPUS"] if values.number(given["AllocCPUS"]) else given["ReqCPUS"],
-        submit=given["Submit"],
-        start=given["Start"],
-        end=given["End"],
         suspended=suspended if plausible else None,
-        time_limit=given["Timelimit"],
-        exit_code=given["ExitCode"],
         tres=given["AllocTRES"],
         asked_tres=given["ReqTRES"],
         submit_line=given["SubmitLine"],
         backfilled="SchedBackfill" in given["Flags"],
-        name=given["JobName"],
-        account=given["Account"],
     )
 
 

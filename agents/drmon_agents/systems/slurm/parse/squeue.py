@@ -14,38 +14,38 @@ from drmon_agents.systems.slurm.parse import states, values
 class Row(NamedTuple):
     """A job as squeue prints it. The records of sacct, jobcomp and scontrol become rows too.
 
-    A field is annotated with its column in `squeue -O` and then, if `drmon decode` can take the
-    value as it stands, with its key in `scontrol show job`. The columns must come first.
+    A field is annotated with its column in `squeue -O`. Where the value can be taken as it stands,
+    its key in `scontrol show job` and its column in sacct follow. squeue's columns must come first.
     """
 
-    job_id: Annotated[str, "JobID", "JobId"]
+    job_id: Annotated[str, "JobID", "JobId", "JobIDRaw"]
     array_job_id: Annotated[str, "ArrayJobID", "ArrayJobId"] = ""
     array_tasks: Annotated[str, "ArrayTaskID"] = ""
     het_job_id: Annotated[str, "HetJobID", "HetJobId"] = ""
     het_offset: Annotated[str, "HetJobOffset", "HetJobOffset"] = ""
     state: Annotated[str, "State", "JobState"] = ""
     reason: Annotated[str, "Reason", "Reason"] = ""
-    owner: Annotated[str, "UserName", "UserId"] = ""
-    partition: Annotated[str, "Partition", "Partition"] = ""
-    reservation: Annotated[str, "Reservation", "Reservation"] = ""
+    owner: Annotated[str, "UserName", "UserId", "User"] = ""
+    partition: Annotated[str, "Partition", "Partition", "Partition"] = ""
+    reservation: Annotated[str, "Reservation", "Reservation", "Reservation"] = ""
     batch_host: Annotated[str, "BatchHost", "BatchHost"] = ""
     submit_host: Annotated[str, "AllocNodes"] = ""
     node_list: Annotated[str, "NodeList", "NodeList"] = ""
     cpus: Annotated[str, "NumCPUs", "NumCPUs"] = ""
     tasks: Annotated[str, "NumTasks", "NumTasks"] = ""
-    submit: Annotated[str, "SubmitTime", "SubmitTime"] = ""
+    submit: Annotated[str, "SubmitTime", "SubmitTime", "Submit"] = ""
     eligible: Annotated[str, "EligibleTime", "EligibleTime"] = ""
-    start: Annotated[str, "StartTime", "StartTime"] = ""
-    end: Annotated[str, "EndTime", "EndTime"] = ""
+    start: Annotated[str, "StartTime", "StartTime", "Start"] = ""
+    end: Annotated[str, "EndTime", "EndTime", "End"] = ""
     preempted: Annotated[str, "PreemptTime"] = ""
     time_used: Annotated[str, "TimeUsed", "RunTime"] = ""
-    time_limit: Annotated[str, "TimeLimit", "TimeLimit"] = ""
+    time_limit: Annotated[str, "TimeLimit", "TimeLimit", "Timelimit"] = ""
     restarts: Annotated[str, "RestartCnt"] = ""
-    exit_code: Annotated[str, "exit_code", "ExitCode"] = ""
+    exit_code: Annotated[str, "exit_code", "ExitCode", "ExitCode"] = ""
     tres: Annotated[str, "tres-alloc"] = ""
-    name: Annotated[str, "Name", "JobName"] = ""
+    name: Annotated[str, "Name", "JobName", "JobName"] = ""
     comment: Annotated[str, "Comment"] = ""
-    account: Annotated[str, "Account", "Account"] = ""
+    account: Annotated[str, "Account", "Account", "Account"] = ""
     qos: Annotated[str, "QOS", "QOS"] = ""
     nice: Annotated[str, "Nice", "Nice"] = ""
     dependency: Annotated[str, "Dependency", "Dependency"] = ""
@@ -120,6 +120,7 @@ _NAMES: dict[str, tuple[str, ...]] = {
 #: By field of `Row`.
 COLUMNS = {field: names[0] for field, names in _NAMES.items() if names}
 SCONTROL_KEYS = {field: names[1] for field, names in _NAMES.items() if names[1:]}
+SACCT_KEYS = {field: names[2] for field, names in _NAMES.items() if names[2:]}
 _BLANK = Row("")
 _NOT_COLUMNS = _BLANK[len(COLUMNS) :]
 

@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"[0-9]{1,12}")
 _DURATION = re.compile(
     r"(?:([0-9]{1,6})-)?(?:([0-9]{1,9}):)?([0-9]{1,9}):([0-9]{2}(?:\.[0-9]{1,9})?)"
 )
+_SBATCH_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)([KMGTP]?)")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
 
@@ -55,9 +56,7 @@ def time_limit(given: str | None) -> float | None:
 
 def sbatch_time(given: str | None) -> float | None:
     """A time limit as sbatch takes it: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`."""
-    if not (
-        match := re.fullmatch(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", given or "")
-    ):
+    if not (match := _SBATCH_TIME.fullmatch(given or "")):
         return None
     parts = list(map(int, match[2].split(":")))
     units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
@@ -131,12 +130,6 @@ def task_ids(numbers: set[int]) -> str:
     firsts = sorted(n for n in numbers if n - 1 not in numbers)
     stops = sorted(n + 1 for n in numbers if n + 1 not in numbers)
     return task_ids_text(map(range, firsts, stops))
-
-
-def release(given: str | None) -> tuple[int, int] | None:
-    """`24.11.5` is (24, 11)."""
-    match = re.match(r"([0-9]{1,3})\.([0-9]{1,3})", given or "")
-    return (int(match[1]), int(match[2])) if match else None
 
 
 def without_nulls(**fields: Value) -> dict[str, Value]:

@@ -17,21 +17,18 @@ from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.reports import JobReport
 
 
-def with_limits(report: JobReport, row: Row, asked_cpus: int | None, site: Site) -> JobReport:
+def add_limits(report: JobReport, row: Row, asked_cpus: int | None, site: Site) -> None:
     if not (row.has_nodes and report.enforced):
-        return report
+        return
     names = (share.machine_name for share in report.allocated_machines)
     nodes = [site.nodes[name] for name in names if name in site.nodes]
     defaults = site.defaults.get(row.partition) or Defaults()
     forms = _time_form(row, defaults, site), _memory_form(row, defaults, nodes, site)
     given = values.tres_memory(row.tres)
     limit = int(given * site.memory_factor) if given and site.memory_factor else None
-    return replace(
-        report,
-        spare_slots=_spare_slots(row, asked_cpus, nodes),
-        directives=list(filter(None, forms)),
-        enforced=replace(report.enforced, memory_limit=limit),
-    )
+    report.spare_slots = _spare_slots(row, asked_cpus, nodes)
+    report.directives = list(filter(None, forms))
+    report.enforced = replace(report.enforced, memory_limit=limit)
 
 
 def _spare_slots(row: Row, asked: int | None, nodes: list[Node]) -> int:
@@ -90,11 +87,6 @@ def _memory_form(
     sizes = [cap.per_node, *(node.info.phys_memory for node in nodes)]
     caps = [cap.per_cpu and cap.per_cpu * cpus, *(size and size * node_count for size in sizes)]
     most = min(filter(None, caps), default=None)
-    unit = MIB * request.parts
-    return DirectiveForm(
-        limit="memory_limit",
-        text=text,
-        unit=MIB,
-        parts=request.parts,
-        most=most and max(most, total) // unit * unit,
-    )
+    step = MIB * request.parts
+    most = most and max(most, total) // step * step
+    return DirectiveForm(limit="memory_limit", text=text, unit=MIB, parts=request.parts, most=most)

@@ -7,8 +7,6 @@ can only compare the job's values with the defaults of that time.
 import math
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from drmon_agents.systems.slurm.jobs import memory
 from drmon_agents.systems.slurm.jobs.requests import Request
 from drmon_agents.systems.slurm.jobs.saved import RequestOrigins, SavedJob
@@ -16,7 +14,6 @@ from drmon_agents.systems.slurm.parse import values
 from drmon_agents.systems.slurm.parse.configuration import TimeLimits
 from drmon_agents.systems.slurm.parse.partitions import Defaults, Memory
 from drmon_agents.systems.slurm.parse.squeue import Row
-from drmon_agents.systems.slurm.parse.values import MIB
 from drmon_agents.systems.slurm.plans.site import Site
 from drmon_schemas.enums import Origin
 from drmon_schemas.jobs import Origins
@@ -36,15 +33,18 @@ def origins_at(row: Row, when: float | None, site: Site) -> RequestOrigins:
 
 
 def updated_origins(
-    old: SavedJob, row: Row, request: Request, now: float, site: Site
+    old: SavedJob | None, row: Row, request: Request, now: float, site: Site
 ) -> RequestOrigins:
     """A limit keeps its known origin until the limit is altered, even if the defaults change."""
-    if row.merged or row.has_ended:
+    if old and (row.merged or row.has_ended):
         return old.origins
-    kept, submitted = old.origins, origins_at(row, values.instant(row.submit), site)
+    submitted = origins_at(row, values.instant(row.submit), site)
+    if not old:
+        return submitted
     same_time = old.request.asked.time_limit == request.asked.time_limit
     same_memory = old.request.asked.min_memory == request.asked.min_memory
     altered = submitted if same_time and same_memory else origins_at(row, now, site)
+    kept = old.origins
     running = old.dispatch is not None and kept.counts_memory is not None
     return RequestOrigins(
         time=(kept.time or submitted.time) if same_time else altered.time,
@@ -53,8 +53,7 @@ def updated_origins(
     )
 
 
-def with_plan(report: JobReport, row: Row, found: RequestOrigins) -> JobReport:
-    """Adds `planned_duration`, `planned_memory` and `origins`."""
+def add_plan(report: JobReport, row: Row, found: RequestOrigins) -> None:
     limit = values.time_limit(row.time_limit)
     resources = values.tres(row.tres)
     size = values.size(resources.get("mem")) or None
@@ -68,12 +67,8 @@ def with_plan(report: JobReport, row: Row, found: RequestOrigins) -> JobReport:
         planned_duration=found.time if limit else None,
         planned_memory=found.memory if set_aside else None,
     )
-    return replace(
-        report,
-        planned_duration=limit or None,
-        planned_memory=set_aside,
-        origins=None if origins == Origins() else origins,
-    )
+    report.planned_duration, report.planned_memory = limit or None, set_aside
+    report.origins = None if origins == Origins() else origins
 
 
 def _origin(is_default: Iterable[bool | None]) -> Origin | None:
@@ -130,7 +125,7 @@ def _is_default_memory(row: Row, defaults: Defaults) -> bool | None:
     size, most = default.per_cpu or default.per_node or 0, defaults.max_memory.per_cpu
     if default.per_cpu and most and size > most:
         # Above MaxMemPerCPU, Slurm gives the job more CPUs and divides the default among them.
-        share = math.ceil(size / math.ceil(size / most) / MIB) * MIB
+        share = math.ceil(size / math.ceil(size / most) / values.MIB) * values.MIB
         return each == share if each else total in (size * count, share * count)
     if default.per_cpu and row.has_nodes and row.threads not in ("", "*"):
         # Slurm multiplies by the threads that the job may use, not by all threads of its cores.

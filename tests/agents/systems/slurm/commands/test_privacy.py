@@ -2,7 +2,7 @@
 
 import pytest
 
-from drmon_agents.systems.slurm.commands import privacy
+from drmon_agents.systems.slurm.commands import cluster
 from drmon_schemas.enums import Private
 from drmon_schemas.reports import JobGone, ReservationGone
 from tests.harness.slurm.stand_in import DATABASE, StandIn, T, ran, reservation, row
@@ -25,8 +25,8 @@ async def test_the_setting_is_reported_even_by_an_agent_that_sees_everything(set
 
 
 async def test_a_database_counts_as_private_only_until_it_has_answered(monkeypatch, caplog):
-    for pause in ("RETRY", "INTERVAL"):
-        monkeypatch.setattr(privacy, pause, 0)
+    for pause in ("PRIVACY_RETRY", "PRIVACY_INTERVAL"):
+        monkeypatch.setattr(cluster, pause, 0)
     slurm, told = StandIn(), []
     slurm.config |= DATABASE
     for failing in ({"sacctmgr"}, {"sacctmgr"}, set(), {"sacctmgr"}):

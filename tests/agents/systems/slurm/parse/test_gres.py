@@ -17,7 +17,7 @@ from drmon_agents.systems.slurm.parse.gres import parse_gpus
     ],
 )
 def test_gpus_of_a_host(gres, devices):
-    assert [gpu.device for gpu in parse_gpus(gres)] == devices
+    assert [gpu.device for gpu in parse_gpus("n1", gres, "")] == devices
 
 
 @pytest.mark.parametrize(
@@ -30,4 +30,4 @@ def test_gpus_of_a_host(gres, devices):
     ],
 )
 def test_parts_of_gpus(listed, of_node, expected):
-    assert parse_gpus(listed, of_node) == expected
+    assert [(gpu.device, gpu.share) for gpu in parse_gpus("n1", listed, of_node)] == expected
