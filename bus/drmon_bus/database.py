@@ -43,17 +43,6 @@ def _check_wal(path: Path, header: bytes) -> None:
         raise FatalError(f"{wal} belongs to an earlier {path.name}; move it away")
 
 
-@contextlib.contextmanager
-def _no_busy_timeout(db: sqlite3.Connection) -> Iterator[None]:
-    """A checkpoint that waited for a long query would block every commit meanwhile."""
-    (timeout,) = db.execute("PRAGMA busy_timeout").fetchone()
-    db.execute("PRAGMA busy_timeout = 0")
-    try:
-        yield
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {timeout}")
-
-
 class Database:
     """An SQLite file, locked against other drmon processes until `close`."""
 
@@ -71,8 +60,7 @@ class Database:
 
         `shrink` can free pages only in a file that was created with `shrinkable`.
         """
-        self._shrinkable = shrinkable
-        self.path = path
+        self.path, self._shrinkable = path, shrinkable
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(f"{path}.lock", os.O_CREAT | os.O_RDWR, 0o600)
@@ -109,7 +97,10 @@ class Database:
         execute = self.connection.execute
         if execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             found = check_kind(self.connection, self.path, application_id, version)
-            self._check_pages()
+            if self._stat.st_size <= MAX_CHECKED_BYTES:
+                (result,) = execute("PRAGMA quick_check(1)").fetchone()
+                if result != "ok":
+                    raise damaged(self.path, result.splitlines()[-1])
             scripts = [migrations[earlier] for earlier in range(found, version)]
         else:
             scripts = [schema, f"PRAGMA application_id = {application_id}"]
@@ -121,12 +112,6 @@ class Database:
             self.connection.executescript(
                 f"BEGIN; {'; '.join(scripts)}; PRAGMA user_version = {version}; COMMIT;"
             )
-
-    def _check_pages(self) -> None:
-        if self._stat.st_size <= MAX_CHECKED_BYTES:
-            (result,) = self.connection.execute("PRAGMA quick_check(1)").fetchone()
-            if result != "ok":
-                raise damaged(self.path, result.splitlines()[-1])
 
     def check_in_place(self) -> None:
         """Fail if the file was deleted or replaced: commits to it would succeed, and be lost."""
@@ -149,11 +134,14 @@ class Database:
 
         From then on, frequent checkpoints keep the WAL short.
         """
-        with self.transaction() as db, _no_busy_timeout(db):
+        with self.transaction() as db, contextlib.ExitStack() as undo:
 
             def pragma(name: str) -> int:
                 return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
+            # A checkpoint that waited for a long query would block every commit meanwhile.
+            undo.callback(pragma, f"busy_timeout = {pragma('busy_timeout')}")
+            pragma("busy_timeout = 0")
             pragma(f"wal_autocheckpoint = {SHRINK_STEP}")
             # Debian's SQLite would otherwise write every freed page to the WAL, as zeros.
             pragma("secure_delete = FAST")

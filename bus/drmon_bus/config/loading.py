@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -13,8 +13,8 @@ from drmon_bus.errors import FatalError
 
 S = TypeVar("S", bound=Settings)
 
-#: A setting's name, its value, and the flag, variable or file that gave the value.
-_Given = tuple[str, Any, str]
+#: By setting: its value, and the flag, variable or file that gave the value.
+_Given = dict[str, tuple[Any, str]]
 _TYPE_NAMES = {
     "bool": "true or false",
     "float": "a number",
@@ -27,17 +27,14 @@ _TYPE_NAMES = {
 def load(kind: type[S], flags: Mapping[str, Any], config: str | None = None) -> S:
     """Merge the sources. `flags` has None for a flag that was not given."""
     types = {field.name: field.type for field in msgspec.structs.fields(kind)}
-    given: list[_Given] = []
-    if path := find_file(config):
-        given += _from_file(path, kind.section)
+    given = _from_file(path, kind.section) if (path := find_file(config)) else {}
     for name in types:
         variable = f"DRMON_{name.upper()}"
         if os.environ.get(variable):
-            given.append((name, os.environ[variable], variable))
+            given[name] = os.environ[variable], variable
         if flags.get(name) is not None:
-            given.append((name, flags[name], f"--{name.replace('_', '-')}"))
-    chosen = {name: (value, origin) for name, value, origin in given if name in types}
-    return kind(**{name: _check(name, types[name], *chosen[name]) for name in chosen})
+            given[name] = flags[name], f"--{name.replace('_', '-')}"
+    return kind(**{key: _check(key, types[key], *given[key]) for key in given if key in types})
 
 
 def _check(name: str, expected: Any, value: Any, origin: str) -> Any:
@@ -87,7 +84,7 @@ def find_file(config: str | None) -> Path | None:
     return next((Path(place) for place in places if os.path.isfile(place)), None)
 
 
-def _from_file(path: Path, section: str) -> list[_Given]:
+def _from_file(path: Path, section: str) -> _Given:
     """The top-level keys, then those of `section`. All sections are checked for unknown keys."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -100,17 +97,18 @@ def _from_file(path: Path, section: str) -> list[_Given]:
     tables = {key: value for key, value in document.items() if isinstance(value, dict)}
     shared = {key: value for key, value in document.items() if key not in tables}
     everything = {name for kind in SECTIONS.values() for name in kind.__struct_fields__}
-    given = list(_known_keys(shared, everything, f"{path}:"))
+    given = _known_keys(shared, everything, f"{path}:")
     for name, table in tables.items():
         if name not in SECTIONS:
             raise FatalError(f"{path}: unknown section [{name}]; there are {', '.join(SECTIONS)}")
-        own = list(_known_keys(table, SECTIONS[name].__struct_fields__, f"{path}: [{name}]"))
+        own = _known_keys(table, SECTIONS[name].__struct_fields__, f"{path}: [{name}]")
         if name == section:
-            given += own
+            given |= own
     return given
 
 
-def _known_keys(table: Mapping[str, Any], known: Iterable[str], place: str) -> Iterator[_Given]:
+def _known_keys(table: Mapping[str, Any], known: Iterable[str], place: str) -> _Given:
+    given = {}
     for key, value in table.items():
         name = key.replace("-", "_")
         if name not in known:
@@ -119,4 +117,5 @@ def _known_keys(table: Mapping[str, Any], known: Iterable[str], place: str) -> I
             close = difflib.get_close_matches(name.lower(), list(known), n=1)
             hint = f"; did you mean {close[0]}?" if close else ""
             raise FatalError(f"{place} unknown setting {key!r}{hint}")
-        yield name, value, f"{place} {key}"
+        given[name] = value, f"{place} {key}"
+    return given

@@ -37,15 +37,8 @@ Leaders = Annotated[
     tuple[str, ...], about("Users who see an account's or project's jobs.", "ACCOUNT=USER,...")
 ]
 Interval = Annotated[float, about("Seconds between samples or polls.", "S", ge=0.1, le=3600)]
-AgentName = Annotated[
-    str, about("The name to report under, if not the one it finds.", "NAME", max_length=200)
-]
-Scheduler = Annotated[str, about("The batch system, if not the one it finds.", "SYSTEM")]
 Rating = Annotated[
     str, about("The speed of one slot in SI00, HS06 or HEPScore23, as HS06=12.5.", "NAME=SCORE")
-]
-OutboxSize = Annotated[
-    int, about("The most that unsent records may take on disk, in MiB.", "MIB", ge=1, le=2**20)
 ]
 
 
@@ -161,9 +154,13 @@ class RetireSettings(ServiceSettings, kw_only=True, frozen=True):
 
 class AgentSettings(ServiceSettings, kw_only=True, frozen=True):
     interval: Interval = 10.0
-    name: AgentName = ""
-    scheduler: Scheduler = ""
-    outbox_size: OutboxSize = 512
+    name: Annotated[
+        str, about("The name to report under, if not the one it finds.", "NAME", max_length=200)
+    ] = ""
+    scheduler: Annotated[str, about("The batch system, if not the one it finds.", "SYSTEM")] = ""
+    outbox_size: Annotated[
+        int, about("The most that unsent records may take on disk, in MiB.", "MIB", ge=1, le=2**20)
+    ] = 512
 
 
 class HostSettings(AgentSettings, kw_only=True, frozen=True):
@@ -229,14 +226,5 @@ class ClientSettings(Settings, kw_only=True, frozen=True):
     ] = ""
 
 
-SECTIONS: dict[str, type[Settings]] = {
-    kind.section: kind
-    for kind in (
-        DaemonSettings,
-        HostSettings,
-        SchedulerSettings,
-        UpSettings,
-        RunSettings,
-        ClientSettings,
-    )
-}
+_KINDS = DaemonSettings, HostSettings, SchedulerSettings, UpSettings, RunSettings, ClientSettings
+SECTIONS: dict[str, type[Settings]] = {kind.section: kind for kind in _KINDS}

@@ -7,7 +7,7 @@ import re
 import socket
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple, cast
 
 import paho.mqtt
@@ -140,8 +140,14 @@ class Connection:
                 sent.pop()
             return not sent
 
-        with self._no_read_delay() if len(sent) >= BULK_PUBLISH else contextlib.nullcontext():
+        bulk = len(sent) >= BULK_PUBLISH
+        if bulk and self._delaying:
+            self._set_delaying(False)
+        self._bulk_publishes += bulk
+        try:
             await self._wait_for(all_published)
+        finally:
+            self._bulk_publishes -= bulk
 
     # Connecting and disconnecting
 
@@ -324,13 +330,3 @@ class Connection:
         if not self.closed.is_set():
             low_water = MAX_DELAYED_BYTES if delaying else 1
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, low_water)
-
-    @contextlib.contextmanager
-    def _no_read_delay(self) -> Iterator[None]:
-        self._bulk_publishes += 1
-        if self._delaying:
-            self._set_delaying(False)
-        try:
-            yield
-        finally:
-            self._bulk_publishes -= 1

@@ -99,11 +99,9 @@ async def accepting(
         if not limits.admit(connection, peer[0]):
             connection.close()
             return
-        for option, value in (
-            (socket.TCP_NODELAY, 1),
-            (socket.TCP_USER_TIMEOUT, round(WRITE_TIMEOUT * 1000)),
-        ):
-            connection.setsockopt(socket.IPPROTO_TCP, option, value)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        timeout = round(WRITE_TIMEOUT * 1000)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout)
         tasks.add(task := loop.create_task(serve_quietly(connection)))
         task.add_done_callback(tasks.discard)
 

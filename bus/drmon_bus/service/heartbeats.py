@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
@@ -95,35 +96,26 @@ class WorkerPool(ThreadPoolExecutor):
         return any(submitted < moment for submitted in list(self._submitted.values()))
 
 
-class Watchdog:
+class Watchdog(threading.Thread):
     """Logs stuck loops while the service runs, and forces an exit that stuck work holds up.
 
     The watchdog is a thread and not a task, since a blocking read can hang the event loop itself.
     """
 
-    def __init__(
-        self, heartbeats: Heartbeats, workers: WorkerPool, systemd_timeout: float | None
-    ) -> None:
+    def __init__(self, heartbeats: Heartbeats, systemd_timeout: float | None) -> None:
+        super().__init__(name="watchdog", daemon=True)
+        self.workers = WorkerPool()
+        #: Set this when the service ought to exit.
+        self.stopping = threading.Event()
         #: The exception that ended the service. A forced exit logs it, since nothing else will.
         self.failure: BaseException | None = None
-        self._heartbeats, self._workers = heartbeats, workers
+        self._heartbeats = heartbeats
         # A stuck loop must be named in the log before systemd restarts the service.
-        self._stuck_after = min(
-            STUCK_AFTER, systemd_timeout / 2 if systemd_timeout else STUCK_AFTER
-        )
-        self._stopping = threading.Event()
-        threading.Thread(target=self._run, name="watchdog", daemon=True).start()
+        self._stuck_after = min(STUCK_AFTER, (systemd_timeout or math.inf) / 2)
 
-    def expect_exit(self) -> None:
-        self._stopping.set()
-
-    def _run(self) -> None:
-        self._log_stuck_loops()
-        self._force_exit_if_stuck()
-
-    def _log_stuck_loops(self) -> None:
+    def run(self) -> None:
         logged: list[str] = []
-        while not self._stopping.wait(self._stuck_after / 4):
+        while not self.stopping.wait(self._stuck_after / 4):
             stuck = self._heartbeats.stuck_since(time.monotonic() - self._stuck_after)
             for name in stuck:
                 if name not in logged:
@@ -133,7 +125,6 @@ class Watchdog:
                     log.info("%s goes on", name)
             logged = stuck
 
-    def _force_exit_if_stuck(self) -> None:
         time.sleep(STOP_TIMEOUT)
         while not self._is_stuck_since(time.monotonic() - STOP_TIMEOUT):
             time.sleep(1)
@@ -144,4 +135,4 @@ class Watchdog:
         os._exit(1)
 
     def _is_stuck_since(self, moment: float) -> bool:
-        return bool(self._heartbeats.stuck_since(moment)) or self._workers.busy_since(moment)
+        return bool(self._heartbeats.stuck_since(moment)) or self.workers.busy_since(moment)

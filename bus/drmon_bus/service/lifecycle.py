@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from drmon_bus.errors import FatalError
-from drmon_bus.service.heartbeats import Heartbeats, Watchdog, WorkerPool, bounded_wait
+from drmon_bus.service.heartbeats import Heartbeats, Watchdog, bounded_wait
 
 log = logging.getLogger(__name__)
 
@@ -123,20 +123,21 @@ def run(main: Callable[[Life], Coroutine[Any, Any, None]], level: int = logging.
         logging.getLogger(package).setLevel(level)
 
     async def supervised() -> None:
-        life, workers, loop = Life(notify=True), WorkerPool(), asyncio.get_running_loop()
-        loop.set_default_executor(workers)
-        watchdog = Watchdog(life.heartbeats, workers, life.systemd_timeout)
+        life, loop = Life(notify=True), asyncio.get_running_loop()
+        watchdog = Watchdog(life.heartbeats, life.systemd_timeout)
+        loop.set_default_executor(watchdog.workers)
+        watchdog.start()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, life.stop)
         stopping = asyncio.create_task(life.stopping.wait())
-        stopping.add_done_callback(lambda _: watchdog.expect_exit())
+        stopping.add_done_callback(lambda _: watchdog.stopping.set())
         try:
             await main(life)
         except Exception as error:
             watchdog.failure = error
             raise
         finally:
-            watchdog.expect_exit()
+            watchdog.stopping.set()
 
     try:
         # A Ctrl-C can land before the handlers are in place.
