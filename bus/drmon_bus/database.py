@@ -35,14 +35,6 @@ def damaged(path: Path, cause: object) -> FatalError:
     )
 
 
-def _check_wal(path: Path, header: bytes) -> None:
-    """Refuse a leftover WAL beside a restored backup, which SQLite would replay into the backup."""
-    wal = Path(f"{path}-wal")
-    # Byte 18 of the header is 1 in a file that has never been in WAL mode, such as a backup.
-    if header[18:19] == b"\x01" and wal.exists() and wal.stat().st_size:
-        raise FatalError(f"{wal} belongs to an earlier {path.name}; move it away")
-
-
 class Database:
     """An SQLite file, locked against other drmon processes until `close`."""
 
@@ -77,7 +69,11 @@ class Database:
                 # shared-memory files the same mode.
                 with open(os.open(path, os.O_CREAT | os.O_RDWR, 0o600), "rb") as file:
                     self._stat = os.fstat(file.fileno())
-                    _check_wal(path, file.read(100))
+                    # Byte 18 is 1 in a file that has never been in WAL mode, such as a backup.
+                    is_backup, wal = file.read(100)[18:19] == b"\x01", Path(f"{path}-wal")
+                # SQLite would replay a leftover WAL into a restored backup.
+                if is_backup and wal.exists() and wal.stat().st_size:
+                    raise FatalError(f"{wal} belongs to an earlier {path.name}; move it away")
                 self.connection = sqlite3.connect(path, check_same_thread=False)
                 undo.callback(self.connection.close)
                 self._prepare(application_id, version, schema, migrations)

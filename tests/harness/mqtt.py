@@ -14,6 +14,13 @@ async def until(condition):
 
 
 @contextlib.asynccontextmanager
+async def connected(link):
+    async with link.open():
+        await until(link.connected.is_set)
+        yield link
+
+
+@contextlib.asynccontextmanager
 async def fake_broker(site, behave):
     """Serves the site's MQTT port. `behave(reader, writer)` runs after each client's CONNECT."""
 

@@ -15,6 +15,7 @@ S = TypeVar("S", bound=Settings)
 
 #: By setting: its value, and the flag, variable or file that gave the value.
 _Given = dict[str, tuple[Any, str]]
+#: A user's words for the types that msgspec's errors name.
 _TYPE_NAMES = {
     "bool": "true or false",
     "float": "a number",
@@ -54,20 +55,15 @@ def _check(name: str, expected: Any, value: Any, origin: str) -> Any:
         if name in PARSERS:
             PARSERS[name](checked)
     except msgspec.ValidationError as error:
+        message = str(error).replace("Expected", "expected").partition(", got")[0]
+        for word, plain in _TYPE_NAMES.items():
+            message = message.replace(f"`{word}`", plain)
         form = get_args(expected)[1].extra["metavar"]
         hint = f", as {form}" if "=" in form else ""
-        raise FatalError(f"{origin}: {value!r} will not do: {_reword(str(error))}{hint}") from None
+        raise FatalError(f"{origin}: {value!r} will not do: {message}{hint}") from None
     except ValueError as error:
         raise FatalError(f"{origin}: {error}") from None
     return checked
-
-
-def _reword(message: str) -> str:
-    """Put msgspec's error message in a user's words."""
-    message = message.replace("Expected", "expected").partition(", got")[0]
-    for word, plain in _TYPE_NAMES.items():
-        message = message.replace(f"`{word}`", plain)
-    return message
 
 
 def find_file(config: str | None) -> Path | None:

@@ -20,10 +20,6 @@ def about(description: str, metavar: str, **checks: Any) -> Meta:
     return Meta(description=description, extra={"metavar": metavar}, **checks)
 
 
-Brokers = Annotated[
-    tuple[str, ...],
-    about("The MQTT broker; mqtts:// has TLS. Repeat it for a cluster.", "mqtt://HOST:PORT"),
-]
 Listen = Annotated[str, about("Where to serve /metrics and the API.", "HOST:PORT")]
 HttpTokenFile = Annotated[str, about("A file that holds the HTTP bearer token.", "FILE")]
 MetricsTokenFile = Annotated[
@@ -91,7 +87,10 @@ class ClusterSettings(StateSettings, kw_only=True, frozen=True):
 
 
 class ServiceSettings(ClusterSettings, kw_only=True, frozen=True):
-    broker: Brokers = ("mqtt://127.0.0.1:1883",)
+    broker: Annotated[
+        tuple[str, ...],
+        about("The MQTT broker; mqtts:// has TLS. Repeat it for a cluster.", "mqtt://HOST:PORT"),
+    ] = ("mqtt://127.0.0.1:1883",)
     username: Annotated[str, about("The broker login, if not the usual one.", "NAME")] = ""
     password_file: Annotated[str, about("A file that holds the login's password.", "FILE")] = ""
     ca_file: Annotated[

@@ -98,6 +98,9 @@ class Connection:
         self._messages_read = 0
         self._bulk_publishes = 0
         self._delaying = False
+        # With TLS 1.3, a refused client certificate also shows as a connection with no answer.
+        check = "--cert-file, and that this port has TLS" if broker.tls else "if it needs mqtts://"
+        self._no_answer = f"it took the connection but gave no MQTT answer; check {check}"
 
     @contextlib.asynccontextmanager
     async def open(self, client_id: str, will: Message | None) -> AsyncIterator[None]:
@@ -111,7 +114,8 @@ class Connection:
         self._attach_to_loop()
         try:
             await self._wait_for(lambda: self._connack is not None)
-            self._check_connack()
+            if self._connack is not None and self._connack.is_failure:
+                raise BrokerError(_refusal(self._connack, self._access.username))
             yield
         finally:
             self._disconnect()
@@ -166,7 +170,7 @@ class Connection:
         """The hooks are set only after `connect`, so none of them runs in that call's thread."""
         client = self._client
         if client.socket() is None:
-            raise BrokerError(self._no_answer())
+            raise BrokerError(self._no_answer)
         self._socket = sock = cast(socket.socket, client.socket())
         # Without TCP_NODELAY, a QoS 1 message that follows a QoS 0 one waits 40 ms.
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -182,17 +186,6 @@ class Connection:
             self._start_writing()
         self._keep_alive()
 
-    def _check_connack(self) -> None:
-        assert self._connack is not None
-        if self._connack.value in _LOGIN_REFUSED:
-            if login := self._access.username:
-                raise BrokerError(
-                    f"it refused the login {login}; check --username and --password-file"
-                )
-            raise BrokerError("it refused the login; check --password-file or --cert-file")
-        if self._connack.is_failure:
-            raise BrokerError(f"[code:{self._connack.value}] {self._connack}")
-
     def _explain(self, error: str) -> str:
         """Put the text of a socket or TLS error into an admin's words."""
         if "certificate verify failed" in error:
@@ -201,14 +194,8 @@ class Connection:
                 f"its certificate is not trusted ({cause}); check --ca-file and the broker's name"
             )
         if "reset by peer" in error or "SSL" in error or "EOF" in error:
-            return self._no_answer()
+            return self._no_answer
         return re.sub(r"^\[Errno -?\d+\] ", "", error)
-
-    def _no_answer(self) -> str:
-        # With TLS 1.3, a refused client certificate also shows as a connection with no answer.
-        tls = self._broker.tls
-        check = "--cert-file, and that this port has TLS" if tls else "if it needs mqtts://"
-        return f"it took the connection but gave no MQTT answer; check {check}"
 
     def _disconnect(self) -> None:
         if not self.closed.is_set() and self._client.is_connected():
@@ -231,7 +218,7 @@ class Connection:
 
     def _check_open(self) -> None:
         if self.closed.is_set():
-            raise BrokerError(self._no_answer())
+            raise BrokerError(self._no_answer)
 
     async def _wait_for(self, condition: Callable[[], bool]) -> None:
         try:
@@ -243,7 +230,7 @@ class Connection:
         except TimeoutError:
             self.timed_out = True
             self._disconnect()
-            raise BrokerError(self._no_answer()) from None
+            raise BrokerError(self._no_answer) from None
 
     async def _wait_for_ack(self, packet_id: int | None) -> None:
         assert packet_id is not None, "paho gives no id only when it has no socket"
@@ -322,11 +309,17 @@ class Connection:
             if time.monotonic() > deadline:
                 return False
 
-    # The read delay
-
     def _set_delaying(self, delaying: bool) -> None:
         """The kernel reports a socket as readable only once SO_RCVLOWAT bytes are waiting."""
         self._delaying = delaying
         if not self.closed.is_set():
             low_water = MAX_DELAYED_BYTES if delaying else 1
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, low_water)
+
+
+def _refusal(code: ReasonCode, login: str | None) -> str:
+    if code.value not in _LOGIN_REFUSED:
+        return f"[code:{code.value}] {code}"
+    if login:
+        return f"it refused the login {login}; check --username and --password-file"
+    return "it refused the login; check --password-file or --cert-file"

@@ -148,6 +148,7 @@ class Link:
     async def _connect(self, broker: Broker) -> float:
         """Make one connection and use it until it closes. Return the seconds that it lasted."""
         connection = Connection(self._access, broker, self._deliver, self._read_delay)
+        lasted = 0.0
         try:
             async with connection.open(self._client_id, self._will):
                 if self._subscriptions:
@@ -156,13 +157,15 @@ class Link:
                 began = time.monotonic()
                 self.complaints.clear()
                 await self._use(connection)
+            lasted = time.monotonic() - began
+            cause = "it stopped answering" if connection.timed_out else "the connection was lost"
         except (BrokerError, FatalError) as error:
             # A FatalError is a password or certificate file that cannot be read just now.
-            self._note_failure(broker, str(error))
-            return 0.0
-        cause = "it stopped answering" if connection.timed_out else "the connection was lost"
-        self._note_failure(broker, cause)
-        return time.monotonic() - began
+            cause = str(error)
+        if cause != self.complaints.get(broker) and not self._closing:
+            log.log(self._failure_level, "waiting for the broker at %s: %s", broker, cause)
+            self.complaints[broker] = cause
+        return lasted
 
     async def _use(self, connection: Connection) -> None:
         self._connection = connection
@@ -177,11 +180,6 @@ class Link:
                 self._probe.close()
             self._connection = self._probe = None
             self.connected.clear()
-
-    def _note_failure(self, broker: Broker, cause: str) -> None:
-        if cause != self.complaints.get(broker) and not self._closing:
-            log.log(self._failure_level, "waiting for the broker at %s: %s", broker, cause)
-            self.complaints[broker] = cause
 
     def _deliver(self, message: Message) -> None:
         if self._probe and self._probe.consume(message):

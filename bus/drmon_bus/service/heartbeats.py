@@ -55,7 +55,7 @@ class Heartbeats:
     """
 
     def __init__(self) -> None:
-        self._by_task: dict[asyncio.Task[object], _Heartbeat] = {}
+        self._by_task: dict[asyncio.Task[object] | None, _Heartbeat] = {}
 
     def beat(self, name: str | None = None) -> None:
         task = asyncio.current_task()
@@ -63,20 +63,16 @@ class Heartbeats:
         if task not in self._by_task:
             self._by_task[task] = _Heartbeat(name or "the main loop")
             _current.set(self._by_task[task])
-            task.add_done_callback(self._forget)
+            task.add_done_callback(self.unwatch)
         self._by_task[task].last = time.monotonic()
 
-    def unwatch(self) -> None:
-        if task := asyncio.current_task():
-            self._forget(task)
+    def unwatch(self, task: asyncio.Task[object] | None) -> None:
+        self._by_task.pop(task, None)
 
     def stuck_since(self, moment: float) -> list[str]:
         """The names of the loops with no heartbeat since `moment`. Safe from any thread."""
         heartbeats = list(self._by_task.values())
         return [each.name for each in heartbeats if not each.waits and each.last < moment]
-
-    def _forget(self, task: asyncio.Task[object]) -> None:
-        self._by_task.pop(task, None)
 
 
 class WorkerPool(ThreadPoolExecutor):

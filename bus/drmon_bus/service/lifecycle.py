@@ -75,7 +75,7 @@ class Life:
         if wake:
             wake.clear()
         if self.stopping.is_set():
-            self.heartbeats.unwatch()
+            self.heartbeats.unwatch(asyncio.current_task())
         return not self.stopping.is_set()
 
     def _notify(self, state: str) -> None:

@@ -3,7 +3,7 @@ import signal
 
 from drmon_bus.mqtt import acl_probe
 from drmon_bus.mqtt.link import Link, Message
-from tests.harness.mqtt import until
+from tests.harness.mqtt import connected
 
 PREFIX = "drmon/v1/default"
 
@@ -23,8 +23,7 @@ async def test_a_denied_family_is_reported_until_the_acl_allows_it(site, monkeyp
     broker = site.start_broker(f"acl_file {acl}\nuser root\n")
     calls = []
     link = Link(site.access, check_echoes=True, on_connect=lambda: calls.append("on_connect"))
-    async with link.open():
-        await until(link.connected.is_set)
+    async with connected(link):
         await publish_until(lambda: link.dropped)
         assert link.dropped == ["jobs"] and len(calls) == 1
         assert f"the broker drops what is published on {PREFIX}/jobs/alice/1/state" in caplog.text

@@ -8,7 +8,7 @@ import pytest
 
 from drmon_bus.mqtt import connection
 from drmon_bus.mqtt.link import Link, Message
-from tests.harness.mqtt import CONNACK, fake_broker, until
+from tests.harness.mqtt import CONNACK, connected, fake_broker, until
 from tests.harness.secured import Authority
 
 NO_ANSWER = "it took the connection but gave no MQTT answer; check if it needs mqtts://"
@@ -25,8 +25,7 @@ async def test_delayed_messages_all_arrive_however_few_or_large(site, tls):
     site.start_broker(config)
     received, sent = [], []
     link = Link(access, subscriptions=["drmon/#"], on_message=received.append, gathering=0.05)
-    async with link.open():
-        await until(link.connected.is_set)
+    async with connected(link):
         for count, size in ((1, 1), (1, 1), (3, 2**22), (1, 1), (300, 10), (1, 1)):
             batch = [Message(f"drmon/{n}", bytes(size), qos=0) for n in range(count)]
             sent.extend(batch)
@@ -112,8 +111,7 @@ async def test_a_publish_to_a_frozen_broker_times_out_and_the_link_recovers(
     site, monkeypatch, caplog
 ):
     broker = site.start_broker()
-    async with Link(site.access).open() as link:
-        await until(link.connected.is_set)
+    async with connected(Link(site.access)) as link:
         broker.signal(signal.SIGSTOP)
         with monkeypatch.context() as patch:
             patch.setattr(connection, "ANSWER_TIMEOUT", 0.2)
@@ -137,8 +135,7 @@ async def test_puback_in_any_order_confirms_a_publish_only_when_all_have_come(si
 
     release, received = asyncio.Event(), []
     link = Link(site.access, on_message=received.append)
-    async with fake_broker(site, acknowledge_backwards), link.open():
-        await until(link.connected.is_set)
+    async with fake_broker(site, acknowledge_backwards), connected(link):
         publishing = asyncio.create_task(link.publish(Message("a", b""), Message("a", b"")))
         await until(lambda: received)
         assert not publishing.done()
@@ -155,8 +152,7 @@ async def test_an_error_in_on_message_is_logged_with_its_cause(site, caplog):
         on_message=lambda message: 1 / 0,
         on_connect=lambda: connections.append(True),
     )
-    async with link.open():
-        await until(link.connected.is_set)
+    async with connected(link):
         await link.publish(Message("drmon/a", b"1"))
         await until(lambda: len(connections) == 2)
     assert "ZeroDivisionError" in caplog.text

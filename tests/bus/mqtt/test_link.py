@@ -11,7 +11,7 @@ import pytest
 
 from drmon_bus.mqtt import link as link_module
 from drmon_bus.mqtt.link import MAX_BACKOFF, MIN_BACKOFF, Link, Message, retry_pause
-from tests.harness.mqtt import until
+from tests.harness.mqtt import connected, until
 from tests.harness.waiting import wait_for
 
 WILL = Message("drmon/status", b"offline", retain=True)
@@ -48,8 +48,7 @@ async def test_a_link_waits_for_a_late_broker_and_subscribes_again_after_a_resta
 async def test_what_a_link_logs_of_a_broker_that_comes_and_goes(site, caplog, options, levels):
     caplog.set_level(logging.INFO, link_module.__name__)
     broker = site.start_broker()
-    async with Link(site.access, **options).open() as link:
-        await until(link.connected.is_set)
+    async with connected(Link(site.access, **options)) as link:
         broker.kill()
         await until(lambda: link.complaints)
     assert {r.levelname for r in caplog.records if r.name == link_module.__name__} == levels
@@ -58,8 +57,7 @@ async def test_what_a_link_logs_of_a_broker_that_comes_and_goes(site, caplog, op
 async def test_more_messages_than_fit_in_flight_arrive_in_order(site):
     site.start_broker()
     subscriber = site.subscribe("drmon/#")
-    async with Link(site.access).open() as link:
-        await until(link.connected.is_set)
+    async with connected(Link(site.access)) as link:
         assert await link.publish(*(Message("drmon/n", b"%d" % n) for n in range(500)))
     wait_for(lambda: len(subscriber.raw()) >= 500)
     assert subscriber.messages() == list(range(500))
@@ -70,8 +68,7 @@ async def test_a_retained_message_is_marked_and_a_removal_is_empty(site):
     site.publish("drmon/kept", b"old", "-r")
     received = []
     link = Link(site.access, subscriptions=["drmon/#"], on_message=received.append)
-    async with link.open():
-        await until(link.connected.is_set)
+    async with connected(link):
         await link.publish(Message("drmon/kept", b"", retain=True))
         await until(lambda: len(received) == 2)
     assert received == [
@@ -82,8 +79,7 @@ async def test_a_retained_message_is_marked_and_a_removal_is_empty(site):
 
 async def test_a_publish_that_the_broker_dies_under_is_reported_as_failed(site):
     broker = site.start_broker()
-    async with Link(site.access).open() as link:
-        await until(link.connected.is_set)
+    async with connected(Link(site.access)) as link:
         broker.signal(signal.SIGSTOP)
         publishing = asyncio.create_task(link.publish(Message("drmon/a", b"1")))
         await asyncio.to_thread(broker.kill)
@@ -134,8 +130,8 @@ async def test_links_that_lose_a_broker_together_do_not_return_together(site):
 
 async def test_the_will_is_published_on_a_clean_exit(site):
     site.start_broker()
-    async with Link(site.access, will=WILL).open() as link:
-        await until(link.connected.is_set)
+    async with connected(Link(site.access, will=WILL)):
+        pass
     assert site.subscribe("drmon/#").raw() == [("drmon/status", "offline")]
 
 

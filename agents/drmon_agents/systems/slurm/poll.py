@@ -50,17 +50,15 @@ class SlurmScheduler:
         self._config, self._counters = config, listing.counters
         time_limits = await self._cluster.time_limits() if config.enforces_limits else None
         private = await self._cluster.private_from_users(config)
-        self._tracker.site.update(config, found.partitions, found.nodes, time_limits, time.time())
+        self._tracker.site.update(config, found.partitions, found.nodes, time_limits)
         result = await asyncio.to_thread(self._tracker.update, listing)
         queues = {name: queue_of(each) for name, each in found.partitions.items()}
         reservations = {name: each.info for name, each in found.reservations.items()}
         if listing.complete:
             await self._add_missed_ends(result, listing, config)
             placed = list(filter(resources.holds_slots, result.jobs.values()))
-            queues = resources.with_used_slots(queues, placed)
-            reservations = resources.with_outside_jobs(
-                found.reservations, placed, listing.details, found.nodes
-            )
+            resources.add_used_slots(queues, placed)
+            resources.add_outside_jobs(found.reservations, placed, listing.details, found.nodes)
         if Listed.RESERVATIONS not in listing.hidden:
             result.records += self._occurrences.update(reservations, time.time())
         return Snapshot(
@@ -93,6 +91,7 @@ class SlurmScheduler:
         # Where the nodes are hidden, `scontrol --details show job` crashes.
         details = await self._details.read(rows, _detailed_hosts(found)) if found.nodes else {}
         after = await self._cluster.config()
+        new_ids = IdRange(before.next_job_id, after.next_job_id)
         listing = Listing(
             time=began,
             rows=rows,
@@ -100,7 +99,7 @@ class SlurmScheduler:
             hidden=before.private | after.private | found.denied,
             # The extra second is because Slurm rounds a job's end down.
             kept_since=listed_at + 1 - min(before.min_job_age, after.min_job_age),
-            counters=history.advanced(counters, IdRange(before.next_job_id, after.next_job_id)),
+            counters=CounterHistory(history.second, history.last, counters, new_ids),
         )
         return listing, found, after
 

@@ -3,8 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from msgspec.structs import replace
-
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.systems.slurm.parse.details import NO_DETAILS, JobDetails
 from drmon_agents.systems.slurm.parse.machines import Node
@@ -22,51 +20,41 @@ def holds_slots(job: JobReport) -> bool:
     return job.job_state in PLACED and not freed
 
 
-def with_used_slots(
-    queues: Mapping[str, QueueInfo], placed: Iterable[JobReport]
-) -> dict[str, QueueInfo]:
+def add_used_slots(queues: Mapping[str, QueueInfo], placed: Iterable[JobReport]) -> None:
     used: Counter[str | None] = Counter()
     for job in placed:
         used[job.queue_name] += job.slots or 0
-    return {name: replace(queue, slots_used=used[name]) for name, queue in queues.items()}
+    for name, queue in queues.items():
+        queue.slots_used = used[name]
 
 
-def with_outside_jobs(
+def add_outside_jobs(
     reservations: Mapping[str, Reservation],
     placed: Iterable[JobReport],
     details: Mapping[str, JobDetails],
     nodes: Mapping[str, Node],
-) -> dict[str, ReservationInfo]:
+) -> None:
     """Adds the jobs that hold a reservation's slots without naming it, as IGNORE_JOBS allows."""
     on_host = defaultdict(list)
     for job in placed if reservations else ():
         for share in job.allocated_machines:
-            on_host[share.machine_name].append((job, share.slots))
-
-    def completed(reservation: Reservation) -> ReservationInfo:
+            on_host[share.machine_name].append((job, details.get(job.job_id), share.slots))
+    for reservation in reservations.values():
         info = reservation.info
         active = info.reservation_state is ReservationState.RUNNING
         shares: list[SlotInfo] = []
         job_ids: set[str] = set()
         for host in (share.machine_name for share in info.reserved_machines if active):
             held = {
-                job.job_id: _overlap(
-                    reservation, host, nodes.get(host), details.get(job.job_id, NO_DETAILS), slots
-                )
-                for job, slots in on_host.get(host, ())
+                job.job_id: _overlap(reservation, host, nodes.get(host), own or NO_DETAILS, slots)
+                for job, own, slots in on_host.get(host, ())
                 if job.reservation_id != info.reservation_id
             }
             job_ids.update(key for key, slots in held.items() if slots or reservation.whole)
             if (total := _total(held.values())) != 0:
                 shares.append(SlotInfo(host, total))
-        return replace(
-            info,
-            outside_slots=_total(share.slots for share in shares),
-            outside_machines=shares,
-            outside_job_ids=sorted(job_ids, key=int),
-        )
-
-    return {name: completed(reservation) for name, reservation in reservations.items()}
+        info.outside_slots = _total(share.slots for share in shares)
+        info.outside_machines, info.outside_job_ids = shares, sorted(job_ids, key=int)
 
 
 def _overlap(

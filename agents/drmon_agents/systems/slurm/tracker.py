@@ -17,7 +17,7 @@ from drmon_agents.systems.slurm.parse import values
 from drmon_agents.systems.slurm.parse.details import NO_DETAILS, JobDetails
 from drmon_agents.systems.slurm.parse.sdiag import CounterHistory
 from drmon_agents.systems.slurm.parse.squeue import Row
-from drmon_agents.systems.slurm.plans import limits, origins
+from drmon_agents.systems.slurm.plans import limits
 from drmon_agents.systems.slurm.plans.site import Site
 from drmon_schemas.enums import JobState, Listed, Original
 from drmon_schemas.jobs import JobTemplate
@@ -169,8 +169,8 @@ class AttemptTracker:
             # A job that is requeued after its end counts as a new job.
             inherited = old.restarts + 1 if old.ended and restarts > old.restarts else 0
             old = entry = None
-        before, max_time = self._last_request(row, old), self.site.max_time(row.partition)
-        row = requests.without_backfill_limit(details.added_to(row), before, max_time)
+        before, defaults = self._last_request(row, old), self.site.defaults.get(row.partition)
+        row = requests.without_backfill_limit(details.added_to(row), before, defaults)
         new = self._next_state(row, old, restarts, inherited, listing.time)
         self._saved.put(row.job_id, new)
         result.new_ends[row.job_id] = new.end_count - (saved.end_count if saved else 0)
@@ -200,15 +200,14 @@ class AttemptTracker:
             request = before
         else:
             moved = not same_attempt or (dispatch is not None) != row.has_nodes
-            defaults = self.site.defaults
-            request = requests.updated(before, row, moved=moved, now=now, partitions=defaults)
+            request = requests.updated(before, row, self.site.defaults, moved=moved, now=now)
         # A new task starts with its array's origins.
         source = old or self._array_of(row)
         return SavedJob(
             owner=row.owner,
             submit=None if row.merged else values.instant(row.submit),
             request=request,
-            origins=origins.updated_origins(source, row, request, now, self.site),
+            origins=self.site.updated_origins(source, row, request, now),
             restarts=restarts,
             inherited_restarts=inherited,
             dispatch=(dispatch or values.instant(row.start) or now) if row.has_nodes else None,
@@ -237,7 +236,7 @@ class AttemptTracker:
             details=details,
             nodes=self.site.nodes,
         )
-        origins.add_plan(report, row, job.origins)
+        limits.add_plan(report, row, job.origins)
         limits.add_limits(report, row, job.request.asked.cpus, self.site)
         report.array_task_ids = self.arrays.all_tasks(row)
         if not row.merged:

@@ -8,6 +8,8 @@ from drmon_schemas.reports import ReservationGone
 from tests.harness.reports import shares
 from tests.harness.slurm.stand_in import T, detail, ran, reservation
 
+CORES = "NodeName=node1 CoreIDs=0-3 NodeName=node2 CoreIDs=0-7"
+
 
 @pytest.mark.parametrize(
     ("text", "reserved", "outside", "ids"),
@@ -15,13 +17,7 @@ from tests.harness.slurm.stand_in import T, detail, ran, reservation
         (reservation(T, T + 9000), shares(node1=8, node2=8), shares(node1=4), ["1"]),
         (reservation(T + 8000, T + 9000), shares(node1=8, node2=8), [], []),
         (
-            reservation(
-                T,
-                T + 9000,
-                cores=12,
-                cpus=12,
-                listed="NodeName=node1 CoreIDs=0-3 NodeName=node2 CoreIDs=0-7",
-            ),
+            reservation(T, T + 9000, cores=12, cpus=12, listed=CORES),
             shares(node1=4, node2=8),
             shares(node1=1),
             ["1"],

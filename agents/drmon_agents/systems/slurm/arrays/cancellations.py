@@ -112,10 +112,8 @@ class ArrayTracker:
             never_ran = row.restarts == "0" and not row.has_nodes
             waits = never_ran and row.state in states.WAITING
             group = waiting if waits else ended if never_ran and row.has_ended else started
-            if (number := values.number(row.array_tasks)) is not None:
-                group.add(number)
-            else:
-                group |= values.task_numbers(row.array_tasks)
+            number = values.number(row.array_tasks)
+            group |= values.task_numbers(row.array_tasks) if number is None else {number}
         missing = values.task_numbers(array.waiting) - waiting - started - ended
         cancelled, doubted = ended - started, values.task_numbers(array.doubted)
         # An array that has left no row at all may have been lost with the controller's state.

@@ -58,10 +58,8 @@ def _in_dns(root: Path) -> bool:
         resolver = (root / "etc/resolv.conf").read_text(errors="replace")
     except OSError:
         return False
-    return bool(re.search(r"(?m)^(?:search|domain)\s+\w", resolver)) and _has_service_record()
-
-
-def _has_service_record() -> bool:
+    if not re.search(r"(?m)^(?:search|domain)\s+\w", resolver):
+        return False
     import ctypes
 
     try:

@@ -82,7 +82,6 @@ def decode(text: str) -> Decoded:
 
 
 def _refusal(text: str) -> str:
-    """The message for a text that decode does not read."""
     head = text[:_HEAD]
     if failures := _FAILURE.findall(head):
         return f"it is an error message: {failures[-1].strip()[:200]}"

@@ -10,7 +10,7 @@ from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.sacct import Run
 from drmon_agents.systems.slurm.parse.squeue import Row
-from drmon_agents.systems.slurm.plans import limits, origins
+from drmon_agents.systems.slurm.plans import limits
 from drmon_agents.systems.slurm.tracker import AttemptTracker
 from drmon_schemas.jobs import Stretch
 from drmon_schemas.reports import Accounting, JobGone, JobReport, Report
@@ -126,14 +126,14 @@ class History:
     ) -> Accounting | JobGone:
         """`first` is the job's first run."""
         site, before = self._site, saved.request if saved else None
-        row = requests.without_backfill_limit(run.row, before, site.max_time(run.row.partition))
+        row = requests.without_backfill_limit(run.row, before, site.defaults.get(run.row.partition))
         if saved and saved.request.shown.time_limit == values.time_limit(row.time_limit):
             found = saved.origins
         else:
             # A requeue resets the submission time, but the job keeps the defaults that it got.
-            found = origins.origins_at(row, first.submit, site)
+            found = site.origins_at(row, first.submit)
         job = self._report(row, dispatch)
-        origins.add_plan(job, row, found)
+        limits.add_plan(job, row, found)
         limits.add_limits(job, row, job.current.min_slots if job.current else None, site)
         job.array_task_ids = self._arrays.all_tasks(row)
         record = reports.end_of(row, job, final=final)

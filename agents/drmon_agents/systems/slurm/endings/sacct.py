@@ -126,7 +126,7 @@ class SacctReader:
         # While catching up, finding more ends must wait until reading them has kept pace.
         backlog = len(self._pending) > MOST_JOBS and (self._cursor or now) < now - self._span
         if (now >= self._ends_due or result.vanished) and not backlog:
-            await self._find_ends(result, now)
+            await self._query_by_time(result, now)
         due = (job_id for job_id, pending in self._pending.items() if pending.due <= now)
         job_ids = list(itertools.islice(due, self._batch_size))
         # Jobs with a run already sent are asked for apart, from that run's end. A job that runs
@@ -134,15 +134,14 @@ class SacctReader:
         again = [job_id for job_id in job_ids if self._sent_of(job_id).end]
         first = [job_id for job_id in job_ids if not self._sent_of(job_id).end]
         for group in filter(None, (again, first)):
-            await self._read_ends(group, result, now)
+            await self._query_by_id(group, result, now)
             self._batch_size = min(MOST_JOBS, self._batch_size + self._batch_size // 10 + 1)
         if now >= self._arrays_due and listing.counters.last.flushed and self._arrays.unresolved:
             await self._resolve_arrays(result, now)
         if now >= self._steps_due and any(job.dispatch_time for job in result.jobs.values()):
             await self._read_running_steps(result, now)
 
-    async def _find_ends(self, result: PollResult, now: float) -> None:
-        """The query by time."""
+    async def _query_by_time(self, result: PollResult, now: float) -> None:
         since = self._cursor or now
         until = min(now, since + self._span)
         found = await self._ask("--allocations", f"--state={_STATES}", *_between(since, until))
@@ -163,8 +162,7 @@ class SacctReader:
             if self._sent[job_id].end < horizon and not self._tracker.saved_job(job_id):
                 self._sent.put(job_id, None)
 
-    async def _read_ends(self, job_ids: list[str], result: PollResult, now: float) -> None:
-        """The query by id."""
+    async def _query_by_id(self, job_ids: list[str], result: PollResult, now: float) -> None:
         spellings = ",".join(self._pending[job_id].spelling for job_id in job_ids)
         since = min(self._sent_of(job_id).end for job_id in job_ids)
         start = [f"--starttime={_time(since - 1)}"] if since else []

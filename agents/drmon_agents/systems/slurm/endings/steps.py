@@ -84,19 +84,15 @@ def record_of(job_id: str, step: Step, accuracy: UsageAccuracy) -> Accounting:
     )
 
 
-def add_usage(record: Accounting, run: Run, accuracy: UsageAccuracy) -> None:
-    """Gives an attempt's record the usage of its steps."""
+def add_usage(attempt: Accounting, run: Run, accuracy: UsageAccuracy) -> None:
     ended = [step for step in run.steps if step.has_ended]
     if ended and accuracy.has_cpu and run.cpu_time is not None:
-        record.cpu_time = run.cpu_time
-        record.floors = () if accuracy.exact_cpu and _lost_no_usage(run) else _CPU_IS_FLOOR
+        attempt.cpu_time = run.cpu_time
+        has_script = run.row.submit_line.partition(" ")[0].endswith("sbatch")
+        lacks_batch = has_script and all(step.step_id != _BATCH for step in run.steps)
+        # A resize loses the usage of the steps that span it, and a kill may lose a node's.
+        clean = run.row.state in ("COMPLETED", "FAILED") and not (run.sizes or lacks_batch)
+        exact = accuracy.exact_cpu and clean and all(step.ended_by_itself for step in run.steps)
+        attempt.floors = () if exact else _CPU_IS_FLOOR
     if accuracy.has_memory:
-        record.peak_memory = max((step.max_rss or 0 for step in ended), default=0) or None
-
-
-def _lost_no_usage(run: Run) -> bool:
-    """A resize loses the usage of the steps that span it, and a kill may lose a node's."""
-    has_script = run.row.submit_line.partition(" ")[0].endswith("sbatch")
-    if run.sizes or (has_script and all(step.step_id != _BATCH for step in run.steps)):
-        return False
-    return run.row.state in ("COMPLETED", "FAILED") and all(s.ended_by_itself for s in run.steps)
+        attempt.peak_memory = max((step.max_rss or 0 for step in ended), default=0) or None

@@ -51,7 +51,7 @@ def first_seen(row: Row, now: float) -> Request:
 
 
 def updated(
-    before: Request, row: Row, *, moved: bool, now: float, partitions: Mapping[str, Defaults]
+    before: Request, row: Row, partitions: Mapping[str, Defaults], *, moved: bool, now: float
 ) -> Request:
     """`moved` says that the job has got or lost its nodes since `before`."""
     asked, old, new = before.asked, before.shown, _fields(row, now)
@@ -83,11 +83,12 @@ def updated(
     return Request(RequestFields._make(altered), new)
 
 
-def without_backfill_limit(row: Row, before: Request | None, max_time: float | None) -> Row:
+def without_backfill_limit(row: Row, before: Request | None, defaults: Defaults | None) -> Row:
     """Removes a time limit of 365 days if the backfill scheduler may have set it.
 
-    `max_time` is the partition's. Where there is one, every job has a limit before backfill runs.
+    In a partition with a MaxTime, every job has a limit before backfill runs.
     """
+    max_time = defaults and defaults.max_time
     if values.time_limit(row.time_limit) != values.time_limit(BACKFILL_LIMIT) or max_time:
         return row
     had_limit = before is not None and before.shown.time_limit is not None

@@ -41,7 +41,10 @@ def _reservation(record: str, nodes: Mapping[str, Node]) -> Reservation | None:
     total = values.number(values.tres(given.get("TRES")).get("cpu")) if hosts else 0
     cores = {host: found for host, ids in _CORES.findall(body) if (found := values.ranges(ids))}
     # Just after its creation a core reservation may list no cores, as a whole-node one does.
-    whole = not cores and _is_whole([nodes.get(host) for host in hosts], core_count, total)
+    known = [nodes[host] for host in hosts if host in nodes]
+    all_cores = core_count == sum(node.cores or 0 for node in known)
+    all_cpus = total == sum(node.info.slots or 0 for node in known)
+    whole = not cores and len(known) == len(hosts) and (all_cores or all_cpus)
 
     def share(host: str) -> int | None:
         node = nodes.get(host)
@@ -75,11 +78,3 @@ def _reservation(record: str, nodes: Mapping[str, Node]) -> Reservation | None:
         ),
     )
     return Reservation(info, whole, cores)
-
-
-def _is_whole(nodes: list[Node | None], cores: int | None, cpus: int | None) -> bool:
-    known = [node for node in nodes if node]
-    return len(known) == len(nodes) and (
-        sum(node.cores or 0 for node in known) == cores
-        or sum(node.info.slots or 0 for node in known) == cpus
-    )

@@ -46,9 +46,6 @@ class CounterHistory(NamedTuple):
     #: The ids given out from the end of the second poll to the end of the last.
     new_ids: IdRange = IdRange()
 
-    def advanced(self, counters: Counters, new_ids: IdRange) -> "CounterHistory":
-        return CounterHistory(self.second, self.last, counters, new_ids)
-
     def may_have_altered(self, job_id: str) -> bool:
         return self.last.updates is None or self._before(job_id).updates != self.last.updates
 

@@ -65,6 +65,7 @@ _ANNOTATIONS = {
     "DEADLINE": "it could not meet its deadline",
     "CANCELLED": "it was cancelled",
 }
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 #: Slurm stores its own error numbers in place of a wait status. A failed launch reads as signal 53.
 _LAUNCH_FAILURE = 53
 
@@ -120,7 +121,7 @@ def attempt_end(state: str, code: str | None, *, final: bool = True) -> AttemptE
     if name == "FAILED" and killer == _LAUNCH_FAILURE:
         cause, annotation = SubState.START_FAILED, "Slurm could not launch it"
     # Where Slurm ends a job itself it may store a 1, which reads as SIGHUP.
-    killed_by = None if cause and killer == 1 else _signal_name(killer)
+    killed_by = None if cause and killer == 1 else _SIGNAL_NAMES.get(killer or 0)
     if killer or cause == SubState.NODE_FAILURE or (not status and name != "COMPLETED"):
         status = None
     if name == "FAILED" and not (cause or status or killed_by):
@@ -134,16 +135,9 @@ def attempt_end(state: str, code: str | None, *, final: bool = True) -> AttemptE
     )
 
 
-def waiting_end(state: str, reason: str | None = None) -> tuple[SubState, str]:
+def waiting_end(state: str, reason: str) -> tuple[SubState, str]:
     """The cause and the annotation for a job that ended while it waited."""
     end = attempt_end(state, None)
     if base(state) in ("CANCELLED", "DEADLINE") and end.cause:
         return SubState(end.cause), f"{end.annotation} while it waited"
     return SubState.START_FAILED, f"Slurm ended it while it waited: {values.text(reason) or state}"
-
-
-def _signal_name(number: int | None) -> str | None:
-    try:
-        return signal.Signals(number).name if number else None
-    except ValueError:
-        return None

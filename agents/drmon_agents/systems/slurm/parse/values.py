@@ -98,14 +98,10 @@ def tres_memory(given: str) -> int | None:
     return size(tres(given).get("mem"))
 
 
-def gres_count(resources: dict[str, str], kind: str) -> int:
+def gpu_count(resources: dict[str, str], kind: str = "gpu") -> int:
     """One device may be listed twice: as `gres/gpu`, and under its type."""
     typed = (number(n) or 0 for name, n in resources.items() if name.startswith(f"gres/{kind}:"))
     return number(resources.get(f"gres/{kind}")) or sum(typed)
-
-
-def gpu_count(resources: dict[str, str]) -> int:
-    return gres_count(resources, "gpu")
 
 
 def ranges(given: str | None) -> list[range] | None:

@@ -1,4 +1,4 @@
-"""For a job that has nodes: its enforced memory limit, spare CPUs, and forms for suggestions.
+"""Adds to a job's report its planned and enforced limits, spare CPUs, and forms for suggestions.
 
 A form says how the job's script must spell a new limit, and within which bounds Slurm accepts one.
 """
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from drmon_agents.systems.slurm.directives import TIME
 from drmon_agents.systems.slurm.jobs import memory
+from drmon_agents.systems.slurm.jobs.saved import RequestOrigins
 from drmon_agents.systems.slurm.parse import submit_line, values
 from drmon_agents.systems.slurm.parse.machines import Node
 from drmon_agents.systems.slurm.parse.partitions import Defaults
@@ -14,7 +15,26 @@ from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.parse.values import MIB
 from drmon_agents.systems.slurm.plans.site import Site
 from drmon_schemas.directives import DirectiveForm
+from drmon_schemas.jobs import Origins
 from drmon_schemas.reports import JobReport
+
+
+def add_plan(report: JobReport, row: Row, found: RequestOrigins) -> None:
+    limit = values.time_limit(row.time_limit)
+    resources = values.tres(row.tres)
+    size = values.size(resources.get("mem")) or None
+    # The jobcomp file has the TRES of the request, which whole cores may have enlarged. A job that
+    # waits for all of a node's memory shows the size of an arbitrary node.
+    exact = resources.get("cpu") == row.cpus if row.has_nodes else row.min_memory != "0"
+    set_aside = size if found.counts_memory and exact else None
+    origins = Origins(
+        wallclock_limit=found.time if limit else None,
+        memory_limit=found.memory if size else None,
+        planned_duration=found.time if limit else None,
+        planned_memory=found.memory if set_aside else None,
+    )
+    report.planned_duration, report.planned_memory = limit or None, set_aside
+    report.origins = None if origins == Origins() else origins
 
 
 def add_limits(report: JobReport, row: Row, asked_cpus: int | None, site: Site) -> None:

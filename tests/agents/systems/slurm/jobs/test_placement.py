@@ -2,7 +2,7 @@
 
 import pytest
 
-from drmon_agents.systems.slurm.parse.gres import parse_gpus
+from drmon_agents.systems.slurm.jobs.placement import parse_gpus
 
 
 @pytest.mark.parametrize(
