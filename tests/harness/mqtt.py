@@ -21,7 +21,7 @@ async def connected(link):
 
 
 @contextlib.asynccontextmanager
-async def fake_broker(site, behave):
+async def fake_broker(site, behave, tls=None):
     """Serves the site's MQTT port. `behave(reader, writer)` runs after each client's CONNECT."""
 
     async def serve(reader, writer):
@@ -29,5 +29,5 @@ async def fake_broker(site, behave):
             await reader.read(1000)
             await behave(reader, writer)
 
-    async with await asyncio.start_server(serve, site.address, site.mqtt_port):
+    async with await asyncio.start_server(serve, site.address, site.mqtt_port, ssl=tls):
         yield

@@ -96,6 +96,7 @@ class Connection:
         #: Packet ids of the subscribes and unsubscribes that the broker has yet to acknowledge.
         self._unacknowledged: set[int] = set()
         self._messages_read = 0
+        self._next_read: asyncio.Handle | None = None
         self._bulk_publishes = 0
         self._delaying = False
         # With TLS 1.3, a refused client certificate also shows as a connection with no answer.
@@ -119,6 +120,8 @@ class Connection:
             yield
         finally:
             self._disconnect()
+            # The hooks make a cycle, in which the daemon's frozen heap would keep unsent messages.
+            del self._client
 
     async def subscribe(self, *filters: str) -> None:
         # QoS 0, since receipts already make delivery reliable. At QoS 1 Mosquitto replays only
@@ -276,6 +279,10 @@ class Connection:
         self._activity.set()
 
     def _read(self) -> None:
+        if self._next_read:
+            self._next_read.cancel()
+        if self.closed.is_set():
+            return
         before = self._messages_read
         try:
             drained = self._read_packets()
@@ -301,12 +308,13 @@ class Connection:
             before = self._messages_read
             if self._client.loop_read():
                 return False
-            # Bytes that TLS has already decrypted would not wake the event loop.
-            if isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
-                continue
-            if self._messages_read == before:
+            buffered = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
+            if self._messages_read == before and not buffered:
                 return True
             if time.monotonic() > deadline:
+                if buffered:
+                    # Bytes that TLS has already decrypted would not wake the event loop.
+                    self._next_read = self._loop.call_soon(self._read)
                 return False
 
     def _set_delaying(self, delaying: bool) -> None:

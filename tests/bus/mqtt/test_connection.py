@@ -3,6 +3,9 @@
 import asyncio
 import gc
 import signal
+import ssl
+import time
+import weakref
 
 import pytest
 
@@ -14,14 +17,37 @@ from tests.harness.secured import Authority
 NO_ANSWER = "it took the connection but gave no MQTT answer; check if it needs mqtts://"
 
 
+def with_tls(site):
+    """A client's access, and the broker's certificate and key."""
+    authority, brokers = Authority(site.folder), (site.access.brokers[0]._replace(tls=True),)
+    access = site.access._replace(brokers=brokers, ca_file=str(authority.pem))
+    return access, authority.issue("broker")
+
+
+async def test_a_flood_in_shared_tls_records_arrives_and_lets_other_tasks_run(site):
+    async def flood(reader, writer):
+        writer.write(CONNACK + b"\x30\x03\x00\x01a" * 200)
+        await reader.read()
+
+    def receive(message):
+        time.sleep(0.002)
+        turns.append(len(ticks))
+        asyncio.get_running_loop().call_soon(ticks.append, None)
+
+    (access, identity), context = with_tls(site), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*identity)
+    turns, ticks = [], []
+    async with fake_broker(site, flood, context), Link(access, on_message=receive).open():
+        await until(lambda: len(turns) == 200)
+    assert max(map(turns.count, turns)) < 20
+
+
 @pytest.mark.parametrize("tls", [False, True])
 async def test_delayed_messages_all_arrive_however_few_or_large(site, tls):
     access, config = site.access, ""
     if tls:
-        authority = Authority(site.folder)
-        config = "certfile {}\nkeyfile {}\nuser root\n".format(*authority.issue("broker"))
-        brokers = (access.brokers[0]._replace(tls=True),)
-        access = access._replace(brokers=brokers, ca_file=str(authority.pem))
+        access, identity = with_tls(site)
+        config = "certfile {}\nkeyfile {}\nuser root\n".format(*identity)
     site.start_broker(config)
     received, sent = [], []
     link = Link(access, subscriptions=["drmon/#"], on_message=received.append, gathering=0.05)
@@ -49,6 +75,17 @@ async def test_reading_leaves_no_garbage_for_each_message(site):
             assert gc.collect() < 500
         finally:
             gc.enable()
+
+
+async def test_a_lost_connection_is_freed_without_the_garbage_collector(site, request):
+    """The daemon freezes long-lived objects, so a cycle would keep each unsent message."""
+    broker = site.start_broker()
+    async with connected(Link(site.access)) as link:
+        client = weakref.ref(link._connection._client)
+        gc.disable()
+        request.addfinalizer(gc.enable)
+        broker.kill()
+        await until(lambda: client() is None)
 
 
 async def test_a_silent_link_pings_the_broker_again_and_again(site, monkeypatch):
