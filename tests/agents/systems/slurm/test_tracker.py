@@ -4,12 +4,7 @@ import time
 
 import pytest
 
-from tests.harness.slurm.stand_in import (
-    T,
-    causes,
-    ran,
-    row,
-)
+from tests.harness.slurm.stand_in import T, causes, ran, row
 
 
 async def test_completing_says_nothing_even_across_a_restart(slurm):

@@ -70,18 +70,11 @@ def _regroup(
         # The remainder counts as held only if all its tasks are.
         free = next(row for row in unstarted if not (row.has_ended or _is_held(row)))
         base = base._replace(state=free.state, reason=free.reason)
-    waiting = _waiting_ids(base, added, started)
+    waiting = base.array_tasks.partition("%")[0] if values.ranges(base.array_tasks) else None
+    if waiting and (added or started):
+        tasks = values.task_numbers(",".join([waiting, *added]))
+        waiting = values.task_ids(tasks - values.task_numbers(",".join(started)))
     rows[base.job_id] = base._replace(waiting_tasks=(count, held), waiting_ids=waiting)
-
-
-def _waiting_ids(base: Row, added: list[str], started: set[str]) -> str | None:
-    if values.ranges(base.array_tasks) is None:
-        return None
-    own = base.array_tasks.partition("%")[0]
-    if not (added or started):
-        return own
-    tasks = values.task_numbers(",".join([own, *added]))
-    return values.task_ids(tasks - values.task_numbers(",".join(started)))
 
 
 def _is_unstarted(row: Row, saved: SavedJob | None) -> bool:

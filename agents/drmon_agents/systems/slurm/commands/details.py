@@ -68,8 +68,10 @@ class DetailsReader:
         env = {"SLURM_TIME_FORMAT": f"%s{token}"}
         if len(wanted) > MOST_BY_ID:
             return await self._client.ask(*_SCONTROL, "show", "job", env=env)
+        # An array's last task has the array's own id, for which scontrol would print every task.
+        ids = (f"{r.array_job_id}_{r.array_tasks}" if r.in_array else r.job_id for r in wanted)
         # On its command line, scontrol 22.05 takes one job or all. On stdin it takes several.
-        script = "".join(f"show job {_spelling(row)}\n" for row in wanted)
+        script = "".join(f"show job {job_id}\n" for job_id in ids)
         output = await self._client.run(*_SCONTROL, env=env, stdin=script)
         errors = output.stderr.strip().splitlines()
         only_purged_jobs = errors and all(map(_NO_SUCH_JOB.search, errors))
@@ -95,8 +97,3 @@ def _memory_is_unclear(row: Row) -> bool:
 def _still_holds(details: JobDetails, old: Row, new: Row) -> bool:
     """An answer holds until the allocation changes. One with no hosts holds only for one state."""
     return _ALLOCATION(old) == _ALLOCATION(new) and bool(details.shares or old.state == new.state)
-
-
-def _spelling(row: Row) -> str:
-    # An array's last task has the array's own id, for which scontrol would print every task.
-    return f"{row.array_job_id}_{row.array_tasks}" if row.in_array else row.job_id

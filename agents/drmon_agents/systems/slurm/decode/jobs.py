@@ -43,8 +43,13 @@ def read_jobs(text: str) -> Decoded:
 def _row(record: JobRecord) -> Row:
     given, keys = record.fields, squeue.SCONTROL_KEYS
     row = squeue.row_of({field: given[key] for field, key in keys.items() if key in given})
+    tasks = given.get("ArrayTaskId", "")
+    # The last number before the dots may be cut too.
+    intact = tasks.partition(_CUT)[0].rpartition(",")[0] if _is_cut_short(record) else tasks
+    if tasks and not values.range_count(intact):
+        raise DecodeError(f"the task list of job {row.job_id} is damaged")
     row = record.details.added_to(row)._replace(
-        array_tasks=_tasks(record),
+        array_tasks=intact,
         submit_host=given.get("AllocNode:Sid", "").rpartition(":")[0],
         restarts=given.get("Restarts", "0"),
         tres=values.text(given.get("AllocTRES")) or _asked_tres(record),
@@ -62,15 +67,6 @@ def _asked_tres(record: JobRecord) -> str:
 
 def _is_cut_short(record: JobRecord) -> bool:
     return _CUT in record.fields.get("ArrayTaskId", "")
-
-
-def _tasks(record: JobRecord) -> str:
-    tasks = record.fields.get("ArrayTaskId", "")
-    # The last number before the dots may be cut too.
-    intact = tasks.partition(_CUT)[0].rpartition(",")[0] if _is_cut_short(record) else tasks
-    if tasks and not values.range_count(intact):
-        raise DecodeError(f"the task list of job {record.fields['JobId']} is damaged")
-    return intact
 
 
 def _report(record: JobRecord, row: Row) -> JobReport:

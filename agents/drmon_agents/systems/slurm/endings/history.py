@@ -1,6 +1,7 @@
 """Turns the runs that sacct or the jobcomp file holds into the records that the polls missed."""
 
 from collections.abc import Container, Iterator
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -154,18 +155,15 @@ class History:
 
 def _split_by_job(runs: list[Run]) -> list[list[Run]]:
     """Ids are used again, and a job that is requeued after its end counts as a new job."""
-    jobs: list[list[Run]] = []
-    for run in runs:
-        if not (jobs and _is_next_attempt(jobs[-1][-1], run)):
+    jobs = [runs[:1]]
+    for before, run in pairwise(runs):
+        state = states.base(before.row.state)
+        soon = run.submit <= (before.end or 0) + LONGEST_CLEANUP
+        requeued = state == states.RESCHEDULED or (state in states.MAY_REQUEUE and soon)
+        if not (requeued and before.row.owner == run.row.owner):
             jobs.append([])
         jobs[-1].append(run)
     return jobs
-
-
-def _is_next_attempt(before: Run, run: Run) -> bool:
-    state, soon = states.base(before.row.state), run.submit <= (before.end or 0) + LONGEST_CLEANUP
-    requeued = state == states.RESCHEDULED or (state in states.MAY_REQUEUE and soon)
-    return requeued and before.row.owner == run.row.owner
 
 
 def _polled_run(runs: list[Run], saved: SavedJob | None) -> Run | None:

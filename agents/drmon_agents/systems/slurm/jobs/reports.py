@@ -82,8 +82,13 @@ def end_of(row: Row, job: JobReport, *, final: bool = True) -> Accounting | JobG
             job_id=row.job_id, cause=cause, annotation=annotation, finish_time=finish, job=job
         )
     end = states.attempt_end(row.state, row.exit_code, final=final)
-    if end.cause == SubState.WALLCLOCK_LIMIT and (other := _other_limit(row)):
-        end.cause, end.annotation = other
+    start, limit = values.instant(row.start), values.time_limit(row.time_limit)
+    early = start and finish and not (limit and finish - start >= limit - _LIMIT_SLACK)
+    # TIMEOUT is also the state of a job that another limit ended before its own time was up.
+    if end.cause == SubState.WALLCLOCK_LIMIT and early:
+        end.cause, end.annotation = SubState.LIMIT, "a limit other than its own time limit ended it"
+        if values.free_text(row.reservation):
+            end.cause, end.annotation = SubState.RESERVATION_ENDED, "its reservation ended"
     return _accounting(job, end, finish, row.suspended)
 
 
@@ -91,17 +96,6 @@ def requeue_of(job: JobReport, finish: float | None, *, preempted: bool = False)
     """The record of a requeued attempt that has no row of its own."""
     end = states.attempt_end("PREEMPTED" if preempted else states.RESCHEDULED, None, final=False)
     return _accounting(job, end, finish)
-
-
-def _other_limit(row: Row) -> tuple[SubState, str] | None:
-    """TIMEOUT is also the state of a job that another limit ended before its own time was up."""
-    start, end = values.instant(row.start), values.instant(row.end)
-    limit = values.time_limit(row.time_limit)
-    if start is None or end is None or (limit and end - start >= limit - _LIMIT_SLACK):
-        return None
-    if values.free_text(row.reservation):
-        return SubState.RESERVATION_ENDED, "its reservation ended"
-    return SubState.LIMIT, "a limit other than its own time limit ended it"
 
 
 def _accounting(

@@ -15,7 +15,9 @@ _OUTER_COMMA = re.compile(r",(?![0-9,-]*\])")
 def expand(given: str | None) -> list[str]:
     """The names, with their zero padding. Empty if the text is not a host list."""
     terms = _OUTER_COMMA.split(given) if given and values.text(given) else []
-    if not all(map(_TERM.fullmatch, terms)) or sum(map(_count, terms)) > MAX_HOSTS:
+    counts = (map(values.range_count, _BRACKETS.findall(term)) for term in terms)
+    sizes = (math.prod(count or MAX_HOSTS + 1 for count in each) for each in counts)
+    if not all(map(_TERM.fullmatch, terms)) or sum(sizes) > MAX_HOSTS:
         return []
     if not any("[" in term for term in terms):
         return list(dict.fromkeys(terms))
@@ -28,7 +30,3 @@ def expand(given: str | None) -> list[str]:
         return list(dict.fromkeys(name for names in sets for name in names))
     except (NodeSetException, ValueError):
         return []
-
-
-def _count(term: str) -> int:
-    return math.prod(values.range_count(part) or MAX_HOSTS + 1 for part in _BRACKETS.findall(term))

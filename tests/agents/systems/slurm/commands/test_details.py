@@ -7,12 +7,7 @@ import pytest
 from drmon_agents.scheduler.commands import Output
 from drmon_agents.systems.slurm.commands import details
 from tests.harness.reports import shares
-from tests.harness.slurm.stand_in import (
-    detail,
-    ran,
-    recorded,
-    recorded_rows,
-)
+from tests.harness.slurm.stand_in import detail, ran, recorded, recorded_rows
 
 
 async def test_recorded_slots_by_host_are_asked_for_once(slurm):
@@ -20,9 +15,8 @@ async def test_recorded_slots_by_host_are_asked_for_once(slurm):
     slurm.details = re.sub(r"Time=2026\S+", "Time=1~", recorded("parallel/scontrol-job.txt"))
     await slurm.poll(*rows)
     assert slurm.job(2).allocated_machines == shares(node1=4, node2=8)
-    assert [call.split()[-3:] for call in slurm.calls if "--details" in call] == [
-        ["show", "job", "2"]
-    ]
+    [call] = (call for call in slurm.calls if "--details" in call)
+    assert call.split()[-3:] == ["show", "job", "2"]
     await slurm.poll(*rows)
     assert len(slurm.calls) == 6
 

@@ -29,10 +29,8 @@ async def test_sacct_adds_to_what_polls_saw(accounted):
         ("FAILED", []),
     ]
     assert [job.cpu_time for job in jobs] == [62.5, 1, None, None]
-    assert (jobs[1].annotation, jobs[3].array.never_started_count) == (
-        "it was cancelled by uid 1234",
-        5,
-    )
+    assert jobs[1].annotation == "it was cancelled by uid 1234"
+    assert jobs[3].array.never_started_count == 5
 
 
 async def test_a_requeued_run_whose_start_the_database_lost(accounted):
@@ -110,10 +108,8 @@ async def test_an_id_that_is_cancelled_while_waiting_a_second_time(accounted):
     ]
     accounted.restart()
     await accounted.poll()
-    assert [job.submission_time for job in accounted.daemon.cluster.jobs.with_id("7")] == [
-        T,
-        T + 400,
-    ]
+    jobs = accounted.daemon.cluster.jobs.with_id("7")
+    assert [job.submission_time for job in jobs] == [T, T + 400]
 
 
 async def test_states_of_a_newer_release_cost_no_figures(accounted):
