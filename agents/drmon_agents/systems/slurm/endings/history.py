@@ -184,7 +184,7 @@ def _same_start(runs: list[Run], saved: SavedJob) -> Run | None:
 
 
 def _stretches(sizes: tuple[Row, ...]) -> Iterator[Stretch]:
-    """The database can give a later size the Start of the first, so only the Ends are used."""
+    """Uses only the Ends: 22.05 gives each size the first's Start, and too high a CPUTimeRAW."""
     start = values.instant(sizes[0].start) or values.instant(sizes[0].submit) or 0.0
     for row in sizes:
         finish = max(start, values.instant(row.end) or start)

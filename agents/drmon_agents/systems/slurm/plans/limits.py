@@ -52,7 +52,10 @@ def add_limits(report: JobReport, row: Row, asked_cpus: int | None, site: Site) 
 
 
 def _spare_slots(row: Row, asked: int | None, nodes: list[Node]) -> int:
-    """The CPUs that the job got only because Slurm gives out whole cores."""
+    """The CPUs that the job got only because Slurm gives out whole cores.
+
+    With two threads to a core, that is 1 for `-c1`, and 4 for `-c4 --hint=nomultithread`.
+    """
     given, threads = values.number(row.cpus), max((n.cpus_per_core or 1 for n in nodes), default=1)
     typed = submit_line.options(row.submit_line)
     # Up to 25.11 squeue has no Exclusive column, and --exclusive shows as OverSubscribe=NO.

@@ -136,6 +136,7 @@ def _is_default_time(row: Row, defaults: Defaults, limits: TimeLimits | None) ->
 
 
 def _is_default_memory(row: Row, defaults: Defaults) -> bool | None:
+    """Slurm takes DefMemPerGPU first, and then DefMemPerCPU or DefMemPerNode."""
     resources = values.tres(row.asked_tres or row.tres)
     if not (total := values.size(resources.get("mem"))):
         return None
