@@ -1,5 +1,8 @@
 """Reads a daemon's /metrics."""
 
+INVALID = 'drmon_records_lost_total{reason="invalid"}'
+TOTAL = 'drmon_owner_cpu_seconds_total{owner="alice",queue="all.q"}'
+
 
 def exposition(site):
     status, text = site.fetch("/metrics")
@@ -18,3 +21,9 @@ def scrape(site):
     values = {series: float(value) for series, value in pairs}
     assert len(values) == len(pairs), "a series is repeated"
     return values
+
+
+def rise(site, series):
+    """A function that says how far a counter has risen since now."""
+    before = scrape(site)[series]
+    return lambda: scrape(site)[series] - before

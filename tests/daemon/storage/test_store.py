@@ -11,8 +11,9 @@ import time
 import pytest
 
 from drmon.cli.backup import find_store
-from drmon_bus.config.settings import BackupSettings
+from drmon_bus.config.settings import BackupSettings, DaemonSettings
 from drmon_bus.errors import FatalError
+from drmon_daemon.storage.committer import keep_pruning, open_committer
 from drmon_daemon.storage.retention import DAY, STEP
 from drmon_daemon.storage.store import BLOCK, Commit, JobFilter, JobRow, Store
 from drmon_schemas.enums import Scope
@@ -24,9 +25,9 @@ from drmon_schemas.reports import (
     ReservationGone,
 )
 from drmon_schemas.resources import MachineInfo, ReservationInfo
-from tests.daemon.test_restart import TOTAL, refusal
-from tests.daemon.test_topics import PREFIX, retained
-from tests.harness.daemon.scraping import scrape
+from tests.harness.daemon.scraping import TOTAL, scrape
+from tests.harness.daemon.starting import refusal
+from tests.harness.daemon.topics import PREFIX, retained
 from tests.harness.processes import DRMON, drmon
 from tests.harness.reports import ended, running, task, waiting
 from tests.harness.senders import Host, Scheduler
@@ -246,3 +247,11 @@ def test_a_search_by_time_finds_just_the_jobs_that_finished_then(tmp_path):
             found = reader.jobs(JobFilter(finished=(since, until)), None, 1000)
             expected = [n for n, at in finishes.items() if at is not None and since <= at < until]
             assert [number for number, _ in found] == sorted(expected, reverse=True)
+
+
+async def test_a_deleted_state_directory_is_named_as_the_cause(tmp_path):
+    settings = DaemonSettings(state_dir=str(tmp_path / "state"))
+    with open_committer(settings) as committer:
+        shutil.rmtree(tmp_path / "state")
+        with pytest.raises(FatalError, match="was deleted or replaced"):
+            await keep_pruning(committer, settings)

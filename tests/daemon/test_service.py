@@ -11,13 +11,11 @@ from drmon_schemas.enums import Scope
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo, SlotInfo
 from tests.harness.contract import validator
-from tests.harness.daemon.scraping import scrape
-from tests.harness.processes import drmon, free_port
+from tests.harness.daemon.scraping import TOTAL, scrape
+from tests.harness.daemon.starting import refusal
 from tests.harness.reports import ended, line, running, shares, task, task_ended, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import wait_for
-
-TOTAL = 'drmon_owner_cpu_seconds_total{owner="alice",queue="all.q"}'
 
 
 def test_a_kill_loses_nothing_that_was_receipted(site):
@@ -122,15 +120,6 @@ def test_the_daemon_waits_for_the_broker(site):
     wait_for(lambda: site.fetch("/readyz")[0] == 200)
     Scheduler(site).send(waiting("1"))
     site.job("1", jobState="QUEUED")
-
-
-def refusal(site, *args):
-    """The one line with which the daemon declines to start."""
-    usual = ["--broker", site.broker_url, "--listen", f"127.0.0.1:{free_port()}"]
-    done = drmon("daemon", *usual, "--state-dir", site.folder / "daemon", *args)
-    assert done.returncode != 0 and done.stdout == ""
-    assert done.stderr.count("\n") == 1, done.stderr
-    return done.stderr
 
 
 def test_a_second_daemon_leaves_the_first_its_store_and_port(site):

@@ -9,7 +9,7 @@ import pytest
 
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import Mark, Ping
-from tests.daemon.test_topics import PREFIX, retained
+from tests.harness.daemon.topics import PREFIX, retained
 from tests.harness.processes import DRMON, free_port
 from tests.harness.reports import ended, running, task_ended, waiting
 from tests.harness.senders import Host, Scheduler

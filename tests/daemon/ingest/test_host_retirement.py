@@ -2,8 +2,8 @@
 
 from drmon_schemas.reports import MachineChanged
 from drmon_schemas.resources import MachineInfo
-from tests.daemon.test_topics import retained
 from tests.harness.daemon.scraping import exposition
+from tests.harness.daemon.topics import retained
 from tests.harness.processes import drmon
 from tests.harness.reports import running
 from tests.harness.secured import Secured

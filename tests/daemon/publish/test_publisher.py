@@ -1,31 +1,27 @@
 """What subscribers get from the daemon."""
 
+import asyncio
 import json
 
 import pytest
 
 from drmon_bus.config.settings import DaemonSettings
-from drmon_daemon.publish.publisher import WINDOW
+from drmon_bus.mqtt.link import Link
+from drmon_bus.service.lifecycle import Life
+from drmon_daemon.publish.publisher import MAX_RECEIPTS, WINDOW
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.storage.committer import open_committer
-from drmon_schemas.delivery import Batch
+from drmon_schemas.delivery import Batch, Receipt
 from drmon_schemas.reports import MachineChanged, MachineGone, ReservationChanged, ReservationGone
 from drmon_schemas.resources import MachineInfo, ReservationInfo
+from drmon_schemas.topics import Kind, Sender
 from tests.harness.contract import validate_traffic
 from tests.harness.daemon.bench import SCHEDULER
 from tests.harness.daemon.publishing import publisher_of
+from tests.harness.daemon.topics import PREFIX, retained
 from tests.harness.reports import T0, ended, running, shares, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import wait_for
-
-PREFIX = "drmon/v1/default/"
-
-
-def retained(site, *filters):
-    """What a new subscriber is given, by topic."""
-    subscriber = site.subscribe(*(PREFIX + text for text in filters))
-    subscriber.process.kill()
-    return {t.removeprefix(PREFIX): text and json.loads(text) for t, text in subscriber.raw()}
 
 
 def reservation(key, **slots):
@@ -178,3 +174,24 @@ async def test_a_reservation_that_ends_in_mid_round_is_published_before_it_is_cl
             pass
     _, last, cleared = sent
     assert cleared == b"" and json.loads(last)["reservationState"] == "ENDED"
+
+
+async def test_only_a_senders_newest_receipts_wait(site):
+    site.start_broker()
+    wire, link, alone = (
+        site.subscribe("drmon/v1/default/receipts/#"),
+        Link(site.access),
+        asyncio.Event(),
+    )
+    with open_committer(DaemonSettings(state_dir=str(site.folder))) as committer:
+        publisher = publisher_of(committer)
+        for name, through in [("quiet", 1), *(("loud", n) for n in range(1000))]:
+            receipt = Receipt(store_id="store", stream="s", through=through)
+            publisher.send_receipt(Sender(Kind.HOST, name), receipt)
+        async with link.open():
+            await link.connected.wait()
+            alone.set()
+            publisher.finish()
+            await publisher.run(link, Life(), alone)
+    wait_for(lambda: 999 in [receipt["through"] for receipt in wire.messages()])
+    assert [r["through"] for r in wire.messages()] == [1, *range(1000 - MAX_RECEIPTS, 1000)]

@@ -7,14 +7,13 @@ import pytest
 
 from drmon_schemas.codec import encode
 from drmon_schemas.reports import ListingEnded, ListingStarted
-from tests.harness.daemon.scraping import scrape
+from tests.harness.daemon.scraping import INVALID, rise, scrape
 from tests.harness.reports import ended, running, task, task_ended, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import wait_for
 
 PREFIX = "drmon/v1/default"
 DROPPED = 'drmon_messages_dropped_total{reason="invalid"}'
-INVALID = 'drmon_records_lost_total{reason="invalid"}'
 GAP = 'drmon_records_lost_total{reason="gap"}'
 
 #: A valid message for each channel, with room for a text and a number.
@@ -36,12 +35,6 @@ def bad_payloads(form):
         *(form % (text, b"1") for text in BAD_TEXTS + NESTED),
         *(form % (b'"s"', number) for number in BAD_NUMBERS),
     ]
-
-
-def rise(site, series):
-    """A function that says how far a counter has risen since now."""
-    before = scrape(site)[series]
-    return lambda: scrape(site)[series] - before
 
 
 @pytest.fixture
