@@ -3,7 +3,8 @@
 To add a metric, add a line to `FAMILIES`. A value of None gives no sample.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 
 from msgspec.structs import astuple
 
@@ -69,9 +70,9 @@ def _waste(name: str, text: str, field: str) -> Family:
     return Family(f"drmon_owner_{name}", ("owner", "queue"), text, samples)
 
 
-def _task(name: str, text: str, field: str) -> Family:
+def _task(name: str, text: str, values: Callable[[JobMetrics], Sequence[Reading]]) -> Family:
     def samples(scrape: Scrape) -> Samples:
-        return Column(scrape.task_keys, scrape.task_figures[field])
+        return Column(scrape.task_keys, list(chain.from_iterable(map(values, scrape.jobs))))
 
     return Family(f"drmon_task_{name}", ("job_id", "machine", "task"), text, samples, Bulk.TASK)
 
@@ -323,11 +324,13 @@ FAMILIES = (
     _job("stale", "1 if the job's state or usage is out of date; otherwise absent.",
          lambda s: s.job.stale or None),
 
-    _task("cpu_seconds_total", "CPU time of one task of a parallel job.", "cpu_time"),
-    _task("memory_bytes", "Memory that one task of a parallel job holds now.", "memory"),
+    _task("cpu_seconds_total", "CPU time of one task of a parallel job.",
+          lambda s: s.task_cpu_times),
+    _task("memory_bytes", "Memory that one task of a parallel job holds now.",
+          lambda s: s.task_memories),
     _task("run_queue_wait_ratio",
           "Of the time that a task's threads lately wanted a CPU, the part spent waiting for one.",
-          "run_queue_wait"),
+          lambda s: s.task_waits),
 
     Family("drmon_owner_jobs", ("owner", "state"), "Unfinished jobs by owner.",
            lambda s: s.owner_jobs.items()),

@@ -1,7 +1,5 @@
 """One job's figures in a scrape."""
 
-from operator import attrgetter
-
 from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import known_max, known_sum
@@ -16,18 +14,10 @@ from drmon_schemas.jobs import JobSummary, TaskUsage
 
 #: A sample's label values.
 Key = tuple[str, ...]
-#: The fields of `TaskUsage` that have series.
-TASK_FIELDS = ("cpu_time", "memory", "run_queue_wait")
-_TASK_GETTERS = list(map(attrgetter, TASK_FIELDS))
 
 
 class JobMetrics:
     """With `previous`, only the figures that samples and the clock change are worked out again."""
-
-    __slots__ = (
-        *("busy_cpus", "fresh", "job", "key", "labelled", "settled", "slots"),
-        *("task_figures", "task_keys"),
-    )
 
     def __init__(
         self,
@@ -55,8 +45,9 @@ class JobMetrics:
         self.busy_cpus = _busy_cpus(job, self.job, usage) if self.slots else None
         keys, tasks = _tasks(self.job, usage, previous.task_keys if previous else [])
         self.task_keys: list[Key] = keys
-        #: By field of `TASK_FIELDS`: a figure for each of `task_keys`.
-        self.task_figures = [list(map(field, tasks)) for field in _TASK_GETTERS] if tasks else ()
+        self.task_cpu_times = [task.cpu_time for task in tasks]
+        self.task_memories = [task.memory for task in tasks]
+        self.task_waits = [task.run_queue_wait for task in tasks]
 
 
 def held_slots(job: Job) -> int | None:
@@ -70,7 +61,7 @@ def _busy_cpus(job: Job, summary: JobSummary, usage: UsageTotals) -> float | Non
         return None
     if summary.idle_machines and len(summary.idle_machines) == len(slots_by_machine(job)):
         return 0.0
-    return busy_cpus(job, usage.coverage)
+    return busy_cpus(job, usage.coverage, usage.sampled_through)
 
 
 def _tasks(

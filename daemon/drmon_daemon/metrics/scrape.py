@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
-from drmon_daemon.metrics.job_metrics import TASK_FIELDS, JobMetrics, Key, held_slots
+from drmon_daemon.metrics.job_metrics import JobMetrics, Key, held_slots
 from drmon_daemon.metrics.waste import Waste
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures.matching import Matching
@@ -73,7 +73,7 @@ class ScrapeCache:
         previous = entry[1] if entry and entry[0] is matching else None
         if previous and previous.settled and job.ended_at is not None:
             return previous, ()
-        usage = cluster.totals(job)
+        usage = cluster.totals(job, matching)
         shown = JobMetrics(cluster, job, usage, now, previous)
         self._jobs[job.number] = matching, shown
         return shown, usage.live
@@ -108,9 +108,7 @@ class Scrape:
         #: Parallel lists, with an item for each job that has series.
         self.job_keys: list[Key] = []
         self.jobs: list[JobMetrics] = []
-        #: Parallel lists, with an item for each task that has series.
         self.task_keys: list[Key] = []
-        self.task_figures: dict[str, list[float | None]] = {name: [] for name in TASK_FIELDS}
         self.gpus: list[tuple[str, GpuInfo, GpuReading]] = []
         self.queues = queue_infos(cluster)
         self.reservations = [reservation_info(cluster, r) for r in cluster.reservations.values()]
@@ -190,10 +188,7 @@ class Scrape:
         self.job_keys.append(shown.key)
         self.jobs.append(shown)
         self._shown.add(job.number)
-        if shown.task_keys:
-            self.task_keys += shown.task_keys
-            for column, figures in zip(self.task_figures.values(), shown.task_figures, strict=True):
-                column += figures
+        self.task_keys += shown.task_keys
 
     def _add_cpu(self, job: Job, used: float | None, charged: float, *, settled: bool) -> None:
         if used is not None:

@@ -37,10 +37,14 @@ def known_sum(values: Iterable[N | None]) -> N | None:
     return min(sum(known), MAX_COUNT) if known else None
 
 
+def rounded(seconds: float) -> float:
+    """A sum of seconds to the microsecond, so that float noise is not shown."""
+    return min(round(seconds, 6), MAX_SECONDS)
+
+
 def total_seconds(values: Iterable[float | None]) -> float | None:
-    """Like `known_sum`, but rounded to microseconds, so that float noise is not shown."""
     known = [value for value in values if value is not None]
-    return min(round(sum(known), 6), MAX_SECONDS) if known else None
+    return rounded(sum(known)) if known else None
 
 
 def known_max(*values: N | None) -> N | None:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from drmon_daemon.state.figures.matching import Matching
 from drmon_daemon.state.figures.merging import Outages
 from drmon_daemon.state.figures.totals import UsageTotals, add_up
 from drmon_daemon.state.job_index import JobIndex
@@ -192,8 +193,8 @@ class Cluster:
         scheduler = self.schedulers.get(job.agent.name)
         return scheduler is None or scheduler.stale or job.hidden
 
-    def totals(self, job: Job) -> UsageTotals:
-        matching = self.jobs.matching(job)
+    def totals(self, job: Job, matching: Matching | None = None) -> UsageTotals:
+        matching = matching or self.jobs.matching(job)
         silent = set(filter(self.host_is_silent, matching.machines))
         outages = Outages(silent, self.agent_is_silent(job), warming=self.warm_at is not None)
         return add_up(job, matching, outages)

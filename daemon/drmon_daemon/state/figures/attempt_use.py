@@ -96,7 +96,7 @@ def attempt_uses(
         if info.cause == SubState.START_FAILED or not (times := span(job, index, info)):
             continue
         start, finish = times
-        through = usage.coverage.through() if info is attempts[-1] and not finish else None
+        through = usage.sampled_through if info is attempts[-1] and not finish else None
         cpu_time = info.cpu_time
         if cpu_time is None and usage.cpu_time == 0:
             cpu_time = 0.0
@@ -105,7 +105,7 @@ def attempt_uses(
             own = [replace(stretch, machines=info.allocated_machines) for stretch in own]
         if not (timed := length_is_known(job, index, info.finish_time)):
             own = [Stretch(start=start, finish=finish, gpus=0 if attempt.gpus == 0 else None)]
-        exact = Total.CPU_TIME not in totals.floors and not usage.unconfirmed
+        exact = Total.CPU_TIME not in totals.sums.floors and not usage.unconfirmed
         yield AttemptUse(
             number=index + 1,
             attempt=attempt,
@@ -160,9 +160,8 @@ def _normalized(
 
 
 def normalized_total(own: list[AttemptUse], usage: UsageTotals) -> float | None:
-    used = [use for use in own if use.cpu_time is not None]
-    parts = [use.normalized_cpu_time for use in used if use.normalized_cpu_time is not None]
-    whole = parts and len(parts) == sum(each.cpu_time is not None for each in usage.attempts)
+    parts = [use.normalized_cpu_time for use in own if use.normalized_cpu_time is not None]
+    whole = parts and len(parts) == sum(each.sums.cpu_time is not None for each in usage.attempts)
     return min(sum(parts), MAX_SECONDS) if whole else None
 
 

@@ -4,7 +4,6 @@ A floor is marked by its name in `floors`. Only a source that gives the figure c
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import compress
 
 from drmon_daemon.state.model import Source, TaskRecord
 from drmon_schemas.enums import Total
@@ -79,24 +78,3 @@ def is_up_to_date(record: TaskRecord, *, live: bool) -> bool:
     if record.source is Source.HOST:
         return not record.usage.stale and (live or record.usage.finish_time is not None)
     return record.source is Source.ACCOUNTING
-
-
-def lacking(tasks: Sequence[TaskUsage]) -> set[str]:
-    """The sums that are floors because one of these tasks marks its figure, or has none."""
-    # A job's tasks are nearly all alike, so each kind is looked at once.
-    kinds = {
-        (
-            marks(task) if task.floors is None else task.floors,
-            task.cpu_time is None,
-            task.read_bytes is None,
-            task.written_bytes is None,
-            task.oom_kills is None,
-            task.throttled_time is None,
-        )
-        for task in tasks
-    }
-    short: set[str] = set()
-    for marked, *unknown in kinds:
-        short.update(marked, compress(SUMS, unknown))
-    short.discard(Total.PEAK_MEMORY)
-    return short

@@ -50,13 +50,12 @@ class MatchedAttempt:
 
     __slots__ = (
         *("_order", "attempt", "by_host", "can_have_ceiling", "ended", "ended_short"),
-        *("ended_unfinished", "from_scheduler", "hosts", "live", "misses_are_covered"),
+        *("ended_unfinished", "from_scheduler", "unsampled_hosts", "live", "misses_are_covered"),
         *("running", "step_records", "summary"),
     )
 
     def __init__(self, job: Job, index: int, group: _Group, misses: list[MissedTask]) -> None:
         self.attempt = job.attempts[index] if index < len(job.attempts) else Attempt()
-        self.hosts = self.attempt.hosts
         self.running = job.holds_slots and index >= len(job.attempts) - 1
         self.misses_are_covered = all(miss.covered for miss in misses)
         self.step_records = _take_steps(group, index + 1)
@@ -75,6 +74,7 @@ class MatchedAttempt:
         self.from_scheduler: list[list[TaskRecord]] = []
         for records in group.values():
             self._add(records)
+        self.unsampled_hosts = self.attempt.hosts.difference(self.by_host)
         self.can_have_ceiling = len(group) == sum(map(len, self.by_host.values())) and all(
             map(can_have_ceiling, self.from_scheduler)
         )

@@ -33,19 +33,24 @@ class Outages(Struct, gc=False):
         return self.agent_is_silent
 
 
-def live_task(records: list[TaskRecord], outages: Outages) -> TaskUsage:
-    """A running task's figures. Its gauges are from the best source that still reports."""
-    best = records[0]
-    task = best.usage
-    if len(records) == 1 and best.source is _HOST and not best.offset:
-        stale = not best.confirmed or task.machine_name in outages.silent_hosts
-    else:
-        best = min(records, key=lambda record: (outages.silences(record), _RANK[record.source]))
-        task = _merged(records, best, live=True)
-        stale = outages.silences(best) or is_unconfirmed(records, outages)
-    if stale:
-        return replace(task, stale=True, floors=floors.known(task, floors.FIELDS))
-    return replace(task, stale=False) if task.stale else task
+def live_tasks(groups: list[list[TaskRecord]], outages: Outages) -> list[TaskUsage]:
+    """Each running task's figures. Its gauges are from the best source that still reports."""
+    tasks, silent = [], outages.silent_hosts
+    for records in groups:
+        best = records[0]
+        task = best.usage
+        if len(records) == 1 and best.source is _HOST and not best.offset:
+            stale = not best.confirmed or task.machine_name in silent
+        else:
+            best = min(records, key=lambda each: (outages.silences(each), _RANK[each.source]))
+            task = _merged(records, best, live=True)
+            stale = outages.silences(best) or is_unconfirmed(records, outages)
+        if stale:
+            task = replace(task, stale=True, floors=floors.known(task, floors.FIELDS))
+        elif task.stale:
+            task = replace(task, stale=False)
+        tasks.append(task)
+    return tasks
 
 
 def is_unconfirmed(records: list[TaskRecord], outages: Outages) -> bool:

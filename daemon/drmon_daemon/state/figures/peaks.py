@@ -41,10 +41,10 @@ def bounded_peak(seen: int | None, recorded: int | None, bound: int | None) -> P
 
 def is_exact(held: int | None, peaks: Iterable[Peak]) -> bool:
     """Whether none of these attempts can have held much more."""
-    ceilings = [peak.ceiling for peak in peaks]
-    return held is not None and not any(
-        ceiling is None or exceeds(Total.PEAK_MEMORY, ceiling, held) for ceiling in ceilings
-    )
+    for peak in peaks:
+        if peak.ceiling is None or exceeds(Total.PEAK_MEMORY, peak.ceiling, held):
+            return False
+    return held is not None
 
 
 def hosts_ceiling(by_host: Mapping[str, list[TaskRecord]], over: Container[int]) -> int | None:

@@ -84,9 +84,9 @@ def job_series(job: Job, uid: str) -> JobSeries:
     return JobSeries(job_uid=uid, start=series.start, step=series.step, cpus=cpus, memory=memory)
 
 
-def busy_cpus(job: Job, coverage: SampleCoverage) -> float | None:
+def busy_cpus(job: Job, coverage: SampleCoverage, through: float | None) -> float | None:
     """The CPUs that a running job kept busy in the last complete step."""
-    if (series := _whole_series(job, coverage)) is None or (through := coverage.through()) is None:
+    if (series := _whole_series(job, coverage)) is None or through is None:
         return None
     place = (_step_at(series, through) - 1) * _STEP.size
     if not 0 <= place < len(series.cells):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from drmon_daemon.state.bounds import known_max, known_sum, total_seconds
 from drmon_daemon.state.figures import floors
 from drmon_daemon.state.figures.matching import StepRecord, misses_by_attempt
-from drmon_daemon.state.figures.totals import AttemptTotals, UsageTotals
+from drmon_daemon.state.figures.totals import AttemptTotals, UsageTotals, sums_of
 from drmon_daemon.state.model import MAX_MISSES, TIME_TOLERANCE, Attempt, Job, short_name
 from drmon_schemas.enums import JobState, Role, SubState, Total
 from drmon_schemas.jobs import StepInfo, TaskUsage
@@ -134,7 +134,7 @@ def _step(
     running = any(id(task) in live for task in tasks)
     facts = record.facts if record else StepFacts()
     whole = not missed_on and _hosts_saw_all(job, usage, attempt, tasks, facts)
-    short = floors.lacking(tasks) if whole else set(floors.SUMS)
+    short = sums_of(tasks).floors if whole else set(floors.SUMS)
     parts = [*tasks, record.usage] if record else tasks
 
     own = total_seconds(_own_cpu_time(task) for task in tasks)

@@ -6,16 +6,14 @@ sum of its steps' records. The job's total is the sum over its attempts.
 
 import math
 from itertools import chain
-from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from drmon_daemon.state.bounds import known_max, known_sum, total_seconds
+from drmon_daemon.state.bounds import known_max, known_sum, rounded, total_seconds
 from drmon_daemon.state.figures import floors
 from drmon_daemon.state.figures.coverage import SampleCoverage
 from drmon_daemon.state.figures.matching import MatchedAttempt, Matching, StepRecord
-from drmon_daemon.state.figures.merging import Outages, is_unconfirmed, live_task
+from drmon_daemon.state.figures.merging import Outages, is_unconfirmed, live_tasks
 from drmon_daemon.state.figures.peaks import Peak, bounded_peak, hosts_ceiling, recorded_peak
 from drmon_daemon.state.model import Attempt, Job, Source, TaskRecord, short_name
 from drmon_schemas.base import MAX_COUNT
@@ -23,7 +21,7 @@ from drmon_schemas.enums import Role, Scope, SubState, Total
 from drmon_schemas.jobs import ACCOUNTING_SOURCE, SCHEDULER_SOURCE, TaskUsage
 
 #: The sums that accounting records have.
-_RECORDED = ("cpu_time", "read_bytes", "written_bytes")
+_RECORDED = (Total.CPU_TIME, Total.READ_BYTES, Total.WRITTEN_BYTES)
 #: A step that starts within this many seconds of its attempt leaves no time for an earlier step.
 _PROMPTLY = 5.0
 #: The CPU time that a scheduler may record for starting a step that runs nothing.
@@ -32,16 +30,26 @@ _UNNOTICED_CPU_TIME = 0.1
 _EXTERN = "extern"
 
 
+class Sums(Struct, gc=False):
+    """Each sum is None if none of its parts is known."""
+
+    cpu_time: float | None
+    read_bytes: int | None
+    written_bytes: int | None
+    oom_kills: int | None
+    throttled_time: float | None
+    #: The sums that are unknown or only lower bounds.
+    floors: set[str]
+    #: Accounting records stand in for the tasks' own figures.
+    by_record: bool = False
+
+
 class AttemptTotals(Struct, gc=False):
     #: Each task once, merged from all its sources. Their `attempt` field is not filled in.
     tasks: list[TaskUsage]
     live: list[TaskUsage]
     step_records: list[StepRecord]
-    #: The figures that add up to the attempt's totals: `tasks`, or one record in their place.
-    counted: list[TaskUsage]
-    cpu_time: float | None
-    #: The sums that are unknown or only lower bounds.
-    floors: frozenset[str]
+    sums: Sums
     peak: Peak
     #: Host agents sampled all of the attempt's hosts, for all of its time.
     hosts_saw_all: bool
@@ -72,27 +80,50 @@ class UsageTotals(Struct, gc=False):
     #: A running task's figures are out of date.
     stale: bool
     coverage: SampleCoverage
+    #: See `SampleCoverage.through`.
+    sampled_through: float | None
+
+
+def sums_of(tasks: list[TaskUsage]) -> Sums:
+    # Spelt out, because every scrape comes here and `getattr` is slower.
+    cpu = [task.cpu_time for task in tasks if task.cpu_time is not None]
+    read = [task.read_bytes for task in tasks if task.read_bytes is not None]
+    written = [task.written_bytes for task in tasks if task.written_bytes is not None]
+    kills = [task.oom_kills for task in tasks if task.oom_kills is not None]
+    throttled = [task.throttled_time for task in tasks if task.throttled_time is not None]
+    short = set().union(*{floors.marks(t) if t.floors is None else t.floors for t in tasks})
+    short.discard(Total.PEAK_MEMORY)
+    counts = len(cpu), len(read), len(written), len(kills), len(throttled)
+    for total, known in zip(floors.SUMS, counts, strict=True):
+        if known < len(tasks):
+            short.add(total)
+    return Sums(
+        rounded(sum(cpu)) if cpu else None,
+        min(sum(read), MAX_COUNT) if read else None,
+        min(sum(written), MAX_COUNT) if written else None,
+        min(sum(kills), MAX_COUNT) if kills else None,
+        rounded(sum(throttled)) if throttled else None,
+        short,
+    )
 
 
 def add_up(job: Job, matching: Matching, outages: Outages) -> UsageTotals:
     attempts = [_attempt_totals(job, matched, matching, outages) for matched in matching.attempts]
     tasks: list[TaskUsage] = []
     live: list[TaskUsage] = []
-    counted: list[TaskUsage] = []
     steps: list[StepRecord] = []
     unseen: list[str] = []
     partial, sampled, unconfirmed, stale = job.overflowed, False, False, False
     for each in attempts:
         tasks += each.tasks
         live += each.live
-        counted += each.counted
         steps += each.step_records
         unseen += each.unseen_machines
         partial |= each.partial
         sampled |= each.sampled
         unconfirmed |= each.unconfirmed
         stale |= each.stale
-    cpu_time = total_seconds([each.cpu_time for each in attempts])
+    cpu_time = total_seconds([each.sums.cpu_time for each in attempts])
     seen_idle = 0.0 if job.idle_machines and job.attempts and not partial else None
     return UsageTotals(
         attempts,
@@ -100,10 +131,8 @@ def add_up(job: Job, matching: Matching, outages: Outages) -> UsageTotals:
         live,
         steps,
         cpu_time=known_max(job.cpu_floor, cpu_time, seen_idle),
-        read_bytes=_io(tasks, counted, "read_bytes", [part.read_bytes for part in counted]),
-        written_bytes=_io(
-            tasks, counted, "written_bytes", [part.written_bytes for part in counted]
-        ),
+        read_bytes=_io(attempts, tasks, Total.READ_BYTES),
+        written_bytes=_io(attempts, tasks, Total.WRITTEN_BYTES),
         peak_memory=known_max(job.peak_memory, *[each.peak.held for each in attempts]),
         unseen_machines=list(dict.fromkeys(unseen)),
         partial=partial,
@@ -111,6 +140,7 @@ def add_up(job: Job, matching: Matching, outages: Outages) -> UsageTotals:
         unconfirmed=unconfirmed,
         stale=stale,
         coverage=matching.coverage,
+        sampled_through=matching.coverage.through(),
     )
 
 
@@ -118,13 +148,16 @@ def _attempt_totals(
     job: Job, matched: MatchedAttempt, matching: Matching, outages: Outages
 ) -> AttemptTotals:
     attempt, summary = matched.attempt, matched.summary
-    live = [live_task(records, outages) for records in matched.live]
+    live = live_tasks(matched.live, outages)
     stale = [matched.live[place] for place, task in enumerate(live) if task.stale]
-    tasks, steps = matched.all_tasks(live), [step.usage for step in matched.step_records]
-    counted = _counted_parts(tasks, steps, summary)
-    unseen = _unseen(job, matched, tasks)
+    tasks = matched.all_tasks(live)
+    sums = sums_of(tasks)
+    unseen = _unseen(job, matched, tasks, sums)
     watched = matched.misses_are_covered and _hosts_saw_all(job, matched, tasks)
-    short = _short_sums(job, attempt, tasks, counted, summary, watched=watched, seen=unseen == [])
+    if not (watched or (unseen == [] and _lists_every_task(job, matched))):
+        sums.floors = set(floors.SUMS)
+    if summary or matched.step_records:
+        _raise_to_records(sums, matched)
     partial = unseen != [] or (attempt.records_lost and not _accounted(attempt))
     unconfirmed = bool(stale) and any(is_unconfirmed(records, outages) for records in stale)
     sampled = False
@@ -133,7 +166,7 @@ def _attempt_totals(
             sampled |= not matched.running and task.cpu_time is not None
             partial |= _ended_while_agent_was_down(records)
             unconfirmed |= outages.warming and not all(record.confirmed for record in records)
-    partial |= not (matched.running or sampled) and Total.CPU_TIME in short
+    partial |= not (matched.running or sampled) and Total.CPU_TIME in sums.floors
     ceiling = None
     if watched and matched.can_have_ceiling:
         over = set(map(id, chain(*stale, *matched.ended_unfinished)))
@@ -144,9 +177,7 @@ def _attempt_totals(
         tasks,
         live,
         matched.step_records,
-        counted,
-        _cpu_time(counted),
-        short,
+        sums,
         _peak(matched, sampled_peak, ceiling),
         watched,
         unseen or [],
@@ -163,22 +194,18 @@ def _ended_while_agent_was_down(records: list[TaskRecord]) -> bool:
     return not accounted and any(record.usage.stale for record in records)
 
 
-def _cpu_time(tasks: list[TaskUsage]) -> float | None:
-    return total_seconds([task.cpu_time for task in tasks])
-
-
-def _io(
-    tasks: list[TaskUsage], counted: list[TaskUsage], name: str, figures: list[int | None]
-) -> int | None:
+def _io(attempts: list[AttemptTotals], tasks: list[TaskUsage], total: Total) -> int | None:
     """None if a host measured its tasks but not their I/O, which `partial` would not show."""
-    known = [figure for figure in figures if figure is not None]
-    if known and (len(known) < len(figures) or counted != tasks):
-        measured = [task for task in tasks if task.cpu_time is not None]
-        with_io = {task.machine_name for task in measured if getattr(task, name) is not None}
-        recorded = [getattr(part, name) for part in counted if part.source == ACCOUNTING_SOURCE]
-        if known_sum(recorded) is None and any(t.machine_name not in with_io for t in measured):
-            return None
-    return min(sum(known), MAX_COUNT) if known else None
+    name = floors.FIELDS[total]
+    figure: int | None = known_sum([getattr(each.sums, name) for each in attempts])
+    if figure is None or not [each for each in attempts if total in each.sums.floors]:
+        return figure
+    measured = [task for task in tasks if task.cpu_time is not None]
+    with_io = {task.machine_name for task in measured if getattr(task, name) is not None}
+    recorded: list[object] = [each.sums for each in attempts if each.sums.by_record]
+    recorded += [task for task in tasks if task.source == ACCOUNTING_SOURCE]
+    mended = any(getattr(part, name) is not None for part in recorded)
+    return figure if mended or with_io >= {task.machine_name for task in measured} else None
 
 
 def _peak(matched: MatchedAttempt, sampled: int | None, ceiling: int | None) -> Peak:
@@ -208,8 +235,7 @@ def _hosts_saw_all(job: Job, matched: MatchedAttempt, tasks: list[TaskUsage]) ->
         return True
     if not (attempt.machines or by_host):
         return False
-    unsampled = matched.hosts.difference(by_host)
-    if unsampled and not _are_explained(job, matched, unsampled):
+    if matched.unsampled_hosts and not _are_explained(job, matched):
         return False
     # Only a task that has run all along keeps the job's counters while the agent is down.
     early = (attempt.started or attempt.dispatch_time or 0) + _PROMPTLY
@@ -223,7 +249,7 @@ def _hosts_saw_all(job: Job, matched: MatchedAttempt, tasks: list[TaskUsage]) ->
     return not (steps and _lack_steps(tasks, [step.usage for step in steps]))
 
 
-def _are_explained(job: Job, matched: MatchedAttempt, unsampled: set[str]) -> bool:
+def _are_explained(job: Job, matched: MatchedAttempt) -> bool:
     """Whether each host with no sampled task was idle, or is the master under another name."""
     attempt = matched.attempt
     # A host that calls the job idle may have looked only before or after a short task.
@@ -235,20 +261,23 @@ def _are_explained(job: Job, matched: MatchedAttempt, unsampled: set[str]) -> bo
     explained = job.idle_machines - used
     if any(r.usage.role is Role.MASTER for records in matched.by_host.values() for r in records):
         explained |= master
-    return unsampled <= explained
+    return matched.unsampled_hosts <= explained
 
 
-def _unseen(job: Job, matched: MatchedAttempt, tasks: list[TaskUsage]) -> list[str] | None:
+def _unseen(
+    job: Job, matched: MatchedAttempt, tasks: list[TaskUsage], sums: Sums
+) -> list[str] | None:
     """The attempt's hosts that its total lacks, or None if even its hosts are unknown."""
     attempt, summary, end = matched.attempt, matched.summary, matched.attempt.end
     if end and (_never_started(attempt) or (end.scope is Scope.ATTEMPT and _accounted(attempt))):
+        return []
+    doubts = end or matched.unsampled_hosts or matched.from_scheduler
+    if tasks and not doubts and Total.CPU_TIME not in sums.floors:
         return []
     parts = [*tasks, summary] if summary else tasks
     seen = set(map(short_name, {part.machine_name for part in parts if part.cpu_time is not None}))
     if not attempt.machines:
         return [] if seen else None
-    if seen >= matched.hosts and not end:
-        return []
     if any(part.role is Role.MASTER and part.cpu_time is not None for part in parts):
         seen.add(short_name(attempt.machines[0].machine_name))
     if job.idle_machines:
@@ -262,37 +291,20 @@ def _unseen(job: Job, matched: MatchedAttempt, tasks: list[TaskUsage]) -> list[s
 
 def _lack_steps(tasks: list[TaskUsage], steps: list[TaskUsage]) -> bool:
     """Whether steps' records show CPU time that hosts have charged to no task."""
-    total, named = _cpu_time(tasks) or 0, {task.step_id for task in tasks}
-    unseen = _cpu_time([step for step in steps if step.step_id not in named]) or 0
+    total, named = sums_of(tasks).cpu_time or 0, {task.step_id for task in tasks}
+    unseen = total_seconds(step.cpu_time for step in steps if step.step_id not in named) or 0
     moved = known_sum(task.unattributed_cpu_time for task in tasks) or 0
     if any(named) and unseen - moved > max(_UNNOTICED_CPU_TIME, floors.TOLERANCE * total):
         return True
-    return floors.exceeds(Total.CPU_TIME, _cpu_time(steps), total)
+    return floors.exceeds(Total.CPU_TIME, sums_of(steps).cpu_time, total)
 
 
-def _short_sums(
-    job: Job,
-    attempt: Attempt,
-    tasks: list[TaskUsage],
-    total: list[TaskUsage],
-    summary: TaskUsage | None,
-    *,
-    watched: bool,
-    seen: bool,
-) -> frozenset[str]:
-    """The attempt's sums that neither its tasks together nor its end record give exactly."""
-    end = attempt.end
-    # Where each task has its own accounting record, the end record shows that none is missing.
-    listed = seen and end is not None and end.scope is not Scope.ATTEMPT and summary is None
-    listed = listed and not job.overflowed and (not attempt.records_lost or _accounted(attempt))
-    short = floors.lacking(tasks) if watched or listed else set(floors.SUMS)
-    for mark in floors.SUMS if total is not tasks else ():
-        if (name := floors.FIELDS[mark]) in _RECORDED:
-            if summary and floors.states_exactly(summary, mark, _sum(total, name)):
-                short.discard(mark)
-            elif floors.exceeds(mark, _sum(total, name), _sum(tasks, name)):
-                short.add(mark)
-    return frozenset(short)
+def _lists_every_task(job: Job, matched: MatchedAttempt) -> bool:
+    """Where each task has its own accounting record, the end record shows that none is missing."""
+    attempt = matched.attempt
+    if attempt.end is None or attempt.end.scope is Scope.ATTEMPT or matched.summary:
+        return False
+    return not job.overflowed and (not attempt.records_lost or _accounted(attempt))
 
 
 def _never_started(attempt: Attempt) -> bool:
@@ -308,27 +320,20 @@ def _accounted(attempt: Attempt) -> bool:
     return end.scope is Scope.ATTEMPT or (end.scope is Scope.TASK and attempt.slots == 1)
 
 
-def _counted_parts(
-    tasks: list[TaskUsage], steps: list[TaskUsage], summary: TaskUsage | None
-) -> list[TaskUsage]:
-    """Figures that add up to the attempt's total.
+def _raise_to_records(sums: Sums, matched: MatchedAttempt) -> None:
+    """Raise the tasks' sums to those of the steps' records and of the end record.
 
     Steps' records are compared with the tasks only in total, since a host may charge one step's
     usage to another step's task.
     """
-    if steps:
-        summed = _at_least(replace(steps[0], **dict.fromkeys(_RECORDED)), steps)
-        larger = _at_least(summed, tasks)
-        if any(getattr(larger, name) != _sum(tasks, name) for name in _RECORDED):
-            tasks = [larger]
-    return [_at_least(summary, tasks)] if summary else tasks
-
-
-def _sum(tasks: list[TaskUsage], name: str) -> Any:
-    return _cpu_time(tasks) if name == "cpu_time" else known_sum(getattr(p, name) for p in tasks)
-
-
-def _at_least(record: TaskUsage, tasks: list[TaskUsage]) -> TaskUsage:
-    return replace(
-        record, **{name: known_max(getattr(record, name), _sum(tasks, name)) for name in _RECORDED}
-    )
+    summary, steps = matched.summary, [step.usage for step in matched.step_records]
+    records = sums_of(steps), sums_of([summary] if summary else [])
+    for total in _RECORDED:
+        own = getattr(sums, name := floors.FIELDS[total])
+        best = known_max(own, *[getattr(record, name) for record in records])
+        setattr(sums, name, best)
+        sums.by_record |= summary is not None or best != own
+        if summary and floors.states_exactly(summary, total, best):
+            sums.floors.discard(total)
+        elif floors.exceeds(total, best, own):
+            sums.floors.add(total)

@@ -1,11 +1,10 @@
 """A job as users see it."""
 
-from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
 
-from drmon_daemon.state.bounds import MAX_SECONDS, known_max, known_sum, total_seconds
+from drmon_daemon.state.bounds import known_max, known_sum, rounded, total_seconds
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures import floors
 from drmon_daemon.state.figures.attempt_use import (
@@ -40,7 +39,6 @@ from drmon_schemas.resources import SlotInfo
 
 #: Each total that can be a floor, with its field.
 _TOTALS = [(total, total.name.lower()) for total in Total]
-_GAUGES = [(name, attrgetter(name)) for name in GAUGES]
 
 
 def job_info(cluster: Cluster, job: Job, now: float, *, tasks: bool = True) -> JobInfo:
@@ -151,7 +149,7 @@ def _usage_fields(
         "read_bytes": usage.read_bytes,
         "written_bytes": usage.written_bytes,
         "oom_kills": _oom_kills(usage),
-        "throttled_time": total_seconds([task.throttled_time for task in usage.tasks]),
+        "throttled_time": total_seconds([each.sums.throttled_time for each in usage.attempts]),
     }
     marks, idle = job_floors(usage), idle_machines(cluster, job, usage)
     outdated = usage.stale or usage.unconfirmed or cluster.agent_is_silent(job)
@@ -213,14 +211,16 @@ def _reason(
 
 def _oom_kills(usage: UsageTotals) -> int | None:
     """The count of OOM kills, or None rather than a floor of 0."""
-    seen = known_sum([task.oom_kills for task in usage.tasks])
-    kills = known_max(seen, known_sum([step.usage.oom_kills for step in usage.step_records]))
-    return kills if kills or not any(Total.OOM_KILLS in a.floors for a in usage.attempts) else None
+    kills = known_sum([each.sums.oom_kills for each in usage.attempts])
+    if usage.step_records:
+        kills = known_max(kills, known_sum(step.usage.oom_kills for step in usage.step_records))
+    short = [each for each in usage.attempts if Total.OOM_KILLS in each.sums.floors]
+    return kills if kills or not short else None
 
 
 def job_floors(usage: UsageTotals) -> set[str]:
     """The job's totals that are floors, including any that are unknown."""
-    marks = set().union(*[attempt.floors for attempt in usage.attempts])
+    marks = set().union(*[attempt.sums.floors for attempt in usage.attempts])
     if usage.unconfirmed:
         marks.update(floors.SUMS)
     if not is_exact(usage.peak_memory, [attempt.peak for attempt in usage.attempts]):
@@ -241,17 +241,18 @@ def _allocation_times(
     if not attempts or len(own) < len(ran) or unbounded:
         return dict.fromkeys(("suspended_time", "slot_time", "gpu_time"))
     rates = [each for use in own for each in use.rates]
-    until = max(now, *(use.measured for use in own), 0.0)
+    until = max([now, *[use.measured for use in own]])
     paused = sum([stretch.suspended_time for use in own for stretch in use.stretches])
     known = all(suspensions_are_known(use.attempt, use.start) for use in own)
-    times = {
-        "suspended_time": min(paused, MAX_SECONDS) if known else None,
-        "slot_time": charged(rates, "slots", until),
-        # Some schedulers report no GPUs at all, so a job with none has an unknown GPU time, not 0.
-        "gpu_time": charged(rates, "gpus", until) if any(each.gpus for each in rates) else None,
-    }
+    slot_time = charged(rates, "slots", until)
+    # Some schedulers report no GPUs at all, so a job with none has an unknown GPU time, not 0.
+    gpu_time = charged(rates, "gpus", until) if any(each.gpus for each in rates) else None
     # Polls cut stretches at any instant. Rounding makes the parts add up to accounting's seconds.
-    return {name: seconds and round(seconds, 6) for name, seconds in times.items()}
+    return {
+        "suspended_time": rounded(paused) if known else None,
+        "slot_time": slot_time and rounded(slot_time),
+        "gpu_time": gpu_time and rounded(gpu_time),
+    }
 
 
 def idle_machines(cluster: Cluster, job: Job, usage: UsageTotals) -> list[str]:
@@ -270,11 +271,21 @@ def idle_machines(cluster: Cluster, job: Job, usage: UsageTotals) -> list[str]:
 def gauges(job: Job, usage: UsageTotals, idle: list[str]) -> dict[str, int | None]:
     """What the job holds now. A gauge is None if a measured task lacks it, as a scheduler's may."""
     measured = [task for task in usage.live if task.cpu_time is not None]
-    all_idle = bool(idle) and len(idle) == len(slots_by_machine(job))
-    found: dict[str, int | None] = dict.fromkeys(GAUGES, 0 if all_idle else None)
-    for name, gauge in _GAUGES if measured else ():
+    if not measured:
+        all_idle = idle and len(idle) == len(slots_by_machine(job))
+        return dict.fromkeys(GAUGES, 0 if all_idle else None)
+    columns: dict[str, list[Any]] = {
+        "memory": [task.memory for task in measured],
+        "virtual_memory": [task.virtual_memory for task in measured],
+        "cache_memory": [task.cache_memory for task in measured],
+        "shared_memory": [task.shared_memory for task in measured],
+        "swap": [task.swap for task in measured],
+        "processes": [task.processes for task in measured],
+    }
+    found: dict[str, int | None] = {}
+    for name, column in columns.items():
         try:
-            found[name] = min(sum(map(gauge, measured)), MAX_COUNT)
+            found[name] = min(sum(column), MAX_COUNT)
         except TypeError:
             found[name] = None
     return found
@@ -287,7 +298,8 @@ def attempt_infos(job: Job, usage: UsageTotals) -> list[AttemptInfo]:
 def _attempt_info(job: Job, index: int, usage: UsageTotals) -> AttemptInfo:
     attempt, *later = job.attempts[index : index + 2]
     totals = usage.attempts[index]
-    master = _master(totals.tasks)
+    # A master comes first among its attempt's tasks.
+    master = _master(totals.tasks[:1])
     machines = attempt.all_machines
     if attempt.dispatch_time is None:
         # No poll showed the allocation, but the tasks show where the attempt ran.
@@ -303,17 +315,17 @@ def _attempt_info(job: Job, index: int, usage: UsageTotals) -> AttemptInfo:
     if finished is None and master and (finished := master.finish_time) is not None:
         # The attempt's processes can outlast the next dispatch, or their end can be noticed late.
         finished = min([finished, *(a.dispatched for a in later if a.dispatched)])
-    short = usage.unconfirmed or Total.CPU_TIME in totals.floors
+    short = usage.unconfirmed or Total.CPU_TIME in totals.sums.floors
     return AttemptInfo(
         attempt=index + 1,
         allocated_machines=machines,
         dispatch_time=attempt.dispatched,
         start_time=master.start_time if master and started is None else started,
         finish_time=finished,
-        cpu_time=totals.cpu_time,
+        cpu_time=totals.sums.cpu_time,
         exit_status=end.exit_status if end else None,
         cause=cause,
-        floors=(Total.CPU_TIME,) if short and totals.cpu_time is not None else (),
+        floors=(Total.CPU_TIME,) if short and totals.sums.cpu_time is not None else (),
         suspension_frees_slots=attempt.frees_slots,
     )
 
