@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector, generate_latest
 
 from drmon_daemon.metrics.families import FAMILIES
 from drmon_daemon.metrics.family import Bulk, Column, Family, Keys
@@ -35,9 +35,7 @@ class Exposition:
             if bulk is not Bulk.NO:
                 budget, scrape.left_out[bulk.value] = await _fit(group, budget, pace)
             columns |= group
-        registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        parts = [generate_latest(registry)]
+        parts = [generate_latest(ProcessCollector(registry=None))]
         for part in self._writer.page((f, columns[f.name]) for f in self._families):
             if part:
                 parts.append(part)
@@ -52,9 +50,7 @@ async def _encoded(column: Column, pace: Pacer) -> Numbers:
 
 
 async def _fit(group: dict[str, Numbers], budget: int, pace: Pacer) -> tuple[int, int]:
-    """Cut families to the budget, keeping the oldest jobs.
-
-    Return the budget left and the series cut.
+    """Keep the oldest jobs that fit the budget. Return the budget left and the series cut.
 
     A sum over some of a job's tasks would be a wrong figure, so a job keeps all or none.
     """

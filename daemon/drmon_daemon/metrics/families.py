@@ -5,6 +5,7 @@ To add a metric, add a line to `FAMILIES`. A value of None gives no sample.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import TypeVar
 
 from msgspec.structs import astuple
 
@@ -13,14 +14,16 @@ from drmon_daemon.metrics.job_metrics import JobMetrics, Key
 from drmon_daemon.metrics.outcomes import OUTCOME_FAMILIES
 from drmon_daemon.metrics.scrape import Scrape
 from drmon_daemon.state.job_index import by_machine
-from drmon_daemon.state.model import Host, SchedulerAgent
+from drmon_daemon.state.model import Host
 from drmon_schemas import __version__
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import PLACED, TERMINATED, JobState, Origin
-from drmon_schemas.gpus import GpuInfo, GpuReading, GpuUsage
+from drmon_schemas.gpus import GpuUsage
 from drmon_schemas.jobs import JobSummary, Origins
-from drmon_schemas.resources import SI00_PER_HS06, MachineInfo, QueueInfo, ReservationInfo
+from drmon_schemas.resources import SI00_PER_HS06, MachineInfo, ReservationInfo, SlotInfo
 from drmon_schemas.topics import Kind
+
+T = TypeVar("T")
 
 
 def _machine(name: str, text: str, value: Callable[[MachineInfo], Reading]) -> Family:
@@ -63,13 +66,6 @@ def _job_by(
     return Family(f"drmon_job_{name}", ("job_id", *labels), text, samples, Bulk.JOB)
 
 
-def _waste(name: str, text: str, field: str) -> Family:
-    def samples(scrape: Scrape) -> Samples:
-        return ((account, getattr(waste, field)) for account, waste in scrape.waste.items())
-
-    return Family(f"drmon_owner_{name}", ("owner", "queue"), text, samples)
-
-
 def _task(name: str, text: str, values: Callable[[JobMetrics], Sequence[Reading]]) -> Family:
     def samples(scrape: Scrape) -> Samples:
         return Column(scrape.task_keys, list(chain.from_iterable(map(values, scrape.jobs))))
@@ -77,49 +73,44 @@ def _task(name: str, text: str, values: Callable[[JobMetrics], Sequence[Reading]
     return Family(f"drmon_task_{name}", ("job_id", "machine", "task"), text, samples, Bulk.TASK)
 
 
-def _gpu(name: str, text: str, value: Callable[[GpuInfo, GpuReading], Reading]) -> Family:
-    def samples(scrape: Scrape) -> Samples:
-        return (((host, str(gpu.index)), value(gpu, now)) for host, gpu, now in scrape.gpus)
+def _per(
+    prefix: str,
+    labels: tuple[str, ...],
+    subjects: Callable[[Scrape], Iterable[tuple[Key, T]]],
+    bulk: Bulk = Bulk.NO,
+) -> Callable[[str, str, Callable[[T], Reading]], Family]:
+    """A way to declare families that have one sample for each of the same subjects."""
 
-    return Family(f"drmon_gpu_{name}", ("machine", "gpu"), text, samples)
+    def declare(name: str, text: str, value: Callable[[T], Reading]) -> Family:
+        def samples(scrape: Scrape) -> Samples:
+            return ((key, value(subject)) for key, subject in subjects(scrape))
 
+        return Family(f"drmon_{prefix}{name}", labels, text, samples, bulk)
 
-def _job_gpu(name: str, text: str, value: Callable[[GpuUsage], Reading]) -> Family:
-    def samples(scrape: Scrape) -> Samples:
-        for job in [shown.job for shown in scrape.jobs if shown.job.gpus]:
-            for gpu in job.gpus:
-                if gpu.index is not None:
-                    yield (job.job_id, gpu.machine_name, str(gpu.index)), value(gpu)
-
-    return Family(f"drmon_job_gpu_{name}", ("job_id", "machine", "gpu"), text, samples, Bulk.JOB)
-
-
-def _queue(name: str, text: str, value: Callable[[QueueInfo], Reading]) -> Family:
-    def samples(scrape: Scrape) -> Samples:
-        return (((queue.name,), value(queue)) for queue in scrape.queues)
-
-    return Family(f"drmon_queue_{name}", ("queue",), text, samples)
+    return declare
 
 
-def _reservation(name: str, text: str, value: Callable[[ReservationInfo], Reading]) -> Family:
-    def samples(scrape: Scrape) -> Samples:
-        return (((info.reservation_id,), value(info)) for info in scrape.reservations)
-
-    return Family(f"drmon_reservation_{name}", ("reservation_id",), text, samples)
-
-
-def _scheduler(name: str, text: str, value: Callable[[SchedulerAgent], Reading]) -> Family:
-    def samples(scrape: Scrape) -> Samples:
-        return (
-            ((scheduler.name,), value(scheduler))
-            for scheduler in scrape.cluster.schedulers.values()
-        )
-
-    return Family(f"drmon_scheduler_{name}", ("scheduler",), text, samples)
+def _gpus_of_jobs(scrape: Scrape) -> Iterator[tuple[Key, GpuUsage]]:
+    for job in [shown.job for shown in scrape.jobs if shown.job.gpus]:
+        for gpu in job.gpus:
+            if gpu.index is not None:
+                yield (job.job_id, gpu.machine_name, str(gpu.index)), gpu
 
 
-def _daemon(name: str, text: str, value: Callable[[Scrape], Reading]) -> Family:
-    return Family(f"drmon_{name}", (), text, lambda scrape: [((), value(scrape))])
+_job_gpu = _per("job_gpu_", ("job_id", "machine", "gpu"), _gpus_of_jobs, Bulk.JOB)
+_waste = _per("owner_", ("owner", "queue"), lambda s: s.waste.items())
+_gpu = _per("gpu_", ("machine", "gpu"), lambda s: [(key, gpu) for key, gpu, _ in s.gpus])
+_gpu_now = _per("gpu_", ("machine", "gpu"), lambda s: [(key, now) for key, _, now in s.gpus])
+_queue = _per("queue_", ("queue",), lambda s: [((queue.name,), queue) for queue in s.queues])
+_reservation = _per(
+    "reservation_",
+    ("reservation_id",),
+    lambda s: [((r.reservation_id,), r) for r in s.reservations],
+)
+_scheduler = _per(
+    "scheduler_", ("scheduler",), lambda s: [((a.name,), a) for a in s.cluster.schedulers.values()]
+)
+_daemon = _per("", (), lambda s: [((), s)])
 
 
 def _counts(
@@ -162,14 +153,11 @@ def _machine_labels(scrape: Scrape) -> Samples:
 
 
 def _backlogs(scrape: Scrape) -> Samples:
-    hosts, schedulers = scrape.hosts, scrape.cluster.schedulers.values()
+    hosts, agents = scrape.hosts, scrape.cluster.schedulers.values()
     keys: list[Key] = [("host", host.name) for host in hosts]
-    keys += [("scheduler", scheduler.name) for scheduler in schedulers]
+    keys += [("scheduler", agent.name) for agent in agents]
     backlogs = [None if host.silent else host.backlog for host in hosts]
-    return Column(
-        keys,
-        backlogs + [None if scheduler.stale else scheduler.backlog for scheduler in schedulers],
-    )
+    return Column(keys, backlogs + [None if agent.stale else agent.backlog for agent in agents])
 
 
 def _agent_versions(scrape: Scrape) -> Samples:
@@ -188,25 +176,12 @@ def _default_limits(scrape: Scrape) -> Samples:
             yield (*account, origin), waste.origins.get(origin, 0) if waste.origins else None
 
 
-def _reserved(scrape: Scrape) -> Samples:
+def _held(scrape: Scrape, shares: Callable[[ReservationInfo], list[SlotInfo] | None]) -> Samples:
+    """Some of each reservation's slots by machine, with 0 for its other machines."""
     for info in scrape.reservations:
-        for share in info.reserved_machines:
-            yield (info.reservation_id, share.machine_name), share.slots
-
-
-def _used(scrape: Scrape) -> Samples:
-    for info in scrape.reservations:
-        used: dict[str, int | None] = {share.machine_name: 0 for share in info.reserved_machines}
-        used |= {share.machine_name: share.slots for share in info.used_machines}
-        for machine, slots in used.items():
-            yield (info.reservation_id, machine), slots
-
-
-def _outside(scrape: Scrape) -> Samples:
-    for info in scrape.reservations:
-        if info.outside_slots is not None:
+        if (given := shares(info)) is not None:
             held: dict[str, int | None] = {s.machine_name: 0 for s in info.reserved_machines}
-            held |= {share.machine_name: share.slots for share in info.outside_machines}
+            held |= {share.machine_name: share.slots for share in given}
             yield from (((info.reservation_id, name), slots) for name, slots in held.items())
 
 
@@ -275,7 +250,7 @@ FAMILIES = (
     _job("spare_slots", "Those that it got only because cores are given whole; absent if none.",
          lambda s: s.job.spare_slots or None),
     _job_by("machine_slots", ("machine",), "Slots that the job holds on a host.", _job_machines),
-            _job("idle_slots", "Its slots on hosts where it has no process; otherwise absent.",
+    _job("idle_slots", "Its slots on hosts where it has no process; otherwise absent.",
          _idle_slots),
     _job("gpus", "GPUs that the job has been given; absent if none.",
          lambda s: (sum(bool(g.allocated) for g in s.job.gpus) or None) if s.job.gpus else None),
@@ -341,22 +316,20 @@ FAMILIES = (
            lambda s: s.owner_memory.items()),
     _waste("idle_slots",
            "Slots asked for less CPUs lately busy, of running jobs that are wholly measured.",
-           "idle_slots"),
+           lambda w: w.idle_slots),
     _waste("unmeasured_slots",
            "Slots of the other running jobs, which count as neither busy nor idle.",
-           "unmeasured_slots"),
-    _waste("gpus",
-           "GPUs that jobs hold, a part of one as that part; absent if none.",
-           "gpus"),
-    _waste("idle_gpus",
-           "Those that a host agent sees no process of their job have open.",
-           "idle_gpus"),
+           lambda w: w.unmeasured_slots),
+    _waste("gpus", "GPUs that jobs hold, a part of one as that part; absent if none.",
+           lambda w: w.gpus),
+    _waste("idle_gpus", "Those that a host agent sees no process of their job have open.",
+           lambda w: w.idle_gpus),
     _waste("planned_memory_bytes",
            "Memory set aside for jobs that hold slots: their planned memory, or else their limit.",
-           "planned_memory"),
+           lambda w: w.planned_memory),
     _waste("unused_memory_bytes",
            "The part of that beyond each job's peak so far, of running jobs whose peak is exact.",
-           "unused_memory"),
+           lambda w: w.unused_memory),
     Family("drmon_owner_default_limit_jobs", ("owner", "queue", "origin"),
            "Jobs that hold slots with a wallclock or memory that is INHERITED, or EQUALS_DEFAULT.",
            _default_limits),
@@ -395,11 +368,11 @@ FAMILIES = (
           lambda h, s: None if h.silent else _within_64_bits(s.machine_memory.get(h.name, 0))),
 
     Family("drmon_gpu_info", ("machine", "gpu", "uuid", "name"), "Always 1.",
-           lambda s: (((host, str(g.index), g.uuid, g.name or ""), 1) for host, g, _ in s.gpus)),
-    _gpu("utilization_ratio", "Busy share of the GPU's time.", lambda _, r: r.utilization),
-    _gpu("memory_used_bytes", "The GPU's memory in use.", lambda _, r: r.memory),
-    _gpu("memory_bytes", "The GPU's installed memory.", lambda g, _: g.total_memory),
-    _gpu("power_watts", "Power that the GPU draws.", lambda _, r: r.power),
+           lambda s: (((*key, g.uuid, g.name or ""), 1) for key, g, _ in s.gpus)),
+    _gpu_now("utilization_ratio", "Busy share of the GPU's time.", lambda r: r.utilization),
+    _gpu_now("memory_used_bytes", "The GPU's memory in use.", lambda r: r.memory),
+    _gpu("memory_bytes", "The GPU's installed memory.", lambda g: g.total_memory),
+    _gpu_now("power_watts", "Power that the GPU draws.", lambda r: r.power),
 
     _queue("slots", "The queue's slots.", lambda q: q.slots),
     _queue("slots_used", "The queue's slots in use.", lambda q: q.slots_used),
@@ -408,11 +381,14 @@ FAMILIES = (
            lambda s: (((r.reservation_id, r.reservation_name or "", r.owner or ""), 1)
                       for r in s.reservations)),
     Family("drmon_reservation_slots_reserved", ("reservation_id", "machine"),
-           "Slots that the reservation has on a host.", _reserved),
+           "Slots that the reservation has on a host.",
+           lambda s: _held(s, lambda r: r.reserved_machines)),
     Family("drmon_reservation_slots_used", ("reservation_id", "machine"),
-           "Slots on a host held by running and suspended jobs that name the reservation.", _used),
+           "Slots on a host held by running and suspended jobs that name the reservation.",
+           lambda s: _held(s, lambda r: r.used_machines)),
     Family("drmon_reservation_slots_outside", ("reservation_id", "machine"),
-           "Reserved slots on a host held by jobs that do not name the reservation.", _outside),
+           "Reserved slots on a host held by jobs that do not name the reservation.",
+           lambda s: _held(s, lambda r: None if r.outside_slots is None else r.outside_machines)),
     _reservation("jobs", "Running and suspended jobs that name the reservation.",
                  lambda r: len(r.job_ids)),
     _reservation("reserved_slot_seconds", "Reserved slots times the time that has passed in it.",

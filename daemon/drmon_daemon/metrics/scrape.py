@@ -109,7 +109,7 @@ class Scrape:
         self.job_keys: list[Key] = []
         self.jobs: list[JobMetrics] = []
         self.task_keys: list[Key] = []
-        self.gpus: list[tuple[str, GpuInfo, GpuReading]] = []
+        self.gpus: list[tuple[Key, GpuInfo, GpuReading]] = []
         self.queues = queue_infos(cluster)
         self.reservations = [reservation_info(cluster, r) for r in cluster.reservations.values()]
         self.job_counts: Counter[tuple[str, str]] = Counter()
@@ -164,17 +164,21 @@ class Scrape:
         self.hosts += hosts
         self.machines += infos
         self.slots_used += [slots_used(cluster, host) for host in hosts]
-        self.gpus += [(m.name, *d) for m in infos if m.gpus for d in devices(cluster, m.name)]
+        for name in [info.name for info in infos if info.gpus]:
+            self.gpus += [((name, str(gpu.index)), gpu, now) for gpu, now in devices(cluster, name)]
 
     def _add_job(self, job: Job, charged: float) -> None:
         cluster, ended = self.cluster, job.ended_at
         current = job.state in PLACED if ended is None else self.now - ended < SERIES_EXPIRY
         if current and job.has_started and cluster.newest(job.job_id) is job:
             shown, live = self._cache.job(cluster, job, self.now)
-            self._add_series(job, shown)
+            self.job_keys.append(shown.key)
+            self.jobs.append(shown)
+            self._shown.add(job.number)
+            self.task_keys += shown.task_keys
             self._add_cpu(job, shown.job.cpu_time, charged, settled=shown.settled)
             if job.holds_slots:
-                self._add_held(account := _account(job), shown.slots, live)
+                self._add_held(account := job.owner_and_queue, shown.slots, live)
                 self.waste[account].add(shown)
             return
         saved = job.number not in cluster.changes.jobs and cluster.warm_at is None
@@ -182,17 +186,11 @@ class Scrape:
         if job.report and job.state and not in_the_totals:
             usage = cluster.totals(job)
             self._add_cpu(job, usage.cpu_time, charged, settled=not usage.unconfirmed)
-            self._add_held(_account(job), held_slots(job), usage.live)
-
-    def _add_series(self, job: Job, shown: JobMetrics) -> None:
-        self.job_keys.append(shown.key)
-        self.jobs.append(shown)
-        self._shown.add(job.number)
-        self.task_keys += shown.task_keys
+            self._add_held(job.owner_and_queue, held_slots(job), usage.live)
 
     def _add_cpu(self, job: Job, used: float | None, charged: float, *, settled: bool) -> None:
         if used is not None:
-            payer = job.account or _account(job)
+            payer = job.account or job.owner_and_queue
             self._cpu_totals[payer] = self._cpu_totals.get(payer, 0.0) + (used - charged)
             if not settled:
                 self._unsettled.add(payer)
@@ -210,7 +208,3 @@ class Scrape:
                 by_machine[name] = (by_machine.get(name) or 0) + task.memory
         if total is not None:
             self.owner_memory[account] = self.owner_memory.get(account, 0) + total
-
-
-def _account(job: Job) -> Account:
-    return job.owner or "", job.queue_name or ""

@@ -11,7 +11,7 @@ from itertools import chain, compress, count, repeat
 from operator import itemgetter, not_
 
 import orjson
-from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from drmon_daemon.metrics.family import Column, Family, Keys
@@ -64,12 +64,9 @@ class Writer:
             name = family.name
             yield f"# HELP {name} {family.help}\n# TYPE {name} {family.type}\n".encode()
             for start, text in zip(count(0, STRIDE), numbers.strides):
-                which, stride = (
-                    (id(column.keys), family.labels, start),
-                    slice(start, start + STRIDE),
-                )
+                which = id(column.keys), family.labels, start
                 if which not in lists:
-                    keys = column.keys[stride]
+                    keys = column.keys[start : start + STRIDE]
                     lists[which] = keys, self._labels_of(family.labels, keys)
                 yield _lines(name, lists[which][1], text)
         yield from self._forget_unused(lists)
@@ -97,10 +94,7 @@ class Writer:
 
 
 def _lines(name: str, labels: list[bytes], numbers: bytes) -> bytes:
-    """The lines of one stride.
-
-    `numbers`, a JSON list, is turned into a format string for the labels.
-    """
+    """The lines of one stride. `numbers`, a JSON list, becomes a format string for the labels."""
     if b"e," in numbers or numbers.endswith(b"e]"):
         numbers = numbers.replace(b"true", b"1").replace(b"false", b"0")
     if b"n" in numbers:
@@ -108,10 +102,8 @@ def _lines(name: str, labels: list[bytes], numbers: bytes) -> bytes:
             return b""
         values = numbers[1:-1].split(b",")
         known = list(map(b"null".__ne__, values))
-        labels, numbers = (
-            list(compress(labels, known)),
-            b"[%b]" % b",".join(compress(values, known)),
-        )
+        labels = list(compress(labels, known))
+        numbers = b"[%b]" % b",".join(compress(values, known))
     start = name.encode() + b"%b"
     return (start + numbers[1:-1].replace(b",", b"\n" + start) + b"\n") % tuple(labels)
 
@@ -144,6 +136,4 @@ def by_library(family: Family, column: Column) -> bytes:
             name, labels["le"] = f"{name}_bucket", key[-1]
         if value is not None:
             metric.add_sample(name, labels, float(value))
-    registry = CollectorRegistry()
-    registry.register(_One(metric))
-    return generate_latest(registry)
+    return generate_latest(_One(metric))

@@ -24,8 +24,7 @@ class Waste:
         job = shown.job
         suspended = job.job_state is JobState.SUSPENDED
         # Neither time spent suspended nor the spare threads of a whole core are the owner's waste.
-        working = not suspended
-        if working and (slots := shown.slots):
+        if not suspended and (slots := shown.slots):
             busy = shown.busy_cpus
             self.unmeasured_slots = (self.unmeasured_slots or 0) + (slots if busy is None else 0)
             if busy is not None:
@@ -35,11 +34,12 @@ class Waste:
             if claim.share is not None and not freed:
                 self.gpus = (self.gpus or 0) + claim.share
         for gpu in job.gpus:
-            if working and gpu.allocated and gpu.idle is not None and gpu.share is not None:
+            if not suspended and gpu.allocated and gpu.idle is not None and gpu.share is not None:
                 self.idle_gpus = (self.idle_gpus or 0) + gpu.idle * gpu.share
         if planned := memory_asked(job.planned_memory, job.enforced):
             self.planned_memory = (self.planned_memory or 0) + planned
-            if working and job.efficiency and job.efficiency.memory is not None and not job.stale:
+            exact = job.efficiency and job.efficiency.memory is not None and not job.stale
+            if exact and not suspended:
                 unused = max(0, planned - (job.peak_memory or 0))
                 self.unused_memory = (self.unused_memory or 0) + unused
         if origin := least_declared(job.origins):

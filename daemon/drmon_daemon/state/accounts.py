@@ -1,7 +1,7 @@
 """Totals by owner and queue that outlive jobs: CPU time, waits, run times and ends."""
 
 from drmon_daemon.state.cluster import Changes, Cluster
-from drmon_daemon.state.jobs.arrays import count_dropped
+from drmon_daemon.state.jobs.arrays import dropped
 from drmon_daemon.state.model import TIME_TOLERANCE, Counted, Durations, Job, Outcomes
 from drmon_daemon.state.views.job import attempt_infos, wallclock_time
 from drmon_schemas.enums import TERMINATED, JobState, SubState
@@ -21,39 +21,33 @@ def settle(cluster: Cluster, changes: Changes, now: float) -> None:
     """
     for job in changes.jobs.values():
         cluster.raise_cpu_floor(job)
-        if account := _charge(cluster, job):
-            changes.cpu_totals.add(account)
-        for account in (_count(cluster, job, now), count_dropped(cluster, job)):
-            if account:
-                changes.outcomes.add(account)
+        if job.report:
+            _charge(cluster, changes, job)
+            _count(cluster, changes, job, job.report.task_count, now)
         cluster.jobs.mark_saved(job)
 
 
-def _charge(cluster: Cluster, job: Job) -> tuple[str, str] | None:
-    """Add the job's new CPU time to the totals, and return the account that changed."""
-    if job.report is None or not (job.has_started or job.charged):
-        return None
-    used = job.cpu_floor or 0.0
-    present = (job.owner or "", job.queue_name or "")
+def _charge(cluster: Cluster, changes: Changes, job: Job) -> None:
+    """Add the job's new CPU time to the totals."""
+    if not (job.has_started or job.charged):
+        return
     # A requeued job has no queue while it waits, and time shown under an account must stay there.
-    account = job.account or present
+    account = job.account or job.owner_and_queue
     if job.current_attempt or job.agent is None:
-        job.account = present
-    if used == job.charged:
-        return None
-    cluster.cpu_totals[account] = cluster.cpu_totals.get(account, 0.0) + used - job.charged
-    job.charged = used
-    return account
+        job.account = job.owner_and_queue
+    if (used := job.cpu_floor or 0.0) != job.charged:
+        cluster.cpu_totals[account] = cluster.cpu_totals.get(account, 0.0) + used - job.charged
+        job.charged = used
+        changes.cpu_totals.add(account)
 
 
-def _count(cluster: Cluster, job: Job, now: float) -> tuple[str, str] | None:
-    """Count the wait, run time and end of a job once each. Return the account that changed."""
-    if job.report is None:
-        return None
-    account, before = (job.owner or "", job.queue_name or ""), job.counted
+def _count(cluster: Cluster, changes: Changes, job: Job, tasks: int, now: float) -> None:
+    """Count the wait, run time and end of a job once each."""
+    before = job.counted
 
     def once(part: Counted) -> Outcomes:
         job.counted |= part.value
+        changes.outcomes.add(account := job.owner_and_queue)
         return cluster.outcomes.setdefault(account, Outcomes(*account))
 
     if not before & Counted.WAIT and (wait := _wait(job)) is not None:
@@ -63,21 +57,23 @@ def _count(cluster: Cluster, job: Job, now: float) -> tuple[str, str] | None:
         if not before & Counted.END:
             totals = once(Counted.END)
             if state is JobState.DONE:
-                totals.done += job.report.task_count
+                totals.done += tasks
             else:
-                totals.failed += job.report.task_count
+                totals.failed += tasks
         if not before & Counted.RUN and (seconds := _run_time(cluster, job, now)) is not None:
             _observe(once(Counted.RUN).runs, seconds)
     elif state is JobState.UNDETERMINED and not before & Counted.UNDETERMINED:
         # Not counted as an end: a late record may settle the job, and a counter cannot fall.
-        once(Counted.UNDETERMINED).undetermined += job.report.task_count
-    return account if job.counted != before else None
+        once(Counted.UNDETERMINED).undetermined += tasks
+    # An array counts as failed its cancelled tasks that have no job.
+    if job.array and (more := dropped(job) - job.array.counted) > 0:
+        job.array.counted += more
+        once(Counted(0)).failed += more
 
 
 def _wait(job: Job) -> float | None:
     """The time from submission to first dispatch. A local job has no queue, so it has none."""
-    scheduled = job.is_scheduled
-    if not (scheduled and job.attempts) or job.submission_time is None:
+    if not (job.is_scheduled and job.attempts) or job.submission_time is None:
         return None
     first = job.attempts[0]
     # For a job that ran between two polls, some schedulers record only the start.

@@ -150,10 +150,7 @@ class Fold:
         )
 
     def sample(self, sender: Sender, sample: Sample, now: float) -> Receipt | None:
-        """Apply a sample.
-
-        A receipt is sent only to say that an outbox is, or is no longer, ignored.
-        """
+        """Apply a sample. A receipt says only that an outbox is, or is no longer, ignored."""
         held = self._is_holder(sender, sample.stream)
         cursor = self._cursor_for(sender, sample.stream, Evidence.RUNNING, now)
         if isinstance(cursor, Receipt):
@@ -166,13 +163,9 @@ class Fold:
         cluster = self.cluster
         if sender.kind is Kind.SCHEDULER:
             for name, load in sample.loads.items():
-                other = cluster.hosts.get(name)
-                if (
-                    other
-                    and other.silent
-                    and self._ownership.may_take(sender, other.listed_by, now)
-                ):
-                    other.load = load
+                host = cluster.hosts.get(name)
+                if host and host.silent and self._ownership.may_take(sender, host.listed_by, now):
+                    host.load = load
             needed = [task for task in sample.tasks if not self._unmeasured.is_needless(task)]
             tasks = self._records.admitted(sender, needed, now)
             task_records.note_sample(cluster, sender, tasks, 0.0, now)
@@ -223,9 +216,8 @@ class Fold:
             self._records.require_listing(sender)
         if new := records[repeats:]:
             cluster.changes.senders.add(sender)
-            self._records.apply(
-                sender, cursors.drop_duplicates(cluster, sender, cursor, batch, new, now), now
-            )
+            new = cursors.drop_duplicates(cluster, sender, cursor, batch, new, now)
+            self._records.apply(sender, new, now)
         return self._receipt(sender, batch.stream, cursor.through)
 
     def _until_withheld(
@@ -234,14 +226,12 @@ class Fold:
         """The records before the first one that is about another scheduler agent's job.
 
         A new agent that reports another's jobs may be about to replace it, so those records wait.
-
         An agent that is known to work beside the other has such records refused, and goes on.
         """
         scheduler = self.cluster.schedulers[sender.name]
         for index, record in enumerate(() if scheduler.shared or scheduler.listed else records):
-            if (owner := self._ownership.rightful_owner(sender, record, now)) and job_ids_in(
-                [record]
-            ):
+            owner = self._ownership.rightful_owner(sender, record, now)
+            if owner and job_ids_in([record]):
                 self._note_standby(sender, Sender(sender.kind, owner))
                 return records[:index]
         return records

@@ -125,7 +125,7 @@ class JobIndex:
 
     def remove(self, job: Job) -> None:
         self._unindex(job)
-        self._drop_matching(job)
+        self._matchings.pop(job.number, None)
         self._by_id[job.job_id] = [other for other in self._by_id[job.job_id] if other is not job]
         if not self._by_id[job.job_id]:
             del self._by_id[job.job_id]
@@ -170,7 +170,7 @@ class JobIndex:
     def evict_ended(self, now: float, uncommitted: Container[int]) -> None:
         for job in self._due(self._series_expire_at, now):
             del self._series_expire_at[job.number]
-            self._drop_matching(job)
+            self._matchings.pop(job.number, None)
         for job in self._due(self._evict_at, now):
             if job.number not in uncommitted:
                 self.remove(job)
@@ -180,7 +180,7 @@ class JobIndex:
         return [self._jobs[number] for number, _ in due]
 
     def _index(self, job: Job, now: float) -> None:
-        self._drop_matching(job)
+        self._matchings.pop(job.number, None)
         for machine, slots in slots_by_machine(job).items():
             self._slots_on.setdefault(machine, {})[job.number] = slots
         if reservation := _reservation_held(job):
@@ -188,7 +188,9 @@ class JobIndex:
         if job.has_started:
             self._started[job.number] = job
         self._count(job, 1)
-        if is_open := _is_open_array(job):
+        array = job.array
+        is_open = array and (array.ended_at is None or array.revision != array.announced_revision)
+        if is_open:
             self._open_arrays[job.number] = job
         else:
             self._open_arrays.pop(job.number, None)
@@ -211,16 +213,13 @@ class JobIndex:
             _discard(self._in_reservation, reservation, job)
         self._count(job, -1)
 
-    def _drop_matching(self, job: Job) -> None:
-        self._matchings.pop(job.number, None)
-
     def _count(self, job: Job, sign: int) -> None:
         if job.report is None or job.state is None or job.ended_at is not None:
             return
         held = job.report.held_task_count if job.state is JobState.QUEUED else 0
         for state, count in (job.state, job.report.task_count - held), (JobState.QUEUED_HELD, held):
             if count > 0:
-                key = job.owner or "", job.queue_name or "", state
+                key = *job.owner_and_queue, state
                 self._counts[key] += sign * count
                 if not self._counts[key]:
                     del self._counts[key]
@@ -247,12 +246,10 @@ def slots_by_machine(job: Job) -> dict[str, int | None]:
 
 def by_machine(shares: list[SlotInfo]) -> dict[str, int | None]:
     """Slots by machine. A machine is listed twice when its slots lie in two queues."""
-    slots = {share.machine_name: share.slots for share in shares}
-    if len(slots) == len(shares):
-        return slots
-    slots = {}
+    slots: dict[str, int | None] = {}
     for share in shares:
-        slots[share.machine_name] = total_slots((slots.get(share.machine_name, 0), share.slots))
+        name = share.machine_name
+        slots[name] = total_slots((slots[name], share.slots)) if name in slots else share.slots
     return slots
 
 
@@ -274,8 +271,3 @@ def job_for_id(same_id: Iterable[Job]) -> Job | None:
         return None
     newest = named[max(named)]
     return named.get(newest.in_array or 0, newest) if runs_under_array_id(newest) else newest
-
-
-def _is_open_array(job: Job) -> bool:
-    array = job.array
-    return bool(array and (array.ended_at is None or array.revision != array.announced_revision))

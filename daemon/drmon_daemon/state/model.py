@@ -137,6 +137,11 @@ class Attempt(Struct, gc=False, omit_defaults=True):
         )
 
     @property
+    def cause(self) -> str | None:
+        """Why the attempt ended, by its end record."""
+        return self.end.end.cause if self.end and self.end.end else None
+
+    @property
     def dispatched(self) -> float | None:
         return self.dispatch_time or self.recorded_dispatch
 
@@ -286,6 +291,10 @@ class Job(Struct, gc=False, omit_defaults=True):
         return self.report.job_owner if self.report else None
 
     @property
+    def owner_and_queue(self) -> tuple[str, str]:
+        return self.owner or "", self.queue_name or ""
+
+    @property
     def words(self) -> str:
         """The text that a search looks through."""
         name = self.report.job_name if self.report else None
@@ -300,10 +309,8 @@ class Job(Struct, gc=False, omit_defaults=True):
         return None
 
     def is_of_last_attempt(self, record: TaskRecord) -> bool:
-        attempts = self.attempts
-        return (
-            len(attempts) < 2 or record.began >= (attempts[-1].dispatch_time or 0) - TIME_TOLERANCE
-        )
+        since = self.attempts[-1].dispatch_time if len(self.attempts) > 1 else None
+        return since is None or record.began >= since - TIME_TOLERANCE
 
     @property
     def queue_name(self) -> str | None:
@@ -334,8 +341,6 @@ class Host(Struct, gc=False, omit_defaults=True):
 
 
 class SchedulerAgent(Struct, gc=False, omit_defaults=True):
-    """What is known of a scheduler agent and its polls."""
-
     name: str
     system: str | None = None
     heard: float | None = None

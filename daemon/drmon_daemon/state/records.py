@@ -90,12 +90,10 @@ class Records:
 
     def _is_refused(self, sender: Sender, record: Report | None, now: float) -> bool:
         if owner := self._ownership.rightful_owner(sender, record, now):
-            about = " ".join(
-                ["a report", *(f"on job {i}" for i in sorted(job_ids_in([record]))[:1])]
-            )
-            self.cluster.refuse(
-                1, str(sender), f"{about} that only {Sender(sender.kind, owner)} may give"
-            )
+            job_ids = job_ids_in([record])
+            about = f"a report on job {min(job_ids)}" if job_ids else "a report"
+            what = f"{about} that only {Sender(sender.kind, owner)} may give"
+            self.cluster.refuse(1, str(sender), what)
         return owner is not None
 
     def _end_tasks(self, sender: Sender, tasks: list[TaskUsage], now: float) -> None:
@@ -211,7 +209,5 @@ def _own_tasks(sender: Sender, tasks: list[TaskUsage]) -> list[TaskUsage]:
         tasks = [task for task in tasks if task.job_id not in foreign]
     if sender.kind is Kind.SCHEDULER:
         return [replace(task, source=SCHEDULER_SOURCE) for task in tasks]
-    name = sender.name
-    return [
-        task if task.machine_name == name else replace(task, machine_name=name) for task in tasks
-    ]
+    own = sender.name
+    return [task if task.machine_name == own else replace(task, machine_name=own) for task in tasks]

@@ -28,8 +28,7 @@ def overdue(cluster: Cluster, silence_limit: float, now: float) -> set[str]:
         elif host.silent_since is not None and now - host.silent_since >= silence_limit:
             names.add(host.name)
     for (kind, name), sender_state in cluster.senders.items():
-        # If a host's topics were cleared and the scheduler then dropped it, only its cursors
-        # remain.
+        # Only its cursors remain of a host whose topics were cleared, and that is no longer listed.
         if kind is Kind.HOST and name not in cluster.hosts:
             if sender_state.heard is None:
                 sender_state.heard = now
@@ -55,9 +54,6 @@ def _is_orphaned(job: Job, names: set[str]) -> bool:
         return False
     if job.agent:
         return job.agent.kind is Kind.HOST and job.agent.name in names
-    live = {
-        record.usage.machine_name
-        for record in job.task_records.values()
-        if record.usage.finish_time is None
-    }
+    tasks = [record.usage for record in job.task_records.values()]
+    live = {task.machine_name for task in tasks if task.finish_time is None}
     return bool(live) and live <= names

@@ -6,17 +6,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import MAX_SECONDS
+from drmon_daemon.state.figures import stretches
 from drmon_daemon.state.figures.coverage import LEAST_COVERAGE
 from drmon_daemon.state.figures.peaks import Peak, is_exact
-from drmon_daemon.state.figures.stretches import (
-    Rates,
-    charged,
-    length_is_known,
-    rates,
-    span,
-    stretches,
-    time_off_limit,
-)
+from drmon_daemon.state.figures.stretches import Rates, charged
 from drmon_daemon.state.figures.totals import UsageTotals
 from drmon_daemon.state.model import Attempt, Job, short_name
 from drmon_schemas.enums import Origin, SubState, Total
@@ -50,7 +43,7 @@ class AttemptUse(Struct, gc=False):
         if not self.length_is_known:
             return None
         stop = self.finish or self.measured
-        return max(0.0, stop - self.start - time_off_limit(self.attempt, stop))
+        return max(0.0, stop - self.start - stretches.time_off_limit(self.attempt, stop))
 
     @property
     def peak_is_exact(self) -> bool:
@@ -93,17 +86,17 @@ def attempt_uses(
     if not attempts:
         yield from _unscheduled(job, usage)
     for index, (attempt, info) in enumerate(zip(job.attempts, attempts, strict=True)):
-        if info.cause == SubState.START_FAILED or not (times := span(job, index, info)):
+        if info.cause == SubState.START_FAILED or not (times := stretches.span(job, index, info)):
             continue
         start, finish = times
         through = usage.sampled_through if info is attempts[-1] and not finish else None
         cpu_time = info.cpu_time
         if cpu_time is None and usage.cpu_time == 0:
             cpu_time = 0.0
-        totals, own = usage.attempts[index], stretches(attempt, start, finish, now)
+        totals, own = usage.attempts[index], stretches.stretches(attempt, start, finish, now)
         if not attempt.earlier_sizes and info.allocated_machines != attempt.machines:
             own = [replace(stretch, machines=info.allocated_machines) for stretch in own]
-        if not (timed := length_is_known(job, index, info.finish_time)):
+        if not (timed := stretches.length_is_known(job, index, info.finish_time)):
             own = [Stretch(start=start, finish=finish, gpus=0 if attempt.gpus == 0 else None)]
         exact = Total.CPU_TIME not in totals.sums.floors and not usage.unconfirmed
         yield AttemptUse(
@@ -113,7 +106,7 @@ def attempt_uses(
             finish=finish,
             measured=finish or max(start, now if through is None else through),
             stretches=own,
-            rates=rates(attempt, own, now),
+            rates=stretches.rates(attempt, own, now),
             cpu_time=cpu_time,
             normalized_cpu_time=_normalized(attempt, index, usage, cpu_time),
             cpu_is_exact=cpu_time is not None and exact,
@@ -125,16 +118,10 @@ def attempt_uses(
 def _unscheduled(job: Job, usage: UsageTotals) -> Iterator[AttemptUse]:
     """The use of a job that is known only from usage. It has CPU time but no slots."""
     if job.agent is None and (records := job.task_records.values()):
-        start, seen = (
-            min(record.began for record in records),
-            max(record.seen for record in records),
-        )
-        seen = max(start, seen)
+        start = min(record.began for record in records)
+        seen = max(start, *(record.seen for record in records))
         finish = None if job.holds_slots else seen
-        unknown, peak = (
-            [Rates(start, finish, None, None, 0, 1)],
-            Peak(usage.peak_memory, None),
-        )
+        unknown, peak = [Rates(start, finish, None, None, 0, 1)], Peak(usage.peak_memory, None)
         yield AttemptUse(
             1, Attempt(), start, finish, seen, [], unknown, usage.cpu_time, None, False, peak
         )

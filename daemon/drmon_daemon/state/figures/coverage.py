@@ -9,15 +9,11 @@ LEAST_COVERAGE = 0.75
 class SampleCoverage:
     """Valid for as long as the job has the same task records and attempts."""
 
-    __slots__ = ("_job", "_unsampled_hosts", "records")
-
     def __init__(self, job: Job) -> None:
         self._job, host = job, Source.HOST
-        records = [record for record in job.task_records.values() if record.source is host]
+        records = (record for record in job.task_records.values() if record.source is host)
         #: The host agents' records of the latest attempt.
-        self.records = (
-            list(filter(job.is_of_last_attempt, records)) if job.attempts[1:] else records
-        )
+        self.records = list(filter(job.is_of_last_attempt, records))
         sampled = set(map(short_name, {record.usage.machine_name for record in self.records}))
         self._unsampled_hosts = tuple(job.attempts[-1].hosts - sampled) if job.attempts else ()
 

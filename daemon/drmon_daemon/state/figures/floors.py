@@ -5,7 +5,6 @@ A floor is marked by its name in `floors`. Only a source that gives the figure c
 
 from collections.abc import Iterable, Sequence
 
-from drmon_daemon.state.model import Source, TaskRecord
 from drmon_schemas.enums import Total
 from drmon_schemas.jobs import ACCOUNTING_SOURCE, TaskUsage
 
@@ -51,30 +50,11 @@ def known(usage: TaskUsage, totals: Iterable[Total]) -> tuple[str, ...]:
     return tuple(total for total in totals if getattr(usage, FIELDS[total]) is not None)
 
 
-def of_task(merged: TaskUsage, records: Sequence[TaskRecord], *, live: bool) -> tuple[str, ...]:
-    """The marks on a merged task, each of whose figures is the largest that any record gives."""
-    return unless_stated(
-        merged, [record.usage for record in records if is_up_to_date(record, live=live)]
-    )
-
-
 def unless_stated(merged: TaskUsage, sources: Sequence[TaskUsage]) -> tuple[str, ...]:
     """A mark on each of the merged figures that none of the sources states exactly."""
-    return known(
-        merged,
-        (
-            total
-            for total, name in FIELDS.items()
-            if not any(states_exactly(usage, total, getattr(merged, name)) for usage in sources)
-        ),
+    short = (
+        total
+        for total, name in FIELDS.items()
+        if not any(states_exactly(usage, total, getattr(merged, name)) for usage in sources)
     )
-
-
-def is_up_to_date(record: TaskRecord, *, live: bool) -> bool:
-    """Whether a record is current.
-
-    A scheduler's samples lag, and an ended task needs a final one.
-    """
-    if record.source is Source.HOST:
-        return not record.usage.stale and (live or record.usage.finish_time is not None)
-    return record.source is Source.ACCOUNTING
+    return known(merged, short)

@@ -48,12 +48,6 @@ class StepRecord(NamedTuple):
 class MatchedAttempt:
     """One attempt's records. Ended tasks are merged here, and running ones at each reading."""
 
-    __slots__ = (
-        *("_order", "attempt", "by_host", "can_have_ceiling", "ended", "ended_short"),
-        *("ended_unfinished", "from_scheduler", "unsampled_hosts", "live", "misses_are_covered"),
-        *("running", "step_records", "summary"),
-    )
-
     def __init__(self, job: Job, index: int, group: _Group, misses: list[MissedTask]) -> None:
         self.attempt = job.attempts[index] if index < len(job.attempts) else Attempt()
         self.running = job.holds_slots and index >= len(job.attempts) - 1
@@ -108,17 +102,6 @@ class MatchedAttempt:
 
 class Matching:
     """A job's records by attempt. It survives samples that only update running tasks."""
-
-    __slots__ = (
-        "_ended",
-        "_ended_usages",
-        "_job",
-        "_live",
-        "_roles",
-        "attempts",
-        "coverage",
-        "machines",
-    )
 
     def __init__(self, job: Job) -> None:
         groups, misses = _by_attempt(job), misses_by_attempt(job)
@@ -181,13 +164,8 @@ def _by_attempt(job: Job) -> dict[int, _Group]:
     groups: dict[int, _Group] = defaultdict(dict)
     for key, records in _executions(job):
         index = _attempt_of(job, records[-1], starts)
-        # One source reports a task only once in an attempt, so a second record is a later
-        # attempt's.
-        while (
-            index in groups
-            and key in groups[index]
-            and _share_a_source(records, groups[index][key])
-        ):
+        # A source reports a task once in an attempt, so its second record is a later attempt's.
+        while key in groups.get(index, ()) and _share_a_source(records, groups[index][key]):
             index += 1
         groups[index].setdefault(key, []).extend(records)
     return groups
@@ -207,12 +185,9 @@ def _executions(job: Job) -> list[tuple[tuple[str, str], list[TaskRecord]]]:
     latest: _Group = {}
     for record in sorted(job.task_records.values(), key=lambda record: record.began):
         key = _task_key(record.usage)
-        records = latest.get(key)
-        if (
-            records
-            and record.began - records[0].began < TIME_TOLERANCE
-            and not _share_a_source([record], records)
-        ):
+        records = latest.get(key, [])
+        together = records and record.began - records[0].began < TIME_TOLERANCE
+        if together and not _share_a_source([record], records):
             records.append(record)
         else:
             latest[key] = [record]
@@ -269,9 +244,8 @@ def _attach_end(attempt: Attempt, group: _Group) -> TaskUsage | None:
         return usage
     key = _task_key(usage)
     others = [record for other, records in group.items() if other != key for record in records]
-    if end.scope is Scope.TASK_OR_ATTEMPT and all(
-        record.source is not Source.ACCOUNTING for record in others
-    ):
+    itemized = any(record.source is _ACCOUNTING for record in others)
+    if end.scope is Scope.TASK_OR_ATTEMPT and not itemized:
         # A summary of several tasks adds their peaks up, though they need not have coincided.
         usage = replace(usage, peak_memory=None)
         if others or len(attempt.machines) > 1:
@@ -286,12 +260,9 @@ def _take_steps(group: _Group, attempt: int) -> list[StepRecord]:
     records = []
     for key in [key for key in group if key[1].endswith(STEP_SUFFIX)]:
         for record in group.pop(key):
-            usage = replace(
-                record.usage,
-                attempt=attempt,
-                start_time=corrected(record.usage.start_time, record),
-                finish_time=corrected(record.usage.finish_time, record),
-            )
+            usage = record.usage
+            start, finish = (corrected(t, record) for t in (usage.start_time, usage.finish_time))
+            usage = replace(usage, attempt=attempt, start_time=start, finish_time=finish)
             records.append(StepRecord(usage, record.step or StepFacts()))
     return records
 

@@ -83,7 +83,7 @@ def ended_task(records: list[TaskRecord]) -> TaskUsage:
 def _merged(records: list[TaskRecord], best: TaskRecord, *, live: bool) -> TaskUsage:
     usages = [record.usage for record in records]
     # A scheduler's peak may count the pages of mapped files, so a host's exact peak wins.
-    exact = best.source is _HOST and floors.is_up_to_date(best, live=live)
+    exact = best.source is _HOST and _is_up_to_date(best, live=live)
     if exact and floors.states_exactly(best.usage, Total.PEAK_MEMORY, None):
         peak = best.usage.peak_memory
     else:
@@ -98,7 +98,15 @@ def _merged(records: list[TaskRecord], best: TaskRecord, *, live: bool) -> TaskU
         written_bytes=known_max(*[usage.written_bytes for usage in usages]),
         start_time=start,
     )
-    return replace(task, floors=floors.of_task(task, records, live=live))
+    current = [record.usage for record in records if _is_up_to_date(record, live=live)]
+    return replace(task, floors=floors.unless_stated(task, current))
+
+
+def _is_up_to_date(record: TaskRecord, *, live: bool) -> bool:
+    """A scheduler's samples lag, and an ended task needs a final sample."""
+    if record.source is _HOST:
+        return not record.usage.stale and (live or record.usage.finish_time is not None)
+    return record.source is Source.ACCOUNTING
 
 
 def _latest_finish(record: TaskRecord) -> float:

@@ -71,9 +71,8 @@ def job_series(job: Job, uid: str) -> JobSeries:
     if (series := _whole_series(job, coverage)) is None:
         return JobSeries(job_uid=uid)
     through = coverage.through()
-    whole = _step_at(
-        series, max(record.seen for record in coverage.records) if through is None else through
-    )
+    last = max(record.seen for record in coverage.records) if through is None else through
+    whole = _step_at(series, last)
     cells = array("f", series.cells)
     cpus: list[float | None] = []
     memory: list[int | None] = []

@@ -50,28 +50,18 @@ def _whole_step(key: _Key) -> _Key:
 
 
 def _order(step: StepInfo) -> tuple[int, bool, int, str]:
-    """Steps are numbered as they start.
-
-    Start times would not do: two sources differ by a second.
-    """
+    """Steps are numbered as they start. Start times would not do: sources differ by a second."""
     number = step.step_id.partition("+")[0]
     return step.attempt, number.isdecimal(), len(number) * number.isdecimal(), step.step_id
 
 
 def failed_steps(job: Job, usage: UsageTotals) -> list[StepInfo]:
-    """The failed steps, memory kills first.
-
-    Other failures of the script's step count as the job's.
-    """
+    """The failed steps, memory kills first. The script's other failures count as the job's."""
     suspects = {
         (number, task.step_id)
         for number, attempt in enumerate(usage.attempts, 1)
         for task in attempt.tasks
-        if task.step_id
-        and (
-            task.oom_kills
-            or ((task.exit_status or task.terminating_signal) and task.role is Role.SLAVE)
-        )
+        if task.step_id and (task.oom_kills or (_failed(task) and task.role is Role.SLAVE))
     } | {
         _key(record)
         for record in usage.step_records
@@ -88,8 +78,7 @@ def failed_steps(job: Job, usage: UsageTotals) -> list[StepInfo]:
 def _ended_with_job(job: Job, step: StepInfo) -> bool:
     """Whether the step was ended by what ended its attempt, such as a cancellation or a requeue."""
     attempt = job.attempts[step.attempt - 1] if step.attempt <= len(job.attempts) else Attempt()
-    stopped = attempt.end and attempt.end.end and attempt.end.end.cause
-    if not stopped or step.cause == SubState.MEMORY_LIMIT:
+    if not attempt.cause or step.cause == SubState.MEMORY_LIMIT:
         return False
     return (step.finish_time or math.inf) >= (attempt.finished or 0) - TIME_TOLERANCE
 
@@ -188,10 +177,7 @@ def _own_cpu_time(task: TaskUsage) -> float | None:
 def _hosts_saw_all(
     job: Job, usage: UsageTotals, attempt: int, tasks: list[TaskUsage], facts: StepFacts
 ) -> bool:
-    """Whether hosts saw all the step's tasks.
-
-    With no record to count them, all hosts must be watched.
-    """
+    """Whether hosts saw all the step's tasks. With no record, every host must be watched."""
     if not tasks or job.overflowed:
         return False
     if facts.task_count and any(task.role is Role.SLAVE for task in tasks):

@@ -49,10 +49,7 @@ def note_poll(attempt: Attempt, before: JobReport | None, report: JobReport, tim
 
 
 def note_gap(attempt: Attempt, since: float) -> None:
-    """Note that polls stopped at `since`.
-
-    An open pause ends there, unless the scheduler counts it.
-    """
+    """Note that polls stopped. An open pause ends at `since`, unless the scheduler counts it."""
     if _is_counted(attempt):
         return
     attempt.polled_from, pauses = None, attempt.pauses
@@ -118,17 +115,14 @@ def note_end(attempt: Attempt, record: Accounting) -> None:
         counted = counted or recorded.suspended_time
         # Slurm dates the end of a suspended job at its suspension, which then has no length.
         overrules = attempt.frees_slots and record.suspended_time is not None
-        # The record of a requeue that only polls noticed lacks the suspension that the requeue
-        # ended.
+        # If only polls noticed a requeue, its record lacks the suspension that the requeue ended.
         lacking = attempt.suspension_counted is not None and record.suspended_time is None
         if overrules or (counted and not lacking):
             attempt.suspended_time, attempt.suspension_counted = counted, None
             attempt.frees_slots = attempt.frees_slots or recorded.suspension_frees_slots
     if record.stretches:
-        polled = [
-            *attempt.earlier_sizes,
-            Stretch(start=0, slots=attempt.slots, machines=attempt.machines),
-        ]
+        latest = Stretch(start=0, slots=attempt.slots, machines=attempt.machines)
+        polled = [*attempt.earlier_sizes, latest]
         *earlier, last = (_with_polled_slots(size, polled) for size in record.stretches)
         attempt.earlier_sizes = _bounded(earlier)
         attempt.slots, attempt.machines, attempt.gpus = last.slots, last.machines, last.gpus
@@ -144,14 +138,9 @@ def note_end(attempt: Attempt, record: Accounting) -> None:
 
 
 def _has_shrunk(attempt: Attempt, recorded: JobReport) -> bool:
-    """Whether the end record has fewer hosts and slots than the last poll.
-
-    It does not say since when.
-    """
-    hosts, before = (
-        {share.machine_name for share in shares}
-        for shares in (recorded.allocated_machines, attempt.machines)
-    )
+    """Whether the end record has fewer hosts and slots than the last poll, since no known time."""
+    hosts = {share.machine_name for share in recorded.allocated_machines}
+    before = {share.machine_name for share in attempt.machines}
     return bool(hosts and hosts < before and 0 < (recorded.slots or 0) < (attempt.slots or 0))
 
 
@@ -167,10 +156,7 @@ def _with_polled_slots(size: Stretch, polled: list[Stretch]) -> Stretch:
 def span(
     job: Job, index: int, info: AttemptInfo | None = None
 ) -> tuple[float, float | None] | None:
-    """When an attempt held its allocation; None if unknown.
-
-    The finish is None while it still does.
-    """
+    """When an attempt held its allocation, if known. The finish is None while it still does."""
     attempt = job.attempts[index]
     start = (info.start_time if info else attempt.started) or attempt.dispatch_time
     last = index == len(job.attempts) - 1
@@ -240,12 +226,8 @@ def stretches(attempt: Attempt, start: float, finish: float | None, now: float) 
     edges = [start]
     for size in attempt.earlier_sizes:
         edges.append(min(max(edges[-1], size.finish or start), stop))
-    sizes = [
-        list(_cut(size, begin, end, attempt.pauses))
-        for size, (begin, end) in zip(
-            [*attempt.earlier_sizes, present], pairwise([*edges, stop]), strict=True
-        )
-    ]
+    spans = zip([*attempt.earlier_sizes, present], pairwise([*edges, stop]), strict=True)
+    sizes = [list(_cut(size, begin, end, attempt.pauses)) for size, (begin, end) in spans]
     booked = [size.suspended_time for size in attempt.end.stretches] if attempt.end else []
     if any(booked) and len(booked) == len(sizes):
         sizes = [_spread(pieces, own) for pieces, own in zip(sizes, booked, strict=True)]
@@ -292,16 +274,9 @@ def rates(attempt: Attempt, own: Iterable[Stretch], now: float) -> list[Rates]:
         length, slots, gpus = _length(stretch, now), stretch.slots, stretch.gpus
         awake = max(0.0, 1 - stretch.suspended_time / length) if length else 1.0
         held = awake if attempt.frees_slots else 1.0
-        found.append(
-            Rates(
-                stretch.start,
-                stretch.finish,
-                slots and slots * held,
-                slots and slots * asked * awake,
-                gpus and gpus * held,
-                awake,
-            )
-        )
+        usable = slots and slots * asked * awake
+        slots_held, gpus_held = slots and slots * held, gpus and gpus * held
+        found.append(Rates(stretch.start, stretch.finish, slots_held, usable, gpus_held, awake))
     return found
 
 

@@ -231,7 +231,7 @@ def _hosts_saw_all(job: Job, matched: MatchedAttempt, tasks: list[TaskUsage]) ->
     attempt, by_host, steps = matched.attempt, matched.by_host, matched.step_records
     if job.overflowed or attempt.records_lost:
         return False
-    if _never_started(attempt):
+    if attempt.cause == SubState.START_FAILED:
         return True
     if not (attempt.machines or by_host):
         return False
@@ -269,7 +269,8 @@ def _unseen(
 ) -> list[str] | None:
     """The attempt's hosts that its total lacks, or None if even its hosts are unknown."""
     attempt, summary, end = matched.attempt, matched.summary, matched.attempt.end
-    if end and (_never_started(attempt) or (end.scope is Scope.ATTEMPT and _accounted(attempt))):
+    whole = end and end.scope is Scope.ATTEMPT and _accounted(attempt)
+    if whole or (end and attempt.cause == SubState.START_FAILED):
         return []
     doubts = end or matched.unsampled_hosts or matched.from_scheduler
     if tasks and not doubts and Total.CPU_TIME not in sums.floors:
@@ -305,11 +306,6 @@ def _lists_every_task(job: Job, matched: MatchedAttempt) -> bool:
     if attempt.end is None or attempt.end.scope is Scope.ATTEMPT or matched.summary:
         return False
     return not job.overflowed and (not attempt.records_lost or _accounted(attempt))
-
-
-def _never_started(attempt: Attempt) -> bool:
-    end = attempt.end
-    return bool(end and end.end and end.end.cause == SubState.START_FAILED)
 
 
 def _accounted(attempt: Attempt) -> bool:

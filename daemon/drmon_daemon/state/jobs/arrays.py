@@ -3,7 +3,7 @@
 That record is also the array's remainder: the job that stands for its waiting tasks.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from drmon_daemon.state.array_model import (
     Array,
 )
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.model import TIME_TOLERANCE, Counted, Job, Outcomes
+from drmon_daemon.state.model import TIME_TOLERANCE, Counted, Job
 from drmon_daemon.state.views.array import unreported_tasks
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.jobs import JobTemplate
@@ -29,11 +29,10 @@ from drmon_schemas.topics import Sender
 ANNOUNCE_EVERY = 10.0
 
 
-def record_for(same_id: Iterable[Job], report: JobReport) -> Job | None:
+def record_for(same_id: Sequence[Job], report: JobReport) -> Job | None:
     """The record of the array that a report belongs to, among the jobs with the array's id."""
-    records = [job for job in same_id if job.array]
-    newest_first = (job for job in reversed(records) if not _is_another(job, report))
-    return next((job for job in newest_first if not _predates(job, report)), None)
+    records = (job for job in reversed(same_id) if job.array and not _is_another(job, report))
+    return next((job for job in records if not _predates(job, report)), None)
 
 
 def _is_another(record: Job, report: JobReport) -> bool:
@@ -68,7 +67,6 @@ def _predates(record: Job, report: JobReport) -> bool:
 def new_record(cluster: Cluster, sender: Sender | None, report: JobReport, now: float) -> Job:
     """Create the record of an array that is first reported with no remainder. It starts emptied."""
     assert report.array_job_id
-    reused = any(job.array for job in cluster.jobs.with_id(report.array_job_id))
     record = cluster.jobs.create(report.array_job_id, now)
     with cluster.jobs.updating(record, now):
         record.report = JobReport(
@@ -87,7 +85,7 @@ def new_record(cluster: Cluster, sender: Sender | None, report: JobReport, now: 
         record.submission_time = record.latest_submission = report.submission_time
         record.agent, record.has_tasks = sender, True
         record.gone_at = record.ended_at = now
-        record.array = Array(latest_submission=report.submission_time or 0.0, reused=reused)
+        _array_of(cluster, record, 0.0).latest_submission = report.submission_time or 0.0
     return record
 
 
@@ -144,7 +142,7 @@ def _note_cancelled_remainder(record: Job, numbers: list[range]) -> None:
     if not (numbers and array.tasks.set(numbers, DROPPED, [None, UNREPORTED])):
         array.unnumbered_dropped = record.report.task_count
     _note_finish(array, record.end.finish_time)
-    # Other records may report the same tasks, so only `count_dropped` counts them as failed.
+    # Other records may report the same tasks, so accounts.py counts them through the array.
     if record.counted & Counted.END:
         array.counted += record.report.task_count
     record.counted |= Counted.END.value
@@ -194,9 +192,8 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
     if not changed:
         return None
     # The poll that takes a task out of the remainder changes the remainder too, and announces both.
-    _touch(
-        cluster, record, now, announce=not (joins and mark in UNFINISHED and record.gone_at is None)
-    )
+    with_remainder = joins and mark in UNFINISHED and record.gone_at is None
+    _touch(cluster, record, now, announce=not with_remainder)
     return record
 
 
@@ -297,16 +294,3 @@ def is_due(cluster: Cluster, record: Job, now: float) -> bool:
 def dropped(record: Job) -> int:
     assert record.array
     return record.array.tasks.count([DROPPED]) + unreported_tasks(record).dropped
-
-
-def count_dropped(cluster: Cluster, record: Job) -> tuple[str, str] | None:
-    """Count as failed the cancelled tasks that have no job. Return the account that changed."""
-    if (array := record.array) is None:
-        return None
-    more = dropped(record) - array.counted
-    if more <= 0:
-        return None
-    array.counted += more
-    account = record.owner or "", record.queue_name or ""
-    cluster.outcomes.setdefault(account, Outcomes(*account)).failed += more
-    return account

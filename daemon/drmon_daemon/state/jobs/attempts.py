@@ -27,16 +27,12 @@ def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> 
     if report.restarted and not job.attempts:
         job.attempts.append(Attempt(left=now))
     if report.job_state not in PLACED:
-        if job.attempts and job.attempts[-1].left is None and job.end is None:
-            job.attempts[-1].left = now
         if job.end is None:
-            _add_unseen(job, report, now)
+            _note_left(job, report, now)
         return
     attempt = _polled_attempt(job, report)
     if attempt is None:
-        if job.attempts and job.attempts[-1].left is None:
-            job.attempts[-1].left = now
-        _add_unseen(job, report, now)
+        _note_left(job, report, now)
         job.attempts.append(attempt := Attempt())
         job.memory_by_host.clear()
     if attempt is job.attempts[-1]:
@@ -52,6 +48,12 @@ def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> 
     attempt.planned_duration = report.planned_duration or attempt.planned_duration
     attempt.planned_memory = report.planned_memory or attempt.planned_memory
     attempt.origins = report.origins or attempt.origins
+
+
+def _note_left(job: Job, report: JobReport, now: float) -> None:
+    if job.attempts and job.attempts[-1].left is None:
+        job.attempts[-1].left = now
+    _add_unseen(job, report, now)
 
 
 def _add_unseen(job: Job, report: JobReport | None, now: float) -> None:
@@ -130,9 +132,7 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
     else:
         attempt = ended
         attempts.insert(len(attempts) if final else _position(attempts, ended), attempt)
-    attempt.recorded_dispatch = attempt.recorded_dispatch or (
-        record.job.dispatch_time if record.job else None
-    )
+    attempt.recorded_dispatch = attempt.recorded_dispatch or ended.recorded_dispatch
     if recorded := record.job:
         attempt.enforced = attempt.enforced or recorded.enforced
         if not attempt.gpus and recorded.allocated_gpus:
@@ -141,9 +141,9 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
         attempt.planned_duration = attempt.planned_duration or recorded.planned_duration
         attempt.planned_memory = attempt.planned_memory or recorded.planned_memory
         attempt.origins = attempt.origins or recorded.origins
-    if not attempt.machines and record.job:
-        attempt.machines = record.job.allocated_machines
-        attempt.queue_name, attempt.slots = record.job.queue_name, record.job.slots
+        if not attempt.machines:
+            attempt.machines = recorded.allocated_machines
+            attempt.queue_name, attempt.slots = recorded.queue_name, recorded.slots
     if not attempt.machines and record.machine_name:
         attempt.machines = [SlotInfo(record.machine_name)]
     stretches.note_end(attempt, record)
@@ -177,9 +177,9 @@ def _named_attempt(job: Job, record: Accounting, dispatched: float, now: float) 
     """The attempt with that dispatch time: a known one, a placeholder, or a newly inserted one."""
     attempts = job.attempts
     times = [(i, a.dispatch_time) for i, a in enumerate(attempts) if a.dispatch_time is not None]
-    for index, _ in times:
+    for index, time in times:
         # A scheduler that has waited for hosts to boot may keep only the later time.
-        if dispatched in (attempts[index].dispatch_time, attempts[index].start_time):
+        if dispatched in (time, attempts[index].start_time):
             return attempts[index]
     first = max((index + 1 for index, time in times if time < dispatched), default=0)
     stop = min((index for index, time in times if time > dispatched), default=len(attempts))

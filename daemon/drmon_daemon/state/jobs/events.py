@@ -35,10 +35,9 @@ class _Snapshot(NamedTuple):
     owner: str | None
     #: The last attempt that a poll showed: its dispatch time and hosts.
     dispatch: tuple[float | None, list[str]] | None
-    slots: dict[str, int | None]
-    reservation_id: str | None
-    #: The attributes whose change is an event. Usage counts only after the end; staleness never
-    #: does.
+    #: The slots held by machine, and the reservation that the job names.
+    occupancy: tuple[dict[str, int | None], str | None]
+    #: A change of these is an event. Usage counts only after the end, and staleness never.
     attributes: tuple[object, ...]
 
 
@@ -71,15 +70,11 @@ def changing(cluster: Cluster, job: Job, now: float, *, tasks_only: bool = False
         cause = array_sub_state(job) if job.emptied and job.array else cause
         change = StateChange(now, job.state, cause)
         job.state_changes = (*job.state_changes, change)[-MAX_STATE_CHANGES:]
-    if (before.state, before.slots, before.reservation_id) != (
-        after.state,
-        after.slots,
-        after.reservation_id,
-    ):
-        for snapshot in (before, after):
-            cluster.outdated_machines.update(snapshot.slots)
-            if snapshot.slots and snapshot.reservation_id:
-                cluster.outdated_reservations.add(snapshot.reservation_id)
+    if before.state is not after.state or before.occupancy != after.occupancy:
+        for slots, reservation_id in (before.occupancy, after.occupancy):
+            cluster.outdated_machines.update(slots)
+            if slots and reservation_id:
+                cluster.outdated_reservations.add(reservation_id)
     if before.state and before.owner != after.owner:
         cluster.changes.abandoned_topics.append((before.owner, _topic_id(job)))
     if after.state:
@@ -113,22 +108,15 @@ def _state(job: Job) -> JobState | None:
     if job.emptied and job.array:
         return array_state(job)
     state = job.report.job_state
-    return _REQUEUED.get(state, state) if _has_run(job) else state
-
-
-def _has_run(job: Job) -> bool:
-    """Whether the job was seen to run. A start that failed between two polls does not count."""
-    return any(
-        attempt.dispatch_time is not None
-        or not (attempt.end and attempt.end.end and attempt.end.end.cause == SubState.START_FAILED)
-        for attempt in job.attempts
-    )
+    # A start that failed between two polls does not count as a run.
+    ran = any(a.dispatch_time is not None or a.cause != SubState.START_FAILED for a in job.attempts)
+    return _REQUEUED.get(state, state) if ran else state
 
 
 def _snapshot(cluster: Cluster, job: Job) -> _Snapshot:
     report = job.report
     if report is None:
-        return _Snapshot(None, None, None, {}, None, ())
+        return _Snapshot(None, None, None, ({}, None), ())
     attributes: tuple[object, ...] = (
         report.job_name,
         report.job_owner,
@@ -143,17 +131,16 @@ def _snapshot(cluster: Cluster, job: Job) -> _Snapshot:
         job.end or (report.job_sub_state, report.annotation, report.slots),
         0 if job.emptied else (report.task_count, report.held_task_count),
         job.array and (job.array.announced_revision, job.array.ended_at),
+        signs_of_memory_kills(job),
     )
-    attributes += (signs_of_memory_kills(job),)
     if job.end:
         usage = cluster.totals(job)
         attributes += usage.cpu_time, usage.peak_memory, usage.read_bytes, usage.written_bytes
         attributes += usage.partial, usage.sampled, job_floors(usage), len(failed_steps(job, usage))
     placed = next((a for a in reversed(job.attempts) if a.machines), None)
     dispatch = (placed.dispatch_time, [s.machine_name for s in placed.machines]) if placed else None
-    return _Snapshot(
-        job.state, job.owner, dispatch, slots_by_machine(job), report.reservation_id, attributes
-    )
+    occupancy = slots_by_machine(job), report.reservation_id
+    return _Snapshot(job.state, job.owner, dispatch, occupancy, attributes)
 
 
 def _events(before: _Snapshot, after: _Snapshot) -> list[Event]:
@@ -182,11 +169,8 @@ def _announce(
         previous_state=previous,
         job=summary,
     )
-    newest = (
-        cluster.newest(job.job_id)
-        if runs_under_array_id(job)
-        else job_for_id(cluster.jobs.with_id(job.job_id))
-    )
+    same_id = cluster.jobs.with_id(job.job_id)
+    newest = cluster.newest(job.job_id) if runs_under_array_id(job) else job_for_id(same_id)
     retain = newest is job or newest is None or newest.owner != job.owner
     expires = None if (closed := closed_at(job)) is None else closed + EVICT_AFTER
     cluster.changes.announcements.append(Announcement(event, retain, expires, _topic_id(job)))
@@ -194,8 +178,6 @@ def _announce(
 
 def _topic_id(job: Job) -> str:
     """An array's id is the topic of the whole array, even where one task runs under that id."""
-    return (
-        f"{job.job_id}_{job.report.array_task_id}"
-        if job.report and runs_under_array_id(job)
-        else job.job_id
-    )
+    if job.report and runs_under_array_id(job):
+        return f"{job.job_id}_{job.report.array_task_id}"
+    return job.job_id

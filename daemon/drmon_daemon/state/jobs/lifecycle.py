@@ -50,9 +50,8 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
         _fill_from_record(cluster, job, sender, record.job, now)
         job.gone_at, job.hidden = job.gone_at or now, False
         if record.cause:
-            job_end = JobEnd(JobState.FAILED, record.cause, record.annotation)
-            job_end.finish_time = record.finish_time
-            job.end, job.ended_at = job_end, now
+            job.end = JobEnd(JobState.FAILED, record.cause, record.annotation)
+            job.end.finish_time, job.ended_at = record.finish_time, now
             if job.report and record.job:
                 # Tasks may have started between an array's last poll and its deletion.
                 count, numbers = record.job.task_count, record.job.waiting_task_ids
@@ -161,17 +160,13 @@ def _last_task(cluster: Cluster, remainder: Job, now: float) -> Job:
     if task.unplaced:
         cluster.unplaced_since[task.number] = now
     if remainder.array:
-        # The remainder was just announced without this task, so the next announcement must not
-        # wait.
+        # The remainder was just announced without this task, so the next announcement is urgent.
         remainder.array.announced_at = 0.0
     return task
 
 
 def _is_same(ended: Job, report: JobReport) -> bool:
-    """Whether a report is of this ended job.
-
-    Nodes' clocks may be wrong, so their times are avoided.
-    """
+    """Whether a report is of this ended job. Nodes' times are avoided, as they may be wrong."""
     assert ended.ended_at is not None
     if None not in (ended.owner, report.job_owner) and ended.owner != report.job_owner:
         return False
@@ -214,9 +209,8 @@ def _fill_from_record(
         # A job that polls saw only waiting lacks the directives that depend on its placement.
         given = {form.limit for form in known.directives}
         forms = known.directives + [form for form in report.directives if form.limit not in given]
-        _set_report(
-            job, sender, replace(known, submission_time=report.submission_time, directives=forms)
-        )
+        known = replace(known, submission_time=report.submission_time, directives=forms)
+        _set_report(job, sender, known)
 
 
 def _as_allowed(sender: Sender, report: JobReport) -> JobReport:
@@ -260,27 +254,21 @@ def _end_job(job: Job, job_end: JobEnd, now: float) -> None:
 def _job_end(attempt: Attempt) -> JobEnd:
     assert attempt.end and attempt.end.end
     end = attempt.end.end
-    cause = end.cause
+    cause, finish = end.cause, attempt.finished
     if cause is None and end.terminating_signal:
         cause = SubState.SIGNALLED
     elif cause is None and end.exit_status is None:
-        return JobEnd(
-            JobState.UNDETERMINED,
-            SubState.NO_END_RECORD,
-            end.annotation or "its end record gives no exit status",
-            finish_time=attempt.finished,
-        )
+        why = end.annotation or "its end record gives no exit status"
+        return JobEnd(JobState.UNDETERMINED, SubState.NO_END_RECORD, why, finish_time=finish)
     elif cause is None and end.exit_status:
         cause = SubState.NONZERO_EXIT
     state = JobState.FAILED if cause else JobState.DONE
-    return JobEnd(
-        state, cause, end.annotation, end.exit_status, end.terminating_signal, attempt.finished
-    )
+    return JobEnd(state, cause, end.annotation, end.exit_status, end.terminating_signal, finish)
 
 
 def _end_of_vanished(job: Job) -> JobEnd:
     last = job.attempts[-1] if job.attempts else None
-    if last and last.end and last.end.end and last.end.end.cause != SubState.RESCHEDULED:
+    if last and last.end and last.cause != SubState.RESCHEDULED:
         return _job_end(last)
     when = "" if job.current_attempt or job.task_records else " while it waited"
     annotation = f"it vanished{when}, with no record of how it ended"

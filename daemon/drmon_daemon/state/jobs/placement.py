@@ -5,6 +5,7 @@ Usage can arrive before the poll that shows its attempt. Until that poll it is k
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 
 from drmon_daemon.state.bounds import known_max, known_sum
@@ -43,9 +44,8 @@ class Placement:
         names.update(a.end.machine_name for a in attempts if a.end and a.end.machine_name)
         for record in self._job.task_records.values():
             if record.source is not Source.HOST:
-                names.update(
-                    (record.usage.machine_name, *(record.step.machines if record.step else ()))
-                )
+                names.add(record.usage.machine_name)
+                names.update(record.step.machines if record.step else ())
         return names
 
     def _is_listed(self, machine: str) -> bool:
@@ -110,10 +110,9 @@ def note_naming(cluster: Cluster, job: Job, now: float) -> None:
     job.usage_senders = set()
     before = len(job.task_records)
     if unknown:
-        job.task_records = {
-            key: record for key, record in job.task_records.items() if record.source is Source.HOST
-        }
-        cluster.refuse(before - len(job.task_records), f"schedulers/{min(unknown)}", _usage_of(job))
+        job.task_records = {k: r for k, r in job.task_records.items() if r.source is Source.HOST}
+        what = f"usage of job {job.job_id}"
+        cluster.refuse(before - len(job.task_records), f"schedulers/{min(unknown)}", what)
     for key in _judged(cluster, job, job.task_records, placed=False):
         record = job.unplaced[key] = job.task_records.pop(key)
         note_unplaced(cluster, job, record.usage.machine_name, now)
@@ -122,16 +121,15 @@ def note_naming(cluster: Cluster, job: Job, now: float) -> None:
         job.peak_memory, job.series = known_sum(job.memory_by_host.values()), None
         # A job that was announced from its usage alone has shown its total, which must not fall.
         job.cpu_floor = job.cpu_floor if job.state else None
-        _add_to_series(cluster, job, list(job.task_records.values()))
+        _add_to_series(cluster, job, job.task_records.values())
 
 
 def review(cluster: Cluster, job: Job) -> None:
     """Count the unplaced usage whose host the job's last change has allowed."""
-    records = {
-        key: job.unplaced.pop(key) for key in _judged(cluster, job, job.unplaced, placed=True)
-    }
+    keys = _judged(cluster, job, job.unplaced, placed=True)
+    records = {key: job.unplaced.pop(key) for key in keys}
     job.task_records |= records
-    _add_to_series(cluster, job, list(records.values()))
+    _add_to_series(cluster, job, records.values())
 
 
 def _judged(
@@ -143,20 +141,15 @@ def _judged(
     return [key for key, record in own if allows(record.usage.machine_name, record.began) == placed]
 
 
-def _add_to_series(cluster: Cluster, job: Job, records: list[TaskRecord]) -> None:
+def _add_to_series(cluster: Cluster, job: Job, counted: Iterable[TaskRecord]) -> None:
     """Add newly counted records to the job's series and memory, as one sample each."""
-    records = [
-        record
-        for record in records
-        if record.source is Source.HOST and job.is_of_last_attempt(record)
-    ]
+    records = [r for r in counted if r.source is Source.HOST and job.is_of_last_attempt(r)]
     held: dict[str, int] = {}
     for record in sorted(records, key=lambda record: record.began):
         usage, host = record.usage, cluster.hosts.get(record.usage.machine_name)
         if usage.cpu_time is not None and host:
-            series.note_cpu(
-                job, usage.cpu_time, min(record.began, record.seen), record.seen, host.interval
-            )
+            since = min(record.began, record.seen)
+            series.note_cpu(job, usage.cpu_time, since, record.seen, host.interval)
         if usage.finish_time is None and usage.memory is not None:
             held[usage.machine_name] = known_sum((held.get(usage.machine_name), usage.memory)) or 0
     if held and job.holds_slots:
@@ -179,7 +172,7 @@ def report_refusals(cluster: Cluster, now: float) -> None:
         for machine in counts.keys() - job.refused_machines:
             job.refused_machines.add(machine)
             cluster.jobs.mark_unsaved(job)
-            what = f"{_usage_of(job)}, which the scheduler has not placed there"
+            what = f"usage of job {job.job_id}, which the scheduler has not placed there"
             cluster.refuse(counts[machine], str(Sender(Kind.HOST, machine)), what)
 
 
@@ -187,7 +180,3 @@ def _has_had_time(cluster: Cluster, job: Job, since: float, now: float) -> bool:
     poll = cluster.polls.get(job.agent.name) if job.agent else None
     polled = poll is not None and (poll.current_as_of or 0) > since
     return polled and now - since >= cluster.end_grace and not cluster.agent_is_silent(job)
-
-
-def _usage_of(job: Job) -> str:
-    return f"usage of job {job.job_id}"

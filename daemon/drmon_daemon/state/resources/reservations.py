@@ -75,11 +75,8 @@ def note_reservation(
     shares = [SlotInfo(*share) for share in by_machine(info.reserved_machines).items()]
     old = cluster.reservations.get(info.reservation_id)
     info = replace(info, reserved_machines=shares, floors=old.info.floors if old else ())
-    if (
-        old
-        and old.listed_by == listed_by
-        and replace(old.info, update_time=info.update_time) == info
-    ):
+    unchanged = old and replace(old.info, update_time=info.update_time) == info
+    if old and unchanged and old.listed_by == listed_by:
         return
     if old is None:
         listed = listed_by in cluster.schedulers and cluster.schedulers[listed_by].listed
@@ -108,10 +105,7 @@ def end_reservation(
     now: float,
     between: Between = (None, None),
 ) -> None:
-    """End a reservation.
-
-    `update_time` becomes its end or, if that is uncertain, its last sighting.
-    """
+    """`update_time` becomes the reservation's end or, if that is uncertain, its last sighting."""
     if reservation := cluster.reservations.pop(reservation_id, None):
         end, _, vague = _dated(cluster, reservation, between, now)
         if state is ReservationState.EXPIRED and reservation.info.reserved_end_time:
@@ -138,9 +132,8 @@ def _dated(
     if earliest is None:
         scheduler = cluster.schedulers.get(reservation.listed_by)
         # A poll's status and its records may come in either order.
-        last_poll = (
-            (scheduler.covered or 0.0) if scheduler and polls_have_stopped(scheduler, now) else now
-        )
+        stopped = scheduler and polls_have_stopped(scheduler, now)
+        last_poll = (scheduler.covered or 0.0) if scheduler and stopped else now
         last_poll = cluster.last_poll_before_gap.get(reservation.listed_by, last_poll)
         earliest = max(last_poll, reservation.info.update_time or 0.0)
     earliest = min(max(earliest, reservation.resized), latest)

@@ -47,11 +47,6 @@ def note_agent_start(cluster: Cluster, machine: str, since: float | None) -> Non
         cluster.jobs.mark_unsaved(job)
 
 
-def note_silence(cluster: Cluster, machine: str) -> None:
-    """Treat a silent host as unwatched, until its agent returns and shows that it kept running."""
-    note_agent_start(cluster, machine, MAX_INSTANT)
-
-
 def open_gaps(cluster: Cluster, now: float) -> Iterator[Gap]:
     for scheduler in cluster.schedulers.values():
         if scheduler.covered is None:

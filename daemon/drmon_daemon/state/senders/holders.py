@@ -10,7 +10,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.model import Cursor, SchedulerAgent, SenderState
+from drmon_daemon.state.model import Cursor, SenderState
 from drmon_daemon.state.senders.cursors import current_stream
 from drmon_daemon.state.senders.liveness import RECONNECTION_TIME, silence_limit
 from drmon_schemas.topics import Kind, Sender
@@ -54,10 +54,7 @@ class Holders:
         self._cluster.changes.senders.add(sender_state.sender)
 
     def is_live(self, sender: Sender, now: float) -> bool:
-        """Whether the sender's next message is not yet overdue.
-
-        After a goodbye it may be restarting.
-        """
+        """Whether the sender's next message is not yet overdue. After a goodbye it may restart."""
         if (sender_state := self._cluster.senders.get(sender)) is None:
             return False
         heard = sender_state.heard
@@ -65,9 +62,8 @@ class Holders:
             heard = self._goodbyes[sender]
         elif heard is None or heard < self._unheard_until:
             heard = self._unheard_until + RECONNECTION_TIME
-        return (
-            -LONGEST_HOLD < now - heard < min(silence_limit(self._interval(sender)), LONGEST_HOLD)
-        )
+        limit = min(silence_limit(self._interval(sender)), LONGEST_HOLD)
+        return -LONGEST_HOLD < now - heard < limit
 
     def _interval(self, sender: Sender) -> float:
         if sender.kind is Kind.HOST:
@@ -85,17 +81,12 @@ class Holders:
 
     def _rivals(self, sender: Sender, stream_id: str | None) -> list[Sender]:
         """The senders that this outbox would replace."""
-        cluster = self._cluster
-        if sender.kind is Kind.SCHEDULER and sender.name not in cluster.schedulers:
-            return [
-                Sender(sender.kind, f.name) for f in cluster.schedulers.values() if not f.shared
-            ]
-        sender_state = cluster.senders.get(sender)
-        return (
-            [sender]
-            if sender_state and current_stream(sender_state) not in (None, stream_id)
-            else []
-        )
+        schedulers = self._cluster.schedulers
+        if sender.kind is Kind.SCHEDULER and sender.name not in schedulers:
+            return [Sender(sender.kind, s.name) for s in schedulers.values() if not s.shared]
+        sender_state = self._cluster.senders.get(sender)
+        holder = current_stream(sender_state) if sender_state else None
+        return [] if holder in (None, stream_id) else [sender]
 
     def is_unopposed(self, sender: Sender, stream_id: str | None) -> bool:
         return not self._rivals(sender, stream_id)
@@ -117,13 +108,9 @@ class Holders:
         self, rival: Sender, holds: bool, to: Cursor | None, evidence: Evidence, now: float
     ) -> bool:
         theirs = self._stream(rival)
+        recent = to and to.replaced and now - to.replaced < RECLAIM_TIME
         # Records can be sent late, so only another kind of message shows that a holder is back.
-        back = (
-            to
-            and to.replaced
-            and now - to.replaced < RECLAIM_TIME
-            and evidence is not Evidence.RECORDS
-        )
+        back = recent and evidence is not Evidence.RECORDS
         free = not holds or bool(back and to and theirs and to.since < theirs.since)
         if rival.kind is Kind.HOST:
             return free
@@ -134,12 +121,9 @@ class Holders:
         return free or evidence is Evidence.GOOD_POLL or (mute and evidence is Evidence.RECORDS)
 
     def _stream(self, sender: Sender, stream_id: str | None = None) -> Cursor | None:
-        sender_state = self._cluster.senders.get(sender)
-        return (
-            sender_state.cursors.get(stream_id or current_stream(sender_state) or "")
-            if sender_state
-            else None
-        )
+        if (sender_state := self._cluster.senders.get(sender)) is None:
+            return None
+        return sender_state.cursors.get(stream_id or current_stream(sender_state) or "")
 
     def hand_over(self, sender: Sender, stream_id: str, now: float) -> Cursor:
         """Make this outbox the holder. The caller has checked that there is no `obstacle`."""
@@ -155,7 +139,10 @@ class Holders:
                 cluster.changes.notices.append(notice + f" from {rival}" * (rival != sender))
             self._contested.pop(rival, None)
             if rival != sender:
-                self._transfer_scheduler(rival.name, sender.name)
+                # Keep what is known of the scheduler. The new agent's listing takes over the rest.
+                known = replace(cluster.remove_scheduler(rival.name), name=sender.name, stale=True)
+                cluster.schedulers.setdefault(sender.name, known)
+                cluster.changes.schedulers.add(sender.name)
         sender_state = cluster.sender_state(sender)
         sender_state.cursors.pop(stream_id, None)
         cursor = sender_state.cursors[stream_id] = cursor or Cursor(since=now)
@@ -164,15 +151,3 @@ class Holders:
         sender_state.heard, cursor.replaced = now, None
         cluster.changes.senders.add(sender)
         return cursor
-
-    def _transfer_scheduler(self, old: str, new: str) -> None:
-        """Keep what is known of the scheduler.
-
-        The successor's listing takes over everything else.
-        """
-        schedulers = self._cluster.schedulers
-        scheduler: SchedulerAgent = replace(
-            self._cluster.remove_scheduler(old), name=new, stale=True
-        )
-        schedulers.setdefault(new, scheduler)
-        self._cluster.changes.schedulers.add(new)

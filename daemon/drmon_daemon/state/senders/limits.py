@@ -66,14 +66,12 @@ class IngestLimits:
     def allows(self, sender: Sender, record: Report, now: float) -> bool:
         cluster = self._cluster
         match record:
-            case reports.TasksMissed(job_id=job_id):
-                return self.allows_job(sender, job_id, now)
+            case reports.TasksMissed() | reports.JobGone() | reports.Accounting():
+                return self.allows_job(sender, record.job_id, now)
             case reports.TaskEnded(task=task):
                 return self.allows_job(sender, task.job_id, now)
             case reports.JobChanged(job=job):
                 return self.allows_job(sender, job.job_id, now)
-            case reports.JobGone(job_id=job_id) | reports.Accounting(job_id=job_id):
-                return self.allows_job(sender, job_id, now)
             case reports.MachineChanged(machine=machine):
                 room = MAX_LISTED + cluster.max_unknown_hosts
                 return machine.name in cluster.hosts or len(cluster.hosts) < room

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from drmon_daemon.state.bounds import MAX_INSTANT
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import Host, SchedulerAgent
-from drmon_daemon.state.senders.gaps import note_silence, note_whole_poll
+from drmon_daemon.state.senders.gaps import note_agent_start, note_whole_poll
 from drmon_schemas.delivery import Status
 
 #: A sender is silent after this many of its intervals, plus the margin.
@@ -44,7 +45,8 @@ def set_silent(cluster: Cluster, host: Host, silent: bool) -> None:
         host.silent, host.silent_since = silent, None
         if silent:
             host.load = None
-            note_silence(cluster, host.name)
+            # The host counts as unwatched until its agent returns and shows that it kept running.
+            note_agent_start(cluster, host.name, MAX_INSTANT)
         cluster.host_changed(host.name)
 
 
@@ -52,9 +54,8 @@ def excuse_silence(cluster: Cluster, hosts: Iterable[Host], since: float) -> Non
     """Note that the daemon could not hear these hosts until `since`, so they may yet reconnect."""
     for host in hosts:
         if has_had_agent(host):
-            cluster.unsure_until[host.name] = (
-                since + RECONNECTION_TIME + silence_limit(host.interval)
-            )
+            patience = RECONNECTION_TIME + silence_limit(host.interval)
+            cluster.unsure_until[host.name] = since + patience
             cluster.outdated_machines.add(host.name)
 
 
@@ -82,10 +83,8 @@ def hear_scheduler(cluster: Cluster, scheduler: SchedulerAgent, status: Status, 
     scheduler.interval = status.interval or scheduler.interval
     scheduler.poll_duration, scheduler.poll_error = status.poll_duration, status.poll_error
     if status.poll_ok:
-        scheduler.last_success, scheduler.directives = (
-            now,
-            status.directives or scheduler.directives,
-        )
+        scheduler.last_success = now
+        scheduler.directives = status.directives or scheduler.directives
         if scheduler.private != status.private:
             scheduler.private = status.private
             cluster.changes.schedulers.add(scheduler.name)
@@ -102,9 +101,7 @@ def hear_scheduler(cluster: Cluster, scheduler: SchedulerAgent, status: Status, 
 
 def polls_have_stopped(scheduler: SchedulerAgent, now: float) -> bool:
     """Whether the agent's good, unrestricted polls have stopped coming."""
-    return (
-        scheduler.stale or scheduler.restricted is not None or _scheduler_is_overdue(scheduler, now)
-    )
+    return scheduler.stale or scheduler.restricted is not None or _poll_is_overdue(scheduler, now)
 
 
 def set_stale(cluster: Cluster, scheduler: SchedulerAgent, stale: bool) -> None:
@@ -131,7 +128,7 @@ class SilenceCheck:
         if not self._checked <= now < self._due:
             self._checked, self._due = now, self._check_hosts(now, last_message)
         for scheduler in self._cluster.schedulers.values():
-            if not scheduler.stale and _scheduler_is_overdue(scheduler, now):
+            if not scheduler.stale and _poll_is_overdue(scheduler, now):
                 set_stale(self._cluster, scheduler, True)
 
     def _check_hosts(self, now: float, last_message: float) -> float:
@@ -159,7 +156,7 @@ def silence_limit(interval: float) -> float:
     return MISSED_INTERVALS * interval + MARGIN
 
 
-def _scheduler_is_overdue(scheduler: SchedulerAgent, now: float) -> bool:
+def _poll_is_overdue(scheduler: SchedulerAgent, now: float) -> bool:
     return _overdue(scheduler.heard, scheduler.interval + (scheduler.poll_duration or 0), now)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.model import SchedulerAgent
+from drmon_daemon.state.model import Host, Queue, Reservation, SchedulerAgent
 from drmon_daemon.state.senders.holders import Holders
 from drmon_schemas import reports
 from drmon_schemas.jobs import LOCAL_PREFIX
@@ -17,9 +17,8 @@ FORGET_AFTER = 600.0
 class Ownership:
     def __init__(self, cluster: Cluster, holders: Holders) -> None:
         self._cluster, self._holders = cluster, holders
-        #: Pairs of an agent that had a record refused, and the agent that owns the record's
-        #: subject.
-        self._refused: set[tuple[str, str]] = set()
+        #: Pairs of an agent that had a record refused, and the owner of the record's subject.
+        self._refused: set[tuple[Sender, str]] = set()
         self._silent_since: dict[str, float] = {}
 
     def may_take(self, sender: Sender, owner: str | None, now: float) -> bool:
@@ -36,7 +35,7 @@ class Ownership:
             return None
         for owner in self._owners(record):
             if owner and not self.may_take(sender, owner, now):
-                self._refused.add((sender.name, owner))
+                self._refused.add((sender, owner))
                 return owner
         return None
 
@@ -45,36 +44,28 @@ class Ownership:
         for job_id in job_ids_in([record]):
             # Check every job with that id, since a new job could hide or end an older one.
             yield from (j.agent.name for j in cluster.jobs.with_id(job_id) if j.agent)
+        known: Host | Queue | Reservation | None = None
         match record:
-            case reports.MachineChanged() | reports.MachineGone():
-                named = record.machine if isinstance(record, reports.MachineChanged) else record
-                yield host.listed_by if (host := cluster.hosts.get(named.name)) else None
-            case reports.QueueChanged() | reports.QueueGone():
-                name = (
-                    record.queue.name if isinstance(record, reports.QueueChanged) else record.name
-                )
-                yield queue.listed_by if (queue := cluster.queues.get(name)) else None
-            case reports.ReservationChanged() | reports.ReservationGone():
-                about = (
-                    record if isinstance(record, reports.ReservationGone) else record.reservation
-                )
-                yield (
-                    held.listed_by
-                    if (held := cluster.reservations.get(about.reservation_id))
-                    else None
-                )
+            case reports.MachineChanged():
+                known = cluster.hosts.get(record.machine.name)
+            case reports.MachineGone():
+                known = cluster.hosts.get(record.name)
+            case reports.QueueChanged():
+                known = cluster.queues.get(record.queue.name)
+            case reports.QueueGone():
+                known = cluster.queues.get(record.name)
+            case reports.ReservationChanged():
+                known = cluster.reservations.get(record.reservation.reservation_id)
+            case reports.ReservationGone():
+                known = cluster.reservations.get(record.reservation_id)
+        if known:
+            yield known.listed_by
 
     def successors(self, now: float) -> set[Sender]:
-        """The agents that may now take over something that they were refused.
-
-        Each is returned once.
-        """
-        schedulers = self._cluster.schedulers
-        pairs = [
-            (Sender(Kind.SCHEDULER, n), owner) for n, owner in self._refused if n in schedulers
-        ]
+        """The agents that may now take over something that they were refused, each once."""
+        pairs = {pair for pair in self._refused if pair[0].name in self._cluster.schedulers}
         free = {(sender, owner) for sender, owner in pairs if self.may_take(sender, owner, now)}
-        self._refused = {(s.name, owner) for s, owner in pairs if (s, owner) not in free}
+        self._refused = pairs - free
         return {sender for sender, _ in free}
 
     def forget_idle_schedulers(self, now: float) -> None:

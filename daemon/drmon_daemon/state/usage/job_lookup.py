@@ -84,10 +84,7 @@ def forget(cluster: Cluster, job: Job) -> None:
 
 
 def _end_of(job: Job) -> float:
-    """When an ended job stopped.
-
-    The daemon may learn of an end late; a node's clock may be behind.
-    """
+    """When an ended job stopped. The daemon may hear late, and a node's clock may be behind."""
     assert job.ended_at is not None
     finished = job.end and job.end.finish_time
     plausible = finished and finished >= (job.latest_submission or 0)

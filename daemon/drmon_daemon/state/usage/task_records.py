@@ -13,14 +13,8 @@ from drmon_daemon.state.jobs import placement
 from drmon_daemon.state.jobs.events import changing
 from drmon_daemon.state.model import TIME_TOLERANCE, Host, Job, Source, TaskRecord, short_name
 from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
-from drmon_daemon.state.usage.job_lookup import (
-    NAMING_TIME,
-    group_by_job,
-    job_using,
-    note_usage_sender,
-    record_key,
-    start_of,
-)
+from drmon_daemon.state.usage import job_lookup
+from drmon_daemon.state.usage.job_lookup import NAMING_TIME, record_key, start_of
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import JobState, Role, Total
 from drmon_schemas.jobs import LOCAL_PREFIX, TaskUsage
@@ -79,8 +73,8 @@ def note_recorded_usage(
     for line in lines:
         usage = usage_of(line, line.machine_name or "unknown")
         offset = cluster.clock_offset(line.machine_name)
-        job = job_using(cluster, source, usage, offset, now)
-        note_usage_sender(job, sender)
+        job = job_lookup.job_using(cluster, source, usage, offset, now)
+        job_lookup.note_usage_sender(job, sender)
         by_job.setdefault(job.number, []).append((line, usage, offset))
     for number, own in by_job.items():
         with changing(cluster, job := cluster.jobs[number], now):
@@ -97,8 +91,8 @@ def _placed_tasks(
 ) -> Iterator[tuple[Job, list[TaskUsage]]]:
     """Each job with the tasks that count for it. The others are written to `Job.unplaced`."""
     source = _SOURCES[sender.kind]
-    for job, own in group_by_job(cluster, source, tasks, offset, now):
-        note_usage_sender(job, sender)
+    for job, own in job_lookup.group_by_job(cluster, source, tasks, offset, now):
+        job_lookup.note_usage_sender(job, sender)
         if sender.kind is Kind.SCHEDULER or job.number in cluster.jobs.slots_on(sender.name):
             yield job, own
             continue
@@ -266,12 +260,8 @@ def _note_memory(
     """Update the job's memory on one host, and the peak of the sum over its hosts."""
     attempt = job.attempts[-1] if job.attempts else None
     # A host that is already counted has passed this check, which visits every host of the job.
-    if (
-        attempt
-        and attempt.machines
-        and machine not in job.memory_by_host
-        and short_name(machine) not in attempt.hosts
-    ):
+    unchecked = attempt and attempt.machines and machine not in job.memory_by_host
+    if attempt and unchecked and short_name(machine) not in attempt.hosts:
         return
     live = [record.usage for record in records if record.usage.finish_time is None]
     if attempt and len(job.attempts) > 1:
@@ -314,10 +304,7 @@ def _offset_of_start(job: Job, task: TaskUsage, offset: float, now: float) -> fl
 
 
 def _finish_across_step(task: TaskUsage, own: float, offset: float, now: float) -> float:
-    """The finish by the clock that dated the start.
-
-    The host's clock was stepped before or after it.
-    """
+    """The finish by the clock that dated the start. That clock was stepped before or after it."""
     assert task.finish_time is not None
     began, finishes = start_of(task, own, now), (task.finish_time + o for o in (offset, own))
     return max(0.0, next((t for t in finishes if began < t <= now + CLOCK_TOLERANCE), now) - own)

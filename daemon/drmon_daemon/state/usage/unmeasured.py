@@ -130,18 +130,13 @@ class Unmeasured:
 
 def _should_be_seen(cluster: Cluster, job: Job) -> bool:
     """Whether the job should have processes. One with a sub-state is being started or ended."""
-    scheduled = job.is_scheduled
     running = job.state is JobState.RUNNING and job.report and not job.report.job_sub_state
-    return bool(scheduled and running and job.attempts) and not cluster.agent_is_silent(job)
+    return bool(job.is_scheduled and running and job.attempts) and not cluster.agent_is_silent(job)
 
 
 def _tasks(job: Job, source: Source) -> Iterator[TaskUsage]:
     records = job.task_records.values()
-    return (
-        record.usage
-        for record in records
-        if record.source is source and job.is_of_last_attempt(record)
-    )
+    return (r.usage for r in records if r.source is source and job.is_of_last_attempt(r))
 
 
 def _seen_on(job: Job) -> set[str]:

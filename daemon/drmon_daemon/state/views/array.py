@@ -43,16 +43,12 @@ def array_state(record: Job) -> JobState:
     counts, never_started = _counts(record)
     if array.ended_at is None:
         # If only reports of some tasks are outstanding, the array has not ended yet.
-        return next((state for state in _PRECEDENCE if counts[state]), _awaiting(record))
+        awaiting = JobState.QUEUED if array.start_time is None else JobState.RUNNING
+        return next((state for state in _PRECEDENCE if counts[state]), awaiting)
     if counts[JobState.FAILED] or never_started:
         return JobState.FAILED
     done = counts[JobState.DONE] and not counts[JobState.UNDETERMINED]
     return JobState.DONE if done else JobState.UNDETERMINED
-
-
-def _awaiting(record: Job) -> JobState:
-    assert record.array
-    return JobState.QUEUED if record.array.start_time is None else JobState.RUNNING
 
 
 def _counts(record: Job) -> tuple[Counter[JobState], int]:

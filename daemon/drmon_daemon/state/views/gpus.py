@@ -128,10 +128,7 @@ def _settle(
 
 
 def _is_attributed(reading: GpuReading) -> bool:
-    """Whether every process on a GPU is a job's.
-
-    Another, such as an MPS server, may work for a job.
-    """
+    """Whether every process on a GPU is a job's. Another, like an MPS server, may serve one."""
     return reading.shares is not None and all(share.job_id for share in reading.shares)
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import known_max, known_sum, rounded, total_seconds
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.figures import floors
+from drmon_daemon.state.figures import floors, steps, stretches
 from drmon_daemon.state.figures.attempt_use import (
     AttemptUse,
     attempt_uses,
@@ -15,18 +15,6 @@ from drmon_daemon.state.figures.attempt_use import (
 )
 from drmon_daemon.state.figures.merging import GAUGES
 from drmon_daemon.state.figures.peaks import is_exact
-from drmon_daemon.state.figures.steps import (
-    MAX_FAILED_STEPS,
-    ended_by_memory_kill,
-    failed_steps,
-    steps,
-)
-from drmon_daemon.state.figures.stretches import (
-    charged,
-    length_is_known,
-    suspensions_are_known,
-    time_off_limit,
-)
 from drmon_daemon.state.figures.totals import UsageTotals
 from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Attempt, Job, short_name
@@ -46,7 +34,7 @@ def job_info(cluster: Cluster, job: Job, now: float, *, tasks: bool = True) -> J
     return JobInfo(
         **_fields(cluster, job, usage, now),
         tasks=_shown_tasks(usage) if tasks else [],
-        steps=steps(job, usage) if tasks else [],
+        steps=steps.steps(job, usage) if tasks else [],
         state_changes=list(job.state_changes),
     )
 
@@ -174,7 +162,7 @@ def _usage_fields(
 
 def _outcome_fields(job: Job, usage: UsageTotals, attempts: list[AttemptInfo]) -> dict[str, Any]:
     """Why the job is in its state, and how it ended."""
-    end, failed = job.end, failed_steps(job, usage)
+    end, failed = job.end, steps.failed_steps(job, usage)
     sub_state, annotation = _reason(job, attempts[-1] if job.current_attempt else None, failed)
     return {
         "job_sub_state": sub_state,
@@ -182,7 +170,7 @@ def _outcome_fields(job: Job, usage: UsageTotals, attempts: list[AttemptInfo]) -
         "finish_time": end.finish_time if end else None,
         "exit_status": end.exit_status if end else None,
         "terminating_signal": end.terminating_signal if end else None,
-        "failed_steps": failed[:MAX_FAILED_STEPS],
+        "failed_steps": failed[: steps.MAX_FAILED_STEPS],
         "failed_step_count": len(failed),
     }
 
@@ -235,18 +223,16 @@ def _allocation_times(
 ) -> dict[str, float | None]:
     """Each is None if an attempt's length is unknown, or is bounded only by its vanishing."""
     ran = [info for info in attempts if info.cause != SubState.START_FAILED]
-    unbounded = (
-        job.ended_at is not None and ran and ran[-1].finish_time is None and job.current_attempt
-    )
-    if not attempts or len(own) < len(ran) or unbounded:
+    undated = job.ended_at is not None and ran and ran[-1].finish_time is None
+    if not attempts or len(own) < len(ran) or (undated and job.current_attempt):
         return dict.fromkeys(("suspended_time", "slot_time", "gpu_time"))
     rates = [each for use in own for each in use.rates]
     until = max([now, *[use.measured for use in own]])
     paused = sum([stretch.suspended_time for use in own for stretch in use.stretches])
-    known = all(suspensions_are_known(use.attempt, use.start) for use in own)
-    slot_time = charged(rates, "slots", until)
+    known = all(stretches.suspensions_are_known(use.attempt, use.start) for use in own)
+    slot_time = stretches.charged(rates, "slots", until)
     # Some schedulers report no GPUs at all, so a job with none has an unknown GPU time, not 0.
-    gpu_time = charged(rates, "gpus", until) if any(each.gpus for each in rates) else None
+    gpu_time = stretches.charged(rates, "gpus", until) if any(each.gpus for each in rates) else None
     # Polls cut stretches at any instant. Rounding makes the parts add up to accounting's seconds.
     return {
         "suspended_time": rounded(paused) if known else None,
@@ -307,9 +293,9 @@ def _attempt_info(job: Job, index: int, usage: UsageTotals) -> AttemptInfo:
         others = dict.fromkeys(t.machine_name for t in totals.tasks)
         machines = machines + [SlotInfo(name) for name in others if short_name(name) not in named]
     end = attempt.end.end if attempt.end else None
-    cause = end.cause if end else None
+    cause = attempt.cause
     failed = end and not cause and (end.exit_status or end.terminating_signal)
-    if failed and ended_by_memory_kill(totals):
+    if failed and steps.ended_by_memory_kill(totals):
         cause = SubState.MEMORY_LIMIT
     started, finished = attempt.started, attempt.finished
     if finished is None and master and (finished := master.finish_time) is not None:
@@ -339,15 +325,13 @@ def wallclock_time(job: Job, attempts: list[AttemptInfo], now: float) -> float |
         start = info.dispatch_time if info.start_time is None else info.start_time
         stop = info.finish_time
         if info is not attempts[-1]:
-            # Processes can outlast the next dispatch, and a backlog of records can make `left`
-            # late.
+            # Processes can outlast the next dispatch, and a backlog can make `left` late.
             bounds = (attempt.left if stop is None else stop, attempts[info.attempt].dispatch_time)
             stop = min((bound for bound in bounds if bound is not None), default=None)
         elif stop is None and job.ended_at is None:
             stop = attempt.left or job.gone_at or now
-        if start is None or stop is None:
-            return None
-        if not length_is_known(job, info.attempt - 1, info.finish_time):
+        known = stretches.length_is_known(job, info.attempt - 1, info.finish_time)
+        if start is None or stop is None or not known:
             return None
         total += max(0.0, stop - start)
     return total if attempts else None
@@ -360,4 +344,4 @@ def _wallclock_remaining(job: Job, attempt: Attempt, info: AttemptInfo, now: flo
     start = info.dispatch_time if info.start_time is None else info.start_time
     if limit is None or start is None:
         return None
-    return min(limit, max(0.0, limit - (now - start - time_off_limit(attempt, now))))
+    return min(limit, max(0.0, limit - (now - start - stretches.time_off_limit(attempt, now))))

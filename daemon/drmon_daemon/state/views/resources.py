@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drmon_daemon.state.bounds import total_slots
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.job_index import slots_by_machine
-from drmon_daemon.state.model import Host, Job, Queue, Reservation
+from drmon_daemon.state.model import Host, Job, Reservation
 from drmon_daemon.state.resources.reservations import counted_since, reserved_time, used_time
 from drmon_daemon.state.senders.liveness import has_agent, is_powered_down
 from drmon_schemas.enums import JobState
@@ -42,14 +42,12 @@ def reservation_info(cluster: Cluster, reservation: Reservation) -> ReservationI
     )
 
 
-def reserved_shares(
-    cluster: Cluster, names: Container[str] | None = None
-) -> dict[str, list[MachineReservation]]:
-    """Each machine's reservations. With `names`, other machines' may be left out."""
+def _reservations(cluster: Cluster, names: Container[str]) -> dict[str, list[MachineReservation]]:
+    """The reservations on each of these machines, and perhaps on others."""
     shares: dict[str, list[MachineReservation]] = {}
     for reservation in cluster.reservations.values():
         reserved = reservation.info.reserved_machines
-        if names is not None and not any(share.machine_name in names for share in reserved):
+        if not any(share.machine_name in names for share in reserved):
             continue
         info = reservation_info(cluster, reservation)
         used = {share.machine_name: share.slots for share in info.used_machines}
@@ -70,7 +68,7 @@ def reserved_shares(
 def machine_infos(cluster: Cluster, names: Iterable[str]) -> list[MachineInfo]:
     """The named machines, leaving out any that are unknown."""
     hosts = {name: cluster.hosts[name] for name in names if name in cluster.hosts}
-    shares = reserved_shares(cluster, hosts)
+    shares = _reservations(cluster, hosts)
     return [_machine_info(cluster, h, shares.get(name, [])) for name, h in hosts.items()]
 
 
@@ -87,9 +85,7 @@ def slots_used(cluster: Cluster, host: Host, state: JobState | None = None) -> i
 
 
 def scheduler_has_listed(cluster: Cluster) -> bool:
-    return any(
-        scheduler.listed and not scheduler.restricted for scheduler in cluster.schedulers.values()
-    )
+    return any(agent.listed and not agent.restricted for agent in cluster.schedulers.values())
 
 
 def _machine_info(cluster: Cluster, host: Host, shares: list[MachineReservation]) -> MachineInfo:
@@ -136,12 +132,9 @@ def is_available(host: Host) -> bool | None:
 
 
 def queue_infos(cluster: Cluster) -> list[QueueInfo]:
-    return [_queue_info(cluster, cluster.queues[name]) for name in sorted(cluster.queues)]
-
-
-def _queue_info(cluster: Cluster, queue: Queue) -> QueueInfo:
     # A job can span queues, so only the scheduler can say how many of a queue's slots are used.
-    return replace(queue.info, stale=cluster.scheduler_is_stale(queue.listed_by))
+    queues = [cluster.queues[name] for name in sorted(cluster.queues)]
+    return [replace(q.info, stale=cluster.scheduler_is_stale(q.listed_by)) for q in queues]
 
 
 def _ids(jobs: Iterable[Job]) -> list[str]:
