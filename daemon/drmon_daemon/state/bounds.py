@@ -39,7 +39,8 @@ def known_sum(values: Iterable[N | None]) -> N | None:
 
 def rounded(seconds: float) -> float:
     """A sum of seconds to the microsecond, so that float noise is not shown."""
-    return min(round(seconds, 6), MAX_SECONDS)
+    # Several times faster than `round(seconds, 6)`, which goes through decimal digits.
+    return min(round(seconds * 1e6) / 1e6, MAX_SECONDS)
 
 
 def total_seconds(values: Iterable[float | None]) -> float | None:

@@ -15,7 +15,7 @@ from drmon_daemon.state.figures.attempt_use import (
 )
 from drmon_daemon.state.figures.merging import GAUGES
 from drmon_daemon.state.figures.peaks import is_exact
-from drmon_daemon.state.figures.totals import UsageTotals
+from drmon_daemon.state.figures.totals import AttemptTotals, UsageTotals
 from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Attempt, Job, short_name
 from drmon_daemon.state.views.array import array_fields
@@ -103,7 +103,7 @@ def _allocation_fields(job: Job, usage: UsageTotals, attempts: list[AttemptInfo]
         start = attempts[-1].start_time
     elif not attempts and job.agent is None:
         # A job that is known only from hosts' samples has no attempt.
-        master = _master(usage.tasks)
+        master = next(filter(None, map(_master, usage.attempts)), None)
         number, machines = 1, report.allocated_machines
         start = master.start_time if master else None
     return {
@@ -175,8 +175,9 @@ def _outcome_fields(job: Job, usage: UsageTotals, attempts: list[AttemptInfo]) -
     }
 
 
-def _master(tasks: list[TaskUsage]) -> TaskUsage | None:
-    return next((task for task in tasks if task.role is Role.MASTER), None)
+def _master(attempt: AttemptTotals) -> TaskUsage | None:
+    """A master comes first among its attempt's tasks."""
+    return attempt.tasks[0] if attempt.tasks and attempt.tasks[0].role is Role.MASTER else None
 
 
 def _reason(
@@ -284,8 +285,7 @@ def attempt_infos(job: Job, usage: UsageTotals) -> list[AttemptInfo]:
 def _attempt_info(job: Job, index: int, usage: UsageTotals) -> AttemptInfo:
     attempt, *later = job.attempts[index : index + 2]
     totals = usage.attempts[index]
-    # A master comes first among its attempt's tasks.
-    master = _master(totals.tasks[:1])
+    master = _master(totals)
     machines = attempt.all_machines
     if attempt.dispatch_time is None:
         # No poll showed the allocation, but the tasks show where the attempt ran.
