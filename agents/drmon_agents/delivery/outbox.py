@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from pathlib import Path
 
 import orjson
@@ -25,6 +26,7 @@ CREATE TABLE outbox (stream TEXT NOT NULL, starts INTEGER NOT NULL, dropped INTE
 CREATE TABLE records (number INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB NOT NULL);
 CREATE TABLE notes (key TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID
 """
+_TALLY = "SELECT count(*), coalesce(sum(length(body)), 0) FROM records"
 
 
 class Outbox:
@@ -34,24 +36,21 @@ class Outbox:
     a crash neither repeats nor skips a record.
     """
 
+    #: Names this series of record numbers. Random, so that a wiped outbox is a new stream.
+    stream: str
+    #: How often the file has been opened.
+    starts: int
+    #: How many records wait for a receipt.
+    backlog: int
+
     def __init__(self, path: Path, max_bytes: int) -> None:
         self._database = Database(path, application_id=0x64726D6F, version=FORMAT, schema=_SCHEMA)
         self._max_bytes = max_bytes
         with self._database.transaction() as db:
             if not db.execute("UPDATE outbox SET starts = starts + 1").rowcount:
                 db.execute("INSERT INTO outbox VALUES (?, 1, 0)", [secrets.token_hex(8)])
-            stream, starts, dropped = db.execute("SELECT * FROM outbox").fetchone()
-            backlog, size = db.execute(
-                "SELECT count(*), coalesce(sum(length(body)), 0) FROM records"
-            ).fetchone()
-        #: Names this series of record numbers. Random, so that a wiped outbox is a new stream.
-        self.stream: str = stream
-        #: How often the file has been opened.
-        self.starts: int = starts
-        #: How many records wait for a receipt.
-        self.backlog: int = backlog
-        self._dropped: int = dropped
-        self._bytes: int = size
+            self.stream, self.starts, self._dropped = db.execute("SELECT * FROM outbox").fetchone()
+            self.backlog, self._bytes = db.execute(_TALLY).fetchone()
         self._overflowing = False
 
     def claim(self, host: str, boot: str) -> None:
@@ -123,12 +122,9 @@ class Outbox:
         ).fetchall()
         if not rows:
             return None
-        records, size = [orjson.loads(rows[0][1])], len(rows[0][1])
-        for _, body in rows[1:]:
-            size += len(body)
-            if size > BATCH_BYTES:
-                break
-            records.append(orjson.loads(body))
+        sizes = accumulate(len(body) for _, body in rows)
+        count = max(1, sum(size <= BATCH_BYTES for size in sizes))
+        records = [orjson.loads(body) for _, body in rows[:count]]
         return Batch(
             stream=self.stream, first=rows[0][0], time=now, dropped=self._dropped, records=records
         )
@@ -169,10 +165,7 @@ class Outbox:
 
     def _delete(self, through: int, *, dropping: bool, mark: Mark | None = None) -> int:
         with self._database.transaction() as db:
-            count, size = db.execute(
-                "SELECT count(*), coalesce(sum(length(body)), 0) FROM records WHERE number <= ?",
-                [through],
-            ).fetchone()
+            count, size = db.execute(f"{_TALLY} WHERE number <= ?", [through]).fetchone()
             if count:
                 db.execute("DELETE FROM records WHERE number <= ?", [through])
                 if dropping:

@@ -10,6 +10,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -23,7 +24,6 @@ from drmon_bus.service.lifecycle import wait_any
 from drmon_schemas import __version__
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Ping, Receipt, Sample, Status
-from drmon_schemas.gpus import GpuReading
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo
@@ -95,8 +95,12 @@ class Uplink:
     async def open(self) -> AsyncIterator["Uplink"]:
         with contextlib.closing(self.outbox):
             async with self._link.open(), asyncio.TaskGroup() as group:
-                loops = self._records.run, self._latest.run, self._new_store_loop, self._fork_loop
-                tasks = [group.create_task(loop()) for loop in loops]
+                tasks = [
+                    group.create_task(self._records.run()),
+                    group.create_task(self._latest.run()),
+                    group.create_task(_each_time(self._new_store, self._on_new_store)),
+                    group.create_task(_each_time(self._must_fork, self._fork)),
+                ]
                 yield self
                 await self._records.drain()
                 for task in tasks:
@@ -107,42 +111,21 @@ class Uplink:
         self.outbox.add(records, state)
         self._records.wake()
 
-    def sample(
-        self,
-        interval: float,
-        tasks: list[TaskUsage],
-        *,
-        idle_job_ids: Iterable[str] = (),
-        traced_job_ids: list[str] | None = None,
-        loads: Mapping[str, float] = {},
-        gpus: Iterable[GpuReading] = (),
-        watching_since: float | None = None,
-    ) -> None:
-        """Send a sample if the broker is connected. A newer sample replaces an unsent one."""
-        sample = Sample(
-            stream=self.outbox.stream,
-            sequence=0,
-            time=time.time(),
-            interval=interval,
-            tasks=tasks,
-            idle_job_ids=list(idle_job_ids),
-            traced_job_ids=traced_job_ids,
-            loads=dict(loads),
-            gpus=list(gpus),
-            backlog=self.outbox.backlog,
-            watching_since=watching_since,
-        )
+    def sample(self, interval: float, tasks: list[TaskUsage], **fields: Any) -> None:
+        """Send a `Sample` if the broker is connected. A newer sample replaces an unsent one."""
+        fields |= {"stream": self.outbox.stream, "backlog": self.outbox.backlog}
+        sample = Sample(sequence=0, time=time.time(), interval=interval, tasks=tasks, **fields)
         topic = self._topic(Channel.USAGE)
         payloads = sample_payloads(sample, self._sample_numbers)
         self._latest.send(Channel.USAGE, *(Message(topic, each, qos=0) for each in payloads))
 
     def set_machine(self, machine: MachineInfo) -> None:
-        self._latest.retain(Channel.MACHINE, self._retained(Channel.MACHINE, machine))
+        self._latest.send(Channel.MACHINE, self._retained(Channel.MACHINE, machine))
 
     def set_status(self, status: Status) -> None:
         outbox, self._status = self.outbox, status
         status = replace(status, version=__version__, stream=outbox.stream, backlog=outbox.backlog)
-        self._latest.retain(Channel.STATUS, self._retained(Channel.STATUS, status))
+        self._latest.send(Channel.STATUS, self._retained(Channel.STATUS, status))
 
     def _will(self) -> Message:
         return self._retained(Channel.STATUS, Status(online=False, stream=self.outbox.stream))
@@ -187,14 +170,7 @@ class Uplink:
     def _check_store(self, store_id: str | None) -> None:
         if store_id != self._store_id:
             self._store_id, self._latest.ignored = store_id, False
-            # `on_new_store` runs in a task, since its failure here would not stop the agent.
             self._new_store.set()
-
-    async def _new_store_loop(self) -> None:
-        while True:
-            await self._new_store.wait()
-            self._new_store.clear()
-            self._on_new_store()
 
     def _check_name_conflict(self, receipt: Receipt) -> None:
         """Two agents with one name share a receipt topic, so each sees whom the daemon ignores."""
@@ -236,18 +212,23 @@ class Uplink:
         elif greeting.twin is None:
             self._send_greeting()
 
-    async def _fork_loop(self) -> None:
-        while True:
-            await self._must_fork.wait()
-            self._must_fork.clear()
-            log.error(
-                "another agent runs on a copy of this outbox, so this one takes a new stream; "
-                "keep the state directory out of node images"
-            )
-            self._records.fork()
-            self._link.replace_will(self._will())
-            self.set_status(self._status)
-            self._greet()
+    def _fork(self) -> None:
+        log.error(
+            "another agent runs on a copy of this outbox, so this one takes a new stream; "
+            "keep the state directory out of node images"
+        )
+        self._records.fork()
+        self._link.replace_will(self._will())
+        self.set_status(self._status)
+        self._greet()
+
+
+async def _each_time(event: asyncio.Event, action: Callable[[], None]) -> None:
+    """For actions that write to the outbox. A failure in a link's callback would stop nothing."""
+    while True:
+        await event.wait()
+        event.clear()
+        action()
 
 
 class _LatestSender:
@@ -262,14 +243,12 @@ class _LatestSender:
         self._have_unsent = asyncio.Event()
 
     def send(self, channel: Channel, *messages: Message) -> None:
+        if messages and messages[0].retain:
+            self._retained[channel] = messages[0]
         # A `MachineInfo` has no stream, so the daemon could not tell it from the other agent's.
         if not (self.ignored and channel is Channel.MACHINE):
             self._unsent[channel] = messages
             self._have_unsent.set()
-
-    def retain(self, channel: Channel, message: Message) -> None:
-        self._retained[channel] = message
-        self.send(channel, message)
 
     def resend_retained(self) -> None:
         for channel, message in self._retained.items():
@@ -340,8 +319,7 @@ class _RecordSender:
                 continue
             # No receipt can cover more than was sent, whatever it claims.
             self._confirmed = min(self._confirmed, batch.first + len(batch.records) - 1)
-            progress = self._outbox.confirm(self._confirmed, self.mark)
-            if progress:
+            if self._outbox.confirm(self._confirmed, self.mark):
                 self._resend_after = FIRST_RESEND
             elif not self._send_again.is_set():
                 self._resend_after = min(self._resend_after * 2, LAST_RESEND)

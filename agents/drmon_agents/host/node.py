@@ -160,6 +160,14 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
+def run_program(
+    command: Sequence[str | Path], timeout: float, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+    )
+
+
 def ask_name(system: str, *command: str | Path, env: Mapping[str, str] | None = None) -> str | None:
     """Runs a program of the batch system that prints this host's name."""
     words = ask_about_names(system, *command, env=env).split()
@@ -169,14 +177,8 @@ def ask_name(system: str, *command: str | Path, env: Mapping[str, str] | None = 
 def ask_about_names(system: str, *command: str | Path, env: Mapping[str, str] | None = None) -> str:
     """The program's output. If it fails, that is empty, and the log suggests `--name`."""
     try:
-        done = subprocess.run(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=NAME_TIMEOUT,
-            check=True,
-        )
+        done = run_program(command, NAME_TIMEOUT, env)
+        done.check_returncode()
     except (OSError, subprocess.SubprocessError) as error:
         log.warning("%s cannot name this host, so --name may be needed: %s", system, error)
         return ""

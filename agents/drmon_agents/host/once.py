@@ -42,4 +42,4 @@ def look_once(settings: HostSettings, node: Node | None, root: Path) -> dict[str
 async def _read_gpus(tasks: TaskTracker) -> tuple[list[GpuInfo], list[GpuReading]]:
     gpus = GpuPoller(Gpus())
     devices = await gpus.describe()
-    return devices, await gpus.read(tasks.job_of_pid()) if gpus else []
+    return devices, await gpus.read(tasks.job_of_pid()) if devices else []

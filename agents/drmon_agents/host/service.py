@@ -136,7 +136,7 @@ class _Agent:
         survey, load = self._survey, read_load(ROOT)
         await self._describe_machine(load, available=not survey.daemon_died, overdue=overdue)
         gpus = []
-        if self._gpus:
+        if self._gpus.devices:
             # A local job inside a batch job uses the GPUs that the batch job was given.
             gpus = await self._gpus.read(self._local.job_of_pid() | tracker.job_of_pid())
         usages = tracker.usage()

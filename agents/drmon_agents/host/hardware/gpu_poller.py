@@ -30,9 +30,6 @@ class GpuPoller:
         self._queue: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._warned = False
 
-    def __bool__(self) -> bool:
-        return bool(self._gpus)
-
     @property
     def devices(self) -> list[GpuInfo]:
         """The last answer, even one that came late. A stalled driver has not lost its devices."""
@@ -47,7 +44,12 @@ class GpuPoller:
 
     def _work(self) -> None:
         while True:
-            _run_one(*self._queue.get())
+            function, call = self._queue.get()
+            try:
+                call.set_result(function())
+            except Exception:
+                log.exception("cannot read the GPUs")
+                call.set_result(None)
 
     async def _run(self, function: Callable[[], T], timeout: float) -> T | None:
         if self._call and not self._call.done():
@@ -67,11 +69,3 @@ class GpuPoller:
             self._warned = True
             log.warning("NVML gave no answer in %g s; GPU figures are unknown till then", timeout)
         return None
-
-
-def _run_one(function: Callable[[], Any], call: Future[Any]) -> None:
-    try:
-        call.set_result(function())
-    except Exception:
-        log.exception("cannot read the GPUs")
-        call.set_result(None)

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from drmon_agents.files import bytes_of
-from drmon_agents.host.hardware.nvml import DeviceState, GpuProcess, Nvml
+from drmon_agents.host.hardware.nvml import DeviceState, Nvml
 from drmon_schemas.gpus import GpuInfo, GpuReading, GpuShare
 
 #: Bytes. A graphics process of no job that uses no more is an idle X server or the like.
@@ -23,7 +23,7 @@ class Gpus:
     def __init__(self, root: Path = Path("/")) -> None:
         self._nvml = Nvml()
         self._count_path = str(root / "sys/module/nvidia/refcnt")
-        #: The driver's count of open files from before `_read_all`. Empty if it is not known.
+        #: The driver's count of open files from before `describe`. Empty if it is not known.
         self._count = b""
         #: By UUID. A device that no longer answers stays in the first, with no state.
         self._devices: dict[str, GpuInfo] = {}
@@ -32,16 +32,9 @@ class Gpus:
         self._open: dict[str, int] = {}
         self._any_job = False
 
-    def __bool__(self) -> bool:
-        return bool(self._devices)
-
     @property
     def devices(self) -> list[GpuInfo]:
         return list(self._devices.values())
-
-    def describe(self) -> None:
-        """Finds the devices. Call this again now and then: a driver can be loaded late."""
-        self._read_all()
 
     def read(self, jobs: Mapping[int, str]) -> list[GpuReading]:
         """`jobs` has the job id of each process that belongs to one."""
@@ -49,7 +42,7 @@ class Gpus:
         toggled, self._any_job = self._any_job != bool(jobs), bool(jobs)
         same = self._count and self._count == bytes_of(self._count_path)
         if not same or (toggled and unlisted) or not self._read_open():
-            self._read_all()
+            self.describe()
         return [_reading(uuid, self._states.get(uuid), jobs) for uuid in self._devices]
 
     def _read_open(self) -> bool:
@@ -61,7 +54,8 @@ class Gpus:
             self._states[uuid] = state
         return True
 
-    def _read_all(self) -> None:
+    def describe(self) -> None:
+        """Finds and reads all devices. Call this now and then: a driver can be loaded late."""
         nvml, count = self._nvml, bytes_of(self._count_path)
         indexes = range(nvml.count() if nvml.open() else 0)
         found = {gpu.uuid: gpu for gpu in map(nvml.describe, indexes) if gpu}
@@ -97,7 +91,8 @@ def _reading(uuid: str, state: DeviceState | None, jobs: Mapping[int, str]) -> G
         return state.reading if state else GpuReading(uuid=uuid)
     by_job = defaultdict(list)
     for pid, process in state.processes.items():
-        if pid in jobs or not _is_idle_display(process):
+        small = process.memory is not None and process.memory <= IDLE_DISPLAY
+        if pid in jobs or not (process.only_draws and small):
             by_job[jobs.get(pid)].append(process.memory)
     shares = [
         GpuShare(
@@ -108,7 +103,3 @@ def _reading(uuid: str, state: DeviceState | None, jobs: Mapping[int, str]) -> G
         for job_id, sizes in by_job.items()
     ]
     return replace(state.reading, shares=shares)
-
-
-def _is_idle_display(process: GpuProcess) -> bool:
-    return process.only_draws and process.memory is not None and process.memory <= IDLE_DISPLAY

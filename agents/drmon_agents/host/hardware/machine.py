@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drmon_agents.files import text_of
+from drmon_agents.host.kernel.procfs import parse_cpu_list
 from drmon_agents.host.node import Node
 from drmon_bus.config.settings import HostSettings
 from drmon_schemas.enums import CpuArchitecture, OperatingSystem
@@ -118,10 +119,8 @@ def read_topology(root: Path) -> Topology:
 
 def _core(cpu: int, folder: Path, online: set[int]) -> int:
     """The core's first thread. `core_id` will not do: it repeats across clusters and dies."""
-    siblings = _cpu_list(
-        text_of(folder / "core_cpus_list") or text_of(folder / "thread_siblings_list")
-    )
-    return min(siblings & online | {cpu})
+    siblings = text_of(folder / "core_cpus_list") or text_of(folder / "thread_siblings_list")
+    return min(parse_cpu_list(siblings) & online | {cpu})
 
 
 def _packages_are_clusters(root: Path) -> bool:
@@ -132,7 +131,7 @@ def _packages_are_clusters(root: Path) -> bool:
 
 
 def _online(base: Path) -> set[int]:
-    if listed := _cpu_list(text_of(base / "online")):
+    if listed := parse_cpu_list(text_of(base / "online")):
         return listed
     # A processor that cannot be taken offline has no `online` file.
     folders = (f for f in base.glob("cpu[0-9]*") if text_of(f / "online") != "0")
@@ -146,9 +145,3 @@ def _listed_in_proc(root: Path) -> set[int]:
     if not numbers and root == Path("/"):
         return set(range(os.cpu_count() or 0))
     return set(map(int, numbers))
-
-
-def _cpu_list(text: str) -> set[int]:
-    """Parses a list such as `0-3,8`."""
-    ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
-    return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}

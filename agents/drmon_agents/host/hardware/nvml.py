@@ -18,8 +18,6 @@ class GpuProcess(NamedTuple):
 
 
 class DeviceState(NamedTuple):
-    """One device at one moment."""
-
     #: Its `shares` are left empty.
     reading: GpuReading
     #: By pid. None if they cannot be listed.
@@ -62,11 +60,6 @@ class Nvml:
 
     def count(self) -> int:
         return self._call("nvmlDeviceGetCount") or 0
-
-    def _handle(self, index: int) -> Any:
-        if self._handles.get(index) is None:
-            self._handles[index] = self._call("nvmlDeviceGetHandleByIndex", index)
-        return self._handles[index]
 
     def uuid(self, index: int) -> str | None:
         return self._ask("GetUUID", index) or None
@@ -115,7 +108,8 @@ class Nvml:
         }
 
     def _ask(self, name: str, index: int, *args: object) -> Any:
-        handle = self._handle(index)
+        if (handle := self._handles.get(index)) is None:
+            handle = self._handles[index] = self._call("nvmlDeviceGetHandleByIndex", index)
         return None if handle is None else self._call(f"nvmlDevice{name}", handle, *args)
 
     def _call(self, name: str, *args: object) -> Any:

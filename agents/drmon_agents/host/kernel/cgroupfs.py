@@ -55,11 +55,6 @@ class Cgroup(Struct, frozen=True, kw_only=True):
     throttling: Folder | None = None
     memory: Folder | None = None
 
-    @property
-    def measures(self) -> bool:
-        """False for a cgroup that only lists processes, such as v1's freezer."""
-        return bool(self.cpu or self.memory)
-
     @classmethod
     def of(cls, folders: dict[str, Folder]) -> "Cgroup":
         """From the folders by controller. On a hybrid machine, v1 and v2 may each give a part."""
@@ -88,14 +83,8 @@ class Memory(Struct, frozen=True, array_like=True, gc=False):
     #: On v2: all the bytes that the cgroup has been given in transparent huge pages.
     huge: int | None = None
 
-    @property
-    def held(self) -> int:
-        return self.anonymous + self.shared
-
 
 class CgroupReading(Struct, gc=False):
-    """A cgroup's figures at one moment."""
-
     cpu_time: float | None = None
     throttled_time: float | None = None
     oom_kills: int | None = None

@@ -24,13 +24,9 @@ _UNREADABLE = (FileNotFoundError, ProcessLookupError, PermissionError)
 _UID = re.compile(rb"\nUid:\s+(\d+)\s+(\d+)")
 _GROUPS = re.compile(rb"\nGroups:(.*)")
 _INNER_PID = re.compile(rb"\nNSpid:.*\b(\d+)")
-_PEAK = re.compile(rb"\nVmHWM:\s+(\d+)")
 _ALLOWED = re.compile(rb"\nCpus_allowed_list:\s+([\d,-]+)")
-_HUGE_FAULTS = re.compile(rb"\nthp_(?:fault|collapse|file)_alloc (\d+)")
-_DIRTIED = re.compile(rb"\nnr_dirtied (\d+)")
-_SHARED = re.compile(rb"\nnr_shmem (\d+)")
+_VMSTAT = re.compile(rb"\n(thp_(?:fault|collapse|file)_alloc|oom_kill|nr_dirtied|nr_shmem) (\d+)")
 _PROPORTIONAL = re.compile(rb"\nPss_Anon:\s+(\d+) kB\n(?:.*\n)*?Pss_Shmem:\s+(\d+)")
-_OOM_KILLS = re.compile(rb"\noom_kill (\d+)")
 _SIZES = re.compile(rb"\n(VmHWM|RssAnon|RssFile|RssShmem|VmSwap):\s+(\d+)")
 
 
@@ -156,8 +152,7 @@ class ProcFs:
         return Credentials(int(uid[1]), int(uid[2]), gids, int(inner[1]) if inner else pid)
 
     def peak_resident(self, pid: int) -> int:
-        found = _PEAK.search(self._text(f"{pid}/status"))
-        return int(found[1]) * 1024 if found else 0
+        return int(dict(_SIZES.findall(self._text(f"{pid}/status"))).get(b"VmHWM", 0)) * 1024
 
     def sizes(self, pid: int, stat: Stat) -> Sizes:
         status = self._sampled(f"{pid}/status")
@@ -231,9 +226,7 @@ class ProcFs:
                 except OSError:
                     pass
             if found := _ALLOWED.search(self._text(f"{pid}/task/{tid}/status")):
-                for span in found[1].split(b","):
-                    ends = span.split(b"-")
-                    cpus.update(range(int(ends[0]), int(ends[-1]) + 1))
+                cpus |= parse_cpu_list(found[1].decode())
         return cpus
 
     def cgroups(self, pid: int) -> bytes:
@@ -248,15 +241,10 @@ class ProcFs:
         return {name: value for name, _, value in entries if name}
 
     def vmstat(self) -> VmStat:
-        text = self._text("vmstat")
-        kills, dirtied = _OOM_KILLS.search(text), _DIRTIED.search(text)
-        shared = _SHARED.search(text)
-        return VmStat(
-            sum(map(int, _HUGE_FAULTS.findall(text))) * HUGE_PAGE,
-            int(kills[1]) if kills else None,
-            int(dirtied[1]) * PAGE if dirtied else 0,
-            int(shared[1]) * PAGE if shared else None,
-        )
+        counts = {name: int(count) for name, count in _VMSTAT.findall(self._text("vmstat"))}
+        huge = sum(count for name, count in counts.items() if name.startswith(b"thp_")) * HUGE_PAGE
+        dirtied, shared = counts.get(b"nr_dirtied", 0), counts.get(b"nr_shmem")
+        return VmStat(huge, counts.get(b"oom_kill"), dirtied * PAGE, shared and shared * PAGE)
 
     def io(self, pid: int) -> Io | None:
         """Includes reaped children. Raises PermissionError without the right to trace it."""
@@ -324,6 +312,12 @@ class ProcFs:
             return b""
         finally:
             os.close(descriptor)
+
+
+def parse_cpu_list(text: str) -> set[int]:
+    """Such as `0-3,8`."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}
 
 
 def _io_of(text: bytes) -> Io:

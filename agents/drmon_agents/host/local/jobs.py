@@ -230,9 +230,8 @@ class LocalJobs:
             meter.ceiling = meter.ceiling and max(meter.ceiling, meter.peak_memory)
         else:
             meter.ceiling = None
-        usage = last_usage_of(
-            _as_whole_job(meter), self._name, min(ending.finish_time, time.time())
-        )
+        finish = min(ending.finish_time, time.time())
+        usage = last_usage_of(_as_whole_job(meter), self._name, finish)
         return _with_wrappers_totals(usage, ending, lost=measured and meter.lost_seconds > 0)
 
     def _without_files(self, meter: Meter, ending: Ending) -> int:
@@ -300,6 +299,12 @@ def _with_wrappers_totals(measured: TaskUsage, ending: Ending, *, lost: bool) ->
 
 
 def _accounting(job: JobReport, usage: TaskUsage, ending: Ending) -> Accounting:
+    if signal := usage.terminating_signal:
+        end = AttemptEnd(final=True, terminating_signal=signal, cause=SubState.SIGNALLED)
+    else:
+        cause = SubState.START_FAILED if ending.failure else None
+        status, why = ending.exit_status, ending.failure
+        end = AttemptEnd(final=True, exit_status=status, cause=cause, annotation=why)
     return Accounting(
         job_id=job.job_id,
         scope=Scope.TASK,
@@ -313,20 +318,8 @@ def _accounting(job: JobReport, usage: TaskUsage, ending: Ending) -> Accounting:
         read_bytes=usage.read_bytes,
         written_bytes=usage.written_bytes,
         floors=usage.floors or (),
-        end=_attempt_end(ending),
+        end=end,
         job=job,
-    )
-
-
-def _attempt_end(ending: Ending) -> AttemptEnd:
-    if ending.signal:
-        name = signal_name(ending.signal)
-        return AttemptEnd(final=True, terminating_signal=name, cause=SubState.SIGNALLED)
-    return AttemptEnd(
-        final=True,
-        exit_status=ending.exit_status,
-        cause=SubState.START_FAILED if ending.failure else None,
-        annotation=ending.failure,
     )
 
 

@@ -48,32 +48,25 @@ Receive = Callable[[Caller, Announcement], None]
 @contextlib.asynccontextmanager
 async def listening(state_dir: Path, receive: Receive) -> AsyncIterator[None]:
     """The caller must hold the state directory's lock, since an old socket is replaced."""
-    try:
-        listener = _listen(state_dir)
-    except OSError as error:
-        log.warning("no local jobs: cannot make %s: %s", state_dir / SOCKET_NAME, error.strerror)
-        yield
-        return
-    try:
+    path = state_dir / SOCKET_NAME
+    with contextlib.ExitStack() as stack:
+        try:
+            path.unlink(missing_ok=True)
+            listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+            with socket_address(state_dir) as address:
+                listener.bind(address)
+                os.chmod(address, 0o666)
+            listener.listen(1024)
+        except OSError as error:
+            log.warning("no local jobs: cannot make %s: %s", path, error.strerror)
+            yield
+            return
+        stack.callback(path.unlink, missing_ok=True)
+        listener.setblocking(False)
         async with asyncio.TaskGroup() as group:
             accepting = group.create_task(_Server(receive).accept(listener))
             yield
             accepting.cancel()
-    finally:
-        listener.close()
-        (state_dir / SOCKET_NAME).unlink(missing_ok=True)
-
-
-def _listen(state_dir: Path) -> socket.socket:
-    (state_dir / SOCKET_NAME).unlink(missing_ok=True)
-    with contextlib.ExitStack() as undo, socket_address(state_dir) as address:
-        listener = undo.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(address)
-        os.chmod(address, 0o666)
-        listener.listen(1024)
-        listener.setblocking(False)
-        undo.pop_all()
-    return listener
 
 
 class _Server:

@@ -3,7 +3,6 @@
 import functools
 import signal
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from drmon_agents.host.kernel import cgroupfs
@@ -11,7 +10,6 @@ from drmon_agents.host.kernel.cgroupfs import Cgroup, Folder
 from drmon_agents.host.meters.cgroup_meter import CgroupMeter, Counters
 from drmon_agents.host.meters.meter import IO_TOTALS, Meter
 from drmon_agents.host.meters.peaks import Activity, Bounds, highest, in_whole_mebibytes, lowest
-from drmon_agents.host.meters.proc_memory import held_together
 from drmon_agents.host.meters.remainder import first_task
 from drmon_agents.host.processes.table import HostKills, ProcessTable
 from drmon_schemas.enums import Total
@@ -21,39 +19,28 @@ from drmon_schemas.jobs import PROC_SOURCE
 READ_EVERY = 30
 
 
-class JobBounds(Struct, kw_only=True):
-    _peak: int
-    _ceiling: int | None
-    #: Tasks have been missed that the job's present cgroup does not cover.
-    _unbounded: bool
-    #: The host's OOM kills before the job, and at the last update.
-    _first_host_kills: int | None
-    _host_kills: HostKills | None = None
-    #: The job's cgroup, its key, and the number of updates before it is read again.
-    _cgroup: CgroupMeter | None = None
-    _cgroup_key: str = ""
-    _countdown: int = 0
-    #: The ceiling from before that cgroup was made. An earlier one had a mark of its own.
-    _earlier_ceiling: int = 0
-    #: What that cgroup held beyond the live tasks: the batch system's memory, and tmpfs files.
-    _overhead: int = 0
-    _tmpfs: int = 0
-    #: The part of the job's activity that is in no live task's totals.
-    _past: Activity = field(default_factory=Activity)
-    #: At the last update: the number of live tasks, and their OOM kills.
-    _tasks: int = 0
-    _kills: int = 0
-
-    @classmethod
-    def of(cls, meters: list[Meter], table: ProcessTable, *, unbounded: bool) -> "JobBounds":
+class JobBounds:
+    def __init__(self, meters: list[Meter], table: ProcessTable, *, unbounded: bool) -> None:
         """Starts from the bounds in `meters`, which an earlier agent may have saved."""
-        start = table.vmstat_before(min(meter.membership.since for meter in meters))
-        return cls(
-            _peak=max(meter.job_peak for meter in meters),
-            _ceiling=functools.reduce(highest, (meter.job_ceiling for meter in meters)),
-            _unbounded=unbounded,
-            _first_host_kills=start.oom_kills,
-        )
+        self._peak = max(meter.job_peak for meter in meters)
+        self._ceiling = functools.reduce(highest, (meter.job_ceiling for meter in meters))
+        #: Tasks have been missed that the job's present cgroup does not cover.
+        self._unbounded = unbounded
+        #: The host's OOM kills before the job, and at the last update.
+        since = min(meter.membership.since for meter in meters)
+        self._first_host_kills = table.vmstat_before(since).oom_kills
+        self._host_kills: HostKills | None = None
+        #: The job's cgroup, its key, and the number of updates before it is read again.
+        self._cgroup: CgroupMeter | None = None
+        self._cgroup_key, self._countdown = "", 0
+        #: The ceiling from before that cgroup was made. An earlier one had a mark of its own.
+        self._earlier_ceiling = 0
+        #: What that cgroup held beyond the live tasks: the batch system's memory, and tmpfs files.
+        self._overhead = self._tmpfs = 0
+        #: The part of the job's activity that is in no live task's totals.
+        self._past = Activity()
+        #: At the last update: the number of live tasks, and their OOM kills.
+        self._tasks = self._kills = 0
 
     @property
     def ceiling(self) -> int | None:
@@ -212,6 +199,13 @@ def _add_activity(activity: Activity, meter: Meter) -> None:
 
 def _held(live: list[Meter]) -> int:
     """The least that the tasks hold together. Cgroups count each page once; `/proc` may not."""
-    by_proc = [m.gauges for m in live if m.gauges and m.source == PROC_SOURCE]
-    by_cgroup = (m.gauges.memory or 0 for m in live if m.gauges and m.source != PROC_SOURCE)
-    return held_together(by_proc) + sum(by_cgroup)
+    private = apportioned = largest = 0
+    for meter in live:
+        if gauges := meter.gauges:
+            shared = (gauges.shared_memory or 0) if meter.source == PROC_SOURCE else 0
+            private += (gauges.memory or 0) - shared
+            if gauges.apportioned:
+                apportioned += shared
+            elif shared > largest:
+                largest = shared
+    return private + max(apportioned, largest)

@@ -88,7 +88,10 @@ def _measure_cgroup(
     reapers = [keeper] if keeper and meter.keeper_base else []
     changed = len(pids) + len(reapers) != len(known) or not pids <= known.keys()
     if changed and not selector.cgroup and has_foreign(pids, meter.membership, known, table):
-        _give_up_cgroup(meter, own)
+        meter.former_cgroup, meter.cgroup_meter = own.counters(), None
+        meter.floors |= CGROUP_TOTALS
+        meter.update_peak(UNBOUNDED)
+        _cancel_watch(meter)
         return
     if not pids and (changed or not meter.read_to_the_end):
         # Only a reading from after the last process had left is final.
@@ -129,7 +132,8 @@ def _measure_cgroup(
     last = None if due or changed else meter.gauges
     meter.gauges = _cgroup_gauges(memory, pids, last, None if hidden else table.proc)
     # A cgroup that was only ever seen empty shows nothing of what its processes held.
-    if not (pids or meter.peak_memory or meter.task.standby or bounds.least > memory.held):
+    seen = pids or meter.peak_memory or meter.task.standby
+    if not seen and bounds.least <= memory.anonymous + memory.shared:
         bounds = Bounds(0, bounds.most)
     _update_cgroup_peak(meter, own, bounds)
 
@@ -182,13 +186,6 @@ def _discount_earlier_jobs(
             mapped = (meter.gauges and meter.gauges.shared_memory) or 0
             own.base_shared = max(0, reading.memory.shared - mapped)
             own.update_memory(reading, meter.activity(table.vmstat), table.proc.fault_bytes)
-
-
-def _give_up_cgroup(meter: Meter, own: CgroupMeter) -> None:
-    meter.former_cgroup, meter.cgroup_meter = own.counters(), None
-    meter.floors |= CGROUP_TOTALS
-    meter.update_peak(UNBOUNDED)
-    _cancel_watch(meter)
 
 
 def _measure_processes(meter: Meter, keeper: Process | None, table: ProcessTable) -> None:

@@ -156,8 +156,9 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
 
     @property
     def source(self) -> str:
-        meter = self.cgroup_meter
-        return CGROUP_SOURCE if meter and meter.cgroup.measures else PROC_SOURCE
+        """A cgroup may only list processes, as v1's freezer does."""
+        own = self.cgroup_meter
+        return CGROUP_SOURCE if own and (own.cgroup.cpu or own.cgroup.memory) else PROC_SOURCE
 
     @property
     def running(self) -> bool:

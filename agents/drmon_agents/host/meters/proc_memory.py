@@ -237,19 +237,6 @@ class ProcMemory(Struct, kw_only=True, dict=True):
         return known
 
 
-def held_together(tasks: list[Gauges]) -> int:
-    """The least that tasks hold together, given that they may map the same shared memory."""
-    private = apportioned = largest = 0
-    for gauges in tasks:
-        shared = gauges.shared_memory or 0
-        private += (gauges.memory or 0) - shared
-        if gauges.apportioned:
-            apportioned += shared
-        elif shared > largest:
-            largest = shared
-    return private + max(apportioned, largest)
-
-
 def _allocated(faults: int, huge: int, proc: ProcFs) -> int:
     """The most that page faults can have allocated, while the host handed out `huge` bytes."""
     return faults * proc.fault_bytes + min(huge, faults * HUGE_PAGE) if faults > 0 else 0

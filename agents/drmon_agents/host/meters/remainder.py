@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from drmon_agents.host.kernel import cgroupfs
-from drmon_agents.host.kernel.cgroupfs import Folder, Memory
+from drmon_agents.host.kernel.cgroupfs import CgroupReading, Folder, Memory
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters.cgroup_meter import Counters
 from drmon_agents.host.meters.meter import IO_TOTALS, MIN_MEMORY_IN_USE, Meter
@@ -22,14 +22,6 @@ MIN_CPU_TIME = 0.05
 #: Samples between readings of a steady job's CPU time, and between settlements of a job that has
 #: no sign of a remainder. A settlement reads every cgroup of the job, and its memory.
 READ_EVERY, SETTLE_EVERY = 6, 30
-
-
-class JobTotals(Struct, gc=False):
-    """A job cgroup's counters. They are read before the tasks', so the remainder errs low."""
-
-    cpu_time: float | None = None
-    #: None on v1, where a cgroup does not count the kills beneath it.
-    oom_kills: int | None = None
 
 
 class Remainder(Struct, kw_only=True):
@@ -59,9 +51,10 @@ class Remainder(Struct, kw_only=True):
     #: By folder, for steps whose ranks share a memory cgroup: the OOM kills assigned so far.
     step_kills: dict[str, int] = {}
 
-    def read(self, job: JobCgroup, table: ProcessTable, *, steady: bool) -> JobTotals | None:
-        """Call this before measuring the tasks. None means that there is nothing to settle yet.
+    def read(self, job: JobCgroup, table: ProcessTable, *, steady: bool) -> CgroupReading | None:
+        """Call this before measuring the tasks, so that the remainder errs low.
 
+        None means that there is nothing to settle yet.
         `steady`: no task of the job can have started or ended since the last sample.
         """
         self.countdown -= 1
@@ -80,7 +73,7 @@ class Remainder(Struct, kw_only=True):
     def settle(
         self,
         job: JobCgroup,
-        totals: JobTotals | None,
+        totals: CgroupReading | None,
         live: list[Meter],
         ended: list[Meter],
         host_kills: HostKills | None,
@@ -100,7 +93,10 @@ class Remainder(Struct, kw_only=True):
             self.countdown = min(self.countdown, READ_EVERY - 1)
         if not ended and (totals is None or self._can_wait(job, totals, live)):
             return False
-        totals, is_final = _latest_totals(job, totals or JobTotals(), ended)
+        totals, is_final = totals or CgroupReading(), True
+        if totals.cpu_time is None:
+            at_exit, is_final = _totals_at_exit(job, ended)
+            totals = at_exit or totals
         same_kills = bool(live and not ended and host_kills and host_kills == self.host_kills)
         self._read_subtree(job, meters, self.kills if same_kills else {})
         self.countdown, self.subtree_size = SETTLE_EVERY, len(job.subtree)
@@ -138,7 +134,7 @@ class Remainder(Struct, kw_only=True):
     def _is_due(self, job: JobCgroup) -> bool:
         return self.countdown <= 0 or len(job.subtree) != self.subtree_size
 
-    def _can_wait(self, job: JobCgroup, totals: JobTotals, live: list[Meter]) -> bool:
+    def _can_wait(self, job: JobCgroup, totals: CgroupReading, live: list[Meter]) -> bool:
         """Whether no settlement is due, and the tasks account for the job's totals."""
         if self._is_due(job):
             return False
@@ -146,7 +142,7 @@ class Remainder(Struct, kw_only=True):
         return left.cpu_time < MIN_CPU_TIME and not left.oom_kills
 
     def _left_over(
-        self, job: JobCgroup, totals: JobTotals, live: list[Meter], ended: list[Meter]
+        self, job: JobCgroup, totals: CgroupReading, live: list[Meter], ended: list[Meter]
     ) -> Counters:
         claimed = self.closed
         for meter in ended:
@@ -210,36 +206,31 @@ def first_task(meters: list[Meter]) -> Meter:
     return min(meters, key=precedence)
 
 
-def read_totals(job: JobCgroup, proc: ProcFs) -> JobTotals:
+def read_totals(job: JobCgroup, proc: ProcFs) -> CgroupReading:
     if not (cgroup := job.cgroup):
         stat = proc.sampled_stat(job.reaper[0]) if job.reaper else None
         same = stat and job.reaper and stat.start == job.reaper[1]
-        return JobTotals(stat.reaped_cpu / TICKS_PER_SECOND if stat and same else None)
+        return CgroupReading(stat.reaped_cpu / TICKS_PER_SECOND if stat and same else None)
     memory = cgroup.memory
-    return JobTotals(
-        cgroupfs.read_cpu(cgroup.cpu) if cgroup.cpu else None,
-        cgroupfs.read_oom_kills(memory) if memory and memory.unified else None,
-    )
+    cpu_time = cgroupfs.read_cpu(cgroup.cpu) if cgroup.cpu else None
+    # On v1, a cgroup does not count the kills beneath it.
+    kills = cgroupfs.read_oom_kills(memory) if memory and memory.unified else None
+    return CgroupReading(cpu_time, oom_kills=kills)
 
 
-def _latest_totals(job: JobCgroup, totals: JobTotals, ended: list[Meter]) -> tuple[JobTotals, bool]:
-    """`totals` or, if the job's cgroup has gone, those that were read at the last exit.
-
-    Also returns whether they are from after the end of every ended task.
-    """
-    if totals.cpu_time is not None:
-        return totals, True
+def _totals_at_exit(job: JobCgroup, ended: list[Meter]) -> tuple[CgroupReading | None, bool]:
+    """For a job whose cgroup has gone. Also tells if they are from after every task's end."""
     exits = sorted((end for meter in ended for end in meter.exits), key=lambda end: end.time)
     for end in reversed(exits):
         if (reading := end.job_cgroup) and reading.cpu_time is not None:
             unified = job.cgroup and job.cgroup.memory and job.cgroup.memory.unified
-            totals = JobTotals(reading.cpu_time, reading.oom_kills if unified else None)
+            totals = reading if unified else CgroupReading(reading.cpu_time)
         elif job.reaper and end.reaped_cpu is not None:
-            totals = JobTotals(end.reaped_cpu / TICKS_PER_SECOND)
+            totals = CgroupReading(end.reaped_cpu / TICKS_PER_SECOND)
         else:
             continue
         return totals, end is exits[-1] and all(meter.exited for meter in ended)
-    return totals, False
+    return None, False
 
 
 def _fall(before: Mapping[str, float], now: Mapping[str, float]) -> float:

@@ -91,16 +91,11 @@ class ProcessCounters(Struct):
             reading.cpu = reading.reaped_cpu = reading.faults = reading.reaped_faults = 0
 
     def _add_up(self) -> None:
-        cpu, read, written, fetched, dirtied, faults = astuple(self.departed)
+        old, new = self.totals, replace(self.departed)
         for reading in self.readings.values():
-            cpu += reading.cpu
-            read += reading.io[0]
-            written += reading.io[1]
-            fetched += reading.stored[0]
-            dirtied += reading.stored[1]
-            faults += reading.faults
-        old, new = self.totals, Totals(cpu, read, written, fetched, dirtied, faults)
-        if cpu < old.cpu or read < old.read or written < old.written or faults < old.faults:
+            new.add(reading)
+        io_fell = new.read < old.read or new.written < old.written
+        if io_fell or new.cpu < old.cpu or new.faults < old.faults:
             new = Totals(*map(max, astuple(old), astuple(new)))
         self.totals = new
 

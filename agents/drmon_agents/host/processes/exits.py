@@ -17,10 +17,11 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from drmon_agents.host.kernel import cgroupfs
-from drmon_agents.host.kernel.cgroupfs import Cgroup, CgroupReading, Folder
+from drmon_agents.host.kernel.cgroupfs import Cgroup, CgroupReading
 from drmon_agents.host.kernel.open_files import FIRST_DESCRIPTOR
 from drmon_agents.host.kernel.priority import ask_for_short_slices
 from drmon_agents.host.kernel.procfs import Io, ProcFs, VmStat
+from drmon_agents.host.node import Selector, Task
 from drmon_agents.host.processes.counters import Reading
 from drmon_agents.host.processes.readings import read_in_full
 from drmon_agents.host.processes.table import Process
@@ -47,8 +48,6 @@ class Reaped(Struct, gc=False):
 
 
 class Exit(Struct, kw_only=True):
-    """What was read when a process exited."""
-
     time: float
     tick: int
     vmstat: VmStat = VmStat()
@@ -68,7 +67,7 @@ class ExitWatch(Struct, kw_only=True, eq=False):
     """What to read when `process` exits, and the exits that have been read."""
 
     watcher: "ExitWatcher"
-    job_id: str
+    task: Task
     process: Process
     #: The task's processes, brought up to date at each sample.
     members: list[Process]
@@ -82,11 +81,9 @@ class ExitWatch(Struct, kw_only=True, eq=False):
     recount_at: int = 0
     #: The agent has the right to read the process's I/O and its exit status.
     traceable: bool = False
-    relayed: bool = False
     cgroup: Cgroup | None = None
     excluded_pids: frozenset[int] = frozenset()
     job_cgroup: Cgroup | None = None
-    step_memory: Folder | None = None
     exits: list[Exit] = []
     #: Negative once nothing more is awaited.
     pidfd: int = -1
@@ -151,7 +148,9 @@ class ExitWatcher:
         exits = [Exit(time=time.time(), tick=0) for _ in ready]
         for watch, end in zip(ready, exits, strict=True):
             if not watch.survivors:
-                self._read_zombie(watch, end)
+                if watch.traceable:
+                    end.wait_status = self._proc.wait_status(watch.process.pid)
+                end.readings = read_in_full([watch.process], (), self._proc).readings
         jobs: dict[Cgroup, CgroupReading] = {}
         left = [self._read_cgroups(*pair, jobs) for pair in zip(ready, exits, strict=True)]
         for watch, end, survivors in zip(ready, exits, left, strict=True):
@@ -161,12 +160,7 @@ class ExitWatcher:
             watch.exits.append(end)
             self._close(watch)
             self._await_survivor(watch, survivors)
-            self._on_exit(watch.job_id)
-
-    def _read_zombie(self, watch: ExitWatch, end: Exit) -> None:
-        if watch.traceable:
-            end.wait_status = self._proc.wait_status(watch.process.pid)
-        end.readings = read_in_full([watch.process], (), self._proc).readings
+            self._on_exit(watch.task.job_id)
 
     def _read_cgroups(
         self, watch: ExitWatch, end: Exit, jobs: dict[Cgroup, CgroupReading]
@@ -174,8 +168,8 @@ class ExitWatcher:
         """Returns the task's remaining pids. Ranks that exit together share a reading in `jobs`."""
         pids = cgroupfs.read_pids(watch.cgroup.processes) if watch.cgroup else None
         left = (pids or set()) - watch.excluded_pids - {watch.process.pid}
-        if watch.step_memory:
-            end.step_kills = cgroupfs.read_oom_kills(watch.step_memory)
+        if step_memory := watch.task.selector.step_memory:
+            end.step_kills = cgroupfs.read_oom_kills(step_memory)
         if watch.cgroup and pids is not None:
             end.cgroup, end.emptied = cgroupfs.read_cgroup(watch.cgroup), not left
         if job := watch.job_cgroup:
@@ -217,7 +211,7 @@ class ExitWatcher:
         if reaper and (now := read_reaped(reaper, proc)):
             end.reaped_cpu = now.cpu
             if watch.reaped_before:
-                last = _difference(process, watch.reaped_before, now, relayed=watch.relayed)
+                last = _difference(process, watch.reaped_before, now, watch.task.selector)
                 end.readings = {process.pid: last, **left}
 
     def _open(self, watch: ExitWatch, pid: int) -> bool:
@@ -252,7 +246,7 @@ def read_reaped(reaper: Process, proc: ProcFs) -> Reaped | None:
     return Reaped(stat.reaped_cpu, stat.reaped_faults, io, threads)
 
 
-def _difference(process: Process, before: Reaped, now: Reaped, *, relayed: bool) -> Reading:
+def _difference(process: Process, before: Reaped, now: Reaped, selector: Selector) -> Reading:
     """The last reading of a reaped process. Its own part cannot be told from its children's."""
     cpu, faults = now.cpu - before.cpu, now.faults - before.faults
     last = Reading(process.start, process.parent, cpu, cpu, faults, faults, final=True)
@@ -265,7 +259,8 @@ def _difference(process: Process, before: Reaped, now: Reaped, *, relayed: bool)
     )
     # A thread of the reaper that has ended leaves its I/O in the same counters. That is only
     # large for a thread that relayed the task's output.
-    if not relayed or before.threads.keys() <= now.threads.keys() or written < LITTLE_OUTPUT:
+    none_ended = before.threads.keys() <= now.threads.keys()
+    if not selector.relayed or none_ended or written < LITTLE_OUTPUT:
         last.io, last.stored, last.io_fresh = (read, written), (fetched, dirtied), True
     return last
 

@@ -29,7 +29,7 @@ def find_own_cgroup(
         if not missing and not has_foreign(pids, membership, members, table):
             own[name] = folder
     cgroup = Cgroup.of(own) if own else None
-    return cgroup if cgroup and cgroup.measures else None
+    return cgroup if cgroup and (cgroup.cpu or cgroup.memory) else None
 
 
 def is_named_for(job_id: str, folder: Folder) -> bool:

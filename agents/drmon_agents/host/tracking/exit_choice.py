@@ -29,17 +29,15 @@ def watch_exit(
         return True
     watch = ExitWatch(
         watcher=watcher,
-        job_id=meter.task.job_id,
+        task=meter.task,
         process=process,
         members=meter.members,
         reaper=reaper if first or meter.keeper_base else None,
         reads_reaper=meter.keeper_base is not None,
         traceable=meter.io_known,
-        relayed=selector.relayed,
         cgroup=meter.cgroup,
         excluded_pids=frozenset([*selector.excluded_pids, *([reaper.pid] if reaper else [])]),
         job_cgroup=job_cgroup,
-        step_memory=selector.step_memory,
     )
     if reaper and first and not meter.keeper_base and not selector.shares_reaper:
         _count_reaped(meter, watch, table)

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState
+from drmon_agents.host.kernel.cgroupfs import CgroupReading
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState
 from drmon_agents.host.meters.job_bounds import JobBounds
 from drmon_agents.host.meters.measure import close, measure
 from drmon_agents.host.meters.meter import Meter
-from drmon_agents.host.meters.remainder import JobTotals, Remainder
+from drmon_agents.host.meters.remainder import Remainder
 from drmon_agents.host.meters.saved_meters import SavedMeters, SavedRemainders
 from drmon_agents.host.meters.usage import last_usage_of, usage_of
 from drmon_agents.host.node import JobCgroup, Survey, Task
@@ -34,12 +36,12 @@ _NO_STARTS = Starts()
 
 
 class _Measured(Struct):
-    """The outcome of measuring the tasks once."""
-
     live: list[Meter] = []
     ended: list[Meter] = []
     #: Tasks that a survey showed, but that were gone before anything could be read.
     unread: list[Task] = []
+    #: The ids of the jobs that have had a task which was not measured.
+    missed: set[str] = set()
 
 
 class TaskTracker:
@@ -113,11 +115,11 @@ class TaskTracker:
                     totals[key] = read
 
         measured = self._measure(survey, table, now, chosen)
-        missed.update(task.job_id for task in measured.unread)
+        measured.missed = missed.union(task.job_id for task in measured.unread)
         self.missed = _missed_records(starts.missed, measured.unread + vanished, measured, now)
-        unexplained = self._settle(totals, measured, table, starts.watched, missed)
+        unexplained = self._settle(totals, measured, table, starts.watched)
         watched = None if no_process_started else starts.watched
-        self._update_bounds(measured, table, watched, missed, unexplained)
+        self._update_bounds(measured, table, watched, unexplained)
 
         if survey.complete:
             self._job_cgroups = listed_cgroups
@@ -217,21 +219,20 @@ class TaskTracker:
 
     def _settle(
         self,
-        totals: dict[str, JobTotals],
+        totals: dict[str, CgroupReading],
         measured: _Measured,
         table: ProcessTable,
         watched: Container[str],
-        missed: set[str],
     ) -> set[str]:
         """Settles the job cgroups that were read, or that have lost or missed a task.
 
         Returns the keys of those that show processes of no known task.
         """
-        changed = missed.union(meter.task.job_id for meter in measured.ended)
+        changed = measured.missed.union(meter.task.job_id for meter in measured.ended)
         keys = [k for k, job in self._job_cgroups.items() if k in totals or job.job_id in changed]
         if not keys:
             return set()
-        live, ended = _by_job_cgroup(measured.live), _by_job_cgroup(measured.ended)
+        live, ended = (_grouped(each, "job_cgroup_key") for each in (measured.live, measured.ended))
         ended_keys = defaultdict(set)
         for key in self._ended_keys & self._listed.keys():
             ended_keys[self._listed[key].job_cgroup_key].add(key)
@@ -246,7 +247,7 @@ class TaskTracker:
                 ended[key],
                 table.host_kills,
                 write_off=write_off,
-                none_missed=job.job_id in watched and job.job_id not in missed,
+                none_missed=job.job_id in watched and job.job_id not in measured.missed,
             ):
                 unexplained.add(key)
         return unexplained
@@ -256,22 +257,19 @@ class TaskTracker:
         measured: _Measured,
         table: ProcessTable,
         watched: Container[str] | None,
-        missed: set[str],
         unexplained: set[str],
     ) -> None:
         """`watched` is None if no process has started on the host, and so no task either."""
-        live_by_job, ended_by_job = _by_job(measured.live), _by_job(measured.ended)
+        live_by_job, ended_by_job = (_grouped(m, "job_id") for m in (measured.live, measured.ended))
         for job_id in live_by_job | ended_by_job:
-            live, ended = live_by_job.get(job_id, []), ended_by_job.get(job_id, [])
+            live, ended = live_by_job[job_id], ended_by_job.get(job_id, [])
             task = (live or ended)[0].task
-            has_missed = job_id in missed or task.job_cgroup_key in unexplained
+            has_missed = job_id in measured.missed or task.job_cgroup_key in unexplained
             unwatched = task.has_peers and watched is not None and job_id not in watched
             if not (bounds := self._bounds.get(job_id)):
                 unbounded = job_id in self._unbounded
                 self._unbounded.pop(job_id, None)
-                bounds = self._bounds[job_id] = JobBounds.of(
-                    live + ended, table, unbounded=unbounded
-                )
+                bounds = self._bounds[job_id] = JobBounds(live + ended, table, unbounded=unbounded)
                 earliest = max(table.now - NEW_JOB_AGE, table.began)
                 if not has_missed and all(meter.started_at >= earliest for meter in live + ended):
                     unwatched = False
@@ -281,7 +279,7 @@ class TaskTracker:
                 ended,
                 job.cgroup if job else None,
                 table,
-                may_have_missed=unwatched or job_id in missed,
+                may_have_missed=unwatched or job_id in measured.missed,
                 has_missed=has_missed,
             )
             if not live and any(meter.task.role is Role.MASTER for meter in ended):
@@ -329,17 +327,10 @@ def _missed_records(
     ]
 
 
-def _by_job(meters: Iterable[Meter]) -> dict[str, list[Meter]]:
-    groups: dict[str, list[Meter]] = {}
+def _grouped(meters: list[Meter], field: str) -> defaultdict[str, list[Meter]]:
+    groups, key = defaultdict(list), attrgetter(f"task.{field}")
     for meter in meters:
-        groups.setdefault(meter.task.job_id, []).append(meter)
-    return groups
-
-
-def _by_job_cgroup(meters: Iterable[Meter]) -> defaultdict[str, list[Meter]]:
-    groups = defaultdict(list)
-    for meter in meters:
-        groups[meter.task.job_cgroup_key].append(meter)
+        groups[key(meter)].append(meter)
     return groups
 
 
@@ -351,13 +342,7 @@ def _count_shared_once(meters: list[Meter], usages: list[TaskUsage]) -> list[Tas
             sharers[meter.task.job_id].append(usage)
             if not meter.gauges.apportioned:
                 without_pss.add(meter.task.job_id)
-    if not without_pss:
-        return usages
-    reduced = {
-        id(usage): replace(
-            usage, memory=(usage.memory or 0) - (usage.shared_memory or 0), shared_memory=0
-        )
-        for job_id in without_pss
-        for usage in sorted(sharers[job_id], key=lambda usage: -(usage.shared_memory or 0))[1:]
-    }
-    return [reduced.get(id(usage), usage) for usage in usages]
+    for job_id in without_pss:
+        for usage in sorted(sharers[job_id], key=lambda usage: -(usage.shared_memory or 0))[1:]:
+            usage.memory, usage.shared_memory = (usage.memory or 0) - (usage.shared_memory or 0), 0
+    return usages

@@ -42,7 +42,7 @@ class Kernel:
         memory = Memory(self.anonymous, self.shared, self.cache, 0, self.faults)
         figures = CgroupReading(memory=memory, peak_charge=self.mark if self.has_mark else None)
         activity = Activity(self.activity.traffic, self.activity.written)
-        truth, self.peak = self.peak, memory.held
+        truth, self.peak = self.peak, memory.anonymous + memory.shared
         return self.meter.update_memory(figures, activity, PAGE), truth
 
 

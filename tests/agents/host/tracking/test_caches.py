@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from drmon_agents.host.kernel import cgroupfs
+from drmon_agents.host.kernel.cgroupfs import CgroupReading
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters import remainder
 from drmon_agents.host.meters.measure import SLOWEST_CHECK
@@ -179,7 +180,7 @@ def test_other_processes_have_a_jobs_cgroup_read_only_if_its_tasks_may_change_un
         job.settle()
     read = []
     monkeypatch.setattr(
-        remainder, "read_totals", lambda job, proc: read.append(job) or remainder.JobTotals()
+        remainder, "read_totals", lambda job, proc: read.append(job) or CgroupReading()
     )
     job.start_many()
     job.sample(watched)

@@ -2,10 +2,8 @@
 
 import os
 import re
-from functools import cached_property
-from pathlib import Path
 
-from drmon_agents.host.kernel.cgroupfs import Cgroup, Folder, Mounts
+from drmon_agents.host.kernel.cgroupfs import Cgroup, Mounts
 from drmon_schemas.jobs import MASTER_TASK
 
 
@@ -28,19 +26,11 @@ def _slice_path(name: str) -> str:
     return "".join(f"/{'-'.join(parts[: end + 1])}.slice" for end in range(len(parts)))
 
 
-class Scopes:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    def find(self, paths: list[str]) -> Cgroup | None:
-        """The cgroup at the one path that exists. None if there is none, or several."""
-        found = [folders for path in paths if (folders := self._folders(path))]
-        return Cgroup.of(found[0]) if len(found) == 1 else None
-
-    def _folders(self, path: str) -> dict[str, Folder]:
-        named = self._mounts.folders_of(f"0::{path}\n1:cpuacct,cpu,memory:{path}".encode())
-        return {name: folder for name, folder in named.items() if os.path.isdir(folder.path)}
-
-    @cached_property
-    def _mounts(self) -> Mounts:
-        return Mounts(self._root)
+def find_scope(paths: list[str], mounts: Mounts) -> Cgroup | None:
+    """The cgroup at the one path that exists. None if there is none, or several."""
+    found = []
+    for path in paths:
+        named = mounts.folders_of(f"0::{path}\n1:cpuacct,cpu,memory:{path}".encode())
+        if folders := {name: each for name, each in named.items() if os.path.isdir(each.path)}:
+            found.append(folders)
+    return Cgroup.of(found[0]) if len(found) == 1 else None

@@ -36,7 +36,7 @@ class SpoolFinder:
         return next(iter(spools), None), False
 
     def has_live_execd(self, spool: Path) -> bool:
-        return self._is_execd(text_of(spool / "execd.pid"))
+        return self._is_named(text_of(spool / "execd.pid"), "sge_execd")
 
     def has_live_shepherd(self, spool: Path) -> bool:
         files = [*spool.glob("active_jobs/*/pid"), *spool.glob("active_jobs/*/*/pid")]
@@ -57,7 +57,7 @@ class SpoolFinder:
     def _working_directories(self) -> Iterator[Path]:
         """An execd works in its spool. Reading the link takes CAP_SYS_PTRACE."""
         for process in (self._root / "proc").glob("[0-9]*"):
-            if self._is_execd(process.name):
+            if self._is_named(process.name, "sge_execd"):
                 try:
                     spool = self._below_root(os.readlink(process / "cwd"))
                 except OSError:
@@ -76,9 +76,6 @@ class SpoolFinder:
             return all(part.lstat().st_uid in (0, admin) for part in parts)
         except OSError:
             return False
-
-    def _is_execd(self, pid: str) -> bool:
-        return self._is_named(pid, "sge_execd")
 
     def _is_named(self, pid: str, name: str) -> bool:
         stat = text_of(self._root / "proc" / pid / "stat") if pid.isdecimal() else ""

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from drmon_agents.files import text_of
 from drmon_agents.host.hardware.machine import hostname
+from drmon_agents.host.kernel.cgroupfs import Mounts
 from drmon_agents.host.node import Node, Selector, Survey, Task, WatchedFolder, ask_name
 from drmon_agents.systems.gridengine.cell import Cell, find_cell
-from drmon_agents.systems.gridengine.node.scopes import Scopes, scope_paths
+from drmon_agents.systems.gridengine.node.scopes import find_scope, scope_paths
 from drmon_agents.systems.gridengine.node.spool import SpoolFinder
 from drmon_bus.config.settings import HostSettings
 from drmon_schemas.enums import Role
@@ -27,9 +28,7 @@ _PE_TASK = r"(?P<step>[0-9]+\..+)"
 _JOB_FOLDER = re.compile(r"[0-9]+\.[0-9]+")
 
 
-class _Job(NamedTuple):
-    """A job's folder."""
-
+class _JobFolder(NamedTuple):
     #: By folder: when the task's `addgrpid` was written, and the task.
     tasks: dict[str, tuple[int, Task]]
     #: A task may be about to start, or is `unready`.
@@ -53,11 +52,11 @@ class GridEngineNode:
         self._spool: Path | None = None
         self._confirmed = self._execd_seen = False
         self._began = self._next_search = time.monotonic()
-        #: The last survey's tasks, as in `_Job.tasks`.
+        #: The last survey's tasks, as in `_JobFolder.tasks`.
         self._tasks: dict[str, tuple[int, Task]] = {}
         #: The job ids by folder, once a `config` has said whether the job is an array.
         self._job_ids: dict[str, str] = {}
-        self._scopes = Scopes(root)
+        self._mounts = Mounts(root)
         self._logged = ""
 
     def runs_here(self) -> bool:
@@ -67,7 +66,10 @@ class GridEngineNode:
         )
 
     def machine_name(self) -> str | None:
-        name = self._ask_for_name()
+        name, cell = None, self._cell
+        if cell and self._root == Path("/") and (program := cell.program("gethostname")):
+            # `-aname` applies the cell's `host_aliases`, as the execd does.
+            name = ask_name("Grid Engine", program, "-aname", env=cell.environment())
         if not name and (spool := self._find_spool()):
             configs = [*spool.glob("active_jobs/*/config"), *spool.glob("active_jobs/*/*/config")]
             name = next(filter(None, (_settings(text_of(c)).get("host") for c in configs)), None)
@@ -116,7 +118,7 @@ class GridEngineNode:
         found = [task for _, task in tasks.values()]
         return Survey(found, jobs, complete, died, watched=watched, starting=starting)
 
-    def _read_job(self, active: str, folder: str) -> _Job:
+    def _read_job(self, active: str, folder: str) -> _JobFolder:
         path = f"{active}/{folder}"
         with os.scandir(path) as entries:
             places = {entry.path: entry.name for entry in entries if entry.is_dir()}
@@ -130,16 +132,16 @@ class GridEngineNode:
                 known = self._tasks.get(place)
                 if known and known[0] == written:
                     found[place] = known
-                elif task := _read_task(Path(place), folder, task_id, written, self._scopes):
+                elif task := _read_task(Path(place), folder, task_id, written, self._mounts):
                     found[place] = written, task
                     self._job_ids[folder] = task.job_id
                 else:
                     unready = True
             except FileNotFoundError:
                 starting |= place != path
-        return _Job(found, unready or (starting and path not in found), unready)
+        return _JobFolder(found, unready or (starting and path not in found), unready)
 
-    def _watched(self, path: str, folder: str, job: _Job) -> list[WatchedFolder]:
+    def _watched(self, path: str, folder: str, job: _JobFolder) -> list[WatchedFolder]:
         if job.tasks and not any(task.has_peers for _, task in job.tasks.values()):
             return []
         # A task can be reported as missed only once its job's id is certain.
@@ -160,18 +162,9 @@ class GridEngineNode:
             self._spool, self._confirmed = self._finder.find(self._hosts)
         return self._spool
 
-    def _ask_for_name(self) -> str | None:
-        """`-aname` applies the cell's `host_aliases`, as the execd does."""
-        cell = self._cell
-        program = cell.program("gethostname") if cell and self._root == Path("/") else None
-        if not cell or not program:
-            return None
-        return ask_name("Grid Engine", program, "-aname", env=cell.environment())
-
     def _log_unreadable(self, error: OSError) -> None:
-        remedy = (
-            "; the agent needs CAP_DAC_READ_SEARCH" if isinstance(error, PermissionError) else ""
-        )
+        denied = isinstance(error, PermissionError)
+        remedy = "; the agent needs CAP_DAC_READ_SEARCH" if denied else ""
         self._log(logging.WARNING, f"cannot read all of {self._spool}: {error.strerror}{remedy}")
 
     def _log(self, level: int, message: str) -> None:
@@ -180,7 +173,7 @@ class GridEngineNode:
             log.log(level, "%s", message)
 
 
-def _read_task(place: Path, folder: str, task_id: str, written: int, scopes: Scopes) -> Task | None:
+def _read_task(place: Path, folder: str, task_id: str, written: int, mounts: Mounts) -> Task | None:
     """None while the task is starting."""
     gid = (place / "addgrpid").read_text(errors="replace")
     # The file is there a moment before its line is.
@@ -194,7 +187,7 @@ def _read_task(place: Path, folder: str, task_id: str, written: int, scopes: Sco
     # Under systemd the gid is 0, which no task carries though root's processes may.
     selector = Selector(keeper_pid=shepherd, keeper_name="sge_shepherd", gid=int(gid))
     if paths := scope_paths(text, job_id, task_id):
-        if cgroup := scopes.find(paths):
+        if cgroup := find_scope(paths, mounts):
             selector = Selector(cgroup=cgroup, reaper_pid=shepherd)
         elif abs(time.time() - written / 1e9) < SCOPE_WAIT:
             return None

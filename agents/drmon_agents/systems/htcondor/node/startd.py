@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drmon_agents.files import bytes_of
+from drmon_agents.host.node import run_program
 from drmon_agents.systems.htcondor.parse.classads import Ad, parse_json
 from drmon_agents.systems.htcondor.parse.jobs import Universe, job_id, schedd_in
 
 log = logging.getLogger(__name__)
 
-#: A query holds up the host's sample, so a startd that failed is left alone for a while.
+#: A query takes about 30 ms of CPU and holds up the sample, so a failed one is not soon repeated.
 TIMEOUT, RETRY_AFTER = 5.0, 60.0
 _ATTRIBUTES = "Name,JobId,JobUniverse,RemoteScheddName,GlobalJobId,RemoteUser"
 _PARENT = re.compile(rb"(?:^|\0)CONDOR_INHERIT=\d+ (<[!-~]+>)")
@@ -55,17 +56,13 @@ class Startds:
             return []
         program = shutil.which("condor_status") or "condor_status"
         try:
-            done = subprocess.run(
-                [program, "-direct", address, "-json", "-attributes", _ATTRIBUTES],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=TIMEOUT,
-                errors="replace",
-            )
-            if slots := parse_json(done.stdout).ads:
+            command = [program, "-direct", address, "-json", "-attributes", _ATTRIBUTES]
+            done = run_program(command, TIMEOUT)
+            if slots := parse_json(done.stdout.decode(errors="replace")).ads:
                 self._problem = ""
                 return slots
-            problem = " ".join(done.stderr.split())[:300] or "it lists no slot"
+            words = done.stderr.decode(errors="replace").split()
+            problem = " ".join(words)[:300] or "it lists no slot"
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
             problem = str(error)
         if problem != self._problem:

@@ -103,9 +103,7 @@ class HTCondorNode:
 
     def _daemons(self, name: str) -> list[Process]:
         table, wanted = self._table, name.encode()
-        named = (
-            process for _, process in sorted(table.processes.items()) if process.name == wanted
-        )
+        named = (p for _, p in sorted(table.processes.items()) if p.name == wanted)
         # This is the real uid. A daemon's effective one changes all the time.
         return [p for p in named if p.credentials.uid in self._uids and table.is_running(p)]
 
@@ -132,15 +130,14 @@ class HTCondorNode:
         if sandbox and not sandbox.under_starter:
             self._tasks[key] = None
         elif sandbox and sandbox.author is None:
-            self._tasks[key] = _task(
-                starter, sandbox.job_id, sandbox.node, sandbox.owner, sandbox.written
-            )
+            task = self._task(starter, sandbox.job_id, sandbox.node, sandbox.owner)
+            self._tasks[key] = replace(task, start_time=sandbox.written, run="")
         elif not orphan and (claim := self._claim(starter, process, args)):
             node = sandbox.node if sandbox and claim.universe == Universe.PARALLEL else 0
-            self._tasks[key] = self._dated_by_starter(starter, claim.job_id, node, claim.owner)
+            self._tasks[key] = self._task(starter, claim.job_id, node, claim.owner)
         elif sandbox and _is_by_its_owner(sandbox):
             separate_id = f"{sandbox.job_id} of {sandbox.owner}"
-            task = self._dated_by_starter(starter, separate_id, sandbox.node, sandbox.owner)
+            task = self._task(starter, separate_id, sandbox.node, sandbox.owner)
             self._tasks[key] = replace(task, unverified=True, claimed_id=sandbox.job_id)
         else:
             raise fault or UntrustedError(
@@ -154,13 +151,17 @@ class HTCondorNode:
             raise ProcessLookupError
         return claim
 
-    def _dated_by_starter(
-        self, starter: Process, job_id: str, node: int, owner: str | None
-    ) -> Task:
+    def _task(self, starter: Process, job_id: str, node: int, owner: str | None) -> Task:
         """Takes the start time from the starter, since a job can set the times of its own files."""
-        began = self._table.proc.boot_time() + starter.start / TICKS_PER_SECOND
-        task = _task(starter, job_id, node, owner, began)
-        return replace(task, run=f"{starter.pid}.{starter.start}")
+        return Task(
+            job_id=job_id,
+            task_id=str(node),
+            role=Role.SLAVE if node else Role.MASTER,
+            owner=owner,
+            start_time=self._table.proc.boot_time() + starter.start / TICKS_PER_SECOND,
+            selector=Selector(keeper_pid=starter.pid, keeper_name=STARTER),
+            run=f"{starter.pid}.{starter.start}",
+        )
 
 
 def _is_by_its_owner(sandbox: Sandbox) -> bool:
@@ -169,14 +170,3 @@ def _is_by_its_owner(sandbox: Sandbox) -> bool:
         return sandbox.author is not None and pwd.getpwuid(sandbox.author).pw_name == sandbox.owner
     except KeyError:
         return False
-
-
-def _task(starter: Process, job_id: str, node: int, owner: str | None, began: float) -> Task:
-    return Task(
-        job_id=job_id,
-        task_id=str(node),
-        role=Role.SLAVE if node else Role.MASTER,
-        owner=owner,
-        start_time=began,
-        selector=Selector(keeper_pid=starter.pid, keeper_name=STARTER),
-    )

@@ -47,9 +47,6 @@ class Daemons:
                 self.untitled = True
         self._titles = titles
 
-    def slurmds_still_run(self) -> bool:
-        return all(map(self._table.is_running, self.slurmds))
-
     def _read_title(self, process: Process) -> StepKey | None:
         # A set-uid program can be given any name, but needs arguments before it runs anything.
         found = _TITLE.fullmatch(" ".join(self._table.proc.arguments(process.pid)))

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 from drmon_agents.host.kernel.procfs import ProcFs
+from drmon_agents.host.node import run_program
 
 log = logging.getLogger(__name__)
 
@@ -48,19 +49,12 @@ class Ranks:
         """`listpids` talks to this host's slurmstepds alone. It exits 1 if one has just gone."""
         if not self._scontrol:
             return {}
+        env = {**os.environ, "SLURM_CONF": str(self._config)}
         try:
-            output = subprocess.run(
-                [self._scontrol, "listpids"],
-                env={**os.environ, "SLURM_CONF": str(self._config)},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=TIMEOUT,
-                check=False,
-            ).stdout
+            return parse_listpids(run_program([self._scontrol, "listpids"], TIMEOUT, env).stdout)
         except (OSError, subprocess.SubprocessError) as error:
             log.warning("some ranks are numbered from 0 on this host: %s", error)
             return {}
-        return parse_listpids(output)
 
 
 def parse_listpids(output: bytes) -> dict[int, int]:

@@ -7,6 +7,7 @@ tasks are found once, at that point (`_has_started`), and stay the same from the
 
 import os
 import time
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from drmon_agents.host.node import Selector, Task, user_name
 from drmon_agents.host.processes.membership import parents_first
 from drmon_agents.host.processes.table import Process, ProcessTable
 from drmon_agents.systems.slurm.node.cgroups import SPECIAL, StepFolders
-from drmon_agents.systems.slurm.node.daemons import STEPD, StepKey
+from drmon_agents.systems.slurm.node.daemons import STEPD
 from drmon_agents.systems.slurm.node.ranks import Ranks
 from drmon_schemas.enums import Role
 
@@ -32,25 +33,21 @@ _CGROUP_TIME = 2.0
 _Rank = tuple[int, str, Selector]
 
 
+@dataclass(eq=False)
 class Step:
-    def __init__(
-        self,
-        key: StepKey,
-        step_id: str,
-        stepd: Process | None,
-        folders: StepFolders | None,
-        uid: int | None,
-        job_cgroup_key: str,
-    ) -> None:
-        """`step_id` is the step's name, with its component if it is a heterogeneous step's."""
-        self._job_id, self._name = key
-        self._step_id, self._uid = step_id, uid
-        self.stepd, self.folders, self.job_cgroup_key = stepd, folders, job_cgroup_key
-        #: The step's tasks have been found.
-        self.found = False
-        self._tasks: list[Task] = []
-        #: The pid and start of the slurmstepd that launched them.
-        self._launched_by: tuple[int, int] | None = None
+    _job_id: str
+    _name: str
+    #: The name, with its component if the step is heterogeneous.
+    _step_id: str
+    stepd: Process | None
+    folders: StepFolders | None
+    _uid: int | None
+    job_cgroup_key: str
+    #: The step's tasks have been found.
+    found: bool = False
+    _tasks: list[Task] = field(default_factory=list)
+    #: The pid and start of the slurmstepd that launched them.
+    _launched_by: tuple[int, int] | None = None
 
     def tasks(self, table: ProcessTable, ranks: Ranks) -> list[Task]:
         """Empty until the step has started."""

@@ -2,22 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 from drmon_agents.host.hardware.machine import hostname
 from drmon_agents.host.kernel.cgroupfs import read_pids
 from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.node import JobCgroup, Node, Survey, Task, WatchedFolder
 from drmon_agents.host.processes.table import ProcessTable
+from drmon_agents.systems.slurm.node import config
 from drmon_agents.systems.slurm.node.cgroups import CgroupTree, JobFolders, StepFolders
-from drmon_agents.systems.slurm.node.config import (
-    find_config,
-    future_name,
-    node_name,
-    slurmd_options,
-    slurmd_uid,
-    spool_folder,
-)
 from drmon_agents.systems.slurm.node.daemons import STEPD, Daemons, StepKey
 from drmon_agents.systems.slurm.node.ranks import Ranks
 from drmon_agents.systems.slurm.node.steps import EXTERN, Step
@@ -31,12 +23,6 @@ MAX_LISTINGS = 4
 _SOCKET = r"_(?P<job>[0-9]+)\.(?:(?P<step>[0-9]{1,9})(?:\.[0-9]+)?|4294967291|4294967290)"
 
 
-class _Job(NamedTuple):
-    job_id: str
-    folders: JobFolders
-    cgroup: JobCgroup
-
-
 def find_node(settings: HostSettings, root: Path) -> Node | None:
     node = SlurmNode(settings, root)
     return node if node.is_installed() else None
@@ -46,10 +32,10 @@ class SlurmNode:
     def __init__(self, settings: HostSettings, root: Path) -> None:
         self._root, self._chosen_name = root, settings.name or None
         self._table, self._tree = ProcessTable(ProcFs(root)), CgroupTree(root)
-        config = find_config(root)
-        self._daemons = Daemons(self._table, slurmd_uid(config, root) if config else 0)
+        usual = config.find_config(root)
+        self._daemons = Daemons(self._table, config.slurmd_uid(usual, root) if usual else 0)
         self._daemons.refresh()
-        self._config = find_config(root, self._slurmd_option("f"))
+        self._config = config.find_config(root, self._slurmd_option("f"))
         self._ranks = Ranks(self._table.proc, self._config)
         self._cache = SurveyCache(self._table, self._daemons, self._tree)
         self._slurmd_seen = False
@@ -57,7 +43,7 @@ class SlurmNode:
         self._spool: tuple[str, Path] | None = None
         #: As at the last survey. The jobs are those with cgroups, by their folders' names.
         self._steps: dict[StepKey, Step] = {}
-        self._jobs: dict[str, _Job] = {}
+        self._jobs: dict[str, tuple[JobFolders, JobCgroup]] = {}
 
     def is_installed(self) -> bool:
         daemons = self._daemons
@@ -77,9 +63,9 @@ class SlurmNode:
         # Only the controller knows which of its future nodes it has made of this host.
         future = self._slurmd_option("F") is not None
         return (
-            (future and future_name(self._config, self._root, host))
+            (future and config.future_name(self._config, self._root, host))
             or self._slurmd_option("N")
-            or (self._config and node_name(self._config, self._root, host))
+            or (self._config and config.node_name(self._config, self._root, host))
             or (in_cgroups.pop() if len(in_cgroups) == 1 else None)
             or host.partition(".")[0]
         )
@@ -119,11 +105,12 @@ class SlurmNode:
         self._new_steps_in_cgroups()
         self._jobs, complete = self._find_jobs()
         in_cgroups = self._new_steps_in_cgroups()
-        steps, job_cgroups = {}, [job.cgroup for job in self._jobs.values()]
-        for job in self._jobs.values():
-            for name, folders in job.folders.steps.items():
+        steps, job_cgroups = {}, []
+        for job_folders, job in self._jobs.values():
+            job_cgroups.append(job)
+            for name, folders in job_folders.steps.items():
                 key = job.job_id, name
-                steps[key] = self._step(key, folders, job.folders.uid, job.cgroup)
+                steps[key] = self._step(key, folders, job_folders.uid, job)
         for key, stepd in daemons.stepds.items():
             # A slurmstepd in a cgroup that was not found above is another slurmd's.
             if key not in steps and key not in in_cgroups:
@@ -136,13 +123,12 @@ class SlurmNode:
         for key, step in steps.items():
             if only is None or key in only or not step.folders:
                 tasks += step.tasks(self._table, self._ranks)
-        job_ids = {job.job_id for job in self._jobs.values()} | {job_id for job_id, _ in steps}
         # Only a slurmd that was seen can have died: under hidepid none is ever seen.
         self._slurmd_seen |= bool(daemons.slurmds)
         awaited = (key[1] for key in daemons.stepds if not self._is_found(key))
         return Survey(
             tasks,
-            [(job_id,) for job_id in job_ids],
+            [(job_id,) for job_id in {job.job_id for job in job_cgroups}],
             complete,
             daemon_died=self._slurmd_seen and not daemons.slurmds,
             job_cgroups=job_cgroups,
@@ -159,18 +145,18 @@ class SlurmNode:
             if not self._is_found(key) and self._tree.learn(self._table.proc.cgroups(stepd.pid))
         }
 
-    def _find_jobs(self) -> tuple[dict[str, _Job], bool]:
+    def _find_jobs(self) -> tuple[dict[str, tuple[JobFolders, JobCgroup]], bool]:
         """The jobs that have cgroups, and whether the survey can be complete."""
         jobs, listed = {}, self._tree.jobs(self._chosen_name)
         if sum(len(folders.steps) for folders in listed) > len(self._daemons.stepds):
             # A step may have started since the processes were listed.
             self._daemons.refresh()
         for folders in listed:
-            known = self._jobs.get(folders.name)
-            if known and known.folders == folders:
-                jobs[folders.name] = known
-            elif job_id := (known.job_id if known else self._job_id(folders)):
-                jobs[folders.name] = _Job(job_id, folders, folders.as_job_cgroup(job_id))
+            before, job = self._jobs.get(folders.name, (None, None))
+            if job and before == folders:
+                jobs[folders.name] = folders, job
+            elif job_id := (job.job_id if job else self._job_id(folders)):
+                jobs[folders.name] = folders, folders.as_job_cgroup(job_id)
         blind = self._table.proc.hides_processes()
         if blind and not jobs:
             self._table.warn_once(
@@ -195,7 +181,7 @@ class SlurmNode:
         if step and step.is_being_removed(folders, stepd):
             step.drop_removed_tasks(folders)
         elif not step or step.folders != folders or step.job_cgroup_key != job.key:
-            return Step(key, self._step_id(*key), stepd, folders, uid, job.key)
+            return Step(*key, self._step_id(*key), stepd, folders, uid, job.key)
         step.stepd = stepd
         return step
 
@@ -220,18 +206,19 @@ class SlurmNode:
         if seen and os.access(spool, os.R_OK):
             return [WatchedFolder(str(spool), pattern=f".+{_SOCKET}", exclusive=True)]
         watched = [WatchedFolder(folder.path) for folder in self._tree.job_parents()]
-        for job in self._jobs.values():
-            folder = next(iter(job.folders.folders.values()))
+        for job_folders, job in self._jobs.values():
+            folder = next(iter(job_folders.folders.values()))
             watched.append(WatchedFolder(folder.path, job.job_id, r"step_(?P<step>[0-9]+).*"))
         return watched
 
     def _find_spool(self) -> tuple[str, Path]:
         if not self._spool:
             name = self._chosen_name or self.machine_name() or ""
-            self._spool = name, spool_folder(self._config, self._root, name, hostname(self._root))
+            folder = config.spool_folder(self._config, self._root, name, hostname(self._root))
+            self._spool = name, folder
         return self._spool
 
     def _slurmd_option(self, letter: str) -> str | None:
-        if len(self._daemons.slurmds) != 1:
+        if len(slurmds := self._daemons.slurmds) != 1:
             return None
-        return slurmd_options(self._table.proc.arguments(self._daemons.slurmds[0].pid)).get(letter)
+        return config.slurmd_options(self._table.proc.arguments(slurmds[0].pid)).get(letter)

@@ -41,18 +41,15 @@ class SurveyCache:
             self._mounts = {cgroup.processes.mount for cgroup in cgroups if cgroup}
 
     def get(self) -> Survey | None:
-        if not self._survey or not self._daemons.slurmds_still_run():
+        if not self._survey or not all(map(self._table.is_running, self._daemons.slurmds)):
             return None
         self._table.refresh_processes()
-        if self._has_same_cgroups() if self._mounts else self._has_same_processes():
+        if self._has_same_cgroups() if self._mounts else self._table.snapshot() is self._snapshot:
             return self._survey
         self._mounts, self._snapshot = set(), None
         if self._has_cgroups and self._only_awaits_tasks():
             return self._survey._replace(starting=True, exhaustive=False)
         return None
-
-    def _has_same_processes(self) -> bool:
-        return self._table.snapshot() is self._snapshot
 
     def _has_same_cgroups(self) -> bool:
         table, daemons = self._table, self._daemons
