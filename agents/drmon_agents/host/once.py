@@ -7,8 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState
-from drmon_agents.host.hardware.gpu_poller import GpuPoller
-from drmon_agents.host.hardware.gpus import Gpus
+from drmon_agents.host.hardware.gpus import GpuPoller, Gpus
 from drmon_agents.host.hardware.machine import machine_name, read_load, read_machine
 from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.node import Node

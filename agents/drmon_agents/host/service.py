@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from drmon_agents.delivery.saved_state import Codec, SavedState
 from drmon_agents.delivery.uplink import Uplink
 from drmon_agents.files import bytes_of
-from drmon_agents.host.hardware.gpu_poller import GpuPoller
-from drmon_agents.host.hardware.gpus import Gpus
+from drmon_agents.host.hardware.gpus import GpuPoller, Gpus
 from drmon_agents.host.hardware.machine import machine_name, read_load, read_machine
 from drmon_agents.host.kernel.open_files import OPEN_FILES
 from drmon_agents.host.kernel.procfs import ProcFs

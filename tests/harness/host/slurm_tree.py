@@ -6,8 +6,7 @@ from pathlib import Path
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState, ProcFs
-from drmon_agents.host.processes.new_pids import MAX_NEW_PIDS
-from drmon_agents.host.processes.table import ProcessTable
+from drmon_agents.host.processes.table import MAX_NEW_PIDS, ProcessTable
 from drmon_agents.host.tracking.starts import Starts
 from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_agents.systems.slurm.node.survey import SlurmNode

@@ -1,22 +1,28 @@
 """Takes a reading of one task: through its cgroup as far as it has one, else through `/proc`."""
 
 from drmon_agents.host.kernel import cgroupfs
-from drmon_agents.host.kernel.cgroupfs import CgroupReading, Memory
+from drmon_agents.host.kernel.cgroupfs import Cgroup, CgroupReading, Memory
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters.cgroup_meter import CgroupMeter, Counters
 from drmon_agents.host.meters.meter import CGROUP_TOTALS, CLEAN_UP_TIME, IO_TOTALS, Meter
 from drmon_agents.host.meters.peaks import UNBOUNDED, Bounds
 from drmon_agents.host.meters.proc_memory import Gauges
-from drmon_agents.host.processes.cgroup_members import CgroupMembers
+from drmon_agents.host.processes.cgroup_members import (
+    CgroupMembers,
+    find_own_cgroup,
+    has_foreign,
+    is_named_for,
+)
 from drmon_agents.host.processes.counters import ProcessCounters
-from drmon_agents.host.processes.exits import Exit
-from drmon_agents.host.processes.own_cgroup import find_own_cgroup, has_foreign, is_named_for
+from drmon_agents.host.processes.exits import Exit, ExitWatch, ExitWatcher, read_reaped
 from drmon_agents.host.processes.readings import Pass, read_in_full, read_io, reaped_since
 from drmon_agents.host.processes.table import Process, ProcessTable
 from drmon_schemas.enums import Total
 
 #: Ticks. Figures that seldom change are read when the task's age has doubled, or after this long.
 SLOWEST_CHECK = 60 * TICKS_PER_SECOND
+#: Ticks: the longest time between two readings of a reaper's counters.
+SLOWEST_RECOUNT = 600 * TICKS_PER_SECOND
 
 
 def measure(meter: Meter, table: ProcessTable) -> bool:
@@ -225,6 +231,50 @@ def _take_pass(meter: Meter, read: Pass, keeper: Process | None, table: ProcessT
         )
     elif not meter.io_known:
         meter.io_known = any(reading.io_fresh for reading in read.readings.values())
+
+
+def watch_exit(
+    meter: Meter, watcher: ExitWatcher, job_cgroup: Cgroup | None, table: ProcessTable
+) -> bool:
+    """Awaits the exit of the task's oldest process. False if that has gone since it was read."""
+    if watch := meter.watch:
+        watch.members = meter.members
+        if watch.reaped_before and table.now >= watch.recount_at:
+            _count_reaped(meter, watch, table)
+        return True
+    if not (watcher.available and meter.running):
+        return True
+    selector, readings = meter.task.selector, meter.processes.readings
+    reaper = meter.membership.find_keeper(table) or table.processes.get(selector.reaper_pid or 0)
+    alive = [p for p in meter.members if p.pid in readings and not readings[p.pid].final]
+    first = next((p for p in alive if reaper and p.parent == reaper.pid), None)
+    if not (process := first or next(iter(alive), None)):
+        return True
+    watch = ExitWatch(
+        watcher=watcher,
+        task=meter.task,
+        process=process,
+        members=meter.members,
+        reaper=reaper if first or meter.keeper_base else None,
+        reads_reaper=meter.keeper_base is not None,
+        traceable=meter.io_known,
+        cgroup=meter.cgroup,
+        excluded_pids=frozenset([*selector.excluded_pids, *([reaper.pid] if reaper else [])]),
+        job_cgroup=job_cgroup,
+    )
+    if reaper and first and not meter.keeper_base and not selector.shares_reaper:
+        _count_reaped(meter, watch, table)
+    if watcher.add(watch):
+        meter.watch = watch
+    return meter.watch is not None or not watcher.available
+
+
+def _count_reaped(meter: Meter, watch: ExitWatch, table: ProcessTable) -> None:
+    """This is repeated now and then, since the reaper's own threads go on adding to its I/O."""
+    reaped = read_reaped(watch.reaper, table.proc) if watch.reaper else None
+    if reaped and table.proc.has(watch.process.pid):
+        watch.reaped_before = reaped
+    watch.recount_at = table.now + min(8 * (table.now - meter.started_at), SLOWEST_RECOUNT)
 
 
 def _take_exits(meter: Meter, table: ProcessTable) -> None:

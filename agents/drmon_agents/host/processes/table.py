@@ -8,9 +8,8 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
-from drmon_agents.host.kernel.cgroupfs import Mounts
+from drmon_agents.host.kernel.cgroupfs import Folder, Mounts
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, Credentials, PidState, ProcFs, VmStat
-from drmon_agents.host.processes.new_pids import MAX_LISTING_AGE, PidChanges
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +19,10 @@ SETTLED = 30 * TICKS_PER_SECOND
 #: The host's count of OOM kills at the last two refreshes. While the pair stays the same, no
 #: cgroup's count has risen. One value would not do: the kernel counts for the host first.
 HostKills = tuple[int | None, int]
+#: With more new pids than the first, or more of them alive than the second, listing costs less.
+MAX_NEW_PIDS, MAX_ALIVE = 256, 64
+#: Ticks. Pids can wrap round to the very same state, so no listing is reused for longer.
+MAX_LISTING_AGE = 300 * TICKS_PER_SECOND
 
 
 class Process(Struct, gc=False):
@@ -34,6 +37,47 @@ class Process(Struct, gc=False):
     #: The tick at which to read the process again. A process changes its name and groups early
     #: in life, so that happens each time its age has doubled.
     due: int
+
+
+class PidChanges:
+    """What has happened between two pid states, found without listing all processes.
+
+    The kernel hands out pids in order. Each answer assumes a change when in doubt.
+    """
+
+    def __init__(self, then: PidState | None, now: PidState | None, proc: ProcFs) -> None:
+        self._proc = proc
+        #: The processes and threads that have started and are still there. None if unknown.
+        self.started: set[int] | None = None
+        #: The host has exactly the processes that it had.
+        self.same_processes = False
+        if then and now and 0 <= now.last_pid - then.last_pid <= MAX_NEW_PIDS:
+            self.started = set(filter(proc.has, range(then.last_pid + 1, now.last_pid + 1)))
+            # A new process that was counted in `now.links` but has gone since would hide the
+            # loss of an old one. Reading the state again shows that.
+            self.same_processes = then == now or (
+                not self.started and then.links == now.links and proc.pid_state() == now
+            )
+
+    @property
+    def none_started(self) -> bool:
+        return self.started == set()
+
+    def may_affect(self, folder: Folder, members: set[int]) -> bool:
+        """Whether a process may have started in that cgroup, or a member may have been reaped."""
+        if self.same_processes:
+            return False
+        if self.started is None or len(self.started) > MAX_ALIVE or self.started & members:
+            return True
+        # A path that leaves the agent's cgroup namespace cannot be compared with the mount's.
+        if "/.." in self._cgroups or folder.path.removeprefix(folder.mount) in self._cgroups:
+            return True
+        return not all(map(self._proc.has, members))
+
+    @cached_property
+    def _cgroups(self) -> str:
+        """The `/proc/PID/cgroup` of every new process, end to end."""
+        return os.fsdecode(b"".join(map(self._proc.cgroups, self.started or ())))
 
 
 class Snapshot:

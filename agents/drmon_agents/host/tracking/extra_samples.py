@@ -13,7 +13,7 @@ from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState, ProcFs
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.token_bucket import TokenBucket
 from drmon_agents.host.node import Survey
-from drmon_agents.host.processes.new_pids import PidChanges
+from drmon_agents.host.processes.table import PidChanges
 from drmon_agents.host.tracking.starts import StartWatcher
 
 #: At the usual interval, extra samples get what the rest of the agent leaves of `SHARE` of a

@@ -11,7 +11,7 @@ from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.cgroupfs import CgroupReading
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState
 from drmon_agents.host.meters.job_bounds import JobBounds
-from drmon_agents.host.meters.measure import close, measure
+from drmon_agents.host.meters.measure import close, measure, watch_exit
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.remainder import Remainder
 from drmon_agents.host.meters.saved_meters import SavedMeters, SavedRemainders
@@ -19,7 +19,6 @@ from drmon_agents.host.meters.usage import last_usage_of, usage_of
 from drmon_agents.host.node import JobCgroup, Survey, Task
 from drmon_agents.host.processes.exits import ExitWatcher
 from drmon_agents.host.processes.table import ProcessTable
-from drmon_agents.host.tracking.exit_choice import watch_exit
 from drmon_agents.host.tracking.starts import Starts
 from drmon_schemas.enums import Role
 from drmon_schemas.jobs import PROC_SOURCE, TaskUsage

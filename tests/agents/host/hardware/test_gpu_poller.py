@@ -3,8 +3,8 @@
 import asyncio
 import threading
 
-from drmon_agents.host.hardware import gpu_poller
-from drmon_agents.host.hardware.gpu_poller import GpuPoller
+from drmon_agents.host.hardware import gpus
+from drmon_agents.host.hardware.gpus import GpuPoller
 from drmon_schemas.gpus import GpuInfo, GpuReading
 from tests.harness.waiting import wait_for
 
@@ -30,7 +30,7 @@ def test_one_thread_answers_every_question():
 
 
 def test_a_hung_call_costs_one_thread_and_only_the_readings(monkeypatch):
-    monkeypatch.setattr(gpu_poller, "TIMEOUT", 0.2)
+    monkeypatch.setattr(gpus, "TIMEOUT", 0.2)
     driver = Driver()
     watch = GpuPoller(driver)
     devices = asyncio.run(watch.describe())

@@ -10,7 +10,7 @@ import pytest
 
 from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.procfs import PidState, ProcFs, VmStat
-from drmon_agents.host.processes.new_pids import MAX_NEW_PIDS, PidChanges
+from drmon_agents.host.processes.table import MAX_NEW_PIDS, PidChanges
 from tests.harness.host.slurm_tree import (
     RANK,
     SCOPE,

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from drmon_agents.files import text_of
 from drmon_agents.host.hardware.machine import hostname
-from drmon_agents.host.kernel.cgroupfs import Mounts
+from drmon_agents.host.kernel.cgroupfs import Cgroup, Mounts
 from drmon_agents.host.node import Node, Selector, Survey, Task, WatchedFolder, ask_name
 from drmon_agents.systems.gridengine.cell import Cell, find_cell
-from drmon_agents.systems.gridengine.node.scopes import find_scope, scope_paths
 from drmon_agents.systems.gridengine.node.spool import SpoolFinder
 from drmon_bus.config.settings import HostSettings
 from drmon_schemas.enums import Role
@@ -186,8 +185,8 @@ def _read_task(place: Path, folder: str, task_id: str, written: int, mounts: Mou
     shepherd = int(pid) if pid.isdecimal() else None
     # Under systemd the gid is 0, which no task carries though root's processes may.
     selector = Selector(keeper_pid=shepherd, keeper_name="sge_shepherd", gid=int(gid))
-    if paths := scope_paths(text, job_id, task_id):
-        if cgroup := find_scope(paths, mounts):
+    if paths := _scope_paths(text, job_id, task_id):
+        if cgroup := _find_scope(paths, mounts):
             selector = Selector(cgroup=cgroup, reaper_pid=shepherd)
         elif abs(time.time() - written / 1e9) < SCOPE_WAIT:
             return None
@@ -212,3 +211,32 @@ def _settings(config: str) -> dict[str, str]:
     first = {key: value for key, _, value in pairs}
     ambiguous = {key for key, _, value in pairs if value != first[key]} & {"job_owner", "host"}
     return {key: value for key, value in first.items() if key not in ambiguous}
+
+
+def _scope_paths(config: str, job_id: str, task_id: str) -> list[str]:
+    """The cgroup paths of the systemd scope that Open Cluster Scheduler 9.1 runs a task in.
+
+    A job's own paths and arguments can add lines to `config`, so only a scope with its id counts.
+    """
+    task = r"(?:\.master)?" if task_id == MASTER_TASK else f"[.-]{re.escape(task_id)}"
+    # Without a dot in the cell's part, job 3 cannot claim the scope of task 12.3.
+    name = rf"[\w:-]+\.{re.escape(job_id)}{task}\.scope"
+    scopes = set(re.findall(rf"^systemd_scope=({name})$", config, re.M))
+    slices = set(re.findall(r"^systemd_slice=(\w[\w.:-]*)\.slice$", config, re.M))
+    return sorted(f"{_slice_path(each)}/{scope}" for each in slices for scope in scopes)
+
+
+def _slice_path(name: str) -> str:
+    """systemd puts the slice `a-b` inside the slice `a`."""
+    parts = name.split("-")
+    return "".join(f"/{'-'.join(parts[: end + 1])}.slice" for end in range(len(parts)))
+
+
+def _find_scope(paths: list[str], mounts: Mounts) -> Cgroup | None:
+    """The cgroup at the one path that exists. None if there is none, or several."""
+    found = []
+    for path in paths:
+        named = mounts.folders_of(f"0::{path}\n1:cpuacct,cpu,memory:{path}".encode())
+        if folders := {name: each for name, each in named.items() if os.path.isdir(each.path)}:
+            found.append(folders)
+    return Cgroup.of(found[0]) if len(found) == 1 else None
