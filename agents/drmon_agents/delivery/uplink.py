@@ -138,7 +138,6 @@ class Uplink:
         self._greet()
 
     def _greet(self) -> None:
-        """Runs whenever the broker or the daemon has come up."""
         self._send_greeting()
         self._records.resend_now()
         self._on_reconnect()

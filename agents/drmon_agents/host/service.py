@@ -126,14 +126,13 @@ class _Agent:
         self._wakeup.set()
 
     async def _sample(self) -> None:
-        """Measures every job, and sends the usage."""
         tracker, overdue = self._tracker, time.monotonic() - self._refreshed >= REFRESH_EVERY
         if overdue and self._machine and not (tracker.meters or tracker.idle_job_ids):
             await asyncio.to_thread(self._find_node_again)
         await self._measure(None, survey=True)
         OPEN_FILES.sweep()
         survey, load = self._survey, read_load(ROOT)
-        await self._describe_machine(load, available=not survey.daemon_died, overdue=overdue)
+        await self._describe_machine(load, overdue=overdue)
         gpus = []
         if self._gpus.devices:
             # A local job inside a batch job uses the GPUs that the batch job was given.
@@ -202,9 +201,8 @@ class _Agent:
             if (name := machine_name(self._settings, node, ROOT)) != self._name:
                 log.warning("the batch system calls this host %s; restart the agent", name)
 
-    async def _describe_machine(
-        self, load: float | None, *, available: bool, overdue: bool
-    ) -> None:
+    async def _describe_machine(self, load: float | None, *, overdue: bool) -> None:
+        available = not self._survey.daemon_died
         # The topology takes three files for each processor. These two show whether it has changed.
         hardware = (
             bytes_of(f"{ROOT}sys/devices/system/cpu/online"),

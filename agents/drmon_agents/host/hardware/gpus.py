@@ -81,16 +81,14 @@ class Gpus:
         self._open = {uuid: found[uuid].index for uuid in used}
         if not used or len(used) < len(indexes):
             nvml.close()
-            if used and not (nvml.open() and self._reopen()):
+            # The new session may number the devices differently.
+            same_numbers = (nvml.uuid(index) == uuid for uuid, index in self._open.items())
+            if used and not (nvml.open() and all(same_numbers)):
                 nvml.close()
                 self._count, self._open = b"", {}
 
     def _may_be_used(self, state: DeviceState) -> bool:
         return self._any_job if state.processes is None else bool(state.processes)
-
-    def _reopen(self) -> bool:
-        """False if the new session has numbered the devices differently."""
-        return all(self._nvml.uuid(index) == uuid for uuid, index in self._open.items())
 
 
 class GpuPoller:

@@ -136,7 +136,10 @@ class LocalJobs:
         for key, job in list(self.jobs.items()):
             if self._is_alive(key, job):
                 job.meter.last_seen = now
-                if (state := _state(job.meter)) != job.report.job_state:
+                gauges = job.meter.gauges
+                stopped = gauges and 0 < gauges.processes == gauges.stopped
+                state = JobState.SUSPENDED if stopped else JobState.RUNNING
+                if state != job.report.job_state:
                     job.report, changed = replace(job.report, job_state=state), True
                     records.append(JobChanged(job.report))
                 continue
@@ -266,12 +269,6 @@ def _as_whole_job(meter: Meter) -> Meter:
     """A local job has one task, so the job's bounds are that task's."""
     meter.job_peak, meter.job_ceiling = meter.peak_memory, in_whole_mebibytes(meter.ceiling)
     return meter
-
-
-def _state(meter: Meter) -> JobState:
-    gauges = meter.gauges
-    stopped = gauges and 0 < gauges.processes == gauges.stopped
-    return JobState.SUSPENDED if stopped else JobState.RUNNING
 
 
 def _with_wrappers_totals(measured: TaskUsage, ending: Ending, *, lost: bool) -> TaskUsage:

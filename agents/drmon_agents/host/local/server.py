@@ -13,13 +13,8 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from drmon_agents.host.local.protocol import (
-    ACCEPTED,
-    MAX_MESSAGE,
-    SOCKET_NAME,
-    Announcement,
-    socket_address,
-)
+from drmon_agents.host.local import protocol
+from drmon_agents.host.local.protocol import MAX_MESSAGE, Announcement
 from drmon_agents.host.node import user_name
 from drmon_schemas.codec import decode
 
@@ -48,12 +43,12 @@ Receive = Callable[[Caller, Announcement], None]
 @contextlib.asynccontextmanager
 async def listening(state_dir: Path, receive: Receive) -> AsyncIterator[None]:
     """The caller must hold the state directory's lock, since an old socket is replaced."""
-    path = state_dir / SOCKET_NAME
+    path = state_dir / protocol.SOCKET_NAME
     with contextlib.ExitStack() as stack:
         try:
             path.unlink(missing_ok=True)
             listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-            with socket_address(state_dir) as address:
+            with protocol.socket_address(state_dir) as address:
                 listener.bind(address)
                 os.chmod(address, 0o666)
             listener.listen(1024)
@@ -102,7 +97,7 @@ class _Server:
                 self._receive(Caller(pid, uid, user), message)
                 # A wrapper waits only for the answer to its last message.
                 with contextlib.suppress(OSError):
-                    connection.send(ACCEPTED)
+                    connection.send(protocol.ACCEPTED)
         except (ValueError, TimeoutError, ConnectionError) as error:
             self._warn(f"dropped a call from uid {uid}: {str(error) or 'it sent no line'}")
         finally:

@@ -91,8 +91,12 @@ class Remainder(Struct, kw_only=True):
         if not none_missed:
             # A step that was missed may have left files in tmpfs, and used no CPU time to speak of.
             self.countdown = min(self.countdown, READ_EVERY - 1)
-        if not ended and (totals is None or self._can_wait(job, totals, live)):
+        if not ended and totals is None:
             return False
+        if not ended and totals and not self._is_due(job):
+            left = self._left_over(job, totals, live, [])
+            if left.cpu_time < MIN_CPU_TIME and not left.oom_kills:
+                return False
         totals, is_final = totals or CgroupReading(), True
         if totals.cpu_time is None:
             at_exit, is_final = _totals_at_exit(job, ended)
@@ -114,7 +118,9 @@ class Remainder(Struct, kw_only=True):
                 self.closed += Counters(cpu_time=left.cpu_time)
                 takers[0].floors |= {Total.CPU_TIME, *IO_TOTALS} if significant else set()
             elif significant or cut_short or (ended and not job.overheads):
-                _share_out(left.cpu_time, takers)
+                weights = [meter.counters().cpu_time + 0.001 for meter in takers]
+                for meter, weight in zip(takers, weights, strict=True):
+                    meter.remainder += Counters(cpu_time=left.cpu_time * weight / sum(weights))
                 takers[0].unattributed += left.cpu_time if significant and not cut_short else 0
             if left.oom_kills or left.throttled_time > 1e-6:
                 takers[0].remainder += replace(left, cpu_time=0.0)
@@ -133,13 +139,6 @@ class Remainder(Struct, kw_only=True):
 
     def _is_due(self, job: JobCgroup) -> bool:
         return self.countdown <= 0 or len(job.subtree) != self.subtree_size
-
-    def _can_wait(self, job: JobCgroup, totals: CgroupReading, live: list[Meter]) -> bool:
-        """Whether no settlement is due, and the tasks account for the job's totals."""
-        if self._is_due(job):
-            return False
-        left = self._left_over(job, totals, live, [])
-        return left.cpu_time < MIN_CPU_TIME and not left.oom_kills
 
     def _left_over(
         self, job: JobCgroup, totals: CgroupReading, live: list[Meter], ended: list[Meter]
@@ -236,12 +235,6 @@ def _totals_at_exit(job: JobCgroup, ended: list[Meter]) -> tuple[CgroupReading |
 def _fall(before: Mapping[str, float], now: Mapping[str, float]) -> float:
     """How far counters have fallen in all. A counter falls only because its cgroup has gone."""
     return sum(max(0, value - now.get(path, 0)) for path, value in before.items())
-
-
-def _share_out(cpu_time: float, takers: list[Meter]) -> None:
-    weights = [meter.counters().cpu_time + 0.001 for meter in takers]
-    for meter, weight in zip(takers, weights, strict=True):
-        meter.remainder += Counters(cpu_time=cpu_time * weight / sum(weights))
 
 
 def _assign_memory(job: Memory, live: list[Meter]) -> bool:

@@ -126,7 +126,6 @@ class ExitWatcher:
             return watch.pidfd >= 0
 
     def take(self, watch: ExitWatch) -> list[Exit]:
-        """The watch's exits since the last call."""
         with self._lock:
             self._read_ready()
             exits, watch.exits = watch.exits, []

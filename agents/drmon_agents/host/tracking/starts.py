@@ -92,7 +92,6 @@ class StartWatcher:
         return any_new
 
     def starts(self, survey: Survey) -> Starts:
-        """Settles the pending steps against a survey."""
         self.read_entries()
         shown = {(task.job_id, _step_of(task)) for task in survey.tasks} if self.pending else set()
         shown |= {(job_id, "") for job_id, _ in shown}

@@ -89,7 +89,10 @@ class TaskTracker:
     ) -> list[TaskEnded]:
         """Measures every job or, with `only`, those jobs and any whose tasks have changed."""
         before, self._listed = self._listed, {task.key: task for task in survey.tasks}
-        vanished = self._forget_unlisted() if survey.complete else []
+        vanished = []  # The tasks that have gone after being seen only empty.
+        if survey.complete:
+            self._ended_keys &= self._listed.keys()
+            vanished = [self._empty.pop(key) for key in self._empty.keys() - self._listed.keys()]
         missed = {*starts.missed, *(task.job_id for task in vanished)}
         chosen = None if only is None else {*only, *missed, *self._changed_jobs()}
         tasks = [*survey.tasks, *(meter.task for meter in self.meters.values())]
@@ -147,11 +150,6 @@ class TaskTracker:
     def job_of_pid(self) -> dict[int, str]:
         verified = (meter for meter in self.meters.values() if not meter.task.unverified)
         return {pid: meter.task.job_id for meter in verified for pid in meter.pids()}
-
-    def _forget_unlisted(self) -> list[Task]:
-        """Returns the tasks that have gone after being seen only empty."""
-        self._ended_keys &= self._listed.keys()
-        return [self._empty.pop(key) for key in self._empty.keys() - self._listed.keys()]
 
     def _changed_jobs(self) -> set[str]:
         new = self._listed.keys() - self.meters.keys() - self._ended_keys

@@ -46,7 +46,9 @@ class Startds:
         address = parent[1].decode()
         if address not in self._answers:
             self._answers[address] = self._ask(address)
-        name = _slot_name(args)
+        # `-a` is the suffix of the starter's log: its slot, unless STARTER_LOG_NAME_APPEND is set.
+        options = dict(pairwise(args))
+        name = options.get("-slot-name") or options.get("-a")
         busy = [slot for slot in self._answers[address] if slot.has("JobId")]
         own = [s for s in busy if name is None or (s.text("Name") or "").startswith(f"{name}@")]
         return _claim(own[0]) if len(own) == 1 else None
@@ -69,12 +71,6 @@ class Startds:
             log.warning("the startd does not tell which jobs it runs: %s", problem)
         self._problem, self._next_try = problem, time.monotonic() + RETRY_AFTER
         return []
-
-
-def _slot_name(args: list[str]) -> str | None:
-    """`-a` gives the suffix of a starter's log: its slot, unless STARTER_LOG_NAME_APPEND is set."""
-    values = dict(pairwise(args))
-    return values.get("-slot-name") or values.get("-a")
 
 
 def _claim(slot: Ad) -> Claim | None:

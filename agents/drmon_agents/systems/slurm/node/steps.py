@@ -102,6 +102,8 @@ class Step:
             return []
         start, owner = self._start_time(inside, table), self._owner([*leaders, *inside])
         name = self._name if self._name in _SINGLE else _command_name(leaders, table)
+        parents = self.folders.task_parents() if self.folders else {}
+        memory = Cgroup.of(parents).memory if parents else None
         return [
             Task(
                 job_id=self._job_id,
@@ -109,7 +111,14 @@ class Step:
                 role=Role.MASTER if self._name == "batch" else Role.SLAVE,
                 owner=owner,
                 start_time=start,
-                selector=self._with_step_details(selector, shares_reaper=len(found) > 1),
+                selector=replace(
+                    selector,
+                    reaper_pid=self.stepd.pid if self.stepd else None,
+                    shares_reaper=len(found) > 1,
+                    relayed=self._name != "batch",
+                    launcher="srun",
+                    step_memory=None if selector.cgroup and selector.cgroup.memory else memory,
+                ),
                 run=f"{self._name}/{run}",
                 job_cgroup_key=self.job_cgroup_key,
                 standby=self._name == EXTERN,
@@ -220,18 +229,6 @@ class Step:
             if len(names) == 1 and not whole:
                 folders[controller] = folder / names[0]
         return Selector(cgroup=Cgroup.of(folders), excluded_pids=self._stepd_pids())
-
-    def _with_step_details(self, selector: Selector, *, shares_reaper: bool) -> Selector:
-        parents = self.folders.task_parents() if self.folders else {}
-        has_memory = selector.cgroup and selector.cgroup.memory
-        return replace(
-            selector,
-            reaper_pid=self.stepd.pid if self.stepd else None,
-            shares_reaper=shares_reaper,
-            relayed=self._name != "batch",
-            launcher="srun",
-            step_memory=Cgroup.of(parents).memory if parents and not has_memory else None,
-        )
 
     def _pids(self) -> set[int]:
         """The processes in the step's cgroups, but for its slurmstepd."""
