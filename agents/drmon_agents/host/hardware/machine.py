@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from drmon_agents.files import text_of
+from drmon_agents.files import bytes_of, text_of
 from drmon_agents.host.kernel.procfs import parse_cpu_list
 from drmon_agents.host.node import Node
 from drmon_bus.config.settings import HostSettings
@@ -75,7 +75,7 @@ def read_machine(name: str, slots: int, root: Path) -> MachineInfo:
 
 
 def read_load(root: Path) -> float | None:
-    load = re.match(r"\d+(\.\d+)?", text_of(root / "proc/loadavg"))
+    load = re.match(rb"\d+(\.\d+)?", bytes_of(f"{root}/proc/loadavg"))
     return float(load[0]) if load else None
 
 

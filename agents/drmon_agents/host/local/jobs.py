@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -254,7 +255,11 @@ class LocalJobs:
 
     def _collect_endings(self) -> None:
         """Only the agent's own user and root can write here, so a file's owner is its caller."""
-        for path in sorted(self._endings.glob("[0-9]*")):
+        try:
+            names = os.listdir(self._endings)
+        except OSError:
+            return
+        for path in [self._endings / name for name in sorted(names) if "0" <= name[0] <= "9"]:
             try:
                 uid = path.stat().st_uid
                 caller = Caller(int(path.name.partition("-")[0]), uid, user_name(uid))

@@ -122,18 +122,18 @@ class ProcessTable:
         self._warned: set[str] = set()
 
     def refresh(self) -> None:
-        self.blind = self.proc.hides_processes()
-        if self.blind:
-            self.warn_once(
-                "/proc is mounted with hidepid, so other users' usage is unknown; "
-                "the agent needs CAP_SYS_PTRACE, or the group in the mount's gid= option"
-            )
         vmstat = self.proc.vmstat()
         before, self.vmstat = self.vmstat if self._history else vmstat, vmstat
         self.host_kills = None if vmstat.oom_kills is None else (before.oom_kills, vmstat.oom_kills)
         self.refresh_processes()
         self.began = self.began or self.now
         self._history.append((self.now, vmstat))
+        self.blind = not self.pid_state and self.proc.hides_processes()
+        if self.blind:
+            self.warn_once(
+                "/proc is mounted with hidepid, so other users' usage is unknown; "
+                "the agent needs CAP_SYS_PTRACE, or the group in the mount's gid= option"
+            )
 
     def refresh_processes(self) -> None:
         """For a survey, which needs no memory counters."""
