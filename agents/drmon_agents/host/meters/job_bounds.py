@@ -16,6 +16,7 @@ from drmon_schemas.enums import Total
 from drmon_schemas.jobs import PROC_SOURCE
 
 #: While one task is all of a job, the job's cgroup is read at only one update in this many.
+#: So memory that is charged to no task reaches the bounds up to five minutes late.
 READ_EVERY = 30
 
 

@@ -33,7 +33,7 @@ class Activity(Struct, array_like=True, gc=False):
     written: int = 0
     #: Rises whenever those two may have missed something.
     gaps: int = 0
-    #: The host's bytes of huge pages and of dirtied page cache.
+    #: The host's bytes of huge pages and dirtied cache. So a neighbour's can loosen a ceiling.
     huge: int = 0
     dirtied: int = 0
     #: For a job's cgroup: the OOM kills that may have been at its limit.

@@ -21,6 +21,8 @@ from drmon_schemas.enums import Role, Total
 MIN_CPU_TIME = 0.05
 #: Samples between readings of a steady job's CPU time, and between settlements of a job that has
 #: no sign of a remainder. A settlement reads every cgroup of the job, and its memory.
+#: So at the usual interval, CPU time outside the job's tasks shows up to a minute late. Files in
+#: tmpfs that no task is charged for, and the first sign of a quota on the job, take up to five.
 READ_EVERY, SETTLE_EVERY = 6, 30
 
 

@@ -18,6 +18,8 @@ class CgroupMembers(Struct):
     A listing is reused until a process starts in the cgroup, or one of its members exits.
     New pids show a start and a reaping. A member that exits and is not reaped changes no pid, but
     frees memory, so the listing is also made again whenever the anonymous memory has moved.
+    A process that is moved in or out by hand, or a zombie that freed too little for the kernel's
+    counts, shows up to five minutes late.
     """
 
     #: The tick of the task's start. A young task's listing expires sooner.
@@ -72,7 +74,10 @@ class CgroupMembers(Struct):
 def find_own_cgroup(
     job_id: str, membership: Membership, members: Collection[int], table: ProcessTable
 ) -> Cgroup | None:
-    """Made of the hierarchies in which one cgroup holds all the members and nothing foreign."""
+    """Made of the hierarchies in which one cgroup holds all the members and nothing foreign.
+
+    This choice has been tested only on fixture trees.
+    """
     if not members:
         return None
     mounts, keeper = table.mounts, membership.find_keeper(table)

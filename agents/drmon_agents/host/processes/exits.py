@@ -1,7 +1,8 @@
 """Reads a task's last figures at the moment that its process exits.
 
-Slurm removes a cgroup within milliseconds, and a zombie is reaped sooner still. So a thread of its
-own waits on a pidfd for each task, where no sample, survey or write to disk can hold it up.
+Slurm removes a cgroup after as little as 8 ms, and reading it takes about 0.5 ms. So a thread of
+its own waits on a pidfd for each task, where no sample, survey or write to disk can hold it up.
+slurmstepd usually reaps a rank sooner still, so before Linux 6.15 its exit status is unknown.
 """
 
 import contextlib

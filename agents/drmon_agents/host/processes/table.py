@@ -19,9 +19,11 @@ SETTLED = 30 * TICKS_PER_SECOND
 #: The host's count of OOM kills at the last two refreshes. While the pair stays the same, no
 #: cgroup's count has risen. One value would not do: the kernel counts for the host first.
 HostKills = tuple[int | None, int]
+
 #: With more new pids than the first, or more of them alive than the second, listing costs less.
 MAX_NEW_PIDS, MAX_ALIVE = 256, 64
-#: Ticks. Pids can wrap round to the very same state, so no listing is reused for longer.
+#: Ticks. Pids that wrap round within one interval can hide a new process, which then shows up to
+#: five minutes late. No listing is reused for longer.
 MAX_LISTING_AGE = 300 * TICKS_PER_SECOND
 
 

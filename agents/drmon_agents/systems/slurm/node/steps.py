@@ -25,6 +25,7 @@ EXTERN = "extern"
 #: The steps that are always one task.
 _SINGLE = ("batch", "interactive", EXTERN)
 #: Ticks: how soon slurmstepd forks the next rank, and how long a rank may take to exec.
+#: A rank that is still in its TaskProlog after that is counted with another rank.
 _FORK_TIME, _EXEC_TIME = TICKS_PER_SECOND // 10, 10 * TICKS_PER_SECOND
 #: Seconds after which a step is taken to have all the cgroups that it will get.
 _CGROUP_TIME = 2.0

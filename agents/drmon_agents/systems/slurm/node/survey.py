@@ -224,7 +224,10 @@ class SlurmNode:
 
 
 class _SurveyCache:
-    """Reuses the last survey while no step has changed. A new one costs as much as a sample."""
+    """Reuses the last survey while no step has changed. A new one costs as much as a sample.
+
+    A step that is hidden by pids wrapping round within one interval shows up to five minutes late.
+    """
 
     def __init__(self, table: ProcessTable, daemons: Daemons, tree: CgroupTree) -> None:
         self._table, self._daemons, self._tree = table, daemons, tree
