@@ -8,7 +8,7 @@ from drmon_daemon.state.figures.stretches import charged, length_is_known, rates
 from drmon_daemon.state.job_index import by_machine
 from drmon_daemon.state.model import Job, Reservation
 from drmon_daemon.state.senders.liveness import polls_have_stopped
-from drmon_schemas.enums import ReservationState
+from drmon_schemas.enums import ReservationState, SubState
 from drmon_schemas.resources import ReservationInfo, SlotInfo
 
 
@@ -46,6 +46,19 @@ def settle(cluster: Cluster, job: Job) -> None:
             reservation.used += over - before
             job.reserved, job.reserved_in = over, (key, reservation.first_seen)
             cluster.changes.reservations.add(key)
+        if _USED not in reservation.info.floors and _lacks_an_attempt(job):
+            reservation.info = replace(reservation.info, floors=(*reservation.info.floors, _USED))
+            _reservation_changed(cluster, reservation.info)
+
+
+def _lacks_an_attempt(job: Job) -> bool:
+    """Whether the job has run for an unknown time, and no record is still to come that dates it."""
+    return any(
+        not length_is_known(job, index, attempt.finished)
+        for index, attempt in enumerate(job.attempts)
+        if (end := attempt.end and attempt.end.end) or job.ended_at is not None
+        if not (end and end.cause == SubState.START_FAILED)
+    )
 
 
 def _held(reservation: Reservation, job: Job, now: float | None) -> float:
@@ -89,8 +102,8 @@ def note_reservation(
         grew = (info.reserved_slots or 0) > (old.info.reserved_slots or 0)
         when = latest if grew else earliest
         new = replace(old, resized=when, reserved_before=reserved_time(old, when) or 0.0)
-        if vague:
-            info = replace(info, floors=(_RESERVED,))
+        if vague and _RESERVED not in info.floors:
+            info = replace(info, floors=(_RESERVED, *info.floors))
     info = replace(info, update_time=now)
     cluster.reservations[info.reservation_id] = replace(new, info=info, listed_by=listed_by)
     _reservation_changed(cluster, info)

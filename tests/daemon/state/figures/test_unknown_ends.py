@@ -41,7 +41,8 @@ def test_the_next_dispatch_does_not_date_an_end(bench, before):
     job = bench.job()
     assert (job.job_state, job.cpu_time, lengths(job)) == ("DONE", 10, (None, None, None))
     assert [len(attempt.stretches) for attempt in job.attempts] == [0, 1]
-    assert bench.reservation("r").used_slot_time == 100
+    reservation = bench.reservation("r")
+    assert (reservation.used_slot_time, reservation.floors) == (100, ("usedSlotTime",))
     [rows] = bench.commit().attempts.values()
     shown = [(row.cpu_time, row.slots, row.gpus, row.wallclock_need) for row in rows]
     assert shown == [(5, None, None, None), (5, 1, 1, 100)]
