@@ -239,7 +239,7 @@ def test_a_hung_log_file_starves_the_watchdog_and_does_not_block_the_exit(site, 
     assert all(systemd.fed_within(20) for _ in range(3))
     os.mkfifo(cell.accounting)
     # The agent's poll loop goes on.
-    starves(systemd, agent, "the reading of the journals")
+    starves(systemd, agent, "the reading of the logs")
     assert agent.stop() == 1
     assert "exiting without waiting for work that hangs" in agent.output
 

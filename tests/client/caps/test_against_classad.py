@@ -1,7 +1,6 @@
 """Compares drmon's evaluator and caps with HTCondor's own ClassAd library."""
 
 import itertools
-import os
 import random
 
 import classad2
@@ -12,8 +11,8 @@ from drmon.caps.operators import ERROR, UNDEFINED
 from drmon.caps.parsing import parse
 from drmon.caps.tree import Constant
 from tests.harness.client.jdl import expand_names
+from tests.harness.mutation import ROUNDS
 
-ROUNDS = int(os.environ.get("DRMON_FUZZ_ROUNDS", 200))
 ATOMS = [
     *["0", "1", "2", "3", "7", "60", "-7", "14000000", "9223372036854775807", "0.0", "2.5", "1e3"]
     * 3,

@@ -1,10 +1,4 @@
-"""Damaged output gives a result that can be sent, or the parser's own error. It never crashes.
-
-DRMON_FUZZ_ROUNDS sets how many mutants of each recording are tried.
-"""
-
-import contextlib
-import os
+"""Damaged output gives a result that can be sent, or the parser's own error. It never crashes."""
 
 import pytest
 
@@ -20,21 +14,10 @@ from drmon_agents.systems.gridengine.logs.reporting import ReportingLog
 from drmon_agents.systems.gridengine.parse import accounting, qrstat, qstat, reporting
 from drmon_agents.systems.gridengine.parse.details import parse_details
 from drmon_agents.systems.gridengine.parse.quota_rules import parse_rules
-from drmon_schemas.codec import encode
 from drmon_schemas.reports import JobChanged, MachineChanged, ReservationChanged
 from tests.harness.gridengine.polls import new_tracker, update
 from tests.harness.gridengine.recordings import recorded
-from tests.harness.mutation import mutants
-
-ROUNDS = int(os.environ.get("DRMON_FUZZ_ROUNDS", 200))
-
-
-def assert_survives(parse, text, refusal, name, rounds=ROUNDS):
-    # The recording itself must give something, or its mutants would prove nothing.
-    assert parse(text)
-    for mutant in mutants(text, rounds, seed=f"gridengine/{name}"):
-        with contextlib.suppress(refusal):
-            encode(parse(mutant))
+from tests.harness.mutation import ROUNDS, survives
 
 
 @pytest.mark.parametrize(
@@ -53,7 +36,7 @@ def test_decode(name):
     def decoded(text):
         return [each for kind in to_result(decode(text)).values() for each in kind]
 
-    assert_survives(decoded, recorded(name), DecodeError, name)
+    survives(decoded, recorded(name), DecodeError, name)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +52,7 @@ def test_the_jobs_of_a_poll(part, parse, name):
         jobs, _ = update(new_tracker(), **{part: parse(text)})
         return [sanitised(JobChanged(job)) for job in jobs.values()]
 
-    assert_survives(polled, recorded(name), PollError, name)
+    survives(polled, recorded(name), PollError, name)
 
 
 @pytest.mark.parametrize(
@@ -83,14 +66,12 @@ def test_machines_and_reservations(record, parse, name):
     def records(text):
         return [sanitised(record(found)) for found in parse(text).values()]
 
-    assert_survives(records, recorded(name), PollError, name)
+    survives(records, recorded(name), PollError, name)
 
 
 def test_quota_rules():
     name = "slots/qconf-srqs-two-rules.txt"
-    assert_survives(
-        lambda text: len(parse_rules(text)), recorded(name), PollError, name, 10 * ROUNDS
-    )
+    survives(lambda text: len(parse_rules(text)), recorded(name), PollError, name, 10 * ROUNDS)
 
 
 def accounted(text):
@@ -109,4 +90,4 @@ def logged(text):
 )
 def test_log_lines(parse, name, mark):
     line = next(line for line in recorded(name).splitlines() if mark in line)
-    assert_survives(parse, line, ValueError, name, 20 * ROUNDS)
+    survives(parse, line, ValueError, name, 20 * ROUNDS)

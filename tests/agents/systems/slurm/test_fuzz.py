@@ -1,7 +1,6 @@
 """Whatever one of Slurm's commands prints, a poll gives records or fails as a poll."""
 
 import contextlib
-import os
 import re
 
 import pytest
@@ -10,11 +9,10 @@ from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.sanitising import sanitised
 from drmon_agents.systems.slurm.parse.squeue import COLUMNS, Row
 from drmon_schemas.codec import InvalidMessageError, decode, encode
-from tests.harness.mutation import mutants
+from tests.harness.mutation import ROUNDS, mutants
 from tests.harness.slurm import stand_in
 from tests.harness.slurm.stand_in import DATABASE, StandIn, line, recorded, recorded_rows, step
 
-ROUNDS = int(os.environ.get("DRMON_FUZZ_ROUNDS", 200))
 SEPARATOR = "\x1f"
 ROWS = [
     *(each._replace(submit="1", start="1") for each in recorded_rows("parallel/squeue-O.txt")),
