@@ -16,8 +16,9 @@ import orjson
 
 from drmon_bus.config.addresses import parse_broker
 from drmon_bus.mqtt.access import Access
-from drmon_bus.mqtt.link import Link, Message
-from drmon_daemon.ingest.intake import GATHERING
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
+from drmon_daemon.ingest.intake import READ_DELAY
 
 
 async def subscribe(url: str, topic: str) -> None:
@@ -34,10 +35,10 @@ async def subscribe(url: str, topic: str) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGUSR1, tell)
     loop.add_signal_handler(signal.SIGTERM, stop.set)
-    # The link is aiomqtt as the daemon sets it up, and adds one call to each message.
+    # The link is paho as the daemon sets it up, and adds one call to each message.
     access = Access((parse_broker(url),))
     async with Link(
-        access, subscriptions=[topic], on_message=parse, on_connect=tell, gathering=GATHERING
+        access, subscriptions=[topic], on_message=parse, on_connect=tell, read_delay=READ_DELAY
     ).open():
         await stop.wait()
 

@@ -53,7 +53,7 @@ async def measure(options: argparse.Namespace) -> None:
     heading(
         f"Ingest through Mosquitto: {size.sample_rate:,.0f} samples a second from "
         f"{size.hosts:,} hosts, {sent.running_tasks / size.hosts:.1f} tasks in each",
-        f"aiomqtt on {loop} and orjson.loads, given the same messages at the same time",
+        f"paho on {loop} and orjson.loads, given the same messages at the same time",
     )
     row(
         "CPU for each sample",

@@ -23,7 +23,7 @@ import msgspec
 from benchmarks.profiler import Profiler
 from drmon import cli
 from drmon_bus.config.settings import DaemonSettings
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_daemon import service
 from drmon_daemon.http.routing import Backend
 from drmon_daemon.metrics.scrape import Health
@@ -65,7 +65,7 @@ class Instruments:
         self._woke: tuple[float, float, float] | None = None
         self._profile = Profiler()
 
-    async def serve_commands(self, channel: socket.socket, life: Life) -> None:
+    async def serve_commands(self, channel: socket.socket, life: Lifecycle) -> None:
         reader, writer = await asyncio.open_connection(sock=channel)
         async for line in reader:
             command, _, argument = line.decode().strip().partition(" ")
@@ -135,7 +135,7 @@ def main() -> None:
     names = vars(service)
     serve, serving = names["serve"], names["serving"]
 
-    async def watched(settings: DaemonSettings, life: Life, *more: Any) -> None:
+    async def watched(settings: DaemonSettings, life: Lifecycle, *more: Any) -> None:
         commands = asyncio.create_task(instruments.serve_commands(channel, life))
         try:
             await serve(settings, life, *more)

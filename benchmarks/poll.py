@@ -22,7 +22,7 @@ from drmon_agents.scheduler import commands, service
 from drmon_agents.systems.gridengine import tracker
 from drmon_agents.systems.registry import find_system
 from drmon_bus.config.settings import SchedulerSettings
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_schemas.api import Page
 from drmon_schemas.codec import decode
 from drmon_schemas.enums import JobState
@@ -101,7 +101,7 @@ def fill_slurm(count: int) -> set[str]:
 class TimedAgent(service.Agent):
     """The real agent, but it polls only when it is told to."""
 
-    def __init__(self, settings: SchedulerSettings, life: Life) -> None:
+    def __init__(self, settings: SchedulerSettings, life: Lifecycle) -> None:
         if not (system := find_system(settings)):
             raise BenchmarkError(f"the agent did not find {settings.scheduler}")
         super().__init__(settings, system.name, system.scheduler, life)
@@ -216,7 +216,7 @@ async def measure(options: argparse.Namespace) -> None:
             scheduler=system,
             command_timeout=PATIENCE,
         )
-        life = Life()
+        life = Lifecycle()
         agent = TimedAgent(settings, life)
         group.create_task(agent.run())
         await _rounds(rig, agent, system, waiting, options.rounds)

@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator
 
 from benchmarks.results import BenchmarkError
 from benchmarks.rig import TOPICS, Rig
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from drmon_schemas.codec import decode, encode
 from drmon_schemas.delivery import Batch
 from drmon_schemas.enums import JobState

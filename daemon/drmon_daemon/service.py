@@ -12,14 +12,14 @@ from drmon_bus.config.addresses import Address, listen, parse_listen
 from drmon_bus.config.settings import DaemonSettings, parse_leaders
 from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
 from drmon_bus.mqtt.link import Link
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_daemon.gc_tuning import keep_collecting
 from drmon_daemon.http.auth import Auth
 from drmon_daemon.http.routing import Backend
 from drmon_daemon.http.server import serving
 from drmon_daemon.http.visibility import Visibility
 from drmon_daemon.ingest.host_retirement import HostRetirement
-from drmon_daemon.ingest.intake import GATHERING, Intake, subscriptions
+from drmon_daemon.ingest.intake import READ_DELAY, Intake, subscriptions
 from drmon_daemon.ingest.leader import LeaderElection
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.publish.publisher import Publisher, daemon_status
@@ -48,7 +48,7 @@ class Rules(NamedTuple):
 
 async def serve(
     settings: DaemonSettings,
-    life: Life,
+    life: Lifecycle,
     listener: socket.socket | None = None,
     share_rules: Callable[[Rules], None] = lambda rules: None,
 ) -> None:
@@ -96,8 +96,8 @@ async def serve(
             will=daemon_status(committer, online=False),
             on_message=lambda message: handlers.get(message.topic, intake.receive)(message),
             on_connect=connected,
-            check_echoes=True,
-            gathering=GATHERING,
+            probe_acl=True,
+            read_delay=READ_DELAY,
         )
         started = time.time()
 
@@ -116,7 +116,7 @@ async def serve(
         def health() -> Health:
             unpublished = max(0, committer.committed - committer.published)
             counts = intake.received, intake.dropped
-            return Health(started, active(), unpublished, *counts, denied=link.dropped)
+            return Health(started, active(), unpublished, *counts, denied=link.denied_families)
 
         visibility = Visibility(committer.cluster, parse_leaders(settings.leaders))
         share_rules(Rules(auth, visibility, intake.note_denied))

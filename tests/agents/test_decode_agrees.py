@@ -92,7 +92,7 @@ def cell(tmp_path, monkeypatch):
 async def test_a_grid_engine_listing(cell, name, besides):
     bench, snapshot = Bench(), await cell.poll(())
     bench.now = snapshot.time
-    bench.send(*JobTracker(SavedState()).after(snapshot, snapshot.time, listing=True))
+    bench.send(*JobTracker(SavedState()).records_for(snapshot, snapshot.time, listing=True))
     assert_same(decoded("gridengine", gridengine.recorded(f"mixed/{name}.xml")), bench, besides)
 
 

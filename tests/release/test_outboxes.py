@@ -13,7 +13,7 @@ from drmon_agents.delivery.outbox import Outbox
 from drmon_agents.host.local.jobs import LocalJob
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.remainder import Remainder
-from drmon_agents.scheduler.follower import Place
+from drmon_agents.scheduler.follower import Cursor
 from drmon_agents.scheduler.setting_history import Period
 from drmon_agents.systems.gridengine.plans import Plan
 from drmon_agents.systems.slurm import resources
@@ -63,7 +63,7 @@ def test_an_outbox_opens_whole(system, agent, tmp_path):
     assert state
     for key, entry in state.items():
         if key.startswith("place:"):
-            assert b"%d %s" % Place.decode(entry) == entry
+            assert b"%d %s" % Cursor.decode(entry) == entry
             continue
         (kind,) = (kind for start, kind in KINDS.items() if key.startswith(start))
         loaded = spelt_out(msgspec.json.decode(entry, type=kind))

@@ -7,7 +7,8 @@ import subprocess
 from drmon_bus.config.addresses import parse_broker
 from drmon_bus.config.settings import DEFAULT_LISTEN
 from drmon_bus.mqtt.access import Access
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from tests.harness.secured import Secured
 from tests.harness.shipped import DEPLOY, adapted
 from tests.harness.site import Subscriber

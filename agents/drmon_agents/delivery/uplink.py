@@ -10,7 +10,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -19,11 +19,13 @@ from drmon_agents.delivery.outbox import Outbox
 from drmon_agents.files import text_of
 from drmon_bus.config.settings import AgentSettings
 from drmon_bus.mqtt.access import SCHEDULER_LOGIN, Access
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from drmon_bus.service.lifecycle import wait_any
 from drmon_schemas import __version__
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Ping, Receipt, Sample, Status
+from drmon_schemas.gpus import GpuReading
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo
@@ -42,14 +44,22 @@ NAME_CONFLICT_REMINDER = 60.0
 _OUTBOXES = {Kind.HOST: "host-outbox.sqlite", Kind.SCHEDULER: "scheduler-outbox.sqlite"}
 
 
-def usual_login(sender: Sender) -> str:
+def default_login(sender: Sender) -> str:
     return level(sender.name) if sender.kind is Kind.HOST else SCHEDULER_LOGIN
+
+
+class _OptionalFields(TypedDict, total=False):
+    idle_job_ids: list[str]
+    traced_job_ids: list[str] | None
+    loads: dict[str, float]
+    gpus: list[GpuReading]
+    watching_since: float | None
 
 
 class Uplink:
     """`async with uplink.open():` delivers whatever it is given. No method waits for the broker.
 
-    `on_receipt` gets each receipt for this outbox. `on_audience` runs when the broker or the
+    `on_receipt` gets each receipt for this outbox. `on_reconnect` runs when the broker or the
     daemon has come up, which is a good moment for a fresh sample. `on_new_store` runs whenever
     the daemon names another store, which may lack the earlier records.
     """
@@ -60,17 +70,17 @@ class Uplink:
         sender: Sender,
         *,
         on_receipt: Callable[[Receipt], None] = lambda receipt: None,
-        on_audience: Callable[[], None] = lambda: None,
+        on_reconnect: Callable[[], None] = lambda: None,
         on_new_store: Callable[[], None] = lambda: None,
     ) -> None:
-        access = Access.of(settings, usual_login(sender))
+        access = Access.of(settings, default_login(sender))
         self.outbox = Outbox(
             settings.state_path / _OUTBOXES[sender.kind], settings.outbox_size * 2**20
         )
         if sender.kind is Kind.HOST:
             self.outbox.claim(sender.name, text_of(Path("/proc/sys/kernel/random/boot_id")))
         self._on_new_store = on_new_store
-        self._on_receipt, self._on_reconnect = on_receipt, on_audience
+        self._on_receipt, self._on_reconnect = on_receipt, on_reconnect
         self._sender, self._topics = sender, Topics(settings.cluster)
         self._topic = functools.partial(self._topics.of, sender)
         self._started = time.time()
@@ -85,7 +95,7 @@ class Uplink:
             on_message=self._receive,
             on_connect=self._connected,
             spread=settings.interval,
-            check_echoes=True,
+            probe_acl=True,
         )
         self._records = _RecordSender(self._link, self.outbox, self._topic(Channel.RECORDS))
         self._latest = _LatestSender(self._link)
@@ -111,10 +121,19 @@ class Uplink:
         self.outbox.add(records, state)
         self._records.wake()
 
-    def sample(self, interval: float, tasks: list[TaskUsage], **fields: Any) -> None:
+    def sample(
+        self, interval: float, tasks: list[TaskUsage], **fields: Unpack[_OptionalFields]
+    ) -> None:
         """Send a `Sample` if the broker is connected. A newer sample replaces an unsent one."""
-        fields |= {"stream": self.outbox.stream, "backlog": self.outbox.backlog}
-        sample = Sample(sequence=0, time=time.time(), interval=interval, tasks=tasks, **fields)
+        sample = Sample(
+            stream=self.outbox.stream,
+            sequence=0,
+            time=time.time(),
+            interval=interval,
+            tasks=tasks,
+            backlog=self.outbox.backlog,
+            **fields,
+        )
         topic = self._topic(Channel.USAGE)
         payloads = sample_payloads(sample, self._sample_numbers)
         self._latest.send(Channel.USAGE, *(Message(topic, each, qos=0) for each in payloads))

@@ -27,7 +27,7 @@ from drmon_agents.host.tracking.extra_samples import ExtraSamples
 from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_bus.config.ratings import parse_rating
 from drmon_bus.config.settings import HostSettings
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_schemas.enums import Role
 from drmon_schemas.reports import Report, TaskEnded
 from drmon_schemas.resources import MachineInfo
@@ -43,7 +43,7 @@ MIN_GAP = 0.1
 _MEMORY_TOTALS = re.compile(rb"(?:Mem|Swap)Total:.*")
 
 
-async def serve(settings: HostSettings, find_node: NodeFinder, life: Life) -> None:
+async def serve(settings: HostSettings, find_node: NodeFinder, life: Lifecycle) -> None:
     node = await asyncio.to_thread(find_node, settings, ROOT)
     name = await asyncio.to_thread(machine_name, settings, node, ROOT)
     OPEN_FILES.enable()
@@ -64,7 +64,7 @@ class _Agent:
         self._uplink = Uplink(
             settings,
             Sender(Kind.HOST, name),
-            on_audience=self._request_sample,
+            on_reconnect=self._request_sample,
             on_new_store=lambda: self._local.resend(),
         )
         self._extra = ExtraSamples(settings.interval, table.proc, self._wakeup.set)
@@ -91,7 +91,7 @@ class _Agent:
         self._hardware: tuple[bytes, ...] = ()
         self._refreshed = -math.inf
 
-    async def run(self, life: Life) -> None:
+    async def run(self, life: Lifecycle) -> None:
         with contextlib.closing(self._extra.watcher), self._exits.running():
             async with self._uplink.open():
                 async with listening(self._settings.state_path, self._local.receive):
@@ -103,7 +103,7 @@ class _Agent:
                 await self._measure(None, survey=False)
                 self._save_everything()
 
-    async def _sample_until_stopped(self, life: Life) -> None:
+    async def _sample_until_stopped(self, life: Lifecycle) -> None:
         """Takes a regular sample at each interval or on request, and extra samples in between."""
         extra, interval = self._extra, self._settings.interval
         sampled, gap = time.monotonic(), min(MIN_GAP, interval / 2)

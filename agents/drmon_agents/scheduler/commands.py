@@ -11,7 +11,7 @@ from subprocess import DEVNULL, PIPE
 from typing import NamedTuple, TypeVar
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_bus.service.heartbeats import bounded_wait
+from drmon_bus.service.watchdog import bounded_wait
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ log = logging.getLogger(__name__)
 CHUNK = 256 * 1024
 
 
-class Place(NamedTuple):
-    """A cursor. It knows its file by content, since inodes are reused and survive truncation."""
+class Cursor(NamedTuple):
+    """A position in a file, known by content since inodes are reused and survive truncation."""
 
     offset: int
     #: The line that ends at `offset`.
@@ -24,23 +24,23 @@ class Place(NamedTuple):
         return b"%d %s" % self
 
     @classmethod
-    def decode(cls, saved: bytes) -> "Place":
+    def decode(cls, saved: bytes) -> "Cursor":
         offset, _, line = saved.partition(b" ")
         return cls(int(offset), line)
 
-    def lies_in(self, file: BinaryIO) -> bool:
+    def matches(self, file: BinaryIO) -> bool:
         return os.pread(file.fileno(), len(self.line), self.offset - len(self.line)) == self.line
 
 
-START = Place(0, b"")
+START = Cursor(0, b"")
 
 
 class Follower:
     """With no cursor, reading begins at the file's end, or at the start of a file made later."""
 
-    def __init__(self, path: Path, place: Place | None) -> None:
+    def __init__(self, path: Path, cursor: Cursor | None) -> None:
         self.path = path
-        self.place = place
+        self.cursor = cursor
         #: Whether the last `read` found the file.
         self.present = False
         #: How often lines were skipped, at a first start or after a rotation.
@@ -57,17 +57,17 @@ class Follower:
                 file = stack.enter_context(self.path.open("rb"))
             except FileNotFoundError:
                 # Keep the cursor: the file may only be out of reach for a while.
-                self.place = self.place or START
-                return self._rest_of_rotated(self.place) or []
-            if not self.place:
-                self.place = _end_of(file)
+                self.cursor = self.cursor or START
+                return self._rest_of_rotated(self.cursor) or []
+            if not self.cursor:
+                self.cursor = _end_of(file)
                 self.losses += 1
-            if not self.place.lies_in(file):
-                rest = self._rest_of_rotated(self.place)
+            if not self.cursor.matches(file):
+                rest = self._rest_of_rotated(self.cursor)
                 if rest:
                     return rest
-                self.place = _find(self.place.line, file)
-                if rest is None and self.place == START:
+                self.cursor = _find(self.cursor.line, file)
+                if rest is None and self.cursor == START:
                     self.losses += 1
                     log.warning(
                         "%s was replaced and the old file is not beside it: "
@@ -77,52 +77,52 @@ class Follower:
             self.close()
             self._open_file, self.present = file, True
             stack.pop_all()
-        return self._read_lines(file, self.place)
+        return self._read_lines(file, self.cursor)
 
     def close(self) -> None:
         if self._open_file:
             self._open_file.close()
             self._open_file = None
 
-    def _read_lines(self, file: BinaryIO, place: Place) -> list[bytes]:
+    def _read_lines(self, file: BinaryIO, cursor: Cursor) -> list[bytes]:
         # pread bypasses the file's buffer, which would keep old data after a truncation.
         size = CHUNK
-        while len(data := os.pread(file.fileno(), size, place.offset)) == size:
+        while len(data := os.pread(file.fileno(), size, cursor.offset)) == size:
             if b"\n" in data:
                 break
             size *= 2
         *lines, unfinished = data.split(b"\n")
         if lines:
-            self.place = Place(place.offset + len(data) - len(unfinished), lines[-1] + b"\n")
+            self.cursor = Cursor(cursor.offset + len(data) - len(unfinished), lines[-1] + b"\n")
         return lines
 
-    def _rest_of_rotated(self, place: Place) -> list[bytes] | None:
+    def _rest_of_rotated(self, cursor: Cursor) -> list[bytes] | None:
         """More lines of the file that was renamed or copied away; None if it is not found."""
-        if place == START:
-            return self._read_lines(self._open_file, place) if self._open_file else []
+        if cursor == START:
+            return self._read_lines(self._open_file, cursor) if self._open_file else []
         # NFS makes the handle of a deleted file stale.
         with contextlib.suppress(OSError):
-            if self._open_file and place.lies_in(self._open_file):
-                return self._read_lines(self._open_file, place)
+            if self._open_file and cursor.matches(self._open_file):
+                return self._read_lines(self._open_file, cursor)
         for path in self.path.parent.glob(f"{glob.escape(self.path.name)}?*"):
             with contextlib.suppress(OSError), path.open("rb") as file:
-                if place.lies_in(file):
-                    return self._read_lines(file, place)
+                if cursor.matches(file):
+                    return self._read_lines(file, cursor)
         return None
 
 
-def _end_of(file: BinaryIO) -> Place:
+def _end_of(file: BinaryIO) -> Cursor:
     """The end of the last whole line."""
     start = max(0, os.fstat(file.fileno()).st_size - CHUNK)
     whole, newline, _ = os.pread(file.fileno(), CHUNK, start).rpartition(b"\n")
-    return Place(start + len(whole + newline), whole.rpartition(b"\n")[2] + newline)
+    return Cursor(start + len(whole + newline), whole.rpartition(b"\n")[2] + newline)
 
 
-def _find(line: bytes, file: BinaryIO) -> Place:
+def _find(line: bytes, file: BinaryIO) -> Cursor:
     """A file that was only trimmed of its oldest lines still holds the last one that was read."""
     offset = 0
     for candidate in file:
         offset += len(candidate)
         if candidate == line:
-            return Place(offset, line)
+            return Cursor(offset, line)
     return START

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from drmon_agents.delivery.saved_state import Codec, SavedState
-from drmon_agents.scheduler.follower import Follower, Place
+from drmon_agents.scheduler.follower import Cursor, Follower
 from drmon_agents.scheduler.protocol import Log, Progress
 from drmon_schemas.reports import Report
 
@@ -48,7 +48,7 @@ class _Reader:
     def __init__(self, source: Log, saved: SavedState, commit: Commit) -> None:
         self._source, self._commit = source, commit
         self._saved = saved
-        self._cursor = saved.value(f"place:{source.path}", Codec(Place.encode, Place.decode))
+        self._cursor = saved.value(f"place:{source.path}", Codec(Cursor.encode, Cursor.decode))
         self._last_error: str | None = None
         self.follower = Follower(source.path, self._cursor.get())
         self._began, self._losses = 0.0, 0
@@ -60,19 +60,21 @@ class _Reader:
         except OSError as error:
             if error.strerror != self._last_error:
                 source = self._source
-                log.warning("cannot read %s, so %s: %s", source.path, source.lack, error.strerror)
+                log.warning(
+                    "cannot read %s, so %s: %s", source.path, source.consequence, error.strerror
+                )
             self._last_error = error.strerror
             return []
         self._last_error = None
         return lines
 
     async def commit(self, lines: list[bytes]) -> None:
-        place, source = self.follower.place, self._source
+        cursor, source = self.follower.cursor, self._source
         if lines and source.prepare:
             await source.prepare()
         records, skipped = self._records(lines)
-        if place:
-            self._cursor.put(place)
+        if cursor:
+            self._cursor.put(cursor)
         if source.finish:
             at_end = self.follower.present and not lines and not self._last_error
             lost, self._losses = self.follower.losses > self._losses, self.follower.losses

@@ -67,7 +67,7 @@ class Log:
     #: Parses one line into records. Raises ValueError for an invalid line.
     read: Callable[[str], Iterable[Report]]
     #: Completes the warning "cannot read PATH, so ...".
-    lack: str = "how jobs end is unknown"
+    consequence: str = "how jobs end is unknown"
     #: Runs before each chunk of lines is parsed.
     prepare: Callable[[], Awaitable[None]] | None = None
     #: Runs after each chunk, even an empty one. Its records are committed with the chunk's.

@@ -29,7 +29,7 @@ class Redaction:
         return {name: value for name, value in given.items() if _allowed(name, self.variables)}
 
 
-NOTHING = Redaction()
+HIDE_ALL = Redaction()
 
 
 def _allowed(name: str, patterns: tuple[str, ...]) -> bool:

@@ -16,7 +16,7 @@ from drmon_agents.scheduler.protocol import PollError, SchedulerFactory
 from drmon_agents.scheduler.sanitising import sanitised
 from drmon_agents.scheduler.tracker import JobTracker
 from drmon_bus.config.settings import SchedulerSettings
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_schemas.delivery import Receipt, Status
 from drmon_schemas.enums import Private
 from drmon_schemas.reports import Report
@@ -34,7 +34,7 @@ LEAST_GAP = 15.0
 
 
 async def serve(
-    settings: SchedulerSettings, system: str, factory: SchedulerFactory, life: Life
+    settings: SchedulerSettings, system: str, factory: SchedulerFactory, life: Lifecycle
 ) -> None:
     await Agent(settings, system, factory, life).run()
 
@@ -47,7 +47,7 @@ def rest_after(duration: float, interval: float, *, ok: bool) -> float:
 
 class Agent:
     def __init__(
-        self, settings: SchedulerSettings, system: str, factory: SchedulerFactory, life: Life
+        self, settings: SchedulerSettings, system: str, factory: SchedulerFactory, life: Lifecycle
     ) -> None:
         self._interval = settings.interval
         self._gap_limit = max(LEAST_GAP, 3 * settings.interval)
@@ -58,7 +58,7 @@ class Agent:
             settings,
             Sender(Kind.SCHEDULER, self._name),
             on_receipt=self._on_receipt,
-            on_audience=self._on_reconnect,
+            on_reconnect=self._on_reconnect,
         )
         self._saved = SavedState(self._uplink.outbox.saved_state())
         self._scheduler = factory(settings, self._saved)
@@ -118,7 +118,7 @@ class Agent:
         # Read the logs first. Their cursors must be set before a polled job can end, and the
         # logs give the causes of the ends that the first listing implies.
         await caught_up.wait()
-        self._life.alive("the poll")
+        self._life.heartbeat("the poll")
         while True:
             began, self._rested_at = time.monotonic(), math.inf
             error = await self._poll()
@@ -149,8 +149,8 @@ class Agent:
             self._failures.clear()
         self._log_restriction(snapshot.restricted)
         self._private = snapshot.private
-        records = self._tracker.lapse(snapshot.time, self._gap_limit)
-        records += self._tracker.after(snapshot, time.time(), listing=self._listing_wanted)
+        records = self._tracker.gap_records(snapshot.time, self._gap_limit)
+        records += self._tracker.records_for(snapshot, time.time(), listing=self._listing_wanted)
         self._record(records)
         if self._listing_wanted:
             self._listing_wanted, self._records_since_listing = False, 0
@@ -169,13 +169,13 @@ class Agent:
     async def _log_loop(self, caught_up: asyncio.Event) -> None:
         def commit(records: list[Report]) -> None:
             # The daemon must hear of a gap in the polls before any job end that fell in the gap.
-            lapse = self._tracker.lapse(time.time(), self._gap_limit) if records else []
+            lapse = self._tracker.gap_records(time.time(), self._gap_limit) if records else []
             self._record(lapse + records)
-            self._tracker.note(records)
+            self._tracker.track_ends(records)
             # Catching up after a long absence can outlast the watchdog.
-            self._life.alive()
+            self._life.heartbeat()
 
-        self._life.alive("the reading of the logs")
+        self._life.heartbeat("the reading of the logs")
         logs = LogReader(self._scheduler.logs, self._saved, commit)
         with contextlib.closing(logs):
             while True:

@@ -57,7 +57,7 @@ class JobTracker:
         #: The jobs of the first set whose record has no time to match with a polled attempt.
         self._undated: set[str] = set()
 
-    def note(self, records: Iterable[Report]) -> None:
+    def track_ends(self, records: Iterable[Report]) -> None:
         """Track the attempts that ended, from a log's records."""
         for record in records:
             if isinstance(record, Accounting) and record.end:
@@ -69,7 +69,7 @@ class JobTracker:
                     if record.start_time is None and record.dispatch_time is None:
                         self._undated.add(record.job_id)
 
-    def lapse(self, now: float, patience: float) -> list[Report]:
+    def gap_records(self, now: float, patience: float) -> list[Report]:
         """A `PollsMissed` record, once for each gap in the polls of over `patience` seconds."""
         if self._gap_reported or not self._last_saved.get() or now - self._last.time <= patience:
             return []
@@ -80,7 +80,7 @@ class JobTracker:
         self._maybe_gone |= self._attempt_ended
         self._attempt_ended, self._undated = set(), set()
 
-    def after(self, poll: Snapshot, now: float, *, listing: bool) -> list[Report]:
+    def records_for(self, poll: Snapshot, now: float, *, listing: bool) -> list[Report]:
         """The records for a successful poll that ended at `now`."""
         last, poll = self._last, _unsettle_placed(poll, self._undated)
         kept = {job_id: last.jobs[job_id] for job_id in poll.unsettled if job_id in last.jobs}

@@ -17,8 +17,6 @@ from drmon_bus.mqtt.connection import BrokerError, Connection, Message
 from drmon_schemas.codec import InvalidMessageError, decode
 from drmon_schemas.delivery import Status
 
-__all__ = ["Link", "Message"]
-
 log = logging.getLogger(__name__)
 
 #: The range of the back-off between rounds of connection attempts, in seconds.
@@ -47,12 +45,12 @@ class Link:
     - `on_message` runs as each message is read, and must be quick.
     - `on_connect` runs after each connection, once the subscriptions are acknowledged.
     - `spread`: services that lose the broker together return at random within this many seconds.
-    - `check_echoes` turns on the ACL probe, and watches the will's topic. `on_connect` then also
+    - `probe_acl` turns on the ACL probe, and watches the will's topic. `on_connect` then also
       runs when something must be published again: after the ACL stops denying a topic, and after
       the late will of an earlier process has overwritten this one's status.
     - `quiet` logs only at debug level, for a caller that reports on the broker in another way.
     - `announce=False` logs failures, but not connections.
-    - `gathering`: seconds for which incoming messages may wait to be read in a batch.
+    - `read_delay`: seconds for which incoming messages may wait to be read in a batch.
     """
 
     def __init__(
@@ -64,20 +62,20 @@ class Link:
         on_message: Callable[[Message], None] = lambda message: None,
         on_connect: Callable[[], None] = lambda: None,
         spread: float = 0.0,
-        check_echoes: bool = False,
+        probe_acl: bool = False,
         quiet: bool = False,
         announce: bool = True,
-        gathering: float = 0.0,
+        read_delay: float = 0.0,
     ) -> None:
         self.connected = asyncio.Event()
         #: The last failure of each broker that was tried since the last connection.
-        self.complaints: dict[Broker, str] = {}
+        self.failures: dict[Broker, str] = {}
         self._access, self._will = access, will
         self._on_message, self._on_connect = on_message, on_connect
-        self._spread, self._probe_acl, self._read_delay = spread, check_echoes, gathering
+        self._spread, self._probe_acl, self._read_delay = spread, probe_acl, read_delay
         self._connect_level = logging.INFO if announce and not quiet else logging.DEBUG
         self._failure_level = logging.DEBUG if quiet else logging.WARNING
-        self._status_topic = will.topic if will and check_echoes else None
+        self._status_topic = will.topic if will and probe_acl else None
         self._subscriptions = list(subscriptions)
         if self._status_topic:
             self._subscriptions.append(self._status_topic)
@@ -89,15 +87,15 @@ class Link:
         self._closing = False
 
     @property
-    def dropped(self) -> list[str]:
-        """The families of topics that the broker's ACL denies. Needs `check_echoes`."""
+    def denied_families(self) -> list[str]:
+        """The families of topics that the broker's ACL denies. Needs `probe_acl`."""
         return self._probe.denied if self._probe else []
 
     def replace_will(self, will: Message) -> None:
         """Set the will for a clean exit and later connections. The open one keeps its own."""
         self._will = will
 
-    def forgo_will(self) -> None:
+    def clear_will(self) -> None:
         """Publish no will at exit, because the status topic belongs to another process."""
         self._will = None
 
@@ -155,16 +153,16 @@ class Link:
                     await connection.subscribe(*self._subscriptions)
                 log.log(self._connect_level, "connected to the broker at %s", broker)
                 began = time.monotonic()
-                self.complaints.clear()
+                self.failures.clear()
                 await self._use(connection)
             lasted = time.monotonic() - began
             cause = "it stopped answering" if connection.timed_out else "the connection was lost"
         except (BrokerError, FatalError) as error:
             # A FatalError is a password or certificate file that cannot be read just now.
             cause = str(error)
-        if cause != self.complaints.get(broker) and not self._closing:
+        if cause != self.failures.get(broker) and not self._closing:
             log.log(self._failure_level, "waiting for the broker at %s: %s", broker, cause)
-            self.complaints[broker] = cause
+            self.failures[broker] = cause
         return lasted
 
     async def _use(self, connection: Connection) -> None:

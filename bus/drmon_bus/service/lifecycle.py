@@ -11,12 +11,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from drmon_bus.errors import FatalError
-from drmon_bus.service.heartbeats import Heartbeats, Watchdog, bounded_wait
+from drmon_bus.service.watchdog import Heartbeats, Watchdog, bounded_wait
 
 log = logging.getLogger(__name__)
 
 
-class Life:
+class Lifecycle:
     """A service's handle for reporting readiness and progress, and for learning when to stop.
 
     Neither readiness nor the watchdog depends on the broker. With `notify`, systemd is told; a
@@ -47,7 +47,7 @@ class Life:
         self.stopping.set()
         self._notify("STOPPING=1")
 
-    def alive(self, name: str | None = None) -> None:
+    def heartbeat(self, name: str | None = None) -> None:
         """Record a heartbeat of the calling loop; `name` names the loop in the log.
 
         Call this from each loop whose hanging should restart the service. systemd's watchdog is
@@ -67,11 +67,11 @@ class Life:
         """
         deadline = time.monotonic() + seconds
         events = [self.stopping, wake] if wake else [self.stopping]
-        self.alive()
+        self.heartbeat()
         while not any(e.is_set() for e in events) and (left := deadline - time.monotonic()) > 0:
             with bounded_wait():
                 await wait_any(*events, timeout=min(left, self._feed_interval or left))
-            self.alive()
+            self.heartbeat()
         if wake:
             wake.clear()
         if self.stopping.is_set():
@@ -107,7 +107,7 @@ class _OneLineFormatter(logging.Formatter):
         return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
-def run(main: Callable[[Life], Coroutine[Any, Any, None]], level: int = logging.INFO) -> None:
+def run(main: Callable[[Lifecycle], Coroutine[Any, Any, None]], level: int = logging.INFO) -> None:
     """Run `main` until it returns. SIGINT and SIGTERM set `life.stopping`.
 
     A FatalError from one of the service's tasks is raised bare, without its exception group.
@@ -123,7 +123,7 @@ def run(main: Callable[[Life], Coroutine[Any, Any, None]], level: int = logging.
         logging.getLogger(package).setLevel(level)
 
     async def supervised() -> None:
-        life, loop = Life(notify=True), asyncio.get_running_loop()
+        life, loop = Lifecycle(notify=True), asyncio.get_running_loop()
         watchdog = Watchdog(life.heartbeats, life.systemd_timeout)
         loop.set_default_executor(watchdog.workers)
         watchdog.start()

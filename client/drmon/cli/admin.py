@@ -74,7 +74,8 @@ def retire(settings: RetireSettings, host: str) -> None:
 async def _request_retirement(settings: RetireSettings, host: str) -> str | None:
     """Ask the daemon over MQTT to retire the host. Returns the reason if that fails."""
     from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
-    from drmon_bus.mqtt.link import Link, Message
+    from drmon_bus.mqtt.connection import Message
+    from drmon_bus.mqtt.link import Link
     from drmon_bus.service.lifecycle import wait_any
     from drmon_schemas.codec import InvalidMessageError, decode, encode
     from drmon_schemas.delivery import Retirement
@@ -101,7 +102,7 @@ async def _request_retirement(settings: RetireSettings, host: str) -> str | None
     async with link.open():
         await wait_any(link.connected, timeout=REPLY_TIMEOUT)
         if not await link.publish(Message(topics.daemon_retire, encode(request))):
-            causes = "; ".join(f"{broker}: {why}" for broker, why in link.complaints.items())
+            causes = "; ".join(f"{broker}: {why}" for broker, why in link.failures.items())
             return f"the broker cannot be reached ({causes or 'it does not answer'})"
         await wait_any(answered, timeout=REPLY_TIMEOUT)
     return failure

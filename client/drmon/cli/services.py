@@ -58,7 +58,7 @@ def simulate(settings: SimulateSettings, as_json: bool) -> None:
     from drmon_bus.service import lifecycle
     from drmon_schemas.codec import encode
 
-    async def main(life: lifecycle.Life) -> None:
+    async def main(life: lifecycle.Lifecycle) -> None:
         totals = await Simulation(settings, life).run()
         click.echo(encode(totals) if as_json else "\n".join(totals.lines()))
         if totals.records_unconfirmed:

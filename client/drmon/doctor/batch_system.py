@@ -63,5 +63,5 @@ async def check_scheduler(settings: SchedulerSettings, *, expected: bool) -> Asy
 def _check_logs(logs: Iterable[Log]) -> Iterator[Finding]:
     for log in logs:
         if os.path.exists(log.path) and not os.access(log.path, os.R_OK):
-            text = f"{log.path} cannot be read, so {log.lack}"
+            text = f"{log.path} cannot be read, so {log.consequence}"
             yield Finding(Grade.FAIL, "ends", text, "let the agent's user read it")

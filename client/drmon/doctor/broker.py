@@ -10,7 +10,8 @@ from drmon.display.units import counted, first_few
 from drmon.doctor.findings import Finding, Grade
 from drmon_bus.config.addresses import Broker
 from drmon_bus.mqtt.access import DAEMON_LOGIN, SCHEDULER_LOGIN, Access
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Ping, Receipt, Status
@@ -32,8 +33,8 @@ async def check_brokers(
     for broker in access.brokers:
         probe = _BrokerProbe(access._replace(brokers=(broker,)), topics, sender)
         async with probe.link.open():
-            await _until(lambda: probe.link.connected.is_set() or probe.link.complaints, 60)  # noqa: B023
-            if complaint := probe.link.complaints.get(broker):
+            await _until(lambda: probe.link.connected.is_set() or probe.link.failures, 60)  # noqa: B023
+            if complaint := probe.link.failures.get(broker):
                 fix = "start the broker, or give its address with --broker"
                 yield Finding.of(Grade.FAIL, "broker", f"{broker}: {complaint}", fix)
                 continue

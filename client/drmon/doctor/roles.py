@@ -14,7 +14,7 @@ from drmon.doctor.findings import Finding, Grade
 from drmon.doctor.http import check_client, check_http
 from drmon.doctor.installation import check_files, check_privileges, check_program, check_readable
 from drmon.setup import systemd
-from drmon_agents.delivery.uplink import usual_login
+from drmon_agents.delivery.uplink import default_login
 from drmon_agents.host.hardware.machine import machine_name
 from drmon_agents.systems.registry import find_node
 from drmon_bus.config.loading import find_file, load
@@ -72,7 +72,7 @@ async def run_checks(
         else:
             assert isinstance(settings, DaemonSettings)
             findings = [check_http(settings)]
-        access = Access.of(settings, usual_login(sender) if sender else DAEMON_LOGIN)
+        access = Access.of(settings, default_login(sender) if sender else DAEMON_LOGIN)
     except FatalError as error:
         fix = "correct that; see docs/reference/settings.md"
         yield Finding.of(Grade.FAIL, "settings", error, fix)

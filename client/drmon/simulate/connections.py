@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator, Callable
 from drmon.simulate.outbox import Outbox, fast_encode
 from drmon.simulate.totals import Totals
 from drmon_bus.mqtt.access import Access
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from drmon_schemas.codec import InvalidMessageError, decode
 from drmon_schemas.delivery import Receipt, Status
 from drmon_schemas.topics import Channel, Sender, Topics

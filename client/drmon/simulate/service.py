@@ -15,7 +15,7 @@ from drmon.simulate.settings import MARK, SimulateSettings
 from drmon.simulate.totals import Totals
 from drmon_bus.errors import FatalError
 from drmon_bus.mqtt.access import Access
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_schemas import __version__
 from drmon_schemas.delivery import Receipt, Status
 from drmon_schemas.directives import DirectiveForm
@@ -39,7 +39,7 @@ DIRECTIVES = [
 
 
 class Simulation:
-    def __init__(self, settings: SimulateSettings, life: Life) -> None:
+    def __init__(self, settings: SimulateSettings, life: Lifecycle) -> None:
         settings.check()
         self._settings, self._life, self._topics = settings, life, Topics(settings.cluster)
         access = Access.of(settings, LOGIN)
@@ -89,7 +89,7 @@ class Simulation:
                 f"the broker has no daemon for the cluster {cluster!r}; start `drmon daemon` or "
                 f"`drmon up` with --cluster {cluster} and a --state-dir of its own"
             )
-        causes = "; ".join(f"{broker}: {why}" for broker, why in link.complaints.items())
+        causes = "; ".join(f"{broker}: {why}" for broker, why in link.failures.items())
         raise FatalError(f"the broker cannot be reached ({causes or 'it does not answer'})")
 
     async def _connect(self) -> None:
@@ -174,7 +174,7 @@ class Simulation:
         return condition()
 
     async def _tick(self) -> None:
-        self._life.alive()
+        self._life.heartbeat()
         await asyncio.sleep(TICK)
 
     def _stopping(self) -> bool:

@@ -11,7 +11,7 @@ from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from drmon.standalone import workloads
-from drmon_bus.service.lifecycle import Life, wait_any
+from drmon_bus.service.lifecycle import Lifecycle, wait_any
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ JOBS = (
 )
 
 
-async def run_demo(state_dir: Path, life: Life) -> None:
+async def run_demo(state_dir: Path, life: Lifecycle) -> None:
     """Repeat the demo jobs until `life` stops, and return once all have ended."""
     async with asyncio.TaskGroup() as group:
         for job in JOBS:
@@ -44,14 +44,14 @@ async def run_demo(state_dir: Path, life: Life) -> None:
         life.ready()
 
 
-async def _repeat(job: DemoJob, state_dir: Path, life: Life) -> None:
+async def _repeat(job: DemoJob, state_dir: Path, life: Lifecycle) -> None:
     while True:
         await _run(job, state_dir, life)
         if not await life.pause(job.delay):
             return
 
 
-async def _run(job: DemoJob, state_dir: Path, life: Life) -> None:
+async def _run(job: DemoJob, state_dir: Path, life: Lifecycle) -> None:
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "drmon", "run", "--config", os.devnull),
         *("--name", job.name, "--state-dir", state_dir, "--"),

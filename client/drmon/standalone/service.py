@@ -27,15 +27,15 @@ from drmon_bus.config.settings import (
     UpSettings,
 )
 from drmon_bus.errors import FatalError
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_daemon import service as daemon
 from drmon_schemas.topics import Topics
 
 S = TypeVar("S", bound=ServiceSettings)
-Service = Callable[[Life], Coroutine[Any, Any, None]]
+Service = Callable[[Lifecycle], Coroutine[Any, Any, None]]
 
 
-async def serve(settings: UpSettings, life: Life, *, demo: bool) -> None:
+async def serve(settings: UpSettings, life: Lifecycle, *, demo: bool) -> None:
     async with contextlib.AsyncExitStack() as stack:
         http_listener = stack.enter_context(listen(parse_listen(settings.listen), "--listen"))
         mqtt_listener, notes = _listen_for_mqtt(settings)
@@ -95,9 +95,9 @@ def _settings_for(kind: type[S], settings: UpSettings, mqtt: Address) -> S:
 
 
 @contextlib.asynccontextmanager
-async def _running(service: Service, parent: Life) -> AsyncIterator[None]:
+async def _running(service: Service, parent: Lifecycle) -> AsyncIterator[None]:
     """Run one service. If it fails, `parent` is stopped and the error is raised on exit."""
-    life = Life()
+    life = Lifecycle()
 
     def ended(_: object) -> None:
         life.started.set()

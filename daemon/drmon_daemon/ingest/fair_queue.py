@@ -8,7 +8,7 @@ import bisect
 from collections import deque
 from dataclasses import dataclass, field
 
-from drmon_bus.mqtt.link import Message
+from drmon_bus.mqtt.connection import Message
 from drmon_schemas.topics import Channel
 
 #: Past these, messages are dropped: agents resend records, and samples are cumulative.

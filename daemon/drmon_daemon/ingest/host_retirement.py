@@ -7,7 +7,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from drmon_bus.service.lifecycle import wait_any
 from drmon_daemon.state import retirement
 from drmon_daemon.storage.committer import Committer

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from drmon_bus.mqtt.link import Message
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_daemon.ingest.fair_queue import FairQueue
 from drmon_daemon.ingest.leader import LONG_WAIT
 from drmon_daemon.state.cluster import Changes
@@ -33,7 +33,7 @@ TICK = 0.5
 #: How long the loop may fold before it commits and lets other work run.
 FOLD_SLICE = 0.02
 #: Messages are batched for this long, since waking up and committing cost more than folding.
-GATHERING = 0.06
+READ_DELAY = 0.06
 #: A machine's description stays in memory, so its limit is far below a message's.
 MAX_MACHINE_BYTES = 2**20
 #: A warning is logged once in this many seconds, and at most this many different ones are.
@@ -105,7 +105,7 @@ class Intake:
         self._broker_lost = False
         self._fold.broker_reached(time.time())
 
-    async def run(self, life: Life, connected: Callable[[], bool] = lambda: True) -> None:
+    async def run(self, life: Lifecycle, connected: Callable[[], bool] = lambda: True) -> None:
         checkpoints = Checkpoints(self._committer.cluster.jobs.unsaved(), time.monotonic())
         next_tick = 0.0
         while await life.pause(0 if self._queue and not self._is_paused() else TICK, self.wake):

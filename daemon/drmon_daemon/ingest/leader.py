@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 from drmon_bus.errors import FatalError
 from drmon_bus.mqtt.access import Access
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from drmon_bus.service.lifecycle import wait_any
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Claim, Status
@@ -120,7 +121,7 @@ class LeaderElection:
             await self._challenged.wait()
             self._challenged.clear()
             if self._winner:
-                link.forgo_will()
+                link.clear_will()
                 if self._own.active:
                     # This tells the winner to repair the topics that this daemon has written.
                     await link.publish(self._message())

@@ -6,8 +6,9 @@ from collections import deque
 from itertools import islice
 from urllib.parse import unquote
 
-from drmon_bus.mqtt.link import Link, Message
-from drmon_bus.service.lifecycle import Life, wait_any
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
+from drmon_bus.service.lifecycle import Lifecycle, wait_any
 from drmon_daemon.state.cluster import Changes
 from drmon_daemon.state.views.resources import machine_infos, reservation_info
 from drmon_daemon.storage.committer import Committer
@@ -67,10 +68,10 @@ class Publisher:
             self._urgent.append(Message(topic, encode(info)))
         self._wake.set()
 
-    async def run(self, link: Link, life: Life, alone: asyncio.Event) -> None:
+    async def run(self, link: Link, life: Lifecycle, alone: asyncio.Event) -> None:
         """Nothing goes out until this is known to be the cluster's only daemon."""
         while True:
-            life.alive("publishing")
+            life.heartbeat("publishing")
             self._wake.clear()
             last_round = self._finishing
             if not (link.connected.is_set() and alone.is_set() and await self._publish_some(link)):

@@ -5,7 +5,8 @@ import logging
 from functools import partial
 
 from drmon_bus.mqtt.access import Access
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.store import Store
 

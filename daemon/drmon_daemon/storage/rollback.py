@@ -11,7 +11,7 @@ import secrets
 import time
 from collections.abc import Callable
 
-from drmon_bus.mqtt.link import Message
+from drmon_bus.mqtt.connection import Message
 from drmon_daemon.state.bounds import MAX_INSTANT
 from drmon_daemon.state.cluster import UID_PREFIX
 from drmon_daemon.state.recovery import expect_gaps

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drmon_agents.scheduler.follower import CHUNK, Follower, Place
+from drmon_agents.scheduler.follower import CHUNK, Cursor, Follower
 
 
 class Log:
@@ -30,7 +30,7 @@ class Log:
 
     def restart(self):
         self.follower.close()
-        self.follower = Follower(self.path, Place.decode(self.follower.place.encode()))
+        self.follower = Follower(self.path, Cursor.decode(self.follower.cursor.encode()))
 
     def close(self):
         self.follower.close()

@@ -14,9 +14,9 @@ def job(job_id, state=JobState.QUEUED, **more):
 
 def poll(tracker, *jobs, listing=False, during=(), time=0, **more):
     tracker.poll_begins()
-    tracker.note(during)
+    tracker.track_ends(during)
     snapshot = Snapshot(time=time, jobs={job.job_id: job for job in jobs}, **more)
-    return tracker.after(snapshot, time, listing=listing)
+    return tracker.records_for(snapshot, time, listing=listing)
 
 
 def end(job_id, final=False):
@@ -115,9 +115,9 @@ def test_a_gap_in_the_polls_is_told_once_and_suspended_jobs_are_repeated():
     jobs = job("1", JobState.RUNNING), job("2", JobState.SUSPENDED)
     poll(tracker, *jobs, time=100)
     restarted = JobTracker(SavedState(saved.take_changes()))
-    assert tracker.lapse(125, patience=30) == []
+    assert tracker.gap_records(125, patience=30) == []
     for each in (tracker, restarted):
-        assert each.lapse(140, patience=30) == [r.PollsMissed(100)]
-        assert each.lapse(150, patience=30) == []
+        assert each.gap_records(140, patience=30) == [r.PollsMissed(100)]
+        assert each.gap_records(150, patience=30) == []
     assert poll(tracker, *jobs, time=160) == [r.JobChanged(jobs[1], 160)]
     assert poll(tracker, *jobs, time=170) == []

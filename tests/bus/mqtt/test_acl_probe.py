@@ -2,7 +2,8 @@ import asyncio
 import signal
 
 from drmon_bus.mqtt import acl_probe
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from tests.harness.mqtt import connected
 
 PREFIX = "drmon/v1/default"
@@ -22,12 +23,12 @@ async def test_a_denied_family_is_reported_until_the_acl_allows_it(site, monkeyp
     # Started by root, Mosquitto would become a user who cannot enter the test's folder.
     broker = site.start_broker(f"acl_file {acl}\nuser root\n")
     calls = []
-    link = Link(site.access, check_echoes=True, on_connect=lambda: calls.append("on_connect"))
+    link = Link(site.access, probe_acl=True, on_connect=lambda: calls.append("on_connect"))
     async with connected(link):
-        await publish_until(lambda: link.dropped)
-        assert link.dropped == ["jobs"] and len(calls) == 1
+        await publish_until(lambda: link.denied_families)
+        assert link.denied_families == ["jobs"] and len(calls) == 1
         assert f"the broker drops what is published on {PREFIX}/jobs/alice/1/state" in caplog.text
         acl.write_text(f"topic readwrite {PREFIX}/#\n")
         broker.signal(signal.SIGHUP)
-        await publish_until(lambda: not link.dropped)
+        await publish_until(lambda: not link.denied_families)
         assert len(calls) == 2

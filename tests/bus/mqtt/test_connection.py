@@ -10,7 +10,8 @@ import weakref
 import pytest
 
 from drmon_bus.mqtt import connection
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from tests.harness.mqtt import CONNACK, connected, fake_broker, until
 from tests.harness.secured import Authority
 
@@ -50,7 +51,7 @@ async def test_delayed_messages_all_arrive_however_few_or_large(site, tls):
         config = "certfile {}\nkeyfile {}\nuser root\n".format(*identity)
     site.start_broker(config)
     received, sent = [], []
-    link = Link(access, subscriptions=["drmon/#"], on_message=received.append, gathering=0.05)
+    link = Link(access, subscriptions=["drmon/#"], on_message=received.append, read_delay=0.05)
     async with connected(link):
         for count, size in ((1, 1), (1, 1), (3, 2**22), (1, 1), (300, 10), (1, 1)):
             batch = [Message(f"drmon/{n}", bytes(size), qos=0) for n in range(count)]
@@ -139,7 +140,7 @@ async def test_an_answer_that_is_no_welcome_is_explained(site, caplog, answer, c
         writer.write(answer)
 
     async with fake_broker(site, answer_and_go), Link(site.access).open() as link:
-        await until(lambda: link.complaints)
+        await until(lambda: link.failures)
         assert not link.connected.is_set()
     assert caplog.messages == [f"waiting for the broker at {site.access.brokers[0]}: {cause}"]
 

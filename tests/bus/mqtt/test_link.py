@@ -10,7 +10,8 @@ from collections import Counter
 import pytest
 
 from drmon_bus.mqtt import link as link_module
-from drmon_bus.mqtt.link import MAX_BACKOFF, MIN_BACKOFF, Link, Message, retry_pause
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import MAX_BACKOFF, MIN_BACKOFF, Link, retry_pause
 from tests.harness.mqtt import connected, until
 from tests.harness.waiting import wait_for
 
@@ -50,7 +51,7 @@ async def test_what_a_link_logs_of_a_broker_that_comes_and_goes(site, caplog, op
     broker = site.start_broker()
     async with connected(Link(site.access, **options)) as link:
         broker.kill()
-        await until(lambda: link.complaints)
+        await until(lambda: link.failures)
     assert {r.levelname for r in caplog.records if r.name == link_module.__name__} == levels
 
 
@@ -142,7 +143,8 @@ def test_the_will_is_published_when_the_process_is_killed(site):
         import asyncio
         from drmon_bus.mqtt.access import Access
         from drmon_bus.config.addresses import Address, Broker
-        from drmon_bus.mqtt.link import Link, Message
+        from drmon_bus.mqtt.connection import Message
+        from drmon_bus.mqtt.link import Link
 
         async def main():
             async with Link({site.access!r}, will={WILL!r}).open() as link:

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from drmon_bus.service.heartbeats import bounded_wait
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.service.lifecycle import Lifecycle
+from drmon_bus.service.watchdog import bounded_wait
 
 
 @pytest.fixture
@@ -37,28 +37,28 @@ async def start_and_stop(life):
 
 
 async def test_a_service_tells_systemd(systemd):
-    await start_and_stop(Life(notify=True))
+    await start_and_stop(Lifecycle(notify=True))
     assert systemd() == ["READY=1", "WATCHDOG=1", "STOPPING=1"]
 
 
 async def test_a_service_inside_another_does_not_tell_systemd(systemd):
-    await start_and_stop(Life())
+    await start_and_stop(Lifecycle())
     assert systemd() == []
 
 
 async def test_the_watchdog_of_another_process_is_not_fed(systemd, monkeypatch):
     monkeypatch.setenv("WATCHDOG_PID", str(os.getpid() + 1))
-    await start_and_stop(Life(notify=True))
+    await start_and_stop(Lifecycle(notify=True))
     assert systemd() == ["READY=1", "STOPPING=1"]
 
 
 @pytest.mark.parametrize("bounded", [False, True])
 async def test_one_loop_cannot_feed_the_watchdog_for_another(systemd, monkeypatch, bounded):
     monkeypatch.setenv("WATCHDOG_USEC", "30000")
-    life, answer = Life(notify=True), asyncio.Event()
+    life, answer = Lifecycle(notify=True), asyncio.Event()
 
     async def poll():
-        life.alive()
+        life.heartbeat()
         with bounded_wait() if bounded else contextlib.nullcontext():
             await answer.wait()
 
@@ -79,7 +79,7 @@ async def test_one_loop_cannot_feed_the_watchdog_for_another(systemd, monkeypatc
 async def test_a_pause_ends_when_woken():
     wake = asyncio.Event()
     asyncio.get_running_loop().call_soon(wake.set)
-    assert await Life().pause(3600, wake)
+    assert await Lifecycle().pause(3600, wake)
     assert not wake.is_set()
 
 

@@ -232,7 +232,7 @@ def test_a_table_loads_none_of_the_services_libraries(cluster):
     done = drmon("jobs", "-n", 1, "--url", cluster.url, env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "http.client" in loaded
-    assert not loaded & {"asyncio", "aiohttp", "aiomqtt", "amqtt", "psutil", "rich.console"}
+    assert not loaded & {"asyncio", "aiohttp", "paho", "amqtt", "psutil", "rich.console"}
 
 
 @pytest.mark.parametrize("args", COMMANDS)

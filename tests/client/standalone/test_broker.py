@@ -9,7 +9,8 @@ import pytest
 
 from drmon.standalone.broker import embedded_broker
 from drmon.standalone.clients import Clients
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from drmon_schemas.topics import Topics
 from tests.harness.waiting import wait_for
 

@@ -1,6 +1,6 @@
 import pytest
 
-from drmon_bus.mqtt.link import Message
+from drmon_bus.mqtt.connection import Message
 from drmon_daemon.ingest import fair_queue
 from drmon_daemon.ingest.fair_queue import FEW_MESSAGES, MANY_SENDERS, FairQueue
 

@@ -5,7 +5,8 @@ import time
 
 from drmon_agents.delivery.uplink import Uplink
 from drmon_bus.config.settings import HostSettings
-from drmon_bus.mqtt.link import Link, Message
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.mqtt.link import Link
 from drmon_daemon.ingest import fair_queue
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import (

@@ -7,7 +7,7 @@ import pytest
 
 from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.mqtt.link import Link
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_daemon.publish.publisher import MAX_RECEIPTS, WINDOW
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.storage.committer import open_committer
@@ -192,6 +192,6 @@ async def test_only_a_senders_newest_receipts_wait(site):
             await link.connected.wait()
             alone.set()
             publisher.finish()
-            await publisher.run(link, Life(), alone)
+            await publisher.run(link, Lifecycle(), alone)
     wait_for(lambda: 999 in [receipt["through"] for receipt in wire.messages()])
     assert [r["through"] for r in wire.messages()] == [1, *range(1000 - MAX_RECEIPTS, 1000)]

@@ -92,14 +92,14 @@ def test_an_undated_end_and_a_poll_of_that_attempt_are_one_attempt(overtaken, ru
     bench, changes = Bench(), JobTracker(SavedState())
 
     def journal(*records):
-        changes.note(records)
+        changes.track_ends(records)
         bench.send(*records)
 
     def poll(*shown, during=()):
         changes.poll_begins()
         journal(*during)
         snapshot = Snapshot(time=bench.now, jobs={each.job.job_id: each.job for each in shown})
-        bench.send(*changes.after(snapshot, bench.now, listing=False))
+        bench.send(*changes.records_for(snapshot, bench.now, listing=False))
 
     journal(ended(status=99, cause="RESCHEDULED", final=False, finish=T0 + 12))
     poll(waiting(restarted=True))

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from drmon_bus.config.settings import DaemonSettings
-from drmon_bus.mqtt.link import Message
-from drmon_bus.service.lifecycle import Life
+from drmon_bus.mqtt.connection import Message
+from drmon_bus.service.lifecycle import Lifecycle
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.views.job import job_info
@@ -21,7 +21,7 @@ from tests.harness.reports import ended, running, task_ended, waiting
 
 async def deliver(committer, sender, first, *records):
     """Run the intake until it has receipted this batch."""
-    life = Life()
+    life = Lifecycle()
     intake = intake_of(committer, lambda *_: life.stop())
     batch = Batch(stream="s", first=first, time=time.time(), records=list(records))
     intake.receive(Message(f"drmon/v1/default/{sender}/records", encode(batch)))

@@ -88,7 +88,7 @@ class Replay:
             self.put("pool.queue", queue)
         self.put("pool.history", list(left))
         snapshot = await self.scheduler.poll(unwatched)
-        records = self._tracker.after(snapshot, snapshot.time, listing=self._listing)
+        records = self._tracker.records_for(snapshot, snapshot.time, listing=self._listing)
         self.saved_changes = self.disk.commit()
         self._listing = False
         if records:

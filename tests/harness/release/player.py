@@ -19,7 +19,7 @@ from unittest import mock
 import aiohttp
 
 from drmon_bus.config.settings import DaemonSettings
-from drmon_bus.mqtt.link import Message
+from drmon_bus.mqtt.connection import Message
 from drmon_daemon.http.auth import Auth
 from drmon_daemon.http.routing import Backend
 from drmon_daemon.http.server import serving
@@ -83,7 +83,7 @@ def _waiting_batches(system, now):
 
 
 class _Playback:
-    """Stands in for the daemon's `Life`: a pause moves the clock on, to a tick or a message."""
+    """Stands in for the daemon's `Lifecycle`: a pause moves the clock to a tick or a message."""
 
     def __init__(self, start, script, end):
         self.now, self._script, self._end = start, deque(script), end

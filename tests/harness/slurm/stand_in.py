@@ -159,7 +159,7 @@ class StandIn(Client):
         self.rows, self.calls = rows, []
         self._tracker.poll_begins()
         self.snapshot = await self.slurm.poll({"node1"})
-        records = self._tracker.after(self.snapshot, time.time(), listing=self._listing)
+        records = self._tracker.records_for(self.snapshot, time.time(), listing=self._listing)
         self.saved_changes = self.disk.commit()
         self._listing = False
         self.daemon.send(*(check_report(to_builtins(record)) for record in records))

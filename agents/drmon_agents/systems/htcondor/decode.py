@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from drmon_agents.scheduler.redaction import NOTHING
+from drmon_agents.scheduler.redaction import HIDE_ALL
 from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
 from drmon_agents.systems.htcondor import endings
 from drmon_agents.systems.htcondor.endings import Baseline
@@ -101,7 +101,7 @@ def _read_jobs(ads: list[Ad], pool: Pool) -> Decoded:
     by_schedd: dict[str | None, list[Ad]] = {}
     for ad in ads:
         by_schedd.setdefault(schedd_in(ad), []).append(ad)
-    reporter = Reporter(pool, NOTHING, None)
+    reporter = Reporter(pool, HIDE_ALL, None)
     found = Decoded()
     for schedd, own in by_schedd.items():
         for job in jobs.group_ads(own, schedd)[0]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.scheduler.redaction import NOTHING
+from drmon_agents.scheduler.redaction import HIDE_ALL
 from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
 from drmon_agents.systems.gridengine.decode.listing import with_dispatch_time
 from drmon_agents.systems.gridengine.jobs.reports import placed_state, with_details
@@ -49,7 +49,7 @@ def read_details(text: str) -> Decoded:
 
 def _jobs(element: markup.Element, found: Decoded) -> Iterator[JobReport]:
     """The reports for one job number. Their usage and `Stated` fields are added to `found`."""
-    details, values = qstat_j.parse_job(element, NOTHING, None), markup.fields(element)
+    details, values = qstat_j.parse_job(element, HIDE_ALL, None), markup.fields(element)
     template, structure = details.template, qstat_j.parse_spans(element, "JB_ja_structure")
     is_array = int(values.get("JB_type", 0)) & _ARRAY or values.get("JB_is_array") == "true"
     job = JobReport(

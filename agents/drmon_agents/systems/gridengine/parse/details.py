@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.scheduler.redaction import NOTHING, Redaction
+from drmon_agents.scheduler.redaction import HIDE_ALL, Redaction
 from drmon_agents.systems.gridengine.parse import limits, markup
 from drmon_agents.systems.gridengine.parse.details_layout import job_texts, to_element
 from drmon_agents.systems.gridengine.parse.ranges import OPEN_RANGE, task_ids
@@ -96,7 +96,7 @@ class Details:
         return JobTemplate(**{name: getattr(now, name) for name in known})
 
 
-def parse_details(text: str, redaction: Redaction = NOTHING) -> dict[str, Details]:
+def parse_details(text: str, redaction: Redaction = HIDE_ALL) -> dict[str, Details]:
     """By job number. Each job is parsed alone, so that a damaged one hides no other."""
     found = {}
     for own in job_texts(text):

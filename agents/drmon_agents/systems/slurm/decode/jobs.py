@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from drmon_agents.scheduler.redaction import NOTHING
+from drmon_agents.scheduler.redaction import HIDE_ALL
 from drmon_agents.systems.decoded import Decoded, DecodeError, Stated
 from drmon_agents.systems.slurm.arrays import remainders
 from drmon_agents.systems.slurm.decode.records import JobRecord, split
@@ -98,7 +98,7 @@ def _template(record: JobRecord, row: Row) -> JobTemplate:
     # For all of a node's memory, or a range of nodes, the total is only Slurm's guess.
     if per_node == "0" or (per_node and len(set(given.get("NumNodes", "").split("-"))) > 1):
         asked = asked._replace(memory=None)
-    return requests.template(row, asked, NOTHING)
+    return requests.template(row, asked, HIDE_ALL)
 
 
 def _stated(record: JobRecord, row: Row) -> Stated:

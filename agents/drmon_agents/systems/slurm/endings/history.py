@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from drmon_agents.scheduler.redaction import NOTHING
+from drmon_agents.scheduler.redaction import HIDE_ALL
 from drmon_agents.systems.slurm.jobs import placement, reports, requests
 from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import states, values
@@ -145,7 +145,7 @@ class History:
 
     def _report(self, row: Row, dispatch: float | None) -> JobReport:
         report = reports.report_of(row, dispatch=dispatch, nodes=self._site.nodes)
-        template = requests.template(row, requests.first_seen(row, now=0).asked, NOTHING)
+        template = requests.template(row, requests.first_seen(row, now=0).asked, HIDE_ALL)
         # A record lacks the fields that `hard` is made of.
         report.current = replace(template, hard=None, hard_values=None)
         # The database's list for a remainder can still hold tasks that have started.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
-from drmon_agents.scheduler.follower import Follower, Place
+from drmon_agents.scheduler.follower import Cursor, Follower
 from drmon_agents.systems.slurm.endings.history import History, join_sizes
 from drmon_agents.systems.slurm.jobs.saved import SavedJob
 from drmon_agents.systems.slurm.parse import jobcomp, states, values
@@ -77,8 +77,8 @@ class JobcompReader:
         old, follower = self._saved.get() or _Saved(), self._follower
         if follower is None or follower.path != path:
             kept = old.place if old.path == str(path) else None
-            follower = self._follower = Follower(path, Place.decode(kept) if kept else None)
-        resumed, losses = follower.place is not None, follower.losses
+            follower = self._follower = Follower(path, Cursor.decode(kept) if kept else None)
+        resumed, losses = follower.cursor is not None, follower.losses
         lines, caught_up = self._read(follower)
         texts, open_lines = jobcomp.split_records(old.open_lines + lines)
         records = [_Record(text, jobcomp.parse_record(text)) for text in old.held + texts]
@@ -95,7 +95,7 @@ class JobcompReader:
         for array_id in self._arrays.unresolved if caught_up or lost else ():
             result.records += self._arrays.resolve(array_id, None if lost else [])
 
-        place = follower.place.encode() if follower.place else None
+        place = follower.cursor.encode() if follower.cursor else None
         unseen_from = new_ids.start if caught_up else old.unseen_from
         self._saved.put(_Saved(str(follower.path), place, unseen_from, held, open_lines, sizes))
 
