@@ -27,7 +27,7 @@ Search = Annotated[str, Meta(max_length=255)]
 
 JSON = "application/json"
 _REFERENCE = "#/components/schemas/{name}"
-#: The caller's filter, set before the handler runs. A handler must pass its answer through it.
+#: The caller's filter, set before the handler runs. A handler must select and redact with it.
 VISIBLE = web.RequestKey("visible", VisibilityFilter)
 
 

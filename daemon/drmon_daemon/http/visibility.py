@@ -104,8 +104,8 @@ class VisibilityFilter:
             asked and self.accounts & {asked.accounting_id, asked.project}
         )
 
-    def job(self, job: Summary) -> Summary:
-        """Redact a visible job: only its owner sees a local job's arguments."""
+    def redacted(self, job: Summary) -> Summary:
+        """For a job that `sees` allows: only its owner sees a local job's arguments."""
         own = self.viewer.admin or self.viewer.name == (job.job_owner or "")
         if own or not job.job_id.startswith(LOCAL_PREFIX):
             return job
@@ -130,7 +130,7 @@ class VisibilityFilter:
         job = event.job
         if not (self._sees(job.job_owner, job.current) and owner in (None, job.job_owner)):
             return None
-        return body if (shown := self.job(job)) is job else encode(replace(event, job=shown))
+        return body if (shown := self.redacted(job)) is job else encode(replace(event, job=shown))
 
     def owner_filter(self, asked: str | None) -> str | None:
         """The owner to filter by, given the one that a request asks for."""

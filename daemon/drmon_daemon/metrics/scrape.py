@@ -31,7 +31,7 @@ LOOKBACK = 300.0
 #: How many hosts, and how many jobs, are read between two chances to pause.
 HOST_STRIDE, JOB_STRIDE = 250, 8
 
-Account = tuple[str, str]
+OwnerQueue = tuple[str, str]
 
 
 class Health(NamedTuple):
@@ -51,13 +51,15 @@ class ScrapeCache:
 
     def __init__(self) -> None:
         #: By kind of total: when it was last scraped, and the accounts that it had.
-        self._accounts: dict[str, tuple[float, set[Account]]] = {}
+        self._accounts: dict[str, tuple[float, set[OwnerQueue]]] = {}
         #: By job number. An entry is valid while the job has the same matching.
         self._jobs: dict[int, tuple[Matching, JobMetrics]] = {}
         #: By name. An entry is valid while the inputs in its first item are the same.
         self._machines: dict[str, tuple[tuple[object, ...], MachineInfo]] = {}
 
-    def new_accounts(self, kind: str, accounts: Iterable[Account], now: float) -> set[Account]:
+    def new_accounts(
+        self, kind: str, accounts: Iterable[OwnerQueue], now: float
+    ) -> set[OwnerQueue]:
         """The accounts opened since the last scrape, which must show 0 in this one.
 
         Prometheus's `increase()` sees only the change from a series' first sample on.
@@ -117,9 +119,9 @@ class Scrape:
         for (owner, queue, state), count in cluster.jobs.counts().items():
             self.job_counts[state, queue] += count
             self.owner_jobs[owner, state] += count
-        self.owner_slots: dict[Account, int] = {}
-        self.owner_memory: dict[Account, int] = {}
-        self.waste: dict[Account, Waste] = defaultdict(Waste)
+        self.owner_slots: dict[OwnerQueue, int] = {}
+        self.owner_memory: dict[OwnerQueue, int] = {}
+        self.waste: dict[OwnerQueue, Waste] = defaultdict(Waste)
         #: None for a machine whose tasks all hold an unknown amount.
         self.machine_memory: dict[str, int | None] = {}
         #: Series left out to stay within the budget, by kind.
@@ -130,13 +132,13 @@ class Scrape:
         self._started = cluster.jobs.started()
         #: Each job's part in the copied totals. A commit during the scrape may raise `job.charged`.
         self._charged = [job.charged for job in self._started]
-        self._unsettled: set[Account] = set()
+        self._unsettled: set[OwnerQueue] = set()
         self._shown: set[int] = set()
         new = cache.new_accounts("outcomes", cluster.outcomes, now)
         self.outcomes = [Outcomes(*k) if k in new else v for k, v in cluster.outcomes.items()]
 
     @cached_property
-    def cpu_totals(self) -> dict[Account, float | None]:
+    def cpu_totals(self) -> dict[OwnerQueue, float | None]:
         """The charged totals, plus what jobs have used since they were last saved."""
         warming = self.now < self.health.started + WARM_UP
         unsettled = self._unsettled if warming else ()
@@ -195,7 +197,7 @@ class Scrape:
             if not settled:
                 self._unsettled.add(payer)
 
-    def _add_held(self, account: Account, slots: int | None, live: Sequence[TaskUsage]) -> None:
+    def _add_held(self, account: OwnerQueue, slots: int | None, live: Sequence[TaskUsage]) -> None:
         if slots is not None:
             self.owner_slots[account] = self.owner_slots.get(account, 0) + slots
         by_machine, total = self.machine_memory, None

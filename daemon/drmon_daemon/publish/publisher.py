@@ -1,4 +1,4 @@
-"""Publishes what has been committed: receipts, events in order, and the retained topics."""
+"""Publishes committed receipts and events in order, and keeps the retained topics current."""
 
 import asyncio
 import time

@@ -200,7 +200,7 @@ class Cluster:
         return add_up(job, matching, outages)
 
     def raise_cpu_floor(self, job: Job) -> None:
-        """Fix the CPU total as a floor, before a change that could match the records differently.
+        """Save the CPU total as a minimum, before a change that may match records differently.
 
         Two records that now count separately may turn out to be one task, and a total never falls.
         """

@@ -22,7 +22,7 @@ UNNAMED_LIFE = 7 * 86400.0
 
 
 class JobIndex:
-    """Jobs by number. Change a job's state, report or attempts only inside `updating`."""
+    """Jobs by number. Change a job's state, owner, queue or slots only inside `updating`."""
 
     def __init__(self, end_grace: float) -> None:
         #: The last job number given out.

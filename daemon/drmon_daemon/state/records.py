@@ -82,7 +82,13 @@ class Records:
                 cluster.losses["invalid"] += 1
                 if record is not None:
                     name = type(record).__name__
-                    cluster.changes.notices.append(f"dropped a {name} that {sender} may not send")
+                    notice = f"dropped a {name} that {sender} may not send"
+                    if (
+                        isinstance(record, reports.JobChanged)
+                        and record.job.job_state in TERMINATED
+                    ):
+                        notice += ": only an Accounting or a JobGone record ends a job"
+                    cluster.changes.notices.append(notice)
                 if sender.kind is Kind.SCHEDULER and sender.name in self._listings:
                     self._listings[sender.name].incomplete = True
         self._end_tasks(sender, ended, now)

@@ -1,4 +1,4 @@
-"""The state and its store, kept in step: nothing leaves the daemon before it is committed."""
+"""The state and its store, kept in step: no receipt or event leaves before its commit."""
 
 import asyncio
 import contextlib

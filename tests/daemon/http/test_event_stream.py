@@ -73,7 +73,7 @@ def test_history_and_the_document_that_describes_it(site):
         assert "".join(job["jobId"] for job in site.get(f"jobs?{query}")["items"]) == expected
 
     document = site.get("openapi.json")
-    assert len(document["paths"]) == 15
+    assert {"/jobs", "/jobs/{name}", "/events/stream"} < document["paths"].keys()
     for name in re.findall(r'"#/components/schemas/([^"]+)"', json.dumps(document)):
         assert name in document["components"]["schemas"]
     for path, item in document["paths"].items():

@@ -103,6 +103,24 @@ def test_what_the_scheduler_hides_or_may_hide_makes_it_owner_only(cluster, priva
         assert Caller(cluster, name).get("status")["caller"] == name
 
 
+def test_no_route_names_another_user_or_their_job(cluster):
+    """The routes come from the OpenAPI document, so a new one is covered by itself."""
+    hide(cluster, [Private.JOBS])
+    paths = [
+        path
+        for path in Caller(cluster, ADMIN).get("openapi.json")["paths"]
+        if path != "/events/stream"
+    ]
+    urls = {"/api/v1" + p.replace("{name}", n) for p in paths for n in ("1", "2", "node1", "all.q")}
+
+    def leaking(user):
+        answers = {url: Caller(cluster, user).fetch(url)[1] for url in urls}
+        return [url for url, body in answers.items() if "hush" in body or f'"{OTHER}"' in body]
+
+    assert leaking(USER) == []
+    assert len(leaking(ADMIN)) > 3
+
+
 @pytest.mark.parametrize(
     "headers",
     [{"Host": "rebound.example:9931"}, {"Via": "1.1 proxy"}, {"X_Remote_User": "root"}],

@@ -268,9 +268,19 @@ def test_parts_with_the_same_labels_add_up_and_every_unfinished_job_counts(site)
     assert sum(starting(values, "drmon_jobs{").values()) == 2
 
 
+#: The series of each job in the next test. A new job metric may add one.
+JOB_SERIES = 11
+
+
 @pytest.mark.parametrize(
     ("budget", "with_jobs", "with_tasks"),
-    [(45, "123", "123"), (44, "123", "12"), (33, "123", ""), (32, "12", ""), (0, "", "")],
+    [
+        (3 * JOB_SERIES + 12, "123", "123"),
+        (3 * JOB_SERIES + 11, "123", "12"),
+        (3 * JOB_SERIES, "123", ""),
+        (3 * JOB_SERIES - 1, "12", ""),
+        (0, "", ""),
+    ],
 )
 def test_the_budget_drops_tasks_and_then_jobs_whole(site, budget, with_jobs, with_tasks):
     def ids(prefix):
@@ -282,11 +292,10 @@ def test_the_budget_drops_tasks_and_then_jobs_whole(site, budget, with_jobs, wit
     Host(site).sample(*(task(job, name, cpu=1, memory=1) for job in "123" for name in "ab"))
     site.job("3", cpuTime=2)
     values = scrape(site)
-    # A job has 11 series, and its tasks have 4.
-    assert sorted(ids("drmon_job_")) == sorted(with_jobs * 11)
+    assert sorted(ids("drmon_job_")) == sorted(with_jobs * JOB_SERIES), "see JOB_SERIES"
     assert sorted(ids("drmon_task_")) == sorted(with_tasks * 4)
     assert starting(values, "drmon_series_dropped", "drmon_owner_cpu") == {
-        'drmon_series_dropped{kind="job"}': 11 * (3 - len(with_jobs)),
+        'drmon_series_dropped{kind="job"}': JOB_SERIES * (3 - len(with_jobs)),
         'drmon_series_dropped{kind="task"}': 4 * (3 - len(with_tasks)),
         'drmon_owner_cpu_seconds_total{owner="alice",queue="all.q"}': 6,
     }

@@ -10,7 +10,7 @@ _MOVED_TO, _CREATE, _OVERFLOW, _IGNORED, _ONLY_FOLDER = 0x80, 0x100, 0x4000, 0x8
 
 
 class Inotify:
-    """Works on an NFS spool too, whose writer is local. Raises OSError at the user's limit."""
+    """Sees only this host's writes, which suits an NFS spool. Raises OSError at the limit."""
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)

@@ -20,8 +20,10 @@ from drmon_agents.host.processes.table import HostKills, Process, ProcessTable
 from drmon_schemas.enums import Total
 from drmon_schemas.jobs import CGROUP_SOURCE, PROC_SOURCE
 
-#: Seconds of CPU. Making a cgroup takes less than the first, and a `sleep` in it than the second.
-MIN_CPU_TO_HAVE_RUN, MIN_CPU_IN_USE = 0.01, 0.25
+#: Seconds of CPU. Below this, only the cgroup's setup has run.
+MIN_CPU_TO_HAVE_RUN = 0.01
+#: Seconds of CPU. Below this, the task has only slept.
+MIN_CPU_IN_USE = 0.25
 #: Bytes. Less is the batch system's own, or the lag between a cgroup's figures and its parent's.
 MIN_MEMORY_IN_USE = 2**20
 #: Ticks. Processes that go this soon after the task's first were killed, and have used nothing.
@@ -52,13 +54,13 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
     unattributed: float = 0.0
     contention: Contention = field(default_factory=Contention)
     proc_memory: ProcMemory = field(default_factory=ProcMemory, name="footprint")
-    #: The task has held at least the first, and never more than the second.
+    #: Lower and upper bounds on the task's peak memory.
     peak_memory: int = 0
     ceiling: int | None = None
     #: The same two for all of its job's tasks on this host.
     job_peak: int = 0
     job_ceiling: int | None = None
-    #: Seconds for which processes ran unread before they went and nobody in the task reaped them.
+    #: The unmeasured run time, in seconds, of processes that were reaped outside the task.
     lost_seconds: float = field(default=0.0, name="missed")
     #: The ticks of the last reading and, as far as it is known, of the first process's start.
     read_at: int = 0

@@ -70,7 +70,7 @@ class Jobs(Routes):
         jobs = [self.cluster.jobs.get(n) or load_job(body) for n, body in rows[: query.limit]]
         now = time.time()
         items = [
-            visible.job(job_info(self.cluster, job, now, tasks=query.tasks))
+            visible.redacted(job_info(self.cluster, job, now, tasks=query.tasks))
             for job in jobs
             if visible.sees(job) and (not query.state or job.state in query.state)
         ]
@@ -79,7 +79,7 @@ class Jobs(Routes):
     @route("jobs/{name}", "The newest job of that id")
     async def job(self, request: web.Request, query: JobQuery) -> JobInfo:
         job = await requested_job(self.committer, request, query)
-        return request[VISIBLE].job(job_info(self.cluster, job, time.time()))
+        return request[VISIBLE].redacted(job_info(self.cluster, job, time.time()))
 
     @route("jobs/{name}/series", "Its CPU and memory over time")
     async def series(self, request: web.Request, query: JobQuery) -> JobSeries:

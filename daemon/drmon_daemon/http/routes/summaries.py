@@ -61,7 +61,7 @@ class Summaries(Routes):
         rows = await self._tables.get(
             (encode(query), visible.leader), lambda: jobs.table(cluster, query, block, time.time())
         )
-        return replace(rows, items=list(map(visible.job, rows.items)))
+        return replace(rows, items=list(map(visible.redacted, rows.items)))
 
     @route("jobtotals", "Unfinished jobs by state and owner")
     async def job_totals(self, request: web.Request, query: BareQuery) -> JobTotals:

@@ -51,7 +51,7 @@ def known(usage: TaskUsage, totals: Iterable[Total]) -> tuple[str, ...]:
 
 
 def unless_stated(merged: TaskUsage, sources: Sequence[TaskUsage]) -> tuple[str, ...]:
-    """A mark on each of the merged figures that none of the sources states exactly."""
+    """The merged totals that no source gives exactly."""
     short = (
         total
         for total, name in FIELDS.items()

@@ -63,7 +63,7 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
 def _listed(cluster: Cluster, job_id: str) -> Job | None:
     """The job that a departure is about: the newest unfinished one, or else the newest.
 
-    A poll that a record overtook can show an array's remainder after its last task's end.
+    An older poll, applied after the last task's end, can still show an array's remainder.
     """
     named = [job for job in reversed(cluster.jobs.with_id(job_id)) if job.state]
     return next((job for job in named if job.ended_at is None), named[0] if named else None)
