@@ -12,10 +12,13 @@ SHELL_MEMORY = 8 * MIB
 #: The allowance for a task's CPU time before its program starts and after its last output. It is
 #: large because the machine is slow.
 TASK_CPU_TIME = 0.5
+#: This slow machine takes a second to launch a step, and by then the agent surveys as seldom. A
+#: step that did not sleep first could come and go between two surveys.
+LATER = "sh -c 'sleep 6; exec {}'"
 JOBS = {
-    "step-spike": ("--mem=400", "sleep 11; srun --label work 300 0 0; sleep 11"),
+    "step-spike": ("--mem=400", f"sleep 5; srun --label {LATER.format('work 300 0 0')}; sleep 11"),
     "last-spike": ("--mem=1G", "work 20 0 21; work 300 0 0"),
-    "killed-step": ("--mem=200", "sleep 3; srun --label work 400 0 5; sleep 3; true"),
+    "killed-step": ("--mem=200", f"srun --label {LATER.format('work 400 0 5')}; sleep 3; true"),
     "steps": (
         "--mem=200",
         "srun --label work 60 2 2; srun --label sh -c 'work 30 1 2; exit 3'",

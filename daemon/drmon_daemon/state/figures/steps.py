@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from drmon_daemon.state.bounds import known_max, known_sum, total_seconds
 from drmon_daemon.state.figures import floors
@@ -38,7 +38,7 @@ def steps(
     keys = dict.fromkeys([*members, *records])
     keys |= dict.fromkeys(missed.keys() - set(map(_whole_step, keys)))
     found = [
-        _step(job, usage, key, members[key], records.get(key), missed[_whole_step(key)], live)
+        _step(job, usage, key, members[key], records.get(key), missed, live)
         for key in filter(wanted, keys)
     ]
     return sorted(found, key=_order)
@@ -116,10 +116,10 @@ def _step(
     key: _Key,
     tasks: list[TaskUsage],
     record: StepRecord | None,
-    missed_on: list[str],
+    missed: Mapping[_Key, list[str]],
     live: set[int],
 ) -> StepInfo:
-    attempt, step_id = key
+    (attempt, step_id), missed_on = key, missed.get(_whole_step(key), [])
     running = any(id(task) in live for task in tasks)
     facts = record.facts if record else StepFacts()
     whole = not missed_on and _hosts_saw_all(job, usage, attempt, tasks, facts)
@@ -132,11 +132,11 @@ def _step(
         short.discard(Total.CPU_TIME)
     elif floors.exceeds(Total.CPU_TIME, cpu_time, own):
         short.add(Total.CPU_TIME)
-    missed = any(t.peak_memory is None or Total.PEAK_MEMORY in floors.marks(t) for t in tasks)
-    if missed or not whole:
+    peak_missed = any(t.peak_memory is None or Total.PEAK_MEMORY in floors.marks(t) for t in tasks)
+    if peak_missed or not whole:
         short.add(Total.PEAK_MEMORY)
     peak = known_max(*(p.peak_memory for p in (parts if Total.PEAK_MEMORY in short else tasks)))
-    seen_kills = known_sum(task.oom_kills for task in tasks)
+    seen_kills = _own_kills(key, tasks, missed)
     kills = known_max(seen_kills, record.usage.oom_kills if record else None)
     if kills != seen_kills:
         short.add(Total.OOM_KILLS)
@@ -168,6 +168,17 @@ def _step(
         oom_kills=kills,
         floors=tuple(total for total in figures if total in short and figures[total] is not None),
     )
+
+
+def _own_kills(key: _Key, tasks: list[TaskUsage], missed: Mapping[_Key, list[str]]) -> int | None:
+    """A host charges a missed step's OOM kills to the script or the extern step."""
+    if not key[1][:1].isdecimal():
+        hosts = {
+            short_name(h) for (attempt, _), on in missed.items() if attempt == key[0] for h in on
+        }
+        if any(task.oom_kills and short_name(task.machine_name) in hosts for task in tasks):
+            return None
+    return known_sum(task.oom_kills for task in tasks)
 
 
 def _own_cpu_time(task: TaskUsage) -> float | None:

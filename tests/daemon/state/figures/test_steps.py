@@ -190,6 +190,16 @@ def test_a_missed_step_is_listed_though_the_jobs_cgroup_has_its_use(bench):
     ]
 
 
+@pytest.mark.parametrize(("missed_on", "blamed"), [("node1", []), ("node2", ["batch"])])
+def test_a_kill_that_may_be_a_missed_steps_is_not_blamed_on_the_script(bench, missed_on, blamed):
+    bench.send(running(on={"node1": 1, "node2": 1}))
+    missed(bench, "0", on=missed_on, covered=True)
+    seen(bench, "batch.0", cpu=1, oom_kills=1, exit_status=0)
+    bench.send(job_end())
+    job = bench.job()
+    assert (job.oom_kills, [step.step_id for step in job.failed_steps]) == (1, blamed)
+
+
 def test_a_flood_of_missed_steps_is_bounded_and_still_leaves_floors(bench):
     bench.send(running())
     seen(bench, "batch.0", **WHOLE)
