@@ -7,9 +7,29 @@ from msgspec import Meta
 from drmon_schemas.base import Count, Floors, Instant, Record, Seconds, Slots
 from drmon_schemas.resources import Limits
 
-Grouping = Literal["owner", "queue", "project", "account", "name", "reservation"]
-Ranking = Literal["slots", "cpu", "gpus", "idle-slots", "idle-gpus", "memory", "time", "defaults"]
+Period = Literal["hour", "day", "week", "month"]
+Label = Literal["owner", "queue", "project", "account", "qos", "machine", "name", "reservation"]
+Grouping = Literal[Label, Period]
+Ranking = Literal[
+    "slots", "cpu", "gpus", "idle-slots", "idle-gpus", "memory", "time", "defaults",
+    "allocated-memory", "billing", "wait", "failures",
+]  # fmt: skip
 ByteSeconds = Annotated[float, Meta(ge=0, description="bytes times seconds")]
+Amount = Annotated[float, Meta(ge=0)]
+
+
+class Utilisation(Record, kw_only=True):
+    """Where the cluster's slot time went. The five parts add up to `capacitySlotTime`."""
+
+    #: The seconds for which drmon knew the capacity. Every other figure covers only those.
+    known_time: Seconds
+    capacity_slot_time: Seconds
+    used_slot_time: Seconds
+    #: Slots that no job held: on hosts that were down, on drained hosts, and in reservations.
+    down_slot_time: Seconds
+    drained_slot_time: Seconds
+    reserved_slot_time: Seconds
+    free_slot_time: Seconds
 
 
 class Consumption(Record, kw_only=True):
@@ -17,6 +37,11 @@ class Consumption(Record, kw_only=True):
 
     #: Null for the jobs that have no project, account and so on, and for the total.
     key: str | None
+    #: One for each of the report's groupings; `key` is the first. Empty for the total.
+    keys: list[str | None] = []
+    #: In a report by a period: the part of this row's period that lies in the range.
+    start: Instant | None = None
+    end: Instant | None = None
     jobs: Count = 0
     #: Slots held, times how long.
     slot_time: Seconds | None = None
@@ -46,6 +71,17 @@ class Consumption(Record, kw_only=True):
     floors: Floors = ()
     #: Set only when the report is grouped by reservation.
     reserved_slot_time: Seconds | None = None
+    #: Memory set aside, and the scheduler's billing units, times how long.
+    memory_time: ByteSeconds | None = None
+    billing_time: Amount | None = None
+    #: The jobs whose first dispatch lay in the range, and their waits since submission.
+    started_jobs: Count = 0
+    median_wait: Seconds | None = None
+    p90_wait: Seconds | None = None
+    #: The jobs that ended in the range, by DONE or else by `jobSubState`. Some may never have run.
+    ends: dict[str, Count] = {}
+    #: Set for the total, and for each row of a report by a period alone, unless jobs are filtered.
+    utilisation: Utilisation | None = None
 
 
 class Gap(Record, kw_only=True):
@@ -81,9 +117,11 @@ class Suggestion(Record, kw_only=True):
 class UsageReport(Record, kw_only=True):
     since: Instant
     until: Instant
-    by: Grouping
+    #: One `Grouping`, or two with a comma between them.
+    by: str
     sort: Ranking
-    #: The highest by `sort` first. `total` includes the `omitted` groups past the limit.
+    #: Periods in order; otherwise the highest by `sort` first.
+    #: `total` includes the `omitted` groups past the limit.
     items: list[Consumption]
     omitted: Count = 0
     total: Consumption
@@ -92,3 +130,5 @@ class UsageReport(Record, kw_only=True):
     suggestions: list[Suggestion] = []
     #: The report covers only the jobs that this user may see; null if it covers everybody's.
     viewer: str | None = None
+    #: The zone whose days, weeks and months the rows are, such as Europe/Berlin or CET.
+    time_zone: str | None = None

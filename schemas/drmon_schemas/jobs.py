@@ -269,6 +269,8 @@ class JobFacts(Record, kw_only=True):
     planned_duration: Seconds | None = None
     planned_memory: Bytes | None = None
     origins: Origins | None = None
+    #: The units that the scheduler charges for each second of the allocation, where it has them.
+    billing: Annotated[float, Meta(ge=0, le=1e15)] | None = None
     context: dict[str, str] | None = None
     drms_specific: dict[str, Value] = {}
 

@@ -7,21 +7,28 @@ import msgspec
 from drmon_schemas.codec import encode
 from drmon_schemas.consumption import UsageReport
 from drmon_schemas.delivery import Batch, Claim, Mark, Ping, Receipt, Retirement, Sample, Status
+from drmon_schemas.history import HistoryBatch, HistoryReceipt, JobRecord, PastJob
 from drmon_schemas.jobs import JobEvent, JobInfo, JobSeries, TaskUsage
 from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
 _PUBLISHED = (
-    *(JobEvent, JobInfo, JobSeries, TaskUsage, UsageReport),
+    *(JobEvent, JobInfo, JobSeries, TaskUsage, UsageReport, JobRecord),
     *(MachineInfo, QueueInfo, ReservationInfo),
 )
-_ENVELOPES = (Sample, Batch, Ping, Receipt, Status, Claim, Mark, Retirement)
+_ENVELOPES = (
+    *(Sample, Batch, Ping, Receipt, Status, Claim, Mark, Retirement),
+    *(HistoryBatch, HistoryReceipt),
+)
+#: The envelopes whose items are checked one by one: the list's key, and the items' type.
+_ITEMS: dict[type, tuple[str, Any]] = {Batch: ("records", Report), HistoryBatch: ("jobs", PastJob)}
 
 
 def schema(kind: type) -> dict[str, Any]:
-    (root, report), definitions = msgspec.json.schema_components([kind, Report])
-    if kind is Batch:
-        definitions["Batch"]["properties"]["records"]["items"] = report
+    if kind in _ITEMS:
+        key, item = _ITEMS[kind]
+        (root, items), definitions = msgspec.json.schema_components([kind, item])
+        definitions[kind.__name__]["properties"][key]["items"] = items
     else:
         (root,), definitions = msgspec.json.schema_components([kind])
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

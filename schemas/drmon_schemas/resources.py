@@ -72,6 +72,8 @@ class MachineInfo(Record, kw_only=True):
 
     name: Name
     available: bool | None = None
+    #: An admin has closed the machine to new jobs, though it is up. `available` is then false.
+    drained: bool = False
     #: Why the machine is drained or down, in the scheduler's or the admin's words.
     reason: str | None = None
     #: The scheduler has switched the machine off to save energy, and will start it for a job.

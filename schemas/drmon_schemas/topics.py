@@ -27,6 +27,7 @@ class Channel(StrEnum):
     USAGE = "usage"
     RECORDS = "records"
     PING = "ping"
+    HISTORY = "history"
 
 
 class Sender(NamedTuple):
@@ -61,6 +62,9 @@ class Topics:
 
     def receipts(self, sender: Sender) -> str:
         return f"{self.prefix}receipts/{sender}"
+
+    def history_receipts(self, sender: Sender) -> str:
+        return f"{self.receipts(sender)}/{Channel.HISTORY}"
 
     def job_state(self, owner: str | None, job_id: str) -> str:
         return f"{self.prefix}jobs/{level(owner) if owner else UNKNOWN_OWNER}/{level(job_id)}/state"

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from datetime import tzinfo
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
@@ -11,6 +12,9 @@ from drmon_agents.scheduler.protocol import Scheduler
 from drmon_agents.systems.decoded import Decoded
 from drmon_bus.config.settings import HostSettings, SchedulerSettings
 from drmon_schemas.directives import DirectiveForm, LimitName
+
+if TYPE_CHECKING:
+    from drmon_agents.scheduler.books import Books
 
 
 class ScriptDirectives(NamedTuple):
@@ -40,6 +44,14 @@ class BatchSystem(ABC):
     @abstractmethod
     def scheduler(self, settings: SchedulerSettings, saved: SavedState) -> Scheduler:
         """For the scheduler agent, on a machine that has the commands."""
+
+    def books(self, settings: SchedulerSettings) -> "Books | None":
+        """The scheduler's own records of ended jobs. None if the system keeps none."""
+        return None
+
+    def saved_books(self, path: Path, zone: tzinfo | None) -> "Books | None":
+        """For `drmon import`: a saved file. Its times of day are in `zone`, or else local."""
+        return None
 
     @abstractmethod
     def decode(self, text: str) -> Decoded:

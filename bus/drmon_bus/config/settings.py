@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from drmon_bus.config.addresses import parse_brokers, parse_listen
 from drmon_bus.config.ratings import parse_rating
+from drmon_bus.config.zones import parse_zone
 
 SYSTEM_STATE_DIR = Path("/var/lib/drmon")
 DEFAULT_LISTEN = "127.0.0.1:9931"
@@ -56,6 +57,7 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     "listen": parse_listen,
     "mqtt_listen": parse_listen,
     "rating": parse_rating,
+    "time_zone": parse_zone,
 }
 
 
@@ -131,6 +133,13 @@ class DaemonSettings(ServiceSettings, kw_only=True, frozen=True):
     history_days: Annotated[
         float, about("Days for which ended jobs and reservations are kept.", "DAYS", ge=1, le=1e5)
     ] = 397.0
+    backfill_days: Annotated[
+        float,
+        about("Days of missing history to fill in from the scheduler.", "DAYS", ge=0, le=1e5),
+    ] = 30.0
+    time_zone: Annotated[
+        str, about("The zone of the report's days, if not this machine's.", "AREA/CITY")
+    ] = ""
     event_days: Annotated[
         float, about("Days for which job events are kept.", "DAYS", ge=0.01, le=1e5)
     ] = 7.0
