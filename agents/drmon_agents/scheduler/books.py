@@ -1,9 +1,13 @@
 """What a batch system gives an import: the jobs that have ended, from its books or from a file."""
 
-from collections.abc import AsyncIterator
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from typing import NamedTuple, Protocol
 
 from drmon_schemas.history import PastJob, Span
+
+#: Seconds by which a scheduler's books may trail its jobs' ends. Grid Engine writes every 15.
+LAG = 30.0
 
 
 class BooksError(Exception):
@@ -28,4 +32,43 @@ class Books(Protocol):
 
         Nothing is read before the caller asks for the next slice, so the caller sets the pace. The
         same file and times give the same slices. Raises BooksError.
+
+        The sender passes the records through `sanitised`, so they need not have been.
         """
+
+
+@contextlib.asynccontextmanager
+async def reading(books: Books, span: Span) -> AsyncIterator[AsyncIterator[Slice]]:
+    """The slices of this time. Leaving the block closes any file or command behind them."""
+    slices = books.slices(*span)
+    try:
+        yield slices
+    finally:
+        if isinstance(slices, AsyncGenerator):
+            await slices.aclose()
+
+
+def overlap(span: Span | None, start: float, end: float) -> Span | None:
+    if span is None or max(span[0], start) >= min(span[1], end):
+        return None
+    return max(span[0], start), min(span[1], end)
+
+
+def joined(spans: Iterable[Span]) -> list[Span]:
+    """The same times in as few spans as possible, oldest first."""
+    result: list[Span] = []
+    for start, end in sorted(spans):
+        if result and start <= result[-1][1]:
+            result[-1] = result[-1][0], max(end, result[-1][1])
+        else:
+            result.append((start, end))
+    return result
+
+
+def without(spans: Iterable[Span], removed: Iterable[Span]) -> list[Span]:
+    """What is left of `spans`, newest first."""
+    left = joined(spans)
+    for low, high in removed:
+        halves = (((start, min(end, low)), (max(start, high), end)) for start, end in left)
+        left = [(start, end) for pair in halves for start, end in pair if start < end]
+    return left[::-1]

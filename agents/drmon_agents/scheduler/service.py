@@ -1,4 +1,4 @@
-"""The scheduler agent: one loop polls, and one follows the logs."""
+"""The scheduler agent: one loop polls, one follows the logs, and one fills in missing history."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.delivery.uplink import Uplink
+from drmon_agents.scheduler.backfill import Backfill, BooksFactory
 from drmon_agents.scheduler.logs import LogReader
 from drmon_agents.scheduler.protocol import PollError, SchedulerFactory
 from drmon_agents.scheduler.sanitising import sanitised
@@ -34,9 +35,13 @@ LEAST_GAP = 15.0
 
 
 async def serve(
-    settings: SchedulerSettings, system: str, factory: SchedulerFactory, life: Lifecycle
+    settings: SchedulerSettings,
+    system: str,
+    factory: SchedulerFactory,
+    books: BooksFactory,
+    life: Lifecycle,
 ) -> None:
-    await Agent(settings, system, factory, life).run()
+    await Agent(settings, system, factory, books, life).run()
 
 
 def rest_after(duration: float, interval: float, *, ok: bool) -> float:
@@ -47,18 +52,25 @@ def rest_after(duration: float, interval: float, *, ok: bool) -> float:
 
 class Agent:
     def __init__(
-        self, settings: SchedulerSettings, system: str, factory: SchedulerFactory, life: Lifecycle
+        self,
+        settings: SchedulerSettings,
+        system: str,
+        factory: SchedulerFactory,
+        books: BooksFactory,
+        life: Lifecycle,
     ) -> None:
         self._interval = settings.interval
         self._gap_limit = max(LEAST_GAP, 3 * settings.interval)
         self._system = system
         self._life = life
         self._name = settings.name or socket.gethostname()
+        self._backfill = Backfill(settings, self._name, books, self._may_backfill)
         self._uplink = Uplink(
             settings,
             Sender(Kind.SCHEDULER, self._name),
             on_receipt=self._on_receipt,
             on_reconnect=self._on_reconnect,
+            on_new_store=self._backfill.wake,
         )
         self._saved = SavedState(self._uplink.outbox.saved_state())
         self._scheduler = factory(settings, self._saved)
@@ -72,6 +84,9 @@ class Agent:
         self._unwatched: frozenset[str] = frozenset()
         self._restricted: str | None = None
         self._private: frozenset[Private] | None = None
+        self._standby = False
+        #: The monotonic time of the last good poll.
+        self._polled_at = -math.inf
 
     async def run(self) -> None:
         log.info("watching %s as %s, every %g s", self._system, self._name, self._interval)
@@ -81,6 +96,7 @@ class Agent:
             loops = [
                 group.create_task(loop(caught_up)) for loop in (self._log_loop, self._poll_loop)
             ]
+            loops.append(group.create_task(self._backfill.run()))
             self._life.ready()
             await self._life.stopping.wait()
             for loop in loops:
@@ -100,7 +116,13 @@ class Agent:
         self._uplink.record(map(sanitised, records), self._saved.take_changes())
         self._records_since_listing += len(records)
 
+    def _may_backfill(self) -> bool:
+        """Whether this agent speaks for the whole cluster, and has no live work left to deliver."""
+        waiting = self._listing_wanted or self._uplink.outbox.backlog
+        return not (waiting or self._standby or self._restricted or self._failures)
+
     def _on_receipt(self, receipt: Receipt) -> None:
+        self._standby = receipt.ignored
         if receipt.unwatched_machines is not None:
             self._unwatched = frozenset(receipt.unwatched_machines)
         listing_in_outbox = self._uplink.outbox.backlog > self._records_since_listing
@@ -111,6 +133,7 @@ class Agent:
 
     def _on_reconnect(self) -> None:
         """Poll soon: until it hears of a poll, a new daemon shows jobs only to their owners."""
+        self._backfill.wake()
         if time.monotonic() >= self._rested_at:
             self._poll_now.set()
 
@@ -125,6 +148,9 @@ class Agent:
             duration = time.monotonic() - began
             rest = rest_after(duration, self._interval, ok=error is None)
             if error is None:
+                if time.monotonic() - self._polled_at > self._gap_limit:
+                    self._backfill.wake()
+                self._polled_at = time.monotonic()
                 self._rested_at = time.monotonic() + duration * REST_FACTOR
                 self._gap_limit = max(LEAST_GAP, 3 * (duration + rest))
             status = self._status(max(rest, self._interval))

@@ -46,7 +46,7 @@ def scheduler(settings: SchedulerSettings) -> None:
             f"{settings.scheduler or ', '.join(SYSTEMS)}); "
             "run the agent on a submit host, in the environment that its commands need"
         )
-    lifecycle.run(lambda life: serve(settings, system.name, system.scheduler, life))
+    lifecycle.run(lambda life: serve(settings, system.name, system.scheduler, system.books, life))
 
 
 @click.command()

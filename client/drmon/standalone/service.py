@@ -55,7 +55,9 @@ async def serve(settings: UpSettings, life: Lifecycle, *, demo: bool) -> None:
             partial(host_agent.serve, for_host, find_node),
         ]
         if system:
-            services.append(partial(scheduler_agent.serve, polling, system.name, system.scheduler))
+            services.append(
+                partial(scheduler_agent.serve, polling, system.name, system.scheduler, system.books)
+            )
         if demo:
             services.append(partial(run_demo, settings.state_path))
 
