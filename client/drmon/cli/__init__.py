@@ -1,6 +1,7 @@
 """The `drmon` command. Each subcommand is imported only when it is used."""
 
 import importlib
+import keyword
 from typing import Any
 
 import click
@@ -23,7 +24,7 @@ class LazyGroup(click.Group):
         if cmd_name not in self._lazy:
             return None
         module = importlib.import_module(self._lazy[cmd_name], __name__)
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, cmd_name + "_" * keyword.iskeyword(cmd_name))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -52,6 +53,7 @@ class LazyGroup(click.Group):
         "decode": ".decode",
         "setup": ".setup",
         "doctor": ".admin",
+        "import": ".importing",
         "backup": ".backup",
         "retire": ".admin",
         "simulate": ".services",

@@ -1,0 +1,1 @@
+"""`drmon import`: sends past jobs to the daemon."""
