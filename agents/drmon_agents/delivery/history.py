@@ -35,7 +35,7 @@ FIRST_RESEND = 4.0
 LAST_RESEND = 30.0
 MAX_REASONS = 5
 
-# Encoding and checking with these takes a fifth of the time of `codec.encode` and `sanitised`.
+# Encoding and checking with these takes 60% of the time of `codec.encode` and `sanitised`.
 _encode = msgspec.json.Encoder().encode
 _check = msgspec.json.Decoder(PastJob).decode
 
