@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from drmon_agents.systems.slurm.parse.machines import parse_nodes
 from drmon_schemas.reports import ReservationGone
 from tests.harness.reports import shares
 from tests.harness.slurm.stand_in import T, detail, ran, reservation
@@ -52,3 +53,19 @@ async def test_an_occurrence_ends_even_while_the_agent_is_down(slurm, monkeypatc
     # Postponed before it begins, it is the same one.
     slurm.shown["reservation"] = reservation(T + 186400, T + 195400, flags="DAILY")
     assert not any(isinstance(record, ReservationGone) for record in await slurm.poll())
+
+
+@pytest.mark.parametrize(
+    ("state", "available", "drained"),
+    [
+        ("MIXED", True, False),
+        ("IDLE+DRAIN", False, True),
+        ("ALLOCATED+DRAIN", False, True),
+        ("DOWN+DRAIN", False, False),
+        ("IDLE*+DRAIN", False, False),
+        ("IDLE+MAINTENANCE+RESERVED", False, False),
+    ],
+)
+def test_a_node_is_drained_only_while_it_is_up(state, available, drained):
+    info = parse_nodes(f"NodeName=n1 CPUTot=4 State={state}\n")["n1"].info
+    assert (info.available, info.drained) == (available, drained)

@@ -21,7 +21,7 @@ _PART = re.compile(r"([0-9]{1,9})/([0-9]{1,9})")
 def slots_by_host(
     row: Row, shares: Mapping[str, HostShare], nodes: Mapping[str, Node]
 ) -> list[SlotInfo]:
-    """The slots are None unless scontrol's shares add up to the job's CPUs."""
+    """The slots are None unless scontrol's shares, or whole nodes, add up to the job's CPUs."""
     hosts, total = _hosts(row), values.number(row.cpus)
     if len(hosts) == 1:
         return [SlotInfo(hosts[0], total)]
@@ -31,6 +31,9 @@ def slots_by_host(
         for counts in (cpus, threads):
             if all(counts) and sum(counts) == total:
                 return list(map(SlotInfo, hosts, counts))
+    whole = [nodes[host].info.slots or 0 for host in hosts if host in nodes]
+    if len(whole) == len(hosts) and all(whole) and sum(whole) == total:
+        return list(map(SlotInfo, hosts, whole))
     return [SlotInfo(host, 1 if total == len(hosts) else None) for host in hosts]
 
 

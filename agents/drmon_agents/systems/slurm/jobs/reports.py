@@ -59,6 +59,7 @@ def report_of(
         task_count=count,
         held_task_count=held,
         enforced=Limits(wallclock_limit=values.time_limit(row.time_limit)) if placed else None,
+        billing=_billing(row) if placed else None,
         waiting_task_ids=row.waiting_ids,
         suspended_time=(placed and suspended) or 0.0,
         # A job that a signal has STOPPED keeps its CPUs, and its clock runs.
@@ -71,6 +72,12 @@ def report_of(
             restarts=values.number(row.restarts) or None,
         ),
     )
+
+
+def _billing(row: Row) -> float | None:
+    """The jobcomp file has the TRES of the request, which whole cores may have enlarged."""
+    resources = values.tres(row.tres)
+    return values.amount(resources.get("billing")) if resources.get("cpu") == row.cpus else None
 
 
 def end_of(row: Row, job: JobReport, *, final: bool = True) -> Accounting | JobGone:

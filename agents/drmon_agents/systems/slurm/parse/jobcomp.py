@@ -16,7 +16,10 @@ _MIDDLE = re.compile(
     r" StartTime=(?P<start>\S+) EndTime=(?P<end>\S+) NodeList=(?P<node_list>\S*)"
     r" NodeCnt=\d+ ProcCnt=(?P<cpus>\d+) WorkDir="
 )
-_EXTRAS = re.compile(r" ReservationName=(?P<reservation>[^=\n]*) Tres=(?P<tres>\S*) Account=")
+_EXTRAS = re.compile(
+    r" ReservationName=(?P<reservation>[^=\n]*) Tres=(?P<tres>\S*) Account="
+    r"(?:(?P<account>[^=\n]*) QOS=(?P<qos>[^=\n]*) WcKey=)?"
+)
 _TAIL = re.compile(
     r" SubmitTime=(?P<submit>\S+) EligibleTime=\S+"
     r"(?: ArrayJobId=(?P<array_job_id>\d+) ArrayTaskId=(?P<array_tasks>\d+))?"

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from drmon_agents.systems.slurm.parse import scontrol, values
 from drmon_schemas.resources import MachineInfo
 
-_UNAVAILABLE = frozenset(
-    {"DOWN", "DRAIN", "FAIL", "NOT_RESPONDING", "INVALID_REG", "FUTURE", "UNKNOWN", "ERROR"}
-    | {"MAINTENANCE", "MAINT", "REBOOT_ISSUED"}
+_DOWN = frozenset(
+    {"DOWN", "FAIL", "NOT_RESPONDING", "INVALID_REG", "FUTURE", "UNKNOWN", "ERROR", "REBOOT_ISSUED"}
 )
+_UNAVAILABLE = _DOWN | {"DRAIN", "MAINTENANCE", "MAINT"}
 #: POWER_DOWN is left out: it only orders a node to power down once its jobs have ended.
 _POWERED_DOWN = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
 #: These flags change with a node's jobs. Reporting them would send a record for each start and end.
@@ -56,6 +56,7 @@ def _node(record: str) -> Node | None:
     info = MachineInfo(
         name=given["NodeName"],
         available=_UNAVAILABLE.isdisjoint(flags),
+        drained="DRAIN" in flags and _DOWN.isdisjoint(flags),
         powered_down=not _POWERED_DOWN.isdisjoint(flags),
         reason=values.free_text(reason[1].strip()) if reason else None,
         sockets=sockets,

@@ -13,7 +13,8 @@ from drmon_agents.systems.slurm.parse.squeue import SACCT_KEYS, Row, row_of
 COLUMNS = (
     *("JobIDRaw", "JobID", "State", "User", "Partition", "Reservation", "NodeList", "AllocCPUS"),
     *("Submit", "Start", "End", "Suspended", "Timelimit", "ExitCode", "AllocTRES", "ReqTRES"),
-    *("TotalCPU", "MaxRSS", "NTasks", "Flags", "SubmitLine", "Account", "JobName", "ReqCPUS"),
+    *("TotalCPU", "MaxRSS", "NTasks", "Flags", "SubmitLine", "Account", "QOS", "JobName"),
+    "ReqCPUS",
 )
 _MEMORY = re.compile(r" --mem(?:-per-[cg]pu)?[= ][1-9]")
 _SPELLING = re.compile(r"(\d+)(?:_(\d+)|_\[(.*)\]|\+(\d+))")

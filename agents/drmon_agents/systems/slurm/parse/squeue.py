@@ -46,7 +46,7 @@ class Row(NamedTuple):
     name: Annotated[str, "Name", "JobName", "JobName"] = ""
     comment: Annotated[str, "Comment"] = ""
     account: Annotated[str, "Account", "Account", "Account"] = ""
-    qos: Annotated[str, "QOS", "QOS"] = ""
+    qos: Annotated[str, "QOS", "QOS", "QOS"] = ""
     nice: Annotated[str, "Nice", "Nice"] = ""
     dependency: Annotated[str, "Dependency", "Dependency"] = ""
     constraint: Annotated[str, "Feature", "Features"] = ""

@@ -40,6 +40,11 @@ def number(given: str | None) -> int | None:
     return int(given) if given and _NUMBER.fullmatch(given) and int(given) < _NO_VALUE else None
 
 
+def amount(given: str | None) -> float | None:
+    """A count of a TRES, which has 64 bits."""
+    return float(given) if given and _NUMBER.fullmatch(given) else None
+
+
 def duration(given: str | None) -> float | None:
     """`[D-][HH:]MM:SS[.mmm]`, in seconds."""
     if not (match := _DURATION.fullmatch(given or "")):

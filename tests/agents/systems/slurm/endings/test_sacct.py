@@ -122,3 +122,13 @@ async def test_states_of_a_newer_release_cost_no_figures(accounted):
     accounted.daemon.wait(100)
     job = accounted.job(4)
     assert (job.job_state, job.cpu_time, "cpuTime" in job.floors) == ("FAILED", 2, True)
+
+
+async def test_billing_account_and_qos_come_from_polls_and_from_records(accounted):
+    tres = "billing=12,cpu=1"
+    accounted.sacct = [line(9, "COMPLETED", AllocTRES=tres, Account="physics", QOS="long")]
+    accounted.restart()
+    await accounted.poll(ran(1, tres="cpu=1,billing=7"), ran(2), row(4, tres="cpu=1,billing=1"))
+    assert [accounted.job(n).billing for n in (1, 2, 4, 9)] == [7, None, None, 12]
+    current = accounted.job(9).current
+    assert (current.accounting_id, current.drms_specific) == ("physics", {"qos": "long"})

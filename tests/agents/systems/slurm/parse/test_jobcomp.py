@@ -17,3 +17,9 @@ def test_a_record_with_two_readings_has_none():
     middle = completion(1).partition("Name=work")[2].partition("/home")[0]
     assert jobcomp.parse_record(completion(1, "FAILED", folder=f"/x{middle}/y")) is None
     assert jobcomp.parse_record(completion(1)[:60] + completion(2).rstrip("\n")) is None
+
+
+def test_a_record_names_its_account_and_qos():
+    text = completion(1).replace("Account= QOS= ", "Account=deep sea QOS=long ").rstrip("\n")
+    row = jobcomp.parse_record(text)
+    assert (row.account, row.qos) == ("deep sea", "long")
