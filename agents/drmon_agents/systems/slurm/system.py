@@ -1,7 +1,9 @@
 """Slurm's entry in the registry."""
 
 import os
+from datetime import tzinfo
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
@@ -9,6 +11,9 @@ from drmon_agents.scheduler.protocol import Scheduler
 from drmon_agents.systems.base import BatchSystem, ScriptDirectives
 from drmon_agents.systems.decoded import Decoded
 from drmon_bus.config.settings import HostSettings, SchedulerSettings
+
+if TYPE_CHECKING:
+    from drmon_agents.scheduler.books import Books
 
 
 class Slurm(BatchSystem):
@@ -30,6 +35,17 @@ class Slurm(BatchSystem):
         from drmon_agents.systems.slurm.poll import SlurmScheduler
 
         return SlurmScheduler(Client(settings.command_timeout), os.geteuid(), settings, saved)
+
+    def books(self, settings: SchedulerSettings) -> "Books":
+        from drmon_agents.systems.slurm.books.cluster import ClusterBooks
+        from drmon_agents.systems.slurm.commands.client import Client
+
+        return ClusterBooks(Client(settings.command_timeout), os.geteuid())
+
+    def saved_books(self, path: Path, zone: tzinfo | None) -> "Books":
+        from drmon_agents.systems.slurm.books.saved import SavedBooks
+
+        return SavedBooks(path, zone)
 
     def decode(self, text: str) -> Decoded:
         from drmon_agents.systems.slurm.decode.dispatch import decode

@@ -62,11 +62,17 @@ class ClusterReader:
         """`private` is emptied if the agent is root, SlurmUser or an operator, who see all."""
         output = await self._client.ask("scontrol", "show", "config")
         config = configuration.parse_configuration(output)
-        sees_all = not config.private or self._uid in (0, config.slurm_uid)
-        if not sees_all and config.has_database:
-            command = "scontrol", "show", "assoc_mgr", "flags=users", f"users={self.account}"
-            sees_all = configuration.is_operator(await self._client.ask(*command), self._uid)
+        sees_all = not config.private or await self.is_privileged(config)
         return config._replace(private=frozenset()) if sees_all else config
+
+    async def is_privileged(self, config: Configuration) -> bool:
+        """Whether PrivateData hides nothing from the agent's account."""
+        if self._uid in (0, config.slurm_uid):
+            return True
+        if not config.has_database:
+            return False
+        command = "scontrol", "show", "assoc_mgr", "flags=users", f"users={self.account}"
+        return configuration.is_operator(await self._client.ask(*command), self._uid)
 
     async def resources(self, now: float) -> Resources:
         nodes = await self._show("node", parse_nodes)

@@ -12,6 +12,7 @@ from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.sacct import Run
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_agents.systems.slurm.plans import limits
+from drmon_agents.systems.slurm.plans.site import Site
 from drmon_agents.systems.slurm.tracker import AttemptTracker
 from drmon_schemas.jobs import Stretch
 from drmon_schemas.reports import Accounting, JobGone, JobReport, Report
@@ -47,8 +48,8 @@ def join_sizes(runs: list[Run]) -> list[Run]:
 class History:
     """Matches recorded runs with the attempts that the polls saw."""
 
-    def __init__(self, tracker: AttemptTracker) -> None:
-        self._tracker, self._arrays, self._site = tracker, tracker.arrays, tracker.site
+    def __init__(self, tracker: AttemptTracker, site: Site | None = None) -> None:
+        self._tracker, self._arrays, self._site = tracker, tracker.arrays, site or tracker.site
 
     def records(
         self, runs: list[Run], listed: Container[str], *, complete: bool, since: float = 0.0
@@ -135,11 +136,12 @@ class History:
             found = site.origins_at(row, first.submit)
         job = self._report(row, dispatch)
         limits.add_plan(job, row, found)
-        limits.add_limits(job, row, job.current.min_slots if job.current else None, site)
+        if site.is_known:
+            limits.add_limits(job, row, job.current.min_slots if job.current else None, site)
         job.array_task_ids = self._arrays.all_tasks(row)
         record = reports.end_of(row, job, final=final)
         if isinstance(record, Accounting) and run.sizes:
-            record.stretches = list(_stretches(run.sizes))
+            record.stretches = list(stretches(run.sizes))
             job.resize_time = record.stretches[-1].start
         return record
 
@@ -183,7 +185,7 @@ def _same_start(runs: list[Run], saved: SavedJob) -> Run | None:
     return next(found, None) if saved.dispatch and saved.task else None
 
 
-def _stretches(sizes: tuple[Row, ...]) -> Iterator[Stretch]:
+def stretches(sizes: tuple[Row, ...]) -> Iterator[Stretch]:
     """Uses only the Ends: 22.05 gives each size the first's Start, and too high a CPUTimeRAW."""
     start = values.instant(sizes[0].start) or values.instant(sizes[0].submit) or 0.0
     for row in sizes:
@@ -193,7 +195,7 @@ def _stretches(sizes: tuple[Row, ...]) -> Iterator[Stretch]:
             finish=finish,
             slots=values.number(row.cpus) or None,
             machines=placement.slots_by_host(row, {}, {}),
-            gpus=placement.gpu_amount(row),
+            gpus=placement.gpu_amount(row) if row.tres else None,
             suspended_time=min(row.suspended or 0.0, finish - start),
         )
         start = finish

@@ -4,7 +4,6 @@ A query by time leaves out the steps that ended before its start, and their CPU 
 only finds out which jobs have ended, and a query by id then reads each of those jobs in full.
 """
 
-import asyncio
 import itertools
 import logging
 import time
@@ -15,12 +14,13 @@ import msgspec
 
 from drmon_agents.delivery.saved_state import SavedState, json_codec
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.slurm.commands.client import Client, new_token
+from drmon_agents.systems.slurm.commands import sacct
+from drmon_agents.systems.slurm.commands.client import Client
 from drmon_agents.systems.slurm.endings import steps
 from drmon_agents.systems.slurm.endings.history import History, join_sizes
 from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.configuration import Configuration
-from drmon_agents.systems.slurm.parse.sacct import COLUMNS, Run, Step, parse_runs
+from drmon_agents.systems.slurm.parse.sacct import Run, Step
 from drmon_agents.systems.slurm.tracker import AttemptTracker, Listing, PollResult
 from drmon_schemas.reports import Accounting
 
@@ -38,9 +38,6 @@ MOST_JOBS, MOST_ARRAYS = 1000, 20
 STEP_WAIT = 90.0
 #: Running jobs' steps are read this often, or less often if that takes over this share of the time.
 STEP_INTERVAL, STEP_SHARE = 10.0, 0.02
-
-_STATES = ",".join([*states.ENDED, "REQUEUED"])
-_COMMAND = ("sacct", "--allusers", "--duplicates", "--local", "--noheader", "--parsable2")
 
 
 class _Sent(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -106,7 +103,7 @@ class SacctReader:
     def _queue_polled_ends(self, result: PollResult, now: float) -> None:
         for record in result.records:
             if isinstance(record, Accounting) and (job := record.job):
-                spelling = _spelling(job.job_id, job.array_job_id, job.array_task_id)
+                spelling = sacct.spelling(job.job_id, job.array_job_id, job.array_task_id)
                 self._queue(job.job_id, spelling, record.finish_time or now, now)
         # The query by time would miss a job that ended in a state which drmon does not know.
         for job_id in result.vanished:
@@ -144,7 +141,7 @@ class SacctReader:
     async def _query_by_time(self, result: PollResult, now: float) -> None:
         since = self._cursor or now
         until = min(now, since + self._span)
-        found = await self._ask("--allocations", f"--state={_STATES}", *_between(since, until))
+        found = await sacct.query(self._client, *sacct.ENDED_RUNS, *_between(since, until))
         self._cursor, self._ends_due = until, now + INTERVAL if until == now else now
         for job_id, runs in found.items():
             if not (runs := [run for run in runs if run.submit > self._sent_of(job_id).submit]):
@@ -154,7 +151,7 @@ class SacctReader:
                 # A remainder has no steps, so there is nothing more to read.
                 self._send(runs[-1:], result, complete=True)
             elif job_id not in self._pending:
-                spelling = _spelling(job_id, row.array_job_id, row.array_tasks)
+                spelling = sacct.spelling(job_id, row.array_job_id, row.array_tasks)
                 self._queue(job_id, spelling, runs[0].end or now, now)
         # No later query by time can return a run that ended before this.
         horizon = (self._saved_cursor.get() or since) - 2 * OVERLAP
@@ -165,8 +162,8 @@ class SacctReader:
     async def _query_by_id(self, job_ids: list[str], result: PollResult, now: float) -> None:
         spellings = ",".join(self._pending[job_id].spelling for job_id in job_ids)
         since = min(self._sent_of(job_id).end for job_id in job_ids)
-        start = [f"--starttime={_time(since - 1)}"] if since else []
-        found = await self._ask(f"--jobs={spellings}", *start)
+        start = [sacct.since(since - 1)] if since else []
+        found = await sacct.query(self._client, f"--jobs={spellings}", *start)
         for job_id in job_ids:
             pending, sent = self._pending[job_id], self._sent_of(job_id)
             unsent = join_sizes([run for run in found.get(job_id, ()) if run.submit > sent.submit])
@@ -215,7 +212,7 @@ class SacctReader:
         began = time.monotonic()
         since = min(now, self._steps_cursor or self._saved_cursor.get() or now)
         try:
-            found = await self._ask("--state=RUNNING", *_between(since, now))
+            found = await sacct.query(self._client, "--state=RUNNING", *_between(since, now))
         finally:
             self._steps_due = now + max(STEP_INTERVAL, (time.monotonic() - began) / STEP_SHARE)
             self._steps_cursor = now
@@ -227,7 +224,7 @@ class SacctReader:
     async def _resolve_arrays(self, result: PollResult, now: float) -> None:
         """A task that has left the queue, and that the database has no run of, was cancelled."""
         array_ids = self._arrays.unresolved[:MOST_ARRAYS]
-        found = await self._ask("--allocations", f"--jobs={','.join(array_ids)}")
+        found = await sacct.query(self._client, "--allocations", f"--jobs={','.join(array_ids)}")
         rows = [run.row for runs in found.values() for run in runs]
         for array_id in array_ids:
             own = [row for row in rows if row.array_job_id == array_id]
@@ -236,12 +233,6 @@ class SacctReader:
                 self._arrays_due = now + 2
             else:
                 result.records += self._arrays.resolve(array_id, own or None)
-
-    async def _ask(self, *selection: str) -> dict[str, list[Run]]:
-        token = new_token()
-        layout = "--noconvert", f"--delimiter={token}", f"--format={','.join(COLUMNS)}"
-        output = await self._client.ask(*_COMMAND, *layout, *selection, env={"TZ": "UTC0"})
-        return await asyncio.to_thread(parse_runs, output, token)
 
 
 def _is_ready(run: Run, now: float) -> bool:
@@ -253,14 +244,5 @@ def _is_ready(run: Run, now: float) -> bool:
     return complete or now > run.end + STEP_WAIT
 
 
-def _spelling(job_id: str, array_id: str | None, task: int | str | None) -> str:
-    """An array's last task has the array's own id, for which sacct would print every task."""
-    return f"{job_id}_{task}" if array_id == job_id else job_id
-
-
 def _between(since: float, until: float) -> tuple[str, str]:
-    return f"--starttime={_time(since - OVERLAP)}", f"--endtime={_time(until)}"
-
-
-def _time(seconds: float) -> str:
-    return time.strftime("%FT%T", time.gmtime(seconds))
+    return sacct.since(since - OVERLAP), sacct.until(until)

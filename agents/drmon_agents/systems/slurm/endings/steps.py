@@ -16,7 +16,7 @@ MOST_STEPS, MOST_WITH_FAILURES, MOST_WITH_KILLS = 200, 300, 310
 MOST_MACHINES = 256
 _LONGEST_NAME = 255
 _BATCH = "batch"
-_CPU_IS_FLOOR = (Total.CPU_TIME.value,)
+CPU_IS_FLOOR = (Total.CPU_TIME.value,)
 
 
 class UsageAccuracy(NamedTuple):
@@ -71,7 +71,7 @@ def record_of(job_id: str, step: Step, accuracy: UsageAccuracy) -> Accounting:
         finish_time=step.end,
         cpu_time=step.cpu_time if accuracy.has_cpu else None,
         peak_memory=step.max_rss if accuracy.has_memory else None,
-        floors=_CPU_IS_FLOOR if accuracy.has_cpu and not exact else (),
+        floors=CPU_IS_FLOOR if accuracy.has_cpu and not exact else (),
         step=StepFacts(
             name=values.free_text(step.name[:_LONGEST_NAME]),
             exit_status=end.exit_status,
@@ -93,6 +93,6 @@ def add_usage(attempt: Accounting, run: Run, accuracy: UsageAccuracy) -> None:
         # A resize loses the usage of the steps that span it, and a kill may lose a node's.
         clean = run.row.state in ("COMPLETED", "FAILED") and not (run.sizes or lacks_batch)
         exact = accuracy.exact_cpu and clean and all(step.ended_by_itself for step in run.steps)
-        attempt.floors = () if exact else _CPU_IS_FLOOR
+        attempt.floors = () if exact else CPU_IS_FLOOR
     if accuracy.has_memory:
         attempt.peak_memory = max((step.max_rss or 0 for step in ended), default=0) or None

@@ -40,6 +40,8 @@ def slots_by_host(
 def gpu_claims(
     row: Row, shares: Mapping[str, HostShare], nodes: Mapping[str, Node]
 ) -> list[GpuClaim]:
+    if not (shares or "gres/" in row.tres):
+        return []
     hosts = _hosts(row)
     by_host = {host: shares[host].gres for host in hosts} if shares else _even_gres(row, hosts)
     claims = []

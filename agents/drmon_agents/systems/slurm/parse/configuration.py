@@ -19,6 +19,8 @@ _PRIVATE_DATA = {
 }
 # sacctmgr prints slurm.conf's settings first, and only those if it cannot reach the database.
 _DATABASE_PRIVATE_DATA = re.compile(r"(?ms)^SlurmDBD configuration:.*?^PrivateData *= *(\S+)")
+_PURGE = re.compile(r"(?m)^PurgeJobAfter *= *([0-9]{1,6}) (hour|day|month)s")
+_SHORTEST = {"hour": 3600.0, "day": 86400.0, "month": 28 * 86400.0}
 
 _QOS_OR_ACCOUNT = re.compile(r"QOS=(?P<qos>\S+)\(\d+\) |ClusterName=\S+ Account=(?P<account>\S+) ")
 _WALL_MINUTES = re.compile(r" (?:MaxWallPJ|GrpWall)=([0-9]{1,9})\b")
@@ -106,6 +108,12 @@ def database_private_data(output: str) -> frozenset[Private]:
     if not (found := _DATABASE_PRIVATE_DATA.search(output)):
         raise PollError("sacctmgr show config did not give the database's PrivateData")
     return private_data(found[1])
+
+
+def database_retention(output: str) -> float:
+    """From `sacctmgr show config`: the seconds for which a job's record is sure to be kept."""
+    found = _PURGE.search(output)
+    return int(found[1]) * _SHORTEST[found[2]] if found else math.inf
 
 
 def restriction(hidden: frozenset[Listed], account: str) -> str | None:

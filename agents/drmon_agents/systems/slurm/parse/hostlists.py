@@ -14,6 +14,8 @@ _OUTER_COMMA = re.compile(r",(?![0-9,-]*\])")
 
 def expand(given: str | None) -> list[str]:
     """The names, with their zero padding. Empty if the text is not a host list."""
+    if given and "[" not in given and _TERM.fullmatch(given):
+        return [given] if values.text(given) else []
     terms = _OUTER_COMMA.split(given) if given and values.text(given) else []
     counts = (map(values.range_count, _BRACKETS.findall(term)) for term in terms)
     sizes = (math.prod(count or MAX_HOSTS + 1 for count in each) for each in counts)

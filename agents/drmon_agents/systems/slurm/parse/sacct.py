@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.slurm.parse import states, values
-from drmon_agents.systems.slurm.parse.squeue import SACCT_KEYS, Row, row_of
+from drmon_agents.systems.slurm.parse.squeue import SACCT_KEYS, Row
 
 # A name can hold line breaks. The first and last columns cannot, so they show where a line ends.
 COLUMNS = (
@@ -17,7 +17,8 @@ COLUMNS = (
     "ReqCPUS",
 )
 _MEMORY = re.compile(r" --mem(?:-per-[cg]pu)?[= ][1-9]")
-_SPELLING = re.compile(r"(\d+)(?:_(\d+)|_\[(.*)\]|\+(\d+))")
+# sacct cuts a long list of tasks short, unless SLURM_BITSTR_LEN says otherwise.
+_SPELLING = re.compile(r"(\d+)(?:_(\d+)|_\[([^\]]*)\]?|\+(\d+))")
 
 
 class Step(NamedTuple):
@@ -70,11 +71,11 @@ def parse_runs(output: str, token: str) -> dict[str, list[Run]]:
     for given in _lines(output, token):
         job_id, dot, step_id = given["JobIDRaw"].partition(".")
         if not dot and values.number(job_id) and given["User"]:
-            found[job_id].append(Run(_row(given), values.duration(given["TotalCPU"]), steps=[]))
+            found[job_id].append(run_of(given))
         elif dot and job_id in found:
             # A step follows the run that it belongs to.
             run = found[job_id][-1]
-            run.steps.append(_step(step_id, given, run.row))
+            run.steps.append(step_of(step_id, given, run.row))
     return {job_id: sorted(runs, key=lambda run: run.submit) for job_id, runs in found.items()}
 
 
@@ -90,15 +91,22 @@ def _lines(output: str, token: str) -> Iterator[dict[str, str]]:
         first = following
 
 
-def _row(given: dict[str, str]) -> Row:
+def run_of(given: Mapping[str, str]) -> Run:
+    """From the text of each of the `COLUMNS`. The run has no steps yet."""
+    return Run(_row(given), values.duration(given["TotalCPU"]), steps=[])
+
+
+def _row(given: Mapping[str, str]) -> Row:
     spelling = _SPELLING.fullmatch(given["JobID"])
     leader, task, waiting, offset = spelling.groups("") if spelling else ("",) * 4
     start, end = values.instant(given["Start"]), values.instant(given["End"])
     suspended = values.duration(given["Suspended"])
     # During a suspension, Suspended holds a timestamp, which can stay there if the job then ends.
     plausible = start and end and suspended is not None and suspended <= end - start
-    return row_of({field: given[key] for field, key in SACCT_KEYS.items()})._replace(
-        array_job_id=leader,
+    as_given: dict[str, Any] = {field: given[key] for field, key in SACCT_KEYS.items()}
+    return Row(
+        **as_given,
+        array_job_id="" if offset else leader,
         array_tasks=task or waiting,
         waiting_tasks=(values.range_count(waiting) or 1, 0) if waiting else None,
         het_job_id=leader if offset else "",
@@ -114,7 +122,7 @@ def _row(given: dict[str, str]) -> Row:
     )
 
 
-def _step(step_id: str, given: dict[str, str], job: Row) -> Step:
+def step_of(step_id: str, given: Mapping[str, str], job: Row) -> Step:
     own, whole = values.tres_memory(given["AllocTRES"]), values.tres_memory(job.tres)
     part = bool(own and whole and own < whole) and given["NodeList"] == job.node_list
     # A plain srun makes a job and a step, both with its command line.

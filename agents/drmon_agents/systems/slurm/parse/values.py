@@ -1,6 +1,8 @@
 """Slurm's ways of writing a value. A parser returns None for text that is no such value."""
 
+import functools
 import re
+from collections.abc import Mapping
 from datetime import datetime
 
 from drmon_schemas.base import Value
@@ -16,7 +18,7 @@ SENTINELS = frozenset(
 #: NO_VAL and INFINITE, which some fields print as numbers.
 _NO_VALUE = 2**32 - 2
 #: The largest MaxArraySize that Slurm allows.
-_MOST_TASKS = 4_000_001
+MOST_TASKS = 4_000_001
 
 _NUMBER = re.compile(r"[0-9]{1,12}")
 _DURATION = re.compile(
@@ -25,6 +27,9 @@ _DURATION = re.compile(
 _SBATCH_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)([KMGTP]?)")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
+
+#: An import parses the same few texts millions of times. It takes half as long again without this.
+_cached = functools.lru_cache(maxsize=1024)
 
 
 def text(given: str | None) -> str | None:
@@ -36,6 +41,7 @@ def free_text(given: str | None) -> str | None:
     return None if given in ("", "(null)") else given
 
 
+@_cached
 def number(given: str | None) -> int | None:
     return int(given) if given and _NUMBER.fullmatch(given) and int(given) < _NO_VALUE else None
 
@@ -45,6 +51,7 @@ def amount(given: str | None) -> float | None:
     return float(given) if given and _NUMBER.fullmatch(given) else None
 
 
+@_cached
 def duration(given: str | None) -> float | None:
     """`[D-][HH:]MM:SS[.mmm]`, in seconds."""
     if not (match := _DURATION.fullmatch(given or "")):
@@ -70,10 +77,10 @@ def sbatch_time(given: str | None) -> float | None:
 
 def instant(given: str | None) -> float | None:
     """Unix seconds, or a local time; None in the hour that comes twice when the clocks go back."""
-    if not given or given in SENTINELS:
+    if (unix := number(given)) is not None:
+        return float(unix) or None
+    if not given or given in SENTINELS or _NUMBER.fullmatch(given):
         return None
-    if _NUMBER.fullmatch(given):
-        return float(number(given) or 0) or None
     try:
         local = datetime.fromisoformat(given)
         seconds = local.timestamp()
@@ -82,6 +89,7 @@ def instant(given: str | None) -> float | None:
         return None
 
 
+@_cached
 def size(given: str | None) -> int | None:
     """In bytes. A bare number is in MiB."""
     if not (match := _SIZE.fullmatch(given or "")):
@@ -93,7 +101,8 @@ def names(given: str | None) -> list[str] | None:
     return given.split(",") if given and text(given) else None
 
 
-def tres(given: str | None) -> dict[str, str]:
+@_cached
+def tres(given: str | None) -> Mapping[str, str]:
     """`cpu=4,mem=800M,gres/gpu=1`."""
     pairs = (part.partition("=") for part in (given or "").split(","))
     return {name: amount for name, equals, amount in pairs if equals}
@@ -103,7 +112,7 @@ def tres_memory(given: str) -> int | None:
     return size(tres(given).get("mem"))
 
 
-def gpu_count(resources: dict[str, str], kind: str = "gpu") -> int:
+def gpu_count(resources: Mapping[str, str], kind: str = "gpu") -> int:
     """One device may be listed twice: as `gres/gpu`, and under its type."""
     typed = (number(n) or 0 for name, n in resources.items() if name.startswith(f"gres/{kind}:"))
     return number(resources.get(f"gres/{kind}")) or sum(typed)
@@ -122,7 +131,7 @@ def range_count(given: str | None) -> int | None:
 
 
 def task_numbers(given: str | None) -> set[int]:
-    parts = (range(r.start, min(r.stop, _MOST_TASKS), r.step) for r in ranges(given) or ())
+    parts = (range(r.start, min(r.stop, MOST_TASKS), r.step) for r in ranges(given) or ())
     return set[int]().union(*parts)
 
 

@@ -29,6 +29,8 @@ class Site:
     def __init__(self, saved: SavedState) -> None:
         codec = json_codec(tuple[Period[dict[str, Defaults]], ...])
         self._history = saved.value("slurm-defaults", codec)
+        #: Whether the cluster's settings have been read.
+        self.is_known = False
         #: By partition.
         self.defaults: dict[str, Defaults] = {}
         self.nodes: Mapping[str, Node] = {}
@@ -47,7 +49,7 @@ class Site:
         time_limits: TimeLimits | None,
     ) -> None:
         self.defaults = {name: defaults_of(each, config.given) for name, each in partitions.items()}
-        self.nodes, self.time_limits = nodes, time_limits
+        self.is_known, self.nodes, self.time_limits = True, nodes, time_limits
         self.memory_factor = _memory_factor(config.given)
         self.counts_gpus = "gres/gpu" in config.given.get("AccountingStorageTRES", "")
         periods = self._history.get() or ()

@@ -1,0 +1,1 @@
+"""Ended jobs for an import: from the database, the jobcomp file, or a saved output of sacct."""

@@ -1,0 +1,131 @@
+"""Reads a file of runs as a stream, in which a job's runs can lie far apart."""
+
+import asyncio
+import gzip
+import io
+import itertools
+import os
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from pathlib import Path
+
+from drmon_agents.scheduler.books import BooksError, Slice
+from drmon_agents.systems.slurm.books.past_jobs import PastJobs, cancelled_tasks, has_ended
+from drmon_agents.systems.slurm.parse import states, values
+from drmon_agents.systems.slurm.parse.sacct import Run
+from drmon_agents.systems.slurm.parse.squeue import Row
+from drmon_schemas.history import PastJob, Span
+
+#: Runs in a slice.
+SLICE_RUNS = 2000
+#: The most jobs that wait for a later run. Beyond that, the oldest are taken to have none.
+MOST_HELD = 50_000
+
+_GZIP = b"\x1f\x8b"
+
+
+class TextFile:
+    """A file that may be gzipped. Opening and reading it raise BooksError."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        #: The part of the file that has been read. It stays 0 for a pipe.
+        self.progress = 0.0
+
+    def lines(self) -> Iterator[str]:
+        try:
+            with self._path.open("rb") as raw:
+                size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
+                data = gzip.open(raw) if raw.peek(2).startswith(_GZIP) else raw  # noqa: SIM115
+                with io.TextIOWrapper(data, "utf-8-sig", "replace") as text:
+                    while lines := text.readlines(65536):
+                        self.progress = min(1.0, raw.tell() / size) if size else 0.0
+                        yield from lines
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise BooksError(f"{self._path} is truncated or damaged: {error}") from None
+        except OSError as error:
+            raise BooksError(f"cannot read {self._path}: {error.strerror}") from None
+
+
+async def in_thread(slices: Iterator[Slice]) -> AsyncIterator[Slice]:
+    """Reading and parsing a slice would block the event loop."""
+    while found := await asyncio.to_thread(next, slices, None):
+        yield found
+
+
+def chunks(runs: Iterator[Run]) -> Iterator[list[Run]]:
+    while chunk := list(itertools.islice(runs, SLICE_RUNS)):
+        yield chunk
+
+
+class Collector:
+    """Holds each job back until its last run has come, or the file has ended."""
+
+    def __init__(self, converter: Callable[[], PastJobs], span: Span) -> None:
+        self._converter, self._span = converter, span
+        self._held: dict[str, list[Run]] = {}
+        self._remainders: dict[tuple[str, str], Row] = {}
+        #: By array and owner, a bit for each task that has a record of its own.
+        self._tasks: dict[tuple[str, str], int] = {}
+        #: Jobs whose last record is of an unended run, or of a size that was not the last.
+        self.unended = 0
+
+    def add(self, chunk: Iterable[Run]) -> list[PastJob]:
+        held, touched = self._held, dict[str, None]()
+        for run in chunk:
+            row = run.row
+            if row.in_array:
+                self._note_array(run)
+            held.setdefault(row.job_id, []).append(run)
+            touched[row.job_id] = None
+        for job_id in touched:
+            if len(held[job_id]) > 1:
+                held[job_id] = _in_order(held[job_id])
+        ready = [held.pop(job_id) for job_id in touched if _is_last(held[job_id][-1])]
+        ready += map(held.pop, list(itertools.islice(held, max(0, len(held) - MOST_HELD))))
+        return self._convert(ready)
+
+    def rest(self) -> Iterator[list[PastJob]]:
+        """Call this at the end of the file."""
+        held = list(self._held.values())
+        for first in range(0, len(held), SLICE_RUNS):
+            yield self._convert(held[first : first + SLICE_RUNS])
+        remainders = list(self._remainders.values())
+        for first in range(0, len(remainders), SLICE_RUNS):
+            rows = remainders[first : first + SLICE_RUNS]
+            yield [job for row in rows for job in self._cancelled(row)]
+
+    def _convert(self, ready: list[list[Run]]) -> list[PastJob]:
+        converter = self._converter()
+        self.unended += sum(not has_ended(runs[-1]) for runs in ready)
+        return [job for runs in ready for job in converter.of(runs)]
+
+    def _note_array(self, run: Run) -> None:
+        row, (since, until) = run.row, self._span
+        if (task := row.task_number) is not None and task < values.MOST_TASKS:
+            key = row.array_job_id, row.owner
+            self._tasks[key] = self._tasks.get(key, 0) | 1 << task
+        elif row.waiting_tasks and has_ended(run) and since <= (run.end or 0) <= until:
+            self._remainders[row.job_id, row.end] = row
+
+    def _cancelled(self, row: Row) -> Iterator[PastJob]:
+        bits = f"{self._tasks.get((row.array_job_id, row.owner), 0):b}"
+        recorded = {task for task, bit in enumerate(reversed(bits)) if bit == "1"}
+        return cancelled_tasks(row, values.task_numbers(row.array_tasks), recorded)
+
+
+def _is_last(run: Run) -> bool:
+    state = states.base(run.row.state)
+    return state in states.ENDED and state not in states.MAY_REQUEUE
+
+
+def _in_order(runs: list[Run]) -> list[Run]:
+    """Outputs that overlap repeat a run, which may not have ended yet in the earlier of them."""
+    ended = {(run.row.owner, run.row.submit, run.row.end): run for run in runs if run.end}
+    latest = max((run.end or 0 for run in ended.values()), default=0)
+    unended = [
+        run
+        for run in runs
+        if not run.end and (values.instant(run.row.start) or run.submit or latest) >= latest
+    ]
+    return [*sorted(ended.values(), key=lambda run: (run.end, run.submit)), *unended[-1:]]
