@@ -1,6 +1,7 @@
 """The Slurm lab: master, node1 and node2, and the user `lab`."""
 
 import os
+import time
 
 from tests.harness.labs.cluster import Lab
 from tests.harness.waiting import need, wait_for
@@ -18,11 +19,25 @@ class SlurmLab(Lab):
         # A node refuses a credential made in the same second in which it revoked the last one.
         self.run("master", "scontrol", "update", f"JobId={job}", "StartTime=now+1")
 
+    def sreport(self, since):
+        """CPU seconds by account. slurmdbd sums up only whole hours, and only when told or due."""
+        hour = int(time.time()) // 3600 * 3600
+        start, end = (
+            time.strftime("%FT%T", time.gmtime(t)) for t in (since // 3600 * 3600, hour + 3600)
+        )
+        utc = "master", "env", "TZ=UTC"
+        self.run(*utc, "sacctmgr", "-i", "rollup", start, end)
+        report = "cluster", "AccountUtilizationByUser", f"start={start}", f"end={end}"
+        lines = self.run(*utc, "sreport", "-nP", "-t", "seconds", *report, "format=a,l,used")
+        rows = (line.split("|") for line in lines.splitlines())
+        return {account: int(used) for account, user, used in rows if not user}
 
-def slurm_lab(conf="", cgroup="", node="", gres="", database=False):
+
+def slurm_lab(conf="", cgroup="", node="", gres="", database=False, accounts=()):
     """`conf` is more lines of slurm.conf; `cgroup` is v1, none, or empty for what works here.
 
-    `node` is the nodes' hardware, `gres` is gres.conf, and `database` starts slurmdbd.
+    `node` is the nodes' hardware, `gres` is gres.conf, and `database` starts slurmdbd. The
+    user may charge jobs to each of the `accounts`.
     """
     for program in ("slurmctld", "slurmd"):
         need(program, program)
@@ -37,5 +52,6 @@ def slurm_lab(conf="", cgroup="", node="", gres="", database=False):
         "SLURM_LAB_NODE": node,
         "SLURM_LAB_GRES": gres,
         "SLURM_LAB_DBD": "yes" if database else "",
+        "SLURM_LAB_ACCOUNTS": ",".join(accounts),
     }
     return SlurmLab("slurm-lab", "SLURM_LAB_DIR", **settings).running()

@@ -22,15 +22,15 @@ from drmon_agents.systems.slurm.parse.sacct import Run
 from drmon_agents.systems.slurm.parse.squeue import Row
 from drmon_schemas.history import PastJob, Span
 
-#: The most jobs in a slice. A window is sized to hold about as many.
+#: The most jobs in a slice. A window is sized to hold a little fewer.
 SLICE_JOBS = 2000
 #: The lengths of windows, in seconds. Only one that follows a long, empty window may be longer.
 SHORTEST, FIRST, LONG = 60, 3600, 31 * 86400
 #: A window is at most this many times as long as the last.
 GROWTH = 4
 
-#: sacct takes the time 0 for no time.
-_EARLIEST = 86400
+#: Slurm had no database before 2008, and sacct takes the time 0 for no time.
+_EARLIEST = 1_199_145_600
 #: A timeout, MaxQueryTimeRange, and slurmdbd's limit on the size of an answer.
 _TOO_MUCH = re.compile(r"gave no answer within|Too wide of a date range|exceeds size limit")
 
@@ -82,7 +82,7 @@ class DatabaseBooks:
                 if last - start <= SHORTEST or not _TOO_MUCH.search(str(error)):
                     raise
                 self._length = self._longest = max(SHORTEST, (last - start) / 2)
-        fitting = self._length * min(GROWTH, SLICE_JOBS / (len(found) or 1))
+        fitting = self._length * min(GROWTH, 0.9 * SLICE_JOBS / (len(found) or 1))
         most = math.inf if not found and self._length >= LONG else LONG
         self._length = max(SHORTEST, min(fitting, most, self._longest))
         # What failed may have been a busy day, or a busy database.

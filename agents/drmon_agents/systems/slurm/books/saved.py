@@ -97,13 +97,14 @@ class _Reading:
             given = columns.named(cells)
             try:
                 # A spreadsheet takes a step's id for a number, and so drops its ".0".
-                if dot or (job_id == run_id and not (given["User"] or given["UID"])):
+                owned = given["User"] or given["UID"]
+                if (dot and not owned) or (job_id == run_id and (dot or not owned)):
                     if run and job_id == run_id and given["State"] != "COMPLETED":
                         run.steps.append(columns.step(step_id or "0", given, run.row))
                     continue
                 if run:
                     yield run
-                run, run_id = None, job_id
+                run, run_id = None, cells[header.id_index]
                 run = self._run(columns, given)
             except ValueError as error:
                 cut = "the file is truncated in this line: " * (number == self._table.open_line)

@@ -41,7 +41,7 @@ _SHAPES = {
 #: These hold commas, which may be the delimiter.
 _LISTS = frozenset({"jobid", "alloctres", "reqtres", "nodelist", "partition", "flags"})
 
-_ID_HEADING = re.compile(r"(?i)(\W*)\bjobid(?:raw)?\b(\W*)")
+_ID_HEADING = re.compile(r"(?i)(\W{0,20})\bjobid(?:raw)?\b(\W{0,20})")
 _COMMAND = re.compile(r"(?i)\bsacct|(?:^|\s)--?[a-z]")
 _SAVE = "save the output of sacct --parsable2, with its header"
 
@@ -50,9 +50,8 @@ class Header(NamedTuple):
     #: In lower case.
     names: tuple[str, ...]
     delimiter: str
-    #: Whether cells may be quoted, and whether spaces pad them.
+    #: Whether cells may be quoted.
     quoted: bool
-    padded: bool
     #: The place of JobID or JobIDRaw.
     id_index: int
 
@@ -91,7 +90,7 @@ class Table:
                     cells[-1] += self._rest_of_last_cell(header)
                 elif not line.endswith("\n"):
                     self.open_line = number
-                yield number, header, [cell.strip() for cell in cells] if header.padded else cells
+                yield number, header, list(map(str.strip, cells))
 
     def _next(self) -> str:
         """Empty at the end of the file."""
@@ -124,8 +123,8 @@ class Table:
         number, lines = self._number, [line]
         while True:
             text = "".join(lines).removesuffix("\n")
-            if cells := _unquoted(text, header):
-                return cells if _has_id(cells, header) else None
+            if (cells := _unquoted(text, header)) and _has_id(cells, header):
+                return cells
             in_quotes = header.quoted and re.search(rf'(?:^|{re.escape(header.delimiter)})"', text)
             readings = _readings(text.split(header.delimiter), header)
             if len(lines) == MOST_LINES or (
@@ -139,37 +138,38 @@ class Table:
         if readings and (cells := _agreed(readings, header)):
             return cells
         self._put_back(lines[1:])
+        count, width = line.count(header.delimiter) + 1, len(header.names)
         if readings is None or readings:
             self._damage.note(number, f"{header.delimiter!r} is both the delimiter and in values")
         elif not line.endswith("\n") and _opens_row(line, header):
             self._damage.note(number, "the file is truncated in this line")
-        elif _opens_row(line, header) or line.count(header.delimiter) * 2 >= len(header.names):
-            count = line.count(header.delimiter) + 1
-            self._damage.note(
-                number, f"its {count} cells do not fit the header's {len(header.names)}"
-            )
+        elif count == width or _unquoted(line, header):
+            self._damage.note(number, "it has no job's id")
+        elif _opens_row(line, header) or count * 2 > width:
+            self._damage.note(number, f"its {count} cells do not fit the header's {width}")
         return None
 
     def _rest_of_last_cell(self, header: Header) -> str:
         """The lines that continue free text in the last column."""
         lines: list[str] = []
-        while (line := self._next()) and len(lines) < MOST_LINES:
-            if _plain_row(line, header) or _opens_row(line, header) or _COMMAND.search(line):
+        while len(lines) < MOST_LINES:
+            line = self._next()
+            self._put_back([line])
+            if line.count(header.delimiter) >= len(header.names) - 1 and not _header_of(line):
                 break
-            if _header_of(line):
-                # What comes before a header is its title.
-                self._put_back([line])
+            if not line or _header_of(line):
+                # What comes before a header is its title, and what ends the file is a footer.
                 return ""
-            if not line.endswith("\n") or line.count(header.delimiter) >= len(header.names) - 1:
+            if _opens_row(line, header) or _COMMAND.search(line):
                 break
-            lines.append(line)
-        self._put_back([line])
-        return ("\n" + "".join(lines)).rstrip()
+            lines.append(self._next())
+        return "\n" + "".join(lines)
 
 
 def _header_of(line: str) -> Header | None:
     text = line.removeprefix("\ufeff").rstrip("\n")
-    if not (found := _ID_HEADING.search(text)) or _COMMAND.search(text):
+    found = _ID_HEADING.search(text) if "jobid" in text.lower() else None
+    if not found or _COMMAND.search(text):
         return None
     for beside in (found[2], found[1]):
         delimiter = beside.strip('" ')
@@ -182,9 +182,8 @@ def _header_of(line: str) -> Header | None:
             continue
         if delimiter or len(names) == 1:
             quoted = len(delimiter) == 1 and (delimiter != "|" or '"' in text)
-            padded = any(cell != cell.strip() for cell in cells)
             index = min(names.index(name) for name in ID_COLUMNS if name in names)
-            return Header(names, delimiter or "|", quoted, padded, index)
+            return Header(names, delimiter or "|", quoted, index)
         if len(known) * 2 > len(names):
             raise BooksError(f"the columns have fixed widths, which cut values short; {_SAVE}")
     return None

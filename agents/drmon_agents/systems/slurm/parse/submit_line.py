@@ -1,5 +1,8 @@
 """The options in a job's SubmitLine, which has lost its quotes and lacks the `#SBATCH` lines."""
 
+import functools
+from collections.abc import Mapping
+
 _SHORT = {"-a": "--array"}
 #: The options of sbatch that are not followed by a value.
 _LETTERS = frozenset("HkOQsvW")
@@ -11,7 +14,9 @@ _FLAGS = frozenset(
 )
 
 
-def options(line: str) -> dict[str, str]:
+# Cached because one job's report asks several times.
+@functools.lru_cache(maxsize=1)
+def options(line: str) -> Mapping[str, str]:
     """By name. Stops at the first word that may belong to the script or to a `--wrap` command."""
     found: dict[str, str] = {}
     words = iter(line.split(" ")[1:])
