@@ -157,6 +157,10 @@ async def test_machines(pool):
     assert (first.slots, first.available, first.reason) == (8, False, "new disks")
     assert (first.phys_memory, first.machine_arch) == (24102 * 2**20, "X64")
     assert (second.slots, second.available, snapshot.loads) == (8, True, {"pool": 2.39})
+    assert (first.drained, second.drained) == (True, False)
     assert pool.job("4.0").allocated_machines[0].machine_name == "b.example"
+    pool.put("slots", [drained | {"Absent": True}])
+    absent = (await pool.poll()).machines["pool"]
+    assert (absent.slots, absent.available, absent.drained) == (8, False, False)
     pool.put("slots", halves[:1])
     assert (await pool.poll()).machines["b.example"].slots is None

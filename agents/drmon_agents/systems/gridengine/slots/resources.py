@@ -7,13 +7,15 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from drmon_agents.systems.gridengine.parse.limits import NAMES, Bounds, in_common, limit_fields
-from drmon_agents.systems.gridengine.parse.qhost import Host
+from drmon_agents.systems.gridengine.parse.qhost import Host, Instance
 from drmon_agents.systems.gridengine.parse.qstat import QueueInstance, unusable_because
 from drmon_agents.systems.gridengine.slots.calculator import HostSlots, SlotCalculator
 from drmon_schemas.base import Value
 from drmon_schemas.resources import MachineInfo, QueueInfo
 
 _HIDDEN = "the global host's slots hide this host's own, which only an admin host can read"
+#: The state letters of a queue instance that an admin or a calendar has closed, and of a fault.
+_CLOSED, _FAULTS = frozenset("dDsC"), frozenset("Ec")
 
 
 def host_slots(
@@ -45,11 +47,18 @@ def machine_info(host: Host, found: HostSlots, why_unread: str | None) -> Machin
     return replace(
         host.machine,
         available=takes_jobs and host.machine.available,
+        drained=bool(host.machine.available) and not takes_jobs and _is_closed(host.instances),
         slots=found.slots,
         slots_limited_by=found.limited_by,
         queues=[queue for queue, slots, _ in host.instances if slots],
         drms_specific=host.machine.drms_specific | specific,
     )
+
+
+def _is_closed(instances: Iterable[Instance]) -> bool:
+    """For a host that is up and takes no jobs: whether a setting, and no fault, keeps them out."""
+    states = [set(state) for _, slots, state in instances if slots]
+    return bool(states) and all(state & _CLOSED or not state & _FAULTS for state in states)
 
 
 def cluster_queues(instances: Iterable[QueueInstance]) -> dict[str, QueueInfo]:

@@ -81,6 +81,7 @@ def _machine(name: str, slots: list[Ad], queues: list[str]) -> MachineInfo:
     return MachineInfo(
         name=name,
         available=not all(reasons) if first.has("State") else None,
+        drained=all(reasons) and not any(map(_is_away, base_slots or slots)),
         reason=reasons[0] if all(reasons) else None,
         sockets=1 if processors else None,
         cores_per_socket=processors or None,
@@ -104,8 +105,12 @@ def _capacity(base_slots: list[Ad], listed: int) -> int | None:
     return None if not base_slots or None in sizes or some_missing else sum(filter(None, sizes))
 
 
+def _is_away(slot: Ad) -> bool:
+    return slot.flag("Absent") or slot.flag("Offline")
+
+
 def _why_closed(slot: Ad) -> str | None:
-    if slot.flag("Absent") or slot.flag("Offline"):
+    if _is_away(slot):
         return "absent" if slot.flag("Absent") else "offline"
     if slot.flag("Draining") or slot.text("State") == "Drained":
         return slot.text("DrainReason") or "draining"

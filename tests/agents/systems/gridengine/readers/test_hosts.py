@@ -152,6 +152,24 @@ async def test_a_host_that_is_closed_to_serial_jobs_only_is_available(poll):
     rules = quota("pes * hosts n1 to slots=8", "hosts {*} to slots=0")
     machines = (await poll(Canned(xml=qhost("n1", "n2"), srqs=rules))).machines
     assert [(m.slots, m.available) for m in machines.values()] == [(0, True), (0, False)]
+    assert [m.drained for m in machines.values()] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("states", "available", "drained"),
+    [
+        (("d", ""), True, False),
+        (("d", "D"), False, True),
+        (("s", "dE"), False, True),
+        (("d", "E"), False, False),
+        (("du", "du"), False, False),
+    ],
+)
+async def test_a_host_is_drained_if_only_an_admin_keeps_jobs_out(poll, states, available, drained):
+    marked = (f"<queuevalue name='state_string'>{state}</queuevalue></queue>" for state in states)
+    text = re.sub("</queue>", lambda _: next(marked), qhost("n1"))
+    host = (await poll(Canned(xml=text))).machines["n1"]
+    assert (host.available, host.drained) == (available, drained)
 
 
 async def test_many_rules_that_bind_together_are_counted(poll):
