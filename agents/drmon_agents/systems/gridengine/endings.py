@@ -1,6 +1,7 @@
 """Turns an accounting line into a record: what was used, and how the attempt ended."""
 
 import signal
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -119,6 +120,20 @@ def to_record(line: AccountingLine, seen: Observation = UNOBSERVED) -> Accountin
         end=_end(line, request, seen) if master else None,
         job=_job(line, request, seen) if master else None,
     )
+
+
+def to_records(lines: Iterable[AccountingLine]) -> Iterator[Accounting]:
+    """A record for each of a file's lines, with nothing but the lines to go by."""
+    overwritten: set[str] = set()
+    for line in lines:
+        record = to_record(line)
+        if record.job:
+            if line.job_id in overwritten:
+                record = replace(record, job=replace(record.job, submission_time=None))
+            # Rescheduling gives the job a new submission time, and this line lacks the first.
+            if line.failed in RESCHEDULED and line.submission_time is None:
+                overwritten.add(line.job_id)
+        yield record
 
 
 def _end(line: AccountingLine, request: Request, seen: Observation) -> AttemptEnd:

@@ -1,6 +1,8 @@
 """Grid Engine's entry in the registry."""
 
+from datetime import tzinfo
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
@@ -8,6 +10,9 @@ from drmon_agents.scheduler.protocol import Scheduler
 from drmon_agents.systems.base import BatchSystem, ScriptDirectives
 from drmon_agents.systems.decoded import Decoded
 from drmon_bus.config.settings import HostSettings, SchedulerSettings
+
+if TYPE_CHECKING:
+    from drmon_agents.scheduler.books import Books
 
 
 class GridEngine(BatchSystem):
@@ -31,6 +36,17 @@ class GridEngine(BatchSystem):
         cell = find_cell()
         assert cell
         return GridEngineScheduler(cell, settings, saved)
+
+    def books(self, settings: SchedulerSettings) -> "Books":
+        from drmon_agents.systems.gridengine.books.sources import CellBooks
+
+        return CellBooks(settings.command_timeout)
+
+    def saved_books(self, path: Path, zone: tzinfo | None) -> "Books":
+        from drmon_agents.systems.gridengine.books.sources import SavedBooks
+
+        # The file has Unix times, so it needs no zone.
+        return SavedBooks(path)
 
     def decode(self, text: str) -> Decoded:
         from drmon_agents.systems.gridengine.decode.dispatch import decode

@@ -11,7 +11,7 @@ from drmon_agents.systems.decoded import Decoded, DecodeError, refuse_empty
 from drmon_agents.systems.gridengine.decode import accounting, qacct
 from drmon_agents.systems.gridengine.decode.details import read_details
 from drmon_agents.systems.gridengine.decode.listing import read_hosts, read_listing
-from drmon_agents.systems.gridengine.parse import markup, qrstat
+from drmon_agents.systems.gridengine.parse import markup, qrstat, reporting
 
 # A terminal's capture has a prompt or a login banner before the document, and a prompt after it.
 _ROOT = re.compile(r"(?:<\?xml[^<>]*>\s*|^[ \t]*)(<([A-Za-z_][\w.-]*)(?:\s[^<>]*|/)?>)", re.M)
@@ -37,9 +37,7 @@ _OTHER_TEXTS = {
     r"^HOSTNAME\s+ARCH\s": "it is qhost's plain table: add -xml",
     r"^ar-id\s+name\s|^id\s+\d+\s*\nname\b": "it is qrstat's plain text: add -xml",
     r"\bWALLCLOCK\s+UTIME\s": "it is qacct's summary, which names no job: add -j",
-    r'^\d+:(?:new_job|job_log|acct|host|queue|new_ar|ar_\w+)\w*:|^\{"time":\d+,"type":': (
-        "it is the reporting file: give the accounting file beside it"
-    ),
+    reporting.RECORD_START.pattern: "it is the reporting file: give the accounting file beside it",
     r'^Job [Ii][Dd]:? |^\d\d/\d\d/\d{4} [\d:]{8};[A-Z];|"pbs_version"': _PBS,
     r"^ *JOBID\s+PARTITION\s|^JobId=\d": "it is output of Slurm, not of Grid Engine",
     r'^[\[{]\s*["{]': f"it is JSON, but not one accounting record on each line; {_ACCEPTED}",

@@ -7,10 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from drmon_agents.systems.decoded import Decoded, DecodeError
-from drmon_agents.systems.gridengine.decode.accounting import PROMPT, read_lines
+from drmon_agents.systems.gridengine.decode.accounting import read_lines
 from drmon_agents.systems.gridengine.endings import FINAL
 from drmon_agents.systems.gridengine.parse import markup
-from drmon_agents.systems.gridengine.parse.accounting import AccountingLine, to_line
+from drmon_agents.systems.gridengine.parse.accounting import PROMPT, AccountingLine, to_line
 from drmon_agents.systems.gridengine.parse.quantities import amount
 
 _BLOCK_START = re.compile(r"^(?=qname[ \t]+\S+\s*\nhostname[ \t])", re.M)

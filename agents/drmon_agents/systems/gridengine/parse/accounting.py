@@ -34,6 +34,15 @@ _TIMES = ("submission_time", "start_time", "end_time")
 # These are all 0 only after `qdel -f`: any process that really ran has used memory or CPU time.
 _BLANK_IF_FORCED = ("failed", "exit_status", "ru_wallclock", "ru_maxrss", "cpu", "maxvmem")
 _OPTION = re.compile(r"(?:^| )-([A-Za-z]+)(?= |$)")
+_PLACES = {name: place for place, name in enumerate(_HEAD.split())}
+#: The start of a record in either form. A record of the reporting file starts with its time.
+RECORD_START = re.compile(
+    r'^(?!\d+:)(?:[^:\n]*:){5}\d+:[^:\n]*:-?\d+:\d|^\{(?!"time").*"job_number"', re.M
+)
+#: In the comment with which the qmaster begins a file of the colon form.
+HEADER = "# DO NOT MODIFY THIS FILE"
+#: A shell's prompt, as in a terminal's capture.
+PROMPT = re.compile(r"(?:[^:]*:){0,4}[^:]*[$#%>](?: .*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +108,17 @@ def parse_line(text: str) -> AccountingLine | None:
     if len(text) <= 1 or text.startswith("#"):
         return None
     return to_line(_from_json(text) if text.startswith("{") else _from_colons(text))
+
+
+def glance(text: str, name: str) -> int | None:
+    """A whole-number field, to choose lines by. Far cheaper than `parse_line`, and unchecked."""
+    try:
+        if text.startswith("{"):
+            return int(text.partition(f'"{name}":')[2].partition(",")[0])
+        place = _PLACES[name]
+        return int(text.split(":", place + 1)[place])
+    except (IndexError, ValueError):
+        return None
 
 
 def to_line(fields: Mapping[str, str]) -> AccountingLine:

@@ -1,5 +1,6 @@
 """Parses the lines of the reporting file that drmon has a use for; see sge_reporting(5)."""
 
+import re
 from dataclasses import dataclass
 
 import msgspec
@@ -12,6 +13,10 @@ _COLUMNS = {
     "submission_time job_name owner - - - - message",
     "ar_log": "- type ar_state_change_time - ar_number ar_state - -",
 }
+#: The start of a record in either form.
+RECORD_START = re.compile(
+    r'^\d+:(?:new_job|job_log|acct|host|queue|new_ar|ar_\w+)\w*:|^\{"time":\d+,"type":', re.M
+)
 # The bits of JAT_status that have a letter. The last is "finished", which shares its bit with T.
 _STATUS_LETTERS = {0x80: "r", 0x200: "t", 0x10000: "T"}
 

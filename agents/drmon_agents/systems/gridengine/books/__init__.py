@@ -1,0 +1,1 @@
+"""Ended jobs for an import, from accounting files."""
