@@ -21,15 +21,6 @@ from drmon_schemas.resources import MachineInfo
 _STATUSES = frozenset(Status)
 _BUSY_ACTIVITIES = frozenset({"Busy", "Suspended", "Retiring", "Vacating", "Killing"})
 _ADVICE = "save the output of condor_q, condor_history or condor_status with -json or -long"
-_ERROR_LINE = re.compile(r"^(?:Error\b|ERROR\b|Unable to |-- Failed to |Failed to ).*", re.M)
-_OTHER_FORMS = {
-    r"\A\s*<(\?xml|classads)": "it is XML",
-    r"^\d{3} \(\d+\.\d+\.\d+\) ": "it is an event log",
-    r"^-- Schedd: |^ *ID +OWNER ": "it is a table of jobs",
-    r"^Name +OpSys ": "it is a table of slots",
-    r"^\[\s*\w+ = ": "it is in the syntax of -long:new",
-    r"(?i)^queue\b": "it is a submit file",
-}
 
 
 def decode(text: str) -> Decoded:
@@ -59,7 +50,7 @@ def decode(text: str) -> Decoded:
             )
     pool = Pool(slots)
     remarks = []
-    if error_line := _ERROR_LINE.search("\n".join(stray)):
+    if error_line := classads.ERROR_LINE.search("\n".join(stray)):
         remarks.append(f"it may lack jobs or machines, since it also says: {error_line[0][:200]}")
     elif stray:
         remarks.append(f"{len(stray)} line(s) are no part of an ad, such as: {stray[0][:200]}")
@@ -70,7 +61,7 @@ def decode(text: str) -> Decoded:
 
 
 def _parse(text: str) -> Parsed:
-    error_line = _ERROR_LINE.search(text)
+    error_line = classads.ERROR_LINE.search(text)
     failure = error_line and f"the command failed: {error_line[0].strip()[:200]}"
     if classads.is_json(text):
         try:
@@ -82,9 +73,8 @@ def _parse(text: str) -> Parsed:
         if any(re.match(r'\s*("\w+":|[\]}],?$)', line) for line in found.stray):
             raise DecodeError("the JSON is damaged, or its beginning is missing")
         return found
-    for pattern, what in _OTHER_FORMS.items():
-        if re.search(pattern, text, re.M) and not re.search(r"^(ClusterId|Machine) = ", text, re.M):
-            raise DecodeError(f"{what}; {_ADVICE}")
+    if what := classads.other_form(text):
+        raise DecodeError(f"{what}; {_ADVICE}")
     found = classads.parse_long(text)
     if not found.ads:
         raise DecodeError(failure or f"it holds no ClassAd; {_ADVICE}")

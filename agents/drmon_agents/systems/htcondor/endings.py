@@ -224,7 +224,11 @@ def _missed_runs(
     walls = map(job.ad.number, ("RemoteWallClockTime", "LastRemoteWallClockTime"))
     used = _difference(job.total_cpu, cpu, baseline.cpu) if only_one else None
     lasted = _difference(*walls, baseline.wallclock) if only_one else None
-    earlier = replace(report, allocated_machines=[], slots=None, start_time=None)
+    # CumulativeSlotTime weighs each run by its slot, which by default means by its CPUs.
+    weighed = (job.ad.number("RemoteWallClockTime") or 0) * (report.slots or 0)
+    same_size = lasted and not job.parallel and job.ad.number("CumulativeSlotTime") == weighed
+    slots = report.slots if same_size else None
+    earlier = replace(report, allocated_machines=[], slots=slots, start_time=None)
     # A request is often raised between two runs.
     earlier = replace(earlier, planned_memory=None, origins=None)
     end = AttemptEnd(final=False, cause=SubState.RESCHEDULED)

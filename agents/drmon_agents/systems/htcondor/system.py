@@ -1,7 +1,9 @@
 """HTCondor's entry in the registry."""
 
 import shutil
+from datetime import tzinfo
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.node import Node
@@ -9,6 +11,9 @@ from drmon_agents.scheduler.protocol import Scheduler
 from drmon_agents.systems.base import BatchSystem, ScriptDirectives
 from drmon_agents.systems.decoded import Decoded
 from drmon_bus.config.settings import HostSettings, SchedulerSettings
+
+if TYPE_CHECKING:
+    from drmon_agents.scheduler.books import Books
 
 
 class HTCondor(BatchSystem):
@@ -29,6 +34,17 @@ class HTCondor(BatchSystem):
         from drmon_agents.systems.htcondor.poll import HTCondorScheduler
 
         return HTCondorScheduler(settings, saved)
+
+    def books(self, settings: SchedulerSettings) -> "Books":
+        from drmon_agents.systems.htcondor.books.schedds import PoolBooks
+
+        return PoolBooks(settings.command_timeout)
+
+    def saved_books(self, path: Path, zone: tzinfo | None) -> "Books":
+        from drmon_agents.systems.htcondor.books.saved import SavedBooks
+
+        # Ads have Unix times, so they need no zone.
+        return SavedBooks(path)
 
     def decode(self, text: str) -> Decoded:
         from drmon_agents.systems.htcondor.decode import decode

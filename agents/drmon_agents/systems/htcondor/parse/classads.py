@@ -9,11 +9,23 @@ from typing import NamedTuple
 _JSON = json.JSONDecoder(strict=False)
 _OPENING = re.compile(r"^[ \t]*(\[\s*(?:[{\]]|\Z)|\{\s*\")", re.M)
 _BLANK = re.compile(r"\s*")
+_NEXT = re.compile(r"[^\s,\[\]]")
+_AD_END = re.compile(r"\n[ \t]*(?:\*\*\* .*)?\n")
 _ATTRIBUTE = re.compile(r"([A-Za-z_]\w*) = (.*)")
 _NUMBER = re.compile(r"-?\d{1,19}(\.\d+)?([eE][-+]?\d+)?")
 _STRING = re.compile(r'"((?:[^"]|(?<=\\)")*)"')
 _CONSTANTS = {"true": True, "false": False, "undefined": None}
 _EXPRESSION = re.compile(r"/Expr\((.*)\)/", re.S)
+#: How a command says that it failed, in an output that was saved together with its stderr.
+ERROR_LINE = re.compile(r"^(?:Error\b|ERROR\b|Unable to |-- Failed to |Failed to ).*", re.M)
+_OTHER_FORMS = {
+    r"\A\s*<(\?xml|classads)": "it is XML",
+    r"^\d{3} \(\d+\.\d+\.\d+\) ": "it is an event log",
+    r"^-- Schedd: |^ *ID +OWNER ": "it is a table of jobs",
+    r"^Name +OpSys ": "it is a table of slots",
+    r"^\[\s*\w+ = ": "it is in the syntax of -long:new",
+    r"(?i)^queue\b": "it is a submit file",
+}
 
 
 class Ad:
@@ -81,6 +93,13 @@ def is_json(text: str) -> bool:
     return bool(_OPENING.search(text))
 
 
+def other_form(text: str) -> str | None:
+    """What a text is, if it is some other output of HTCondor's than ads in these two forms."""
+    if re.search(r"^(ClusterId|Machine) = ", text, re.M):
+        return None
+    return next((what for form, what in _OTHER_FORMS.items() if re.search(form, text, re.M)), None)
+
+
 def parse_json(text: str) -> Parsed:
     """Parses any number of JSON arrays, or raises ValueError.
 
@@ -117,14 +136,44 @@ def _next_value(text: str, offset: int) -> int:
     return opening.start(1) if opening else len(text)
 
 
+def leading_json(text: str) -> tuple[Parsed, str]:
+    """The whole ads at the start of a piece of JSON, and the text that must wait for more."""
+    found = Parsed([], [])
+    offset = 0
+    while opening := _NEXT.search(text, offset):
+        offset = opening.start()
+        if opening[0] == "{":
+            try:
+                value, offset = _JSON.raw_decode(text, offset)
+            except (json.JSONDecodeError, RecursionError):
+                return found, text[offset:]
+            found.ads.append(Ad(value))
+        elif (end := text.find("\n", offset)) >= 0:
+            found.stray.append(text[offset:end])
+            offset = end
+        else:
+            return found, text[offset:]
+    return found, ""
+
+
+def leading_long(text: str) -> tuple[Parsed, str]:
+    """The same for -long: an ad is whole once the empty line or the stars after it have come."""
+    end = max((found.end() for found in _AD_END.finditer(text)), default=0)
+    return parse_long(text[:end]), text[end:]
+
+
 def parse_long(text: str) -> Parsed:
     """The output of -long, or a file such as `.job.ad`."""
     groups: list[dict[str, object]] = [{}]
     stray = []
+    # Most lines of a history repeat from ad to ad.
+    parsed: dict[str, tuple[str, object]] = {}
     # Not splitlines: a value may hold a form feed, followed by what looks like an attribute.
     for line in map(str.strip, text.split("\n")):
-        if found := _ATTRIBUTE.fullmatch(line):
-            groups[-1][found[1]] = _value(found[2])
+        if line not in parsed and (found := _ATTRIBUTE.fullmatch(line)):
+            parsed[line] = found[1], _value(found[2])
+        if attribute := parsed.get(line):
+            groups[-1][attribute[0]] = attribute[1]
         # The history file has a line of stars between its ads.
         elif not line or line.startswith("*** "):
             groups.append({})

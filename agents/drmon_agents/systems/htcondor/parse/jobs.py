@@ -20,7 +20,7 @@ ATTRIBUTES = (
     *("MemoryProvisioned", "ImageSize_RAW", "JobMaterializeDigestFile"),
     *("TotalSuspensions", "CumulativeSuspensionTime", "CommittedSuspensionTime"),
     *("RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"),
-    *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
+    *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu", "CumulativeSlotTime"),
 )
 
 

@@ -21,7 +21,7 @@ _REQUESTS = {
 _CONDITIONS = ("Requirements", "RequireGPUs", "ConcurrencyLimits")
 _OTHERS = (
     *("JobBatchName", "Cmd", "Iwd", "In", "Out", "Err", "AccountingGroup", "ProjectName"),
-    *("JobPrio", "MinHosts", "MaxHosts", "DeferralTime", "NotifyUser", "Rank"),
+    *("JobPrio", "MinHosts", "MaxHosts", "DeferralTime", "NotifyUser", "Rank", "AcctGroupUser"),
 )
 _WORD = re.compile(r"(?:[^\s']|'[^']*')+")
 _QUOTED = re.compile(r"'((?:[^']|'')*)'")
@@ -49,7 +49,7 @@ def template(job: Job, redaction: Redaction) -> JobTemplate:
         output_path=ad.text("Out"),
         error_path=ad.text("Err"),
         queue_name=job.schedd,
-        accounting_id=ad.text("AccountingGroup"),
+        accounting_id=_accounting_group(ad),
         project=ad.text("ProjectName"),
         priority=ad.signed("JobPrio"),
         min_slots=total_request(job, "RequestCpus"),
@@ -83,6 +83,12 @@ def total_request(job: Job, request: str, nodes: str = "MinHosts") -> int | None
             return None
         total += amount * count
     return total
+
+
+def _accounting_group(ad: Ad) -> str | None:
+    """AccountingGroup is `group.user`. AcctGroup has the group alone, but no edit changes it."""
+    charged, user = ad.text("AccountingGroup"), ad.text("AcctGroupUser") or ad.text("Owner")
+    return charged and charged.removesuffix(f".{user}")
 
 
 def _arguments(ad: Ad) -> list[str]:

@@ -1,0 +1,1 @@
+"""Ended jobs for an import, from the schedds or from a saved history."""
