@@ -93,6 +93,12 @@ async def test_an_earlier_run_of_another_size_has_no_slots(saved):
     assert runs(found.jobs["3.0@pool"]) == [(None, 3), (2, 3)]
 
 
+async def test_a_job_that_was_removed_after_it_completed_is_done(pool):
+    pool.put("pool.history", [ended(1, 90, JobStatus=3, LastJobStatus=4, CompletionDate=T + 87)])
+    (record,) = (await live(0, 99)).jobs["1.0@pool"]
+    assert (record.end.exit_status, record.end.cause, record.finish_time) == (0, None, T + 87)
+
+
 async def test_no_argument_or_variable_is_sent(saved):
     secret = FILE.replace(
         "\nOwner = ", '\nEnvironment = "K=secret"\nArguments = "secret"\nOwner = '

@@ -35,7 +35,7 @@ class CellBooks:
             yield part
 
     async def _written_until(self, cell: Cell) -> float | None:
-        """The qmaster has written every earlier end. None if it is down, or keeps no accounts."""
+        """The qmaster has written every earlier end. None if that is not known."""
         now = time.time()
         try:
             delay = parse_flush_time(await Client(cell, self._timeout).ask("qconf", "-sconf"))

@@ -97,7 +97,10 @@ class Job:
 
     @property
     def status(self) -> int | None:
-        return self.ad.count("JobStatus")
+        status = self.ad.count("JobStatus")
+        # Removing a completed job only clears it out of the queue.
+        cleared = status == Status.REMOVED and self.ad.count("LastJobStatus") == Status.COMPLETED
+        return Status.COMPLETED if cleared else status
 
     @property
     def universe(self) -> int | None:
