@@ -28,7 +28,9 @@ class SlurmLab(Lab):
         utc = "master", "env", "TZ=UTC"
         self.run(*utc, "sacctmgr", "-i", "rollup", start, end)
         report = "cluster", "AccountUtilizationByUser", f"start={start}", f"end={end}"
-        lines = self.run(*utc, "sreport", "-nP", "-t", "seconds", *report, "format=a,l,used")
+        lines = self.run(
+            *utc, "sreport", "-nP", "-t", "seconds", *report, "format=Account,Login,Used"
+        )
         rows = (line.split("|") for line in lines.splitlines())
         return {account: int(used) for account, user, used in rows if not user}
 
