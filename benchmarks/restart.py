@@ -21,7 +21,7 @@ from benchmarks.rig import PATIENCE, TOPICS, Rig, open_rig
 from benchmarks.sizes import Size
 from drmon.simulate.hosts import host_name
 from drmon_bus.mqtt.link import Link
-from drmon_daemon.storage.store import FILE_NAME
+from drmon_daemon.storage.schema import FILE_NAME
 
 PAGE = 100
 GIVE_UP = 150.0

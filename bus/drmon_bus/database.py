@@ -104,6 +104,8 @@ class Database:
                 execute("PRAGMA auto_vacuum = INCREMENTAL")
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = FULL")
+        # Debian's SQLite would otherwise write every freed page to the WAL, as zeros.
+        execute("PRAGMA secure_delete = FAST")
         if scripts:
             self.connection.executescript(
                 f"BEGIN; {'; '.join(scripts)}; PRAGMA user_version = {version}; COMMIT;"
@@ -130,27 +132,31 @@ class Database:
 
         From then on, frequent checkpoints keep the WAL short.
         """
-        with self.transaction() as db, contextlib.ExitStack() as undo:
-
-            def pragma(name: str) -> int:
-                return int(db.execute(f"PRAGMA {name}").fetchone()[0])
-
-            # A checkpoint that waited for a long query would block every commit meanwhile.
-            undo.callback(pragma, f"busy_timeout = {pragma('busy_timeout')}")
-            pragma("busy_timeout = 0")
-            pragma(f"wal_autocheckpoint = {SHRINK_STEP}")
-            # Debian's SQLite would otherwise write every freed page to the WAL, as zeros.
-            pragma("secure_delete = FAST")
-            while True:
-                # On a full disk a checkpoint can fail until the vacuum has shortened the file.
-                with contextlib.suppress(sqlite3.OperationalError):
-                    if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
-                        # A reader blocks the checkpoint, so vacuuming would only grow the WAL.
-                        break
-                if not (pragma("freelist_count") and pragma("auto_vacuum")):
-                    break
+        with self.transaction() as db:
+            self.pragma(f"wal_autocheckpoint = {SHRINK_STEP}")
+            # While a reader blocks the checkpoint, vacuuming would only grow the WAL.
+            while (
+                self.truncate_log() and self.pragma("freelist_count") and self.pragma("auto_vacuum")
+            ):
                 db.executescript(f"PRAGMA incremental_vacuum({SHRINK_STEP})")
-            return pragma("freelist_count") * pragma("page_size")
+            return self.pragma("freelist_count") * self.pragma("page_size")
+
+    def truncate_log(self) -> bool:
+        """Write the WAL back and empty it. Return False if a reader is in the way."""
+        patience = self.pragma("busy_timeout")
+        # A checkpoint that waited for a long query would block every commit meanwhile.
+        self.pragma("busy_timeout = 0")
+        try:
+            return not self.pragma("wal_checkpoint(TRUNCATE)")
+        except sqlite3.OperationalError:
+            # On a full disk a checkpoint can fail until a vacuum has shortened the file.
+            return True
+        finally:
+            self.pragma(f"busy_timeout = {patience}")
+
+    def pragma(self, text: str) -> int:
+        rows = self.connection.execute(f"PRAGMA {text}").fetchall()
+        return int(rows[0][0]) if rows else 0
 
     def close(self) -> None:
         self.connection.close()

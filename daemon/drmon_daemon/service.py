@@ -18,23 +18,29 @@ from drmon_daemon.http.auth import Auth
 from drmon_daemon.http.routing import Backend
 from drmon_daemon.http.server import serving
 from drmon_daemon.http.visibility import Visibility
+from drmon_daemon.ingest.history import HistoryIntake
 from drmon_daemon.ingest.host_retirement import HostRetirement
 from drmon_daemon.ingest.intake import READ_DELAY, Intake, subscriptions
 from drmon_daemon.ingest.leader import LeaderElection
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.publish.publisher import Publisher, daemon_status
 from drmon_daemon.publish.retained_cleanup import RetainedCleanup
-from drmon_daemon.storage.committer import BIG_STEP, keep_pruning, open_committer
+from drmon_daemon.state.capacity import close_row
+from drmon_daemon.storage.committer import BIG_STEP, keep_house, open_committer
 from drmon_daemon.storage.retention import DAY
 from drmon_daemon.storage.rollback import RollbackCheck
-from drmon_daemon.storage.store import FILE_NAME
+from drmon_daemon.storage.schema import FILE_NAME
 
 log = logging.getLogger(__name__)
 
 #: How long a stopping daemon goes on publishing what it has committed.
 DRAIN_TIMEOUT = 2.0
-#: Seconds: ten times the migration's time for a store that holds only array tasks.
-MIGRATION_PER_GIGABYTE = 200
+#: Seconds to open a large store, which may first have to drop an earlier format's indexes.
+OPENING_PER_GIGABYTE = 200
+
+
+class _StoppedError(Exception):
+    pass
 
 
 class Rules(NamedTuple):
@@ -57,8 +63,16 @@ async def serve(
     listener = listener or listen(parse_listen(settings.listen), "--listen")
     with contextlib.suppress(OSError):
         if gigabytes := (settings.state_path / FILE_NAME).stat().st_size // 10**9:
-            life.allow_for_start(gigabytes * MIGRATION_PER_GIGABYTE)
-    with listener, open_committer(settings) as committer:
+            life.allow_for_start(gigabytes * OPENING_PER_GIGABYTE)
+
+    def allow(seconds: float) -> None:
+        if life.stopping.is_set():
+            raise _StoppedError
+        life.allow_for_start(seconds)
+
+    with listener, contextlib.suppress(_StoppedError), contextlib.ExitStack() as stack:
+        # On a thread, so that a signal can stop a long migration.
+        committer = await asyncio.to_thread(stack.enter_context, open_committer(settings, allow))
 
         def repair_topics() -> None:
             publisher.republish()
@@ -76,7 +90,9 @@ async def serve(
         election = LeaderElection(topics, place, elected, repair_topics)
         rollback = RollbackCheck(committer, election.alone, restored)
         publisher = Publisher(committer, rollback)
-        intake = Intake(committer, rollback, publisher.send_receipt)
+        intake = Intake(
+            committer, rollback, publisher.send_receipt, HistoryIntake(committer, settings)
+        )
         cleanup = RetainedCleanup(committer, access)
         retirement = HostRetirement(committer, settings.retire_days * DAY)
         handlers = {
@@ -123,17 +139,18 @@ async def serve(
         backend = Backend(settings, committer, auth, visibility, health, life.stopping)
         async with serving(listener, backend), asyncio.TaskGroup() as group:
             publishing = group.create_task(publish())
-            pruning = group.create_task(keep_pruning(committer, settings))
+            housekeeping = group.create_task(keep_house(committer, settings))
             gc_timer = group.create_task(keep_collecting())
             scheme, address = "https" if auth.tls else "http", Address(*listener.getsockname()[:2])
             log.info("serving %s://%s from %s", scheme, address, settings.state_path)
             life.ready()
             await intake.run(life, link.connected.is_set)
-            pruning.cancel()
+            housekeeping.cancel()
             gc_timer.cancel()
             publisher.finish()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(publishing, DRAIN_TIMEOUT if active() else 0)
+            close_row(committer.cluster)
             await committer.commit(save_published=True)
             while committer.cluster.jobs.unsaved():
                 await committer.commit(checkpoint=BIG_STEP)

@@ -70,6 +70,8 @@ class DaemonStatus(Record, kw_only=True):
     caller: str | None = None
     #: The kinds of data that the scheduler hides from this caller.
     private: list[Private] = []
+    #: The zone of the report's days, unless a query names another. Null if it has no name.
+    time_zone: str | None = None
 
 
 class OwnerTotals(Record, kw_only=True):

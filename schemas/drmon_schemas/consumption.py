@@ -130,5 +130,5 @@ class UsageReport(Record, kw_only=True):
     suggestions: list[Suggestion] = []
     #: The report covers only the jobs that this user may see; null if it covers everybody's.
     viewer: str | None = None
-    #: The zone whose days, weeks and months the rows are, such as Europe/Berlin or CET.
+    #: The zone whose days, weeks and months the rows are, such as Europe/Berlin, if it has a name.
     time_zone: str | None = None

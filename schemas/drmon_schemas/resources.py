@@ -82,6 +82,8 @@ class MachineInfo(Record, kw_only=True):
     cores_per_socket: Positive | None = None
     threads_per_core: Positive = 1
     slots: Slots | None = None
+    #: What `slots` would be with all the machine's queues open. Null if that is the same.
+    configured_slots: Slots | None = None
     #: Slots of RUNNING and SUSPENDED jobs; `slotsSuspended` is the suspended part. Where a
     #: suspension frees a job's slots, as on Slurm, those slots count in neither field.
     slots_used: Slots | None = None

@@ -30,7 +30,7 @@ def backup(settings: BackupSettings, dest: Path) -> None:
 def find_store(settings: BackupSettings, system: Path) -> Path:
     """The path of the daemon's store. Without --state-dir, there must be only one candidate."""
     from drmon.setup.systemd import daemon_state_dirs
-    from drmon_daemon.storage.store import FILE_NAME
+    from drmon_daemon.storage.schema import FILE_NAME
 
     folders = daemon_state_dirs(settings, system)
     found = [folder for folder in folders if os.path.isfile(folder / FILE_NAME)]

@@ -23,6 +23,7 @@ from drmon_schemas.codec import encode
 T = TypeVar("T")
 Handler = Callable[[Any, web.Request, Any], Awaitable[object]]
 Number = Annotated[int, Meta(ge=0, le=2**62)]
+Limit = Annotated[int, Meta(ge=1, le=1000)]
 Search = Annotated[str, Meta(max_length=255)]
 
 JSON = "application/json"
@@ -36,7 +37,7 @@ class BareQuery(Struct, rename="camel", forbid_unknown_fields=True):
 
 
 class ListQuery(BareQuery):
-    limit: Annotated[int, Meta(ge=1, le=1000)] = 1000
+    limit: Limit = 1000
 
 
 def read_query(request: web.Request, kind: type[T]) -> T:

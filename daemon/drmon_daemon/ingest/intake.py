@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from drmon_bus.mqtt.connection import Message
 from drmon_bus.service.lifecycle import Lifecycle
 from drmon_daemon.ingest.fair_queue import FairQueue
+from drmon_daemon.ingest.history import HistoryIntake
 from drmon_daemon.ingest.leader import LONG_WAIT
 from drmon_daemon.state.cluster import Changes
 from drmon_daemon.state.fold import Fold
@@ -23,6 +24,7 @@ from drmon_daemon.storage.rollback import RollbackCheck
 from drmon_schemas import delivery
 from drmon_schemas.codec import InvalidMessageError, check_report, decode, decode_sample
 from drmon_schemas.delivery import Batch, Ping, Receipt, Status
+from drmon_schemas.history import HistoryReceipt
 from drmon_schemas.reports import Report
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.topics import Channel, Kind, Sender, Topics
@@ -46,7 +48,7 @@ def subscriptions(topics: Topics) -> list[str]:
         topics.all_of(kind, channel)
         for kind in (Kind.SCHEDULER, Kind.HOST)
         for channel in Channel
-        if (kind, channel) != (Kind.SCHEDULER, Channel.MACHINE)
+        if (kind, channel) not in ((Kind.SCHEDULER, Channel.MACHINE), (Kind.HOST, Channel.HISTORY))
     ]
 
 
@@ -64,7 +66,8 @@ class Intake:
         self,
         committer: Committer,
         rollback: RollbackCheck,
-        send_receipt: Callable[[Sender, Receipt], None],
+        send_receipt: Callable[[Sender, Receipt | HistoryReceipt], None],
+        history: HistoryIntake,
     ) -> None:
         #: Messages by channel, and dropped ones by reason.
         self.received: Counter[str] = Counter()
@@ -72,7 +75,7 @@ class Intake:
         self._committer, self._rollback = committer, rollback
         self._fold = Fold(committer.cluster)
         self._parse = functools.lru_cache(2**17)(committer.topics.parse)
-        self._send_receipt = send_receipt
+        self._send_receipt, self._history = send_receipt, history
         self._broker_lost = False
         self._last_round = time.monotonic(), time.time()
         self._queue = FairQueue()
@@ -108,7 +111,7 @@ class Intake:
     async def run(self, life: Lifecycle, connected: Callable[[], bool] = lambda: True) -> None:
         checkpoints = Checkpoints(self._committer.cluster.jobs.unsaved(), time.monotonic())
         next_tick = 0.0
-        while await life.pause(0 if self._queue and not self._is_paused() else TICK, self.wake):
+        while await life.pause(0 if self._has_work() else TICK, self.wake):
             self._note_daemon_faults(connected())
             if not await self._rollback.settle():
                 continue
@@ -122,6 +125,11 @@ class Intake:
             for sender, receipt in self._receipts:
                 self._send_receipt(sender, replace(receipt, mark=self._rollback.mark()))
             self._receipts.clear()
+            if self._history.is_due(live_work=bool(self._queue)) and not self._is_paused():
+                self._send_receipt(*await self._history.apply_one())
+
+    def _has_work(self) -> bool:
+        return bool(self._queue or self._history) and not self._is_paused()
 
     def _note_daemon_faults(self, connected: bool) -> None:
         """A stall, a clock step or a lost broker in the daemon must not make hosts look silent."""
@@ -177,6 +185,10 @@ class Intake:
             records = [self._checked(raw, sender) for raw in batch.records]
             await self._committer.recall(job_ids_in(records))
             receipt = self._fold.batch(sender, batch, records, now)
+        elif channel is Channel.HISTORY:
+            allowed = sender.kind is Kind.SCHEDULER and not message.retain
+            if allowed and not self._history.receive(sender, payload):
+                self.dropped["overload"] += 1
         elif channel is Channel.PING:
             if (ping := decode(payload, Ping)).started is None:
                 receipt = self._fold.ping(sender, ping, now)

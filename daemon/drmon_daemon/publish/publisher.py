@@ -16,6 +16,7 @@ from drmon_daemon.storage.rollback import RollbackCheck
 from drmon_schemas import __version__
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import Mark, Receipt, Status
+from drmon_schemas.history import HistoryReceipt
 from drmon_schemas.topics import Sender
 
 #: Messages in flight at once. Waiting for each window paces a restore to the broker's speed.
@@ -40,7 +41,7 @@ class Publisher:
         self._wake = asyncio.Event()
         #: Sent ahead of everything else, and not repeated if the broker is lost.
         self._urgent: list[Message] = []
-        self._receipts: dict[Sender, deque[Receipt]] = {}
+        self._receipts: dict[Sender, deque[Receipt | HistoryReceipt]] = {}
         #: The last job topic that has been restored on this connection; null when all are.
         self._restored: str | None = None
         self._next_clearing = 0.0
@@ -56,7 +57,7 @@ class Publisher:
         cluster.outdated_reservations.update(cluster.reservations)
         self._wake.set()
 
-    def send_receipt(self, sender: Sender, receipt: Receipt) -> None:
+    def send_receipt(self, sender: Sender, receipt: Receipt | HistoryReceipt) -> None:
         if sender in self._receipts or len(self._receipts) < MAX_RECEIPT_SENDERS:
             self._receipts.setdefault(sender, deque(maxlen=MAX_RECEIPTS)).append(receipt)
             self._wake.set()
@@ -93,10 +94,13 @@ class Publisher:
             return await link.publish(daemon_status(self._committer, online=True))
         if not self._rollback.passed.is_set():
             return False
-        urgent, self._urgent = self._urgent, []
+        urgent, self._urgent, topics = self._urgent, [], self._committer.topics
         for sender in list(islice(self._receipts, WINDOW)):
-            topic = self._committer.topics.receipts(sender)
-            urgent += (Message(topic, encode(r), qos=0) for r in self._receipts.pop(sender))
+            for receipt in self._receipts.pop(sender):
+                topic_of = (
+                    topics.receipts if isinstance(receipt, Receipt) else topics.history_receipts
+                )
+                urgent.append(Message(topic_of(sender), encode(receipt), qos=0))
         committer = self._committer
         behind = committer.published < committer.committed
         rows = await committer.unpublished(WINDOW) if behind else []

@@ -1,21 +1,30 @@
 """Puts a report together from the store, on a reader's thread."""
 
-import sqlite3
-from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Callable
+from datetime import tzinfo
+from typing import NamedTuple, cast
 
+import numpy as np
 from msgspec.structs import replace
 
+from drmon_daemon.report import gaps, machines
+from drmon_daemon.report.groups import PERIODS, Groups
+from drmon_daemon.report.periods import Periods, periods
+from drmon_daemon.report.pieces import Pieces, cut, pieces
+from drmon_daemon.report.records import ends_in
+from drmon_daemon.report.recurring import RecurringJobs
+from drmon_daemon.report.reservations import RESERVED, reserved_times
 from drmon_daemon.report.suggestions import suggestions
-from drmon_daemon.report.sums import no_jobs, sums
-from drmon_daemon.state.bounds import known_sum
-from drmon_schemas.codec import decode, encode
-from drmon_schemas.consumption import Consumption, Gap, Grouping, Ranking, UsageReport
+from drmon_daemon.report.tally import Tally
+from drmon_daemon.report.utilisation import UtilisationTally
+from drmon_daemon.state.model import Capacity
+from drmon_daemon.storage.blocks import Block
+from drmon_daemon.storage.columns import Indices, Mask, Numbers
+from drmon_daemon.storage.reader import Reader
+from drmon_daemon.storage.selection import JobFilter, in_range
+from drmon_schemas.consumption import Consumption, Gap, Grouping, Period, Ranking, UsageReport
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.resources import ReservationInfo
-
-MAX_GAPS = 100
-_RESERVED = "reservedSlotTime"
 
 _RANKS: dict[Ranking, tuple[str, ...]] = {
     "slots": ("slot_time",),
@@ -26,7 +35,13 @@ _RANKS: dict[Ranking, tuple[str, ...]] = {
     "memory": ("unused_memory_time",),
     "time": ("unused_wallclock_time",),
     "defaults": ("inherited_limit_jobs", "default_limit_jobs"),
+    "allocated-memory": ("memory_time",),
+    "billing": ("billing_time",),
+    "wait": ("median_wait",),
+    "failures": ("failures",),
 }
+#: Up to this many groups that tie for the last rows are told apart by their keys.
+_MOST_TIES = 10_000
 
 
 class ReportSpec(NamedTuple):
@@ -34,95 +49,166 @@ class ReportSpec(NamedTuple):
 
     since: float
     until: float
-    by: Grouping
-    sort: Ranking
-    limit: int
-    owner: str | None
-    forms: list[DirectiveForm]
-    reservations: list[ReservationInfo]
-    gaps: list[Gap]
-    #: Only this user's own jobs, and those of these accounts or projects.
-    leader: tuple[str, frozenset[str]] | None = None
+    by: tuple[Grouping, ...] = ("owner",)
+    sort: Ranking = "slots"
+    limit: int = 1000
+    wanted: JobFilter = JobFilter()
+    zone: tzinfo | None = None
+    #: None for a report without suggestions.
+    forms: list[DirectiveForm] | None = None
+    reservations: list[ReservationInfo] = []
+    open_gaps: list[Gap] = []
+    #: How far retention has reached.
+    horizon: float = 0.0
+    #: The scheduler agents' names.
+    agents: list[str] = []
+    #: Whether the caller may know the capacity, and its row that has yet to be saved.
+    sees_capacity: bool = True
+    capacity: Capacity | None = None
 
 
-def compile_report(db: sqlite3.Connection, spec: ReportSpec) -> UsageReport:
-    params = {"since": spec.since, "until": spec.until, "owner": spec.owner}
-    leader, accounts = spec.leader or (None, ())
-    params |= {"leader": leader, "accounts": encode(sorted(accounts)).decode()}
-    # One transaction, so that the total matches the groups.
-    db.execute("BEGIN")
-    try:
-        items = sums(db, spec.by, params)
-        total = next(iter(sums(db, "NULL", params)), no_jobs(None))
-        if spec.by == "reservation" and spec.owner is None and leader is None:
-            reserved, floors = _reserved(db, spec)
-            rows = {key: no_jobs(key) for key in reserved} | {i.key: i for i in items}
-            items = [_with_reserved(rows[k], reserved.get(k or ""), k in floors) for k in rows]
-            total = _with_reserved(total, sum(reserved.values()) or None, bool(floors))
-        suggested, gaps = suggestions(db, params, spec.forms), _gaps(db, spec)
-    finally:
-        db.rollback()
-
-    def rank(item: Consumption) -> tuple[bool, float, float, str]:
-        figure = known_sum([getattr(item, name) for name in _RANKS[spec.sort]])
-        size = item.reserved_slot_time or item.slot_time or 0
-        return figure is None, -(figure or 0), -size, item.key or ""
-
+def compile_report(reader: Reader, spec: ReportSpec) -> UsageReport:
+    """Raises TooLargeError."""
+    since, until, scan = spec.since, spec.until, _Scan(reader, spec)
+    recurring = RecurringJobs(since, until, JobFilter(leader=spec.wanted.leader))
+    for block in reader.blocks(
+        b for b in reader.bounds() if b.latest >= since and b.earliest < until
+    ):
+        if (chosen := spec.wanted.rows(block)) is not None:
+            scan.add(block, chosen)
+        if spec.forms is not None:
+            recurring.add(block, chosen)
+    items, omitted, total = scan.rows()
+    agents = spec.agents if spec.agents[1:] else []
     return UsageReport(
-        since=spec.since,
-        until=spec.until,
-        by=spec.by,
+        since=since,
+        until=until,
+        by=",".join(spec.by),
         sort=spec.sort,
-        items=sorted(items, key=rank)[: spec.limit],
-        omitted=max(0, len(items) - spec.limit),
+        items=items,
+        omitted=omitted,
         total=total,
-        gaps=gaps,
-        suggestions=suggested,
+        gaps=gaps.shown(gaps.missing(reader, (since, until), spec.horizon, agents, spec.open_gaps)),
+        suggestions=suggestions(reader, recurring, spec.wanted.leader, spec.forms or []),
     )
 
 
-def counted_period(info: ReservationInfo) -> tuple[float, float]:
-    """The start and the end of the time that a reservation's slot times cover."""
-    end = info.update_time or 0
-    return info.counted_since or end, min(end, info.reserved_end_time or end)
+class _Scan:
+    def __init__(self, reader: Reader, spec: ReportSpec) -> None:
+        self._db, self._spec, self._names_gpus = reader.connection, spec, reader.names_gpus()
+        self._periods = Periods([], [spec.since, spec.until])
+        for kind in spec.by:
+            if kind in PERIODS:
+                self._periods = periods(cast(Period, kind), spec.since, spec.until, spec.zone)
+        self._edges = np.array(self._periods.edges, float)
+        self._groups, self._tally, self._total = (
+            Groups(spec.by, self._periods.keys),
+            Tally(),
+            Tally(),
+        )
+        self._is_whole = spec.wanted == JobFilter()
+        self._utilisation = None
+        if self._is_whole and spec.sees_capacity:
+            self._utilisation = UtilisationTally(self._db, self._edges, spec.capacity)
+
+    def add(self, block: Block, chosen: Mask) -> None:
+        spec = self._spec
+        on_machine = None if spec.wanted.machine is None else spec.wanted.placements(block)
+        running = np.flatnonzero(chosen & in_range(block, spec.since, spec.until))
+        for rows, period in cut(block, running, self._edges) if running.size else ():
+            whole = pieces(block, rows, period, self._edges, names_gpus=self._names_gpus)
+            self._add_pieces(block, whole, on_machine)
+        self._add_events(block, chosen, block.numbers("placed"), on_machine, Tally.add_waits)
+        ended = chosen & (block.numbers("ends") > 0)
+        self._add_events(block, ended, ends_in(block), on_machine, Tally.add_ends)
+
+    def _add_pieces(self, block: Block, whole: Pieces, on_machine: Mask | None) -> None:
+        if self._utilisation:
+            # A local job takes none of a scheduler's slots.
+            self._utilisation.add(
+                whole, block.flags("scheduled")[whole.rows] | (not self._spec.agents)
+            )
+        parts, placements = whole, whole.rows
+        if on_machine is not None or "machine" in self._spec.by:
+            spread = machines.spread(block, whole.rows, on_machine)
+            parts, placements = machines.split(block, whole, spread), spread.placements
+        self._total.add(block, None, whole if on_machine is None else parts)
+        self._tally.add(block, self._groups_of(block, parts.rows, parts.periods, placements), parts)
+
+    def _add_events(
+        self,
+        block: Block,
+        chosen: Mask,
+        times: Numbers,
+        on_machine: Mask | None,
+        add: Callable[[Tally, Block, Indices | None, Indices], None],
+    ) -> None:
+        rows = np.flatnonzero(chosen & (times >= self._spec.since) & (times < self._spec.until))
+        if not rows.size:
+            return
+        add(self._total, block, None, rows)
+        placements = rows
+        if "machine" in self._spec.by:
+            which, placements = machines.spread(block, rows, on_machine)
+            rows = rows[which]
+        period = np.searchsorted(self._edges, times[rows], "right") - 1
+        add(self._tally, block, self._groups_of(block, rows, period, placements), rows)
+
+    def _groups_of(self, block: Block, *rows: Indices) -> Indices:
+        found = self._groups.of(block, *rows)
+        self._tally.reserve(len(self._groups))
+        return found
+
+    def rows(self) -> tuple[list[Consumption], int, Consumption]:
+        """The rows that are shown, how many others there are, and the total."""
+        spec, groups = self._spec, self._groups
+        (total,) = self._total.rows(np.zeros(1, np.intp))
+        reserved: dict[str, float] = {}
+        if by_reservation := spec.by == ("reservation",) and self._is_whole:
+            reserved, floors = reserved_times(self._db, spec.reservations, spec.since, spec.until)
+            total = _with_reserved(total, sum(reserved.values()) or None, bool(floors))
+        chosen, keys = self._choose({groups.named(key): time for key, time in reserved.items()})
+        items = self._tally.rows(np.array(chosen, np.intp))
+        items = [replace(row, key=own[0], keys=own) for row, own in zip(items, keys, strict=True)]
+        if by_reservation:
+            items = [_with_reserved(i, reserved.get(i.key or ""), i.key in floors) for i in items]
+        if self._periods.keys:
+            items = self._dated(items)
+        total.utilisation = self._utilisation.of(slice(None)) if self._utilisation else None
+        return items, len(groups) - len(items), total
+
+    def _choose(self, reserved: dict[int, float]) -> tuple[list[int], list[list[str | None]]]:
+        """The highest groups by `sort` and then by size or, by a period alone, the latest."""
+        spec, count, tally = self._spec, len(self._groups), self._tally
+        tally.reserve(count)
+        if len(spec.by) == 1 and self._periods.keys:
+            chosen = list(range(count))[-spec.limit :]
+            return chosen, self._groups.keys(chosen)
+        figure = np.nan_to_num(sum(map(tally.figure, _RANKS[spec.sort])), nan=-1)[:count]
+        size = np.nan_to_num(tally.figure("slot_time"))[:count]
+        size[list(reserved)] = list(reserved.values())
+        figure, size = figure.round(3), size.round(3)
+        best = np.arange(count)
+        if count > spec.limit:
+            best = np.flatnonzero(figure >= np.partition(figure, -spec.limit)[-spec.limit])
+        chosen = best[np.lexsort((-size[best], -figure[best]))][: spec.limit + _MOST_TIES].tolist()
+        ranked = sorted(
+            zip(chosen, self._groups.keys(chosen), strict=True),
+            key=lambda row: (-figure[row[0]], -size[row[0]], [key or "" for key in row[1]]),
+        )[: spec.limit]
+        return [number for number, _ in ranked], [keys for _, keys in ranked]
+
+    def _dated(self, items: list[Consumption]) -> list[Consumption]:
+        by, (keys, edges) = self._spec.by, self._periods
+        side, places = by[0] not in PERIODS, {key: place for place, key in enumerate(keys)}
+        for item in items:
+            place = places[item.keys[side] or ""]
+            item.start, item.end = edges[place : place + 2]
+            if self._utilisation and len(by) == 1:
+                item.utilisation = self._utilisation.of(slice(place, place + 1))
+        return sorted(items, key=lambda item: item.start or 0)
 
 
 def _with_reserved(group: Consumption, seconds: float | None, is_floor: bool) -> Consumption:
-    marks = (_RESERVED,) if is_floor and seconds is not None else ()
+    marks = (RESERVED,) if is_floor and seconds is not None else ()
     return replace(group, reserved_slot_time=seconds, floors=(*group.floors, *marks))
-
-
-def _reserved(db: sqlite3.Connection, spec: ReportSpec) -> tuple[dict[str, float], set[str]]:
-    """Slot seconds by reservation, and the reservations whose figure is a floor or missing."""
-    query = "SELECT body FROM past_reservations WHERE ended_at >= ?"
-    past = (decode(body, ReservationInfo) for (body,) in db.execute(query, [spec.since]))
-    totals: dict[str, float] = defaultdict(float)
-    uncounted, floors = set(), set()
-    for info in (*spec.reservations, *past):
-        start, stop = counted_period(info)
-        if start > max(spec.since, info.reserved_start_time or start):
-            uncounted.add(info.reservation_id)
-        if _RESERVED in info.floors and start < spec.until:
-            floors.add(info.reservation_id)
-        inside = min(stop, spec.until) - max(start, spec.since)
-        if inside > 0 and info.reserved_slot_time and not info.maintenance:
-            part = info.reserved_slot_time * inside / (stop - start)
-            totals[info.reservation_id] += round(part, 3)
-    counted = {key: seconds for key, seconds in totals.items() if key not in uncounted}
-    return counted, floors | uncounted
-
-
-def _gaps(db: sqlite3.Connection, spec: ReportSpec) -> list[Gap]:
-    query = "SELECT * FROM gaps WHERE stop >= ? AND start < ?"
-    saved = db.execute(query, [spec.since, spec.until])
-    clipped = [
-        Gap(start=max(gap.start, spec.since), end=min(gap.end, spec.until), cause=gap.cause)
-        for gap in (*spec.gaps, *(Gap(start=s, end=e, cause=why) for s, e, why in saved))
-        if gap.end >= spec.since and gap.start < spec.until
-    ]
-    clipped.sort(key=lambda gap: gap.start - gap.end)
-    shown, rest = clipped[:MAX_GAPS], clipped[MAX_GAPS:]
-    if rest:
-        start, end = min(gap.start for gap in rest), max(gap.end for gap in rest)
-        shown.append(Gap(start=start, end=end, cause=f"{len(rest)} shorter gaps lie in this time"))
-    return sorted(shown, key=lambda gap: gap.start)

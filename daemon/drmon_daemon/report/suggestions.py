@@ -5,26 +5,26 @@ too high.
 """
 
 import math
-import sqlite3
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgspec
 
-from drmon_daemon.report.sums import IN_RANGE, IS_VISIBLE
+from drmon_daemon.report.recurring import MIN_RUNS, RecurringJobs
 from drmon_daemon.state.bounds import known_max
+from drmon_daemon.storage.job_rows import ASKED, NEEDS
+from drmon_daemon.storage.reader import Reader
 from drmon_schemas.consumption import Suggestion
 from drmon_schemas.directives import DirectiveForm, directives
 from drmon_schemas.resources import Limits
 
-MIN_RUNS = 5
 #: The peak of a few runs predicts the next run less well, so it gets a wider margin.
 MANY_RUNS, MARGIN_FOR_FEW, MARGIN_FOR_MANY = 20, 1.5, 1.25
 #: A limit changes only if it can be cut to WORTHWHILE of itself, or a run used TIGHT of it.
 WORTHWHILE, TIGHT = 0.75, 0.95
 #: A time limit with fewer seconds to spare gets its directive's `if_close` note.
 CLOSE = 600
-#: How many recurring jobs are examined (most unused time first), and how many are shown.
-CANDIDATES, MAX_SUGGESTIONS = 1000, 50
+MAX_SUGGESTIONS = 50
 
 MIB = 2**20
 
@@ -49,36 +49,17 @@ _KINDS = (
     _Kind("memory_limit", "memory", 16 * MIB, 48 * MIB),
     _Kind("virtual_memory_limit", "virtual memory", 16 * MIB, 48 * MIB),
 )
-_NEEDS = ("wallclock_need", "cpu_need", "memory_need", "virtual_need")
-_ASKED = ("wallclock_asked", "cpu_asked", "memory_asked", "virtual_asked")
-
-_GROUPS = f"""
-SELECT owner, name, slots, max(number) AS latest, max(hosts) AS hosts, sum(succeeded) AS runs,
-    sum(succeeded AND NOT cpu_is_whole) AS untimed,
-    sum(succeeded AND memory_ceiling IS NOT NULL) AS bounded,
-    sum(succeeded AND memory_ceiling IS NULL AND peak_is_exact IS NOT NULL) AS unbounded,
-    max(CASE WHEN NOT killed THEN memory_ceiling END) AS ceiling,
-    sum(succeeded AND watched) AS watched, max(step_limited) AS step_limited,
-    min(CASE WHEN succeeded THEN wallclock_need END) AS shortest,
-    {", ".join(f"max({need}) AS {need}" for need in _NEEDS)},
-    {", ".join(f"max(CASE WHEN succeeded THEN {need} END) AS best_{need}" for need in _NEEDS)}
-FROM spells WHERE {IN_RANGE} AND name IS NOT NULL AND slots > 0
-GROUP BY owner, name, slots HAVING sum(succeeded OR killed) >= {MIN_RUNS}
-ORDER BY total(slots * max(wallclock_asked - wallclock_need, wallclock_need)) DESC
-LIMIT {CANDIDATES}
-"""
 # A kill counts for as long as the store has it, whatever the range. A killed run needs at least
 # its request for the limit that killed it; an infinite need means that limit is unknown.
-_KILLED = f"""SELECT count(*), {", ".join(f"max({need})" for need in _NEEDS)}, {
+_KILLED = f"""SELECT count(*), {", ".join(f"max({need})" for need in NEEDS)}, {
     ", ".join(
         f"max(CASE WHEN {need} >= {TIGHT} * coalesce({asked}, 1e999) THEN {need} END)"
-        for need, asked in zip(_NEEDS, _ASKED, strict=True)
+        for need, asked in zip(NEEDS, ASKED, strict=True)
     )
-} FROM spells WHERE killed AND owner IS :whose AND name = :name AND slots = :slots AND {
-    IS_VISIBLE
-}"""
-_LATEST = f"""SELECT {", ".join(_ASKED)}, directives FROM spells
-WHERE number = ? ORDER BY attempt DESC LIMIT 1"""
+} FROM kills WHERE owner IS :owner AND name = :name AND slots = :slots AND (
+    :leader IS NULL OR owner = :leader OR account IN (SELECT value FROM json_each(:accounts))
+    OR project IN (SELECT value FROM json_each(:accounts))
+)"""
 
 _load_forms = msgspec.json.Decoder(list[DirectiveForm]).decode
 
@@ -94,26 +75,31 @@ class _Evidence(NamedTuple):
 
 
 def suggestions(
-    db: sqlite3.Connection, params: dict[str, Any], forms: list[DirectiveForm]
+    reader: Reader,
+    recurring: RecurringJobs,
+    leader: tuple[str, Collection[str]] | None,
+    forms: list[DirectiveForm],
 ) -> list[Suggestion]:
     """Suggestions that hold only notes, and no limit, come last."""
-    groups = db.cursor()
-    groups.row_factory = sqlite3.Row
-    rows = groups.execute(_GROUPS, params).fetchall()
-    found = (_suggestion(db, params, group, forms) for group in rows)
-    return sorted(filter(None, found), key=lambda each: each.limits == Limits())[:MAX_SUGGESTIONS]
+    user, accounts = leader or (None, ())
+    visible = {"leader": user, "accounts": msgspec.json.encode(sorted(accounts)).decode()}
+    limits: list[Suggestion] = []
+    notes: list[Suggestion] = []
+    for group in recurring.summaries(reader):
+        kills = reader.connection.execute(_KILLED, group | visible).fetchone()
+        if found := _suggestion(group, kills, forms):
+            (notes if found.limits == Limits() else limits).append(found)
+        if len(limits) == MAX_SUGGESTIONS:
+            break
+    return (limits + notes)[:MAX_SUGGESTIONS]
 
 
 def _suggestion(
-    db: sqlite3.Connection,
-    params: dict[str, Any],
-    group: sqlite3.Row,
-    site_forms: list[DirectiveForm],
+    group: dict[str, Any], kills: tuple[Any, ...], site_forms: list[DirectiveForm]
 ) -> Suggestion | None:
-    owner, name, slots, runs = group["owner"], group["name"], group["slots"], group["runs"]
-    same_job = params | {"whose": owner, "name": name, "slots": slots}
-    killed, *of_killed = db.execute(_KILLED, same_job).fetchone()
-    *current, own_forms = db.execute(_LATEST, [group["latest"]]).fetchone()
+    owner, name, slots, runs = group["owner"], group["name"], int(group["slots"]), group["runs"]
+    killed, *of_killed = kills
+    current, own_forms = [group[asked] for asked in ASKED], group["directives"]
     forms = _forms(site_forms, _load_forms(own_forms) if own_forms else [])
     margin = MARGIN_FOR_MANY if runs >= MANY_RUNS else MARGIN_FOR_FEW
     needed: dict[str, Any] = {}
@@ -166,10 +152,10 @@ def _forms(site: list[DirectiveForm], own: list[DirectiveForm]) -> list[Directiv
 
 
 def _evidence(
-    group: sqlite3.Row, index: int, of_killed: float | None, fatal: float | None
+    group: dict[str, Any], index: int, of_killed: float | None, fatal: float | None
 ) -> _Evidence:
     """`of_killed` is the most that a killed run used, and `fatal` the highest limit that killed."""
-    kind, need, runs = _KINDS[index], _NEEDS[index], group["runs"]
+    kind, need, runs = _KINDS[index], NEEDS[index], group["runs"]
     used = known_max(group[need], of_killed)
     if used == math.inf:
         return _Evidence(None, None, "a run was killed at a limit that is not known")
@@ -190,7 +176,7 @@ def _evidence(
         return _Evidence(sampled, None, "its peak is only sampled, and may have been missed")
     if kind.field != "memory_limit":
         return _Evidence(used, used)
-    if group["unbounded"] or group["bounded"] < MIN_RUNS:
+    if group["bounded"] < runs:
         missed = f"{runs - group['bounded']} of its {runs} runs"
         return _Evidence(used, None, f"the peak of {missed} may have been missed")
     if (used or 0) > group["ceiling"]:

@@ -1,6 +1,7 @@
 """Totals by owner and queue that outlive jobs: CPU time, waits, run times and ends."""
 
 from drmon_daemon.state.cluster import Changes, Cluster
+from drmon_daemon.state.figures.series import round_off
 from drmon_daemon.state.jobs.arrays import dropped
 from drmon_daemon.state.model import TIME_TOLERANCE, Counted, Durations, Job, Outcomes
 from drmon_daemon.state.views.job import attempt_infos, wallclock_time
@@ -20,7 +21,11 @@ def settle(cluster: Cluster, changes: Changes, now: float) -> None:
     A job remembers what it has added to the totals, so both must be saved in the same commit.
     """
     for job in changes.jobs.values():
+        if job.imported:
+            continue
         cluster.raise_cpu_floor(job)
+        if job.series and job.ended_at is not None:
+            round_off(job.series)
         if job.report:
             _charge(cluster, changes, job)
             _count(cluster, changes, job, job.report.task_count, now)
@@ -50,7 +55,7 @@ def _count(cluster: Cluster, changes: Changes, job: Job, tasks: int, now: float)
         changes.outcomes.add(account := job.owner_and_queue)
         return cluster.outcomes.setdefault(account, Outcomes(*account))
 
-    if not before & Counted.WAIT and (wait := _wait(job)) is not None:
+    if not before & Counted.WAIT and (wait := wait_of(job)) is not None:
         _observe(once(Counted.WAIT).waits, wait)
     state = job.end.state if job.end else None
     if state in TERMINATED:
@@ -71,7 +76,7 @@ def _count(cluster: Cluster, changes: Changes, job: Job, tasks: int, now: float)
         once(Counted(0)).failed += more
 
 
-def _wait(job: Job) -> float | None:
+def wait_of(job: Job) -> float | None:
     """The time from submission to first dispatch. A local job has no queue, so it has none."""
     if not (job.is_scheduled and job.attempts) or job.submission_time is None:
         return None

@@ -9,6 +9,7 @@ from drmon_daemon.state.figures.merging import Outages
 from drmon_daemon.state.figures.totals import UsageTotals, add_up
 from drmon_daemon.state.job_index import JobIndex
 from drmon_daemon.state.model import (
+    Capacity,
     Cursor,
     Host,
     Job,
@@ -38,6 +39,17 @@ class Announcement(NamedTuple):
     topic_id: str
 
 
+class Covered(NamedTuple):
+    """An import has brought every job that ended from `start` to `stop`."""
+
+    start: float
+    stop: float
+    sender: str
+    #: When it did, and how far retention had reached by then.
+    time: float
+    horizon: float
+
+
 @dataclass
 class Changes:
     """Changes that must be committed together before any of them is published or receipted."""
@@ -59,6 +71,8 @@ class Changes:
     retired: set[Sender] = field(default_factory=set)
     ended_reservations: list[ReservationInfo] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    covered: list[Covered] = field(default_factory=list)
+    capacity: list[Capacity] = field(default_factory=list)
     #: Warnings for the log.
     notices: list[str] = field(default_factory=list)
 
@@ -90,6 +104,8 @@ class Cluster:
         # Saved in the store.
         #: The last event number given out.
         self.sequence = 0
+        #: Jobs from before this time are missing, unless they have been imported.
+        self.began: float | None = None
         self.jobs = JobIndex(end_grace)
         self.hosts: dict[str, Host] = {}
         self.schedulers: dict[str, SchedulerAgent] = {}
@@ -117,6 +133,8 @@ class Cluster:
         self.last_poll_before_gap: dict[str, float] = {}
         #: By job number: since when the job has had unplaced usage that is not logged yet.
         self.unplaced_since: dict[int, float] = {}
+        #: The slot time since the last row that was saved.
+        self.capacity: Capacity | None = None
         #: Records and samples that were not applied, by reason.
         self.losses: Counter[str] = Counter()
 
@@ -131,7 +149,10 @@ class Cluster:
         return changes
 
     def uid(self, job: Job) -> str:
-        return f"{self.store_id[:UID_PREFIX]}-{job.number}"
+        return self.uid_of(job.number)
+
+    def uid_of(self, number: int) -> str:
+        return f"{self.store_id[:UID_PREFIX]}-{number}"
 
     def host(self, name: str) -> Host:
         if name not in self.hosts:

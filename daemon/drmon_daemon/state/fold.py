@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import shifted
+from drmon_daemon.state.capacity import CapacityCounter
 from drmon_daemon.state.cluster import Cluster, Poll
 from drmon_daemon.state.jobs import lifecycle, placement
 from drmon_daemon.state.model import Cursor, SchedulerAgent
@@ -49,6 +50,7 @@ class Fold:
         self.clocks = Clocks()
         self._unmeasured = Unmeasured(cluster)
         self._silence = liveness.SilenceCheck(cluster)
+        self._capacity = CapacityCounter(cluster)
         self._holders = Holders(cluster)
         self._ownership = Ownership(cluster, self._holders)
         self._records = Records(cluster, self._ownership, self.limits, self._unmeasured)
@@ -202,11 +204,14 @@ class Fold:
             if not cursor.through and batch.first - 1 > batch.dropped:
                 cluster.schedulers[sender.name].missed_until = batch.time
                 cluster.changes.schedulers.add(sender.name)
+        # An import can make up for a scheduler agent's lost records, if it knows since when.
+        since = min(cursor.sent or now, now) if sender.kind is Kind.SCHEDULER else now
         repeats, lost, diverged = cursors.admit(cursor, batch, records, sender.kind)
         if lost:
             cluster.losses["gap"] += lost
             cluster.changes.notices.append(notice := f"{lost} records from {sender} were lost")
-            cluster.changes.gaps.append(Gap(start=now, end=now, cause=f"{notice} before this time"))
+            cause = f"{notice} {'in' if since < now else 'before'} this time"
+            cluster.changes.gaps.append(Gap(start=since, end=now, cause=cause))
         if diverged:
             cluster.changes.notices.append(
                 f"the outbox of {sender} is a copy or has been rolled back: "
@@ -240,6 +245,7 @@ class Fold:
         cluster = self.cluster
         cluster.clock = now
         self._silence.run(now, self._last_message)
+        self._capacity.tick(now)
         self._unmeasured.check(now)
         placement.report_refusals(cluster, now)
         self._ownership.forget_idle_schedulers(now)

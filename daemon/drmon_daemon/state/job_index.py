@@ -30,6 +30,7 @@ class JobIndex:
         #: Whether any job, in memory or in the store, is not a local one.
         self.has_batch_jobs = False
         self._end_grace = end_grace
+        self._latest_seen = 0
         self._jobs: dict[int, Job] = {}
         self._by_id: dict[str, list[Job]] = {}
         self._slots_on: dict[str, dict[int, int | None]] = {}
@@ -111,16 +112,22 @@ class JobIndex:
         return matching
 
     def create(self, job_id: str, now: float) -> Job:
-        self.last_number += 1
-        self.add(job := Job(self.last_number, job_id, now), now)
+        # If the clock steps back, a new job must still come after the earlier ones.
+        job = Job(self.next_number(), job_id, now, first_seen=max(self._latest_seen, int(now)))
+        self.add(job, now)
         return job
+
+    def next_number(self) -> int:
+        self.last_number += 1
+        return self.last_number
 
     def add(self, job: Job, now: float) -> None:
         """Bring a job into memory, new or from the store."""
         self._jobs[job.number] = job
+        self._latest_seen = max(self._latest_seen, job.first_seen)
         self.has_batch_jobs |= not job.job_id.startswith(LOCAL_PREFIX)
         same_id = [*self.with_id(job.job_id), job]
-        self._by_id[job.job_id] = sorted(same_id, key=lambda other: other.number)
+        self._by_id[job.job_id] = sorted(same_id, key=lambda other: other.order)
         self._index(job, now)
 
     def remove(self, job: Job) -> None:
@@ -269,5 +276,5 @@ def job_for_id(same_id: Iterable[Job]) -> Job | None:
     named = {job.number: job for job in same_id if job.state or job.array}
     if not named:
         return None
-    newest = named[max(named)]
+    newest = max(named.values(), key=lambda job: job.order)
     return named.get(newest.in_array or 0, newest) if runs_under_array_id(newest) else newest

@@ -6,6 +6,7 @@ loses its data: to rename a field, keep the key with `field(name=...)`.
 
 import functools
 from enum import IntFlag, StrEnum, auto
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -112,6 +113,8 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     records_lost: bool = field(default=False, name="forgotten")
     #: Polls have shown only its delivery to a host, and the scheduler does not count attempts.
     undelivered: bool = False
+    #: The scheduler's billing units for each second, in the latest size.
+    billing: float | None = None
 
     @property
     def all_machines(self) -> list[SlotInfo]:
@@ -206,6 +209,12 @@ class Outcomes(Struct, gc=False):
     runs: Durations = field(default_factory=Durations)
 
 
+class Labels(NamedTuple):
+    account: str | None
+    project: str | None
+    qos: str | None
+
+
 class Job(Struct, gc=False, omit_defaults=True):
     number: int
     job_id: str
@@ -268,6 +277,19 @@ class Job(Struct, gc=False, omit_defaults=True):
     ended_at: float | None = None
     end: JobEnd | None = field(default=None, name="verdict")
 
+    #: The job's place in lists, in whole seconds: when drmon heard of it or, for an imported job,
+    #: when it was submitted.
+    first_seen: int = 0
+    #: An import made the last change, which no event and no counter has shown.
+    imported: bool = False
+    #: Retention counts from this time, if the job was already past it when it was imported.
+    kept_from: float | None = None
+
+    @property
+    def order(self) -> tuple[int, int]:
+        """Sorts the oldest job first. Numbers alone do not, since imports add older jobs."""
+        return self.first_seen, self.number
+
     @property
     def holds_slots(self) -> bool:
         return self.state in PLACED and self.gone_at is None
@@ -289,6 +311,15 @@ class Job(Struct, gc=False, omit_defaults=True):
     @property
     def owner(self) -> str | None:
         return self.report.job_owner if self.report else None
+
+    @property
+    def labels(self) -> "Labels":
+        """What the job is charged to."""
+        asked = (self.report and self.report.current) or self.submitted
+        if asked is None:
+            return Labels(None, None, None)
+        qos = asked.drms_specific.get("qos")
+        return Labels(asked.accounting_id, asked.project, qos if isinstance(qos, str) else None)
 
     @property
     def owner_and_queue(self) -> tuple[str, str]:
@@ -377,6 +408,17 @@ class Reservation(Struct, gc=False):
     reserved_before: float = 0.0
     #: The slot seconds of its jobs' finished attempts.
     used: float = 0.0
+
+
+class Capacity(NamedTuple):
+    """Slot seconds in a time: all, and the unused ones that were down, drained or reserved."""
+
+    start: float
+    stop: float
+    slots: float
+    down: float
+    drained: float
+    reserved: float
 
 
 class Queue(Struct, gc=False):

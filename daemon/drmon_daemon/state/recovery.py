@@ -5,9 +5,12 @@ receipted never come again, and totals may lack tasks that ended meanwhile.
 """
 
 from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.senders.gaps import SAVE_EVERY
+from drmon_schemas.consumption import Gap
 
 #: The length of the warm-up: longer than a scheduler's usage lags behind a host's.
 WARM_UP = 120.0
+_RESTORED = "the store was restored from a backup, which lacks the jobs of this time"
 
 
 def note_restart(cluster: Cluster, now: float) -> None:
@@ -37,6 +40,10 @@ def note_restore(cluster: Cluster, now: float) -> None:
     for scheduler in cluster.schedulers.values():
         scheduler.missed_until, scheduler.listed = now, False
         cluster.changes.schedulers.add(scheduler.name)
+        if scheduler.covered is not None:
+            # A job's end can reach the scheduler's books some time after a poll.
+            start, cause = max(0.0, min(scheduler.covered, now) - SAVE_EVERY), _RESTORED
+            cluster.changes.gaps.append(Gap(start=start, end=now, cause=cause))
     for job in cluster.jobs.values():
         # A local job is a single task, whose next sample has all of its usage.
         if job.holds_slots and job.attempts and job.is_scheduled:

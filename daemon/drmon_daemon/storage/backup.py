@@ -8,7 +8,7 @@ from pathlib import Path
 
 from drmon_bus.database import check_kind
 from drmon_bus.errors import FatalError
-from drmon_daemon.storage.store import APPLICATION_ID, FORMAT
+from drmon_daemon.storage.schema import APPLICATION_ID, FORMAT
 
 
 def back_up(store: Path, destination: Path) -> None:

@@ -19,11 +19,16 @@ from drmon_bus.errors import FatalError
 from drmon_daemon.gc_tuning import gc_paused
 from drmon_daemon.state import accounts
 from drmon_daemon.state.cluster import Changes, Cluster
+from drmon_daemon.state.model import Job
 from drmon_daemon.state.recovery import note_restore
+from drmon_daemon.storage.bodies import Body
 from drmon_daemon.storage.checkpoints import oldest
+from drmon_daemon.storage.events import EventRow
+from drmon_daemon.storage.migrations import Allow, finish_migration, make_shrinkable
 from drmon_daemon.storage.persistence import commit_of, load_cluster, load_job
+from drmon_daemon.storage.reader import Reader
 from drmon_daemon.storage.retention import Retention
-from drmon_daemon.storage.store import Commit, EventRow, Reader, Store
+from drmon_daemon.storage.store import Commit, Store
 from drmon_schemas.topics import Topics
 
 log = logging.getLogger(__name__)
@@ -36,7 +41,7 @@ BIG_STEP = 3000
 RECENT_EVENTS = 200
 #: SQLite's instructions between checks for a cancelled query: some milliseconds.
 CANCEL_CHECK = 1_000_000
-#: Seconds between steps of pruning: while there is more to prune, and otherwise.
+#: Seconds between steps of housekeeping: while there is more to do, and otherwise.
 SHORT_REST, LONG_REST = 0.02, 5.0
 
 
@@ -52,8 +57,10 @@ class ReadThread:
         abandoned = threading.Event()
 
         def run() -> T:
+            self._reader.abandoned = abandoned
             self._reader.connection.set_progress_handler(abandoned.is_set, CANCEL_CHECK)
-            return query(self._reader)
+            with self._reader.snapshot():
+                return query(self._reader)
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, run)
@@ -61,6 +68,7 @@ class ReadThread:
             abandoned.set()
 
     def close(self) -> None:
+        self._reader.abandoned.set()
         self._reader.connection.interrupt()
         self._thread.shutdown()
         self._reader.close()
@@ -79,8 +87,7 @@ class Committer:
         #: Each is called after a commit.
         self.watchers: list[Callable[[Changes], None]] = []
         self.live, self.history, self.searches, self.reports = (ReadThread(store) for _ in range(4))
-        #: When the store was made, last restored, and last restored on a host's evidence; or 0.
-        self.began: float = facts["began"]
+        #: When the store was last restored, and last restored on a host's evidence; or 0.
         self.restored: float = facts.get("restored", 0.0)
         self.restored_by_hosts: float = facts.get("restoredByHosts", 0.0)
         self._recent: deque[EventRow] = deque(maxlen=RECENT_EVENTS)
@@ -114,6 +121,11 @@ class Committer:
             for job in map(load_job, bodies):
                 if job.number not in self.cluster.jobs:
                     self.cluster.jobs.add(job, time.time())
+
+    async def stored(self, query: Callable[[Reader], list[Body]]) -> list[Job]:
+        """The jobs that a query finds, once all changes so far are saved."""
+        await self.commit()
+        return list(map(load_job, await self.live.read(query)))
 
     async def unpublished(self, limit: int) -> list[EventRow]:
         after, recent = self.published, self._recent
@@ -177,7 +189,7 @@ class Committer:
             thread.close()
 
 
-async def keep_pruning(committer: Committer, settings: DaemonSettings) -> None:
+async def keep_house(committer: Committer, settings: DaemonSettings) -> None:
     retention = Retention(settings)
     while True:
         more = await committer.write(lambda store: retention.step(store, committer.saved_published))
@@ -185,7 +197,9 @@ async def keep_pruning(committer: Committer, settings: DaemonSettings) -> None:
 
 
 @contextlib.contextmanager
-def open_committer(settings: DaemonSettings) -> Iterator[Committer]:
+def open_committer(
+    settings: DaemonSettings, allow: Allow = lambda seconds: None
+) -> Iterator[Committer]:
     retention = Retention(settings)
     with contextlib.ExitStack() as stack:
         if full := retention.release_reserve_if_full():
@@ -203,7 +217,7 @@ def open_committer(settings: DaemonSettings) -> Iterator[Committer]:
                     )
                 if full:
                     retention.make_room(store, facts.get("published", 0))
-                store.finish_migration()
+                finish_migration(store, allow)
                 cluster = load_cluster(reader, settings.end_grace, time.time())
                 # Adopted only after a first load, since an unreadable store must stay as it is.
                 if facts.get("backup"):
@@ -212,6 +226,7 @@ def open_committer(settings: DaemonSettings) -> Iterator[Committer]:
                     cluster = load_cluster(reader, settings.end_grace, time.time())
                     note_restore(cluster, time.time())
                     log.info("the store is a backup; its new storeId is %s", cluster.store_id)
+            make_shrinkable(store, retention.room(), allow)
             cluster.max_unknown_hosts = settings.max_unknown_hosts
             store.commit(Commit(facts={"cluster": settings.cluster}))
             committer = Committer(store, cluster, Topics(settings.cluster), facts)

@@ -1,27 +1,48 @@
 """Translates between the state in memory and the store's rows."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from drmon_daemon.state import model
 from drmon_daemon.state.cluster import Changes, Cluster
 from drmon_daemon.state.job_index import EVICT_AFTER, closed_at
 from drmon_daemon.state.recovery import note_restart
-from drmon_daemon.storage.attempt_rows import attempt_rows
-from drmon_daemon.storage.store import Commit, EventRow, JobRow, Reader, TopicRow
+from drmon_daemon.storage.bodies import Body, JobRow
+from drmon_daemon.storage.events import EventRow
+from drmon_daemon.storage.job_rows import job_rows
+from drmon_daemon.storage.reader import Reader, TopicRow
+from drmon_daemon.storage.store import Commit
 from drmon_schemas.codec import encode
 from drmon_schemas.topics import Channel, Topics
 
 _dump = msgspec.json.Encoder().encode
-load_job = msgspec.json.Decoder(model.Job).decode
+_load = msgspec.json.Decoder(model.Job).decode
+
+
+def load_job(body: Body) -> model.Job:
+    job = _load(body.text)
+    if job.series and body.cells:
+        job.series.cells = bytearray(body.cells)
+    return job
+
+
+def body_of(job: model.Job) -> Body:
+    """The series is stored apart, since it compresses better as numbers than as text."""
+    if job.series is None:
+        return Body(_dump(job), b"")
+    bare = replace(job, series=replace(job.series, cells=bytearray()))
+    return Body(_dump(bare), bytes(job.series.cells))
 
 
 def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
     facts = reader.facts()
     cluster = Cluster(facts["storeId"], end_grace=end_grace)
     cluster.sequence, cluster.jobs.last_number = facts.get("sequence", 0), facts.get("jobCount", 0)
+    cluster.began = facts["began"]
     cluster.cpu_totals, cluster.jobs.has_batch_jobs = reader.cpu_totals(), reader.has_batch_jobs()
     # By the stored name of each kind of row in `things`: where it goes, its type, and its key.
     kinds: dict[str, tuple[dict[Any, Any], type, Callable[[Any], object]]] = {
@@ -48,12 +69,15 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
         forgotten_jobs=changes.forgotten_jobs,
         past_reservations=[(now, encode(info)) for info in changes.ended_reservations],
         gaps=[(gap.start, gap.end, gap.cause) for gap in changes.gaps],
+        imports=list(changes.covered),
+        capacity=changes.capacity,
     )
+    if changes.schedulers and cluster.began is not None:
+        commit.facts["began"] = cluster.began
     commit.cpu_totals = [(*key, cluster.cpu_totals[key]) for key in changes.cpu_totals]
     for job in changes.jobs.values():
-        commit.jobs.append(_job_row(job))
-        if job.has_started or job.charged:
-            commit.attempts[job.number] = list(attempt_rows(job, cluster.totals(job), now))
+        # The next batch of an import may have more of an array's tasks.
+        add_job(commit, cluster, job, now, settled=job.imported and not job.array)
 
     things: list[tuple[str, str, object]] = [
         *(("host", name, cluster.hosts.get(name)) for name in changes.hosts),
@@ -81,17 +105,20 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
     return commit
 
 
-def _job_row(job: model.Job) -> JobRow:
-    return JobRow(
-        number=job.number,
-        job_id=job.job_id,
-        state=job.state,
-        listed=job.state is not None and not job.emptied,
-        owner=job.owner,
-        queue=job.queue_name,
-        array_job_id=job.report.array_job_id if job.report else None,
-        ended_at=closed_at(job),
-        finish_time=job.end.finish_time if job.end else None,
-        words=job.words,
-        body=_dump(job),
+def add_job(commit: Commit, cluster: Cluster, job: model.Job, now: float, *, settled: bool) -> None:
+    report, closed = job.report, closed_at(job)
+    row = JobRow(
+        job.number,
+        job.job_id,
+        job.first_seen,
+        job.state is not None and not job.emptied,
+        report.array_job_id if report else None,
+        report.array_task_id if report else None,
+        None if closed is None else math.ceil(max(closed, job.kept_from or 0)),
+        job.imported,
+        body_of(job),
     )
+    (commit.settled_jobs if settled else commit.jobs).append(row)
+    if job.state:
+        usage = cluster.totals(job) if job.has_started else None
+        commit.rows[job.number] = job_rows(job, usage, now)

@@ -1,4 +1,4 @@
-"""Prunes old history and events, and keeps disk space in reserve to prune a full disk with."""
+"""Housekeeping: prunes, compresses, and keeps disk space in reserve to prune a full disk with."""
 
 import contextlib
 import logging
@@ -30,29 +30,32 @@ class Retention:
         self._low = False
 
     def step(self, store: Store, published: int) -> bool:
-        """Prune a little; true if there may be more."""
+        """Do a little; true if there may be more."""
         # Measuring the room in a deleted directory would fail with a less helpful error.
         store.check_in_place()
-        self._low = self._low or self._room() < 2 * ENOUGH_ROOM
+        self._low = self._low or self.room() < 2 * ENOUGH_ROOM
         more = self._prune(store, published, SMALL_STEP if self._low else STEP)
+        more |= store.compact(time.time())
         if self._low:
             store.shrink()
+        else:
+            more |= store.release_pages()
         self.refill_reserve()
         return more
 
     def _prune(self, store: Store, published: int, limit: int) -> bool:
         """After a crash, publishing resumes from `published`, so later events stay."""
         now, settings = time.time(), self._settings
-        history = store.prune_history(now - settings.history_days * DAY, limit)
+        more = store.prune_history(now - settings.history_days * DAY, limit)
         days = min(settings.event_days, settings.history_days)
-        return max(history, store.prune_events(now - days * DAY, published, limit)) >= limit
+        return store.prune_events(now - days * DAY, published, limit) or more
 
     def make_room(self, store: Store, published: int) -> None:
         """Prune before any other write, which would use up the space that pruning needs."""
         more = True
-        while store.shrink() + self._room() < ENOUGH_ROOM and more:
+        while store.shrink() + self.room() < ENOUGH_ROOM and more:
             more = self._prune(store, published, SMALL_STEP)
-        if store.shrink() + self._room() < LEAST_ROOM:
+        if store.shrink() + self.room() < LEAST_ROOM:
             raise FatalError(
                 f"cannot write {store.path}: the disk is full; "
                 "free some space, or shorten history_days or event_days"
@@ -63,19 +66,19 @@ class Retention:
         """Return whether the disk is nearly full."""
         full = False
         with contextlib.suppress(OSError):
-            if full := self._room() < ENOUGH_ROOM:
+            if full := self.room() < ENOUGH_ROOM:
                 self._reserve.unlink()
         return full
 
     def refill_reserve(self, *, in_use: bool = True) -> None:
         """A store that is `in_use` is left at least half of the room, for its log."""
         with contextlib.suppress(OSError):
-            size = min(RESERVE_SIZE, self._room() // (2 if in_use else 1))
+            size = min(RESERVE_SIZE, self.room() // (2 if in_use else 1))
             if size > self._reserve_size():
                 with open(os.open(self._reserve, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
                     os.posix_fallocate(file.fileno(), 0, size)
 
-    def _room(self) -> int:
+    def room(self) -> int:
         """Bytes that the daemon can write, if it gives up the reserve."""
         disk = os.statvfs(self._reserve.parent)
         # The file system keeps some blocks for root.

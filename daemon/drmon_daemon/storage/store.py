@@ -1,119 +1,42 @@
 """The SQLite store. Its methods block, so the daemon calls them on threads of their own."""
 
-import math
 import secrets
 import sqlite3
 import time
-from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from collections.abc import Collection, Sequence
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from drmon_bus.database import Database
 from drmon_daemon.state.cluster import UID_PREFIX
-from drmon_daemon.storage.attempt_rows import AttemptRow, charged_in
-from drmon_daemon.storage.migrations import MIGRATIONS, TASK_INDEX, TASK_NUMBER, add_array_records
-from drmon_schemas.jobs import LOCAL_PREFIX
+from drmon_daemon.state.model import Capacity
+from drmon_daemon.storage import blocks, bodies, events
+from drmon_daemon.storage.bodies import JobRow
+from drmon_daemon.storage.events import EventRow
+from drmon_daemon.storage.job_rows import ASKED, NEEDS, Row
+from drmon_daemon.storage.reader import Reader, TopicRow
+from drmon_daemon.storage.schema import APPLICATION_ID, FILE_NAME, FORMAT, MIGRATIONS, SCHEMA
 
-APPLICATION_ID = 0x64726D73
-FORMAT = 2
-FILE_NAME = "store.sqlite"
-#: Job numbers in one row of `spans`. Part of the format.
-BLOCK = 1024
-
-# A body is the JSON of a type in state/model.py; an event's is the message as published.
-_SCHEMA = f"""
-CREATE TABLE facts (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
-CREATE TABLE jobs (
-    number INTEGER PRIMARY KEY,
-    job_id TEXT NOT NULL,
-    state TEXT,      -- null while unnamed
-    listed INTEGER NOT NULL,  -- 0 while unnamed, and for an array's emptied remainder
-    owner TEXT,
-    queue TEXT,
-    array_job_id TEXT,
-    ended_at REAL,   -- when the daemon learnt of the end
-    finish_time REAL,
-    words TEXT NOT NULL,  -- what a search looks through
-    body BLOB NOT NULL
-);
-CREATE INDEX jobs_by_id ON jobs (job_id);
--- So that a filter can pass over a million jobs without reading their bodies.
-CREATE INDEX jobs_in_order ON jobs (number, listed, state, queue, finish_time, words);
-CREATE INDEX jobs_by_end ON jobs (ended_at);
-CREATE INDEX jobs_by_owner ON jobs (owner);
-CREATE INDEX jobs_by_array ON jobs (array_job_id) WHERE array_job_id IS NOT NULL;
-{TASK_INDEX};
--- Each block of job numbers finished within these times, so a search by time can skip the rest.
-CREATE TABLE spans (block INTEGER PRIMARY KEY, earliest REAL NOT NULL, latest REAL NOT NULL);
-CREATE TRIGGER jobs_widen_spans AFTER INSERT ON jobs WHEN new.finish_time IS NOT NULL BEGIN
-    INSERT INTO spans VALUES (new.number / {BLOCK}, new.finish_time, new.finish_time)
-    ON CONFLICT (block) DO UPDATE
-    SET earliest = min(earliest, new.finish_time), latest = max(latest, new.finish_time);
-END;
-CREATE TABLE spells ({", ".join(AttemptRow._fields)}, PRIMARY KEY (number, attempt)) WITHOUT ROWID;
-CREATE INDEX spells_by_finish ON spells (finish);
-CREATE INDEX spells_by_reservation ON spells (reservation) WHERE reservation IS NOT NULL;
-CREATE INDEX spells_killed ON spells (owner, name) WHERE killed;
-CREATE TABLE gaps (start REAL, stop REAL, cause TEXT);
-CREATE TABLE things (kind TEXT, key TEXT, body BLOB NOT NULL, PRIMARY KEY (kind, key));
-CREATE TABLE past_reservations (number INTEGER PRIMARY KEY, ended_at REAL, body BLOB NOT NULL);
-CREATE INDEX past_reservations_by_end ON past_reservations (ended_at);
-CREATE TABLE cpu_totals (owner TEXT, queue TEXT, seconds REAL, PRIMARY KEY (owner, queue));
-CREATE TABLE events (
-    sequence INTEGER PRIMARY KEY,
-    time REAL NOT NULL,
-    topic TEXT NOT NULL,
-    retain INTEGER NOT NULL,
-    body BLOB NOT NULL
-);
--- What the broker should retain for jobs, and any topic that has yet to be cleared there.
-CREATE TABLE topics (topic TEXT PRIMARY KEY, sequence INTEGER NOT NULL, expires REAL, body BLOB);
-CREATE INDEX topics_by_expiry ON topics (expires) WHERE expires IS NOT NULL
-"""
-_ACCOUNT = "json_extract(CAST(body AS TEXT), '$.report.current.accountingId')"
-_PROJECT = "json_extract(CAST(body AS TEXT), '$.report.current.project')"
-
-
-class JobRow(NamedTuple):
-    number: int
-    job_id: str
-    state: str | None
-    listed: bool
-    owner: str | None
-    queue: str | None
-    array_job_id: str | None
-    ended_at: float | None
-    finish_time: float | None
-    words: str
-    body: bytes
-
-
-class EventRow(NamedTuple):
-    sequence: int
-    time: float
-    topic: str
-    retain: bool
-    body: bytes
-
-
-class TopicRow(NamedTuple):
-    topic: str
-    #: The topic is published or cleared only after the event of this number.
-    sequence: int
-    expires: float | None
-    body: bytes | None
+#: Free pages past this many go back to the disk, so many in one step. New rows soon use the rest.
+SPARE_PAGES, RELEASE_STEP = 256, 1000
+_KILL = ("number", "attempt", "owner", "name", "slots", "account", "project", *ASKED, *NEEDS)
 
 
 class Commit(msgspec.Struct):
     facts: dict[str, Any] = {}
     jobs: list[JobRow] = []
+    #: Jobs that ended long ago, and so go straight into bundles.
+    settled_jobs: list[JobRow] = []
     forgotten_jobs: list[int] = []
     #: By job number. These replace all of the job's earlier rows.
-    attempts: dict[int, list[AttemptRow]] = {}
+    rows: dict[int, list[Row]] = {}
     gaps: list[tuple[float, float, str]] = []
+    #: Rows of the table `imports`.
+    imports: list[tuple[float, float, str, float, float]] = []
+    capacity: list[Capacity] = []
     #: Kind, key and body; a null body deletes the row.
     things: list[tuple[str, str, bytes | None]] = []
     past_reservations: list[tuple[float, bytes]] = []
@@ -122,158 +45,13 @@ class Commit(msgspec.Struct):
     topics: list[TopicRow] = []
 
 
-class JobFilter(NamedTuple):
-    states: Collection[str] = ()
-    owner: str | None = None
-    queue: str | None = None
-    array_job_id: str | None = None
-    #: Leaves out the jobs that ended before this time.
-    ended_since: float | None = None
-    #: A half-open range of finish times.
-    finished: tuple[float | None, float | None] = (None, None)
-    #: Part of a job's id, name or owner, ignoring case.
-    search: str | None = None
-    #: Only this user's own jobs, and those of these accounts or projects.
-    leader: tuple[str, Collection[str]] | None = None
-
-
-class Reader:
-    """Queries. Each sees the last commit, and holds up no writer."""
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._execute = connection.execute
-        self.connection = connection
-
-    def _bodies(self, query: str, *values: object) -> Iterator[bytes]:
-        return (body for (body,) in self._execute(query, values))
-
-    def facts(self) -> dict[str, Any]:
-        return dict(self._execute("SELECT key, value FROM facts"))
-
-    def things(self, kind: str) -> Iterator[bytes]:
-        return self._bodies("SELECT body FROM things WHERE kind = ? ORDER BY rowid", kind)
-
-    def cpu_totals(self) -> dict[tuple[str, str], float]:
-        rows = self._execute("SELECT * FROM cpu_totals")
-        return {(owner, queue): seconds for owner, queue, seconds in rows}
-
-    def recent_jobs(self, ended_since: float) -> Iterator[bytes]:
-        query = "SELECT body FROM jobs WHERE ended_at IS NULL OR ended_at >= ?"
-        return self._bodies(query, ended_since)
-
-    def newest_jobs(self, job_ids: Collection[str]) -> list[bytes]:
-        """The newest named job of each id, and the newest array's own record."""
-        # One query for each: SQLite's JSON functions would cut an id short at a NUL.
-        query = (
-            "SELECT body FROM jobs WHERE number IN ("
-            " (SELECT max(number) FROM jobs INDEXED BY jobs_by_id WHERE job_id = ?1 AND listed),"
-            " (SELECT max(number) FROM jobs INDEXED BY jobs_by_id WHERE job_id = ?1"
-            f" AND array_job_id = ?1 AND {TASK_NUMBER} IS NULL))"
-        )
-        return [body for job_id in job_ids for body in self._bodies(query, job_id)]
-
-    def jobs_with_id(self, job_id: str) -> list[bytes]:
-        return list(self._bodies("SELECT body FROM jobs WHERE job_id = ?", job_id))
-
-    def has_batch_jobs(self) -> bool:
-        query = "SELECT 1 FROM jobs INDEXED BY jobs_by_id WHERE instr(job_id, ?) != 1 LIMIT 1"
-        return self._execute(query, [LOCAL_PREFIX]).fetchone() is not None
-
-    def job(self, number: int) -> bytes | None:
-        return next(self._bodies("SELECT body FROM jobs WHERE number = ?", number), None)
-
-    def array_task(self, array_job_id: str, task_id: int) -> bytes | None:
-        """The newest job that is this task of that array."""
-        query = (
-            f"SELECT body FROM jobs WHERE array_job_id = ? AND listed AND {TASK_NUMBER} = ?"
-            " ORDER BY number DESC LIMIT 1"
-        )
-        return next(self._bodies(query, array_job_id, task_id), None)
-
-    def jobs(self, wanted: JobFilter, before: int | None, limit: int) -> list[tuple[int, bytes]]:
-        """Newest first."""
-        first = None
-        if wanted.finished != (None, None):
-            since, until = wanted.finished
-            query = (
-                f"SELECT min(block) * {BLOCK}, (max(block) + 1) * {BLOCK} - 1 FROM spans"
-                " WHERE latest >= ? AND earliest < ?"
-            )
-            span = [since or 0, math.inf if until is None else until]
-            first, last = self._execute(query, span).fetchone()
-            if last is None:
-                return []
-            before = last + 1 if before is None else min(last + 1, before)
-        tests = {
-            "number < ?": before,
-            "number >= ?": first,
-            "finish_time >= ?": wanted.finished[0],
-            "finish_time < ?": wanted.finished[1],
-            "instr(words, ?)": wanted.search and wanted.search.casefold(),
-            "owner = ?": wanted.owner,
-            "queue = ?": wanted.queue,
-            "array_job_id = ?": wanted.array_job_id,
-            "state IN (SELECT value FROM json_each(?))": (
-                msgspec.json.encode(list(wanted.states)).decode() if wanted.states else None
-            ),
-            "number IN (SELECT number FROM jobs WHERE ended_at IS NULL OR ended_at >= ?)": (
-                wanted.ended_since
-            ),
-        }
-        given = {test: value for test, value in tests.items() if value is not None}
-        where, values = " AND ".join(["listed", *given]), [*given.values()]
-        if wanted.leader:
-            name, accounts = wanted.leader
-            marks = ", ".join("?" * len(accounts))
-            where += f" AND (owner = ? OR {_ACCOUNT} IN ({marks}) OR {_PROJECT} IN ({marks}))"
-            values += [name, *accounts, *accounts]
-        keyed = wanted.owner, wanted.array_job_id
-        index = "INDEXED BY jobs_in_order" if keyed == (None, None) else ""
-        query = (
-            f"SELECT number, body FROM jobs WHERE number IN (SELECT number FROM jobs {index}"
-            f" WHERE {where} ORDER BY number DESC LIMIT ?) ORDER BY number DESC"
-        )
-        return self._execute(query, [*values, limit]).fetchall()
-
-    def past_reservations(self, before: int | None, limit: int) -> list[tuple[int, bytes]]:
-        return self._execute(
-            "SELECT number, body FROM past_reservations WHERE ?1 IS NULL OR number < ?1"
-            " ORDER BY number DESC LIMIT ?2",
-            [before, limit],
-        ).fetchall()
-
-    def reserved_use(self, reservation_id: str, since: float, until: float) -> float:
-        """The slot seconds that the reservation's jobs held between the two times."""
-        query = (
-            "SELECT total(CASE WHEN rates IS NOT NULL THEN charged(rates, 'slots', ?2, ?3)"
-            " ELSE slots * max(0, min(coalesce(finish, ?3), ?3) - max(start, ?2)) END)"
-            " FROM spells WHERE reservation = ?1"
-        )
-        return float(self._execute(query, [reservation_id, since, until]).fetchone()[0])
-
-    def events(self, after: int, limit: int) -> list[EventRow]:
-        query = "SELECT * FROM events WHERE sequence > ? ORDER BY sequence LIMIT ?"
-        return [EventRow(*row) for row in self._execute(query, [after, limit])]
-
-    def topics(self, after: str, limit: int) -> list[TopicRow]:
-        query = "SELECT * FROM topics WHERE topic > ? ORDER BY topic LIMIT ?"
-        return [TopicRow(*row) for row in self._execute(query, [after, limit])]
-
-    def expired_topics(self, now: float, published: int, limit: int) -> list[TopicRow]:
-        query = "SELECT * FROM topics WHERE expires <= ? AND sequence <= ? LIMIT ?"
-        return [TopicRow(*row) for row in self._execute(query, [now, published, limit])]
-
-    def close(self) -> None:
-        self.connection.close()
-
-
 class Store(Database):
     def __init__(self, folder: Path) -> None:
         super().__init__(
             folder / FILE_NAME,
             application_id=APPLICATION_ID,
             version=FORMAT,
-            schema=_SCHEMA,
+            schema=SCHEMA,
             migrations=MIGRATIONS,
             shrinkable=True,
         )
@@ -285,14 +63,7 @@ class Store(Database):
         """A connection of its own, for one thread at a time."""
         connection = sqlite3.connect(self.path, check_same_thread=False)
         connection.execute("PRAGMA query_only = ON")
-        connection.create_function("charged", 4, charged_in, deterministic=True)
         return Reader(connection)
-
-    def finish_migration(self) -> None:
-        """Run the Python part of a migration, if it has not run yet."""
-        with self.transaction() as db:
-            if db.execute("DELETE FROM facts WHERE key = 'arraysLackRecords'").rowcount:
-                add_array_records(db)
 
     def adopt_backup(self, later_than: float = 0.0) -> dict[str, Any]:
         """Take a new storeId and skip job numbers, since ones past the backup's may be in use.
@@ -314,7 +85,7 @@ class Store(Database):
             }
             db.executemany("REPLACE INTO facts VALUES (?, ?)", changed.items())
             db.execute("DELETE FROM facts WHERE key = 'backup'")
-            db.execute("DELETE FROM events")
+            events.clear(db)
             db.execute("UPDATE topics SET body = CAST(replace(body, ?, ?) AS BLOB)", [old, new])
             db.execute(
                 "UPDATE things SET body = CAST(json_remove(CAST(body AS TEXT), '$.listed') AS BLOB)"
@@ -324,27 +95,66 @@ class Store(Database):
 
     def commit(self, commit: Commit) -> None:
         self.check_in_place()
+        with self.transaction():
+            self.write(commit)
+
+    def write(self, commit: Commit) -> None:
+        """For a caller that has begun a transaction."""
+        db = self.connection
+
+        def many(statement: str, rows: Collection[Sequence[object]]) -> None:
+            # Even an empty call releases the GIL, and must then wait for the event loop.
+            if rows:
+                db.executemany(statement, rows)
+
+        many("REPLACE INTO facts VALUES (?, ?)", commit.facts.items())
+        if commit.jobs:
+            bodies.write_loose(db, commit.jobs, time.time())
+        if commit.settled_jobs:
+            bodies.write_bundled(db, commit.settled_jobs)
+        many("DELETE FROM jobs WHERE number = ?", [(n,) for n in commit.forgotten_jobs])
+        if commit.rows:
+            self._write_rows(commit.rows)
+        many("INSERT INTO gaps VALUES (?, ?, ?)", commit.gaps)
+        query = "DELETE FROM imports WHERE start >= ? AND stop <= ? AND sender = ?"
+        many(query, [row[:3] for row in commit.imports])
+        many("INSERT INTO imports VALUES (?, ?, ?, ?, ?)", commit.imports)
+        many("REPLACE INTO capacity VALUES (?2, ?1, ?3, ?4, ?5, ?6)", commit.capacity)
+        many("REPLACE INTO things VALUES (?, ?, ?)", [t for t in commit.things if t[2]])
+        deleted = [(kind, key) for kind, key, body in commit.things if not body]
+        many("DELETE FROM things WHERE kind = ? AND key = ?", deleted)
+        many("INSERT INTO past_reservations VALUES (NULL, ?, ?)", commit.past_reservations)
+        many("REPLACE INTO cpu_totals VALUES (?, ?, ?)", commit.cpu_totals)
+        many("INSERT INTO events VALUES (?, ?, ?, ?, ?)", commit.events)
+        many("REPLACE INTO topics VALUES (?, ?, ?, ?)", commit.topics)
+
+    def _write_rows(self, rows: dict[int, list[Row]]) -> None:
+        query = (
+            "INSERT INTO facts VALUES ('revision', 1)"
+            " ON CONFLICT (key) DO UPDATE SET value = value + 1 RETURNING value"
+        )
+        db = self.connection
+        blocks.write(db, rows, db.execute(query).fetchall()[0][0])
+        db.executemany("DELETE FROM kills WHERE number = ?", [(number,) for number in rows])
+        if kills := [attrgetter(*_KILL)(row) for own in rows.values() for row in own if row.killed]:
+            db.executemany(f"INSERT INTO kills VALUES ({', '.join('?' * len(_KILL))})", kills)
+
+    def compact(self, now: float) -> bool:
+        """Compress a little of what is loose. Return whether there may be more."""
         with self.transaction() as db:
+            done = blocks.pack_fullest(db), bodies.bundle_settled(db, now)
+            return events.bundle_oldest(db, now) or any(done)
 
-            def many(statement: str, rows: Collection[Sequence[object]]) -> None:
-                # Even an empty call releases the GIL, and must then wait for the event loop.
-                if rows:
-                    db.executemany(statement, rows)
-
-            many("REPLACE INTO facts VALUES (?, ?)", commit.facts.items())
-            many("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", commit.jobs)
-            many("DELETE FROM jobs WHERE number = ?", [(n,) for n in commit.forgotten_jobs])
-            many("DELETE FROM spells WHERE number = ?", [(n,) for n in commit.attempts])
-            marks = ", ".join("?" * len(AttemptRow._fields))
-            many(f"INSERT INTO spells VALUES ({marks})", list(chain(*commit.attempts.values())))
-            many("INSERT INTO gaps VALUES (?, ?, ?)", commit.gaps)
-            many("REPLACE INTO things VALUES (?, ?, ?)", [t for t in commit.things if t[2]])
-            deleted = [(kind, key) for kind, key, body in commit.things if not body]
-            many("DELETE FROM things WHERE kind = ? AND key = ?", deleted)
-            many("INSERT INTO past_reservations VALUES (NULL, ?, ?)", commit.past_reservations)
-            many("REPLACE INTO cpu_totals VALUES (?, ?, ?)", commit.cpu_totals)
-            many("INSERT INTO events VALUES (?, ?, ?, ?, ?)", commit.events)
-            many("REPLACE INTO topics VALUES (?, ?, ?, ?)", commit.topics)
+    def release_pages(self) -> bool:
+        """Give some free pages back to the disk. Return whether there may be more."""
+        with self.transaction() as db:
+            spare = self.pragma("freelist_count") - SPARE_PAGES
+            if spare <= SPARE_PAGES or not self.pragma("auto_vacuum"):
+                return False
+            db.executescript(f"PRAGMA incremental_vacuum({min(spare, RELEASE_STEP)})")
+            if spare - RELEASE_STEP <= SPARE_PAGES:
+                self.truncate_log()
+            return True
 
     def forget_topics(self, cleared: list[TopicRow]) -> None:
         """A topic that a newer event has written since stays."""
@@ -358,28 +168,37 @@ class Store(Database):
             query = "INSERT OR IGNORE INTO topics VALUES (?, 0, 0, NULL)"
             return db.executemany(query, [(topic,) for topic in topics]).rowcount
 
-    def prune_events(self, before: float, published: int, limit: int) -> int:
-        """Delete from the oldest on, so that the remaining events have no gap."""
+    def prune_events(self, before: float, published: int, limit: int) -> bool:
+        """Return whether there may be more."""
         with self.transaction() as db:
-            last = 0
-            query = "SELECT sequence, time FROM events ORDER BY sequence LIMIT ?"
-            for sequence, when in db.execute(query, [limit]).fetchall():
-                if when >= before or sequence > published:
-                    break
-                last = sequence
-            return db.execute("DELETE FROM events WHERE sequence <= ?", [last]).rowcount
+            return events.prune(db, before, published, limit)
 
-    def prune_history(self, before: float, limit: int) -> int:
-        """Return the most rows deleted from one table. CPU totals are kept apart, and stay."""
+    def prune_history(self, before: float, limit: int) -> bool:
+        """Return whether there may be more. CPU totals are kept apart, and stay."""
         with self.transaction() as db:
-            oldest = "SELECT number FROM jobs WHERE ended_at < ? LIMIT ?"
-            db.execute(f"DELETE FROM spells WHERE number IN ({oldest})", [before, limit])
+            query = "SELECT number FROM jobs WHERE kept_from < ? LIMIT ?"
+            numbers = [number for (number,) in db.execute(query, [before, limit])]
+            if numbers:
+                db.executemany("DELETE FROM jobs WHERE number = ?", [(n,) for n in numbers])
+                self._write_rows({number: [] for number in numbers})
+                for block in {number // blocks.BLOCK for number in numbers}:
+                    blocks.drop_if_empty(db, block)
+                query = (
+                    "INSERT INTO facts VALUES ('prunedTo', ?1)"
+                    " ON CONFLICT (key) DO UPDATE SET value = max(value, ?1)"
+                )
+                db.execute(query, [before])
             db.execute("DELETE FROM gaps WHERE stop < ?", [before])
-            return max(
+            db.execute("DELETE FROM imports WHERE time < ?", [before])
+            counts = [
                 db.execute(
-                    f"DELETE FROM {table} WHERE number IN"
-                    f" (SELECT number FROM {table} WHERE ended_at < ? LIMIT ?)",
+                    f"DELETE FROM {table} WHERE {key} IN"
+                    f" (SELECT {key} FROM {table} WHERE {end} < ? LIMIT ?)",
                     [before, limit],
                 ).rowcount
-                for table in ("jobs", "past_reservations")
-            )
+                for table, key, end in (
+                    ("past_reservations", "number", "ended_at"),
+                    ("capacity", "stop", "stop"),
+                )
+            ]
+            return max(len(numbers), *counts) >= limit

@@ -185,7 +185,7 @@ def test_a_uid_names_an_older_job_of_an_id_even_once_it_has_left_memory(lone):
     assert lone.get(target)["jobState"] == "DONE"
     lone.daemon.stop()
     with contextlib.closing(sqlite3.connect(lone.folder / "daemon/store.sqlite")) as store, store:
-        store.execute("UPDATE jobs SET ended_at = ended_at - 3600")
+        store.execute("UPDATE jobs SET kept_from = kept_from - 3600")
     lone.start_daemon()
     assert lone.get("jobtable")["total"] == 1 and lone.get(target)["jobState"] == "DONE"
 

@@ -14,14 +14,16 @@ from tests.harness.waiting import wait_for
 
 # A report that would run for hours shows whether it is stopped.
 ENDLESS_REPORT = """
+import itertools
 from drmon_daemon.http import routing
 from drmon_daemon.http.routes import report as route
 real = route.compile_report
-def compile_report(db, spec):
+def compile_report(reader, spec):
     if spec.limit == 7:
         print("endless report", flush=True)
-        db.execute("WITH n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT max(i) FROM n")
-    return real(db, spec)
+        for _ in reader.blocks(itertools.repeat(None)):
+            pass
+    return real(reader, spec)
 route.compile_report = compile_report
 read = routing.read_query
 routing.read_query = lambda *args: print("a report waits for its turn", flush=True) or read(*args)

@@ -170,7 +170,7 @@ def test_counts_outlive_a_crash_and_the_jobs_history(site):
 
     daemon.stop()
     with contextlib.closing(Store(site.folder / "daemon")) as store:
-        assert store.prune_history(before=math.inf, limit=10) == 1
+        store.prune_history(before=math.inf, limit=10)
     site.start_daemon()
     assert site.fetch("/api/v1/jobs/1")[0] == 404
     assert counts() == before

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from drmon_daemon.state.views.job import job_info
-from drmon_daemon.storage.persistence import load_job
+from drmon_daemon.storage.persistence import body_of, load_job
 from drmon_schemas.delivery import Batch, Sample
 from tests.harness.daemon.bench import SCHEDULER, Bench
 from tests.harness.daemon.random_job import World
@@ -45,7 +45,7 @@ def test_any_delivery_reaches_the_true_end_state(seeds):
             event for event in bench.events() if event in ("NEW_STATE DONE", "NEW_STATE FAILED")
         ]
         assert len(ends) == 1
-        stored = load_job(msgspec.json.encode(bench.cluster.newest("1")))
+        stored = load_job(body_of(bench.cluster.newest("1")))
         assert job_info(bench.cluster, stored, bench.now) == job
 
 

@@ -2,12 +2,11 @@
 
 from collections import Counter
 
-import msgspec
 import pytest
 
 from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.views.job import job_info, job_summary
-from drmon_daemon.storage.persistence import load_job
+from drmon_daemon.storage.persistence import body_of, load_job
 from drmon_schemas.enums import JobState
 from tests.harness.daemon.bench import SCHEDULER
 from tests.harness.daemon.random_cluster import HOSTS, RandomCluster
@@ -40,7 +39,7 @@ def test_a_job_in_memory_shows_what_its_stored_copy_does(seed):
     for bench in steps(seed):
         for job in named_jobs(bench):
             # A copy is never cached.
-            copy = load_job(msgspec.json.encode(job))
+            copy = load_job(body_of(job))
             assert job_info(bench.cluster, job, bench.now) == job_info(
                 bench.cluster, copy, bench.now
             )

@@ -24,7 +24,7 @@ KEYS = {
         machines queue_name slots dispatch_time start_time enforced planned_duration
         planned_memory origins ratings gpus spare_slots earlier_sizes watched_gpu_time
         idle_gpu_time suspended_time suspension_counted pauses frees_slots polled_from
-        watched_from left end end_offset recorded_dispatch forgotten undelivered
+        watched_from left end end_offset recorded_dispatch forgotten undelivered billing
     """,
     "JobEnd": "state sub_state annotation exit_status terminating_signal finish_time",
     "Series": "attempt start step cells",
@@ -35,7 +35,7 @@ KEYS = {
         latest_submission submitted original alterations has_tasks array in_array attempts runs
         unplaced refused_machines reporters misses idle_machines held peak_memory series
         overflowed cpu_floor charged account counted reserved reserved_in state_changes gone_at
-        ended_at verdict
+        ended_at verdict first_seen imported kept_from
     """,
     "Host": """
         name facts listed lister load load_told heard interval clock_offset silent silent_since

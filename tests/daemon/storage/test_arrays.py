@@ -18,7 +18,6 @@ from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.senders.ownership import job_ids_in
 from drmon_daemon.state.views.array import array_info
 from drmon_daemon.storage.committer import open_committer
-from drmon_daemon.storage.migrations import TASK_NUMBER
 from drmon_schemas.reports import JobGone, TasksCancelled
 from tests.harness.arrays import remainder, task_end, task_runs
 from tests.harness.daemon.bench import Bench
@@ -109,13 +108,23 @@ async def test_a_late_record_finds_an_array_that_has_left_memory(stored):
     assert stored.cluster.jobs.last_number == 4
 
 
+async def pruned(stored, before):
+    def prune(store):
+        count = "SELECT count(*) FROM jobs"
+        (had,) = store.connection.execute(count).fetchone()
+        store.prune_history(before, 10)
+        return had - store.connection.execute(count).fetchone()[0]
+
+    return await stored.committer.write(prune)
+
+
 async def test_an_array_is_pruned_with_its_last_task(stored):
     await stored.tell(task_end(1, 1, of="1-2"), task_runs(2))
     await stored.idle(EVICT_AFTER)
-    assert await stored.committer.write(lambda store: store.prune_history(stored.now, 10)) == 1
+    assert await pruned(stored, stored.now) == 1
     await stored.tell(task_end(2))
     assert array_info(await stored.find("7")).counts == {"DONE": 1, "FAILED": 1}
-    assert await stored.committer.write(lambda store: store.prune_history(time.time(), 10)) == 2
+    assert await pruned(stored, time.time()) == 2
 
 
 async def test_an_owner_still_finds_an_array_whose_id_has_passed_to_another(stored):
@@ -142,7 +151,7 @@ async def test_one_task_is_found_without_reading_the_others(stored):
 @pytest.mark.parametrize("system", SYSTEMS)
 async def test_the_arrays_of_a_released_store_get_their_records(system, tmp_path):
     source = HERE / system / "store.sqlite"
-    query = f"SELECT array_job_id, state, {TASK_NUMBER} AS task, body FROM jobs WHERE listed"
+    query = "SELECT array_job_id, state, body FROM jobs WHERE listed"
     expected = {}
     for row in rows(source, f"{query} AND array_job_id IS NOT NULL"):
         count = json.loads(row["body"])["report"].get("taskCount", 1)
@@ -155,5 +164,5 @@ async def test_the_arrays_of_a_released_store_get_their_records(system, tmp_path
                 found = Counter(array.counts) + Counter(FAILED=array.never_started_count)
                 assert found == states and array.floors == ("size",)
     with contextlib.closing(sqlite3.connect(tmp_path / "store.sqlite")) as db:
-        records = "SELECT count(*) FROM jobs WHERE json_extract(CAST(body AS TEXT), '$.array')"
-        assert db.execute(f"{records} IS NOT NULL").fetchone() == (len(expected),)
+        records = "SELECT count(*) FROM jobs WHERE array_job_id = job_id AND array_task"
+        assert db.execute(f"{records} IS NULL").fetchone() == (len(expected),)

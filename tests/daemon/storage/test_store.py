@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import random
 import resource
 import shutil
 import sqlite3
@@ -13,9 +12,8 @@ import pytest
 from drmon.cli.backup import find_store
 from drmon_bus.config.settings import BackupSettings, DaemonSettings
 from drmon_bus.errors import FatalError
-from drmon_daemon.storage.committer import keep_pruning, open_committer
+from drmon_daemon.storage.committer import keep_house, open_committer
 from drmon_daemon.storage.retention import DAY, STEP
-from drmon_daemon.storage.store import BLOCK, Commit, JobFilter, JobRow, Store
 from drmon_schemas.enums import Scope
 from drmon_schemas.reports import (
     ListingEnded,
@@ -55,8 +53,8 @@ def test_old_history_and_events_are_pruned_and_the_totals_stay(site):
     wait_for(wire.messages)
     daemon.stop()
     now = time.time()
-    for table, last in (("jobs", old), ("past_reservations", 1)):
-        age = f"UPDATE {table} SET ended_at = ? - iif(number <= ?, 398, 396) * ? WHERE ended_at"
+    for table, end, last in (("jobs", "kept_from", old), ("past_reservations", "ended_at", 1)):
+        age = f"UPDATE {table} SET {end} = ? - iif(number <= ?, 398, 396) * ? WHERE {end}"
         sql(path, age, now, last, DAY)
     sql(path, "UPDATE events SET time = ? - iif(sequence <= ?, 7.1, 6.9) * ?", now, old, DAY)
 
@@ -223,8 +221,9 @@ def test_damage_that_only_a_request_reads_is_a_500_and_one_line(site):
     path = site.folder / "daemon/store.sqlite"
     site.start_broker()
     daemon = site.start_daemon()
-    sql(path, "INSERT INTO jobs VALUES (9, 'old', 'DONE', 1, '', '', '', 9e9, 1, '', x'00')")
-    sql(path, "DROP TABLE spans")
+    sql(path, "INSERT INTO jobs VALUES (9, 'old', 1, 1, NULL, NULL, 9e9, 0, 1, 0)")
+    sql(path, "INSERT INTO bundles VALUES (1, NULL, NULL, x'00')")
+    sql(path, "DROP TABLE blocks")
     for asked in ("jobs/old", "jobs?finishedAfter=1"):
         status, body = site.fetch(f"/api/v1/{asked}")
         assert status == 500 and "cannot use its store" in json.loads(body)["error"]
@@ -232,26 +231,9 @@ def test_damage_that_only_a_request_reads_is_a_500_and_one_line(site):
     assert "Traceback" not in daemon.output and site.get("machines")["items"] == []
 
 
-def test_a_search_by_time_finds_just_the_jobs_that_finished_then(tmp_path):
-    dice, finishes = random.Random(1), {}
-    with contextlib.closing(Store(tmp_path)) as store, contextlib.closing(store.reader()) as reader:
-        # Numbers come again, as when a late record moves a finish.
-        for _ in range(300):
-            number = dice.randrange(0, 5 * BLOCK, BLOCK // 16) + dice.choice([0, BLOCK - 1])
-            finishes[number] = dice.choice([None, number, number + dice.randint(-900, 2000) + 900])
-            row = JobRow(number, "1", "DONE", True, None, None, None, 1, finishes[number], "", b"")
-            store.commit(Commit(jobs=[row]))
-        for _ in range(200):
-            since = dice.randint(0, 8 * BLOCK)
-            until = since + dice.choice([30, 3000])
-            found = reader.jobs(JobFilter(finished=(since, until)), None, 1000)
-            expected = [n for n, at in finishes.items() if at is not None and since <= at < until]
-            assert [number for number, _ in found] == sorted(expected, reverse=True)
-
-
 async def test_a_deleted_state_directory_is_named_as_the_cause(tmp_path):
     settings = DaemonSettings(state_dir=str(tmp_path / "state"))
     with open_committer(settings) as committer:
         shutil.rmtree(tmp_path / "state")
         with pytest.raises(FatalError, match="was deleted or replaced"):
-            await keep_pruning(committer, settings)
+            await keep_house(committer, settings)

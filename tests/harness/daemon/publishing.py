@@ -2,6 +2,8 @@
 
 import asyncio
 
+from drmon_bus.config.settings import DaemonSettings
+from drmon_daemon.ingest.history import HistoryIntake
 from drmon_daemon.ingest.intake import Intake
 from drmon_daemon.publish.publisher import Publisher
 from drmon_daemon.storage.rollback import RollbackCheck
@@ -14,7 +16,8 @@ def _passed_check(committer):
 
 
 def intake_of(committer, send_receipt):
-    return Intake(committer, _passed_check(committer), send_receipt)
+    history = HistoryIntake(committer, DaemonSettings())
+    return Intake(committer, _passed_check(committer), send_receipt, history)
 
 
 def publisher_of(committer):

@@ -3,10 +3,18 @@
 import contextlib
 
 from drmon_daemon.report.compile import ReportSpec, compile_report
+from drmon_daemon.state.cluster import Covered
+from drmon_daemon.state.imports import Import, keys_in
 from drmon_daemon.state.senders.gaps import open_gaps
+from drmon_daemon.state.views.job import job_info
+from drmon_daemon.storage.persistence import load_job
+from drmon_daemon.storage.selection import JobFilter
+from drmon_daemon.storage.store import Commit
+from drmon_schemas.codec import decode
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import Origin
-from drmon_schemas.jobs import Origins
+from drmon_schemas.jobs import JobEvent, Origins
+from drmon_schemas.topics import Kind, Sender
 from tests.harness.daemon.bench import Bench
 from tests.harness.daemon.runner import MIB, Runner
 
@@ -21,6 +29,7 @@ DEFAULTS = {
     "planned_memory": 1200 * MIB,
     "origins": Origins(planned_duration=Origin.INHERITED),
 }
+EVERY_JOB = JobFilter()
 
 
 class StoredBench(Bench):
@@ -28,19 +37,64 @@ class StoredBench(Bench):
 
     def __init__(self, store, scheduler):
         self.store = store
+        store.commit(Commit(facts={"began": 0}))
         super().__init__(scheduler)
         self.began = self.now
 
     def _collect(self):
         self.store.commit(self.commit(checkpoint=True))
 
-    def report(self, since=0, until=None, by="owner", sort="slots", limit=99, owner=None):
+    def _read(self, query):
         self._collect()
-        span = self.began + since, self.now if until is None else self.began + until
-        gaps = list(open_gaps(self.cluster, self.now))
         with contextlib.closing(self.store.reader()) as reader:
-            spec = ReportSpec(*span, by, sort, limit, owner, FORMS, [], gaps)
-            return compile_report(reader.connection, spec)
+            return query(reader)
+
+    def add_past(self, *jobs, covered=None, horizon=0.0, name="master"):
+        """Import one batch, and return each job's outcome."""
+        known = map(load_job, self._read(lambda reader: reader.jobs_with_ids(*keys_in(jobs))))
+        adding = Import(self.cluster, Sender(Kind.SCHEDULER, name), known, self.now, horizon)
+        outcomes = [adding.add(job).name for job in jobs]
+        if covered:
+            self.cluster.changes.covered.append(Covered(*covered, name, self.now, horizon))
+        self._collect()
+        return outcomes
+
+    def with_id(self, job_id):
+        return list(map(load_job, self._read(lambda reader: reader.jobs_with_ids([job_id]))))
+
+    def recall(self, job_id):
+        for job in self.with_id(job_id):
+            if job.number not in self.cluster.jobs:
+                self.cluster.jobs.add(job, self.now)
+
+    def listed(self, wanted=EVERY_JOB, page=1000):
+        found, before = [], None
+        while rows := self._read(lambda reader, at=before: reader.jobs(wanted, at, page)):
+            found += (job_info(self.cluster, load_job(body), self.now) for _, body in rows)
+            before = rows[-1][0]
+        return found
+
+    def published(self):
+        events = (decode(row.body, JobEvent) for row in self._read(lambda r: r.events(0, 1000)))
+        return [(event.event, event.job.job_id, event.job.job_state) for event in events]
+
+    def report(self, since=0, until=None, by="owner", limit=99, machine=None, **more):
+        """`more` has the labels to filter by, and other fields of `ReportSpec`."""
+        self._collect()
+        fields = {key: more.pop(key) for key in ReportSpec._fields if key in more}
+        spec = ReportSpec(
+            self.began + since,
+            self.now if until is None else self.began + until,
+            tuple(by.split(",")),
+            limit=limit,
+            wanted=JobFilter(more, machine),
+            forms=FORMS,
+            open_gaps=list(open_gaps(self.cluster, self.now)),
+            agents=list(self.cluster.schedulers),
+            capacity=self.cluster.capacity,
+        )
+        with contextlib.closing(self.store.reader()) as reader:
+            return compile_report(reader, spec._replace(**fields))
 
 
 def run_often(stored, lengths, first=0, **fields):

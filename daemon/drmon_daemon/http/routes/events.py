@@ -25,7 +25,8 @@ from drmon_daemon.http.routing import (
 )
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.state.cluster import Changes
-from drmon_daemon.storage.store import EventRow, Reader
+from drmon_daemon.storage.events import EventRow
+from drmon_daemon.storage.reader import Reader
 from drmon_schemas.api import Page
 from drmon_schemas.jobs import JobEvent
 

@@ -1,6 +1,7 @@
 """The routes that list jobs and find one by its id, in memory or in the store."""
 
 import contextlib
+import math
 import re
 import time
 from collections.abc import Callable
@@ -10,30 +11,32 @@ from aiohttp import web
 from msgspec import Meta
 
 from drmon_daemon.http.auth import ApiError
-from drmon_daemon.http.routing import VISIBLE, BareQuery, ListQuery, Number, Routes, Search, route
+from drmon_daemon.http.filters import FilterQuery, job_filter
+from drmon_daemon.http.routing import VISIBLE, BareQuery, Limit, Routes, Search, route
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.state.figures.series import job_series
 from drmon_daemon.state.job_index import job_for_id, runs_under_array_id
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.views.job import job_info
+from drmon_daemon.storage.bodies import Body
 from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.persistence import load_job
-from drmon_daemon.storage.store import JobFilter, Reader
+from drmon_daemon.storage.reader import Reader
 from drmon_schemas.api import Page
 from drmon_schemas.base import Instant
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import JobInfo, JobSeries
 
 
-class JobsQuery(ListQuery):
-    cursor: Number | None = None
+class JobsQuery(FilterQuery):
+    limit: Limit = 1000
+    cursor: Annotated[str, Meta(pattern=r"^[0-9]{1,12}-[0-9]{1,18}$")] | None = None
     state: list[JobState] = []
-    owner: str | None = None
-    queue: str | None = None
-    array_job_id: str | None = None
     ended_within: Annotated[float, Meta(ge=0)] | None = None
     finished_after: Instant | None = None
     finished_before: Instant | None = None
+    ran_after: Instant | None = None
+    ran_before: Instant | None = None
     search: Search | None = None
     tasks: bool = True
 
@@ -47,34 +50,35 @@ class Jobs(Routes):
     async def jobs(self, request: web.Request, query: JobsQuery) -> Page[JobInfo]:
         committer, visible = self.committer, request[VISIBLE]
         since = None if query.ended_within is None else time.time() - query.ended_within
-        wanted = JobFilter(
-            query.state,
-            visible.owner_filter(query.owner),
-            query.queue,
-            query.array_job_id,
-            since,
+        ran = query.ran_after or 0, math.inf if query.ran_before is None else query.ran_before
+        wanted = job_filter(query, visible, "job_queue")._replace(
+            states=query.state,
+            ended_since=since,
             finished=(query.finished_after, query.finished_before),
+            ran=None if ran == (0, math.inf) else ran,
             search=query.search,
-            leader=visible.leader,
         )
+        seen, _, number = (query.cursor or "").partition("-")
+        before = (int(seen), int(number)) if number else None
         await committer.commit()
         sequence = committer.committed
-        # A search, and a leader's filter, may read every stored job.
-        slow = query.search or visible.leader
+        # A search may read every stored job's name.
+        slow = bool(query.search)
         lock = self.backend.limits.caller_lock(request, visible.viewer)
         async with lock if slow else contextlib.nullcontext():
             rows = await (committer.searches if slow else committer.history).read(
-                lambda reader: reader.jobs(wanted, query.cursor, query.limit + 1)
+                lambda reader: reader.jobs(wanted, before, query.limit + 1)
             )
         # The store picks the jobs, and memory has their latest usage.
-        jobs = [self.cluster.jobs.get(n) or load_job(body) for n, body in rows[: query.limit]]
+        jobs = [self.cluster.jobs.get(n) or load_job(body) for (_, n), body in rows[: query.limit]]
         now = time.time()
         items = [
             visible.redacted(job_info(self.cluster, job, now, tasks=query.tasks))
             for job in jobs
             if visible.sees(job) and (not query.state or job.state in query.state)
         ]
-        return self.page(items, jobs[-1].number if rows[query.limit :] else None, sequence)
+        cursor = "-".join(map(str, rows[query.limit - 1][0])) if rows[query.limit :] else None
+        return self.page(items, cursor, sequence)
 
     @route("jobs/{name}", "The newest job of that id")
     async def job(self, request: web.Request, query: JobQuery) -> JobInfo:
@@ -131,7 +135,7 @@ async def _newest(committer: Committer, job_id: str) -> Job | None:
 async def _newest_visible(
     committer: Committer, visible: VisibilityFilter, job_id: str
 ) -> Job | None:
-    bodies = await committer.history.read(lambda reader: reader.jobs_with_id(job_id))
+    bodies = await committer.history.read(lambda reader: reader.jobs_with_ids([job_id]))
     jobs = (committer.cluster.jobs.get(job.number) or job for job in map(load_job, bodies))
     found = job_for_id(filter(visible.sees, jobs))
     # An array's last task must not pass for the whole array, if only that task is visible.
@@ -146,7 +150,7 @@ async def _array_task(committer: Committer, name: str) -> Job | None:
     return await _stored(committer, lambda reader: reader.array_task(match[1], int(match[2])))
 
 
-async def _stored(committer: Committer, query: Callable[[Reader], bytes | None]) -> Job | None:
+async def _stored(committer: Committer, query: Callable[[Reader], Body | None]) -> Job | None:
     body = await committer.history.read(query)
     job = load_job(body) if body else None
     return job and (committer.cluster.jobs.get(job.number) or job)

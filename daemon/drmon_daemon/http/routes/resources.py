@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from drmon_daemon.http.auth import ApiError
 from drmon_daemon.http.routing import VISIBLE, BareQuery, ListQuery, Number, Routes, route
-from drmon_daemon.report.compile import counted_period
+from drmon_daemon.report.reservations import used_times
 from drmon_daemon.state.views.resources import machine_infos, queue_infos, reservation_info
-from drmon_daemon.storage.store import Reader
+from drmon_daemon.storage.reader import Reader
 from drmon_schemas.api import Page
 from drmon_schemas.codec import decode
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
@@ -69,9 +69,7 @@ def _past_reservations(
     reader: Reader, before: int | None, limit: int
 ) -> list[tuple[int, ReservationInfo]]:
     """Use is summed at each request, since a job's record can arrive after the end."""
-    found = []
-    for number, body in reader.past_reservations(before, limit):
-        info = decode(body, ReservationInfo)
-        used = reader.reserved_use(info.reservation_id, *counted_period(info))
-        found.append((number, replace(info, used_slot_time=used)))
-    return found
+    rows = reader.past_reservations(before, limit)
+    infos = [decode(body, ReservationInfo) for _, body in rows]
+    found = zip(rows, infos, used_times(reader, infos), strict=True)
+    return [(number, replace(info, used_slot_time=used)) for (number, _), info, used in found]

@@ -6,6 +6,7 @@ import time
 from aiohttp import web
 from msgspec.structs import replace
 
+from drmon_bus.config.zones import zone_name
 from drmon_daemon.http.routes.jobs import JobQuery, requested_job
 from drmon_daemon.http.routing import JSON, VISIBLE, Backend, BareQuery, Routes, route
 from drmon_daemon.http.summaries import jobs
@@ -111,6 +112,7 @@ class Summaries(Routes):
             viewer_pending=visible.pending,
             caller=visible.viewer.name,
             private=sorted(visible.private),
+            time_zone=zone_name(self.backend.settings.time_zone),
             schedulers=list(map(visible.scheduler, schedulers)),
         )
         return web.Response(body=encode(status), content_type=JSON)

@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
-from drmon_daemon.http.routing import BareQuery, Number, Search
+from drmon_daemon.http.filters import FilterQuery
+from drmon_daemon.http.routing import Number, Search
 from drmon_daemon.http.summaries.cache import Work
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.state.bounds import total_slots
@@ -72,13 +73,8 @@ SORT_KEYS: dict[str | None, Callable[[Cluster, Job, float], Any]] = {
 }
 
 
-class TableQuery(BareQuery):
+class TableQuery(FilterQuery):
     state: list[JobState] = []
-    owner: str | None = None
-    queue: str | None = None
-    array_job_id: str | None = None
-    machine: str | None = None
-    reservation_id: str | None = None
     search: Search | None = None
     sort: Literal[*filter(None, SORT_KEYS)] | None = None  # type: ignore[valid-type]
     descending: bool = False
@@ -158,6 +154,8 @@ def _candidates(cluster: Cluster, query: TableQuery, index: OwnerIndex | None) -
 
 def _matcher(query: TableQuery, now: float) -> Callable[[Job], bool]:
     states, search = frozenset(query.state), (query.search or "").casefold()
+    labels = query.account, query.project, query.qos
+    by_labels = labels != (None, None, None)
 
     def matches(job: Job) -> bool:
         report = job.report
@@ -171,6 +169,11 @@ def _matcher(query: TableQuery, now: float) -> Callable[[Job], bool]:
             and query.array_job_id in (None, report.array_job_id)
             and query.reservation_id in (None, report.reservation_id)
             and (query.queue is None or query.queue == job.queue_name)
+            and query.name in (None, report.job_name)
+            and (
+                not by_labels
+                or all(a in (None, b) for a, b in zip(labels, job.labels, strict=True))
+            )
             and (not search or search in job.words)
         )
 

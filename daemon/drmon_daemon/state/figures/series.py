@@ -17,6 +17,8 @@ LEAST_STEP = 1.0
 #: A host that is unheard for more than this many intervals leaves a gap in the series.
 GAP = 3
 _UNSEEN = -1.0
+#: Keeps 10 significant bits of a 32-bit float. The rest is noise, which does not compress.
+_KEPT_BITS, _HALF = 0xFFFFC000, 0x2000
 _STEP = struct.Struct("ff")
 _BLANK = _STEP.pack(0.0, _UNSEEN)
 
@@ -64,6 +66,22 @@ def _reach(series: Series, time: float) -> int:
     if (lacking := index + 1 - len(series.cells) // len(_BLANK)) > 0:
         series.cells += _BLANK * lacking
     return index
+
+
+def round_off(series: Series) -> None:
+    """Round an ended job's steps by at most 0.2%. Memory goes down, to stay within the peak."""
+    bits = array("I", series.cells)
+    bits[::2] = array("I", [(cpu + _HALF) & _KEPT_BITS for cpu in bits[::2]])
+    bits[1::2] = array("I", [memory & _KEPT_BITS for memory in bits[1::2]])
+    series.cells = bytearray(bits)
+
+
+def shows_cpu_time(series: Series | None, attempt: int, cpu_time: float | None) -> bool:
+    """Whether the series is this attempt's, and has all of its CPU time."""
+    if not (series and series.attempt == attempt and cpu_time):
+        return False
+    # A step that was not heard makes the sum NaN, which fails the test.
+    return abs(sum(array("f", series.cells)[::2]) - cpu_time) <= 0.05 * cpu_time
 
 
 def job_series(job: Job, uid: str) -> JobSeries:

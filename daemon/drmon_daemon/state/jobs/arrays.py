@@ -21,7 +21,7 @@ from drmon_daemon.state.model import TIME_TOLERANCE, Counted, Job
 from drmon_daemon.state.views.array import unreported_tasks
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.jobs import JobTemplate
-from drmon_schemas.reports import JobReport
+from drmon_schemas.reports import JobReport, TasksCancelled
 from drmon_schemas.task_ids import task_ranges
 from drmon_schemas.topics import Sender
 
@@ -165,7 +165,9 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
     array, mark = record.array, _mark(task)
     changed = _note_facts(array, report) or joins
     if joins and record.emptied:
-        _fill_in(cluster, record, report)
+        if record.state and record.owner is None and report.job_owner:
+            cluster.changes.abandoned_topics.append((None, record.job_id))
+        fill_in(record, report)
     if report.array_task_ids is not None:
         # The array now has the task ids, which can be long, so the task need not keep them.
         task.report = replace(report, array_task_ids=None)
@@ -173,7 +175,7 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
         old = array.tasks.mark_of(number)
         # A task that is requeued after its end gets a second job, which then sets its mark.
         superseded = any(
-            other.number > task.number
+            other.order > task.order
             and other.in_array == task.in_array
             and other.report
             and other.report.array_task_id == number
@@ -193,27 +195,33 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
         return None
     # The poll that takes a task out of the remainder changes the remainder too, and announces both.
     with_remainder = joins and mark in UNFINISHED and record.gone_at is None
-    _touch(cluster, record, now, announce=not with_remainder)
+    touch(cluster, record, now, announce=not with_remainder)
     return record
 
 
-def _fill_in(cluster: Cluster, record: Job, report: JobReport) -> None:
+def fill_in(record: Job, report: JobReport) -> None:
     """Fill in the name and owner of a record that was made from a list of cancelled tasks."""
     own = record.report
     assert own
-    if record.state and own.job_owner is None and report.job_owner:
-        cluster.changes.abandoned_topics.append((None, record.job_id))
     names = ("job_name", "job_owner", "queue_name", "submission_machine")
-    record.report = replace(own, **{n: getattr(own, n) or getattr(report, n) for n in names})
+    if lacking := {n: getattr(report, n) for n in names if not getattr(own, n)}:
+        own = replace(own, **lacking)
+    record.report = own if own.current else replace(own, current=_charged_to(report.current))
 
 
-def note_cancelled(
-    cluster: Cluster, record: Job, task_ids: str, finish_time: float | None, now: float
-) -> None:
-    assert record.array
-    record.array.tasks.set(_numbers(task_ids), DROPPED, [None, UNREPORTED])
-    _note_finish(record.array, finish_time)
-    _touch(cluster, record, now)
+def report_of(record: TasksCancelled) -> JobReport:
+    return JobReport(
+        job_id=record.array_job_id,
+        job_owner=record.job_owner,
+        job_state=JobState.QUEUED,
+        submission_time=record.submission_time,
+        array_job_id=record.array_job_id,
+    )
+
+
+def mark_cancelled(array: Array, task_ids: str, finish_time: float | None) -> None:
+    array.tasks.set(_numbers(task_ids), DROPPED, [None, UNREPORTED])
+    _note_finish(array, finish_time)
 
 
 def _mark(task: Job) -> str:
@@ -252,7 +260,7 @@ def _numbers(text: str | None) -> list[range]:
         return []
 
 
-def _touch(cluster: Cluster, record: Job, now: float, *, announce: bool = True) -> None:
+def touch(cluster: Cluster, record: Job, now: float, *, announce: bool = True) -> None:
     assert record.array
     record.array.revision += announce
     record.array.changed_at = now

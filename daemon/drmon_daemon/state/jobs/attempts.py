@@ -6,6 +6,7 @@ poll can be older than the record before it. Polls come in order, and so do reco
 
 import math
 from itertools import pairwise
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -48,6 +49,7 @@ def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> 
     attempt.planned_duration = report.planned_duration or attempt.planned_duration
     attempt.planned_memory = report.planned_memory or attempt.planned_memory
     attempt.origins = report.origins or attempt.origins
+    attempt.billing = attempt.billing if report.billing is None else report.billing
 
 
 def _note_left(job: Job, report: JobReport, now: float) -> None:
@@ -102,16 +104,23 @@ def _enforced(known: Limits | None, report: JobReport) -> Limits | None:
     return replace(report.enforced, **{k: v for k, v in first.items() if v is not None})
 
 
-def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt | None:
-    """Close the attempt that a record ends, and return it; None if the record is a repeat."""
+def note_end(
+    job: Job, record: Accounting, offset: float, now: float, known: Attempt | None = None
+) -> Attempt | None:
+    """Close the attempt that a record ends, and return it; None if the record is a repeat.
+
+    `known` is that attempt, if the caller has found it.
+    """
     end = replace(record, job=None)
-    if any(attempt.end == end for attempt in job.attempts):
+    if known is None and any(attempt.end == end for attempt in job.attempts):
         return None
     ended = Attempt(end=end, end_offset=offset)
     ended.recorded_dispatch = record.job.dispatch_time if record.job else None
     final = bool(record.end and record.end.final)
     attempts = job.attempts
-    if record.dispatch_time is not None:
+    if known := known or next((a for a in attempts if _has_same_times(a, end)), None):
+        candidates = [known]
+    elif record.dispatch_time is not None:
         candidates = [_named_attempt(job, record, record.dispatch_time, now)]
     elif final:
         candidates = [
@@ -141,6 +150,7 @@ def note_end(job: Job, record: Accounting, offset: float, now: float) -> Attempt
         attempt.planned_duration = attempt.planned_duration or recorded.planned_duration
         attempt.planned_memory = attempt.planned_memory or recorded.planned_memory
         attempt.origins = attempt.origins or recorded.origins
+        attempt.billing = attempt.billing if recorded.billing is None else recorded.billing
         if not attempt.machines:
             attempt.machines = recorded.allocated_machines
             attempt.queue_name, attempt.slots = recorded.queue_name, recorded.slots
@@ -193,6 +203,15 @@ def _named_attempt(job: Job, record: Accounting, dispatched: float, now: float) 
         stop = len(attempts)
     attempts.insert(stop, Attempt(dispatch_time=dispatched))
     return attempts[stop]
+
+
+def _has_same_times(attempt: Attempt, record: Accounting) -> bool:
+    """Whether an import has brought this end already. An agent words it with more detail."""
+    end = attempt.end
+    if end is None or record.start_time is None or record.dispatch_time is not None:
+        return False
+    figures = attrgetter("start_time", "finish_time", "cpu_time", "machine_name", "end.final")
+    return bool(figures(end) == figures(record))
 
 
 def _is_repeated_end(attempt: Attempt, record: Accounting) -> bool:

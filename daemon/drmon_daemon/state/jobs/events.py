@@ -41,6 +41,9 @@ class _Snapshot(NamedTuple):
     attributes: tuple[object, ...]
 
 
+_UNSEEN = _Snapshot(None, None, None, ({}, None), ())
+
+
 @contextlib.contextmanager
 def changing(cluster: Cluster, job: Job, now: float, *, tasks_only: bool = False) -> Iterator[None]:
     """Change a job inside this block. Its state, indexes and events follow when the block ends.
@@ -49,6 +52,9 @@ def changing(cluster: Cluster, job: Job, now: float, *, tasks_only: bool = False
     themselves. That saves adding up a wide job for each host that reports the end of its tasks.
     """
     before, named = _snapshot(cluster, job), job.agent is not None
+    if job.imported:
+        # An agent reports a job that an import brought first, so subscribers have yet to hear.
+        before, job.imported = _UNSEEN, False
     if job.unplaced or not tasks_only:
         cluster.raise_cpu_floor(job)
     with cluster.jobs.updating(job, now):
@@ -116,7 +122,7 @@ def _state(job: Job) -> JobState | None:
 def _snapshot(cluster: Cluster, job: Job) -> _Snapshot:
     report = job.report
     if report is None:
-        return _Snapshot(None, None, None, ({}, None), ())
+        return _UNSEEN
     attributes: tuple[object, ...] = (
         report.job_name,
         report.job_owner,

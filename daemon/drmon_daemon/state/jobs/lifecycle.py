@@ -47,7 +47,7 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
     if job is None or (not record.cause if job.emptied else job.state in TERMINATED):
         return
     with changing(cluster, job, now):
-        _fill_from_record(cluster, job, sender, record.job, now)
+        fill_from_record(cluster, job, sender, record.job, now)
         job.gone_at, job.hidden = job.gone_at or now, False
         if record.cause:
             job.end = JobEnd(JobState.FAILED, record.cause, record.annotation)
@@ -70,16 +70,12 @@ def _listed(cluster: Cluster, job_id: str) -> Job | None:
 
 
 def tasks_cancelled(cluster: Cluster, sender: Sender, record: TasksCancelled, now: float) -> None:
-    report = JobReport(
-        job_id=record.array_job_id,
-        job_owner=record.job_owner,
-        job_state=JobState.QUEUED,
-        submission_time=record.submission_time,
-        array_job_id=record.array_job_id,
-    )
+    report = arrays.report_of(record)
     array = arrays.record_for(cluster.jobs.with_id(record.array_job_id), report)
     array = array or arrays.new_record(cluster, sender, report, now)
-    arrays.note_cancelled(cluster, array, record.task_ids, record.finish_time, now)
+    assert array.array
+    arrays.mark_cancelled(array.array, record.task_ids, record.finish_time)
+    arrays.touch(cluster, array, now)
     update_array(cluster, array, now)
 
 
@@ -101,22 +97,31 @@ def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float)
     first_sight = job.agent is None
     with changing(cluster, job, now):
         bare = JobReport(job_id=record.job_id, job_state=JobState.RUNNING)
-        _fill_from_record(cluster, job, sender, record.job or job.report or bare, now)
+        fill_from_record(cluster, job, sender, record.job or job.report or bare, now)
         attempt = note_end(job, record, offset, now)
         if first_sight and job.report and not record.end.final:
             # The attempt is over, and only a poll can say what became of the job.
             job.report = replace(job.report, job_state=JobState.QUEUED)
-        if attempt and attempt is job.attempts[-1]:
-            if attempt.end and attempt.end.end and attempt.end.end.final:
-                _end_job(job, _job_end(attempt), now)
-            elif job.state is JobState.UNDETERMINED:
-                _end_job(job, _end_of_vanished(job), now)
+        end_with(job, attempt, now)
+
+
+def end_with(job: Job, attempt: Attempt | None, now: float) -> None:
+    """End the job, if the attempt that a record has just closed was its last."""
+    if attempt and attempt is job.attempts[-1]:
+        if attempt.end and attempt.end.end and attempt.end.end.final:
+            _end_job(job, _job_end(attempt), now)
+        elif job.state is JobState.UNDETERMINED:
+            end_vanished(job, now)
 
 
 def give_up(cluster: Cluster, job: Job, now: float) -> None:
     """End a job that vanished, and whose end record did not come within the grace period."""
     with changing(cluster, job, now):
-        _end_job(job, _end_of_vanished(job), now)
+        end_vanished(job, now)
+
+
+def end_vanished(job: Job, now: float) -> None:
+    _end_job(job, _end_of_vanished(job), now)
 
 
 def _job_named(cluster: Cluster, job_id: str, report: JobReport | None, now: float) -> Job:
@@ -187,7 +192,7 @@ def _is_same(ended: Job, report: JobReport) -> bool:
     return report.submission_time <= ended.latest_submission or requeued
 
 
-def _fill_from_record(
+def fill_from_record(
     cluster: Cluster, job: Job, sender: Sender, report: JobReport | None, now: float
 ) -> None:
     """Take from an end record whatever no poll has said of the job."""

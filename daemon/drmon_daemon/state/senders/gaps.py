@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from drmon_daemon.state.bounds import MAX_INSTANT
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures.stretches import note_gap
@@ -16,6 +18,11 @@ SAVE_EVERY = 60.0
 def note_whole_poll(cluster: Cluster, scheduler: SchedulerAgent, now: float) -> None:
     if gap := _gap(scheduler, now):
         cluster.changes.gaps.append(gap)
+    elif scheduler.covered is None and cluster.began is not None:
+        if gap := _gap(replace(scheduler, covered=cluster.began), now):
+            cluster.changes.gaps.append(gap)
+        else:
+            cluster.began = max(cluster.began, now)
     if gap or scheduler.covered is None or scheduler.covered // SAVE_EVERY != now // SAVE_EVERY:
         cluster.changes.schedulers.add(scheduler.name)
     scheduler.covered = now

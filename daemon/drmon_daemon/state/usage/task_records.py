@@ -69,21 +69,34 @@ def note_recorded_usage(
 ) -> None:
     """Write the accounting records of tasks or steps, with one change for each job."""
     source = Source.ACCOUNTING
-    by_job: dict[int, list[tuple[Accounting, TaskUsage, float]]] = {}
+    by_job: dict[int, list[tuple[Accounting, float]]] = {}
     for line in lines:
-        usage = usage_of(line, line.machine_name or "unknown")
+        usage = _usage_in(line)
         offset = cluster.clock_offset(line.machine_name)
         job = job_lookup.job_using(cluster, source, usage, offset, now)
         job_lookup.note_usage_sender(job, sender)
-        by_job.setdefault(job.number, []).append((line, usage, offset))
+        by_job.setdefault(job.number, []).append((line, offset))
     for number, own in by_job.items():
         with changing(cluster, job := cluster.jobs[number], now):
-            for line, usage, offset in own:
-                for record in _write(cluster, job, source, [usage], offset, now):
-                    record.step = line.step
-                if line.step is None:
-                    job.memory_by_host.pop(usage.machine_name, None)
+            for line, offset in own:
+                write_recorded(cluster, job, line, offset, now)
             _derive_report(cluster, job, now)
+
+
+def write_recorded(cluster: Cluster, job: Job, line: Accounting, offset: float, now: float) -> None:
+    usage = _usage_in(line)
+    for record in _write(cluster, job, Source.ACCOUNTING, [usage], offset, now):
+        record.step = line.step
+    if line.step is None:
+        job.memory_by_host.pop(usage.machine_name, None)
+
+
+def has_recorded(job: Job, line: Accounting) -> bool:
+    return record_key(Source.ACCOUNTING, _usage_in(line)) in job.task_records
+
+
+def _usage_in(line: Accounting) -> TaskUsage:
+    return usage_of(line, line.machine_name or "unknown")
 
 
 def _placed_tasks(

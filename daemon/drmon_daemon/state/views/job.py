@@ -118,6 +118,7 @@ def _allocation_fields(job: Job, usage: UsageTotals, attempts: list[AttemptInfo]
         "planned_duration": plan.planned_duration,
         "planned_memory": plan.planned_memory,
         "origins": plan.origins,
+        "billing": plan.billing,
     }
 
 
@@ -178,6 +179,11 @@ def _outcome_fields(job: Job, usage: UsageTotals, attempts: list[AttemptInfo]) -
 def _master(attempt: AttemptTotals) -> TaskUsage | None:
     """A master comes first among its attempt's tasks."""
     return attempt.tasks[0] if attempt.tasks and attempt.tasks[0].role is Role.MASTER else None
+
+
+def sub_state_of(job: Job, attempt: AttemptInfo | None) -> str | None:
+    """`attempt` is the job's current one."""
+    return _reason(job, attempt, [])[0]
 
 
 def _reason(

@@ -43,7 +43,7 @@ def test_the_next_dispatch_does_not_date_an_end(bench, before):
     assert [len(attempt.stretches) for attempt in job.attempts] == [0, 1]
     reservation = bench.reservation("r")
     assert (reservation.used_slot_time, reservation.floors) == (100, ("usedSlotTime",))
-    [rows] = bench.commit().attempts.values()
+    [rows] = bench.commit().rows.values()
     shown = [(row.cpu_time, row.slots, row.gpus, row.wallclock_need) for row in rows]
     assert shown == [(5, None, None, None), (5, 1, 1, 100)]
     assert bench.cluster.outcomes["alice", "all.q"].runs.count == 0

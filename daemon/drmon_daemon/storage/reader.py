@@ -1,0 +1,172 @@
+"""Queries of the store. Each sees the last commit, and holds up no writer."""
+
+import contextlib
+import sqlite3
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from drmon_daemon.storage import bodies, events
+from drmon_daemon.storage.blocks import BLOCK, Block, Bounds, all_bounds
+from drmon_daemon.storage.bodies import Body
+from drmon_daemon.storage.events import EventRow
+from drmon_daemon.storage.selection import JobFilter
+from drmon_schemas.jobs import LOCAL_PREFIX
+
+_NEWEST = "ORDER BY first_seen DESC, number DESC LIMIT 1"
+#: Jobs that are read at once while the daemon starts.
+_LOAD_STEP = 2000
+
+
+class TopicRow(NamedTuple):
+    topic: str
+    #: The topic is published or cleared only after the event of this number.
+    sequence: int
+    expires: float | None
+    body: bytes | None
+
+
+class Reader:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+        self.connection = connection
+        #: Setting this stops the query under way.
+        self.abandoned = threading.Event()
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Read one commit throughout. Housekeeping moves rows from one table to another."""
+        self._execute("BEGIN")
+        try:
+            yield
+        finally:
+            self.connection.rollback()
+
+    def _values(self, query: str, *values: object) -> list[Any]:
+        return [value for (value,) in self._execute(query, values)]
+
+    def _bodies(self, query: str, *values: object) -> list[Body]:
+        numbers = self._values(query, *values)
+        return list(bodies.read(self.connection, numbers).values()) if numbers else []
+
+    def facts(self) -> dict[str, Any]:
+        return dict(self._execute("SELECT key, value FROM facts"))
+
+    def things(self, kind: str) -> list[bytes]:
+        return self._values("SELECT body FROM things WHERE kind = ? ORDER BY rowid", kind)
+
+    def cpu_totals(self) -> dict[tuple[str, str], float]:
+        rows = self._execute("SELECT * FROM cpu_totals")
+        return {(owner, queue): seconds for owner, queue, seconds in rows}
+
+    def recent_jobs(self, ended_since: float) -> Iterator[Body]:
+        """The unfinished jobs, and then the watched ones that ended lately, in that order."""
+        numbers = self._values("SELECT number FROM jobs WHERE kept_from IS NULL")
+        query = "SELECT number FROM jobs WHERE kept_from >= ? AND NOT imported ORDER BY kept_from"
+        numbers += self._values(query, ended_since)
+        for start in range(0, len(numbers), _LOAD_STEP):
+            own = numbers[start : start + _LOAD_STEP]
+            yield from map(bodies.read(self.connection, own).__getitem__, own)
+
+    def newest_jobs(self, job_ids: Collection[str]) -> list[Body]:
+        """The newest named job of each id, and the newest array's own record."""
+        # One query for each: SQLite's JSON functions would cut an id short at a NUL.
+        query = (
+            f"SELECT (SELECT number FROM jobs WHERE job_id = ?1 AND listed {_NEWEST}),"
+            " (SELECT number FROM jobs WHERE job_id = ?1"
+            f" AND array_job_id = ?1 AND array_task IS NULL {_NEWEST})"
+        )
+        found = {n for job_id in job_ids for n in self._execute(query, [job_id]).fetchone() if n}
+        return list(bodies.read(self.connection, found).values())
+
+    def jobs_with_ids(
+        self, job_ids: Collection[str], tasks: Collection[tuple[str, int]] = ()
+    ) -> list[Body]:
+        """Every job that has one of the ids, or is one of these tasks of arrays."""
+        marks = ", ".join("?" * len(job_ids))
+        query = f"SELECT number FROM jobs WHERE job_id IN ({marks})"
+        if tasks:
+            query += (
+                f" UNION SELECT number FROM (VALUES {', '.join(['(?, ?)'] * len(tasks))})"
+                " CROSS JOIN jobs ON array_job_id = column1 AND array_task = column2"
+            )
+        return self._bodies(query, *job_ids, *chain(*tasks))
+
+    def has_batch_jobs(self) -> bool:
+        query = "SELECT 1 FROM jobs INDEXED BY jobs_by_id WHERE instr(job_id, ?) != 1 LIMIT 1"
+        return self._execute(query, [LOCAL_PREFIX]).fetchone() is not None
+
+    def job(self, number: int) -> Body | None:
+        return bodies.read(self.connection, [number]).get(number)
+
+    def array_task(self, array_job_id: str, task_id: int) -> Body | None:
+        """The newest job that is this task of that array."""
+        query = "SELECT number FROM jobs WHERE array_job_id = ? AND array_task = ? AND listed"
+        return next(iter(self._bodies(f"{query} {_NEWEST}", array_job_id, task_id)), None)
+
+    def bounds(self) -> list[Bounds]:
+        return all_bounds(self.connection)
+
+    def names_gpus(self) -> bool:
+        """Whether one of about the last 100,000 jobs had a GPU, so that the others had none."""
+        query = "SELECT max(gpus) FROM (SELECT gpus FROM blocks ORDER BY newest DESC LIMIT 25)"
+        return bool(self._values(query)[0])
+
+    def blocks(self, chosen: Iterable[Bounds]) -> Iterator[Block]:
+        for bounds in chosen:
+            if self.abandoned.is_set():
+                raise sqlite3.OperationalError("interrupted")
+            yield Block(self.connection, bounds)
+
+    def jobs(
+        self, wanted: JobFilter, before: tuple[int, int] | None, limit: int
+    ) -> list[tuple[tuple[int, int], Body]]:
+        """Newest first, each with its `Job.order`."""
+        chosen = [
+            bounds
+            for bounds in self.bounds()
+            if wanted.may_match(bounds)
+            and (not before or (bounds.oldest, bounds.block * BLOCK) < before)
+        ]
+        chosen.sort(key=lambda bounds: (bounds.newest, bounds.block), reverse=True)
+        found: list[tuple[int, int]] = []
+        for block in self.blocks(chosen):
+            if len(found) == limit and found[-1] >= (
+                block.bounds.newest,
+                (block.bounds.block + 1) * BLOCK,
+            ):
+                break
+            if (rows := wanted.rows(block)) is None:
+                continue
+            seen, number = block.numbers("first_seen"), block.numbers("number")
+            rows = rows & block.flags("listed")
+            if before:
+                rows &= (seen < before[0]) | ((seen == before[0]) & (number < before[1]))
+            keys = zip(*(c[rows].astype(np.int64).tolist() for c in (seen, number)), strict=True)
+            found = sorted({*found, *keys}, reverse=True)[:limit]
+        read = bodies.read(self.connection, [number for _, number in found])
+        return [(key, read[key[1]]) for key in found]
+
+    def past_reservations(self, before: int | None, limit: int) -> list[tuple[int, bytes]]:
+        return self._execute(
+            "SELECT number, body FROM past_reservations WHERE ?1 IS NULL OR number < ?1"
+            " ORDER BY number DESC LIMIT ?2",
+            [before, limit],
+        ).fetchall()
+
+    def events(self, after: int, limit: int) -> list[EventRow]:
+        return events.read(self.connection, after, limit)
+
+    def topics(self, after: str, limit: int) -> list[TopicRow]:
+        query = "SELECT * FROM topics WHERE topic > ? ORDER BY topic LIMIT ?"
+        return [TopicRow(*row) for row in self._execute(query, [after, limit])]
+
+    def expired_topics(self, now: float, published: int, limit: int) -> list[TopicRow]:
+        query = "SELECT * FROM topics WHERE expires <= ? AND sequence <= ? LIMIT ?"
+        return [TopicRow(*row) for row in self._execute(query, [now, published, limit])]
+
+    def close(self) -> None:
+        self.connection.close()

@@ -1,0 +1,66 @@
+"""Imports take their times out of the gaps, for as long as their jobs are kept."""
+
+from drmon_daemon.state.recovery import note_restore
+from drmon_daemon.storage.store import Commit
+from tests.harness.daemon.bench import SCHEDULER
+from tests.harness.daemon.past import past, past_end
+
+DAY = 86400
+
+
+def gaps(stored, since, **more):
+    found = stored.report(since, **more).gaps
+    return [(gap.start - stored.began, gap.end - stored.began) for gap in found]
+
+
+def cover(stored, start, stop, **more):
+    stored.add_past(covered=(stored.began + start, stored.began + stop), **more)
+
+
+def test_an_outage_leaves_the_report_piece_by_piece(stored):
+    stored.wait(500, polling=False)
+    stored.wait(100)
+    cover(stored, 100, 200)
+    assert gaps(stored, 0) == [(0, 100), (200, 600)]
+    cover(stored, 200.5, 600)
+    cover(stored, -5, 100)
+    assert gaps(stored, 0) == []
+
+
+def test_a_restore_is_a_gap_however_short(stored):
+    stored.wait(10)
+    note_restore(stored.cluster, stored.now + 5)
+    stored.wait(10)
+    assert gaps(stored, 0) == [(0, 15)]
+
+
+def test_the_time_before_an_agents_first_poll_is_a_gap(stored):
+    stored.cluster.began = stored.began
+    stored.cluster.schedulers[SCHEDULER.name].covered = None
+    stored.wait(DAY)
+    assert gaps(stored, 0) == [(0, DAY)]
+
+
+def test_each_of_several_agents_must_fill_a_gap(stored):
+    stored.store.commit(Commit(facts={"began": stored.began}))
+    stored.wait(10)
+    cover(stored, -90, 0)
+    cover(stored, -30, 0, name="second")
+    assert gaps(stored, -99, agents=["master", "second"]) == [(-99, -30)]
+    assert gaps(stored, -99) == [(-99, -90)]
+
+
+def test_jobs_from_before_the_retention_are_kept_from_their_import(stored):
+    began, kept = stored.began, 10 * DAY
+    ancient, recent = (past(past_end(str(n), began - n * DAY, submitted=None)) for n in (50, 5))
+    cover(stored, -60 * DAY, 0, horizon=began - kept)
+    stored.add_past(ancient, recent, horizon=began - kept)
+    for days, ids, missing in (
+        (1, ["5", "50"], [(-10 * DAY, -9 * DAY)]),
+        (6, ["50"], [(-10 * DAY, -4 * DAY)]),
+        (11, [], [(-60 * DAY, DAY)]),
+    ):
+        stored.now = began + days * DAY
+        stored.store.prune_history(horizon := stored.now - kept, 100)
+        assert [job.job_id for job in stored.listed()] == ids
+        assert gaps(stored, -60 * DAY, horizon=horizon, open_gaps=[]) == missing

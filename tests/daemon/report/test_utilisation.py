@@ -1,0 +1,55 @@
+"""Capacity, and where it went."""
+
+from msgspec.structs import astuple
+
+from drmon_schemas.reports import MachineChanged, ReservationChanged
+from drmon_schemas.resources import MachineInfo, ReservationInfo
+from tests.harness.daemon.past import past, past_end
+from tests.harness.daemon.runner import Runner
+from tests.harness.reports import running, shares
+
+
+def machine(name, slots=10, available=True, **fields):
+    return MachineChanged(MachineInfo(name=name, slots=slots, available=available, **fields))
+
+
+def wait(stored, seconds, **options):
+    stored.wait(0, **options)
+    for _ in range(seconds // 10):
+        stored.wait(10, **options)
+
+
+def test_down_drained_reserved_and_free_time_are_apart(stored):
+    held = ReservationInfo(reservation_id="r", reserved_machines=shares(reserved=6, down=4))
+    stored.send(
+        machine("open"),
+        machine("down", 0, False, configured_slots=10),
+        machine("draining", available=False, drained=True),
+        machine("half-closed", 4, configured_slots=10),
+        machine("reserved"),
+        ReservationChanged(held),
+        running("1", at=stored.now, on={"draining": 3, "open": 5}),
+        running("2", at=stored.now, on={"reserved": 2}, reservation_id="r"),
+    )
+    wait(stored, 700)
+    for since, until in ((0, 700), (290, 390)):
+        known, *parts = astuple(stored.report(since, until).total.utilisation)
+        assert known == until - since
+        assert [part / known for part in parts] == [50, 10, 10, 7 + 6, 4, 5 + 4 + 4]
+    assert stored.report(owner="alice").total.utilisation is None
+
+
+def test_only_the_time_with_a_known_capacity_counts(stored):
+    stored.send(machine("node1"))
+    stored.add_past(past(past_end("9", stored.now - 500, submitted=None)))
+    wait(stored, 0)
+    job = Runner(stored, slots=4).work(100)
+    stored.polled(ok=False)
+    wait(stored, 210, polling=False)
+    stored.wait(10)
+    job.work(100).end()
+    total = stored.report(-600).total
+    assert total.slot_time == 100 + 4 * 420
+    # The count after the failed poll came ten seconds later.
+    assert astuple(total.utilisation) == (210, 2100, 840, 0, 0, 0, 1260)
+    assert stored.report(-600, -1).total.utilisation is None

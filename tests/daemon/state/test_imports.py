@@ -1,0 +1,211 @@
+"""Jobs from the scheduler's books, over what drmon has watched."""
+
+import itertools
+
+import pytest
+from msgspec.structs import replace
+
+from drmon_daemon.state.figures.series import job_series
+from drmon_daemon.state.imports import InvalidJobError
+from drmon_daemon.state.job_index import EVICT_AFTER
+from drmon_daemon.state.views.array import array_info
+from drmon_schemas.enums import JobState, Scope
+from drmon_schemas.reports import JobGone, TasksCancelled
+from tests.harness.daemon.past import past, past_end
+from tests.harness.daemon.runner import MIB, Runner
+from tests.harness.reports import T0, ended, line, report, running, task, waiting
+
+OLD = T0 - 86400
+
+
+def old_end(job_id="1", start=OLD + 10, **fields):
+    return past_end(job_id, start, **{"submitted": OLD} | fields)
+
+
+def counters(stored):
+    return stored.cluster.sequence, dict(stored.cluster.cpu_totals), str(stored.cluster.outcomes)
+
+
+def test_a_past_job_is_added_once_and_in_silence(stored):
+    before, job = counters(stored), past(old_end(on={"a": 2, "b": 2}, cpu=300.0, account="x"))
+    assert stored.add_past(job, job) == ["ADDED", "KNOWN"]
+    assert stored.add_past(job) == ["KNOWN"]
+    [found] = stored.listed()
+    assert (found.job_state, found.slot_time, found.cpu_time) == ("DONE", 400, 300)
+    assert (found.finish_time, found.partial, found.stale) == (OLD + 110, False, False)
+    assert counters(stored) == before and not stored.cluster.jobs
+
+
+def test_a_watched_job_keeps_its_figures(stored):
+    start = stored.now
+    Runner(stored).work(100).end()
+    before = stored.listed(), counters(stored)
+    again = past(past_end(start=start, cpu=90.0, peak_memory=MIB))
+    for _ in range(2):
+        assert stored.add_past(again) == ["KNOWN"]
+        assert (stored.listed(), counters(stored)) == before
+        stored.wait(EVICT_AFTER)
+        stored.wait(1)
+    assert not stored.cluster.jobs
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_an_end_that_was_missed_is_settled(stored, in_memory):
+    start = stored.now
+    Runner(stored).work(100)
+    stored.send(JobGone(job_id="1"))
+    stored.wait(70)
+    for _ in range(0 if in_memory else 2):
+        stored.wait(EVICT_AFTER)
+    [lost], events = stored.listed(), stored.cluster.sequence
+    assert stored.add_past(past(past_end(start=start, finish=start + 105, cpu=105.0))) == [
+        "COMPLETED"
+    ]
+    [job] = stored.listed()
+    assert (lost.job_state, job.job_state, job.job_uid) == ("UNDETERMINED", "DONE", lost.job_uid)
+    assert (job.cpu_time, job.slot_time, job.peak_memory) == (105, 105, 100 * MIB)
+    # Only a job in memory has a retained topic, which would otherwise stay UNDETERMINED.
+    assert stored.cluster.sequence == events + in_memory
+
+
+def test_an_agents_report_after_an_import_is_still_announced_and_counted(stored):
+    end = past_end(start=T0, finish=T0 + 15, cpu=7.0)
+    stored.add_past(past(end))
+    for _ in range(2):
+        stored.recall("1")
+        stored.send(end)
+        stored.wait(1)
+    assert stored.published() == [("NEW_STATE", "1", "DONE")] and len(stored.listed()) == 1
+    assert stored.cluster.cpu_totals == {("alice", "all.q"): 7}
+
+
+def test_a_running_job_is_left_for_its_agent_to_end(stored):
+    stored.send(running(at=T0 + 10))
+    assert stored.add_past(past(past_end(finish=T0 + 15))) == ["KNOWN"]
+    assert stored.job().job_state == "RUNNING"
+
+
+def test_a_running_job_gets_its_earlier_attempts_and_keeps_its_series(stored):
+    Runner(stored, submission_time=T0 - 50).work(100)
+    stored.wait(1)
+    cpu = dict(stored.cluster.cpu_totals)
+    first = past_end(start=T0 - 200, submitted=T0 - 300, final=False, cause="PREEMPTED", cpu=80.0)
+    assert stored.add_past(past(first), past(first)) == ["COMPLETED", "KNOWN"]
+    job = stored.job()
+    assert (job.job_state, [a.cpu_time for a in job.attempts]) == ("RUNNING", [80, 100])
+    assert job_series(stored.cluster.newest("1"), "x").cpus[:2] == [1, 1]
+    assert stored.cluster.cpu_totals == cpu
+
+
+@pytest.mark.parametrize("dated", [True, False], ids=["Slurm", "Grid Engine"])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_attempts_come_in_any_order_and_any_batch(stored, order, dated):
+    ends = [
+        old_end(
+            start=OLD + 200 * n + 10,
+            # A requeue overwrites the submission time.
+            submitted=OLD + max(0, 200 * n - 85),
+            final=n == 2,
+            cause=None if n == 2 else "RESCHEDULED",
+            **({} if dated else {"dispatch_time": None}),
+        )
+        for n in range(3)
+    ]
+    for n in (*order, *order):
+        stored.add_past(past(ends[n]))
+    [job] = stored.listed()
+    assert [attempt.start_time - OLD for attempt in job.attempts] == [10, 210, 410]
+    assert (job.job_state, job.slot_time, job.submission_time) == ("DONE", 300, OLD)
+
+
+def test_an_agent_words_an_imported_requeue_differently(stored):
+    stored.send(waiting())
+    requeue = ended(final=False, cause="RESCHEDULED", start=T0 + 5, finish=T0 + 15)
+    stored.add_past(past(requeue))
+    stored.send(replace(requeue, suspended_time=3.0))
+    assert len(stored.job().attempts) == 1
+
+
+def test_an_id_that_is_used_again_is_another_job_and_lists_go_by_time(stored):
+    stored.send(waiting("1"), waiting("2"))
+    older = old_end(start=OLD - 900, submitted=OLD - 1000, status=3)
+    other_owner = old_end(submitted=OLD + 1, job={"job_owner": "bob"})
+    again = old_end(start=OLD + 120, submitted=OLD + 110)
+    assert stored.add_past(*map(past, (old_end(), older, other_owner, again))) == ["ADDED"] * 4
+    listed = [(job.job_id, job.submission_time - OLD) for job in stored.listed()]
+    assert listed == [("2", 86400), ("1", 86400), ("1", 110), ("1", 1), ("1", 0), ("1", -1000)]
+
+
+def test_hosts_samples_of_a_job_that_no_poll_saw_are_kept(stored):
+    stored.sample(task(start=T0 + 10, cpu=5.0, memory=MIB))
+    assert stored.add_past(past(past_end(finish=T0 + 19, cpu=9.0))) == ["COMPLETED"]
+    [job] = stored.listed()
+    assert (job.job_state, job.cpu_time, job.peak_memory) == ("DONE", 9, MIB)
+
+
+def test_fuller_books_add_what_a_first_file_lacked(stored):
+    stored.add_past(past(old_end(cpu=None)))
+    fuller = past(old_end(account="x", qos="long", job={"billing": 3.0, "planned_memory": MIB}))
+    assert stored.add_past(fuller, fuller) == ["COMPLETED", "KNOWN"]
+    [row] = stored.report(since=-90000, by="account,qos").items
+    assert (row.keys, row.cpu_time, row.billing_time) == (["x", "long"], 1, 300)
+
+
+def test_slave_tasks_may_come_in_pieces(stored):
+    end = old_end(scope=Scope.TASK_OR_ATTEMPT, on={"node1": 3})
+    slaves = [line(task_id=f"{n}.node1", start=OLD + 11, finish=OLD + 99, cpu=10.0) for n in (1, 2)]
+    for slave in (*slaves, *slaves):
+        stored.add_past(past(slave, end))
+    assert [job.cpu_time for job in stored.listed()] == [21]
+
+
+def test_an_array_is_put_together_from_several_batches(stored):
+    def task_end(number, job_id, **fields):
+        return past(old_end(job_id, job={"array_job_id": "7", "array_task_id": number}, **fields))
+
+    cancelled = TasksCancelled(
+        array_job_id="7", task_ids="4-5", submission_time=OLD, finish_time=OLD + 50
+    )
+    before = counters(stored)
+    for _ in range(2):
+        stored.add_past(past(cancelled), task_end(3, "7"))
+        stored.add_past(task_end(1, "8", status=1), task_end(2, "9"))
+    # A saved file may not give a task's own id.
+    assert stored.add_past(task_end(2, "7_2")) == ["KNOWN"]
+    [record] = [job for job in stored.with_id("7") if job.array]
+    array = array_info(record)
+    assert (array.ended, array.counts) == (True, {"DONE": 2, "FAILED": 1})
+    assert (array.failed_task_ids, array.never_started_task_ids) == ("1", "4-5")
+    total = stored.report(since=-90000).total
+    assert total.ends == {"DONE": 2, "CANCELLED": 2, "NONZERO_EXIT": 1} and total.jobs == 3
+    assert counters(stored) == before and len(stored.listed()) == 3
+
+
+def test_a_job_that_never_ran_has_an_end_and_no_use(stored):
+    said = report(submission_time=OLD)
+    gone = past(JobGone(job_id="1", cause="CANCELLED", finish_time=OLD + 5, job=said))
+    assert stored.add_past(gone, gone) == ["ADDED", "KNOWN"]
+    [row] = stored.report(since=-90000).items
+    assert (row.jobs, row.slot_time, row.ends, row.started_jobs) == (0, 0, {"CANCELLED": 1}, 0)
+
+
+def test_an_attempt_that_was_not_the_last_leaves_its_job_undetermined(stored):
+    stored.add_past(past(old_end(final=False, cause="RESCHEDULED")))
+    [job] = stored.listed()
+    assert (job.job_state, job.slot_time) == (JobState.UNDETERMINED, 100)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        past(past_end("local-1@node1")),
+        past(past_end("1"), past_end("2")),
+        past(replace(past_end(), job=None)),
+        past(line()),
+        past(past_end(job={"array_remainder": True})),
+    ],
+)
+def test_an_invalid_job_changes_nothing(stored, job):
+    with pytest.raises(InvalidJobError):
+        stored.add_past(job)
+    assert stored.listed() == []
