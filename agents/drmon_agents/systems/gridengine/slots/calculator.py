@@ -54,6 +54,8 @@ class HostSlots(NamedTuple):
     quotas: tuple[tuple[str, str], ...] = ()
     #: Parallel jobs have rules of their own, and so may run even where `slots` is 0.
     has_parallel_rules: bool = False
+    #: What `slots` would be with all the host's queues open, if that differs.
+    configured: int | None = None
 
 
 class _UnknownLimitError(Exception):

@@ -23,9 +23,22 @@ def host_slots(
 ) -> HostSlots:
     if host.instances is None:
         return HostSlots(None)
-    found = calculator.of(
-        host.machine.name, host.instances, host.constants, host.slots, global_slots
-    )
+    found = _slots_of(host, host.instances, calculator, global_slots)
+    # An orphaned queue instance is no longer configured.
+    opened = tuple(each._replace(state="o" if "o" in each.state else "") for each in host.instances)
+    if opened == host.instances:
+        return found
+    configured = _slots_of(host, opened, calculator, global_slots).slots
+    return found if configured == found.slots else found._replace(configured=configured)
+
+
+def _slots_of(
+    host: Host,
+    instances: tuple[Instance, ...],
+    calculator: SlotCalculator,
+    global_slots: int | None,
+) -> HostSlots:
+    found = calculator.of(host.machine.name, instances, host.constants, host.slots, global_slots)
     if host.slots_at_least is not None and (found.slots or 0) > max(host.slots_at_least, 0):
         return found._replace(slots=None, limited_by=None, why_unknown=_HIDDEN)
     return found
@@ -49,6 +62,7 @@ def machine_info(host: Host, found: HostSlots, why_unread: str | None) -> Machin
         available=takes_jobs and host.machine.available,
         drained=bool(host.machine.available) and not takes_jobs and _is_closed(host.instances),
         slots=found.slots,
+        configured_slots=found.configured,
         slots_limited_by=found.limited_by,
         queues=[queue for queue, slots, _ in host.instances if slots],
         drms_specific=host.machine.drms_specific | specific,

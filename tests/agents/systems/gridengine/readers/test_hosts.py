@@ -170,6 +170,7 @@ async def test_a_host_is_drained_if_only_an_admin_keeps_jobs_out(poll, states, a
     text = re.sub("</queue>", lambda _: next(marked), qhost("n1"))
     host = (await poll(Canned(xml=text))).machines["n1"]
     assert (host.available, host.drained) == (available, drained)
+    assert (host.slots, host.configured_slots) == (2 if available else 0, 10)
 
 
 async def test_many_rules_that_bind_together_are_counted(poll):
