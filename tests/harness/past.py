@@ -64,6 +64,12 @@ def past_job(job_id, finish=1_700_000_000, ranks=0, **facts):
     return PastJob(str(job_id), [*parts, end])
 
 
+def one_job_batch(job_id):
+    """The payload of a batch, for a test to publish under some login."""
+    job = msgspec.Raw(encode(past_job(job_id)))
+    return msgspec.json.encode(HistoryBatch(request="by-hand", jobs=[job]))
+
+
 class ScriptedDaemon:
     """Confirms each batch for which `answer` gives a receipt's fields, and not None."""
 

@@ -6,6 +6,7 @@ import subprocess
 import psutil
 import pytest
 
+from tests.harness.past import one_job_batch, write_trace
 from tests.harness.processes import drmon
 from tests.harness.reports import waiting
 from tests.harness.secured import Authority, Secured
@@ -58,6 +59,24 @@ def test_each_login_writes_and_reads_only_its_own(site):
     wait_for(lambda: topics("node2") == {"daemon/status", "hosts/node2/last"})
     assert not [topic for topic in topics("drmon-observer") if topic.startswith("hosts/")]
     assert "ERROR" not in daemon.output + agent.output
+
+
+def test_only_the_scheduler_agents_login_imports_or_reads_the_receipts(site):
+    secured = Secured(site)
+    site.start_daemon(*secured.flags("drmon-daemon"))
+    others = {login: secured.subscribe(login) for login in ("node2", "alice", "drmon-observer")}
+    for login in others:
+        for sender in ("schedulers/head", f"hosts/{login}"):
+            secured.publish(login, f"{PREFIX}{sender}/history", one_job_batch("refused"))
+    write_trace(trace := site.folder / "trace.swf", 3, 1_700_000_000)
+    flags = "--broker", site.broker_url, "--state-dir", site.folder, "--name", "node2"
+    result = drmon("import", "swf", trace, *flags, *secured.flags("drmon-scheduler"))
+    assert result.returncode == 0, result.stderr
+    assert sorted(job["jobId"] for job in site.get_all("history")) == ["1", "2", "3"]
+    secured.publish("drmon-daemon", f"{PREFIX}daemon/status", b'"last"')
+    for subscriber in others.values():
+        wait_for(lambda each=subscriber: "last" in each.messages())
+        assert not [topic for topic, _ in subscriber.raw() if "/receipts/" in topic]
 
 
 def test_passwords_come_from_files_and_show_nowhere(site):

@@ -11,6 +11,7 @@ import pytest
 
 from drmon.setup import certificates, nats
 from drmon.setup.certificates import Identity
+from tests.harness.past import one_job_batch, write_trace
 from tests.harness.processes import drmon, free_port
 from tests.harness.site import Site, Subscriber
 from tests.harness.waiting import need, wait_for
@@ -171,6 +172,26 @@ def test_each_login_writes_and_reads_only_its_own(cluster):
 
     publish("drmon-scheduler", "schedulers/head/status", '"allowed"', "-q", "1")
     wait_for(lambda: "schedulers/head/status" in heard(daemon))
+
+
+def test_only_the_scheduler_agents_login_imports_or_reads_the_receipts(cluster, site):
+    port, other = list(cluster.nodes)[-1], "drmon/v1/imports/"
+    site.broker_url = f"mqtts://127.0.0.1:{port}"
+    site.start_daemon("--cluster", "imports", *cluster.flags("drmon-daemon"))
+    topics = f"{other}receipts/schedulers/node2/history", f"{other}daemon/status"
+    seen = {login: listen(cluster, port, login, *topics) for login in ("node2", "drmon-observer")}
+    for login, subscriber in seen.items():
+        wait_for(lambda each=subscriber: each.messages("daemon/status"))
+        for sender in ("schedulers/node2", "hosts/node2"):
+            message = "-t", f"{other}{sender}/history", "-m", one_job_batch("refused"), "-q", "1"
+            cluster.run(port, login, "mosquitto_pub", *message)
+    write_trace(trace := site.folder / "trace.swf", 1100, 1_700_000_000)
+    flags = "--broker", site.broker_url, "--state-dir", site.folder, "--cluster", "imports"
+    login = "--name", "node2", *cluster.flags("drmon-scheduler")
+    result = drmon("import", "swf", trace, *flags, *login)
+    assert result.returncode == 0, result.stderr
+    assert {job["jobId"] for job in site.get_all("history")} == {str(n + 1) for n in range(1100)}
+    assert not [each for each in seen.values() if each.messages("/history")]
 
 
 def test_only_a_listed_certificate_gets_in(cluster):

@@ -15,7 +15,8 @@ from drmon_schemas.enums import Private
 from drmon_schemas.reports import ReservationChanged, ReservationGone
 from drmon_schemas.resources import ReservationInfo
 from drmon_schemas.topics import Topics
-from tests.harness.processes import DRMON, clean_environment
+from tests.harness.past import write_trace
+from tests.harness.processes import DRMON, clean_environment, drmon
 from tests.harness.reports import ended, running
 from tests.harness.senders import Scheduler
 from tests.harness.site import Site, Subscriber
@@ -121,6 +122,21 @@ def test_a_host_that_logs_in_reports_as_itself_alone(up, tmp_path):
     wait_for(lambda: seen.messages("node7/usage") or seen.messages("node7/machine"))
     assert all("/node7" in topic or "/daemon/" in topic for topic, _ in seen.raw())
     assert agent.stop() == 0 and "ERROR" not in agent.output
+
+
+def test_only_who_may_be_the_scheduler_agent_imports_or_reads_the_receipts(up, tmp_path):
+    tmp_path.chmod(0o777)
+    (tmp_path / "password").write_text("sesame\n")
+    write_trace(trace := tmp_path / "trace.swf", 1100, 1_700_000_000)
+    flags = ["--broker", up.broker_url, "--state-dir", tmp_path, "--name", "node7"]
+    as_host = ["--username", "node7", "--password-file", tmp_path / "password"]
+    seen = [up.subscribe_as("nobody"), up.subscribe_as("nobody", "-u", "node7", "-P", "sesame")]
+    command = [*as_user("nobody"), *DRMON, "import", "swf", trace, *flags]
+    for refused in [up.start("import", command), up.start("import", [*command, *as_host])]:
+        assert refused.popen.wait(60) == 1
+        assert "only from the scheduler agent's login" in refused.output
+    assert "1,100 added" in drmon("import", "swf", trace, *flags).stdout
+    assert not [each for each in seen if each.messages("/history")]
 
 
 def test_only_its_owner_gets_a_local_jobs_arguments(up):
