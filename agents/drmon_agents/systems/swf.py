@@ -217,6 +217,7 @@ class _Reader:
             cpu_time=run.average_cpu_time * slots if slots and run.average_cpu_time >= 0 else None,
             # An average is a lower bound on the peak, which is how the daemon takes this field.
             peak_memory=_bytes(run.used_memory, slots),
+            floors=("waitTime",) if dispatched is None else (),
             end=end,
             job=report,
         )

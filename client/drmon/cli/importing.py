@@ -68,15 +68,17 @@ def import_(
     name = settings.name or socket.gethostname()
     options = settings.cluster, system, file and os.path.realpath(file), since, until, time_zone
     checkpoint = Checkpoint(settings.state_path, (*options, partial))
+    books = _books(settings, system, file, _zone(time_zone, file))
+    source = Source(books=books, span=span, saved=file is not None, partial=partial)
+    sender = HistorySender(settings, name, sanitised, FIRST_PATIENCE)
     try:
-        books = _books(settings, system, file, _zone(time_zone, file))
-        sender = HistorySender(settings, name, sanitised, FIRST_PATIENCE)
-        source = Source(books=books, span=span, saved=file is not None, partial=partial)
         with meter() as shown:
             transfer = Transfer(source, sender, checkpoint, shown)
             asyncio.run(transfer.run())
     except BooksError as error:
-        named = file is None or file.name in str(error)
+        if sender.store_id:
+            terminal.show(transfer.summary())
+        named = file is None or str(file) in str(error)
         raise FatalError(escape_controls(f"{error}" if named else f"{file}: {error}")) from None
     except StoreChangedError as error:
         raise FatalError(f"{error}; run the import again") from None

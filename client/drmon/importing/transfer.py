@@ -11,7 +11,16 @@ from drmon.display.units import timestamp
 from drmon.importing.checkpoint import Checkpoint, Done, digest
 from drmon.importing.progress import Meter
 from drmon_agents.delivery.history import HistorySender
-from drmon_agents.scheduler.books import LAG, Books, Slice, joined, overlap, reading, without
+from drmon_agents.scheduler.books import (
+    LAG,
+    Books,
+    BooksError,
+    Slice,
+    joined,
+    overlap,
+    reading,
+    without,
+)
 from drmon_schemas.history import Span
 
 #: Seconds that the daemon may take for its first answer, and for any later one.
@@ -46,6 +55,7 @@ class Transfer:
         self._done = Done("")
         self._in_flight: deque[_InFlight] = deque()
         self._latest = min(source.span[1], time.time() - (0 if source.saved else LAG))
+        self._claimed: list[Span] = []
         self._remarks: set[str] = set()
         self._read = self._skipped = 0
 
@@ -70,10 +80,9 @@ class Transfer:
                     async with reading(source.books, (start, end)) as slices:
                         await self._send_all(slices, before / whole, (end - start) / whole)
                     before += end - start
-            await sender.flush()
-            self._note_confirmed()
-            for span in self._claims():
-                await sender.cover(span)
+            await self._flush()
+            if not source.partial:
+                self._claimed = [span for span in self._done.covered if await sender.cover(span)]
         if not sender.tally.invalid:
             self._checkpoint.remove()
 
@@ -84,16 +93,13 @@ class Transfer:
         )
         if self._skipped:
             counts += f", {self._skipped:,} confirmed by an earlier run"
-        spans = [f"{timestamp(start)} to {timestamp(end)}" for start, end in self._claims()]
+        spans = [f"{timestamp(start)} to {timestamp(end)}" for start, end in self._claimed]
         return [
             f"Jobs: {counts}.",
             f"History is complete from {', and from '.join(spans)}."
             if spans
             else "No time is counted as complete.",
         ]
-
-    def _claims(self) -> list[Span]:
-        return [] if self._source.partial or self._sender.tally.invalid else self._done.covered
 
     async def _connect(self, stack: contextlib.AsyncExitStack) -> None:
         sender = await stack.enter_async_context(self._sender.open())
@@ -108,8 +114,17 @@ class Transfer:
             self._remark("Going on from where this import stopped.")
 
     async def _send_all(self, slices: AsyncIterator[Slice], before: float, share: float) -> None:
-        async for part in slices:
-            await self._send(part, before + share * part.progress)
+        try:
+            async for part in slices:
+                await self._send(part, before + share * part.progress)
+        except BooksError:
+            # The jobs that could be read are kept.
+            await self._flush()
+            raise
+
+    async def _flush(self) -> None:
+        await self._sender.flush()
+        self._note_confirmed()
 
     async def _send(self, part: Slice, progress: float) -> None:
         for remark in part.remarks:

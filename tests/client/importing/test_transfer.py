@@ -91,11 +91,12 @@ async def test_progress_counts_only_for_the_same_store_and_jobs(scene, change):
     assert scene.sent() == "9876543210"
 
 
-async def test_books_that_fail_midway_claim_nothing(scene):
+async def test_books_that_fail_midway_keep_their_jobs_and_claim_nothing(scene):
     scene.books.fail_at = 2
     with pytest.raises(BooksError):
         await scene.run(saved=False)
-    assert scene.daemon.claims == []
+    assert (scene.sent(), scene.daemon.claims) == ("9876543", [])
+    assert scene.checkpoint.load("first").covered == [(300, 1000)]
 
 
 async def test_an_invalid_job_is_met_again_by_the_next_run(scene):
