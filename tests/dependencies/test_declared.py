@@ -13,6 +13,9 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[2]
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 DEPENDENCIES = PYPROJECT["project"]["dependencies"]
+#: The extra `export`, and the modules that need it.
+FOR_EXPORT = PYPROJECT["project"]["optional-dependencies"]["export"]
+EXPORT_MODULES = {"drmon.export.parquet", "drmon.export.update"}
 PACKAGES = [
     ROOT / path for path in PYPROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
 ]
@@ -32,7 +35,8 @@ def test_the_dependencies_are_the_libraries_that_the_source_imports():
     foreign = imported - sys.stdlib_module_names - {package.name for package in PACKAGES}
     providers = packages_distributions()
     libraries = {canonicalize_name(providers.get(name, [name])[0]) for name in foreign}
-    assert libraries == {canonicalize_name(Requirement(text).name) for text in DEPENDENCIES}
+    declared = DEPENDENCIES + FOR_EXPORT
+    assert libraries == {canonicalize_name(Requirement(text).name) for text in declared}
 
 
 def test_each_dependency_starts_with_its_floor():
@@ -48,13 +52,14 @@ def test_constraints_pins_each_dependency_within_its_bounds():
         assert pinned[canonicalize_name(needed.name)] in needed.specifier, needed
 
 
-def test_every_module_can_be_imported():
+def test_every_module_can_be_imported_and_only_the_export_loads_pyarrow():
     modules = [
         ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
         for package in PACKAGES
         for file in sorted(package.rglob("*.py"))
         if file.stem != "__main__"
     ]
-    command = [sys.executable, "-c", f"import {', '.join(modules)}"]
+    names = ", ".join(name for name in modules if name not in EXPORT_MODULES)
+    command = [sys.executable, "-c", f"import sys, {names}; assert 'pyarrow' not in sys.modules"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

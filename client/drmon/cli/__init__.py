@@ -54,6 +54,7 @@ class LazyGroup(click.Group):
         "setup": ".setup",
         "doctor": ".admin",
         "import": ".importing",
+        "export": ".export",
         "backup": ".backup",
         "retire": ".admin",
         "simulate": ".services",
