@@ -14,6 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 help:
 	@echo 'make run      start drmon with a few demo jobs (UP_ARGS adds flags)'
 	@echo 'make deb      build the Debian package in dist/ (DEB_PYTHON=3.13 for Debian 13, 3.11 for 12)'
+	@echo 'make deb DEB_EXPORT=yes  the same with pyarrow, for the machine that runs drmon export'
 	@echo 'make test     run the tests (PYTEST_ARGS chooses among them)'
 	@echo 'make test-lowest  try the link and every import on the lowest versions allowed'
 	@echo 'make test-vm  test the package in an emulated Debian 13 machine, as root'
@@ -29,7 +30,8 @@ run: .venv-run/installed
 	@exec .venv-run/bin/drmon up --demo $(UP_ARGS)
 
 deb: .venv-deb/installed
-	@.venv-deb/bin/python -m deb --python '$(DEB_PYTHON)' --architecture '$(DEB_ARCH)'
+	@.venv-deb/bin/python -m deb --python '$(DEB_PYTHON)' --architecture '$(DEB_ARCH)' \
+		$(if $(filter yes,$(DEB_EXPORT)),--export)
 
 test: .venv-test/installed
 	.venv-test/bin/python -m pytest $(PYTEST_ARGS)

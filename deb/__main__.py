@@ -142,14 +142,16 @@ def choose_target(python: str | None, architecture: str | None) -> tuple[str, st
 @click.command()
 @click.option("--python", help="The cluster's Python, as 3.13. By default, /usr/bin/python3's.")
 @click.option("--architecture", help="Its processor, as Debian names it. By default, this one.")
+@click.option("--export", is_flag=True, help="Add pyarrow, for the machine that runs drmon export.")
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), default="dist")
-def main(python: str | None, architecture: str | None, output: Path) -> None:
+def main(python: str | None, architecture: str | None, export: bool, output: Path) -> None:
     """Build drmon's Debian package, and print its path."""
     python, architecture = choose_target(python, architecture)
     moment = source_time()
     # dpkg sorts a tilde first, so 0.2.0~dev0 comes before 0.2.0.
     release = __version__.replace(".dev", "~dev")
     version = f"{release}+{time.strftime('%Y%m%d%H%M%S', time.gmtime(moment))}-py{python}"
+    version += "+export" if export else ""
     package = output / f"drmon_{version}_{architecture}.deb"
     try:
         output.mkdir(parents=True, exist_ok=True)
@@ -159,7 +161,7 @@ def main(python: str | None, architecture: str | None, output: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="drmon-deb-") as folder:
         tree = Path(folder)
         site = tree / PREFIX / f"lib/python{python}/site-packages"
-        libraries.install(CHECKOUT, site, python, architecture)
+        libraries.install(CHECKOUT, site, python, architecture, "[export]" if export else "")
         add_program(tree, python)
         add_data(tree, site)
         # Bytecode records its source file's modification time, so the times must be set first.

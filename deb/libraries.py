@@ -16,10 +16,18 @@ from packaging.utils import canonicalize_name
 PROCESSORS = {"amd64": "x86_64", "arm64": "aarch64"}
 #: Wheels may need glibc up to 2.34. Debian 12 has 2.36.
 GLIBC_MINOR = 34
+#: Parts of the libraries that drmon never loads: their tests, and what only building code needs.
+#: zstandard uses its cffi back end only on PyPy.
+_UNUSED = (
+    *("numpy/**/tests", "numpy/**/*.pyi", "numpy/distutils", "numpy/f2py", "numpy/_core/include"),
+    *("zstandard/_cffi.*", "zstandard/backend_cffi.py"),
+    *("pyarrow/tests", "pyarrow/include", "pyarrow/src"),
+)
 _PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
 
-def install(checkout: Path, site: Path, python: str, architecture: str) -> None:
+def install(checkout: Path, site: Path, python: str, architecture: str, extras: str) -> None:
+    """`extras` is empty, or as pip has them after a name: `[export]`."""
     processor, constraints = PROCESSORS[architecture], checkout / "constraints.txt"
     platforms = ["2014", *(f"_2_{minor}" for minor in range(GLIBC_MINOR, 4, -1))]
     with tempfile.TemporaryDirectory() as folder:
@@ -30,11 +38,16 @@ def install(checkout: Path, site: Path, python: str, architecture: str) -> None:
             *("--root-user-action=ignore", "--python-version", python),
             *(f"--platform=manylinux{platform}_{processor}" for platform in platforms),
             *(f"--constraint={constraints}", f"--target={site}"),
-            *Path(folder).iterdir(),
+            *(f"{wheel}{extras}" for wheel in Path(folder).iterdir()),
         )
     # Remove the libraries' own commands and manuals, and pip's records, which hold build paths.
     for unwanted in (site / "bin", site / "etc", site / "share", *site.rglob("__pycache__")):
         shutil.rmtree(unwanted, ignore_errors=True)
+    for unused in [path for pattern in _UNUSED for path in site.glob(pattern)]:
+        if unused.is_dir():
+            shutil.rmtree(unused)
+        else:
+            unused.unlink(missing_ok=True)
     for name in ("direct_url.json", "RECORD"):
         for record in site.glob(f"*.dist-info/{name}"):
             record.unlink()
@@ -76,7 +89,10 @@ def find_faults(site: Path, constraints: Path, python: str, processor: str) -> I
 
 def licences(site: Path) -> Iterator[str]:
     """A section for each bundled library, with the licence texts that its wheel has."""
-    yield "This package bundles the libraries below, unchanged. Each has its own licence."
+    yield (
+        "This package bundles the libraries below, unchanged but for tests and other unused files\n"
+        "that are left out. Each has its own licence."
+    )
     for folder in sorted(site.glob("*.dist-info"), key=lambda path: path.name.lower()):
         library = Distribution.at(folder)
         if library.name == "drmon":

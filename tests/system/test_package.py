@@ -79,6 +79,17 @@ def test_the_packages_libraries_are_the_pinned_ones_with_their_licences_and_byte
     assert len(list(site.rglob("*.pyc"))) == len(list(site.rglob("*.py")))
 
 
+def test_the_package_leaves_out_pyarrow_and_unused_files_and_still_loads_the_daemon(tree):
+    (site,) = tree.glob("usr/lib/drmon/lib/*/site-packages")
+    assert [*site.glob("pyarrow*"), *site.glob("numpy/**/tests"), *site.glob("zst*/_cffi*")] == []
+    script = (
+        "import drmon_daemon.service, numpy, zstandard as z; "
+        "print(numpy.median([1, 2, 6]), z.decompress(z.compress(b'job')), numpy.__file__)"
+    )
+    command = [tree / "usr/lib/drmon/bin/python", "-I", "-B", "-c", script]
+    assert subprocess.check_output(command, text=True).startswith(f"2.0 b'job' {site}")
+
+
 def test_the_packages_units_differ_from_the_wheels_only_in_the_program(tree):
     units = list((ROOT / "systemd").glob("*.service"))
     assert len(units) == 3
