@@ -17,17 +17,35 @@ from drmon_bus.config.settings import AgentSettings, RetireSettings
 from drmon_bus.errors import FatalError
 
 _ROLES = ("daemon", "scheduler", "host")
+_ACCOUNTING = "accounting"
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 #: How long the broker, and then the daemon, may take to answer.
 REPLY_TIMEOUT = 5.0
 
 
-@click.command()
+class _Doctor(click.Command):
+    """Takes roles as its arguments, so it cannot be a group. Its one subcommand must come first."""
+
+    def make_context(
+        self,
+        info_name: str | None,
+        args: list[str],
+        parent: click.Context | None = None,
+        **extra: Any,
+    ) -> click.Context:
+        if args[:1] != [_ACCOUNTING]:
+            return super().make_context(info_name, args, parent, **extra)
+        from drmon.cli.accounting import accounting
+
+        return accounting.make_context(f"{info_name} {_ACCOUNTING}", args[1:], parent, **extra)
+
+
+@click.command(cls=_Doctor)
 @click.argument(
     "roles",
     metavar="[daemon|scheduler|host|client]...",
     nargs=-1,
-    type=click.Choice([*_ROLES, "client"]),
+    type=click.Choice([*_ROLES, "client", _ACCOUNTING]),
 )
 @with_flags(AgentSettings)
 def doctor(flags: Mapping[str, Any], config: str | None, roles: tuple[str, ...]) -> None:
@@ -35,7 +53,11 @@ def doctor(flags: Mapping[str, Any], config: str | None, roles: tuple[str, ...])
 
     It checks the services that are named, else those whose units are enabled, else all three. On
     a login host it checks the client. It exits 1 if a check fails.
+
+    `drmon doctor accounting` compares drmon's history with the scheduler's own records instead.
     """
+    if _ACCOUNTING in roles:
+        raise click.UsageError("put `accounting` straight after `doctor`, and name no role with it")
     from drmon.doctor.findings import Grade
     from drmon.doctor.roles import enabled_roles, is_login_host, run_checks
 
