@@ -6,7 +6,7 @@ import pytest
 from drmon_schemas.enums import ReservationState
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo, SlotInfo
-from tests.harness.client import history
+from tests.harness.client import books, history
 from tests.harness.reports import T0, ended, running, shares, waiting
 from tests.harness.senders import Scheduler
 from tests.harness.site import Site
@@ -51,7 +51,7 @@ def mixed_site(tmp_path_factory):
             ended("12.10", 3, finish=T0 + 2 * 86400, job={"job_name": "=1+1"}),
             waiting("30.0@submit.example.org", job_owner="carol"),
             waiting("9$(id)", job_owner="$(id)"),
-            waiting("last"),
+            waiting("last", current=books.booked("physics", "high", "lhc")),
         )
         site.job("last")
         yield site

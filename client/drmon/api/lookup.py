@@ -1,4 +1,4 @@
-"""Fetches a job or a machine by the name that a user typed, or a usage report."""
+"""Fetches a job or a machine by the name that a user typed."""
 
 import re
 from http import HTTPStatus
@@ -7,19 +7,16 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from drmon.api.connection import PAGE_SIZE, Api, Parameter, RefusedError
+from drmon.api.connection import Api, RefusedError
 from drmon.api.job_ids import clean_id, parse_array_task, parse_het_component, shown_id
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
-from drmon_schemas.consumption import UsageReport
 from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.jobs import JobInfo
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.task_ids import task_ranges
 
 T = TypeVar("T")
-#: The daemon makes one report at a time, and a report may read its whole history.
-REPORT_TIMEOUT = 300.0
 
 
 class UnknownJobError(FatalError, LookupError):
@@ -151,8 +148,3 @@ def _find(api: Api, path: str, name: str, kind: type[T]) -> T | None:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
         return None
-
-
-def get_report(api: Api, limit: int | None, **query: Parameter) -> UsageReport:
-    query["limit"] = PAGE_SIZE if limit is None else limit
-    return api.with_timeout(REPORT_TIMEOUT).get("report", UsageReport, wait=0, **query)

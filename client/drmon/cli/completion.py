@@ -1,10 +1,12 @@
 """`drmon completion`, and the values that Tab offers for the other commands' arguments."""
 
 import re
-from collections.abc import Callable, Iterable
+import zoneinfo
+from collections.abc import Callable, Iterable, Sequence
 
 import click
 
+from drmon.api import labels
 from drmon.api.connection import Api
 from drmon.api.job_ids import shown_id
 from drmon_bus.config.loading import load
@@ -88,6 +90,11 @@ def _newest_jobs(api: Api) -> list[JobSummary]:
 
 job_ids = _from_daemon(lambda api: map(shown_id, _newest_jobs(api)))
 owners = _from_daemon(lambda api: (job.job_owner for job in _newest_jobs(api)))
+accounts = _from_daemon(lambda api: map(labels.account, _newest_jobs(api)))
+projects = _from_daemon(lambda api: map(labels.project, _newest_jobs(api)))
+qos_names = _from_daemon(lambda api: map(labels.qos, _newest_jobs(api)))
+job_names = _from_daemon(lambda api: (job.job_name for job in _newest_jobs(api)))
+array_ids = _from_daemon(lambda api: (job.array_job_id for job in _newest_jobs(api)))
 machine_names = _from_daemon(lambda api: (m.name for m in api.items("machines", Page[MachineInfo])))
 queue_names = _from_daemon(lambda api: (q.name for q in api.items("queues", Page[QueueInfo])))
 reservation_ids = _from_daemon(
@@ -95,8 +102,22 @@ reservation_ids = _from_daemon(
 )
 
 
+def time_zones(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return sorted(name for name in zoneinfo.available_timezones() if name.startswith(typed))
+
+
+def words(choices: Sequence[str]) -> Suggest:
+    """Make a callback that completes the last word of a comma-separated list."""
+
+    def suggest(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        earlier, comma, last = typed.rpartition(",")
+        return [earlier + comma + word for word in choices if word.startswith(last)]
+
+    return suggest
+
+
 def states(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     """Complete the last state of a comma-separated list, in the case that the user began it in."""
-    earlier, comma, last = typed.rpartition(",")
-    names = (state.value if last.isupper() else state.lower() for state in JobState)
-    return [earlier + comma + name for name in names if name.startswith(last)]
+    is_upper = typed.rpartition(",")[2].isupper()
+    names = [state.value if is_upper else state.lower() for state in JobState]
+    return words(names)(context, parameter, typed)

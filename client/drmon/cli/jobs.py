@@ -5,8 +5,10 @@ import itertools
 import click
 
 from drmon.api.connection import PAGE_SIZE, Api
+from drmon.api.job_ids import clean_id
 from drmon.cli import completion
-from drmon.cli.query import Format, with_api, with_owner
+from drmon.cli.filters import Filters, no_match_hints, one_value, parameters, with_filters
+from drmon.cli.query import Format, with_api
 from drmon.cli.times import parse_range
 from drmon.display import terminal
 from drmon.display.export import JOB_COLUMNS, to_csv
@@ -30,7 +32,15 @@ from drmon_schemas.jobs import JobInfo
 )
 @click.option("--since", metavar="TIME", help="Only jobs that ended at or after this time.")
 @click.option("--until", metavar="TIME", help="Only jobs that ended before this time.")
-@with_owner
+@with_filters
+@click.option(
+    "--array",
+    metavar="ID",
+    multiple=True,
+    callback=one_value,
+    shell_complete=completion.array_ids,
+    help="Only this array and its tasks.",
+)
 @click.option(
     "--state",
     "-s",
@@ -40,13 +50,7 @@ from drmon_schemas.jobs import JobInfo
     shell_complete=completion.states,
     help="Only in these.",
 )
-@click.option(
-    "--queue",
-    "-q",
-    metavar="QUEUE",
-    shell_complete=completion.queue_names,
-    help="Only jobs in this queue.",
-)
+@click.option("--long", "-l", is_flag=True, help="Add each job's account, project and QOS.")
 @click.option("--limit", "-n", metavar="N", type=click.IntRange(1, 2**31), help="The newest N.")
 @with_api(Format.JSON, Format.CSV, is_listing=True)
 def jobs(
@@ -55,16 +59,17 @@ def jobs(
     recent: int,
     since: str | None,
     until: str | None,
-    owner: str | None,
+    filters: Filters,
+    array: str | None,
     states: tuple[str, ...],
-    queue: str | None,
+    long: bool,
     limit: int | None,
     output: Format,
 ) -> None:
     """List unfinished and recently ended jobs.
 
-    TIME is 2026-03-02 (its first moment), '2026-03-02 14:30', today, yesterday, or how long ago,
-    as in 90m, 12h or 7d.
+    TIME is 2026-03 or 2026-03-02 (its first moment), '2026-03-02 14:30', today, yesterday, or how
+    long ago, as in 90m, 12h or 7d.
     """
     after, before = parse_range(since, until)
     history = everything or after is not None or before is not None
@@ -72,8 +77,8 @@ def jobs(
     listing = api.items(
         "jobs",
         Page[JobInfo],
-        owner=owner,
-        queue=queue,
+        **parameters(filters),
+        arrayJobId=array and clean_id(array),
         state=",".join(map(_state, names)) or None,
         endedWithin=None if history else recent * 60,
         finishedAfter=after,
@@ -87,13 +92,13 @@ def jobs(
     elif output is Format.CSV:
         terminal.show_bytes(to_csv(JOB_COLUMNS, found))
     elif rows := sorted(found, key=lambda job: job.job_state in TERMINATED):
-        terminal.show(job_table(rows, terminal.width(), history=history))
+        terminal.show(job_table(rows, terminal.width(), history=history, long=long))
         stale = any(job.stale for job in rows)
         terminal.remark(*legend(stale=stale, partial=any(map(row_has_floors, rows))))
     else:
-        matching = " match" if owner or queue or states or since or until else ""
+        matching = " match" if filters or array or states or since or until else ""
         older = " --all adds those that ended a while ago."
-        terminal.remark(f"No jobs{matching}.{'' if history else older}")
+        terminal.remark(f"No jobs{matching}.{'' if history else older}", *no_match_hints(filters))
 
 
 def _state(name: str) -> JobState:

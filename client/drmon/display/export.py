@@ -9,12 +9,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from drmon.api import labels
 from drmon.api.job_ids import shown_id
 from drmon.api.occupancy import JobsByMachine, slots_by_user
+from drmon.api.reports import PERIODS, groupings
 from drmon.display.table import escape_controls
 from drmon.display.units import hosts, used_of
 from drmon_bus.errors import FatalError
-from drmon_schemas.consumption import Consumption
+from drmon_schemas.consumption import Consumption, UsageReport, Utilisation
+from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.jobs import Efficiency, JobEvent, JobSummary, Origins, TaskUsage
 from drmon_schemas.resources import Limits, MachineInfo, ReservationInfo, SlotInfo, SpeedRating
 
@@ -32,8 +35,22 @@ _AFTER_SEMICOLON = re.compile(r"""(?<=;)(?=[\s"]*['=+@-])""")
 #: MPICH and Open MPI (tried with 5.0.2 and 5.0.11) do not read each other's format. A bare host
 #: name would not suit both, because Open MPI then uses every core.
 MPI_FORMATS = {"mpich": "{}:{}", "openmpi": "{} slots={}"}
+#: Ends that always have a column, so that reports of different times have the same ones.
+_ENDS = (
+    *(JobState.DONE, SubState.NONZERO_EXIT, SubState.SIGNALLED, SubState.CANCELLED),
+    *(SubState.WALLCLOCK_LIMIT, SubState.CPU_LIMIT, SubState.MEMORY_LIMIT),
+    *(SubState.VIRTUAL_MEMORY_LIMIT, SubState.LIMIT, SubState.RESERVATION_ENDED),
+    *(SubState.START_FAILED, SubState.NODE_FAILURE, SubState.RESCHEDULED, SubState.PREEMPTED),
+    *(SubState.SYSTEM_FAILURE, SubState.NO_END_RECORD),
+)
 #: Host names are checked, because `mpiexec` passes them to ssh and a node can report any name.
 _HOST = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+class _Period(str):
+    """A period's name. It is drmon's own text, which a spreadsheet may read as the date it is."""
+
+    __slots__ = ()
 
 
 def text_cell(text: str) -> str:
@@ -51,7 +68,7 @@ def to_csv(columns: Columns[Row], rows: Iterable[Row], *, heading: bool = True) 
     buffer = io.StringIO()
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     if heading:
-        writer.writerow(columns)
+        writer.writerow(map(text_cell, columns))
     writer.writerows([_cell(field(row)) for field in columns.values()] for row in rows)
     return buffer.getvalue().encode()
 
@@ -63,7 +80,7 @@ def _cell(value: Field) -> str | float | None:
         return int(value) if value.is_integer() else round(value, 6)
     if isinstance(value, list | tuple):
         return text_cell(" ".join(value))
-    return text_cell(value) if isinstance(value, str) else value
+    return text_cell(value) if isinstance(value, str) and not isinstance(value, _Period) else value
 
 
 def _fields(kind: type[msgspec.Struct], keys: str = "") -> Columns[Any]:
@@ -104,9 +121,12 @@ JOB_COLUMNS: Columns[JobSummary] = {
         "annotation floors suspendedTime slotTime gpuTime spareSlots oomKills failedStepCount",
     ),
     "failedSteps": lambda job: [f"{s.step_id}:{s.cause or s.state}" for s in job.failed_steps],
+    "account": labels.account,
+    "project": labels.project,
+    "qos": labels.qos,
+    "machines": labels.machines,
+    **_fields(JobSummary, "billing"),
 }
-
-CONSUMPTION_COLUMNS: Columns[Consumption] = _fields(Consumption)
 
 TASK_COLUMNS: Columns[TaskUsage] = _fields(
     TaskUsage,
@@ -134,6 +154,32 @@ RESERVATION_COLUMNS: Columns[ReservationInfo] = {
 }
 
 
+def report_columns(report: UsageReport) -> Columns[Consumption]:
+    by = groupings(report)
+
+    def key(index: int) -> Callable[[Consumption], Field]:
+        if by[index] in PERIODS:
+            return lambda row: _Period(row.keys[index])
+        return lambda row: row.keys[index]
+
+    def ends(cause: str) -> Callable[[Consumption], Field]:
+        return lambda row: row.ends.get(cause, 0)
+
+    return {
+        "key": key(0),
+        **_fields(
+            Consumption,
+            "jobs slotTime unknownSlotJobs cpuTime estimatedCpuTime normalizedCpuTime gpuTime "
+            "unmeasuredSlotTime idleSlotTime idleGpuTime unusedMemoryTime unusedWallclockTime "
+            "inheritedLimitJobs defaultLimitJobs floors reservedSlotTime",
+        ),
+        **{name: key(index) for index, name in enumerate(by)},
+        **_fields(Consumption, "start end memoryTime billingTime startedJobs medianWait p90Wait"),
+        **_within("utilisation", _fields(Utilisation), "utilisation."),
+        **{f"ends.{cause}": ends(cause) for cause in (*_ENDS, *sorted(report.total.ends))},
+    }
+
+
 def machine_columns(jobs: JobsByMachine) -> Columns[MachineInfo]:
     return {
         **_fields(
@@ -147,7 +193,7 @@ def machine_columns(jobs: JobsByMachine) -> Columns[MachineInfo]:
             for hold in machine.reservations
         ],
         **_within("rating", _fields(SpeedRating), "rating."),
-        **_fields(MachineInfo, "queues reason poweredDown unmeasuredJobs agentVersion"),
+        **_fields(MachineInfo, "queues reason poweredDown unmeasuredJobs agentVersion drained"),
     }
 
 

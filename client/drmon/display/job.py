@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import click
 
+from drmon.api import labels
 from drmon.api.job_ids import shown_id
 from drmon.display.jobs import detail
 from drmon.display.requests import alteration_table, plan_table, request_table, usage_table
@@ -56,9 +57,12 @@ def _job_summary(job: JobInfo) -> Iterator[tuple[str, Cell]]:
         part = "not yet started" if job.array_remainder else f"task {or_unknown(job.array_task_id)}"
         yield "Array", [job.array_job_id, part]
     yield "Queue", job.queue_name
+    yield from _booking(job)
     if job.reservation_id:
         yield "Reservation", job.reservation_id
     yield "Slots", _slots(job)
+    if job.billing is not None:
+        yield "Billing", f"{job.billing:,.10g} {'unit' if job.billing == 1 else 'units'}"
     names = hosts(job.allocated_machines)
     yield "Hosts", [f"{names[0]} (master)", *names[1:]] if len(names) > 1 else names
     if former := former_hosts(job):
@@ -75,6 +79,10 @@ def _job_summary(job: JobInfo) -> Iterator[tuple[str, Cell]]:
         yield "Last update", timestamp(job.update_time)
     if job.context:
         yield "Context", [f"{key}={value}" for key, value in job.context.items()]
+
+
+def _booking(job: JobInfo) -> Iterator[tuple[str, Cell]]:
+    return ((title, name) for title, label in labels.BOOKED_UNDER.items() if (name := label(job)))
 
 
 def _is_redundant(job: JobInfo, note: str) -> bool:
@@ -123,6 +131,7 @@ def _array_summary(job: JobInfo, array: ArrayInfo) -> Iterator[tuple[str, Cell]]
     if job.task_count and (note := job.annotation or in_words(job.job_sub_state or "")):
         yield "Note", note
     yield "Queue", job.queue_name
+    yield from _booking(job)
     for label, time in (
         ("Submitted", job.submission_time),
         ("Started", job.start_time),

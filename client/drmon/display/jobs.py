@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from drmon.api import labels
 from drmon.api.job_ids import shown_id
 from drmon.display.steps import step_hint
 from drmon.display.table import Column, table, total_column
@@ -71,11 +72,17 @@ def _elapsed(job: JobSummary, seconds: float | None) -> str:
     return marked(duration(seconds), stale=job.stale)
 
 
-def job_table(jobs: Sequence[JobSummary], width: int | None, *, history: bool = False) -> list[str]:
+def job_table(
+    jobs: Sequence[JobSummary], width: int | None, *, history: bool = False, long: bool = False
+) -> list[str]:
     columns: list[Column[JobSummary]] = [
         Column("JOB", shown_id),
         Column("NAME", lambda job: job.job_name, min_width=12, drop_order=1),
         Column("OWNER", lambda job: job.job_owner, min_width=10, drop_order=4),
+        *(
+            Column(title.upper(), label, min_width=10, hide_if_empty=True, shown=long)
+            for title, label in labels.BOOKED_UNDER.items()
+        ),
         Column(
             "STATE",
             lambda job: marked(job.job_state, stale=job.stale),

@@ -20,7 +20,8 @@ def _problems(machine: MachineInfo) -> list[str]:
         "powered down": machine.powered_down,
         "no agent": machine.has_agent is False and not machine.powered_down,
         f"{counted(machine.unmeasured_jobs, 'job')} not measured": machine.unmeasured_jobs > 0,
-        "unavailable": machine.available is False,
+        "drained": machine.drained,
+        "unavailable": machine.available is False and not machine.drained,
         "stale": machine.stale,
     }
     reason = [machine.reason] if machine.reason else []

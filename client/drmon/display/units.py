@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from datetime import datetime, tzinfo
 
 from drmon_schemas.resources import SlotInfo
 
@@ -66,13 +67,19 @@ def size(count: float | None) -> str:
     return f"{count:.1f}{unit}" if count < 99.95 else f"{count:.0f}{unit}"
 
 
-def timestamp(instant: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
-    """A Unix time in the local zone."""
-    return UNKNOWN if instant is None else time.strftime(form, time.localtime(instant))
+def timestamp(
+    instant: float | None, form: str = "%Y-%m-%d %H:%M:%S", *, zone: tzinfo | None = None
+) -> str:
+    """A Unix time in `zone`, or else in the local zone."""
+    if instant is None:
+        return UNKNOWN
+    if zone is None:
+        return time.strftime(form, time.localtime(instant))
+    return datetime.fromtimestamp(instant, zone).strftime(form)
 
 
-def minute(instant: float | None) -> str:
-    return timestamp(instant, "%Y-%m-%d %H:%M")
+def minute(instant: float | None, zone: tzinfo | None = None) -> str:
+    return timestamp(instant, "%Y-%m-%d %H:%M", zone=zone)
 
 
 def used_of(used: int | None, total: int | None) -> str:

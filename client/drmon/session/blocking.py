@@ -1,11 +1,13 @@
 """The session for programs without asyncio."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from drmon.api.connection import Api
-from drmon.api.lookup import get_job, get_machine, get_report
+from drmon.api.lookup import get_job, get_machine
+from drmon.api.reports import get_report, range_zone, unix_time
 from drmon.session.filters import JobFilter
 from drmon.session.stream import LONG_POLL, Stream, Update
 from drmon.session.waiting import APPEAR_WITHIN, Wait
@@ -60,17 +62,51 @@ class MonitoringSession:
 
     def get_report(
         self,
-        by: Grouping = "owner",
+        by: Grouping | Sequence[Grouping] | str = "owner",
         *,
         since: Time = None,
         until: Time = None,
         owner: str | None = None,
+        account: str | None = None,
+        project: str | None = None,
+        qos: str | None = None,
+        queue: str | None = None,
+        machine: str | None = None,
+        name: str | None = None,
+        reservation_id: str | int | None = None,
+        time_zone: str | ZoneInfo | None = None,
         sort: Ranking = "slots",
         limit: int | None = None,
+        suggestions: bool = True,
     ) -> UsageReport:
-        """The report of use, waste and suggested limits. By default it covers the last 30 days."""
-        start, end = (t.timestamp() if isinstance(t, datetime) else t for t in (since, until))
-        return get_report(self.api, limit, by=by, since=start, until=end, owner=owner, sort=sort)
+        """The report of use, waste and suggested limits. By default it covers the last 30 days.
+
+        `by` is one grouping or two. A `datetime` with no zone is in `time_zone`; failing that, it
+        is in the site's zone if rows are periods, and else local.
+        """
+        names = [word.strip() for word in by.split(",")] if isinstance(by, str) else list(by)
+        zone_name = None if time_zone is None else str(time_zone)
+        is_naive = any(isinstance(t, datetime) and t.tzinfo is None for t in (since, until))
+        zone = range_zone(self.api, names, zone_name) if is_naive else None
+        start, end = (unix_time(t, zone) if isinstance(t, datetime) else t for t in (since, until))
+        return get_report(
+            self.api,
+            names,
+            limit,
+            since=start,
+            until=end,
+            owner=owner,
+            account=account,
+            project=project,
+            qos=qos,
+            queue=queue,
+            machine=machine,
+            name=name,
+            reservationId=reservation_id,
+            timeZone=zone_name,
+            sort=sort,
+            suggestions=None if suggestions else "false",
+        )
 
     def events(self, owner: str | None = None) -> Iterator[Update]:
         """Yield a snapshot of each unfinished job, then every change once and in order."""

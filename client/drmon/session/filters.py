@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from drmon.api import labels
 from drmon.api.connection import Parameter
 from drmon.api.job_ids import clean_id, shown_id
 from drmon_schemas.enums import JobState
@@ -35,6 +36,11 @@ class JobFilter:
     submission_machine: str | None = None
     reservation_id: str | int | None = None
     array_job_id: str | int | None = None
+    account: str | None = None
+    project: str | None = None
+    qos: str | None = None
+    #: One of the job's attempts held this host, whose domain may be left out.
+    machine: str | None = None
     #: The job has all these hosts, and at least the slots that are given for each.
     allocated_machines: Sequence[SlotInfo | str] = ()
     #: At least this many seconds.
@@ -71,16 +77,30 @@ class JobFilter:
                 value = getattr(job, name)
                 if value is None or (value != wanted if name in _EQUAL else value < wanted):
                     return False
+        booked = {labels.account: self.account, labels.project: self.project, labels.qos: self.qos}
+        if any(name not in (None, label(job)) for label, name in booked.items()):
+            return False
+        if self.machine is not None and not labels.ran_on(job, self.machine):
+            return False
         held = {share.machine_name: share.slots or 0 for share in job.allocated_machines}
-        shares = (SlotInfo(s) if isinstance(s, str) else s for s in self.allocated_machines)
-        return all(held.get(share.machine_name, -1) >= (share.slots or 0) for share in shares)
+        return all(held.get(s.machine_name, -1) >= (s.slots or 0) for s in self._shares())
+
+    def _shares(self) -> list[SlotInfo]:
+        return [SlotInfo(s) if isinstance(s, str) else s for s in self.allocated_machines]
 
     def query(self) -> dict[str, Parameter]:
         """The query parameters for the conditions that the daemon can apply itself."""
+        a_host = next((share.machine_name for share in self._shares()), None)
         return {
             "owner": self.job_owner,
             "state": self.job_state,
             "queue": self.queue_name,
+            "account": self.account,
+            "project": self.project,
+            "qos": self.qos,
+            "machine": a_host if self.machine is None else self.machine,
+            "name": self.job_name,
+            "reservationId": self._wanted("reservation_id"),
             "arrayJobId": self._wanted("array_job_id"),
             "finishedAfter": self._wanted("finish_time"),
         }

@@ -59,6 +59,7 @@ def test_machines():
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
+        ({"available": False, "drained": True, "reason": "disk"}, "n drained, disk "),
         ({"available": False, "slots": 0, "slots_used": 5}, "n unavailable - 5 (0 on offer) "),
         ({"powered_down": True, "has_agent": False}, "n powered down - "),
         ({"unmeasured_jobs": 2}, "n 2 jobs not measured - "),

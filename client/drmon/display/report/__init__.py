@@ -1,0 +1,1 @@
+"""The usage report, as `drmon report` shows it."""

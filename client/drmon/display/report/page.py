@@ -1,0 +1,144 @@
+"""Puts the report's page together: the totals first, and then the chosen tables."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from datetime import tzinfo
+
+from drmon.api.reports import groupings, period_of
+from drmon.display.report.outcomes import (
+    end_summary,
+    end_table,
+    job_count,
+    wait_summary,
+    wait_table,
+)
+from drmon.display.report.rows import Rows
+from drmon.display.report.suggestions import advice
+from drmon.display.report.use import WASTES, marked_hours, use_table, waste_table, waste_title
+from drmon.display.report.utilisation import utilisation_summary, utilisation_table
+from drmon.display.table import Cell, Column, footnotes, labelled, paragraph, sections, table
+from drmon.display.units import counted, duration, minute, timestamp
+from drmon_bus.config.zones import parse_zone
+from drmon_schemas.consumption import Consumption, Gap, Ranking, UsageReport
+
+SECTIONS = ("use", "waits", "ends", "utilisation", "waste", "limits")
+_FILTER_PHRASES = {
+    "owner": "of",
+    "account": "in account",
+    "project": "in project",
+    "qos": "with QOS",
+    "queue": "in queue",
+    "machine": "on",
+    "name": "named",
+    "reservation": "in reservation",
+}
+
+
+def usual_sections(by: Sequence[str], sort: Ranking) -> list[str]:
+    """The table with the figure that ranks the rows, and for a plain ranking the waste too."""
+    if sort in ("wait", "failures"):
+        return ["waits" if sort == "wait" else "ends"]
+    if len(by) == 1 and not period_of(by):
+        return ["use", "waste", "limits"]
+    return ["waste" if sort in WASTES else "use"]
+
+
+def report_page(
+    report: UsageReport,
+    width: int | None,
+    filters: Mapping[str, str] | None = None,
+    *,
+    zone: tzinfo | None = None,
+    shown: Collection[str] | None = None,
+    subtotals: Sequence[Consumption] = (),
+) -> list[str]:
+    rows, filters = Rows(report, width, zone, subtotals), filters or {}
+    lines = paragraph(_heading(report, filters, zone), width)
+    if not report.total.jobs:
+        lines += paragraph("drmon knows of no job that ran in this time.", width)
+    if summary := list(_summary(report)):
+        lines += ["", *labelled(summary, width)]
+    lines += sections(("Gaps in coverage", _gap_table(report.gaps, width, zone)))
+    shown = shown or usual_sections(rows.by, report.sort)
+    return lines + sections(*_tables(rows, shown, is_filtered=bool(filters or report.viewer)))
+
+
+def caveats(report: UsageReport, zone: tzinfo | None) -> Iterator[str]:
+    """Remarks on what the rows leave out, for CSV, which has no place for them."""
+    if report.viewer is not None:
+        yield "It covers only the jobs that you may see."
+    if period := period_of(groupings(report)):
+        yield f"Each {period} is in {report.time_zone or 'the time zone of the daemon'}."
+    for gap in report.gaps:
+        start, end = timestamp(gap.start, zone=zone), timestamp(gap.end, zone=zone)
+        yield f"Gap from {start} to {end}: {gap.cause}."
+    if report.omitted:
+        yield f"{counted(report.omitted, 'more group')} did not fit within --limit."
+
+
+def zone_remarks(report: UsageReport) -> Iterator[str]:
+    """For a range that was read in the local zone: what to know if the site's is another."""
+    if report.time_zone is None:
+        if period_of(groupings(report)):
+            yield "The daemon's zone has no name, so dates were read in yours; see --time-zone."
+        return
+    with contextlib.suppress(ValueError):
+        site = parse_zone(report.time_zone)
+        dates = [t for t in (report.since, report.until) if timestamp(t, "%T") == "00:00:00"]
+        if any(timestamp(date, zone=site) != timestamp(date) for date in dates):
+            yield f"Dates were read in your zone. The site's is --time-zone {report.time_zone}"
+
+
+def _heading(report: UsageReport, filters: Mapping[str, str], zone: tzinfo | None) -> str:
+    words = ["Jobs", *(f"{_FILTER_PHRASES[name]} {value}" for name, value in filters.items())]
+    if report.viewer not in (None, filters.get("owner")):
+        words.append("that you may see")
+    start, end = timestamp(report.since, zone=zone), timestamp(report.until, zone=zone)
+    # A local zone has only abbreviations, which change with the clocks.
+    names = dict.fromkeys(timestamp(instant, "%Z") for instant in (report.since, report.until))
+    return f"{' '.join(words)} from {start} to {end} ({zone or '/'.join(names)})"
+
+
+def _summary(report: UsageReport) -> Iterator[tuple[str, Cell]]:
+    total = report.total
+    if total.jobs:
+        held = [] if total.slot_time is None else [f"{marked_hours(total, 'slot_time')} slot-hours"]
+        yield "Ran", [job_count(total.jobs), *held]
+    if total.median_wait is not None:
+        yield "Waited", wait_summary(total)
+    if total.ends:
+        yield "Ended", end_summary(total)
+    yield from utilisation_summary(report)
+
+
+def _tables(
+    rows: Rows, shown: Collection[str], *, is_filtered: bool
+) -> Iterator[tuple[str, list[str]]]:
+    report = rows.report
+    makers: dict[str, tuple[str, Callable[[], list[str]]]] = {
+        "use": (f"Use, {rows.title}", lambda: use_table(rows)),
+        "waits": (f"Waits, {rows.title}", lambda: wait_table(rows)),
+        "ends": (f"Ends, {rows.title}", lambda: end_table(rows)),
+        "utilisation": ("Utilisation", lambda: utilisation_table(rows, is_filtered=is_filtered)),
+        "waste": (waste_title(rows), lambda: waste_table(rows)),
+    }
+    # The rows are the same in each table, so only the first has the notes on them.
+    notes = rows.notes()
+    if unshown := [name for name in ("use", "waits", "ends", "utilisation") if name not in shown]:
+        notes += footnotes(rows.width, f"Other tables: --show {','.join(unshown)}")
+    for name, (title, make) in makers.items():
+        if name in shown and (lines := make()):
+            yield title, lines + notes
+            notes = []
+    if "limits" in shown and report.total.jobs:
+        yield "Suggested limits", advice(report.suggestions, rows.width)
+
+
+def _gap_table(gaps: list[Gap], width: int | None, zone: tzinfo | None) -> list[str]:
+    columns: list[Column[Gap]] = [
+        Column("FROM", lambda gap: minute(gap.start, zone)),
+        Column("TO", lambda gap: minute(gap.end, zone)),
+        Column("LENGTH", lambda gap: duration(int(gap.end - gap.start)), right=True, drop_order=1),
+        Column("CAUSE", lambda gap: gap.cause, min_width=20, wraps=True),
+    ]
+    return table(columns, gaps, width)

@@ -1,0 +1,107 @@
+"""The rows of a report's tables: their order, their names, and subtotals for two groupings."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+
+from drmon.api.reports import PERIODS, groupings, period_of
+from drmon.display.table import Column, footnotes, table
+from drmon.display.units import counted
+from drmon_schemas.consumption import Consumption, UsageReport
+
+Columns = list[Column[Consumption]]
+#: Marks a period that the range covers only in part.
+CUT = "*"
+
+#: For each period, the part of a date and time that stays the same throughout it.
+_PERIOD_FORMS = {"hour": "%F %H %z", "day": "%F", "week": "%G %V", "month": "%Y %m"}
+
+
+@dataclass(frozen=True)
+class Rows:
+    report: UsageReport
+    width: int | None
+    zone: tzinfo | None = None
+    #: With two groupings: the same report's rows by the first alone.
+    subtotals: Sequence[Consumption] = ()
+
+    @property
+    def by(self) -> list[str]:
+        return groupings(self.report)
+
+    @property
+    def title(self) -> str:
+        return f"by {' and '.join(self.by)}"
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether the rows are a plain ranking, which a table may put in an order of its own."""
+        return len(self.by) == 1 and not period_of(self.by)
+
+    def table(self, columns: Columns, items: Sequence[Consumption] | None = None) -> list[str]:
+        """Lay out `items`, or else all rows, with their keys, subtotals and total."""
+        items = self.report.items if items is None else items
+        if not items:
+            return []
+        total = [self.report.total] if len(items) + self.report.omitted > 1 else []
+        keys = [
+            Column(name.upper(), self._key(index), min_width=None if name in PERIODS else 10)
+            for index, name in enumerate(self.by)
+        ]
+        rows = self._nested(items) if self.by[1:] else items
+        return table([*keys, *columns], [*rows, *total], self.width)
+
+    def notes(self) -> list[str]:
+        """What the rows leave out."""
+        notes = []
+        if omitted := self.report.omitted:
+            notes.append(f"The total has {counted(omitted, 'more group')}; see --limit.")
+        if (period := period_of(self.by)) and any(map(self._is_cut, self.report.items)):
+            notes.append(f"{CUT} only part of this {period} lies in the range.")
+        return footnotes(self.width, *notes)
+
+    def _nested(self, items: Sequence[Consumption]) -> list[Consumption]:
+        groups: dict[str | None, list[Consumption]] = defaultdict(list)
+        for row in items:
+            groups[row.key].append(row)
+        subtotals = {row.key: row for row in self.subtotals if row.key in groups}
+        rows = []
+        for key in {**subtotals, **groups}:
+            # A subtotal would only repeat a group's one row, unless others are past the limit.
+            if (subtotal := subtotals.get(key)) and not _is_whole(groups[key], subtotal):
+                rows.append(subtotal)
+            rows += groups[key]
+        return rows
+
+    def _key(self, index: int) -> Callable[[Consumption], str]:
+        def cell(row: Consumption) -> str:
+            if row is self.report.total:
+                return "(all)" if index else "(total)"
+            keys = row.keys or [row.key]
+            if index >= len(keys):
+                return "(all)"
+            if (key := keys[index]) is None:
+                return "(unknown)" if self.by[index] == "machine" else "(none)"
+            return key + CUT * (self.by[index] in PERIODS and self._is_cut(row))
+
+        return cell
+
+    def _is_cut(self, row: Consumption) -> bool:
+        """Whether the row's period goes on beyond an end of the range."""
+        if (period := period_of(self.by)) is None:
+            return False
+
+        def name(instant: float) -> str:
+            moment = datetime.fromtimestamp(instant).astimezone(self.zone)
+            return moment.strftime(_PERIOD_FORMS[period])
+
+        ends = {row.start, row.end} & {self.report.since, self.report.until}
+        return any(end and name(end - 0.001) == name(end) for end in ends)
+
+
+def _is_whole(members: Sequence[Consumption], subtotal: Consumption) -> bool:
+    first, *others = members
+    return not others and all(
+        getattr(first, name) == getattr(subtotal, name) for name in ("jobs", "slot_time", "ends")
+    )
