@@ -28,8 +28,12 @@ def machines(job: JobSummary) -> list[str]:
 
 
 def ran_on(job: JobSummary, machine: str) -> bool:
-    short = machine.partition(".")[0].lower()
-    return any(name.partition(".")[0].lower() == short for name in machines(job))
+    """As in the daemon's filter, a domain counts only if both names have one."""
+    wanted = machine.lower()
+    return any(
+        wanted in (name, name.partition(".")[0]) or name == wanted.partition(".")[0]
+        for name in map(str.lower, machines(job))
+    )
 
 
 BOOKED_UNDER = {"Account": account, "Project": project, "QOS": qos}

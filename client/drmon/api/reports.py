@@ -7,6 +7,7 @@ from typing import get_args
 from drmon.api.connection import PAGE_SIZE, Api, Parameter
 from drmon_bus.config.zones import parse_zone
 from drmon_bus.errors import FatalError
+from drmon_schemas.api import DaemonStatus
 from drmon_schemas.consumption import Grouping, Period, UsageReport
 
 GROUPINGS: tuple[str, ...] = get_args(Grouping)
@@ -37,7 +38,7 @@ def range_zone(api: Api, by: Sequence[str], asked: str | None) -> tzinfo | None:
     Periods begin at the site's midnight, so their range must too, wherever it is typed.
     """
     if not asked and period_of(by):
-        asked = get_report(api, ["day"], 1, since=0, until=1, suggestions="false").time_zone
+        asked = api.get("status", DaemonStatus).time_zone
     try:
         return parse_zone(asked or "")
     except ValueError as error:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from drmon.api.job_ids import clean_id
 from drmon.cli import completion
 from drmon.cli.options import Decorator
 
@@ -30,14 +31,15 @@ _FILTERS = {
     "reservation": _Filter(
         ("--reservation",), "reservationId", completion.reservation_ids, "jobs in this reservation"
     ),
+    "array": _Filter(("--array",), "arrayJobId", completion.array_ids, "this array's jobs"),
 }
-_METAVARS = {"owner": "USER", "machine": "HOST", "reservation": "ID"}
+_METAVARS = {"owner": "USER", "machine": "HOST", "reservation": "ID", "array": "ID"}
 
 #: The values that were given, by their flags' names.
 Filters = Mapping[str, str]
 
 
-def one_value(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> str | None:
+def _one_value(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> str | None:
     """click would keep only a repeated flag's last value, and an unset shell variable is empty."""
     if len(set(given)) > 1:
         raise click.BadParameter("it takes one value, and was given several")
@@ -52,6 +54,7 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def gathered(*args: Any, **options: Any) -> None:
         values = {name: options.pop(name) for name in _FILTERS}
+        values["array"] = values["array"] and clean_id(values["array"])
         command(*args, filters={k: v for k, v in values.items() if v is not None}, **options)
 
     flagged: Callable[..., None] = gathered
@@ -67,7 +70,7 @@ def _option(name: str, each: _Filter) -> Decorator:
         *each.flags,
         metavar=_METAVARS.get(name, name.upper()),
         multiple=is_strict,
-        callback=one_value if is_strict else None,
+        callback=_one_value if is_strict else None,
         shell_complete=each.complete,
         help=f"Only {each.help}.",
     )

@@ -5,9 +5,8 @@ import itertools
 import click
 
 from drmon.api.connection import PAGE_SIZE, Api
-from drmon.api.job_ids import clean_id
 from drmon.cli import completion
-from drmon.cli.filters import Filters, no_match_hints, one_value, parameters, with_filters
+from drmon.cli.filters import Filters, no_match_hints, parameters, with_filters
 from drmon.cli.query import Format, with_api
 from drmon.cli.times import parse_range
 from drmon.display import terminal
@@ -32,15 +31,8 @@ from drmon_schemas.jobs import JobInfo
 )
 @click.option("--since", metavar="TIME", help="Only jobs that ended at or after this time.")
 @click.option("--until", metavar="TIME", help="Only jobs that ended before this time.")
+@click.option("--ran", is_flag=True, help="Take the jobs that ran in that range, ended or not.")
 @with_filters
-@click.option(
-    "--array",
-    metavar="ID",
-    multiple=True,
-    callback=one_value,
-    shell_complete=completion.array_ids,
-    help="Only this array and its tasks.",
-)
 @click.option(
     "--state",
     "-s",
@@ -59,8 +51,8 @@ def jobs(
     recent: int,
     since: str | None,
     until: str | None,
+    ran: bool,
     filters: Filters,
-    array: str | None,
     states: tuple[str, ...],
     long: bool,
     limit: int | None,
@@ -72,17 +64,18 @@ def jobs(
     long ago, as in 90m, 12h or 7d.
     """
     after, before = parse_range(since, until)
+    if ran and after is None and before is None:
+        raise click.UsageError("--ran needs --since or --until")
     history = everything or after is not None or before is not None
+    event = "ran" if ran else "finished"
     names = [name for text in states for name in text.split(",")]
     listing = api.items(
         "jobs",
         Page[JobInfo],
         **parameters(filters),
-        arrayJobId=array and clean_id(array),
         state=",".join(map(_state, names)) or None,
         endedWithin=None if history else recent * 60,
-        finishedAfter=after,
-        finishedBefore=before,
+        **{f"{event}After": after, f"{event}Before": before},
         tasks=None if output is Format.JSON else "false",
         limit=min(limit or PAGE_SIZE, PAGE_SIZE),
     )
@@ -96,7 +89,7 @@ def jobs(
         stale = any(job.stale for job in rows)
         terminal.remark(*legend(stale=stale, partial=any(map(row_has_floors, rows))))
     else:
-        matching = " match" if filters or array or states or since or until else ""
+        matching = " match" if filters or states or since or until else ""
         older = " --all adds those that ended a while ago."
         terminal.remark(f"No jobs{matching}.{'' if history else older}", *no_match_hints(filters))
 

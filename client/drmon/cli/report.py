@@ -91,8 +91,8 @@ def _groupings(context: click.Context, flag: click.Parameter, typed: str) -> lis
     "-n",
     metavar="N",
     type=click.IntRange(1, MAX_ROWS),
-    help=f"The first N rows.  [default: {TABLE_ROWS}; {PAGE_SIZE} in JSON or CSV; "
-    f"{MAX_ROWS} with a period]",
+    help=f"The highest N rows, or the latest N periods.  [default: {TABLE_ROWS}; "
+    f"{PAGE_SIZE} in JSON or CSV; {MAX_ROWS} with a period]",
 )
 @with_api(Format.JSON, Format.CSV)
 def report(

@@ -6,6 +6,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from drmon.api.connection import Api
+from drmon.api.job_ids import clean_id
 from drmon.api.lookup import get_job, get_machine
 from drmon.api.reports import get_report, range_zone, unix_time
 from drmon.session.filters import JobFilter
@@ -74,6 +75,7 @@ class MonitoringSession:
         machine: str | None = None,
         name: str | None = None,
         reservation_id: str | int | None = None,
+        array_job_id: str | int | None = None,
         time_zone: str | ZoneInfo | None = None,
         sort: Ranking = "slots",
         limit: int | None = None,
@@ -103,6 +105,7 @@ class MonitoringSession:
             machine=machine,
             name=name,
             reservationId=reservation_id,
+            arrayJobId=None if array_job_id is None else clean_id(array_job_id),
             timeZone=zone_name,
             sort=sort,
             suggestions=None if suggestions else "false",

@@ -1,17 +1,26 @@
-"""Filters, groupings and periods, from a daemon in Berlin to a client on UTC."""
+"""Filters, groupings and periods, from a daemon in Berlin to a client on UTC.
+
+Nothing was imported, so all of 2016 is a gap in coverage, and its periods are marked with "!".
+"""
 
 import contextlib
+import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from drmon import AsyncMonitoringSession, FatalError, JobFilter, MonitoringSession
+from drmon_schemas.reports import MachineChanged
+from drmon_schemas.resources import MachineInfo
 from tests.harness.client import books
 from tests.harness.client.commands import cells, lines, output, records
 from tests.harness.client.history import GIB, HOUR
 from tests.harness.processes import drmon
+from tests.harness.reports import running
+from tests.harness.senders import Scheduler
 from tests.harness.site import Site
+from tests.harness.waiting import wait_for
 
 MARCH = ("--since", "2016-03", "--until", "2016-04")
 YEAR = ("--since", "2016-01", "--until", "2017-01")
@@ -41,6 +50,7 @@ def section(shown, title):
         ("--machine", "machine", "node2", ["31", "2"], 108),
         ("--name", "job_name", "fold", ["31"], 48),
         ("--reservation", "reservation_id", "course", ["2"], 80),
+        ("--array", "array_job_id", "30", ["31"], 48),
     ],
 )
 def test_a_filter_chooses_jobs_and_their_use(berlin, flag, field, value, ids, slot_hours):
@@ -68,12 +78,18 @@ def test_a_job_shows_what_it_is_booked_under(berlin):
     assert {"Account physics", "QOS high", "Billing 12.5 units"} <= set(lines(berlin, "job", "2"))
 
 
+def test_jobs_by_when_they_ran(berlin):
+    noon = ("--since", "2016-03-27 12:00", "--until", "2016-03-27 13:00")
+    assert records(berlin, "jobs", *noon) == []
+    assert [job["jobId"] for job in records(berlin, "jobs", *noon, "--ran")] == ["31"]
+
+
 def test_two_groupings_have_subtotals_and_a_group_that_never_ran_is_explained(berlin):
     shown = lines(berlin, "report", "--by", "Account, user", *YEAR)
     assert shown[0] == "Jobs from 2016-01-01 00:00:00 to 2017-01-01 00:00:00 (UTC)"
     assert shown[2:5] == [
         "Ran 3 jobs, 144 slot-hours",
-        "Waited median 1h00m, 90th percentile 2h00m, of 3 jobs that started",
+        "Waited median 1h00m, 90th percentile 1h48m, of 3 jobs that started",
         "Ended 1 done, 1 cancelled, 1 nonzero exit, 1 wallclock limit",
     ]
     assert section(shown, "Use, by account and owner")[:8] == [
@@ -93,6 +109,12 @@ def test_a_subtotal_includes_the_rows_past_the_limit(berlin):
     rows = [line.split()[:4] for line in section(shown, "Use, by account and owner")[1:3]]
     assert rows == [["physics", "(all)", "2", "96.0"], ["physics", "bob", "1", "80.0"]]
     assert "The total has 3 more groups; see --limit." in shown
+    shown = lines(berlin, "report", "--by", "month,owner", *YEAR, "-n", "1")
+    rows = [line.split()[:3] for line in section(shown, "Use, by month and owner")[1:5]]
+    assert rows == [
+        *(["2016-01!", "(all)", "-"], ["2016-02!", "(all)", "1"]),
+        *(["2016-03!", "(all)", "3"], ["2016-03!", "bob", "1"]),
+    ]
 
 
 def test_waits_and_ends_by_group(berlin):
@@ -100,6 +122,30 @@ def test_waits_and_ends_by_group(berlin):
     assert section(shown, "Waits, by qos")[1] == "high 1 2h00m 2h00m"
     shown = lines(berlin, "report", "--by", "account", *YEAR, "--show", "ends")
     assert {"physics 2 1 1 nonzero exit", "biology 1 0 1 cancelled"} <= set(shown)
+
+
+def test_utilisation_from_a_live_cluster(site):
+    site.start_broker()
+    site.start_daemon()
+    hosts = {"up": {"available": True}, "dead": {"available": False}}
+    hosts["closed"] = {"available": False, "drained": True}
+    scheduler = Scheduler(site)
+    scheduler.send(
+        *(MachineChanged(MachineInfo(name=name, slots=8, **hosts[name])) for name in hosts),
+        running("1", time.time() - HOUR, {"up": 6}),
+    )
+    site.job("1")
+
+    def known_for_a_while():
+        scheduler.send()
+        known = site.get("report")["total"]["utilisation"]
+        return known and known["knownTime"] > 1
+
+    wait_for(known_for_a_while)
+    shown = lines(site, "report")
+    shares = "Utilisation 25.0% used, 33.3% down, 33.3% drained, 0% reserved, 8.3% free"
+    assert "the capacity is not known for the other 29d23h" in shown[shown.index(shares) + 1]
+    assert any(line.startswith("closed no agent, drained ") for line in lines(site, "machines"))
 
 
 def test_months_are_whole_in_the_sites_zone_or_the_one_asked_for(berlin):
@@ -111,11 +157,11 @@ def test_months_are_whole_in_the_sites_zone_or_the_one_asked_for(berlin):
     heading = "Jobs in project lhc from 2016-02-01 00:00:00 to 2016-04-01 00:00:00"
     assert months() == (
         f"{heading} (Europe/Berlin)",
-        [["2016-02", "1", "8.00"], ["2016-03", "1", "8.00"]],
+        [["2016-02!", "1", "8.00"], ["2016-03!", "1", "8.00"]],
     )
     assert months("--time-zone", "Europe/London") == (
         f"{heading} (Europe/London)",
-        [["2016-02", "1", "12.0"], ["2016-03", "1", "4.00"]],
+        [["2016-02!", "1", "12.0"], ["2016-03!", "1", "4.00"]],
     )
 
 
@@ -132,7 +178,7 @@ def test_every_day_has_a_row_in_order_and_a_cut_one_is_marked(berlin):
     )
     rows = [row.split()[:3] for row in section(shown, "Use, by day") if row.startswith("2016")]
     assert len(rows) == 29 + 28 and rows == sorted(rows)
-    assert rows[-2:] == [["2016-03-27", "1", "23.0"], ["2016-03-28*", "1", "12.0"]]
+    assert rows[-2:] == [["2016-03-27!", "1", "23.0"], ["2016-03-28*!", "1", "12.0"]]
     assert sum("*" in row[0] for row in rows) == 1
     assert "* only part of this day lies in the range." in shown
 
@@ -175,7 +221,7 @@ async def test_both_sessions_group_twice_and_read_a_naive_time_as_the_command_do
         (["report", "--by", "acount"], "'acount' is none of owner, "),
         (["report", "--by", "day,month"], "at most one period"),
         (["report", "--time-zone", "Berlin"], "such as Europe/Berlin, not 'Berlin'"),
-        (["report", "--by", "hour", *YEAR], "4,000"),
+        (["report", "--by", "hour", *YEAR], "take a longer period"),
         (["report", "-A", "physics", "-A", "biology"], "takes one value"),
         (["jobs", "--account", ""], "it is empty"),
     ],

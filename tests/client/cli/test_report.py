@@ -20,10 +20,10 @@ def test_use_is_summed_and_waste_ranked_and_limits_suggested(history_site):
     shown = lines(history_site, "report", "--until", "2h")
     use, waste = shown.index("Use, by owner"), shown.index("Waste, ranked by idle slot-hours")
     assert shown[use + 1 : use + 5] == [
-        "OWNER JOBS SLOT-H CPU-H HS06-H GPU-H",
-        "bob 1 20.0 19.0 238 0",
-        "alice 6 6.00 3.00 37.5 0",
-        "(total) 7 26.0 22.0 275 0",
+        "OWNER JOBS SLOT-H CPU-H HS06-H GPU-H MEMORY GiB-H",
+        "bob 1 20.0 19.0 238 0 -",
+        "alice 6 6.00 3.00 37.5 0 24.0",
+        "(total) 7 26.0 22.0 275 0 24.0+",
     ]
     assert shown[waste + 2 : waste + 4] == ["alice 3.00 - - 426 6", "bob 1.00 - - - -"]
     assert shown[shown.index("Gaps in coverage") + 2].endswith("records had not begun")

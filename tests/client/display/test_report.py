@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from drmon.display.report.page import SECTIONS, report_page
 from drmon.display.report.suggestions import advice
-from drmon_schemas.consumption import Consumption, Suggestion, UsageReport, Utilisation
+from drmon_schemas.consumption import Consumption, Gap, Suggestion, UsageReport, Utilisation
 from drmon_schemas.resources import Limits
 from tests.harness.client.display import words
 from tests.harness.client.history import HOUR
@@ -61,8 +61,8 @@ def test_utilisation_has_its_parts_and_says_how_much_time_it_covers(set_zone):
     shown = words(page(total, *days, by="day", until=48 * HOUR, shown=["utilisation"]))
     assert shown[3:5] == [
         "Utilisation 75.0% used, 10.0% down, <0.1% drained, 0% reserved, 14.9% free",
-        "of 2,000 slot-hours, in only 6h00m of the range's 2d00h: "
-        "the capacity is not known for the rest",
+        "of 2,000 slot-hours, in only 6h00m of the range: "
+        "the capacity is not known for the other 1d18h",
     ]
     assert shown[7:10] == [
         "DAY USE USED DOWN DRAINED RESERVED FREE CAPACITY ONLY",
@@ -70,6 +70,19 @@ def test_utilisation_has_its_parts_and_says_how_much_time_it_covers(set_zone):
         "1970-01-02 75.0% 1,500 200 1.00 0 299 2,000 6h00m",
     ]
     assert "only" not in " ".join(words(page(total, until=6 * HOUR)))
+
+
+def test_an_empty_period_is_0_only_outside_a_gap(set_zone):
+    empty, busy = {"slot_time": 0}, {"jobs": 1, "slot_time": HOUR}
+    rows = [
+        Consumption(key=key, keys=[key], start=n * HOUR, end=(n + 1) * HOUR, **figures)
+        for n, (key, figures) in enumerate({"h0": empty, "h1": busy, "h2": empty}.items())
+    ]
+    gaps = [Gap(start=0, end=2 * HOUR, cause="an outage")]
+    shown = words(page(Consumption(key=None, **busy), *rows, by="hour", until=3 * HOUR, gaps=gaps))
+    use = shown.index("Use, by hour")
+    assert shown[use + 2 : use + 5] == ["h0! - - - -", "h1! 1 1.00 - -", "h2 0 0 - -"]
+    assert "! this hour has a gap in coverage, so jobs may be missing." in shown
 
 
 @pytest.mark.parametrize("by", ["account", "account,owner", "hour", "hour,account"])

@@ -31,6 +31,7 @@ _FILTER_PHRASES = {
     "machine": "on",
     "name": "named",
     "reservation": "in reservation",
+    "array": "of array",
 }
 
 
@@ -124,13 +125,16 @@ def _tables(
     }
     # The rows are the same in each table, so only the first has the notes on them.
     notes = rows.notes()
-    if unshown := [name for name in ("use", "waits", "ends", "utilisation") if name not in shown]:
+    total = report.total
+    figures = {"use": total.jobs, "waits": total.started_jobs, "ends": total.ends}
+    has = {**figures, "utilisation": utilisation_summary(report)}
+    if unshown := [name for name in has if has[name] and name not in shown]:
         notes += footnotes(rows.width, f"Other tables: --show {','.join(unshown)}")
     for name, (title, make) in makers.items():
         if name in shown and (lines := make()):
             yield title, lines + notes
             notes = []
-    if "limits" in shown and report.total.jobs:
+    if "limits" in shown and total.jobs:
         yield "Suggested limits", advice(report.suggestions, rows.width)
 
 

@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 
 from drmon.api.reports import PERIODS, groupings, period_of
-from drmon.display.table import Column, footnotes, table
+from drmon.display.table import Cell, Column, footnotes, table
 from drmon.display.units import counted
 from drmon_schemas.consumption import Consumption, UsageReport
 
 Columns = list[Column[Consumption]]
 #: Marks a period that the range covers only in part.
 CUT = "*"
+#: Marks a period from which jobs may be missing.
+IN_GAP = "!"
 
 #: For each period, the part of a date and time that stays the same throughout it.
 _PERIOD_FORMS = {"hour": "%F %H %z", "day": "%F", "week": "%G %V", "month": "%Y %m"}
@@ -50,22 +52,33 @@ class Rows:
             for index, name in enumerate(self.by)
         ]
         rows = self._nested(items) if self.by[1:] else items
-        return table([*keys, *columns], [*rows, *total], self.width)
+        figures = [replace(column, cell=self._unless_unseen(column.cell)) for column in columns]
+        return table([*keys, *figures], [*rows, *total], self.width)
 
     def notes(self) -> list[str]:
         """What the rows leave out."""
         notes = []
         if omitted := self.report.omitted:
             notes.append(f"The total has {counted(omitted, 'more group')}; see --limit.")
-        if (period := period_of(self.by)) and any(map(self._is_cut, self.report.items)):
+        if "machine" in self.by:
+            notes.append("A job counts on each of its hosts, with that host's part of its use.")
+            if any(row.keys[self.by.index("machine")] is None for row in self.report.items):
+                notes[-1] += " (unknown) has the parts whose host the scheduler did not name, and "
+                notes[-1] += "jobs that never ran."
+        period, rows = period_of(self.by), [*self.report.items, *self.subtotals]
+        if any(map(self._is_cut, rows)):
             notes.append(f"{CUT} only part of this {period} lies in the range.")
+        if any(map(self._is_in_gap, rows)):
+            notes.append(f"{IN_GAP} this {period} has a gap in coverage, so jobs may be missing.")
         return footnotes(self.width, *notes)
 
     def _nested(self, items: Sequence[Consumption]) -> list[Consumption]:
         groups: dict[str | None, list[Consumption]] = defaultdict(list)
         for row in items:
             groups[row.key].append(row)
-        subtotals = {row.key: row for row in self.subtotals if row.key in groups}
+        # A period keeps its place even if it has no rows, or all are past the limit.
+        is_dated = self.by[0] in PERIODS
+        subtotals = {row.key: row for row in self.subtotals if is_dated or row.key in groups}
         rows = []
         for key in {**subtotals, **groups}:
             # A subtotal would only repeat a group's one row, unless others are past the limit.
@@ -83,9 +96,25 @@ class Rows:
                 return "(all)"
             if (key := keys[index]) is None:
                 return "(unknown)" if self.by[index] == "machine" else "(none)"
-            return key + CUT * (self.by[index] in PERIODS and self._is_cut(row))
+            if self.by[index] in PERIODS:
+                return key + CUT * self._is_cut(row) + IN_GAP * self._is_in_gap(row)
+            return key
 
         return cell
+
+    def _unless_unseen(self, cell: Callable[[Consumption], Cell]) -> Callable[[Consumption], Cell]:
+        """An empty period in a gap is unknown, and must not read as one in which nothing ran."""
+
+        def known_cell(row: Consumption) -> Cell:
+            is_seen = row.jobs or row.ends or (row.utilisation and row.utilisation.known_time)
+            return cell(row) if is_seen or not self._is_in_gap(row) else None
+
+        return known_cell
+
+    def _is_in_gap(self, row: Consumption) -> bool:
+        if row.start is None or row.end is None:
+            return False
+        return any(gap.start < row.end and row.start < gap.end for gap in self.report.gaps)
 
     def _is_cut(self, row: Consumption) -> bool:
         """Whether the row's period goes on beyond an end of the range."""
@@ -101,7 +130,7 @@ class Rows:
 
 
 def _is_whole(members: Sequence[Consumption], subtotal: Consumption) -> bool:
-    first, *others = members
-    return not others and all(
-        getattr(first, name) == getattr(subtotal, name) for name in ("jobs", "slot_time", "ends")
+    return len(members) == 1 and all(
+        getattr(members[0], name) == getattr(subtotal, name)
+        for name in ("jobs", "slot_time", "ends")
     )

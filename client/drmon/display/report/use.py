@@ -120,8 +120,11 @@ def _use_notes(report: UsageReport) -> Iterator[str]:
             f"{PARTIAL} at least this much: no scheduler has given the slots of "
             f"{counted(total.unknown_slot_jobs, 'job')}, whose CPU time may not be whole either."
         )
-    if lacking := [what for key, what in _UNKNOWNS.items() if key in total.floors]:
-        yield f"{PARTIAL} at least this much: some jobs' {' and '.join(lacking)} are not known."
+    floors = {key for row in (total, *report.items) for key in row.floors}
+    if "slotTime" in floors and not total.unknown_slot_jobs:
+        yield f"{PARTIAL} at least this much: how some jobs were spread over hosts is not known."
+    elif lacking := [what for key, what in _UNKNOWNS.items() if key in floors]:
+        yield f"{PARTIAL} at least this much: drmon lacks some jobs' {' and '.join(lacking)}."
     if total.estimated_cpu_time:
         yield (
             f"{ESTIMATED} estimated in part: {hours(total.estimated_cpu_time)} CPU-hours are of "

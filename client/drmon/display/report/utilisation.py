@@ -21,7 +21,7 @@ def _share(known: Utilisation | None, part: str) -> str:
 
 def _is_partial(known: Utilisation, length: float) -> bool:
     """The capacity is known only up to the last poll, which is not worth a remark."""
-    return known.known_time < 0.99 * length
+    return length - known.known_time > min(60, 0.1 * length)
 
 
 def utilisation_summary(report: UsageReport) -> list[tuple[str, str | list[str]]]:
@@ -33,8 +33,8 @@ def utilisation_summary(report: UsageReport) -> list[tuple[str, str | list[str]]
     of = f"of {hours(known.capacity_slot_time)} slot-hours"
     if _is_partial(known, length := report.until - report.since):
         of += (
-            f", in only {duration(known.known_time)} of the range's {duration(length)}: "
-            "the capacity is not known for the rest"
+            f", in only {duration(known.known_time)} of the range: "
+            f"the capacity is not known for the other {duration(length - known.known_time)}"
         )
     return [*lines, ("", of)]
 
