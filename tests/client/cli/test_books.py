@@ -122,6 +122,9 @@ def test_waits_and_ends_by_group(berlin):
     assert section(shown, "Waits, by qos")[1] == "high 1 2h00m 2h00m"
     shown = lines(berlin, "report", "--by", "account", *YEAR, "--show", "ends")
     assert {"physics 2 1 1 nonzero exit", "biology 1 0 1 cancelled"} <= set(shown)
+    shown = lines(berlin, "report", *YEAR, "-A", "biology")
+    assert "drmon knows of no job that ran in this time." in shown
+    assert section(shown, "Ends, by owner")[1] == "carol 1 0 1 cancelled"
 
 
 def test_utilisation_from_a_live_cluster(site):

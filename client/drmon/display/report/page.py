@@ -53,7 +53,8 @@ def report_page(
     shown: Collection[str] | None = None,
     subtotals: Sequence[Consumption] = (),
 ) -> list[str]:
-    rows, filters = Rows(report, width, zone, subtotals), filters or {}
+    filters = filters or {}
+    rows = Rows(report, width, filters, zone, subtotals)
     lines = paragraph(_heading(report, filters, zone), width)
     if not report.total.jobs:
         lines += paragraph("drmon knows of no job that ran in this time.", width)
@@ -61,7 +62,7 @@ def report_page(
         lines += ["", *labelled(summary, width)]
     lines += sections(("Gaps in coverage", _gap_table(report.gaps, width, zone)))
     shown = shown or usual_sections(rows.by, report.sort)
-    return lines + sections(*_tables(rows, shown, is_filtered=bool(filters or report.viewer)))
+    return lines + sections(*_tables(rows, shown))
 
 
 def caveats(report: UsageReport, zone: tzinfo | None) -> Iterator[str]:
@@ -112,28 +113,30 @@ def _summary(report: UsageReport) -> Iterator[tuple[str, Cell]]:
     yield from utilisation_summary(report)
 
 
-def _tables(
-    rows: Rows, shown: Collection[str], *, is_filtered: bool
-) -> Iterator[tuple[str, list[str]]]:
-    report = rows.report
-    makers: dict[str, tuple[str, Callable[[], list[str]]]] = {
-        "use": (f"Use, {rows.title}", lambda: use_table(rows)),
-        "waits": (f"Waits, {rows.title}", lambda: wait_table(rows)),
-        "ends": (f"Ends, {rows.title}", lambda: end_table(rows)),
-        "utilisation": ("Utilisation", lambda: utilisation_table(rows, is_filtered=is_filtered)),
-        "waste": (waste_title(rows), lambda: waste_table(rows)),
+def _tables(rows: Rows, shown: Collection[str]) -> Iterator[tuple[str, list[str]]]:
+    report, total = rows.report, rows.report.total
+    if total.ends and not total.jobs and "use" in shown:
+        # No job ran, so their ends are all that there is to say of the groups.
+        shown = [*shown, "ends"]
+    has_capacity = any(row.utilisation for row in report.items)
+    # Each table's title, its maker, and whether it has a row for each group.
+    tables: dict[str, tuple[str, Callable[[Rows], list[str]], object]] = {
+        "use": (f"Use, {rows.title}", use_table, total.jobs or total.reserved_slot_time),
+        "waits": (f"Waits, {rows.title}", wait_table, total.started_jobs),
+        "ends": (f"Ends, {rows.title}", end_table, total.ends),
+        "utilisation": ("Utilisation", utilisation_table, has_capacity),
+        "waste": (waste_title(rows), waste_table, total.jobs),
     }
     # The rows are the same in each table, so only the first has the notes on them.
     notes = rows.notes()
-    total = report.total
-    figures = {"use": total.jobs, "waits": total.started_jobs, "ends": total.ends}
-    has = {**figures, "utilisation": utilisation_summary(report)}
-    if unshown := [name for name in has if has[name] and name not in shown]:
-        notes += footnotes(rows.width, f"Other tables: --show {','.join(unshown)}")
-    for name, (title, make) in makers.items():
-        if name in shown and (lines := make()):
-            yield title, lines + notes
-            notes = []
+    if others := [
+        name for name, (*_, has_rows) in tables.items() if has_rows and name not in shown
+    ]:
+        notes += footnotes(rows.width, f"--show also takes {', '.join(others)}.")
+    for name, (title, make, has_rows) in tables.items():
+        if name in shown:
+            yield title, make(rows) + (notes if has_rows else [])
+            notes = [] if has_rows else notes
     if "limits" in shown and total.jobs:
         yield "Suggested limits", advice(report.suggestions, rows.width)
 

@@ -1,7 +1,7 @@
 """The rows of a report's tables: their order, their names, and subtotals for two groupings."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 
@@ -24,6 +24,8 @@ _PERIOD_FORMS = {"hour": "%F %H %z", "day": "%F", "week": "%G %V", "month": "%Y 
 class Rows:
     report: UsageReport
     width: int | None
+    #: The names of the filters that chose the jobs.
+    filters: Collection[str] = ()
     zone: tzinfo | None = None
     #: With two groupings: the same report's rows by the first alone.
     subtotals: Sequence[Consumption] = ()
@@ -31,6 +33,11 @@ class Rows:
     @property
     def by(self) -> list[str]:
         return groupings(self.report)
+
+    @property
+    def splits_jobs(self) -> bool:
+        """Whether a job on several hosts counts with only one host's part."""
+        return "machine" in (*self.by, *self.filters)
 
     @property
     def title(self) -> str:
@@ -60,11 +67,11 @@ class Rows:
         notes = []
         if omitted := self.report.omitted:
             notes.append(f"The total has {counted(omitted, 'more group')}; see --limit.")
-        if "machine" in self.by:
+        if self.splits_jobs:
             notes.append("A job counts on each of its hosts, with that host's part of its use.")
-            if any(row.keys[self.by.index("machine")] is None for row in self.report.items):
-                notes[-1] += " (unknown) has the parts whose host the scheduler did not name, and "
-                notes[-1] += "jobs that never ran."
+        pairs = (pair for row in self.report.items for pair in zip(self.by, row.keys, strict=False))
+        if ("machine", None) in pairs:
+            notes.append("(unknown) has the parts that are not known, and jobs that never ran.")
         period, rows = period_of(self.by), [*self.report.items, *self.subtotals]
         if any(map(self._is_cut, rows)):
             notes.append(f"{CUT} only part of this {period} lies in the range.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from drmon.display.report.rows import Columns, Rows
 from drmon.display.table import Column, footnotes
 from drmon.display.units import PARTIAL, UNKNOWN, counted, first_few, hours, marked
-from drmon_schemas.consumption import Consumption, Ranking, UsageReport
+from drmon_schemas.consumption import Consumption, Ranking
 
 ESTIMATED = "~"
 _GIB = 2**30
@@ -95,11 +95,11 @@ def use_table(rows: Rows) -> list[str]:
             shown=bool(total.billing_time),
         ),
     ]
-    return rows.table(columns) + footnotes(rows.width, *_use_notes(report))
+    return rows.table(columns) + footnotes(rows.width, *_use_notes(rows))
 
 
-def _use_notes(report: UsageReport) -> Iterator[str]:
-    total = report.total
+def _use_notes(rows: Rows) -> Iterator[str]:
+    report, total = rows.report, rows.report.total
     if unrun := [row for row in report.items if row.ends and not row.jobs]:
         names = ["/".join(key or "(none)" for key in row.keys) for row in unrun]
         count = sum(sum(row.ends.values()) for row in unrun)
@@ -115,16 +115,16 @@ def _use_notes(report: UsageReport) -> Iterator[str]:
             f"{PARTIAL} at least this much: the CPU time of {hours(total.unmeasured_slot_time)} "
             "slot-hours is not wholly known. They count as neither busy nor idle."
         )
-    if total.unknown_slot_jobs:
+    floors = {key for row in (total, *report.items) for key in row.floors}
+    if rows.splits_jobs and any(row.unknown_slot_jobs for row in report.items):
+        yield f"{PARTIAL} at least this much: some jobs' parts on each host are not known."
+    elif total.unknown_slot_jobs:
         yield (
             f"{PARTIAL} at least this much: no scheduler has given the slots of "
             f"{counted(total.unknown_slot_jobs, 'job')}, whose CPU time may not be whole either."
         )
-    floors = {key for row in (total, *report.items) for key in row.floors}
-    if "slotTime" in floors and not total.unknown_slot_jobs:
-        yield f"{PARTIAL} at least this much: how some jobs were spread over hosts is not known."
-    elif lacking := [what for key, what in _UNKNOWNS.items() if key in floors]:
-        yield f"{PARTIAL} at least this much: drmon lacks some jobs' {' and '.join(lacking)}."
+    if lacking := [what for key, what in _UNKNOWNS.items() if key in floors]:
+        yield f"{PARTIAL} at least this much: some jobs have no figure for {', '.join(lacking)}."
     if total.estimated_cpu_time:
         yield (
             f"{ESTIMATED} estimated in part: {hours(total.estimated_cpu_time)} CPU-hours are of "

@@ -39,11 +39,11 @@ def utilisation_summary(report: UsageReport) -> list[tuple[str, str | list[str]]
     return [*lines, ("", of)]
 
 
-def utilisation_table(rows: Rows, *, is_filtered: bool) -> list[str]:
+def utilisation_table(rows: Rows) -> list[str]:
     report = rows.report
     if report.total.utilisation is None or not report.total.utilisation.known_time:
         cause = "drmon does not know the cluster's capacity in this time."
-        if is_filtered:
+        if rows.filters or report.viewer:
             cause = "it is of the whole cluster, and this report covers only some jobs."
         return paragraph(f"None: {cause}", rows.width)
 
