@@ -178,9 +178,9 @@ class HistorySender:
                 _check(body := _encode(job))
             except msgspec.ValidationError:
                 job = PastJob(job.job_id, [self._sanitised(record) for record in job.records])
-                body = _encode(job)
-        except UnicodeEncodeError:
-            self.tally.note_invalid([f"job {job.job_id!r}: it has text that is not Unicode"])
+                _check(body := _encode(job))
+        except (msgspec.ValidationError, UnicodeEncodeError) as error:
+            self.tally.note_invalid([f"job {job.job_id[:80]!r}: {error}"])
             return []
         if len(body) <= BATCH_BYTES:
             return [body]

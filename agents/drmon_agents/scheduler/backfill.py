@@ -3,10 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 from drmon_agents.delivery.history import HistoryError, HistorySender, StoreChangedError
-from drmon_agents.scheduler.books import LAG, Books, BooksError, joined, overlap, reading, without
+from drmon_agents.scheduler.books import (
+    LAG,
+    Books,
+    BooksError,
+    Slice,
+    joined,
+    overlap,
+    reading,
+    without,
+)
 from drmon_agents.scheduler.sanitising import sanitised
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_bus.service.lifecycle import wait_any
@@ -24,7 +33,7 @@ TURN_INTERVAL = 0.7
 REST_FACTOR = 3
 #: Seconds that the daemon may be silent.
 PATIENCE = 60.0
-#: Seconds until books that failed are tried again. The wait doubles from the first to the last.
+#: Seconds until a backfill that failed is tried again. The wait doubles from the first to the last.
 FIRST_RETRY = 60.0
 LAST_RETRY = 6 * 3600.0
 
@@ -51,6 +60,8 @@ class Backfill:
         self._read: list[Span] = []
         self._store_id: str | None = None
         self._logged: set[str] = set()
+        #: This round has come as far as reading the books.
+        self._filling = False
 
     def wake(self) -> None:
         """There may be a new gap."""
@@ -63,33 +74,44 @@ class Backfill:
             await self._turn()
             woken = self._woken.is_set()
             self._woken.clear()
+            self._filling = False
             try:
                 if (books := self._books(self._settings)) is None:
                     return
                 unsettled = await self._fill_all(books)
             except StoreChangedError:
                 continue
-            except HistoryError as error:
-                if self._is_new("daemon"):
-                    log.info("missing history is not filled in for now: %s", error)
-                unsettled = False
             except Exception as error:
                 # Even a bug in a parser of old records must not end the live reports.
-                if self._is_new("books"):
-                    bug = not isinstance(error, BooksError)
+                if isinstance(error, HistoryError) and not self._filling:
+                    if self._is_new("daemon"):
+                        log.info("missing history is not filled in for now: %s", error)
+                    await wait_any(self._woken, timeout=ASK_INTERVAL)
+                    continue
+                if self._is_new("failure"):
+                    bug = not isinstance(error, BooksError | HistoryError)
                     log.warning("cannot fill in missing history: %s", error, exc_info=bug)
+                # Nothing cuts this short: the same slice may fail again, or stop the daemon again.
                 await asyncio.sleep(retry)
                 retry = min(retry * 2, LAST_RETRY)
                 continue
-            else:
-                self._logged -= {"daemon", "books"}
-                retry = FIRST_RETRY
+            self._logged -= {"daemon", "failure"}
+            retry = FIRST_RETRY
             # After an outage, the daemon may note its gap only when the next poll has come.
             await wait_any(self._woken, timeout=LAG if woken or unsettled else ASK_INTERVAL)
 
     async def _turn(self) -> None:
         while not self._may_run():  # noqa: ASYNC110 (it depends on several things with no event)
             await asyncio.sleep(TURN_INTERVAL)
+
+    async def _paced(self, slices: AsyncIterator[Slice]) -> AsyncIterator[Slice]:
+        asked = time.monotonic()
+        async for part in slices:
+            rested_at = time.monotonic() + REST_FACTOR * (time.monotonic() - asked)
+            yield part
+            await asyncio.sleep(rested_at - time.monotonic())
+            await self._turn()
+            asked = time.monotonic()
 
     def _is_new(self, subject: str) -> bool:
         new = subject not in self._logged
@@ -119,24 +141,27 @@ class Backfill:
             recent += filter(None, [overlap(span, settled, span[1])])
 
     async def _fill(self, books: Books, span: Span, settled: float, sender: HistorySender) -> None:
-        # While the books fail, the one warning says all there is to say.
-        level = logging.DEBUG if "books" in self._logged else logging.INFO
+        # After a failure, its one warning says all there is to say.
+        level = logging.DEBUG if "failure" in self._logged else logging.INFO
         log.log(level, "filling in the history %s", _in_words(span))
+        self._filling, progress = True, 0.0
         covered: list[Span] = []
-        async with reading(books, span) as slices:
-            asked = time.monotonic()
-            async for part in slices:
-                rested_at = time.monotonic() + REST_FACTOR * (time.monotonic() - asked)
-                for remark in filter(self._is_new, part.remarks):
-                    log.info("%s", remark)
-                await sender.send(part.jobs)
-                await sender.flush()
-                whole = overlap(part.covered, span[0], min(span[1], settled))
-                if whole and without([whole], covered) and await sender.cover(whole):
-                    covered = joined([*covered, whole])
-                await asyncio.sleep(rested_at - time.monotonic())
-                await self._turn()
-                asked = time.monotonic()
+        try:
+            async with reading(books, span) as slices:
+                async for part in self._paced(slices):
+                    for remark in filter(self._is_new, part.remarks):
+                        log.info("%s", remark)
+                    await sender.send(part.jobs)
+                    await sender.flush()
+                    whole = overlap(part.covered, span[0], min(span[1], settled))
+                    if whole and without([whole], covered) and await sender.cover(whole):
+                        covered = joined([*covered, whole])
+                    progress = part.progress
+        except BooksError as error:
+            if progress < 1:
+                raise
+            # All was read, and some of it is damaged. Reading it again would not help.
+            log.warning("some past jobs are left out: %s", error)
         tally = sender.tally
         counts = f"{tally.added} added, {tally.completed} completed, {tally.known} already known"
         log.info("filled in the history %s; jobs: %s", _in_words(span), counts)

@@ -1,13 +1,21 @@
 """What a batch system gives an import: the jobs that have ended, from its books or from a file."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+import gzip
+import io
+import os
+import zlib
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from drmon_schemas.history import PastJob, Span
 
 #: Seconds by which a scheduler's books may trail its jobs' ends. Grid Engine writes every 15.
 LAG = 30.0
+
+_GZIP = b"\x1f\x8b"
 
 
 class BooksError(Exception):
@@ -35,6 +43,36 @@ class Books(Protocol):
 
         The sender passes the records through `sanitised`, so they need not have been.
         """
+
+
+class TextFile:
+    """A saved file, which may be gzipped or a pipe."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        #: The part of the file that has been read. It stays 0 for a pipe.
+        self.progress = 0.0
+
+    def lines(self) -> Iterator[str]:
+        """Raises BooksError."""
+        try:
+            with self._path.open("rb") as raw:
+                size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
+                data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
+                with io.TextIOWrapper(data, "utf-8-sig", "replace") as text:
+                    while lines := text.readlines(65536):
+                        self.progress = min(1.0, raw.tell() / size) if size else 0.0
+                        yield from lines
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise BooksError(f"{self._path} is truncated or damaged: {error}") from None
+        except OSError as error:
+            raise BooksError(f"cannot read {self._path}: {error.strerror}") from None
+
+
+async def in_thread(slices: Iterator[Slice]) -> AsyncIterator[Slice]:
+    """Reading and parsing a slice would block the event loop."""
+    while found := await asyncio.to_thread(next, slices, None):
+        yield found
 
 
 @contextlib.asynccontextmanager

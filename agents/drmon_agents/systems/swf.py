@@ -4,19 +4,14 @@ A line has 18 numbers, with -1 for what is unknown. Users, groups and queues are
 become names as they are.
 """
 
-import asyncio
-import gzip
-import io
 import math
-import os
 import re
-import zlib
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from drmon_agents.scheduler.books import BooksError, Slice, overlap
+from drmon_agents.scheduler.books import BooksError, Slice, TextFile, in_thread, overlap
 from drmon_schemas.enums import JobState, Original, Role, Scope, SubState
 from drmon_schemas.history import PastJob
 from drmon_schemas.jobs import MASTER_TASK, JobTemplate
@@ -24,7 +19,6 @@ from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, Ta
 
 SLICE_JOBS = 1000
 
-_GZIP = b"\x1f\x8b"
 _START_TIME = re.compile(r"UnixStartTime\W*?(-?\d+(?:\.\d+)?)[\s\",;]*$", re.IGNORECASE)
 #: A spreadsheet leaves these around a comment, and in an empty row.
 _PADDING = ' \t\r\n",'
@@ -45,9 +39,9 @@ _ENDS = {
     _CANCELLED: AttemptEnd(final=True, cause=SubState.CANCELLED),
 }
 
-_NO_SUBMIT = "Jobs left out for having no submit time, so that the history is not complete"
-_NO_WAIT = "Jobs with no wait time, dated as if they had not waited"
-_NO_RUN = "Jobs with no run time, which count as having used nothing"
+_NO_SUBMIT = "jobs left out for having no submit time, so that the history is not complete"
+_NO_WAIT = "jobs with no wait time, dated as if they had not waited"
+_NO_RUN = "jobs with no run time, which count as having used nothing"
 
 
 class _Row(NamedTuple):
@@ -76,30 +70,20 @@ class Trace:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    async def slices(self, since: float, until: float) -> AsyncIterator[Slice]:
-        slices = self._read(since, until)
-        while part := await asyncio.to_thread(next, slices, None):
-            yield part
+    def slices(self, since: float, until: float) -> AsyncIterator[Slice]:
+        return in_thread(self._read(since, until))
 
     def _read(self, since: float, until: float) -> Iterator[Slice]:
-        try:
-            with self._path.open("rb") as raw:
-                size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
-                stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == _GZIP else raw
-                text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
-                reader, jobs = _Reader(), []
-                for job, finish in reader.jobs(text):
-                    # An earlier part may have ended in time, and a few jobs more do no harm.
-                    if since <= finish and (finish <= until or len(job.records) > 1):
-                        jobs.append(job)
-                    if len(jobs) == SLICE_JOBS:
-                        yield Slice(jobs, None, raw.tell() / size if size else 0.0)
-                        jobs = []
-        except (OSError, EOFError, zlib.error) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise BooksError(f"cannot read {self._path}: {cause}") from None
+        file, reader, jobs = TextFile(self._path), _Reader(), []
+        for job, finish in reader.jobs(file.lines()):
+            # An earlier part may have ended in time, and a few jobs more do no harm.
+            if since <= finish and (finish <= until or len(job.records) > 1):
+                jobs.append(job)
+            if len(jobs) == SLICE_JOBS:
+                yield Slice(jobs, None, file.progress)
+                jobs = []
         covered = None if _NO_SUBMIT in reader.oddities else (reader.first, reader.last)
-        remarks = tuple(f"{what}: {count:,}." for what, count in reader.oddities.items())
+        remarks = tuple(f"{what}: {count:,}" for what, count in reader.oddities.items())
         yield Slice(jobs, overlap(covered, since, until), 1.0, remarks)
 
 

@@ -93,7 +93,10 @@ class Transfer:
         )
         if self._skipped:
             counts += f", {self._skipped:,} confirmed by an earlier run"
-        spans = [f"{timestamp(start)} to {timestamp(end)}" for start, end in self._claimed]
+        spans = [
+            f"{timestamp(start) if start else 'the beginning'} to {timestamp(end)}"
+            for start, end in self._claimed
+        ]
         return [
             f"Jobs: {counts}.",
             f"History is complete from {', and from '.join(spans)}."

@@ -21,6 +21,7 @@ class Books:
     def __init__(self):
         self.asked, self.began, self.ended = [], [], []
         self.error, self.delay, self.reach = None, 0, 0
+        self.damaged = False
 
     async def slices(self, since, until):
         self.asked.append((since, until))
@@ -31,6 +32,9 @@ class Books:
             await asyncio.sleep(self.delay)
             self.ended.append(time.monotonic())
             yield Slice([past_job(len(self.began))], (max(start, self.reach), until), 0.5)
+        if self.damaged:
+            yield Slice([], None, 1)
+            raise BooksError("line 7 is cut short")
 
 
 class Scene:
@@ -136,6 +140,27 @@ async def test_failing_books_are_logged_once_and_tried_ever_more_rarely(scene, c
         assert [record.levelname for record in caplog.records] == ["INFO", "WARNING"]
         scene.books.error = None
         await until(lambda: not scene.daemon.wanted)
+
+
+async def test_books_with_a_damaged_line_are_not_read_again(scene, caplog):
+    scene.books.damaged, scene.books.reach = True, 1800
+    async with scene.running(OLD):
+        await until(lambda: "line 7" in caplog.text)
+        await scene.more_questions()
+    assert scene.books.asked == [OLD]
+
+
+async def test_a_slice_that_the_daemon_never_confirms_is_not_tried_at_each_wake(
+    scene, caplog, monkeypatch
+):
+    monkeypatch.setattr(backfill, "PATIENCE", 1)
+    monkeypatch.setattr(backfill, "FIRST_RETRY", 60)
+    scene.daemon.answer = lambda batch: None if batch.jobs else {}
+    async with scene.running(OLD):
+        await until(lambda: "cannot fill in" in caplog.text)
+        scene.backfill.wake()
+        await asyncio.sleep(0.5)
+    assert scene.books.asked == [OLD]
 
 
 async def test_a_daemon_that_never_answers_is_logged_once(scene, caplog, monkeypatch):

@@ -69,7 +69,7 @@ async def test_unknown_times_are_remarked_on(read):
     assert [job.job_id for job in part.jobs] == ["1", "2"]
     assert (part.jobs[0].records[0].dispatch_time, part.covered) == (None, None)
     for words, remark in zip(("no wait", "no run", "no submit"), part.remarks, strict=True):
-        assert words in remark and remark.endswith(": 1.")
+        assert words in remark and remark.endswith(": 1")
 
 
 FIRST, OTHER = line(1, 10, 5, 20, 2), line(2, 11, 0, 1, 1)
@@ -146,7 +146,7 @@ async def test_a_range_takes_the_jobs_that_ended_in_it(read):
 
 
 async def test_only_the_last_slice_claims_any_time(tmp_path):
-    write_trace(tmp_path / "trace", 2500, T)
+    write_trace(tmp_path / "trace", 5500, T)
     parts = [part async for part in Trace(tmp_path / "trace").slices(0, 2e11)]
-    assert [(len(p.jobs), bool(p.covered)) for p in parts] == [(1000, 0), (1000, 0), (500, 1)]
-    assert 0.3 < parts[0].progress < parts[1].progress < parts[2].progress == 1
+    assert [(len(p.jobs), bool(p.covered)) for p in parts] == [(1000, 0)] * 5 + [(500, 1)]
+    assert 0.1 < parts[0].progress < parts[2].progress < parts[-1].progress == 1
