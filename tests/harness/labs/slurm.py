@@ -25,11 +25,12 @@ class SlurmLab(Lab):
         start, end = (
             time.strftime("%FT%T", time.gmtime(t)) for t in (since // 3600 * 3600, hour + 3600)
         )
-        utc = "master", "env", "TZ=UTC"
-        self.run(*utc, "sacctmgr", "-i", "rollup", start, end)
+        # sreport cuts an end in the future back to now.
+        later = "master", "env", "TZ=UTC", need("faketime", "faketime"), "-f", "+2h"
+        self.run(*later, "sacctmgr", "-i", "rollup", start, end)
         report = "cluster", "AccountUtilizationByUser", f"start={start}", f"end={end}"
         lines = self.run(
-            *utc, "sreport", "-nP", "-t", "seconds", *report, "format=Account,Login,Used"
+            *later, "sreport", "-nP", "-t", "seconds", *report, "format=Account,Login,Used"
         )
         rows = (line.split("|") for line in lines.splitlines())
         return {account: int(used) for account, user, used in rows if not user}

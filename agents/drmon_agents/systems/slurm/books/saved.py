@@ -80,7 +80,7 @@ class _Reading:
         if count := self._damage.count:
             rows = "1 row cannot" if count == 1 else f"{count} rows cannot"
             raise BooksError(f"{rows} be read; {self._damage.first}")
-        for reach in () if self._undated else self._reaches:
+        for reach in () if self._undated or self._table.filtered else self._reaches:
             if covered := overlap(reach.span, *span):
                 yield Slice([], covered, 1.0)
 
@@ -140,6 +140,8 @@ class _Reading:
             yield "CPU times count as lower bounds, since the file cannot show that they are whole"
         else:
             yield "no job has a CPU time: that needs TotalCPU, and sacct without --allocations"
+        if self._table.filtered:
+            yield "the command in the file selects only some jobs, so no time counts as complete"
         counts = {
             "jobs left out because they had not ended": unended,
             "jobs left out because they ended while they waited, and have no End": self._undated,

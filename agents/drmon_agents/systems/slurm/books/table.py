@@ -43,6 +43,10 @@ _LISTS = frozenset({"jobid", "alloctres", "reqtres", "nodelist", "partition", "f
 
 _ID_HEADING = re.compile(r"(?i)(\W{0,20})\bjobid(?:raw)?\b(\W{0,20})")
 _COMMAND = re.compile(r"(?i)\bsacct|(?:^|\s)--?[a-z]")
+#: A command line with an option that selects only some jobs.
+_FILTER = re.compile(
+    r"\s(?:-[aDPpXn]*[AgIijNqrusW]|--(?:user|uid|acc|group|gid|job|name|n[cn]|nodel|qos|part|state|wck))"
+)
 _SAVE = "save the output of sacct --parsable2, with its header"
 
 
@@ -75,6 +79,8 @@ class Table:
         self._number = 0
         #: The number of the last row's line, if that has no line end and so may have been cut.
         self.open_line: int | None = None
+        #: A line that is no row shows that sacct was asked for only some jobs.
+        self.filtered = False
 
     def rows(self) -> Iterator[tuple[int, Header, list[str] | None]]:
         """Each row's line number, header and cells. A header comes first with no cells."""
@@ -107,6 +113,7 @@ class Table:
             if header := _header_of(line):
                 return header
             first = first or line.strip()
+            self._note_title(line)
         if not first:
             raise BooksError("the file is empty")
         if "\0" in first:
@@ -147,7 +154,11 @@ class Table:
             self._damage.note(number, "it has no job's id")
         elif _opens_row(line, header) or count * 2 > width:
             self._damage.note(number, f"its {count} cells do not fit the header's {width}")
+        self._note_title(line)
         return None
+
+    def _note_title(self, line: str) -> None:
+        self.filtered = self.filtered or bool(_FILTER.search(line))
 
     def _rest_of_last_cell(self, header: Header) -> str:
         """The lines that continue free text in the last column."""

@@ -285,6 +285,10 @@ async def test_each_output_covers_from_its_first_end_to_its_last_submission(save
     found = await saved(first + second, since=1700000020)
     assert found.covered == [(1700000020, 1700000050), (1700000710, 1700000800)]
     assert [end.job_id for end in found.ends()] == ["2", "3", "4"]
+    assert (await saved("$ sacct -aP -S 2023-11-01 --noconvert\n" + first)).covered
+    for options in ("-u al", "-XA physics", "--partition=gpu"):
+        found = await saved(f"$ sacct -P {options}\n{first}")
+        assert not found.covered and "only some jobs" in found.remarks
 
 
 @pytest.mark.parametrize("form", ["name last", "csv", "commas"])
