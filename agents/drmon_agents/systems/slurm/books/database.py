@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterable
 
 from drmon_agents.scheduler.protocol import PollError
-from drmon_agents.systems.slurm.books.past_jobs import PastJobs, PastSite, cancelled_tasks
+from drmon_agents.systems.slurm.books.past_jobs import PastJobs, PastSite, add_cancelled_tasks
 from drmon_agents.systems.slurm.commands import sacct
 from drmon_agents.systems.slurm.commands.client import Client
 from drmon_agents.systems.slurm.endings.history import LONGEST_CLEANUP
@@ -109,7 +109,9 @@ class DatabaseBooks:
         self._slice_jobs = min(SLICE_JOBS, self._slice_jobs + self._slice_jobs // 10 + 1)
         converter = PastJobs(self._site, self._accuracy, window)
         jobs = await asyncio.to_thread(self._convert, converter, whole)
-        return jobs + await self._cancelled_tasks(converter, listed, found), len(listed)
+        for row, tasks in await self._cancelled_tasks(converter, listed, found):
+            add_cancelled_tasks(jobs, row, tasks)
+        return jobs, len(listed)
 
     async def _with_steps(self, listed: _Runs, window: Span, *options: str) -> _Runs:
         """Also reads the runs around the listed ones: earlier sizes, and a later attempt."""
@@ -140,10 +142,11 @@ class DatabaseBooks:
 
     async def _cancelled_tasks(
         self, converter: PastJobs, listed: _Runs, in_window: _Runs
-    ) -> list[PastJob]:
+    ) -> list[tuple[Row, set[int]]]:
         """For each array whose own id has ended: a task with no record was cancelled.
 
-        Only the SubmitLine shows the tasks that were cancelled by their numbers.
+        Only the SubmitLine shows the tasks that were cancelled by their numbers. And the
+        database's list for a remainder can still hold tasks that have started.
         """
         seen = _recorded_tasks(in_window)
         doubted: list[tuple[Row, set[int]]] = []
@@ -161,11 +164,7 @@ class DatabaseBooks:
         recorded = _recorded_tasks(
             await sacct.query(self._client, "--allocations", f"--jobs={array_ids}")
         )
-        return [
-            job
-            for row, tasks in doubted
-            for job in cancelled_tasks(row, tasks, recorded[row.job_id, row.owner])
-        ]
+        return [(row, tasks - recorded[row.job_id, row.owner]) for row, tasks in doubted]
 
 
 def _selection(jobs: Iterable[list[Run]]) -> str:

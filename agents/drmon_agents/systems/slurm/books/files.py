@@ -8,13 +8,15 @@ import os
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from drmon_agents.scheduler.books import BooksError, Slice
-from drmon_agents.systems.slurm.books.past_jobs import PastJobs, cancelled_tasks, has_ended
+from drmon_agents.systems.slurm.books.past_jobs import PastJobs, add_cancelled_tasks, has_ended
 from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.sacct import Run
-from drmon_agents.systems.slurm.parse.squeue import Row
-from drmon_schemas.history import PastJob, Span
+from drmon_schemas.history import PastJob
+
+T = TypeVar("T")
 
 #: Runs in a slice.
 SLICE_RUNS = 2000
@@ -53,18 +55,19 @@ async def in_thread(slices: Iterator[Slice]) -> AsyncIterator[Slice]:
         yield found
 
 
-def chunks(runs: Iterator[Run]) -> Iterator[list[Run]]:
-    while chunk := list(itertools.islice(runs, SLICE_RUNS)):
+def chunks(items: Iterator[T]) -> Iterator[list[T]]:
+    while chunk := list(itertools.islice(items, SLICE_RUNS)):
         yield chunk
 
 
 class Collector:
     """Holds each job back until its last run has come, or the file has ended."""
 
-    def __init__(self, converter: Callable[[], PastJobs], span: Span) -> None:
-        self._converter, self._span = converter, span
+    def __init__(self, converter: Callable[[], PastJobs]) -> None:
+        self._converter = converter
         self._held: dict[str, list[Run]] = {}
-        self._remainders: dict[tuple[str, str], Row] = {}
+        #: The database's list for a remainder can still hold tasks that have started.
+        self._remainders: dict[tuple[str, str], Run] = {}
         #: By array and owner, a bit for each task that has a record of its own.
         self._tasks: dict[tuple[str, str], int] = {}
         #: Jobs whose last record is of an unended run, or of a size that was not the last.
@@ -74,8 +77,12 @@ class Collector:
         held, touched = self._held, dict[str, None]()
         for run in chunk:
             row = run.row
-            if row.in_array:
-                self._note_array(run)
+            if row.waiting_tasks and has_ended(run):
+                self._remainders[row.job_id, row.end] = run
+                continue
+            if (task := row.task_number) is not None and task < values.MOST_TASKS:
+                key = row.array_job_id, row.owner
+                self._tasks[key] = self._tasks.get(key, 0) | 1 << task
             held.setdefault(row.job_id, []).append(run)
             touched[row.job_id] = None
         for job_id in touched:
@@ -87,31 +94,23 @@ class Collector:
 
     def rest(self) -> Iterator[list[PastJob]]:
         """Call this at the end of the file."""
-        held = list(self._held.values())
-        for first in range(0, len(held), SLICE_RUNS):
-            yield self._convert(held[first : first + SLICE_RUNS])
-        remainders = list(self._remainders.values())
-        for first in range(0, len(remainders), SLICE_RUNS):
-            rows = remainders[first : first + SLICE_RUNS]
-            yield [job for row in rows for job in self._cancelled(row)]
+        yield from map(self._convert, chunks(iter(self._held.values())))
+        for remainders in chunks(iter(self._remainders.values())):
+            converter = self._converter()
+            yield [job for run in remainders for job in self._with_tasks(converter, run)]
 
     def _convert(self, ready: list[list[Run]]) -> list[PastJob]:
         converter = self._converter()
         self.unended += sum(not has_ended(runs[-1]) for runs in ready)
         return [job for runs in ready for job in converter.of(runs)]
 
-    def _note_array(self, run: Run) -> None:
-        row, (since, until) = run.row, self._span
-        if (task := row.task_number) is not None and task < values.MOST_TASKS:
-            key = row.array_job_id, row.owner
-            self._tasks[key] = self._tasks.get(key, 0) | 1 << task
-        elif row.waiting_tasks and has_ended(run) and since <= (run.end or 0) <= until:
-            self._remainders[row.job_id, row.end] = row
-
-    def _cancelled(self, row: Row) -> Iterator[PastJob]:
-        bits = f"{self._tasks.get((row.array_job_id, row.owner), 0):b}"
-        recorded = {task for task, bit in enumerate(reversed(bits)) if bit == "1"}
-        return cancelled_tasks(row, values.task_numbers(row.array_tasks), recorded)
+    def _with_tasks(self, converter: PastJobs, remainder: Run) -> list[PastJob]:
+        row = remainder.row
+        if jobs := list(converter.of([remainder])):
+            bits = f"{self._tasks.get((row.array_job_id, row.owner), 0):b}"
+            recorded = {task for task, bit in enumerate(reversed(bits)) if bit == "1"}
+            add_cancelled_tasks(jobs, row, values.task_numbers(row.array_tasks) - recorded)
+        return jobs
 
 
 def _is_last(run: Run) -> bool:

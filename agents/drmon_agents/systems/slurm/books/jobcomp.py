@@ -27,7 +27,7 @@ class JobcompBooks:
 
     def slices(self) -> Iterator[Slice]:
         file = TextFile(self._path)
-        collector = Collector(lambda: PastJobs(self._site, UsageAccuracy(), self._span), self._span)
+        collector = Collector(lambda: PastJobs(self._site, UsageAccuracy(), self._span))
         remarks: tuple[str, ...] = (
             f"{self._path} gives no CPU time or peak memory, and counts suspended time as used",
         )

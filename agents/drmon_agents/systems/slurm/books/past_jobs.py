@@ -1,6 +1,6 @@
 """Turns runs into past jobs, with the records that the agent makes of ends that no poll saw."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterator
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.scheduler.redaction import HIDE_ALL
@@ -94,20 +94,22 @@ def has_ended(run: Run) -> bool:
     return (state in states.ENDED or state == states.RESCHEDULED) and run.end is not None
 
 
-def cancelled_tasks(row: Row, tasks: Iterable[int], recorded: Container[int]) -> Iterator[PastJob]:
-    """Those of `tasks` that have no record of their own. `row` has their array's id.
-
-    The database's list for a remainder can still hold tasks that have started.
-    """
-    if cancelled := {task for task in tasks if task not in recorded}:
-        record = TasksCancelled(
-            array_job_id=row.array_job_id,
-            task_ids=values.task_ids(cancelled),
-            job_owner=row.owner,
-            submission_time=values.instant(row.submit),
-            finish_time=values.instant(row.end),
-        )
-        yield PastJob(row.array_job_id, [record])
+def add_cancelled_tasks(jobs: list[PastJob], row: Row, tasks: set[int]) -> None:
+    """`row` has the id of the tasks' array. A remainder's tasks go with its end in `jobs`."""
+    if not tasks:
+        return
+    record = TasksCancelled(
+        array_job_id=row.array_job_id,
+        task_ids=values.task_ids(tasks),
+        job_owner=row.owner,
+        submission_time=values.instant(row.submit),
+        finish_time=values.instant(row.end),
+    )
+    own = next((job for job in reversed(jobs) if job.job_id == row.job_id), None)
+    if own and row.waiting_tasks:
+        own.records.append(record)
+    else:
+        jobs.append(PastJob(row.job_id, [record]))
 
 
 def _is_final(record: Accounting | JobGone | TasksCancelled) -> bool:

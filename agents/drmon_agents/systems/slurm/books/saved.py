@@ -69,7 +69,7 @@ class _Reading:
     def slices(self, span: Span) -> Iterator[Slice]:
         """Damaged rows raise BooksError only after the last slice, so that they block no other."""
         site = PastSite(counts_memory=True)
-        collector = Collector(lambda: PastJobs(site, _ACCURACY, span), span)
+        collector = Collector(lambda: PastJobs(site, _ACCURACY, span))
         for chunk in chunks(self._runs()):
             yield Slice(collector.add(chunk), None, self._file.progress, self._new_remarks())
         for jobs in collector.rest():

@@ -56,7 +56,7 @@ def duration(given: str | None) -> float | None:
     """`[D-][HH:]MM:SS[.mmm]`, in seconds."""
     if not (match := _DURATION.fullmatch(given or "")):
         return None
-    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    days, hours, minutes, seconds = map(float, match.groups("0"))
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 

@@ -18,6 +18,14 @@ PartitionName=dear Nodes=ALL TRESBillingWeights=CPU=3"""
 NODE = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=1 RealMemory=8000 Gres=gpu:1"
 ACCOUNTS = ("physics", "chemistry", "biology")
 FIGURES = ("slotTime", "billingTime", "memoryTime", "gpuTime")
+#: A new agent's own polls look two minutes back. This one's do not, as if the jobs were older.
+LATE_AGENT = """
+import runpy, time
+from drmon_agents.systems.slurm.endings import sacct
+began, between = time.time(), sacct._between
+sacct._between = lambda since, until: between(max(since, began + sacct.OVERLAP), until + 1)
+runpy.run_module("drmon", run_name="__main__")
+"""
 
 
 class Cluster:
@@ -110,13 +118,8 @@ def cluster(tmp_path_factory):
         cluster.run_jobs()
         site.start_broker()
         site.start_daemon()
-        # As if the jobs were older than the two minutes that a new agent's own polls look back.
-        code = (
-            "import runpy, drmon_agents.systems.slurm.endings.sacct as live; live.OVERLAP = 0.0; "
-            "runpy.run_module('drmon', run_name='__main__')"
-        )
         flags = "--broker", site.broker_url, "--state-dir", site.folder / "agent"
-        command = [DRMON[0], "-c", code, "agent", "scheduler", "--interval", "0.5", *flags]
+        command = [DRMON[0], "-c", LATE_AGENT, "agent", "scheduler", "--interval", "0.5", *flags]
         agent = site.start("agent", command)
         wait_for(lambda: "filled in the history" in agent.output, "the backfill")
         assert "jobs: 0 added" not in agent.output.partition("filled in the history")[2][:90]
@@ -131,7 +134,7 @@ def test_earlier_jobs_are_reported_as_sacct_and_sreport_have_them(cluster):
     assert {name: reported[name]["slotTime"] for name in ACCOUNTS} == pytest.approx(
         {name: summed[name] for name in ACCOUNTS}
     )
-    assert [row["key"] for row in cluster.report("qos")["items"]] == ["normal"]
+    assert [row["key"] for row in cluster.report("qos")["items"] if row["jobs"]] == ["normal"]
 
 
 def test_each_earlier_job_is_whole(cluster):
@@ -159,7 +162,8 @@ def test_importing_again_or_over_watched_jobs_changes_nothing(cluster):
     for job_id in watched:
         cluster.site.job(job_id, jobState="DONE")
     cluster.settle()
-    wait_for(lambda: cluster.site.job(watched[0])["cpuTime"] is not None, "sacct's figures")
+    names = watched[0], f"{watched[1]}_1", f"{watched[1]}_2"
+    wait_for(lambda: all(cluster.site.job(name)["cpuTime"] for name in names), "sacct's figures")
     before = cluster.everything()
     assert before[0] == cluster.booked()
     shares = cluster.site.job(watched[0])["allocatedMachines"]
