@@ -6,6 +6,7 @@ MODULES = [
     "scrape",
     "load",
     "restart",
+    "history",
     "churn",
     "host_cycle",
     "host_share",

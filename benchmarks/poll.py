@@ -104,7 +104,7 @@ class TimedAgent(service.Agent):
     def __init__(self, settings: SchedulerSettings, life: Lifecycle) -> None:
         if not (system := find_system(settings)):
             raise BenchmarkError(f"the agent did not find {settings.scheduler}")
-        super().__init__(settings, system.name, system.scheduler, life)
+        super().__init__(settings, system.name, system.scheduler, lambda settings: None, life)
         self._turn = asyncio.Semaphore(0)
         self._results: asyncio.Queue[tuple[Spent, str | None]] = asyncio.Queue()
         #: Whether the last poll had anything to report.

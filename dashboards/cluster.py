@@ -80,6 +80,14 @@ def build() -> Dashboard:
             link="owner",
         ),
     ]
+    accounts = [
+        graph(
+            f"Slots used: the ten largest {label}s",
+            {f"{{{{{label}}}}}": f"topk(10, sum by ({label}) (drmon_account_slots_used))"},
+            stacked=True,
+        )
+        for label in ("account", "project")
+    ]
     waits = [
         _percentiles("Wait of jobs that started", "drmon_queue_wait_seconds"),
         spread("Waits", f"drmon_queue_wait_seconds_bucket{{{QUEUE}}}"),
@@ -108,7 +116,7 @@ def build() -> Dashboard:
         "How full the cluster is, who uses it, and how long jobs wait.",
         [choice("queue", "Queue", "drmon_jobs", several=True)],
         {
-            "The whole cluster": [summary, use],
+            "The whole cluster": [summary, use, accounts],
             "The chosen queues": [jobs, shares, waits, runs, [widest]],
             "Hosts": [[hosts]],
         },

@@ -11,7 +11,11 @@ from tests.harness.waiting import need
 
 TINY = ["--scale=0.001", "--interval=0.1"]
 RUNS = {
-    "restart": (["--jobs=300", "--seed-seconds=0.2"], "retained topics restored"),
+    "restart": (["--jobs=300"], "retained topics restored"),
+    "history": (
+        ["--jobs=300", "--watched=60", "--imported=50", "--rounds=1", "--idle=0.1"],
+        "Page",
+    ),
     "load": (["--duration=0.3"], "Longest hold of the event loop"),
     "ingest": (["--duration=0.5"], "CPU for each sample"),
     "scrape": (["--rounds=1"], "CPU for a scrape"),
@@ -25,7 +29,7 @@ def running():
     need("mosquitto", "mosquitto")
     processes = {
         name: subprocess.Popen(
-            [sys.executable, "-m", f"benchmarks.{name}", *TINY, *flags],
+            [sys.executable, "-m", f"benchmarks.{name}", *TINY * (name != "history"), *flags],
             cwd=Path(__file__).parents[2],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -8,6 +8,7 @@ import msgspec
 
 import drmon
 from drmon.cli import main
+from drmon.cli.accounting import accounting
 from drmon_bus.config.settings import SECTIONS
 from drmon_daemon.metrics.families import FAMILIES
 from tests.harness.manual import ROOT, read_page
@@ -34,6 +35,7 @@ def test_every_command_is_listed_with_each_flag_that_is_not_a_setting():
     listed = {name: set(re.findall(r"--[\w-]+", flags)) for name, flags in rows}
     settings = {"--config", *(f"--{name.replace('_', '-')}" for name, _, _ in SETTINGS)}
     declared = dict(commands(main, click.Context(main, info_name="drmon")))
+    declared["drmon doctor accounting"] = accounting
     assert listed.keys() == declared.keys()
     for name, command in declared.items():
         flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}

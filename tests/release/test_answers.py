@@ -41,6 +41,9 @@ def comparable(api, scrape):
     """The answers with each list keyed by name, so that a new item does not shift the rest."""
     for route in ("jobs", "jobtable"):
         api = api | {route: api[route] | {"items": {name(job): job for job in api[route]["items"]}}}
+    # A group whose jobs were all cancelled while they waited now has a row, for its ends.
+    by_name = api["report?by=name"]
+    api["report?by=name"] = by_name | {"items": [row for row in by_name["items"] if row["jobs"]]}
     events = collections.defaultdict(dict)
     for event in api["events"]["items"]:
         own = events[name(event["job"])]

@@ -10,6 +10,7 @@ import pytest
 
 from drmon_bus.config.settings import DaemonSettings
 from drmon_daemon.storage.committer import open_committer
+from drmon_daemon.storage.migrations import finish_migration
 from drmon_daemon.storage.persistence import load_cluster
 from drmon_daemon.storage.store import Store
 from drmon_schemas.codec import decode
@@ -18,20 +19,8 @@ from drmon_schemas.resources import ReservationInfo
 from tests.harness.processes import drmon
 from tests.harness.release.comparing import losses, spelt_out
 from tests.harness.release.player import HERE, SYSTEMS, rows
+from tests.harness.release.stored import TABLES, contents
 
-#: Each table, and the columns that name a row.
-TABLES = {
-    "facts": ["key"],
-    "jobs": ["number"],
-    "spans": ["block"],
-    "spells": ["number", "attempt"],
-    "gaps": ["start", "cause"],
-    "things": ["kind", "key"],
-    "past_reservations": ["number"],
-    "cpu_totals": ["owner", "queue"],
-    "events": ["sequence"],
-    "topics": ["topic"],
-}
 #: An array that has ended in both recordings. One of its tasks failed.
 ENDED_ARRAY = "7"
 
@@ -41,28 +30,14 @@ def released(request):
     return HERE / request.param / "store.sqlite"
 
 
-def contents(path, tables=TABLES):
-    def read(row):
-        return row | ({"body": json.loads(row["body"])} if row.get("body") else {})
-
-    return {
-        table: {
-            "/".join(str(row[column]) for column in TABLES[table]): read(row)
-            for row in rows(path, f"SELECT * FROM {table}")
-        }
-        for table in tables
-    }
-
-
 def changed(before, after, tables=TABLES):
     """The paths of the values that differ, but for those that give an array its own record."""
     old, new = contents(before, tables), contents(after, tables)
-    # The record of an array's waiting tasks stayed QUEUED, and counted as ended once none waited.
-    ended = [row for row in old["jobs"].values() if row["array_job_id"] == ENDED_ARRAY]
-    for row in ended:
-        if not row["listed"] and new["jobs"][str(row["number"])]["state"] != "QUEUED":
-            row["state"] = row["body"]["state"] = "FAILED"
-            row["ended_at"] = max(task["ended_at"] for task in ended)
+    # The record of an array's waiting tasks stayed QUEUED.
+    for key, row in old["jobs"].items():
+        emptied = row["job_id"] == ENDED_ARRAY and not row["listed"]
+        if emptied and new["jobs"][key]["body"]["state"] != "QUEUED":
+            row["body"]["state"] = "FAILED"
     lost = losses(old, new)
     # A new record takes a job number.
     return [path for path, a, b in lost if not (path == ".facts.jobCount.value" and b > a)]
@@ -78,7 +53,7 @@ def opened(source, folder):
 
 def test_the_recording_has_every_kind_of_job_and_row(released):
     tables = rows(released, "SELECT name FROM sqlite_master WHERE type = 'table'")
-    assert {table["name"] for table in tables} == set(TABLES)
+    assert {table["name"] for table in tables} == {*TABLES, "spans"}
     assert rows(released, "PRAGMA user_version") == [{"user_version": 1}]
     stored = contents(released)
     assert {table for table in TABLES if not stored[table]} <= {"gaps"}
@@ -87,7 +62,7 @@ def test_the_recording_has_every_kind_of_job_and_row(released):
     attempts = [job["attempts"] for job in jobs if job.get("attempts")]
     assert max(map(len, attempts)) == 2
     assert max(len(each[0]["machines"]) for each in attempts) == 2
-    assert any(row["array_job_id"] for row in stored["jobs"].values())
+    assert any(job["report"].get("arrayJobId") for job in jobs)
     kinds = {row["kind"] for row in stored["things"].values()}
     assert kinds == {"host", "feed", "queue", "reservation", "mailbox", "outcomes"}
 
@@ -113,6 +88,7 @@ def test_every_stored_value_is_loaded(released, tmp_path):
     stopped = max(event["time"] for event in stored["events"].values())
     shutil.copy(released, tmp_path)
     with contextlib.closing(Store(tmp_path)) as store, contextlib.closing(store.reader()) as reader:
+        finish_migration(store, lambda seconds: None)
         cluster = load_cluster(reader, 60, stopped)
     loaded = {f"job/{job.number}": job for job in cluster.jobs.values()}
     for kind, things in {
@@ -131,6 +107,9 @@ def test_every_stored_value_is_loaded(released, tmp_path):
     # Whatever is loaded is stale, and holds no present figure, until its agent is heard again.
     reset = r"\.job/\d+\.(held\.|runs\..*confirmed$)|\.host/\w+\.(silent|load|cpu_seconds)$"
     reset += r"|\.feed/\w+\.stale$"
+    # An array's own record follows its tasks.
+    for key, row in stored["jobs"].items():
+        reset += rf"|\.job/{key}\.state$" * (row["job_id"] == ENDED_ARRAY and not row["listed"])
     lost = losses(expected, spelt_out(loaded))
     assert [each for each in lost if not re.match(reset, each[0])] == []
     totals = {(row["owner"], row["queue"]): row["seconds"] for row in stored["cpu_totals"].values()}

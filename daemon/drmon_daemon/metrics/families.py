@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import astuple
 
+from drmon_daemon.metrics.accounts import ACCOUNT_FAMILIES
 from drmon_daemon.metrics.family import Bulk, Column, Family, Reading, Samples
 from drmon_daemon.metrics.job_metrics import JobMetrics, Key
 from drmon_daemon.metrics.outcomes import OUTCOME_FAMILIES
@@ -337,6 +338,7 @@ FAMILIES = (
            "CPU time by owner and queue. It outlives jobs and restarts.",
            lambda s: s.cpu_totals.items()),
     *OUTCOME_FAMILIES,
+    *ACCOUNT_FAMILIES,
 
     Family("drmon_machine_info", ("machine", "os", "arch"), "Always 1.", _machine_labels),
     _machine("sockets", "Processor sockets.", lambda m: m.sockets),

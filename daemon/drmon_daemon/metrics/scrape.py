@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from drmon_daemon.metrics.job_metrics import JobMetrics, Key, held_slots
 from drmon_daemon.metrics.waste import Waste
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures.matching import Matching
 from drmon_daemon.state.job_index import SERIES_EXPIRY
-from drmon_daemon.state.model import Host, Job, Outcomes
+from drmon_daemon.state.model import AccountTotals, Host, Job, Outcomes
 from drmon_daemon.state.recovery import WARM_UP
 from drmon_daemon.state.senders.liveness import has_agent
 from drmon_daemon.state.views.gpus import devices
@@ -119,6 +121,8 @@ class Scrape:
         for (owner, queue, state), count in cluster.jobs.counts().items():
             self.job_counts[state, queue] += count
             self.owner_jobs[owner, state] += count
+        self.account_jobs = dict(cluster.jobs.account_counts())
+        self.account_slots: Counter[tuple[str, str]] = Counter()
         self.owner_slots: dict[OwnerQueue, int] = {}
         self.owner_memory: dict[OwnerQueue, int] = {}
         self.waste: dict[OwnerQueue, Waste] = defaultdict(Waste)
@@ -136,6 +140,8 @@ class Scrape:
         self._shown: set[int] = set()
         new = cache.new_accounts("outcomes", cluster.outcomes, now)
         self.outcomes = [Outcomes(*k) if k in new else v for k, v in cluster.outcomes.items()]
+        new = cache.new_accounts("accounts", cluster.accounts, now)
+        self.accounts = [_zeroed(v) if k in new else v for k, v in cluster.accounts.items()]
 
     @cached_property
     def cpu_totals(self) -> dict[OwnerQueue, float | None]:
@@ -180,15 +186,15 @@ class Scrape:
             self.task_keys += shown.task_keys
             self._add_cpu(job, shown.job.cpu_time, charged, settled=shown.settled)
             if job.holds_slots:
-                self._add_held(account := job.owner_and_queue, shown.slots, live)
-                self.waste[account].add(shown)
+                self._add_held(job, shown.slots, live)
+                self.waste[job.owner_and_queue].add(shown)
             return
         saved = job.number not in cluster.changes.jobs and cluster.warm_at is None
         in_the_totals = ended and saved and job.charged == charged != 0
         if job.report and job.state and not in_the_totals:
             usage = cluster.totals(job)
             self._add_cpu(job, usage.cpu_time, charged, settled=not usage.unconfirmed)
-            self._add_held(job.owner_and_queue, held_slots(job), usage.live)
+            self._add_held(job, held_slots(job), usage.live)
 
     def _add_cpu(self, job: Job, used: float | None, charged: float, *, settled: bool) -> None:
         if used is not None:
@@ -197,8 +203,10 @@ class Scrape:
             if not settled:
                 self._unsettled.add(payer)
 
-    def _add_held(self, account: OwnerQueue, slots: int | None, live: Sequence[TaskUsage]) -> None:
+    def _add_held(self, job: Job, slots: int | None, live: Sequence[TaskUsage]) -> None:
+        account = job.owner_and_queue
         if slots is not None:
+            self.account_slots[job.account_and_project] += slots
             self.owner_slots[account] = self.owner_slots.get(account, 0) + slots
         by_machine, total = self.machine_memory, None
         for task in live:
@@ -210,3 +218,8 @@ class Scrape:
                 by_machine[name] = (by_machine.get(name) or 0) + task.memory
         if total is not None:
             self.owner_memory[account] = self.owner_memory.get(account, 0) + total
+
+
+def _zeroed(totals: AccountTotals) -> AccountTotals:
+    account, project, *figures = astuple(totals)
+    return AccountTotals(account, project, *(figure and 0 for figure in figures))

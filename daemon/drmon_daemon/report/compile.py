@@ -80,6 +80,8 @@ def compile_report(reader: Reader, spec: ReportSpec) -> UsageReport:
             recurring.add(block, chosen)
     items, omitted, total = scan.rows()
     agents = spec.agents if spec.agents[1:] else []
+    missing = gaps.missing(reader, (since, until), spec.horizon, agents, spec.open_gaps)
+    total, *items = (_unknown_in_gaps(row, missing, spec) for row in (total, *items))
     return UsageReport(
         since=since,
         until=until,
@@ -88,7 +90,7 @@ def compile_report(reader: Reader, spec: ReportSpec) -> UsageReport:
         items=items,
         omitted=omitted,
         total=total,
-        gaps=gaps.shown(gaps.missing(reader, (since, until), spec.horizon, agents, spec.open_gaps)),
+        gaps=gaps.shown(missing),
         suggestions=suggestions(reader, recurring, spec.wanted.leader, spec.forms or []),
     )
 
@@ -212,3 +214,11 @@ class _Scan:
 def _with_reserved(group: Consumption, seconds: float | None, is_floor: bool) -> Consumption:
     marks = (RESERVED,) if is_floor and seconds is not None else ()
     return replace(group, reserved_slot_time=seconds, floors=(*group.floors, *marks))
+
+
+def _unknown_in_gaps(row: Consumption, missing: list[Gap], spec: ReportSpec) -> Consumption:
+    """A time with no known jobs has used nothing, unless it lies wholly in a gap."""
+    start, end = row.start or spec.since, row.end or spec.until
+    if row.jobs or not any(gap.start <= start and end <= gap.end for gap in missing):
+        return row
+    return replace(row, slot_time=None, gpu_time=None, unmeasured_slot_time=None)

@@ -153,7 +153,7 @@ def pieces(
         "idle_gpu_time": np.minimum(numbers("idle_gpu_time") * own.even, own.gpu_time),
         "unused_memory_time": _only(peak_is_exact, spare_memory * own.held),
         "unused_wallclock_time": _only(numbers("finish") <= own.until, own.slots * spare_time),
-        "memory_time": numbers("memory") * own.held,
+        "memory_time": numbers("memory") * own.charged,
         "billing_time": numbers("billing") * own.charged,
     }
     origin, scheduled = block.texts("origin"), own.flags("scheduled")

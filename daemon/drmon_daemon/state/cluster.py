@@ -9,6 +9,7 @@ from drmon_daemon.state.figures.merging import Outages
 from drmon_daemon.state.figures.totals import UsageTotals, add_up
 from drmon_daemon.state.job_index import JobIndex
 from drmon_daemon.state.model import (
+    AccountTotals,
     Capacity,
     Cursor,
     Host,
@@ -68,6 +69,7 @@ class Changes:
     #: The owners and queues whose CPU totals, and whose outcomes, have changed.
     cpu_totals: set[tuple[str, str]] = field(default_factory=set)
     outcomes: set[tuple[str, str]] = field(default_factory=set)
+    accounts: set[tuple[str, str]] = field(default_factory=set)
     retired: set[Sender] = field(default_factory=set)
     ended_reservations: list[ReservationInfo] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
@@ -115,6 +117,8 @@ class Cluster:
         #: By owner and queue: the CPU seconds charged so far, and how jobs ended.
         self.cpu_totals: dict[tuple[str, str], float] = {}
         self.outcomes: dict[tuple[str, str], Outcomes] = {}
+        #: By account and project.
+        self.accounts: dict[tuple[str, str], AccountTotals] = {}
 
         # Not saved.
         #: The time of the last tick or change.

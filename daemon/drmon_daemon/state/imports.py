@@ -255,7 +255,9 @@ class Import:
         for job in self._with_id(report.array_job_id):
             same = job.array and _may_own(job, report.job_owner) and _overlap(_span(job), span) >= 0
             if same if number is None else job.number == number:
-                arrays.fill_in(job, report)
+                home = self._cluster if job.number in self._cluster.jobs else self._scratch
+                with home.jobs.updating(job, self._now):
+                    arrays.fill_in(job, report)
                 return job
         self._scratch.jobs.last_number = self._cluster.jobs.next_number() - 1
         self._cluster.jobs.has_batch_jobs = True

@@ -22,7 +22,7 @@ UNNAMED_LIFE = 7 * 86400.0
 
 
 class JobIndex:
-    """Jobs by number. Change a job's state, owner, queue or slots only inside `updating`."""
+    """Jobs by number. Change a job's state, report or slots only inside `updating`."""
 
     def __init__(self, end_grace: float) -> None:
         #: The last job number given out.
@@ -36,6 +36,7 @@ class JobIndex:
         self._slots_on: dict[str, dict[int, int | None]] = {}
         self._in_reservation: dict[str, dict[int, None]] = {}
         self._counts: Counter[tuple[str, str, JobState]] = Counter()
+        self._account_counts: Counter[tuple[str, str, JobState]] = Counter()
         self._started: dict[int, Job] = {}
         self._open_arrays: dict[int, Job] = {}
         self._unsaved: dict[int, Job] = {}
@@ -83,6 +84,10 @@ class JobIndex:
     def counts(self) -> Mapping[tuple[str, str, JobState], int]:
         """Unfinished jobs by owner, queue and state. An array's remainder counts for each task."""
         return self._counts
+
+    def account_counts(self) -> Mapping[tuple[str, str, JobState], int]:
+        """The same by account, project and state."""
+        return self._account_counts
 
     def started(self) -> list[Job]:
         """The jobs that have, or have had, attempts or usage; oldest first."""
@@ -226,10 +231,14 @@ class JobIndex:
         held = job.report.held_task_count if job.state is JobState.QUEUED else 0
         for state, count in (job.state, job.report.task_count - held), (JobState.QUEUED_HELD, held):
             if count > 0:
-                key = *job.owner_and_queue, state
-                self._counts[key] += sign * count
-                if not self._counts[key]:
-                    del self._counts[key]
+                _add(self._counts, (*job.owner_and_queue, state), sign * count)
+                _add(self._account_counts, (*job.account_and_project, state), sign * count)
+
+
+def _add(counts: Counter[Any], key: object, count: int) -> None:
+    counts[key] += count
+    if not counts[key]:
+        del counts[key]
 
 
 def _discard(index: dict[str, dict[int, Any]], key: str, job: Job) -> None:

@@ -209,6 +209,19 @@ class Outcomes(Struct, gc=False):
     runs: Durations = field(default_factory=Durations)
 
 
+class AccountTotals(Struct, gc=False):
+    """What the jobs of one account and project have used. Either may be empty."""
+
+    account: str
+    project: str
+    cpu_seconds: float | None = None
+    slot_seconds: float = 0.0
+    gpu_seconds: float | None = None
+    billing_seconds: float | None = None
+    done: int = 0
+    failed: int = 0
+
+
 class Labels(NamedTuple):
     account: str | None
     project: str | None
@@ -320,6 +333,11 @@ class Job(Struct, gc=False, omit_defaults=True):
             return Labels(None, None, None)
         qos = asked.drms_specific.get("qos")
         return Labels(asked.accounting_id, asked.project, qos if isinstance(qos, str) else None)
+
+    @property
+    def account_and_project(self) -> tuple[str, str]:
+        asked = (self.report and self.report.current) or self.submitted
+        return (asked.accounting_id or "", asked.project or "") if asked else ("", "")
 
     @property
     def owner_and_queue(self) -> tuple[str, str]:

@@ -76,6 +76,8 @@ class Row(NamedTuple):
     attempt: int | None = None
     start: float | None = None
     finish: float | None = None
+    #: If False, `finish` is only an upper bound.
+    timed: bool = False
     #: When `cpu_time` was measured.
     measured: float | None = None
     #: The attempt's last size. Null if its slots were unknown at any time.
@@ -152,10 +154,7 @@ def job_rows(job: Job, usage: UsageTotals | None, now: float) -> list[Row]:
         *(report.array_job_id, report.array_task_id, job.submission_time, ended_at, finish_time),
     )
     started = (None, None) if wait is None else ((job.submission_time or 0) + wait, wait)
-    if not (usage and uses):
-        fields: tuple[Any, ...] = (*shared, *started, ends, queue)
-        return [Row(*fields)]
-    return [
+    rows = [
         Row._make(
             (
                 *shared,
@@ -166,7 +165,25 @@ def job_rows(job: Job, usage: UsageTotals | None, now: float) -> list[Row]:
             )
         )
         for use in uses
+        if usage
     ]
+    if not rows:
+        fields: tuple[Any, ...] = (*shared, *started, ends, queue)
+        rows.append(Row(*fields))
+    if len(infos) > len(uses) and (time := _undated_run(job, uses)) is not None:
+        # It has no number and no length, but it makes the sums at that time floors.
+        fields = (*shared, None, None, 0, queue, None, time, time, False, time)
+        rows.append(Row(*fields)._replace(placements=[Placement(None, 1.0, None)]))
+    return rows
+
+
+def _undated_run(job: Job, uses: list[AttemptUse]) -> float | None:
+    """When an attempt was over at the latest, if its record says that it ran but not when."""
+    dated = {use.number: use.start for use in uses}
+    for number, attempt in enumerate(job.attempts, 1):
+        if attempt.end and number not in dated and attempt.cause != SubState.START_FAILED:
+            return next((start for n, start in dated.items() if n > number), job.ended_at)
+    return None
 
 
 def _attempt(job: Job, use: AttemptUse, usage: UsageTotals, now: float) -> tuple[object, ...]:
@@ -183,7 +200,15 @@ def _attempt(job: Job, use: AttemptUse, usage: UsageTotals, now: float) -> tuple
     series = job.series if shows_cpu_time(job.series, use.number, use.cpu_time) else None
     sized, memory = use.length_is_known and not resized, use.memory_asked
     return (
-        *(use.number, use.start, use.finish, use.measured, slots, first.usable),
+        *(
+            use.number,
+            use.start,
+            use.finish,
+            use.length_is_known,
+            use.measured,
+            slots,
+            first.usable,
+        ),
         len({share.machine_name for share in attempt.all_machines}),
         None if None in gpus else max([0, *filter(None, gpus)]),
         _dump(use.rates).decode() if later or first.slots != slots else None,

@@ -52,6 +52,7 @@ def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
         "reservation": (cluster.reservations, model.Reservation, lambda r: r.info.reservation_id),
         "mailbox": (cluster.senders, model.SenderState, lambda state: state.sender),
         "outcomes": (cluster.outcomes, model.Outcomes, lambda each: (each.owner, each.queue)),
+        "account": (cluster.accounts, model.AccountTotals, lambda a: (a.account, a.project)),
     }
     for kind, (loaded, struct, key_of) in kinds.items():
         things: list[object] = [msgspec.json.decode(b, type=struct) for b in reader.things(kind)]
@@ -86,6 +87,7 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
         *(("reservation", key, cluster.reservations.get(key)) for key in changes.reservations),
         *(("mailbox", str(sender), cluster.senders.get(sender)) for sender in changes.senders),
         *(("outcomes", _dump(key).decode(), cluster.outcomes[key]) for key in changes.outcomes),
+        *(("account", _dump(key).decode(), cluster.accounts[key]) for key in changes.accounts),
     ]
     commit.things = [(kind, key, _dump(thing) if thing else None) for kind, key, thing in things]
 

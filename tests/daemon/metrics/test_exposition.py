@@ -91,6 +91,12 @@ drmon_queue_run_seconds_bucket{le="60.0",queue="all.q"} 1.0
 drmon_queue_run_seconds_bucket{le="+Inf",queue="all.q"} 1.0
 drmon_queue_run_seconds_count{queue="all.q"} 1.0
 drmon_queue_run_seconds_sum{queue="all.q"} 39.0
+drmon_account_jobs{account="",project="",state="QUEUED"} 5.0
+drmon_account_jobs{account="",project="",state="RUNNING"} 1.0
+drmon_account_slots_used{account="",project=""} 3.0
+drmon_account_cpu_seconds_total{account="",project=""} 37.0
+drmon_account_jobs_ended_total{account="",project="",state="DONE"} 0.0
+drmon_account_jobs_ended_total{account="",project="",state="FAILED"} 1.0
 drmon_machine_info{arch="X64",machine="node1",os="LINUX"} 1.0
 drmon_machine_info{arch="",machine="node2",os=""} 1.0
 drmon_machine_sockets{machine="node1"} 2.0
@@ -226,6 +232,7 @@ def test_unknown_use_has_no_sample(site):
         return {name for name in names if re.search("cpu|memory|load|job_stale", name)}
 
     totals = {"job_cpu_seconds_total", "owner_cpu_seconds_total", "machine_job_cpu_seconds_total"}
+    totals.add("account_cpu_seconds_total")
     present = {"job_memory_bytes", "owner_memory_bytes", "machine_job_memory_bytes"}
     site.start_broker()
     site.start_daemon()

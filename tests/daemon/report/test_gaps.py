@@ -1,5 +1,7 @@
 """Imports take their times out of the gaps, for as long as their jobs are kept."""
 
+from datetime import UTC
+
 from drmon_daemon.state.recovery import note_restore
 from drmon_daemon.storage.store import Commit
 from tests.harness.daemon.bench import SCHEDULER
@@ -64,3 +66,11 @@ def test_jobs_from_before_the_retention_are_kept_from_their_import(stored):
         stored.store.prune_history(horizon := stored.now - kept, 100)
         assert [job.job_id for job in stored.listed()] == ids
         assert gaps(stored, -60 * DAY, horizon=horizon, open_gaps=[]) == missing
+
+
+def test_a_period_in_a_gap_is_unknown_and_not_idle(stored):
+    stored.store.commit(Commit(facts={"began": stored.began}))
+    cover(stored, -DAY, 0)
+    rows = stored.report(-3 * DAY, 0, "day", zone=UTC).items
+    assert [row.slot_time for row in rows] == [None, None, 0, 0]
+    assert stored.report(-3 * DAY, -2 * DAY).total.slot_time is None

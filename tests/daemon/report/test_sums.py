@@ -188,11 +188,12 @@ def test_a_time_with_no_polls_is_named(stored):
 
 
 def test_suspension_and_whole_cores_are_not_waste(stored):
-    job = Runner(stored, slots=8, spare_slots=4).work(20, cpus=4)
+    job = Runner(stored, slots=8, spare_slots=4, billing=3, planned_memory=5).work(20, cpus=4)
     job.poll(state=JobState.SUSPENDED, suspension_frees_slots=True).work(40, cpus=0)
     job.poll(suspended_time=40, suspension_frees_slots=True).work(20, cpus=2).end()
     total = stored.report().total
     assert (total.slot_time, total.idle_slot_time, total.floors) == (320, 40, ())
+    assert (total.billing_time, total.memory_time) == (120, 200)
     parts = [stored.report(*span).total.slot_time for span in ((0, 30), (30, 50), (50, 80))]
     assert parts == [160, 0, 160]
 

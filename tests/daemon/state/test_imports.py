@@ -126,6 +126,16 @@ def test_an_agent_words_an_imported_requeue_differently(stored):
     assert len(stored.job().attempts) == 1
 
 
+def test_a_run_with_no_times_makes_the_report_a_floor(stored):
+    undated = ended(
+        final=False, cause="RESCHEDULED", start=None, finish=None, cpu=None, submitted=None
+    )
+    stored.add_past(past(undated, old_end(dispatch_time=None)))
+    total = stored.report(since=-90000, by="machine").total
+    assert (total.jobs, total.slot_time, total.unknown_slot_jobs) == (1, 100, 1)
+    assert "slotTime" in total.floors
+
+
 def test_an_id_that_is_used_again_is_another_job_and_lists_go_by_time(stored):
     stored.send(waiting("1"), waiting("2"))
     older = old_end(start=OLD - 900, submitted=OLD - 1000, status=3)

@@ -9,6 +9,7 @@ import pytest
 from drmon_daemon.state import array_model, model, task_map
 from drmon_daemon.state.figures.stretches import Rates
 from drmon_daemon.state.usage.job_lookup import record_key
+from drmon_daemon.storage.job_rows import Placement, Row
 from tests.harness.reports import task
 
 KEYS = {
@@ -30,6 +31,9 @@ KEYS = {
     "Series": "attempt start step cells",
     "Durations": "count seconds buckets",
     "Outcomes": "owner queue done failed undetermined waits runs",
+    "AccountTotals": """
+        account project cpu_seconds slot_seconds gpu_seconds billing_seconds done failed
+    """,
     "Job": """
         number job_id update_time report state authority polled out_of_sight submission_time
         latest_submission submitted original alterations has_tasks array in_array attempts runs
@@ -82,3 +86,18 @@ def test_stored_words_and_flags_keep_their_values():
     ]
     assert marks == ["UNTOLD", "DROPPED", "NEVER_RAN", "LOST", "ERROR"]
     assert record_key(model.Source.HOST, task("1", "0.1", "node2", 1.5)) == "host 1.5 node2 0.1"
+
+
+def test_the_columns_keep_their_names_and_order():
+    """Loose rows are stored by position, and packed columns by name."""
+    assert " ".join((*Row._fields, *Placement._fields)) == (
+        "number first_seen job_id listed scheduled is_array state sub_state exit_status owner"
+        " job_queue account project qos name reservation array_job_id array_task submission_time"
+        " ended_at finish_time placed wait ends queue attempt start finish"
+        " timed measured slots usable"
+        " hosts gpus rates billing memory idle_gpu_time cpu_time normalized_cpu_time cpu_is_exact"
+        " series_start series_step watched origin succeeded killed wallclock_asked cpu_asked"
+        " memory_asked virtual_asked wallclock_need cpu_need memory_need virtual_need peak_memory"
+        " peak_is_exact memory_ceiling directives step_limited placements machine slot_part"
+        " cpu_part"
+    )

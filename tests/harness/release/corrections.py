@@ -51,6 +51,7 @@ CORRECTIONS = [
         r"idleSlotTime|owner_idle_slots\{.*",
         less_or_gone,
     ),
+    Correction("jobs are missing until the first poll", r"replayed\..*gaps\.0\.end", more),
     Correction("they are unmeasured", r"unmeasuredSlotTime|owner_unmeasured_slots\{.*", more),
     Correction(
         "a suspension is no part of the time in which a job could use its CPUs",

@@ -46,6 +46,7 @@ ROUTES = [
         "events",
     ),
     *("status", "hostmap", "jobtotals", "jobtable", "report?by=owner", "report?by=name"),
+    *("history", "report?by=account,machine&suggestions=false"),
 ]
 
 

@@ -323,7 +323,7 @@ def _raise_to_records(sums: Sums, matched: MatchedAttempt) -> None:
     usage to another step's task.
     """
     summary, steps = matched.summary, [step.usage for step in matched.step_records]
-    records = sums_of(steps), sums_of([summary] if summary else [])
+    records = [sums_of(own) for own in (steps, [summary] if summary else []) if own]
     for total in _RECORDED:
         own = getattr(sums, name := floors.FIELDS[total])
         best = known_max(own, *[getattr(record, name) for record in records])
