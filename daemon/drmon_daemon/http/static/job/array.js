@@ -3,8 +3,9 @@
 import { h } from "../dom.js";
 import { count, moment, words } from "../format.js";
 import { card, facts, meter, note, staleTag, stat } from "../parts/blocks.js";
-import { stateTag } from "../parts/jobs.js";
+import { filterHref, stateTag } from "../parts/jobs.js";
 import { href } from "../route.js";
+import { bookFacts } from "./details.js";
 
 const ORDER = ["DONE", "FAILED", "RUNNING", "SUSPENDED", "QUEUED", "QUEUED_HELD", "REQUEUED", "REQUEUED_HELD", "UNDETERMINED"];
 const TONES = { FAILED: "warn", UNDETERMINED: "warn" };
@@ -12,7 +13,7 @@ const TONES = { FAILED: "warn", UNDETERMINED: "warn" };
 const tasksHref = (job, state) => href("jobs", null, { arrayJobId: job.jobId, history: "true", state });
 
 export function arrayHeadingPanel({ job }) {
-  const filter = (name, value) => value && h("a", { href: href("jobs", null, { [name]: value }) }, value);
+  const filter = (name, value) => value && h("a", { href: filterHref(job, name, value) }, value);
   const line = [
     "an array",
     job.jobOwner && ["by ", filter("owner", job.jobOwner)],
@@ -53,6 +54,7 @@ export function arrayFactsPanel({ job }) {
     ["Never-started tasks", numbers(array.neverStartedCount, array.neverStartedTaskIds)],
     ["Undetermined tasks", numbers(array.counts.UNDETERMINED, array.undeterminedTaskIds)],
     ["Held for an error", array.errorCount > 0 && count(array.errorCount)],
+    ...bookFacts(job),
     ["Submitted", time(job.submissionTime)],
     ["Started", time(job.startTime)],
     ["Finished", array.ended && time(job.finishTime)],

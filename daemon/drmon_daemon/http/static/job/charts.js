@@ -8,6 +8,9 @@ import { hasEnded, limitsOf } from "../parts/jobs.js";
 
 export function chartPanels({ job, series }) {
   if (job.attempt === null) return null;
+  if (hasEnded(job) && [...series.cpus, ...series.memory].every((value) => value === null)) {
+    return h("p.dim.small", { "data-key": "no charts" }, "There are no charts of this job. They take a few samples from an agent on each of its hosts while it runs.");
+  }
   const { memoryLimit } = limitsOf(job);
   const why = hasEnded(job) ? "No series was kept" : "Nothing to draw yet";
   const panel = (name, values, each, options) => {

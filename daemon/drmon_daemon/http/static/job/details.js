@@ -3,13 +3,19 @@
 import { h } from "../dom.js";
 import { count, decimal, duration, hours, percent, size } from "../format.js";
 import { card, facts, hostLink, meter, reservationLink, some, table, tag } from "../parts/blocks.js";
+import { BOOKS, filterHref } from "../parts/jobs.js";
 import { present, total } from "../parts/marks.js";
 import { href } from "../route.js";
 import { shareText } from "./stretches.js";
 
+export const bookFacts = (job) =>
+  BOOKS.map(([name, title, value]) => [title, value(job) && h("a", { href: filterHref(job, name, value(job)) }, h("bdi", value(job)))]);
+
 export function detailsPanel({ job }) {
   const array = job.arrayJobId && h("a", { href: href("jobs", job.arrayJobId) }, job.arrayJobId);
   return card("Details", null, facts([
+    ...bookFacts(job),
+    ["Billing units", decimal(job.billing)],
     ["Hosts (slots)", some(job.allocatedMachines, 24, shareText)],
     ["Array", array && [array, job.arrayTaskId !== null && `, task ${job.arrayTaskId}`]],
     ["Held tasks", job.heldTaskCount > 0 && count(job.heldTaskCount)],

@@ -28,7 +28,7 @@ export function planPanel({ job }) {
   const columns = [
     { title: "What", cell: ({ label }) => label },
     { title: "Value", right: true, cell: ({ value, format }) => format(value) },
-    { title: "Origin", cell: origin },
+    rows.some(origin) && { title: "Origin", cell: origin },
   ];
   return rows.length > 0 && card("Plan and limits", null, table(columns, rows));
 }

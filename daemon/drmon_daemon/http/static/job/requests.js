@@ -45,7 +45,7 @@ export function requestsPanel({ job }) {
     values.has(name) ? h("bdi.text", requestValue(name, values.get(name))) : h("span.dim", whole ? "unset" : "not known");
   const columns = [
     { title: "Request", cell: (name) => [h("code", name), changed(name) && tag("changed", "warn")] },
-    { title: "Submitted", cell: cell(submitted, job.original === "KNOWN") },
+    (submitted.size > 0 || job.original === "KNOWN") && { title: "Submitted", cell: cell(submitted, job.original === "KNOWN") },
     { title: "Current", cell: cell(current, job.current !== null) },
   ];
   const list = (rows) => table(columns, rows, (name) => ({ class: changed(name) && "odd", "data-key": name }));

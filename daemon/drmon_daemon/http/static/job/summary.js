@@ -3,15 +3,14 @@
 import { h } from "../dom.js";
 import { count, duration, exactDuration, plural, ratio, size, words } from "../format.js";
 import { hostLink, meter, some, staleTag, stat, tag } from "../parts/blocks.js";
-import { hasEnded, limitsOf, shownId, stateTag } from "../parts/jobs.js";
+import { filterHref, hasEnded, limitsOf, shownId, stateTag } from "../parts/jobs.js";
 import { exact, lacksHost, present, total } from "../parts/marks.js";
-import { href } from "../route.js";
 import { memoryWarning } from "./steps.js";
 
 const NEAR_LIMIT = 0.9;
 
 export function headingPanel({ job }) {
-  const filter = (name, value) => value && h("a", { href: href("jobs", null, { [name]: value }) }, value);
+  const filter = (name, value) => value && h("a", { href: filterHref(job, name, value) }, value);
   const warning = memoryWarning(job);
   const line = [
     job.jobOwner && ["by ", filter("owner", job.jobOwner)],

@@ -32,12 +32,13 @@ export const facts = (pairs) =>
   h("dl.facts", pairs.filter(([, value]) => value != null && value !== false && value !== UNKNOWN && value !== "")
     .map(([name, value]) => [h("dt", name), h("dd", value)]));
 
-/** A column is `{title, cell(row), right, sort}`; `sort` is its `aria-sort`. */
+/** A column is `{title, cell(row), right, sort, optional}`; `sort` is its `aria-sort`, and a narrow screen hides an `optional` one. */
 export function table(columns, rows, attributes = () => ({})) {
   const shown = columns.filter(Boolean);
-  const head = ({ title, right, sort }) => h("th", { scope: "col", class: right && "right", "aria-sort": sort }, title);
+  const kind = ({ right, optional }) => [right && "right", optional && "optional"].filter(Boolean).join(" ") || null;
+  const head = (column) => h("th", { scope: "col", class: kind(column), "aria-sort": column.sort }, column.title);
   const line = (row) =>
-    h("tr", attributes(row), shown.map(({ cell, right }) => h("td", { class: right && "right" }, cell(row) ?? UNKNOWN)));
+    h("tr", attributes(row), shown.map((column) => h("td", { class: kind(column) }, column.cell(row) ?? UNKNOWN)));
   return h("div.scroll", h("table", h("thead", h("tr", shown.map(head))), h("tbody", rows.map(line))));
 }
 

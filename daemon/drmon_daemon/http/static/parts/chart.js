@@ -6,11 +6,17 @@ import { clock, minute, most } from "../format.js";
 /** A limit further above the figures than this would flatten them, so it is left off the scale. */
 const FARTHEST_LIMIT = 20;
 
-/** A round distance between grid lines, of which four or fewer reach `top`. */
-function gridStep(top, binary) {
-  if (binary) return 2 ** Math.max(0, Math.ceil(Math.log2(top / 4)));
-  const power = 10 ** Math.floor(Math.log10(top / 4));
-  return power * [1, 2, 5, 10].find((factor) => factor * power >= top / 4);
+/** A round distance between grid lines, of at least `least`. */
+function gridStep(least, binary) {
+  if (binary) return 2 ** Math.max(0, Math.ceil(Math.log2(least)));
+  const power = 10 ** Math.floor(Math.log10(least));
+  return power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+}
+
+/** Round levels from 0, of which `steps` or fewer reach `top`. */
+export function gridLevels(top, steps, binary = false) {
+  const step = gridStep(top / steps, binary);
+  return Array.from({ length: Math.floor(top / step) + 1 }, (_, index) => index * step);
 }
 
 function outline(values, y) {
@@ -28,8 +34,7 @@ export function chart({ name, values, start, step, format, binary, limit, limitL
   const drawn = limit != null && (limit <= highest * FARTHEST_LIMIT || !binary);
   const top = 1.12 * Math.max(highest, drawn ? limit : 0, binary ? 1024 : 0.1);
   const y = (value) => (100 - (100 * value) / top).toFixed(2);
-  const grid = gridStep(top, binary);
-  const levels = Array.from({ length: Math.floor(top / grid) + 1 }, (_, index) => index * grid);
+  const levels = gridLevels(top, 4, binary);
   const span = values.length * step;
   const when = (index) => (span > 86400 ? minute(start + index * step) : clock(start + index * step, span < 1800));
   const { line, area } = outline(values, y);

@@ -6,24 +6,27 @@ import { adjust, route } from "../route.js";
 /** A search starts when typing has paused for this many milliseconds. */
 const PAUSE = 250;
 
-export function field(name, label, { type = "text", reset = {} } = {}) {
+export function field(name, label, { type = "text", reset = {}, pause = PAUSE } = {}) {
   const node = h("input", { type, name, placeholder: label, "aria-label": label, maxlength: 255, autocomplete: "off", spellcheck: "false" });
+  // A year that is half typed, such as 0020, is not valid, and so starts no search.
+  if (type === "date") Object.assign(node, { min: "1970-01-01", max: "9999-12-31" });
   let timer = null;
   const send = () => {
     clearTimeout(timer);
     timer = null;
-    if (node.isConnected) adjust({ ...reset, [name]: node.value.trim() });
+    if (node.isConnected && node.validity.valid) adjust({ ...reset, [name]: node.value.trim() });
   };
   const follow = () => {
     const value = route().params[name] ?? "";
-    if (timer === null && node.value.trim() !== value) node.value = value;
+    const halfTyped = !node.validity.valid && node === document.activeElement;
+    if (timer === null && !halfTyped && node.value.trim() !== value) node.value = value;
   };
   node.addEventListener("input", () => {
     clearTimeout(timer);
-    timer = setTimeout(send, PAUSE);
+    timer = setTimeout(send, pause);
   });
-  // Links are made from the address, so it must be up to date before one is followed.
-  node.addEventListener("change", () => timer !== null && send());
+  // Links are made from the address, so it must be up to date before one is followed. A date changes at each key.
+  node.addEventListener(type === "date" ? "blur" : "change", () => timer !== null && send());
   follow();
   return { node, follow };
 }

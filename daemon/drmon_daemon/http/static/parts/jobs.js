@@ -15,6 +15,11 @@ const TONES = { RUNNING: "busy", SUSPENDED: "warn", DONE: "good", FAILED: "bad",
 
 export const hasEnded = (job) => ["DONE", "FAILED", "UNDETERMINED"].includes(job.jobState);
 export const limitsOf = (job) => job.enforced ?? job.current ?? {};
+export const accountOf = (job) => job.current?.accountingId ?? null;
+export const projectOf = (job) => job.current?.project ?? null;
+export const qosOf = (job) => job.current?.drmsSpecific.qos ?? null;
+/** What a job is booked under: each filter's name, its title, and a job's value. */
+export const BOOKS = [["account", "Account", accountOf], ["project", "Project", projectOf], ["qos", "QOS", qosOf]];
 
 export const stateTag = (job) =>
   tag(words(job.jobState), `state ${TONES[job.jobState] ?? ""}`, job.annotation ?? (job.jobSubState && words(job.jobSubState)));
@@ -24,6 +29,9 @@ export const shownId = (job) => (job.jobId === job.arrayJobId && job.arrayTaskId
 
 /** The uid keeps a link on this job when the scheduler reuses its id. */
 const jobHref = (job) => href("jobs", job.jobId, { uid: job.jobUid });
+
+/** The jobs that share a value with this one: past jobs too, if it has ended. */
+export const filterHref = (job, name, value) => href("jobs", null, { [name]: value, history: (job.array ? job.array.ended : hasEnded(job)) ? "true" : null });
 
 function runTime(job) {
   const limit = job.enforced?.wallclockLimit;
@@ -35,7 +43,7 @@ function hosts({ allocatedMachines: [first, ...others] }) {
   return first && [h("a.quiet", { href: href("hosts", first.machineName) }, clipped(first.machineName)), others.length > 0 && h("span.dim", ` +${count(others.length)}`)];
 }
 
-/** With `sortable`, a heading sorts by its column; `narrow` gives the link of an owner or a queue. */
+/** With `sortable`, a heading sorts by its column; `narrow` gives the link of an owner, an account and so on. */
 export function jobTable(jobs, params, { sortable = true, narrow = (filter) => href("jobs", null, filter) } = {}) {
   const column = (name, title, cell, right = false) => {
     if (!name || !sortable) return { title, cell, right };
@@ -52,6 +60,7 @@ export function jobTable(jobs, params, { sortable = true, narrow = (filter) => h
     column("jobOwner", "Owner", (job) => filter("owner", job.jobOwner)),
     column("jobState", "State", (job) => [stateTag(job), stepHint(job), job.stale && staleTag()]),
     column("queueName", "Queue", (job) => filter("queue", job.queueName)),
+    ...BOOKS.map(([name, title, value]) => jobs.some(value) && { title, optional: true, cell: (job) => filter(name, value(job)) }),
     column(null, "Hosts", hosts),
     column("slots", "Slots", (job) => count(job.slots), true),
     column("wallclockTime", "Run time", runTime, true),

@@ -1,11 +1,13 @@
 // One host: its hardware, and which jobs and reservations hold it.
 
+import { ApiError } from "../api.js";
 import { h, patch } from "../dom.js";
 import { count, decimal, isOverfull, moment, plural, ratio, size, slotShare, words } from "../format.js";
 import { MODES } from "../map/modes.js";
 import { card, clipped, empty, facts, meter, note, offsetOf, pager, reservationLink, staleTag, stat, table, tag } from "../parts/blocks.js";
 import { jobTable, PAGE } from "../parts/jobs.js";
 import { holderOf } from "../reservations/holder.js";
+import { href } from "../route.js";
 
 /** In owner-only mode, this replaces the id of a hidden reservation. */
 const OTHER = "(other)";
@@ -26,6 +28,12 @@ function holderFinder() {
   };
 }
 
+/** An old job's host may have left the cluster. */
+function nullIfMissing(error) {
+  if (error instanceof ApiError && error.status === 404) return null;
+  throw error;
+}
+
 export function hostView({ name }) {
   const node = h("div.stack.data");
   const findHolders = holderFinder();
@@ -34,10 +42,12 @@ export function hostView({ name }) {
     node,
     async load(get, { params }) {
       const query = { machine: name, sort: params.sort, descending: params.descending, offset: offsetOf(params), limit: PAGE };
-      const [host, jobs] = await Promise.all([get(`machines/${encodeURIComponent(name)}`), get("jobtable", query)]);
-      return { host, jobs, holders: await findHolders(get, host), time: jobs.time };
+      const [host, jobs] = await Promise.all([get(`machines/${encodeURIComponent(name)}`).catch(nullIfMissing), get("jobtable", query)]);
+      return { host, jobs, holders: host && await findHolders(get, host), time: jobs.time };
     },
     show({ host, jobs, holders }, { params }, { viewer }) {
+      const past = h("a.small", { href: href("jobs", null, { history: "true", machine: name }) }, "List its past jobs");
+      if (!host) return patch(node, empty(`drmon knows of no host ${name} at present.`, past));
       const list = jobs.total
         ? [jobTable(jobs.items, params), pager(offsetOf(params), PAGE, jobs.total)]
         : empty(viewer ? "No job of yours holds slots here." : "No job holds slots here.");
@@ -45,7 +55,7 @@ export function hostView({ name }) {
         node,
         heading(host),
         stats(host),
-        card("Jobs", note(viewer && "only yours; ", "figures are of the whole job"), list),
+        card("Jobs", h("span.bar", note(viewer && "only yours; ", "figures are of the whole job"), past), list),
         h("div.columns", card("Machine", null, description(host)), card("Reservations", null, reservations(host, holders))),
       );
     },

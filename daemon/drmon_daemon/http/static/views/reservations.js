@@ -52,10 +52,11 @@ export function reservationsView() {
         rows.length > 0 && h("div.legend", "Use is as of now. Amber bars are held but unused, and dashed ones have not begun.", next && ` Only the last ${MAX_ENDED} that ended are shown.`, viewer && " Other users' reservations are left out."),
       );
       const chosen = items.find((info) => info.reservationId === params.id);
+      const past = h("a", { href: href("jobs", null, { history: "true", reservationId: params.id }) }, "List its past jobs");
       const listed = items.filter((info) => !hasEnded(info) || inView.includes(info));
       patch(
         below,
-        params.id && (chosen ? details(chosen, now) : card("Reservation", null, empty(`No reservation with the id ${params.id} is in sight.`))),
+        params.id && (chosen ? details(chosen, now) : card("Reservation", null, empty(`No reservation with the id ${params.id} is in sight.`, past))),
         listed.length > 0 && card("Present and coming", note("and ended ones in the window above"), list(listed, now)),
       );
       // A long timeline would leave the clicked reservation's details off the screen.
