@@ -6,11 +6,15 @@ import time
 
 import pytest
 
+from drmon_schemas.enums import ReservationState
+from drmon_schemas.reports import MachineChanged, ReservationChanged
+from drmon_schemas.resources import MachineInfo, ReservationInfo
 from tests.harness.client import history
 from tests.harness.client.history import DIRECTIVE, HOUR, NIGHTLY
-from tests.harness.reports import running, task
+from tests.harness.reports import running, shares, task
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
+from tests.harness.waiting import wait_for
 from tests.harness.web.page import SET_HIDDEN, card, cells, stat
 
 DASH = "\N{EN DASH}"
@@ -35,7 +39,7 @@ def test_the_report_is_reached_ranked_and_copied_from_by_keyboard(past, page, ex
     expect(page.locator("main h1")).to_have_text("Jobs")
     page.keyboard.type("gp")
     expect(card(page, "Use").locator(".row-link")).to_have_text(["bob", "alice", "carol"])
-    assert rows(page, "Use")[0] == ["bob", "1", "20.0", "19.0", "238", "0"]
+    assert rows(page, "Use")[0] == ["bob", "1", "20.0", "19.0", "238", "0", DASH]
     assert rows(page, "Waste")[0] == ["alice", "3.00", DASH, DASH, "426", "6"]
     expect(card(page, "Gaps in coverage")).to_contain_text("records had not begun")
     page.get_by_role("link", name="Unused wallclock").press("Enter")
@@ -66,7 +70,8 @@ def test_a_linked_range_is_clipped_and_made_again_only_when_asked(past, page, ex
     page.get_by_role("searchbox").fill("nobody")
     expect(card(page, "Use")).to_contain_text("no job of nobody that ran")
     expect(page.locator(".stat")).to_have_count(0)
-    assert reports() == 3
+    # The table and the charts, twice, and no charts where there are no jobs.
+    assert reports() == 5
     page.get_by_label("From", exact=True).fill("2200-01-01")
     expect(page.locator(".problem")).to_contain_text("must start before")
 
@@ -79,12 +84,62 @@ def test_unknown_slots_are_a_dash_and_make_a_total_a_floor(site, page, expect):
     site.job("1", cpuTime=HOUR)
     page.goto(f"{site.url}/#/report")
     expect(stat(page, "Slot-hours").first).to_have_text(f"Slot-hours{DASH}")
-    assert rows(page, "Use") == [["alice", "1", DASH, "≥ 1.00", DASH]]
+    assert rows(page, "Use") == [["alice", "1", DASH, "≥ 1.00", DASH, DASH]]
     assert rows(page, "Waste") == [["alice", *[DASH] * 5]]
+    expect(card(page, "Slots in use")).to_contain_text("No job is known to have held slots")
     Scheduler(site).send(running("2", start, job_owner="bob", submission_time=start))
     site.job("2")
     page.get_by_role("button", name="Refresh").click()
     expect(stat(page, "Slot-hours").first).to_contain_text("Slot-hours≥ 200")
+
+
+def test_utilisation_is_set_against_the_capacity_that_was_known(site, page, expect):
+    site.start_broker()
+    site.start_daemon()
+    began = time.time() - 2 * HOUR
+    held = ReservationInfo(
+        reservation_id="course",
+        reservation_state=ReservationState.RUNNING,
+        reserved_machines=shares(node1=30),
+    )
+    Scheduler(site).send(
+        running("1", began, {"node1": 60}, submission_time=began),
+        MachineChanged(MachineInfo(name="node1", slots=140, available=True)),
+        MachineChanged(MachineInfo(name="node2", slots=40, available=False)),
+        MachineChanged(MachineInfo(name="node3", slots=20, available=False, drained=True)),
+        ReservationChanged(held),
+    )
+    wait_for(lambda: site.get("report")["total"]["utilisation"], "a known capacity")
+    page.goto(f"{site.url}/#/report?span=24h")
+    utilisation = card(page, "Utilisation")
+    expect(utilisation.locator("dt")).to_have_text(["Used", "Free", "Reserved", "Drained", "Down"])
+    expect(utilisation.locator("strong")).to_have_text(["30%", "25%", "15%", "10%", "20%"])
+    expect(utilisation).to_contain_text(re.compile("200 slots on average.*only.*<1% of the range"))
+    tips = card(page, "Slots in use").locator("[data-tip*='Capacity: 200, known for']")
+    expect(tips.last).to_have_attribute("data-tip", re.compile("in use: ≥ 60\nReserved: ≥"))
+
+    # A range in which the capacity was known throughout.
+    def known():
+        since = time.time() - 3
+        report = site.get(f"report?since={since}&until={since + 1}")
+        return report["total"]["utilisation"]["knownTime"] > 0.999 and since
+
+    since = wait_for(known, "a second of known capacity")
+    page.goto(f"{site.url}/#/report?since={since}&until={since + 1}")
+    expect(utilisation.locator(".notice")).to_have_count(0)
+    chart = card(page, "Slots in use")
+    used, *above = (
+        chart.locator(f".band.{kind}").first.evaluate("(path) => path.getBBox().height")
+        for kind in ("used", "set-aside", "drained", "down")
+    )
+    assert [30 * height / used for height in above] == pytest.approx([15, 10, 20], abs=0.2)
+    card(page, "Use").get_by_title("List the jobs that ran").click()
+    expect(page.locator(".row-link")).to_have_text(["1"])
+    page.go_back()
+    page.get_by_role("searchbox").fill("alice")
+    expect(page.locator("main")).to_contain_text("Jobs of alice")
+    expect(utilisation).to_have_count(0)
+    expect(chart).not_to_contain_text("Capacity")
 
 
 def test_a_job_shows_its_plan_its_pauses_and_its_gpus(past, page, expect):

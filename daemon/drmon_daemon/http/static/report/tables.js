@@ -1,25 +1,30 @@
-// The report's use and waste, group by group.
+// The report's use, waits, ends and waste, group by group.
 
 import { h } from "../dom.js";
-import { count, hours, most, plural, ratio, UNKNOWN } from "../format.js";
-import { card, clipped, meter, note, reservationLink, stat, table } from "../parts/blocks.js";
+import { count, duration, hours, most, percent, plural, ratio, sum, UNKNOWN, words } from "../format.js";
+import { card, meter, note, stat, table } from "../parts/blocks.js";
 import { isFloor } from "../parts/marks.js";
 import { hrefWith } from "../route.js";
+import { groupsOf, isPeriod, jobsHref, keyColumns } from "./groups.js";
+import { coversPart } from "./utilisation.js";
 
-export const GROUPS = new Map([
-  ["owner", "Owner"],
-  ["queue", "Queue"],
-  ["project", "Project"],
-  ["account", "Account"],
-  ["name", "Job name"],
-  ["reservation", "Reservation"],
-]);
+/** A table with more rows than this scrolls by itself, so that the cards below stay within reach. */
+const LONG = 20;
 
 const mark = (sign, why) => h("span.floor", { title: why }, `${sign} `);
 const slotHours = (row) => [isFloor(row, "slotTime") && mark("≥", "The slots of some jobs are not known"), hours(row.slotTime)];
 const reservedHours = (row) => [isFloor(row, "reservedSlotTime") && mark("≥", "It was resized or deleted unseen"), hours(row.reservedSlotTime)];
 const gpuHours = (row) => [isFloor(row, "gpuTime") && mark("≥", "The GPUs of some jobs are not known"), hours(row.gpuTime)];
-const memoryTime = (row) => (row.unusedMemoryTime === null ? null : row.unusedMemoryTime / 2 ** 30);
+const inGib = (bytes) => (bytes === null ? null : bytes / 2 ** 30);
+const unusedMemory = (row) => inGib(row.unusedMemoryTime);
+const memoryHours = (row) => [isFloor(row, "memoryTime") && mark("≥", "What was set aside for some jobs is not known"), hours(inGib(row.memoryTime))];
+const billingHours = (row) => [isFloor(row, "billingTime") && mark("≥", "The billing units of some jobs are not known"), hours(row.billingTime)];
+const byPeriod = (report) => groupsOf(report.by).some(isPeriod);
+
+export const endedJobs = (row) => sum(Object.values(row.ends));
+const failures = (row) => endedJobs(row) - (row.ends.DONE ?? 0);
+/** The ways in which the report's jobs ended: DONE, and then the commonest first. */
+export const causesOf = ({ total: { ends } }) => Object.keys(ends).sort((a, b) => (b === "DONE") - (a === "DONE") || ends[b] - ends[a] || (a < b ? -1 : 1));
 
 /** A figure that rests on CPU time, marked by how well the CPU time is known. */
 function ofCpu(row, key) {
@@ -39,19 +44,12 @@ function defaults({ inheritedLimitJobs: sure, defaultLimitJobs: maybe }) {
 const WASTES = [
   { rank: "idle-slots", title: "Idle slot-hours", value: (row) => row.idleSlotTime, cell: (row) => ofCpu(row, "idleSlotTime") },
   { rank: "idle-gpus", title: "Idle GPU-hours", value: (row) => row.idleGpuTime },
-  { rank: "memory", title: "Unused memory, GiB-hours", value: memoryTime, cell: (row) => [isFloor(row, "unusedMemoryTime") && mark("≥", "Runs whose peak is not exact are left out"), hours(memoryTime(row))] },
+  { rank: "memory", title: "Unused memory, GiB-hours", value: unusedMemory, cell: (row) => [isFloor(row, "unusedMemoryTime") && mark("≥", "Runs whose peak is not exact are left out"), hours(unusedMemory(row))] },
   { rank: "time", title: "Unused wallclock, slot-hours", value: (row) => row.unusedWallclockTime },
   { rank: "defaults", title: "Jobs on default limits", value: (row) => (row.inheritedLimitJobs === null ? null : row.inheritedLimitJobs + row.defaultLimitJobs), cell: defaults },
 ];
 
 function grouped(report, rows, figures, ranked) {
-  const name = (row) => {
-    if (row === report.total) return "Total";
-    if (row.key === null) return h("span.dim", "(none)");
-    if (report.by === "reservation") return reservationLink(row.key, clipped(row.key), "row-link");
-    if (report.by === "owner") return h("a.row-link", { href: hrefWith({ owner: row.key, by: "name" }), title: "By job name" }, clipped(row.key));
-    return clipped(row.key);
-  };
   const column = ({ rank, title, value, cell = (row) => hours(value(row)) }) => {
     const leads = rank === ranked;
     const top = leads && most(rows.map(value));
@@ -59,13 +57,14 @@ function grouped(report, rows, figures, ranked) {
     return {
       title: rank ? h("a", { href: hrefWith({ sort: rank }) }, title) : title,
       right: true,
-      sort: leads && "descending",
+      sort: leads && !byPeriod(report) && "descending",
       cell: leads ? (row) => h("span.gauge.wide", h("span", cell(row)), bar(row)) : cell,
     };
   };
   const total = rows.length + report.omitted > 1 ? [report.total] : [];
-  const columns = [{ title: GROUPS.get(report.by), cell: name }, ...figures.filter(Boolean).map(column)];
-  return table(columns, [...rows, ...total], (row) => (row === report.total ? { class: "total" } : { "data-key": JSON.stringify(row.key) }));
+  const columns = [...keyColumns(report), ...figures.filter(Boolean).map(column)];
+  const attributes = (row) => (row === report.total ? { class: "total" } : { "data-key": JSON.stringify(row.keys) });
+  return h("div", { class: rows.length > LONG && "long" }, table(columns, [...rows, ...total], attributes));
 }
 
 export const useStats = (total) =>
@@ -76,26 +75,45 @@ export const useStats = (total) =>
     stat("CPU-hours", ofCpu(total, "cpuTime")),
     stat("Idle slot-hours", ofCpu(total, "idleSlotTime")),
     stat("GPU-hours", gpuHours(total), total.idleGpuTime !== null && `${hours(total.idleGpuTime)} seen idle`),
+    total.billingTime > 0 && stat("Billing-hours", billingHours(total)),
+    stat("Median wait", duration(total.medianWait), total.p90Wait !== null && `90% within ${duration(total.p90Wait)}`),
   );
 
 const legend = (...notes) => h("div.legend", notes.filter(Boolean).map((text) => h("span", text)));
 
-export function useCard(report) {
+function jobsLink(report, row, params, verb, number) {
+  const link = number > 0 && jobsHref(report, row, params, verb);
+  return link ? h("a", { href: link, title: `List the jobs that ${verb} in this time` }, count(number)) : count(number);
+}
+
+function utilisationCell({ utilisation, start, end }, report) {
+  const part = ratio(utilisation?.usedSlotTime, utilisation?.capacitySlotTime);
+  if (part === null) return UNKNOWN;
+  const partial = coversPart(utilisation, (end ?? report.until) - (start ?? report.since));
+  return [partial && mark("≈", `Of the ${duration(utilisation.knownTime)} in which drmon knew the capacity`), percent(part)];
+}
+
+export function useCard(report, params) {
   const { items, total, omitted } = report;
   const figures = [
-    { title: "Jobs", cell: (row) => count(row.jobs) },
+    { title: "Jobs", cell: (row) => jobsLink(report, row, params, "ran", row.jobs) },
     total.reservedSlotTime > 0 && { title: "Reserved slot-hours", value: (row) => row.reservedSlotTime, cell: reservedHours },
     { rank: "slots", title: "Slot-hours", value: (row) => row.slotTime, cell: slotHours },
+    items.some((row) => row.utilisation?.capacitySlotTime) && { title: "Of capacity", cell: (row) => utilisationCell(row, report) },
     total.unmeasuredSlotTime > 0 && { title: "Not measured", value: (row) => row.unmeasuredSlotTime },
     { rank: "cpu", title: "CPU-hours", value: (row) => row.cpuTime, cell: (row) => ofCpu(row, "cpuTime") },
     items.some((row) => row.normalizedCpuTime !== null) && { title: "HS06-hours", cell: (row) => ofCpu(row, "normalizedCpuTime") },
     { rank: "gpus", title: "GPU-hours", value: (row) => row.gpuTime, cell: gpuHours },
+    { rank: "allocated-memory", title: "Memory, GiB-hours", value: (row) => row.memoryTime, cell: memoryHours },
+    total.billingTime > 0 && { rank: "billing", title: "Billing-hours", value: (row) => row.billingTime, cell: billingHours },
   ];
   return card(
     "Use",
-    omitted > 0 && note(`the total has ${plural(omitted, "more group")}`),
+    omitted > 0 && note(`the highest ${count(items.length)}; the total has ${plural(omitted, "more group")}`),
     grouped(report, items, figures, report.sort),
     legend(
+      byPeriod(report) && "The first and the last period count only their part of the range.",
+      items.some((row) => row.keys[groupsOf(report.by).indexOf("machine")] === null) && "Not known: the scheduler did not tell a job's hosts, or its slots on each.",
       total.reservedSlotTime > 0 && "Reserved slot-hours lack any time before drmon first saw a reservation, or after it last did.",
       total.unmeasuredSlotTime > 0 && `≥ The CPU time of ${hours(total.unmeasuredSlotTime)} slot-hours is not wholly known. They count as neither busy nor idle.`,
       total.unknownSlotJobs > 0 && `≥ No scheduler has given the slots of ${plural(total.unknownSlotJobs, "job")}, whose CPU time may not be whole either.`,
@@ -104,9 +122,28 @@ export function useCard(report) {
   );
 }
 
+export function outcomesCard(report, params) {
+  const tally = (number) => (number ? count(number) : h("span.dim", "0"));
+  const figures = [
+    { title: "Started", cell: (row) => count(row.startedJobs) },
+    { rank: "wait", title: "Median wait", value: (row) => row.medianWait, cell: (row) => duration(row.medianWait) },
+    { title: "90th percentile", cell: (row) => duration(row.p90Wait) },
+    { title: "Ended", cell: (row) => jobsLink(report, row, params, "finished", endedJobs(row)) },
+    { title: "Done", cell: (row) => tally(row.ends.DONE) },
+    { rank: "failures", title: "Not done", value: failures, cell: (row) => tally(failures(row)) },
+    ...causesOf(report).filter((cause) => cause !== "DONE").map((cause) => ({ title: cause === "FAILED" ? "Cause not known" : words(cause), cell: (row) => tally(row.ends[cause]) })),
+  ];
+  return card(
+    "Waits and ends",
+    null,
+    grouped(report, report.items, figures, report.sort),
+    legend("Waits are from submission to the first start, of the jobs that started in this time.", "Ended includes jobs that never ran. The columns after Not done are its causes."),
+  );
+}
+
 export function wasteCard(report) {
   const { rank, value } = WASTES.find((waste) => waste.rank === report.sort) ?? WASTES[0];
-  const rows = report.items.toSorted((a, b) => (value(b) ?? -1) - (value(a) ?? -1));
+  const rows = byPeriod(report) ? report.items : report.items.toSorted((a, b) => (value(b) ?? -1) - (value(a) ?? -1));
   return card(
     "Waste",
     report.omitted > 0 && rank !== report.sort && note("of the groups above; choose a heading to rank all"),

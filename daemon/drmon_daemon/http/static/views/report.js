@@ -1,88 +1,76 @@
-// What jobs used and wasted in a range of time, and the limits that their history suggests.
+// What jobs used and wasted in a range of time, how long they waited, and the limits that their history suggests.
 
 import { h, patch } from "../dom.js";
-import { duration, midnight, minute, moment } from "../format.js";
-import { card, choices, empty, note, table } from "../parts/blocks.js";
-import { field } from "../parts/field.js";
+import { card, empty } from "../parts/blocks.js";
+import { downloadButton } from "../parts/download.js";
+import { FILTERS, filtersOf } from "../parts/filters.js";
+import { chartCards } from "../report/charts.js";
+import { reportControls } from "../report/controls.js";
+import { reportFile } from "../report/file.js";
+import { gapsCard } from "../report/gaps.js";
+import { ReportSource } from "../report/source.js";
 import { copyOnClick, suggestionsCard } from "../report/suggestions.js";
-import { GROUPS, useCard, useStats, wasteCard } from "../report/tables.js";
-import { hrefWith } from "../route.js";
+import { endedJobs, outcomesCard, useCard, useStats, wasteCard } from "../report/tables.js";
+import { utilisationCard } from "../report/utilisation.js";
+import { hrefWith, route } from "../route.js";
 
-const DAYS = new Map([["24h", 1], ["7d", 7], [null, 30], ["90d", 90], ["365d", 365]]);
-const NO_DATES = { from: null, to: null, since: null, until: null };
-const ROWS = 100;
-/** Milliseconds: a report's timeout, and how long its answer is reused. Reports read the store, so they are slow. */
-const LIFE = 300_000;
-
-/** `since` and `until` are Unix seconds, which only links set. */
-const isDated = (params) => Object.keys(NO_DATES).some((name) => params[name]);
-
-function rangeOf(params, now) {
-  if (isDated(params)) return { since: params.since ?? midnight(params.from), until: params.until ?? midnight(params.to, 1) };
-  const days = DAYS.get(params.span ?? null) ?? DAYS.get(null);
-  return { since: Math.floor(now - days * 86400) };
-}
+const NO_FILTERS = Object.fromEntries([...FILTERS.keys()].map((name) => [name, null]));
 
 export function reportView() {
-  const date = (name, label) => field(name, label, { type: "date", reset: { span: null, since: null, until: null } });
-  const inputs = [field("owner", "Only this owner", { type: "search" }), date("from", "From"), date("to", "To")];
-  const [owner, from, to] = inputs.map(({ node }) => node);
+  const source = new ReportSource();
   const renew = h("button", "Refresh");
-  const [groups, spans, results] = [h("div.bar"), h("div.bar"), h("div.stack.data")];
-  let kept = null;
   renew.addEventListener("click", () => {
-    kept = null;
+    source.forget();
     dispatchEvent(new HashChangeEvent("hashchange"));
   });
+  const download = downloadButton(async (get) => {
+    const { params } = route();
+    const reports = await source.select(get, params);
+    return reportFile(await reports.whole(get, params), reports.zone);
+  });
+  const [controls, results] = [reportControls(renew, download), h("div.stack.data")];
+  let drawn = null;
   copyOnClick(results);
   return {
     title: "Report",
-    node: h(
-      "div.stack",
-      h("section.card", h("div.head", h("h1", "Report"), groups), h("div.bar", owner, spans, h("span.bar.dim", "or from", from, "to", to), renew)),
-      results,
-    ),
+    node: h("div.stack", controls.node, results),
     period: () => 30_000,
 
     async load(get, { params }) {
-      inputs.forEach((each) => each.follow());
-      patch(groups, note("By"), choices("Group by", "by", params.by === "owner" ? null : params.by, [...GROUPS].map(([name, label]) => [name === "owner" ? null : name, label])));
-      patch(spans, choices("Last", "span", isDated(params) ? "dates" : params.span, [...DAYS.keys()].map((name) => [name, name ?? "30d"]), NO_DATES));
-      const key = JSON.stringify(params);
-      if (kept?.key !== key || Date.now() - kept.at > LIFE) {
-        // The daemon's clock, since the browser's may be wrong.
-        const { time } = await get("status");
-        const report = await get("report", { by: params.by, sort: params.sort, owner: params.owner, limit: ROWS, ...rangeOf(params, time) }, LIFE);
-        kept = { key, at: Date.now(), data: { report, time } };
-      }
-      return kept.data;
+      controls.follow(params);
+      return (await source.select(get, params)).view(get, params);
     },
 
-    show({ report }, { params }, { viewer }) {
-      const whose = params.owner ?? viewer;
-      const none = empty(
-        `drmon knows of no job${whose ? ` of ${whose}` : ""} that ran in this time.`,
-        params.owner && !viewer && h("a", { href: hrefWith({ owner: null }) }, "Show every owner's"),
-      );
+    show({ report, series, suggestions, zone, unknownZone }, { params }, { viewer }) {
+      // Most polls bring nothing new, and thousands of rows are slow to build.
+      if (drawn?.items === report.items && drawn.settings === JSON.stringify(params)) return;
+      const which = description(params, viewer);
+      const clear = Object.keys(filtersOf(params)).length > 0 && h("a", { href: hrefWith(NO_FILTERS) }, "Clear the filters");
+      const { total } = report;
+      const [ran, ended] = [total.jobs > 0, endedJobs(total) > 0];
       patch(
         results,
-        h("p.dim", `${whose ? `Jobs of ${whose}` : "Jobs"} from ${moment(report.since)} to ${moment(report.until)}. Only the part of a run that lies in this time counts.`),
-        report.total.jobs > 0 && useStats(report.total),
-        gapsCard(report.gaps),
-        report.items.length ? useCard(report) : card("Use", null, none),
-        report.total.jobs > 0 && [wasteCard(report), suggestionsCard(report.suggestions)],
+        unknownZone && h("p.notice.warn", "This browser does not know the time zone ", h("bdi", unknownZone), `, so the report is in ${zone.name}.`),
+        h("p.dim.text", "Jobs", which, ` from ${zone.moment(report.since)} to ${zone.moment(report.until)}, ${zone.name} time. Only the part of a run that lies in this time counts.`),
+        ran && useStats(total),
+        series && chartCards(series, zone),
+        utilisationCard(report),
+        gapsCard(report.gaps, zone),
+        ran || total.reservedSlotTime > 0 ? useCard(report, params) : card("Use", null, empty(["drmon knows of no job", which, " that ran in this time."], clear)),
+        (ran || ended) && outcomesCard(report, params),
+        ran && [wasteCard(report), suggestionsCard(suggestions)],
       );
+      drawn = { items: report.items, settings: JSON.stringify(params) };
     },
   };
 }
 
-function gapsCard(gaps) {
-  const columns = [
-    { title: "From", cell: (gap) => minute(gap.start) },
-    { title: "To", cell: (gap) => minute(gap.end) },
-    { title: "Length", right: true, cell: (gap) => duration(gap.end - gap.start) },
-    { title: "Cause", cell: (gap) => gap.cause },
+/** Such as " of alice with account physics and QOS high". */
+function description(params, viewer) {
+  const { owner = viewer, ...others } = filtersOf(params);
+  const noun = (name) => (name === "qos" ? "QOS" : FILTERS.get(name).toLowerCase());
+  return [
+    owner && [" of ", h("bdi", owner)],
+    Object.entries(others).map(([name, value], index) => [index ? " and " : " with ", `${noun(name)} `, h("bdi", value)]),
   ];
-  const list = h("div.tall", table(columns, gaps, () => ({ class: "odd" })));
-  return gaps.length > 0 && card("Gaps in coverage", note("jobs or usage of these times may be missing"), list);
 }
