@@ -15,6 +15,8 @@ TOPICS = {
     r"(hosts|schedulers)/[^/]+/usage": "Sample",
     r"(hosts|schedulers)/[^/]+/records": "Batch",
     r"receipts/(hosts|schedulers)/[^/]+": "Receipt",
+    r"schedulers/[^/]+/history": "HistoryBatch",
+    r"receipts/schedulers/[^/]+/history": "HistoryReceipt",
     r"(hosts|schedulers)/[^/]+/ping": "Ping",
     r"daemon/mark": "Mark",
     r"daemon/claim": "Claim",

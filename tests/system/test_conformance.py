@@ -8,6 +8,7 @@ from tests.harness.contract import validate_traffic
 from tests.harness.drivers import driver
 from tests.harness.labs.workload import Home
 from tests.harness.site import Site
+from tests.harness.system.doctor import agreed_accounting
 from tests.harness.waiting import wait_for
 
 MIB = 2**20
@@ -165,9 +166,11 @@ def test_the_life_of_jobs(batch, site):
     site.job(never, jobState="FAILED", jobSubState="CANCELLED", startTime=None, exitStatus=None)
     site.job(batch.submit(brief, reservation=reservation), jobState="DONE", exitStatus=0, attempt=1)
 
+    assert agreed_accounting(site)["books"]["attempts"] >= 4
     assert "JobEvent" in validate_traffic(site.wire.raw())
     for process in site.processes:
-        assert "Traceback" not in process.output and "invalid" not in process.output
+        output = process.output.replace('"invalid":[]', "")
+        assert "Traceback" not in output and "invalid" not in output
 
 
 @pytest.mark.parametrize("batch", ["slurm"], indirect=True)

@@ -63,7 +63,7 @@ def accounting(
     """Compare the jobs that ended in a range with the scheduler's own records, one by one.
 
     It lists what differs, gives both sides' totals, and changes nothing. It exits 1 if anything
-    differs, or if some of the records cannot be read. TIME is 2026-03-02, '2026-03-02 14:30',
+    differs, or if the books cannot be read. TIME is 2026-03-02, '2026-03-02 14:30',
     yesterday, or how long ago, as in 12h or 7d.
     """
     if file is None and (time_zone or partial):

@@ -144,6 +144,12 @@ def test_measured_cpu_time_may_exceed_only_a_figure_that_is_known_to_be_short():
     assert run(steps, []).books.cpu_time == 80
 
 
+def test_a_parallel_htcondor_job_may_have_had_more_than_it_asked_for():
+    books = [booked(job={"drms_specific": {"universe": "parallel"}})]
+    assert kinds(books, [with_attempt(slots=12)]) == []
+    assert kinds(books, [with_attempt(slots=1)]) == ["slots", "slotTime"]
+
+
 def test_books_that_name_no_gpus_say_nothing_of_them():
     stored = [with_attempt(gpu_time=100)]
     assert kinds([booked()], stored) == []
@@ -176,6 +182,7 @@ def test_attempts_that_the_books_cannot_have_are_no_difference():
     ):
         result = run([earlier], requeued(FIRST, SECOND))
         assert (result.differences, result.drmon.slot_time) == ([], 200)
+        assert result.remarks[0].startswith("Left out: 1 earlier attempt ")
     for first in attempt(T0 + 10, T0 + 13), attempt(T0 - DAY, T0 - DAY + 100):
         assert kinds([AGAIN], requeued(first, SECOND)) == []
     not_started = booked(final=False, cause=SubState.START_FAILED)

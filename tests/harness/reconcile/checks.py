@@ -2,6 +2,7 @@
 
 from tests.harness.reconcile import programs
 from tests.harness.reconcile.trial import kind_of
+from tests.harness.system.doctor import agreed_accounting
 
 #: The least share of figures that must be exact: overall, and of each kind.
 MOST, MOST_OF_A_KIND = 0.85, 0.5
@@ -24,6 +25,13 @@ class Checks:
         doubtful = [kind for kind in verdicts.counts if verdicts.exact_share(kind) <= least(kind)]
         assert not doubtful, f"{doubtful}\n{verdicts.table()}"
         assert verdicts.exact_share() > MOST, verdicts.table()
+
+    def test_the_doctor_finds_no_difference_from_the_books(self, trial, verdicts):
+        result = agreed_accounting(trial.site)
+        ran = [entry for entry in trial.batch.accounting().values() if entry.attempts]
+        attempts = sum(len(entry.attempts) for entry in ran)
+        assert result["books"]["attempts"] == result["drmon"]["attempts"] == attempts
+        assert result["books"]["slotTime"] == result["drmon"]["slotTime"] > 0
 
     def test_every_suggestion_can_be_pasted(self, trial, verdicts):
         """Takes `verdicts` so that the figures are checked before this test's own jobs run."""

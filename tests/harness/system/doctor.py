@@ -1,8 +1,11 @@
 """Runs `drmon doctor`, and parses its output."""
 
+import json
 import re
+import time
 
-from tests.harness.processes import drmon
+from tests.harness.processes import DRMON, drmon
+from tests.harness.waiting import wait_for
 
 
 def findings(output):
@@ -18,3 +21,16 @@ def doctor(site, *args, status, **options):
     )
     assert (done.returncode, done.stderr) == (status, ""), done.stdout
     return findings(done.stdout)
+
+
+def agreed_accounting(site):
+    """The JSON of `drmon doctor accounting` on a lab, once no job's records are on their way."""
+
+    def settled():
+        time.sleep(1)
+        command = *DRMON, "doctor", "accounting", "--json", "--url", site.url
+        result = json.loads(site.lab.run("master", *command))
+        assert not (result["differences"] or result["unsettled"]), result
+        return result
+
+    return wait_for(settled, "the books and the history to agree", 90)

@@ -82,6 +82,9 @@ def compare(
         else:
             verdicts.append(verdict)
     remarks = [f"Left out: {counted(count, 'job')} {why}." for why, count in left_out.items()]
+    if unbooked := sum(len(v.stored.attempts) - len(v.attempts) for v in verdicts if v.stored):
+        why = "that the books do not date, or that ended before the range"
+        remarks.append(f"Left out: {counted(unbooked, 'earlier attempt')} {why}.")
     one_sided = Counter(words for verdict in verdicts for words in sorted(verdict.one_sided))
     if one_sided:
         parts = (f"the {words} of {counted(n, 'job')}" for words, n in one_sided.most_common())

@@ -180,7 +180,10 @@ def _run(record: Accounting, job: JobReport, parts: list[Accounting]) -> Run | N
     # A suspended job keeps its memory.
     with_memory = None if sizes else _held(whole, suspension_frees_slots=False)
     cpu_time, cpu_is_whole = _cpu_time(record, parts)
-    floors = () if cpu_is_whole else ("cpu_time",)
+    floors: tuple[str, ...] = () if cpu_is_whole else ("cpu_time",)
+    # HTCondor's history has only the request of a parallel job, whose slots may have been larger.
+    if job.drms_specific.get("universe") == "parallel":
+        floors += "slots", "planned_memory", "memory_time", *_FREED
     # An allocation that the scheduler accounts for as a whole may be free while it is suspended.
     unsure = record.scope is Scope.ATTEMPT and record.suspended_time is None
     dispatched = record.start_time is None
