@@ -16,8 +16,11 @@ PERIODS = get_args(Period)
 
 
 class _Numbering(dict[Any, int]):
+    def __missing__(self, value: Hashable) -> int:
+        return self.setdefault(value, len(self))
+
     def of(self, values: Iterable[Hashable]) -> Indices:
-        found = np.array([self.setdefault(value, len(self)) for value in values], np.intp)
+        found = np.fromiter(map(self.__getitem__, values), np.intp)
         if len(self) > MAX_GROUPS:
             raise TooLargeError(f"there are over {MAX_GROUPS:,} groups; shorten the range")
         return found

@@ -34,6 +34,8 @@ def split(block: Block, whole: Pieces, parts: Spread) -> Pieces:
     """CPU time is split as the tasks used it or else, like all other figures, by the slots."""
     which = parts.which
     by_slots, by_tasks = (block.numbers(n)[parts.placements] for n in ("slot_part", "cpu_part"))
+    if len(which) == len(whole.rows) and ((by_slots == 1) & (by_tasks == 1)).all():
+        return whole
     by_cpu = np.where(guessed := np.isnan(by_tasks), by_slots, by_tasks)
     before = {name: figure[which] for name, figure in whole.figures.items()}
     figures = {n: f * (by_cpu if n in _BY_CPU else by_slots) for n, f in before.items()}

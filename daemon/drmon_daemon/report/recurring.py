@@ -33,13 +33,16 @@ class RecurringJobs:
 
     def add(self, block: Block, chosen: Mask | None) -> None:
         """Call this for every block in the range, with the rows that the report is about."""
-        visible, named = self._visible.rows(block), block.texts("name").where(bool)
-        if visible is None or named is None:
+        if (visible := self._visible.rows(block)) is None:
             return
-        slots = block.numbers("slots")
+        slots, owners, names = (
+            block.numbers("slots"),
+            _hashes(block, "owner"),
+            _hashes(block, "name"),
+        )
+        named = names != hash(None)
         rows = np.flatnonzero(visible & named & (slots > 0) & in_range(block, *self._span))
-        owners, names = (_hashes(block, column)[rows] for column in ("owner", "name"))
-        keys = (owners * 1_000_003 + names) * 1_000_003 + slots[rows].astype(np.int64)
+        keys = (owners[rows] * 1_000_003 + names[rows]) * 1_000_003 + slots[rows].astype(np.int64)
         self._seen.append((block.bounds, rows.astype(np.int32), keys))
         if chosen is not None:
             need = block.numbers("wallclock_need")
@@ -66,7 +69,7 @@ class RecurringJobs:
             place = np.minimum(np.searchsorted(known, keys), len(known) - 1)
             if (hit := known[place] == keys).any():
                 runs.add(block, rows[hit].astype(np.intp), order[place[hit]])
-        yield from runs.summaries()
+        yield from runs.summaries(reader)
 
 
 def _hashes(block: Block, name: str) -> _Hashes:
@@ -79,8 +82,8 @@ class _Runs:
         self._size = size
         self._counts: dict[str, NDArray[np.intp]] = {}
         self._most: dict[str, Numbers] = {}
-        #: Each candidate's columns in its latest run.
-        self._latest: dict[str, NDArray[Any]] = {}
+        #: Where each candidate's latest run is: its block, and its row there.
+        self._blocks, self._rows = np.zeros((2, size), np.intp)
 
     def add(self, block: Block, rows: Indices, jobs: Indices) -> None:
         def numbers(name: str) -> Numbers:
@@ -106,16 +109,18 @@ class _Runs:
         }.items():
             np.fmax.at(self._most.setdefault(name, np.full(self._size, np.nan)), jobs, values)
         latest = numbers("start") == self._most["start"][jobs]
-        rows, jobs = rows[latest], jobs[latest]
-        for name in ("slots", *ASKED):
-            self._latest.setdefault(name, np.full(self._size, np.nan))[jobs] = numbers(name)
-        for name in ("owner", "name", "directives"):
-            texts = block.texts(name)
-            words = [texts.words[code] for code in texts.codes[rows].tolist()]
-            self._latest.setdefault(name, np.full(self._size, None))[jobs] = words
+        self._blocks[jobs[latest]], self._rows[jobs[latest]] = block.bounds.block, rows[latest]
 
-    def summaries(self) -> Iterator[dict[str, Any]]:
+    def summaries(self, reader: Reader) -> Iterator[dict[str, Any]]:
         self._most["shortest"] = -self._most.pop("negated_shortest")
-        columns = self._counts | self._most | self._latest
-        for values in zip(*(column.tolist() for column in columns.values()), strict=True):
-            yield {name: v if v == v else None for name, v in zip(columns, values, strict=True)}
+        columns = {name: own.tolist() for name, own in (self._counts | self._most).items()}
+        used = set(self._blocks.tolist())
+        blocks = {
+            b.bounds.block: b for b in reader.blocks(b for b in reader.bounds() if b.block in used)
+        }
+        for job, (number, row) in enumerate(zip(self._blocks, self._rows, strict=True)):
+            found, block = {name: own[job] for name, own in columns.items()}, blocks[number]
+            found |= {name: float(block.numbers(name)[row]) for name in ("slots", *ASKED)}
+            for name in ("owner", "name", "directives"):
+                found[name] = (texts := block.texts(name)).words[texts.codes[row]]
+            yield {name: value if value == value else None for name, value in found.items()}

@@ -54,11 +54,13 @@ def pack(values: NDArray[Any]) -> bytes:
 
 
 def unpack(frame: bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
-    data = np.frombuffer(decompress(frame), np.uint8)
-    planes = data.reshape(dtype.itemsize, len(data) // dtype.itemsize)
-    values = np.empty(planes.shape[::-1], np.uint8)
-    for index, plane in enumerate(planes):
-        values[:, index] = plane
+    data = decompress(frame)
+    count = len(data) // dtype.itemsize
+    values, zeros = np.zeros((count, dtype.itemsize), np.uint8), bytes(count)
+    for index in range(dtype.itemsize):
+        # Whole numbers leave most bytes of a float at zero.
+        if not data.startswith(zeros, index * count):
+            values[:, index] = np.frombuffer(data, np.uint8, count, index * count)
     return values.view(dtype).reshape(-1)
 
 
