@@ -4,10 +4,9 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 
-from drmon_agents.scheduler.books import BooksError, Slice
+from drmon_agents.scheduler.books import BooksError, Slice, in_thread
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.slurm.books.database import DatabaseBooks
-from drmon_agents.systems.slurm.books.files import in_thread
 from drmon_agents.systems.slurm.books.jobcomp import JobcompBooks
 from drmon_agents.systems.slurm.books.past_jobs import PastSite
 from drmon_agents.systems.slurm.commands.client import Client

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from drmon_agents.scheduler.books import Slice
-from drmon_agents.systems.slurm.books.files import SLICE_RUNS, Collector, TextFile
+from drmon_agents.scheduler.books import Slice, TextFile
+from drmon_agents.systems.slurm.books.collector import SLICE_RUNS, Collector
 from drmon_agents.systems.slurm.books.past_jobs import PastJobs, PastSite
 from drmon_agents.systems.slurm.endings.steps import UsageAccuracy
 from drmon_agents.systems.slurm.parse import jobcomp, states, values
@@ -46,23 +46,30 @@ class JobcompBooks:
         )
 
     def _runs(self, texts: list[str]) -> Iterator[Run]:
+        # The record of an array's waiting tasks can come just before those of its running ones.
+        rows = list(self._rows(texts))
+        self._arrays |= {row.array_job_id: (row.owner, row.submit) for row in rows if row.in_array}
+        return (Run(self._with_array(row)) for row in rows)
+
+    def _rows(self, texts: list[str]) -> Iterator[Row]:
         first_day = time.strftime("%F", time.localtime(self._span[0]))
         for text in texts:
-            # The file can hold years, and parsing takes twenty times as long as this.
+            # The file can hold years, so older records are skipped without being parsed.
             early = max(_END.findall(text), default=first_day) < first_day
             if early and self._first_end and states.RESIZING not in text:
                 continue
             if row := jobcomp.parse_record(text):
                 self._first_end = self._first_end or values.instant(row.end)
-                yield Run(self._with_array(row))
+                yield row
             else:
                 self._unreadable += 1
 
     def _with_array(self, row: Row) -> Row:
         """The record of an array's waiting tasks can look like that of a plain job."""
-        if row.in_array:
-            self._arrays[row.array_job_id] = row.owner, row.submit
-        elif not row.has_nodes and self._arrays.get(row.job_id) == (row.owner, row.submit):
+        if not (row.in_array or row.has_nodes) and self._arrays.get(row.job_id) == (
+            row.owner,
+            row.submit,
+        ):
             return row._replace(array_job_id=row.job_id, array_tasks="?", waiting_tasks=(0, 0))
         return row
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
 
-from drmon_agents.scheduler.books import BooksError, Slice, overlap
+from drmon_agents.scheduler.books import BooksError, Slice, TextFile, in_thread, overlap
+from drmon_agents.systems.slurm.books.collector import Collector, chunks
 from drmon_agents.systems.slurm.books.columns import Columns
-from drmon_agents.systems.slurm.books.files import Collector, TextFile, chunks, in_thread
 from drmon_agents.systems.slurm.books.past_jobs import PastJobs, PastSite
 from drmon_agents.systems.slurm.books.table import Damage, Table
 from drmon_agents.systems.slurm.books.times import Clock

@@ -31,7 +31,7 @@ class Clock:
 
     def instants(self, column: str, text: str) -> tuple[int, ...]:
         """None, one or two, in order. Raises ValueError."""
-        # Cached, because a zone's rules take most of the time of reading a row.
+        # Cached, because applying a zone's rules is slow.
         if (
             (starts := self._minutes.get(text[:17]))
             and len(text) == _WHOLE

@@ -90,7 +90,8 @@ def end_of(row: Row, job: JobReport, *, final: bool = True) -> Accounting | JobG
         )
     end = states.attempt_end(row.state, row.exit_code, final=final)
     start, limit = values.instant(row.start), values.time_limit(row.time_limit)
-    early = start and finish and not (limit and finish - start >= limit - _LIMIT_SLACK)
+    reached = start and finish and limit and finish - start >= limit - _LIMIT_SLACK
+    early = start and finish and not reached and row.time_limit not in ("", "Partition_Limit")
     # TIMEOUT is also the state of a job that another limit ended before its own time was up.
     if end.cause == SubState.WALLCLOCK_LIMIT and early:
         end.cause, end.annotation = SubState.LIMIT, "a limit other than its own time limit ended it"

@@ -28,7 +28,7 @@ _SBATCH_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)([KMGTP]?)")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
 
-#: An import parses the same few texts millions of times. It takes half as long again without this.
+#: An import parses the same few texts millions of times.
 _cached = functools.lru_cache(maxsize=1024)
 
 

@@ -196,6 +196,17 @@ async def test_a_jobcomp_file_covers_from_its_first_record_unless_it_is_damaged(
     assert not found.covered and "left out: 1" in found.remarks
 
 
+async def test_a_remainder_that_the_jobcomp_file_shows_as_a_plain_job(tmp_path):
+    waiting = completion(3, "CANCELLED").replace("NodeList=node1", "NodeList=(null)")
+    task = completion(4, "CANCELLED").replace(" Derived", " ArrayJobId=3 ArrayTaskId=1 Derived")
+    (path := tmp_path / "log").write_text(waiting + task)
+    records = (await read(with_jobcomp(path))).records
+    assert [(r.job.array_job_id, r.job.array_remainder) for r in records] == [
+        ("3", True),
+        ("3", False),
+    ]
+
+
 async def test_no_books(tmp_path):
     assert "JobCompType" in (await read(cluster.ClusterBooks(StandIn(), 0))).error
     assert "cannot read" in (await read(with_jobcomp(tmp_path / "missing"))).error

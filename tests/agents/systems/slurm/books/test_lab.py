@@ -74,16 +74,14 @@ class Cluster:
     def booked(self):
         """By account, each of the FIGURES by sacct."""
         totals = {account: Counter() for account in ACCOUNTS}
-        columns = "Account,CPUTimeRAW,ElapsedRaw,Suspended,AllocTRES"
+        columns = "Account,CPUTimeRAW,ElapsedRaw,AllocTRES"
         for line in self.sacct("-o", columns).split():
-            account, slot_time, seconds, suspended, tres = line.split("|")
-            # A suspended job keeps its memory.
-            held = int(seconds) + int(suspended[3:5]) * 60 + int(suspended[6:])
+            account, slot_time, seconds, tres = line.split("|")
             given = dict(pair.split("=") for pair in tres.split(",") if pair)
             totals[account].update(
                 slotTime=int(slot_time),
                 billingTime=int(seconds) * int(given.get("billing", 0)),
-                memoryTime=held * int(given.get("mem", "0M")[:-1]) * 2**20,
+                memoryTime=int(seconds) * int(given.get("mem", "0M")[:-1]) * 2**20,
                 gpuTime=int(seconds) * int(given.get("gres/gpu", 0)),
             )
         return {account: pytest.approx(dict(total)) for account, total in totals.items()}

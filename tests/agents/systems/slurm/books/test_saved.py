@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from drmon_agents.systems.slurm.books import files
+from drmon_agents.systems.slurm.books import collector
 from drmon_agents.systems.slurm.system import Slurm
 from drmon_schemas.reports import JobGone
 from tests.harness.mutation import ROUNDS, mutants
@@ -63,7 +63,7 @@ def slot_times(found):
 
 @pytest.mark.parametrize("runs_in_a_slice", [1, 2000])
 async def test_the_recording(saved, monkeypatch, runs_in_a_slice):
-    monkeypatch.setattr(files, "SLICE_RUNS", runs_in_a_slice)
+    monkeypatch.setattr(collector, "SLICE_RUNS", runs_in_a_slice)
     found = await saved(CLEAN)
     assert found.error is None and slot_times(found) == SLOT_TIMES
     assert [(end.end.final, end.end.cause) for end in found.ends(2)] == [
@@ -259,7 +259,7 @@ def runs(*rows):
 
 
 async def test_a_preemption_is_final_unless_a_run_follows(saved, monkeypatch):
-    monkeypatch.setattr(files, "SLICE_RUNS", 1)
+    monkeypatch.setattr(collector, "SLICE_RUNS", 1)
     first = ((n, "PREEMPTED", 1, 2, 10) for n in (1, 2, 3))
     found = await saved(runs(*first, (2, "COMPLETED", 11, 20, 30), (3, "RUNNING", 11, 20, None)))
     assert [[end.end.final for end in found.ends(n)] for n in (1, 2, 3)] == [
@@ -267,6 +267,11 @@ async def test_a_preemption_is_final_unless_a_run_follows(saved, monkeypatch):
         [False, True],
         [False],
     ]
+
+
+async def test_a_timeout_is_at_the_time_limit_if_the_file_gives_none(saved):
+    [end] = (await saved(runs((1, "TIMEOUT", 1, 10, 60)))).ends()
+    assert end.end.cause == "WALLCLOCK_LIMIT"
 
 
 async def test_a_resize_whose_first_size_is_missing_has_no_slots_for_that_time(saved):

@@ -1,16 +1,9 @@
-"""Reads a file of runs as a stream, in which a job's runs can lie far apart."""
+"""Gathers each job's runs from a file that is read as a stream, where they can lie far apart."""
 
-import asyncio
-import gzip
-import io
 import itertools
-import os
-import zlib
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from drmon_agents.scheduler.books import BooksError, Slice
 from drmon_agents.systems.slurm.books.past_jobs import PastJobs, add_cancelled_tasks, has_ended
 from drmon_agents.systems.slurm.parse import states, values
 from drmon_agents.systems.slurm.parse.sacct import Run
@@ -22,37 +15,6 @@ T = TypeVar("T")
 SLICE_RUNS = 2000
 #: The most jobs that wait for a later run. Beyond that, the oldest are taken to have none.
 MOST_HELD = 50_000
-
-_GZIP = b"\x1f\x8b"
-
-
-class TextFile:
-    """A file that may be gzipped. Opening and reading it raise BooksError."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        #: The part of the file that has been read. It stays 0 for a pipe.
-        self.progress = 0.0
-
-    def lines(self) -> Iterator[str]:
-        try:
-            with self._path.open("rb") as raw:
-                size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
-                data = gzip.open(raw) if raw.peek(2).startswith(_GZIP) else raw  # noqa: SIM115
-                with io.TextIOWrapper(data, "utf-8-sig", "replace") as text:
-                    while lines := text.readlines(65536):
-                        self.progress = min(1.0, raw.tell() / size) if size else 0.0
-                        yield from lines
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise BooksError(f"{self._path} is truncated or damaged: {error}") from None
-        except OSError as error:
-            raise BooksError(f"cannot read {self._path}: {error.strerror}") from None
-
-
-async def in_thread(slices: Iterator[Slice]) -> AsyncIterator[Slice]:
-    """Reading and parsing a slice would block the event loop."""
-    while found := await asyncio.to_thread(next, slices, None):
-        yield found
 
 
 def chunks(items: Iterator[T]) -> Iterator[list[T]]:
