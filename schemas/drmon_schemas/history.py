@@ -39,7 +39,7 @@ class HistoryBatch(Record, kw_only=True):
     covered: Span | None = None
 
 
-class HistoryReceipt(Record, kw_only=True):
+class HistoryReceipt(Record, kw_only=True, omit_defaults=True):
     """The daemon has committed the batch."""
 
     request: Name

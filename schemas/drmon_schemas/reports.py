@@ -18,6 +18,8 @@ from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
 #: A value in an accounting record's `floors`: the record may lack some suspensions.
 SUSPENDED_TIME = "suspendedTime"
+#: Another: the start is only the submission time, since the wait is not known.
+WAIT_TIME = "waitTime"
 
 
 class JobReport(JobFacts, kw_only=True, omit_defaults=True):

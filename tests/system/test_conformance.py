@@ -169,8 +169,7 @@ def test_the_life_of_jobs(batch, site):
     assert agreed_accounting(site)["books"]["attempts"] >= 4
     assert "JobEvent" in validate_traffic(site.wire.raw())
     for process in site.processes:
-        output = process.output.replace('"invalid":[]', "")
-        assert "Traceback" not in output and "invalid" not in output
+        assert "Traceback" not in process.output and "invalid" not in process.output
 
 
 @pytest.mark.parametrize("batch", ["slurm"], indirect=True)

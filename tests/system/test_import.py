@@ -8,7 +8,6 @@ import re
 import shutil
 import signal
 import time
-from unittest.mock import ANY
 
 import pytest
 
@@ -94,7 +93,7 @@ def test_each_kind_of_line_becomes_the_right_job(site):
         "2": ("FAILED", 0, 50, 30),
         "3": ("FAILED", None, 39),
         "4": ("DONE", 1, 100, 40, 60),
-        "5": ("UNDETERMINED", ANY, 60, 20),
+        "5": ("UNDETERMINED", None, 60, 20),
         "6": ("UNDETERMINED", None, 63),
         "7": ("FAILED", 3, 73, 0),
     }

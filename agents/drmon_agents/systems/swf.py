@@ -15,7 +15,14 @@ from drmon_agents.scheduler.books import BooksError, Slice, TextFile, in_thread,
 from drmon_schemas.enums import JobState, Original, Role, Scope, SubState
 from drmon_schemas.history import PastJob
 from drmon_schemas.jobs import MASTER_TASK, JobTemplate
-from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport, TasksCancelled
+from drmon_schemas.reports import (
+    WAIT_TIME,
+    Accounting,
+    AttemptEnd,
+    JobGone,
+    JobReport,
+    TasksCancelled,
+)
 
 SLICE_JOBS = 1000
 
@@ -201,7 +208,7 @@ class _Reader:
             cpu_time=run.average_cpu_time * slots if slots and run.average_cpu_time >= 0 else None,
             # An average is a lower bound on the peak, which is how the daemon takes this field.
             peak_memory=_bytes(run.used_memory, slots),
-            floors=("waitTime",) if dispatched is None else (),
+            floors=(WAIT_TIME,) if dispatched is None else (),
             end=end,
             job=report,
         )

@@ -6,6 +6,7 @@ from collections import Counter, deque
 import msgspec
 
 from drmon_bus.config.settings import DaemonSettings
+from drmon_daemon.gc_tuning import gc_paused
 from drmon_daemon.report import gaps
 from drmon_daemon.state.cluster import Covered
 from drmon_daemon.state.imports import Import, InvalidJobError, Outcome, keys_in
@@ -53,7 +54,13 @@ class HistoryIntake:
 
     async def apply_one(self) -> tuple[Sender, HistoryReceipt]:
         """Nothing else may be folded meanwhile. The changes are committed on return."""
-        (sender, batch), committer = self._waiting.popleft(), self._committer
+        sender, batch = self._waiting.popleft()
+        # A batch makes thousands of lists, which are all gone once it is saved.
+        with gc_paused():
+            return sender, await self._apply(sender, batch)
+
+    async def _apply(self, sender: Sender, batch: HistoryBatch) -> HistoryReceipt:
+        committer = self._committer
         jobs, invalid = [], []
         for raw in batch.jobs:
             try:
@@ -80,7 +87,7 @@ class HistoryIntake:
             cluster.changes.covered.append(Covered(start, stop, sender.name, now, horizon))
         await committer.commit()
         self._last_applied = time.monotonic()
-        return sender, HistoryReceipt(
+        return HistoryReceipt(
             request=batch.request,
             store_id=cluster.store_id,
             added=outcomes[Outcome.ADDED],

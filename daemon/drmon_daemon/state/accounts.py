@@ -17,6 +17,7 @@ from drmon_daemon.state.model import (
 )
 from drmon_daemon.state.views.job import attempt_infos, wallclock_time
 from drmon_schemas.enums import TERMINATED, JobState, SubState
+from drmon_schemas.reports import WAIT_TIME
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 #: The histogram buckets' upper bounds, in seconds.
@@ -115,6 +116,8 @@ def wait_of(job: Job) -> float | None:
     if not (job.is_scheduled and job.attempts) or job.submission_time is None:
         return None
     first = job.attempts[0]
+    if first.end and WAIT_TIME in first.end.floors:
+        return None
     # For a job that ran between two polls, some schedulers record only the start.
     placed = first.dispatched or first.started
     if placed is None or placed < job.submission_time - TIME_TOLERANCE:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from drmon_daemon.storage.columns import compress, decompress, pack, unpack
+from drmon_daemon.storage.columns import QUICK, TIGHT, compress, decompress, pack, unpack
 
 #: A bundle closes at this many bytes of bodies. Reading one job costs the whole bundle.
 BUNDLE_BYTES = 256 * 1024
@@ -77,7 +77,9 @@ def write_bundled(db: sqlite3.Connection, rows: Sequence[JobRow]) -> None:
         size += len(row.body.text)
         if size >= BUNDLE_BYTES or stop == len(rows):
             own = rows[start:stop]
-            bundle = _add_bundle(db, [row.body for row in own])
+            # Imported jobs are small anyway, and come thousands a second.
+            level = QUICK if own[0].imported else TIGHT
+            bundle = _add_bundle(db, [row.body for row in own], level)
             db.executemany(_UPSERT, [(*r[:-1], bundle, place) for place, r in enumerate(own)])
             start, size = stop, 0
     db.executemany("DELETE FROM loose_bodies WHERE number = ?", [row[:1] for row in rows])
@@ -95,19 +97,19 @@ def bundle_settled(db: sqlite3.Connection, now: float) -> bool:
     if size < BUNDLE_BYTES:
         return False
     bodies = read(db, numbers)
-    bundle = _add_bundle(db, list(bodies.values()))
+    bundle = _add_bundle(db, list(bodies.values()), TIGHT)
     moved = [(bundle, place, number) for place, number in enumerate(bodies)]
     db.executemany("UPDATE jobs SET bundle = ?, place = ? WHERE number = ?", moved)
     db.executemany("DELETE FROM loose_bodies WHERE number = ?", [(n,) for n in numbers])
     return True
 
 
-def _add_bundle(db: sqlite3.Connection, bodies: list[Body]) -> int:
+def _add_bundle(db: sqlite3.Connection, bodies: list[Body], level: int) -> int:
     steps = cells = None
     if joined := b"".join([body.cells for body in bodies]):
         steps = np.array([len(body.cells) // _CELL.itemsize for body in bodies], _COUNT).tobytes()
         cells = pack(np.frombuffer(joined, _CELL))
-    texts = compress(_dump([body.text for body in bodies]))
+    texts = compress(_dump([body.text for body in bodies]), level)
     made = db.execute("INSERT INTO bundles VALUES (NULL, ?, ?, ?)", [steps, cells, texts]).lastrowid
     assert made is not None
     db.execute("INSERT INTO bundle_uses VALUES (?, ?)", [made, len(bodies)])

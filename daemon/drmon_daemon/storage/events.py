@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from drmon_daemon.storage.columns import compress, decompress
+from drmon_daemon.storage.columns import TIGHT, compress, decompress
 
 BUNDLE_BYTES = 1024 * 1024
 #: Events stay loose for this many seconds, since subscribers mostly read the latest.
@@ -51,7 +51,7 @@ def bundle_oldest(db: sqlite3.Connection, now: float) -> bool:
     if last is None:
         return False
     rows = db.execute("SELECT * FROM events WHERE sequence <= ? ORDER BY 1", [last]).fetchall()
-    bundle = last, max(row[1] for row in rows), compress(_dump(rows))
+    bundle = last, max(row[1] for row in rows), compress(_dump(rows), TIGHT)
     db.execute("INSERT INTO event_bundles VALUES (?, ?, ?)", bundle)
     db.execute("DELETE FROM events WHERE sequence <= ?", [last])
     return True

@@ -130,7 +130,7 @@ def test_a_suspension_that_frees_slots_and_a_resize_are_worked_out():
     ]
     assert [run([each], []).books.slot_time for each in books] == [140, 200, 8 * 30 + 2 * 70]
     paused = run([booked(job=FULL | frees, suspended_time=30)], []).books
-    assert (paused.billing_time, paused.memory_time) == (3 * 70, 100 * GIB)
+    assert (paused.billing_time, paused.memory_time) == (3 * 70, 70 * GIB)
     assert kinds([booked(suspended_time=None)], [with_attempt(slot_time=140)]) == []
 
 

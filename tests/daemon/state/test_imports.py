@@ -171,7 +171,9 @@ def test_slave_tasks_may_come_in_pieces(stored):
 
 def test_an_array_is_put_together_from_several_batches(stored):
     def task_end(number, job_id, **fields):
-        return past(old_end(job_id, job={"array_job_id": "7", "array_task_id": number}, **fields))
+        return past(
+            old_end(job_id, job={"array_job_id": "7", "array_task_id": number}, qos="low", **fields)
+        )
 
     cancelled = TasksCancelled(
         array_job_id="7", task_ids="4-5", submission_time=OLD, finish_time=OLD + 50
@@ -186,7 +188,7 @@ def test_an_array_is_put_together_from_several_batches(stored):
     array = array_info(record)
     assert (array.ended, array.counts) == (True, {"DONE": 2, "FAILED": 1})
     assert (array.failed_task_ids, array.never_started_task_ids) == ("1", "4-5")
-    total = stored.report(since=-90000).total
+    total = stored.report(since=-90000, qos="low").total
     assert total.ends == {"DONE": 2, "CANCELLED": 2, "NONZERO_EXIT": 1} and total.jobs == 3
     assert counters(stored) == before and len(stored.listed()) == 3
 

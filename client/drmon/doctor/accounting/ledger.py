@@ -177,13 +177,11 @@ def _run(record: Accounting, job: JobReport, parts: list[Accounting]) -> Run | N
     held = [(size, _held(size, job.suspension_frees_slots)) for size in sizes or [whole]]
     # The books have the memory and the billing of a resized attempt's last size only.
     seconds = None if sizes else held[0][1]
-    # A suspended job keeps its memory.
-    with_memory = None if sizes else _held(whole, suspension_frees_slots=False)
     cpu_time, cpu_is_whole = _cpu_time(record, parts)
     floors: tuple[str, ...] = () if cpu_is_whole else ("cpu_time",)
     # HTCondor's history has only the request of a parallel job, whose slots may have been larger.
     if job.drms_specific.get("universe") == "parallel":
-        floors += "slots", "planned_memory", "memory_time", *_FREED
+        floors += "slots", "planned_memory", *_FREED
     # An allocation that the scheduler accounts for as a whole may be free while it is suspended.
     unsure = record.scope is Scope.ATTEMPT and record.suspended_time is None
     dispatched = record.start_time is None
@@ -196,10 +194,10 @@ def _run(record: Accounting, job: JobReport, parts: list[Accounting]) -> Run | N
         slot_time=_sum_of_products((size.slots, time) for size, time in held),
         cpu_time=cpu_time,
         gpu_time=_sum_of_products((size.gpus, time) for size, time in held),
-        memory_time=_sum_of_products([(job.planned_memory, with_memory)]),
+        memory_time=_sum_of_products([(job.planned_memory, seconds)]),
         billing_time=_sum_of_products([(job.billing, seconds)]),
         floors=(*floors, "start_time") if dispatched else floors,
-        ceilings=(*_FREED, "memory_time") if dispatched else _FREED * unsure,
+        ceilings=_FREED * (dispatched or unsure),
     )
 
 

@@ -90,9 +90,14 @@ def new_record(cluster: Cluster, sender: Sender | None, report: JobReport, now: 
 
 
 def _charged_to(task: JobTemplate | None) -> JobTemplate | None:
-    """An array's account and project decide which leaders see it."""
-    if task and (task.accounting_id or task.project):
-        return JobTemplate(accounting_id=task.accounting_id, project=task.project)
+    """An array's account and project decide which leaders see it, and where its ends count."""
+    if task is None:
+        return None
+    qos = {"qos": task.drms_specific["qos"]} if "qos" in task.drms_specific else {}
+    if task.accounting_id or task.project or qos:
+        return JobTemplate(
+            accounting_id=task.accounting_id, project=task.project, drms_specific=qos
+        )
     return None
 
 
