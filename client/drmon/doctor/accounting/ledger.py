@@ -12,7 +12,7 @@ from drmon_schemas.jobs import Stretch
 from drmon_schemas.reports import Accounting, AttemptEnd, JobGone, JobReport
 
 #: What a suspension can free.
-_FREED = "slot_time", "gpu_time", "billing_time"
+_FREED = "memory_time", "slot_time", "gpu_time", "billing_time"
 
 
 class Run(NamedTuple):
