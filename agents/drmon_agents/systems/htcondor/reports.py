@@ -95,12 +95,14 @@ class Reporter:
         shares = [share.slots for share in machines]
         removed = job.status == Status.REMOVED
         report = _with_slot_memory(self.waiting(job), job)
+        # A parallel job's request can be far below the sum of its slots.
+        fallback = None if job.parallel and shares else report.slots
         return replace(
             report,
             job_state=JobState.SUSPENDED if job.status == Status.SUSPENDED else JobState.RUNNING,
             job_sub_state=SubState.DELETING if removed else None,
             annotation=job.reason("RemoveReason") if removed else None,
-            slots=sum(filter(None, shares)) if shares and None not in shares else report.slots,
+            slots=sum(filter(None, shares)) if shares and None not in shares else fallback,
             allocated_machines=machines,
             allocated_gpus=allocation.gpus(job, self.pool) if job.placed else [],
             dispatch_time=job.dispatch_time,

@@ -145,6 +145,13 @@ async def test_the_poll_fails_with_the_collector_or_the_only_schedd(pool, file):
         await pool.poll()
 
 
+async def test_a_static_slot_has_its_size_before_the_collector_shows_its_parallel_job(pool):
+    static = {"Machine": "b", "SlotType": "Static", "Cpus": 4, "State": "Unclaimed"}
+    pool.put("slots", [static | {"Name": f"slot{n}@b"} for n in (1, 2)])
+    await pool.poll([ads("parallel.q.json")[0] | {"AllRemoteHosts": "slot1@b,slot2@b"}])
+    assert pool.job(f"{ads('parallel.q.json')[0]['ClusterId']}.0").slots == 8
+
+
 async def test_machines(pool):
     static = {"Machine": "b.example", "SlotType": "Static", "Cpus": 4, "State": "Unclaimed"}
     halves = [static | {"Name": f"slot{n}@startd@alias", "TotalSlots": 2} for n in (1, 2)]

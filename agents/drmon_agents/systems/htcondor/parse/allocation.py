@@ -1,5 +1,6 @@
 """The CPUs and GPUs that a job's latest run was given."""
 
+import re
 from collections.abc import Iterator
 
 from drmon_agents.systems.htcondor.parse.classads import Ad
@@ -9,13 +10,15 @@ from drmon_schemas.gpus import GpuClaim
 from drmon_schemas.resources import SlotInfo
 
 _MAX_GPUS = 1024
+#: The name of a slot that was cut from a partitionable one, to the size of a request.
+_DYNAMIC = re.compile(r"[^@]*\d_\d+@")
 
 
 def machines(job: Job, pool: Pool) -> list[SlotInfo]:
     """The job's CPUs on each machine. Node 0's machine comes first."""
     shares: dict[str, int | None] = {}
     for name in job.slot_names:
-        machine, cpus = pool.machine_of(name), _cpus(job, _slot(job, name, pool))
+        machine, cpus = pool.machine_of(name), _cpus(job, name, pool)
         before = shares.get(machine, 0)
         shares[machine] = None if before is None or cpus is None else before + cpus
     return [SlotInfo(*share) for share in shares.items()]
@@ -39,12 +42,17 @@ def _slot(job: Job, name: str, pool: Pool) -> Ad | None:
     return slot if slot and f"{slot.text('GlobalJobId')}#".startswith(own) else None
 
 
-def _cpus(job: Job, slot: Ad | None) -> int | None:
+def _cpus(job: Job, name: str, pool: Pool) -> int | None:
     """A slot can be larger than the request, and the request can be edited while the job runs."""
     if not job.parallel and (provisioned := job.ad.count("CpusProvisioned")):
         return provisioned
-    if slot:
+    if slot := _slot(job, name, pool):
         return slot.count("Cpus")
+    if job.parallel and not _DYNAMIC.match(name):
+        # A static slot keeps its size from job to job, and no request says what that is.
+        slot = pool.slots.get(name)
+        if slot is None or slot.text("SlotType") != "Partitionable":
+            return slot.count("Cpus") if slot else None
     requests = {ad.count("RequestCpus") for ad in (job.ad, *job.others)}
     return requests.pop() if len(requests) == 1 else None
 
