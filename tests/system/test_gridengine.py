@@ -208,4 +208,5 @@ def test_every_message_fits_its_schema(site):
             validator(name).validate(item)
     site.lab.run("alice@master", "qrdel", reservation)
     for process in site.processes:
-        assert "Traceback" not in process.output and "invalid" not in process.output
+        assert "Traceback" not in process.output
+        assert "invalid" not in process.output.replace('"invalid":[]', "")

@@ -38,8 +38,8 @@ def hourly(first, last):
 class Read:
     """All of some slices together. Times count from T."""
 
-    def __init__(self, parts):
-        self.parts = parts
+    def __init__(self, parts, error=None):
+        self.parts, self.error = parts, error
         self.jobs = [job for part in parts for job in part.jobs]
         self.numbers = sorted(int(job.job_id.partition(".")[0]) for job in self.jobs)
         self.remarks = "\n".join(remark for part in parts for remark in part.remarks)
@@ -55,9 +55,21 @@ async def read(books, since=-T, until=math.inf):
     return Read([part async for part in books.slices(T + since, T + until)])
 
 
+async def read_until_error(books, since=-T, until=math.inf):
+    parts = []
+
+    async def collect():
+        async for part in books.slices(T + since, T + until):
+            parts.append(part)
+
+    with pytest.raises(BooksError) as error:
+        await collect()
+    return Read(parts, str(error.value))
+
+
 @pytest.fixture
 def saved(tmp_path):
-    def run(content, *span):
+    def run(content, *span, read=read):
         path = tmp_path / "saved"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return read(GridEngine().saved_books(path, None), *span)
@@ -163,14 +175,16 @@ async def test_a_file_that_is_refused(saved, content, message):
 
 @pytest.mark.parametrize("cut", [5, 30, 120])
 async def test_a_truncated_last_line_is_named(saved, cut):
-    found = await saved(hourly(1, 3)[:-cut])
-    assert found.numbers == [1, 2] and "line 3 is left out" in found.remarks
+    found = await saved(hourly(1, 3)[:-cut], read=read_until_error)
+    assert found.numbers == [1, 2] and "line 3 is truncated" in found.error
     assert found.covered == [(HOUR, 2 * HOUR)]
 
 
 async def test_a_damaged_line_costs_only_its_own_job_and_time(saved):
-    found = await saved(hourly(1, 2) + line(3, 3 * HOUR)[:90] + hourly(4, 6))
-    assert found.numbers == [1, 2, 5, 6] and "line 3 is left out" in found.remarks
+    text = hourly(1, 2) + line(3, 3 * HOUR)[:90] + hourly(4, 6)
+    assert (await saved(text, 5 * HOUR)).numbers == [5, 6]
+    found = await saved(text, read=read_until_error)
+    assert found.numbers == [1, 2, 5, 6] and "line 3 is truncated" in found.error
     assert found.covered == [(HOUR, 2 * HOUR), (5 * HOUR, 6 * HOUR)]
 
 
@@ -306,4 +320,4 @@ async def test_a_rotation_during_a_read_is_an_error(cell, monkeypatch):
 
     with pytest.raises(BooksError, match="was rotated while"):
         await rotate_meanwhile()
-    assert Read(parts).covered == [(0, 20 * HOUR)]
+    assert Read(parts).covered == [(0, 20 * HOUR)] and parts[-1].progress < 1

@@ -120,7 +120,7 @@ async def test_no_argument_or_variable_is_sent(saved):
 )
 async def test_a_file_as_people_save_it(saved, monkeypatch, original, change):
     clean = await saved(original)
-    monkeypatch.setattr(saved_module, "CHUNK", 3000)
+    monkeypatch.setattr(saved_module, "LINES_PER_SLICE", 50)
     changed = await saved(change(original))
     assert clean.jobs and (changed.jobs, changed.covered) == (clean.jobs, clean.covered)
 
@@ -139,7 +139,7 @@ async def test_all_forms_agree(saved):
         (LONG[:-900], r"truncated in the ad at line \d+"),
         (JSON[:-900], "truncated or damaged in the ad at line 2"),
         (JSON.rstrip().removesuffix("]"), "truncated"),
-        (gzip.compress(FILE.encode())[:-99], "gzip data is truncated"),
+        (gzip.compress(FILE.encode())[:-99], "is truncated or damaged"),
         (LONG.replace("\n\n", "\n"), "empty lines between its ads are missing"),
         (re.sub("GlobalJobId.*\n", "", LONG), "ad 1 lacks GlobalJobId"),
         (re.sub("JobCurrentStartDate.*\n", "", LONG), "ad 1 lacks JobCurrentStartDate"),
@@ -159,8 +159,18 @@ async def test_a_file_that_is_refused(saved, content, message):
 async def test_ads_that_are_left_out_are_counted(saved):
     found = await saved(FILE.replace("JobStatus = 4", "JobStatus = 2", 1))
     assert 1 not in found.numbers and "1 job(s) have not ended" in found.remarks
-    found = await saved(FILE.replace("\nQDate = ", "\nOther = ", 1))
-    assert "ad 1 lacks QDate" in found.remarks and found.jobs and not found.covered
+    with pytest.raises(BooksError, match=r"1 ad\(s\) are left out: ad 1 lacks QDate"):
+        await saved(FILE.replace("\nQDate = ", "\nOther = ", 1))
+
+
+@pytest.mark.parametrize(
+    ("hosts", "slots"), [("slot1_1@a,slot1_2@a", 2), ("slot1_1@a,slot1@b", None)]
+)
+async def test_a_parallel_job_has_its_request_only_on_dynamic_slots(pool, hosts, slots):
+    wide = {"JobUniverse": 11, "MinHosts": 2, "MaxHosts": 2, "RequestCpus": 1}
+    pool.put("pool.history", [ended(1, 90, AllRemoteHosts=hosts, **wide)])
+    (record,) = (await live(0, 99)).jobs["1.0@pool"]
+    assert record.job.slots == slots
 
 
 async def test_one_pass_stops_after_the_range_and_not_at_a_job_left_in_the_queue(pool):
@@ -222,3 +232,4 @@ async def test_a_failing_schedd_costs_only_its_own_jobs_and_the_claim(pool, scri
     with pytest.raises(BooksError, match=f"schedd first: .*{message}"):
         await collect()
     assert (Read(parts).numbers, Read(parts).covered) == ([1, 2, 3], [])
+    assert parts[-1].progress < 1

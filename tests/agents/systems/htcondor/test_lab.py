@@ -48,7 +48,8 @@ def site(lab, tmp_path):
         yield site
         assert "JobEvent" in validate_traffic(site.wire.raw())
         for process in site.processes:
-            assert "Traceback" not in process.output and "invalid" not in process.output
+            assert "Traceback" not in process.output
+            assert "invalid" not in process.output.replace('"invalid":[]', "")
     lab.run("pool", "condor_rm", "-all", check=False)
 
 

@@ -52,7 +52,7 @@ class AccountingFile:
         try:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
-                raise BooksError(f"{path} is not a regular file")
+                raise BooksError(f"{path} is not a regular file; a pipe cannot be read twice")
             with path.open("rb") as raw:
                 self._signature = raw.read(WINDOW)
         except OSError as error:

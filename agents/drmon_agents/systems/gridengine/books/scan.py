@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from drmon_agents.scheduler.books import BooksError, Slice, overlap
-from drmon_agents.systems.gridengine.books.files import AccountingFile, end_of
+from drmon_agents.systems.gridengine.books.files import EARLY, AccountingFile, end_of
 from drmon_agents.systems.gridengine.books.jobs import Gatherer, JobLines, key_of
 from drmon_agents.systems.gridengine.parse import accounting
 from drmon_schemas.history import Span
@@ -20,7 +20,7 @@ _CLOCK_ERROR = 300.0
 #: Files whose names do not show that they follow each other are taken to, if fewer seconds lie
 #: between their lines. A daily rotation's missing file leaves more.
 _LONGEST_SILENCE = 12 * 3600.0
-#: How many damaged lines are named, and how many separate times are claimed.
+#: How many separate times are claimed.
 _MOST = 10
 _NUMBERED = re.compile(r"(accounting(?:\.jsonl)?)(?:\.(\d{1,3}))?(?:\.gz)?")
 #: How the records of 6.0 and 6.1 end, and a later one that was cut before its reservation.
@@ -43,6 +43,7 @@ class Scan:
         self._run_start: float | None = None
         self._remarks: list[str] = []
         self._damaged = self._undated = 0
+        self._first_damage = ""
         self._progress = 0.0
 
     def slices(self, *, whole_from: float | None, whole_until: float | None) -> Iterator[Slice]:
@@ -69,9 +70,12 @@ class Scan:
         while self._jobs.ended:
             yield self._slice(JOBS_PER_SLICE)
         yield from self._straddlers()
-        yield from self._conclusion()
+        yield from self._conclusion(all_read=failure is None)
         if failure:
             raise failure
+        if self._damaged:
+            left_out = f"{self._damaged} line(s) are left out, and all others were read"
+            raise BooksError(f"{self._first_damage}; {left_out}")
 
     def _places(self, time: float) -> list[tuple[AccountingFile, int]]:
         """The files that can hold lines which ended after `time`, and where in each to begin."""
@@ -136,10 +140,11 @@ class Scan:
             if title or accounting.PROMPT.fullmatch(text.rstrip()):
                 return
         self._end_run()
-        self._damaged += 1
-        if self._damaged <= _MOST:
+        time = end_of(text) or self._clock
+        if time == -math.inf or self._since - EARLY <= time <= self._until:
+            self._damaged += 1
             what = "truncated, damaged or no accounting record"
-            self._remarks.append(f"{file.path}: {place} is left out, since it is {what}: {error}")
+            self._first_damage = self._first_damage or f"{file.path}: {place} is {what}: {error}"
 
     def _follows(self, older: AccountingFile, newer: AccountingFile) -> bool:
         """Whether no file is missing between these two."""
@@ -210,9 +215,7 @@ class Scan:
             if key_of(master) == key_of(line) and began and line.finish_time >= master.start_time:
                 slaves.append(line)
 
-    def _conclusion(self) -> Iterator[Slice]:
-        if self._damaged > _MOST:
-            self._remarks.append(f"{self._damaged} lines in all are damaged, and left out")
+    def _conclusion(self, *, all_read: bool) -> Iterator[Slice]:
         if self._undated:
             self._remarks.append(
                 f"{self._undated} job(s) are left out, since their lines have no start or end, "
@@ -220,4 +223,6 @@ class Scan:
             )
         runs = sorted(sorted(self._runs, key=lambda run: run[0] - run[1])[:_MOST])
         yield from (Slice([], run, self._progress) for run in runs[:-1])
-        yield Slice([], runs[-1] if runs else None, 1.0, tuple(self._remarks))
+        # The backfill tries again only if the books fail before their end.
+        progress = 1.0 if all_read else self._progress
+        yield Slice([], runs[-1] if runs else None, progress, tuple(self._remarks))

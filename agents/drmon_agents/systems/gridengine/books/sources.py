@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from drmon_agents.scheduler.books import BooksError, Slice
+from drmon_agents.scheduler.books import BooksError, Slice, in_thread
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.systems.gridengine.books.files import AccountingFile, end_of
 from drmon_agents.systems.gridengine.books.scan import Scan
@@ -31,7 +31,7 @@ class CellBooks:
         if not (cell := await asyncio.to_thread(find_cell)):
             raise BooksError("there is no Grid Engine cell here; set SGE_ROOT, or give a file")
         written = await self._written_until(cell)
-        async for part in _in_thread(_of_cell(cell.common, since, until, written)):
+        async for part in in_thread(_of_cell(cell.common, since, until, written)):
             yield part
 
     async def _written_until(self, cell: Cell) -> float | None:
@@ -49,7 +49,7 @@ class SavedBooks:
         self._path = path
 
     def slices(self, since: float, until: float) -> AsyncIterator[Slice]:
-        return _in_thread(self._read(since, until))
+        return in_thread(self._read(since, until))
 
     def _read(self, since: float, until: float) -> Iterator[Slice]:
         file = AccountingFile(self._path)
@@ -58,11 +58,6 @@ class SavedBooks:
         yield from Scan([file], (since, until), live=False).slices(
             whole_from=None, whole_until=None
         )
-
-
-async def _in_thread(slices: Iterator[Slice]) -> AsyncIterator[Slice]:
-    while (part := await asyncio.to_thread(next, slices, None)) is not None:
-        yield part
 
 
 def _of_cell(folder: Path, since: float, until: float, written: float | None) -> Iterator[Slice]:

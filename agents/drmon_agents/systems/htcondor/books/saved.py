@@ -1,17 +1,12 @@
 """The books in a saved file: condor_history with -long or -json, or a schedd's history file."""
 
-import asyncio
-import gzip
-import io
 import itertools
 import math
-import os
 import re
-import zlib
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from drmon_agents.scheduler.books import BooksError, Slice, overlap
+from drmon_agents.scheduler.books import BooksError, Slice, TextFile, in_thread, overlap
 from drmon_agents.scheduler.redaction import HIDE_ALL
 from drmon_agents.systems.htcondor.books.jobs import end_of, is_wanted, past_jobs
 from drmon_agents.systems.htcondor.parse import classads
@@ -21,9 +16,10 @@ from drmon_agents.systems.htcondor.parse.machines import Pool
 from drmon_agents.systems.htcondor.reports import Reporter
 from drmon_schemas.history import Span
 
-#: The characters read for one slice: about a thousand whole ads.
-CHUNK = 2**22
-_GZIP = b"\x1f\x8b"
+#: About a thousand whole ads.
+LINES_PER_SLICE = 100_000
+#: No real ad has this many characters.
+_LONGEST = 2**23
 _ADVICE = "save the output of condor_history with -long or -json, and without -attributes"
 _NEEDED = ("ClusterId", "ProcId", "JobStatus", "QDate", "EnteredCurrentStatus")
 #: Without these, a job that ran would get a wrong slot time, or none.
@@ -38,26 +34,17 @@ class SavedBooks:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    async def slices(self, since: float, until: float) -> AsyncIterator[Slice]:
-        slices = self._read((since, until))
-        while part := await asyncio.to_thread(next, slices, None):
-            yield part
+    def slices(self, since: float, until: float) -> AsyncIterator[Slice]:
+        return in_thread(self._read((since, until)))
 
     def _read(self, span: Span) -> Iterator[Slice]:
-        reader = _Reader(span)
+        reader, file = _Reader(span), TextFile(self._path)
+        lines = file.lines()
         try:
-            with self._path.open("rb") as raw:
-                size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
-                data = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == _GZIP else raw
-                text = io.TextIOWrapper(data, "utf-8-sig", "replace")
-                while chunk := text.read(CHUNK):
-                    yield reader.add(chunk, min(0.99, raw.tell() / size) if size else 0.0)
-                yield reader.finish()
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            what = "truncated" if isinstance(error, EOFError) else "damaged"
-            raise BooksError(f"{self._path}: the gzip data is {what}") from None
-        except OSError as error:
-            raise BooksError(f"cannot read {self._path}: {error.strerror}") from None
+            while chunk := "".join(itertools.islice(lines, LINES_PER_SLICE)):
+                yield reader.add(chunk, file.progress)
+            yield reader.finish()
+            reader.refuse_lacking()
         except ValueError as error:
             raise BooksError(f"{self._path}: {error}") from None
 
@@ -90,7 +77,7 @@ class _Reader:
         if not self._is_json and len(_GLOBAL_ID.findall(text, 0, parsed)) > len(found.ads):
             raise ValueError(f"the empty lines between its ads are missing; {_ADVICE}")
         self._line += text.count("\n", 0, parsed)
-        if len(self._rest) > CHUNK * 2:
+        if len(self._rest) > _LONGEST:
             raise ValueError(f"the ad at line {self._line} is damaged, or has no end")
         return self._slice(found, progress)
 
@@ -114,12 +101,15 @@ class _Reader:
             raise ValueError(f"it holds no ClassAd; {_ADVICE}")
         remarks = [f"{self._unended} job(s) have not ended, and are left out"] * bool(self._unended)
         if self._lacking:
-            remarks.append(f"{self._lacking} ad(s) are left out: {self._first_lack}")
             return Slice(part.jobs, None, 1.0, tuple(remarks))
         # Either order of the ads is usual, and the ones between may have been written late.
         start = max((min(ends) for ends in self._ends.values()), default=math.inf)
         end = min((max(ends) for ends in self._ends.values()), default=-math.inf)
         return Slice(part.jobs, overlap(self._span, start, end), 1.0, tuple(remarks))
+
+    def refuse_lacking(self) -> None:
+        if self._lacking:
+            raise ValueError(f"{self._lacking} ad(s) are left out: {self._first_lack}")
 
     def _recognise(self, head: str) -> None:
         if "\0" in head:

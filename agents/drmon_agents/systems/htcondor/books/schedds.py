@@ -15,7 +15,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from subprocess import DEVNULL, PIPE
 from typing import IO
 
-from drmon_agents.scheduler.books import BooksError, Slice, overlap
+from drmon_agents.scheduler.books import BooksError, Slice, in_thread, overlap
 from drmon_agents.scheduler.commands import Output
 from drmon_agents.scheduler.protocol import PollError
 from drmon_agents.scheduler.redaction import HIDE_ALL
@@ -64,11 +64,10 @@ class PoolBooks:
                 with tempfile.TemporaryFile() as file:
                     history = _History(file, span)
                     await self._fetch(ad, history)
-                    parts = history.slices(name, reporter)
-                    while part := await asyncio.to_thread(next, parts, None):
+                    async for part in in_thread(history.slices(name, reporter)):
                         last = done == len(schedds) - 1 and not failures
                         covered = overlap(part.covered, whole_from, math.inf) if last else None
-                        progress = (done + part.progress) / len(schedds)
+                        progress = (done - len(failures) + part.progress) / len(schedds)
                         yield Slice(part.jobs, covered, progress, part.remarks)
                     whole_from = max(whole_from, history.whole_from)
             except (PollError, OSError) as error:
