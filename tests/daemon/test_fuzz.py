@@ -9,7 +9,7 @@ import pytest
 from drmon_daemon.metrics.exposition import Exposition
 from drmon_daemon.metrics.scrape import Health
 from drmon_daemon.report.records import records
-from drmon_daemon.state.imports import InvalidJobError
+from drmon_daemon.state.imports.batch import InvalidJobError
 from drmon_daemon.storage.selection import JobFilter
 from drmon_schemas.codec import InvalidMessageError, check_report, decode, decode_sample, encode
 from drmon_schemas.consumption import UsageReport
@@ -87,8 +87,7 @@ def test_any_past_job_is_refused_or_can_be_stored_and_shown(stored, seed):
     for _ in range(60):
         job_id = dice.choice("1277")
         if dice.random() < 0.2:
-            stored.recall(job_id)
-            stored.send(dice.choice([running, waiting, ended])(job_id))
+            stored.tell(dice.choice([running, waiting, ended])(job_id))
         with contextlib.suppress(InvalidJobError):
             stored.add_past(past(*(odd_record(dice, job_id) for _ in range(dice.randint(1, 3)))))
         stored.wait(dice.choice([1, 700]))

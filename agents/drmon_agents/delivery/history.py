@@ -276,18 +276,28 @@ class HistorySender:
 
 
 def _split(job: PastJob) -> Iterator[bytes]:
-    """One piece for each attempt, or several if it has many tasks or steps.
+    """Pieces of whole attempts, or several for an attempt that has many tasks or steps.
 
     Only the end tells the daemon which job and attempt those belong to, so each piece repeats it.
     """
+    whole: list[Raw] = []
     parts: list[Raw] = []
+    size = 0
     for record in job.records:
-        body = Raw(_encode(record))
+        parts.append(Raw(_encode(record)))
         if isinstance(record, Accounting) and record.end is None:
-            parts.append(body)
+            continue
+        own = sum(map(len, parts)) + len(parts)
+        if whole and size + own > BATCH_BYTES:
+            yield from _with_end(job.job_id, [], whole)
+            whole, size = [], 0
+        if own > BATCH_BYTES:
+            yield from _with_end(job.job_id, parts[:-1], parts[-1:])
         else:
-            yield from _with_end(job.job_id, parts, [body])
-            parts = []
+            whole, size = whole + parts, size + own
+        parts = []
+    if whole:
+        yield from _with_end(job.job_id, [], whole)
     if parts:
         yield from _with_end(job.job_id, parts, [])
 

@@ -1,5 +1,6 @@
 """Takes batches of past jobs, one at a time between rounds of live work."""
 
+import sqlite3
 import time
 from collections import Counter, deque
 
@@ -9,7 +10,8 @@ from drmon_bus.config.settings import DaemonSettings
 from drmon_daemon.gc_tuning import gc_paused
 from drmon_daemon.report import gaps
 from drmon_daemon.state.cluster import Covered
-from drmon_daemon.state.imports import Import, InvalidJobError, Outcome, keys_in
+from drmon_daemon.state.imports.batch import Import, InvalidJobError
+from drmon_daemon.state.imports.known import Known, Outcome, needed_for
 from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.retention import DAY
 from drmon_schemas.codec import InvalidMessageError
@@ -20,6 +22,8 @@ from drmon_schemas.topics import Sender
 MAX_WAITING = 16
 #: A batch waits for live messages for at most this many seconds, so that imports do end.
 LONGEST_WAIT = 1.0
+#: Well above what fits into the batches that drmon sends.
+MAX_BATCH_RECORDS = 10_000
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _load_batch = msgspec.json.Decoder(HistoryBatch).decode
 _load_job = msgspec.json.Decoder(PastJob).decode
@@ -67,12 +71,17 @@ class HistoryIntake:
                 jobs.append(_load_job(raw))
             except _FAULTS as error:
                 invalid.append(str(error))
-        needed = keys_in(jobs)
-        stored = await committer.stored(lambda reader: reader.jobs_with_ids(*needed))
+        try:
+            if sum(len(job.records) for job in jobs) > MAX_BATCH_RECORDS:
+                raise InvalidJobError(f"a batch has over {MAX_BATCH_RECORDS:,} records")
+            stored = await committer.stored(needed_for(jobs))
+        except (InvalidJobError, sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            # Damaged history must not stop the daemon.
+            invalid, jobs, stored = [*invalid, *[str(error)] * len(jobs)], [], []
         now, cluster = time.time(), committer.cluster
         horizon = now - self._settings.history_days * DAY
         outcomes: Counter[Outcome] = Counter()
-        adding = Import(cluster, sender, stored, now, horizon)
+        adding = Import(Known(cluster, sender, stored, now, horizon))
         for job in jobs:
             try:
                 outcomes[adding.add(job)] += 1

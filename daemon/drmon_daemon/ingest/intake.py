@@ -17,7 +17,6 @@ from drmon_daemon.ingest.leader import LONG_WAIT
 from drmon_daemon.state.cluster import Changes
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
-from drmon_daemon.state.senders.ownership import job_ids_in
 from drmon_daemon.storage.checkpoints import Checkpoints
 from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.rollback import RollbackCheck
@@ -183,7 +182,7 @@ class Intake:
                 # With no receipt, the agent sends the batch again.
                 return
             records = [self._checked(raw, sender) for raw in batch.records]
-            await self._committer.recall(job_ids_in(records))
+            await self._committer.recall(records)
             receipt = self._fold.batch(sender, batch, records, now)
         elif channel is Channel.HISTORY:
             allowed = sender.kind is Kind.SCHEDULER and not message.retain

@@ -176,6 +176,8 @@ class Scrape:
             self.gpus += [((name, str(gpu.index)), gpu, now) for gpu, now in devices(cluster, name)]
 
     def _add_job(self, job: Job, charged: float) -> None:
+        if job.imported:
+            return
         cluster, ended = self.cluster, job.ended_at
         current = job.state in PLACED if ended is None else self.now - ended < SERIES_EXPIRY
         if current and job.has_started and cluster.newest(job.job_id) is job:

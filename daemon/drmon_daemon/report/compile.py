@@ -81,7 +81,11 @@ def compile_report(reader: Reader, spec: ReportSpec) -> UsageReport:
     items, omitted, total = scan.rows()
     agents = spec.agents if spec.agents[1:] else []
     missing = gaps.missing(reader, (since, until), spec.horizon, agents, spec.open_gaps)
-    total, *items = (_unknown_in_gaps(row, missing, spec) for row in (total, *items))
+    in_gaps = gaps.enclose(missing)
+    for row in (total, *items):
+        # A time with no known jobs has used nothing, unless they may all be missing.
+        if not row.jobs and in_gaps(row.start or since, row.end or until):
+            row.slot_time = row.gpu_time = row.unmeasured_slot_time = None
     return UsageReport(
         since=since,
         until=until,
@@ -214,11 +218,3 @@ class _Scan:
 def _with_reserved(group: Consumption, seconds: float | None, is_floor: bool) -> Consumption:
     marks = (RESERVED,) if is_floor and seconds is not None else ()
     return replace(group, reserved_slot_time=seconds, floors=(*group.floors, *marks))
-
-
-def _unknown_in_gaps(row: Consumption, missing: list[Gap], spec: ReportSpec) -> Consumption:
-    """A time with no known jobs has used nothing, unless it lies wholly in a gap."""
-    start, end = row.start or spec.since, row.end or spec.until
-    if row.jobs or not any(gap.start <= start and end <= gap.end for gap in missing):
-        return row
-    return replace(row, slot_time=None, gpu_time=None, unmeasured_slot_time=None)

@@ -1,10 +1,11 @@
 """The times from which jobs may be missing, less those that imports have filled in."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 
 from drmon_daemon.state.cluster import Covered
-from drmon_daemon.state.imports import RENEW_AFTER
+from drmon_daemon.state.imports.batch import RENEW_AFTER
 from drmon_daemon.storage.reader import Reader
 from drmon_schemas.consumption import Gap
 from drmon_schemas.history import Span
@@ -30,7 +31,9 @@ def missing(
     imports = list(map(Covered._make, db.execute(query, span)))
     filled = [(-math.inf, math.inf)]
     for own in [[row for row in imports if row.sender == a] for a in agents] or [imports]:
-        whole = _joined(part for row in own for part in _still_kept(row, kept_since))
+        # What was imported after the last pruning is whole, even if the retention was once shorter.
+        since_of = (kept_since if row.time <= facts.get("prunedAt", 0) else horizon for row in own)
+        whole = _joined(chain(*map(_still_kept, own, since_of)))
         filled = [(max(a, c), min(b, d)) for a, b in filled for c, d in whole if a <= d and c <= b]
     return [
         Gap(start=start, end=end, cause=gap.cause)
@@ -79,6 +82,12 @@ def shown(gaps: list[Gap]) -> list[Gap]:
         start, end = min(gap.start for gap in rest), max(gap.end for gap in rest)
         kept.append(Gap(start=start, end=end, cause=f"{len(rest)} shorter gaps lie in this time"))
     return sorted(kept, key=lambda gap: gap.start)
+
+
+def enclose(gaps: list[Gap]) -> Callable[[float, float], bool]:
+    """A test of whether a time lies wholly in the gaps."""
+    spans = _joined((gap.start, gap.end) for gap in gaps)
+    return lambda start, end: any(first <= start and end <= last for first, last in spans)
 
 
 def wanted(gaps: list[Gap]) -> list[Span]:

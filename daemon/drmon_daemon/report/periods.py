@@ -1,5 +1,6 @@
 """Cuts a range of time at the hours, days, weeks or months of a time zone."""
 
+import itertools
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import NamedTuple
@@ -39,10 +40,14 @@ def _local(time: float, zone: tzinfo | None) -> datetime:
 
 
 def _hours(since: float, zone: tzinfo | None) -> Iterator[tuple[str, float]]:
-    while True:
-        hour = _local(since, zone).replace(minute=0, second=0, microsecond=0)
-        since = max(since + 1, hour.timestamp() + 3600)
-        yield hour.isoformat(timespec="minutes"), since
+    """An hour ends where the clock's hour or its offset changes, which can be at a half hour."""
+
+    def key(time: float) -> str:
+        return _local(time, zone).replace(minute=0).isoformat(timespec="minutes")
+
+    quarters = itertools.count(since // 900 * 900, 900)
+    for hour, own in itertools.groupby(quarters, key):
+        yield hour, max(own) + 900
 
 
 def _dates(kind: Period, since: float, zone: tzinfo | None) -> Iterator[tuple[str, float]]:

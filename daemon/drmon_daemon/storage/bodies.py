@@ -47,10 +47,10 @@ class JobRow(NamedTuple):
 
 _UPSERT = """
 INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (number) DO UPDATE
-SET listed = ?4, array_job_id = ?5, array_task = ?6, kept_from = ?7, imported = ?8, bundle = ?9,
-    place = ?10
-WHERE (listed, array_job_id, array_task, kept_from, imported, bundle)
-    IS NOT (?4, ?5, ?6, ?7, ?8, ?9)
+SET job_id = ?2, listed = ?4, array_job_id = ?5, array_task = ?6, kept_from = ?7,
+    imported = ?8, bundle = ?9, place = ?10
+WHERE (job_id, listed, array_job_id, array_task, kept_from, imported, bundle)
+    IS NOT (?2, ?4, ?5, ?6, ?7, ?8, ?9)
 """
 
 

@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -19,9 +19,11 @@ from drmon_bus.errors import FatalError
 from drmon_daemon.gc_tuning import gc_paused
 from drmon_daemon.state import accounts
 from drmon_daemon.state.cluster import Changes, Cluster
+from drmon_daemon.state.imports.known import Needed
+from drmon_daemon.state.jobs.lifecycle import is_same_job
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.recovery import note_restore
-from drmon_daemon.storage.bodies import Body
+from drmon_daemon.state.senders.ownership import aliases_in, job_ids_in
 from drmon_daemon.storage.checkpoints import oldest
 from drmon_daemon.storage.events import EventRow
 from drmon_daemon.storage.migrations import Allow, finish_migration, make_shrinkable
@@ -29,6 +31,7 @@ from drmon_daemon.storage.persistence import commit_of, load_cluster, load_job
 from drmon_daemon.storage.reader import Reader
 from drmon_daemon.storage.retention import Retention
 from drmon_daemon.storage.store import Commit, Store
+from drmon_schemas.reports import JobReport, Report
 from drmon_schemas.topics import Topics
 
 log = logging.getLogger(__name__)
@@ -103,29 +106,42 @@ class Committer:
     async def save_fact(self, key: str, value: object) -> None:
         await self.write(lambda store: store.commit(Commit(facts={key: value})))
 
-    async def recall(self, job_ids: Collection[str]) -> None:
-        """Bring back ended jobs that have left memory, because records for them have come."""
-        cluster = self.cluster
-        await self._recall([i for i in job_ids if not (job := cluster.newest(i)) or job.emptied])
+    async def recall(self, records: Sequence[Report | None]) -> None:
+        """Bring back ended jobs that have left memory, because these records for them have come."""
+        cluster, job_ids = self.cluster, job_ids_in(records)
+        absent = {i for i in job_ids if not (job := cluster.newest(i)) or job.emptied}
+        await self._recall(
+            absent, {k: v for k, v in aliases_in(records).items() if v.job_id in absent}
+        )
         # A task's array comes too, whether or not the record names it.
         jobs = (job for job_id in job_ids for job in cluster.jobs.with_id(job_id))
         orphans = (job for job in jobs if job.in_array and job.in_array not in cluster.jobs)
         array_ids = {job.report.array_job_id for job in orphans if job.report}
-        await self._recall(list(filter(None, array_ids)))
+        await self._recall(list(filter(None, array_ids)), {})
 
-    async def _recall(self, job_ids: Collection[str]) -> None:
-        if job_ids:
-            # A commit under way may hold a job's last change.
-            async with self._committing:
-                bodies = await self.live.read(lambda reader: reader.newest_jobs(job_ids))
-            for job in map(load_job, bodies):
-                if job.number not in self.cluster.jobs:
-                    self.cluster.jobs.add(job, time.time())
+    async def _recall(self, job_ids: Collection[str], aliases: dict[str, JobReport]) -> None:
+        if not job_ids:
+            return
+        # A commit under way may hold a job's last change.
+        async with self._committing:
+            bodies = await self.live.read(
+                lambda r: r.newest_jobs(job_ids) + r.imported_jobs([*job_ids, *aliases])
+            )
+        for job in map(load_job, bodies):
+            report = aliases.get(job.job_id)
+            if job.number in self.cluster.jobs or (report and not is_same_job(job, report)):
+                continue
+            job.job_id = report.job_id if report else job.job_id
+            self.cluster.jobs.add(job, time.time())
 
-    async def stored(self, query: Callable[[Reader], list[Body]]) -> list[Job]:
-        """The jobs that a query finds, once all changes so far are saved."""
+    async def stored(self, needed: Needed) -> list[Job]:
+        """The jobs that an import needs, once all changes so far are saved, less damaged ones."""
         await self.commit()
-        return list(map(load_job, await self.live.read(query)))
+        found = []
+        for body in await self.live.read(lambda reader: reader.jobs_for_import(needed)):
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                found.append(load_job(body))
+        return found
 
     async def unpublished(self, limit: int) -> list[EventRow]:
         after, recent = self.published, self._recent

@@ -4,11 +4,12 @@ import contextlib
 import sqlite3
 import threading
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from drmon_daemon.state.imports.known import Needed
 from drmon_daemon.storage import bodies, events
 from drmon_daemon.storage.blocks import BLOCK, Block, Bounds, all_bounds
 from drmon_daemon.storage.bodies import Body
@@ -19,6 +20,7 @@ from drmon_schemas.jobs import LOCAL_PREFIX
 _NEWEST = "ORDER BY first_seen DESC, number DESC LIMIT 1"
 #: Jobs that are read at once while the daemon starts.
 _LOAD_STEP = 2000
+_MOST_OF_ONE_ID = 2000
 
 
 class TopicRow(NamedTuple):
@@ -82,18 +84,32 @@ class Reader:
         found = {n for job_id in job_ids for n in self._execute(query, [job_id]).fetchone() if n}
         return list(bodies.read(self.connection, found).values())
 
-    def jobs_with_ids(
-        self, job_ids: Collection[str], tasks: Collection[tuple[str, int]] = ()
-    ) -> list[Body]:
-        """Every job that has one of the ids, or is one of these tasks of arrays."""
-        marks = ", ".join("?" * len(job_ids))
-        query = f"SELECT number FROM jobs WHERE job_id IN ({marks})"
-        if tasks:
-            query += (
-                f" UNION SELECT number FROM (VALUES {', '.join(['(?, ?)'] * len(tasks))})"
-                " CROSS JOIN jobs ON array_job_id = column1 AND array_task = column2"
-            )
-        return self._bodies(query, *job_ids, *chain(*tasks))
+    def jobs_with_id(self, job_id: str) -> list[Body]:
+        return self._bodies("SELECT number FROM jobs WHERE job_id = ?", job_id)
+
+    def jobs_for_import(self, needed: Needed) -> list[Body]:
+        """The jobs with those ids or task numbers, and their arrays' own records."""
+        columns = "SELECT number, job_id, first_seen, array_job_id FROM"
+        query = f"{columns} jobs WHERE job_id IN ({', '.join('?' * len(needed.ids))})"
+        rows = self._execute(query, list(needed.ids)).fetchall()
+        query = f"{columns} jobs WHERE array_job_id = ? AND array_task = ?"
+        rows += (row for task in needed.tasks for row in self._execute(query, task))
+        # Only a job on a timetable has very many of one id, and only those near in time can match.
+        rows.sort(key=lambda row: (row[1], abs(row[2] - needed.ids.get(row[1], 0))))
+        by_id = (islice(own, _MOST_OF_ONE_ID) for _, own in groupby(rows, lambda row: row[1]))
+        numbers = {row[0] for own in by_id for row in own}
+        query = "SELECT number FROM jobs WHERE job_id = ?1 AND array_job_id = ?1"
+        for array_id in {row[3] for row in rows if row[3]} - needed.ids.keys():
+            numbers.update(self._values(query, array_id))
+        return list(bodies.read(self.connection, numbers).values())
+
+    def imported_jobs(self, job_ids: Collection[str]) -> list[Body]:
+        """The latest few of each id that an import has brought, and no agent has reported since."""
+        query = (
+            "SELECT number FROM jobs WHERE job_id = ? AND imported ORDER BY first_seen DESC LIMIT 9"
+        )
+        found = [number for job_id in job_ids for number in self._values(query, job_id)]
+        return list(bodies.read(self.connection, found).values()) if found else []
 
     def has_batch_jobs(self) -> bool:
         query = "SELECT 1 FROM jobs INDEXED BY jobs_by_id WHERE instr(job_id, ?) != 1 LIMIT 1"

@@ -46,7 +46,7 @@ class Retention:
     def _prune(self, store: Store, published: int, limit: int) -> bool:
         """After a crash, publishing resumes from `published`, so later events stay."""
         now, settings = time.time(), self._settings
-        more = store.prune_history(now - settings.history_days * DAY, limit)
+        more = store.prune_history(now - settings.history_days * DAY, limit, now)
         days = min(settings.event_days, settings.history_days)
         return store.prune_events(now - days * DAY, published, limit) or more
 

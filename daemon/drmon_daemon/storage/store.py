@@ -1,5 +1,6 @@
 """The SQLite store. Its methods block, so the daemon calls them on threads of their own."""
 
+import math
 import secrets
 import sqlite3
 import time
@@ -173,7 +174,7 @@ class Store(Database):
         with self.transaction() as db:
             return events.prune(db, before, published, limit)
 
-    def prune_history(self, before: float, limit: int) -> bool:
+    def prune_history(self, before: float, limit: int, now: float = math.inf) -> bool:
         """Return whether there may be more. CPU totals are kept apart, and stay."""
         with self.transaction() as db:
             query = "SELECT number FROM jobs WHERE kept_from < ? LIMIT ?"
@@ -188,6 +189,7 @@ class Store(Database):
                     " ON CONFLICT (key) DO UPDATE SET value = max(value, ?1)"
                 )
                 db.execute(query, [before])
+                db.execute("REPLACE INTO facts VALUES ('prunedAt', ?)", [now])
             db.execute("DELETE FROM gaps WHERE stop < ?", [before])
             db.execute("DELETE FROM imports WHERE time < ?", [before])
             counts = [

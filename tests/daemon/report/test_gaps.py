@@ -63,7 +63,7 @@ def test_jobs_from_before_the_retention_are_kept_from_their_import(stored):
         (11, [], [(-60 * DAY, DAY)]),
     ):
         stored.now = began + days * DAY
-        stored.store.prune_history(horizon := stored.now - kept, 100)
+        stored.store.prune_history(horizon := stored.now - kept, 100, stored.now)
         assert [job.job_id for job in stored.listed()] == ids
         assert gaps(stored, -60 * DAY, horizon=horizon, open_gaps=[]) == missing
 
@@ -74,3 +74,21 @@ def test_a_period_in_a_gap_is_unknown_and_not_idle(stored):
     rows = stored.report(-3 * DAY, 0, "day", zone=UTC).items
     assert [row.slot_time for row in rows] == [None, None, 0, 0]
     assert stored.report(-3 * DAY, -2 * DAY).total.slot_time is None
+
+
+def test_a_range_in_two_gaps_that_touch_is_unknown(stored):
+    middle = stored.began - 500
+    stored.store.commit(Commit(facts={"began": middle}, gaps=[(middle, stored.began, "no poll")]))
+    assert stored.report(-1000).total.slot_time is None
+
+
+def test_pruned_time_is_a_gap_under_a_longer_retention_until_it_is_imported_again(stored):
+    job, span = past(past_end(start=stored.began - DAY, submitted=None)), (-2 * DAY, 0)
+    stored.add_past(job)
+    cover(stored, *span)
+    stored.store.prune_history(stored.began - 1000, 100, stored.now)
+    stored.wait(10)
+    assert gaps(stored, -2 * DAY) == [(-2 * DAY, -1000)]
+    stored.add_past(job)
+    cover(stored, *span)
+    assert gaps(stored, -2 * DAY) == []

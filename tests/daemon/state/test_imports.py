@@ -5,15 +5,17 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
+from drmon_daemon.metrics.scrape import Health, Scrape, ScrapeCache
 from drmon_daemon.state.figures.series import job_series
-from drmon_daemon.state.imports import InvalidJobError
+from drmon_daemon.state.imports.batch import InvalidJobError
 from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.views.array import array_info
 from drmon_schemas.enums import JobState, Scope
 from drmon_schemas.reports import JobGone, TasksCancelled
+from tests.harness.daemon.bench import host
 from tests.harness.daemon.past import past, past_end
 from tests.harness.daemon.runner import MIB, Runner
-from tests.harness.reports import T0, ended, line, report, running, task, waiting
+from tests.harness.reports import T0, ended, line, report, running, task, task_ended, waiting
 
 OLD = T0 - 86400
 
@@ -72,9 +74,7 @@ def test_an_agents_report_after_an_import_is_still_announced_and_counted(stored)
     end = past_end(start=T0, finish=T0 + 15, cpu=7.0)
     stored.add_past(past(end))
     for _ in range(2):
-        stored.recall("1")
-        stored.send(end)
-        stored.wait(1)
+        stored.tell(end)
     assert stored.published() == [("NEW_STATE", "1", "DONE")] and len(stored.listed()) == 1
     assert stored.cluster.cpu_totals == {("alice", "all.q"): 7}
 
@@ -221,3 +221,169 @@ def test_an_invalid_job_changes_nothing(stored, job):
     with pytest.raises(InvalidJobError):
         stored.add_past(job)
     assert stored.listed() == []
+
+
+def in_array(number):
+    return {"array_job_id": "7", "array_task_id": number}
+
+
+def remainder(numbers, count, **fields):
+    rest = {"array_job_id": "7", "array_remainder": True, "task_count": count}
+    return waiting("7", waiting_task_ids=numbers, **rest | fields)
+
+
+def slot_time(stored):
+    return stored.report(since=-1e7).total.slot_time
+
+
+def shown(stored):
+    return sorted((j.job_id, j.job_state, j.slot_time, len(j.attempts)) for j in stored.listed())
+
+
+def test_the_books_may_call_one_job_what_drmon_saw_as_two(stored):
+    first = past_end(start=T0 + 10, finish=T0 + 15, status=1)
+    second = past_end(start=T0 + 100, submitted=T0 + 30)
+    stored.tell(first)
+    stored.wait(200)
+    stored.tell(second)
+    stored.evict()
+    assert stored.add_past(past(replace(first, end=replace(first.end, final=False)), second)) == [
+        "KNOWN"
+    ]
+    assert slot_time(stored) == 105
+
+
+def test_attempts_that_came_apart_are_not_doubled_when_they_come_whole(stored):
+    ends = [
+        old_end(start=at + 10, finish=at + 7200, submitted=at, final=n == 2)
+        for n, at in enumerate(OLD + 7200 * n for n in range(3))
+    ]
+    for records in ends[2:], ends[:1], ends, ends:
+        stored.add_past(past(*records))
+    assert slot_time(stored) == 3 * 7190
+
+
+def test_a_job_that_only_hosts_saw_gets_its_later_attempts_too(stored):
+    stored.sample(task(start=T0 + 10, cpu=5.0, memory=MIB))
+    stored.wait(500)
+    stored.add_past(past(past_end(finish=T0 + 30, final=False, cause="PREEMPTED")))
+    stored.add_past(past(past_end(start=T0 + 100, submitted=T0 + 30)))
+    assert shown(stored) == [("1", "DONE", 120, 2)] and not stored.cluster.jobs.slots_on("node1")
+
+
+def test_a_running_tasks_earlier_life_is_another_job(stored):
+    stored.tell(remainder("3-4", 2, submission_time=OLD))
+    stored.tell(running("9", **in_array(2)))
+    assert stored.add_past(past(old_end("9", status=1, job=in_array(2)))) == ["ADDED"]
+
+
+def test_an_agents_backlog_finds_each_imported_job_of_an_id(stored):
+    ends = old_end(status=1), old_end(start=OLD + 1010, submitted=OLD + 1000)
+    stored.add_past(*map(past, ends))
+    stored.tell(*ends)
+    assert shown(stored) == [("1", "DONE", 100, 1), ("1", "FAILED", 100, 1)]
+
+
+def test_an_agent_gives_an_imported_task_its_own_id(stored):
+    stored.add_past(past(old_end("7_2", job=in_array(2))))
+    stored.tell(old_end("9", job=in_array(2)))
+    assert shown(stored) == [("9", "DONE", 100, 1)] and stored.with_id("9")
+
+
+def test_late_polls_of_a_job_that_waited_for_its_hosts_add_no_attempt(stored):
+    stored.wait(400)
+    stored.add_past(past(past_end(start=T0 + 100)))
+    stored.tell(running(at=T0 + 10), running(at=T0 + 10, start_time=T0 + 100))
+    stored.tell(past_end(start=T0 + 100, dispatch_time=T0 + 10), JobGone(job_id="1"))
+    assert shown(stored) == [("1", "DONE", 100, 1)]
+
+
+def test_a_cancellation_after_its_import_is_announced(stored):
+    gone = JobGone(job_id="1", cause="CANCELLED", finish_time=T0 + 5, job=report())
+    stored.add_past(past(gone))
+    stored.tell(gone, gone)
+    assert stored.published() == [("NEW_STATE", "1", "FAILED")]
+
+
+def test_an_end_that_was_announced_is_not_announced_again(stored):
+    start = stored.now
+    Runner(stored).work(100).end()
+    stored.evict()
+    assert stored.add_past(past(past_end(start=start, job={"billing": 1.0}))) == ["COMPLETED"]
+    stored.tell(task_ended(task_id="2.node1", start=start + 1), sender=host("node1"))
+    assert stored.published().count(("NEW_STATE", "1", "DONE")) == 1
+
+
+@pytest.mark.parametrize("final", [True, False])
+def test_imported_cpu_time_is_in_no_scrape_once_its_id_is_polled(stored, final):
+    stored.add_past(past(old_end(cpu=5000.0, final=final, cause="RESCHEDULED")))
+    stored.tell(running(at=T0, submission_time=T0 if final else OLD + 111))
+    scrape = Scrape(stored.cluster, Health(0, True, 0, {}, {}), stored.now, ScrapeCache())
+    list(scrape.read())
+    assert not any(scrape.cpu_totals.values()) and len(stored.listed()) == 1 + final
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_a_remainder_that_vanished_gets_its_tasks(stored, in_memory):
+    stored.tell(remainder("1-2", 2))
+    stored.wait(300)
+    stored.tell(JobGone(job_id="7"))
+    stored.wait(70)
+    if not in_memory:
+        stored.evict()
+    stored.add_past(*(past(past_end(i, job=in_array(n))) for i, n in (("8", 1), ("7", 2))))
+    assert shown(stored) == [("7", "DONE", 100, 1), ("8", "DONE", 100, 1)]
+
+
+def test_a_waiting_array_gets_the_tasks_that_were_cancelled_before(stored):
+    stored.tell(remainder("1", 1, submission_time=OLD))
+    times = {"submission_time": OLD, "finish_time": OLD + 5}
+    stored.add_past(past(TasksCancelled(array_job_id="7", task_ids="1-5", **times)))
+    stored.tell(past_end("7", finish=T0 + 15, submitted=OLD, job=in_array(1)))
+    stored.evict()
+    assert stored.report(since=-90000).total.ends == {"DONE": 1, "CANCELLED": 4}
+
+
+def test_an_array_keeps_one_record(stored):
+    stored.add_past(past(old_end("9", OLD + 20000, submitted=OLD + 19000, job=in_array(2))))
+    stored.add_past(past(old_end("8", job=in_array(1))))
+    # A file without the array's columns.
+    assert stored.add_past(past(old_end("8", account="x"))) == ["COMPLETED"]
+    assert len(stored.with_id("7")) == 1
+
+
+@pytest.mark.parametrize(
+    "poorer",
+    [
+        {"job": {"job_owner": "1001"}},
+        {"status": None, "cause": "FAILED"},
+        # Worked out from its end and a run time that leaves a suspension out.
+        {"start": OLD + 50, "finish": OLD + 110, "submitted": None},
+    ],
+)
+@pytest.mark.parametrize("first", [True, False])
+def test_a_file_with_poorer_columns_doubles_and_spoils_nothing(stored, poorer, first):
+    for fields in ({}, poorer)[:: -1 if first else 1]:
+        stored.add_past(past(old_end(**{"status": 3} | fields)))
+    [job] = stored.listed()
+    assert (job.job_owner, job.job_sub_state, len(job.attempts)) == ("alice", "NONZERO_EXIT", 1)
+
+
+def test_the_same_job_in_another_time_zone_is_refused(stored):
+    stored.add_past(past(old_end()))
+    with pytest.raises(InvalidJobError, match="5.5 h earlier; one of the two has the wrong time"):
+        stored.add_past(past(old_end(start=OLD + 19810, submitted=OLD + 19800)))
+
+
+@pytest.mark.parametrize("final", [True, False], ids=["jobs", "attempts"])
+def test_a_job_on_a_timetable_is_whole_and_stays_small(stored, final):
+    starts = [T0 - 900 * n for n in range(350, 0, -1)]
+    ends = [
+        past_end(start=at, submitted=at - 800, final=final, cause="RESCHEDULED") for at in starts
+    ]
+    for size in (130, 40):
+        for first in reversed(range(0, len(ends), size)):
+            own = ends[first : first + size]
+            stored.add_past(*map(past, own) if final else [past(*own)])
+        assert slot_time(stored) == 100 * len(ends)
+    assert max(len(job.attempts) for job in stored.listed()) <= 200

@@ -15,7 +15,6 @@ from drmon_daemon.http.routes.jobs import find_job
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.state.fold import Fold
 from drmon_daemon.state.job_index import EVICT_AFTER
-from drmon_daemon.state.senders.ownership import job_ids_in
 from drmon_daemon.state.views.array import array_info
 from drmon_daemon.storage.committer import open_committer
 from drmon_schemas.reports import JobGone, TasksCancelled
@@ -74,7 +73,7 @@ class Stored(Bench):
         )
 
     async def tell(self, *records):
-        await self.committer.recall(job_ids_in(records))
+        await self.committer.recall(records)
         self.send(*records)
         await self.committer.commit()
 

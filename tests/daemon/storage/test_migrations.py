@@ -1,5 +1,6 @@
 """A large store of format 1 migrates whole, however it is interrupted."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -12,6 +13,7 @@ import pytest
 
 from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.errors import FatalError
+from drmon_daemon.state.imports.known import Needed
 from drmon_daemon.storage import events, migrations
 from drmon_daemon.storage.committer import open_committer
 from drmon_daemon.storage.store import Store
@@ -121,7 +123,8 @@ def test_a_damaged_job_stops_nothing_and_stays(old, tmp_path, caplog):
     with contextlib.closing(sqlite3.connect(tmp_path / "store.sqlite")) as db, db:
         db.execute("UPDATE jobs SET body = x'7bff', ended_at = 5 WHERE number = 102")
     with open_committer(DaemonSettings(state_dir=str(tmp_path))) as committer:
-        assert committer.cluster.jobs.last_number >= 100 * COPIES
+        found = asyncio.run(committer.stored(Needed({"1-1": 0, "2-1": 0}, set())))
+        assert [job.job_id for job in found] == ["2-1"]
     with contextlib.closing(Store(tmp_path)) as store, contextlib.closing(store.reader()) as reader:
         assert reader.job(102).text == b"{\xff" and reader.job(202)
     assert "job 1-1 is damaged" in caplog.text and "102" in whole["jobs"]

@@ -1,12 +1,17 @@
 """A bench with a real store, from which reports are compiled."""
 
+import asyncio
 import contextlib
+from unittest import mock
 
 from drmon_daemon.report.compile import ReportSpec, compile_report
 from drmon_daemon.state.cluster import Covered
-from drmon_daemon.state.imports import Import, keys_in
+from drmon_daemon.state.imports.batch import Import
+from drmon_daemon.state.imports.known import Known, needed_for
+from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.senders.gaps import open_gaps
 from drmon_daemon.state.views.job import job_info
+from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.persistence import load_job
 from drmon_daemon.storage.selection import JobFilter
 from drmon_daemon.storage.store import Commit
@@ -14,7 +19,7 @@ from drmon_schemas.codec import decode
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import Origin
 from drmon_schemas.jobs import JobEvent, Origins
-from drmon_schemas.topics import Kind, Sender
+from drmon_schemas.topics import Kind, Sender, Topics
 from tests.harness.daemon.bench import Bench
 from tests.harness.daemon.runner import MIB, Runner
 
@@ -51,8 +56,8 @@ class StoredBench(Bench):
 
     def add_past(self, *jobs, covered=None, horizon=0.0, name="master"):
         """Import one batch, and return each job's outcome."""
-        known = map(load_job, self._read(lambda reader: reader.jobs_with_ids(*keys_in(jobs))))
-        adding = Import(self.cluster, Sender(Kind.SCHEDULER, name), known, self.now, horizon)
+        known = map(load_job, self._read(lambda reader: reader.jobs_for_import(needed_for(jobs))))
+        adding = Import(Known(self.cluster, Sender(Kind.SCHEDULER, name), known, self.now, horizon))
         outcomes = [adding.add(job).name for job in jobs]
         if covered:
             self.cluster.changes.covered.append(Covered(*covered, name, self.now, horizon))
@@ -60,12 +65,20 @@ class StoredBench(Bench):
         return outcomes
 
     def with_id(self, job_id):
-        return list(map(load_job, self._read(lambda reader: reader.jobs_with_ids([job_id]))))
+        return list(map(load_job, self._read(lambda reader: reader.jobs_with_id(job_id))))
 
-    def recall(self, job_id):
-        for job in self.with_id(job_id):
-            if job.number not in self.cluster.jobs:
-                self.cluster.jobs.add(job, self.now)
+    def tell(self, *records, **options):
+        """Send an agent's records, after the recall that the daemon makes for them."""
+        self._collect()
+        committer = Committer(self.store, self.cluster, Topics("default"), {})
+        with contextlib.closing(committer), mock.patch("time.time", lambda: self.now):
+            asyncio.run(committer.recall(records))
+        self.send(*records, **options)
+        self.wait(1)
+
+    def evict(self):
+        for seconds in (EVICT_AFTER, EVICT_AFTER, 1):
+            self.wait(seconds)
 
     def listed(self, wanted=EVERY_JOB, page=1000):
         found, before = [], None

@@ -135,7 +135,7 @@ async def _newest(committer: Committer, job_id: str) -> Job | None:
 async def _newest_visible(
     committer: Committer, visible: VisibilityFilter, job_id: str
 ) -> Job | None:
-    bodies = await committer.history.read(lambda reader: reader.jobs_with_ids([job_id]))
+    bodies = await committer.history.read(lambda reader: reader.jobs_with_id(job_id))
     jobs = (committer.cluster.jobs.get(job.number) or job for job in map(load_job, bodies))
     found = job_for_id(filter(visible.sees, jobs))
     # An array's last task must not pass for the whole array, if only that task is visible.

@@ -224,8 +224,10 @@ def report_of(record: TasksCancelled) -> JobReport:
     )
 
 
-def mark_cancelled(array: Array, task_ids: str, finish_time: float | None) -> None:
-    array.tasks.set(_numbers(task_ids), DROPPED, [None, UNREPORTED])
+def mark_cancelled(
+    array: Array, task_ids: str, finish_time: float | None, *, only_unknown: bool = False
+) -> None:
+    array.tasks.set(_numbers(task_ids), DROPPED, [None] if only_unknown else [None, UNREPORTED])
     _note_finish(array, finish_time)
 
 

@@ -74,6 +74,10 @@ def _polled_attempt(job: Job, report: JobReport) -> Attempt | None:
     last = job.attempts[-1]
     if job.end and last.dispatch_time is None and last.end:
         return _recorded_attempt(job, dispatched)
+    # The books date the dispatch of a job that waited for hosts to boot at its start.
+    only_recorded = job.end and last.end and not (last.polled_from or job.attempts[1:])
+    if only_recorded and not report.restarted and 0 < (dispatched or 0) <= (last.started or 0):
+        return last
     if last.left is not None or not _on_master(last, _master(report.allocated_machines)):
         return None
     if last.end is None:

@@ -17,7 +17,7 @@ from drmon_daemon.state.job_index import (
 )
 from drmon_daemon.state.jobs import arrays, placement
 from drmon_daemon.state.jobs.attempts import note_ratings
-from drmon_daemon.state.model import Job
+from drmon_daemon.state.model import Counted, Job
 from drmon_daemon.state.resources import reservations
 from drmon_daemon.state.views.array import array_state, array_sub_state
 from drmon_daemon.state.views.job import job_floors, job_summary
@@ -52,9 +52,10 @@ def changing(cluster: Cluster, job: Job, now: float, *, tasks_only: bool = False
     themselves. That saves adding up a wide job for each host that reports the end of its tasks.
     """
     before, named = _snapshot(cluster, job), job.agent is not None
-    if job.imported:
-        # An agent reports a job that an import brought first, so subscribers have yet to hear.
-        before, job.imported = _UNSEEN, False
+    if job.imported and not job.counted & Counted.END:
+        # An agent reports an end that an import brought first, so subscribers have yet to hear.
+        before = _UNSEEN
+    job.imported = False
     if job.unplaced or not tasks_only:
         cluster.raise_cpu_floor(job)
     with cluster.jobs.updating(job, now):

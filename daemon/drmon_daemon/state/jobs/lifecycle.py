@@ -45,6 +45,10 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
     job = _job_named(cluster, record.job_id, record.job, now) if record.job else None
     job = job or _listed(cluster, record.job_id)
     if job is None or (not record.cause if job.emptied else job.state in TERMINATED):
+        if job and job.imported and record.cause:
+            # The end is known already, but has not been announced.
+            with changing(cluster, job, now):
+                pass
         return
     with changing(cluster, job, now):
         fill_from_record(cluster, job, sender, record.job, now)
@@ -132,7 +136,7 @@ def _job_named(cluster: Cluster, job_id: str, report: JobReport | None, now: flo
     same_id = [job for job in same_id if not job.emptied]
     for job in same_id:
         ended = job.ended_at is not None and not (report and report.array_remainder)
-        if ended and report and not _is_last_task(job, report) and _is_same(job, report):
+        if ended and report and not _is_last_task(job, report) and is_same_job(job, report):
             return job
     newest = same_id[-1] if same_id else None
     if newest and report and newest.ended_at is None and _is_last_task(newest, report):
@@ -170,7 +174,7 @@ def _last_task(cluster: Cluster, remainder: Job, now: float) -> Job:
     return task
 
 
-def _is_same(ended: Job, report: JobReport) -> bool:
+def is_same_job(ended: Job, report: JobReport) -> bool:
     """Whether a report is of this ended job. Nodes' times are avoided, as they may be wrong."""
     assert ended.ended_at is not None
     if None not in (ended.owner, report.job_owner) and ended.owner != report.job_owner:

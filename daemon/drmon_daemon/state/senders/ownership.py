@@ -7,7 +7,7 @@ from drmon_daemon.state.model import Host, Queue, Reservation, SchedulerAgent
 from drmon_daemon.state.senders.holders import Holders
 from drmon_schemas import reports
 from drmon_schemas.jobs import LOCAL_PREFIX
-from drmon_schemas.reports import Report
+from drmon_schemas.reports import JobReport, Report
 from drmon_schemas.topics import Kind, Sender
 
 #: A scheduler agent that has reported nothing is forgotten after this long a silence.
@@ -116,3 +116,10 @@ def job_ids_in(records: Iterable[Report | None]) -> set[str]:
         if job := getattr(record, "job", None):
             ids.update((job.job_id, job.array_job_id or job.job_id))
     return ids
+
+
+def aliases_in(records: Iterable[Report | None]) -> dict[str, JobReport]:
+    """Each array task by the id that an import gives it if a saved file lacks its own."""
+    found = (report for record in records if (report := getattr(record, "job", None)))
+    tasks = (r for r in found if r.array_job_id and r.array_task_id is not None)
+    return {f"{report.array_job_id}_{report.array_task_id}": report for report in tasks}
