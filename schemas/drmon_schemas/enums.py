@@ -62,6 +62,8 @@ class SubState(_NameEnum):
     RESCHEDULED = auto()
     PREEMPTED = auto()
     SYSTEM_FAILURE = auto()
+    #: An imported file says only that the job failed.
+    FAILED = auto()
     # Why a job is UNDETERMINED.
     NO_END_RECORD = auto()
 

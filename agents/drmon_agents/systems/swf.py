@@ -35,7 +35,9 @@ _CONTINUED, _CANCELLED = 2, 5
 #: The statuses of a line that is one part of a job's run.
 _PARTS = (_CONTINUED, 3, 4)
 _DONE = AttemptEnd(final=True, exit_status=0)
-_FAILED = AttemptEnd(final=True, cause="FAILED", annotation="the trace does not say why it failed")
+_FAILED = AttemptEnd(
+    final=True, cause=SubState.FAILED, annotation="the trace does not say why it failed"
+)
 _ENDS = {
     -1: AttemptEnd(final=True, annotation="the trace does not say how it ended"),
     0: _FAILED,

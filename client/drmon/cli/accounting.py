@@ -32,7 +32,11 @@ DAY = 86400.0
 
 
 @click.command()
-@click.option("--since", metavar="TIME", help="The range's start.  [default: a day before its end]")
+@click.option(
+    "--since",
+    metavar="TIME",
+    help="The range's start.  [default: a day before its end, or all of FILE]",
+)
 @click.option("--until", metavar="TIME", help="The range's end.  [default: now]")
 @click.option(
     "--scheduler",
@@ -78,7 +82,7 @@ def accounting(
         raise FatalError("--since is in the future")
     question = Question(
         system=system,
-        since=max(0.0, end - DAY) if start is None else start,
+        since=(0.0 if file else max(0.0, end - DAY)) if start is None else start,
         until=end,
         saved=file is not None,
         partial=partial,

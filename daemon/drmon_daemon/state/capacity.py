@@ -7,8 +7,10 @@ from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Capacity
 from drmon_daemon.state.views.resources import is_available, slots_used
 
-#: Seconds in one saved row: at least, however often the slots change, and at most.
-SHORTEST_ROW, LONGEST_ROW = 60.0, 300.0
+#: A saved row ends when the slots change, or after this many seconds.
+LONGEST_ROW = 300.0
+#: Changes end a row only once in this many seconds, apart from a burst of this many.
+ROW_INTERVAL, BURST = 60.0, 30
 #: The slots are counted each second, or as often as it takes to visit this many hosts a second.
 HOSTS_PER_SECOND = 2000
 #: After a longer stall of the daemon, the time since the last count is unknown.
@@ -23,6 +25,7 @@ class CapacityCounter:
         self._cluster = cluster
         self._counted_at = 0.0
         self._slots: _Slots | None = None
+        self._rows_allowed = float(BURST)
 
     def tick(self, now: float) -> None:
         cluster, seconds = self._cluster, now - self._counted_at
@@ -35,7 +38,10 @@ class CapacityCounter:
             row = cluster.capacity or Capacity(self._counted_at, now, 0, 0, 0, 0)
             totals = (total + slots * seconds for total, slots in zip(row[2:], before, strict=True))
             cluster.capacity = Capacity(row.start, now, *totals)
-            if now - row.start >= (LONGEST_ROW if before == self._slots else SHORTEST_ROW):
+            self._rows_allowed = min(BURST, self._rows_allowed + seconds / ROW_INTERVAL)
+            if cut := before != self._slots and self._rows_allowed >= 1:
+                self._rows_allowed -= 1
+            if cut or now - row.start >= LONGEST_ROW:
                 close_row(cluster)
         self._counted_at = now
 

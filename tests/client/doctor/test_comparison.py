@@ -144,12 +144,6 @@ def test_measured_cpu_time_may_exceed_only_a_figure_that_is_known_to_be_short():
     assert run(steps, []).books.cpu_time == 80
 
 
-def test_a_parallel_htcondor_job_may_have_had_more_than_it_asked_for():
-    books = [booked(job={"drms_specific": {"universe": "parallel"}})]
-    assert kinds(books, [with_attempt(slots=12)]) == []
-    assert kinds(books, [with_attempt(slots=1)]) == ["slots", "slotTime"]
-
-
 def test_books_that_name_no_gpus_say_nothing_of_them():
     stored = [with_attempt(gpu_time=100)]
     assert kinds([booked()], stored) == []

@@ -229,7 +229,7 @@ def test_days_follow_the_zones_clocks():
     assert keys == ["2023-10-29T02:00+02:00", "2023-10-29T02:00+01:00"]
     # There the clocks go back by half an hour.
     keys, edges = periods("hour", 1712410200, 1712421000, ZoneInfo("Australia/Lord_Howe"))
-    assert len(set(keys)) == len(keys) == 4 and edges[2] - edges[1] == 3600
+    assert len(set(keys)) == len(keys) == 3 and edges[2] - edges[1] == 5400
     with pytest.raises(TooLargeError, match="over 4000 hours"):
         periods("hour", 0, T0, BERLIN)
 

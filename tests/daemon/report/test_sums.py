@@ -159,7 +159,8 @@ def test_idle_gpus(stored):
 def test_a_reservation_that_nobody_used_is_listed(stored):
     times = {"reserved_start_time": stored.now, "reserved_end_time": stored.now + 100}
     stored.send(ReservationChanged(ReservationInfo(reservation_id="r", reserved_slots=8, **times)))
-    stored.wait(120)
+    stored.wait(60)
+    stored.wait(60)
     stored.send(ReservationGone("r", ReservationState.EXPIRED))
     [row] = stored.report(since=75, by="reservation").items
     assert (row.key, row.reserved_slot_time, row.slot_time) == ("r", 200, 0)

@@ -53,3 +53,15 @@ def test_only_the_time_with_a_known_capacity_counts(stored):
     # The count after the failed poll came ten seconds later.
     assert astuple(total.utilisation) == (210, 2100, 840, 0, 0, 0, 1260)
     assert stored.report(-600, -1).total.utilisation is None
+
+
+def test_a_short_drain_is_where_it_happened(stored):
+    stored.send(machine("node1"))
+    wait(stored, 30)
+    stored.send(machine("node1", available=False, drained=True))
+    wait(stored, 20)
+    stored.send(machine("node1"))
+    wait(stored, 60)
+    # Each change counts from the next count, ten seconds later.
+    drained = [stored.report(a, a + 20).total.utilisation.drained_slot_time for a in (20, 40, 60)]
+    assert drained == [0, 200, 0]

@@ -11,6 +11,7 @@ from drmon_daemon.state.imports.batch import InvalidJobError
 from drmon_daemon.state.job_index import EVICT_AFTER
 from drmon_daemon.state.views.array import array_info
 from drmon_schemas.enums import JobState, Scope
+from drmon_schemas.jobs import JobTemplate
 from drmon_schemas.reports import JobGone, TasksCancelled
 from tests.harness.daemon.bench import host
 from tests.harness.daemon.past import past, past_end
@@ -18,6 +19,7 @@ from tests.harness.daemon.runner import MIB, Runner
 from tests.harness.reports import T0, ended, line, report, running, task, task_ended, waiting
 
 OLD = T0 - 86400
+ACCOUNT = {"current": JobTemplate(accounting_id="x")}
 
 
 def old_end(job_id="1", start=OLD + 10, **fields):
@@ -371,7 +373,7 @@ def test_a_file_with_poorer_columns_doubles_and_spoils_nothing(stored, poorer, f
 
 def test_the_same_job_in_another_time_zone_is_refused(stored):
     stored.add_past(past(old_end()))
-    with pytest.raises(InvalidJobError, match="5.5 h earlier; one of the two has the wrong time"):
+    with pytest.raises(InvalidJobError, match=r"5\.5 h earlier; one of the two has the wrong time"):
         stored.add_past(past(old_end(start=OLD + 19810, submitted=OLD + 19800)))
 
 
@@ -387,3 +389,27 @@ def test_a_job_on_a_timetable_is_whole_and_stays_small(stored, final):
             stored.add_past(*map(past, own) if final else [past(*own)])
         assert slot_time(stored) == 100 * len(ends)
     assert max(len(job.attempts) for job in stored.listed()) <= 200
+
+
+@pytest.mark.parametrize(
+    "order", ["poll agent", "poll import agent", "import poll agent", "poll evict import"]
+)
+def test_an_array_that_is_listed_as_a_plain_cancelled_job_counts_its_tasks(stored, order):
+    listed = JobGone(job_id="7", cause="CANCELLED", finish_time=T0 + 5, job=report("7", **ACCOUNT))
+    times = {"submission_time": T0, "finish_time": T0 + 5}
+    tasks = TasksCancelled(array_job_id="7", task_ids="1-5", job_owner="alice", **times)
+    rest = replace(
+        listed, job=replace(listed.job, array_job_id="7", array_remainder=True, task_count=0)
+    )
+    steps = {
+        "poll": lambda: stored.tell(listed),
+        "agent": lambda: stored.tell(tasks),
+        "import": lambda: stored.add_past(past(rest, tasks)),
+        "evict": stored.evict,
+    }
+    for step in order.split():
+        steps[step]()
+    [row] = stored.report(since=-100, by="account").items
+    assert (row.key, row.ends) == ("x", {"CANCELLED": 5})
+    assert {state for _, _, state in stored.published()} == {"FAILED"}
+    assert sum(totals.failed for totals in stored.cluster.accounts.values()) <= 5

@@ -71,7 +71,7 @@ class StoredBench(Bench):
         """Send an agent's records, after the recall that the daemon makes for them."""
         self._collect()
         committer = Committer(self.store, self.cluster, Topics("default"), {})
-        with contextlib.closing(committer), mock.patch("time.time", lambda: self.now):
+        with contextlib.closing(committer), mock.patch("time.time", return_value=self.now):
             asyncio.run(committer.recall(records))
         self.send(*records, **options)
         self.wait(1)

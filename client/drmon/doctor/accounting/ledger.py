@@ -179,9 +179,6 @@ def _run(record: Accounting, job: JobReport, parts: list[Accounting]) -> Run | N
     seconds = None if sizes else held[0][1]
     cpu_time, cpu_is_whole = _cpu_time(record, parts)
     floors: tuple[str, ...] = () if cpu_is_whole else ("cpu_time",)
-    # HTCondor's history has only the request of a parallel job, whose slots may have been larger.
-    if job.drms_specific.get("universe") == "parallel":
-        floors += "slots", "planned_memory", *_FREED
     # An allocation that the scheduler accounts for as a whole may be free while it is suspended.
     unsure = record.scope is Scope.ATTEMPT and record.suspended_time is None
     dispatched = record.start_time is None

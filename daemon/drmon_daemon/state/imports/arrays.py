@@ -1,11 +1,13 @@
 """Keeps arrays' own records in step with their past tasks."""
 
+import contextlib
+
 from drmon_daemon.state.array_model import UNREPORTED
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.imports.identity import LONGEST_REQUEUE, may_own, overlap
 from drmon_daemon.state.imports.known import Known, Outcome
 from drmon_daemon.state.jobs import arrays
-from drmon_daemon.state.jobs.events import update_array
+from drmon_daemon.state.jobs.events import changing, update_array
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.views.array import array_state
 from drmon_schemas.enums import JobState
@@ -48,6 +50,9 @@ class PastArrays:
             report, numbers = given.job, given.job.waiting_task_ids or ""
         finish = given.finish_time or report.submission_time or known.now
         last_number = known.cluster.jobs.last_number
+        if lost := arrays.lost_remainder(known.with_id(report.job_id), report):
+            self._adopt(lost, numbers, given.finish_time)
+            return Outcome.COMPLETED
         record = self._record_for(report, (report.submission_time or finish, finish), None)
         array, before, is_new = record.array, arrays.dropped(record), record.number > last_number
         assert array
@@ -64,6 +69,17 @@ class PastArrays:
         else:
             self._close(record)
         return Outcome.ADDED if is_new else Outcome.COMPLETED
+
+    def _adopt(self, job: Job, numbers: str, finish: float | None) -> None:
+        known = self._known
+        announced = known.in_memory(job) and not job.imported
+        with changing(known.cluster, job, known.now) if announced else contextlib.nullcontext():
+            arrays.adopt(job)
+            assert job.array
+            arrays.mark_cancelled(job.array, numbers, finish)
+            job.array.counted = max(job.array.counted, arrays.dropped(job))
+        if not announced:
+            self._close(job)
 
     def _record_for(self, report: JobReport, span: Span, number: int | None) -> Job:
         known, scratch = self._known, self._scratch

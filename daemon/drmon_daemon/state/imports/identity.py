@@ -147,6 +147,8 @@ def zone_shift(job: Job, runs: list[Run]) -> float | None:
     known, given = job.attempts[-1].end if job.attempts else None, runs[-1][-1]
     if not (known and isinstance(given, Accounting) and given.job):
         return None
+    if not (_has_final_end(job) and is_final(runs[-1])):
+        return None
     old = job.latest_submission, known.start_time, known.finish_time
     new = given.job.submission_time, given.start_time, given.finish_time
     shifts = [after - before for before, after in zip(old, new, strict=True) if before and after]

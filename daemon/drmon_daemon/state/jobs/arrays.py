@@ -64,6 +64,30 @@ def _predates(record: Job, report: JobReport) -> bool:
     return record.array.reused
 
 
+def lost_remainder(same_id: Sequence[Job], report: JobReport) -> Job | None:
+    """A plain job that is really this array's cancelled remainder.
+
+    Slurm lists an array that was cancelled before any task started like any other cancelled job.
+    """
+    for job in same_id:
+        plain = job.report and job.report.array_job_id is None and not job.has_started
+        same = job.submission_time == report.submission_time and job.owner == report.job_owner
+        if plain and same and job.end and job.state is JobState.FAILED:
+            return job
+    return None
+
+
+def as_remainder(report: JobReport) -> JobReport:
+    return replace(report, array_job_id=report.job_id, array_remainder=True, task_count=0)
+
+
+def adopt(job: Job) -> None:
+    """Make a `lost_remainder` its array's record. Its end stands for one of the tasks' ends."""
+    assert job.report
+    job.report = as_remainder(job.report)
+    job.array = Array(counted=int(bool(job.counted & Counted.END)))
+
+
 def new_record(cluster: Cluster, sender: Sender | None, report: JobReport, now: float) -> Job:
     """Create the record of an array that is first reported with no remainder. It starts emptied."""
     assert report.array_job_id

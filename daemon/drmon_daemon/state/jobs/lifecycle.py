@@ -42,6 +42,11 @@ def job_changed(
 
 
 def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> None:
+    if record.cause and record.job and record.job.array_job_id is None:
+        # See `lost_remainder`: an import may have brought the array first.
+        array = arrays.record_for(cluster.jobs.with_id(record.job_id), record.job)
+        if array and array.imported and array.submission_time == record.job.submission_time:
+            record = replace(record, job=arrays.as_remainder(record.job))
     job = _job_named(cluster, record.job_id, record.job, now) if record.job else None
     job = job or _listed(cluster, record.job_id)
     if job is None or (not record.cause if job.emptied else job.state in TERMINATED):
@@ -75,8 +80,14 @@ def _listed(cluster: Cluster, job_id: str) -> Job | None:
 
 def tasks_cancelled(cluster: Cluster, sender: Sender, record: TasksCancelled, now: float) -> None:
     report = arrays.report_of(record)
-    array = arrays.record_for(cluster.jobs.with_id(record.array_job_id), report)
-    array = array or arrays.new_record(cluster, sender, report, now)
+    same_id = cluster.jobs.with_id(record.array_job_id)
+    if lost := arrays.lost_remainder(same_id, report):
+        with changing(cluster, lost, now):
+            arrays.adopt(lost)
+            assert lost.array
+            arrays.mark_cancelled(lost.array, record.task_ids, record.finish_time)
+        return
+    array = arrays.record_for(same_id, report) or arrays.new_record(cluster, sender, report, now)
     assert array.array
     arrays.mark_cancelled(array.array, record.task_ids, record.finish_time)
     arrays.touch(cluster, array, now)

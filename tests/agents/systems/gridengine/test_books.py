@@ -188,6 +188,12 @@ async def test_a_damaged_line_costs_only_its_own_job_and_time(saved):
     assert found.covered == [(HOUR, 2 * HOUR), (5 * HOUR, 6 * HOUR)]
 
 
+@pytest.mark.parametrize("delimiter", ";,\t|")
+async def test_another_delimiter_is_named(saved, delimiter):
+    found = await saved(hourly(1, 2).replace(":", delimiter), read=read_until_error)
+    assert found.numbers == [] and "2 line(s) are left out, since no colons" in found.error
+
+
 async def test_joined_files_claim_no_time_between_them(saved):
     found = await saved(HEADER + hourly(50, 51) + HEADER + hourly(1, 2))
     assert found.covered == [(HOUR, 2 * HOUR), (50 * HOUR, 51 * HOUR)]

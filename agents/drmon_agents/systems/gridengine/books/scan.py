@@ -42,7 +42,7 @@ class Scan:
         self._runs: list[Span] = []
         self._run_start: float | None = None
         self._remarks: list[str] = []
-        self._damaged = self._undated = 0
+        self._damaged = self._undated = self._respelt = 0
         self._first_damage = ""
         self._progress = 0.0
 
@@ -73,6 +73,10 @@ class Scan:
         yield from self._conclusion(all_read=failure is None)
         if failure:
             raise failure
+        if self._respelt:
+            raise BooksError(
+                f"{self._respelt} line(s) are left out, since no colons separate their fields"
+            )
         if self._damaged:
             left_out = f"{self._damaged} line(s) are left out, and all others were read"
             raise BooksError(f"{self._first_damage}; {left_out}")
@@ -138,6 +142,8 @@ class Scan:
         if not accounting.RECORD_START.match(text):
             title = at_top and (text.count(":") < 6 or text.startswith("qname:"))
             if title or accounting.PROMPT.fullmatch(text.rstrip()):
+                # A spreadsheet saves the same fields with another delimiter.
+                self._respelt += text.count(":") < 6 and len(re.split(r"[;,|\t]", text)) > 30
                 return
         self._end_run()
         time = end_of(text) or self._clock

@@ -126,6 +126,8 @@ def attempt_end(state: str, code: str | None, *, final: bool = True) -> AttemptE
         status = None
     if name == "FAILED" and not (cause or status or killed_by):
         cause, annotation = SubState.SYSTEM_FAILURE, "it failed, and Slurm gives no exit status"
+        if code == "":
+            cause, annotation = SubState.FAILED, "the imported file does not say why it failed"
     return AttemptEnd(
         final=final,
         exit_status=status,

@@ -13,6 +13,7 @@ from drmon_agents.systems.slurm.parse import states
         ("FAILED", "768", (None, 3, None)),
         ("FAILED", "3:0", (None, 3, None)),
         ("FAILED", "0:9", (None, None, "SIGKILL")),
+        ("FAILED", "", ("FAILED", None, None)),
         ("FAILED", "0:0", ("SYSTEM_FAILURE", None, None)),
         ("FAILED", "0:53", ("START_FAILED", None, None)),
         ("CANCELLED by 1234", "0:0", ("CANCELLED", None, None)),
