@@ -82,11 +82,10 @@ def build() -> Dashboard:
     ]
     accounts = [
         graph(
-            f"Slots used: the ten largest {label}s",
-            {f"{{{{{label}}}}}": f"topk(10, sum by ({label}) (drmon_account_slots_used))"},
+            "Slots used: the ten largest accounts",
+            {"{{account}}": "topk(10, sum by (account) (drmon_account_slots_used))"},
             stacked=True,
         )
-        for label in ("account", "project")
     ]
     waits = [
         _percentiles("Wait of jobs that started", "drmon_queue_wait_seconds"),

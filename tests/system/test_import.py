@@ -124,7 +124,7 @@ def test_an_import_survives_the_death_of_each_process(site):
     def hold_after(count):
         """Freeze the importer once the daemon has this many jobs."""
         deadline = time.monotonic() + 60
-        while sum(each["added"] for each in receipts.messages()) < count:
+        while sum(each.get("added", 0) for each in receipts.messages()) < count:
             assert time.monotonic() < deadline, importer.output
             time.sleep(0.005)
         importer.signal(signal.SIGSTOP)

@@ -127,7 +127,7 @@ def test_a_host_that_logs_in_reports_as_itself_alone(up, tmp_path):
 def test_only_who_may_be_the_scheduler_agent_imports_or_reads_the_receipts(up, tmp_path):
     tmp_path.chmod(0o777)
     (tmp_path / "password").write_text("sesame\n")
-    write_trace(trace := tmp_path / "trace.swf", 1100, 1_700_000_000)
+    write_trace(trace := tmp_path / "trace.swf", 1100, 1_600_000_000)
     flags = ["--broker", up.broker_url, "--state-dir", tmp_path, "--name", "node7"]
     as_host = ["--username", "node7", "--password-file", tmp_path / "password"]
     seen = [up.subscribe_as("nobody"), up.subscribe_as("nobody", "-u", "node7", "-P", "sesame")]

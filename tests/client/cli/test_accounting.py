@@ -27,7 +27,7 @@ PLANTED = {
     13: ({"AllocTRES": TRES.replace("4G", "8G")}, {"plannedMemory", "memoryTime"}),
     14: ({"AllocTRES": TRES.replace("gpu=1", "gpu=2")}, {"gpuTime"}),
     15: ({"AllocTRES": TRES.replace("billing=3", "billing=4")}, {"billingTime"}),
-    16: ({"Suspended": "00:10:00"}, {"slotTime", "gpuTime", "billingTime"}),
+    16: ({"Suspended": "00:10:00"}, {"slotTime", "gpuTime", "memoryTime", "billingTime"}),
 }
 
 

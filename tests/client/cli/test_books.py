@@ -98,7 +98,7 @@ def test_two_groupings_have_subtotals_and_a_group_that_never_ran_is_explained(be
         "physics bob 1 80.0 - - 160 125",
         "physics alice 1 16.0 - - 32.0 32.0",
         "=chem alice 1 48.0 - - 48.0 48.0",
-        "biology carol 0 0 - 0 - -",
+        "biology carol 0 - - - - -",
         "(total) (all) 3 144 - - 240 205",
         "No job ran for biology/carol, but 1 ended while waiting.",
     ]

@@ -10,6 +10,11 @@ from tests.harness.daemon.random_cluster import RandomCluster
 SINCE_LAST_SCRAPE = tuple(
     f"drmon_{name}".encode()
     for name in (
+        "account_cpu_seconds",
+        "account_slot_seconds",
+        "account_gpu_seconds",
+        "account_billing_seconds",
+        "account_jobs_",
         "owner_cpu_seconds",
         "owner_jobs_",
         "owner_wait",

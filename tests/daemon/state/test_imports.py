@@ -371,6 +371,12 @@ def test_a_file_with_poorer_columns_doubles_and_spoils_nothing(stored, poorer, f
     assert (job.job_owner, job.job_sub_state, len(job.attempts)) == ("alice", "NONZERO_EXIT", 1)
 
 
+def test_a_uid_joins_no_other_job_of_the_same_id_and_time(stored):
+    stored.send(running("1", job_owner="bob"))
+    stored.add_past(past(past_end(start=T0 - 50, submitted=T0 - 70, job={"job_owner": "1004"})))
+    assert sorted(job.job_owner for job in stored.listed()) == ["1004", "bob"]
+
+
 def test_the_same_job_in_another_time_zone_is_refused(stored):
     stored.add_past(past(old_end()))
     with pytest.raises(InvalidJobError, match=r"5\.5 h earlier; one of the two has the wrong time"):

@@ -30,6 +30,8 @@ _SPELLS = (
     *("finish", "slots", "hosts", "gpus", "cpu_time", "normalized_cpu_time", "succeeded", "killed"),
     *("wallclock_asked", "cpu_asked", "memory_asked", "virtual_asked"),
 )
+#: A job's fields that are stored in no particular order.
+_SETS = "idle_machines", "refused_machines", "reporters"
 
 
 def contents(path, tables=TABLES):
@@ -52,7 +54,12 @@ def _with_json(row):
     if row.get("cpu_time"):
         # Later releases add up to the microsecond.
         row["cpu_time"] = round(row["cpu_time"], 6)
-    return row | ({"body": json.loads(row["body"])} if row.get("body") else {})
+    if not row.get("body"):
+        return row
+    body = json.loads(row["body"])
+    if "job_id" in row:
+        body |= {name: sorted(body[name]) for name in _SETS if name in body}
+    return row | {"body": body}
 
 
 def _jobs(db):

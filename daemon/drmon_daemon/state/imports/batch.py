@@ -50,8 +50,8 @@ class Import:
         known, report = self._known, runs[-1][-1].job
         if not (same_id := known.with_id(job_id, task_of(report))):
             return [(None, runs)]
-        owner, span = report.job_owner if report else None, identity.span_of_runs(runs)
-        same_id = [job for job in same_id if not job.array and identity.may_own(job, owner)]
+        span = identity.span_of_runs(runs)
+        same_id = [job for job in same_id if not job.array and identity.may_have_run(job, runs)]
         near = [
             job
             for job in same_id

@@ -72,6 +72,19 @@ def may_own(job: Job, owner: str | None) -> bool:
     return owner.isdecimal() != job.owner.isdecimal()
 
 
+def may_have_run(job: Job, runs: list[Run]) -> bool:
+    """A uid fits any name, so it takes a known attempt or submission time to join the two."""
+    ends = [run[-1] for run in runs]
+    owner = ends[-1].job.job_owner if ends[-1].job else None
+    if None in (owner, job.owner) or owner == job.owner:
+        return True
+    submitted = {end.job.submission_time for end in ends if end.job} - {None}
+    return may_own(job, owner) and (
+        bool(submitted & {job.submission_time, job.latest_submission})
+        or any(isinstance(end, Accounting) and same_attempt(job, end) for end in ends)
+    )
+
+
 def same_attempt(job: Job, record: Accounting) -> Attempt | None:
     """The known attempt that began, or else that finished, when the record's did."""
     began = {record.dispatch_time, record.start_time} - {None}

@@ -190,7 +190,7 @@ async def test_a_damaged_line_costs_only_its_own_job_and_time(saved):
 
 @pytest.mark.parametrize("delimiter", ";,\t|")
 async def test_another_delimiter_is_named(saved, delimiter):
-    found = await saved(hourly(1, 2).replace(":", delimiter), read=read_until_error)
+    found = await saved(HEADER + hourly(1, 2).replace(":", delimiter), read=read_until_error)
     assert found.numbers == [] and "2 line(s) are left out, since no colons" in found.error
 
 
