@@ -53,14 +53,17 @@ def close_row(cluster: Cluster) -> None:
 
 
 def _count(cluster: Cluster, now: float) -> _Slots | None:
-    """None while a scheduler agent is silent or sees only a part."""
+    """None while a scheduler agent is silent or sees only a part, or the hosts are in doubt."""
     schedulers = cluster.schedulers
     if any(cluster.scheduler_is_stale(name) for name in schedulers):
+        return None
+    if cluster.unsure_until and not schedulers:
         return None
     held = _held_back(cluster, now)
     total = down = drained = reserved = 0
     for host in cluster.hosts.values():
-        info = host.listed if schedulers else host.facts
+        # A host's facts arrive before its first sample, and it is not down meanwhile.
+        info = host.listed if schedulers else host.facts if host.heard else None
         if not (info and (slots := info.configured_slots or info.slots)):
             continue
         total += slots

@@ -1,9 +1,11 @@
 """Capacity, and where it went."""
 
+import pytest
 from msgspec.structs import astuple
 
 from drmon_schemas.reports import MachineChanged, ReservationChanged
 from drmon_schemas.resources import MachineInfo, ReservationInfo
+from tests.harness.daemon.bench import host
 from tests.harness.daemon.past import past, past_end
 from tests.harness.daemon.runner import Runner
 from tests.harness.reports import running, shares
@@ -65,3 +67,22 @@ def test_a_short_drain_is_where_it_happened(stored):
     # Each change counts from the next count, ten seconds later.
     drained = [stored.report(a, a + 20).total.utilisation.drained_slot_time for a in (20, 40, 60)]
     assert drained == [0, 200, 0]
+
+
+@pytest.mark.parametrize("stored", [False], indirect=True)
+def test_with_no_scheduler_a_host_is_down_only_when_its_silence_is_its_own(stored):
+    def sample(seconds):
+        for _ in range(seconds // 10):
+            stored.sample(on="node1")
+            stored.wait(10, polling=False)
+
+    stored.fold.machine(host("node1"), MachineInfo(name="node1", slots=10))
+    wait(stored, 20, polling=False)
+    sample(50)
+    # No message at all arrives, so the broker may be hanging.
+    wait(stored, 70, polling=False)
+    sample(50)
+    used = stored.report().total.utilisation
+    assert used.down_slot_time == 0 and used.free_slot_time == 10 * used.known_time > 0
+    wait(stored, 600, polling=False)
+    assert stored.report(600, 700).total.utilisation.down_slot_time == 1000
