@@ -16,6 +16,7 @@ from typing import Literal
 from urllib.parse import quote, unquote
 
 from drmon_bus.errors import FatalError
+from drmon_bus.files import sync
 from drmon_schemas.base import Record
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 
@@ -95,9 +96,9 @@ class Folder:
         draft = self._staging / "draft"
         draft.write_bytes(encode(positions, indent=True))
         for path in (*self._staging.iterdir(), self._staging):
-            _sync(path)
+            sync(path)
         draft.rename(self._staging / _POSITIONS)
-        _sync(self._staging)
+        sync(self._staging)
         self._move_into_place()
 
     def _move_into_place(self) -> None:
@@ -116,7 +117,7 @@ class Folder:
             else:
                 file.unlink(missing_ok=True)
         for folder in {parent for _, file in moves for parent in file.parents[:3]}:
-            _sync(folder)
+            sync(folder)
         for _, file in moves:
             with contextlib.suppress(OSError):
                 file.parent.rmdir()
@@ -134,11 +135,3 @@ def _read_positions(file: Path) -> list[Position]:
         return decode(file.read_bytes(), list[Position])
     except (FileNotFoundError, InvalidMessageError):
         return []
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from drmon_bus.database import check_kind
 from drmon_bus.errors import FatalError
+from drmon_bus.files import sync
 from drmon_daemon.storage.schema import APPLICATION_ID, FORMAT
 
 
@@ -21,11 +22,11 @@ def back_up(store: Path, destination: Path) -> None:
             copy = Path(work, "copy")
             copy.touch(0o600)
             _copy(store, copy)
-            _sync(copy)
+            sync(copy)
             _name(copy, destination)
         # Not every file system can sync a folder, and one may be writable but not readable.
         with contextlib.suppress(OSError):
-            _sync(destination.parent)
+            sync(destination.parent)
     except FileExistsError:
         raise FatalError(f"{destination} exists already; name a new file") from None
     except OSError as error:
@@ -56,11 +57,3 @@ def _name(copy: Path, destination: Path) -> None:
         # Some file systems have no links.
         destination.touch(0o600, exist_ok=False)
         copy.replace(destination)
-
-
-def _sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
