@@ -26,6 +26,10 @@ class Slurm:
     def submit(self, script, tasks, at_once=None):
         return self.lab.sbatch("--mem=20", "-a", tasks + f"%{at_once}" * bool(at_once), script)
 
+    def submit_seen(self, site, script, tasks):
+        """Slurm goes on listing an array after its end, so a poll is sure to see it."""
+        return self.submit(script, tasks)
+
     def cancel(self, array, tasks=None):
         self.lab.run("lab@master", "scancel", f"{array}_[{tasks}]" if tasks else array)
 
@@ -44,6 +48,13 @@ class GridEngine:
 
     def submit(self, script, tasks, at_once=None):
         return self.lab.qsub("-q", "all.q", "-t", tasks, "-tc", at_once or 0, script)
+
+    def submit_seen(self, site, script, tasks):
+        """Only `qstat -j` gives an array's size, and a quick array can end between two polls."""
+        array = self.lab.qsub("-q", "all.q", "-h", "-t", tasks, script)
+        wait_for(lambda: not site.job(array)["array"]["floors"], "the array's size")
+        self.lab.run("alice@master", "qrls", array)
+        return array
 
     def cancel(self, array, tasks=None):
         self.lab.run("alice@master", "qdel", f"{array}.{tasks}" if tasks else array)
@@ -84,7 +95,7 @@ def test_arrays_agree_with_the_accounting(batch, site):
     long = home.script("long", "#!/bin/sh\nexec sleep 300")
 
     thinned, cut = batch.submit(gated, "1-6", 1), batch.submit(long, "1-200", 6)
-    mixed = batch.submit(failing, f"1-{SIZE}")
+    mixed = batch.submit_seen(site, failing, f"1-{SIZE}")
     site.job(f"{thinned}_1", jobState="RUNNING")
     wait_for(lambda: site.job(cut)["array"]["counts"] == {"QUEUED": 194, "RUNNING": 6})
     batch.cancel(thinned, "4-5")
