@@ -98,6 +98,9 @@ def test_each_kind_of_line_becomes_the_right_job(site):
         "7": ("FAILED", 3, 73, 0),
     }
     job = site.get("jobs/1")
+    assert [(each["slots"], each["gpus"]) for each in job["attempts"][0]["stretches"]] == [
+        (4, None)
+    ]
     assert (job["jobOwner"], job["submissionTime"], job["cpuTime"]) == ("7", START + 10, 320)
     assert (job["submitted"]["minSlots"], job["submitted"]["wallclockLimit"]) == (3, 600)
     assert (jobs["1"]["account"], site.get("jobs/2")["cpuTime"]) == ("2", None)

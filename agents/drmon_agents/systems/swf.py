@@ -14,7 +14,7 @@ from typing import NamedTuple
 from drmon_agents.scheduler.books import BooksError, Slice, TextFile, in_thread, overlap
 from drmon_schemas.enums import JobState, Original, Role, Scope, SubState
 from drmon_schemas.history import PastJob
-from drmon_schemas.jobs import MASTER_TASK, JobTemplate
+from drmon_schemas.jobs import MASTER_TASK, JobTemplate, Stretch
 from drmon_schemas.reports import (
     WAIT_TIME,
     Accounting,
@@ -211,6 +211,8 @@ class _Reader:
             # An average is a lower bound on the peak, which is how the daemon takes this field.
             peak_memory=_bytes(run.used_memory, slots),
             floors=(WAIT_TIME,) if dispatched is None else (),
+            # The format says nothing of GPUs, and only a stretch can say that they are unknown.
+            stretches=[Stretch(start=start, finish=start + run.run_time, slots=slots, gpus=None)],
             end=end,
             job=report,
         )

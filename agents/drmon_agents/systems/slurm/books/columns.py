@@ -69,6 +69,8 @@ class Columns:
         )
         if listed := "; ".join(lacking):
             yield f"for lack of columns, the file gives no {listed}"
+        if "JobID" not in self._has:
+            yield "an array's task counts twice if another file names it only by its JobID"
         if "User" not in self._has:
             yield "the file has no User column, so each UID gets the name that it has here"
         if "MaxRSS" in self._has:

@@ -151,6 +151,8 @@ async def test_what_columns_lack_is_unknown(saved):
     assert (end.job.allocated_machines, end.stretches[0].gpus) == ([], 2)
     found = await saved(text(table(without=["JobIDRaw"])))
     assert found.ends("6_2")[0].job.array_task_id == 2 and found.ends(11)
+    assert "counts twice" not in found.remarks
+    assert "counts twice" in (await saved(text(table(without=["JobID"])))).remarks
 
 
 async def test_cpu_time_without_the_steps_rows(saved):
