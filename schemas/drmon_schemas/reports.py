@@ -101,6 +101,8 @@ class JobGone(_Tagged, kw_only=True):
     finish_time: Instant | None = None
     #: What is known of the job, in case no poll ever showed it.
     job: JobReport | None = None
+    #: When the poll missed the job, by the agent's clock.
+    time: Instant | None = None
 
 
 class Accounting(_Tagged, kw_only=True):
@@ -172,6 +174,10 @@ class PollsMissed(_Tagged):
     since: Instant
 
 
+class PollsResumed(_Tagged):
+    """Follows the records of the first poll after a `PollsMissed`."""
+
+
 class MachineChanged(_Tagged):
     machine: MachineInfo
 
@@ -231,6 +237,7 @@ Report = (
     | TaskEnded
     | TasksMissed
     | PollsMissed
+    | PollsResumed
     | MachineChanged
     | MachineGone
     | QueueChanged

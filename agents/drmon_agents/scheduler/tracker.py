@@ -17,6 +17,7 @@ from drmon_schemas.reports import (
     MachineChanged,
     MachineGone,
     PollsMissed,
+    PollsResumed,
     QueueChanged,
     QueueGone,
     Report,
@@ -88,7 +89,7 @@ class JobTracker:
         self._save_last()
         missing: dict[Listed, list[Report]] = {
             Listed.JOBS: [
-                _job_gone(job_id, last.jobs.get(job_id))
+                _job_gone(job_id, last.jobs.get(job_id), poll.time)
                 for job_id in sorted((last.jobs.keys() | self._maybe_gone) - poll.jobs.keys())
                 if job_id not in poll.unsettled
             ],
@@ -109,6 +110,7 @@ class JobTracker:
             others = {k: job for k, job in last.jobs.items() if job.job_state != JobState.SUSPENDED}
             sent = replace(last, jobs=others)
         gone = [each for kind in missing if kind not in poll.hidden for each in missing[kind]]
+        resumed = [PollsResumed()] if after_gap else []
         # Only a listing can tell the daemon which items became hidden, or visible again.
         if listing or poll.hidden != last.hidden or any(missing[kind] for kind in poll.hidden):
             # A listing would imply the removals, but not their causes.
@@ -118,8 +120,9 @@ class JobTracker:
                 *_changed(_EMPTY, poll, last, now),
                 *gone,
                 ListingEnded(hidden=sorted(poll.hidden), unsettled=sorted(poll.unsettled)),
+                *resumed,
             ]
-        return [*poll.records, *_changed(sent, poll, last, now), *gone]
+        return [*poll.records, *_changed(sent, poll, last, now), *gone, *resumed]
 
     def _save_last(self) -> None:
         seen = {
@@ -166,10 +169,10 @@ def _differing(old: Mapping[str, T], new: Mapping[str, T]) -> list[T]:
     return [v for key, v in new.items() if (before := old.get(key)) is not v and before != v]
 
 
-def _job_gone(job_id: str, last: JobReport | None) -> JobGone:
+def _job_gone(job_id: str, last: JobReport | None, time: float) -> JobGone:
     # Only a waiting job seen being deleted was cancelled. Any other may have run between polls.
     cancelled = last and last.job_sub_state == SubState.DELETING and last.job_state not in PLACED
-    return JobGone(job_id=job_id, cause=SubState.CANCELLED if cancelled else None)
+    return JobGone(job_id=job_id, cause=SubState.CANCELLED if cancelled else None, time=time)
 
 
 def _final_state(reservation: ReservationInfo, last_seen: float, now: float) -> ReservationState:

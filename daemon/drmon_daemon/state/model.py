@@ -115,6 +115,8 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     undelivered: bool = False
     #: The scheduler's billing units for each second, in the latest size.
     billing: float | None = None
+    #: The attempt may have been over since this time: polls stopped, or one no longer showed it.
+    last_seen: float | None = None
 
     @property
     def all_machines(self) -> list[SlotInfo]:

@@ -10,7 +10,7 @@ from drmon_daemon.state.jobs import lifecycle
 from drmon_daemon.state.listings import Listing, apply_listing
 from drmon_daemon.state.model import Queue
 from drmon_daemon.state.resources import machines, reservations
-from drmon_daemon.state.senders.gaps import note_missed_polls
+from drmon_daemon.state.senders.gaps import note_missed_polls, note_resumed_polls
 from drmon_daemon.state.senders.limits import MAX_JOBS_PER_HOST, IngestLimits
 from drmon_daemon.state.senders.ownership import Ownership, job_ids_in, may_report
 from drmon_daemon.state.usage import task_records
@@ -152,6 +152,8 @@ class Records:
                 lifecycle.tasks_cancelled(cluster, sender, record, now)
             case reports.PollsMissed(since=since):
                 note_missed_polls(cluster, sender, since)
+            case reports.PollsResumed():
+                note_resumed_polls(cluster, sender)
             case reports.MachineChanged(machine=machine):
                 machines.note_listed(cluster, listed_by, machine.name, machine)
                 listing.machines.add(machine.name)

@@ -33,7 +33,7 @@ def test_a_listing_has_everything_and_an_unchanged_poll_nothing():
     assert poll(tracker, job("1"), listing=True, **cell) == whole
     assert poll(tracker, job("1"), **cell) == []
     assert poll(tracker, job("1"), listing=True, **cell) == whole
-    assert poll(tracker) == [r.JobGone(job_id="1"), r.QueueGone("q"), r.MachineGone("a")]
+    assert poll(tracker) == [r.JobGone(job_id="1", time=0), r.QueueGone("q"), r.MachineGone("a")]
 
 
 def test_a_task_comes_before_its_remainders_change_or_removal():
@@ -43,7 +43,7 @@ def test_a_task_comes_before_its_remainders_change_or_removal():
     assert poll(tracker, one, job("1.1")) == [r.JobChanged(job("1.1"), 0), r.JobChanged(one, 0)]
     assert poll(tracker, job("1.1"), job("1.2")) == [
         r.JobChanged(job("1.2"), 0),
-        r.JobGone(job_id="1"),
+        r.JobGone(job_id="1", time=0),
     ]
 
 
@@ -52,14 +52,14 @@ def test_an_unsettled_job_keeps_its_report():
     poll(tracker, job("1"))
     assert poll(tracker, unsettled=frozenset("12")) == []
     assert r.JobChanged(job("1"), 0) in poll(tracker, unsettled=frozenset("1"), listing=True)
-    assert poll(tracker) == [r.JobGone(job_id="1")]
+    assert poll(tracker) == [r.JobGone(job_id="1", time=0)]
 
 
 def test_only_a_poll_that_began_after_an_attempts_end_says_that_the_job_is_gone():
     tracker = JobTracker(SavedState())
     assert poll(tracker, during=[end("7"), end("8"), end("9"), end("9", final=True)]) == []
     tracker.poll_begins()  # This poll fails.
-    assert poll(tracker, job("8")) == [r.JobChanged(job("8"), 0), r.JobGone(job_id="7")]
+    assert poll(tracker, job("8")) == [r.JobChanged(job("8"), 0), r.JobGone(job_id="7", time=0)]
     assert poll(tracker, job("8")) == []
 
 
@@ -119,5 +119,5 @@ def test_a_gap_in_the_polls_is_told_once_and_suspended_jobs_are_repeated():
     for each in (tracker, restarted):
         assert each.gap_records(140, patience=30) == [r.PollsMissed(100)]
         assert each.gap_records(150, patience=30) == []
-    assert poll(tracker, *jobs, time=160) == [r.JobChanged(jobs[1], 160)]
+    assert poll(tracker, *jobs, time=160) == [r.JobChanged(jobs[1], 160), r.PollsResumed()]
     assert poll(tracker, *jobs, time=170) == []

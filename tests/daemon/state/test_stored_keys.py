@@ -25,7 +25,7 @@ KEYS = {
         machines queue_name slots dispatch_time start_time enforced planned_duration
         planned_memory origins ratings gpus spare_slots earlier_sizes watched_gpu_time
         idle_gpu_time suspended_time suspension_counted pauses frees_slots polled_from
-        watched_from left end end_offset recorded_dispatch forgotten undelivered billing
+        watched_from left end end_offset recorded_dispatch forgotten undelivered billing last_seen
     """,
     "JobEnd": "state sub_state annotation exit_status terminating_signal finish_time",
     "Series": "attempt start step cells",

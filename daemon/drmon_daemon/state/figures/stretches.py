@@ -20,6 +20,8 @@ from drmon_schemas.reports import SUSPENDED_TIME, Accounting, JobReport
 MAX_PAUSES = MAX_SIZES = 50
 #: An attempt that is followed from its start is first polled within this many seconds.
 _FIRST_POLL = 30.0
+#: News of an attempt's end that may be later than this, in seconds, does not date the end.
+_LATE = 120.0
 
 
 class Rates(Struct, gc=False, array_like=True):
@@ -42,7 +44,7 @@ def note_poll(attempt: Attempt, before: JobReport | None, report: JobReport, tim
     if attempt.polled_from is None and pauses and stayed:
         # A job that is suspended on both sides of a gap in the polls is taken to have stayed so.
         attempt.pauses = [*pauses[:-1], replace(pauses[-1], finish=None)]
-    attempt.polled_from = attempt.polled_from or time
+    attempt.polled_from, attempt.last_seen = attempt.polled_from or time, None
     if attempt.end is None or attempt.slots is None:
         _note_size(attempt, before, report, time)
         _note_suspension(attempt, report, time)
@@ -50,6 +52,7 @@ def note_poll(attempt: Attempt, before: JobReport | None, report: JobReport, tim
 
 def note_gap(attempt: Attempt, since: float) -> None:
     """Note that polls stopped. An open pause ends at `since`, unless the scheduler counts it."""
+    attempt.last_seen = attempt.last_seen or since
     if _is_counted(attempt):
         return
     attempt.polled_from, pauses = None, attempt.pauses
@@ -173,16 +176,19 @@ def length_is_known(job: Job, index: int, finish: float | None) -> bool:
     """Whether an attempt has a finish time, is running, or was seen by polls to run and to leave.
 
     Otherwise only the next dispatch, or the time when the daemon heard, bounds the attempt, and
-    the job may have spent most of that time waiting.
+    the job may have spent most of that time waiting. The same goes for a leaving that fell in a gap
+    in the polls, or whose report was held up.
     """
     attempt = job.attempts[index]
     if finish is not None:
         return True
-    if index < len(job.attempts) - 1:
-        return attempt.was_polled and attempt.left is not None
-    if job.holds_slots:
+    last = index == len(job.attempts) - 1
+    if last and job.holds_slots:
         return attempt.end is None or attempt.was_polled
-    return attempt.was_polled and (attempt.left or job.gone_at) is not None
+    heard = attempt.left or (job.gone_at if last else None)
+    return (
+        attempt.was_polled and heard is not None and heard - (attempt.last_seen or heard) <= _LATE
+    )
 
 
 def slots_of(attempt: Attempt) -> int | None:

@@ -29,11 +29,11 @@ def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> 
         job.attempts.append(Attempt(left=now))
     if report.job_state not in PLACED:
         if job.end is None:
-            _note_left(job, report, now)
+            _note_left(job, report, now, polled)
         return
     attempt = _polled_attempt(job, report)
     if attempt is None:
-        _note_left(job, report, now)
+        _note_left(job, report, now, polled)
         job.attempts.append(attempt := Attempt())
         job.memory_by_host.clear()
     if attempt is job.attempts[-1]:
@@ -52,7 +52,14 @@ def note_poll(job: Job, report: JobReport, now: float, polled: float | None) -> 
     attempt.billing = attempt.billing if report.billing is None else report.billing
 
 
-def _note_left(job: Job, report: JobReport, now: float) -> None:
+def note_absence(job: Job, polled: float | None) -> None:
+    """Note that a poll, made at `polled`, no longer showed the job's latest attempt."""
+    if job.attempts and (attempt := job.attempts[-1]).left is None:
+        attempt.last_seen = attempt.last_seen or polled
+
+
+def _note_left(job: Job, report: JobReport, now: float, polled: float | None) -> None:
+    note_absence(job, polled)
     if job.attempts and job.attempts[-1].left is None:
         job.attempts[-1].left = now
     _add_unseen(job, report, now)

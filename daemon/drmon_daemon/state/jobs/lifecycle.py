@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.jobs import arrays
-from drmon_daemon.state.jobs.attempts import note_end, note_poll
+from drmon_daemon.state.jobs.attempts import note_absence, note_end, note_poll
 from drmon_daemon.state.jobs.events import changing, update_array
 from drmon_daemon.state.jobs.templates import note_template
 from drmon_daemon.state.model import Attempt, Job, JobEnd
@@ -57,6 +57,7 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
         return
     with changing(cluster, job, now):
         fill_from_record(cluster, job, sender, record.job, now)
+        note_absence(job, record.time)
         job.gone_at, job.hidden = job.gone_at or now, False
         if record.cause:
             job.end = JobEnd(JobState.FAILED, record.cause, record.annotation)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from drmon_daemon.state.bounds import MAX_INSTANT
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures.stretches import note_gap
-from drmon_daemon.state.model import TIME_TOLERANCE, SchedulerAgent, short_name
+from drmon_daemon.state.model import TIME_TOLERANCE, Job, SchedulerAgent, short_name
 from drmon_schemas.consumption import Gap
 from drmon_schemas.topics import Sender
 
@@ -29,10 +29,20 @@ def note_whole_poll(cluster: Cluster, scheduler: SchedulerAgent, now: float) -> 
 
 
 def note_missed_polls(cluster: Cluster, sender: Sender, since: float) -> None:
-    for job in cluster.jobs.values():
-        if job.agent == sender and job.holds_slots and job.attempts:
-            note_gap(job.attempts[-1], since)
-            cluster.jobs.mark_unsaved(job)
+    for job in _placed_by(cluster, sender):
+        note_gap(job.attempts[-1], since)
+        cluster.jobs.mark_unsaved(job)
+
+
+def note_resumed_polls(cluster: Cluster, sender: Sender) -> None:
+    """The attempts that a gap's first poll did not end have lasted through the gap."""
+    for job in _placed_by(cluster, sender):
+        job.attempts[-1].last_seen = None
+        cluster.jobs.mark_unsaved(job)
+
+
+def _placed_by(cluster: Cluster, sender: Sender) -> list[Job]:
+    return [j for j in cluster.jobs.values() if j.agent == sender and j.holds_slots and j.attempts]
 
 
 def note_agent_start(cluster: Cluster, machine: str, since: float | None) -> None:

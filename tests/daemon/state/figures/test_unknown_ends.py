@@ -4,7 +4,7 @@ import pytest
 
 from drmon_schemas.enums import Scope, SubState
 from drmon_schemas.gpus import GpuClaim
-from drmon_schemas.reports import PollsMissed, ReservationChanged
+from drmon_schemas.reports import JobChanged, JobGone, PollsMissed, PollsResumed, ReservationChanged
 from drmon_schemas.resources import ReservationInfo
 from tests.harness.reports import T0, ended, running, shares, waiting
 
@@ -73,3 +73,38 @@ def test_polls_date_the_end_of_an_attempt_that_they_saw_leave(bench, gap):
     bench.now = SECOND + 110
     bench.send(run(SECOND, finish=SECOND + 100, final=True))
     assert lengths(bench.job()) == (111, 111, 111)
+
+
+def leaving(time):
+    """A poll's records for a job that is gone, that waits again, or that runs again."""
+    again = running(at=time - 5, restarted=True, **GIVEN).job
+    return JobGone(job_id="1", time=time), JobChanged(waiting().job, time), JobChanged(again, time)
+
+
+@pytest.mark.parametrize("record", leaving(SECOND))
+def test_an_end_in_a_gap_of_the_polls_is_not_dated_by_the_next_poll(bench, record):
+    bench.now = FIRST
+    bench.send(running(at=FIRST, start_time=FIRST, **GIVEN))
+    bench.now = SECOND
+    bench.send(PollsMissed(FIRST + 10), record, PollsResumed())
+    assert lengths(bench.job()) == (None, None, None)
+
+
+@pytest.mark.parametrize("record", leaving(FIRST + 10))
+def test_an_end_is_not_dated_by_the_arrival_of_a_backlog(bench, record):
+    bench.now = FIRST
+    bench.send(running(at=FIRST, start_time=FIRST, **GIVEN))
+    bench.now = SECOND
+    bench.send(record)
+    assert lengths(bench.job()) == (None, None, None)
+
+
+@pytest.mark.parametrize("record", leaving(SECOND)[:2])
+def test_an_attempt_that_outlasts_a_gap_keeps_its_length(bench, record):
+    bench.now = FIRST
+    bench.send(running(at=FIRST, start_time=FIRST, **GIVEN))
+    bench.now = SECOND - 10
+    bench.send(PollsMissed(FIRST + 10), PollsResumed())
+    bench.now = SECOND
+    bench.send(record)
+    assert lengths(bench.job()) == (3600, 3600, 3600)
