@@ -13,6 +13,8 @@ from drmon_bus.config.settings import DaemonSettings, parse_leaders
 from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
 from drmon_bus.mqtt.link import Link
 from drmon_bus.service.lifecycle import Lifecycle
+from drmon_daemon.findings.past import History
+from drmon_daemon.findings.site import site_findings
 from drmon_daemon.gc_tuning import keep_collecting
 from drmon_daemon.http.auth import Auth
 from drmon_daemon.http.routing import Backend
@@ -59,7 +61,7 @@ async def serve(
     share_rules: Callable[[Rules], None] = lambda rules: None,
 ) -> None:
     access = Access.of(settings, DAEMON_LOGIN)
-    auth = Auth(settings)
+    auth, site = Auth(settings), site_findings(settings.findings_file)
     listener = listener or listen(parse_listen(settings.listen), "--listen")
     with contextlib.suppress(OSError):
         if gigabytes := (settings.state_path / FILE_NAME).stat().st_size // 10**9:
@@ -73,6 +75,7 @@ async def serve(
     with listener, contextlib.suppress(_StoppedError), contextlib.ExitStack() as stack:
         # On a thread, so that a signal can stop a long migration.
         committer = await asyncio.to_thread(stack.enter_context, open_committer(settings, allow))
+        committer.cluster.site = site
 
         def repair_topics() -> None:
             publisher.republish()
@@ -136,7 +139,8 @@ async def serve(
 
         visibility = Visibility(committer.cluster, parse_leaders(settings.leaders))
         share_rules(Rules(auth, visibility, intake.note_denied))
-        backend = Backend(settings, committer, auth, visibility, health, life.stopping)
+        history = History(committer)
+        backend = Backend(settings, committer, auth, visibility, health, life.stopping, history)
         async with serving(listener, backend), asyncio.TaskGroup() as group:
             publishing = group.create_task(publish())
             housekeeping = group.create_task(keep_house(committer, settings))

@@ -2,9 +2,12 @@
 
 from typing import Generic, TypeVar
 
+from msgspec import field
+
 from drmon_schemas.base import Bytes, Count, Instant, Load, Name, Record, Seconds, Slots
 from drmon_schemas.enums import JobState, Private
 from drmon_schemas.jobs import JobSummary
+from drmon_schemas.wording import Wording
 
 Item = TypeVar("Item")
 
@@ -72,6 +75,8 @@ class DaemonStatus(Record, kw_only=True):
     private: list[Private] = []
     #: The zone of the report's days, unless a query names another. Null if it has no name.
     time_zone: str | None = None
+    #: The batch system's words. A key that is left out has its default.
+    wording: Wording = field(default_factory=Wording)
 
 
 class OwnerTotals(Record, kw_only=True):

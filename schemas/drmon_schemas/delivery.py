@@ -4,11 +4,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from drmon_schemas.base import Count, Instant, Load, Name, Record, Seconds
+from drmon_schemas.activity import Strays
+from drmon_schemas.base import Bytes, Count, Instant, Load, Name, Record, Seconds
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import Private
 from drmon_schemas.gpus import GpuReading
 from drmon_schemas.jobs import TaskUsage
+from drmon_schemas.wording import Wording
 
 #: The daemon refuses a message over any of these limits. The size is below the brokers' own limits.
 MAX_MESSAGE_BYTES = 8_000_000
@@ -39,6 +41,11 @@ class Sample(Record, kw_only=True):
     gpus: list[GpuReading] = []
     #: How many records wait in the sender's outbox.
     backlog: Count | None = None
+    #: From a host agent: the host's memory that is not available to new programs.
+    memory_used: Bytes | None = None
+    #: From a host agent: the users with the largest processes that belong to no job. Null if the
+    #: host cannot tell.
+    strays: Annotated[list[Strays], Meta(max_length=32)] | None = None
 
 
 class Batch(Record, kw_only=True):
@@ -150,5 +157,6 @@ class Status(Record, kw_only=True):
     interval: Seconds | None = None
     #: How job scripts spell limits at this site.
     directives: Annotated[list[DirectiveForm], Meta(max_length=32)] | None = None
+    wording: Wording | None = None
     #: The daemon's store.
     store_id: Name | None = None

@@ -4,13 +4,13 @@ from enum import StrEnum, auto
 from typing import Any
 
 
-class _NameEnum(StrEnum):
+class NameEnum(StrEnum):
     @staticmethod
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[Any]) -> str:
         return name
 
 
-class JobState(_NameEnum):
+class JobState(NameEnum):
     """The nine job states of DRMAAv2."""
 
     UNDETERMINED = auto()
@@ -30,7 +30,7 @@ PLACED = frozenset({JobState.RUNNING, JobState.SUSPENDED})
 TERMINATED = frozenset({JobState.DONE, JobState.FAILED})
 
 
-class SubState(_NameEnum):
+class SubState(NameEnum):
     """Values of `jobSubState`. The field is free text, so readers must accept others."""
 
     # Why a job waits.
@@ -68,7 +68,7 @@ class SubState(_NameEnum):
     NO_END_RECORD = auto()
 
 
-class Event(_NameEnum):
+class Event(NameEnum):
     NEW_STATE = auto()
     MIGRATED = auto()
     ATTRIBUTE_CHANGE = auto()
@@ -86,12 +86,12 @@ class Total(StrEnum):
     THROTTLED_TIME = "throttledTime"
 
 
-class Role(_NameEnum):
+class Role(NameEnum):
     MASTER = auto()
     SLAVE = auto()
 
 
-class Original(_NameEnum):
+class Original(NameEnum):
     """How much of a job's submitted template is known."""
 
     UNKNOWN = auto()
@@ -99,7 +99,7 @@ class Original(_NameEnum):
     KNOWN = auto()
 
 
-class Origin(_NameEnum):
+class Origin(NameEnum):
     """Where a job's limit came from."""
 
     DECLARED = auto()
@@ -108,13 +108,13 @@ class Origin(_NameEnum):
     EQUALS_DEFAULT = auto()
 
 
-class Benchmark(_NameEnum):
+class Benchmark(NameEnum):
     SI00 = auto()
     HS06 = auto()
     HEPSCORE23 = auto()
 
 
-class Scope(_NameEnum):
+class Scope(NameEnum):
     """What the usage in an accounting record covers."""
 
     TASK = auto()
@@ -124,7 +124,7 @@ class Scope(_NameEnum):
     TASK_OR_ATTEMPT = auto()
 
 
-class Listed(_NameEnum):
+class Listed(NameEnum):
     """What a scheduler lists."""
 
     JOBS = auto()
@@ -133,7 +133,7 @@ class Listed(_NameEnum):
     RESERVATIONS = auto()
 
 
-class Private(_NameEnum):
+class Private(NameEnum):
     """What a scheduler keeps from ordinary users, as far as it is not their own."""
 
     JOBS = auto()
@@ -143,7 +143,7 @@ class Private(_NameEnum):
     QUEUES = auto()
 
 
-class ReservationState(_NameEnum):
+class ReservationState(NameEnum):
     WAITING = auto()
     RUNNING = auto()
     ERROR = auto()
@@ -153,7 +153,7 @@ class ReservationState(_NameEnum):
     ENDED = auto()
 
 
-class OperatingSystem(_NameEnum):
+class OperatingSystem(NameEnum):
     OTHER_OS = auto()
     AIX = auto()
     BSD = auto()
@@ -168,7 +168,7 @@ class OperatingSystem(_NameEnum):
     WINNT = auto()
 
 
-class CpuArchitecture(_NameEnum):
+class CpuArchitecture(NameEnum):
     """DRMAAv2's list. It has no RISC-V or s390: those are OTHER_CPU, named in `drmsSpecific`."""
 
     OTHER_CPU = auto()

@@ -4,6 +4,7 @@ from typing import Annotated, Final
 
 from msgspec import Meta
 
+from drmon_schemas.activity import ByteRate, CommandUsage, Cpus, Pressure, Threads
 from drmon_schemas.arrays import ArrayInfo
 from drmon_schemas.base import (
     Bytes,
@@ -144,6 +145,23 @@ class TaskUsage(Record, kw_only=True):
     #: How the task's first process ended, if the host could tell.
     exit_status: Whole | None = None
     terminating_signal: Name | None = None
+    #: The task's number among those that one `srun` or `mpirun` started.
+    rank: Count | None = None
+    threads: Threads | None = None
+    #: Only where the task has a cgroup v2 of its own.
+    pressure: Pressure | None = None
+    #: The task's busiest commands, the busiest first.
+    commands: Annotated[tuple[CommandUsage, ...], Meta(max_length=8)] = ()
+
+
+class TaskInfo(TaskUsage, kw_only=True):
+    """A task as users see it. Its rates are between its last samples, and null once it is over."""
+
+    cpu_rate: Cpus | None = None
+    read_rate: ByteRate | None = None
+    write_rate: ByteRate | None = None
+    #: For how long the task has used next to no CPU time and done no I/O. It is 0 if it is active.
+    quiet_time: Seconds | None = None
 
 
 class StepInfo(Record, kw_only=True):
@@ -332,7 +350,9 @@ class JobSummary(JobFacts, kw_only=True):
 
 
 class JobInfo(JobSummary, kw_only=True):
-    tasks: list[TaskUsage] = []
+    tasks: list[TaskInfo] = []
+    #: The busiest commands of the latest attempt, the busiest first.
+    commands: list[CommandUsage] = []
     #: By attempt: the named steps, such as the script's, and then the numbered ones.
     steps: list[StepInfo] = []
     #: The latest state changes, oldest first.

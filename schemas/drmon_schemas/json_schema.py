@@ -7,6 +7,7 @@ import msgspec
 from drmon_schemas.codec import encode
 from drmon_schemas.consumption import UsageReport
 from drmon_schemas.delivery import Batch, Claim, Mark, Ping, Receipt, Retirement, Sample, Status
+from drmon_schemas.findings import Findings, FindingsEvent
 from drmon_schemas.history import HistoryBatch, HistoryReceipt, JobRecord, PastJob
 from drmon_schemas.jobs import JobEvent, JobInfo, JobSeries, TaskUsage
 from drmon_schemas.reports import Report
@@ -14,6 +15,7 @@ from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
 _PUBLISHED = (
     *(JobEvent, JobInfo, JobSeries, TaskUsage, UsageReport, JobRecord),
+    *(Findings, FindingsEvent),
     *(MachineInfo, QueueInfo, ReservationInfo),
 )
 _ENVELOPES = (

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from drmon_schemas.activity import Strays
 from drmon_schemas.base import (
     Bytes,
     Count,
@@ -67,6 +68,20 @@ class MachineReservation(Record, kw_only=True):
     used_slots: Slots | None = None
 
 
+class Suspicion(Record, kw_only=True):
+    """The evidence that a machine makes jobs fail."""
+
+    #: One sentence. It names no user and no job.
+    summary: str
+    #: The first and the last of the failures.
+    since: Instant
+    latest: Instant
+    failures: Count
+    owners: Count
+    #: The latest 20 of the jobs that failed, less those that the caller may not see.
+    job_ids: list[Name] = []
+
+
 class MachineInfo(Record, kw_only=True):
     """A host. Agents send what they know of it; the daemon publishes the whole."""
 
@@ -113,6 +128,13 @@ class MachineInfo(Record, kw_only=True):
     stale: bool = False
     update_time: Instant | None = None
     drms_specific: dict[str, Value] = {}
+    #: The memory that is not available to new programs, and what the scheduler has set aside.
+    memory_used: Bytes | None = None
+    memory_allocated: Bytes | None = None
+    #: Users' processes that belong to no job. Null if that is not known.
+    strays: list[Strays] | None = None
+    #: Set while the machine is flagged as one that makes jobs fail.
+    suspicion: Suspicion | None = None
 
 
 class QueueInfo(Limits, kw_only=True):

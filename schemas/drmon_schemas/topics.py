@@ -67,7 +67,13 @@ class Topics:
         return f"{self.receipts(sender)}/{Channel.HISTORY}"
 
     def job_state(self, owner: str | None, job_id: str) -> str:
-        return f"{self.prefix}jobs/{level(owner) if owner else UNKNOWN_OWNER}/{level(job_id)}/state"
+        return f"{self._job(owner, job_id)}/state"
+
+    def job_findings(self, owner: str | None, job_id: str) -> str:
+        return f"{self._job(owner, job_id)}/findings"
+
+    def _job(self, owner: str | None, job_id: str) -> str:
+        return f"{self.prefix}jobs/{level(owner) if owner else UNKNOWN_OWNER}/{level(job_id)}"
 
     def reservation(self, reservation_id: str) -> str:
         return f"{self.prefix}reservations/{level(reservation_id)}"

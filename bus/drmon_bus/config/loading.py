@@ -80,16 +80,20 @@ def find_file(config: str | None) -> Path | None:
     return next((Path(place) for place in places if os.path.isfile(place)), None)
 
 
-def _from_file(path: Path, section: str) -> _Given:
-    """The top-level keys, then those of `section`. All sections are checked for unknown keys."""
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise FatalError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise FatalError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         raise FatalError(f"{path} is not valid TOML: {error}") from None
+
+
+def _from_file(path: Path, section: str) -> _Given:
+    """The top-level keys, then those of `section`. All sections are checked for unknown keys."""
+    document = read_toml(path)
     tables = {key: value for key, value in document.items() if isinstance(value, dict)}
     shared = {key: value for key, value in document.items() if key not in tables}
     everything = {name for kind in SECTIONS.values() for name in kind.__struct_fields__}

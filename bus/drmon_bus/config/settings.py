@@ -33,6 +33,9 @@ Admins = Annotated[tuple[str, ...], about("Users who see everything, as root doe
 Leaders = Annotated[
     tuple[str, ...], about("Users who see an account's or project's jobs.", "ACCOUNT=USER,...")
 ]
+FindingsFile = Annotated[
+    str, about("A TOML file with the site's thresholds and advice for findings.", "FILE")
+]
 Interval = Annotated[float, about("Seconds between samples or polls.", "S", ge=0.1, le=3600)]
 Rating = Annotated[
     str, about("The speed of one slot in SI00, HS06 or HEPScore23, as HS06=12.5.", "NAME=SCORE")
@@ -150,6 +153,7 @@ class DaemonSettings(ServiceSettings, kw_only=True, frozen=True):
     max_unknown_hosts: Annotated[
         int, about("The most hosts to accept that no scheduler lists.", "N", ge=0)
     ] = 20_000
+    findings_file: FindingsFile = ""
 
 
 class BackupSettings(StateSettings, kw_only=True, frozen=True):
@@ -217,6 +221,7 @@ class UpSettings(ClusterSettings, kw_only=True, frozen=True):
         str, about("A file with a NAME:PASSWORD line for each host that may report.", "FILE")
     ] = ""
     interval: Interval = 2.0
+    findings_file: FindingsFile = ""
     rating: Rating = ""
 
 

@@ -13,12 +13,12 @@ from drmon.cli import completion
 from drmon.cli.options import with_settings
 from drmon.display import terminal
 from drmon.display.table import escape_controls
-from drmon.display.units import first_few
 from drmon_agents.systems.registry import SYSTEMS
 from drmon_bus.config.settings import ClientSettings
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
 from drmon_schemas.resources import SI00_PER_HS06, MachineInfo
+from drmon_schemas.units import first_few
 
 #: In bytes. This is Slurm's default limit on a script's size.
 SCRIPT_LIMIT = 4 * 2**20

@@ -11,8 +11,8 @@ from drmon.cli.query import Format, with_api
 from drmon.cli.times import parse_range
 from drmon.display import terminal
 from drmon.display.table import escape_controls
-from drmon.display.units import counted
 from drmon_bus.errors import FatalError
+from drmon_schemas.units import counted
 
 _PACKAGE_PREFIX = Path("/usr/lib/drmon")
 

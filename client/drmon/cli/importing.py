@@ -14,11 +14,11 @@ from drmon.cli.options import with_settings
 from drmon.cli.times import parse_range
 from drmon.display import terminal
 from drmon.display.table import escape_controls
-from drmon.display.units import counted
 from drmon_agents.systems.registry import SYSTEMS
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_bus.config.zones import parse_zone
 from drmon_bus.errors import FatalError
+from drmon_schemas.units import counted
 
 if TYPE_CHECKING:
     from drmon_agents.scheduler.books import Books

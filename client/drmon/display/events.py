@@ -12,6 +12,7 @@ from drmon.display.steps import step_hint
 from drmon.display.table import GAP, escape_controls, marked_total
 from drmon_schemas.enums import PLACED, Event, Total
 from drmon_schemas.jobs import JobEvent, JobSummary
+from drmon_schemas.units import duration, exact_duration, in_words, size
 
 #: How many jobs' last states are kept to compare with, at about 3 kB each.
 MAX_TRACKED_JOBS = 20_000
@@ -54,10 +55,10 @@ def _state_details(job: JobSummary) -> Iterator[str]:
     yield from detail(job)
     if job.job_state in PLACED and job.allocated_machines:
         if len(job.attempts) > 1 and (cause := job.attempts[-2].cause):
-            yield f"last attempt: {units.in_words(cause)}"
+            yield f"last attempt: {in_words(cause)}"
         yield f"on {units.some_hosts(job.allocated_machines)}"
     elif job.cpu_time is not None:
-        yield f"CPU {marked_total(job, Total.CPU_TIME, units.duration)}"
+        yield f"CPU {marked_total(job, Total.CPU_TIME, duration)}"
 
 
 def _alterations(event: JobEvent, before: JobSummary | None) -> Iterator[str]:
@@ -78,7 +79,7 @@ def _attributes(job: JobSummary) -> dict[str, object]:
     """The values, other than requests, whose change can cause an event."""
     attributes: dict[str, object] = {
         "owner": job.job_owner,
-        "sub-state": units.in_words(job.job_sub_state or ""),
+        "sub-state": in_words(job.job_sub_state or ""),
         "reason": job.annotation,
         "steps": ", ".join(step_hint(job)),
         **{f"context.{key}": value for key, value in (job.context or {}).items()},
@@ -89,9 +90,9 @@ def _attributes(job: JobSummary) -> dict[str, object]:
         attributes |= {"slots": job.slots, "hosts": units.some_hosts(job.allocated_machines)}
     elif job.finish_time is not None:
         attributes |= {
-            "CPU": marked_total(job, Total.CPU_TIME, units.exact_duration),
-            "peak memory": marked_total(job, Total.PEAK_MEMORY, units.size),
-            "read": marked_total(job, Total.READ_BYTES, units.size),
-            "written": marked_total(job, Total.WRITTEN_BYTES, units.size),
+            "CPU": marked_total(job, Total.CPU_TIME, exact_duration),
+            "peak memory": marked_total(job, Total.PEAK_MEMORY, size),
+            "read": marked_total(job, Total.READ_BYTES, size),
+            "written": marked_total(job, Total.WRITTEN_BYTES, size),
         }
     return attributes

@@ -12,17 +12,11 @@ from drmon.display.steps import memory_warning, step_table
 from drmon.display.table import Cell, labelled, paragraph, sections
 from drmon.display.tasks import gpu_table, task_table
 from drmon.display.timeline import allocation_table, attempt_table, former_hosts, timeline
-from drmon.display.units import (
-    hosts,
-    in_words,
-    marked,
-    or_unknown,
-    percent,
-    timestamp,
-)
+from drmon.display.units import hosts, marked, or_unknown, timestamp
 from drmon_schemas.arrays import ArrayInfo, progress_text
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import Efficiency, JobInfo
+from drmon_schemas.units import in_words, percent
 
 
 def job_page(job: JobInfo, width: int | None) -> list[str]:

@@ -6,18 +6,11 @@ from drmon.api import labels
 from drmon.api.job_ids import shown_id
 from drmon.display.steps import step_hint
 from drmon.display.table import Column, table, total_column
-from drmon.display.units import (
-    counted,
-    duration,
-    hosts,
-    in_words,
-    marked,
-    minute,
-    size,
-)
+from drmon.display.units import hosts, marked, minute
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobInfo, JobSummary
+from drmon_schemas.units import counted, duration, in_words, size
 
 COLOURS = {
     JobState.RUNNING: "green",

@@ -9,10 +9,11 @@ import msgspec
 
 from drmon.display.jobs import marked_current
 from drmon.display.table import Column, marked_total, table
-from drmon.display.units import UNKNOWN, exact_duration, hours, marked, or_unknown, size, timestamp
+from drmon.display.units import hours, marked, or_unknown, timestamp
 from drmon_schemas.enums import Origin, Original, Total
 from drmon_schemas.jobs import Alteration, JobInfo, JobSummary, JobTemplate, Origins
 from drmon_schemas.resources import Limits
+from drmon_schemas.units import UNKNOWN, exact_duration, size
 
 #: The fields of a template that have a unit.
 _UNITS: dict[str, Callable[[Any], str]] = {

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from drmon.api.job_ids import shown_id
 from drmon.api.occupancy import JobOnMachine, JobsByMachine, slots_by_user
 from drmon.display.table import Column, escape_controls, table
-from drmon.display.units import UNKNOWN, counted, duration, hours, marked, minute, size, used_of
+from drmon.display.units import hours, marked, minute, used_of
 from drmon_schemas.enums import Benchmark, ReservationState
 from drmon_schemas.resources import MachineInfo, MachineReservation, ReservationInfo
+from drmon_schemas.units import UNKNOWN, counted, duration, size
 
 #: A reservation's ACL may name a whole class of students, and is repeated in each host's row.
 MAX_ACL_NAMES = 3

@@ -3,16 +3,10 @@
 from collections.abc import Sequence
 
 from drmon.display.table import Column, footnotes, table, total_column
-from drmon.display.units import (
-    counted,
-    duration,
-    first_few,
-    in_words,
-    size,
-    timestamp,
-)
+from drmon.display.units import timestamp
 from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobInfo, JobSummary, StepInfo
+from drmon_schemas.units import counted, duration, first_few, in_words, size
 
 MAX_STEPS = 30
 NAMED_STEPS = 3

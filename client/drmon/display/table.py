@@ -13,8 +13,9 @@ from typing import Any, Generic, TypeVar
 import click
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from drmon.display.units import UNKNOWN, marked, or_unknown
+from drmon.display.units import marked, or_unknown
 from drmon_schemas.enums import Total
+from drmon_schemas.units import UNKNOWN
 
 Row = TypeVar("Row")
 #: One value, or a list of items. None and empty values are shown as UNKNOWN.

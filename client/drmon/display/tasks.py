@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 from drmon.display.steps import shown_steps
 from drmon.display.table import Column, footnotes, table, total_column
-from drmon.display.units import UNKNOWN, duration, marked, or_unknown, percent, size, timestamp
+from drmon.display.units import marked, or_unknown, timestamp
 from drmon_schemas.enums import Role, Total
 from drmon_schemas.gpus import GpuUsage
 from drmon_schemas.jobs import JobInfo, TaskUsage
+from drmon_schemas.units import UNKNOWN, duration, percent, size
 
 
 def _reading(

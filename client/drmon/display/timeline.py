@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from drmon.display.jobs import detail
 from drmon.display.table import Column, footnotes, table, total_column
-from drmon.display.units import UNKNOWN, duration, hosts, in_words, some_hosts, timestamp
+from drmon.display.units import hosts, some_hosts, timestamp
 from drmon_schemas.enums import TERMINATED, JobState, SubState, Total
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StateChange, Stretch
+from drmon_schemas.units import UNKNOWN, duration, in_words
 
 _HELD = (JobState.QUEUED_HELD, JobState.REQUEUED_HELD)
 MAX_ALLOCATION_ROWS = 20

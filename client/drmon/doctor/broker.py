@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from drmon.display.units import counted, first_few
 from drmon.doctor.findings import Finding, Grade
 from drmon_bus.config.addresses import Broker
 from drmon_bus.mqtt.access import DAEMON_LOGIN, SCHEDULER_LOGIN, Access
@@ -16,6 +15,7 @@ from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Ping, Receipt, Status
 from drmon_schemas.topics import Channel, Kind, Sender, Topics
+from drmon_schemas.units import counted, first_few
 
 REPLY_TIMEOUT = 3.0
 _POLL_INTERVAL = 0.02

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from cryptography import x509
 
-from drmon.display.units import counted
 from drmon.doctor.findings import Finding, Grade
 from drmon_bus.config.addresses import Broker
 from drmon_bus.config.settings import DaemonSettings, ServiceSettings
 from drmon_bus.errors import FatalError
 from drmon_bus.mqtt.access import Access
+from drmon_schemas.units import counted
 
 WARN_BEFORE = timedelta(days=30)
 _HANDSHAKE_SECONDS = 10

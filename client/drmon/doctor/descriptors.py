@@ -10,12 +10,12 @@ from pathlib import Path
 
 import psutil
 
-from drmon.display.units import counted
 from drmon.doctor.findings import Finding, Grade
 from drmon.setup.systemd import daemon_state_dirs
 from drmon_bus.config.addresses import Address, Broker
 from drmon_bus.config.settings import SYSTEM_STATE_DIR, DaemonSettings
 from drmon_daemon.storage.schema import FILE_NAME
+from drmon_schemas.units import counted
 
 #: Descriptors for the broker's own files and listeners, the daemon and the scheduler agent.
 OVERHEAD = 16

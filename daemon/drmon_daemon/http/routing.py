@@ -11,6 +11,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from drmon_bus.config.settings import DaemonSettings
+from drmon_daemon.findings.past import History
 from drmon_daemon.http.auth import ApiError, Auth
 from drmon_daemon.http.limits import CallerLimits
 from drmon_daemon.http.visibility import Visibility, VisibilityFilter
@@ -64,6 +65,7 @@ class Backend:
     visibility: Visibility
     health: Callable[[], Health]
     stopping: asyncio.Event
+    history: History
     limits: CallerLimits = field(default_factory=CallerLimits)
 
 

@@ -18,13 +18,25 @@ from drmon_bus.config.addresses import Address
 from drmon_bus.errors import FatalError
 from drmon_bus.net.listener import Connection, accepting
 from drmon_daemon.http.auth import ApiError
-from drmon_daemon.http.routes import events, jobs, monitoring, page, report, resources, summaries
+from drmon_daemon.http.routes import (
+    events,
+    findings,
+    jobs,
+    monitoring,
+    page,
+    report,
+    resources,
+    summaries,
+)
 from drmon_daemon.http.routing import JSON, VISIBLE, Backend, openapi_route
 from drmon_schemas.api import Problem
 from drmon_schemas.codec import InvalidMessageError, encode
 
 #: The groups of routes under /api/v1, in the order of the OpenAPI document.
-API = (jobs.Jobs, summaries.Summaries, resources.Resources, report.Reports, events.Events)
+API = (
+    *(jobs.Jobs, findings.JobFindings, summaries.Summaries),
+    *(resources.Resources, report.Reports, events.Events),
+)
 #: Seconds after which a connection that has sent no whole request is closed.
 IDLE_TIMEOUT = 60.0
 _ERROR_HEADERS = {401: {"WWW-Authenticate": 'Bearer realm="drmon"'}, 503: {"Retry-After": "5"}}

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.http.auth import ADMIN, ApiError, Viewer
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.model import Job
+from drmon_daemon.state.model import Job, JobRef
 from drmon_daemon.state.views.resources import reservation_info
 from drmon_schemas.api import SchedulerStatus
 from drmon_schemas.codec import decode, encode
@@ -98,6 +98,9 @@ class VisibilityFilter:
 
     def sees(self, job: Job) -> bool:
         return self._sees(job.owner, job.report.current if job.report else None)
+
+    def sees_ref(self, job: JobRef) -> bool:
+        return self.owner in (None, job.owner) or bool(self.accounts & {job.account, job.project})
 
     def _sees(self, owner: str | None, asked: JobTemplate | None) -> bool:
         return self.owner in (None, owner) or bool(

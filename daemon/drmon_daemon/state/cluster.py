@@ -21,10 +21,13 @@ from drmon_daemon.state.model import (
     SenderState,
 )
 from drmon_schemas.consumption import Gap
+from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.gpus import GpuReading
 from drmon_schemas.jobs import JobEvent
 from drmon_schemas.resources import ReservationInfo
+from drmon_schemas.thresholds import SiteFindings
 from drmon_schemas.topics import Kind, Sender
+from drmon_schemas.wording import Wording
 
 #: Each jobUid begins with this many characters of the storeId. A restore keeps them.
 UID_PREFIX = 12
@@ -102,6 +105,7 @@ class Cluster:
         self.store_id = store_id
         self.end_grace = end_grace
         self.max_unknown_hosts = 20_000
+        self.site = SiteFindings()
 
         # Saved in the store.
         #: The last event number given out.
@@ -147,6 +151,14 @@ class Cluster:
         #: Machines and reservations whose topics must be published again.
         self.outdated_machines: set[str] = set()
         self.outdated_reservations: set[str] = set()
+
+    @property
+    def wording(self) -> Wording:
+        return next((s.wording for s in self.schedulers.values() if s.wording), Wording())
+
+    @property
+    def directives(self) -> list[DirectiveForm]:
+        return next((s.directives for s in self.schedulers.values() if s.directives), [])
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()

@@ -176,6 +176,7 @@ class Fold:
         sent = self.clocks.note(host, sample.time, now, sample=True)
         unbroken = 0.0 if host.silent else max(0.0, now - (host.heard or now))
         host.load, host.backlog = sample.loads.get(sender.name), sample.backlog
+        host.memory_used, host.strays = sample.memory_used, sample.strays
         liveness.hear_host(cluster, host, sample.interval, now)
         if sample.gpus:
             cluster.gpu_readings[sender.name] = sample.gpus

@@ -12,12 +12,14 @@ from msgspec import Struct, field
 
 from drmon_daemon.state.array_model import Array
 from drmon_daemon.state.bounds import shifted
+from drmon_schemas.activity import Strays
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import PLACED, JobState, Original, Private
 from drmon_schemas.jobs import Alteration, JobTemplate, Origins, StateChange, Stretch, TaskUsage
 from drmon_schemas.reports import Accounting, JobReport, StepFacts
 from drmon_schemas.resources import Limits, MachineInfo, QueueInfo, ReservationInfo, SlotInfo
 from drmon_schemas.topics import Kind, Sender
+from drmon_schemas.wording import Wording
 
 #: Schedulers round times down to seconds, and even good clocks differ a little.
 TIME_TOLERANCE = 2.0
@@ -230,6 +232,15 @@ class Labels(NamedTuple):
     qos: str | None
 
 
+class JobRef(NamedTuple):
+    """Another job, with what decides who may be told of it."""
+
+    job_id: str
+    owner: str | None
+    account: str | None = None
+    project: str | None = None
+
+
 class Job(Struct, gc=False, omit_defaults=True):
     number: int
     job_id: str
@@ -337,6 +348,10 @@ class Job(Struct, gc=False, omit_defaults=True):
         return Labels(asked.accounting_id, asked.project, qos if isinstance(qos, str) else None)
 
     @property
+    def ref(self) -> JobRef:
+        return JobRef(self.job_id, self.owner, *self.labels[:2])
+
+    @property
     def account_and_project(self) -> tuple[str, str]:
         asked = (self.report and self.report.current) or self.submitted
         return (asked.accounting_id or "", asked.project or "") if asked else ("", "")
@@ -389,6 +404,9 @@ class Host(Struct, gc=False, omit_defaults=True):
     cpu_seconds: float = 0.0
     #: Records in the agent's outbox, as last reported.
     backlog: int | None = None
+    #: From the last sample.
+    memory_used: int | None = None
+    strays: list[Strays] | None = None
 
 
 class SchedulerAgent(Struct, gc=False, omit_defaults=True):
@@ -415,6 +433,7 @@ class SchedulerAgent(Struct, gc=False, omit_defaults=True):
     #: The time of the last poll that succeeded with nothing hidden.
     covered: float | None = None
     directives: list[DirectiveForm] = []
+    wording: Wording | None = None
 
 
 class Reservation(Struct, gc=False):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from drmon.display.units import duration, marked, size, used_of
+from drmon.display.units import marked, used_of
+from drmon_schemas.units import duration, size
 
 
 @pytest.mark.parametrize(

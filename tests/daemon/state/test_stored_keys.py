@@ -43,11 +43,11 @@ KEYS = {
     """,
     "Host": """
         name facts listed lister load load_told heard interval clock_offset silent silent_since
-        cpu_seconds backlog
+        cpu_seconds backlog memory_used strays
     """,
     "SchedulerAgent": """
         name system heard last_success interval poll_duration poll_error backlog restricted
-        private stale listed shared blind_until covered directives
+        private stale listed shared blind_until covered directives wording
     """,
     "Reservation": "info lister first_seen blind_until resized reserved_before used",
     "Queue": "info lister",

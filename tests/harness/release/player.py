@@ -20,6 +20,7 @@ import aiohttp
 
 from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.mqtt.connection import Message
+from drmon_daemon.findings.past import History
 from drmon_daemon.http.auth import Auth
 from drmon_daemon.http.routing import Backend
 from drmon_daemon.http.server import serving
@@ -156,7 +157,9 @@ async def play(system, scene):
 
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         auth, visibility = Auth(settings), Visibility(committer.cluster, {})
-        backend = Backend(settings, committer, auth, visibility, health, asyncio.Event())
+        backend = Backend(
+            settings, committer, auth, visibility, health, asyncio.Event(), History(committer)
+        )
         async with serving(listener, backend):
             return await _ask(listener.getsockname()[1])
 

@@ -2,9 +2,9 @@
 
 from drmon.display.report.rows import Columns, Rows
 from drmon.display.table import Column, footnotes, paragraph
-from drmon.display.units import duration, in_words
 from drmon_schemas.consumption import Consumption
 from drmon_schemas.enums import JobState
+from drmon_schemas.units import duration, in_words
 
 
 def job_count(count: int) -> str:

@@ -17,9 +17,10 @@ from drmon.display.report.suggestions import advice
 from drmon.display.report.use import WASTES, marked_hours, use_table, waste_table, waste_title
 from drmon.display.report.utilisation import utilisation_summary, utilisation_table
 from drmon.display.table import Cell, Column, footnotes, labelled, paragraph, sections, table
-from drmon.display.units import counted, duration, minute, timestamp
+from drmon.display.units import minute, timestamp
 from drmon_bus.config.zones import parse_zone
 from drmon_schemas.consumption import Consumption, Gap, Ranking, UsageReport
+from drmon_schemas.units import counted, duration
 
 SECTIONS = ("use", "waits", "ends", "utilisation", "waste", "limits")
 _FILTER_PHRASES = {

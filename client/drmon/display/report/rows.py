@@ -7,8 +7,8 @@ from datetime import datetime, tzinfo
 
 from drmon.api.reports import PERIODS, groupings, period_of
 from drmon.display.table import Cell, Column, footnotes, table
-from drmon.display.units import counted
 from drmon_schemas.consumption import Consumption, UsageReport
+from drmon_schemas.units import counted
 
 Columns = list[Column[Consumption]]
 #: Marks a period that the range covers only in part.

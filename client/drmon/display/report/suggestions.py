@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from drmon.display.table import Column, escape_controls, paragraph, table
-from drmon.display.units import counted, exact_duration, size
 from drmon_schemas.consumption import Suggestion
 from drmon_schemas.resources import Limits
+from drmon_schemas.units import counted, exact_duration, size
 
 _LIMITS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "wallclock_limit": ("Wallclock", exact_duration),

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 from drmon.display.report.rows import Columns, Rows
 from drmon.display.table import Column, footnotes
-from drmon.display.units import PARTIAL, UNKNOWN, counted, first_few, hours, marked
+from drmon.display.units import PARTIAL, hours, marked
 from drmon_schemas.consumption import Consumption, Ranking
+from drmon_schemas.units import UNKNOWN, counted, first_few
 
 ESTIMATED = "~"
 _GIB = 2**30

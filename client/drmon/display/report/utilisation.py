@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from drmon.display.report.rows import Columns, Rows
 from drmon.display.table import Column, footnotes, paragraph, table
-from drmon.display.units import UNKNOWN, duration, hours
+from drmon.display.units import hours
 from drmon_schemas.consumption import Consumption, UsageReport, Utilisation
+from drmon_schemas.units import UNKNOWN, duration
 
 _PARTS = ("used", "down", "drained", "reserved", "free")
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from drmon.display.units import counted, timestamp
+from drmon.display.units import timestamp
 from drmon.doctor.accounting import job as one
 from drmon.doctor.accounting.ledger import BookedJob, Ledger, Run, name_of
 from drmon.doctor.accounting.pairing import CLOCK_TOLERANCE, pair
@@ -13,6 +13,7 @@ from drmon_schemas.api import DaemonStatus
 from drmon_schemas.enums import JobState
 from drmon_schemas.history import AttemptRecord, JobRecord, Span
 from drmon_schemas.jobs import LOCAL_PREFIX
+from drmon_schemas.units import counted
 
 #: Both sides are read this far beyond the range, so that a job at its edge finds its partner.
 MARGIN = 3600.0

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from drmon.display.units import exact_duration, size, timestamp
+from drmon.display.units import timestamp
 from drmon.doctor.accounting.ledger import BookedJob, Run
 from drmon.doctor.accounting.pairing import CLOCK_TOLERANCE, pair
 from drmon.doctor.accounting.results import Difference, Kind
 from drmon_schemas.enums import JobState
 from drmon_schemas.history import AttemptRecord, JobRecord, Span
+from drmon_schemas.units import exact_duration, size
 
 #: Slurm's database loses an attempt that is requeued within this many seconds of its start.
 _TOO_SHORT_TO_BOOK = 10.0

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from drmon.display.table import Column, escape_controls, table
-from drmon.display.units import UNKNOWN, counted, timestamp
+from drmon.display.units import timestamp
 from drmon.doctor.accounting.job import FIELDS
 from drmon.doctor.accounting.results import SUMS, Comparison, Difference
+from drmon_schemas.units import UNKNOWN, counted
 
 MOST_LISTED = 50
 _WORDS = {field.kind: field.words for field in FIELDS.values()} | {

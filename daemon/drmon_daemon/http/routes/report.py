@@ -79,7 +79,7 @@ class Reports(Routes):
             if since >= until:
                 raise ApiError(400, "the range must start before it ends, and before now")
             present = (reservation_info(cluster, r) for r in cluster.reservations.values())
-            forms = next((f.directives for f in cluster.schedulers.values() if f.directives), [])
+            forms = cluster.directives
             spec = ReportSpec(
                 since=since,
                 until=until,

@@ -113,6 +113,7 @@ class Summaries(Routes):
             caller=visible.viewer.name,
             private=sorted(visible.private),
             time_zone=zone_name(self.backend.settings.time_zone),
+            wording=self.cluster.wording,
             schedulers=list(map(visible.scheduler, schedulers)),
         )
         return web.Response(body=encode(status), content_type=JSON)

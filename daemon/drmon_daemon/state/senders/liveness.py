@@ -85,6 +85,7 @@ def hear_scheduler(cluster: Cluster, scheduler: SchedulerAgent, status: Status, 
     if status.poll_ok:
         scheduler.last_success = now
         scheduler.directives = status.directives or scheduler.directives
+        scheduler.wording = status.wording or scheduler.wording
         if scheduler.private != status.private:
             scheduler.private = status.private
             cluster.changes.schedulers.add(scheduler.name)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from drmon_daemon.state.bounds import known_max, known_sum, rounded, total_seconds
 from drmon_daemon.state.cluster import Cluster
@@ -22,7 +22,15 @@ from drmon_daemon.state.views.array import array_fields
 from drmon_daemon.state.views.gpus import job_gpus
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import Role, SubState, Total
-from drmon_schemas.jobs import AttemptInfo, JobFacts, JobInfo, JobSummary, StepInfo, TaskUsage
+from drmon_schemas.jobs import (
+    AttemptInfo,
+    JobFacts,
+    JobInfo,
+    JobSummary,
+    StepInfo,
+    TaskInfo,
+    TaskUsage,
+)
 from drmon_schemas.resources import SlotInfo
 
 #: Each total that can be a floor, with its field.
@@ -39,13 +47,13 @@ def job_info(cluster: Cluster, job: Job, now: float, *, tasks: bool = True) -> J
     )
 
 
-def _shown_tasks(usage: UsageTotals) -> list[TaskUsage]:
+def _shown_tasks(usage: UsageTotals) -> list[TaskInfo]:
     shown = []
     for number, attempt in enumerate(usage.attempts, 1):
         for task in attempt.tasks:
             marks = floors.marks(task)
             known = floors.known(task, [total for total in floors.FIELDS if total in marks])
-            shown.append(replace(task, attempt=number, floors=known))
+            shown.append(TaskInfo(**asdict(replace(task, attempt=number, floors=known))))
     return shown
 
 

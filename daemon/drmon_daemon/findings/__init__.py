@@ -1,0 +1,1 @@
+"""Judges jobs. `rules/` has a pure function for each kind of finding."""

@@ -1,0 +1,75 @@
+"""What a rule is given, and what it yields."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from drmon_daemon.findings.past import Past
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.figures import steps
+from drmon_daemon.state.figures.attempt_use import AttemptUse, attempt_uses
+from drmon_daemon.state.figures.totals import UsageTotals
+from drmon_daemon.state.model import Job, JobRef
+from drmon_daemon.state.views.job import attempt_infos, job_summary
+from drmon_schemas.jobs import JobSummary, StepInfo, TaskUsage
+from drmon_schemas.thresholds import Thresholds
+from drmon_schemas.wording import Wording
+
+
+@dataclass
+class Evidence:
+    """One job at one moment. Each figure is worked out when a rule first asks for it."""
+
+    cluster: Cluster
+    job: Job
+    now: float
+    past: Past
+    #: Whether the reader may be told of another job.
+    sees: Callable[[JobRef], bool]
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.cluster.site.thresholds
+
+    @property
+    def words(self) -> Wording:
+        return self.cluster.wording if self.job.is_scheduled else Wording()
+
+    @cached_property
+    def usage(self) -> UsageTotals:
+        return self.cluster.totals(self.job)
+
+    @cached_property
+    def summary(self) -> JobSummary:
+        return job_summary(self.cluster, self.job, self.now, self.usage)
+
+    @cached_property
+    def steps(self) -> list[StepInfo]:
+        return steps.steps(self.job, self.usage)
+
+    @cached_property
+    def use(self) -> AttemptUse | None:
+        """The attempt that the job runs or ended in; None if its start is not known."""
+        uses = attempt_uses(self.job, self.usage, attempt_infos(self.job, self.usage), self.now)
+        return next((use for use in uses if use.attempt is self.job.current_attempt), None)
+
+    @property
+    def tasks(self) -> list[TaskUsage]:
+        """The tasks of the latest attempt."""
+        return self.usage.attempts[-1].tasks if self.usage.attempts else []
+
+
+class Note(NamedTuple):
+    """A `Finding`, less what follows from its kind. The tasks' hosts are added to `machines`."""
+
+    summary: str
+    advice: str
+    tasks: Sequence[TaskUsage] = ()
+    machines: Sequence[str] = ()
+    #: Other jobs. Those that the reader may not see are left out of the finding.
+    jobs: Sequence[JobRef] = ()
+    array_task_ids: str | None = None
+
+
+Rule = Callable[[Evidence], Iterable[Note]]

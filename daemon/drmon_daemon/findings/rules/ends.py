@@ -1,0 +1,6 @@
+"""How a job ended."""
+
+from drmon_daemon.findings.evidence import Rule
+from drmon_schemas.findings import FindingKind
+
+RULES: dict[FindingKind, Rule] = {}
