@@ -10,6 +10,7 @@ from drmon_agents.scheduler.books import Slice
 from drmon_agents.scheduler.protocol import Snapshot
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_bus.service.lifecycle import Lifecycle
+from drmon_schemas.wording import Wording
 from tests.harness.mqtt import until
 from tests.harness.past import past_job, write_trace
 from tests.harness.processes import drmon
@@ -20,7 +21,7 @@ YESTERDAY = int(time.time()) - 86400
 class System:
     """A scheduler with no live job, whose books have one job."""
 
-    logs, directives = (), None
+    logs, directives, wording = (), None, Wording()
 
     def __init__(self, restricted=None, hangs=False):
         self.restricted, self.hangs = restricted, hangs

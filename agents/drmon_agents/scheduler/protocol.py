@@ -12,6 +12,7 @@ from drmon_schemas.enums import Listed, Private
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.reports import JobReport, Report
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
+from drmon_schemas.wording import Wording
 
 
 class PollError(Exception):
@@ -82,6 +83,10 @@ class Scheduler(Protocol):
     @property
     def directives(self) -> list[DirectiveForm] | None:
         """How job scripts spell limits at this site. None until that is known."""
+
+    @property
+    def wording(self) -> Wording:
+        """The system's words for queues, slots and hosts, and the options that advice names."""
 
     async def poll(self, unwatched: Collection[str]) -> Snapshot:
         """Ask the scheduler, with a fixed number of commands. Raises PollError unless complete.

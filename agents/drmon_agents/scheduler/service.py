@@ -110,6 +110,7 @@ class Agent:
             private=None if self._private is None else sorted(self._private),
             interval=interval,
             directives=self._scheduler.directives,
+            wording=self._scheduler.wording,
         )
 
     def _record(self, records: list[Report]) -> None:

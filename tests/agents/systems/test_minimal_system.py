@@ -17,6 +17,7 @@ from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.enums import JobState, Role, Scope
 from drmon_schemas.reports import Accounting, AttemptEnd, JobReport
 from drmon_schemas.resources import SlotInfo
+from drmon_schemas.wording import Wording
 from tests.harness.daemon.bench import Bench
 from tests.harness.reports import T0
 from tests.harness.saved_state import Disk
@@ -30,7 +31,7 @@ def parse(text):
 
 
 class ToyScheduler:
-    logs, directives = (), None
+    logs, directives, wording = (), None, Wording()
 
     def __init__(self, settings, saved):
         self._commands = Commands(settings.command_timeout)

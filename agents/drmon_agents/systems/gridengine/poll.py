@@ -26,6 +26,7 @@ from drmon_agents.systems.gridengine.readers.holds import HoldsReader
 from drmon_agents.systems.gridengine.readers.hosts import HostsReader
 from drmon_agents.systems.gridengine.slots.resources import highest_limits
 from drmon_agents.systems.gridengine.tracker import AttemptTracker, Poll
+from drmon_agents.systems.gridengine.wording import WORDING
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import Private
@@ -40,6 +41,8 @@ _RESERVATIONS = ("qrstat", "-xml", "-u", "*")
 
 
 class GridEngineScheduler:
+    wording = WORDING
+
     def __init__(self, cell: Cell, settings: SchedulerSettings, saved: SavedState) -> None:
         self._cell = cell
         self._client = Client(cell, settings.command_timeout)

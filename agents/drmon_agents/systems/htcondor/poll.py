@@ -15,6 +15,7 @@ from drmon_agents.systems.htcondor.parse.machines import Pool
 from drmon_agents.systems.htcondor.reports import Reporter
 from drmon_agents.systems.htcondor.schedd import SavedSchedds, Schedd
 from drmon_agents.systems.htcondor.tracker import ScheddUpdate
+from drmon_agents.systems.htcondor.wording import WORDING
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.enums import Listed
 from drmon_schemas.reports import JobGone
@@ -25,6 +26,7 @@ _SCHEDD_ATTRIBUTES = ("Name", "Machine", "MyAddress")
 
 class HTCondorScheduler:
     directives = FORMS
+    wording = WORDING
     logs: Sequence[Log] = ()
 
     def __init__(self, settings: SchedulerSettings, saved: SavedState) -> None:

@@ -19,12 +19,14 @@ from drmon_agents.systems.slurm.parse.configuration import Configuration, restri
 from drmon_agents.systems.slurm.parse.partitions import queue_of
 from drmon_agents.systems.slurm.parse.sdiag import CounterHistory, IdRange
 from drmon_agents.systems.slurm.tracker import AttemptTracker, Listing, PollResult
+from drmon_agents.systems.slurm.wording import WORDING
 from drmon_bus.config.settings import SchedulerSettings
 from drmon_schemas.enums import Listed, ReservationState
 
 
 class SlurmScheduler:
     directives = FORMS
+    wording = WORDING
     #: The jobcomp file is not among these, because only a poll can tell which records to accept.
     logs: Sequence[Log] = ()
 
