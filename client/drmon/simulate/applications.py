@@ -21,6 +21,7 @@ _PROGRAMS = ("align", "anneal", "fit", "fold", "forecast", "mesh", "relax", "ren
 
 class Application(NamedTuple):
     owner: str
+    program: str
     tasks: int
     run_time: float
     #: Each task's share of a CPU, its memory, and the bytes that it reads each second.
@@ -78,6 +79,7 @@ def random_application(
     )
     return Application(
         owner=owner,
+        program=program,
         tasks=tasks,
         run_time=run_time,
         busy=rng.uniform(0.05, 0.5) if rng.random() < 0.2 else rng.uniform(0.8, 0.98),

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from drmon.simulate.applications import GIB, MIB, Application
 from drmon.simulate.outbox import Outbox
+from drmon_schemas.activity import CommandUsage, Pressure, Threads
 from drmon_schemas.delivery import Sample
 from drmon_schemas.enums import Benchmark, CpuArchitecture, OperatingSystem
 from drmon_schemas.gpus import GpuInfo, GpuReading, GpuShare
@@ -19,6 +20,8 @@ PAGE = 4096
 #: A task has half of its memory after this part of its run.
 RAMP = 0.05
 GPU_MEMORY = 80 * GIB
+#: What a host uses with no job on it.
+SYSTEM_MEMORY = 2 * GIB
 
 
 @dataclass(slots=True)
@@ -43,6 +46,7 @@ class Task:
         peak = int(app.memory * age / (age + RAMP * app.run_time)) // PAGE * PAGE + MIB
         memory = int(peak * (0.95 + 0.05 * swing)) // PAGE * PAGE
         read = int(app.reading * age)
+        waited = int(self.cpu_time * 1.1) / 100
         usage = replace(
             self.fixed,
             cpu_time=self.cpu_time,
@@ -56,6 +60,9 @@ class Task:
             read_bytes=read,
             written_bytes=read // 4,
             run_queue_wait=int(11 + 10 * swing) / 1000,
+            threads=Threads(busy=1, most_busy=1, wait_time=waited),
+            pressure=Pressure(cpu=waited, io=int(age / 5) / 100, memory=0.0),
+            commands=(CommandUsage(app.program, self.cpu_time),),
         )
         return replace(usage, processes=0, finish_time=now) if final else usage
 
@@ -118,17 +125,20 @@ class Host:
 
     def sample(self, now: float, interval: float) -> Sample:
         tasks = self.tasks.values()
+        usages = [task.usage(now) for task in tasks]
         self._samples += 1
         return Sample(
             stream=self.outbox.stream,
             sequence=self._samples,
             time=now,
             interval=interval,
-            tasks=[task.usage(now) for task in tasks],
+            tasks=usages,
             traced_job_ids=list({task.fixed.job_id: None for task in tasks}),
             loads={self.name: round(sum([task.busy for task in tasks]), 2)},
             gpus=[self._reading(index, now) for index in range(len(self.gpus))],
             backlog=len(self.outbox.records),
+            memory_used=SYSTEM_MEMORY + sum([usage.memory or 0 for usage in usages]),
+            strays=[],
         )
 
     def _uuid(self, index: int) -> str:

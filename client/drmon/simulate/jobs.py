@@ -70,6 +70,7 @@ class Job:
             cpu_affinity=str(cpu),
             start_time=self.started,
             floors=(),
+            rank=rank if self.app.tasks > 1 else None,
         )
 
     def report(self) -> JobReport:

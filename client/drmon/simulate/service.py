@@ -20,6 +20,7 @@ from drmon_schemas import __version__
 from drmon_schemas.delivery import Receipt, Status
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.topics import Channel, Kind, Sender, Topics
+from drmon_schemas.wording import Wording
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,17 @@ DIRECTIVES = [
     DirectiveForm(limit="wallclock_limit", text="#SIMULATED time={}"),
     DirectiveForm(limit="memory_limit", text="#SIMULATED mem={}M", unit=2**20, any_script=True),
 ]
+WORDING = Wording(
+    slot="CPU",
+    task_separator=".",
+    cpus_option="cpus",
+    gpus_option="gpus",
+    one_host="hosts=1",
+    exclusive="exclusive=yes",
+    rerun="rerun=yes",
+    exclude="exclude={}",
+    array="array={}",
+)
 
 
 class Simulation:
@@ -221,6 +233,7 @@ class Simulation:
             poll_duration=0.1,
             interval=self._settings.interval,
             directives=DIRECTIVES,
+            wording=WORDING,
         )
         self._scheduler.send_report(SCHEDULER, Channel.STATUS, status)
 
