@@ -1,4 +1,4 @@
-"""The Slurm lab: master, node1 and node2, and the user `lab`."""
+"""The Slurm lab: master, node1 and node2, and the users lab, alice and bob."""
 
 import os
 import time
@@ -36,11 +36,11 @@ class SlurmLab(Lab):
         return {account: int(used) for account, user, used in rows if not user}
 
 
-def slurm_lab(conf="", cgroup="", node="", gres="", database=False, accounts=()):
+def slurm_lab(conf="", cgroup="", node="", gres="", database=False, accounts=(), quotas=False):
     """`conf` is more lines of slurm.conf; `cgroup` is v1, none, or empty for what works here.
 
     `node` is the nodes' hardware, `gres` is gres.conf, and `database` starts slurmdbd. The
-    user may charge jobs to each of the `accounts`.
+    user may charge jobs to each of the `accounts`. With `quotas`, nodes have the cpu controller.
     """
     for program in ("slurmctld", "slurmd"):
         need(program, program)
@@ -52,6 +52,7 @@ def slurm_lab(conf="", cgroup="", node="", gres="", database=False, accounts=())
     settings = {
         "SLURM_LAB_CONF": conf,
         "SLURM_LAB_CGROUP": cgroup,
+        "SLURM_LAB_CPU": "yes" if quotas else "",
         "SLURM_LAB_NODE": node,
         "SLURM_LAB_GRES": gres,
         "SLURM_LAB_DBD": "yes" if database else "",
