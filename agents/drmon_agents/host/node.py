@@ -80,6 +80,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_peers: bool = False
     step_id: str | None = None
     step_name: str | None = None
+    #: Its number among the tasks that were launched together, on all hosts.
+    rank: int | None = None
 
     @property
     def key(self) -> str:

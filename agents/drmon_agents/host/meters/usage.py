@@ -53,6 +53,7 @@ def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
         job_peak_ceiling=meter.job_ceiling if meter.job_peak else None,
         step_id=task.step_id,
         step_name=task.step_name,
+        rank=task.rank,
     )
 
 

@@ -8,12 +8,14 @@ tasks are found once, at that point (`_has_started`), and stay the same from the
 import os
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from drmon_agents.host.kernel.cgroupfs import UNIFIED, Cgroup, read_pids
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
 from drmon_agents.host.node import Selector, Task, user_name
+from drmon_agents.host.processes.launchers import LAUNCHERS
 from drmon_agents.host.processes.membership import parents_first
 from drmon_agents.host.processes.table import Process, ProcessTable
 from drmon_agents.systems.slurm.node.cgroups import SPECIAL, StepFolders
@@ -30,8 +32,13 @@ _FORK_TIME, _EXEC_TIME = TICKS_PER_SECOND // 10, 10 * TICKS_PER_SECOND
 #: Seconds after which a step is taken to have all the cgroups that it will get.
 _CGROUP_TIME = 2.0
 
-#: A task's rank, the name of its run, and its selector.
-_Rank = tuple[int, str, Selector]
+
+class _Rank(NamedTuple):
+    number: int
+    run: str
+    selector: Selector
+    #: The number is the task's rank in the whole step, and not just its place on this host.
+    is_global: bool
 
 
 @dataclass(eq=False)
@@ -108,7 +115,7 @@ class Step:
         return [
             Task(
                 job_id=self._job_id,
-                task_id=f"{self._step_id}.{rank}",
+                task_id=f"{self._step_id}.{number}",
                 role=Role.MASTER if self._name == "batch" else Role.SLAVE,
                 owner=owner,
                 start_time=start,
@@ -126,8 +133,9 @@ class Step:
                 has_peers=True,
                 step_id=self._step_id,
                 step_name=name,
+                rank=number if is_global and name not in LAUNCHERS else None,
             )
-            for rank, run, selector in sorted(found, key=lambda each: each[0])
+            for number, run, selector, is_global in sorted(found, key=lambda each: each.number)
         ]
 
     def _has_started(
@@ -168,7 +176,7 @@ class Step:
         if not (step := self.folders):
             return []
         if self._name in _SINGLE:
-            return [(0, str(step.inode), self._whole_step(step))]
+            return [_Rank(0, str(step.inode), self._whole_step(step), is_global=False)]
         parents = step.task_parents()
         numbers = {
             controller: sorted(int(name.removeprefix("task_")) for name in names if name != SPECIAL)
@@ -188,11 +196,14 @@ class Step:
             if number in numbers.get("cpu", ()):
                 folders["cpu"] = parents["cpu"] / f"task_{number}"
             cgroups[number] = Cgroup.of(folders)
-        rank_of = {number: number for number in cgroups}
+        rank_of, is_global = {number: number for number in cgroups}, True
         if main != "cpuacct" and 0 in cgroups:
-            rank_of = _global_ranks(cgroups, table, ranks) or rank_of
+            found = _global_ranks(cgroups, table, ranks)
+            is_global = bool(found)
+            if any(number != rank for number, rank in found.items()):
+                rank_of = found
         return [
-            (rank, f"{step.inode}.{number}", Selector(cgroup=cgroups[number]))
+            _Rank(rank, f"{step.inode}.{number}", Selector(cgroup=cgroups[number]), is_global)
             for number, rank in rank_of.items()
         ]
 
@@ -214,7 +225,12 @@ class Step:
         rank_of = known or {leader.pid: index for index, leader in enumerate(leaders)}
         alone = self._whole_step(self.folders) if self.folders and len(leaders) == 1 else None
         return [
-            (rank_of[p.pid], f"{p.pid}.{p.start}", alone or Selector(leader=(p.pid, p.start)))
+            _Rank(
+                rank_of[p.pid],
+                f"{p.pid}.{p.start}",
+                alone or Selector(leader=(p.pid, p.start)),
+                is_global=bool(known),
+            )
             for p in leaders
             if p.pid in rank_of
         ]
@@ -300,15 +316,13 @@ def _session_of(stepd: Process, table: ProcessTable) -> set[int]:
 
 
 def _global_ranks(cgroups: dict[int, Cgroup], table: ProcessTable, ranks: Ranks) -> dict[int, int]:
-    """By folder number, if those numbers turn out to be node-local. Empty folders are left out."""
+    """By folder number, since those numbers may be node-local. Empty folders are left out."""
     leaders = {}
     for number, cgroup in cgroups.items():
         pids = (read_pids(cgroup.processes) or set()) & table.processes.keys()
         if pids:
             leaders[parents_first([table.processes[pid] for pid in pids])[0].pid] = number
-    found = {leaders[pid]: rank for pid, rank in ranks.of(list(leaders)).items()}
-    differs = any(number != rank for number, rank in found.items())
-    return found if differs else {}
+    return {leaders[pid]: rank for pid, rank in ranks.of(list(leaders)).items()}
 
 
 def _command_name(leaders: list[Process], table: ProcessTable) -> str | None:

@@ -51,6 +51,7 @@ def test_the_recorded_v1_node(host):
     assert (rank["memoryLimit"], rank["startTime"]) == (800 * MB, BOOT + 111 / TICKS_PER_SECOND)
     assert (tasks["2/batch.0"]["role"], tasks["2/batch.0"]["processes"]) == ("MASTER", 5)
     assert tasks["2/2.0"]["processes"] == 3
+    assert (rank["rank"], tasks["2/batch.0"]["rank"]) == (2, None)
 
 
 @pytest.mark.parametrize(
@@ -66,10 +67,22 @@ def test_a_heterogeneous_component_has_its_own_id_and_global_ranks(host, without
     host.replay("states/procs.node2.txt", without)
     tasks = host.sample()
     assert set(tasks) == {"17/batch.0", "19/0.1", "19/0.2"}
+    assert [tasks[key].rank for key in ("17/batch.0", "19/0.1", "19/0.2")] == [None, 1, 2]
     assert {usage.source for usage in tasks.values()} == {source}
     assert tasks["19/0.2"].cpu_time == (7 / TICKS_PER_SECOND if without else 1)
     if source == "cgroup":
         assert [tasks[key].memory for key in ("19/0.1", "19/0.2")] == [282 * MB, 283 * MB]
+
+
+@pytest.mark.parametrize(
+    ("name", "environment", "rank"),
+    [("solve", "SLURM_PROCID=6", 6), ("solve", "", None), ("orted", "SLURM_PROCID=6", None)],
+)
+def test_a_place_on_the_host_is_no_rank_and_nor_is_mpiruns_daemon(host, name, environment, rank):
+    host.stepd(20, "12.0")
+    host.add(21, parent=20, start=510, name=name)
+    (host.root / "proc/21/environ").write_text(environment)
+    assert [usage.rank for usage in host.sample().values()] == [rank]
 
 
 def test_v1_memory_is_found_by_the_local_rank_beside_empty_global_folders(host):

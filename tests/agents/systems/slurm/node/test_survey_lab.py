@@ -95,7 +95,7 @@ def test_the_ranks_of_a_second_node_through_a_restart(lab, site):
     for rank, seconds in spent.items():
         task = before[f"0.{rank}"]
         assert (task["jobId"], task["role"], task["source"]) == (job, "SLAVE", lab.source)
-        assert task["cpuTime"] == pytest.approx(seconds, abs=0.1)
+        assert (task["rank"], task["cpuTime"]) == (rank, pytest.approx(seconds, abs=0.1))
         assert 20 * rank * MB < task["memory"] <= task["peakMemory"] < (20 * rank + 15) * MB
         assert task["writtenBytes"] == pytest.approx(60 * MB, rel=0.01)
         assert lab.source == "proc" or task["memoryLimit"] == 400 * MB
