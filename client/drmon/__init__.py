@@ -21,8 +21,15 @@ if TYPE_CHECKING:
     from drmon_schemas.enums import Event as Event
     from drmon_schemas.enums import JobState as JobState
     from drmon_schemas.enums import SubState as SubState
+    from drmon_schemas.findings import Finding as Finding
+    from drmon_schemas.findings import FindingKind as FindingKind
+    from drmon_schemas.findings import Findings as Findings
+    from drmon_schemas.findings import FindingsEvent as FindingsEvent
+    from drmon_schemas.findings import Severity as Severity
+    from drmon_schemas.findings import TaskRef as TaskRef
     from drmon_schemas.jobs import JobInfo as JobInfo
     from drmon_schemas.jobs import JobSummary as JobSummary
+    from drmon_schemas.jobs import TaskInfo as TaskInfo
     from drmon_schemas.jobs import TaskUsage as TaskUsage
     from drmon_schemas.resources import MachineInfo as MachineInfo
     from drmon_schemas.resources import QueueInfo as QueueInfo
@@ -42,7 +49,15 @@ _EXPORTS = {
     "drmon_schemas.arrays": ["ArrayInfo"],
     "drmon_schemas.consumption": ["UsageReport"],
     "drmon_schemas.enums": ["Event", "JobState", "SubState"],
-    "drmon_schemas.jobs": ["JobInfo", "JobSummary", "TaskUsage"],
+    "drmon_schemas.findings": [
+        "Finding",
+        "FindingKind",
+        "Findings",
+        "FindingsEvent",
+        "Severity",
+        "TaskRef",
+    ],
+    "drmon_schemas.jobs": ["JobInfo", "JobSummary", "TaskInfo", "TaskUsage"],
     "drmon_schemas.resources": ["MachineInfo", "QueueInfo", "ReservationInfo", "SlotInfo"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -12,7 +12,7 @@ from drmon.api.job_ids import clean_id, parse_array_task, parse_het_component, s
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
 from drmon_schemas.enums import TERMINATED, JobState, SubState
-from drmon_schemas.jobs import JobInfo
+from drmon_schemas.jobs import JobInfo, JobSummary
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.task_ids import task_ranges
 
@@ -52,6 +52,10 @@ def get_job(api: Api, text: str | int) -> JobInfo:
             f"its array has the id {task.array_job_id!r}"
         )
     raise UnknownJobError(f"the daemon at {api.url} knows no job {job_id!r}{id_hint(api, job_id)}")
+
+
+def job_path(job: JobSummary) -> str:
+    return f"jobs/{quote(job.job_id, safe='')}"
 
 
 def id_hint(api: Api, job_id: str) -> str:

@@ -42,6 +42,7 @@ class LazyGroup(click.Group):
         "run": ".run",
         "jobs": ".jobs",
         "job": ".job",
+        "why": ".why",
         "machines": ".resources",
         "reservations": ".resources",
         "watch": ".follow",

@@ -120,6 +120,18 @@ def paragraph(text: str, width: int | None) -> list[str]:
     return [text] if width is None else _wrap(text.split(" "), max(width, 10), " ")
 
 
+def prose(text: str, width: int | None, *, indent: str = "", hanging: str = "") -> list[str]:
+    """A paragraph whose words are never split, so that an option or a link can be pasted."""
+    first, *words = escape_controls(text).split(" ")
+    lines = [indent + first]
+    for word in words:
+        if width is None or cell_len(lines[-1]) + 1 + cell_len(word) <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(hanging + word)
+    return lines
+
+
 def footnotes(width: int | None, *notes: str) -> list[str]:
     return [click.style(line, dim=True) for note in notes for line in paragraph(note, width)]
 

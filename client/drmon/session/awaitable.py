@@ -2,12 +2,14 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from drmon.session.blocking import File, MonitoringSession
+from drmon.session.finding_wait import FindingWait
 from drmon.session.stream import Stream, Update
 from drmon.session.waiting import APPEAR_WITHIN, Wait
+from drmon_schemas.findings import Finding
 from drmon_schemas.jobs import JobInfo
 
 P = ParamSpec("P")
@@ -29,6 +31,12 @@ def _on_thread(
     return call
 
 
+async def _poll(once: Callable[[], T | float]) -> T:
+    while isinstance(result := await asyncio.to_thread(once), float):  # noqa: ASYNC110
+        await asyncio.sleep(result)
+    return result
+
+
 class AsyncMonitoringSession:
     """The methods of `MonitoringSession`, to be awaited."""
 
@@ -39,6 +47,7 @@ class AsyncMonitoringSession:
 
     get_all_jobs = _on_thread(MonitoringSession.get_all_jobs)
     get_job = _on_thread(MonitoringSession.get_job)
+    get_findings = _on_thread(MonitoringSession.get_findings)
     get_all_machines = _on_thread(MonitoringSession.get_all_machines)
     get_machine_info = _on_thread(MonitoringSession.get_machine_info)
     get_all_queues = _on_thread(MonitoringSession.get_all_queues)
@@ -60,6 +69,10 @@ class AsyncMonitoringSession:
         error_holds: bool = True,
     ) -> JobInfo:
         wait = Wait(self._session.api, job_id, timeout, appear_within, error_holds)
-        while not isinstance(found := await asyncio.to_thread(wait.poll_once), JobInfo):  # noqa: ASYNC110
-            await asyncio.sleep(found)
-        return found
+        return await _poll(wait.poll_once)
+
+    async def wait_for_finding(
+        self, job_id: str | int, kinds: str | Iterable[str], timeout: float | None = None
+    ) -> Finding | None:
+        wait = FindingWait(self._session.api, job_id, kinds, timeout)
+        return (await _poll(wait.poll_once)).match

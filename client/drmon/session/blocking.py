@@ -1,21 +1,24 @@
 """The session for programs without asyncio."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from drmon.api.connection import Api
+from drmon.api.findings import get_findings
 from drmon.api.job_ids import clean_id
 from drmon.api.lookup import get_job, get_machine
 from drmon.api.reports import get_report, range_zone, unix_time
 from drmon.session.filters import JobFilter
+from drmon.session.finding_wait import FindingWait
 from drmon.session.stream import LONG_POLL, Stream, Update
-from drmon.session.waiting import APPEAR_WITHIN, Wait
+from drmon.session.waiting import APPEAR_WITHIN, Wait, poll
 from drmon_bus.config.loading import load
 from drmon_bus.config.settings import ClientSettings
 from drmon_schemas.api import Page
 from drmon_schemas.consumption import Grouping, Ranking, UsageReport
+from drmon_schemas.findings import Finding, Findings
 from drmon_schemas.jobs import JobInfo
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
 
@@ -48,6 +51,10 @@ class MonitoringSession:
     def get_job(self, job_id: str | int) -> JobInfo:
         """The newest job with this id. For an array's id, `array` describes the whole array."""
         return get_job(self.api, job_id)
+
+    def get_findings(self, job_id: str | int) -> Findings:
+        """Why the job failed, why it is slow, and what is at risk; the most important first."""
+        return get_findings(self.api, get_job(self.api, job_id))
 
     def get_all_machines(self, names: Collection[str] | None = None) -> list[MachineInfo]:
         return [m for m in self.api.items("machines", Page[MachineInfo]) if _among(m.name, names)]
@@ -131,6 +138,12 @@ class MonitoringSession:
         or else the array's own record. Either has the whole array in `array`.
         """
         return Wait(self.api, job_id, timeout, appear_within, error_holds).run()
+
+    def wait_for_finding(
+        self, job_id: str | int, kinds: str | Iterable[str], timeout: float | None = None
+    ) -> Finding | None:
+        """Return the job's first finding of one of these kinds, or None if it ends without one."""
+        return poll(FindingWait(self.api, job_id, kinds, timeout).poll_once).match
 
 
 def _among(name: str, names: Collection[str] | None) -> bool:

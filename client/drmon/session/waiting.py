@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -21,6 +23,8 @@ from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.jobs import JobInfo
 from drmon_schemas.task_ids import task_ranges
 
+T = TypeVar("T")
+
 #: Seconds that a newly submitted job may take to reach the daemon.
 APPEAR_WITHIN = 120.0
 FIRST_DELAY, MAX_DELAY = 0.1, 2.0
@@ -35,6 +39,13 @@ class WaitTimeoutError(FatalError, TimeoutError):
     pass
 
 
+def poll(once: Callable[[], T | float]) -> T:
+    """Call `once` until it gives a result, and not the seconds to sleep before the next call."""
+    while isinstance(result := once(), float):
+        time.sleep(result)
+    return result
+
+
 class Wait:
     """One wait for one job. With `error_holds`, a job held for an error counts as finished."""
 
@@ -45,24 +56,25 @@ class Wait:
         timeout: float | None,
         appear_within: float,
         error_holds: bool,
+        max_delay: float = MAX_DELAY,
     ) -> None:
+        #: The job's record at the last poll, if it has one that is known to be the job meant.
+        self.seen: JobInfo | None = None
         self._api, self._job_id = api, checked_id(job_id)
         self._timeout, self._appear_within, self._error_holds = timeout, appear_within, error_holds
         self._began = self._missing_since = time.monotonic()
-        self._delay = FIRST_DELAY
+        self._delay, self._max_delay = FIRST_DELAY, max_delay
         self._has_polled = self._unreported = False
         self._reuse: ReuseCheck | None = None
 
     def run(self) -> JobInfo:
-        while not isinstance(result := self.poll_once(), JobInfo):
-            time.sleep(result)
-        return result
+        return poll(self.poll_once)
 
     def poll_once(self) -> JobInfo | float:
         """Return the job if it has finished, or else the seconds to sleep before the next poll."""
         timeout = min(max(self._time_left(), MIN_REQUEST_TIMEOUT), TIMEOUT)
         self._api = self._api.with_timeout(timeout)
-        checking = False
+        checking, self.seen = False, None
         try:
             if found := self._finished_job():
                 return self._array_result(found, found.array) if found.array else found
@@ -78,7 +90,7 @@ class Wait:
             what = "been reported" if self._unreported else "ended"
             what = "been confirmed as ended" if self._reuse and not self._unreported else what
             raise WaitTimeoutError(f"job {self._job_id} has not {what} after {self._timeout:g} s")
-        self._delay = min(self._delay * 1.3, MAX_DELAY)
+        self._delay = min(self._delay * 1.3, self._max_delay)
         return min(self._delay, left)
 
     def _time_left(self) -> float:
@@ -92,6 +104,8 @@ class Wait:
             self._reuse = ReuseCheck(job, self._appear_within)
         if self._reuse and not (job and job.job_uid == self._reuse.job.job_uid):
             self._reuse = None
+        if self._reuse and job and (job.stale or _has_ended(job)):
+            self.seen = None
         if job is None or not self._is_finished(job):
             if self._reuse:
                 self._reuse.poll_expected = False
@@ -105,9 +119,10 @@ class Wait:
 
     def _find(self) -> JobInfo | None:
         self._unreported = False
-        job = find_job(self._api, self._job_id)
+        job = own = find_job(self._api, self._job_id)
         if job is None or _has_ended(job):
             job = unstarted_task(self._api, self._job_id, job) or job
+        self.seen = own if job is own else None
         self._unreported = job is None
         if job or self._api.is_cut_off_from_broker():
             self._missing_since = time.monotonic()

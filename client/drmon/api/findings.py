@@ -1,0 +1,37 @@
+"""Fetches what the daemon has to say about a job."""
+
+from http import HTTPStatus
+
+from drmon.api.connection import Api, RefusedError
+from drmon.api.lookup import UnknownJobError, job_path
+from drmon_bus.errors import FatalError
+from drmon_schemas.api import DaemonStatus
+from drmon_schemas.findings import FindingKind, Findings
+from drmon_schemas.jobs import JobSummary
+
+
+class OldDaemonError(FatalError):
+    """The daemon does not judge jobs."""
+
+
+def get_findings(api: Api, job: JobSummary) -> Findings:
+    try:
+        return api.get(f"{job_path(job)}/findings", Findings, uid=job.job_uid)
+    except RefusedError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        if str(error).startswith("no job"):
+            raise UnknownJobError(str(error)) from None
+    version = api.get("status", DaemonStatus).version
+    raise OldDaemonError(
+        f"the daemon at {api.url} (drmon {version}) is too old to judge jobs; "
+        "ask your admin to upgrade it"
+    )
+
+
+def finding_kind(name: str) -> FindingKind:
+    """A kind as people type it: `MEMORY_RISING`, `memory-rising` or `memory rising`."""
+    try:
+        return FindingKind("_".join(name.upper().replace("-", " ").split()))
+    except ValueError:
+        raise ValueError(f"{name!r} is none of {', '.join(FindingKind)}") from None
