@@ -14,6 +14,7 @@ from drmon_bus.mqtt.access import DAEMON_LOGIN, Access
 from drmon_bus.mqtt.link import Link
 from drmon_bus.service.lifecycle import Lifecycle
 from drmon_daemon.findings.past import History
+from drmon_daemon.findings.review import Reviewer
 from drmon_daemon.findings.site import site_findings
 from drmon_daemon.gc_tuning import keep_collecting
 from drmon_daemon.http.auth import Auth
@@ -144,12 +145,14 @@ async def serve(
         async with serving(listener, backend), asyncio.TaskGroup() as group:
             publishing = group.create_task(publish())
             housekeeping = group.create_task(keep_house(committer, settings))
+            reviewing = group.create_task(Reviewer(committer, history).run(active))
             gc_timer = group.create_task(keep_collecting())
             scheme, address = "https" if auth.tls else "http", Address(*listener.getsockname()[:2])
             log.info("serving %s://%s from %s", scheme, address, settings.state_path)
             life.ready()
             await intake.run(life, link.connected.is_set)
             housekeeping.cancel()
+            reviewing.cancel()
             gc_timer.cancel()
             publisher.finish()
             with contextlib.suppress(TimeoutError):

@@ -9,8 +9,10 @@ from drmon_schemas.base import Bytes, Count, Name, Record, Seconds
 #: The most commands that are named for a task or a stray user, and for a job.
 TASK_COMMANDS, JOB_COMMANDS = 3, 5
 
-Cpus = Annotated[float, Meta(ge=0, le=2**31, description="CPU seconds per second")]
-ByteRate = Annotated[float, Meta(ge=0, le=2**62, description="bytes per second")]
+MAX_RATE = 2**62
+
+Cpus = Annotated[float, Meta(ge=0, le=MAX_RATE, description="CPU seconds per second")]
+ByteRate = Annotated[float, Meta(ge=0, le=MAX_RATE, description="bytes per second")]
 
 
 class Threads(Record, kw_only=True, omit_defaults=True):

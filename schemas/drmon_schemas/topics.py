@@ -53,6 +53,7 @@ class Topics:
         self.all_machines = f"{self.prefix}machines/+"
         self.all_reservations = f"{self.prefix}reservations/+"
         self.all_job_states = f"{self.prefix}jobs/+/+/state"
+        self.all_job_findings = f"{self.prefix}jobs/+/+/findings"
 
     def of(self, sender: Sender, channel: Channel) -> str:
         return f"{self.prefix}{sender}/{channel}"

@@ -32,4 +32,6 @@ class Wording(Record, kw_only=True, omit_defaults=True):
     one_range: bool = False
 
     def task_name(self, array_job_id: str, task: int) -> str:
-        return f"{array_job_id}{self.task_separator}{task}"
+        """An id may end in its submit point, as in `12@schedd`, and that stays last."""
+        number, at, origin = array_job_id.partition("@")
+        return f"{number}{self.task_separator}{task}{at}{origin}"

@@ -13,6 +13,7 @@ from drmon_daemon.http.auth import ApiError, Viewer
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.service import Rules
 from drmon_schemas.codec import InvalidMessageError, decode, encode
+from drmon_schemas.findings import FindingsEvent
 from drmon_schemas.resources import MachineInfo, ReservationInfo
 from drmon_schemas.topics import Kind, Topics, level
 
@@ -94,6 +95,9 @@ class _Subscriber(Client):
 
     def _filtered(self, visible: VisibilityFilter, topic: str, payload: bytes) -> bytes | None:
         prefix = self._topics.prefix
+        if topic.startswith(f"{prefix}jobs/") and topic.endswith("/findings"):
+            owner = decode(payload, FindingsEvent).job_owner
+            return payload if visible.owner in (None, owner) else None
         if topic.startswith(f"{prefix}jobs/"):
             return visible.event(payload)
         if topic.startswith(f"{prefix}machines/"):

@@ -40,6 +40,13 @@ class Evidence:
     def usage(self) -> UsageTotals:
         return self.cluster.totals(self.job)
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether the job's present state or figures are in doubt, as while a host is silent."""
+        usage, job = self.usage, self.job
+        silent = job.ended_at is None and (job.gone_at or self.cluster.agent_is_silent(job))
+        return bool(usage.stale or usage.unconfirmed or silent)
+
     @cached_property
     def summary(self) -> JobSummary:
         return job_summary(self.cluster, self.job, self.now, self.usage)

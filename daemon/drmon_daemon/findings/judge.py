@@ -2,7 +2,7 @@
 
 from drmon_daemon.findings.evidence import Evidence, Note
 from drmon_daemon.findings.rules import arrays, delays, ends, hosts, idleness, requests, risks
-from drmon_schemas.findings import Finding, FindingKind, Severity, TaskRef
+from drmon_schemas.findings import Finding, FindingKind, Findings, Severity, TaskRef
 
 MAX_NAMED, MAX_OTHER_JOBS = 100, 20
 
@@ -18,13 +18,14 @@ _RULES = {
 }
 
 
-def judge(evidence: Evidence) -> list[Finding]:
+def judge(evidence: Evidence) -> Findings:
     site, findings = evidence.cluster.site, []
     for kind in FindingKind:
         if kind in _RULES and kind not in site.ignore:
             rule, severity = _RULES[kind]
             findings += [_finding(evidence, kind, severity, note) for note in rule(evidence)]
-    return findings
+    job = evidence.job
+    return Findings(job_id=job.job_id, job_uid=evidence.cluster.uid(job), findings=findings)
 
 
 def _finding(evidence: Evidence, kind: FindingKind, severity: Severity, note: Note) -> Finding:

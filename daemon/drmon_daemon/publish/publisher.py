@@ -67,6 +67,10 @@ class Publisher:
             # A reservation's last state goes out before its topic is cleared.
             topic = self._committer.topics.reservation(info.reservation_id)
             self._urgent.append(Message(topic, encode(info)))
+        for owner, topic_id, event, _ in changes.findings:
+            if event:
+                topic = self._committer.topics.job_findings(owner, topic_id)
+                self._urgent.append(Message(topic, encode(event), retain=True))
         self._wake.set()
 
     async def run(self, link: Link, life: Lifecycle, alone: asyncio.Event) -> None:

@@ -56,7 +56,8 @@ class RetainedCleanup:
             if message.retain and message.payload:
                 found.add(message.topic)
 
-        filters = [topics.all_job_states, topics.all_machines, topics.all_reservations]
+        filters = [topics.all_job_states, topics.all_job_findings]
+        filters += [topics.all_machines, topics.all_reservations]
         link = Link(self._access, subscriptions=filters, on_message=note, quiet=True)
         async with link.open():
             count = -1

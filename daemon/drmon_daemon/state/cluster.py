@@ -22,6 +22,7 @@ from drmon_daemon.state.model import (
 )
 from drmon_schemas.consumption import Gap
 from drmon_schemas.directives import DirectiveForm
+from drmon_schemas.findings import FindingsEvent
 from drmon_schemas.gpus import GpuReading
 from drmon_schemas.jobs import JobEvent
 from drmon_schemas.resources import ReservationInfo
@@ -43,6 +44,14 @@ class Announcement(NamedTuple):
     topic_id: str
 
 
+class FindingsChange(NamedTuple):
+    owner: str | None
+    topic_id: str
+    #: None clears the topic, at `expires`.
+    event: FindingsEvent | None
+    expires: float | None
+
+
 class Covered(NamedTuple):
     """An import has brought every job that ended from `start` to `stop`."""
 
@@ -59,6 +68,7 @@ class Changes:
     """Changes that must be committed together before any of them is published or receipted."""
 
     announcements: list[Announcement] = field(default_factory=list)
+    findings: list[FindingsChange] = field(default_factory=list)
     jobs: dict[int, Job] = field(default_factory=dict)
     forgotten_jobs: list[int] = field(default_factory=list)
     #: The owner and id of job topics that no job uses any more.
@@ -151,6 +161,8 @@ class Cluster:
         #: Machines and reservations whose topics must be published again.
         self.outdated_machines: set[str] = set()
         self.outdated_reservations: set[str] = set()
+        #: The numbers of jobs whose samples call for an early review.
+        self.at_risk: dict[int, None] = {}
 
     @property
     def wording(self) -> Wording:

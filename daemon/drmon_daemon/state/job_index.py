@@ -280,6 +280,13 @@ def runs_under_array_id(job: Job) -> bool:
     return bool(report and report.array_job_id == job.job_id and report.array_task_id is not None)
 
 
+def topic_id(job: Job) -> str:
+    """An array's id is the topic of the whole array, even where one task runs under that id."""
+    if job.report and runs_under_array_id(job):
+        return f"{job.job_id}_{job.report.array_task_id}"
+    return job.job_id
+
+
 def job_for_id(same_id: Iterable[Job]) -> Job | None:
     """The job that an id refers to: the newest, or the array if that job is one of its tasks."""
     named = {job.number: job for job in same_id if job.state or job.array}

@@ -12,6 +12,8 @@ from msgspec import Struct, field
 
 from drmon_daemon.state.array_model import Array
 from drmon_daemon.state.bounds import shifted
+from drmon_daemon.state.signs_model import Activity, Announced, Signs
+from drmon_daemon.state.signs_model import JobRef as JobRef
 from drmon_schemas.activity import Strays
 from drmon_schemas.directives import DirectiveForm
 from drmon_schemas.enums import PLACED, JobState, Original, Private
@@ -53,6 +55,7 @@ class TaskRecord(Struct, gc=False):
     peak_virtual: int = 0
     #: Set if this is the accounting record of a whole step.
     step: StepFacts | None = None
+    activity: Activity | None = None
 
 
 class MissedTask(Struct, gc=False, array_like=True):
@@ -232,15 +235,6 @@ class Labels(NamedTuple):
     qos: str | None
 
 
-class JobRef(NamedTuple):
-    """Another job, with what decides who may be told of it."""
-
-    job_id: str
-    owner: str | None
-    account: str | None = None
-    project: str | None = None
-
-
 class Job(Struct, gc=False, omit_defaults=True):
     number: int
     job_id: str
@@ -310,6 +304,20 @@ class Job(Struct, gc=False, omit_defaults=True):
     imported: bool = False
     #: Retention counts from this time, if the job was already past it when it was imported.
     kept_from: float | None = None
+
+    #: Read this through `present_signs`, since it may be of an earlier attempt.
+    signs: Signs | None = None
+    announced: Announced | None = None
+
+    @property
+    def present_signs(self) -> Signs | None:
+        signs = self.signs
+        return signs if signs and signs.attempt == (len(self.attempts) or 1) else None
+
+    def open_signs(self) -> Signs:
+        """The latest attempt's signs, to write to."""
+        signs = self.signs = self.present_signs or Signs(len(self.attempts) or 1)
+        return signs
 
     @property
     def order(self) -> tuple[int, int]:

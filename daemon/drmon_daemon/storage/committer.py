@@ -17,7 +17,7 @@ from drmon_bus.config.settings import DaemonSettings
 from drmon_bus.database import damaged
 from drmon_bus.errors import FatalError
 from drmon_daemon.gc_tuning import gc_paused
-from drmon_daemon.state import accounts
+from drmon_daemon.state import accounts, announced
 from drmon_daemon.state.cluster import Changes, Cluster
 from drmon_daemon.state.imports.known import Needed
 from drmon_daemon.state.jobs.lifecycle import is_same_job
@@ -171,6 +171,7 @@ class Committer:
                 return
             now = time.time()
             accounts.settle(cluster, changes, now)
+            announced.settle(changes, now)
             commit = commit_of(cluster, changes, self.topics, now)
             commit.facts["published"] = self.saved_published = self.published
             try:

@@ -96,6 +96,9 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
         commit.events.append(EventRow(event.sequence, event.time, topic, retain, body))
         if retain:
             commit.topics.append(TopicRow(topic, event.sequence, expires, body))
+    for owner, topic_id, found, expires in changes.findings:
+        topic, payload = topics.job_findings(owner, topic_id), encode(found) if found else None
+        commit.topics.append(TopicRow(topic, cluster.sequence, expires, payload))
     removed = [
         # A retired host's retained topics would bring it back at the daemon's next connection.
         *(topics.of(s, c) for s in changes.retired for c in (Channel.MACHINE, Channel.STATUS)),

@@ -6,7 +6,7 @@ Add a new field to the end of its list. To rename one, keep its key: `field(name
 import msgspec
 import pytest
 
-from drmon_daemon.state import array_model, model, task_map
+from drmon_daemon.state import array_model, model, signs_model, task_map
 from drmon_daemon.state.figures.stretches import Rates
 from drmon_daemon.state.usage.job_lookup import record_key
 from drmon_daemon.storage.job_rows import Placement, Row
@@ -18,7 +18,7 @@ KEYS = {
         listed_size start_time finish_time latest_submission changed_at announced_at ended_at
         revision announced_revision counted
     """,
-    "TaskRecord": "witness usage offset began confirmed seen watched peak_virtual step",
+    "TaskRecord": "witness usage offset began confirmed seen watched peak_virtual step activity",
     "MissedTask": "time machine step_id covered",
     "Pause": "start finish part",
     "Attempt": """
@@ -39,7 +39,7 @@ KEYS = {
         latest_submission submitted original alterations has_tasks array in_array attempts runs
         unplaced refused_machines reporters misses idle_machines held peak_memory series
         overflowed cpu_floor charged account counted reserved reserved_in state_changes gone_at
-        ended_at verdict first_seen imported kept_from
+        ended_at verdict first_seen imported kept_from signs announced
     """,
     "Host": """
         name facts listed lister load load_told heard interval clock_offset silent silent_since
@@ -57,11 +57,21 @@ KEYS = {
     """,
     "SenderState": "sender streams heard version",
     "TaskMap": "stride edges marks counts",
+    "Activity": """
+        time cpu_time read_bytes written_bytes active_at cpu_rate read_rate write_rate work
+        active_time longest_pause blocked_time
+    """,
+    "Climb": "limit start points held",
+    "Crowder": "job cpus slots pinned",
+    "Crowding": "latest seconds lost crowders",
+    "Signs": "attempt climbs crowding peak_swap filled_limit strays_on",
+    "Announced": "owner topic_id kinds",
     "Rates": "start finish slots usable gpus awake",
 }
 TYPES = {
     kind.__name__: kind
-    for kind in (*vars(model).values(), *vars(array_model).values(), task_map.TaskMap, Rates)
+    for module in (model, array_model, signs_model)
+    for kind in (*vars(module).values(), task_map.TaskMap, Rates)
     if isinstance(kind, type) and issubclass(kind, msgspec.Struct)
     if kind.__module__.startswith("drmon_daemon")
 }
@@ -74,7 +84,10 @@ def test_each_stored_type_has_its_keys_in_order(name):
 
 def test_types_that_are_stored_as_lists_stay_so():
     listed = {name for name, kind in TYPES.items() if kind.__struct_config__.array_like}
-    assert listed == {"MissedTask", "Pause", "Rates"}
+    assert listed == {
+        *("MissedTask", "Pause", "Rates", "Activity", "Climb", "Crowder", "Crowding", "Announced")
+    }
+    assert signs_model.JobRef._fields == ("job_id", "owner", "account", "project")
 
 
 def test_stored_words_and_flags_keep_their_values():

@@ -17,4 +17,4 @@ class JobFindings(Routes):
         job = await requested_job(self.committer, request, query)
         past = await self.backend.history.of(job, time.time())
         evidence = Evidence(self.cluster, job, time.time(), past, request[VISIBLE].sees_ref)
-        return Findings(job_id=job.job_id, job_uid=self.cluster.uid(job), findings=judge(evidence))
+        return judge(evidence)

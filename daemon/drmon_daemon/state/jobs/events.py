@@ -14,6 +14,7 @@ from drmon_daemon.state.job_index import (
     job_for_id,
     runs_under_array_id,
     slots_by_machine,
+    topic_id,
 )
 from drmon_daemon.state.jobs import arrays, placement
 from drmon_daemon.state.jobs.attempts import note_ratings
@@ -83,7 +84,7 @@ def changing(cluster: Cluster, job: Job, now: float, *, tasks_only: bool = False
             if slots and reservation_id:
                 cluster.outdated_reservations.add(reservation_id)
     if before.state and before.owner != after.owner:
-        cluster.changes.abandoned_topics.append((before.owner, _topic_id(job)))
+        cluster.changes.abandoned_topics.append((before.owner, topic_id(job)))
     if after.state:
         for index, kind in enumerate(_events(before, after)):
             _announce(cluster, job, kind, after.state if index else before.state, now)
@@ -180,11 +181,4 @@ def _announce(
     newest = cluster.newest(job.job_id) if runs_under_array_id(job) else job_for_id(same_id)
     retain = newest is job or newest is None or newest.owner != job.owner
     expires = None if (closed := closed_at(job)) is None else closed + EVICT_AFTER
-    cluster.changes.announcements.append(Announcement(event, retain, expires, _topic_id(job)))
-
-
-def _topic_id(job: Job) -> str:
-    """An array's id is the topic of the whole array, even where one task runs under that id."""
-    if job.report and runs_under_array_id(job):
-        return f"{job.job_id}_{job.report.array_task_id}"
-    return job.job_id
+    cluster.changes.announcements.append(Announcement(event, retain, expires, topic_id(job)))

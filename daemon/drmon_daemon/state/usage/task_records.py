@@ -13,8 +13,10 @@ from drmon_daemon.state.jobs import placement
 from drmon_daemon.state.jobs.events import changing
 from drmon_daemon.state.model import TIME_TOLERANCE, Host, Job, Source, TaskRecord, short_name
 from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
-from drmon_daemon.state.usage import job_lookup
+from drmon_daemon.state.usage import activity, job_lookup
+from drmon_daemon.state.usage.crowding import note_crowding
 from drmon_daemon.state.usage.job_lookup import NAMING_TIME, record_key, start_of
+from drmon_daemon.state.usage.signs import note_signs
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import JobState, Role, Total
 from drmon_schemas.jobs import LOCAL_PREFIX, TaskUsage
@@ -32,7 +34,7 @@ def note_sample(
     cluster: Cluster, sender: Sender, tasks: list[TaskUsage], offset: float, now: float
 ) -> None:
     """Write a sample's tasks. `offset` turns the sender's times into the daemon's."""
-    source = _SOURCES[sender.kind]
+    source, running = _SOURCES[sender.kind], list[tuple[Job, list[TaskRecord]]]()
     for job, own in _placed_tasks(cluster, sender, tasks, offset, now):
         if job.ended_at is not None or _is_usage_only(cluster, job, now):
             with changing(cluster, job, now, tasks_only=True):
@@ -40,7 +42,8 @@ def note_sample(
                 _derive_report(cluster, job, now)
             continue
         known = len(job.task_records)
-        _write_sample(cluster, job, source, own, offset, now)
+        if live := _write_sample(cluster, job, source, own, offset, now):
+            running.append((job, live))
         job.update_time = now
         cluster.jobs.mark_unsaved(job)
         # Two cases cannot wait for a checkpoint. After a crash, only a saved record shows that the
@@ -50,6 +53,8 @@ def note_sample(
         )
         if len(job.task_records) > known or standing_in:
             cluster.changes.jobs[job.number] = job
+    if source is Source.HOST:
+        note_crowding(cluster, cluster.host(sender.name), running, now)
 
 
 def note_final_usage(
@@ -128,10 +133,15 @@ def _placed_tasks(
 
 def _write_sample(
     cluster: Cluster, job: Job, source: Source, tasks: list[TaskUsage], offset: float, now: float
-) -> None:
-    records = _write(cluster, job, source, tasks, offset, now)
-    if source is Source.HOST and job.ended_at is None:
-        _note_memory(job, tasks[0].machine_name, records, offset, now)
+) -> list[TaskRecord]:
+    """Return the records of the tasks that a host shows running in the job's latest attempt."""
+    records, machine = _write(cluster, job, source, tasks, offset, now), tasks[0].machine_name
+    if source is not Source.HOST or job.ended_at is not None:
+        return []
+    if live := _running(job, machine, records, offset):
+        _note_memory(job, machine, [record.usage for record in live], now)
+        note_signs(cluster, job, live, cluster.host(machine).interval, now)
+    return live
 
 
 def _write(
@@ -151,6 +161,7 @@ def _write(
     written, guarded = [], not placed or source is Source.ACCOUNTING
     # The CPU time used, by the times of the two readings. Most of a sample's tasks share those.
     used: dict[tuple[float, float], float] = {}
+    suspended = job.state is JobState.SUSPENDED
     for task in tasks:
         record = records.get(key := record_key(source, task))
         if record is None:
@@ -173,6 +184,10 @@ def _write(
             seconds = (record.usage.cpu_time or 0) - before
             host.cpu_seconds += seconds
             span = _note_reading(record, host, now)
+            if record.usage.finish_time is not None:
+                activity.note_end(record)
+            elif not task.stale:
+                activity.note_reading(record, host.interval, now, suspended=suspended)
             if len(job.attempts) < 2 or job.is_of_last_attempt(record):
                 used[span] = used.get(span, 0.0) + seconds
     if host and placed:
@@ -267,20 +282,23 @@ def _note_overflow(cluster: Cluster, job: Job, *, placed: bool) -> None:
         )
 
 
-def _note_memory(
-    job: Job, machine: str, records: list[TaskRecord], offset: float, now: float
-) -> None:
-    """Update the job's memory on one host, and the peak of the sum over its hosts."""
+def _running(job: Job, machine: str, records: list[TaskRecord], offset: float) -> list[TaskRecord]:
+    """The records of one host's tasks that run in the job's latest attempt."""
     attempt = job.attempts[-1] if job.attempts else None
     # A host that is already counted has passed this check, which visits every host of the job.
     unchecked = attempt and attempt.machines and machine not in job.memory_by_host
     if attempt and unchecked and short_name(machine) not in attempt.hosts:
-        return
-    live = [record.usage for record in records if record.usage.finish_time is None]
+        return []
+    live = [record for record in records if record.usage.finish_time is None]
     if attempt and len(job.attempts) > 1:
         # A requeued job's old processes may overlap its new ones, and must not add to their peak.
         since = (attempt.dispatch_time or 0) - TIME_TOLERANCE - offset
-        live = [usage for usage in live if (usage.start_time or since) >= since]
+        live = [record for record in live if (record.usage.start_time or since) >= since]
+    return live
+
+
+def _note_memory(job: Job, machine: str, live: list[TaskUsage], now: float) -> None:
+    """Update the job's memory on one host, and the peak of the sum over its hosts."""
     newest = {usage.task_id: usage.memory for usage in live}
     if len(newest) < len(live):
         newest = {u.task_id: u.memory for u in sorted(live, key=lambda u: u.start_time or 0)}

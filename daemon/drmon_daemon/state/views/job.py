@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import known_max, known_sum, rounded, total_seconds
 from drmon_daemon.state.cluster import Cluster
@@ -20,6 +20,7 @@ from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Attempt, Job, short_name
 from drmon_daemon.state.views.array import array_fields
 from drmon_daemon.state.views.gpus import job_gpus
+from drmon_daemon.state.views.tasks import busiest_commands, shown_tasks
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import Role, SubState, Total
 from drmon_schemas.jobs import (
@@ -28,7 +29,6 @@ from drmon_schemas.jobs import (
     JobInfo,
     JobSummary,
     StepInfo,
-    TaskInfo,
     TaskUsage,
 )
 from drmon_schemas.resources import SlotInfo
@@ -41,20 +41,11 @@ def job_info(cluster: Cluster, job: Job, now: float, *, tasks: bool = True) -> J
     usage = cluster.totals(job)
     return JobInfo(
         **_fields(cluster, job, usage, now),
-        tasks=_shown_tasks(usage) if tasks else [],
+        tasks=shown_tasks(usage) if tasks else [],
+        commands=busiest_commands(usage),
         steps=steps.steps(job, usage) if tasks else [],
         state_changes=list(job.state_changes),
     )
-
-
-def _shown_tasks(usage: UsageTotals) -> list[TaskInfo]:
-    shown = []
-    for number, attempt in enumerate(usage.attempts, 1):
-        for task in attempt.tasks:
-            marks = floors.marks(task)
-            known = floors.known(task, [total for total in floors.FIELDS if total in marks])
-            shown.append(TaskInfo(**asdict(replace(task, attempt=number, floors=known))))
-    return shown
 
 
 def job_summary(

@@ -1,0 +1,58 @@
+"""Finds the memory limit that a job's tasks on one host are closest to."""
+
+from msgspec import Struct
+
+from drmon_daemon.state.model import Job, short_name
+from drmon_schemas.enums import Role
+from drmon_schemas.jobs import TaskUsage
+
+
+class MemoryUse(Struct, gc=False):
+    #: Tasks that certainly share the limit.
+    tasks: list[TaskUsage]
+    limit: int
+    #: The limit, and `used`, are of virtual memory.
+    virtual: bool
+    used: int
+    cached: int
+
+    def by_task(self) -> dict[str, int]:
+        virtual = self.virtual
+        return {t.task_id: (t.virtual_memory if virtual else t.memory) or 0 for t in self.tasks}
+
+
+def fullest(job: Job, tasks: list[TaskUsage]) -> MemoryUse | None:
+    """`tasks` are those that run on one host. None if no limit there is known."""
+    found, level = None, -1.0
+    for own, limit, virtual in _limits(job, tasks):
+        used = cached = 0
+        for task in own:
+            used += (task.virtual_memory if virtual else task.memory) or 0
+            cached += task.cache_memory or 0
+        if used / limit > level:
+            found, level = MemoryUse(own, limit, virtual, used, cached), used / limit
+    return found
+
+
+def _limits(job: Job, tasks: list[TaskUsage]) -> list[tuple[list[TaskUsage], int, bool]]:
+    # Two steps may have equal limits of their own, so only the script's shows the whole job's.
+    by_step: dict[tuple[str | None, int], list[TaskUsage]] = {}
+    whole = None
+    for task in tasks:
+        if task.memory_limit:
+            by_step.setdefault((task.step_id, task.memory_limit), []).append(task)
+            whole = task.memory_limit if task.role is Role.MASTER else whole
+    limits = [(own, limit, False) for (_, limit), own in by_step.items()]
+    attempt = job.attempts[-1] if job.attempts else None
+    enforced = attempt.enforced if attempt else None
+    if enforced and attempt and not by_step and len(attempt.machines) == 1:
+        whole = enforced.memory_limit
+    if whole and len(by_step) != 1:
+        limits.append((tasks, whole, False))
+    if attempt and enforced and enforced.virtual_memory_limit and attempt.slots:
+        # A limit on virtual memory is for each slot.
+        host = short_name(tasks[0].machine_name)
+        slots = sum([s.slots or 0 for s in attempt.machines if short_name(s.machine_name) == host])
+        if limit := enforced.virtual_memory_limit * slots // attempt.slots:
+            limits.append((tasks, limit, True))
+    return limits

@@ -1,0 +1,45 @@
+"""Works out a task's present rates, and for how long it has been quiet, from its samples."""
+
+from drmon_daemon.state.figures.series import GAP
+from drmon_daemon.state.model import TaskRecord
+from drmon_daemon.state.signs_model import Activity
+
+#: A task is quiet while its work stays below this rate, in CPU seconds per second. Idle runtimes
+#: and polling loops stay below it. Each byte of I/O counts as `BYTE` seconds.
+QUIET, BYTE = 0.02, 1e-6
+#: Work beyond that rate that is still no sign of life, since /proc counts in ticks.
+SLACK = 0.03
+
+
+def note_reading(record: TaskRecord, interval: float, now: float, *, suspended: bool) -> None:
+    """Call this once the record has a running task's new totals."""
+    usage, own = record.usage, record.activity
+    cpu, read, written = usage.cpu_time or 0.0, usage.read_bytes or 0, usage.written_bytes or 0
+    if own is None or now < own.time:
+        record.activity = Activity(now, cpu, read, written, now)
+        return
+    # An agent sends extra samples when tasks start, and those are too close for a rate.
+    if (seconds := now - own.time) < interval / 2 or not seconds:
+        return
+    used, got, put = cpu - own.cpu_time, read - own.read_bytes, written - own.written_bytes
+    if seconds <= GAP * interval:
+        own.cpu_rate, own.read_rate, own.write_rate = used / seconds, got / seconds, put / seconds
+    else:
+        own.cpu_rate = own.read_rate = own.write_rate = None
+    work = own.work + used + BYTE * (got + put) - QUIET * seconds
+    if work > SLACK or suspended:
+        if not suspended:
+            own.active_time += seconds
+            if own.time - own.active_at > own.longest_pause:
+                own.longest_pause = own.time - own.active_at
+        own.active_at, own.work = now, 0.0
+        own.blocked_time = usage.threads.blocked_time if usage.threads else 0.0
+    else:
+        own.work = max(0.0, work)
+    own.time, own.cpu_time, own.read_bytes, own.written_bytes = now, cpu, read, written
+
+
+def note_end(record: TaskRecord) -> None:
+    """Keep only the activity of a task that was quiet when it failed: it may have hung."""
+    if record.activity and not (record.activity.quiet_time and record.usage.exit_status != 0):
+        record.activity = None

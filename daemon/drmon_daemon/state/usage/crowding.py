@@ -1,0 +1,102 @@
+"""Notes which jobs on a host wait for CPUs that others take, and who those others are."""
+
+from typing import NamedTuple
+
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.figures.demand import cpu_mask, present_demand
+from drmon_daemon.state.model import Host, Job, TaskRecord
+from drmon_daemon.state.signs_model import Crowder, Crowding, JobRef
+
+#: CPUs below which a job, or a user's stray processes, neither suffer nor harm.
+BUSY = 0.25
+MAX_CROWDERS = 3
+
+
+class _Load(NamedTuple):
+    job: Job
+    slots: int | None
+    used: float
+    wanted: float
+    #: The CPUs that its busy tasks may run on.
+    mask: int
+
+    @property
+    def overreaches(self) -> bool:
+        return self.slots is not None and _exceeds(self.wanted, self.slots)
+
+
+def _exceeds(wanted: float, cpus: int) -> bool:
+    return wanted > 1.25 * cpus + 0.5
+
+
+def note_crowding(
+    cluster: Cluster, host: Host, jobs: list[tuple[Job, list[TaskRecord]]], now: float
+) -> None:
+    """`jobs` are those in the host's sample, each with its running tasks there."""
+    strays = [each for each in host.strays or () if (each.cpus or 0) >= BUSY]
+    if strays:
+        owners = {each.owner for each in strays}
+        for job in cluster.jobs.on_machine(host.name):
+            if job.owner in owners and job.attempts and len(job.attempts[-1].machines) > 1:
+                job.open_signs().strays_on = host.name
+    most = cluster.site.thresholds.most_delay
+    if not any((r.usage.run_queue_wait or 0) >= most for _, own in jobs for r in own):
+        return
+    slots = cluster.jobs.slots_on(host.name)
+    loads = [_load(job, slots.get(job.number), records) for job, records in jobs]
+    loads = [load for load in loads if load.wanted >= BUSY]
+    everywhere = _cpus_of(host)
+    greedy = [load for load in loads if load.overreaches]
+    pinned = [load for load in loads if 0 < load.mask.bit_count() < everywhere]
+    for load in loads:
+        delay = 1 - load.used / load.wanted
+        own_fault = load.overreaches or _exceeds(load.wanted, load.mask.bit_count())
+        if delay < most or own_fault or not load.mask:
+            continue
+        found = [
+            Crowder(other.job.ref, other.wanted, other.slots)
+            for other in greedy
+            if other.mask & load.mask
+        ]
+        if load.mask.bit_count() < everywhere:
+            found += [
+                Crowder(other.job.ref, other.wanted, other.slots, pinned=True)
+                for other in pinned
+                if other is not load and not other.overreaches and _collide(load, other)
+            ]
+        found += [Crowder(JobRef("", each.owner), each.cpus or 0.0, None) for each in strays]
+        if found:
+            found.sort(key=lambda crowder: -crowder.cpus)
+            _note(load.job, host, delay, found[:MAX_CROWDERS], now)
+
+
+def _cpus_of(host: Host) -> int:
+    facts = host.facts
+    if not (facts and facts.sockets and facts.cores_per_socket):
+        return 0
+    return facts.sockets * facts.cores_per_socket * facts.threads_per_core
+
+
+def _load(job: Job, slots: int | None, records: list[TaskRecord]) -> _Load:
+    used = wanted = 0.0
+    mask = 0
+    for record in records:
+        if record.activity and (demand := present_demand(record)):
+            used += record.activity.cpu_rate or 0.0
+            wanted += demand
+            mask |= cpu_mask(record.usage.cpu_affinity) if demand >= BUSY else 0
+    return _Load(job, slots, used, wanted, mask)
+
+
+def _collide(one: _Load, other: _Load) -> bool:
+    cpus = (one.mask | other.mask).bit_count()
+    return bool(one.mask & other.mask) and _exceeds(one.wanted + other.wanted, cpus)
+
+
+def _note(job: Job, host: Host, delay: float, crowders: list[Crowder], now: float) -> None:
+    spells = job.open_signs().crowding
+    spell = spells.setdefault(host.name, Crowding(now - host.interval))
+    seconds = min(max(0.0, now - spell.latest), host.interval)
+    spell.seconds += seconds
+    spell.lost += seconds * delay
+    spell.latest, spell.crowders = now, crowders

@@ -1,0 +1,59 @@
+"""Notes what one host's sample of a job shows of trouble to come, which totals would not keep."""
+
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.figures.memory_limits import MemoryUse, fullest
+from drmon_daemon.state.model import Job, TaskRecord
+from drmon_daemon.state.signs_model import Climb
+
+#: A climb is followed from this part of the limit, with a point for each rise of `RUNG`.
+LOWEST, RUNG, MAX_POINTS = 0.25, 0.02, 8
+#: A rise that took this many times as long as the earlier ones begins a new climb.
+BREAK = 4
+#: A cgroup this full, with its page cache, has to drop pages to read others.
+FULL = 0.9
+
+
+def note_signs(
+    cluster: Cluster, job: Job, records: list[TaskRecord], interval: float, now: float
+) -> None:
+    """`records` are the job's running tasks on one host."""
+    tasks, swap, pause = [], 0, 0.0
+    for record in records:
+        tasks.append(usage := record.usage)
+        swap += usage.swap or 0
+        if (own := record.activity) and own.active_time > interval:
+            pause = max(pause, own.time - own.active_at)
+    if pause and pause <= 2 * cluster.site.thresholds.stall_time:
+        cluster.at_risk[job.number] = None
+    if swap:
+        signs = job.open_signs()
+        signs.peak_swap = max(signs.peak_swap, swap)
+    if (use := fullest(job, tasks)) is None:
+        return
+    if use.used + use.cached >= FULL * use.limit and not use.virtual:
+        job.open_signs().filled_limit = use.limit
+    if use.used >= LOWEST * use.limit and _climbs(job, use, now):
+        cluster.at_risk[job.number] = None
+
+
+def _climbs(job: Job, use: MemoryUse, now: float) -> bool:
+    """Follow the highest use so far, which a garbage collector's saw-tooth does not raise."""
+    climbs, machine = job.open_signs().climbs, use.tasks[0].machine_name
+    climb = climbs.get(machine)
+    if climb and climb.limit == use.limit and _is_of_same_tasks(climb, use):
+        (first, _), (last, high) = climb.points[0], climb.points[-1]
+        if use.used < high + RUNG * use.limit or now <= last:
+            return False
+        if len(climb.points) < 2 or now - last <= BREAK * (last - first) / (len(climb.points) - 1):
+            climb.points = [*climb.points, (now, use.used)][-MAX_POINTS:]
+            return True
+    climbs[machine] = Climb(use.limit, now, [(now, use.used)], use.by_task())
+    return False
+
+
+def _is_of_same_tasks(climb: Climb, use: MemoryUse) -> bool:
+    """False once most of the memory is held by tasks that began later, such as the next step's."""
+    if len(use.tasks) == 1:
+        return use.tasks[0].task_id in climb.held
+    held = sum([size for task, size in use.by_task().items() if task in climb.held])
+    return 2 * held >= use.used
