@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 from msgspec import field
 
-from drmon_schemas.base import Bytes, Count, Instant, Load, Name, Record, Seconds, Slots
+from drmon_schemas.base import Bytes, Count, Floors, Instant, Load, Name, Record, Seconds, Slots
 from drmon_schemas.enums import JobState, Private
 from drmon_schemas.jobs import JobSummary
 from drmon_schemas.wording import Wording
@@ -101,6 +101,12 @@ class JobTable(Record, kw_only=True):
     time: Instant
     total: Count
     items: list[JobSummary]
+
+
+class JobCount(Record, kw_only=True):
+    total: Count
+    #: Contains `total` if there are more than that.
+    floors: Floors = ()
 
 
 class HostTile(Record, kw_only=True):

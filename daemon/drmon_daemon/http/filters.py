@@ -1,6 +1,6 @@
 """The query parameters that pick jobs, in every list and in the report."""
 
-from drmon_daemon.http.routing import BareQuery
+from drmon_daemon.http.routing import BareQuery, Search
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.storage.selection import JobFilter
 
@@ -15,6 +15,7 @@ class FilterQuery(BareQuery):
     name: str | None = None
     reservation_id: str | None = None
     array_job_id: str | None = None
+    owner_prefix: Search | None = None
 
 
 def job_filter(query: FilterQuery, visible: VisibilityFilter, queue_column: str) -> JobFilter:
@@ -30,4 +31,4 @@ def job_filter(query: FilterQuery, visible: VisibilityFilter, queue_column: str)
         "name": query.name,
     }
     given = {column: value for column, value in labels.items() if value is not None}
-    return JobFilter(given, query.machine, leader=visible.leader)
+    return JobFilter(given, query.machine, leader=visible.leader, owner_prefix=query.owner_prefix)

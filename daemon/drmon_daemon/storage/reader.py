@@ -7,13 +7,12 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from drmon_daemon.state.imports.known import Needed
 from drmon_daemon.storage import bodies, events
-from drmon_daemon.storage.blocks import BLOCK, Block, Bounds, all_bounds
+from drmon_daemon.storage.blocks import Block, Bounds, all_bounds
 from drmon_daemon.storage.bodies import Body
 from drmon_daemon.storage.events import EventRow
+from drmon_daemon.storage.listing import FoldedListing, Key, Listing
 from drmon_daemon.storage.selection import JobFilter
 from drmon_schemas.jobs import LOCAL_PREFIX
 
@@ -137,32 +136,17 @@ class Reader:
                 raise sqlite3.OperationalError("interrupted")
             yield Block(self.connection, bounds)
 
+    def job_keys(
+        self, wanted: JobFilter, before: Key | None, limit: int, *, fold: bool = False
+    ) -> list[Key]:
+        """Newest first. With `fold`, an array's own record stands for its tasks."""
+        listing = FoldedListing if fold else Listing
+        return listing(self.connection, self.blocks, wanted, before, limit).keys()
+
     def jobs(
-        self, wanted: JobFilter, before: tuple[int, int] | None, limit: int
-    ) -> list[tuple[tuple[int, int], Body]]:
-        """Newest first, each with its `Job.order`."""
-        chosen = [
-            bounds
-            for bounds in self.bounds()
-            if wanted.may_match(bounds)
-            and (not before or (bounds.oldest, bounds.block * BLOCK) < before)
-        ]
-        chosen.sort(key=lambda bounds: (bounds.newest, bounds.block), reverse=True)
-        found: list[tuple[int, int]] = []
-        for block in self.blocks(chosen):
-            if len(found) == limit and found[-1] >= (
-                block.bounds.newest,
-                (block.bounds.block + 1) * BLOCK,
-            ):
-                break
-            if (rows := wanted.rows(block)) is None:
-                continue
-            seen, number = block.numbers("first_seen"), block.numbers("number")
-            rows = rows & block.flags("listed")
-            if before:
-                rows &= (seen < before[0]) | ((seen == before[0]) & (number < before[1]))
-            keys = zip(*(c[rows].astype(np.int64).tolist() for c in (seen, number)), strict=True)
-            found = sorted({*found, *keys}, reverse=True)[:limit]
+        self, wanted: JobFilter, before: Key | None, limit: int, *, fold: bool = False
+    ) -> list[tuple[Key, Body]]:
+        found = self.job_keys(wanted, before, limit, fold=fold)
         read = bodies.read(self.connection, [number for _, number in found])
         return [(key, read[key[1]]) for key in found]
 

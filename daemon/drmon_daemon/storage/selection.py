@@ -1,6 +1,7 @@
 """Picks a block's rows by a filter. Lists, reports and exports share it."""
 
 import math
+import re
 from collections.abc import Collection, Iterator
 from functools import reduce
 from typing import NamedTuple
@@ -10,6 +11,24 @@ import numpy as np
 from drmon_daemon.state.model import short_name
 from drmon_daemon.storage.blocks import Block, Bounds
 from drmon_daemon.storage.columns import Mask
+
+_TASK = re.compile(r"(.+)[_.]([0-9]{1,15})")
+
+
+class SearchWord(NamedTuple):
+    """Part of a job's id, array's id, name or owner, casefolded."""
+
+    text: str
+    #: The array and the task that the word names, if it is like `9_17` or `9.17`.
+    task: tuple[str, int] | None
+
+
+def search_words(search: str | None) -> list[SearchWord]:
+    """A job must match every word."""
+    return [
+        SearchWord(word, (task[1], int(task[2])) if (task := _TASK.fullmatch(word)) else None)
+        for word in dict.fromkeys((search or "").casefold().split())
+    ]
 
 
 class JobFilter(NamedTuple):
@@ -24,10 +43,12 @@ class JobFilter(NamedTuple):
     finished: tuple[float | None, float | None] = (None, None)
     #: A range of time that one of the job's attempts overlaps.
     ran: tuple[float, float] | None = None
-    #: Part of a job's id, name or owner, ignoring case.
+    #: See `search_words`.
     search: str | None = None
     #: Only this user's own jobs, and those of these accounts or projects.
     leader: tuple[str, Collection[str]] | None = None
+    #: The beginning of the owner's name, ignoring case.
+    owner_prefix: str | None = None
 
     def may_match(self, bounds: Bounds) -> bool:
         since, until = self.finished
@@ -52,6 +73,9 @@ class JobFilter(NamedTuple):
     def _tests(self, block: Block) -> Iterator[Mask | None]:
         for name, value in self.labels.items():
             yield block.texts(name).among([value])
+        if self.owner_prefix:
+            start = self.owner_prefix.casefold()
+            yield block.texts("owner").containing(start, lambda w: w.casefold().startswith(start))
         if self.states:
             yield block.texts("state").among(list(self.states))
         if self.leader:
@@ -72,9 +96,8 @@ class JobFilter(NamedTuple):
             yield (finish >= (since or 0)) & (finish < (math.inf if until is None else until))
         if self.ran:
             yield in_range(block, *self.ran)
-        if self.search:
-            part = self.search.casefold()
-            yield _any([block.texts(name).containing(part) for name in ("job_id", "name", "owner")])
+        for word in search_words(self.search):
+            yield _with_word(block, word)
 
     def placements(self, block: Block) -> Mask | None:
         """The block's placements on `machine`."""
@@ -82,6 +105,14 @@ class JobFilter(NamedTuple):
         return block.texts("machine").containing(
             short_name(wanted).casefold(), lambda name: is_machine(name, wanted)
         )
+
+
+def _with_word(block: Block, word: SearchWord) -> Mask | None:
+    columns = "job_id", "array_job_id", "name", "owner"
+    masks = [block.texts(name).containing(word.text) for name in columns]
+    if word.task and (array := block.texts("array_job_id").among([word.task[0]])) is not None:
+        masks.append(array & (block.numbers("array_task") == word.task[1]))
+    return _any(masks)
 
 
 def in_range(block: Block, since: float, until: float) -> Mask:

@@ -32,7 +32,7 @@ from tests.harness.waiting import need, wait_for
 
 LISTS = ["jobs", "machines", "queues", "reservations?ended=true", "events"]
 VIEWS = ["status", "hostmap", "jobtotals", "jobtable", "jobs/1/series", "jobs/1/neighbours"]
-OTHERS = ["report", "events/stream", "openapi.json"]
+OTHERS = ["jobcount", "report", "events/stream", "openapi.json"]
 
 
 def token_file(path):
@@ -196,7 +196,10 @@ def test_an_answer_that_pages_share_is_never_anothers(guarded):
         assert "bob" in json.dumps(guarded.seen_by("carol", path)), path
         assert "bob" not in json.dumps(guarded.seen_by("alice", path)), path
     assert "bob" not in json.dumps(guarded.seen_by("alice", "hostmap"))
-    assert guarded.seen_by("alice", "jobtable?search=bob")["total"] == 0
+    for path in ("jobtable?search=bob", "jobcount?search=bob", "jobcount?ownerPrefix=b&fold=true"):
+        assert (
+            guarded.seen_by("alice", path)["total"] == 0 < guarded.seen_by("carol", path)["total"]
+        )
     assert guarded.seen_by("alice", "jobtotals")["jobs"] == {"RUNNING": 1, "QUEUED": 1}
     (shared,) = guarded.seen_by("alice", "jobs/1/neighbours")["hosts"]
     assert (shared["otherSlots"], shared["jobs"], shared["moreJobs"]) == (3, [], 0)

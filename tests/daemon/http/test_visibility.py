@@ -171,6 +171,11 @@ def test_a_leader_gets_a_whole_array_or_none_of_it(site):
     site.job("20_2")
     assert leader.get("jobs/10")["array"] == site.get("jobs/10")["array"] is not None
     assert [leader.fetch(f"/api/v1/jobs/{name}")[0] for name in ("20", "20_2")] == [404, 200]
+    wait_for(lambda: leader.get("jobcount?fold=true")["total"] == 2)
+    for path in ("jobs", "jobtable"):
+        rows = leader.get(f"{path}?fold=true")["items"]
+        assert [(job["jobId"], job["arrayTaskId"]) for job in rows] == [("20", 2), ("10", None)]
+    assert leader.get("jobcount")["total"] == 3
 
 
 def test_a_reservation_for_ones_group_is_visible(cluster):

@@ -1,11 +1,10 @@
 """The routes that list jobs and find one by its id, in memory or in the store."""
 
-import contextlib
 import math
 import re
 import time
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from aiohttp import web
 from msgspec import Meta
@@ -22,15 +21,18 @@ from drmon_daemon.storage.bodies import Body
 from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.persistence import load_job
 from drmon_daemon.storage.reader import Reader
-from drmon_schemas.api import Page
+from drmon_daemon.storage.selection import JobFilter
+from drmon_schemas.api import JobCount, Page
 from drmon_schemas.base import Instant
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import JobInfo, JobSeries
 
+T = TypeVar("T")
+#: Counting stops here, so that it does not read the whole store.
+MAX_COUNTED = 10_000
 
-class JobsQuery(FilterQuery):
-    limit: Limit = 1000
-    cursor: Annotated[str, Meta(pattern=r"^[0-9]{1,12}-[0-9]{1,18}$")] | None = None
+
+class SelectionQuery(FilterQuery):
     state: list[JobState] = []
     ended_within: Annotated[float, Meta(ge=0)] | None = None
     finished_after: Instant | None = None
@@ -38,6 +40,23 @@ class JobsQuery(FilterQuery):
     ran_after: Instant | None = None
     ran_before: Instant | None = None
     search: Search | None = None
+    fold: bool = False
+
+    def wanted(self, visible: VisibilityFilter) -> JobFilter:
+        since = None if self.ended_within is None else time.time() - self.ended_within
+        ran = self.ran_after or 0, math.inf if self.ran_before is None else self.ran_before
+        return job_filter(self, visible, "job_queue")._replace(
+            states=self.state,
+            ended_since=since,
+            finished=(self.finished_after, self.finished_before),
+            ran=None if ran == (0, math.inf) else ran,
+            search=self.search,
+        )
+
+
+class JobsQuery(SelectionQuery):
+    limit: Limit = 1000
+    cursor: Annotated[str, Meta(pattern=r"^[0-9]{1,12}-[0-9]{1,18}$")] | None = None
     tasks: bool = True
 
 
@@ -49,36 +68,44 @@ class Jobs(Routes):
     @route("jobs", "Jobs, ended ones included; the newest first")
     async def jobs(self, request: web.Request, query: JobsQuery) -> Page[JobInfo]:
         committer, visible = self.committer, request[VISIBLE]
-        since = None if query.ended_within is None else time.time() - query.ended_within
-        ran = query.ran_after or 0, math.inf if query.ran_before is None else query.ran_before
-        wanted = job_filter(query, visible, "job_queue")._replace(
-            states=query.state,
-            ended_since=since,
-            finished=(query.finished_after, query.finished_before),
-            ran=None if ran == (0, math.inf) else ran,
-            search=query.search,
-        )
+        wanted = query.wanted(visible)
         seen, _, number = (query.cursor or "").partition("-")
         before = (int(seen), int(number)) if number else None
         await committer.commit()
         sequence = committer.committed
-        # A search may read every stored job's name.
-        slow = bool(query.search)
-        lock = self.backend.limits.caller_lock(request, visible.viewer)
-        async with lock if slow else contextlib.nullcontext():
-            rows = await (committer.searches if slow else committer.history).read(
-                lambda reader: reader.jobs(wanted, before, query.limit + 1)
-            )
+        rows = await self._select(
+            request, query, lambda r: r.jobs(wanted, before, query.limit + 1, fold=query.fold)
+        )
         # The store picks the jobs, and memory has their latest usage.
         jobs = [self.cluster.jobs.get(n) or load_job(body) for (_, n), body in rows[: query.limit]]
         now = time.time()
         items = [
             visible.redacted(job_info(self.cluster, job, now, tasks=query.tasks))
             for job in jobs
-            if visible.sees(job) and (not query.state or job.state in query.state)
+            if visible.sees(job)
+            and (not query.state or job.state in query.state or (query.fold and job.array))
         ]
         cursor = "-".join(map(str, rows[query.limit - 1][0])) if rows[query.limit :] else None
         return self.page(items, cursor, sequence)
+
+    @route("jobcount", "How many items that list has")
+    async def count(self, request: web.Request, query: SelectionQuery) -> JobCount:
+        wanted = query.wanted(request[VISIBLE])
+        await self.committer.commit()
+        keys = await self._select(
+            request, query, lambda r: r.job_keys(wanted, None, MAX_COUNTED + 1, fold=query.fold)
+        )
+        floors = ("total",) if len(keys) > MAX_COUNTED else ()
+        return JobCount(total=min(len(keys), MAX_COUNTED), floors=floors)
+
+    async def _select(
+        self, request: web.Request, query: SelectionQuery, read: Callable[[Reader], T]
+    ) -> T:
+        if not query.search:
+            return await self.committer.history.read(read)
+        # A search may read every stored job's name.
+        async with self.backend.limits.caller_lock(request, request[VISIBLE].viewer):
+            return await self.committer.searches.read(read)
 
     @route("jobs/{name}", "The newest job of that id")
     async def job(self, request: web.Request, query: JobQuery) -> JobInfo:

@@ -16,9 +16,11 @@ from drmon_daemon.http.summaries.cache import Work
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_daemon.state.bounds import total_slots
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.job_index import EVICT_AFTER, slots_by_machine
+from drmon_daemon.state.job_index import EVICT_AFTER, closed_at, slots_by_machine
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.views import job as view
+from drmon_daemon.state.views.array import array_state
+from drmon_daemon.storage.selection import SearchWord, search_words
 from drmon_schemas.api import JobTable, JobTotals, OwnerTotals
 from drmon_schemas.enums import JobState
 
@@ -78,6 +80,7 @@ class TableQuery(FilterQuery):
     search: Search | None = None
     sort: Literal[*filter(None, SORT_KEYS)] | None = None  # type: ignore[valid-type]
     descending: bool = False
+    fold: bool = False
     offset: Number = 0
     limit: Annotated[int, Meta(ge=1, le=MAX_TABLE_ROWS)] = 50
 
@@ -114,9 +117,14 @@ def sorted_block(
     known: list[Job] = []
     unknown: list[Job] = []
     keys, leader = [], visible.leader
-    matches, key_of = _matcher(query, now), SORT_KEYS[query.sort]
+    matches, key_of = _matcher(query, now), _sort_key(query)
+    arrays: set[int] = set()
     for job in _candidates(cluster, query, index):
-        if matches(job) and (not leader or visible.sees(job)):
+        shown = matches(job) and (not leader or visible.sees(job))
+        if shown and query.fold and (job := _folded(cluster, job, visible)).array:
+            shown = job.number not in arrays
+            arrays.add(job.number)
+        if shown:
             if (key := key_of(cluster, job, now)) is None:
                 unknown.append(job)
             else:
@@ -133,16 +141,36 @@ def sorted_block(
 def table(cluster: Cluster, query: TableQuery, block: Block, now: float) -> Work[JobTable]:
     """The block may be old, so its jobs are checked and sorted again as they are now."""
     start = query.offset % BLOCK
-    matches, key_of = _matcher(query, now), SORT_KEYS[query.sort]
+    matches, key_of = _matcher(query, now), _sort_key(query)
     rows = []
     for job in block.jobs[start : start + query.limit]:
-        if matches(job):
+        if (query.fold and job.array) or matches(job):
             rows.append((key_of(cluster, job, now), view.job_summary(cluster, job, now)))
         yield
     known = [row for row in rows if row[0] is not None]
     known.sort(key=lambda row: row[0], reverse=query.descending)
     items = [job for _, job in known] + [job for key, job in rows if key is None]
     return JobTable(time=block.time, total=block.total, items=items)
+
+
+def _folded(cluster: Cluster, job: Job, visible: VisibilityFilter) -> Job:
+    """The record of a task's array, if the caller may see that; else the job itself."""
+    record = cluster.jobs.get(job.in_array or 0)
+    shown = record and record.owner == job.owner and (not visible.leader or visible.sees(record))
+    return record if record and shown else job
+
+
+def _sort_key(query: TableQuery) -> Callable[[Cluster, Job, float], Any]:
+    if query.fold and query.sort == "jobState":
+        return lambda cluster, job, now: str(array_state(job) if job.array else job.state)
+    return SORT_KEYS[query.sort]
+
+
+def _has_words(job: Job, words: list[SearchWord]) -> bool:
+    assert job.report
+    array_id, number = job.report.array_job_id, job.report.array_task_id
+    text = f"{job.words}\n{array_id.casefold()}" if array_id else job.words
+    return all(word.text in text or word.task == (array_id, number) for word in words)
 
 
 def _candidates(cluster: Cluster, query: TableQuery, index: OwnerIndex | None) -> list[Job]:
@@ -153,17 +181,23 @@ def _candidates(cluster: Cluster, query: TableQuery, index: OwnerIndex | None) -
 
 
 def _matcher(query: TableQuery, now: float) -> Callable[[Job], bool]:
-    states, search = frozenset(query.state), (query.search or "").casefold()
+    states, words = frozenset(query.state), search_words(query.search)
+    prefix = (query.owner_prefix or "").casefold()
     labels = query.account, query.project, query.qos
     by_labels = labels != (None, None, None)
+
+    def is_recent(job: Job) -> bool:
+        # A late record brings a job back into memory, however long ago it ended.
+        if job.emptied:
+            return query.fold and (closed_at(job) or now) > now - EVICT_AFTER
+        return (job.ended_at or now) > now - EVICT_AFTER
 
     def matches(job: Job) -> bool:
         report = job.report
         return (
             report is not None
             and job.state is not None
-            # A late record brings a job back into memory, however long ago it ended.
-            and (job.ended_at is None or (not job.emptied and job.ended_at > now - EVICT_AFTER))
+            and (job.ended_at is None or is_recent(job))
             and (not states or job.state in states)
             and query.owner in (None, report.job_owner)
             and query.array_job_id in (None, report.array_job_id)
@@ -174,7 +208,8 @@ def _matcher(query: TableQuery, now: float) -> Callable[[Job], bool]:
                 not by_labels
                 or all(a in (None, b) for a, b in zip(labels, job.labels, strict=True))
             )
-            and (not search or search in job.words)
+            and (not prefix or (report.job_owner or "").casefold().startswith(prefix))
+            and (not words or _has_words(job, words))
         )
 
     return matches

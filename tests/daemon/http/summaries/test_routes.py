@@ -9,6 +9,7 @@ from drmon_daemon.http.summaries.hosts import host_map, neighbours
 from drmon_daemon.http.visibility import VisibilityFilter
 from drmon_schemas.reports import MachineChanged
 from drmon_schemas.resources import MachineInfo
+from tests.harness.arrays import remainder, task_end, task_runs
 from tests.harness.daemon.bench import Bench
 from tests.harness.reports import ended, running, waiting
 from tests.harness.senders import Scheduler
@@ -43,6 +44,11 @@ def ids(page):
         ("sort=cpuTime&descending=true&offset=2&limit=4", ["8", "5", "159", "158"]),
         ("owner=alice&sort=slots&offset=3", ["9", "7", ODD_ID]),
         ("search=NEIGH", ["8"]),
+        ("search=BOB+neigh", ["8"]),
+        ("search=alice+neigh", []),
+        ("ownerPrefix=BO", ["8"]),
+        ("ownerPrefix=ob", []),
+        ("owner=BOB", []),
         ("queue=all.q&state=FAILED", ["5"]),
         ("machine=node2", ["8", "7"]),
         ("machine=nowhere", []),
@@ -64,6 +70,35 @@ def test_pages_of_the_table_join_up_across_its_blocks(site):
     assert {page["total"] for page in pages} == {1300}
     found = [int(job_id) for page in pages for job_id in ids(page)]
     assert found == [*range(1100), *range(1299, 1099, -1)]
+
+
+def test_both_lists_fold_arrays(site):
+    site.start_broker()
+    site.start_daemon()
+    Scheduler(site).send(
+        remainder("4-9", of="1-9"),
+        task_end(1, 1, "8"),
+        task_runs(2, "9", on={"node2": 1}),
+        task_runs(3, "10"),
+        task_end(1, 0, "20", array="20", of="1"),
+        waiting("30"),
+    )
+    site.job("20", jobState="DONE")
+    for query, expected in {
+        "": ["30", "20", "7"],
+        "state=FAILED": ["7"],
+        "state=DONE": ["20"],
+        "machine=node2": ["7"],
+        "search=7_3": ["7"],
+        "state=FAILED&search=7_3": [],
+    }.items():
+        jobs, table = (site.get(f"{path}?fold=true&{query}") for path in ("jobs", "jobtable"))
+        assert ids(jobs) == ids(table) == expected, query
+        assert table["total"] == site.get(f"jobcount?fold=true&{query}")["total"] == len(expected)
+        assert all(job["array"] for job in table["items"] if job["jobId"] != "30")
+    assert ids(site.get("jobtable?fold=true&sort=jobState")) == ["20", "30", "7"]
+    assert ids(site.get("jobtable?search=7_3")) == ["10"]
+    assert site.get("jobcount") == {"total": 6, "floors": []}
 
 
 def test_totals_count_an_arrays_waiting_tasks(scene):
