@@ -14,9 +14,9 @@ class Thresholds(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
 
     least_run: Seconds = 60.0
 
-    least_cpu_use: Fraction = 0.5
+    least_cpu_use: Fraction = 0.4
     least_idle_cpu_time: Seconds = 180.0
-    least_gpu_use: Fraction = 0.5
+    least_gpu_use: Fraction = 0.6
     least_idle_gpu_time: Seconds = 60.0
     most_delay: Fraction = 0.33
     most_io_wait: Fraction = 0.5
@@ -27,7 +27,7 @@ class Thresholds(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     least_unused_time: Seconds = 7200.0
     slowdown: Annotated[float, Meta(gt=1, le=1e6)] = 2.0
 
-    memory_level: Fraction = 0.75
+    memory_level: Fraction = 0.8
     memory_horizon: Seconds = 3600.0
     rank_stop_time: Seconds = 60.0
     stall_time: Seconds = 300.0

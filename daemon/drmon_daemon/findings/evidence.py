@@ -1,6 +1,6 @@
 """What a rule is given, and what it yields."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,8 +9,9 @@ from drmon_daemon.findings.past import Past
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures import steps
 from drmon_daemon.state.figures.attempt_use import AttemptUse, attempt_uses
+from drmon_daemon.state.figures.demand import BUSY, present_demand
 from drmon_daemon.state.figures.totals import UsageTotals
-from drmon_daemon.state.model import Job, JobRef
+from drmon_daemon.state.model import Job, JobRef, short_name
 from drmon_daemon.state.views.job import attempt_infos, job_summary
 from drmon_schemas.jobs import JobSummary, StepInfo, TaskUsage
 from drmon_schemas.thresholds import Thresholds
@@ -65,6 +66,28 @@ class Evidence:
     def tasks(self) -> list[TaskUsage]:
         """The tasks of the latest attempt."""
         return self.usage.attempts[-1].tasks if self.usage.attempts else []
+
+    def interval(self, machine: str) -> float:
+        """The seconds between a host's samples."""
+        host = self.cluster.hosts.get(machine)
+        return host.interval if host else 0.0
+
+    def cpus_of(self, machine: str) -> int | None:
+        host = self.cluster.hosts.get(machine)
+        return host.cpus if host else None
+
+    def works_on(self, machines: Collection[str]) -> bool:
+        """Whether the job is using a CPU on any of these hosts now."""
+        hosts = set(map(short_name, machines)) if self.job.holds_slots else set()
+        return any(
+            (present_demand(record) or 0) >= BUSY
+            for record in self.usage.coverage.records
+            if record.usage.finish_time is None and short_name(record.usage.machine_name) in hosts
+        )
+
+
+def with_option(option: str | None) -> str:
+    return f" with {option}" if option else ""
 
 
 class Note(NamedTuple):

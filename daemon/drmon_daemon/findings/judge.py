@@ -1,5 +1,6 @@
 """Runs the rules on a job, the most important first."""
 
+from drmon_daemon.findings.doubts import doubts
 from drmon_daemon.findings.evidence import Evidence, Note
 from drmon_daemon.findings.rules import arrays, delays, ends, hosts, idleness, requests, risks
 from drmon_schemas.findings import Finding, FindingKind, Findings, Severity, TaskRef
@@ -18,14 +19,40 @@ _RULES = {
 }
 
 
+#: A kind is left out if the job has one of the kinds that explain it.
+_STUCK = {FindingKind.RANK_STOPPED, FindingKind.STALLED}
+_DELAYED = {
+    *(FindingKind.SWAPPING, FindingKind.THROTTLED, FindingKind.NOISY_NEIGHBOUR),
+    *(FindingKind.TOO_MANY_THREADS, FindingKind.IO_WAIT),
+}
+_EXPLAINED_BY: dict[FindingKind, set[FindingKind]] = {
+    FindingKind.STALLED: _STUCK,
+    FindingKind.NOISY_NEIGHBOUR: {FindingKind.THROTTLED},
+    FindingKind.IO_WAIT: {*_STUCK, FindingKind.SWAPPING},
+    FindingKind.ONE_HOST: _STUCK,
+    FindingKind.ONE_THREAD: {*_STUCK, *_DELAYED, FindingKind.ONE_HOST},
+    FindingKind.IDLE_CPUS: {*_STUCK, *_DELAYED, FindingKind.ONE_HOST, FindingKind.ONE_THREAD},
+    FindingKind.UNUSED_MEMORY: {FindingKind.MEMORY_RISING, FindingKind.SWAPPING},
+}
+
+
 def judge(evidence: Evidence) -> Findings:
-    site, findings = evidence.cluster.site, []
+    findings: list[Finding] = []
+    found: set[FindingKind] = set()
     for kind in FindingKind:
-        if kind in _RULES and kind not in site.ignore:
-            rule, severity = _RULES[kind]
-            findings += [_finding(evidence, kind, severity, note) for note in rule(evidence)]
-    job = evidence.job
-    return Findings(job_id=job.job_id, job_uid=evidence.cluster.uid(job), findings=findings)
+        if kind not in _RULES or not found.isdisjoint(_EXPLAINED_BY.get(kind, ())):
+            continue
+        rule, severity = _RULES[kind]
+        for note in rule(evidence):
+            found.add(kind)
+            if kind not in evidence.cluster.site.ignore:
+                findings.append(_finding(evidence, kind, severity, note))
+    return Findings(
+        job_id=evidence.job.job_id,
+        job_uid=evidence.cluster.uid(evidence.job),
+        findings=findings,
+        unjudged=list(doubts(evidence, explained=bool(found & _DELAYED))),
+    )
 
 
 def _finding(evidence: Evidence, kind: FindingKind, severity: Severity, note: Note) -> Finding:

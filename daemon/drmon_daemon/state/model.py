@@ -416,6 +416,14 @@ class Host(Struct, gc=False, omit_defaults=True):
     memory_used: int | None = None
     strays: list[Strays] | None = None
 
+    @property
+    def cpus(self) -> int | None:
+        """Logical processors, by the host's own agent if it has one."""
+        info = self.facts or self.listed
+        if not (info and info.sockets and info.cores_per_socket):
+            return None
+        return info.sockets * info.cores_per_socket * info.threads_per_core
+
 
 class SchedulerAgent(Struct, gc=False, omit_defaults=True):
     name: str

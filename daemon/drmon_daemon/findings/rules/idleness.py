@@ -1,6 +1,203 @@
 """CPUs and GPUs that a job holds and does not use."""
 
-from drmon_daemon.findings.evidence import Rule
-from drmon_schemas.findings import FindingKind
+import math
+from collections.abc import Iterator
 
-RULES: dict[FindingKind, Rule] = {}
+from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
+from drmon_daemon.findings.work import Work, major, work_of
+from drmon_daemon.state.figures.demand import demand_time
+from drmon_daemon.state.figures.series import job_series
+from drmon_daemon.state.figures.stretches import charged
+from drmon_daemon.state.model import short_name
+from drmon_schemas.findings import FindingKind
+from drmon_schemas.units import counted, duration, first_few, percent
+
+#: The CPUs below which a job does no work at all.
+NOTHING = 0.01
+
+
+def _cpu_work(evidence: Evidence) -> tuple[Work, float] | None:
+    """The attempt's work and slots, if it is sure to have left enough CPU time unused to matter."""
+    work, signs = work_of(evidence, patient=True), evidence.job.present_signs
+    if work is None or not (work.use.cpu_is_exact and work.slots) or (signs and signs.strays_on):
+        return None
+    if work.use.attempt.earlier_sizes or (work.running and work.present_demand is None):
+        return None
+    idle = work.slots * work.seconds - work.demand
+    return (work, work.slots) if idle >= evidence.thresholds.least_idle_cpu_time else None
+
+
+def _use_text(evidence: Evidence, work: Work, slots: float) -> str:
+    cpus = (work.use.cpu_time or 0) / work.seconds
+    return (
+        f"{cpus:.{2 if cpus < 0.95 else 1}f} of its {counted(round(slots), evidence.words.slot)} "
+        f"over {duration(round(work.seconds))}"
+    )
+
+
+def one_host(evidence: Evidence) -> Iterator[Note]:
+    if (found := _cpu_work(evidence)) is None or len(found[0].use.attempt.hosts) < 2:
+        return
+    work, words = found[0], evidence.words
+    demands = {host: sum(map(demand_time, tasks)) for host, tasks in work.by_host.items()}
+    busiest = max(demands, key=demands.__getitem__, default="")
+    if not demands or demands[busiest] < max(0.95 * work.demand, 0.1 * work.seconds):
+        return
+    names = {short_name(s.machine_name): s.machine_name for s in work.use.attempt.machines}
+    idle = [name for host, name in names.items() if host != busiest]
+    slots = sum(work.slots_on(short_name(name)) or 0 for name in idle)
+    if busiest not in names or slots * work.seconds < evidence.thresholds.least_idle_cpu_time:
+        return
+    if work.use.attempt.gpus != 0 or evidence.works_on(idle):
+        return
+    does, stay = ("is", "stay") if work.running else ("was", "stayed")
+    start = f"Start the program with {words.launcher}" if words.launcher else "Start it"
+    yield Note(
+        f"All its work {does} on {names[busiest]}, while {counted(slots, words.slot)} on "
+        f"{first_few(idle, 3)} {stay + 's' if work.running and slots == 1 else stay} idle "
+        f"for {duration(round(work.seconds))}.",
+        f"{start} on every {words.host} if it uses MPI. If it only has threads, ask for one "
+        f"{words.host}{with_option(words.one_host)}.",
+        machines=[names[busiest], *idle],
+    )
+
+
+def idle_gpus(evidence: Evidence) -> Iterator[Note]:
+    attempt, thresholds = evidence.job.current_attempt, evidence.thresholds
+    if not (attempt and attempt.idle_gpu_time) or (work := work_of(evidence, patient=True)) is None:
+        return
+    held, idle = charged(work.use.rates, "gpus", work.use.measured), work.use.idle_gpu_time
+    if not held or idle is None or idle < thresholds.least_idle_gpu_time:
+        return
+    unused = [gpu for gpu in evidence.summary.gpus if gpu.allocated and gpu.idle]
+    all_along = unused and idle >= 0.9 * work.seconds * sum(gpu.share or 1 for gpu in unused)
+    if (work.running and not unused) or not (
+        all_along or 1 - idle / held < thresholds.least_gpu_use
+    ):
+        return
+    count, words = round(held / work.seconds, 2), evidence.words
+    gpus = f"{count:g} GPU{'' if count == 1 else 's'}"
+    share = f"{percent(min(1.0, idle / held))} of its GPU time in {duration(round(work.seconds))}"
+    yield Note(
+        f"No process has {len(unused)} of its {gpus} open, and {share} has gone unused."
+        if work.running
+        else f"No process had its {gpus} open for {share}.",
+        "Check that the program was built for GPUs and finds them all, or ask for fewer"
+        f"{with_option(words.gpus_option)}.",
+        machines=[gpu.machine_name for gpu in unused] or [s.machine_name for s in attempt.machines],
+    )
+
+
+def one_thread(evidence: Evidence) -> Iterator[Note]:
+    if (found := _cpu_work(evidence)) is None or not found[0].by_host:
+        return
+    (work, slots), words = found, evidence.words
+    tasks, wanted = major(work.tasks), work.demand / work.seconds
+    if slots < 1.5 or not 0.5 <= wanted <= 1.2 or (work.present_demand or 0) > 1.5:
+        return
+    if work.use.attempt.gpus != 0 or not all(task.threads for task in tasks):
+        return
+    # A library may start a busy thread for each CPU as it loads, so a steady one counts as it is.
+    steady = wanted >= 0.9 and (_peak(evidence, work) or math.inf) <= 1.5
+    threads = work.most_at_once(
+        tasks,
+        lambda task: (
+            max(1, task.threads.busy if steady else task.threads.most_busy) if task.threads else 0
+        ),
+    )
+    if threads != 1 or (round(slots) == 2 and _counts_hardware_threads(evidence, work)):
+        return
+    yield Note(
+        f"Only one thread {'is' if work.running else 'was'} busy, so it "
+        f"{'has used' if work.running else 'used'} {_use_text(evidence, work, slots)}.",
+        f"Ask for 1 {words.slot}{with_option(words.cpus_option)}{_keep_memory(evidence, work)}, or "
+        "tell the program to use more threads"
+        + (f", as with OMP_NUM_THREADS={words.cpus_variable}." if words.cpus_variable else "."),
+        tasks,
+    )
+
+
+def idle_cpus(evidence: Evidence) -> Iterator[Note]:
+    if (found := _cpu_work(evidence)) is None or found[0].use.attempt.gpus != 0:
+        return
+    (work, slots), words = found, evidence.words
+    wanted, least = work.demand / work.seconds, evidence.thresholds.least_cpu_use
+    machines = [share.machine_name for share in work.use.attempt.machines]
+    summary = f"It {'has used' if work.running else 'used'} {_use_text(evidence, work, slots)}"
+    if wanted < NOTHING and (work.present_demand or 0) < 5 * NOTHING:
+        advice = "Check that the program has started, and is not waiting for input or a server."
+        if slots >= 1.5 or not _has_moved_data(work):
+            yield Note(f"{summary}, which is next to nothing.", advice, machines=machines)
+        return
+    # A job cannot ask for less than one, and one that is busy by now is past a slow start.
+    if slots < 1.5 or (work.present_demand or 0) > 0.75 * slots:
+        return
+    peak = _peak(evidence, work)
+    in_phases = peak is not None and peak >= 0.75 * slots
+    if wanted >= (least / 2 if in_phases else least) * slots and not _lacks_threads(
+        evidence, work, slots
+    ):
+        return
+    if in_phases:
+        advice = "It needs them all only at times: run its other phases as smaller jobs."
+    else:
+        enough = "fewer" if peak is None else max(1, math.ceil(max(peak, wanted) - 0.1))
+        advice = (
+            f"Ask for {enough} {words.slot}{'' if enough == 1 else 's'}"
+            f"{with_option(words.cpus_option)}{_keep_memory(evidence, work)}, "
+            "or give the program more threads or work."
+        )
+    yield Note(
+        f"{summary}, which is {percent((work.use.cpu_time or 0) / work.seconds / slots)}.",
+        advice,
+        machines=machines,
+    )
+
+
+def _has_moved_data(work: Work) -> bool:
+    """A copy or a download needs its one CPU, however little it uses."""
+    counts = [n for task in work.tasks for n in (task.read_bytes, task.written_bytes)]
+    return not counts or None in counts or sum(filter(None, counts)) > 20_000 * work.seconds
+
+
+def _lacks_threads(evidence: Evidence, work: Work, slots: float) -> bool:
+    """Whether the job has never had busy threads for more than half of its slots."""
+    tasks = major(work.tasks)
+    if not work.by_host or not all(task.threads and task.threads.most_busy for task in tasks):
+        return False
+    threads = work.most_at_once(tasks, lambda task: task.threads.most_busy if task.threads else 0)
+    # Many programs run best with one thread on each core.
+    most = slots / 2 - (0.5 if _counts_hardware_threads(evidence, work) else 0)
+    return slots > 2.5 and max(threads, work.demand / work.seconds / 1.1) <= most
+
+
+def _counts_hardware_threads(evidence: Evidence, work: Work) -> bool:
+    """Whether the job's slots are hardware threads, of which a core has several."""
+    for share in work.use.attempt.machines[:1]:
+        host = evidence.cluster.hosts.get(share.machine_name)
+        if host and (info := host.listed or host.facts):
+            cores = (info.sockets or 1) * (info.cores_per_socket or 1)
+            return info.threads_per_core > 1 and (info.slots or math.inf) > cores
+    return False
+
+
+def _peak(evidence: Evidence, work: Work) -> float | None:
+    """The CPUs that the job wanted in its busiest stretch."""
+    steps = [cpus for cpus in job_series(evidence.job, "").cpus if cpus is not None]
+    used = work.use.cpu_time
+    return max(steps) * work.demand / used if steps and used else None
+
+
+def _keep_memory(evidence: Evidence, work: Work) -> str:
+    """Memory that is asked for by the slot shrinks with the slots."""
+    asked, held = work.use.memory_asked, work.use.peak.held
+    needs = asked and held and held > asked / (work.slots or 1) / 2
+    return " and the same memory in all" if needs else ""
+
+
+RULES: dict[FindingKind, Rule] = {
+    FindingKind.ONE_HOST: one_host,
+    FindingKind.IDLE_GPUS: idle_gpus,
+    FindingKind.ONE_THREAD: one_thread,
+    FindingKind.IDLE_CPUS: idle_cpus,
+}

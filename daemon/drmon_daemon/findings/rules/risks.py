@@ -1,6 +1,236 @@
-"""What is about to lose a running job."""
+"""What is about to lose a running job, or did lose one that then ran out of time."""
 
-from drmon_daemon.findings.evidence import Rule
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from drmon_daemon.findings.evidence import Evidence, Note, Rule
+from drmon_daemon.findings.names import sentence, task_names
+from drmon_daemon.state.figures.memory_limits import MemoryUse, fullest
+from drmon_daemon.state.figures.series import GAP
+from drmon_daemon.state.model import TaskRecord
+from drmon_daemon.state.signs_model import Activity, Climb
+from drmon_schemas.enums import JobState, Role, SubState
 from drmon_schemas.findings import FindingKind
+from drmon_schemas.jobs import TaskUsage
+from drmon_schemas.units import duration, size
 
-RULES: dict[FindingKind, Rule] = {}
+#: A climb needs this many heights before it counts as a trend.
+LEAST_POINTS = 4
+#: A task has been at work, and not just starting up, once it has used this much CPU time.
+START_UP = 5.0
+#: A job's own pauses stretch the time that it may be quiet, up to this many times the threshold.
+MOST_PATIENCE = 12
+
+
+def memory_rising(evidence: Evidence) -> Iterator[Note]:
+    signs = evidence.job.present_signs
+    if not signs or evidence.job.state is not JobState.RUNNING or evidence.is_stale:
+        return
+    found = []
+    for machine, climb in signs.climbs.items():
+        if len(climb.points) < LEAST_POINTS or not (trend := _trend(evidence, machine, climb)):
+            continue
+        tasks = [task for task in evidence.usage.live if task.machine_name == machine]
+        if tasks and (use := fullest(evidence.job, tasks)) and use.limit == climb.limit:
+            found.append((trend, machine, climb, use))
+    if not found:
+        return
+    (left, rate), machine, climb, use = min(found, key=lambda each: each[0])
+    growing = _growing(evidence, climb, use)
+    memory = "virtual memory" if use.virtual else "memory"
+    yield Note(
+        f"Its {memory} on {machine} has risen to {size(climb.points[-1][1])} of its "
+        f"{size(climb.limit)} limit, and at {size(60 * rate)} a minute will reach the limit in "
+        f"about {duration(math.ceil(left))}"
+        + (f"; the growth is in {task_names(growing)}." if growing else "."),
+        "Save its state now, if it can. Then look for a leak or, if it needs that much, "
+        "ask for more memory.",
+        growing,
+        [machine, *(each[1] for each in found)],
+    )
+
+
+def _trend(evidence: Evidence, machine: str, climb: Climb) -> tuple[float, float] | None:
+    """The seconds until the limit and the bytes a second, if the limit is near and nearing."""
+    (first, low), *_, (before, lower), (last, high) = climb.points
+    thresholds, level = evidence.thresholds, evidence.thresholds.memory_level
+    if last - climb.start < thresholds.least_run:
+        # Loading data looks just like a leak until it stops, and is mostly done quickly.
+        level = (1 + level) / 2
+    rate, since = (high - low) / (last - first), evidence.now - last
+    usual = (last - first) / (len(climb.points) - 1)
+    slowing = (high - lower) / (last - before) < rate / 3
+    if high < level * climb.limit or slowing or since > 2 * usual + evidence.interval(machine):
+        return None
+    left = max(1.0, (climb.limit - high) / rate - since)
+    ends_first = (evidence.summary.wallclock_remaining or math.inf) < left
+    return None if ends_first or left > thresholds.memory_horizon else (left, rate)
+
+
+def _growing(evidence: Evidence, climb: Climb, use: MemoryUse) -> list[TaskUsage]:
+    """The tasks that have grown, unless the job has only one or all have grown alike."""
+    held = use.by_task()
+    growth = {
+        task.task_id: held[task.task_id] - climb.held.get(task.task_id, 0) for task in use.tasks
+    }
+    most = max(growth.values())
+    found = [task for task in use.tasks if growth[task.task_id] > most / 2]
+    alike = len(found) > 1 and len(found) >= sum(task.role is Role.SLAVE for task in use.tasks)
+    return [] if alike or len(evidence.usage.live) == 1 else found
+
+
+def rank_stopped(evidence: Evidence) -> Iterator[Note]:
+    groups: dict[object, list[TaskRecord]] = defaultdict(list)
+    for record in _last_tasks(evidence):
+        usage = record.usage
+        if usage.rank is not None or (usage.role is Role.SLAVE and usage.step_id is None):
+            groups[usage.rank is None, usage.step_id].append(record)
+    for peers in groups.values():
+        needed = _patience(evidence.thresholds.rank_stop_time, peers)
+        stopped = [record for record in peers if _has_stopped(evidence, record, needed)]
+        going = [record for record in peers if _goes_on(evidence, record)]
+        if stopped and len(stopped) <= len(going) and not _uses_gpus(evidence, stopped, going):
+            yield _stopped_note(evidence, stopped, going)
+            return
+
+
+def _has_stopped(evidence: Evidence, record: TaskRecord, needed: float) -> bool:
+    if (own := _activity(record)) is None:
+        return False
+    if (threads := record.usage.threads) and threads.stopped:
+        return own.quiet_time >= evidence.thresholds.rank_stop_time / 3
+    # Rank 0 often only hands out work.
+    mostly_worked = own.active_time >= (own.active_at - record.began) / 2
+    coordinates = record.usage.rank == 0 and not (_has_worked(evidence, record) and mostly_worked)
+    return own.quiet_time >= needed and not coordinates
+
+
+def _goes_on(evidence: Evidence, record: TaskRecord) -> bool:
+    if (own := record.activity) is None:
+        # Only a task that failed while it was active ends with neither an activity nor status 0.
+        return record.usage.finish_time is not None and record.usage.exit_status != 0
+    interval = evidence.interval(record.usage.machine_name)
+    return own.quiet_time <= 1.5 * interval and own.active_time > GAP * interval
+
+
+def _stopped_note(evidence: Evidence, stopped: list[TaskRecord], going: list[TaskRecord]) -> Note:
+    tasks, running = [record.usage for record in stopped], evidence.job.holds_slots
+    quiet = min(record.activity.quiet_time for record in stopped if record.activity)
+    verb = "had" if not running else "has" if len(tasks) == 1 else "have"
+    others = "the other" if len(going) == 1 else f"{len(going)} others"
+    goes = "went" if not running else "goes" if len(going) == 1 else "go"
+    return Note(
+        sentence(
+            f"{task_names(tasks)} {verb} used next to no CPU time and done no I/O for "
+            f"{duration(round(quiet))}{_how(stopped)}, while {others} {goes} on"
+        ),
+        "Ranks that wait for it can look busy, since MPI spins. "
+        + (
+            "Look at it with a debugger, or cancel the job before it uses up its time."
+            if running
+            else "More time would not have helped: look for a deadlock or a hung call in it."
+        ),
+        tasks,
+    )
+
+
+def stalled(evidence: Evidence) -> Iterator[Note]:
+    records, job = _last_tasks(evidence), evidence.job
+    paces = [own for record in records if (own := _activity(record))]
+    if not records or len(paces) < len(records):
+        return
+    moment = min(own.time for own in paces)
+    everything, signs = evidence.usage.coverage, job.present_signs
+    # A task that came and went is progress too, whether or not it was measured.
+    ends = [r.seen for r in everything.records if r.usage.finish_time and r.seen < moment]
+    ends += [miss.time for miss in job.misses if miss.time < moment]
+    quiet = moment - max([*ends, *(own.active_at for own in paces)])
+    worked = [record for record in everything.records if _has_worked(evidence, record)]
+    if not worked or quiet < _patience(evidence.thresholds.stall_time, worked):
+        return
+    if not everything.covers_allocation() or (signs and signs.strays_on):
+        return
+    if _uses_gpus(evidence, records, []):
+        return
+    running, tasks = job.holds_slots, [r.usage for r in records if _has_worked(evidence, r)]
+    yield Note(
+        f"It {'has' if running else 'had'} used next to no CPU time and done no I/O for "
+        f"{'' if running else 'its last '}{duration(round(quiet))}{_how(records)}.",
+        "Look for a deadlock, a prompt, or a wait for a licence, a lock or a server. "
+        + (
+            "If it is stuck, cancel it before it uses up its time."
+            if running
+            else "More time would not have helped."
+        ),
+        tasks,
+        [record.usage.machine_name for record in records],
+    )
+
+
+def _last_tasks(evidence: Evidence) -> list[TaskRecord]:
+    """The tasks that run now, or that ran when the job was stopped from outside."""
+    job, records = evidence.job, evidence.usage.coverage.records
+    if evidence.is_stale:
+        return []
+    if job.state is JobState.RUNNING:
+        return [record for record in records if record.usage.finish_time is None]
+    attempt = job.current_attempt if job.end else None
+    if not attempt or attempt.cause not in (SubState.WALLCLOCK_LIMIT, SubState.CANCELLED):
+        return []
+    if (finish := attempt.finished) is None:
+        return []
+    # A task that ignores the first signal lives on for a while, so those before the end count.
+    return [
+        record
+        for record in records
+        if record.seen >= finish - GAP * evidence.interval(record.usage.machine_name) - 2
+    ]
+
+
+def _activity(record: TaskRecord) -> Activity | None:
+    """None unless a task would show both its CPU time and its I/O."""
+    usage = record.usage
+    known = usage.read_bytes is not None and usage.written_bytes is not None
+    return record.activity if known and not usage.stale else None
+
+
+def _has_worked(evidence: Evidence, record: TaskRecord) -> bool:
+    active = record.activity.active_time if record.activity else record.watched
+    least = GAP * evidence.interval(record.usage.machine_name)
+    cpu_time = record.usage.cpu_time or 0
+    return cpu_time >= START_UP or (active > least and (bool(record.activity) or cpu_time > 0.5))
+
+
+def _patience(threshold: float, records: list[TaskRecord]) -> float:
+    """Tasks that have come back from a long pause may do so again."""
+    pause = max((r.activity.longest_pause for r in records if r.activity), default=0.0)
+    return min(max(threshold, 2 * pause), MOST_PATIENCE * threshold)
+
+
+def _uses_gpus(evidence: Evidence, quiet: list[TaskRecord], going: list[TaskRecord]) -> bool:
+    """Whether quiet tasks may be waiting for GPUs that work for them."""
+    attempt = evidence.job.attempts[-1] if evidence.job.attempts else None
+    if not evidence.job.holds_slots:
+        return bool(attempt and attempt.gpus != 0)
+    machines = {record.usage.machine_name for record in quiet}
+    gpus = [gpu for gpu in evidence.summary.gpus if gpu.machine_name in machines]
+    busy = sum(not gpu.idle and gpu.utilization != 0 for gpu in gpus)
+    return busy > sum(record.usage.machine_name in machines for record in going)
+
+
+def _how(records: list[TaskRecord]) -> str:
+    """What the quiet tasks are doing, where that is known."""
+    threads = [(r.usage.threads, r.activity) for r in records if r.usage.threads and r.activity]
+    if any(own.stopped for own, _ in threads):
+        return ", stopped by a signal or a debugger"
+    if any(own.blocked_time - pace.blocked_time > pace.quiet_time / 2 for own, pace in threads):
+        return ", blocked on a disk or a file server"
+    return ""
+
+
+RULES: dict[FindingKind, Rule] = {
+    FindingKind.MEMORY_RISING: memory_rising,
+    FindingKind.RANK_STOPPED: rank_stopped,
+    FindingKind.STALLED: stalled,
+}

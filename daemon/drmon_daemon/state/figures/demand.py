@@ -5,6 +5,8 @@ import functools
 from drmon_daemon.state.model import TaskRecord
 from drmon_schemas.jobs import TaskUsage
 
+#: CPUs below which a task, a job or a user's stray processes are not busy.
+BUSY = 0.25
 #: Linux has no more CPUs than this.
 MAX_CPUS = 8192
 

@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.figures.demand import cpu_mask, present_demand
+from drmon_daemon.state.figures.demand import BUSY, cpu_mask, present_demand
 from drmon_daemon.state.model import Host, Job, TaskRecord
 from drmon_daemon.state.signs_model import Crowder, Crowding, JobRef
 
-#: CPUs below which a job, or a user's stray processes, neither suffer nor harm.
-BUSY = 0.25
 MAX_CROWDERS = 3
 
 
@@ -42,10 +40,9 @@ def note_crowding(
     most = cluster.site.thresholds.most_delay
     if not any((r.usage.run_queue_wait or 0) >= most for _, own in jobs for r in own):
         return
-    slots = cluster.jobs.slots_on(host.name)
-    loads = [_load(job, slots.get(job.number), records) for job, records in jobs]
+    loads = [_load(job, _slots(cluster, host, job), records) for job, records in jobs]
     loads = [load for load in loads if load.wanted >= BUSY]
-    everywhere = _cpus_of(host)
+    everywhere = host.cpus or 0
     greedy = [load for load in loads if load.overreaches]
     pinned = [load for load in loads if 0 < load.mask.bit_count() < everywhere]
     for load in loads:
@@ -70,11 +67,11 @@ def note_crowding(
             _note(load.job, host, delay, found[:MAX_CROWDERS], now)
 
 
-def _cpus_of(host: Host) -> int:
-    facts = host.facts
-    if not (facts and facts.sockets and facts.cores_per_socket):
-        return 0
-    return facts.sockets * facts.cores_per_socket * facts.threads_per_core
+def _slots(cluster: Cluster, host: Host, job: Job) -> int | None:
+    if job.is_scheduled:
+        return cluster.jobs.slots_on(host.name).get(job.number)
+    # A local job's one slot is no request. On a scheduler's host, it has none.
+    return 0 if host.listed and job.agent else None
 
 
 def _load(job: Job, slots: int | None, records: list[TaskRecord]) -> _Load:

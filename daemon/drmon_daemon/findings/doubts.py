@@ -1,0 +1,42 @@
+"""Says what could not be judged, so that a lack of findings does not pass for health."""
+
+from collections.abc import Iterator
+
+from drmon_daemon.findings.evidence import Evidence
+from drmon_daemon.findings.work import work_of
+from drmon_schemas.enums import JobState
+from drmon_schemas.units import duration, first_few, percent
+
+
+def doubts(evidence: Evidence, *, explained: bool) -> Iterator[str]:
+    """`explained` says that a finding has named what delays the job."""
+    job, use, words = evidence.job, evidence.use, evidence.words
+    if job.state is JobState.UNDETERMINED:
+        yield "No record says how it ended."
+    if use is None or job.array:
+        return
+    if evidence.is_stale and use.finish is None:
+        yield "Its figures are out of date, so what it does now is not judged."
+        return
+    if (work := work_of(evidence, patient=True)) is None:
+        if job.state is JobState.RUNNING:
+            age = duration(round(use.measured - use.start))
+            yield f"After {age} it is too early to judge its use of CPUs."
+        return
+    signs = job.present_signs
+    if unseen := evidence.usage.attempts[-1].unseen_machines:
+        yield f"Its use of CPUs is not judged, since it was not measured on {first_few(unseen, 3)}."
+    elif not use.cpu_is_exact:
+        yield "Its use of CPUs is not judged, since some of its CPU time may be missing."
+    elif signs and signs.strays_on:
+        yield (
+            f"Its use of CPUs is not judged, since its owner had busy processes on "
+            f"{signs.strays_on} outside any job, as ranks that ssh starts are."
+        )
+    elif not explained and work.demand > 0.25 * work.seconds:
+        delay = 1 - (use.cpu_time or 0) / work.demand
+        if delay >= evidence.thresholds.most_delay:
+            yield (
+                f"Its threads waited for a CPU {percent(delay)} of the time, but no one job on its "
+                f"{words.host} is to blame."
+            )

@@ -1,0 +1,114 @@
+"""How an attempt's tasks have spent its time, for the rules on waste and slowness."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
+
+from drmon_daemon.findings.evidence import Evidence
+from drmon_daemon.state.figures.attempt_use import AttemptUse
+from drmon_daemon.state.figures.demand import demand_time, present_demand
+from drmon_daemon.state.figures.stretches import charged
+from drmon_daemon.state.model import short_name
+from drmon_schemas.enums import JobState, Origin
+from drmon_schemas.jobs import TaskUsage
+
+#: A running job is judged after this part of the time that it asked for, since a job's start is
+#: often unlike its rest. The wait is between these multiples of `least_run`.
+EARLY, LEAST_WAIT, MOST_WAIT = 0.1, 2, 15
+#: Tasks with less than this part of the largest one's time are launchers and helpers.
+MINOR = 0.1
+
+
+class Work:
+    def __init__(self, evidence: Evidence, use: AttemptUse, seconds: float) -> None:
+        self._evidence, self.use = evidence, use
+        #: The attempt's length so far, without suspensions.
+        self.seconds = seconds
+        self.running = use.finish is None
+        self.tasks = evidence.tasks
+
+    @cached_property
+    def demand(self) -> float:
+        """CPU seconds used and waited for. A job that is kept waiting has not left a CPU idle."""
+        waits = sum(task.threads.wait_time for task in self.tasks if task.threads)
+        return (self.use.cpu_time or 0.0) + waits
+
+    @cached_property
+    def present_demand(self) -> float | None:
+        """None once the attempt has ended, or until each running task has a rate."""
+        records = self._evidence.usage.coverage.records if self.running else []
+        rates = [present_demand(r) for r in records if r.usage.finish_time is None]
+        known = [rate for rate in rates if rate is not None]
+        return sum(known) if self.running and len(known) == len(rates) else None
+
+    @cached_property
+    def slots(self) -> float | None:
+        """The slots that the job could have kept busy, on average. Null for a local job."""
+        usable = charged(self.use.rates, "usable", self.use.measured)
+        return usable / self.seconds if usable and self._evidence.job.is_scheduled else None
+
+    @cached_property
+    def by_host(self) -> dict[str, list[TaskUsage]]:
+        """By short name. Empty unless the tasks have nearly all of the attempt's CPU time."""
+        hosts = defaultdict(list)
+        if sum(task.cpu_time or 0 for task in self.tasks) >= 0.95 * (self.use.cpu_time or 0):
+            for task in self.tasks:
+                hosts[short_name(task.machine_name)].append(task)
+        return dict(hosts)
+
+    def slots_on(self, host: str) -> int | None:
+        own = [s.slots for s in self.use.attempt.machines if short_name(s.machine_name) == host]
+        return sum(filter(None, own)) if own and None not in own else None
+
+    def lifetime(self, task: TaskUsage) -> float:
+        return max(
+            0.0, (task.finish_time or self.use.measured) - (task.start_time or self.use.start)
+        )
+
+    def stalled(self, seconds_of: Callable[[TaskUsage], float]) -> tuple[float, list[TaskUsage]]:
+        """The seconds that the working tasks lost, averaged over any that ran side by side.
+
+        With them come the tasks that lost the most.
+        """
+        working = major(self.tasks, lambda task: demand_time(task) + seconds_of(task))
+        side_by_side = max(1.0, sum(map(self.lifetime, working)) / self.seconds)
+        lost = min(sum(map(seconds_of, working)) / side_by_side, self.seconds)
+        worst = sorted(working, key=seconds_of, reverse=True)
+        return lost, [task for task in worst if seconds_of(task) >= seconds_of(worst[0]) / 2]
+
+    def most_at_once(self, tasks: list[TaskUsage], weight: Callable[[TaskUsage], int]) -> int:
+        """The highest sum of weights of tasks that ran side by side, for over a tenth of a life."""
+        edges = []
+        for task in tasks:
+            start, life = task.start_time or self.use.start, self.lifetime(task)
+            edges += [(start + 0.05 * life, weight(task)), (start + 0.95 * life, -weight(task))]
+        most = level = 0
+        for _, change in sorted(edges):
+            most = max(most, level := level + change)
+        return most
+
+
+def major(
+    tasks: list[TaskUsage], seconds_of: Callable[[TaskUsage], float] = demand_time
+) -> list[TaskUsage]:
+    least = MINOR * max(map(seconds_of, tasks), default=0.0)
+    return [task for task in tasks if seconds_of(task) > least]
+
+
+def work_of(evidence: Evidence, *, patient: bool) -> Work | None:
+    """None for a job that is too short to judge, or whose figures are in doubt.
+
+    `patient` is for what a job's start may show and its rest not, such as a single thread.
+    """
+    job, use, least = evidence.job, evidence.use, evidence.thresholds.least_run
+    if use is None or not use.length_is_known or evidence.is_stale:
+        return None
+    if use.finish is None and job.state is not JobState.RUNNING:
+        return None
+    if patient and use.finish is None:
+        origins = use.attempt.origins
+        inherited = origins and origins.wallclock_limit is Origin.INHERITED
+        early = 0.0 if inherited else EARLY * (use.wallclock_asked or 0)
+        least = min(max(early, LEAST_WAIT * least), MOST_WAIT * least)
+    seconds = charged(use.rates, "awake", use.measured)
+    return Work(evidence, use, seconds) if seconds and seconds >= least else None
