@@ -129,6 +129,13 @@ class HostTile(Record, kw_only=True):
     stale: bool
     #: A reservation that has begun has slots here.
     reserved: bool
+    #: As in `MachineInfo`.
+    memory_used: Bytes | None = None
+    memory_allocated: Bytes | None = None
+    #: How many processes belong to no job. Null if that is not known.
+    stray_processes: Count | None = None
+    #: While the host is flagged as one that makes jobs fail: the evidence, in one sentence.
+    suspicion: str | None = None
 
 
 class HostMap(Record, kw_only=True):

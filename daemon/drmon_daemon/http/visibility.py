@@ -13,7 +13,9 @@ from drmon_daemon.http.auth import ADMIN, ApiError, Viewer
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import Job, JobRef
 from drmon_daemon.state.views.resources import reservation_info
+from drmon_schemas.activity import MAX_RATE, Strays
 from drmon_schemas.api import SchedulerStatus
+from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.codec import decode, encode
 from drmon_schemas.enums import Private
 from drmon_schemas.jobs import LOCAL_PREFIX, JobEvent, JobSummary, JobTemplate
@@ -170,7 +172,23 @@ class VisibilityFilter:
             job_ids=self._visible_ids(info.job_ids),
             reservations=[self._share(share) for share in info.reservations],
             drms_specific={},
+            strays=info.strays and self._strays(info.strays),
         )
+
+    def _strays(self, strays: list[Strays]) -> list[Strays]:
+        """The caller's own, and then everybody else's as one entry without names."""
+        own = [each for each in strays if each.owner == self.owner]
+        if not (others := [each for each in strays if each.owner != self.owner]):
+            return own
+        cpus = [each.cpus for each in others if each.cpus is not None]
+        memory = [each.memory for each in others if each.memory is not None]
+        rest = Strays(
+            owner=None,
+            processes=min(sum(each.processes for each in others), MAX_COUNT),
+            cpus=min(sum(cpus), MAX_RATE) if len(cpus) == len(others) else None,
+            memory=min(sum(memory), MAX_COUNT) if len(memory) == len(others) else None,
+        )
+        return [*own, rest]
 
     def queue(self, info: QueueInfo) -> QueueInfo | None:
         if Private.QUEUES in self.private:

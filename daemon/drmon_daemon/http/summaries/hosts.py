@@ -10,7 +10,14 @@ from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Host, Job
 from drmon_daemon.state.senders.liveness import has_agent, has_had_agent, is_powered_down
-from drmon_daemon.state.views.resources import is_available, is_stale, slots_used
+from drmon_daemon.state.views.resources import (
+    is_available,
+    is_stale,
+    memory_allocated,
+    memory_used,
+    slots_used,
+    stray_processes,
+)
 from drmon_schemas.api import HostMap, HostTile, Neighbour, Neighbours, SharedHost
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.codec import encode
@@ -94,6 +101,9 @@ def host_tile(cluster: Cluster, name: str, reserved: set[str]) -> HostTile:
         powered_down=is_powered_down(host),
         stale=is_stale(cluster, host),
         reserved=name in reserved,
+        memory_used=memory_used(host),
+        memory_allocated=memory_allocated(cluster, host),
+        stray_processes=stray_processes(host),
     )
 
 

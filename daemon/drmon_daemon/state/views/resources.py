@@ -10,6 +10,7 @@ from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Host, Job, Reservation
 from drmon_daemon.state.resources.reservations import counted_since, reserved_time, used_time
 from drmon_daemon.state.senders.liveness import has_agent, is_powered_down
+from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import JobState
 from drmon_schemas.resources import (
     MachineInfo,
@@ -84,6 +85,33 @@ def slots_used(cluster: Cluster, host: Host, state: JobState | None = None) -> i
     return total_slots(counted)
 
 
+def memory_used(host: Host) -> int | None:
+    return None if host.silent else host.memory_used
+
+
+def memory_allocated(cluster: Cluster, host: Host) -> int | None:
+    """The scheduler's own figure or, where it gives none, the sum over the host's jobs."""
+    if host.listed is None or cluster.scheduler_is_stale(host.listed_by):
+        return None
+    if host.listed.memory_allocated is not None:
+        return host.listed.memory_allocated
+    total = 0
+    for job in cluster.jobs.on_machine(host.name):
+        if job.is_scheduled:
+            attempt = job.current_attempt
+            # Nothing says how a job's memory is divided among several hosts.
+            if attempt is None or attempt.planned_memory is None or len(attempt.hosts) > 1:
+                return None
+            total += attempt.planned_memory
+    return min(total, MAX_COUNT)
+
+
+def stray_processes(host: Host) -> int | None:
+    if host.silent or host.strays is None:
+        return None
+    return min(sum([each.processes for each in host.strays]), MAX_COUNT)
+
+
 def scheduler_has_listed(cluster: Cluster) -> bool:
     return any(agent.listed and not agent.restricted for agent in cluster.schedulers.values())
 
@@ -117,6 +145,10 @@ def _machine_info(cluster: Cluster, host: Host, shares: list[MachineReservation]
         stale=is_stale(cluster, host),
         update_time=host.heard or hardware.update_time,
         drms_specific=hardware.drms_specific | capacity.drms_specific,
+        memory_used=memory_used(host),
+        memory_allocated=memory_allocated(cluster, host),
+        strays=None if host.silent else host.strays,
+        suspicion=None,
     )
 
 

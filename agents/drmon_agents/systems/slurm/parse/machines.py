@@ -67,6 +67,7 @@ def _node(record: str) -> Node | None:
         queues=sorted(filter(None, values.names(given.get("Partitions")) or ())),
         # A node whose memory is not configured shows 1 MiB.
         phys_memory=None if memory == "1" else values.size(memory),
+        memory_allocated=None if memory == "1" else values.size(given.get("AllocMem")),
         drms_specific=values.without_nulls(
             state="+".join(flag for flag in flags if flag not in _JOB_FLAGS) or None,
             features=values.text(given.get("AvailableFeatures")),
