@@ -17,6 +17,7 @@ class Thresholds(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     least_cpu_use: Fraction = 0.4
     least_idle_cpu_time: Seconds = 180.0
     least_gpu_use: Fraction = 0.6
+    least_gpu_utilization: Fraction = 0.1
     least_idle_gpu_time: Seconds = 60.0
     most_delay: Fraction = 0.33
     most_io_wait: Fraction = 0.5

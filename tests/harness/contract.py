@@ -22,6 +22,7 @@ TOPICS = {
     r"daemon/claim": "Claim",
     r"daemon/retired?": "Retirement",
     r"jobs/[^/]+/[^/]+/state": "JobEvent",
+    r"jobs/[^/]+/[^/]+/findings": "FindingsEvent",
     r"reservations/[^/]+": "ReservationInfo",
 }
 

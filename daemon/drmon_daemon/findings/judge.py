@@ -2,7 +2,7 @@
 
 from drmon_daemon.findings.doubts import doubts
 from drmon_daemon.findings.evidence import Evidence, Note
-from drmon_daemon.findings.rules import arrays, delays, ends, hosts, idleness, requests, risks
+from drmon_daemon.findings.rules import arrays, delays, ends, gpus, hosts, idleness, requests, risks
 from drmon_schemas.findings import Finding, FindingKind, Findings, Severity, TaskRef
 
 MAX_NAMED, MAX_OTHER_JOBS = 100, 20
@@ -12,7 +12,7 @@ _RULES = {
     for severity, modules in {
         Severity.FAILURE: (arrays, hosts, ends),
         Severity.RISK: (risks,),
-        Severity.WASTE: (delays, idleness, requests),
+        Severity.WASTE: (delays, gpus, idleness, requests),
     }.items()
     for module in modules
     for kind, rule in module.RULES.items()

@@ -83,6 +83,9 @@ class Signs(Struct, gc=False, omit_defaults=True):
     filled_limit: int | None = None
     #: One of the job's hosts on which its owner had busy processes outside any job.
     strays_on: str | None = None
+    #: GPU seconds whose utilization was the job's alone, and those times the utilization.
+    rated_gpu_time: float = 0.0
+    busy_gpu_time: float = 0.0
 
 
 class Announced(Struct, gc=False, array_like=True):

@@ -64,7 +64,8 @@ KEYS = {
     "Climb": "limit start points held",
     "Crowder": "job cpus slots pinned",
     "Crowding": "latest seconds lost crowders",
-    "Signs": "attempt climbs crowding peak_swap filled_limit strays_on",
+    "Signs": "attempt climbs crowding peak_swap filled_limit strays_on rated_gpu_time"
+    " busy_gpu_time",
     "Announced": "owner topic_id kinds",
     "Rates": "start finish slots usable gpus awake",
 }

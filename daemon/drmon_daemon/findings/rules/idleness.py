@@ -1,4 +1,4 @@
-"""CPUs and GPUs that a job holds and does not use."""
+"""CPUs that a job holds and does not use."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
 from drmon_daemon.findings.work import Work, major, work_of
 from drmon_daemon.state.figures.demand import demand_time
 from drmon_daemon.state.figures.series import job_series
-from drmon_daemon.state.figures.stretches import charged
 from drmon_daemon.state.model import short_name
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.units import counted, duration, first_few, percent
@@ -59,32 +58,6 @@ def one_host(evidence: Evidence) -> Iterator[Note]:
         f"{start} on every {words.host} if it uses MPI. If it only has threads, ask for one "
         f"{words.host}{with_option(words.one_host)}.",
         machines=[names[busiest], *idle],
-    )
-
-
-def idle_gpus(evidence: Evidence) -> Iterator[Note]:
-    attempt, thresholds = evidence.job.current_attempt, evidence.thresholds
-    if not (attempt and attempt.idle_gpu_time) or (work := work_of(evidence, patient=True)) is None:
-        return
-    held, idle = charged(work.use.rates, "gpus", work.use.measured), work.use.idle_gpu_time
-    if not held or idle is None or idle < thresholds.least_idle_gpu_time:
-        return
-    unused = [gpu for gpu in evidence.summary.gpus if gpu.allocated and gpu.idle]
-    all_along = unused and idle >= 0.9 * work.seconds * sum(gpu.share or 1 for gpu in unused)
-    if (work.running and not unused) or not (
-        all_along or 1 - idle / held < thresholds.least_gpu_use
-    ):
-        return
-    count, words = round(held / work.seconds, 2), evidence.words
-    gpus = f"{count:g} GPU{'' if count == 1 else 's'}"
-    share = f"{percent(min(1.0, idle / held))} of its GPU time in {duration(round(work.seconds))}"
-    yield Note(
-        f"No process has {len(unused)} of its {gpus} open, and {share} has gone unused."
-        if work.running
-        else f"No process had its {gpus} open for {share}.",
-        "Check that the program was built for GPUs and finds them all, or ask for fewer"
-        f"{with_option(words.gpus_option)}.",
-        machines=[gpu.machine_name for gpu in unused] or [s.machine_name for s in attempt.machines],
     )
 
 
@@ -197,7 +170,6 @@ def _keep_memory(evidence: Evidence, work: Work) -> str:
 
 RULES: dict[FindingKind, Rule] = {
     FindingKind.ONE_HOST: one_host,
-    FindingKind.IDLE_GPUS: idle_gpus,
     FindingKind.ONE_THREAD: one_thread,
     FindingKind.IDLE_CPUS: idle_cpus,
 }

@@ -30,7 +30,12 @@ def note_idle_gpus(cluster: Cluster, machine: str, seconds: float) -> None:
     for job in cluster.jobs.on_machine(machine):
         claims = job.report.allocated_gpus if job.report and job.attempts else []
         here = [claim for claim in claims if claim.machine_name == machine]
-        gpus = _on_machine(cluster, job.job_id, machine, here, any_claim=True) if here else ()
+        gpus = list(_on_machine(cluster, job.job_id, machine, here, any_claim=True)) if here else []
+        for gpu in gpus if job.state is JobState.RUNNING else ():
+            if gpu.share == 1 and gpu.utilization is not None:
+                signs = job.open_signs()
+                signs.rated_gpu_time += seconds
+                signs.busy_gpu_time += seconds * gpu.utilization
         if known := [(gpu.share, gpu.idle) for gpu in gpus if gpu.share and gpu.idle is not None]:
             attempt = job.attempts[-1]
             attempt.watched_gpu_time += seconds * sum(share for share, _ in known)

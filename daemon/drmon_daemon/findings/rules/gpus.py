@@ -1,0 +1,71 @@
+"""GPUs that a job holds and does not use."""
+
+from collections.abc import Iterator
+
+from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
+from drmon_daemon.findings.work import Work, work_of
+from drmon_daemon.state.figures.coverage import LEAST_COVERAGE
+from drmon_daemon.state.figures.stretches import charged
+from drmon_schemas.findings import FindingKind
+from drmon_schemas.units import duration, percent
+
+
+def idle_gpus(evidence: Evidence) -> Iterator[Note]:
+    attempt = evidence.job.current_attempt
+    if not (attempt and attempt.watched_gpu_time):
+        return
+    work = work_of(evidence, patient=True)
+    held = work and charged(work.use.rates, "gpus", work.use.measured)
+    if (
+        work
+        and held
+        and (note := _unopened(evidence, work, held) or _waiting(evidence, work, held))
+    ):
+        yield note._replace(machines=note.machines or [s.machine_name for s in attempt.machines])
+
+
+def _gpus(work: Work, held: float) -> str:
+    count = round(held / work.seconds, 2)
+    return "GPU" if count == 1 else f"{count:g} GPUs"
+
+
+def _unopened(evidence: Evidence, work: Work, held: float) -> Note | None:
+    idle, thresholds = work.use.idle_gpu_time, evidence.thresholds
+    if not idle or idle < thresholds.least_idle_gpu_time:
+        return None
+    unused = [gpu for gpu in evidence.summary.gpus if gpu.allocated and gpu.idle]
+    all_along = unused and idle >= 0.9 * work.seconds * sum(gpu.share or 1 for gpu in unused)
+    if not (all_along or 1 - idle / held < thresholds.least_gpu_use):
+        return None
+    if work.running and not unused:
+        return None
+    some = f"{len(unused)} of " if held > work.seconds * 1.01 and unused else ""
+    share = f"{percent(min(1.0, idle / held))} of its GPU time in {duration(round(work.seconds))}"
+    return Note(
+        f"No process has {some}its {_gpus(work, held)} open, and {share} has gone unused."
+        if work.running
+        else f"It had {'a ' * (_gpus(work, held) == 'GPU')}{_gpus(work, held)}, but for {share} "
+        "no process had the device open.",
+        "Check that the program was built for GPUs and finds them all, or ask for fewer"
+        f"{with_option(evidence.words.gpus_option)}.",
+        machines=[gpu.machine_name for gpu in unused],
+    )
+
+
+def _waiting(evidence: Evidence, work: Work, held: float) -> Note | None:
+    """A program may open a GPU, and then give it little or no work."""
+    signs, thresholds = evidence.job.present_signs, evidence.thresholds
+    if not signs or signs.rated_gpu_time < max(LEAST_COVERAGE * held, 1e-9):
+        return None
+    busy, least = signs.busy_gpu_time / signs.rated_gpu_time, thresholds.least_gpu_utilization
+    busy_now = any((gpu.utilization or 0) > 5 * least for gpu in evidence.summary.gpus)
+    if busy >= least or busy_now or (1 - busy) * held < thresholds.least_idle_gpu_time:
+        return None
+    return Note(
+        f"It {'has kept' if work.running else 'kept'} its {_gpus(work, held)} only "
+        f"{percent(busy)} busy over {duration(round(work.seconds))}.",
+        "Check that the work really runs on the GPU, and that loading data keeps up with it.",
+    )
+
+
+RULES: dict[FindingKind, Rule] = {FindingKind.IDLE_GPUS: idle_gpus}

@@ -1,0 +1,58 @@
+"""The findings topic, with a real daemon and broker."""
+
+import contextlib
+import time
+
+import pytest
+
+from drmon_schemas.activity import Threads
+from tests.harness.contract import validate_traffic
+from tests.harness.daemon.topics import PREFIX, retained
+from tests.harness.reports import ended, running, task
+from tests.harness.senders import Host, Scheduler
+from tests.harness.site import Site
+from tests.harness.waiting import wait_for
+
+TOPIC = "jobs/alice/1/findings"
+
+
+@pytest.fixture
+def site(tmp_path):
+    with contextlib.closing(Site(tmp_path)) as site:
+        yield site
+
+
+def test_a_finding_appears_outlasts_a_crash_clears_and_goes_with_its_job(site, tmp_path):
+    (tmp_path / "findings.toml").write_text('[advice]\nIO_WAIT = "Use /scratch."')
+    flags = "--findings-file", tmp_path / "findings.toml"
+    broker, daemon = site.start_broker(), site.start_daemon(*flags)
+    scheduler, host, start = Scheduler(site), Host(site), time.time() - 1000
+    subscriber = site.subscribe(PREFIX + TOPIC)
+
+    def sample(cpu, blocked):
+        host.sample(task(start=start, cpu=cpu, floors=(), threads=Threads(blocked_time=blocked)))
+
+    def last_event(cpu, blocked):
+        sample(cpu, blocked)
+        return (subscriber.messages() or [None])[-1]
+
+    scheduler.send(running(at=start, submission_time=start))
+    event = wait_for(lambda: last_event(100, 800))
+    assert (event["appeared"], event["cleared"], event["jobOwner"]) == (["IO_WAIT"], [], "alice")
+    assert event["findings"][0]["siteAdvice"] == "Use /scratch."
+    assert site.get("jobs/1/findings")["findings"][0]["kind"] == "IO_WAIT"
+
+    daemon.kill()
+    broker.kill()
+    site.start_broker()
+    site.start_daemon(*flags)
+    subscriber = site.subscribe(PREFIX + TOPIC)
+    assert wait_for(subscriber.messages)[0] == event
+    scheduler.send()
+    wait_for(lambda: last_event(900, 800)["cleared"] == ["IO_WAIT"])
+    assert subscriber.messages()[-1]["findings"] == []
+
+    scheduler.send(ended(start=start, finish=time.time(), submitted=start))
+    wait_for(lambda: subscriber.messages()[-1] is None)
+    assert retained(site, TOPIC) == {}
+    assert validate_traffic(subscriber.raw()) == {"FindingsEvent"}
