@@ -14,6 +14,7 @@ from msgspec import Struct
 from drmon_agents.files import text_of
 from drmon_agents.host.kernel.open_files import OPEN_FILES
 from drmon_agents.host.kernel.procfs import HUGE_PAGE
+from drmon_schemas.activity import Pressure
 
 #: The controller's name in the v2 line of `/proc/PID/cgroup`.
 UNIFIED = ""
@@ -29,8 +30,9 @@ _V1_TOTALS = re.compile(
     rb"total_cache (\d+)\n(?:.*\n)*?total_rss (\d+)\n"
     rb"(?:(?:.*\n)*?total_shmem (\d+)\n)?"
     rb"(?:(?:.*\n)*?total_swap (\d+)\n)?"
-    rb"(?:(?:.*\n)*?total_pgfault (\d+)\n)?"
+    rb"(?:(?:.*\n)*?total_pgfault (\d+)\n(?:total_pgmajfault (\d+)\n)?)?"
 )
+_STALLED = re.compile(rb"\nsome .* total=(\d{1,21})\n")
 
 
 class Folder(Struct, frozen=True, array_like=True, gc=False):
@@ -82,6 +84,7 @@ class Memory(Struct, frozen=True, array_like=True, gc=False):
     limit: int | None = None
     #: On v2: all the bytes that the cgroup has been given in transparent huge pages.
     huge: int | None = None
+    major_faults: int | None = None
 
 
 class CgroupReading(Struct, gc=False):
@@ -94,6 +97,7 @@ class CgroupReading(Struct, gc=False):
     #: The part of the charge that is neither processes' memory nor page cache. It only serves
     #: to explain a new mark or a kill.
     kernel: int = 0
+    pressure: Pressure | None = None
 
 
 class Mounts:
@@ -189,6 +193,30 @@ def read_cgroup(
     return reading
 
 
+def read_last(cgroup: Cgroup) -> CgroupReading:
+    """For a task's cgroup that is about to be removed. The least urgent figure comes last."""
+    reading = read_cgroup(cgroup)
+    reading.pressure = read_pressure(cgroup)
+    return reading
+
+
+def read_pressure(cgroup: Cgroup) -> Pressure | None:
+    """None on v1, and where the kernel keeps no such figures: its files are absent or refuse."""
+    folder = cgroup.cpu if cgroup.cpu and cgroup.cpu.unified else cgroup.memory
+    if not folder or not folder.unified:
+        return None
+    totals = {}
+    for name in Pressure.__struct_fields__:
+        if not (found := _STALLED.match(_text(folder, f"{name}.pressure"))):
+            return None
+        totals[name] = int(found[1]) / 1e6
+    return Pressure(**totals)
+
+
+def is_frozen(freezer: Folder) -> bool:
+    return _text(freezer, "freezer.state").strip() in (b"FROZEN", b"FREEZING")
+
+
 def read_cpu(folder: Folder) -> float | None:
     """Seconds of CPU time, including those of child cgroups that have been removed."""
     if folder.unified:
@@ -234,7 +262,7 @@ def read_limit(folder: Folder) -> int:
 def _parse_v1_memory(text: bytes) -> Memory | None:
     if not (found := _V1_TOTALS.search(text, text.find(b"hierarchical_"))):
         return None
-    limit, cache, rss, shmem, swap, faults = found.groups()
+    limit, cache, rss, shmem, swap, faults, major_faults = found.groups()
     files, anonymous = int(cache), int(rss)
     if shmem:
         shared = int(shmem)
@@ -249,6 +277,8 @@ def _parse_v1_memory(text: bytes) -> Memory | None:
         int(swap) if swap else None,
         int(faults) if faults else None,
         int(limit) if limit else None,
+        None,
+        int(major_faults) if major_faults else None,
     )
 
 
@@ -260,7 +290,8 @@ def _parse_v2_memory(text: bytes, folder: Folder) -> Memory | None:
     if huge is not None:
         huge = (huge + (_entry(text, b"thp_collapse_alloc") or 0)) * HUGE_PAGE
     swap, faults = _number(folder.path, "memory.swap.current"), _entry(text, b"pgfault")
-    return Memory(anonymous, shared, max(0, files - shared), swap, faults, None, huge)
+    cache, major_faults = max(0, files - shared), _entry(text, b"pgmajfault")
+    return Memory(anonymous, shared, cache, swap, faults, None, huge, major_faults)
 
 
 def _read_kernel_memory(folder: Folder) -> int:

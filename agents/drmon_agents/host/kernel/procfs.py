@@ -46,6 +46,8 @@ class Stat(Struct, gc=False):
     start: int
     virtual: int
     resident: int
+    #: The page faults that waited for a disk, with those of reaped children.
+    major_faults: int
 
     @property
     def running(self) -> bool:
@@ -107,6 +109,8 @@ class VmStat(NamedTuple):
 
 #: Bytes through read and write calls; then from and for storage, mapped files included.
 Io = tuple[int, int, int, int]
+#: A pid and a tid.
+Thread = tuple[int, int]
 
 
 class ProcFs:
@@ -214,8 +218,12 @@ class ProcFs:
         fields = self._sampled(f"{pid}/task/{tid}/schedstat").split()
         return (int(fields[0]), int(fields[1])) if len(fields) > 1 else None
 
-    def allowed_cpus(self, threads: Iterable[tuple[int, int]]) -> set[int]:
-        """The CPUs that any of these threads, given by pid and tid, may run on."""
+    def thread_state(self, pid: int, tid: int) -> bytes:
+        """The letter that `ps` shows, or nothing if the thread has gone."""
+        return self._text(f"{pid}/task/{tid}/stat").rpartition(b")")[2][1:2]
+
+    def allowed_cpus(self, threads: Iterable[Thread]) -> set[int]:
+        """The CPUs that any of these threads may run on."""
         cpus: set[int] = set()
         for pid, tid in threads:
             if self.is_own:
@@ -334,18 +342,20 @@ def _stat_of(text: bytes) -> Stat | None:
     # State X is a process that has been reaped, so its parent's counters include it already.
     if len(f) < 22 or f[0] == b"X":
         return None
+    major, reaped_major = int(f[9]), int(f[10])
     return Stat(
         head.partition(b"(")[2],
         f[0],
         int(f[1]),
         int(f[3]),
         int(f[6]),
-        int(f[7]) + int(f[9]),
-        int(f[8]) + int(f[10]),
+        int(f[7]) + major,
+        int(f[8]) + reaped_major,
         int(f[11]) + int(f[12]),
         int(f[13]) + int(f[14]),
         int(f[17]),
         int(f[19]),
         int(f[20]),
         int(f[21]) * PAGE,
+        major + reaped_major,
     )

@@ -7,10 +7,12 @@ from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.cgroupfs import Cgroup, CgroupReading, Folder, Memory
 from drmon_agents.host.kernel.procfs import PAGE, VmStat
 from drmon_agents.host.meters.peaks import Activity, Bounds, is_explained
+from drmon_schemas.activity import Pressure
 
 #: The kernel charges memory in batches for each processor, so its mark can be this much too high.
 CHARGE_SLACK = 4 * 2**20
 _NO_MEMORY = Memory(0, 0, 0, None, 0)
+_NO_PRESSURE = Pressure(cpu=0.0, io=0.0, memory=0.0)
 
 
 class Counters(Struct, frozen=True, array_like=True, gc=False):
@@ -55,6 +57,10 @@ class CgroupMeter(Struct, kw_only=True):
     peak_charge: int | None = None
     #: As at the last reading of `memory`.
     activity: Activity = field(default_factory=Activity, name="flows")
+    pressure: Pressure | None = None
+    #: What earlier jobs left of those two figures.
+    base_pressure: Pressure | None = None
+    base_major_faults: int = 0
 
     @classmethod
     def since(cls, start: VmStat, cgroup: Cgroup) -> "CgroupMeter":
@@ -82,6 +88,21 @@ class CgroupMeter(Struct, kw_only=True):
             self.throttled_time = max(reading.throttled_time, self.throttled_time or 0.0)
         if reading.oom_kills is not None:
             self.oom_kills = max(reading.oom_kills, self.oom_kills or 0)
+        if reading.pressure:
+            self.update_pressure(reading.pressure)
+
+    def update_pressure(self, read: Pressure | None) -> None:
+        if not read:
+            return
+        base, known = self.base_pressure or _NO_PRESSURE, self.pressure or _NO_PRESSURE
+        self.pressure = Pressure(
+            cpu=max(known.cpu, round(read.cpu - base.cpu, 6)),
+            io=max(known.io, round(read.io - base.io, 6)),
+            memory=max(known.memory, round(read.memory - base.memory, 6)),
+        )
+
+    def major_faults(self) -> int:
+        return ((self.memory and self.memory.major_faults) or 0) - self.base_major_faults
 
     def update_memory(
         self, reading: CgroupReading, activity: Activity, fault_bytes: int

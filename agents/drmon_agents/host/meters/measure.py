@@ -2,8 +2,9 @@
 
 from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.cgroupfs import Cgroup, CgroupReading, Memory
-from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs, Stat
 from drmon_agents.host.meters.cgroup_meter import CgroupMeter, Counters
+from drmon_agents.host.meters.looks import look
 from drmon_agents.host.meters.meter import CGROUP_TOTALS, CLEAN_UP_TIME, IO_TOTALS, Meter
 from drmon_agents.host.meters.peaks import UNBOUNDED, Bounds
 from drmon_agents.host.meters.proc_memory import Gauges
@@ -31,7 +32,7 @@ def measure(meter: Meter, table: ProcessTable) -> bool:
         _take_exits(meter, table)
     if due := table.now >= meter.next_check:
         meter.next_check = table.now + min(table.now - meter.membership.since, SLOWEST_CHECK)
-    keeper = meter.membership.find_keeper(table)
+    keeper, members, stats = meter.membership.find_keeper(table), meter.members, None
     if meter.cgroup_meter:
         _measure_cgroup(meter, meter.cgroup_meter, keeper, table, due=due)
     # Not an `else`: the cgroup may just have turned out to be shared.
@@ -42,13 +43,13 @@ def measure(meter: Meter, table: ProcessTable) -> bool:
             meter.gauges, meter.cpu_known, meter.io_known = None, False, False
             meter.update_peak(UNBOUNDED)
             return True
-        _measure_processes(meter, keeper, table)
+        stats = _measure_processes(meter, keeper, table)
         if meter.seeks_cgroup and (due or len(known) < 2):
             _seek_cgroup(meter, keeper, table)
-    if due:
-        meter.contention.update(meter.pids(), table.proc)
     meter.read_at = table.now
+    meter.update_major_faults()
     if meter.gauges and meter.gauges.processes:
+        look(meter, stats, table, due=due, changed=meter.members is not members)
         if meter.exited and table.now > meter.exited[1] + CLEAN_UP_TIME:
             meter.exited = None
         return True
@@ -59,6 +60,7 @@ def close(meter: Meter, table: ProcessTable) -> None:
     """The task has ended. Whatever has not been read by now is lost."""
     _take_exits(meter, table)
     _cancel_watch(meter)
+    meter.update_major_faults()
     if meter.running and not meter.exited:
         meter.read_to_the_end = False
     meter.update_processes({}, table.now)
@@ -101,7 +103,7 @@ def _measure_cgroup(
         return
     if not pids and (changed or not meter.read_to_the_end):
         # Only a reading from after the last process had left is final.
-        reading = cgroupfs.read_cgroup(cgroup)
+        reading = cgroupfs.read_last(cgroup)
     same = not changed and not reapers and meter.members is meter.cgroup_members.processes
     meter.members, meter.host_kills = meter.cgroup_members.processes, table.host_kills
     meter.read_to_the_end = meter.read_to_the_end and not pids
@@ -188,13 +190,17 @@ def _discount_earlier_jobs(
     by_processes = meter.counters().cpu_time
     if own.cpu_time is None or own.cpu_time > by_processes * 1.02 + 0.1:
         own.base = own.counters().beyond(Counters(cpu_time=by_processes))
+        own.base_pressure = cgroupfs.read_pressure(own.cgroup)
         if reading.memory:
+            own.base_major_faults = reading.memory.major_faults or 0
             mapped = (meter.gauges and meter.gauges.shared_memory) or 0
             own.base_shared = max(0, reading.memory.shared - mapped)
             own.update_memory(reading, meter.activity(table.vmstat), table.proc.fault_bytes)
 
 
-def _measure_processes(meter: Meter, keeper: Process | None, table: ProcessTable) -> None:
+def _measure_processes(
+    meter: Meter, keeper: Process | None, table: ProcessTable
+) -> dict[int, Stat]:
     members = [keeper, *meter.members] if keeper and meter.keeper_base else meter.members
     read = read_in_full(members, meter.processes.readings, table.proc)
     _take_pass(meter, read, keeper, table)
@@ -205,6 +211,7 @@ def _measure_processes(meter: Meter, keeper: Process | None, table: ProcessTable
     )
     if not (meter.cgroup_meter and meter.cgroup_meter.cgroup.memory):
         meter.update_peak(bounds)
+    return read.stats
 
 
 def _is_hidden(meter: Meter, keeper: Process | None, table: ProcessTable) -> bool:
@@ -296,6 +303,7 @@ def _take_exit(meter: Meter, end: Exit, reaper: Process | None, table: ProcessTa
             readings[reaper.pid].final = True
         elif reaper and not meter.task.standby and meter.wait_status is None:
             meter.wait_status = end.wait_status
+        meter.commands.update_at_exit(readings)
         if own and own.cgroup.cpu and own.cgroup.memory:
             ProcessCounters(readings).keep_only_io()
         if any(reading.final and not reading.io_fresh for reading in readings.values()):

@@ -8,14 +8,17 @@ from msgspec.structs import replace
 from drmon_agents.host.kernel.cgroupfs import Cgroup
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, VmStat
 from drmon_agents.host.meters.cgroup_meter import ZERO, CgroupMeter, Counters
+from drmon_agents.host.meters.pace import Pace
 from drmon_agents.host.meters.peaks import UNBOUNDED, Activity, Bounds, highest
 from drmon_agents.host.meters.proc_memory import Gauges, ProcMemory
 from drmon_agents.host.node import Task
 from drmon_agents.host.processes.cgroup_members import CgroupMembers
+from drmon_agents.host.processes.commands import Commands
 from drmon_agents.host.processes.contention import Contention
 from drmon_agents.host.processes.counters import ProcessCounters, Reading, Totals
 from drmon_agents.host.processes.exits import Exit, ExitWatch
 from drmon_agents.host.processes.membership import Membership
+from drmon_agents.host.processes.states import States
 from drmon_agents.host.processes.table import HostKills, Process, ProcessTable
 from drmon_schemas.enums import Total
 from drmon_schemas.jobs import CGROUP_SOURCE, PROC_SOURCE
@@ -53,6 +56,9 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
     #: The seconds of `remainder` that other steps have used.
     unattributed: float = 0.0
     contention: Contention = field(default_factory=Contention)
+    states: States = field(default_factory=States)
+    commands: Commands = field(default_factory=Commands)
+    major_faults: int = 0
     proc_memory: ProcMemory = field(default_factory=ProcMemory, name="footprint")
     #: Lower and upper bounds on the task's peak memory.
     peak_memory: int = 0
@@ -87,6 +93,7 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
     def __post_init__(self) -> None:
         #: The task's processes at the last reading, parents first.
         self.members: list[Process] = []
+        self.pace = Pace()
         self.watch: ExitWatch | None = None
         #: The host's OOM kills from just before the cgroup's were last read.
         self.host_kills: HostKills | None = None
@@ -149,7 +156,7 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
         if not self.exited:
             self.floors |= CGROUP_TOTALS | IO_TOTALS
             self.update_peak(UNBOUNDED)
-        self.contention = Contention()
+        self.contention.forget_threads()
         self.gauges, self.seeks_cgroup = Gauges(0), False
 
     @property
@@ -180,6 +187,12 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
         if (by_processes := self.processes.totals.cpu / TICKS_PER_SECOND) > own.cpu_time:
             own = Counters(by_processes, own.oom_kills, own.throttled_time)
         return own if self.remainder == ZERO else own + self.remainder
+
+    def own_cpu_time(self) -> float:
+        """Without the remainder, which comes in lumps and is not its threads' work."""
+        if (own := self.cgroup_meter) and own.cpu_time is not None:
+            return own.cpu_time - own.base.cpu_time
+        return self.processes.totals.cpu / TICKS_PER_SECOND
 
     def has_run(self) -> bool:
         counters = self.counters()
@@ -242,6 +255,10 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
             if not (self.cgroup and self.cgroup.memory):
                 self.update_peak(UNBOUNDED)
         self.read_at = max(self.read_at, tick)
+
+    def update_major_faults(self) -> None:
+        by_cgroup = self.cgroup_meter.major_faults() if self.cgroup_meter else 0
+        self.major_faults = max(self.major_faults, by_cgroup, self.processes.totals.major_faults)
 
     def update_peak(self, bounds: Bounds) -> None:
         if bounds.least > self.peak_memory:

@@ -9,6 +9,7 @@ from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND
 from drmon_agents.host.meters.meter import IO_TOTALS, Meter
 from drmon_agents.host.meters.peaks import is_tight
 from drmon_agents.host.meters.proc_memory import Gauges
+from drmon_schemas.activity import Threads
 from drmon_schemas.enums import Total
 from drmon_schemas.jobs import TaskUsage
 
@@ -21,6 +22,7 @@ def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
     counters, totals = meter.counters(), meter.processes.totals
     # A short task may be seen only after its processes have gone. That 0 would pass for its peak.
     held = gauges if gauges and meter.peak_memory else Gauges(0)
+    running = bool(gauges and gauges.processes)
     kills_known = counters.oom_kills or (cgroup and cgroup.oom_kills is not None)
     throttling_known = counters.throttled_time or (cgroup and cgroup.throttled_time is not None)
     return TaskUsage(
@@ -47,12 +49,15 @@ def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
         throttled_time=round(counters.throttled_time, 6) if throttling_known else None,
         processes=gauges.processes if gauges else None,
         cpu_affinity=meter.contention.affinity,
-        run_queue_wait=meter.contention.wait if gauges else None,
+        run_queue_wait=meter.contention.wait if running else None,
         floors=_floors(meter),
         job_peak_memory=meter.job_peak or None,
         job_peak_ceiling=meter.job_ceiling if meter.job_peak else None,
         step_id=task.step_id,
         step_name=task.step_name,
+        threads=_threads(meter, running=running) if gauges else None,
+        pressure=cgroup.pressure if cgroup else None,
+        commands=meter.commands.busiest,
         rank=task.rank,
     )
 
@@ -69,6 +74,7 @@ def last_usage_of(meter: Meter, machine_name: str, finish_time: float) -> TaskUs
         swap=None,
         processes=0,
         run_queue_wait=None,
+        threads=_threads(meter, running=False),
         mapped_files=meter.proc_memory.files or None,
         finish_time=max(meter.exited[0] if meter.exited else finish_time, meter.task.start_time),
         exit_status=code if code is not None and code >= 0 else None,
@@ -78,6 +84,20 @@ def last_usage_of(meter: Meter, machine_name: str, finish_time: float) -> TaskUs
 
 def signal_name(number: int) -> str:
     return next((known.name for known in signal.Signals if known == number), f"SIG{number}")
+
+
+def _threads(meter: Meter, *, running: bool) -> Threads | None:
+    contention, states = meter.contention, meter.states
+    if contention.busy is None:
+        return None
+    return Threads(
+        busy=contention.busy if running else 0,
+        most_busy=contention.most_busy,
+        stopped=states.stopped if running else 0,
+        wait_time=round(contention.wait_time, 3),
+        blocked_time=round(states.blocked_time, 3),
+        major_faults=meter.major_faults,
+    )
 
 
 def _floors(meter: Meter) -> tuple[str, ...]:

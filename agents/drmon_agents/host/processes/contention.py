@@ -1,50 +1,130 @@
-"""Where a task's threads may run, and how much they wait for a CPU.
+"""How many of a task's threads share its work, where they may run, and how much they wait.
 
 An MPI rank that waits for a slower one spins, so CPU time alone cannot tell the two apart.
+A thread's demand is the time for which it ran or waited to run.
 """
 
 import functools
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from itertools import groupby, islice
 
 from msgspec import Struct
 
-from drmon_agents.host.kernel.procfs import ProcFs
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs, Stat, Thread
 
 #: No more of a task's threads than this are read.
 MAX_THREADS = 1024
-#: Nanoseconds of running and waiting. Less since the last update says nothing about contention.
-MIN_DEMAND = 50_000_000
+#: No more than this are `active`.
+MAX_ACTIVE = 32
+#: Seconds of demand. Less since the last update says nothing about contention.
+MIN_DEMAND = 0.05
 #: A launcher is often not pinned, so only threads with this part of the busiest one's demand count.
 BUSY_SHARE = 0.05
+#: Seconds of demand that make a thread busy. A library's idle pool takes less to start.
+MIN_WORK = 0.25
+#: Threads are short-lived if those that have ended since the last update did this part of the work.
+TURNOVER = 0.25
+#: Seconds by which a reading may lag the clock on a full host.
+SKEW = 0.5
 
 
-class Contention(Struct):
+class Contention(Struct, dict=True, omit_defaults=True):
     """Saved with its meter, so the field names must not change."""
 
     affinity: str | None = None
     wait: float | None = None
     #: By thread: the nanoseconds that it had run, and had waited to run, at the last update.
     times: dict[int, tuple[int, int]] = {}
+    #: The tick of the last update, and the task's CPU time then.
+    at: int = 0
+    cpu_time: float = 0.0
+    #: None until a thread has been read.
+    busy: int | None = None
+    most_busy: int = 0
+    wait_time: float = 0.0
 
-    def update(self, pids: list[int], proc: ProcFs) -> None:
+    def __post_init__(self) -> None:
+        #: The task's CPU rate between the last two updates.
+        self.rate = 0.0
+        #: The threads that had the most demand then, apart from each process's first.
+        self.active: list[Thread] = []
+
+    def update(self, stats: Mapping[int, Stat], cpu_time: float, tick: int, proc: ProcFs) -> None:
+        """`stats` are of the task's processes. `at` must be earlier than `tick`."""
+        seconds, used = (tick - self.at) / TICKS_PER_SECOND, max(0.0, cpu_time - self.cpu_time)
         before, self.times = self.times, {}
-        demands, waited = {}, 0
-        threads = ((pid, tid) for pid in pids for tid in proc.threads(pid))
-        for pid, tid in islice(threads, MAX_THREADS):
+        self.at, self.cpu_time, self.rate = tick, cpu_time, used / seconds
+        demands, waited = {}, 0.0
+        for pid, tid in _threads(stats, proc):
             if not (now := proc.scheduling(pid, tid)):
                 continue
             self.times[tid], then = now, before.get(tid, (0, 0))
             # Lower figures mean that a new thread has taken the id.
             if now[0] < then[0] or now[1] < then[1]:
                 then = 0, 0
-            demands[pid, tid] = now[0] + now[1] - then[0] - then[1]
-            waited += now[1] - then[1]
+            demands[pid, tid] = (now[0] + now[1] - then[0] - then[1]) / 1e9
+            waited += (now[1] - then[1]) / 1e9
         demand = sum(demands.values())
         self.wait = round(waited / demand, 3) if demand >= MIN_DEMAND else None
+        self.wait_time += waited
+        others = [thread for thread, n in demands.items() if n and thread[0] != thread[1]]
+        self.active = heapq.nlargest(MAX_ACTIVE, others, demands.__getitem__) if others else []
         if self.wait is not None or self.affinity is None:
-            busy = BUSY_SHARE * max(demands.values(), default=0)
-            cpus = proc.allowed_cpus(thread for thread, n in demands.items() if n >= busy)
-            self.affinity = _cpu_list(frozenset(cpus)) or self.affinity
+            least = BUSY_SHARE * max(demands.values(), default=0)
+            self.read_affinity((thread for thread, n in demands.items() if n >= least), proc)
+        if max(demand, used) >= MIN_WORK and demands:
+            new = [thread for thread in demands if thread[1] not in before]
+            unseen = max(0.0, used - (demand - waited))
+            sharing = _without_waiting_parents(_sharing(demands, new, unseen, proc), stats)
+            # Threads that have gone still show in the CPU time.
+            load = max(used, sum(min(n, seconds) for n in demands.values()))
+            self.busy = max(1, sharing, math.ceil((load - SKEW) / seconds - 0.25))
+            self.most_busy = max(self.most_busy, self.busy)
+        # A kernel that does not keep these figures gives zeros.
+        elif any(map(any, self.times.values())):
+            self.busy = 0
+
+    def read_affinity(self, threads: Iterable[Thread], proc: ProcFs) -> None:
+        self.affinity = _cpu_list(frozenset(proc.allowed_cpus(threads))) or self.affinity
+
+    def forget_threads(self) -> None:
+        self.affinity, self.wait, self.times, self.at = None, None, {}, 0
+
+
+def _threads(stats: Mapping[int, Stat], proc: ProcFs) -> Iterable[Thread]:
+    threads = (
+        (pid, tid)
+        for pid, stat in stats.items()
+        if stat.running
+        for tid in (proc.threads(pid) if stat.threads > 1 else (pid,))
+    )
+    return islice(threads, MAX_THREADS)
+
+
+def _sharing(
+    demands: Mapping[Thread, float], new: list[Thread], unseen: float, proc: ProcFs
+) -> set[Thread]:
+    """The live threads that share the work. `unseen` is the CPU time of those that have ended."""
+    least = max(MIN_WORK, BUSY_SHARE * max(*demands.values(), unseen / max(1, len(new))))
+    busy = {thread for thread, demand in demands.items() if demand >= least}
+    if unseen >= TURNOVER * (unseen + sum(demands[thread] for thread in busy)):
+        # Each short-lived thread does little, so those count that are at work at this moment.
+        busy.update(t for t in new if t not in busy and proc.thread_state(*t) in (b"R", b"D"))
+    return busy
+
+
+def _without_waiting_parents(busy: set[Thread], stats: Mapping[int, Stat]) -> int:
+    """A process that works and then waits for a child has handed its turn to that child."""
+    if len(busy) < 2:
+        return len(busy)
+    by_process, ancestors = Counter(pid for pid, _ in busy), set()
+    for pid in by_process:
+        while (pid := stats[pid].parent) in stats and pid not in ancestors:
+            ancestors.add(pid)
+    return len(busy) - len(ancestors & by_process.keys())
 
 
 @functools.lru_cache(maxsize=512)

@@ -33,6 +33,8 @@ class Reading(Struct, array_like=True, gc=False):
     stored: tuple[int, int] = (0, 0)
     #: The process has exited, so nothing is lost when it goes.
     final: bool = False
+    major_faults: int = 0
+    name: bytes = b""
 
 
 class Totals(Struct, array_like=True, gc=False):
@@ -43,6 +45,8 @@ class Totals(Struct, array_like=True, gc=False):
     fetched: int = 0
     dirtied: int = 0
     faults: int = 0
+    #: A lower bound: it is not known how many of a vanished process's its parent took over.
+    major_faults: int = 0
 
     @property
     def traffic(self) -> int:
@@ -55,6 +59,7 @@ class Totals(Struct, array_like=True, gc=False):
         self.fetched += reading.stored[0]
         self.dirtied += reading.stored[1]
         self.faults += reading.faults
+        self.major_faults += reading.major_faults
 
 
 class ProcessCounters(Struct):
@@ -89,13 +94,15 @@ class ProcessCounters(Struct):
         """For a task whose next readings will have only I/O. Any ancestor may then be a reaper."""
         for reading in self.readings.values():
             reading.cpu = reading.reaped_cpu = reading.faults = reading.reaped_faults = 0
+            reading.major_faults = 0
 
     def _add_up(self) -> None:
         old, new = self.totals, replace(self.departed)
         for reading in self.readings.values():
             new.add(reading)
         io_fell = new.read < old.read or new.written < old.written
-        if io_fell or new.cpu < old.cpu or new.faults < old.faults:
+        faults_fell = new.faults < old.faults or new.major_faults < old.major_faults
+        if io_fell or faults_fell or new.cpu < old.cpu:
             new = Totals(*map(max, astuple(old), astuple(new)))
         self.totals = new
 
@@ -114,6 +121,7 @@ class ProcessCounters(Struct):
             reapers.update(possible)
             (doubtful if possible else departed).add(gone)
             lost += not possible and not gone.final
+        doubtful.major_faults = 0
         for pid in reapers:
             then, now = self.readings[pid], survivors[pid]
             doubtful.cpu -= now.reaped_cpu - then.reaped_cpu

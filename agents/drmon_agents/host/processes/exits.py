@@ -171,7 +171,7 @@ class ExitWatcher:
         if step_memory := watch.task.selector.step_memory:
             end.step_kills = cgroupfs.read_oom_kills(step_memory)
         if watch.cgroup and pids is not None:
-            end.cgroup, end.emptied = cgroupfs.read_cgroup(watch.cgroup), not left
+            end.cgroup, end.emptied = cgroupfs.read_last(watch.cgroup), not left
         if job := watch.job_cgroup:
             end.job_cgroup = jobs[job] = jobs.get(job) or cgroupfs.read_cgroup(job)
         return left

@@ -47,6 +47,8 @@ def read_in_full(processes: list[Process], known: Container[int], proc: ProcFs) 
                 io is not None,
                 io[2:] if io else (0, 0),
                 stat.state == b"Z" and stat.threads < 2,
+                stat.major_faults,
+                stat.name,
             )
         if not again:
             return Pass(stats, readings, denied)
@@ -77,7 +79,9 @@ def reaped_since(base: Totals, keeper: Reading) -> Reading:
     """The part of a keeper's reading that is its task's: what it has reaped beyond `base`."""
     cpu = max(0, keeper.reaped_cpu - base.cpu)
     io = (max(0, keeper.io[0] - base.read), max(0, keeper.io[1] - base.written))
-    return replace(keeper, cpu=cpu, reaped_cpu=cpu, faults=keeper.reaped_faults, io=io)
+    return replace(
+        keeper, cpu=cpu, reaped_cpu=cpu, faults=keeper.reaped_faults, io=io, major_faults=0
+    )
 
 
 def _is_lasting_refusal(pid: int, proc: ProcFs) -> bool:

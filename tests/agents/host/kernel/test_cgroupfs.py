@@ -26,7 +26,7 @@ def test_a_v1_memory_stat_has_the_limit_too(tmp_path, swap, limit):
     meter = CgroupMeter(cgroup=Cgroup(processes=folder, memory=folder))
     meter.update_memory(cgroupfs.read_cgroup(meter.cgroup), Activity(), PAGE)
     meter.read_limit(folder)
-    assert meter.memory == cgroupfs.Memory(20, 10, 20, swap, 7, limit or 2**63 - 4096)
+    assert meter.memory == cgroupfs.Memory(20, 10, 20, swap, 7, limit or 2**63 - 4096, None, 8)
     assert meter.limit == limit
 
 

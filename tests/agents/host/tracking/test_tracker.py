@@ -4,6 +4,7 @@ import logging
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from drmon_agents.delivery.saved_state import SavedState
 from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
@@ -12,6 +13,7 @@ from drmon_agents.host.node import Selector, Survey, Task
 from drmon_agents.host.processes.table import ProcessTable
 from drmon_agents.host.tracking.starts import Starts
 from drmon_agents.host.tracking.tracker import TaskTracker
+from drmon_schemas.activity import CommandUsage
 from drmon_schemas.enums import Role
 from tests.harness.host.trees import FakeProc, write
 
@@ -200,7 +202,10 @@ def test_the_saved_state_keeps_what_cannot_be_read_again_and_no_more(host, reboo
             (200, before.peak_memory)
         ]
     else:
-        assert (ended, host.tasks.usage()) == ([], [before])
+        # Commands are not brought up to date at every sample, but at the first.
+        (after,) = host.tasks.usage()
+        assert (ended, after) == ([], replace(before, commands=after.commands))
+        assert after.commands == (CommandUsage("job", after.cpu_time),)
 
 
 def test_a_damaged_entry_is_dropped(host, caplog):
