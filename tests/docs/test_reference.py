@@ -11,6 +11,8 @@ from drmon.cli import main
 from drmon.cli.accounting import accounting
 from drmon_bus.config.settings import SECTIONS
 from drmon_daemon.metrics.families import FAMILIES
+from drmon_schemas.findings import FindingKind
+from drmon_schemas.thresholds import Thresholds
 from tests.harness.manual import ROOT, read_page
 from tests.harness.metrics_page import PAGE, with_present_table
 
@@ -89,3 +91,10 @@ def test_every_alert_is_listed_with_its_delay():
     declared = re.findall(r"- alert: (\w+).*? for: (\d+)m", rules, re.DOTALL)
     listed = re.findall(r"^\| `(Drmon\w+)` \|.*\| (\d+) \|$", read_page("admin/prometheus"), re.M)
     assert listed == declared
+
+
+def test_every_kind_of_finding_is_listed_in_order_and_every_threshold_with_its_default():
+    page = read_page("reference/findings")
+    assert re.findall(r"^\| ([A-Z_]+) \|", page, re.M) == list(FindingKind)
+    listed = {name: float(value) for name, value in re.findall(r"`(\w+)` \| ([\d.]+) \|", page)}
+    assert listed == msgspec.structs.asdict(Thresholds())

@@ -1,5 +1,6 @@
 """Short ways to write what agents send."""
 
+from drmon_schemas.activity import Threads
 from drmon_schemas.enums import JobState, Original, Role, Scope
 from drmon_schemas.jobs import JobTemplate, TaskUsage
 from drmon_schemas.reports import Accounting, AttemptEnd, JobChanged, JobReport, TaskEnded
@@ -49,6 +50,11 @@ def task(job_id="1", task_id="master", on="node1", start=T0 + 10.5, cpu=0.0, **f
         cpu_time=cpu,
         **{"source": "proc", "job_owner": "alice"} | fields,
     )
+
+
+def blocked_task(job_id, owner):
+    """A task whose running job has a finding: it has done nothing but wait for I/O."""
+    return task(job_id, job_owner=owner, floors=(), threads=Threads(blocked_time=1e10))
 
 
 def task_ended(*args, finish=T0 + 50, **fields):

@@ -8,9 +8,9 @@ import pytest
 
 from tests.harness.past import one_job_batch, write_trace
 from tests.harness.processes import drmon
-from tests.harness.reports import waiting
+from tests.harness.reports import blocked_task, running, waiting
 from tests.harness.secured import Authority, Secured
-from tests.harness.senders import Scheduler
+from tests.harness.senders import Host, Scheduler
 from tests.harness.waiting import need, wait_for
 
 PREFIX = "drmon/v1/default/"
@@ -37,7 +37,9 @@ def test_each_login_writes_and_reads_only_its_own(site):
     run_a_job(site, "node1.example")
 
     site.publish = lambda topic, payload: secured.publish("drmon-scheduler", topic, payload)
-    Scheduler(site).send(waiting("1", job_owner="bob"), waiting("2", job_owner="alice"))
+    Scheduler(site).send(running("1", job_owner="bob"), running("2", job_owner="alice"))
+    site.publish = lambda topic, payload: secured.publish("node1", topic, payload)
+    Host(site, "node1").sample(blocked_task("1", "bob"), blocked_task("2", "alice"))
     forbidden = {
         "node2": ["hosts/node1.example/usage", "schedulers/node2/records", "daemon/status"],
         "drmon-scheduler": ["hosts/node1.example/records", "receipts/schedulers/head"],
@@ -54,8 +56,9 @@ def test_each_login_writes_and_reads_only_its_own(site):
     def topics(login):
         return {topic.removeprefix(PREFIX) for topic, _ in seen[login].raw()}
 
-    wait_for(lambda: {"jobs/bob/1/state", "jobs/alice/2/state"} <= topics("drmon-observer"))
-    wait_for(lambda: topics("alice") == {"daemon/status", "jobs/alice/2/state"})
+    own = {"jobs/alice/2/state", "jobs/alice/2/findings"}
+    wait_for(lambda: {"jobs/bob/1/state", "jobs/bob/1/findings", *own} <= topics("drmon-observer"))
+    wait_for(lambda: topics("alice") == {"daemon/status", *own})
     wait_for(lambda: topics("node2") == {"daemon/status", "hosts/node2/last"})
     assert not [topic for topic in topics("drmon-observer") if topic.startswith("hosts/")]
     assert "ERROR" not in daemon.output + agent.output

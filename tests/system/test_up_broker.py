@@ -17,8 +17,8 @@ from drmon_schemas.resources import ReservationInfo
 from drmon_schemas.topics import Topics
 from tests.harness.past import write_trace
 from tests.harness.processes import DRMON, clean_environment, drmon
-from tests.harness.reports import ended, running
-from tests.harness.senders import Scheduler
+from tests.harness.reports import blocked_task, ended, running
+from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site, Subscriber
 from tests.harness.users import as_user, need_root
 from tests.harness.waiting import need, wait_for
@@ -162,6 +162,9 @@ def test_subscribers_are_owner_only_where_the_scheduler_is(site):
             running("2", job_owner="nobody"),
         )
         wait_for(lambda: live.messages("/2/state") and live.messages("reservations/nobodys"))
+        Host(up).sample(blocked_task("bob1", "bob"), blocked_task("2", "nobody"))
+        everything = up.subscribe("#")
+        wait_for(lambda: everything.messages("/bob1/findings") and live.messages("/2/findings"))
         late = up.subscribe_as("nobody")
         scheduler.send(ReservationGone("bobs"), ReservationGone("nobodys"))
         for seen in (live, late):

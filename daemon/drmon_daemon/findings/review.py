@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 #: Each of the two queues gets at most `SLICE` seconds in every `ROUND`. So reviews take a bounded
 #: part of a core, and a larger cluster has each job reviewed less often.
-ROUND, SLICE = 0.5, 0.006
+ROUND, SLICE = 0.5, 0.01
 #: The least seconds between the starts of two passes over all jobs.
 PASS = 2.0
 

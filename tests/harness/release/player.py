@@ -47,7 +47,7 @@ ROUTES = [
         "events",
     ),
     *("status", "hostmap", "jobtotals", "jobtable", "report?by=owner", "report?by=name"),
-    *("history", "report?by=account,machine&suggestions=false"),
+    *("jobs/10/findings", "history", "report?by=account,machine&suggestions=false"),
 ]
 
 
