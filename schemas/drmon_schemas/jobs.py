@@ -152,6 +152,10 @@ class TaskUsage(Record, kw_only=True):
     pressure: Pressure | None = None
     #: The task's busiest commands, the busiest first.
     commands: Annotated[tuple[CommandUsage, ...], Meta(max_length=8)] = ()
+    #: For a rank of `mpirun`: the id of the task, on the same host, that it was started in. The
+    #: rest of that task is a part of it too, under the same id. A host agent sends the task both
+    #: whole and in parts. A job's `tasks` have only the parts, and so count nothing twice.
+    part_of: Name | None = None
 
 
 class TaskInfo(TaskUsage, kw_only=True):

@@ -82,6 +82,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     step_name: str | None = None
     #: Its number among the tasks that were launched together, on all hosts.
     rank: int | None = None
+    #: For one of mpirun's ranks, or the rest of their task: that task's id.
+    part_of: str | None = None
 
     @property
     def key(self) -> str:

@@ -22,6 +22,7 @@ from drmon_agents.host.local.jobs import LocalJobs
 from drmon_agents.host.local.server import listening
 from drmon_agents.host.node import Node, NodeFinder, Survey
 from drmon_agents.host.processes.exits import ExitWatcher
+from drmon_agents.host.processes.rank_exits import RankExitWatcher
 from drmon_agents.host.processes.table import ProcessTable
 from drmon_agents.host.tracking.extra_samples import ExtraSamples
 from drmon_agents.host.tracking.tracker import TaskTracker
@@ -70,14 +71,28 @@ class _Agent:
         self._extra = ExtraSamples(settings.interval, table.proc, self._wakeup.set)
         call_soon = asyncio.get_running_loop().call_soon_threadsafe
         self._exits = ExitWatcher(table.proc, lambda job_id: call_soon(self._extra.on_exit, job_id))
+        # mpirun's ranks have a thread of their own, since their task ends just after they all do.
+        self._rank_exits = RankExitWatcher(table.proc)
         self._saved = saved = SavedState(self._uplink.outbox.saved_state())
         boot, boot_id = saved.value("boot", Codec(str.encode, bytes.decode)), table.proc.boot_id()
         rebooted = boot.get() != boot_id
         self._tracker = TaskTracker(
-            name, saved, rebooted=rebooted, state_lost=boot.get() is None, exits=self._exits
+            name,
+            saved,
+            rebooted=rebooted,
+            state_lost=boot.get() is None,
+            exits=self._exits,
+            rank_exits=self._rank_exits,
         )
         self._local: LocalJobs = LocalJobs(
-            name, settings.state_path, table, saved, self._record, self._request_sample, rebooted
+            name,
+            settings.state_path,
+            table,
+            saved,
+            self._record,
+            self._request_sample,
+            rebooted,
+            self._rank_exits,
         )
         if rebooted:
             boot.put(boot_id)
@@ -92,7 +107,11 @@ class _Agent:
         self._refreshed = -math.inf
 
     async def run(self, life: Lifecycle) -> None:
-        with contextlib.closing(self._extra.watcher), self._exits.running():
+        with (
+            contextlib.closing(self._extra.watcher),
+            self._exits.running(),
+            self._rank_exits.running(),
+        ):
             async with self._uplink.open():
                 async with listening(self._settings.state_path, self._local.receive):
                     log.info("watching %s every %g s", self._name, self._settings.interval)

@@ -10,6 +10,7 @@ from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures import steps
 from drmon_daemon.state.figures.attempt_use import AttemptUse, attempt_uses
 from drmon_daemon.state.figures.demand import BUSY, present_demand
+from drmon_daemon.state.figures.parts import Item, itemized
 from drmon_daemon.state.figures.totals import UsageTotals
 from drmon_daemon.state.model import Job, JobRef, short_name
 from drmon_daemon.state.views.job import attempt_infos, job_summary
@@ -66,6 +67,11 @@ class Evidence:
     def tasks(self) -> list[TaskUsage]:
         """The tasks of the latest attempt."""
         return self.usage.attempts[-1].tasks if self.usage.attempts else []
+
+    @cached_property
+    def itemized(self) -> list[Item]:
+        """The same, but with mpirun's ranks apart from the tasks that hold them."""
+        return itemized(self.job, self.usage)[-1] if self.usage.attempts else []
 
     def interval(self, machine: str) -> float:
         """The seconds between a host's samples."""

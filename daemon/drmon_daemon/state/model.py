@@ -308,6 +308,9 @@ class Job(Struct, gc=False, omit_defaults=True):
     #: Read this through `present_signs`, since it may be of an earlier attempt.
     signs: Signs | None = None
     announced: Announced | None = None
+    #: By machine: the records of mpirun's ranks, and of the rest of the tasks that hold them. Those
+    #: tasks are in `task_records` whole, so these add to no total. See figures/parts.py.
+    parts: dict[str, dict[str, TaskRecord]] = {}
 
     @property
     def present_signs(self) -> Signs | None:
@@ -327,6 +330,10 @@ class Job(Struct, gc=False, omit_defaults=True):
     @property
     def holds_slots(self) -> bool:
         return self.state in PLACED and self.gone_at is None
+
+    @property
+    def record_count(self) -> int:
+        return len(self.task_records) + sum(map(len, self.parts.values()))
 
     @property
     def has_started(self) -> bool:

@@ -19,7 +19,7 @@ def oldest(unsaved: Mapping[int, Job], tasks: float) -> list[Job]:
         if tasks <= 0:
             break
         jobs.append(job)
-        tasks -= len(job.task_records) + JOB_WEIGHT
+        tasks -= job.record_count + JOB_WEIGHT
     return jobs
 
 
@@ -33,7 +33,7 @@ class Checkpoints:
         if self._left <= 0 and clock >= self._next_round:
             self._next_round = clock + INTERVAL
             jobs = self._unsaved.values()
-            self._left = sum([len(job.task_records) for job in jobs]) + JOB_WEIGHT * len(jobs) + 1
+            self._left = sum([job.record_count for job in jobs]) + JOB_WEIGHT * len(jobs) + 1
             self._rate = max(RATE, self._left / LONGEST_ROUND)
         share = min(self._left, self._rate * seconds)
         self._left -= share

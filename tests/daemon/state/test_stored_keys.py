@@ -39,7 +39,7 @@ KEYS = {
         latest_submission submitted original alterations has_tasks array in_array attempts runs
         unplaced refused_machines reporters misses idle_machines held peak_memory series
         overflowed cpu_floor charged account counted reserved reserved_in state_changes gone_at
-        ended_at verdict first_seen imported kept_from signs announced
+        ended_at verdict first_seen imported kept_from signs announced parts
     """,
     "Host": """
         name facts listed lister load load_told heard interval clock_offset silent silent_since

@@ -18,10 +18,12 @@ from drmon_agents.host.local.server import Caller
 from drmon_agents.host.meters.measure import close, measure
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.peaks import in_whole_mebibytes, is_explained
+from drmon_agents.host.meters.ranks import RankTracker
 from drmon_agents.host.meters.saved_meters import SavedMeters
 from drmon_agents.host.meters.usage import last_usage_of, signal_name, usage_of
 from drmon_agents.host.node import Selector, Task, user_name
 from drmon_agents.host.processes.counters import Totals
+from drmon_agents.host.processes.exits import ExitWatcher
 from drmon_agents.host.processes.membership import Membership
 from drmon_agents.host.processes.table import ProcessTable
 from drmon_schemas.codec import decode
@@ -67,11 +69,13 @@ class LocalJobs:
         commit: Callable[[list[Report]], None],
         on_start: Callable[[], None],
         rebooted: bool,
+        rank_exits: ExitWatcher,
     ) -> None:
         self._name, self._table, self._commit = machine_name, table, commit
         self._on_start = on_start
         self._saved_meters = SavedMeters(saved, "local/", LocalJob, lambda job: job.meter)
         self.jobs = self._saved_meters.entries
+        self._ranks = RankTracker(machine_name, saved, "local", rank_exits, rebooted=rebooted)
         if rebooted:
             for job in self.jobs.values():
                 job.meter.forget_processes()
@@ -85,6 +89,7 @@ class LocalJobs:
 
     def save(self, records: list[Report], *, everything: bool = False) -> None:
         self._saved_meters.save(everything=everything)
+        self._ranks.save(everything=everything)
         self._commit(records)
 
     def resend(self) -> None:
@@ -92,7 +97,9 @@ class LocalJobs:
         self.save([JobChanged(job.report) for job in self.jobs.values()])
 
     def usage(self) -> list[TaskUsage]:
-        return [usage_of(_as_whole_job(job.meter), self._name) for job in self.jobs.values()]
+        meters = [_as_whole_job(job.meter) for job in self.jobs.values()]
+        usages = [usage_of(meter, self._name) for meter in meters]
+        return usages + self._ranks.usage(zip(meters, usages, strict=True))
 
     def job_of_pid(self) -> dict[int, str]:
         return {pid: job.report.job_id for job in self.jobs.values() for pid in job.meter.pids()}
@@ -121,7 +128,7 @@ class LocalJobs:
             # The wrapper waits for the answer, so it can still be read after the command's end.
             measured = bool(job.meter.gauges and job.meter.membership.find_keeper(self._table))
             usage = self._last_usage(job, message.ending, measured=measured)
-            records += [TaskEnded(usage), _accounting(job.report, usage, message.ending)]
+            records += [*self._ends(job, usage), _accounting(job.report, usage, message.ending)]
             self._retire(key, None)
         if records:
             self.save(records)
@@ -137,6 +144,7 @@ class LocalJobs:
         for key, job in list(self.jobs.items()):
             if self._is_alive(key, job):
                 job.meter.last_seen = now
+                records += map(TaskEnded, self._ranks.update(job.meter, self._table, now))
                 gauges = job.meter.gauges
                 stopped = gauges and 0 < gauges.processes == gauges.stopped
                 state = JobState.SUSPENDED if stopped else JobState.RUNNING
@@ -152,10 +160,15 @@ class LocalJobs:
                 annotation="drmon run ended without reporting the command's exit status",
                 finish_time=usage.finish_time,
             )
-            records += [TaskEnded(usage), gone]
+            records += [*self._ends(job, usage), gone]
             self._retire(key, job)
         self._updated = True
         self.save(records, everything=changed)
+
+    def _ends(self, job: LocalJob, last: TaskUsage) -> list[TaskEnded]:
+        return [
+            TaskEnded(usage) for usage in (*self._ranks.end(job.meter, last, self._table), last)
+        ]
 
     def _is_alive(self, key: str, job: LocalJob) -> bool:
         if job.meter.membership.keeper:

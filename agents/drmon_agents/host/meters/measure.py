@@ -207,7 +207,11 @@ def _measure_processes(
     # A task that is first seen with no process may have run already, so its use is unknown.
     meter.cpu_known = meter.cpu_known or bool(read.readings)
     meter.gauges, bounds = meter.proc_memory.read(
-        read.stats, meter.processes, table, has_peers=meter.task.has_peers
+        read.stats,
+        meter.processes,
+        table,
+        has_peers=meter.task.has_peers,
+        is_part=bool(meter.task.part_of),
     )
     if not (meter.cgroup_meter and meter.cgroup_meter.cgroup.memory):
         meter.update_peak(bounds)

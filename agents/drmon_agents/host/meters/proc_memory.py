@@ -104,6 +104,7 @@ class ProcMemory(Struct, kw_only=True, dict=True):
         table: ProcessTable,
         *,
         has_peers: bool,
+        is_part: bool = False,
     ) -> tuple[Gauges, Bounds]:
         """What the processes hold now, and bounds on the most since the last reading."""
         totals, proc = counters.totals, table.proc
@@ -112,7 +113,9 @@ class ProcMemory(Struct, kw_only=True, dict=True):
         gauges, resident = _add_up(stats, sizes, table.now)
         most = resident
         doubt = resident - (gauges.memory or 0) + has_peers * (gauges.shared_memory or 0)
-        if doubt >= MIN_DOUBT and (pss := self._read_pss(sizes, totals.faults, resident, proc)):
+        # The time for reading Pss is kept for whole tasks, since only they add to a job's totals.
+        worth_it = doubt >= MIN_DOUBT and not is_part
+        if worth_it and (pss := self._read_pss(sizes, totals.faults, resident, proc)):
             grown = (totals.faults - pss.faults) * proc.fault_bytes
             held = pss.private + pss.shared
             most = min(resident, held + grown + huge * bool(grown))

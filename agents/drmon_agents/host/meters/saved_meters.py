@@ -36,6 +36,10 @@ class SavedMeters(Generic[T]):
         self._saved: dict[str, tuple[float, int, object]] = {}
         self._saved_at = time.monotonic()
 
+    def mark_changed(self, key: str) -> None:
+        """The entry has changed outside its meter, and goes into the next `save`."""
+        self._saved.pop(key, None)
+
     def save(self, *, everything: bool = False) -> None:
         if time.monotonic() - self._saved_at >= SAVE_EVERY:
             everything, self._saved_at = True, time.monotonic()

@@ -59,6 +59,7 @@ def usage_of(meter: Meter, machine_name: str) -> TaskUsage:
         pressure=cgroup.pressure if cgroup else None,
         commands=meter.commands.busiest,
         rank=task.rank,
+        part_of=task.part_of,
     )
 
 

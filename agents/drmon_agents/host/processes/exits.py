@@ -90,6 +90,11 @@ class ExitWatch(Struct, kw_only=True, eq=False):
     pidfd: int = -1
     #: How many processes have been awaited since `process` exited.
     survivors: int = 0
+    #: For a rank of mpirun: the tick of a peer's exit, and the members' readings just then.
+    late_reading: tuple[int, dict[int, Reading]] | None = None
+    #: The tick before which no peer's exit calls for another, and the last wait for that.
+    warn_at: int = 0
+    warn_wait: int = 0
 
 
 class ExitWatcher:
@@ -151,6 +156,8 @@ class ExitWatcher:
                 if watch.traceable:
                     end.wait_status = self._proc.wait_status(watch.process.pid)
                 end.readings = read_in_full([watch.process], (), self._proc).readings
+        if ready:
+            self._read_peers(ready)
         jobs: dict[Cgroup, CgroupReading] = {}
         left = [self._read_cgroups(*pair, jobs) for pair in zip(ready, exits, strict=True)]
         for watch, end, survivors in zip(ready, exits, left, strict=True):
@@ -161,6 +168,9 @@ class ExitWatcher:
             self._close(watch)
             self._await_survivor(watch, survivors)
             self._on_exit(watch.task.job_id)
+
+    def _read_peers(self, exited: list[ExitWatch]) -> None:
+        """For a subclass, whose processes tend to exit together."""
 
     def _read_cgroups(
         self, watch: ExitWatch, end: Exit, jobs: dict[Cgroup, CgroupReading]

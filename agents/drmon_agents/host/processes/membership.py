@@ -28,6 +28,8 @@ class Membership(Struct, kw_only=True, dict=True):
         #: The last result of `members`, and the inputs that it was worked out from.
         self._members: list[Process] = []
         self._cache_key: object = None
+        #: For a part of a task: the task's processes that are this part's, parents first.
+        self.given: list[Process] | None = None
 
     def find_keeper(self, table: ProcessTable) -> Process | None:
         return table.find(*self.keeper) if self.keeper else None
@@ -36,6 +38,8 @@ class Membership(Struct, kw_only=True, dict=True):
         self, table: ProcessTable, known: Mapping[int, Reading], selector: Selector
     ) -> list[Process]:
         """The `known` members that are still there, and all new ones, parents first."""
+        if self.given is not None:
+            return self.given
         key = table.snapshot(), tuple(known), selector.orphans, self.helper_pid
         if key != self._cache_key:
             found = self._find(table, known, selector.orphans)

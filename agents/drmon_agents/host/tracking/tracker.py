@@ -1,7 +1,7 @@
 """Follows the batch system's tasks from one survey to the next, with a meter for each."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from operator import attrgetter
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState
 from drmon_agents.host.meters.job_bounds import JobBounds
 from drmon_agents.host.meters.measure import close, measure, watch_exit
 from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.meters.ranks import RankTracker
 from drmon_agents.host.meters.remainder import Remainder
 from drmon_agents.host.meters.saved_meters import SavedMeters, SavedRemainders
 from drmon_agents.host.meters.usage import last_usage_of, usage_of
@@ -52,11 +53,13 @@ class TaskTracker:
         rebooted: bool = False,
         state_lost: bool = False,
         exits: ExitWatcher | None = None,
+        rank_exits: ExitWatcher | None = None,
     ) -> None:
         """`state_lost`: an earlier agent, whose state is gone, may have reported these jobs."""
         self._saved_meters = SavedMeters(saved, "task/", Meter, lambda meter: meter)
         self._saved_remainders = SavedRemainders(saved)
         self.meters, self.remainders = self._saved_meters.entries, self._saved_remainders.entries
+        self._ranks = RankTracker(machine_name, saved, "task", rank_exits, rebooted=rebooted)
         if rebooted:
             self.remainders.clear()
             for meter in self.meters.values():
@@ -133,7 +136,7 @@ class TaskTracker:
                 i for ids in survey.jobs if busy.isdisjoint(ids) for i in ids
             )
             self._forget_bounds({task.job_id for task in tasks}.union(*survey.jobs))
-        records = [self._end_record(meter, now) for meter in measured.ended if meter.is_reported()]
+        records = [TaskEnded(usage) for usage in self._ends(measured, table, now)]
         self._first_update = False
         self.save()
         return records
@@ -142,10 +145,12 @@ class TaskTracker:
         """The changes must be committed together with the ends that `update` has returned."""
         self._saved_meters.save(everything=everything)
         self._saved_remainders.save()
+        self._ranks.save(everything=everything)
 
     def usage(self) -> list[TaskUsage]:
         meters = [meter for meter in self.meters.values() if meter.is_reported()]
-        return _count_shared_once(meters, [usage_of(meter, self._name) for meter in meters])
+        usages = _count_shared_once(meters, [usage_of(meter, self._name) for meter in meters])
+        return usages + self._ranks.usage(zip(meters, usages, strict=True))
 
     def job_of_pid(self) -> dict[int, str]:
         verified = (meter for meter in self.meters.values() if not meter.task.unverified)
@@ -290,10 +295,20 @@ class TaskTracker:
         while len(self._unbounded) > MAX_UNBOUNDED:
             del self._unbounded[next(iter(self._unbounded))]
 
-    def _end_record(self, meter: Meter, now: float) -> TaskEnded:
+    def _ends(self, measured: _Measured, table: ProcessTable, now: float) -> Iterator[TaskUsage]:
+        """Ranks are measured last, so that they hold up no reading of a whole task."""
+        for meter in measured.live:
+            yield from self._ranks.update(meter, table, now)
+        for meter in measured.ended:
+            if meter.is_reported():
+                last = self._last_usage(meter, now)
+                yield from self._ranks.end(meter, last, table)
+                yield last
+
+    def _last_usage(self, meter: Meter, now: float) -> TaskUsage:
         """A task that is gone at the first update ended at some time while the agent was down."""
         usage = last_usage_of(meter, self._name, meter.last_seen if self._first_update else now)
-        return TaskEnded(replace(usage, stale=self._first_update and not meter.exited))
+        return replace(usage, stale=self._first_update and not meter.exited)
 
 
 def _step_of(task: Task) -> tuple[str, str]:

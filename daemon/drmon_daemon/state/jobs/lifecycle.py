@@ -14,7 +14,7 @@ from drmon_schemas.topics import Kind, Sender
 
 _MEASURED = (
     *("task_records", "misses", "idle_machines", "memory_by_host", "peak_memory", "series"),
-    *("unplaced", "cpu_floor", "charged", "account"),
+    *("unplaced", "cpu_floor", "charged", "account", "parts"),
 )
 
 

@@ -17,15 +17,9 @@ def note_signs(
     cluster: Cluster, job: Job, records: list[TaskRecord], interval: float, now: float
 ) -> None:
     """`records` are the job's running tasks on one host."""
-    tasks, swap, pause = [], 0, 0.0
-    for record in records:
-        tasks.append(usage := record.usage)
-        swap += usage.swap or 0
-        if (own := record.activity) and own.active_time > interval:
-            pause = max(pause, own.time - own.active_at)
-    if pause and pause <= 2 * cluster.site.thresholds.stall_time:
-        cluster.at_risk[job.number] = None
-    if swap:
+    note_pauses(cluster, job, records, interval)
+    tasks = [record.usage for record in records]
+    if swap := sum([task.swap or 0 for task in tasks]):
         signs = job.open_signs()
         signs.peak_swap = max(signs.peak_swap, swap)
     if (use := fullest(job, tasks)) is None:
@@ -33,6 +27,16 @@ def note_signs(
     if use.used + use.cached >= FULL * use.limit and not use.virtual:
         job.open_signs().filled_limit = use.limit
     if use.used >= LOWEST * use.limit and _climbs(job, use, now):
+        cluster.at_risk[job.number] = None
+
+
+def note_pauses(cluster: Cluster, job: Job, records: list[TaskRecord], interval: float) -> None:
+    """Ask for an early review of a job in which one of these tasks has just gone quiet."""
+    pause = 0.0
+    for record in records:
+        if (own := record.activity) and own.active_time > interval:
+            pause = max(pause, own.time - own.active_at)
+    if pause and pause <= 2 * cluster.site.thresholds.stall_time:
         cluster.at_risk[job.number] = None
 
 

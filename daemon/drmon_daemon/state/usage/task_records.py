@@ -16,7 +16,7 @@ from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
 from drmon_daemon.state.usage import activity, job_lookup
 from drmon_daemon.state.usage.crowding import note_crowding
 from drmon_daemon.state.usage.job_lookup import NAMING_TIME, record_key, start_of
-from drmon_daemon.state.usage.signs import note_signs
+from drmon_daemon.state.usage.signs import note_pauses, note_signs
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import JobState, Role, Total
 from drmon_schemas.jobs import LOCAL_PREFIX, TaskUsage
@@ -107,10 +107,15 @@ def _usage_in(line: Accounting) -> TaskUsage:
 def _placed_tasks(
     cluster: Cluster, sender: Sender, tasks: list[TaskUsage], offset: float, now: float
 ) -> Iterator[tuple[Job, list[TaskUsage]]]:
-    """Each job with the tasks that count for it. The others are written to `Job.unplaced`."""
+    """Each job with the tasks that count for it. Others go to `Job.unplaced` or `Job.parts`."""
     source = _SOURCES[sender.kind]
     for job, own in job_lookup.group_by_job(cluster, source, tasks, offset, now):
         job_lookup.note_usage_sender(job, sender)
+        if parts := [task for task in own if task.part_of]:
+            if source is Source.HOST:
+                _write_parts(cluster, job, parts, offset, now)
+            if not (own := [task for task in own if not task.part_of]):
+                continue
         if sender.kind is Kind.SCHEDULER or job.number in cluster.jobs.slots_on(sender.name):
             yield job, own
             continue
@@ -184,16 +189,46 @@ def _write(
             seconds = (record.usage.cpu_time or 0) - before
             host.cpu_seconds += seconds
             span = _note_reading(record, host, now)
-            if record.usage.finish_time is not None:
-                activity.note_end(record)
-            elif not task.stale:
-                activity.note_reading(record, host.interval, now, suspended=suspended)
+            _note_pace(record, task, host, now, suspended=suspended)
             if len(job.attempts) < 2 or job.is_of_last_attempt(record):
                 used[span] = used.get(span, 0.0) + seconds
     if host and placed:
         for (since, until), seconds in used.items():
             series.note_cpu(job, seconds, since, until, host.interval)
     return written
+
+
+def _write_parts(
+    cluster: Cluster, job: Job, parts: list[TaskUsage], offset: float, now: float
+) -> None:
+    """A part shows only beside its whole task, so its host's place in the job needs no check."""
+    host, suspended = cluster.host(parts[0].machine_name), job.state is JobState.SUSPENDED
+    records, written = job.parts.setdefault(host.name, {}), []
+    for part in parts:
+        if (record := records.get(key := record_key(Source.HOST, part))) is None:
+            if job.record_count >= MAX_TASK_RECORDS:
+                cluster.losses["limit"] += 1
+                continue
+            record = records[key] = _new_record(job, Source.HOST, part, offset, now)
+        _update(record, part, offset, now)
+        _note_reading(record, host, now)
+        _note_pace(record, part, host, now, suspended=suspended)
+        if part.finish_time is not None:
+            cluster.changes.jobs[job.number] = job
+        elif part.rank is not None:
+            written.append(record)
+    cluster.jobs.mark_unsaved(job)
+    if job.ended_at is None:
+        note_pauses(cluster, job, written, host.interval)
+
+
+def _note_pace(
+    record: TaskRecord, task: TaskUsage, host: Host, now: float, *, suspended: bool
+) -> None:
+    if record.usage.finish_time is not None:
+        activity.note_end(record)
+    elif not task.stale:
+        activity.note_reading(record, host.interval, now, suspended=suspended)
 
 
 def _guard_cpu_total(cluster: Cluster, job: Job, source: Source, tasks: list[TaskUsage]) -> None:

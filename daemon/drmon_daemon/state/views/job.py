@@ -41,7 +41,7 @@ def job_info(cluster: Cluster, job: Job, now: float, *, tasks: bool = True) -> J
     usage = cluster.totals(job)
     return JobInfo(
         **_fields(cluster, job, usage, now),
-        tasks=shown_tasks(usage) if tasks else [],
+        tasks=shown_tasks(job, usage) if tasks else [],
         commands=busiest_commands(usage),
         steps=steps.steps(job, usage) if tasks else [],
         state_changes=list(job.state_changes),

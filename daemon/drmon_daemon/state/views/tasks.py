@@ -6,26 +6,22 @@ from msgspec.structs import asdict, replace
 
 from drmon_daemon.state.bounds import MAX_SECONDS
 from drmon_daemon.state.figures import floors
+from drmon_daemon.state.figures.parts import itemized
 from drmon_daemon.state.figures.totals import UsageTotals
-from drmon_daemon.state.model import TaskRecord
+from drmon_daemon.state.model import Job, TaskRecord
 from drmon_schemas.activity import JOB_COMMANDS, MAX_RATE, CommandUsage
 from drmon_schemas.jobs import TaskInfo
 
 
-def shown_tasks(usage: UsageTotals) -> list[TaskInfo]:
-    shown, live = [], {id(task) for task in usage.live if not task.stale}
-    records = {
-        (record.usage.machine_name, record.usage.task_id): record
-        for record in usage.coverage.records
-        if record.usage.finish_time is None
-    }
-    for number, attempt in enumerate(usage.attempts, 1):
-        for task in attempt.tasks:
-            marks = floors.marks(task)
+def shown_tasks(job: Job, usage: UsageTotals) -> list[TaskInfo]:
+    shown = []
+    for number, items in enumerate(itemized(job, usage), 1):
+        for item in items:
+            marks = floors.marks(task := item.task)
             known = floors.known(task, [total for total in floors.FIELDS if total in marks])
             shown.append(info := TaskInfo(**asdict(replace(task, attempt=number, floors=known))))
-            if id(task) in live and (record := records.get((task.machine_name, task.task_id))):
-                _add_rates(info, record)
+            if item.running and item.record and not task.stale:
+                _add_rates(info, item.record)
     return shown
 
 
