@@ -23,6 +23,7 @@ from drmon_bus.mqtt.connection import Message
 from drmon_bus.mqtt.link import Link
 from drmon_bus.service.lifecycle import wait_any
 from drmon_schemas import __version__
+from drmon_schemas.activity import Strays
 from drmon_schemas.codec import InvalidMessageError, decode, encode
 from drmon_schemas.delivery import Ping, Receipt, Sample, Status
 from drmon_schemas.gpus import GpuReading
@@ -54,6 +55,8 @@ class _OptionalFields(TypedDict, total=False):
     loads: dict[str, float]
     gpus: list[GpuReading]
     watching_since: float | None
+    memory_used: int | None
+    strays: list[Strays] | None
 
 
 class Uplink:

@@ -139,6 +139,9 @@ class Survey(NamedTuple):
     watched: Sequence[WatchedFolder] = ()
     #: A task is being launched, and may appear with no further entry in a watched folder.
     starting: bool = False
+    #: How the names begin of the daemons that all jobs' processes descend from. Empty if none of
+    #: those runs here, or if a job runs outside them: no process can then be called a stray.
+    daemons: tuple[bytes, ...] = ()
 
 
 class Node(Protocol):

@@ -15,20 +15,23 @@ from drmon_agents.delivery.saved_state import Codec, SavedState
 from drmon_agents.delivery.uplink import Uplink
 from drmon_agents.files import bytes_of
 from drmon_agents.host.hardware.gpus import GpuPoller, Gpus
-from drmon_agents.host.hardware.machine import machine_name, read_load, read_machine
+from drmon_agents.host.hardware.machine import machine_name, memory_used, read_load, read_machine
 from drmon_agents.host.kernel.open_files import OPEN_FILES
 from drmon_agents.host.kernel.procfs import ProcFs
 from drmon_agents.host.local.jobs import LocalJobs
 from drmon_agents.host.local.server import listening
-from drmon_agents.host.node import Node, NodeFinder, Survey
+from drmon_agents.host.meters.meter import Meter
+from drmon_agents.host.node import Node, NodeFinder, Survey, user_name
 from drmon_agents.host.processes.exits import ExitWatcher
 from drmon_agents.host.processes.rank_exits import RankExitWatcher
 from drmon_agents.host.processes.table import ProcessTable
 from drmon_agents.host.tracking.extra_samples import ExtraSamples
+from drmon_agents.host.tracking.strays import StrayFinder
 from drmon_agents.host.tracking.tracker import TaskTracker
 from drmon_bus.config.ratings import parse_rating
 from drmon_bus.config.settings import HostSettings
 from drmon_bus.service.lifecycle import Lifecycle
+from drmon_schemas.activity import Strays
 from drmon_schemas.enums import Role
 from drmon_schemas.reports import Report, TaskEnded
 from drmon_schemas.resources import MachineInfo
@@ -101,6 +104,9 @@ class _Agent:
         #: The jobs that had tasks in the last regular sample, and the jobs that it showed as idle.
         self._sent: set[str] = set()
         self._sent_idle: set[str] = set()
+        self._strays = StrayFinder(table)
+        #: The names of the last sample's strays, by uid.
+        self._users: dict[int, str] = {}
         self._gpus = GpuPoller(Gpus())
         self._machine: MachineInfo | None = None
         self._hardware: tuple[bytes, ...] = ()
@@ -149,9 +155,10 @@ class _Agent:
         if overdue and self._machine and not (tracker.meters or tracker.idle_job_ids):
             await asyncio.to_thread(self._find_node_again)
         await self._measure(None, survey=True)
+        strays = await self._find_strays()
         OPEN_FILES.sweep()
-        survey, load = self._survey, read_load(ROOT)
-        await self._describe_machine(load, overdue=overdue)
+        survey, load, meminfo = self._survey, read_load(ROOT), bytes_of(f"{ROOT}proc/meminfo")
+        await self._describe_machine(load, meminfo, overdue=overdue)
         gpus = []
         if self._gpus.devices:
             # A local job inside a batch job uses the GPUs that the batch job was given.
@@ -168,7 +175,22 @@ class _Agent:
             loads={} if load is None else {self._name: load},
             gpus=gpus,
             watching_since=self._began,
+            memory_used=memory_used(meminfo),
+            strays=strays,
         )
+
+    async def _find_strays(self) -> list[Strays] | None:
+        self._strays.update(self._survey, self._meters())
+        if (found := self._strays.by_uid) is None:
+            return None
+        # A name may have to come from a directory server.
+        self._users = {
+            uid: self._users.get(uid) or await asyncio.to_thread(user_name, uid) for uid in found
+        }
+        return [replace(strays, owner=self._users[uid]) for uid, strays in found.items()]
+
+    def _meters(self) -> list[Meter]:
+        return [*self._tracker.meters.values(), *(job.meter for job in self._local.jobs.values())]
 
     async def _extra_sample(self) -> None:
         """Measures the jobs in which a task has started or exited, or is young."""
@@ -199,8 +221,7 @@ class _Agent:
         local = self._local.jobs.values()
         if only is None or any(job.report.job_id in only for job in local):
             self._local.update()
-        meters = [*tracker.meters.values(), *(job.meter for job in local)]
-        extra.plan(self._survey if self._node else None, meters, self._table.now)
+        extra.plan(self._survey if self._node else None, self._meters(), self._table.now)
         return ended
 
     def _record(self, records: list[Report]) -> None:
@@ -220,12 +241,12 @@ class _Agent:
             if (name := machine_name(self._settings, node, ROOT)) != self._name:
                 log.warning("the batch system calls this host %s; restart the agent", name)
 
-    async def _describe_machine(self, load: float | None, *, overdue: bool) -> None:
+    async def _describe_machine(self, load: float | None, meminfo: bytes, *, overdue: bool) -> None:
         available = not self._survey.daemon_died
         # The topology takes three files for each processor. These two show whether it has changed.
         hardware = (
             bytes_of(f"{ROOT}sys/devices/system/cpu/online"),
-            *_MEMORY_TOTALS.findall(bytes_of(f"{ROOT}proc/meminfo")),
+            *_MEMORY_TOTALS.findall(meminfo),
         )
         known = self._machine and (self._machine.available, self._machine.gpus, self._hardware)
         if overdue or known != (available, self._gpus.devices, hardware):

@@ -1,8 +1,14 @@
 """What a host agent sends, as a subscriber on a real broker sees it."""
 
 import json
+import subprocess
 
 from tests.harness.waiting import wait_for
+
+
+def stray(lab, where):
+    """A process of no job, which ends with its `with` block."""
+    return subprocess.Popen([*lab.prefix(where), "cat"], stdin=subprocess.PIPE, cwd=lab.folder)
 
 
 class HostWatch:

@@ -32,6 +32,7 @@ _ARCHITECTURES = (
     ("ia64", CpuArchitecture.IA64),
     ("alpha", CpuArchitecture.ALPHA),
 )
+_MEMORY = re.compile(rb"MemTotal:\s+(\d+) kB\n.*\nMemAvailable:\s+(\d+) kB")
 
 
 def machine_name(settings: HostSettings, node: Node | None, root: Path) -> str:
@@ -77,6 +78,12 @@ def read_machine(name: str, slots: int, root: Path) -> MachineInfo:
 def read_load(root: Path) -> float | None:
     load = re.match(rb"\d+(\.\d+)?", bytes_of(f"{root}/proc/loadavg"))
     return float(load[0]) if load else None
+
+
+def memory_used(meminfo: bytes) -> int | None:
+    """What new programs could not get without swapping. Linux has the estimate from 3.14."""
+    found = _MEMORY.match(meminfo)
+    return max(0, int(found[1]) - int(found[2])) * 1024 if found else None
 
 
 def _kernel(root: Path, name: str) -> str:

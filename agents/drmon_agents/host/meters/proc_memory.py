@@ -110,7 +110,7 @@ class ProcMemory(Struct, kw_only=True, dict=True):
         totals, proc = counters.totals, table.proc
         huge, faults = table.vmstat.huge_bytes - self.huge, totals.faults - self.faults
         sizes, spike = self._read_sizes(stats, counters, huge, proc)
-        gauges, resident = _add_up(stats, sizes, table.now)
+        gauges, resident = add_up(stats, sizes, table.now)
         most = resident
         doubt = resident - (gauges.memory or 0) + has_peers * (gauges.shared_memory or 0)
         # The time for reading Pss is kept for whole tasks, since only they add to a job's totals.
@@ -245,7 +245,7 @@ def _allocated(faults: int, huge: int, proc: ProcFs) -> int:
     return faults * proc.fault_bytes + min(huge, faults * HUGE_PAGE) if faults > 0 else 0
 
 
-def _add_up(stats: Mapping[int, Stat], sizes: Mapping[int, Sizes], now: int) -> tuple[Gauges, int]:
+def add_up(stats: Mapping[int, Stat], sizes: Mapping[int, Sizes], now: int) -> tuple[Gauges, int]:
     """What the processes surely hold, and the sum of their sizes. `sizes` has parents first."""
     stopped = private = shared = virtual = swap = resident = largest = 0
     for pid, size in sizes.items():

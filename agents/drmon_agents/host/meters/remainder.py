@@ -22,7 +22,7 @@ MIN_CPU_TIME = 0.05
 #: Samples between readings of a steady job's CPU time, and between settlements of a job that has
 #: no sign of a remainder. A settlement reads every cgroup of the job, and its memory.
 #: So at the usual interval, CPU time outside the job's tasks shows up to a minute late. Files in
-#: tmpfs that no task is charged for, and the first sign of a quota on the job, take up to five.
+#: tmpfs that no task is charged for, and the first sign of a quota on a step, take up to five.
 READ_EVERY, SETTLE_EVERY = 6, 30
 
 
@@ -52,6 +52,12 @@ class Remainder(Struct, kw_only=True):
     children: int = 0
     #: By folder, for steps whose ranks share a memory cgroup: the OOM kills assigned so far.
     step_kills: dict[str, int] = {}
+
+    def check_quota(self, job: JobCgroup) -> None:
+        """For a job that is short of CPU time: brings a settlement on if its quota has held it."""
+        folder = job.cgroup.throttling if job.cgroup else None
+        if folder and (cgroupfs.read_throttled(folder) or 0) > self.throttled.get(folder.path, 0):
+            self.countdown = 0
 
     def read(self, job: JobCgroup, table: ProcessTable, *, steady: bool) -> CgroupReading | None:
         """Call this before measuring the tasks, so that the remainder errs low.

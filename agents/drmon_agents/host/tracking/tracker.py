@@ -112,6 +112,9 @@ class TaskTracker:
         for key in self._job_cgroups.keys() - self.remainders.keys():
             self.remainders[key] = Remainder()
         with_tasks = {t.job_cgroup_key for t in tasks if chosen is None or t.job_id in chosen}
+        restless = {m.task.job_cgroup_key for m in self.meters.values() if m.pace.restless}
+        for key in restless & self._job_cgroups.keys():
+            self.remainders[key].check_quota(self._job_cgroups[key])
         totals = {}
         for key, job in self._job_cgroups.items():
             if key in with_tasks:

@@ -4,7 +4,7 @@ import os
 import psutil
 import pytest
 
-from drmon_agents.host.hardware.machine import read_machine, read_topology
+from drmon_agents.host.hardware.machine import memory_used, read_machine, read_topology
 from tests.harness.host.trees import write
 from tests.harness.processes import drmon
 
@@ -129,3 +129,9 @@ def test_this_machine_agrees_with_psutil():
     assert machine["name"] == os.uname().nodename
     assert machine["slots"] == psutil.cpu_count()
     assert machine["physMemory"] == psutil.virtual_memory().total
+
+
+def test_memory_in_use_is_what_is_not_available():
+    start = b"MemTotal:     900 kB\nMemFree:   100 kB\n"
+    assert memory_used(start + b"MemAvailable:   600 kB\nBuffers: 5 kB\n") == 300 * 1024
+    assert memory_used(start + b"Buffers: 5 kB\n") is None

@@ -162,6 +162,15 @@ def test_files_that_no_task_holds_show_sooner_if_a_step_may_have_left_them(
     assert set(shared[within - 2 :]) == {50 * MB}
 
 
+def test_a_quota_on_the_job_shows_once_a_task_is_short_of_cpu_time(job):
+    for sample in (1, 2, 3):
+        job.set_clock(LATER + sample * 10 * TICKS_PER_SECOND)
+        job.rank([35, 36], cpu=30 + sample)
+        job.job(cpu=41.5 + sample, throttled=9 * sample)
+        usage = job.sample({"12"})["12/batch.0"]
+    assert usage.throttled_time == 27
+
+
 def test_what_is_read_each_minute_needs_no_listing(job, monkeypatch):
     monkeypatch.delattr(cgroupfs, "read_pids")
     job.part(RANK, pids=[35, 36], cpu=30, anon=23 * MB, memory_max=99 * MB)

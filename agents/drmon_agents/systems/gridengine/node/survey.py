@@ -115,7 +115,10 @@ class GridEngineNode:
         self._execd_seen |= alive
         died = self._execd_seen and not alive
         found = [task for _, task in tasks.values()]
-        return Survey(found, jobs, complete, died, watched=watched, starting=starting)
+        daemons = (b"sge_execd", b"sge_shepherd") if alive or found else ()
+        return Survey(
+            found, jobs, complete, died, watched=watched, starting=starting, daemons=daemons
+        )
 
     def _read_job(self, active: str, folder: str) -> _JobFolder:
         path = f"{active}/{folder}"

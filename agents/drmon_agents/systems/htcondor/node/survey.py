@@ -99,6 +99,7 @@ class HTCondorNode:
             daemon_died=self._startd_seen and not startds,
             watched=[WatchedFolder(path) for path in sorted(self._execute)],
             starting=any(d.parent in startds for k, d in starters.items() if k not in self._tasks),
+            daemons=(b"condor_",) if startds and all(self._tasks.values()) else (),
         )
 
     def _daemons(self, name: str) -> list[Process]:

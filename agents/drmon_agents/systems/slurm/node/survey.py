@@ -134,6 +134,7 @@ class SlurmNode:
             exhaustive=complete and bool(daemons.slurmds),
             watched=self._watched(),
             starting=daemons.untitled or any(name != EXTERN for name in awaited),
+            daemons=(b"slurmd", STEPD) if daemons.slurmds or daemons.stepds else (),
         )
 
     def _new_steps_in_cgroups(self) -> set[StepKey]:

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.harness.host.gridengine_work import WORK, release, script, self_measured
-from tests.harness.host.watching import HostWatch
+from tests.harness.host.watching import HostWatch, stray
 from tests.harness.labs.gridengine import gridengine_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
@@ -58,6 +58,9 @@ def test_a_parallel_job_through_an_agent_restart(lab, site):
     assert before["cpuTime"] == pytest.approx(spent, rel=0.05, abs=0.1)
     assert before["memory"] > 0 and before["readBytes"] > 0
     assert watch.samples()[-1]["idleJobIds"] == []
+    with stray(lab, "bob@node2"):
+        (found,) = wait_for(lambda: watch.next_sample()["strays"], "strays")
+        assert (found["owner"], found["processes"], found["cpus"]) == ("bob", 1, 0)
 
     release(home, "slave-daemon")
     watch.task(lambda task: task["processes"] == before["processes"] - 1)

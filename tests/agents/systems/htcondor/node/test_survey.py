@@ -279,6 +279,8 @@ def test_other_starters_keep_no_task(host, how):
     host.starter(123, **how)
     survey = host.node.survey()
     assert (survey.tasks, survey.jobs, survey.complete) == ([], [], True)
+    # A container's processes descend from no daemon, and would pass for strays.
+    assert bool(survey.daemons) == ("job" not in how)
 
 
 def test_a_startd_that_dies_is_noticed(host):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from drmon_agents.host.hardware.machine import read_machine
-from tests.harness.host.watching import HostWatch
+from tests.harness.host.watching import HostWatch, stray
 from tests.harness.labs.slurm import slurm_lab
 from tests.harness.processes import DRMON
 from tests.harness.site import Site
@@ -134,6 +134,20 @@ def test_a_requeued_job_starts_again_and_an_impostor_is_no_step(lab, site):
     # The record of the end comes at once, so the latest sample may still have the first run.
     watch.next_sample()
     assert watch.task()["startTime"] > first["startTime"]
+
+
+def test_a_users_process_beside_a_job_is_a_stray(lab, site):
+    watch = HostWatch(site, "node1")
+    start_agent(site, "node1")
+    lab.sbatch("-w", "node1", "--wrap", "(setsid sleep 20 &); srun sleep 300")
+    watch.task(lambda task: task["taskId"] == "0.0")
+    with stray(lab, "bob@node1"):
+        (found,) = wait_for(lambda: watch.next_sample()["strays"], "strays")
+        assert (found["owner"], found["processes"], found["commands"]) == ("bob", 1, ["cat"])
+    wait_for(lambda: watch.next_sample()["strays"] == [], "no strays")
+    memory = psutil.virtual_memory()
+    used = memory.total - memory.available
+    assert watch.next_sample()["memoryUsed"] == pytest.approx(used, abs=memory.total / 5)
 
 
 def test_an_idle_node_and_an_oom_kill(lab, site):
