@@ -71,7 +71,8 @@ def test_a_jobs_use_of_gpus(site, nvml):
             ("0", "300.0")
         ]
         assert 'drmon_gpu_power_watts{gpu="1",machine="n"} 60.0' in metrics
-        page = drmon("job", job_id, "--url", site.url).stdout
+        page = drmon("job", job_id, "--long", "--url", site.url).stdout
         assert re.search(r"n +0 +Stand-in +85% +3.0GiB +300W", page)
+        assert re.search(r"GPUs +2, 85% busy \(1 not known\)", page)
         assert "3x Stand-in" in drmon("machines", "--url", site.url).stdout
     site.job(job_id, jobState="DONE", gpus=[])

@@ -161,7 +161,7 @@ class TestGridEngine:
         assert asked["workingDirectory"] == str(folder)
         watch = site.start("watch", [*DRMON, "watch", "--after", 0, "--url", site.url])
         wait_for(lambda: "DONE" in watch.output)
-        shown = [cli("job", job_id), cli("jobs", "--all"), watch.output]
+        shown = [cli("job", job_id, "--long"), cli("jobs", "--all"), watch.output]
         assert all("=cmd|" in text for text in shown) and "[red]<b>" in shown[0]
         logs = [p.output for p in site.processes if re.search("daemon|host", p.log_path.name)]
         for text in shown + logs:

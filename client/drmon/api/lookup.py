@@ -12,7 +12,7 @@ from drmon.api.job_ids import clean_id, parse_array_task, parse_het_component, s
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
 from drmon_schemas.enums import TERMINATED, JobState, SubState
-from drmon_schemas.jobs import JobInfo, JobSummary
+from drmon_schemas.jobs import JobInfo, JobSeries, JobSummary
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.task_ids import task_ranges
 
@@ -39,7 +39,11 @@ def checked_id(text: str | int) -> str:
 def find_job(api: Api, job_id: str) -> JobInfo | None:
     if parts := parse_het_component(job_id):
         return _find_component(api, *parts)
-    return _find(api, "jobs", job_id, JobInfo)
+    job = _find(api, "jobs", job_id, JobInfo)
+    if job is None and "_" not in job_id and (task := parse_array_task(job_id)):
+        # The daemon takes `7_5` on every batch system, but `7.5` only where that is the task's id.
+        return _find(api, "jobs", "{}_{}".format(*task), JobInfo)
+    return job
 
 
 def get_job(api: Api, text: str | int) -> JobInfo:
@@ -56,6 +60,10 @@ def get_job(api: Api, text: str | int) -> JobInfo:
 
 def job_path(job: JobSummary) -> str:
     return f"jobs/{quote(job.job_id, safe='')}"
+
+
+def get_series(api: Api, job: JobSummary) -> JobSeries:
+    return api.get(f"{job_path(job)}/series", JobSeries, uid=job.job_uid)
 
 
 def id_hint(api: Api, job_id: str) -> str:

@@ -25,8 +25,15 @@ _FILTERS = {
     "account": _Filter(("--account", "-A"), "account", completion.accounts, "this account's jobs"),
     "project": _Filter(("--project",), "project", completion.projects, "this project's jobs"),
     "qos": _Filter(("--qos",), "qos", completion.qos_names, "jobs with this QOS"),
-    "queue": _Filter(("--queue", "-q"), "queue", completion.queue_names, "jobs in this queue"),
-    "machine": _Filter(("--machine",), "machine", completion.machine_names, "jobs on this host"),
+    "queue": _Filter(
+        ("--queue", "-q", "--partition", "-p"),
+        "queue",
+        completion.queue_names,
+        "jobs in this queue or partition",
+    ),
+    "machine": _Filter(
+        ("--machine", "--node"), "machine", completion.machine_names, "jobs on this host"
+    ),
     "name": _Filter(("--name",), "name", completion.job_names, "jobs with this name"),
     "reservation": _Filter(
         ("--reservation",), "reservationId", completion.reservation_ids, "jobs in this reservation"
@@ -67,6 +74,7 @@ def _option(name: str, each: _Filter) -> Decorator:
     # Scripts may rely on these two taking the last of several values, as they always have.
     is_strict = name not in ("owner", "queue")
     return click.option(
+        name,
         *each.flags,
         metavar=_METAVARS.get(name, name.upper()),
         multiple=is_strict,

@@ -7,6 +7,7 @@ import click
 
 from drmon.api.connection import Api
 from drmon.api.job_ids import shown_id
+from drmon.api.wording import get_wording
 from drmon.cli import completion
 from drmon.cli.query import Format, with_api, with_owner
 from drmon.display import terminal
@@ -28,12 +29,17 @@ TIMED_OUT, NO_STATUS = 124, 125
 @click.command()
 @with_owner
 @click.option("--after", metavar="N", type=click.IntRange(0), help="Start after event N, not now.")
+@click.option("--all", "-a", "everything", is_flag=True, help="Print routine changes too.")
 @with_api(Format.JSON, Format.CSV)
-def watch(api: Api, owner: str | None, after: int | None, output: Format) -> None:
-    """Print each change to a job as it happens, until Ctrl-C."""
+def watch(api: Api, owner: str | None, after: int | None, everything: bool, output: Format) -> None:
+    """Print changes to jobs as they happen, until Ctrl-C.
+
+    Routine changes are left out, such as a job's moving up the queue. JSON and CSV have them all.
+    """
     # Only the first page, so that the command starts at once on a large cluster.
     page = api.get("jobs", Page[JobSummary], owner=owner, endedWithin=0, tasks="false")
-    formatter = EventFormatter(page.items, page.items_sequence or page.sequence)
+    sequence = page.items_sequence or page.sequence
+    formatter = EventFormatter(page.items, sequence, get_wording(api), everything=everything)
     if output is Format.CSV:
         terminal.show_bytes(to_csv(EVENT_COLUMNS, []))
     for event in follow(api, page.sequence if after is None else after, terminal.remark):
@@ -43,8 +49,8 @@ def watch(api: Api, owner: str | None, after: int | None, output: Format) -> Non
             terminal.show_json(event, indent=False)
         elif output is Format.CSV:
             terminal.show_bytes(to_csv(EVENT_COLUMNS, [event], heading=False))
-        else:
-            terminal.show([formatter.line(event)])
+        elif line := formatter.line(event):
+            terminal.show([line])
 
 
 @click.command()

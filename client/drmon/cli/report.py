@@ -7,6 +7,7 @@ import click
 
 from drmon.api.connection import PAGE_SIZE, Api, Parameter
 from drmon.api.reports import GROUPINGS, MAX_ROWS, PERIODS, get_report, period_of, range_zone
+from drmon.api.wording import get_wording
 from drmon.cli import completion
 from drmon.cli.filters import Filters, no_match_hints, parameters, with_filters
 from drmon.cli.query import Format, with_api
@@ -148,7 +149,13 @@ def report(
             subtotals = get_report(api, by[:1], MAX_ROWS, **query).items
         terminal.show(
             report_page(
-                result, terminal.width(), filters, zone=zone, shown=shown, subtotals=subtotals
+                result,
+                terminal.width(),
+                filters,
+                zone=zone,
+                shown=shown,
+                subtotals=subtotals,
+                words=get_wording(api),
             )
         )
     if zone is None:

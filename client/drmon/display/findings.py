@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from drmon.api.job_ids import shown_id
-from drmon.display.jobs import detail
+from drmon.display.jobs import detail, state_of
 from drmon.display.table import prose
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import PLACED, JobState
@@ -46,7 +46,7 @@ def _finding(finding: Finding, width: int | None) -> Iterator[str]:
 
 def _no_findings(job: JobSummary, found: Findings) -> str:
     who = f"{'Array' if job.array else 'Job'} {shown_id(job)}"
-    state = job.array.state if job.array else job.job_state
+    state = state_of(job)
     reasons = ", ".join([progress_text(job.array)] if job.array else detail(job))
     reasons = reasons and f" ({reasons})"
     nothing = "drmon finds nothing wrong" + " in what it can judge" * bool(found.unjudged)

@@ -1,20 +1,53 @@
-"""A job's requests and their alterations, the scheduler's plan, and usage against the limits."""
+"""A job's requests and their alterations, in the batch system's terms."""
 
+import itertools
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from drmon.display.jobs import marked_current
-from drmon.display.table import Column, marked_total, table
-from drmon.display.units import hours, marked, or_unknown, timestamp
-from drmon_schemas.enums import Origin, Original, Total
-from drmon_schemas.jobs import Alteration, JobInfo, JobSummary, JobTemplate, Origins
-from drmon_schemas.resources import Limits
-from drmon_schemas.units import UNKNOWN, exact_duration, size
+from drmon.display.table import Column, footnotes, table
+from drmon.display.units import capitalised, or_unknown, timestamp
+from drmon_schemas.enums import Original
+from drmon_schemas.jobs import Alteration, JobInfo, JobTemplate
+from drmon_schemas.units import exact_duration, size
+from drmon_schemas.wording import Wording
 
+#: What people call a template's fields. `{}` takes the batch system's word.
+_NAMES = {
+    "wallclockLimit": "time limit",
+    "cpuLimit": "CPU time limit",
+    "memoryLimit": "memory",
+    "virtualMemoryLimit": "virtual memory",
+    "minSlots": "{0.slot}s",
+    "maxSlots": "most {0.slot}s",
+    "queueName": "{0.queue}",
+    "parallelEnvironment": "parallel environment",
+    "jobName": "name",
+    "remoteCommand": "command",
+    "args": "arguments",
+    "workingDirectory": "directory",
+    "inputPath": "input",
+    "outputPath": "output",
+    "errorPath": "errors",
+    "joinFiles": "errors in output",
+    "reservationId": "reservation",
+    "accountingId": "account",
+    "startTime": "earliest start",
+    "deadlineTime": "deadline",
+    "emailOnStarted": "email at start",
+    "emailOnTerminated": "email at end",
+}
+_GROUPS = {"hard": "{}", "soft": "{} (soft)", "jobEnvironment": "${}", "drmsSpecific": "{}"}
+#: The fields that the agents work out from these resources, and that would only repeat them.
+_SPELLINGS = {
+    "wallclockLimit": ("h_rt", "s_rt", "AllowedJobDuration", "AllowedExecuteDuration"),
+    "cpuLimit": ("h_cpu", "s_cpu"),
+    "memoryLimit": ("h_rss", "s_rss", "RequestMemory"),
+    "virtualMemoryLimit": ("h_vmem", "s_vmem"),
+}
 #: The fields of a template that have a unit.
 _UNITS: dict[str, Callable[[Any], str]] = {
     "wallclockLimit": exact_duration,
@@ -26,17 +59,48 @@ _UNITS: dict[str, Callable[[Any], str]] = {
 }
 #: Fields that repeat `hard` and `soft`, or run to hundreds of lines. `--json` shows them.
 _UNLISTED = frozenset({"hardValues", "softValues", "jobEnvironment", "drmsSpecific"})
+#: Switches that are worth a row only when they are on.
+_OFF_BY_DEFAULT = frozenset({"joinFiles", "emailOnStarted", "emailOnTerminated"})
+_RESOURCES = ("minSlots", "maxSlots", *_SPELLINGS, "queueName", "parallelEnvironment")
 _ORIGINAL_NOTES = {
     Original.UNKNOWN: "What was submitted is unknown: the job may have been altered unseen.",
     Original.PARTLY_KNOWN: "Only part of what was submitted is known.",
 }
 
 
-_ORIGINS = {
-    Origin.DECLARED: "declared",
-    Origin.INHERITED: "inherited",
-    Origin.EQUALS_DEFAULT: "equals the default",
-}
+class Change(NamedTuple):
+    """An alteration as text."""
+
+    when: float
+    name: str
+    old: str
+    new: str
+
+
+def changes(alterations: Iterable[Alteration], words: Wording) -> Iterator[Change]:
+    """Each alteration once, though the daemon records it under each field that it moved."""
+    for when, group in itertools.groupby(alterations, lambda each: each.when):
+        altered = {each.field: (each.old, each.new) for each in group}
+        for field in _without_repeats(altered):
+            yield Change(when, _name(field, words), *_texts(field, *altered[field]))
+
+
+def _without_repeats(fields: dict[str, Any]) -> list[str]:
+    repeats = {
+        field
+        for field, names in _SPELLINGS.items()
+        if any(f"hard.{name}" in fields for name in names)
+    }
+    if fields.get("maxSlots") == fields.get("minSlots"):
+        repeats.add("maxSlots")
+    return [field for field in fields if field not in repeats]
+
+
+def _name(field: str, words: Wording) -> str:
+    group, _, key = field.partition(".")
+    if group in _GROUPS:
+        return _GROUPS[group].format(key)
+    return _NAMES[field].format(words) if field in _NAMES else field
 
 
 def _fields(template: JobTemplate | None) -> dict[str, Any]:
@@ -47,7 +111,7 @@ def _fields(template: JobTemplate | None) -> dict[str, Any]:
             continue
         if isinstance(value, dict):
             fields |= {f"{name}.{key}": text for key, text in value.items()}
-        else:
+        elif value or name not in _OFF_BY_DEFAULT:
             fields[name] = value
     return fields
 
@@ -58,103 +122,68 @@ def _value(field: str, value: Any) -> str:
     if isinstance(value, int | float) and field in _UNITS:
         return _UNITS[field](value)
     if isinstance(value, list):
-        return or_unknown(shlex.join(map(str, value)))
+        return shlex.join(map(str, value)) or "none"
     if isinstance(value, dict):
         return or_unknown(" ".join(f"{key}={text}" for key, text in value.items()))
-    return or_unknown(value)
+    return "none" if value in (None, "") else str(value)
 
 
-def change(field: str, old: Any, new: Any) -> tuple[str, str, str]:
-    """The field's name, and its old and new values as text."""
+def _texts(field: str, old: Any, new: Any) -> tuple[str, str]:
     before, after = _value(field, old), _value(field, new)
     if before == after and old != new and _UNITS.get(field) is size:
-        before, after = f"{old}B", f"{new}B"
-    return field, before, after
+        return f"{old}B", f"{new}B"
+    return before, after
 
 
-def request_table(job: JobInfo, width: int | None) -> list[str]:
-    submitted, current = _fields(job.submitted), _fields(job.current)
-    rows = [change(name, submitted.get(name), current.get(name)) for name in submitted | current]
-    unchanged = job.original is Original.KNOWN and submitted == current
-    now = "SUBMITTED AND CURRENT" if unchanged else "CURRENT"
-    columns: list[Column[tuple[str, ...]]] = [
-        Column("FIELD", itemgetter(0)),
-        Column("SUBMITTED", itemgetter(1), min_width=10, wraps=True, shown=not unchanged),
-        Column(now, itemgetter(2), min_width=10, wraps=True),
+def _originals(job: JobInfo, current: Collection[str]) -> dict[str, Any]:
+    """The earliest known value of each field that was ever altered."""
+    first = {each.field: each.old for each in reversed(job.alterations)}
+    submitted = _fields(job.submitted)
+    listed = (field for field in first if field in current or field.split(".")[0] not in _UNLISTED)
+    return {field: submitted.get(field, first[field]) for field in listed}
+
+
+def request_table(job: JobInfo, words: Wording, width: int | None) -> list[str]:
+    current = _fields(job.current or job.submitted)
+    originals = _originals(job, current)
+    # A field that an alteration removed keeps its row.
+    values = {
+        field: (originals.get(field, current.get(field)), current.get(field))
+        for field in (*current, *originals)
+    }
+    rows = []
+    for field in sorted(_without_repeats(values), key=_place):
+        old, new = _texts(field, *values[field])
+        name = _name(field, words)
+        label = name if field.split(".")[0] in _GROUPS else capitalised(name)
+        rows.append((label, new, old if old != new else ""))
+    has_changes = any(row[2] for row in rows)
+    columns: list[Column[tuple[str, str, str]]] = [
+        Column("REQUEST", itemgetter(0)),
+        Column(
+            "VALUE",
+            lambda row: f"{row[1]}  <- changed from {row[2]}" if row[2] else row[1],
+            min_width=20 if has_changes else 10,
+            wraps=True,
+            colour=lambda row: "yellow" if row[2] else None,
+        ),
     ]
     note = _ORIGINAL_NOTES.get(job.original)
-    return table(columns, rows, width) + ([note] if note and rows else [])
+    return table(columns, rows, width) + (footnotes(width, note) if note and rows else [])
 
 
-def alteration_table(alterations: list[Alteration], width: int | None) -> list[str]:
-    columns: list[Column[tuple[str, ...]]] = [
-        Column("NOTICED", itemgetter(0)),
-        Column("FIELD", itemgetter(1), min_width=20, wraps=True),
-        Column("FROM", itemgetter(2), min_width=12, wraps=True),
-        Column("TO", itemgetter(3), min_width=12, wraps=True),
+def _place(field: str) -> int:
+    """Resources come first, and files and addresses last."""
+    if field in _RESOURCES:
+        return _RESOURCES.index(field)
+    return len(_RESOURCES) + (not field.startswith(("hard.", "soft.")))
+
+
+def alteration_table(alterations: list[Alteration], words: Wording, width: int | None) -> list[str]:
+    columns: list[Column[Change]] = [
+        Column("NOTICED", lambda change: timestamp(change.when)),
+        Column("REQUEST", lambda change: change.name, min_width=20, wraps=True),
+        Column("FROM", lambda change: change.old, min_width=12, wraps=True),
+        Column("TO", lambda change: change.new, min_width=12, wraps=True),
     ]
-    rows = [(timestamp(a.when), *change(a.field, a.old, a.new)) for a in alterations]
-    return table(columns, rows, width)
-
-
-def plan_table(job: JobSummary, width: int | None) -> list[str]:
-    if job.origins is None and job.planned_duration is None and job.planned_memory is None:
-        return []
-    limits, origins = job.enforced or job.current or Limits(), job.origins or Origins()
-    figures = [
-        ("Planned duration", exact_duration(job.planned_duration), origins.planned_duration),
-        ("Planned memory", size(job.planned_memory), origins.planned_memory),
-        ("Wallclock limit", exact_duration(limits.wallclock_limit), origins.wallclock_limit),
-        ("CPU limit", exact_duration(limits.cpu_limit), origins.cpu_limit),
-        ("Memory limit", size(limits.memory_limit), origins.memory_limit),
-        ("Virtual memory limit", size(limits.virtual_memory_limit), origins.virtual_memory_limit),
-    ]
-    columns: list[Column[tuple[Any, ...]]] = [
-        Column("WHAT", itemgetter(0)),
-        Column("VALUE", itemgetter(1), right=True),
-        Column("ORIGIN", lambda row: _ORIGINS.get(row[2])),
-    ]
-    return table(columns, [row for row in figures if row[1:] != (UNKNOWN, None)], width)
-
-
-def usage_table(job: JobInfo, width: int | None) -> list[str]:
-    def elapsed(seconds: float | None) -> str:
-        return marked(exact_duration(seconds), stale=job.stale)
-
-    times = {"Suspended": job.suspended_time, "Slot time": job.slot_time, "GPU time": job.gpu_time}
-    sizes = {"Page cache": job.cache_memory, "Shared memory": job.shared_memory, "Swap": job.swap}
-    used = {"Wallclock": elapsed(job.wallclock_time)}
-    used |= {name: elapsed(seconds) for name, seconds in times.items() if seconds}
-    used["CPU"] = marked_total(job, Total.CPU_TIME, exact_duration)
-    if job.normalized_cpu_time is not None:
-        used["CPU, HS06-hours"] = marked_total(job, Total.NORMALIZED_CPU_TIME, hours)
-    used |= {
-        "Memory": marked_current(job, size(job.memory)),
-        "Peak memory": marked_total(job, Total.PEAK_MEMORY, size),
-        "Virtual memory": marked_current(job, size(job.virtual_memory)),
-        "Read": marked_total(job, Total.READ_BYTES, size),
-        "Written": marked_total(job, Total.WRITTEN_BYTES, size),
-        "Processes": marked_current(job, or_unknown(job.processes)),
-        **{name: marked_current(job, size(count)) for name, count in sizes.items() if count},
-    }
-    if job.oom_kills:
-        used["OOM kills"] = marked_total(job, Total.OOM_KILLS, str)
-    if job.throttled_time:
-        used["CPU throttled"] = marked_total(job, Total.THROTTLED_TIME, exact_duration)
-    # Altering a running job can change its requests without changing the limits that are enforced.
-    limits = job.enforced or job.current or Limits()
-    allowed = {
-        "Wallclock": exact_duration(limits.wallclock_limit),
-        "CPU": exact_duration(limits.cpu_limit),
-        **dict.fromkeys(("Memory", "Peak memory"), size(limits.memory_limit)),
-        "Virtual memory": size(limits.virtual_memory_limit),
-    }
-    left = {"Wallclock": elapsed(job.wallclock_remaining)}
-    columns: list[Column[str]] = [
-        Column("RESOURCE", str),
-        Column("USED", used.get, right=True),
-        Column("LIMIT" if job.enforced else "ASKED", allowed.get, right=True),
-        Column("LEFT", left.get, right=True),
-    ]
-    known = {*used.values(), *allowed.values(), *left.values()} != {UNKNOWN}
-    return table(columns, list(used), width) if known else []
+    return table(columns, list(changes(alterations, words)), width)

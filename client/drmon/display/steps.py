@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from drmon.display.table import Column, footnotes, table, total_column
-from drmon.display.units import timestamp
+from drmon.display.units import cause, cpu_time, exit_text, timestamp
 from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobInfo, JobSummary, StepInfo
-from drmon_schemas.units import counted, duration, first_few, in_words, size
+from drmon_schemas.units import counted, duration, size
 
 MAX_STEPS = 30
-NAMED_STEPS = 3
 
 
 def _ran_out_of_memory(step: StepInfo) -> bool:
@@ -33,25 +32,10 @@ def step_hint(job: JobSummary) -> list[str]:
     if killed := _oom_killed_steps(job):
         return [f"step {killed[0].step_id} out of memory"]
     if job.oom_kills:
-        return ["OOM kill"]
+        return ["a process out of memory"]
+    if job.failed_step_count == 1 and job.failed_steps:
+        return [f"step {job.failed_steps[0].step_id} failed"]
     return [f"{counted(job.failed_step_count, 'step')} failed"] if job.failed_step_count else []
-
-
-def memory_warning(job: JobSummary) -> str | None:
-    if killed := _oom_killed_steps(job):
-        names = [s.step_id + f" ({s.name})" * (s.name not in (None, s.step_id)) for s in killed]
-        who = f"Steps {first_few(names, NAMED_STEPS)} were" if names[1:] else f"Step {names[0]} was"
-    elif job.oom_kills:
-        who = f"{job.oom_kills:,} of its processes {'were' if job.oom_kills > 1 else 'was'}"
-    else:
-        return None
-    though = ", though the job's script succeeded" if job.job_state is JobState.DONE else ""
-    limit = job.enforced.memory_limit if job.enforced else None
-    step_limit = killed[0].memory_limit if killed else None
-    advice = f" The job's limit is {size(limit)}." if limit else ""
-    if step_limit and size(step_limit) != size(limit):
-        advice = f" Step {killed[0].step_id} was held to {size(step_limit)} on a node.{advice}"
-    return f"{who} killed for lack of memory{though}.{advice}"
 
 
 def shown_steps(steps: Sequence[StepInfo]) -> list[StepInfo]:
@@ -67,10 +51,9 @@ def shown_steps(steps: Sequence[StepInfo]) -> list[StepInfo]:
 
 def _ending(step: StepInfo) -> list[str]:
     plain_causes = (None, SubState.NONZERO_EXIT, SubState.SIGNALLED)
-    cause = "" if step.cause in plain_causes else in_words(step.cause or "")
-    status = "" if step.exit_status is None else f"exit {step.exit_status}"
-    cause = "out of memory" if _ran_out_of_memory(step) else cause
-    return [cause, step.terminating_signal or status]
+    why = SubState.MEMORY_LIMIT if _ran_out_of_memory(step) else step.cause
+    status = step.terminating_signal or exit_text(step.exit_status)
+    return ["" if why in plain_causes else cause(why), status]
 
 
 def _elapsed(step: StepInfo) -> str:
@@ -93,7 +76,7 @@ def step_table(job: JobInfo, width: int | None) -> list[str]:
         Column("END", _ending, min_width=13, wraps=True),
         Column("STARTED", lambda step: timestamp(step.start_time), drop_order=1),
         Column("ELAPSED", _elapsed, right=True),
-        total_column("CPU", Total.CPU_TIME, duration),
+        total_column("CPU TIME", Total.CPU_TIME, cpu_time),
         total_column("PEAK", Total.PEAK_MEMORY, size),
     ]
     note = f"{len(steps)} of {len(job.steps):,} steps: failed, running and latest. --json has all."

@@ -94,7 +94,7 @@ def table(columns: Sequence[Column[Row]], rows: Sequence[Row], width: int | None
 def labelled(pairs: Iterable[tuple[str, Cell]], width: int | None) -> list[str]:
     """One label and its value on each line. A long value wraps."""
     values = [(escape_controls(label), cell) for label, cell in pairs]
-    indent = max(cell_len(label) for label, _ in values) + len(GAP)
+    indent = max((cell_len(label) for label, _ in values), default=0) + len(GAP)
     lines = []
     for label, cell in values:
         items = _items(cell)

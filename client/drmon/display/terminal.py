@@ -22,6 +22,11 @@ def width() -> int | None:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
+def has_unicode() -> bool:
+    """Python writes UTF-8 even in the C locale, but then says so with its UTF-8 mode."""
+    return sys.stdout.encoding.lower() == "utf-8" and not sys.flags.utf8_mode
+
+
 def show(lines: Iterable[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from drmon.display.jobs import detail
+from drmon.display.requests import changes
 from drmon.display.table import Column, footnotes, table, total_column
-from drmon.display.units import hosts, some_hosts, timestamp
+from drmon.display.units import cause, cpu_time, exit_text, hosts, some_hosts, timestamp
 from drmon_schemas.enums import TERMINATED, JobState, SubState, Total
 from drmon_schemas.jobs import AttemptInfo, JobInfo, JobSummary, StateChange, Stretch
 from drmon_schemas.units import UNKNOWN, duration, in_words
+from drmon_schemas.wording import Wording
 
 _HELD = (JobState.QUEUED_HELD, JobState.REQUEUED_HELD)
 MAX_ALLOCATION_ROWS = 20
@@ -20,10 +22,10 @@ class _Entry(NamedTuple):
     what: list[str]
 
 
-def timeline(job: JobInfo, width: int | None) -> list[str]:
+def timeline(job: JobInfo, words: Wording, width: int | None) -> list[str]:
     entries = list(_lifecycle(job))
-    for when, changes in itertools.groupby(job.alterations, lambda change: change.when):
-        first, *others = (change.field for change in changes)
+    for when, group in itertools.groupby(changes(job.alterations, words), lambda each: each.when):
+        first, *others = (change.name for change in group)
         _insert(entries, when, [f"altered {first}", *others])
     for when, what in _holds_and_suspensions(job.state_changes):
         _insert(entries, when, what)
@@ -44,15 +46,15 @@ def _insert(entries: list[_Entry], when: float, what: list[str]) -> None:
     entries.insert(next(later, len(entries)), _Entry(when, what))
 
 
-def _holds_and_suspensions(changes: list[StateChange]) -> Iterator[tuple[float, list[str]]]:
+def _holds_and_suspensions(history: list[StateChange]) -> Iterator[tuple[float, list[str]]]:
     """Holds and suspensions, with the times at which drmon saw them begin and end."""
     before = None
-    for change in changes:
-        state, cause = change.job_state, in_words(change.job_sub_state or "")
+    for change in history:
+        state, why = change.job_state, in_words(change.job_sub_state or "")
         if state in _HELD:
-            yield change.time, ["seen held", cause.removeprefix("hold")]
+            yield change.time, ["seen held", why.removeprefix("hold")]
         elif state is JobState.SUSPENDED:
-            yield change.time, [f"seen {cause if cause.startswith('suspended') else 'suspended'}"]
+            yield change.time, [f"seen {why if why.startswith('suspended') else 'suspended'}"]
         elif before in _HELD and state in (JobState.QUEUED, JobState.REQUEUED):
             yield change.time, ["seen released"]
         elif before is JobState.SUSPENDED and state is JobState.RUNNING:
@@ -80,8 +82,9 @@ def _lifecycle(job: JobSummary) -> Iterator[_Entry]:
             (attempt.finish_time or float("inf")) < (job.finish_time or 0)
         )
         if not last or (waited if ended else attempt.cause or job.job_state.startswith("REQUEUED")):
-            cause = in_words(attempt.cause or "")
-            yield _Entry(attempt.finish_time, [f"attempt {attempt.attempt} ended", cause])
+            yield _Entry(
+                attempt.finish_time, [f"attempt {attempt.attempt} ended", cause(attempt.cause)]
+            )
     if not job.attempts and job.start_time is not None:
         yield _Entry(job.start_time, ["started"])
     if ended:
@@ -116,7 +119,7 @@ def former_hosts(job: JobSummary) -> list[str]:
     return [name for name in ever if name not in held]
 
 
-def allocation_table(job: JobSummary, width: int | None) -> list[str]:
+def allocation_table(job: JobSummary, words: Wording, width: int | None) -> list[str]:
     """A row for each period of one size and state. Empty if never suspended or resized."""
     is_suspended = job.job_state is JobState.SUSPENDED
 
@@ -125,7 +128,7 @@ def allocation_table(job: JobSummary, width: int | None) -> list[str]:
         whole = is_suspended if length is None else paused > max(0, length - 1)
         if not (whole or paused):
             return ["running"]
-        freed = "slots freed" if row.attempt.suspension_frees_slots else ""
+        freed = f"{words.slot}s freed" if row.attempt.suspension_frees_slots else ""
         return ["suspended" if whole else f"suspended for {duration(paused)}", freed]
 
     rows = [_AllocationRow(attempt, each) for attempt in job.attempts for each in attempt.stretches]
@@ -137,9 +140,14 @@ def allocation_table(job: JobSummary, width: int | None) -> list[str]:
         Column("FROM", lambda row: timestamp(row.stretch.start)),
         Column("FOR", lambda row: duration(row.length), right=True),
         Column("STATE", state, min_width=12, wraps=True),
-        Column("SLOTS", lambda row: row.stretch.slots, right=True),
+        Column(f"{words.slot.upper()}S", lambda row: row.stretch.slots, right=True),
         Column("GPUS", _gpus, right=True, shown=has_gpus),
-        Column("HOSTS", lambda row: hosts(row.stretch.machines), min_width=12, wraps=True),
+        Column(
+            f"{words.host.upper()}S",
+            lambda row: hosts(row.stretch.machines),
+            min_width=12,
+            wraps=True,
+        ),
     ]
     lines = table(columns, rows[-MAX_ALLOCATION_ROWS:], width)
     if len(rows) > MAX_ALLOCATION_ROWS:
@@ -153,19 +161,23 @@ def _gpus(row: _AllocationRow) -> str:
 
 
 def _ending(attempt: AttemptInfo) -> list[str]:
-    status = "" if attempt.exit_status is None else f"exit {attempt.exit_status}"
-    return [in_words(attempt.cause or ""), status]
+    return [cause(attempt.cause), exit_text(attempt.exit_status)]
 
 
-def attempt_table(attempts: list[AttemptInfo], width: int | None) -> list[str]:
+def attempt_table(job: JobSummary, words: Wording, width: int | None) -> list[str]:
     columns: list[Column[AttemptInfo]] = [
         Column("N", lambda row: row.attempt, right=True),
-        Column("HOSTS", lambda row: hosts(row.allocated_machines), min_width=12, wraps=True),
+        Column(
+            f"{words.host.upper()}S",
+            lambda row: hosts(row.allocated_machines),
+            min_width=12,
+            wraps=True,
+        ),
         Column("STARTED", lambda row: timestamp(row.start_time), drop_order=1),
         Column("FINISHED", lambda row: timestamp(row.finish_time), drop_order=2),
-        total_column("CPU", Total.CPU_TIME, duration),
+        total_column("CPU TIME", Total.CPU_TIME, cpu_time),
         Column("END", _ending, min_width=12, wraps=True),
     ]
-    # The rest of the page already describes a job's only attempt, unless it has a cause.
-    redundant = len(attempts) == 1 and attempts[0].attempt == 1 and not attempts[0].cause
-    return table(columns, attempts, width) if not redundant else []
+    # The rest of the page already describes a job's only attempt, unless it has its own cause.
+    differs = any(a.attempt > 1 or a.cause not in (None, job.job_sub_state) for a in job.attempts)
+    return table(columns, job.attempts, width) if differs else []

@@ -1,18 +1,64 @@
-"""Formats times, hosts and marks of doubt for tables."""
+"""Formats times, hosts, causes and marks of doubt for tables."""
 
+import re
+import signal
 import time
 from collections.abc import Iterable
 from datetime import datetime, tzinfo
 
+from drmon_schemas.enums import SubState
 from drmon_schemas.resources import SlotInfo
-from drmon_schemas.units import UNKNOWN, first_few
+from drmon_schemas.units import UNKNOWN, duration, first_few, in_words, percent
 
 STALE = "?"
 PARTIAL = "+"
 
+#: The marks at the end of a figure or a state.
+_MARKED = re.compile(r"(?:[0-9](?:[a-z%]|ms|(?:[A-Z]i)?B)?|[A-Z]{4})([+?]+)(?![\w+])")
+
+_CAUSES: dict[str | None, str] = {
+    SubState.MEMORY_LIMIT: "out of memory",
+    SubState.WALLCLOCK_LIMIT: "time limit",
+    SubState.CPU_LIMIT: "CPU time limit",
+}
+#: A shell exits with 128 plus the number of the signal that killed its command.
+_SHELL_STATUSES = {128 + each.value: each.name for each in signal.Signals if each < 32}
+
 
 def or_unknown(value: object) -> str:
     return UNKNOWN if value is None or value == "" else str(value)
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def cause(sub_state: str | None) -> str:
+    return _CAUSES.get(sub_state) or in_words(sub_state or "")
+
+
+def exit_text(status: int | None) -> str:
+    if status in _SHELL_STATUSES:
+        return f"exit {status} ({_SHELL_STATUSES[status]})"
+    return "" if status is None else f"exit {status}"
+
+
+def cpu_time(seconds: float | None, *, exact: bool = False) -> str:
+    """As `duration`, but a short job's in milliseconds."""
+    if seconds is not None and 0 < seconds < 1:
+        return f"{int(seconds * 1000)}ms" if seconds >= 0.001 else "<1ms"
+    return duration(seconds, exact=exact)
+
+
+def cpus(count: float | None) -> str:
+    """A rate of CPU use, in CPUs."""
+    if count is None:
+        return UNKNOWN
+    return f"{count:.0f}" if count >= 99.5 or count % 1 == 0 else f"{count:.{1 + (count < 10)}f}"
+
+
+def share(fraction: float | None) -> str:
+    return "<1%" if fraction and fraction < 0.01 else percent(fraction)
 
 
 def hours(seconds: float | None) -> str:
@@ -56,6 +102,9 @@ def marked(figure: str, *, stale: bool = False, partial: bool = False) -> str:
     """Append `+` to a figure that is a lower bound, and `?` to one that is stale."""
     if figure == UNKNOWN:
         return figure
+    if partial and figure.startswith("<"):
+        # "At least less than 0.01" would say nothing.
+        figure = "0" + figure.lstrip("<0123456789.")
     return figure + PARTIAL * partial + STALE * stale
 
 
@@ -66,3 +115,9 @@ def legend(*, stale: bool = False, partial: bool = False) -> list[str]:
         f"{STALE} stale: the last known value; no fresh report has come.": stale,
     }
     return [meaning for meaning, used in meanings.items() if used]
+
+
+def legend_for(lines: Iterable[str]) -> list[str]:
+    """The legend for the marks that these lines have."""
+    marks = "".join(_MARKED.findall("\n".join(lines)))
+    return legend(stale=STALE in marks, partial=PARTIAL in marks)

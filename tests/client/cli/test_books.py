@@ -75,7 +75,9 @@ def test_a_job_shows_what_it_is_booked_under(berlin):
     heading, row = lines(berlin, "jobs", "--all", "--long", "--project", "lhc")
     assert heading.startswith("JOB NAME OWNER ACCOUNT PROJECT QOS STATE")
     assert row.startswith("1 work alice physics lhc normal DONE")
-    assert {"Account physics", "QOS high", "Billing 12.5 units"} <= set(lines(berlin, "job", "2"))
+    assert {"Account physics", "QOS high", "Billing 12.5 units"} <= set(
+        lines(berlin, "job", "2", "-l")
+    )
 
 
 def test_jobs_by_when_they_ran(berlin):
@@ -90,7 +92,7 @@ def test_two_groupings_have_subtotals_and_a_group_that_never_ran_is_explained(be
     assert shown[2:5] == [
         "Ran 3 jobs, 144 slot-hours",
         "Waited median 1h00m, 90th percentile 1h48m, of 3 jobs that started",
-        "Ended 1 done, 1 cancelled, 1 nonzero exit, 1 wallclock limit",
+        "Ended 1 done, 1 cancelled, 1 nonzero exit, 1 time limit",
     ]
     assert section(shown, "Use, by account and owner")[:8] == [
         "ACCOUNT OWNER JOBS SLOT-H CPU-H GPU-H MEMORY GiB-H BILLING-H",

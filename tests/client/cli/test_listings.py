@@ -88,10 +88,12 @@ def test_the_jobs_and_users_on_a_machine(mixed_site, monkeypatch):
 
 
 def test_slurms_ids_and_reasons_are_shown(mixed_site):
-    rows = {line.split()[0]: line for line in lines(mixed_site, "jobs")}
+    rows = {line.split()[0]: line for line in lines(mixed_site, "jobs", "--tasks")}
     assert {"7_5", "10+0", "10+1", "10+2"} <= set(rows)
     assert rows["7"].endswith(" 9 tasks, Resources")
-    assert lines(mixed_site, "job", "10+1")[0] == "Job 10+1 (job id 11)"
+    page = lines(mixed_site, "job", "10+1", "--long")
+    assert page[0].startswith("Job 10+1 ") and "Job id 11" in page
+    assert lines(mixed_site, "job", "7.5")[0].startswith("Job 7_5 ")
 
 
 def test_a_reservation_with_no_owner_is_held_by_those_whom_it_admits(site):

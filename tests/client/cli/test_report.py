@@ -67,10 +67,10 @@ async def test_both_sessions_clip_a_run_to_the_range(history_site):
 
 
 def test_a_job_shows_its_plan_its_efficiency_and_its_pauses(history_site):
-    shown = lines(history_site, "job", "9")
-    expected = {"Planned duration 3d inherited", "Memory limit 4.0GiB declared"}
+    shown = lines(history_site, "job", "9", "--long")
+    expected = {"Time limit 3d inherited", "Memory limit 4.0GiB declared"}
     assert expected | {"CPU, HS06-hours 3.12 - -"} <= set(shown)
-    assert any(line.endswith("memory 25%, wallclock -") for line in shown)
+    assert any(line.endswith(", memory 25%") for line in shown)
     pauses = [line.partition(" seen ")[2] for line in shown if " seen " in line]
     assert pauses == ["held, user hold", "released", "suspended by user", "resumed"]
     assert "12.5 HEPScore23" in output(history_site, "machines")

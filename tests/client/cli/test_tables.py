@@ -37,7 +37,7 @@ from tests.harness.waiting import wait_for
 HOSTS = [SlotInfo("node2", 8), SlotInfo("node1", 4)]
 AWKWARD_NAME = "[red]x\x1b[2J\x9b\n名"
 WAITING = 1200
-COMMANDS = [["jobs"], ["job", "1"], ["machines"], ["reservations"], ["watch"]]
+COMMANDS = [["jobs"], ["job", "1"], ["why", "1"], ["machines"], ["reservations"], ["watch"]]
 
 
 def report(job_id, owner="alice", state=JobState.QUEUED, **fields):
@@ -120,7 +120,7 @@ def cluster(tmp_path_factory):
 
 
 def ids(site, *args):
-    return [line.split()[0] for line in lines(site, "jobs", *args)[1:]]
+    return [line.split()[0] for line in lines(site, "jobs", "--tasks", *args)[1:]]
 
 
 def test_jobs_lists_every_page_with_ended_jobs_last(cluster):
@@ -166,16 +166,16 @@ def test_json_is_the_daemons_records(cluster):
 def test_a_users_text_stays_text(cluster):
     table = output(cluster, "jobs", "--owner", "bob")
     assert "[red]x\\x1b[2J\\x9b\\n名" in table and table.count("\n") == 3
-    assert "95 tasks" in table
+    assert "95 queued" in table
     text = output(cluster, "job", "a/b?c", "--json")
     assert json.loads(text)["jobName"] == AWKWARD_NAME and not {"\x1b", "\x9b"} & set(text)
 
 
 def test_a_job_shows_its_hosts_and_how_it_was_altered(cluster):
-    shown = lines(cluster, "job", "1")
+    shown = lines(cluster, "job", "1", "--long")
     assert "Hosts node2:8 (master), node1:4" in shown
-    assert "wallclockLimit 1h 2h" in shown[shown.index("Requests") :]
-    assert shown[shown.index("Alterations") + 2].endswith(" wallclockLimit 1h 2h")
+    assert "Time limit 2h <- changed from 1h" in shown[shown.index("Requests") :]
+    assert shown[shown.index("Alterations") + 2].endswith(" time limit 1h 2h")
 
 
 def test_machines_and_reservations(cluster):
@@ -204,7 +204,7 @@ def test_a_table_fits_a_terminal(cluster, columns):
     screen, device = pty.openpty()
     fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("HHHH", 24, columns, 0, 0))
     env = clean_environment(TERM="xterm", NO_COLOR="", COLUMNS="")
-    command = [*DRMON, "jobs", "--owner", "alice", "--url", cluster.url]
+    command = [*DRMON, "jobs", "-t", "--owner", "alice", "--url", cluster.url]
     subprocess.run(command, stdout=device, env=env, check=True, timeout=60)
     os.close(device)
     shown = b""

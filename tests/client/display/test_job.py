@@ -2,31 +2,81 @@
 
 from textwrap import dedent
 
+import pytest
 from msgspec.structs import replace
 
-from drmon.display.job import job_page
+from drmon.api.wording import PLAIN
+from drmon.display.job import Dossier, job_page
 from drmon.display.tasks import task_table
-from drmon_schemas.enums import Original
-from drmon_schemas.jobs import Alteration
-from tests.harness.client.display import (
-    BARE,
-    GIB,
-    NOON,
+from drmon_schemas.activity import CommandUsage
+from drmon_schemas.enums import JobState, Role
+from drmon_schemas.findings import Finding, Findings, Severity
+from drmon_schemas.jobs import Efficiency, TaskInfo
+from drmon_schemas.resources import Limits
+from tests.harness.client.display import BARE, MIB, PARALLEL, SLURM, long_page, text, words
+
+
+def rank(number, host, peak, **fields):
+    held = dict.fromkeys(("memory", "job_peak_memory", "job_peak_ceiling"), peak * MIB)
+    usual = {"cpu_rate": 1.0, "quiet_time": 0.0, "memory_limit": 200 * MIB, **held}
+    names = {"job_id": "7", "task_id": f"0.{number}", "machine_name": host, "source": "cgroup"}
+    return TaskInfo(attempt=2, role=Role.SLAVE, rank=number, **names, **usual | fields)
+
+
+RANKS = [rank(0, "node2", 20), rank(1, "node1", 196, cpu_rate=0.0, quiet_time=75.5)]
+SPREAD = replace(
     PARALLEL,
-    text,
-    words,
+    enforced=Limits(wallclock_limit=600, memory_limit=400 * MIB),
+    memory=216 * MIB,
+    peak_memory=216 * MIB,
+    efficiency=Efficiency(cpu=0.65),
+    commands=[CommandUsage("wrf\x1b", 3000), CommandUsage("sh", 1)],
+    tasks=RANKS,
 )
 
 
-def test_a_job_in_full():
-    assert text(job_page(PARALLEL, 80)) == dedent("""\
-        Job          7
-        Name         weather-model
-        Owner        alice
-        State        RUNNING, attempt 2
-        Queue        all.q
+def short_page(job):
+    return words(job_page(Dossier(job, SLURM), None))
+
+
+def test_the_page_opens_with_the_answer_and_each_hosts_own_limit():
+    finding = Finding(kind="STALLED", severity=Severity.RISK, summary="It stalls.", advice="Look.")
+    found = Findings(job_id="7", job_uid="u7", findings=[finding], unjudged=["Its GPUs."])
+    assert text(job_page(Dossier(SPREAD, SLURM, found), 80)) == dedent("""\
+        Job 7 (weather-model) of alice is RUNNING: attempt 2.
+        12 CPUs on node2:8 node1:4 in partition all.q. Started 2023-11-15 13:05:00.
+
+        STALLED: It stalls.
+          Advice: Look.
+
+        Time      8m20s in 2 attempts of up to 10m, 1m40s left
+        CPU       65% of 12 CPUs, 1h05m in all, 1 busy now
+        Memory    peak 196MiB of 200MiB on node1, 20.0MiB of 200MiB on node2
+                  216MiB in all now
+        Commands  wrf\\x1b 50m00s+
+        Quiet     rank 1 on node1 for 1m15s
+
+        Not judged: Its GPUs.
+    """)
+
+
+@pytest.mark.parametrize("limit", [None, 50 * MIB, 8000 * MIB])
+def test_a_limit_that_is_not_the_jobs_own_on_a_host_is_not_shown(limit):
+    job = replace(SPREAD, tasks=[rank(0, "node2", 196, memory_limit=limit)])
+    line = "Memory peak 196MiB on node2, 216MiB in all now, 400MiB asked for in all"
+    assert line in short_page(job)
+
+
+def test_a_hosts_peak_with_no_close_upper_bound_is_a_floor():
+    job = replace(SPREAD, tasks=[rank(0, "node2", 100, job_peak_ceiling=150 * MIB)])
+    assert "node2 100MiB 100MiB+ 200MiB 50%+" in long_page(job)
+
+
+def test_the_rest_is_behind_a_flag():
+    short, long = (text(job_page(Dossier(PARALLEL), 80, long=long)) for long in (False, True))
+    assert long.removeprefix(short) == dedent("""
+        Details
         Reservation  3
-        Slots        12
         Hosts        node2:8 (master), node1:4
 
         Timeline
@@ -35,59 +85,67 @@ def test_a_job_in_full():
         2023-11-15 13:01:01  1m01s  attempt 1 started on node3:12
         2023-11-15 13:03:20  2m19s  attempt 1 ended, rescheduled
         2023-11-15 13:05:00  1m40s  attempt 2 started on node2:8 node1:4
-        2023-11-15 13:06:40  1m40s  altered wallclockLimit
+        2023-11-15 13:06:40  1m40s  altered h_rt
 
         Usage
-        RESOURCE          USED  LIMIT   LEFT
-        Wallclock        8m20s    10m  1m40s
-        CPU              1h05m      -      -
-        Memory          3.0GiB      -      -
-        Peak memory     4.0GiB      -      -
-        Virtual memory       -      -      -
-        Read                 -      -      -
-        Written              -      -      -
-        Processes            -      -      -
+        RESOURCE       USED  LIMIT   LEFT
+        Time          8m20s    10m  1m40s
+        CPU time      1h05m      -      -
+        Memory       3.0GiB      -      -
+        Peak memory  4.0GiB      -      -
 
         Requests
-        FIELD           SUBMITTED  CURRENT
-        wallclockLimit  10m        2h
-        args            'a b'      'a b'
-        hard.h_rt       600        2:0:0
+        REQUEST    VALUE
+        h_rt       2:0:0  <- changed from 600
+        Arguments  'a b'
 
         Alterations
-        NOTICED              FIELD           FROM  TO
-        2023-11-15 13:06:40  wallclockLimit  10m   2h
+        NOTICED              REQUEST  FROM  TO
+        2023-11-15 13:06:40  h_rt     600   2:0:0
 
         Attempts
-        N  HOSTS            STARTED              FINISHED               CPU  END
-        1  node3:12         2023-11-15 13:01:01  2023-11-15 13:03:20      -  rescheduled
-        2  node2:8          2023-11-15 13:05:00  -                    1h05m  -
+        N  HOSTS         STARTED              FINISHED             CPU TIME  END
+        1  node3:12      2023-11-15 13:01:01  2023-11-15 13:03:20         -  rescheduled
+        2  node2:8       2023-11-15 13:05:00  -                       1h05m  -
            node1:4
 
         Tasks
-        ATTEMPT  TASK     HOST   ROLE       CPU   MEMORY  PEAK  READ  WRITTEN  SOURCE
-              2  master   node2  master      0s   1.0GiB     -     -        -  proc
-              2  1.node1  node1  slave   1h05m?  2.0GiB?     -     -        -  proc
+        ATTEMPT  TASK     HOST   ROLE    CPU TIME   MEMORY  PEAK  READ  WRITTEN  SOURCE
+              2  master   node2  master        0s   1.0GiB     -     -        -  proc
+              2  1.node1  node1  slave     1h05m?  2.0GiB?     -     -        -  proc
     """)
 
 
 def test_a_job_of_which_nothing_is_known_shows_no_figure():
-    assert [line for line in words(job_page(BARE, 80)) if not line.endswith(" -")] == [
-        "Job 9",
-        "State QUEUED",
+    assert long_page(BARE) == ["Job 9 is QUEUED."]
+
+
+def test_a_waiting_job_gives_its_whole_reason():
+    reason = "the queue is in error " * 5
+    assert short_page(replace(BARE, annotation=reason))[0] == f"Job 9 is QUEUED: {reason}."
+
+
+def test_a_failure_is_told_with_its_cause():
+    job = replace(
+        BARE,
+        job_state=JobState.FAILED,
+        job_sub_state="WALLCLOCK_LIMIT",
+        exit_status=137,
+        wallclock_time=61,
+    )
+    assert short_page(job)[0] == "Job 9 FAILED after 1m01s: time limit, exit 137 (SIGKILL)."
+
+
+def test_tasks_show_their_ranks_and_rates_and_a_quiet_one_is_marked():
+    script = replace(RANKS[1], task_id="batch.0", role=Role.MASTER, rank=None)
+    tasks = [replace(RANKS[0], read_rate=0, write_rate=2 * MIB), RANKS[1], script]
+    job = replace(SPREAD, tasks=[replace(task, attempt=1) for task in tasks])
+    assert words(task_table(job, SLURM, 76))[:4] == [
+        "TASK RANK NODE CPUS NOW MEMORY READING WRITING NOTE",
+        "batch.0 - node1 0 196MiB - - -",
+        "0.1 1 node1 0 196MiB - - quiet for 1m15s",
+        "0.0 0 node2 1 20.0MiB 0B/s 2.0MiB/s -",
     ]
-
-
-def test_an_unknown_original_is_not_passed_off_as_the_current_request():
-    lines = words(job_page(replace(PARALLEL, original=Original.UNKNOWN, submitted=None), None))
-    assert "wallclockLimit - 2h" in lines
-    assert "What was submitted is unknown: the job may have been altered unseen." in lines
-
-
-def test_a_change_too_small_for_the_unit_is_shown_in_bytes():
-    change = Alteration(field="memoryLimit", old=GIB, new=GIB + 1, when=NOON)
-    lines = words(job_page(replace(BARE, alterations=[change]), None))
-    assert lines[-1].endswith("memoryLimit 1073741824B 1073741825B")
 
 
 def test_tasks_are_grouped_by_host_and_show_who_waits_for_a_cpu():
@@ -97,8 +155,8 @@ def test_tasks_are_grouped_by_host_and_show_who_waits_for_a_cpu():
         replace(slave, task_id="1.node2", machine_name="node2", run_queue_wait=0),
         master,
     ]
-    assert words(task_table(replace(BARE, tasks=tasks), 62)) == [
-        "TASK HOST ROLE CPU WAIT AFFINITY MEMORY SOURCE",
+    assert words(task_table(replace(BARE, tasks=tasks), PLAIN, 66)) == [
+        "TASK HOST ROLE CPU TIME WAIT AFFINITY MEMORY SOURCE",
         "master node2 master 0s - - 1.0GiB proc",
         "1.node2 node2 slave 1h05m 0% - 2.0GiB proc",
         "1.node1 node1 slave 1h05m 50% 0-3, 8 2.0GiB proc",

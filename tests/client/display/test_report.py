@@ -4,6 +4,7 @@ import click
 import pytest
 from rich.cells import cell_len
 
+from drmon.api.wording import PLAIN
 from drmon.display.report.page import SECTIONS, report_page
 from drmon.display.report.suggestions import advice
 from drmon_schemas.consumption import Consumption, Gap, Suggestion, UsageReport, Utilisation
@@ -126,7 +127,7 @@ def test_a_suggestion_with_no_limits_says_why():
     none = Limits()
     fields = {"job_owner": None, "job_name": "fit", "slots": 1, "runs": 5, "margin": 1.5}
     one = Suggestion(needed=none, limits=none, current=none, notes=["a peak was missed"], **fields)
-    assert words(advice([one], None)) == [
+    assert words(advice([one], PLAIN, None)) == [
         "fit on 1 slot: 5 runs, no limit suggested",
         "Note: a peak was missed.",
     ]

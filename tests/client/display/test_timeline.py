@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from drmon.api.occupancy import jobs_by_machine
-from drmon.display.job import job_page
+from drmon.api.wording import PLAIN
 from drmon.display.jobs import detail
 from drmon.display.timeline import timeline
 from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import AttemptInfo, Stretch
 from drmon_schemas.resources import MachineInfo
-from tests.harness.client.display import BARE, HOSTS, NOON, words
+from tests.harness.client.display import BARE, HOSTS, NOON, long_page, words
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ from tests.harness.client.display import BARE, HOSTS, NOON, words
 def test_timelines(attempt, fields, expected):
     run = AttemptInfo(attempt=1, dispatch_time=NOON + 10, allocated_machines=HOSTS[:1], **attempt)
     job = replace(BARE, submission_time=NOON, attempts=[run], **fields)
-    shown = [line.removeprefix("2023-11-15 ") for line in words(timeline(job, None))]
+    shown = [line.removeprefix("2023-11-15 ") for line in words(timeline(job, PLAIN, None))]
     assert shown[1:] == ["13:00:00 - submitted", "13:00:10 10s dispatched to node2:8", *expected]
 
 
@@ -57,8 +57,8 @@ def test_suspensions_sizes_and_whole_cores():
         suspended_time=34,
         slot_time=452,
     )
-    lines = words(job_page(job, None))
-    assert {"Gave up node1", "Suspended 34s - -", "Slot time 7m32s - -"} <= set(lines)
+    lines = long_page(job)
+    assert {"Gave up node1", "Suspended 34s -", "Slots held 7m32s -"} <= set(lines)
     assert any("8: it asked for 4, and the scheduler gives whole cores" in line for line in lines)
     assert [line.split(" ", 2)[2] for line in lines[-3:]] == [
         "31s running 12 node2:8, node1:4",

@@ -54,7 +54,7 @@ def test_an_array_across_a_crash(site):
     assert sum(map(float, re.findall(ENDED, site.fetch("/metrics")[1], re.MULTILINE))) == 6
 
     page = " ".join(drmon("job", 7, "--url", site.url).stdout.split())
-    assert "State FAILED Tasks 300: 294 done, 4 failed, 2 never started" in page
+    assert "FAILED: 294 done, 4 failed, 2 never started, of 300 tasks" in page
     assert "Failed 7,50-52 Never started 298-299" in page
     waited = drmon("wait", 7, "--url", site.url)
     assert waited.returncode == 3 and "Job 7_7 is FAILED" in waited.stderr

@@ -3,12 +3,15 @@
 import click
 from msgspec.structs import replace
 
+from drmon.display.job import Dossier, job_page
 from drmon_schemas.enums import JobState, Original, Role
-from drmon_schemas.jobs import Alteration, AttemptInfo, JobInfo, JobTemplate, StepInfo, TaskUsage
+from drmon_schemas.jobs import Alteration, AttemptInfo, JobInfo, JobTemplate, StepInfo, TaskInfo
 from drmon_schemas.resources import Limits, SlotInfo
+from drmon_schemas.wording import Wording
 
 NOON = 1_700_049_600.0
 GIB = 2**30
+SLURM = Wording(queue="partition", slot="CPU", host="node")
 HOSTS = [SlotInfo("node2", 8), SlotInfo("node1", 4)]
 BARE = JobInfo(job_id="9", job_uid="u9", job_state=JobState.QUEUED)
 REMAINDER = replace(
@@ -38,7 +41,10 @@ PARALLEL = JobInfo(
     submitted=JobTemplate(wallclock_limit=600, hard={"h_rt": "600"}, args=["a b"]),
     current=JobTemplate(wallclock_limit=7200, hard={"h_rt": "2:0:0"}, args=["a b"]),
     enforced=Limits(wallclock_limit=600),
-    alterations=[Alteration(field="wallclockLimit", old=600, new=7200, when=NOON + 400)],
+    alterations=[
+        Alteration(field="wallclockLimit", old=600, new=7200, when=NOON + 400),
+        Alteration(field="hard.h_rt", old="600", new="2:0:0", when=NOON + 400),
+    ],
     attempts=[
         AttemptInfo(
             attempt=1,
@@ -50,7 +56,7 @@ PARALLEL = JobInfo(
         AttemptInfo(attempt=2, allocated_machines=HOSTS, start_time=NOON + 300, cpu_time=3900),
     ],
     tasks=[
-        TaskUsage(
+        TaskInfo(
             job_id="7",
             attempt=2,
             task_id=task,
@@ -97,6 +103,10 @@ DONE = replace(
 
 def text(lines):
     return click.unstyle("\n".join(lines)) + "\n"
+
+
+def long_page(job):
+    return words(job_page(Dossier(job), None, long=True))
 
 
 def words(lines):

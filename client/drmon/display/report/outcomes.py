@@ -2,9 +2,10 @@
 
 from drmon.display.report.rows import Columns, Rows
 from drmon.display.table import Column, footnotes, paragraph
+from drmon.display.units import cause
 from drmon_schemas.consumption import Consumption
 from drmon_schemas.enums import JobState
-from drmon_schemas.units import duration, in_words
+from drmon_schemas.units import duration
 
 
 def job_count(count: int) -> str:
@@ -33,7 +34,7 @@ def wait_table(rows: Rows) -> list[str]:
 
 def _other_ends(row: Consumption) -> list[str]:
     ranked = sorted(row.ends.items(), key=lambda end: (-end[1], end[0]))
-    return [f"{count:,} {in_words(cause)}" for cause, count in ranked if cause != JobState.DONE]
+    return [f"{count:,} {cause(name)}" for name, count in ranked if name != JobState.DONE]
 
 
 def end_summary(row: Consumption) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import tzinfo
 
 from drmon.api.reports import groupings, period_of
+from drmon.api.wording import PLAIN
 from drmon.display.report.outcomes import (
     end_summary,
     end_table,
@@ -21,6 +22,7 @@ from drmon.display.units import minute, timestamp
 from drmon_bus.config.zones import parse_zone
 from drmon_schemas.consumption import Consumption, Gap, Ranking, UsageReport
 from drmon_schemas.units import counted, duration
+from drmon_schemas.wording import Wording
 
 SECTIONS = ("use", "waits", "ends", "utilisation", "waste", "limits")
 _FILTER_PHRASES = {
@@ -28,7 +30,7 @@ _FILTER_PHRASES = {
     "account": "in account",
     "project": "in project",
     "qos": "with QOS",
-    "queue": "in queue",
+    "queue": "in {0.queue}",
     "machine": "on",
     "name": "named",
     "reservation": "in reservation",
@@ -53,13 +55,14 @@ def report_page(
     zone: tzinfo | None = None,
     shown: Collection[str] | None = None,
     subtotals: Sequence[Consumption] = (),
+    words: Wording = PLAIN,
 ) -> list[str]:
     filters = filters or {}
-    rows = Rows(report, width, filters, zone, subtotals)
-    lines = paragraph(_heading(report, filters, zone), width)
+    rows = Rows(report, width, filters, zone, subtotals, words)
+    lines = paragraph(_heading(report, filters, zone, words), width)
     if not report.total.jobs:
         lines += paragraph("drmon knows of no job that ran in this time.", width)
-    if summary := list(_summary(report)):
+    if summary := list(_summary(rows)):
         lines += ["", *labelled(summary, width)]
     lines += sections(("Gaps in coverage", _gap_table(report.gaps, width, zone)))
     shown = shown or usual_sections(rows.by, report.sort)
@@ -92,8 +95,10 @@ def zone_remarks(report: UsageReport) -> Iterator[str]:
             yield f"Dates were read in your zone. The site's is --time-zone {report.time_zone}"
 
 
-def _heading(report: UsageReport, filters: Mapping[str, str], zone: tzinfo | None) -> str:
-    words = ["Jobs", *(f"{_FILTER_PHRASES[name]} {value}" for name, value in filters.items())]
+def _heading(
+    report: UsageReport, filters: Mapping[str, str], zone: tzinfo | None, wording: Wording
+) -> str:
+    words = ["Jobs", *(f"{_FILTER_PHRASES[k].format(wording)} {v}" for k, v in filters.items())]
     if report.viewer not in (None, filters.get("owner")):
         words.append("that you may see")
     start, end = timestamp(report.since, zone=zone), timestamp(report.until, zone=zone)
@@ -102,16 +107,16 @@ def _heading(report: UsageReport, filters: Mapping[str, str], zone: tzinfo | Non
     return f"{' '.join(words)} from {start} to {end} ({zone or '/'.join(names)})"
 
 
-def _summary(report: UsageReport) -> Iterator[tuple[str, Cell]]:
-    total = report.total
+def _summary(rows: Rows) -> Iterator[tuple[str, Cell]]:
+    total = rows.report.total
     if total.jobs:
-        held = [] if total.slot_time is None else [f"{marked_hours(total, 'slot_time')} slot-hours"]
-        yield "Ran", [job_count(total.jobs), *held]
+        held = f"{marked_hours(total, 'slot_time')} {rows.held_hours}"
+        yield "Ran", [job_count(total.jobs), "" if total.slot_time is None else held]
     if total.median_wait is not None:
         yield "Waited", wait_summary(total)
     if total.ends:
         yield "Ended", end_summary(total)
-    yield from utilisation_summary(report)
+    yield from utilisation_summary(rows.report, rows.words)
 
 
 def _tables(rows: Rows, shown: Collection[str]) -> Iterator[tuple[str, list[str]]]:
@@ -139,7 +144,7 @@ def _tables(rows: Rows, shown: Collection[str]) -> Iterator[tuple[str, list[str]
             yield title, make(rows) + (notes if has_rows else [])
             notes = [] if has_rows else notes
     if "limits" in shown and total.jobs:
-        yield "Suggested limits", advice(report.suggestions, rows.width)
+        yield "Suggested limits", advice(report.suggestions, rows.words, rows.width)
 
 
 def _gap_table(gaps: list[Gap], width: int | None, zone: tzinfo | None) -> list[str]:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 
 from drmon.api.reports import PERIODS, groupings, period_of
+from drmon.api.wording import PLAIN
 from drmon.display.table import Cell, Column, footnotes, table
 from drmon_schemas.consumption import Consumption, UsageReport
 from drmon_schemas.units import counted
+from drmon_schemas.wording import Wording
 
 Columns = list[Column[Consumption]]
 #: Marks a period that the range covers only in part.
@@ -29,6 +31,19 @@ class Rows:
     zone: tzinfo | None = None
     #: With two groupings: the same report's rows by the first alone.
     subtotals: Sequence[Consumption] = ()
+    words: Wording = PLAIN
+
+    @property
+    def slots_are_cpus(self) -> bool:
+        """If so, the hours that were held need a name apart from those that were used."""
+        return self.words.slot == "CPU"
+
+    @property
+    def held_hours(self) -> str:
+        return "allocated CPU-hours" if self.slots_are_cpus else f"{self.words.slot}-hours"
+
+    def name_of(self, grouping: str) -> str:
+        return {"queue": self.words.queue, "machine": self.words.host}.get(grouping, grouping)
 
     @property
     def by(self) -> list[str]:
@@ -41,7 +56,7 @@ class Rows:
 
     @property
     def title(self) -> str:
-        return f"by {' and '.join(self.by)}"
+        return f"by {' and '.join(map(self.name_of, self.by))}"
 
     @property
     def is_ranked(self) -> bool:
@@ -55,7 +70,11 @@ class Rows:
             return []
         total = [self.report.total] if len(items) + self.report.omitted > 1 else []
         keys = [
-            Column(name.upper(), self._key(index), min_width=None if name in PERIODS else 10)
+            Column(
+                self.name_of(name).upper(),
+                self._key(index),
+                min_width=None if name in PERIODS else 10,
+            )
             for index, name in enumerate(self.by)
         ]
         rows = self._nested(items) if self.by[1:] else items
@@ -68,7 +87,10 @@ class Rows:
         if omitted := self.report.omitted:
             notes.append(f"The total has {counted(omitted, 'more group')}; see --limit.")
         if self.splits_jobs:
-            notes.append("A job counts on each of its hosts, with that host's part of its use.")
+            host = self.words.host
+            notes.append(
+                f"A job counts on each of its {host}s, with that {host}'s part of its use."
+            )
         pairs = (pair for row in self.report.items for pair in zip(self.by, row.keys, strict=False))
         if ("machine", None) in pairs:
             notes.append("(unknown) has the parts that are not known, and jobs that never ran.")

@@ -9,6 +9,7 @@ from drmon.display.table import Column, escape_controls, paragraph, table
 from drmon_schemas.consumption import Suggestion
 from drmon_schemas.resources import Limits
 from drmon_schemas.units import counted, exact_duration, size
+from drmon_schemas.wording import Wording
 
 _LIMITS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "wallclock_limit": ("Wallclock", exact_duration),
@@ -18,18 +19,18 @@ _LIMITS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def advice(suggestions: Sequence[Suggestion], width: int | None) -> list[str]:
+def advice(suggestions: Sequence[Suggestion], words: Wording, width: int | None) -> list[str]:
     if not suggestions:
         return paragraph("None: no job has both enough runs and limits worth changing.", width)
-    return [line for each in suggestions for line in ("", *_suggestion(each, width))][1:]
+    return [line for each in suggestions for line in ("", *_suggestion(each, words, width))][1:]
 
 
-def _suggestion(one: Suggestion, width: int | None) -> list[str]:
+def _suggestion(one: Suggestion, words: Wording, width: int | None) -> list[str]:
     names = [name for name in _LIMITS if getattr(one.limits, name) is not None]
     whose = f" of {one.job_owner}" if one.job_owner else ""
     killed = f" ({one.killed_runs:,} killed at a limit)" if one.killed_runs else ""
     heading = (
-        f"{one.job_name}{whose} on {counted(one.slots, 'slot')}: "
+        f"{one.job_name}{whose} on {counted(one.slots, words.slot)}: "
         f"{counted(one.runs, 'run')}{killed}, "
         + (f"margin {one.margin - 1:.0%}" if names else "no limit suggested")
     )

@@ -24,7 +24,7 @@ def _max_jobs_on_defaults(row: Consumption) -> int | None:
 
 #: For each kind of waste: its name in a title, and how to read it from a row.
 WASTES: dict[Ranking, tuple[str, Callable[[Consumption], float | None]]] = {
-    "idle-slots": ("idle slot-hours", lambda row: row.idle_slot_time),
+    "idle-slots": ("idle {0.slot}-hours", lambda row: row.idle_slot_time),
     "idle-gpus": ("idle GPU-hours", lambda row: row.idle_gpu_time),
     "memory": ("unused memory", lambda row: row.unused_memory_time),
     "time": ("unused wallclock", lambda row: row.unused_wallclock_time),
@@ -64,6 +64,10 @@ def use_table(rows: Rows) -> list[str]:
         return []
     is_rated = any(row.normalized_cpu_time for row in report.items)
 
+    held, used = f"{rows.words.slot.upper()}-H", "CPU-H"
+    if rows.slots_are_cpus:
+        held, used = "ALLOC CPU-H", "USED CPU-H"
+
     def order(sort: Ranking, usual: int) -> int:
         """The column that ranks the rows is never dropped."""
         return 0 if report.sort == sort else usual
@@ -71,7 +75,7 @@ def use_table(rows: Rows) -> list[str]:
     columns: Columns = [
         Column("JOBS", lambda row: f"{row.jobs:,}", right=True),
         _hours("RESERVED-H", "reserved_slot_time", shown=bool(total.reserved_slot_time)),
-        _hours("SLOT-H", "slot_time"),
+        _hours(held, "slot_time"),
         Column(
             "UNMEASURED",
             lambda row: hours(row.unmeasured_slot_time),
@@ -79,7 +83,7 @@ def use_table(rows: Rows) -> list[str]:
             drop_order=5,
             shown=bool(total.unmeasured_slot_time) and total.cpu_time is not None,
         ),
-        _hours("CPU-H", "cpu_time", is_cpu=True, drop_order=order("cpu", 1)),
+        _hours(used, "cpu_time", is_cpu=True, drop_order=order("cpu", 1)),
         _hours("HS06-H", "normalized_cpu_time", is_cpu=True, drop_order=6, shown=is_rated),
         _hours("GPU-H", "gpu_time", drop_order=order("gpus", 3 if total.gpu_time else 7)),
         _hours(
@@ -114,14 +118,15 @@ def _use_notes(rows: Rows) -> Iterator[str]:
     elif total.unmeasured_slot_time:
         yield (
             f"{PARTIAL} at least this much: the CPU time of {hours(total.unmeasured_slot_time)} "
-            "slot-hours is not wholly known. They count as neither busy nor idle."
+            f"{rows.held_hours} is not wholly known. They count as neither busy nor idle."
         )
     floors = {key for row in (total, *report.items) for key in row.floors}
     if rows.splits_jobs and any(row.unknown_slot_jobs for row in report.items):
-        yield f"{PARTIAL} at least this much: some jobs' parts on each host are not known."
+        host = rows.words.host
+        yield f"{PARTIAL} at least this much: some jobs' parts on each {host} are not known."
     elif total.unknown_slot_jobs:
         yield (
-            f"{PARTIAL} at least this much: no scheduler has given the slots of "
+            f"{PARTIAL} at least this much: no scheduler has given the {rows.words.slot}s of "
             f"{counted(total.unknown_slot_jobs, 'job')}, whose CPU time may not be whole either."
         )
     if lacking := [what for key, what in _UNKNOWNS.items() if key in floors]:
@@ -144,6 +149,7 @@ def _defaults(row: Consumption) -> str:
 
 def waste_title(rows: Rows) -> str:
     name, _ = WASTES.get(rows.report.sort, WASTES["idle-slots"])
+    name = name.format(rows.words)
     return f"Waste, ranked by {name}" if rows.is_ranked else f"Waste, {rows.title}"
 
 
@@ -152,7 +158,7 @@ def waste_table(rows: Rows) -> list[str]:
     if not report.total.jobs:
         return []
     columns: Columns = [
-        _hours("IDLE SLOT-H", "idle_slot_time", is_cpu=True),
+        _hours(f"IDLE {rows.words.slot.upper()}-H", "idle_slot_time", is_cpu=True),
         Column("IDLE GPU-H", lambda row: hours(row.idle_gpu_time), right=True, drop_order=2),
         _hours("MEMORY GiB-H", "unused_memory_time", unit=_GIB),
         Column("WALLCLOCK-H", lambda row: hours(row.unused_wallclock_time), right=True),
@@ -161,7 +167,7 @@ def waste_table(rows: Rows) -> list[str]:
     notes = [
         "IDLE: time suspended is left out, and so are threads that came with a whole core.",
         "MEMORY: set aside beyond each run's peak, of runs whose peak is exact.",
-        "WALLCLOCK: slot-hours that runs had asked for and had left when they ended.",
+        f"WALLCLOCK: {rows.words.slot}-hours that runs had asked for and had left when they ended.",
         "DEFAULTS: jobs known to run on a default wallclock or memory.",
     ]
     if report.total.default_limit_jobs:

@@ -7,6 +7,7 @@ from drmon.display.table import Column, footnotes, paragraph, table
 from drmon.display.units import hours
 from drmon_schemas.consumption import Consumption, UsageReport, Utilisation
 from drmon_schemas.units import UNKNOWN, duration
+from drmon_schemas.wording import Wording
 
 _PARTS = ("used", "down", "drained", "reserved", "free")
 
@@ -25,13 +26,13 @@ def _is_partial(known: Utilisation, length: float) -> bool:
     return length - known.known_time > min(60, 0.1 * length)
 
 
-def utilisation_summary(report: UsageReport) -> list[tuple[str, str | list[str]]]:
+def utilisation_summary(report: UsageReport, words: Wording) -> list[tuple[str, str | list[str]]]:
     known = report.total.utilisation
     if known is None or not known.capacity_slot_time:
         return []
     used, *rest = (f"{_share(known, part)} {part}" for part in _PARTS)
     lines: list[tuple[str, str | list[str]]] = [("Utilisation", [used, *rest])]
-    of = f"of {hours(known.capacity_slot_time)} slot-hours"
+    of = f"of {hours(known.capacity_slot_time)} {words.slot}-hours"
     if _is_partial(known, length := report.until - report.since):
         of += (
             f", in only {duration(known.known_time)} of the range: "
@@ -61,8 +62,9 @@ def utilisation_table(rows: Rows) -> list[str]:
         Column("CAPACITY", slot_hours("capacity"), right=True, drop_order=1),
         Column("ONLY", known_for, right=True, hide_if_empty=True),
     ]
+    slot = rows.words.slot
     notes = [
-        "Figures are slot-hours. DOWN, DRAINED and RESERVED count only slots that no job held."
+        f"Figures are {slot}-hours. DOWN, DRAINED and RESERVED count only {slot}s that no job held."
     ]
     if any(map(known_for, [report.total, *report.items])):
         notes.append("ONLY: the capacity is known for just this long, and the row covers no more.")
