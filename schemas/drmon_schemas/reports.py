@@ -66,6 +66,8 @@ class AttemptEnd(Record, kw_only=True, omit_defaults=True):
     #: A `SubState`; leave it out for a plain exit, whatever the status.
     cause: str | None = None
     annotation: str | None = None
+    #: For the cause CANCELLED: the user who gave the command, if the batch system says.
+    cancelled_by: Name | None = None
 
 
 class StepFacts(Record, kw_only=True, omit_defaults=True):
@@ -103,6 +105,8 @@ class JobGone(_Tagged, kw_only=True):
     job: JobReport | None = None
     #: When the poll missed the job, by the agent's clock.
     time: Instant | None = None
+    #: As in `AttemptEnd`. A second record of the same end may add it.
+    cancelled_by: Name | None = None
 
 
 class Accounting(_Tagged, kw_only=True):

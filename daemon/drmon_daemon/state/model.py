@@ -177,6 +177,7 @@ class JobEnd(Struct, gc=False, omit_defaults=True):
     exit_status: int | None = None
     terminating_signal: str | None = None
     finish_time: float | None = None
+    cancelled_by: str | None = None
 
 
 class Series(Struct, gc=False):

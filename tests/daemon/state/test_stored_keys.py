@@ -27,7 +27,7 @@ KEYS = {
         idle_gpu_time suspended_time suspension_counted pauses frees_slots polled_from
         watched_from left end end_offset recorded_dispatch forgotten undelivered billing last_seen
     """,
-    "JobEnd": "state sub_state annotation exit_status terminating_signal finish_time",
+    "JobEnd": "state sub_state annotation exit_status terminating_signal finish_time cancelled_by",
     "Series": "attempt start step cells",
     "Durations": "count seconds buckets",
     "Outcomes": "owner queue done failed undetermined waits runs",

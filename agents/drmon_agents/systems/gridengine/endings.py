@@ -84,6 +84,7 @@ class Observation:
     submit_host: str | None = None
     dispatch_time: float | None = None
     deleted: bool = False
+    deleted_by: str | None = None
     #: The limits that were enforced on the attempt.
     bounds: Bounds = field(default_factory=dict)
     #: When the jobs of its reservation are killed.
@@ -162,12 +163,15 @@ def _end(line: AccountingLine, request: Request, seen: Observation) -> AttemptEn
     else:
         cause = SubState.SYSTEM_FAILURE
         annotation = _SYSTEM_FAILURES.get(code, f"Grid Engine's failure code {code}")
+    # Univa's line has `user@host`.
+    by = seen.deleted_by or (line.deleted_by or "").partition("@")[0] or None
     return AttemptEnd(
         final=code in FINAL,
         exit_status=exit_status,
         terminating_signal=signal_name,
         cause=cause,
         annotation=annotation,
+        cancelled_by=by if cause == SubState.CANCELLED else None,
     )
 
 

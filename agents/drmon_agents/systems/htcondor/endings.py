@@ -70,6 +70,7 @@ def removal(job: Job) -> JobGone:
         cause=SubState.CANCELLED,
         annotation=job.reason("RemoveReason"),
         finish_time=job.ad.instant("EnteredCurrentStatus"),
+        cancelled_by=job.removed_by,
     )
 
 
@@ -130,6 +131,7 @@ def _final_end(job: Job) -> AttemptEnd:
             cause=SubState.CANCELLED,
             terminating_signal=_signal(job) if _ended_running(job) else None,
             annotation=job.reason("RemoveReason"),
+            cancelled_by=job.removed_by,
         )
     cause = SubState.SIGNALLED if job.ad.flag("ExitBySignal") else None
     return _with_exit(AttemptEnd(final=True, cause=cause), job)

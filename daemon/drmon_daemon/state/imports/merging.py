@@ -8,9 +8,9 @@ from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.imports.identity import same_attempt
 from drmon_daemon.state.jobs import lifecycle
 from drmon_daemon.state.jobs.attempts import note_end
-from drmon_daemon.state.model import Attempt, Job, JobEnd
+from drmon_daemon.state.model import Attempt, Job
 from drmon_daemon.state.usage import task_records
-from drmon_schemas.enums import TERMINATED, JobState
+from drmon_schemas.enums import TERMINATED
 from drmon_schemas.reports import Accounting, JobGone, JobReport
 from drmon_schemas.topics import Sender
 
@@ -61,7 +61,7 @@ def merge(
             job.report = _with_labels(job.report, record.job)
         lifecycle.fill_from_record(cluster, job, job.agent or sender, record.job, now)
         if isinstance(record, JobGone):
-            job.end = JobEnd(JobState.FAILED, record.cause, record.annotation)
+            job.end = lifecycle.end_of_wait(record)
             if not record.cause:
                 lifecycle.end_vanished(job, now)
             job.end.finish_time, job.ended_at = record.finish_time, now

@@ -260,6 +260,8 @@ def _merged_end(old: AttemptEnd, new: AttemptEnd) -> AttemptEnd:
         return new if new.final else old
     if not _says_how(old):
         return new if _says_how(new) else old
+    if old.cause == new.cause:
+        old = replace(old, cancelled_by=old.cancelled_by or new.cancelled_by)
     if old.cause and old.exit_status is None and not old.terminating_signal:
         # Some records give 0 for a status that they do not have.
         status = new.exit_status or None

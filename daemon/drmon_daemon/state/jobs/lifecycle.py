@@ -54,20 +54,27 @@ def job_gone(cluster: Cluster, sender: Sender, record: JobGone, now: float) -> N
             # The end is known already, but has not been announced.
             with changing(cluster, job, now):
                 pass
+        if job and job.end and record.cancelled_by and job.end.sub_state == record.cause:
+            with changing(cluster, job, now):
+                job.end.cancelled_by = job.end.cancelled_by or record.cancelled_by
         return
     with changing(cluster, job, now):
         fill_from_record(cluster, job, sender, record.job, now)
         note_absence(job, record.time)
         job.gone_at, job.hidden = job.gone_at or now, False
         if record.cause:
-            job.end = JobEnd(JobState.FAILED, record.cause, record.annotation)
-            job.end.finish_time, job.ended_at = record.finish_time, now
+            job.end, job.ended_at = end_of_wait(record), now
             if job.report and record.job:
                 # Tasks may have started between an array's last poll and its deletion.
                 count, numbers = record.job.task_count, record.job.waiting_task_ids
                 job.report = replace(job.report, task_count=count, waiting_task_ids=numbers)
         elif job.has_tasks:
             job.ended_at = now
+
+
+def end_of_wait(record: JobGone) -> JobEnd:
+    end = JobEnd(JobState.FAILED, record.cause, record.annotation)
+    return replace(end, finish_time=record.finish_time, cancelled_by=record.cancelled_by)
 
 
 def _listed(cluster: Cluster, job_id: str) -> Job | None:
@@ -284,7 +291,8 @@ def _job_end(attempt: Attempt) -> JobEnd:
     elif cause is None and end.exit_status:
         cause = SubState.NONZERO_EXIT
     state = JobState.FAILED if cause else JobState.DONE
-    return JobEnd(state, cause, end.annotation, end.exit_status, end.terminating_signal, finish)
+    how = end.annotation, end.exit_status, end.terminating_signal
+    return JobEnd(state, cause, *how, finish, end.cancelled_by)
 
 
 def _end_of_vanished(job: Job) -> JobEnd:

@@ -53,7 +53,8 @@ class ReportingLog:
         #: By job id: the times at which the job was sent to an execd. An array's requeued task has
         #: an entry even if no such time is known, which marks it as a job of its own.
         self._dispatches: dict[str, list[float]] = {}
-        self._deletions: dict[str, float] = {}
+        #: By job id: when the job was deleted while it held slots, and by whom.
+        self._deletions: dict[str, tuple[float, str]] = {}
         #: By job id: the time of each `qmod -sj` (True), and of each `-usj` or dispatch (False).
         self._suspensions: dict[str, list[tuple[float, bool]]] = {}
         self._deleted_tasks: dict[str, _DeletedTasks] = {}
@@ -83,11 +84,13 @@ class ReportingLog:
         sent = self._dispatches.get(line.job_id, ())
         dispatched = [time for time in sent if earliest <= time <= (line.start_time or 0)]
         submission = self._submission(line.number, line.owner, line.submission_time)
+        deleted_at, user = self._deletions.get(line.job_id, (-1, ""))
         observation = Observation(
             submission_time=submission.time if submission else None,
             submit_host=submission.host if submission else None,
             dispatch_time=max(dispatched, default=None),
-            deleted=self._deletions.get(line.job_id, -1) >= earliest,
+            deleted=deleted_at >= earliest,
+            deleted_by=user if deleted_at >= earliest else None,
             suspended_time=self._suspended_time(line),
         )
         if line.failed in FINAL:
@@ -124,7 +127,7 @@ class ReportingLog:
     def _deleted(self, line: JobLog) -> list[Report]:
         if line.state:
             # The job holds slots, so an accounting line will end it.
-            _remember(self._deletions, line.job_id, line.time)
+            _remember(self._deletions, line.job_id, (line.time, line.user))
             return []
         if line.array_task and line.job_id not in self._dispatches:
             submission = self._submission(line.number, line.owner, line.submission_time)
@@ -165,6 +168,7 @@ class ReportingLog:
             ),
             finish_time=line.time,
             job=job,
+            cancelled_by=(line.message == _BY_USER and line.user) or None,
         )
 
     def _submission(

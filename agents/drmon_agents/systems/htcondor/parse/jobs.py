@@ -220,6 +220,12 @@ class Job:
             return SubState.HOLD
         return _HOLDS.get(code, SubState.ERROR)
 
+    @property
+    def removed_by(self) -> str | None:
+        """Who ran condor_rm. None if a policy removed the job."""
+        found = _HOLDER.search(self.ad.text("RemoveReason") or "")
+        return found[1] if found else None
+
     def reason(self, attribute: str) -> str | None:
         """A reason's text, less the arguments that a starter quotes if the program cannot run."""
         text = self.ad.text(attribute)

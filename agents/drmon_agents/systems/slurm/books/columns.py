@@ -1,13 +1,12 @@
 """Makes runs of the columns that a user chose, by filling in those that the agent would ask for."""
 
-import functools
-import pwd
 import re
 from collections.abc import Iterator
 
 from drmon_agents.scheduler.books import BooksError
 from drmon_agents.systems.slurm.books.past_jobs import UNKNOWN_NODES
 from drmon_agents.systems.slurm.books.times import Clock
+from drmon_agents.systems.slurm.jobs.users import user_name
 from drmon_agents.systems.slurm.parse import sacct, states, values
 from drmon_agents.systems.slurm.parse.sacct import Run, Step
 from drmon_agents.systems.slurm.parse.squeue import Row
@@ -158,14 +157,10 @@ def _job_id(text: str) -> str:
     return str(int(leader) + int(offset or 0)) + task
 
 
-@functools.cache
 def _user(uid: str) -> str:
     if (number := values.number(uid)) is None:
         raise ValueError("the job has no User")
-    try:
-        return pwd.getpwuid(number).pw_name
-    except KeyError:
-        return uid
+    return user_name(number) or uid
 
 
 def _elapsed(given: dict[str, str]) -> int | None:

@@ -90,6 +90,9 @@ class History:
             records: list[Report] = []
             if run.row.has_nodes and (dispatch or not final):
                 records.append(self._end(run, own[0], saved, dispatch, final=final))
+            elif final and not run.row.in_array and states.canceller(run.row.state) is not None:
+                # The poll has ended the job's wait already, but could not say who cancelled it.
+                records.append(replace(self._end(run, own[0], saved, None, final=True), job=None))
             if run.row.waiting_tasks:
                 records += self._arrays.note_cancelled(run.row)
             yield run, records

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from drmon_agents.systems.slurm.jobs import placement
+from drmon_agents.systems.slurm.jobs.users import user_name
 from drmon_agents.systems.slurm.parse import squeue, states, values
 from drmon_agents.systems.slurm.parse.details import NO_DETAILS, JobDetails
 from drmon_agents.systems.slurm.parse.machines import Node
@@ -82,13 +83,20 @@ def _billing(row: Row) -> float | None:
 
 def end_of(row: Row, job: JobReport, *, final: bool = True) -> Accounting | JobGone:
     """The record of an attempt's end or, for a job with no nodes, of the end of its wait."""
-    finish = values.instant(row.end)
+    finish, uid = values.instant(row.end), states.canceller(row.state)
+    by = None if uid is None else user_name(uid) or f"uid {uid}"
     if not row.has_nodes:
         cause, annotation = states.waiting_end(row.state, row.reason)
         return JobGone(
-            job_id=row.job_id, cause=cause, annotation=annotation, finish_time=finish, job=job
+            job_id=row.job_id,
+            cause=cause,
+            annotation=annotation,
+            finish_time=finish,
+            job=job,
+            cancelled_by=by,
         )
     end = states.attempt_end(row.state, row.exit_code, final=final)
+    end.cancelled_by = by
     start, limit = values.instant(row.start), values.time_limit(row.time_limit)
     reached = start and finish and limit and finish - start >= limit - _LIMIT_SLACK
     early = start and finish and not reached and row.time_limit not in ("", "Partition_Limit")

@@ -75,6 +75,11 @@ def base(state: str) -> str:
     return state.partition(" ")[0]
 
 
+def canceller(state: str) -> int | None:
+    """The uid in `CANCELLED by 1234`. Only sacct prints one."""
+    return values.number(state.partition(" by ")[2]) if " by " in state else None
+
+
 def recorded(state: str) -> str:
     """sacct and the jobcomp file record a requeued attempt in the waiting state that followed."""
     return RESCHEDULED if state in ("PENDING", "REQUEUED") else state
@@ -116,7 +121,7 @@ def attempt_end(state: str, code: str | None, *, final: bool = True) -> AttemptE
         return AttemptEnd(final=False, cause=SubState.RESCHEDULED, annotation="it was requeued")
     status, killer = exit_code(code)
     cause, annotation = ENDED.get(name), _ANNOTATIONS.get(name)
-    if uid := values.number(state.partition(" by ")[2]):
+    if uid := canceller(state):
         annotation = f"{annotation} by uid {uid}"
     if name == "FAILED" and killer == _LAUNCH_FAILURE:
         cause, annotation = SubState.START_FAILED, "Slurm could not launch it"
@@ -140,6 +145,8 @@ def attempt_end(state: str, code: str | None, *, final: bool = True) -> AttemptE
 def waiting_end(state: str, reason: str) -> tuple[SubState, str]:
     """The cause and the annotation for a job that ended while it waited."""
     end = attempt_end(state, None)
+    if base(state) == "CANCELLED" and reason == "DependencyNeverSatisfied":
+        return SubState.CANCELLED, "its dependency could never be met"
     if base(state) in ("CANCELLED", "DEADLINE") and end.cause:
         return SubState(end.cause), f"{end.annotation} while it waited"
     return SubState.START_FAILED, f"Slurm ended it while it waited: {values.text(reason) or state}"

@@ -37,6 +37,7 @@ def test_what_the_file_adds_to_accounting_lines():
     seen = observations(log)
     last = dict(seen)
     assert {"3.1", "3.4", "6", "7"} <= {key for key, each in last.items() if each.deleted}
+    assert (last["6"].deleted_by, last["1"].deleted_by) == ("alice", None)
     assert not any(last[key].deleted for key in ("1", "2", "9", "10", "13"))
     assert (last["2"].submit_host, last["2"].dispatch_time) == ("node2", 1798218024)
     # It was rescheduled: the first submission, and the second dispatch.

@@ -30,7 +30,24 @@ async def test_sacct_adds_to_what_polls_saw(accounted):
     ]
     assert [job.cpu_time for job in jobs] == [62.5, 1, None, None]
     assert jobs[1].annotation == "it was cancelled by uid 1234"
+    assert accounted.daemon.cluster.newest("2").end.cancelled_by == "uid 1234"
     assert jobs[3].array.never_started_count == 5
+
+
+async def test_only_sacct_says_who_cancelled_a_listed_job(accounted):
+    listed = ran(1, "CANCELLED", end=T + 300), row(2, state="CANCELLED", end=T + 300)
+    await accounted.poll(*listed)
+    jobs = [accounted.daemon.cluster.newest(job_id) for job_id in "12"]
+    assert [(job.end.sub_state, job.end.cancelled_by) for job in jobs] == [("CANCELLED", None)] * 2
+    events = accounted.daemon.events("2")
+    accounted.sacct = [
+        line(1, "CANCELLED by 0"),
+        line(2, "CANCELLED by 0", start="None", nodes="None assigned"),
+    ]
+    accounted.restart()
+    await accounted.poll(*listed)
+    assert [job.end.cancelled_by for job in jobs] == ["root", "root"]
+    assert accounted.daemon.events("2") == events
 
 
 async def test_a_requeued_run_whose_start_the_database_lost(accounted):
