@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from drmon_schemas.enums import Role
-from drmon_schemas.jobs import TaskUsage
+from drmon_schemas.jobs import StepInfo, TaskUsage
 from drmon_schemas.units import first_few
 
 
@@ -18,6 +18,11 @@ def task_name(task: TaskUsage) -> str:
 
 def task_names(tasks: Sequence[TaskUsage]) -> str:
     return first_few([task_name(task) for task in tasks], 3)
+
+
+def step_name(step: StepInfo) -> str:
+    """Such as `step 0 (python3)`."""
+    return f"step {step.step_id}" + (f" ({step.name})" if step.name else "")
 
 
 def sentence(text: str) -> str:

@@ -37,8 +37,8 @@ class RecurringJobs:
             return
         slots, owners, names = (
             block.numbers("slots"),
-            _hashes(block, "owner"),
-            _hashes(block, "name"),
+            block.texts("owner").hashes(),
+            block.texts("name").hashes(),
         )
         named = names != hash(None)
         rows = np.flatnonzero(visible & named & (slots > 0) & in_range(block, *self._span))
@@ -70,11 +70,6 @@ class RecurringJobs:
             if (hit := known[place] == keys).any():
                 runs.add(block, rows[hit].astype(np.intp), order[place[hit]])
         yield from runs.summaries(reader)
-
-
-def _hashes(block: Block, name: str) -> _Hashes:
-    texts = block.texts(name)
-    return np.fromiter(map(hash, texts.words), np.int64, len(texts.words))[texts.codes]
 
 
 class _Runs:

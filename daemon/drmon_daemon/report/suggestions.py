@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from drmon_daemon.report.limits import KINDS, Kind, forms_for, most_granted
 from drmon_daemon.report.recurring import MIN_RUNS, RecurringJobs
 from drmon_daemon.state.bounds import known_max
 from drmon_daemon.storage.job_rows import ASKED, NEEDS
@@ -26,29 +27,6 @@ WORTHWHILE, TIGHT = 0.75, 0.95
 CLOSE = 600
 MAX_SUGGESTIONS = 50
 
-MIB = 2**20
-
-
-class _Kind(NamedTuple):
-    """One of the four limits, in the order of `Limits`."""
-
-    field: str
-    words: str
-    #: A suggestion is a multiple of `step`, and at least `headroom` above the need.
-    step: int
-    headroom: int
-
-    def formatted(self, figure: float) -> str:
-        return f"{figure / MIB:.0f} MiB" if "memory" in self.field else f"{figure:.0f} s"
-
-
-_KINDS = (
-    _Kind("wallclock_limit", "run time", 60, 10),
-    _Kind("cpu_limit", "CPU time", 60, 10),
-    # Page tables and the batch system's own processes may count against a job's memory.
-    _Kind("memory_limit", "memory", 16 * MIB, 48 * MIB),
-    _Kind("virtual_memory_limit", "virtual memory", 16 * MIB, 48 * MIB),
-)
 # A kill counts for as long as the store has it, whatever the range. A killed run needs at least
 # its request for the limit that killed it; an infinite need means that limit is unknown.
 _KILLED = f"""SELECT count(*), {", ".join(f"max({need})" for need in NEEDS)}, {
@@ -100,16 +78,16 @@ def _suggestion(
     owner, name, slots, runs = group["owner"], group["name"], int(group["slots"]), group["runs"]
     killed, *of_killed = kills
     current, own_forms = [group[asked] for asked in ASKED], group["directives"]
-    forms = _forms(site_forms, _load_forms(own_forms) if own_forms else [])
+    forms = forms_for(site_forms, _load_forms(own_forms) if own_forms else [])
     margin = MARGIN_FOR_MANY if runs >= MANY_RUNS else MARGIN_FOR_FEW
     needed: dict[str, Any] = {}
     limits: dict[str, Any] = {}
     notes = []
-    for index, (kind, asked) in enumerate(zip(_KINDS, current, strict=True)):
+    for index, (kind, asked) in enumerate(zip(KINDS, current, strict=True)):
         # Limits on CPU time and virtual memory free nothing, so none is added where there is none.
         if asked is None and kind.field in ("cpu_limit", "virtual_memory_limit"):
             continue
-        evidence = _evidence(group, index, of_killed[index], of_killed[len(_KINDS) + index])
+        evidence = _evidence(group, index, of_killed[index], of_killed[len(KINDS) + index])
         own = [form for form in forms if form.limit == kind.field]
         need, limit, why = _advice(kind, evidence, asked, margin, own)
         needed[kind.field], limits[kind.field] = need and math.ceil(need), limit
@@ -126,7 +104,7 @@ def _suggestion(
         notes.append("a run that was killed at its limit may have needed far more")
     if (needed.get("wallclock_limit") or 0) > 10 * max(group["shortest"] or 0, 60):
         notes.append("its runs differ over tenfold in length, so they may not be one kind of job")
-    asked_for = {kind.field: n and math.ceil(n) for kind, n in zip(_KINDS, current, strict=True)}
+    asked_for = {kind.field: n and math.ceil(n) for kind, n in zip(KINDS, current, strict=True)}
     return Suggestion(
         job_owner=owner,
         job_name=name,
@@ -142,20 +120,11 @@ def _suggestion(
     )
 
 
-def _forms(site: list[DirectiveForm], own: list[DirectiveForm]) -> list[DirectiveForm]:
-    """A script can ask for memory in several ways, and the scheduler may refuse a second one."""
-    overridden = {form.limit for form in own}
-    safe = [form for form in site if form.any_script or "memory" not in form.limit]
-    order = [kind.field for kind in _KINDS]
-    kept = [form for form in safe if form.limit not in overridden]
-    return sorted([*kept, *own], key=lambda form: order.index(form.limit))
-
-
 def _evidence(
     group: dict[str, Any], index: int, of_killed: float | None, fatal: float | None
 ) -> _Evidence:
     """`of_killed` is the most that a killed run used, and `fatal` the highest limit that killed."""
-    kind, need, runs = _KINDS[index], NEEDS[index], group["runs"]
+    kind, need, runs = KINDS[index], NEEDS[index], group["runs"]
     used = known_max(group[need], of_killed)
     if used == math.inf:
         return _Evidence(None, None, "a run was killed at a limit that is not known")
@@ -185,15 +154,14 @@ def _evidence(
 
 
 def _advice(
-    kind: _Kind, evidence: _Evidence, asked: float | None, margin: float, forms: list[DirectiveForm]
+    kind: Kind, evidence: _Evidence, asked: float | None, margin: float, forms: list[DirectiveForm]
 ) -> tuple[float | None, int | None, str | None]:
     """Return the need, the suggested limit, and any reason worth giving for suggesting none."""
     used, ceiling, doubt = evidence
-    least = max((form.least or 0 for form in forms), default=0)
-    most = min([math.inf, *(form.most for form in forms if form.most is not None)])
+    most = most_granted(forms)
 
     def with_margin(need: float) -> int:
-        return math.ceil(max(need * margin, need + kind.headroom, least) / kind.step) * kind.step
+        return kind.with_margin(need, margin, forms)
 
     def frees_enough(need: float) -> bool:
         return asked is None or with_margin(need) <= WORTHWHILE * asked

@@ -99,6 +99,9 @@ class Texts:
     def tolist(self) -> list[Any]:
         return list(map(self.words.__getitem__, self.codes.tolist()))
 
+    def hashes(self) -> NDArray[np.int64]:
+        return np.fromiter(map(hash, self.words), np.int64, len(self.words))[self.codes]
+
     def among(self, wanted: Sequence[str]) -> Mask | None:
         """The rows with one of these values; None if there are none."""
         present = {value for value in wanted if _dump(value) in self._words}

@@ -1,7 +1,7 @@
 """A job as rows for lists and reports: one for each attempt that ran, or else a single one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +10,7 @@ from drmon_daemon.state.accounts import wait_of
 from drmon_daemon.state.bounds import known_max
 from drmon_daemon.state.figures.attempt_use import AttemptUse, attempt_uses, least_declared
 from drmon_daemon.state.figures.series import shows_cpu_time
+from drmon_daemon.state.figures.steps import with_own_limits
 from drmon_daemon.state.figures.totals import UsageTotals
 from drmon_daemon.state.job_index import closed_at
 from drmon_daemon.state.jobs.arrays import dropped
@@ -25,7 +26,7 @@ _KILLS: dict[str | None, str] = {
     SubState.MEMORY_LIMIT: "memory_limit",
     SubState.VIRTUAL_MEMORY_LIMIT: "virtual_memory_limit",
 }
-#: A cgroup's limit is in whole pages, so a step's limit within this ratio is the job's own.
+#: Tasks that show this part of an attempt's CPU time show where it was used.
 _ROUNDING = 0.99
 
 
@@ -274,15 +275,10 @@ def _fatal_limits(use: AttemptUse, usage: UsageTotals) -> set[str]:
     return found
 
 
-def _step_limits(use: AttemptUse, usage: UsageTotals) -> Iterator[TaskUsage]:
+def _step_limits(use: AttemptUse, usage: UsageTotals) -> list[TaskUsage]:
     """The tasks with a lower memory limit than their job's. Only for a job on one host."""
-    attempt = use.attempt
-    limit = attempt.enforced.memory_limit if attempt.enforced else None
-    if limit and len(attempt.all_machines) == 1:
-        for task in usage.attempts[use.number - 1].tasks:
-            own = task.step_id and task.memory_limit
-            if own and own < _ROUNDING * limit:
-                yield task
+    attempt, tasks = use.attempt, usage.attempts[use.number - 1].tasks
+    return with_own_limits(attempt, tasks) if tasks and len(attempt.all_machines) == 1 else []
 
 
 def _needs(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from drmon_daemon.state.imports.known import Needed
 from drmon_daemon.storage import bodies, events
-from drmon_daemon.storage.blocks import Block, Bounds, all_bounds
+from drmon_daemon.storage.blocks import BLOCK, Block, Bounds, all_bounds
 from drmon_daemon.storage.bodies import Body
 from drmon_daemon.storage.events import EventRow
 from drmon_daemon.storage.listing import FoldedListing, Key, Listing
@@ -124,6 +124,14 @@ class Reader:
 
     def bounds(self) -> list[Bounds]:
         return all_bounds(self.connection)
+
+    def blocks_of_array(self, array_job_id: str) -> list[Bounds]:
+        """The blocks that hold tasks of an array with this id."""
+        query = (
+            f"SELECT * FROM blocks WHERE block IN (SELECT number / {BLOCK} FROM jobs"
+            " WHERE array_job_id = ? AND array_task IS NOT NULL)"
+        )
+        return list(map(Bounds._make, self._execute(query, [array_job_id])))
 
     def names_gpus(self) -> bool:
         """Whether one of about the last 100,000 jobs had a GPU, so that the others had none."""

@@ -1,6 +1,236 @@
-"""How a job ended."""
+"""How a job ended, or why it is held after going wrong."""
 
-from drmon_daemon.findings.evidence import Rule
+from collections.abc import Iterator
+
+from drmon_daemon.findings.crashes import last_steps
+from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
+from drmon_daemon.findings.names import sentence, step_name
+from drmon_daemon.findings.outcome import (
+    EXITS,
+    Stop,
+    hosts_of,
+    last_attempt_counts,
+    run_time,
+    stop_for,
+    stops,
+)
+from drmon_daemon.findings.rules import exits, memory_kills
+from drmon_daemon.findings.script_lines import ask_for_more
+from drmon_daemon.report.limits import CPU_TIME, TIME
+from drmon_daemon.state.figures.steps import is_launch
+from drmon_daemon.state.model import Attempt
+from drmon_daemon.state.views.array import array_info
+from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.findings import FindingKind
+from drmon_schemas.resources import Limits
+from drmon_schemas.units import duration, exact_duration, first_few
 
-RULES: dict[FindingKind, Rule] = {}
+#: The causes that have a kind of their own.
+_NAMED = {
+    *(SubState.NODE_FAILURE, SubState.MEMORY_LIMIT, SubState.VIRTUAL_MEMORY_LIMIT),
+    *(SubState.WALLCLOCK_LIMIT, SubState.CANCELLED, SubState.PREEMPTED, SubState.START_FAILED),
+    *(SubState.CPU_LIMIT, SubState.RESERVATION_ENDED, SubState.LIMIT, *EXITS),
+}
+
+
+def node_failure(evidence: Evidence) -> Iterator[Note]:
+    job, words = evidence.job, evidence.words
+    stop = stop_for(job, SubState.NODE_FAILURE) or _host_fault(evidence)
+    if stop is None:
+        if lost := _lost_attempts(evidence, SubState.NODE_FAILURE):
+            yield _lost_note(lost, f"a {words.host} failed")
+        return
+    hosts = hosts_of(stop.attempt)
+    silent = [*dict.fromkeys(task.machine_name for task in evidence.tasks if task.stale)]
+    if stop.cause == SubState.SYSTEM_FAILURE:
+        hosts = hosts[:1]
+        told = f"the batch system failed{_on(hosts)}{_reason(stop)}"
+    elif len(hosts) < 2:
+        told = f"its {words.host}{''.join(f', {host},' for host in hosts)} failed{_after(stop)}"
+    elif len(silent) == 1:
+        hosts = silent
+        told = f"one of its {words.host}s failed{_after(stop)}, and {hosts[0]} had gone silent"
+    else:
+        told = f"one of its {words.host}s ({first_few(hosts, 3)}) failed{_after(stop)}"
+    asked = job.report.current if job.report else None
+    advice = "Submit it again, and tell the admins if this recurs"
+    if words.rerun and not (asked and asked.rerunnable):
+        advice += f";{with_option(f'`{words.rerun}`')}, the scheduler reruns such a job by itself"
+    yield Note(sentence(told), f"{advice}.", machines=hosts)
+
+
+def _host_fault(evidence: Evidence) -> Stop | None:
+    """A failure of the batch system that its record pins on a host."""
+    stop = stop_for(evidence.job, SubState.SYSTEM_FAILURE)
+    record = stop.attempt.end if stop and stop.attempt else None
+    return stop if record and record.machine_name else None
+
+
+def preempted(evidence: Evidence) -> Iterator[Note]:
+    if stop := stop_for(evidence.job, SubState.PREEMPTED):
+        yield Note(
+            f"It was preempted{_after(stop)}, to make room for a job of higher priority.",
+            f"Submit it again, to a {evidence.words.queue} that is not preempted or with "
+            "checkpoints that it can resume from.",
+            machines=hosts_of(stop.attempt),
+        )
+    elif lost := _lost_attempts(evidence, SubState.PREEMPTED):
+        yield _lost_note(lost, "it was preempted")
+
+
+def _lost_attempts(evidence: Evidence, cause: SubState) -> list[Attempt]:
+    """Attempts that were requeued for this cause, if they cost enough and nothing worse came."""
+    job = evidence.job
+    lost = [attempt for attempt in job.attempts if attempt.cause == cause]
+    if not lost or stops(job):
+        return []
+    seconds = sum(run_time(attempt) or 0 for attempt in lost)
+    return lost if seconds >= evidence.thresholds.least_run else []
+
+
+def _lost_note(lost: list[Attempt], why: str) -> Note:
+    hosts = list(dict.fromkeys(host for attempt in lost for host in hosts_of(attempt)))
+    times = [run_time(attempt) for attempt in lost]
+    spent = ("at least " if None in times else "") + duration(round(sum(filter(None, times))))
+    often = f" {len(lost)} times" if len(lost) > 1 else ""
+    return Note(
+        f"It was requeued{often} because {why}, after running for {spent}{_on(hosts)}.",
+        "The script starts again from the top, so check that its output allows for that, and "
+        "write checkpoints that it can resume from.",
+        machines=hosts,
+    )
+
+
+def time_limit(evidence: Evidence) -> Iterator[Note]:
+    if stop := stop_for(evidence.job, SubState.WALLCLOCK_LIMIT):
+        limit = _limits(stop).wallclock_limit
+        split = "split the work, or write checkpoints and resume in a new job"
+        yield Note(
+            f"It was {'held' if stop.held else 'stopped'} at its time limit"
+            + (f" of {exact_duration(limit)}." if limit else f"{_after(stop)}."),
+            f"{ask_for_more(evidence, TIME, limit, split)}.",
+            machines=hosts_of(stop.attempt),
+        )
+    elif last_attempt_counts(evidence.job) and any(
+        record.facts.cause == SubState.WALLCLOCK_LIMIT for record in evidence.usage.step_records
+    ):
+        timed_out = (s for s in last_steps(evidence) if s.cause == SubState.WALLCLOCK_LIMIT)
+        if step := next((step for step in timed_out if is_launch(step.step_id)), None):
+            summary = sentence(f"{step_name(step)} was stopped at a time limit of its own")
+            yield Note(summary, "Raise the step's own time limit.", machines=step.machines)
+
+
+def cancelled(evidence: Evidence) -> Iterator[Note]:
+    job = evidence.job
+    stop, by = stop_for(job, SubState.CANCELLED), job.end.cancelled_by if job.end else None
+    who = "" if by is None else f" by its owner, {by}," if by == job.owner else f" by {by}"
+    if by is None:
+        advice = "If its owner did not cancel it, ask the admins who or what did."
+    elif by == job.owner:
+        advice = "If that was not meant, check for a script or a workflow tool that cancels jobs."
+    else:
+        advice = f"Ask {by} or the admins why, before submitting it again."
+    array = array_info(job) if job.array else None
+    if array and array.never_started_count and (stop or not stops(job)):
+        count = array.never_started_count
+        told = f"{count:,} of its tasks {'was' if count == 1 else 'were'} cancelled{who}"
+        summary = f"{told} before starting."
+        yield Note(summary, advice, array_task_ids=array.never_started_task_ids)
+    elif stop:
+        when = _after(stop) if stop.attempt else " while it waited"
+        # A reason that only repeats the cause is left out.
+        plain = by or (stop.reason or "").startswith("it was cancelled")
+        told = f"it was cancelled{who}{when}".removesuffix(",")
+        yield Note(sentence(told + ("" if plain else _reason(stop))), advice)
+
+
+def start_failed(evidence: Evidence) -> Iterator[Note]:
+    job = evidence.job
+    if not (stop := stop_for(job, SubState.ERROR, SubState.START_FAILED)):
+        return
+    hosts = hosts_of(stop.attempt)[:1]
+    record = stop.attempt.end if stop.attempt else None
+    ran = record and record.end and record.end.exit_status and not record.end.cause
+    advice = "Check that the working directory, the command and the output files' folders exist"
+    if ran:
+        advice = exits.read_the_errors(job)
+    elif stop.attempt:
+        advice += f" on the {evidence.words.host}s, and that the job may use them"
+    else:
+        advice = "Correct what the reason names"
+    if stop.held:
+        if record and record.end and (ran or not stop.reason):
+            stop = stop._replace(reason=record.end.annotation or stop.reason)
+        what = "its waiting tasks are" if job.array else "it is"
+        told = f"{what} held for an error{_on(hosts)}{_reason(stop)}"
+        advice += "; it waits until it is released, or cancelled and submitted again"
+    else:
+        told = f"it could not start{_on(hosts)}{_reason(stop)}"
+    yield Note(sentence(told), f"{advice}.", machines=hosts)
+
+
+def other_limit(evidence: Evidence) -> Iterator[Note]:
+    causes = SubState.CPU_LIMIT, SubState.RESERVATION_ENDED, SubState.LIMIT
+    if not (stop := stop_for(evidence.job, *causes)):
+        return
+    stopped = "held" if stop.held else "stopped"
+    if stop.cause == SubState.CPU_LIMIT:
+        limit = _limits(stop).cpu_limit
+        figure = f" of {exact_duration(limit)}" if limit else ""
+        told = f"it was {stopped} at its limit{figure} on CPU time"
+        advice = ask_for_more(evidence, CPU_TIME, limit, "split the work")
+    elif stop.cause == SubState.RESERVATION_ENDED:
+        told = f"it was stopped{_after(stop)}, at the end of its reservation"
+        advice = "Ask for a longer reservation, or run it outside one"
+    else:
+        told = f"it was {stopped}{_after(stop)}{_reason(stop) or ', at a limit'}"
+        advice = (
+            f"Compare what it needs with its own limits, and its {evidence.words.queue}'s and "
+            "its account's"
+        )
+    yield Note(sentence(told), f"{advice}.", machines=hosts_of(stop.attempt))
+
+
+def nonzero_exit(evidence: Evidence) -> Iterator[Note]:
+    """Also for a failure of which no more is known, so that every failed job has a finding."""
+    job = evidence.job
+    yield from exits.nonzero_exit(evidence)
+    own = stops(job) if job.state is JobState.FAILED else []
+    if own and own[0].cause not in _NAMED and not _host_fault(evidence):
+        reason = f" ({own[0].reason})" if own[0].reason else ""
+        yield Note(
+            f"It failed{_after(own[0])}, with no exit status on record{reason}.",
+            f"{exits.read_the_errors(job)}.",
+            machines=hosts_of(own[0].attempt),
+        )
+
+
+def _limits(stop: Stop) -> Limits:
+    return (stop.attempt and stop.attempt.enforced) or Limits()
+
+
+def _after(stop: Stop) -> str:
+    seconds = run_time(stop.attempt)
+    return f" after {duration(round(seconds))}" if seconds and seconds >= 1 else ""
+
+
+def _on(hosts: list[str]) -> str:
+    return f" on {first_few(hosts, 3)}" if hosts else ""
+
+
+def _reason(stop: Stop) -> str:
+    return f": {' '.join(stop.reason.split()).rstrip('.')}" if stop.reason else ""
+
+
+RULES: dict[FindingKind, Rule] = {
+    FindingKind.NODE_FAILURE: node_failure,
+    FindingKind.OUT_OF_MEMORY: memory_kills.out_of_memory,
+    FindingKind.TIME_LIMIT: time_limit,
+    FindingKind.CANCELLED: cancelled,
+    FindingKind.PREEMPTED: preempted,
+    FindingKind.START_FAILED: start_failed,
+    FindingKind.OTHER_LIMIT: other_limit,
+    FindingKind.SIGNALLED: exits.signalled,
+    FindingKind.STEP_FAILED: exits.step_failed,
+    FindingKind.NONZERO_EXIT: nonzero_exit,
+}

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
+from msgspec.structs import replace
+
 from drmon_daemon.state.bounds import known_max, known_sum, total_seconds
 from drmon_daemon.state.figures import floors
 from drmon_daemon.state.figures.matching import StepRecord, misses_by_attempt
@@ -14,6 +16,8 @@ from drmon_schemas.jobs import StepInfo, TaskUsage
 from drmon_schemas.reports import StepFacts
 
 MAX_FAILED_STEPS = 10
+#: A cgroup's limit is in whole pages, so a step's limit within this ratio is the job's own.
+_ROUNDING = 0.99
 
 #: An attempt's number, and a step's id.
 _Key = tuple[int, str]
@@ -42,6 +46,11 @@ def steps(
         for key in filter(wanted, keys)
     ]
     return sorted(found, key=_order)
+
+
+def is_launch(step_id: str | None) -> bool:
+    """Steps that a script launches are numbered. The others are the script, or sessions."""
+    return step_id is not None and step_id[:1].isdecimal()
 
 
 def _whole_step(key: _Key) -> _Key:
@@ -95,11 +104,28 @@ def signs_of_memory_kills(job: Job) -> int:
 def ended_by_memory_kill(attempt: AttemptTotals) -> bool:
     """Whether the kernel killed a process of the attempt's script, or of its last launch."""
     parts = attempt.tasks + [record.usage for record in attempt.step_records]
-    last = max(((part.start_time or 0, part.step_id or "") for part in parts), default=(0, ""))
+    # Records' times are whole seconds, so a named step, such as the script's, can seem the latest.
+    launches = [part for part in parts if part.step_id is None or is_launch(part.step_id)]
+    last = max(((part.start_time or 0, part.step_id or "") for part in launches), default=(0, ""))
     return any(
         part.oom_kills and (part.role is Role.MASTER or (part.step_id or "") == last[1])
         for part in parts
     )
+
+
+def with_own_limits(attempt: Attempt, tasks: list[TaskUsage]) -> list[TaskUsage]:
+    """The tasks whose steps have a lower memory limit than their job has on that host."""
+    limit = attempt.enforced.memory_limit if attempt.enforced else None
+    whole = limit if len(attempt.all_machines) == 1 else None
+    highest: dict[str, int] = defaultdict(int)
+    for task in tasks:
+        highest[task.machine_name] = max(highest[task.machine_name], task.memory_limit or 0)
+    return [
+        task
+        for task in tasks
+        if task.step_id
+        and 0 < (task.memory_limit or 0) < _ROUNDING * (whole or highest[task.machine_name])
+    ]
 
 
 def _key(record: StepRecord) -> _Key:
@@ -145,6 +171,8 @@ def _step(
 
     if tasks and not (record or running):
         facts = _outcome(job, attempt, tasks, whole=whole)
+    elif record and facts.exit_status:
+        facts = replace(facts, exit_status=_whole_status(job, record, tasks, facts.exit_status))
     cause = None if running else SubState.MEMORY_LIMIT if kills else _cause(facts)
     ended = JobState.FAILED if cause else JobState.DONE if facts.exit_status == 0 else None
     figures = {Total.CPU_TIME: cpu_time, Total.PEAK_MEMORY: peak, Total.OOM_KILLS: kills}
@@ -172,7 +200,7 @@ def _step(
 
 def _own_kills(key: _Key, tasks: list[TaskUsage], missed: Mapping[_Key, list[str]]) -> int | None:
     """A host charges a missed step's OOM kills to the script or the extern step."""
-    if not key[1][:1].isdecimal():
+    if not is_launch(key[1]):
         hosts = {
             short_name(h) for (attempt, _), on in missed.items() if attempt == key[0] for h in on
         }
@@ -211,6 +239,15 @@ def _outcome(job: Job, attempt: int, tasks: list[TaskUsage], *, whole: bool) -> 
     if _failed(worst) or (whole and _says_how(tasks)):
         return StepFacts(exit_status=worst.exit_status, terminating_signal=worst.terminating_signal)
     return StepFacts()
+
+
+def _whole_status(job: Job, record: StepRecord, tasks: list[TaskUsage], status: int) -> int:
+    """Slurm's accounting takes 128 off a higher exit status, so 139 reads as 11."""
+    seen = {task.exit_status for task in tasks}
+    if record.usage.role is Role.MASTER:
+        attempt = job.attempts[(record.usage.attempt or 1) - 1 :][:1]
+        seen.update(a.end.end.exit_status for a in attempt if a.end and a.end.end)
+    return status + 128 if status + 128 in seen else status
 
 
 def _says_how(tasks: Iterable[TaskUsage]) -> bool:

@@ -1,0 +1,116 @@
+"""A script, a step or a rank that failed by itself."""
+
+from collections.abc import Iterator
+
+from drmon_daemon.findings.crashes import (
+    KNOCK_ON,
+    Crash,
+    crashes,
+    has_memory_kill,
+    last_steps,
+)
+from drmon_daemon.findings.evidence import Evidence, Note
+from drmon_daemon.findings.names import sentence, step_name, task_names
+from drmon_daemon.findings.outcome import EXITS, hosts_of, run_time, stops
+from drmon_daemon.findings.signals import Exit
+from drmon_daemon.state.figures.steps import ended_by_memory_kill, is_launch
+from drmon_daemon.state.model import Job
+from drmon_schemas.enums import JobState
+from drmon_schemas.units import counted, duration, first_few, size
+
+#: How a program may end when an allocation fails: with any status, or with one of these.
+_NO_MEMORY = (None, "SIGSEGV", "SIGABRT")
+
+
+def signalled(evidence: Evidence) -> Iterator[Note]:
+    found = [crash for crash in crashes(evidence) if crash.how.signal]
+    if found:
+        yield _crash_note(evidence, found)
+    elif (how := _own_exit(evidence)) and how.signal:
+        yield _exit_note(evidence, how)
+
+
+def step_failed(evidence: Evidence) -> Iterator[Note]:
+    every = crashes(evidence)
+    signals = [crash.time for crash in every if crash.how.signal]
+    found = [
+        crash
+        for crash in every
+        if not crash.how.signal and not any(abs(crash.time - time) <= KNOCK_ON for time in signals)
+    ]
+    if found:
+        yield _crash_note(evidence, found)
+
+
+def nonzero_exit(evidence: Evidence) -> Iterator[Note]:
+    if (how := _own_exit(evidence)) and not how.signal:
+        yield _exit_note(evidence, how)
+
+
+def read_the_errors(job: Job) -> str:
+    """One sentence with no full stop."""
+    asked = (job.report and job.report.current) or job.submitted
+    if asked and asked.error_path and not asked.join_files:
+        return f"Read the error output in {asked.error_path}"
+    if asked and asked.output_path and asked.join_files:
+        return f"Read the error output in {asked.output_path}"
+    if asked and asked.output_path and asked.join_files is None:
+        return f"Read the error output, in {asked.output_path} unless the job has a file for errors"
+    where = (
+        f", by default in {asked.working_directory}" if asked and asked.working_directory else ""
+    )
+    return "Read the error output" + (where if job.is_scheduled else "")
+
+
+def _own_exit(evidence: Evidence) -> Exit | None:
+    """How the script failed, unless a kill for memory or a failed step has passed that on."""
+    end, own = evidence.job.end, stops(evidence.job)
+    if not (end and own and own[0].cause in EXITS and end.state is JobState.FAILED):
+        return None
+    how = Exit(end.exit_status, end.terminating_signal)
+    if has_memory_kill(evidence):
+        explained = how.signal == "SIGKILL" or ended_by_memory_kill(evidence.usage.attempts[-1])
+        return None if explained else how
+    launches = [step for step in last_steps(evidence) if is_launch(step.step_id)]
+    for crash in crashes(evidence):
+        is_last = crash.step is None or crash.step is launches[-1]
+        if is_last or crash.how == how or (how.signal and crash.how.signal == how.signal):
+            return None
+    return how
+
+
+def _exit_note(evidence: Evidence, how: Exit) -> Note:
+    job = evidence.job
+    what = "the script" if job.is_scheduled else "the command"
+    lasted, hosts = run_time(job.current_attempt), hosts_of(job.current_attempt)[:1]
+    when = f"after {duration(round(lasted))}, " if lasted and lasted >= 1 else ""
+    where = f" on {hosts[0]}" if hosts else ""
+    return Note(sentence(f"{when}{what}{where} {how.told()}"), _advice(evidence, how), (), hosts)
+
+
+def _crash_note(evidence: Evidence, found: list[Crash]) -> Note:
+    """About the first, since later ones often fail for want of its results."""
+    (how, _, step, tasks), end = found[0], evidence.job.end
+    every = step and len(tasks) == step.task_count
+    if step and (every or not tasks):
+        hosts = f" on {first_few(step.machines, 3)}" if step.machines else ""
+        told = f"{step_name(step)}{hosts} {how.told()}"
+    else:
+        told = f"{task_names(tasks)} {how.told(plural=len(tasks) > 1)}"
+    if later := len(found) - 1:
+        told += f", and {counted(later, 'more step')} failed"
+    advice = _advice(evidence, how)
+    if end and end.state is JobState.DONE:
+        told += "; the script went on, and exited with status 0"
+        advice += " With `set -e`, a script stops at its first failure."
+    return Note(sentence(told), advice, tasks, step.machines if step and not tasks else ())
+
+
+def _advice(evidence: Evidence, how: Exit) -> str:
+    advice = (how.meaning and how.meaning.advice) or read_the_errors(evidence.job)
+    attempt = evidence.job.current_attempt
+    limit = attempt.enforced.virtual_memory_limit if attempt and attempt.enforced else None
+    if limit and how.signal in _NO_MEMORY and how.status not in (126, 127):
+        # The kernel refuses memory at this limit, and leaves no sign of that.
+        advice += f"; if an allocation failed, raise the limit of {size(limit)} on virtual memory"
+    return f"{advice}."
