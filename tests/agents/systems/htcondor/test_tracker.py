@@ -34,7 +34,7 @@ async def test_a_queue_through_its_changes(pool):
     removed = pool.job("8.0")
     assert state(removed) == ("FAILED", "CANCELLED") and removed.finish_time == 1798218349
     assert removed.annotation == "via condor_rm (by user lab)"
-    assert pool.bench.cluster.newest("8.0").end.cancelled_by == "lab"
+    assert pool.bench.cluster.newest(removed.job_id).end.cancelled_by == "lab"
 
     await pool.poll(ads("released.q.json"))
     assert (pool.job("7.0").job_state, pool.job("7.0").attempt) == ("RUNNING", 1)
