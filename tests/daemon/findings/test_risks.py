@@ -214,3 +214,38 @@ def test_a_job_that_ran_out_of_time_says_if_it_had_hung(stage, hung, kind):
     risks = [finding for finding in stage.judged().findings if finding.severity == "RISK"]
     assert [finding.kind for finding in risks] == ([kind] if kind else [])
     assert all("6m40s" in risk.summary and "More time would not" in risk.advice for risk in risks)
+
+
+def under_mpirun(stage):
+    """Four ranks on two hosts, and a function that keeps the tasks that hold them in step."""
+    script = stage.job(on={"node1": 2, "node2": 2})
+    wholes, ranks = [script, stage.task("0.0", on="node2", step_id="0")], []
+    for whole, numbers in zip(wholes, [(0, 1), (2, 3)], strict=True):
+        whole.more["memory_limit"], name = LIMIT, whole.task_id
+        stage.task(name, on=whole.on, part_of=name)
+        for n in numbers:
+            ranks.append(stage.task(f"{name}/mpi.{n}", on=whole.on, part_of=name, rank=n))
+            ranks[-1].cpus = 1.0
+
+    def add_up():
+        for whole in wholes:
+            own = [rank for rank in ranks if rank.on == whole.on]
+            whole.cpus, whole.memory = sum(r.cpus for r in own), sum(r.memory for r in own)
+
+    return ranks, add_up
+
+
+def test_a_leak_in_one_of_mpiruns_ranks(stage):
+    ranks, add_up = under_mpirun(stage)
+    ranks[2].memory = 400 * MIB
+    finding = stage.play(140, lambda: (grow(ranks[3], 30)(), add_up())).only("MEMORY_RISING")
+    assert [(task.task_id, task.rank) for task in finding.tasks] == [("0.0/mpi.3", 3)]
+
+
+def test_one_of_mpiruns_ranks_stops(stage):
+    ranks, add_up = under_mpirun(stage)
+    assert not stage.play(600, add_up).ever["1"]
+    ranks[1].cpus = 0
+    finding = stage.play(600, add_up).judged().findings[0]
+    assert (finding.kind, [task.rank for task in finding.tasks]) == ("RANK_STOPPED", [1])
+    assert "while 3 others go on" in finding.summary

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
 from drmon_daemon.findings.names import sentence, task_names
 from drmon_daemon.state.figures.memory_limits import MemoryUse, fullest
@@ -71,20 +73,32 @@ def _trend(evidence: Evidence, machine: str, climb: Climb) -> tuple[float, float
 def _growing(evidence: Evidence, climb: Climb, use: MemoryUse) -> list[TaskUsage]:
     """The tasks that have grown, unless the job has only one or all have grown alike."""
     held = use.by_task()
+    machine, rise = use.tasks[0].machine_name, use.used - sum(climb.held.get(t, 0) for t in held)
+    ranks = [i.task for i in evidence.itemized if i.running and i.task.rank is not None]
+    ranks = [task for task in ranks if task.part_of in held and task.machine_name == machine]
+    inner = replace(use, tasks=ranks)
+    if 2 * sum(size - climb.held.get(t, 0) for t, size in inner.by_task().items()) > rise > 0:
+        use, held = inner, inner.by_task()
     growth = {
         task.task_id: held[task.task_id] - climb.held.get(task.task_id, 0) for task in use.tasks
     }
     most = max(growth.values())
     found = [task for task in use.tasks if growth[task.task_id] > most / 2]
     alike = len(found) > 1 and len(found) >= sum(task.role is Role.SLAVE for task in use.tasks)
-    return [] if alike or len(evidence.usage.live) == 1 else found
+    return [] if alike or sum(item.running for item in evidence.itemized) == 1 else found
 
 
 def rank_stopped(evidence: Evidence) -> Iterator[Note]:
     groups: dict[object, list[TaskRecord]] = defaultdict(list)
-    for record in _last_tasks(evidence):
+    records = [
+        replace(item.record, usage=item.task) if item.task.part_of else item.record
+        for item in evidence.itemized
+        if item.record
+    ]
+    for record in _last_tasks(evidence, records):
         usage = record.usage
-        if usage.rank is not None or (usage.role is Role.SLAVE and usage.step_id is None):
+        unnumbered = usage.role is Role.SLAVE and not (usage.step_id or usage.part_of)
+        if usage.rank is not None or unnumbered:
             groups[usage.rank is None, usage.step_id].append(record)
     for peers in groups.values():
         needed = _patience(evidence.thresholds.rank_stop_time, peers)
@@ -136,7 +150,7 @@ def _stopped_note(evidence: Evidence, stopped: list[TaskRecord], going: list[Tas
 
 
 def stalled(evidence: Evidence) -> Iterator[Note]:
-    records, job = _last_tasks(evidence), evidence.job
+    records, job = _last_tasks(evidence, evidence.usage.coverage.records), evidence.job
     paces = [own for record in records if (own := _activity(record))]
     if not records or len(paces) < len(records):
         return
@@ -168,9 +182,9 @@ def stalled(evidence: Evidence) -> Iterator[Note]:
     )
 
 
-def _last_tasks(evidence: Evidence) -> list[TaskRecord]:
+def _last_tasks(evidence: Evidence, records: list[TaskRecord]) -> list[TaskRecord]:
     """The tasks that run now, or that ran when the job was stopped from outside."""
-    job, records = evidence.job, evidence.usage.coverage.records
+    job = evidence.job
     if evidence.is_stale:
         return []
     if job.state is JobState.RUNNING:

@@ -1,5 +1,7 @@
 """Notes what one host's sample of a job shows of trouble to come, which totals would not keep."""
 
+from msgspec.structs import replace
+
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures.memory_limits import MemoryUse, fullest
 from drmon_daemon.state.model import Job, TaskRecord
@@ -51,7 +53,9 @@ def _climbs(job: Job, use: MemoryUse, now: float) -> bool:
         if len(climb.points) < 2 or now - last <= BREAK * (last - first) / (len(climb.points) - 1):
             climb.points = [*climb.points, (now, use.used)][-MAX_POINTS:]
             return True
-    climbs[machine] = Climb(use.limit, now, [(now, use.used)], use.by_task())
+    parts = (record.usage for record in job.parts.get(machine, {}).values())
+    ranks = replace(use, tasks=[p for p in parts if p.rank is not None and p.finish_time is None])
+    climbs[machine] = Climb(use.limit, now, [(now, use.used)], use.by_task() | ranks.by_task())
     return False
 
 
