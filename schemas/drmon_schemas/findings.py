@@ -62,7 +62,7 @@ class Finding(Record, kw_only=True):
     severity: Severity
     #: One sentence, with its figures.
     summary: str
-    #: What to change, in the batch system's words.
+    #: What to change, in the batch system's words. Text between backticks can be pasted.
     advice: str
     #: The site's own line for this kind.
     site_advice: str | None = None

@@ -17,6 +17,8 @@ class Wording(Record, kw_only=True, omit_defaults=True):
     #: The option that asks for CPUs or GPUs, without a value.
     cpus_option: Line | None = None
     gpus_option: Line | None = None
+    #: Where `cpusOption` is for each task: the option for the number of tasks.
+    tasks_option: Line | None = None
     #: The variable that tells a job how many CPUs it has, with its `$`.
     cpus_variable: Line | None = None
     #: The command that starts a job's tasks on all of its hosts.

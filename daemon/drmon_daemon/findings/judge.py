@@ -2,7 +2,17 @@
 
 from drmon_daemon.findings.doubts import doubts
 from drmon_daemon.findings.evidence import Evidence, Note
-from drmon_daemon.findings.rules import arrays, delays, ends, gpus, hosts, idleness, requests, risks
+from drmon_daemon.findings.rules import (
+    arrays,
+    delays,
+    ends,
+    gpus,
+    hangs,
+    hosts,
+    idleness,
+    leaks,
+    requests,
+)
 from drmon_schemas.findings import Finding, FindingKind, Findings, Severity, TaskRef
 
 MAX_NAMED, MAX_OTHER_JOBS = 100, 20
@@ -11,7 +21,7 @@ _RULES = {
     kind: (rule, severity)
     for severity, modules in {
         Severity.FAILURE: (arrays, hosts, ends),
-        Severity.RISK: (risks,),
+        Severity.RISK: (leaks, hangs),
         Severity.WASTE: (delays, gpus, idleness, requests),
     }.items()
     for module in modules

@@ -2,11 +2,15 @@
 
 import contextlib
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from drmon_schemas.activity import Threads
+from drmon_daemon.findings.past import Past
+from drmon_daemon.findings.review import Reviewer
+from drmon_schemas.activity import Pressure
 from tests.harness.contract import validate_traffic
+from tests.harness.daemon.stage import Stage
 from tests.harness.daemon.topics import PREFIX, retained
 from tests.harness.reports import ended, running, task
 from tests.harness.senders import Host, Scheduler
@@ -30,7 +34,9 @@ def test_a_finding_appears_outlasts_a_crash_clears_and_goes_with_its_job(site, t
     subscriber = site.subscribe(PREFIX + TOPIC)
 
     def sample(cpu, blocked):
-        host.sample(task(start=start, cpu=cpu, floors=(), threads=Threads(blocked_time=blocked)))
+        host.sample(
+            task(start=start, cpu=cpu, floors=(), pressure=Pressure(cpu=0, io=blocked, memory=0))
+        )
 
     def last_event(cpu, blocked):
         sample(cpu, blocked)
@@ -56,3 +62,25 @@ def test_a_finding_appears_outlasts_a_crash_clears_and_goes_with_its_job(site, t
     wait_for(lambda: subscriber.messages()[-1] is None)
     assert retained(site, TOPIC) == {}
     assert validate_traffic(subscriber.raw()) == {"FindingsEvent"}
+
+
+async def test_the_death_of_a_jobs_ranks_clears_nothing_while_its_end_is_awaited():
+    async def no_past(job, now):
+        return Past()
+
+    stage = Stage()
+    reviewer = Reviewer(SimpleNamespace(cluster=stage.cluster), SimpleNamespace(of=no_past))
+
+    async def reviewed(seconds):
+        stage.play(seconds)
+        await reviewer.review(stage.cluster.newest("1"), stage.bench.now)
+        events = [change.event for change in stage.cluster.take_changes().findings]
+        return [(event.appeared, event.cleared) for event in events]
+
+    stage.job(on={"node1": 2})
+    ranks = stage.ranks("node1", "node1")
+    ranks[1].cpus = 0
+    assert await reviewed(600) == [(["RANK_STOPPED"], [])]
+    stage.finish(*ranks, terminating_signal="SIGKILL")
+    assert await reviewed(10) == await reviewed(10) == []
+    assert "RANK_STOPPED" in (await reviewed(10) or await reviewed(10))[0][1]

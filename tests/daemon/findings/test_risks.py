@@ -128,6 +128,14 @@ def test_a_rank_that_never_worked_is_found_unless_it_is_rank_0(stage):
     assert [task.rank for task in stage.play(100).only("RANK_STOPPED").tasks] == [2]
 
 
+@pytest.mark.parametrize("pace", [{"cpus": 0.01, "waiting": 0.99}, {"cpus": 0.005, "faults": 100}])
+def test_a_rank_that_is_starved_or_reads_a_mapped_file_has_not_stopped(stage, pace):
+    ranks = limited(stage, "node1", "node2")
+    stage.play(100)
+    vars(ranks[1]).update(pace)
+    assert "RANK_STOPPED" not in stage.play(200).ever["1"]
+
+
 def test_a_checkpoint_and_a_serial_phase_stop_no_rank(stage):
     ranks = limited(stage, "node1", "node1", "node2", "node2")
     stage.play(600)

@@ -146,7 +146,8 @@ def test_all_work_on_one_host(stage):
     actor.cpus = actor.threads = 4
     finding = stage.play(300).only("ONE_HOST")
     assert (
-        finding.summary == "All its work is on node1, while 4 slots on node2 stay idle for 5m00s."
+        finding.summary
+        == "All its work is on node1, while 4 slots on node2 have been idle for 5m00s."
     )
     assert finding.machines == ["node1", "node2"]
     stage.ranks("node2")
@@ -218,8 +219,8 @@ def test_stray_processes_are_a_neighbour(stage):
 @pytest.mark.parametrize(
     ("loads", "words"),
     [
-        ([None], "No process has its GPU open, and 98% of its GPU time"),
-        ([0.9, 0.9, 0.9, None], "No process has 1 of its 4 GPUs open"),
+        ([None], "Its GPU is open in no process, and 100% of its GPU time"),
+        ([0.9, 0.9, 0.9, None], "1 of its 4 GPUs is open in no process, and 25% of"),
         ([0.02], "It has kept its GPU only 2% busy over 10m00s"),
         ([0.6, 0.3], None),
     ],

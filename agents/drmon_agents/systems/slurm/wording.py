@@ -7,6 +7,7 @@ WORDING = Wording(
     slot="CPU",
     host="node",
     cpus_option="--cpus-per-task",
+    tasks_option="--ntasks",
     gpus_option="--gres=gpu",
     # SLURM_CPUS_PER_TASK is set only for a job that gave --cpus-per-task.
     cpus_variable="$SLURM_CPUS_ON_NODE",

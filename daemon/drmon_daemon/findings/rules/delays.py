@@ -17,6 +17,8 @@ from drmon_schemas.units import counted, duration, first_few, percent, size
 LEAST_FAULTS = 10
 #: Less swap than this is pages that the kernel found unused.
 LEAST_SWAP = 16 * 2**20
+#: Without the kernel's own count, the time that threads are blocked rests on one look a sample.
+LEAST_SAMPLES = 12
 
 
 def _blocked(task: TaskUsage) -> float:
@@ -100,10 +102,10 @@ def noisy_neighbour(evidence: Evidence) -> Iterator[Note]:
         advice = f"Tell the admins, who can confine jobs to their own CPUs on each {words.host}."
     if any(crowder.pinned for crowder in crowders):
         advice = (
-            "Leave pinning to the scheduler; Open MPI pins by itself unless given --bind-to none."
+            "Leave pinning to the scheduler; Open MPI pins by itself unless given `--bind-to none`."
         )
     elif words.exclusive:
-        advice += f" {words.exclusive} keeps other jobs off its {words.host}s."
+        advice += f" `{words.exclusive}` keeps other jobs off its {words.host}s."
     yield Note(
         f"For {duration(round(spell.seconds))} on {machine} it "
         f"{'has waited' if work.running else 'waited'} for a CPU "
@@ -160,20 +162,20 @@ def _overcrowded(evidence: Evidence, work: Work, host: str, tasks: list[TaskUsag
         each = (len(tasks) == 1 and words.cpus_variable) or max(1, slots // len(tasks))
         return Note(
             f"{start} on {counted(slots, words.slot)}, {waiting if waits else taking}.",
-            f"Limit its threads, as with OMP_NUM_THREADS={each}, "
+            f"Limit its threads, as with `OMP_NUM_THREADS={each}`, "
             f"or ask for more {words.slot}s{with_option(words.cpus_option)}.",
             tasks,
         )
     if allowed and waits and threads > allowed and wanted >= 1.5 * allowed:
         if slots is None:
-            advice = f"Limit its threads, as with OMP_NUM_THREADS={allowed}."
+            advice = f"Limit its threads, as with `OMP_NUM_THREADS={allowed}`."
             return Note(f"{start} on {counted(allowed, 'CPU')}, {waiting}.", advice, tasks)
         if allowed < min(slots, evidence.cpus_of(machine) or 0):
             pinned = f"pinned to only {allowed} of its {counted(slots, words.slot)}"
             return Note(
                 f"{start}, {pinned}, {waiting}.",
                 "Check the pinning: give each task as many CPUs as it has threads"
-                f"{with_option(words.cpus_option)}, and give mpirun --bind-to none.",
+                f"{with_option(words.cpus_option)}, and give mpirun `--bind-to none`.",
                 tasks,
             )
     return None
@@ -186,7 +188,10 @@ def io_wait(evidence: Evidence) -> Iterator[Note]:
     most = evidence.thresholds.most_io_wait
     # A thread that reads ahead is stalled too, while the others compute.
     computing = (work.use.cpu_time or 0) / work.seconds / (work.slots or 1)
-    if not lost or lost < most * work.seconds or computing > 1 - most:
+    if not tasks or not lost or lost < most * work.seconds or computing > 1 - most:
+        return
+    interval = max(evidence.interval(task.machine_name) for task in tasks)
+    if work.seconds < LEAST_SAMPLES * interval and not all(task.pressure for task in tasks):
         return
     moved = [
         f"{verb} {size(sum(counts) / work.seconds)}/s"
@@ -194,7 +199,7 @@ def io_wait(evidence: Evidence) -> Iterator[Note]:
             ("reading", [task.read_bytes or 0 for task in work.tasks]),
             ("writing", [task.written_bytes or 0 for task in work.tasks]),
         )
-        if sum(counts) >= work.seconds
+        if sum(counts) >= 1024 * work.seconds
     ]
     exact = not {"readBytes", "writtenBytes"} & evidence.usage.attempts[-1].sums.floors
     yield Note(

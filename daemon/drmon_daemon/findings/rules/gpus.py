@@ -33,19 +33,21 @@ def _unopened(evidence: Evidence, work: Work, held: float) -> Note | None:
     idle, thresholds = work.use.idle_gpu_time, evidence.thresholds
     if not idle or idle < thresholds.least_idle_gpu_time:
         return None
+    # The host's first readings come late, so shares are of the time that it watched.
+    share = min(1.0, idle / work.use.attempt.watched_gpu_time)
     unused = [gpu for gpu in evidence.summary.gpus if gpu.allocated and gpu.idle]
-    all_along = unused and idle >= 0.9 * work.seconds * sum(gpu.share or 1 for gpu in unused)
-    if not (all_along or 1 - idle / held < thresholds.least_gpu_use):
+    all_along = unused and share * held >= 0.9 * work.seconds * sum(
+        gpu.share or 1 for gpu in unused
+    )
+    if not (all_along or 1 - share < thresholds.least_gpu_use) or (work.running and not unused):
         return None
-    if work.running and not unused:
-        return None
-    some = f"{len(unused)} of " if held > work.seconds * 1.01 and unused else ""
-    share = f"{percent(min(1.0, idle / held))} of its GPU time in {duration(round(work.seconds))}"
+    gpus, length = _gpus(work, held), duration(round(work.seconds))
+    which = "Its GPU" if gpus == "GPU" else f"{len(unused)} of its {gpus}"
     return Note(
-        f"No process has {some}its {_gpus(work, held)} open, and {share} has gone unused."
+        f"{which} {'is' if len(unused) == 1 else 'are'} open in no process, and "
+        f"{percent(share)} of its GPU time has gone unused over {length}."
         if work.running
-        else f"It had {'a ' * (_gpus(work, held) == 'GPU')}{_gpus(work, held)}, but for {share} "
-        "no process had the device open.",
+        else f"Its {gpus} stood unopened for {percent(share)} of its GPU time over {length}.",
         "Check that the program was built for GPUs and finds them all, or ask for fewer"
         f"{with_option(evidence.words.gpus_option)}.",
         machines=[gpu.machine_name for gpu in unused],

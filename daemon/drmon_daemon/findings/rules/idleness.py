@@ -28,10 +28,22 @@ def _cpu_work(evidence: Evidence) -> tuple[Work, float] | None:
 
 def _use_text(evidence: Evidence, work: Work, slots: float) -> str:
     cpus = (work.use.cpu_time or 0) / work.seconds
+    figure = f"{cpus:.{2 if cpus < 0.95 else 1}f}" if cpus >= NOTHING else f"under {NOTHING}"
     return (
-        f"{cpus:.{2 if cpus < 0.95 else 1}f} of its {counted(round(slots), evidence.words.slot)} "
-        f"over {duration(round(work.seconds))}"
+        f"{'has used' if work.running else 'used'} {figure} of its "
+        f"{counted(round(slots), evidence.words.slot)} over {duration(round(work.seconds))}"
     )
+
+
+def _ask_for(evidence: Evidence, work: Work, slots: int | None) -> str:
+    words, asked, held = evidence.words, work.use.memory_asked, work.use.peak.held
+    count = f"fewer {words.slot}s" if slots is None else counted(slots, words.slot)
+    how = with_option(words.cpus_option)
+    if words.tasks_option:
+        how = f" in all ({words.tasks_option} times {words.cpus_option})"
+    # Memory that is asked for by the slot shrinks with the slots.
+    needs = asked and held and held > (slots or 1) * asked / (work.slots or 1) / 2
+    return f"Ask for {count}{how}{' and the same memory' if needs else ''}"
 
 
 def one_host(evidence: Evidence) -> Iterator[Note]:
@@ -49,14 +61,16 @@ def one_host(evidence: Evidence) -> Iterator[Note]:
         return
     if work.use.attempt.gpus != 0 or evidence.works_on(idle):
         return
-    does, stay = ("is", "stay") if work.running else ("was", "stayed")
+    does, been = (
+        ("is", "has been" if slots == 1 else "have been") if work.running else ("was", "stayed")
+    )
     start = f"Start the program with {words.launcher}" if words.launcher else "Start it"
     yield Note(
         f"All its work {does} on {names[busiest]}, while {counted(slots, words.slot)} on "
-        f"{first_few(idle, 3)} {stay + 's' if work.running and slots == 1 else stay} idle "
+        f"{first_few(idle, 3)} {been} idle "
         f"for {duration(round(work.seconds))}.",
         f"{start} on every {words.host} if it uses MPI. If it only has threads, ask for one "
-        f"{words.host}{with_option(words.one_host)}.",
+        f"{words.host}{with_option(words.one_host and f'`{words.one_host}`')}.",
         machines=[names[busiest], *idle],
     )
 
@@ -81,11 +95,12 @@ def one_thread(evidence: Evidence) -> Iterator[Note]:
     if threads != 1 or (round(slots) == 2 and _counts_hardware_threads(evidence, work)):
         return
     yield Note(
-        f"Only one thread {'is' if work.running else 'was'} busy, so it "
-        f"{'has used' if work.running else 'used'} {_use_text(evidence, work, slots)}.",
-        f"Ask for 1 {words.slot}{with_option(words.cpus_option)}{_keep_memory(evidence, work)}, or "
-        "tell the program to use more threads"
-        + (f", as with OMP_NUM_THREADS={words.cpus_variable}." if words.cpus_variable else "."),
+        f"Only one thread {'is' if work.running else 'was'} busy: it "
+        f"{_use_text(evidence, work, slots)}.",
+        f"{_ask_for(evidence, work, 1)}. Or "
+        + (f"start an MPI program with {words.launcher}, and " if words.launcher else "")
+        + "tell a threaded program how many CPUs it has"
+        + (f", as with `OMP_NUM_THREADS={words.cpus_variable}`." if words.cpus_variable else "."),
         tasks,
     )
 
@@ -93,10 +108,10 @@ def one_thread(evidence: Evidence) -> Iterator[Note]:
 def idle_cpus(evidence: Evidence) -> Iterator[Note]:
     if (found := _cpu_work(evidence)) is None or found[0].use.attempt.gpus != 0:
         return
-    (work, slots), words = found, evidence.words
+    work, slots = found
     wanted, least = work.demand / work.seconds, evidence.thresholds.least_cpu_use
     machines = [share.machine_name for share in work.use.attempt.machines]
-    summary = f"It {'has used' if work.running else 'used'} {_use_text(evidence, work, slots)}"
+    summary = f"It {_use_text(evidence, work, slots)}"
     if wanted < NOTHING and (work.present_demand or 0) < 5 * NOTHING:
         advice = "Check that the program has started, and is not waiting for input or a server."
         if slots >= 1.5 or not _has_moved_data(work):
@@ -106,20 +121,15 @@ def idle_cpus(evidence: Evidence) -> Iterator[Note]:
     if slots < 1.5 or (work.present_demand or 0) > 0.75 * slots:
         return
     peak = _peak(evidence, work)
-    in_phases = peak is not None and peak >= 0.75 * slots
-    if wanted >= (least / 2 if in_phases else least) * slots and not _lacks_threads(
-        evidence, work, slots
-    ):
-        return
-    if in_phases:
+    enough = None if peak is None else max(1, math.ceil(max(peak, wanted) - 0.1))
+    if (peak is not None and peak >= 0.75 * slots) or (enough or 0) >= slots:
+        if wanted >= least / 2 * slots:
+            return
         advice = "It needs them all only at times: run its other phases as smaller jobs."
+    elif wanted < least * slots or _lacks_threads(evidence, work, slots):
+        advice = f"{_ask_for(evidence, work, enough)}, or give the program more threads or work."
     else:
-        enough = "fewer" if peak is None else max(1, math.ceil(max(peak, wanted) - 0.1))
-        advice = (
-            f"Ask for {enough} {words.slot}{'' if enough == 1 else 's'}"
-            f"{with_option(words.cpus_option)}{_keep_memory(evidence, work)}, "
-            "or give the program more threads or work."
-        )
+        return
     yield Note(
         f"{summary}, which is {percent((work.use.cpu_time or 0) / work.seconds / slots)}.",
         advice,
@@ -159,13 +169,6 @@ def _peak(evidence: Evidence, work: Work) -> float | None:
     steps = [cpus for cpus in job_series(evidence.job, "").cpus if cpus is not None]
     used = work.use.cpu_time
     return max(steps) * work.demand / used if steps and used else None
-
-
-def _keep_memory(evidence: Evidence, work: Work) -> str:
-    """Memory that is asked for by the slot shrinks with the slots."""
-    asked, held = work.use.memory_asked, work.use.peak.held
-    needs = asked and held and held > asked / (work.slots or 1) / 2
-    return " and the same memory in all" if needs else ""
 
 
 RULES: dict[FindingKind, Rule] = {

@@ -5,8 +5,10 @@ from drmon_daemon.state.model import TaskRecord
 from drmon_daemon.state.signs_model import Activity
 
 #: A task is quiet while its work stays below this rate, in CPU seconds per second. Idle runtimes
-#: and polling loops stay below it. Each byte of I/O counts as `BYTE` seconds.
-QUIET, BYTE = 0.02, 1e-6
+#: and polling loops stay below it.
+QUIET = 0.02
+#: The work that a byte of I/O, a page of a mapped file and a second's wait for a CPU count as.
+BYTE, FAULT, WAIT = 1e-6, 1e-3, 0.1
 #: Work beyond that rate that is still no sign of life, since /proc counts in ticks.
 SLACK = 0.03
 
@@ -27,13 +29,19 @@ def note_reading(record: TaskRecord, interval: float, now: float, *, suspended: 
     else:
         own.cpu_rate = own.read_rate = own.write_rate = None
     work = own.work + used + BYTE * (got + put) - QUIET * seconds
+    if threads := usage.threads:
+        before, own.other_work = (
+            own.other_work,
+            FAULT * threads.major_faults + WAIT * threads.wait_time,
+        )
+        work += 0.0 if before is None else max(0.0, own.other_work - before)
     if work > SLACK or suspended:
         if not suspended:
             own.active_time += seconds
             if own.time - own.active_at > own.longest_pause:
                 own.longest_pause = own.time - own.active_at
         own.active_at, own.work = now, 0.0
-        own.blocked_time = usage.threads.blocked_time if usage.threads else 0.0
+        own.blocked_time = threads.blocked_time if threads else 0.0
     else:
         own.work = max(0.0, work)
     own.time, own.cpu_time, own.read_bytes, own.written_bytes = now, cpu, read, written
