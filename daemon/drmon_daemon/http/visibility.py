@@ -19,7 +19,13 @@ from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.codec import decode, encode
 from drmon_schemas.enums import Private
 from drmon_schemas.jobs import LOCAL_PREFIX, JobEvent, JobSummary, JobTemplate
-from drmon_schemas.resources import MachineInfo, MachineReservation, QueueInfo, ReservationInfo
+from drmon_schemas.resources import (
+    MachineInfo,
+    MachineReservation,
+    QueueInfo,
+    ReservationInfo,
+    Suspicion,
+)
 
 Summary = TypeVar("Summary", bound=JobSummary)
 
@@ -173,7 +179,14 @@ class VisibilityFilter:
             reservations=[self._share(share) for share in info.reservations],
             drms_specific={},
             strays=info.strays and self._strays(info.strays),
+            suspicion=info.suspicion and self._suspicion(info.name, info.suspicion),
         )
+
+    def _suspicion(self, machine: str, suspicion: Suspicion) -> Suspicion:
+        # The jobs may have left memory, but the flag knows whose they were.
+        flag = self._cluster.failures.flag_on(machine)
+        seen = {job.job_id for job in flag.jobs if self.sees_ref(job)} if flag else ()
+        return replace(suspicion, job_ids=[i for i in suspicion.job_ids if i in seen])
 
     def _strays(self, strays: list[Strays]) -> list[Strays]:
         """The caller's own, and then everybody else's as one entry without names."""

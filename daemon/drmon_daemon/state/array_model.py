@@ -16,6 +16,9 @@ LOST = "LOST"
 ERROR = "ERROR"
 UNFINISHED = frozenset({*JobState, ERROR} - {JobState.DONE, JobState.FAILED})
 
+#: By host: when an attempt last ended there, and whether it succeeded. The latest comes last.
+LatestEnds = dict[str, tuple[float, bool]]
+
 
 class Array(Struct, gc=False, omit_defaults=True):
     tasks: TaskMap = field(default_factory=TaskMap)
@@ -47,6 +50,9 @@ class Array(Struct, gc=False, omit_defaults=True):
     announced_revision: int = 0
     #: How many tasks that were cancelled before they had a job are counted in `Outcomes`.
     counted: int = 0
+    #: For suspicion/: the ends on a few hosts, and the failures that were in no long streak.
+    latest_ends: LatestEnds = {}
+    scattered_failures: int = 0
 
     @property
     def numbered(self) -> int:

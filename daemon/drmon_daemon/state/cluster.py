@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from drmon_daemon.state.failure_model import HostFailures
 from drmon_daemon.state.figures.matching import Matching
 from drmon_daemon.state.figures.merging import Outages
 from drmon_daemon.state.figures.totals import UsageTotals, add_up
@@ -83,6 +84,8 @@ class Changes:
     cpu_totals: set[tuple[str, str]] = field(default_factory=set)
     outcomes: set[tuple[str, str]] = field(default_factory=set)
     accounts: set[tuple[str, str]] = field(default_factory=set)
+    streaks: set[str] = field(default_factory=set)
+    flags: set[tuple[str, float]] = field(default_factory=set)
     retired: set[Sender] = field(default_factory=set)
     ended_reservations: list[ReservationInfo] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
@@ -133,6 +136,7 @@ class Cluster:
         self.outcomes: dict[tuple[str, str], Outcomes] = {}
         #: By account and project.
         self.accounts: dict[tuple[str, str], AccountTotals] = {}
+        self.failures = HostFailures()
 
         # Not saved.
         #: The time of the last tick or change.
@@ -214,7 +218,7 @@ class Cluster:
         self.outdated_machines.add(name)
 
     def remove_host(self, name: str) -> None:
-        for table in (self.hosts, self.gpu_readings, self.idle_jobs):
+        for table in (self.hosts, self.gpu_readings, self.idle_jobs, self.failures.successes):
             table.pop(name, None)
         self.host_changed(name)
 

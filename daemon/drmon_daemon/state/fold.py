@@ -19,6 +19,7 @@ from drmon_daemon.state.senders.gaps import note_agent_start
 from drmon_daemon.state.senders.holders import Evidence, Holders
 from drmon_daemon.state.senders.limits import IngestLimits
 from drmon_daemon.state.senders.ownership import Ownership, job_ids_in
+from drmon_daemon.state.suspicion.watch import HostWatch
 from drmon_daemon.state.usage import job_lookup, task_records
 from drmon_daemon.state.usage.unmeasured import Unmeasured
 from drmon_daemon.state.views.gpus import note_idle_gpus
@@ -51,6 +52,7 @@ class Fold:
         self._unmeasured = Unmeasured(cluster)
         self._silence = liveness.SilenceCheck(cluster)
         self._capacity = CapacityCounter(cluster)
+        self._watch = HostWatch(cluster)
         self._holders = Holders(cluster)
         self._ownership = Ownership(cluster, self._holders)
         self._records = Records(cluster, self._ownership, self.limits, self._unmeasured)
@@ -176,7 +178,7 @@ class Fold:
         sent = self.clocks.note(host, sample.time, now, sample=True)
         unbroken = 0.0 if host.silent else max(0.0, now - (host.heard or now))
         host.load, host.backlog = sample.loads.get(sender.name), sample.backlog
-        host.memory_used, host.strays = sample.memory_used, sample.strays
+        machines.note_use(cluster, host, sample, now)
         liveness.hear_host(cluster, host, sample.interval, now)
         if sample.gpus:
             cluster.gpu_readings[sender.name] = sample.gpus
@@ -224,6 +226,7 @@ class Fold:
             cluster.changes.senders.add(sender)
             new = cursors.drop_duplicates(cluster, sender, cursor, batch, new, now)
             self._records.apply(sender, new, now)
+            self._watch.judge_due(now)
         return self._receipt(sender, batch.stream, cursor.through)
 
     def _until_withheld(
@@ -261,6 +264,7 @@ class Fold:
             else:
                 lifecycle.give_up(cluster, job, now)
         lifecycle.review_arrays(cluster, now)
+        self._watch.tick(now)
         cluster.jobs.evict_ended(now, uncommitted=cluster.changes.jobs)
         for job in cluster.jobs.unnamed_too_long(now):
             job_lookup.forget(cluster, job)

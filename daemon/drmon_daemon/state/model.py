@@ -122,6 +122,8 @@ class Attempt(Struct, gc=False, omit_defaults=True):
     billing: float | None = None
     #: The attempt may have been over since this time: polls stopped, or one no longer showed it.
     last_seen: float | None = None
+    #: The time under which the attempt's failure was counted against its hosts. See suspicion/.
+    blamed_at: float | None = None
 
     @property
     def all_machines(self) -> list[SlotInfo]:
@@ -423,6 +425,11 @@ class Host(Struct, gc=False, omit_defaults=True):
     #: From the last sample.
     memory_used: int | None = None
     strays: list[Strays] | None = None
+    #: Those two when a change of them last republished the host's topic, and whether either has
+    #: been far from that since.
+    published_memory: int | None = None
+    published_strays: list[Strays] | None = None
+    drifted: bool = False
 
     @property
     def cpus(self) -> int | None:

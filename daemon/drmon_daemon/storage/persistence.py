@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.state import model
 from drmon_daemon.state.cluster import Changes, Cluster
+from drmon_daemon.state.failure_model import Flag, Streak
 from drmon_daemon.state.job_index import EVICT_AFTER, closed_at
 from drmon_daemon.state.recovery import note_restart
 from drmon_daemon.storage.bodies import Body, JobRow
@@ -53,6 +54,8 @@ def load_cluster(reader: Reader, end_grace: float, now: float) -> Cluster:
         "mailbox": (cluster.senders, model.SenderState, lambda state: state.sender),
         "outcomes": (cluster.outcomes, model.Outcomes, lambda each: (each.owner, each.queue)),
         "account": (cluster.accounts, model.AccountTotals, lambda a: (a.account, a.project)),
+        "streak": (cluster.failures.streaks, Streak, lambda streak: streak.host),
+        "flag": (cluster.failures.flags, Flag, lambda flag: flag.key),
     }
     for kind, (loaded, struct, key_of) in kinds.items():
         things: list[object] = [msgspec.json.decode(b, type=struct) for b in reader.things(kind)]
@@ -88,6 +91,8 @@ def commit_of(cluster: Cluster, changes: Changes, topics: Topics, now: float) ->
         *(("mailbox", str(sender), cluster.senders.get(sender)) for sender in changes.senders),
         *(("outcomes", _dump(key).decode(), cluster.outcomes[key]) for key in changes.outcomes),
         *(("account", _dump(key).decode(), cluster.accounts[key]) for key in changes.accounts),
+        *(("streak", name, cluster.failures.streaks.get(name)) for name in changes.streaks),
+        *(("flag", _dump(key).decode(), cluster.failures.flags.get(key)) for key in changes.flags),
     ]
     commit.things = [(kind, key, _dump(thing) if thing else None) for kind, key, thing in things]
 

@@ -6,7 +6,7 @@ Add a new field to the end of its list. To rename one, keep its key: `field(name
 import msgspec
 import pytest
 
-from drmon_daemon.state import array_model, model, signs_model, task_map
+from drmon_daemon.state import array_model, failure_model, model, signs_model, task_map
 from drmon_daemon.state.figures.stretches import Rates
 from drmon_daemon.state.usage.job_lookup import record_key
 from drmon_daemon.storage.job_rows import Placement, Row
@@ -16,7 +16,7 @@ KEYS = {
     "Array": """
         tasks declared declared_size cancelled unnumbered_dropped reused departed least_size
         listed_size start_time finish_time latest_submission changed_at announced_at ended_at
-        revision announced_revision counted
+        revision announced_revision counted latest_ends scattered_failures
     """,
     "TaskRecord": "witness usage offset began confirmed seen watched peak_virtual step activity",
     "MissedTask": "time machine step_id covered",
@@ -26,6 +26,7 @@ KEYS = {
         planned_memory origins ratings gpus spare_slots earlier_sizes watched_gpu_time
         idle_gpu_time suspended_time suspension_counted pauses frees_slots polled_from
         watched_from left end end_offset recorded_dispatch forgotten undelivered billing last_seen
+        blamed_at
     """,
     "JobEnd": "state sub_state annotation exit_status terminating_signal finish_time cancelled_by",
     "Series": "attempt start step cells",
@@ -43,7 +44,7 @@ KEYS = {
     """,
     "Host": """
         name facts listed lister load load_told heard interval clock_offset silent silent_since
-        cpu_seconds backlog memory_used strays
+        cpu_seconds backlog memory_used strays published_memory published_strays drifted
     """,
     "SchedulerAgent": """
         name system heard last_success interval poll_duration poll_error backlog restricted
@@ -56,6 +57,12 @@ KEYS = {
         backlog_left told_until
     """,
     "SenderState": "sender streams heard version",
+    "Failure": "job start finish partners array tasks count excused",
+    "Streak": "host failures reported flag closed",
+    "FailedTasks": "count numbers",
+    "Flag": """
+        host raised since latest failures quick owners jobs arrays array siblings neighbours cleared
+    """,
     "TaskMap": "stride edges marks counts",
     "Activity": """
         time cpu_time read_bytes written_bytes active_at cpu_rate read_rate write_rate work
@@ -71,7 +78,7 @@ KEYS = {
 }
 TYPES = {
     kind.__name__: kind
-    for module in (model, array_model, signs_model)
+    for module in (model, array_model, failure_model, signs_model)
     for kind in (*vars(module).values(), task_map.TaskMap, Rates)
     if isinstance(kind, type) and issubclass(kind, msgspec.Struct)
     if kind.__module__.startswith("drmon_daemon")

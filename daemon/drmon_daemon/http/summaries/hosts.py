@@ -18,6 +18,7 @@ from drmon_daemon.state.views.resources import (
     slots_used,
     stray_processes,
 )
+from drmon_daemon.state.views.suspicion import evidence
 from drmon_schemas.api import HostMap, HostTile, Neighbour, Neighbours, SharedHost
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.codec import encode
@@ -86,6 +87,7 @@ def host_tile(cluster: Cluster, name: str, reserved: set[str]) -> HostTile:
     """Must agree with `machine_infos`. A job can be on a machine that is not in `cluster.hosts`."""
     host = cluster.hosts.get(name) or Host(name)
     hardware = host.facts or host.listed or MachineInfo(name=name)
+    flag = cluster.failures.flag_on(name)
     missed = has_agent(cluster, host) is False and has_had_agent(host)
     cores = (hardware.sockets or 0) * (hardware.cores_per_socket or 0)
     return HostTile(
@@ -104,6 +106,7 @@ def host_tile(cluster: Cluster, name: str, reserved: set[str]) -> HostTile:
         memory_used=memory_used(host),
         memory_allocated=memory_allocated(cluster, host),
         stray_processes=stray_processes(host),
+        suspicion=evidence(flag) if flag else None,
     )
 
 

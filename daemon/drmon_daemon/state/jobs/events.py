@@ -36,13 +36,13 @@ class _Snapshot(NamedTuple):
     owner: str | None
     #: The last attempt that a poll showed: its dispatch time and hosts.
     dispatch: tuple[float | None, list[str]] | None
-    #: The slots held by machine, and the reservation that the job names.
-    occupancy: tuple[dict[str, int | None], str | None]
+    #: The slots held by machine, the reservation that the job names, and its planned memory.
+    occupancy: tuple[dict[str, int | None], str | None, int | None]
     #: A change of these is an event. Usage counts only after the end, and staleness never.
     attributes: tuple[object, ...]
 
 
-_UNSEEN = _Snapshot(None, None, None, ({}, None), ())
+_UNSEEN = _Snapshot(None, None, None, ({}, None, None), ())
 
 
 @contextlib.contextmanager
@@ -79,7 +79,7 @@ def changing(cluster: Cluster, job: Job, now: float, *, tasks_only: bool = False
         change = StateChange(now, job.state, cause)
         job.state_changes = (*job.state_changes, change)[-MAX_STATE_CHANGES:]
     if before.state is not after.state or before.occupancy != after.occupancy:
-        for slots, reservation_id in (before.occupancy, after.occupancy):
+        for slots, reservation_id, _ in (before.occupancy, after.occupancy):
             cluster.outdated_machines.update(slots)
             if slots and reservation_id:
                 cluster.outdated_reservations.add(reservation_id)
@@ -147,7 +147,7 @@ def _snapshot(cluster: Cluster, job: Job) -> _Snapshot:
         attributes += usage.partial, usage.sampled, job_floors(usage), len(failed_steps(job, usage))
     placed = next((a for a in reversed(job.attempts) if a.machines), None)
     dispatch = (placed.dispatch_time, [s.machine_name for s in placed.machines]) if placed else None
-    occupancy = slots_by_machine(job), report.reservation_id
+    occupancy = slots_by_machine(job), report.reservation_id, report.planned_memory
     return _Snapshot(job.state, job.owner, dispatch, occupancy, attributes)
 
 

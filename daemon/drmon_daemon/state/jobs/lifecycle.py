@@ -8,6 +8,7 @@ from drmon_daemon.state.jobs.attempts import note_absence, note_end, note_poll
 from drmon_daemon.state.jobs.events import changing, update_array
 from drmon_daemon.state.jobs.templates import note_template
 from drmon_daemon.state.model import Attempt, Job, JobEnd
+from drmon_daemon.state.suspicion.outcomes import note_outcome
 from drmon_schemas.enums import TERMINATED, JobState, SubState
 from drmon_schemas.reports import Accounting, JobGone, JobReport, TasksCancelled
 from drmon_schemas.topics import Kind, Sender
@@ -126,6 +127,8 @@ def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float)
             # The attempt is over, and only a poll can say what became of the job.
             job.report = replace(job.report, job_state=JobState.QUEUED)
         end_with(job, attempt, now)
+    if attempt:
+        note_outcome(cluster, job, attempt, now)
 
 
 def end_with(job: Job, attempt: Attempt | None, now: float) -> None:

@@ -10,6 +10,7 @@ from drmon_daemon.state.job_index import slots_by_machine
 from drmon_daemon.state.model import Host, Job, Reservation
 from drmon_daemon.state.resources.reservations import counted_since, reserved_time, used_time
 from drmon_daemon.state.senders.liveness import has_agent, is_powered_down
+from drmon_daemon.state.views.suspicion import suspicion
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import JobState
 from drmon_schemas.resources import (
@@ -148,7 +149,7 @@ def _machine_info(cluster: Cluster, host: Host, shares: list[MachineReservation]
         memory_used=memory_used(host),
         memory_allocated=memory_allocated(cluster, host),
         strays=None if host.silent else host.strays,
-        suspicion=None,
+        suspicion=suspicion(cluster, host.name),
     )
 
 

@@ -1,0 +1,69 @@
+"""Raises, extends and clears a host's flag, and notes what must be saved and republished."""
+
+from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.failure_model import FailedTasks, Failure, Flag, Streak
+
+#: An attempt that fails within this many seconds of its start has failed at once.
+QUICK = 60.0
+#: The most flags that are kept, with the cleared ones.
+MAX_FLAGS = 2000
+#: Bounds on what one flag names.
+MAX_JOBS, MAX_OWNERS, MAX_ARRAYS, MAX_TASKS = 20, 100, 50, 1000
+
+
+def is_quick(failure: Failure) -> bool:
+    return failure.finish - failure.start <= QUICK
+
+
+def raise_flag(cluster: Cluster, streak: Streak, flag: Flag) -> None:
+    """Flag the host, for the streak's failures from `flag.since` on."""
+    flags = cluster.failures.flags
+    flags[flag.key], streak.flag = flag, flag.raised
+    for failure in streak.failures:
+        if failure.finish >= flag.since:
+            extend(cluster, flag, failure)
+    cluster.changes.streaks.add(streak.host)
+    cluster.changes.notices.append(f"{flag.host} is flagged, since jobs fail there")
+    if len(flags) > MAX_FLAGS and (cleared := [f for f in flags.values() if f.cleared is not None]):
+        _forget(cluster, min(cleared, key=lambda each: each.latest))
+
+
+def extend(cluster: Cluster, flag: Flag, failure: Failure) -> None:
+    flag.since, flag.latest = min(flag.since, failure.finish), max(flag.latest, failure.finish)
+    flag.failures += failure.count
+    flag.quick += failure.count if is_quick(failure) else 0
+    if failure.job.owner not in flag.owners and len(flag.owners) < MAX_OWNERS:
+        flag.owners.append(failure.job.owner)
+    flag.jobs = [*flag.jobs[1 - MAX_JOBS :], failure.job]
+    if failure.array is not None and (
+        failure.array in flag.arrays or len(flag.arrays) < MAX_ARRAYS
+    ):
+        room = MAX_TASKS - sum([len(each.numbers) for each in flag.arrays.values()])
+        tasks = flag.arrays.setdefault(failure.array, FailedTasks())
+        tasks.count += failure.count
+        tasks.numbers += failure.tasks[:room]
+    cluster.changes.flags.add(flag.key)
+    cluster.outdated_machines.add(flag.host)
+
+
+def withdraw(cluster: Cluster, streak: Streak, flag: Flag) -> None:
+    """Take back a flag that has proved wrong, so that no job's findings blame the host."""
+    _forget(cluster, flag)
+    streak.flag, streak.closed = None, False
+    cluster.changes.streaks.add(streak.host)
+    cluster.outdated_machines.add(streak.host)
+
+
+def end_streak(cluster: Cluster, host: str, now: float) -> None:
+    """Give the host a fresh start."""
+    if flag := cluster.failures.flag_on(host):
+        flag.cleared = now
+        cluster.changes.flags.add(flag.key)
+        cluster.outdated_machines.add(host)
+    del cluster.failures.streaks[host]
+    cluster.changes.streaks.add(host)
+
+
+def _forget(cluster: Cluster, flag: Flag) -> None:
+    del cluster.failures.flags[flag.key]
+    cluster.changes.flags.add(flag.key)
