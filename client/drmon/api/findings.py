@@ -3,15 +3,28 @@
 from http import HTTPStatus
 
 from drmon.api.connection import Api, RefusedError
-from drmon.api.lookup import UnknownJobError, job_path
+from drmon.api.lookup import UnknownJobError, UnstartedTaskError, get_job, job_path
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import DaemonStatus
 from drmon_schemas.findings import FindingKind, Findings
-from drmon_schemas.jobs import JobSummary
+from drmon_schemas.jobs import JobInfo, JobSummary
 
 
 class OldDaemonError(FatalError):
     """The daemon does not judge jobs."""
+
+
+def get_judged_job(api: Api, text: str | int) -> tuple[JobInfo, Findings]:
+    try:
+        job = get_job(api, text)
+    except UnstartedTaskError as error:
+        return error.task, no_findings(error.task)
+    return job, get_findings(api, job)
+
+
+def no_findings(task: JobSummary) -> Findings:
+    """For an array's task that has not started, and so has only its array's record and uid."""
+    return Findings(job_id=task.job_id, job_uid=task.job_uid, findings=[])
 
 
 def get_findings(api: Api, job: JobSummary) -> Findings:

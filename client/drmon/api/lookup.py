@@ -23,6 +23,12 @@ class UnknownJobError(FatalError, LookupError):
     pass
 
 
+class UnstartedTaskError(UnknownJobError):
+    """An array's task has no record of its own. `task` is what its array tells of it."""
+
+    task: JobInfo
+
+
 class UnknownMachineError(FatalError, LookupError):
     pass
 
@@ -51,10 +57,12 @@ def get_job(api: Api, text: str | int) -> JobInfo:
     if job := find_job(api, job_id):
         return job
     if task := unstarted_task(api, job_id, None):
-        raise UnknownJobError(
+        error = UnstartedTaskError(
             f"task {job_id!r} has no record of its own, for {task.annotation}; "
             f"its array has the id {task.array_job_id!r}"
         )
+        error.task = task
+        raise error
     raise UnknownJobError(f"the daemon at {api.url} knows no job {job_id!r}{id_hint(api, job_id)}")
 
 

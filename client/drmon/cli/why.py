@@ -3,9 +3,8 @@
 import click
 
 from drmon.api.connection import Api
-from drmon.api.findings import finding_kind, get_findings
+from drmon.api.findings import finding_kind, get_judged_job
 from drmon.api.job_ids import shown_id
-from drmon.api.lookup import get_job
 from drmon.cli import completion
 from drmon.cli.query import Format, with_api
 from drmon.display import terminal
@@ -47,12 +46,10 @@ def why(api: Api, job_id: str, kinds: list[str], output: Format) -> None:
     drmon why "$SLURM_JOB_ID" --until MEMORY_RISING && kill -USR1 "$pid"
     """
     if not kinds:
-        job = get_job(api, job_id)
-        _show(job, get_findings(api, job), output)
+        _show(*get_judged_job(api, job_id), output)
         return
     job, found, match = poll(FindingWait(api, job_id, kinds, None).poll_once)
-    if found:
-        _show(job, found, output)
+    _show(job, found, output)
     if not match:
         terminal.remark(f"Job {shown_id(job)} ended without {' or '.join(kinds)}.")
         raise SystemExit(ENDED_WITHOUT)

@@ -32,7 +32,8 @@ class _Glyphs(NamedTuple):
 
 
 _BLOCKS, _ASCII = _Glyphs("▁▂▃▄▅▆▇█", "╌", "│"), _Glyphs(".:#", "-", "|")
-_ZERO = "_"
+#: The mark of a bar that is lower than this part of a row.
+_ZERO, _LEAST_HEIGHT = "_", 0.04
 
 
 class _Plot(NamedTuple):
@@ -134,5 +135,7 @@ def _cell(height: float | None, row: int, glyphs: _Glyphs) -> str:
     fill = min(math.floor((height - row) * len(glyphs.fills) + 0.5), len(glyphs.fills))
     if fill > 0:
         return glyphs.fills[fill - 1]
+    if row:
+        return ""
     # The lowest row marks every measured column, so that idle differs from unknown.
-    return _ZERO if row == 0 else ""
+    return glyphs.fills[0] if height >= _LEAST_HEIGHT else _ZERO

@@ -52,6 +52,8 @@ def _no_findings(job: JobSummary, found: Findings) -> str:
     nothing = "drmon finds nothing wrong" + " in what it can judge" * bool(found.unjudged)
     if state is JobState.UNDETERMINED:
         return f"{who} is undetermined{reasons}: drmon does not know what became of it."
+    if state is JobState.FAILED and job.attempt is None and not job.array:
+        return f"{who} ended without running{reasons}."
     if state is JobState.FAILED:
         return f"{who} failed{reasons}, and drmon has no finding that says why."
     if job.array and any(job.array.counts.get(each) for each in (*PLACED, JobState.DONE)):

@@ -5,6 +5,7 @@ for measuring text are used.
 """
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ Cell = str | int | list[str] | None
 
 GAP = "  "
 _SEPARATOR = ", "
+_WORD = re.compile(r"(?:`[^`]*`|[^ ])+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +123,8 @@ def paragraph(text: str, width: int | None) -> list[str]:
 
 
 def prose(text: str, width: int | None, *, indent: str = "", hanging: str = "") -> list[str]:
-    """A paragraph whose words are never split, so that an option or a link can be pasted."""
-    first, *words = escape_controls(text).split(" ")
+    """A paragraph that splits no word and no `quoted option`, so that these can be pasted."""
+    first, *words = _WORD.findall(escape_controls(text)) or [""]
     lines = [indent + first]
     for word in words:
         if width is None or cell_len(lines[-1]) + 1 + cell_len(word) <= width:

@@ -88,4 +88,4 @@ def usage_table(job: JobInfo, words: Wording, width: int | None) -> list[str]:
         Column("LEFT", left.get, right=True, shown=job.wallclock_remaining is not None),
     ]
     known = [name for name in used if {used[name], allowed.get(name, UNKNOWN)} != {UNKNOWN}]
-    return table(columns, known, width)
+    return table(columns, known, width) if set(used.values()) != {UNKNOWN} else []

@@ -6,7 +6,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from drmon.api.connection import Api
-from drmon.api.findings import get_findings
+from drmon.api.findings import get_judged_job
 from drmon.api.job_ids import clean_id
 from drmon.api.lookup import get_job, get_machine
 from drmon.api.reports import get_report, range_zone, unix_time
@@ -54,7 +54,7 @@ class MonitoringSession:
 
     def get_findings(self, job_id: str | int) -> Findings:
         """Why the job failed, why it is slow, and what is at risk; the most important first."""
-        return get_findings(self.api, get_job(self.api, job_id))
+        return get_judged_job(self.api, job_id)[1]
 
     def get_all_machines(self, names: Collection[str] | None = None) -> list[MachineInfo]:
         return [m for m in self.api.items("machines", Page[MachineInfo]) if _among(m.name, names)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from drmon.api.connection import Api, UnavailableError
-from drmon.api.findings import finding_kind, get_findings
+from drmon.api.findings import finding_kind, get_findings, no_findings
 from drmon.session.waiting import APPEAR_WITHIN, Wait, WaitTimeoutError
 from drmon_schemas.findings import Finding, Findings
 from drmon_schemas.jobs import JobInfo
@@ -16,8 +16,7 @@ MAX_DELAY = 5.0
 
 class Outcome(NamedTuple):
     job: JobInfo
-    #: None for an array's task that never started.
-    findings: Findings | None
+    findings: Findings
     #: The most important finding of a wanted kind. None if the job ended without one.
     match: Finding | None
 
@@ -45,7 +44,7 @@ class FindingWait:
         if not isinstance(result, JobInfo):
             return outcome if (outcome := self._judge()) and outcome.match else result
         if self._wait.seen is None:
-            return Outcome(result, None, None)
+            return Outcome(result, no_findings(result), None)
         return self._judge() or MAX_DELAY
 
     def _judge(self) -> Outcome | None:

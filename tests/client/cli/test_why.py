@@ -75,6 +75,11 @@ async def test_the_sessions_take_a_task_by_either_name(cluster):
     assert await session.wait_for_finding(2001, ["STALLED", "SWAPPING"], 30) is None
 
 
+def test_a_task_that_has_not_started_has_no_findings(cluster):
+    assert output(cluster, "why", "33_4").startswith("Job 33_4 is waiting")
+    assert output(cluster, "why", "33_9") == "Job 33_9 ended without running (cancelled).\n"
+
+
 def test_a_wait_for_a_finding_is_of_the_job_that_was_named(cluster):
     session = MonitoringSession(cluster.url)
     assert session.wait_for_finding(33, "TASKS_FAILED", 0).array_task_ids == "2"

@@ -16,7 +16,7 @@ KILLED = Finding(
     kind="OUT_OF_MEMORY",
     severity=Severity.FAILURE,
     summary="Step 0 (\x1b[2J) was killed on node1 at its limit of 200MiB.",
-    advice="Ask for more with --mem.",
+    advice="Ask for more, as with `#SBATCH --mem=1G`.",
     site_advice=f"See {LINK}",
 )
 TASKS = Finding(
@@ -37,7 +37,8 @@ def test_findings_wrap_but_a_link_stays_whole():
         OUT_OF_MEMORY: Step 0 (\\x1b[2J) was
           killed on node1 at its limit of
           200MiB.
-          Advice: Ask for more with --mem.
+          Advice: Ask for more, as with
+          `#SBATCH --mem=1G`.
           Your site: See
           {LINK}
 
@@ -60,7 +61,7 @@ def test_findings_wrap_but_a_link_stays_whole():
         ({"job_state": JobState.RUNNING, "stale": True}, "Job 9 was last seen running"),
         ({"job_state": JobState.DONE}, "Job 9 is done, and drmon finds nothing wrong."),
         (
-            {"job_state": JobState.FAILED, "exit_status": 2},
+            {"job_state": JobState.FAILED, "exit_status": 2, "attempt": 1},
             "Job 9 failed (exit 2), and drmon has no",
         ),
         ({"job_state": JobState.UNDETERMINED}, "Job 9 is undetermined: drmon does not know"),
