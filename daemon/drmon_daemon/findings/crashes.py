@@ -41,6 +41,11 @@ def has_memory_kill(evidence: Evidence) -> bool:
     )
 
 
+def mpirun_ranks(evidence: Evidence) -> list[TaskUsage]:
+    """Those of the last attempt. They are not among `Evidence.tasks`, which hold them."""
+    return [i.task for i in evidence.itemized if i.task.part_of and i.task.rank is not None]
+
+
 def crashes(evidence: Evidence) -> list[Crash]:
     """One for each launch of the last attempt, the earliest first."""
     if not (evidence.usage.attempts and last_attempt_counts(evidence.job)):
@@ -49,6 +54,9 @@ def crashes(evidence: Evidence) -> list[Crash]:
     for task in evidence.tasks:
         if task.role is Role.SLAVE and (task.step_id is None or is_launch(task.step_id)):
             groups[task.step_id].append(task)
+    parts = (record.usage for records in evidence.job.parts.values() for record in records.values())
+    for rank in mpirun_ranks(evidence) if any(exit_of(part).failed for part in parts) else ():
+        groups[rank.step_id].append(rank)
     records = evidence.usage.attempts[-1].step_records
     recorded = any(
         r.facts.cause or r.facts.exit_status or r.facts.terminating_signal for r in records
@@ -63,8 +71,18 @@ def crashes(evidence: Evidence) -> list[Crash]:
         for key in dict.fromkeys([*groups, *steps])
     )
     until = _stopped_at(evidence)
-    own = (crash for crash in found if crash and (crash.time < until or until == math.inf))
-    return sorted(own, key=lambda crash: crash.time)
+    own = [crash for crash in found if crash and (crash.time < until or until == math.inf)]
+    return sorted((c for c in own if not _follows(c, own)), key=lambda crash: crash.time)
+
+
+def _follows(crash: Crash, others: list[Crash]) -> bool:
+    """Whether the failure passes another on, as does the step that holds a crashed mpirun rank."""
+    own = _precision(crash)
+    return any(_precision(o) > own and abs(o.time - crash.time) <= KNOCK_ON for o in others)
+
+
+def _precision(crash: Crash) -> tuple[bool, bool]:
+    return any(task.part_of for task in crash.tasks[:1]), crash.how.signal is not None
 
 
 def _stopped_at(evidence: Evidence) -> float:

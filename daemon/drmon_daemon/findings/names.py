@@ -10,14 +10,25 @@ from drmon_schemas.units import first_few
 def task_name(task: TaskUsage) -> str:
     """Such as `rank 3 of step 0 on node2`."""
     if task.rank is not None:
-        what = f"rank {task.rank}" + (f" of step {task.step_id}" if task.step_id else "")
+        what = f"rank {task.rank}{_of_launch(task)}"
     else:
         what = "the script" if task.role is Role.MASTER else f"task {task.task_id}"
     return f"{what} on {task.machine_name}"
 
 
 def task_names(tasks: Sequence[TaskUsage]) -> str:
-    return first_few([task_name(task) for task in tasks], 3)
+    """Ranks of one launch are named together: `ranks 2, 3 of step 0 on node1, node2`."""
+    launches = {None if task.rank is None else _of_launch(task) for task in tasks}
+    if len(tasks) < 2 or len(launches) > 1 or None in launches:
+        return first_few([task_name(task) for task in tasks], 3)
+    ranks = [str(rank) for rank in sorted(task.rank or 0 for task in tasks)]
+    hosts = list(dict.fromkeys(task.machine_name for task in tasks))
+    return f"ranks {first_few(ranks, 4)}{launches.pop()} on {first_few(hosts, 3)}"
+
+
+def _of_launch(task: TaskUsage) -> str:
+    """The ranks that mpirun starts are parts of a task, and have `mpirun` in place of a step."""
+    return f" of {'' if task.part_of else 'step '}{task.step_id}" if task.step_id else ""
 
 
 def step_name(step: StepInfo) -> str:

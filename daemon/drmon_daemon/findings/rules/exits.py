@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from drmon_daemon.findings.crashes import (
-    KNOCK_ON,
     Crash,
     crashes,
     has_memory_kill,
@@ -31,14 +30,7 @@ def signalled(evidence: Evidence) -> Iterator[Note]:
 
 
 def step_failed(evidence: Evidence) -> Iterator[Note]:
-    every = crashes(evidence)
-    signals = [crash.time for crash in every if crash.how.signal]
-    found = [
-        crash
-        for crash in every
-        if not crash.how.signal and not any(abs(crash.time - time) <= KNOCK_ON for time in signals)
-    ]
-    if found:
+    if found := [crash for crash in crashes(evidence) if not crash.how.signal]:
         yield _crash_note(evidence, found)
 
 

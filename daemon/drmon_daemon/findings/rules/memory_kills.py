@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from drmon_daemon.findings.crashes import exit_of, has_memory_kill, last_steps
+from drmon_daemon.findings.crashes import exit_of, has_memory_kill, last_steps, mpirun_ranks
 from drmon_daemon.findings.evidence import Evidence, Note, with_option
 from drmon_daemon.findings.names import sentence, step_name, task_names
 from drmon_daemon.findings.outcome import Stop, hosts_of, last_attempt_counts, stop_for
@@ -57,6 +57,7 @@ def _kill_note(evidence: Evidence) -> Note:
     seen = victims or counting or (peers if len({t.machine_name for t in peers}) == 1 else [])
     hosts = list(dict.fromkeys(t.machine_name for t in seen)) or (step.machines if step else [])
     limit, advice = _limit_and_advice(evidence, step, seen)
+    victims = _victims(mpirun_ranks(evidence), counting) if counting and not victims else victims
     if victims:
         killed = f"{task_names(victims)} {'were' if len(victims) > 1 else 'was'} killed"
     else:
