@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
-from drmon_daemon.findings.failed_tasks import Cause, FailedTasks
+from drmon_daemon.findings.failed_tasks import MARKS, Cause, FailedTasks
 from drmon_daemon.findings.past import Past
 from drmon_daemon.findings.rules import ends
 from drmon_daemon.findings.signals import Exit
-from drmon_daemon.state.array_model import LOST
+from drmon_daemon.state.array_model import DROPPED, LOST, NEVER_RAN
 from drmon_daemon.state.views.array import unreported_tasks
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.findings import FindingKind
@@ -18,6 +18,8 @@ from drmon_schemas.units import in_words
 LONGEST_SHOWN, LONGEST_PASTED = 40, 400
 #: The most submissions that advice spells out, where each takes only one range.
 MOST_RANGES = 8
+
+_SETTLED = (*MARKS, JobState.DONE, JobState.UNDETERMINED, DROPPED, NEVER_RAN, LOST)
 
 #: With `{be}` for "was" or "were".
 _TOLD: dict[str | None, str] = {
@@ -83,7 +85,7 @@ def _doubt(evidence: Evidence) -> str:
     """Why more tasks than those listed may have failed, or may yet."""
     array = evidence.job.array
     assert array
-    if array.ended_at is None:
+    if array.ended_at is None and array.tasks.count(_SETTLED) < array.size:
         return "; the array has not ended, so the list may grow"
     unknown = array.tasks.count([LOST, JobState.UNDETERMINED])
     if unknown := unknown + unreported_tasks(evidence.job).awaited:

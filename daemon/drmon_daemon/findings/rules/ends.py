@@ -141,7 +141,10 @@ def cancelled(evidence: Evidence) -> Iterator[Note]:
         # A reason that only repeats the cause is left out.
         plain = by or (stop.reason or "").startswith("it was cancelled")
         told = f"it was cancelled{who}{when}".removesuffix(",")
-        yield Note(sentence(told + ("" if plain else _reason(stop))), advice)
+        if not plain and stop.reason:
+            told += _reason(stop)
+            advice = "If that does not explain it, ask the admins who or what cancelled it."
+        yield Note(sentence(told), advice)
 
 
 def start_failed(evidence: Evidence) -> Iterator[Note]:

@@ -1,5 +1,6 @@
 """A script, a step or a rank that failed by itself."""
 
+import os
 from collections.abc import Iterator
 
 from drmon_daemon.findings.crashes import (
@@ -42,10 +43,11 @@ def nonzero_exit(evidence: Evidence) -> Iterator[Note]:
 def read_the_errors(job: Job) -> str:
     """One sentence with no full stop."""
     asked = (job.report and job.report.current) or job.submitted
-    if asked and asked.error_path and not asked.join_files:
-        return f"Read the error output in {asked.error_path}"
-    if asked and asked.output_path and asked.join_files:
-        return f"Read the error output in {asked.output_path}"
+    path = asked and (asked.output_path if asked.join_files else asked.error_path)
+    if path == os.devnull:
+        return f"Run it again with a file for its error output, which went to {path}"
+    if path:
+        return f"Read the error output in {path}"
     if asked and asked.output_path and asked.join_files is None:
         return f"Read the error output, in {asked.output_path} unless the job has a file for errors"
     where = (

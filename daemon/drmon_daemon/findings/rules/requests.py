@@ -44,6 +44,8 @@ def unused_memory(evidence: Evidence) -> Iterator[Note]:
     own = with_own_limits(attempt, evidence.tasks) or any(
         record.facts.own_memory for record in evidence.usage.attempts[-1].step_records
     )
+    # A suggestion allows for the batch system's own processes once, and each host has them.
+    need += MEMORY.headroom * (len(attempt.hosts) - 1)
     advice = ask_for_less(evidence, MEMORY, need, asked, MEMORY_MARGIN)
     if own:
         advice = "Ask for less memory, in the steps' own requests and then in the job's"
@@ -166,7 +168,7 @@ def _cpu_time(
             )
         if use.cpu_is_exact and more <= max(0.2 * usual, 0.1 * extra):
             return (
-                f", with little or no more CPU time {figures}",
+                ", with little or no more CPU time",
                 "It spent the extra time waiting, so look at the file system, the network and the "
                 f"other jobs on its {evidence.words.host}.",
             )

@@ -51,6 +51,8 @@ ON_SCHEDD_HOST = frozenset({Universe.SCHEDULER, Universe.LOCAL})
 
 _ARGUMENTS = re.compile(r"(Failed to execute '.*?') with arguments .*?(: \(errno=[^()]*\))?$", re.S)
 _HOLDER = re.compile(r"\(by user ([^\s@)]+)[^)]*\)$")
+#: The reason that the stock policy Hold_If_Memory_Exceeded gives.
+_OVER_MEMORY = "memory usage exceeded"
 _BY_COMMAND, _SUBMITTED_HELD, _OUT_OF_RESOURCES = 1, 15, 34
 _HOLDS = {
     _SUBMITTED_HELD: SubState.USER_HOLD,
@@ -216,6 +218,8 @@ class Job:
         if code == _OUT_OF_RESOURCES:
             # A job that exceeds its disk request has the same code.
             return SubState.MEMORY_LIMIT if "memory" in reason.lower() else SubState.LIMIT
+        if _HOLDS.get(code or 0) is SubState.ADMIN_HOLD and _OVER_MEMORY in reason:
+            return SubState.MEMORY_LIMIT
         if not code or code == _BY_COMMAND:
             return SubState.HOLD
         return _HOLDS.get(code, SubState.ERROR)
