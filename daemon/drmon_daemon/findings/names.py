@@ -10,7 +10,7 @@ from drmon_schemas.units import first_few
 def task_name(task: TaskUsage) -> str:
     """Such as `rank 3 of step 0 on node2`."""
     if task.rank is not None:
-        what = f"rank {task.rank}{_of_launch(task)}"
+        what = f"{_rank(task)} {task.rank}{_of_launch(task)}"
     else:
         what = "the script" if task.role is Role.MASTER else f"task {task.task_id}"
     return f"{what} on {task.machine_name}"
@@ -23,12 +23,16 @@ def task_names(tasks: Sequence[TaskUsage]) -> str:
         return first_few([task_name(task) for task in tasks], 3)
     ranks = [str(rank) for rank in sorted(task.rank or 0 for task in tasks)]
     hosts = list(dict.fromkeys(task.machine_name for task in tasks))
-    return f"ranks {first_few(ranks, 4)}{launches.pop()} on {first_few(hosts, 3)}"
+    return f"{_rank(tasks[0])}s {first_few(ranks, 4)}{launches.pop()} on {first_few(hosts, 3)}"
+
+
+def _rank(task: TaskUsage) -> str:
+    """The ranks that mpirun starts are parts of a task, and have no step of their own."""
+    return "MPI rank" if task.part_of else "rank"
 
 
 def _of_launch(task: TaskUsage) -> str:
-    """The ranks that mpirun starts are parts of a task, and have `mpirun` in place of a step."""
-    return f" of {'' if task.part_of else 'step '}{task.step_id}" if task.step_id else ""
+    return f" of step {task.step_id}" if task.step_id and not task.part_of else ""
 
 
 def step_name(step: StepInfo) -> str:

@@ -174,7 +174,9 @@ def start_failed(evidence: Evidence) -> Iterator[Note]:
 
 def other_limit(evidence: Evidence) -> Iterator[Note]:
     causes = SubState.CPU_LIMIT, SubState.RESERVATION_ENDED, SubState.LIMIT
-    if not (stop := stop_for(evidence.job, *causes)):
+    if not (stop := stop_for(evidence.job, *causes)) or memory_kills.unnamed_virtual_limit(
+        evidence
+    ):
         return
     stopped = "held" if stop.held else "stopped"
     if stop.cause == SubState.CPU_LIMIT:

@@ -12,7 +12,8 @@ from drmon_daemon.findings.crashes import (
 from drmon_daemon.findings.evidence import Evidence, Note
 from drmon_daemon.findings.names import sentence, step_name, task_names
 from drmon_daemon.findings.outcome import EXITS, hosts_of, run_time, stops
-from drmon_daemon.findings.signals import Exit
+from drmon_daemon.findings.signals import STATUSES, Exit
+from drmon_daemon.findings.virtual_memory import ask_for_more_virtual, near_virtual_limit
 from drmon_daemon.state.figures.steps import ended_by_memory_kill, is_launch
 from drmon_daemon.state.model import Job
 from drmon_schemas.enums import JobState
@@ -23,21 +24,26 @@ _NO_MEMORY = (None, "SIGSEGV", "SIGABRT")
 
 
 def signalled(evidence: Evidence) -> Iterator[Note]:
-    found = [crash for crash in crashes(evidence) if crash.how.signal]
-    if found:
+    if found := [crash for crash in crashes(evidence) if _is_fatal_signal(evidence, crash)]:
         yield _crash_note(evidence, found)
     elif (how := _own_exit(evidence)) and how.signal:
         yield _exit_note(evidence, how)
 
 
 def step_failed(evidence: Evidence) -> Iterator[Note]:
-    if found := [crash for crash in crashes(evidence) if not crash.how.signal]:
+    if found := [crash for crash in crashes(evidence) if not _is_fatal_signal(evidence, crash)]:
         yield _crash_note(evidence, found)
 
 
 def nonzero_exit(evidence: Evidence) -> Iterator[Note]:
     if (how := _own_exit(evidence)) and not how.signal:
         yield _exit_note(evidence, how)
+
+
+def _is_fatal_signal(evidence: Evidence, crash: Crash) -> bool:
+    """A signal that the script has survived is only the way in which a step failed."""
+    end = evidence.job.end
+    return bool(crash.how.signal and end and end.sub_state in EXITS)
 
 
 def read_the_errors(job: Job) -> str:
@@ -79,7 +85,8 @@ def _exit_note(evidence: Evidence, how: Exit) -> Note:
     lasted, hosts = run_time(job.current_attempt), hosts_of(job.current_attempt)[:1]
     when = f"after {duration(round(lasted))}, " if lasted and lasted >= 1 else ""
     where = f" on {hosts[0]}" if hosts else ""
-    return Note(sentence(f"{when}{what}{where} {how.told()}"), _advice(evidence, how), (), hosts)
+    more, advice = _more_and_advice(evidence, how)
+    return Note(sentence(f"{when}{what}{where} {how.told()}{more}"), advice, (), hosts)
 
 
 def _crash_note(evidence: Evidence, found: list[Crash]) -> Note:
@@ -93,18 +100,24 @@ def _crash_note(evidence: Evidence, found: list[Crash]) -> Note:
         told = f"{task_names(tasks)} {how.told(plural=len(tasks) > 1)}"
     if later := len(found) - 1:
         told += f", and {counted(later, 'more step')} failed"
-    advice = _advice(evidence, how)
+    more, advice = _more_and_advice(evidence, how)
+    told += more
     if end and end.state is JobState.DONE:
         told += "; the script went on, and exited with status 0"
         advice += " With `set -e`, a script stops at its first failure."
     return Note(sentence(told), advice, tasks, step.machines if step and not tasks else ())
 
 
-def _advice(evidence: Evidence, how: Exit) -> str:
+def _more_and_advice(evidence: Evidence, how: Exit) -> tuple[str, str]:
+    """Any end of the summary, and the advice."""
     advice = (how.meaning and how.meaning.advice) or read_the_errors(evidence.job)
     attempt = evidence.job.current_attempt
     limit = attempt.enforced.virtual_memory_limit if attempt and attempt.enforced else None
-    if limit and how.signal in _NO_MEMORY and how.status not in (126, 127):
-        # The kernel refuses memory at this limit, and leaves no sign of that.
-        advice += f"; if an allocation failed, raise the limit of {size(limit)} on virtual memory"
-    return f"{advice}."
+    # At this limit the kernel kills nothing, but refuses memory.
+    if not limit or how.signal not in _NO_MEMORY or how.status in STATUSES:
+        return "", f"{advice}."
+    if near := near_virtual_limit(evidence):
+        more = ask_for_more_virtual(evidence, attempt)
+        return f", when {near}", f"{more}, since an allocation has probably failed."
+    hint = f"if an allocation failed, raise the limit of {size(limit)} on virtual memory"
+    return "", f"{advice}; {hint}."

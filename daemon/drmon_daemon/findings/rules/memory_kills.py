@@ -7,6 +7,7 @@ from drmon_daemon.findings.evidence import Evidence, Note, with_option
 from drmon_daemon.findings.names import sentence, step_name, task_names
 from drmon_daemon.findings.outcome import Stop, hosts_of, last_attempt_counts, stop_for
 from drmon_daemon.findings.script_lines import ask_for_more
+from drmon_daemon.findings.virtual_memory import NearLimit, ask_for_more_virtual, near_virtual_limit
 from drmon_daemon.report.limits import MEMORY, VIRTUAL_MEMORY
 from drmon_daemon.state.bounds import known_max
 from drmon_daemon.state.figures.attempt_use import memory_asked
@@ -26,6 +27,26 @@ def out_of_memory(evidence: Evidence) -> Iterator[Note]:
         yield _kill_note(evidence)
     elif stop := stop_for(job, SubState.MEMORY_LIMIT, SubState.VIRTUAL_MEMORY_LIMIT):
         yield _scheduler_note(evidence, stop)
+    elif near := unnamed_virtual_limit(evidence):
+        yield Note(
+            f"It was stopped at a limit when {near}.",
+            f"{ask_for_more_virtual(evidence, job.current_attempt)}.",
+            machines=[near.machine],
+        )
+
+
+def unnamed_virtual_limit(evidence: Evidence) -> NearLimit | None:
+    """For a job whose record says only that a limit was reached: if no other one was near."""
+    stop = stop_for(evidence.job, SubState.LIMIT)
+    if not (stop and stop.attempt and (limits := stop.attempt.enforced) and evidence.use):
+        return None
+    others = (
+        (limits.wallclock_limit, evidence.use.wallclock_used),
+        (limits.cpu_limit, evidence.use.cpu_time),
+    )
+    if any(limit and (used is None or used >= FAR_BELOW * limit) for limit, used in others):
+        return None
+    return near_virtual_limit(evidence)
 
 
 def _scheduler_note(evidence: Evidence, stop: Stop) -> Note:
@@ -34,7 +55,7 @@ def _scheduler_note(evidence: Evidence, stop: Stop) -> Note:
     hosts, limits = hosts_of(attempt), attempt.enforced
     if stop.cause == SubState.VIRTUAL_MEMORY_LIMIT:
         kind, limit = VIRTUAL_MEMORY, limits.virtual_memory_limit if limits else None
-        advice = ask_for_more(evidence, kind, limit, "make the job need less")
+        advice = ask_for_more_virtual(evidence, attempt)
     else:
         kind, advice = MEMORY, _ask_for_more(evidence)
         limit = (limits and limits.memory_limit) or attempt.planned_memory

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from drmon_daemon.state.model import Job, short_name
+from drmon_daemon.state.model import Attempt, Job, short_name
 from drmon_schemas.enums import Role
 from drmon_schemas.jobs import TaskUsage
 
@@ -49,10 +49,15 @@ def _limits(job: Job, tasks: list[TaskUsage]) -> list[tuple[list[TaskUsage], int
         whole = enforced.memory_limit
     if whole and len(by_step) != 1:
         limits.append((tasks, whole, False))
-    if attempt and enforced and enforced.virtual_memory_limit and attempt.slots:
-        # A limit on virtual memory is for each slot.
-        host = short_name(tasks[0].machine_name)
-        slots = sum([s.slots or 0 for s in attempt.machines if short_name(s.machine_name) == host])
-        if limit := enforced.virtual_memory_limit * slots // attempt.slots:
-            limits.append((tasks, limit, True))
+    if attempt and (limit := virtual_limit(attempt, tasks[0].machine_name)):
+        limits.append((tasks, limit, True))
     return limits
+
+
+def virtual_limit(attempt: Attempt, machine: str) -> int:
+    """The job's limit on one host, or 0. A limit on virtual memory is for each slot."""
+    if not (attempt.enforced and attempt.enforced.virtual_memory_limit and attempt.slots):
+        return 0
+    host = short_name(machine)
+    slots = sum([s.slots or 0 for s in attempt.machines if short_name(s.machine_name) == host])
+    return attempt.enforced.virtual_memory_limit * slots // attempt.slots

@@ -15,6 +15,7 @@ from tests.harness.htcondor.recordings import FIRST, ad, ads
         (1, "via condor_hold (by user condor)", "ADMIN_HOLD"),
         (1, "in somebody's own words", "HOLD"),
         (26, "The system macro SYSTEM_PERIODIC_HOLD is true", "ADMIN_HOLD"),
+        (21, "Error from slot1_1@pool: memory usage exceeded request_memory", "MEMORY_LIMIT"),
         (34, "Job has gone over cgroup memory limit of 128 megabytes", "MEMORY_LIMIT"),
         (34, "Job has exceeded request_disk", "LIMIT"),
         (13, "Transfer input files failure", "ERROR"),
