@@ -22,7 +22,7 @@ from tests.harness.waiting import need, wait_for
 
 SCRIPT = Path(sys.executable).with_name("drmon")
 LAST_LINE = "Ctrl-C stops it.\n"
-DEMO = {"demo-cpu", "demo-memory", "demo-io", "demo-fails", "demo-short"}
+DEMO = {f"demo-{name}" for name in ("cpu", "memory", "io", "fails", "short", "crashes", "hangs")}
 
 
 def own_ports(site):
@@ -127,6 +127,9 @@ def test_the_demo_uses_real_resources_and_ends_its_jobs(site):
 
     up = start_up(site, "--demo", *own_ports(site))
     wait_for(in_full_swing)
+    crashed = site.job(jobs_by_name(site)["demo-crashes"]["jobId"], terminatingSignal="SIGSEGV")
+    assert site.get(f"jobs/{crashed['jobId']}/findings")["findings"][0]["kind"] == "SIGNALLED"
+    assert "`drmon why JOB`" in up.output and "demo-crashes" in up.output
     processes = psutil.Process(up.popen.pid).children(recursive=True)
     press_ctrl_c(up)
     wait_for(lambda: not alive(processes))

@@ -13,6 +13,8 @@ from drmon_bus.errors import FatalError
 from drmon_schemas import __version__
 from drmon_schemas.topics import Topics
 
+DEMO_FINDINGS = " Try it on demo-crashes now,\nand on demo-hangs in six minutes."
+
 
 def banner(
     settings: UpSettings, http: Address, mqtt: Address, system: str | None, *notes: str, demo: bool
@@ -63,6 +65,7 @@ def banner(
             "",
             *(f"  {shlex.join(command)}" for command in commands),
             "",
+            f"`drmon why JOB` says why a job failed or is slow.{DEMO_FINDINGS if demo else ''}",
             "Ctrl-C stops it.",
         ]
     )

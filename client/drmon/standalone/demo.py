@@ -33,6 +33,8 @@ JOBS = (
     DemoJob("demo-io", "io", 170, 1),
     DemoJob("demo-fails", "fail", 4, 110),
     DemoJob("demo-short", "cpu", 12, 65),
+    DemoJob("demo-crashes", "crash", 1, 150),
+    DemoJob("demo-hangs", "hang", 40, 1),
 )
 
 

@@ -3,9 +3,11 @@
 Together they take about a third of a core, at most 200 MiB, and 16 MiB of disk.
 """
 
+import ctypes
 import hashlib
 import itertools
 import os
+import resource
 import select
 import signal
 import sys
@@ -36,8 +38,9 @@ def cpu(seconds: float, folder: str) -> None:
         until = time.process_time() + TICK / 10
         while time.process_time() < until:
             digest = hashlib.sha256(digest * 1000).digest()
-    if child:
-        os.waitpid(child, 0)
+    if not child:
+        os._exit(0)
+    os.waitpid(child, 0)
 
 
 def memory(seconds: float, folder: str) -> None:
@@ -66,6 +69,20 @@ def fail(seconds: float, folder: str) -> None:
     sys.exit(3)
 
 
+def crash(seconds: float, folder: str) -> None:
+    """Reads through a null pointer, and leaves no core file."""
+    memory(seconds, folder)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.string_at(0)
+
+
+def hang(seconds: float, folder: str) -> None:
+    """Works for a while, and then waits for input that never comes."""
+    cpu(seconds, folder)
+    sys.stdin.read()
+    signal.raise_signal(signal.SIGTERM)
+
+
 if __name__ == "__main__":
-    kinds = {work.__name__: work for work in (cpu, memory, io, fail)}
+    kinds = {work.__name__: work for work in (cpu, memory, io, fail, crash, hang)}
     kinds[sys.argv[1]](float(sys.argv[2]), sys.argv[3])
