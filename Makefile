@@ -9,7 +9,7 @@ SEED ?= 1
 # The tests start drmon a thousand times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run deb test test-lowest test-vm faults reconcile bench lint schemas dashboards clean
+.PHONY: help run deb test test-lowest test-vm faults reconcile findings bench lint schemas dashboards clean
 
 help:
 	@echo 'make run      start drmon with a few demo jobs (UP_ARGS adds flags)'
@@ -20,6 +20,7 @@ help:
 	@echo 'make test-vm  test the package in an emulated Debian 13 machine, as root'
 	@echo 'make faults   run the long fault test, as root (SEED chooses its faults)'
 	@echo 'make reconcile  check every figure against real jobs, as root (SEED chooses them)'
+	@echo 'make findings  stage leaks, stopped ranks and healthy jobs, as root (SEED chooses them)'
 	@echo 'make bench    run the benchmarks, for about an hour (BENCH names some of them)'
 	@echo 'make lint     check style, types and imports'
 	@echo 'make schemas  write schemas/json/ from the message types'
@@ -49,6 +50,10 @@ faults: .venv-test/installed
 reconcile: .venv-test/installed
 	DRMON_TEST_NO_SKIPS=1 RECONCILE_RUN=long RECONCILE_SEED=$(SEED) \
 		.venv-test/bin/python -m pytest -n 2 --dist loadfile -rP --show-capture=stdout tests/reconcile
+
+findings: .venv-test/installed
+	DRMON_TEST_NO_SKIPS=1 FINDINGS_RUN=long FINDINGS_SEED=$(SEED) .venv-test/bin/python -m pytest \
+		-n 2 --dist loadfile -rP --show-capture=stdout -k 'not first_finding' tests/findings
 
 bench: .venv-test/installed
 	.venv-test/bin/python -m benchmarks $(BENCH)

@@ -30,7 +30,8 @@ def pytest_collection_modifyitems(items):
 
     def rank(item):
         folder = item.path.parent.name
-        return folder != "reconcile", folder != "system" and "lab" not in item.path.stem
+        slowest = folder in ("reconcile", "findings")
+        return not slowest, folder != "system" and "lab" not in item.path.stem
 
     items.sort(key=rank)
 

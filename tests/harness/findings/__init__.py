@@ -1,0 +1,1 @@
+"""Jobs with known faults, and healthy ones, on a real batch system."""
