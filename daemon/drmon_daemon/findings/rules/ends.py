@@ -29,7 +29,7 @@ from drmon_schemas.units import duration, exact_duration, first_few
 _NAMED = {
     *(SubState.NODE_FAILURE, SubState.MEMORY_LIMIT, SubState.VIRTUAL_MEMORY_LIMIT),
     *(SubState.WALLCLOCK_LIMIT, SubState.CANCELLED, SubState.PREEMPTED, SubState.START_FAILED),
-    *(SubState.CPU_LIMIT, SubState.RESERVATION_ENDED, SubState.LIMIT, *EXITS),
+    *(SubState.CPU_LIMIT, SubState.RESERVATION_ENDED, SubState.LIMIT, SubState.ERROR, *EXITS),
 }
 
 
