@@ -12,8 +12,8 @@ from drmon_daemon.state.model import short_name
 from drmon_schemas.enums import JobState, Origin
 from drmon_schemas.jobs import TaskUsage
 
-#: A running job is judged after this part of the time that it asked for, since a job's start is
-#: often unlike its rest. The wait is between these multiples of `least_run`.
+#: A running or failed job is judged after this part of the time that it asked for, since a job's
+#: start is often unlike its rest. The wait is between these multiples of `least_run`.
 EARLY, LEAST_WAIT, MOST_WAIT = 0.1, 2, 15
 #: Tasks with less than this part of the largest one's time are launchers and helpers.
 MINOR = 0.1
@@ -105,7 +105,7 @@ def work_of(evidence: Evidence, *, patient: bool) -> Work | None:
         return None
     if use.finish is None and job.state is not JobState.RUNNING:
         return None
-    if patient and use.finish is None:
+    if patient and job.state is not JobState.DONE:
         origins = use.attempt.origins
         inherited = origins and origins.wallclock_limit is Origin.INHERITED
         early = 0.0 if inherited else EARLY * (use.wallclock_asked or 0)

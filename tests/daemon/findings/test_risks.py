@@ -90,13 +90,28 @@ def test_a_later_step_is_followed_from_its_own_start(stage):
 
 def test_a_limit_on_virtual_memory_is_for_each_slot(stage):
     stage.job(on={"node1": 1, "node2": 3}, enforced=Limits(virtual_memory_limit=4 * LIMIT))
-    leaking, *_ = stage.ranks("node1", "node2", "node2", "node2", virtual_memory=0)
+    leaking, *_ = stage.ranks("node1", "node2", "node2", "node2", virtual_memory=0, processes=1)
     stage.play(
         280, lambda: leaking.more.update(virtual_memory=leaking.more["virtual_memory"] + 30 * MIB)
     )
     assert (
         "virtual memory on node1 has risen to 840MiB of its 1000MiB"
         in stage.only("MEMORY_RISING").summary
+    )
+
+
+def test_address_spaces_are_not_added_up(stage):
+    stage.job(on={"node1": 2}, enforced=Limits(virtual_memory_limit=LIMIT))
+    ranks = stage.ranks("node1", "node1", virtual_memory=0, processes=1)
+
+    def load():
+        for rank in ranks:
+            rank.memory += 10 * MIB
+            rank.more["virtual_memory"] = rank.memory + 300 * MIB
+
+    assert not stage.play(350, load).ever["1"]
+    assert (
+        "Its memory on node1 has risen to 9" in stage.play(100, load).only("MEMORY_RISING").summary
     )
 
 

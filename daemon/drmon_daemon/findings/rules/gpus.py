@@ -47,7 +47,8 @@ def _unopened(evidence: Evidence, work: Work, held: float) -> Note | None:
         f"{which} {'is' if len(unused) == 1 else 'are'} open in no process, and "
         f"{percent(share)} of its GPU time has gone unused over {length}."
         if work.running
-        else f"Its {gpus} stood unopened for {percent(share)} of its GPU time over {length}.",
+        else f"Over {length} with its {gpus}, {percent(share)} of its GPU time went to "
+        "a device that no process had open.",
         "Check that the program was built for GPUs and finds them all, or ask for fewer"
         f"{with_option(evidence.words.gpus_option)}.",
         machines=[gpu.machine_name for gpu in unused],

@@ -10,7 +10,8 @@ from drmon_daemon.findings.names import sentence, task_names
 from drmon_daemon.state.figures.series import GAP
 from drmon_daemon.state.model import TaskRecord
 from drmon_daemon.state.signs_model import Activity
-from drmon_schemas.enums import JobState, Role, SubState
+from drmon_daemon.state.usage.activity import is_rank
+from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.units import duration
 
@@ -29,8 +30,7 @@ def rank_stopped(evidence: Evidence) -> Iterator[Note]:
     ]
     for record in _last_tasks(evidence, records):
         usage = record.usage
-        unnumbered = usage.role is Role.SLAVE and not (usage.step_id or usage.part_of)
-        if usage.rank is not None or unnumbered:
+        if is_rank(usage):
             groups[usage.rank is None, usage.step_id].append(record)
     for peers in groups.values():
         needed = _patience(evidence.thresholds.rank_stop_time, peers)
@@ -54,8 +54,8 @@ def _has_stopped(evidence: Evidence, record: TaskRecord, needed: float) -> bool:
 
 def _goes_on(evidence: Evidence, record: TaskRecord) -> bool:
     if (own := record.activity) is None:
-        # Only a task that failed while it was active ends with neither an activity nor status 0.
-        return record.usage.finish_time is not None and record.usage.exit_status != 0
+        # A rank that ends while it is quiet keeps its activity.
+        return record.usage.finish_time is not None and record.watched > 0
     interval = evidence.interval(record.usage.machine_name)
     return own.quiet_time <= 1.5 * interval and own.active_time > GAP * interval
 

@@ -38,7 +38,7 @@ def _use_text(evidence: Evidence, work: Work, slots: float) -> str:
 def _ask_for(evidence: Evidence, work: Work, slots: int | None) -> str:
     words, asked, held = evidence.words, work.use.memory_asked, work.use.peak.held
     count = f"fewer {words.slot}s" if slots is None else counted(slots, words.slot)
-    how = with_option(words.cpus_option)
+    how = with_option(None if slots == 1 else words.cpus_option)
     if words.tasks_option:
         how = f" in all ({words.tasks_option} times {words.cpus_option})"
     # Memory that is asked for by the slot shrinks with the slots.

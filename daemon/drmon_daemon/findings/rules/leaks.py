@@ -65,9 +65,12 @@ def _trend(evidence: Evidence, machine: str, climb: Climb) -> tuple[float, float
 
 def _growing(evidence: Evidence, climb: Climb, use: MemoryUse) -> list[TaskUsage]:
     """The tasks that have grown, unless the job has only one or all have grown alike."""
-    held = use.by_task()
+    held, running = use.by_task(), [item.task for item in evidence.itemized if item.running]
+    if use.virtual:
+        key = use.tasks[0].machine_name, use.tasks[0].task_id
+        return [t for t in running if (t.machine_name, t.task_id) == key and len(running) > 1]
     machine, rise = use.tasks[0].machine_name, use.used - sum(climb.held.get(t, 0) for t in held)
-    ranks = [i.task for i in evidence.itemized if i.running and i.task.rank is not None]
+    ranks = [task for task in running if task.rank is not None]
     ranks = [task for task in ranks if task.part_of in held and task.machine_name == machine]
     inner = replace(use, tasks=ranks)
     if 2 * sum(size - climb.held.get(t, 0) for t, size in inner.by_task().items()) > rise > 0:
@@ -78,7 +81,7 @@ def _growing(evidence: Evidence, climb: Climb, use: MemoryUse) -> list[TaskUsage
     most = max(growth.values())
     found = [task for task in use.tasks if growth[task.task_id] > most / 2]
     alike = len(found) > 1 and len(found) >= sum(task.role is Role.SLAVE for task in use.tasks)
-    return [] if alike or sum(item.running for item in evidence.itemized) == 1 else found
+    return [] if alike or len(running) == 1 else found
 
 
 RULES: dict[FindingKind, Rule] = {FindingKind.MEMORY_RISING: memory_rising}

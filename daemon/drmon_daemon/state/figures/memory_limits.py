@@ -11,7 +11,7 @@ class MemoryUse(Struct, gc=False):
     #: Tasks that certainly share the limit.
     tasks: list[TaskUsage]
     limit: int
-    #: The limit, and `used`, are of virtual memory.
+    #: `used` is one process's virtual memory.
     virtual: bool
     used: int
     cached: int
@@ -50,7 +50,12 @@ def _limits(job: Job, tasks: list[TaskUsage]) -> list[tuple[list[TaskUsage], int
     if whole and len(by_step) != 1:
         limits.append((tasks, whole, False))
     if attempt and (limit := virtual_limit(attempt, tasks[0].machine_name)):
-        limits.append((tasks, limit, True))
+        # It holds for each process's address space, and for what the processes hold together.
+        # The sum of their address spaces can pass it with no harm.
+        parts = [record.usage for record in job.parts.get(tasks[0].machine_name, {}).values()]
+        alone = [t for t in tasks + parts if 0 < (t.processes or 0) <= 2 and not t.finish_time]
+        limits.append((tasks, limit, False))
+        limits += [([t], limit, True) for t in alone if (t.virtual_memory or 0) <= limit]
     return limits
 
 

@@ -3,6 +3,8 @@
 from drmon_daemon.state.figures.series import GAP
 from drmon_daemon.state.model import TaskRecord
 from drmon_daemon.state.signs_model import Activity
+from drmon_schemas.enums import Role
+from drmon_schemas.jobs import TaskUsage
 
 #: A task is quiet while its work stays below this rate, in CPU seconds per second. Idle runtimes
 #: and polling loops stay below it.
@@ -48,6 +50,12 @@ def note_reading(record: TaskRecord, interval: float, now: float, *, suspended: 
 
 
 def note_end(record: TaskRecord) -> None:
-    """Keep only the activity of a task that was quiet when it failed: it may have hung."""
-    if record.activity and not (record.activity.quiet_time and record.usage.exit_status != 0):
+    """Keep only the activity of a rank or a failed task that was quiet: it may have hung."""
+    own, usage = record.activity, record.usage
+    if own and not (own.quiet_time and (usage.exit_status != 0 or is_rank(usage))):
         record.activity = None
+
+
+def is_rank(task: TaskUsage) -> bool:
+    """Where a batch system has no steps, the tasks that it starts for a job are its ranks."""
+    return task.rank is not None or (task.role is Role.SLAVE and not (task.step_id or task.part_of))

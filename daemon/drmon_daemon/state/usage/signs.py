@@ -26,7 +26,7 @@ def note_signs(
         signs.peak_swap = max(signs.peak_swap, swap)
     if (use := fullest(job, tasks)) is None:
         return
-    if use.used + use.cached >= FULL * use.limit and not use.virtual:
+    if use.used + use.cached >= FULL * use.limit and use.tasks[0].memory_limit:
         job.open_signs().filled_limit = use.limit
     if use.used >= LOWEST * use.limit and _climbs(job, use, now):
         cluster.at_risk[job.number] = None
@@ -61,6 +61,9 @@ def _climbs(job: Job, use: MemoryUse, now: float) -> bool:
 
 def _is_of_same_tasks(climb: Climb, use: MemoryUse) -> bool:
     """False once most of the memory is held by tasks that began later, such as the next step's."""
+    if use.virtual:
+        # Ranks that grow alike take turns as the largest.
+        return True
     if len(use.tasks) == 1:
         return use.tasks[0].task_id in climb.held
     held = sum([size for task, size in use.by_task().items() if task in climb.held])
