@@ -35,6 +35,11 @@ def build() -> Dashboard:
             note="A disabled host's slots count for as long as jobs hold them.",
         ),
         stat("Hosts not reporting", silent_hosts(), bad=True),
+        stat(
+            "Hosts that fail jobs",
+            "count(drmon_machine_suspect) or 0 * count(drmon_machine_info)",
+            bad=True,
+        ),
         scheduler_data(),
     ]
     use = [
@@ -51,6 +56,7 @@ def build() -> Dashboard:
             "Memory of reporting hosts",
             {
                 "installed": f"sum(drmon_machine_physical_memory_bytes and {reporting})",
+                "in use": "sum(drmon_machine_memory_used_bytes)",
                 "held by jobs": "sum(drmon_machine_job_memory_bytes)",
             },
             Unit.BYTES,
@@ -105,7 +111,13 @@ def build() -> Dashboard:
             Column("CPUs busy", machine_cpus()),
             Column("Load", "drmon_machine_load1"),
             Column("Jobs' memory", "drmon_machine_job_memory_bytes", Unit.BYTES),
+            Column("In use", "drmon_machine_memory_used_bytes", Unit.BYTES),
             Column("Installed", "drmon_machine_physical_memory_bytes", Unit.BYTES),
+            Column("Stray processes", "drmon_machine_stray_processes"),
+            Column(
+                "Suspect failures",
+                "drmon_machine_suspect_failures or 0 * drmon_machine_threads_per_core",
+            ),
             Column("Reporting", "drmon_machine_agent_up"),
         ],
     )

@@ -20,6 +20,13 @@ def build() -> Dashboard:
     summary = [
         verdict("Agent", f"1 - {awake}", "reporting", "silent"),
         verdict("Takes jobs", f"1 - {_of('machine_available')}", "yes", "no"),
+        verdict(
+            "Jobs here",
+            f"{_of('machine_suspect')} or 0 * {_of('machine_slots_used')}",
+            "not flagged",
+            "flagged as failing",
+            note="`drmon machines` gives the evidence.",
+        ),
         stat("Sockets", _of("machine_sockets")),
         stat("Cores", cores),
         stat("Threads in a core", _of("machine_threads_per_core"), note="1 when unknown."),
@@ -38,6 +45,8 @@ def build() -> Dashboard:
             "Memory",
             {
                 "installed": _of("machine_physical_memory_bytes"),
+                "allocated": _of("machine_memory_allocated_bytes"),
+                "in use": _of("machine_memory_used_bytes"),
                 "held by jobs": _of("machine_job_memory_bytes"),
             },
             Unit.BYTES,
@@ -58,6 +67,21 @@ def build() -> Dashboard:
             link="reservation_id",
         ),
     ]
+    # With no strays, their CPUs and memory are known to be 0.
+    none = f"{_of('machine_stray_processes')} == 0"
+    strays = [
+        graph(
+            "Processes in no job",
+            {
+                "processes": _of("machine_stray_processes"),
+                "CPUs busy": f"{_of('machine_stray_cpus')} or {none}",
+            },
+            note="`drmon machines` with the host's name says whose they are.",
+        ),
+        graph(
+            "Their memory", {"held": f"{_of('machine_stray_memory_bytes')} or {none}"}, Unit.BYTES
+        ),
+    ]
     gpus = [
         graph("GPU use", {"GPU {{gpu}}": _of("gpu_utilization_ratio")}, Unit.RATIO),
         graph("GPU memory", {"GPU {{gpu}}": _of("gpu_memory_used_bytes")}, Unit.BYTES),
@@ -69,7 +93,7 @@ def build() -> Dashboard:
         [choice("machine", "Host", "drmon_machine_info")],
         {
             "Use": [summary, use],
-            "Who holds it": [holders, [job_table("Jobs on it", _of("job_machine_slots"))]],
+            "Who holds it": [holders, [job_table("Jobs on it", _of("job_machine_slots"))], strays],
             "GPUs": [gpus],
         },
     )

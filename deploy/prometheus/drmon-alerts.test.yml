@@ -86,6 +86,25 @@ tests:
               summary: The agent on fires-short-jobs cannot measure 1 of its jobs, so the scheduler's figures stand in.
               action: *jobsUnmeasured
 
+  - name: DrmonHostFailsJobs
+    interval: 1m
+    input_series:
+      - {series: 'drmon_machine_suspect_failures{machine="fires"}', values: 5+10x10}
+      - {series: 'drmon_machine_available{machine="fires"}', values: 1x10}
+      - {series: 'drmon_machine_suspect_failures{machine="drained"}', values: 5x10}
+      - {series: 'drmon_machine_available{machine="drained"}', values: 1 1 0x8}
+      - {series: 'drmon_machine_suspect_failures{machine="withdrawn"}', values: 5x2 stale}
+      - {series: 'drmon_machine_available{machine="fine"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: DrmonHostFailsJobs, eval_time: 2m}
+      - alertname: DrmonHostFailsJobs
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {machine: fires, severity: critical}
+            exp_annotations:
+              summary: fires seems to make jobs fail, 35 so far, and still takes new ones.
+              action: Drain it, read the evidence with `drmon machines` and `drmon why`, and check its disks, mounts and logs.
+
   - name: DrmonSchedulerStale
     interval: 1m
     input_series:

@@ -45,6 +45,15 @@ groups:
           summary: The agent on {{ $labels.machine }} cannot measure {{ $value }} of its jobs, so the scheduler's figures stand in.
           action: Run `drmon doctor host` there and read the agent's log. After an upgrade of the batch system, upgrade drmon.
 
+      # A flag can be withdrawn in its first two minutes. A drained host does no more harm.
+      - alert: DrmonHostFailsJobs
+        expr: drmon_machine_suspect_failures unless drmon_machine_available == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.machine }} seems to make jobs fail, {{ $value }} so far, and still takes new ones.'
+          action: Drain it, read the evidence with `drmon machines` and `drmon why`, and check its disks, mounts and logs.
+
       - alert: DrmonSchedulerStale
         expr: |
           drmon_scheduler_stale == 1

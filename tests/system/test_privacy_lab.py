@@ -8,6 +8,8 @@ import pytest
 
 from drmon_schemas.codec import encode
 from drmon_schemas.delivery import Batch
+from drmon_schemas.task_ids import task_ranges
+from tests.harness.labs.lost_mount import lost_mount
 from tests.harness.labs.slurm import slurm_lab
 from tests.harness.processes import DRMON, free_port
 from tests.harness.reports import ended
@@ -150,6 +152,70 @@ def test_a_simulation_works_beside_a_real_scheduler_and_strangers_can_be_refused
     stranger = cluster.start("stranger", subscribe, where="node1")
     wait_for(lambda: "not authorised" in stranger.output)
     assert up.stop() == 0
+
+
+def test_a_node_that_has_lost_a_mount_is_flagged_and_users_learn_only_totals(cluster):
+    lab, reads = (
+        cluster.lab,
+        ["--mem=50", "-o", "/dev/null", "--wrap", lost_mount(cluster.lab, "node2")],
+    )
+
+    def suspicion():
+        return cluster.get("machines/node2")["suspicion"]
+
+    def fail(*users):
+        job_ids = [lab.sbatch("-w", "node2", *reads, where=f"{user}@master") for user in users]
+        return [cluster.job(job_id, jobState="FAILED")["jobId"] for job_id in job_ids]
+
+    def as_owner(*command):
+        return cluster.as_lab("master", *DRMON, *command, "--url", cluster.url)
+
+    *own, other = fail("lab", "lab", "lab", "bob")
+    assert suspicion() is None
+    bobs = [other, *fail("bob")]
+    assert set(wait_for(suspicion)["jobIds"]) == {*own, *bobs}
+    assert cluster.get("machines/node1")["suspicion"] is None
+
+    (seen,) = json.loads(as_owner("machines", "node2", "--json"))
+    assert set(seen["suspicion"]["jobIds"]) == set(own)
+    shown = as_owner("machines")
+    assert shown.startswith("NODE ") and "node2: 5 jobs of 2 users failed here within" in shown
+    topic = ["mosquitto_sub", "-C", 1, "-W", 30, "-t", "drmon/v1/default/machines/node2"]
+    wait_for(lambda: json.loads(lab.run("bob@master", *topic))["suspicion"]["jobIds"] == bobs)
+    first = json.loads(as_owner("why", own[0], "--json"))["findings"][0]
+    assert (first["kind"], sorted(first["jobIds"])) == ("BAD_HOST", sorted(own))
+    _, option, _ = first["advice"].split("`")
+    cluster.job(lab.sbatch(option, *reads), jobState="DONE")
+
+    lab.run("master", "scontrol", "update", "NodeName=node2", "State=DRAIN", "Reason=mount")
+    wait_for(lambda: cluster.get("machines/node2")["drained"])
+    assert suspicion()
+    lab.run("master", "scontrol", "update", "NodeName=node2", "State=RESUME")
+    wait_for(lambda: suspicion() is None)
+
+    # The node is still broken, and now takes its share of an array.
+    reads[-1] += " && sleep 2"
+    array = lab.sbatch("--array=1-10", *reads)
+    assert "tasks of one array failed here" in wait_for(suspicion, timeout=60)["summary"]
+    cluster.job(array, jobState="FAILED")
+    books = lab.run("master", "sacct", "-XnP", "-j", array, "-o", "JobID,NodeList").split()
+    lost = sorted(int(row.split("|")[0].split("_")[1]) for row in books if row.endswith("node2"))
+    findings = cluster.get(f"jobs/{array}/findings")["findings"]
+    (blame,) = (finding for finding in findings if finding["kind"] == "BAD_HOST")
+    assert [number for part in task_ranges(blame["arrayTaskIds"]) for number in part] == lost
+
+
+def test_a_nodes_allocated_memory_is_slurms(cluster):
+    job_id = cluster.lab.sbatch("-N2", "-n3", "--mem-per-cpu=70", "--wrap", "sleep 900")
+    cluster.job(job_id, jobState="RUNNING")
+    rows = cluster.lab.run("master", "sinfo", "-Nh", "-O", "NodeList,AllocMem").splitlines()
+    expected = {name: int(mib) * 2**20 for name, mib in map(str.split, rows)}
+    assert all(expected.values())
+    wait_for(
+        lambda: {n: cluster.get(f"machines/{n}")["memoryAllocated"] for n in expected} == expected
+    )
+    cluster.lab.run("master", "scancel", job_id)
+    wait_for(lambda: cluster.queued() == [cluster.own])
 
 
 @pytest.mark.parametrize(("file", "value"), [("slurm.conf", "jobs"), ("slurmdbd.conf", "usage")])

@@ -5,11 +5,13 @@ import click
 from drmon.api.connection import Api
 from drmon.api.lookup import get_machine
 from drmon.api.occupancy import find_jobs_on, find_ownerless_reservations
+from drmon.api.wording import get_wording
 from drmon.cli import completion
 from drmon.cli.query import Format, with_api
 from drmon.display import resources, terminal
 from drmon.display.export import RESERVATION_COLUMNS, machine_columns, machinefile, to_csv
-from drmon.display.units import legend
+from drmon.display.table import sections
+from drmon.display.units import capitalised, legend
 from drmon_bus.errors import FatalError
 from drmon_schemas.api import Page
 from drmon_schemas.enums import ReservationState
@@ -22,9 +24,11 @@ from drmon_schemas.resources import MachineInfo, ReservationInfo
 def machines(api: Api, names: tuple[str, ...], output: Format) -> None:
     """List the hosts, their slots, and the jobs, users and reservations that hold them.
 
-    With names, it lists only those hosts, and then each job on them.
+    With names, it lists only those hosts, and then each job on them, and the processes there that
+    belong to no job. The evidence against a host that makes jobs fail follows the list.
 
-    TOPOLOGY is sockets x cores per socket x threads per core. SLOTS is used/total. Each of the
+    TOPOLOGY is sockets x cores per socket x threads per core. SLOTS (or CPUS) and MEMORY are
+    used/total, and ALLOCATED is the memory that the scheduler has set aside. Each of the
     RESERVATIONS is its id, its owner or whom it is for, and its used/reserved slots on that host.
     """
     named = [get_machine(api, name) for name in dict.fromkeys(map(str.strip, names))]
@@ -37,12 +41,18 @@ def machines(api: Api, names: tuple[str, ...], output: Format) -> None:
         terminal.show_bytes(to_csv(machine_columns(by_machine), found))
     elif found:
         ownerless = find_ownerless_reservations(api, found)
-        terminal.show(resources.machine_table(found, terminal.width(), by_machine, ownerless))
+        width, words = terminal.width(), get_wording(api)
+        terminal.show(resources.machine_table(found, width, by_machine, ownerless, words))
         jobs = [entry for machine in named for entry in by_machine[machine.name]]
         if jobs:
-            terminal.show(["", *resources.machine_job_table(jobs, terminal.width())])
+            terminal.show(["", *resources.machine_job_table(jobs, width, words)])
+        if details := sections(
+            ("Processes in no job", resources.stray_table(named, width, words)),
+            (f"{capitalised(words.host)}s that make jobs fail", resources.suspicions(found, width)),
+        ):
+            terminal.show(details)
         stale = any(m.stale for m in found) or any(entry.job.stale for entry in jobs)
-        terminal.remark(*legend(stale=stale), *resources.machine_advice(found))
+        terminal.remark(*legend(stale=stale), *resources.machine_advice(found, words))
     else:
         terminal.remark("No machines: no agent has reported to this daemon yet.")
 
@@ -74,7 +84,7 @@ def reservations(api: Api, wanted: str | None, everything: bool, output: Format,
         elif one.stale:
             terminal.remark("These are the last known hosts; no fresh report has come.")
     elif found:
-        terminal.show(resources.reservation_table(found, terminal.width()))
+        terminal.show(resources.reservation_table(found, terminal.width(), get_wording(api)))
         floors = any(map(resources.has_floors, found))
         terminal.remark(*legend(stale=any(r.stale for r in found), partial=floors))
     else:

@@ -194,6 +194,8 @@ def machine_columns(jobs: JobsByMachine) -> Columns[MachineInfo]:
         ],
         **_within("rating", _fields(SpeedRating), "rating."),
         **_fields(MachineInfo, "queues reason poweredDown unmeasuredJobs agentVersion drained"),
+        **_fields(MachineInfo, "memoryUsed memoryAllocated"),
+        "suspicion": lambda machine: machine.suspicion and machine.suspicion.summary,
     }
 
 

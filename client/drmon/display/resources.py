@@ -5,18 +5,26 @@ from collections.abc import Mapping, Sequence
 
 from drmon.api.job_ids import shown_id
 from drmon.api.occupancy import JobOnMachine, JobsByMachine, slots_by_user
-from drmon.display.table import Column, escape_controls, table
-from drmon.display.units import hours, marked, minute, used_of
+from drmon.api.wording import PLAIN
+from drmon.display.table import Column, escape_controls, prose, table
+from drmon.display.units import cpus, hours, marked, minute, used_of
+from drmon_schemas.activity import Strays
 from drmon_schemas.enums import Benchmark, ReservationState
 from drmon_schemas.resources import MachineInfo, MachineReservation, ReservationInfo
 from drmon_schemas.units import UNKNOWN, counted, duration, size
+from drmon_schemas.wording import Wording
 
 #: A reservation's ACL may name a whole class of students, and is repeated in each host's row.
 MAX_ACL_NAMES = 3
+#: Stands for the owners of strays whom the caller may not see.
+OTHERS = "(others)"
+#: How many of a flagged host's failed jobs are named.
+MAX_FAILED_JOBS = 5
 
 
 def _problems(machine: MachineInfo) -> list[str]:
     found = {
+        "fails jobs": machine.suspicion is not None,
         "not in scheduler": machine.known_to_scheduler is False,
         "powered down": machine.powered_down,
         "no agent": machine.has_agent is False and not machine.powered_down,
@@ -44,6 +52,31 @@ def _slots(machine: MachineInfo) -> str:
     text = f"{used} ({offered} on offer)" if over else used_of(used, offered)
     figure = marked(text, stale=machine.stale)
     return f"{figure} ({machine.slots_suspended} suspended)" if machine.slots_suspended else figure
+
+
+def _memory(machine: MachineInfo) -> str:
+    total = size(machine.phys_memory)
+    return total if machine.memory_used is None else f"{size(machine.memory_used)}/{total}"
+
+
+def _allocated(machine: MachineInfo) -> str:
+    return "" if machine.memory_allocated is None else size(machine.memory_allocated)
+
+
+def _strays(machine: MachineInfo) -> list[str]:
+    return [f"{each.owner or OTHERS}:{each.processes}" for each in machine.strays or ()]
+
+
+def _colour(machine: MachineInfo) -> str | None:
+    return "red" if machine.suspicion else "yellow" if _problems(machine) else None
+
+
+def _host_title(words: Wording) -> str:
+    return "MACHINE" if words.host == PLAIN.host else words.host.upper()
+
+
+def _slots_title(words: Wording) -> str:
+    return f"{words.slot.upper()}S"
 
 
 def _limits(machine: MachineInfo) -> list[str]:
@@ -90,6 +123,7 @@ def machine_table(
     width: int | None,
     jobs: JobsByMachine | None = None,
     ownerless: Mapping[str, ReservationInfo] | None = None,
+    words: Wording = PLAIN,
 ) -> list[str]:
     by_machine = jobs or {}
     names = {row.job.job_id: shown_id(row.job) for here in by_machine.values() for row in here}
@@ -101,20 +135,21 @@ def machine_table(
         return [_reservation_cell(here, ownerless or {}) for here in machine.reservations]
 
     columns: list[Column[MachineInfo]] = [
-        Column("MACHINE", lambda machine: machine.name),
+        Column(_host_title(words), lambda machine: machine.name),
         Column(
             "STATUS",
             lambda machine: _problems(machine) or ("ok" if machine.available else UNKNOWN),
             min_width=11,
             wraps=True,
-            colour=lambda machine: "yellow" if _problems(machine) else None,
+            colour=_colour,
         ),
-        Column("TOPOLOGY", _topology, drop_order=4),
-        Column("SLOTS", _slots, right=True, min_width=10, wraps=True),
+        Column("TOPOLOGY", _topology, drop_order=7),
+        Column(_slots_title(words), _slots, right=True, min_width=10, wraps=True),
         Column("LIMITED BY", _limits, min_width=11, wraps=True, drop_order=3),
         Column("QUOTAS", _quotas, min_width=18, wraps=True, drop_order=3, hide_if_empty=True),
         Column("LOAD", _load, right=True, drop_order=6),
-        Column("MEMORY", lambda machine: size(machine.phys_memory), right=True, drop_order=7),
+        Column("MEMORY", _memory, right=True, drop_order=4),
+        Column("ALLOCATED", _allocated, right=True, drop_order=5, hide_if_empty=True),
         Column("RATING", _rating, right=True, drop_order=6, hide_if_empty=True),
         Column("GPUS", _gpus, min_width=12, wraps=True, drop_order=7, hide_if_empty=True),
         Column("AGENT", lambda m: m.agent_version or "", drop_order=8, hide_if_empty=True),
@@ -125,19 +160,22 @@ def machine_table(
             drop_order=5,
         ),
         Column("USERS", users, min_width=9, wraps=True, drop_order=2),
+        Column("STRAYS", _strays, min_width=12, drop_order=3, hide_if_empty=True),
         Column("RESERVATIONS", reservations, min_width=12, wraps=True, drop_order=1),
     ]
     return table(columns, machines, width)
 
 
-def machine_job_table(jobs: Sequence[JobOnMachine], width: int | None) -> list[str]:
+def machine_job_table(
+    jobs: Sequence[JobOnMachine], width: int | None, words: Wording = PLAIN
+) -> list[str]:
     columns: list[Column[JobOnMachine]] = [
-        Column("MACHINE", lambda row: row.machine_name),
+        Column(_host_title(words), lambda row: row.machine_name),
         Column("JOB", lambda row: shown_id(row.job)),
         Column("NAME", lambda row: row.job.job_name, min_width=12, drop_order=2),
         Column("OWNER", lambda row: row.job.job_owner, min_width=10),
         Column("STATE", lambda row: marked(row.job.job_state, stale=row.job.stale), drop_order=3),
-        Column("SLOTS", lambda row: "local" if row.local else row.slots, right=True),
+        Column(_slots_title(words), lambda row: "local" if row.local else row.slots, right=True),
         Column("RESERVATION", lambda row: row.job.reservation_id, min_width=11, drop_order=1),
         Column(
             "LEFT",
@@ -148,8 +186,36 @@ def machine_job_table(jobs: Sequence[JobOnMachine], width: int | None) -> list[s
     return table(columns, jobs, width)
 
 
-def machine_advice(machines: Sequence[MachineInfo]) -> list[str]:
+def stray_table(machines: Sequence[MachineInfo], width: int | None, words: Wording) -> list[str]:
+    columns: list[Column[tuple[str, Strays]]] = [
+        Column(_host_title(words), lambda row: row[0]),
+        Column("OWNER", lambda row: row[1].owner or OTHERS, min_width=10),
+        Column("PROCESSES", lambda row: row[1].processes, right=True),
+        Column("CPUS NOW", lambda row: cpus(row[1].cpus), right=True),
+        Column("MEMORY", lambda row: size(row[1].memory), right=True),
+        Column("COMMANDS", lambda row: row[1].commands, min_width=12, drop_order=1),
+    ]
+    return table(columns, [(m.name, each) for m in machines for each in m.strays or ()], width)
+
+
+def suspicions(machines: Sequence[MachineInfo], width: int | None) -> list[str]:
+    """The evidence against each machine that is flagged."""
+    lines = []
+    for machine in machines:
+        if found := machine.suspicion:
+            text = (
+                f"{machine.name}: {found.summary} The last failure was at {minute(found.latest)}."
+            )
+            if found.job_ids:
+                text += f" Latest jobs: {', '.join(found.job_ids[::-1][:MAX_FAILED_JOBS])}."
+            lines += prose(text, width, hanging="  ")
+    return lines
+
+
+def machine_advice(machines: Sequence[MachineInfo], words: Wording = PLAIN) -> list[str]:
     advice = []
+    if any(machine.strays for machine in machines):
+        advice.append("STRAYS: each user's processes that belong to no job.")
     if any(machine.known_to_scheduler is False for machine in machines):
         advice.append(
             "not in scheduler: if it knows the host by another name, give the agent --name."
@@ -164,7 +230,7 @@ def machine_advice(machines: Sequence[MachineInfo]) -> list[str]:
         where = names[0] if len(names) == 1 else counted(len(names), "machine")
         advice.append(escape_controls(f"{where}: {notice}."))
     if any(machine.drms_specific.get("quotasRead") is False for machine in machines):
-        advice.append("quotas not read: fewer jobs may run there than SLOTS says.")
+        advice.append(f"quotas not read: fewer jobs may run there than {_slots_title(words)} says.")
     return advice
 
 
@@ -215,13 +281,15 @@ def _slot_hours(reservation: ReservationInfo) -> str:
     return marked(f"{part}/{whole}", stale=reservation.stale)
 
 
-def _remarks(reservation: ReservationInfo) -> list[str]:
+def _remarks(reservation: ReservationInfo, words: Wording) -> list[str]:
     outside = reservation.outside_slots
-    remarks = [f"{counted(outside, 'slot')} held from outside"] if outside else []
+    remarks = [f"{counted(outside, words.slot)} held from outside"] if outside else []
     return ["maintenance", *remarks] if reservation.maintenance else remarks
 
 
-def reservation_table(reservations: Sequence[ReservationInfo], width: int | None) -> list[str]:
+def reservation_table(
+    reservations: Sequence[ReservationInfo], width: int | None, words: Wording = PLAIN
+) -> list[str]:
     columns: list[Column[ReservationInfo]] = [
         Column("ID", lambda r: r.reservation_id),
         Column("NAME", lambda r: r.reservation_name, min_width=10, drop_order=3),
@@ -235,15 +303,15 @@ def reservation_table(reservations: Sequence[ReservationInfo], width: int | None
         Column("START", lambda r: minute(r.reserved_start_time), drop_order=4),
         Column("END", lambda r: minute(r.reserved_end_time), drop_order=2),
         Column(
-            "SLOTS",
+            _slots_title(words),
             lambda r: marked(used_of(r.used_slots, r.reserved_slots), stale=r.stale),
             right=True,
         ),
-        Column("HOSTS", _use_by_host, min_width=20, wraps=True),
-        Column("SLOT-HOURS", _slot_hours, right=True, hide_if_empty=True),
+        Column(f"{words.host.upper()}S", _use_by_host, min_width=20, wraps=True),
+        Column(f"{words.slot.upper()}-HOURS", _slot_hours, right=True, hide_if_empty=True),
         Column("COUNTED SINCE", _counted_since, drop_order=7, hide_if_empty=True),
         Column("JOBS", lambda r: r.job_ids, min_width=10, drop_order=5),
         Column("USERS", _acl_names, min_width=10, drop_order=6),
-        Column("NOTE", _remarks, min_width=12, wraps=True, hide_if_empty=True),
+        Column("NOTE", lambda r: _remarks(r, words), min_width=12, wraps=True, hide_if_empty=True),
     ]
     return table(columns, reservations, width)

@@ -14,8 +14,10 @@ from drmon_daemon.metrics.family import Bulk, Column, Family, Reading, Samples
 from drmon_daemon.metrics.job_metrics import JobMetrics, Key
 from drmon_daemon.metrics.outcomes import OUTCOME_FAMILIES
 from drmon_daemon.metrics.scrape import Scrape
+from drmon_daemon.state.failure_model import Flag
 from drmon_daemon.state.job_index import by_machine
 from drmon_daemon.state.model import Host
+from drmon_daemon.state.views.resources import memory_used, stray_processes
 from drmon_schemas import __version__
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import PLACED, TERMINATED, JobState, Origin
@@ -98,10 +100,23 @@ def _gpus_of_jobs(scrape: Scrape) -> Iterator[tuple[Key, GpuUsage]]:
                 yield (job.job_id, gpu.machine_name, str(gpu.index)), gpu
 
 
+def _standing_flags(scrape: Scrape) -> list[tuple[Key, Flag]]:
+    flags = scrape.cluster.failures.flags.values()
+    return [((flag.host,), flag) for flag in flags if flag.cleared is None]
+
+
+def _of_strays(host: Host, figure: str) -> Reading:
+    if host.silent or not host.strays:
+        return None
+    parts = [getattr(each, figure) for each in host.strays]
+    return None if None in parts else float(sum(parts))
+
+
 _job_gpu = _per("job_gpu_", ("job_id", "machine", "gpu"), _gpus_of_jobs, Bulk.JOB)
 _waste = _per("owner_", ("owner", "queue"), lambda s: s.waste.items())
 _gpu = _per("gpu_", ("machine", "gpu"), lambda s: [(key, gpu) for key, gpu, _ in s.gpus])
 _gpu_now = _per("gpu_", ("machine", "gpu"), lambda s: [(key, now) for key, _, now in s.gpus])
+_flagged = _per("machine_", ("machine",), _standing_flags)
 _queue = _per("queue_", ("queue",), lambda s: [((queue.name,), queue) for queue in s.queues])
 _reservation = _per(
     "reservation_",
@@ -368,6 +383,19 @@ FAMILIES = (
           lambda h, _: None if h.heard is None else h.cpu_seconds),
     _host("job_memory_bytes", "Memory that jobs hold on it now.",
           lambda h, s: None if h.silent else _within_64_bits(s.machine_memory.get(h.name, 0))),
+    _host("memory_used_bytes", "Memory that is not available to new programs.",
+          lambda h, _: memory_used(h)),
+    Family("drmon_machine_memory_allocated_bytes", ("machine",),
+           "Memory that the scheduler has set aside on it.",
+           lambda s: Column(s.machine_keys, s.memory_allocated)),
+    _host("stray_processes", "Users' processes that belong to no job.",
+          lambda h, _: stray_processes(h)),
+    _host("stray_cpus", "CPUs that those keep busy; absent if there are none.",
+          lambda h, _: _of_strays(h, "cpus")),
+    _host("stray_memory_bytes", "Memory that those hold; absent if there are none.",
+          lambda h, _: _of_strays(h, "memory")),
+    _flagged("suspect", "1 while it is flagged for failing jobs; otherwise absent.", lambda _: 1),
+    _flagged("suspect_failures", "The failures that its flag rests on.", lambda f: f.failures),
 
     Family("drmon_gpu_info", ("machine", "gpu", "uuid", "name"), "Always 1.",
            lambda s: (((*key, g.uuid, g.name or ""), 1) for key, g, _ in s.gpus)),

@@ -18,6 +18,7 @@ from drmon_daemon.state.senders.liveness import has_agent
 from drmon_daemon.state.views.gpus import devices
 from drmon_daemon.state.views.resources import (
     machine_infos,
+    memory_allocated,
     queue_infos,
     reservation_info,
     scheduler_has_listed,
@@ -109,6 +110,7 @@ class Scrape:
         self.hosts: list[Host] = []
         self.machines: list[MachineInfo] = []
         self.slots_used: list[int | None] = []
+        self.memory_allocated: list[int | None] = []
         #: Parallel lists, with an item for each job that has series.
         self.job_keys: list[Key] = []
         self.jobs: list[JobMetrics] = []
@@ -172,6 +174,7 @@ class Scrape:
         self.hosts += hosts
         self.machines += infos
         self.slots_used += [slots_used(cluster, host) for host in hosts]
+        self.memory_allocated += [memory_allocated(cluster, host) for host in hosts]
         for name in [info.name for info in infos if info.gpus]:
             self.gpus += [((name, str(gpu.index)), gpu, now) for gpu, now in devices(cluster, name)]
 

@@ -4,10 +4,18 @@ import pytest
 from msgspec.structs import replace
 
 from drmon.api.occupancy import jobs_by_machine
-from drmon.display.resources import machine_table, reservation_table
+from drmon.display.resources import machine_table, reservation_table, stray_table, suspicions
 from drmon.display.units import minute
+from drmon_schemas.activity import Strays
 from drmon_schemas.enums import ReservationState
-from drmon_schemas.resources import MachineInfo, MachineReservation, ReservationInfo, SlotInfo
+from drmon_schemas.resources import (
+    MachineInfo,
+    MachineReservation,
+    ReservationInfo,
+    SlotInfo,
+    Suspicion,
+)
+from drmon_schemas.wording import Wording
 from tests.harness.client.display import GIB, HOSTS, NOON, PARALLEL, words
 from tests.harness.client.history import HOUR
 
@@ -68,6 +76,37 @@ def test_machines():
 )
 def test_a_machines_condition(fields, expected):
     assert words(machine_table([MachineInfo(name="n", **fields)], None))[1].startswith(expected)
+
+
+def test_a_flagged_machine_with_its_memory_and_strays_in_the_schedulers_words():
+    slurm, summary = Wording(slot="CPU", host="node"), "5 jobs of 2 users failed here at once."
+    machine = MachineInfo(
+        name="node2",
+        phys_memory=64 * GIB,
+        memory_used=20 * GIB,
+        memory_allocated=0,
+        strays=[
+            Strays(owner="bob", processes=2, cpus=1.5, memory=GIB, commands=["\x1b[2Jmine"]),
+            Strays(owner=None, processes=7),
+        ],
+        suspicion=Suspicion(
+            summary=summary, since=NOON, latest=NOON, failures=5, owners=2, job_ids=["3", "4"]
+        ),
+    )
+    assert words(machine_table([machine], None, words=slurm)) == [
+        "NODE STATUS TOPOLOGY CPUS LIMITED BY LOAD MEMORY ALLOCATED JOBS USERS STRAYS RESERVATIONS",
+        "node2 fails jobs - - - - 20.0GiB/64.0GiB 0B - - bob:2, (others):7 -",
+    ]
+    assert words(stray_table([machine], None, slurm))[1:] == [
+        r"node2 bob 2 1.50 1.0GiB \x1b[2Jmine",
+        "node2 (others) 7 - - -",
+    ]
+    assert suspicions([machine, MachineInfo(name="node1")], None) == [
+        f"node2: {summary} The last failure was at {minute(NOON)}. Latest jobs: 4, 3."
+    ]
+    held = ReservationInfo(reservation_id="3", outside_slots=2, reserved_slot_time=HOUR)
+    heading, row = words(reservation_table([held], None, slurm))
+    assert "CPUS NODES CPU-HOURS" in heading and "2 CPUs held from outside" in row
 
 
 def test_reservations():

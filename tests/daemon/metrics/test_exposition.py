@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.metrics.families import FAMILIES
 from drmon_daemon.metrics.scrape import Health, Scrape, ScrapeCache
+from drmon_schemas.activity import Strays
 from drmon_schemas.enums import CpuArchitecture, JobState, OperatingSystem, Origin, Role
 from drmon_schemas.jobs import Origins
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
@@ -116,6 +117,10 @@ drmon_machine_known_to_scheduler{machine="node1"} 1.0
 drmon_machine_known_to_scheduler{machine="node2"} 1.0
 drmon_machine_job_cpu_seconds_total{machine="node1"} 30.0
 drmon_machine_job_memory_bytes{machine="node1"} 950.0
+drmon_machine_memory_used_bytes{machine="node1"} 3000.0
+drmon_machine_memory_allocated_bytes{machine="node1"} 1024.0
+drmon_machine_stray_processes{machine="node1"} 3.0
+drmon_machine_stray_cpus{machine="node1"} 1.5
 drmon_queue_slots{queue="all.q"} 12.0
 drmon_queue_slots_used{queue="all.q"} 3.0
 drmon_reservation_info{name="",owner="alice",reservation_id="7"} 1.0
@@ -161,7 +166,7 @@ def cluster(shared):
     )
     limits = Limits(memory_limit=1000, virtual_memory_limit=4000, wallclock_limit=60)
     Scheduler(shared).send(
-        MachineChanged(MachineInfo(name="node1", slots=8, available=True)),
+        MachineChanged(MachineInfo(name="node1", slots=8, available=True, memory_allocated=1024)),
         MachineChanged(MachineInfo(name="node2")),
         QueueChanged(QueueInfo(name="all.q", slots=12, slots_used=3)),
         ReservationChanged(reservation),
@@ -183,7 +188,11 @@ def cluster(shared):
     more = {"virtual_memory": 2000, "read_bytes": 11, "written_bytes": 12, "processes": 3}
     first = task("1", cpu=10, memory=50, virtual_memory=100, processes=1)
     tasks = first, task("1", "1.node1", cpu=20, memory=900, **more)
-    host.sample(*tasks, loads={"node1": 1.5})
+    strays = [
+        Strays(owner="bob", processes=2, cpus=1, memory=9),
+        Strays(owner="eve", processes=1, cpus=0.5),
+    ]
+    host.sample(*tasks, loads={"node1": 1.5}, memory_used=3000, strays=strays)
     shared.job("1", cpuTime=30)
     return shared
 

@@ -45,7 +45,7 @@ def _of_array(evidence: Evidence) -> Iterator[Note]:
         ids = task_ids_text([range(n, n + 1) for n in numbers]) if whole else None
         rerun = "Submit the failed tasks again"
         if ids and words.array and len(ids) <= 200 and not (words.one_range and "," in ids):
-            rerun += f" ({words.array.replace('{}', ids)})"
+            rerun += f" with `{words.array.replace('{}', ids)}`"
         count = len(numbers) if whole else tasks.count
         note = _note(evidence, flag, f"{counted(count, 'task')} of the array", rerun)
         notes.append((count, note._replace(array_task_ids=ids)))
@@ -59,7 +59,7 @@ def _note(evidence: Evidence, flag: Flag, what: str, rerun: str | None) -> Note:
         f"{failures_in_words(flag, 'there')}."
     )
     exclude = words.exclude and words.exclude.replace("{}", flag.host)
-    avoid = f"keep off that {words.host}" + (f" with {exclude}" if exclude else "")
+    avoid = f"keep off that {words.host}" + (f" with `{exclude}`" if exclude else "")
     if rerun is None:
         advice = "It waits to run again; release it if it is held."
         advice += f" In new jobs, {avoid}." if standing else ""

@@ -45,7 +45,7 @@ def note_outcome(cluster: Cluster, job: Job, attempt: Attempt, now: float) -> No
         return
     if end.exit_status == 0 and not (end.cause or end.terminating_signal):
         for host in hosts:
-            _note_success(cluster, host, start, finish, now)
+            _note_success(cluster, job, host, start, finish, now)
         _note_latest(cluster, job, hosts[0], finish, succeeded=True)
     elif _may_be_the_hosts(job, end):
         attempt.blamed_at = finish
@@ -71,7 +71,9 @@ def _may_be_the_hosts(job: Job, end: AttemptEnd) -> bool:
     )
 
 
-def _note_success(cluster: Cluster, host: str, start: float, finish: float, now: float) -> None:
+def _note_success(
+    cluster: Cluster, job: Job, host: str, start: float, finish: float, now: float
+) -> None:
     known = cluster.failures
     last_start, last_finish = known.successes.get(host, (0.0, 0.0))
     known.successes[host] = max(start, last_start), max(finish, last_finish)
@@ -79,14 +81,13 @@ def _note_success(cluster: Cluster, host: str, start: float, finish: float, now:
         return
     if flag := known.flag_on(host):
         last = streak.failures[-1]
-        if start < (last.start if flags.is_quick(last) else last.finish) and not flag.neighbours:
-            return
-        if flag.neighbours and flag.since - flags.QUICK <= start <= flag.latest + NEXT_START:
-            # The array had only come to a row of bad inputs.
+        # An array's next task, or a job beside its failures, shows that its inputs were at fault.
+        until = flag.latest + (NEXT_START if job.in_array == flag.array else 0.0)
+        if flag.neighbours and len(flag.owners) == 1 and flag.since - flags.QUICK <= start < until:
             flags.withdraw(cluster, streak, flag)
-        elif start < last.start:
-            return
-        flags.end_streak(cluster, host, now)
+            flags.end_streak(cluster, host, now)
+        elif start >= (last.start if flags.is_quick(last) else last.finish):
+            flags.end_streak(cluster, host, now)
         return
     left = [failure for failure in streak.failures if not outweighs(start, finish, failure)]
     if not left:

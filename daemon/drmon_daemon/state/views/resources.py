@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.state.bounds import total_slots
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.job_index import slots_by_machine
+from drmon_daemon.state.job_index import by_machine, slots_by_machine
 from drmon_daemon.state.model import Host, Job, Reservation
 from drmon_daemon.state.resources.reservations import counted_since, reserved_time, used_time
 from drmon_daemon.state.senders.liveness import has_agent, is_powered_down
@@ -101,7 +101,11 @@ def memory_allocated(cluster: Cluster, host: Host) -> int | None:
         if job.is_scheduled:
             attempt = job.current_attempt
             # Nothing says how a job's memory is divided among several hosts.
-            if attempt is None or attempt.planned_memory is None or len(attempt.hosts) > 1:
+            if (
+                attempt is None
+                or attempt.planned_memory is None
+                or len(by_machine(attempt.machines)) > 1
+            ):
                 return None
             total += attempt.planned_memory
     return min(total, MAX_COUNT)

@@ -262,6 +262,13 @@ def test_nor_if_the_next_task_runs_on(site):
     assert never_flagged(site)
 
 
+def test_a_later_job_that_succeeds_clears_an_arrays_flag_but_leaves_its_record(site):
+    tasks(site, "node1", range(1, 5), 0)
+    tasks(site, "node2", range(5, 10), 1)
+    site.end("bob", "node2", status=0)
+    assert site.flagged == [] and len(site.cluster.failures.flags) == 1
+
+
 def test_a_row_on_an_idle_host_leaves_no_record_if_the_next_task_succeeds(site):
     tasks(site, "node1", range(1, 5), 0)
     tasks(site, "node2", range(5, 10), 1)
