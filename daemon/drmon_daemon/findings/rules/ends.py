@@ -17,7 +17,9 @@ from drmon_daemon.findings.outcome import (
 from drmon_daemon.findings.rules import exits, memory_kills
 from drmon_daemon.findings.script_lines import ask_for_more
 from drmon_daemon.report.limits import CPU_TIME, TIME
+from drmon_daemon.state.array_model import NEVER_RAN
 from drmon_daemon.state.figures.steps import is_launch
+from drmon_daemon.state.jobs.arrays import dropped
 from drmon_daemon.state.model import Attempt
 from drmon_daemon.state.views.array import array_info
 from drmon_schemas.enums import JobState, SubState
@@ -130,12 +132,11 @@ def cancelled(evidence: Evidence) -> Iterator[Note]:
         advice = "If that was not meant, check for a script or a workflow tool that cancels jobs."
     else:
         advice = f"Ask {by} or the admins why, before submitting it again."
-    array = array_info(job) if job.array else None
-    if array and array.never_started_count and (stop or not stops(job)):
-        count = array.never_started_count
+    count = dropped(job) + job.array.tasks.count([NEVER_RAN]) if job.array else 0
+    if count and (stop or not stops(job)):
         told = f"{count:,} of its tasks {'was' if count == 1 else 'were'} cancelled{who}"
         summary = f"{told} before starting."
-        yield Note(summary, advice, array_task_ids=array.never_started_task_ids)
+        yield Note(summary, advice, array_task_ids=array_info(job).never_started_task_ids)
     elif stop:
         when = _after(stop) if stop.attempt else " while it waited"
         # A reason that only repeats the cause is left out.
