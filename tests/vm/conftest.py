@@ -6,6 +6,14 @@ from tests.harness.labs.vm import vm_lab
 from tests.harness.vm.jobs import build_work
 from tests.harness.vm.release import add_release
 
+JUDGE_SHORT_JOBS = r"""
+printf '[thresholds]\nleast_run = 15\n' >/opt/findings.toml
+mkdir /etc/systemd/system/drmon-daemon.service.d
+cd /etc/systemd/system/drmon-daemon.service.d
+printf '[Service]\nEnvironment=DRMON_FINDINGS_FILE=/opt/findings.toml\n' >findings.conf
+systemctl daemon-reload
+"""
+
 
 @pytest.fixture(scope="session")
 def machine():
@@ -29,6 +37,7 @@ def cluster(machine):
         machine.follow("2. ")
         states = machine.run("systemctl list-units --plain --no-legend 'drmon-*'")
         assert states + machine.run("find /etc -name 'drmon*'") == "", "installing starts nothing"
+        machine.run(JUDGE_SHORT_JOBS)
         machine.follow("3. ", "4. ")
         machine.wait_for_agents()
     return machine

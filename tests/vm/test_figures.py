@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from tests.harness.vm.jobs import Run, drain, submit
+from tests.harness.vm.jobs import Run, drain, make_swap, submit
 
 MIB = 2**20
 #: The most memory that the script's shell and srun hold, beside the measured program.
@@ -27,17 +27,26 @@ JOBS = {
     "page-cache": ("--mem=1G", "dd if=/dev/zero of=big bs=1M count=200; work 40 0 12"),
     "one-thread": ("-c 1", "work 10 12 0"),
 }
+#: Three workers share the two threads of a core, and then one uses more memory than it may keep.
+SWAPPING = """
+for _ in 1 2 3; do work 0 0.7 0 & done; wait
+: >waits-for-swap; until [[ -e may-swap ]]; do sleep 0.5; done
+churn 80 17
+"""
 RECURRING = ["#SBATCH -c 1 --hint=nomultithread", "#SBATCH --mem-per-cpu=1G"], "work 100 0 11"
 
 
 @pytest.fixture(scope="module")
 def ended(cluster):
     """Gives a job's `Run` by its name. All are submitted at once, and two run at a time."""
-    ids = {
+    ids = {"swapping": submit(cluster, "swapping", ["#SBATCH --mem=200"], SWAPPING)}
+    make_swap(cluster, ids["swapping"], "24M")
+    ids |= {
         name: submit(cluster, name, [f"#SBATCH {JOBS[name][0]}"], JOBS[name][1]) for name in JOBS
     }
     ids |= {number: submit(cluster, "recurring", *RECURRING) for number in range(5)}
     drain(cluster)
+    cluster.run("swapoff /swap; rm /swap")
     return functools.cache(lambda name: Run(cluster, ids[name]))
 
 
@@ -73,6 +82,29 @@ def test_page_cache_is_not_held_memory(ended):
     run = ended("page-cache")
     assert run.mark > 200 * MIB + run.held > 240 * MIB
     assert_peak(run.info["peakMemory"], run.held)
+
+
+@pytest.mark.parametrize("name", ["swapping", "page-cache", "one-thread"])
+def test_pressure_is_that_of_the_scripts_cgroup(ended, name):
+    run = ended(name)
+    (pressure,) = (task["pressure"] for task in run.info["tasks"] if task["taskId"] == "batch.0")
+    for kind, own in zip(("cpu", "io", "memory"), run.stalled, strict=True):
+        assert own <= pressure[kind] <= own + TASK_CPU_TIME
+
+
+def test_a_job_that_swaps_is_told_so_and_one_that_fills_the_page_cache_is_not(cluster, ended):
+    def kinds(run):
+        findings = cluster.get(f"jobs/{run.info['jobId']}/findings")
+        print(findings)
+        return [finding["kind"] for finding in findings["findings"]]
+
+    run = ended("swapping")
+    assert min(run.stalled) > 0.1 and run.oom_kills == 0
+    (script,) = (task for task in run.info["tasks"] if task["taskId"] == "batch.0")
+    assert 200 < run.major_faults <= script["threads"]["majorFaults"] <= run.major_faults + 200
+    assert script["commands"][0]["name"] == "churn"
+    assert kinds(run)[:1] == ["SWAPPING"]
+    assert "SWAPPING" not in kinds(ended("page-cache"))
 
 
 def test_a_step_that_is_killed_for_memory_shows_though_the_script_succeeds(cluster, ended):

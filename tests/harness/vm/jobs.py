@@ -12,6 +12,13 @@ PATH=/opt:$PATH
 {body}
 read -r job </proc/self/cgroup
 job=/sys/fs/cgroup${{job#0::}}
+for kind in cpu io memory; do
+    read -r some <$job/$kind.pressure
+    echo "stalled ${{some##*=}}"
+done
+while read -r key count; do
+    if [[ $key = pgmajfault ]]; then echo "faults $count"; fi
+done <$job/memory.stat
 job=${{job%/step_batch/*}}
 printf '%s\n' "$(<$job/cpu.stat)" "$(<$job/memory.events)" "mark $(<$job/memory.peak)" \
     "limit $(<$job/memory.max)" "cpus $SLURM_CPUS_ON_NODE"
@@ -20,10 +27,24 @@ times
 
 
 def build_work(folder):
-    source = Path(__file__).with_name("work.c")
-    subprocess.run(
-        [need("gcc", "gcc"), "-O1", "-static", "-o", folder / "work", source], check=True
-    )
+    for source in Path(__file__).parent.glob("*.c"):
+        command = [need("gcc", "gcc"), "-O1", "-static", "-o", folder / source.stem, source]
+        subprocess.run(command, check=True)
+
+
+def make_swap(machine, job_id, beyond):
+    """Has a job's script swap what it holds beyond that size. Slurm keeps other jobs out of swap.
+
+    At its hard limit, a job can be killed while its pages are still on their way to this slow disk.
+    """
+    machine.run(f"""
+        fallocate -l 200M /swap; chmod 600 /swap; mkswap -q /swap; swapon /swap
+        job=/sys/fs/cgroup/system.slice/slurmstepd.scope/job_{job_id}
+        timeout 120 bash -c "until [[ -e ~alice/waits-for-swap ]]; do sleep 0.5; done"
+        find $job -name memory.swap.max | while read -r limit; do echo max >$limit; done
+        echo {beyond} >$job/step_batch/user/task_0/memory.high
+        touch ~alice/may-swap
+    """)
 
 
 def submit(machine, name, directives, body, user="alice"):
@@ -60,6 +81,9 @@ class Run:
         (self.mark,), (self.limit,) = figures("mark"), figures("limit")
         self.cgroup_cpu_time = figures("usage_usec")[0] / 1e6
         (self.oom_kills,), (self.cpus,) = figures("oom_kill"), figures("cpus")
+        #: Of the script's own cgroup: the CPU, I/O and memory pressure, and the major faults.
+        self.stalled = [microseconds / 1e6 for microseconds in figures("stalled")]
+        (self.major_faults,) = figures("faults")
         #: The CPU time of each step that `srun --label` ran.
         self.step_cpu_times = figures("0: cpu")
         times = re.findall(r"(\d+)m([\d.]+)s", output)
