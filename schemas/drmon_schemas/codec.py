@@ -30,6 +30,11 @@ def decode(payload: bytes, kind: type[T]) -> T:
         raise InvalidMessageError(str(error)) from None
 
 
+def encode_sample(sample: Sample) -> bytes:
+    """Encode in one step, which spares a host agent the time and memory for a copy of each task."""
+    return msgspec.json.encode(sample)
+
+
 def decode_sample(payload: bytes) -> Sample:
     """Parse and check in one step, for half the CPU: a daemon reads 1,000 samples a second."""
     try:

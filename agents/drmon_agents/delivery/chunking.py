@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from drmon_schemas.codec import encode
+from drmon_schemas.codec import encode, encode_sample
 from drmon_schemas.delivery import MAX_MESSAGE_BYTES, MAX_SAMPLE_ITEMS, Batch, Sample
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ def sample_payloads(sample: Sample, numbers: Iterator[int]) -> list[bytes]:
     """Splits a large sample, which is safe because a task that a sample omits has not ended."""
     if len(sample.tasks) <= MAX_SAMPLE_ITEMS:
         idle = sample.idle_job_ids[:MAX_SAMPLE_ITEMS]
-        payload = encode(replace(sample, sequence=next(numbers), idle_job_ids=idle))
+        payload = encode_sample(replace(sample, sequence=next(numbers), idle_job_ids=idle))
         if len(payload) <= MAX_MESSAGE_BYTES:
             return [payload]
     if len(sample.tasks) <= 1:

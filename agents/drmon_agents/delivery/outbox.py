@@ -45,6 +45,8 @@ class Outbox:
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         self._database = Database(path, application_id=0x64726D6F, version=FORMAT, schema=_SCHEMA)
+        # Little is ever read twice, and SQLite's usual cache would grow to 2 MB.
+        self._database.pragma("cache_size = -128")
         self._max_bytes = max_bytes
         with self._database.transaction() as db:
             if not db.execute("UPDATE outbox SET starts = starts + 1").rowcount:

@@ -193,6 +193,15 @@ def read_cgroup(
     return reading
 
 
+def read_without_mark(cgroup: Cgroup) -> CgroupReading:
+    """For a cgroup in which nothing has been killed, and whose memory has been standing still."""
+    return CgroupReading(
+        cpu_time=read_cpu(cgroup.cpu) if cgroup.cpu else None,
+        throttled_time=read_throttled(cgroup.throttling) if cgroup.throttling else None,
+        memory=read_memory(cgroup.memory) if cgroup.memory else None,
+    )
+
+
 def read_last(cgroup: Cgroup) -> CgroupReading:
     """For a task's cgroup that is about to be removed. The least urgent figure comes last."""
     reading = read_cgroup(cgroup)

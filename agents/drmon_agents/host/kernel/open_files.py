@@ -14,8 +14,8 @@ from drmon_agents.files import bytes_of
 
 #: The kernel holds a page for each open file, so this many take about 20 MB of its memory.
 MAX_FILES = 4096
-#: Seconds. It is over a minute because some files are read only once a minute.
-SWEEP_EVERY = 70.0
+#: Seconds. Some files are read only every two minutes.
+SWEEP_EVERY = 140.0
 #: Lower descriptors are left for the rest of the program, since select() takes no higher ones.
 FIRST_DESCRIPTOR = 1024
 #: Further descriptors, for the pidfds of the tasks.

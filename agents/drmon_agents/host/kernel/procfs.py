@@ -298,7 +298,7 @@ class ProcFs:
         return not self._text("1/stat") and b"hidepid=" in self._text("self/mountinfo")
 
     def _sampled(self, name: str) -> bytes:
-        """For a file that will be read again within a minute."""
+        """For a file that will be read again within two minutes."""
         try:
             return OPEN_FILES.read(f"{self._path}/{name}")
         except _UNREADABLE:

@@ -11,6 +11,8 @@ from drmon_schemas.activity import Pressure
 
 #: The kernel charges memory in batches for each processor, so its mark can be this much too high.
 CHARGE_SLACK = 4 * 2**20
+#: Bytes. If less can have been charged between two readings, the mark adds nothing to the bounds.
+LITTLE_CHARGE = 2**17
 _NO_MEMORY = Memory(0, 0, 0, None, 0)
 _NO_PRESSURE = Pressure(cpu=0.0, io=0.0, memory=0.0)
 
@@ -81,6 +83,17 @@ class CgroupMeter(Struct, kw_only=True):
         then, now = reading.memory, self.memory
         return bool(then and now and (then.faults or 0) < (now.faults or 0))
 
+    def stands_still(self, reading: CgroupReading, activity: Activity, fault_bytes: int) -> bool:
+        """Whether too few page faults and too little I/O have come since to move the mark."""
+        before, now, then = self.memory, reading.memory, self.activity
+        if not (before and now and before.faults and now.faults) or activity.gaps != then.gaps:
+            return False
+        faults = now.faults - before.faults
+        huge = activity.huge - then.huge if now.huge is None else now.huge - (before.huge or 0)
+        charged = faults * fault_bytes + (huge if faults else 0) + activity.traffic - then.traffic
+        grown = now.anonymous + now.shared - before.anonymous - before.shared
+        return 0 <= charged <= LITTLE_CHARGE and grown <= LITTLE_CHARGE
+
     def update_counters(self, reading: CgroupReading) -> None:
         if reading.cpu_time is not None:
             self.cpu_time = max(reading.cpu_time, self.cpu_time or 0.0)
@@ -100,9 +113,6 @@ class CgroupMeter(Struct, kw_only=True):
             io=max(known.io, round(read.io - base.io, 6)),
             memory=max(known.memory, round(read.memory - base.memory, 6)),
         )
-
-    def major_faults(self) -> int:
-        return ((self.memory and self.memory.major_faults) or 0) - self.base_major_faults
 
     def update_memory(
         self, reading: CgroupReading, activity: Activity, fault_bytes: int

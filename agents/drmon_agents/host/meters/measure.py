@@ -21,7 +21,7 @@ from drmon_agents.host.processes.table import Process, ProcessTable
 from drmon_schemas.enums import Total
 
 #: Ticks. Figures that seldom change are read when the task's age has doubled, or after this long.
-SLOWEST_CHECK = 60 * TICKS_PER_SECOND
+SLOWEST_CHECK = 120 * TICKS_PER_SECOND
 #: Ticks: the longest time between two readings of a reaper's counters.
 SLOWEST_RECOUNT = 600 * TICKS_PER_SECOND
 
@@ -85,7 +85,10 @@ def _measure_cgroup(
     cgroup, selector, known = own.cgroup, meter.task.selector, meter.processes.readings
     # The figures come first, since the memory tells whether the last listing still holds.
     after_kill = not table.host_kills or table.host_kills != meter.host_kills
-    reading = cgroupfs.read_cgroup(cgroup, after_kill=after_kill, known_peak=own.peak_charge)
+    if no_mark := meter.still and not (due or after_kill or meter.ceiling is None):
+        reading = cgroupfs.read_without_mark(cgroup)
+    else:
+        reading = cgroupfs.read_cgroup(cgroup, after_kill=after_kill, known_peak=own.peak_charge)
     # Processes are moved into a standby task, which no new pid shows. So it is always listed.
     anonymous = reading.memory.anonymous if reading.memory and not meter.task.standby else None
     excluded = (*selector.excluded_pids, keeper.pid) if keeper else selector.excluded_pids
@@ -128,9 +131,12 @@ def _measure_cgroup(
         return
 
     # Memory comes last, since its bounds depend on the I/O.
-    if meter.exits and own.is_outdated(reading):
+    activity, fault_bytes = meter.activity(table.vmstat), table.proc.fault_bytes
+    meter.still = same and own.stands_still(reading, activity, fault_bytes)
+    lacks_mark = no_mark and not meter.still and reading.peak_charge is None
+    if lacks_mark or (meter.exits and own.is_outdated(reading)):
         reading = cgroupfs.read_cgroup(cgroup)
-    bounds = own.update_memory(reading, meter.activity(table.vmstat), table.proc.fault_bytes)
+    bounds = own.update_memory(reading, activity, fault_bytes)
     if due:
         own.read_limit(cgroup.memory)
     if not bounds or not (memory := own.memory):

@@ -94,6 +94,8 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
         #: The task's processes at the last reading, parents first.
         self.members: list[Process] = []
         self.pace = Pace()
+        #: The cgroup's memory stood still at the last reading, so the next may skip its mark.
+        self.still = False
         self.watch: ExitWatch | None = None
         #: The host's OOM kills from just before the cgroup's were last read.
         self.host_kills: HostKills | None = None
@@ -257,8 +259,11 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
         self.read_at = max(self.read_at, tick)
 
     def update_major_faults(self) -> None:
-        by_cgroup = self.cgroup_meter.major_faults() if self.cgroup_meter else 0
-        self.major_faults = max(self.major_faults, by_cgroup, self.processes.totals.major_faults)
+        if (by_processes := self.processes.totals.major_faults) > self.major_faults:
+            self.major_faults = by_processes
+        if (own := self.cgroup_meter) and own.memory and own.memory.major_faults:
+            by_cgroup = own.memory.major_faults - own.base_major_faults
+            self.major_faults = max(self.major_faults, by_cgroup)
 
     def update_peak(self, bounds: Bounds) -> None:
         if bounds.least > self.peak_memory:

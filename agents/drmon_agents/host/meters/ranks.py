@@ -59,6 +59,8 @@ class RankTracker:
 
     def update(self, whole: Meter, table: ProcessTable, now: float) -> list[TaskUsage]:
         """Call this just after a running task has been measured. Returns the ranks that ended."""
+        if len(whole.members) < 2 and not self._splits:
+            return []
         checked = self._checked.get(key := whole.task.key, [])
         if whole.members != checked:
             self._find_ranks(key, whole, checked, table)

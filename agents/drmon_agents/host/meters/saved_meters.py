@@ -16,7 +16,7 @@ from drmon_agents.host.meters.remainder import Remainder
 
 log = logging.getLogger(__name__)
 
-SAVE_EVERY = 60.0
+SAVE_EVERY = 120.0
 #: Bytes. A peak that grew by more is saved at once; the kernel's counts wander by less.
 PEAK_STEP = 2**17
 

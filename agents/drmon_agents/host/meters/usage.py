@@ -95,8 +95,8 @@ def _threads(meter: Meter, *, running: bool) -> Threads | None:
         busy=contention.busy if running else 0,
         most_busy=contention.most_busy,
         stopped=states.stopped if running else 0,
-        wait_time=round(contention.wait_time, 3),
-        blocked_time=round(states.blocked_time, 3),
+        wait_time=contention.wait_time,
+        blocked_time=states.blocked_time,
         major_faults=meter.major_faults,
     )
 

@@ -69,7 +69,7 @@ class Contention(Struct, dict=True, omit_defaults=True):
             waited += (now[1] - then[1]) / 1e9
         demand = sum(demands.values())
         self.wait = round(waited / demand, 3) if demand >= MIN_DEMAND else None
-        self.wait_time += waited
+        self.wait_time = round(self.wait_time + waited, 6)
         others = [thread for thread, n in demands.items() if n and thread[0] != thread[1]]
         self.active = heapq.nlargest(MAX_ACTIVE, others, demands.__getitem__) if others else []
         if self.wait is not None or self.affinity is None:

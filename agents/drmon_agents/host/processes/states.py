@@ -53,7 +53,7 @@ class States(Struct, omit_defaults=True):
         self.unclaimed += max(0.0, seconds - used)
         if self.blocked:
             claimed = min(seconds, self.unclaimed)
-            self.blocked_time += claimed
+            self.blocked_time = round(self.blocked_time + claimed, 6)
             self.unclaimed -= claimed
 
     def _find_blocked(

@@ -11,14 +11,14 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from drmon_agents.files import text_of
-from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, Sizes, Stat
+from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, PidState, Sizes, Stat
 from drmon_agents.host.meters.meter import Meter
 from drmon_agents.host.meters.pace import ASLEEP, MIN_STEP
 from drmon_agents.host.meters.proc_memory import add_up
 from drmon_agents.host.node import Survey
 from drmon_agents.host.processes.commands import command_name
 from drmon_agents.host.processes.membership import parents_first
-from drmon_agents.host.processes.table import Process, ProcessTable, Snapshot
+from drmon_agents.host.processes.table import MAX_LISTING_AGE, Process, ProcessTable, Snapshot
 from drmon_schemas.activity import TASK_COMMANDS, Strays
 
 #: No more processes than this are read, and no more users than this are reported.
@@ -53,25 +53,33 @@ class StrayFinder:
         self._strays: dict[int, _Stray] = {}
         #: The tick of the last search and, if that found none, the cache key: its inputs.
         self._searched = 0
-        self._clean: object = None
+        self._clean: tuple[Snapshot, int, int] | None = None
+        #: The pid state at the last search. Once two searches have had the same key, the result
+        #: stands until this tick, unless a process comes or goes.
+        self._pid_state: PidState | None = None
+        self._expires = 0
         self._may_skip = False
 
     def update(self, survey: Survey, meters: list[Meter]) -> None:
         """Call this at each regular sample, once all `meters` have been measured."""
         table, passed = self._table, self._table.now - self._searched
         if table.blind or not (survey.complete and survey.daemons):
-            self.by_uid, self._strays = None, {}
+            self.by_uid, self._strays, self._clean = None, {}, None
             return
         if passed < max(MIN_STEP, PAUSE_EACH * len(self._strays)):
             return
         if self._may_skip and passed < SKIP_WITHIN:
             self._may_skip = False
             return
-        snapshot, before = table.snapshot(), self._strays
-        inputs = snapshot, len(meters), len(survey.job_cgroups)
-        found = [] if inputs == self._clean else self._search(snapshot, survey, meters)
-        self._clean = None if found else inputs
-        self._strays = self._read(found, snapshot)
+        before = self._strays
+        if not self._is_still_clean(len(meters), len(survey.job_cgroups)):
+            inputs = table.snapshot(), len(meters), len(survey.job_cgroups)
+            if inputs == self._clean:
+                self._expires = table.now + MAX_LISTING_AGE
+            else:
+                found = self._search(inputs[0], survey, meters)
+                self._clean, self._expires = None if found else inputs, 0
+                self._strays = self._read(found, inputs[0])
         users = self._sum_up(before)
         unsettled = any(table.now - each.since < MIN_STAY for each in self._strays.values())
         # With processes that may yet prove to be strays, the first answer must not be "none".
@@ -79,6 +87,14 @@ class StrayFinder:
             self.by_uid = users
         self._may_skip = not unsettled and all((u.cpus or 0) < ASLEEP for u in users.values())
         self._searched = table.now
+
+    def _is_still_clean(self, tasks: int, jobs: int) -> bool:
+        """Tells without the process table, which tasks in cgroups seldom need."""
+        table = self._table
+        since, self._pid_state = self._pid_state, table.pid_state
+        if not self._clean or self._clean[1:] != (tasks, jobs) or table.now >= self._expires:
+            return False
+        return table.pid_changes(since).same_processes
 
     def _is_a_user(self, uid: int) -> bool:
         return uid >= self._least_uid and uid not in _HIGH_SYSTEM_UIDS

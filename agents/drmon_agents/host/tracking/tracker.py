@@ -91,7 +91,9 @@ class TaskTracker:
         only: Iterable[str] | None = None,
     ) -> list[TaskEnded]:
         """Measures every job or, with `only`, those jobs and any whose tasks have changed."""
-        before, self._listed = self._listed, {task.key: task for task in survey.tasks}
+        before = self._listed
+        if survey.tasks != list(before.values()):
+            self._listed = {task.key: task for task in survey.tasks}
         vanished = []  # The tasks that have gone after being seen only empty.
         if survey.complete:
             self._ended_keys &= self._listed.keys()
