@@ -49,7 +49,7 @@ def measure(meter: Meter, table: ProcessTable) -> bool:
     meter.read_at = table.now
     meter.update_major_faults()
     if meter.gauges and meter.gauges.processes:
-        look(meter, stats, table, due=due, changed=meter.members is not members)
+        look(meter, stats, table, due=due, changed=meter.members != members)
         if meter.exited and table.now > meter.exited[1] + CLEAN_UP_TIME:
             meter.exited = None
         return True

@@ -55,7 +55,7 @@ class StrayFinder:
         self._searched = 0
         self._clean: tuple[Snapshot, int, int] | None = None
         #: The pid state at the last search. Once two searches have had the same key, the result
-        #: stands until this tick, unless a process comes or goes.
+        #: stands until this tick, unless a process starts.
         self._pid_state: PidState | None = None
         self._expires = 0
         self._may_skip = False
@@ -94,7 +94,7 @@ class StrayFinder:
         since, self._pid_state = self._pid_state, table.pid_state
         if not self._clean or self._clean[1:] != (tasks, jobs) or table.now >= self._expires:
             return False
-        return table.pid_changes(since).same_processes
+        return table.pid_changes(since).none_started
 
     def _is_a_user(self, uid: int) -> bool:
         return uid >= self._least_uid and uid not in _HIGH_SYSTEM_UIDS

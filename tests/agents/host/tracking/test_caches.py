@@ -18,6 +18,7 @@ from tests.harness.host.slurm_tree import (
     SCOPE,
     QuietHost,
 )
+from tests.harness.host.trees import write
 
 
 @pytest.fixture
@@ -162,6 +163,21 @@ def test_files_that_no_task_holds_show_sooner_if_a_step_may_have_left_them(
     assert set(shared[within - 2 :]) == {50 * MB}
 
 
+@pytest.mark.parametrize("spike", [True, False], ids=["memory", "page cache"])
+def test_the_mark_of_a_cgroup_that_stood_still_is_read_as_soon_as_it_may_move(job, spike):
+    def peak(**figures):
+        job.rank([35, 36], **figures)
+        return job.sample()["12/0.5"].peak_memory
+
+    write(job.root, {"proc/vmstat": "pgfault 1\noom_kill 0"})
+    assert [peak(faults=10, memory_peak=23 * MB) for _ in range(4)][-1] == 23 * MB
+    assert any(meter.still for meter in job.tasks.meters.values())
+    if not spike:
+        job.add(36, parent=35, start=620, read=500 * MB)
+        assert peak(cpu=31, faults=11, memory_peak=500 * MB) == 23 * MB
+    assert peak(cpu=32, faults=10**6, memory_peak=500 * MB) == (500 if spike else 23) * MB
+
+
 def test_a_quota_on_the_job_shows_once_a_task_is_short_of_cpu_time(job):
     for sample in (1, 2, 3):
         job.set_clock(LATER + sample * 10 * TICKS_PER_SECOND)
@@ -171,7 +187,7 @@ def test_a_quota_on_the_job_shows_once_a_task_is_short_of_cpu_time(job):
     assert usage.throttled_time == 27
 
 
-def test_what_is_read_each_minute_needs_no_listing(job, monkeypatch):
+def test_what_is_seldom_read_needs_no_listing(job, monkeypatch):
     monkeypatch.delattr(cgroupfs, "read_pids")
     job.part(RANK, pids=[35, 36], cpu=30, anon=23 * MB, memory_max=99 * MB)
     job.set_clock(LATER + SLOWEST_CHECK)

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, ProcFs
+from drmon_agents.host.kernel.procfs import PAGE, TICKS_PER_SECOND, PidState, ProcFs
 from drmon_agents.host.node import Survey
 from drmon_agents.host.processes.table import ProcessTable
 from drmon_agents.host.tracking import strays
@@ -60,6 +60,15 @@ def test_a_hog_shows_within_three_samples_and_goes_at_once(host, idle_samples):
     host.remove(71)
     host.add(70, parent=6, start=start, name="bash", reaped=65 * SECOND)
     assert host.strays()[1000].cpus == 0.5
+
+
+def test_a_host_that_has_long_had_no_strays_is_searched_once_a_process_starts(host, monkeypatch):
+    monkeypatch.setattr(ProcFs, "pid_state", lambda proc: state)
+    state = PidState(69, 9)
+    assert host.strays(6) == {}
+    state = PidState(70, 10)
+    host.add(70, parent=6, start=host.now)
+    assert host.strays(3).keys() == {1000}
 
 
 def test_what_is_a_jobs_or_the_systems_is_no_stray(host):
