@@ -184,7 +184,7 @@ def test_a_host_that_has_lost_a_mount_raises_its_alert_until_a_job_succeeds_ther
     def alerts():
         return set(site.promql('ALERTS{cluster="east",alertname="DrmonHostFailsJobs"}', "machine"))
 
-    place = ["-q", "*@node2", "-o", "/dev/null", "-j", "y"]
+    place = ["-q", "*@node2"]
     command = lost_mount(site.lab, "node2").split()
     users = ["alice", "bob"] * 2 + ["alice"]
     jobs = [site.lab.qsub(*place, *command, where=f"{user}@master") for user in users]
@@ -195,7 +195,7 @@ def test_a_host_that_has_lost_a_mount_raises_its_alert_until_a_job_succeeds_ther
     first = site.get(f"jobs/{jobs[0]}/findings")["findings"][0]
     assert first["kind"] == "BAD_HOST"
     option = shlex.split(first["advice"].split("`")[1])
-    site.job(site.lab.qsub(*option, *place[2:], *command), jobState="DONE")
+    site.job(site.lab.qsub(*option, *command), jobState="DONE")
     site.lab.qsub(*place, "true")
     wait_for(lambda: not alerts())
 
