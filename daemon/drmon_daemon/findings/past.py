@@ -22,8 +22,9 @@ T = TypeVar("T")
 
 #: A query's result is renewed only after this many times the CPU time that it took.
 REST_FACTOR = 50
-#: Seconds. A late record can change a task's cause, and not the array's counts.
-LONGEST_REST = 30.0
+#: Seconds. A late record can change a task's cause and not the array's counts, most likely just
+#: after the array's end.
+LONGEST_REST, SETTLING = 30.0, 120.0
 #: The most arrays, and the most failed tasks in all, whose groups are kept.
 MOST_ARRAYS, MOST_TASKS = 1000, 300_000
 
@@ -117,11 +118,13 @@ class History:
     def _current(self, job: Job, array: Array, now: float) -> _Grouped | None:
         if (known := self._grouped.get(job.number)) is None:
             return None
-        age, seen = abs(now - known.time), _seen(array)
-        if seen == known.seen:
-            return known if age < LONGEST_REST else None
-        # While tasks keep failing, the groups may lag. Those of an ended array never do.
-        return known if array.ended_at is None and age < REST_FACTOR * known.cost else None
+        ended, rest = array.ended_at, REST_FACTOR * known.cost
+        if _seen(array) != known.seen:
+            # While tasks keep failing, the groups may lag. Those of an ended array never do.
+            rest = rest if ended is None else 0.0
+        elif ended is None or known.time > ended + SETTLING:
+            rest = max(rest, LONGEST_REST)
+        return known if abs(now - known.time) < rest else None
 
     def _keep(self, job: Job, grouped: _Grouped) -> None:
         kept = self._grouped

@@ -7,7 +7,7 @@ from drmon_daemon.findings.evidence import Evidence
 from drmon_daemon.report.limits import MEMORY, Kind, forms_for, most_granted
 from drmon_schemas.directives import DirectiveForm, directives
 from drmon_schemas.resources import Limits
-from drmon_schemas.units import exact_duration, size
+from drmon_schemas.units import counted, exact_duration, size
 
 #: A kill shows only that the job needed more. The advice is to try this many times as much.
 RAISE = 2.0
@@ -65,4 +65,7 @@ def _lines(evidence: Evidence, kind: Kind, forms: list[DirectiveForm], limit: fl
             unit = form.unit * (slots if form.slot_text else form.parts)
             limit = min(limit, (form.most + form.extra) // unit * unit - form.extra)
     asked: dict[str, Any] = {kind.field: limit}
-    return " and ".join(f"`{line}`" for line in directives(forms, Limits(**asked), slots))
+    lines = " and ".join(f"`{line}`" for line in directives(forms, Limits(**asked), slots))
+    # Other advice may be to ask for fewer slots, which would cut a limit that is for each.
+    per_slot = slots > 1 and any(form.slot_text or form.parts == slots for form in forms)
+    return f"{lines} on the same {counted(slots, evidence.words.slot)}" if per_slot else lines

@@ -25,7 +25,7 @@ SIGNALS = {
     "SIGFPE": Meaning(
         "an arithmetic error", "Look for a division by zero or an overflow, with a debugger"
     ),
-    "SIGABRT": Meaning("an abort by the program itself"),
+    "SIGABRT": Meaning("an abort, usually by the program itself"),
     "SIGTRAP": Meaning("a trap or breakpoint"),
     "SIGSYS": Meaning("a forbidden system call"),
     "SIGKILL": Meaning(

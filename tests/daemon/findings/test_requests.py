@@ -42,7 +42,9 @@ def test_memory_is_called_unused_only_when_that_is_sure_and_matters(judged, case
     assert "UNUSED_MEMORY" not in judged.kinds()
 
 
-@pytest.mark.parametrize(("fullest", "line"), [(3000, None), (1000, "`#each 1536`")])
+@pytest.mark.parametrize(
+    ("fullest", "line"), [(3000, None), (1000, "`#each 1536` on the same 2 slots")]
+)
 def test_the_fullest_of_several_hosts_sets_the_need(judged, fullest, line):
     start, peaks = judged.now, {"node1": 10, "node2": fullest}
     judged.send(running(at=start, on=dict.fromkeys(peaks, 1), planned_memory=16 * GIB))
@@ -66,9 +68,12 @@ def earlier(judged, lengths, cpu=50.0, **job):
     )
 
 
-@pytest.mark.parametrize(("cpus", "says"), [(1.0, "used more CPU time"), (0.25, "little or no")])
-def test_a_slow_run_is_found_while_it_runs_and_after(judged, cpus, says):
-    earlier(judged, [95, 100, 100, 105, 110, 300])
+@pytest.mark.parametrize(
+    ("usual", "cpus", "says"),
+    [(50, 1.0, "used more CPU"), (50, 0.25, "little or no"), (4, 0.04, "used more CPU")],
+)
+def test_a_slow_run_is_found_while_it_runs_and_after(judged, usual, cpus, says):
+    earlier(judged, [95, 100, 100, 105, 110, 300], float(usual))
     job = Runner(judged).work(190, cpus)
     assert judged.kinds() == []
     found = job.work(30, cpus) and judged.only("SLOWER_THAN_USUAL")

@@ -38,8 +38,6 @@ _TOLD: dict[str | None, str] = {
     SubState.SIGNALLED: "{be} killed by a signal",
     SubState.FAILED: "failed, with no cause on record",
 }
-#: The kind of finding whose advice suits each cause. Any other takes its example's first finding.
-_KINDS: dict[str | None, FindingKind] = {SubState.CANCELLED: FindingKind.CANCELLED}
 
 
 def tasks_failed(evidence: Evidence) -> Iterator[Note]:
@@ -100,8 +98,7 @@ def _advice(evidence: Evidence, group: FailedTasks) -> str:
     advice = "Look at each task's own findings and error output."
     if example:
         own = Evidence(evidence.cluster, example, evidence.now, Past(), evidence.sees)
-        rules = [ends.RULES[_KINDS[cause.sub_state]]] if cause.sub_state in _KINDS else []
-        notes = (note for rule in (*rules, *ends.RULES.values()) for note in rule(own))
+        notes = (note for rule in ends.RULES.values() for note in rule(own))
         if note := next(notes, None):
             advice = note.advice
     again = None if cause.held else _resubmit(evidence, group)

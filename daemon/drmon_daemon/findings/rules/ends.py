@@ -169,7 +169,7 @@ def start_failed(evidence: Evidence) -> Iterator[Note]:
         told = f"{what} held for an error{_on(hosts)}{_reason(stop)}"
         advice += "; it waits until it is released, or cancelled and submitted again"
     else:
-        told = f"it could not start{_on(hosts)}{_reason(stop)}"
+        told = f"it failed at its start{_on(hosts)}{_reason(stop)}"
     yield Note(sentence(told), f"{advice}.", machines=hosts)
 
 
@@ -179,7 +179,8 @@ def other_limit(evidence: Evidence) -> Iterator[Note]:
         evidence
     ):
         return
-    stopped = "held" if stop.held else "stopped"
+    report = evidence.job.report
+    stopped, asked = "held" if stop.held else "stopped", report and report.current
     if stop.cause == SubState.CPU_LIMIT:
         limit = _limits(stop).cpu_limit
         figure = f" of {exact_duration(limit)}" if limit else ""
@@ -188,6 +189,9 @@ def other_limit(evidence: Evidence) -> Iterator[Note]:
     elif stop.cause == SubState.RESERVATION_ENDED:
         told = f"it was stopped{_after(stop)}, at the end of its reservation"
         advice = "Ask for a longer reservation, or run it outside one"
+    elif stop.attempt is None and asked and asked.deadline_time:
+        told = f"it never started{_reason(stop)}"
+        advice = "Give it a later deadline, or a shorter time limit"
     else:
         told = f"it was {stopped}{_after(stop)}{_reason(stop) or ', at a limit'}"
         advice = (

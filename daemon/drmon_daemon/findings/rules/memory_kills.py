@@ -59,11 +59,10 @@ def _scheduler_note(evidence: Evidence, stop: Stop) -> Note:
     else:
         kind, advice = MEMORY, _ask_for_more(evidence)
         limit = (limits and limits.memory_limit) or attempt.planned_memory
-    told = f"it was {'held' if stop.held else 'stopped'} for going over its limit on {kind.words}"
+    stopped, figure = "held" if stop.held else "stopped", f" of {size(limit)}" if limit else ""
+    told = f"it was {stopped} for going over its limit{figure} on {kind.words}"
     if limit and len(hosts) > 1:
-        told += f", which is {size(limit)} over {counted(len(hosts), evidence.words.host)}"
-    elif limit:
-        told = told.replace("limit on", f"limit of {size(limit)} on")
+        told += f", which is spread over {counted(len(hosts), evidence.words.host)}"
     where = f"on {hosts[0]}, " if len(hosts) == 1 else ""
     return Note(sentence(where + told), f"{advice}.", machines=hosts)
 

@@ -26,6 +26,8 @@ MEMORY_MARGIN, TIME_MARGIN = 1.5, 2.0
 AGREEMENT = 1.5
 #: Up to this many of the latest runs may have been slow already.
 MOST_SLOW_RUNS = 3
+#: The CPU seconds by which two runs of a job that does nothing may differ.
+CPU_NOISE = 0.3
 
 
 def unused_memory(evidence: Evidence) -> Iterator[Note]:
@@ -138,7 +140,7 @@ def slower_than_usual(evidence: Evidence) -> Iterator[Note]:
         f"It {'has run' if running else 'ran'} for {duration(round(length))}, {length / usual:.1f} "
         f"times the usual {duration(round(usual))} of {counted(len(runs), 'earlier run')}"
     )
-    cpu, advice = _cpu_time(evidence, use, runs, length - usual)
+    cpu, advice = _cpu_time(evidence, use, runs, length / usual - 1)
     yield Note(f"{told}{cpu}.", advice)
 
 
@@ -152,21 +154,21 @@ def _usual(runs: Sequence[Run], slowdown: float) -> Sequence[Run]:
 
 
 def _cpu_time(
-    evidence: Evidence, use: AttemptUse, runs: Sequence[Run], extra: float
+    evidence: Evidence, use: AttemptUse, runs: Sequence[Run], growth: float
 ) -> tuple[str, str]:
-    """What the CPU time says of the `extra` seconds: the end of the summary, and the advice."""
+    """The end of the summary, and the advice. The run time has grown by the part `growth`."""
     known = [run.cpu_time for run in runs if not math.isnan(run.cpu_time)]
     if use.cpu_time is not None and 2 * len(known) > len(runs):
         usual = median(known)
         figures = f"({duration(round(use.cpu_time))} against {duration(round(usual))})"
-        more = use.cpu_time - usual
-        if more >= max(0.5 * usual, 0.1 * extra):
+        more, in_step = use.cpu_time - usual, growth * usual
+        if more >= max(in_step / 2, 2 * CPU_NOISE):
             return (
                 f", and used more CPU time {figures}",
                 "More CPU time points to more work, and not to a busy machine: compare its input, "
                 "settings and code with the earlier runs'.",
             )
-        if use.cpu_is_exact and more <= max(0.2 * usual, 0.1 * extra):
+        if use.cpu_is_exact and more <= max(in_step / 4, CPU_NOISE):
             return (
                 ", with little or no more CPU time",
                 "It spent the extra time waiting, so look at the file system, the network and the "
