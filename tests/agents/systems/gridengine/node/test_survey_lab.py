@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests.harness import mpi
 from tests.harness.host.gridengine_work import WORK, release, script, self_measured
 from tests.harness.host.watching import HostWatch, stray
 from tests.harness.labs.gridengine import gridengine_lab
@@ -83,6 +84,34 @@ def test_a_parallel_job_through_an_agent_restart(lab, site):
     assert watch.next_sample()["tasks"] == []
     wait_for((home / "end.go").exists)
     release(home, "end")
+
+
+def test_open_mpis_ranks_in_a_parallel_job_and_under_drmon_run(lab, site):
+    home = lab.folder / "home/alice"
+    site.start_broker()
+    program, _ = mpi.build(home), mpi.watch_cluster(site)
+    ranks = mpi.Ranks(home / "tight", 4)
+    launch = script(lab, "launch", f'#!/bin/sh\nexec {mpi.MPIRUN} -n "$1" {program} "$2"\n')
+    job_id = lab.qsub("-pe", "rr", 4, launch, 4, ranks.folder)
+    local = mpi.Ranks(home / "local", 2)
+    wrapper = [*DRMON, "run", "--state-dir", site.folder / "node1", "--"]
+    site.start("run", [*wrapper, launch, 2, local.folder], "node1", env={"TMPDIR": str(home)})
+    ranks.wait_until_shown(site, job_id)
+    ranks.tell("end")
+    booked = pytest.approx(lab.qacct_cpu(job_id, 2), abs=0.2)
+    site.job(job_id, jobState="DONE", cpuTime=booked, partial=False)
+    wait_for(lambda: ranks.check_ends(site.job(job_id)), "the ranks' ends")
+    tasks = site.job(job_id)["tasks"]
+    assert len(tasks) == 6
+    if not any("cpuTime" in task["floors"] for task in tasks if task["rank"] is None):
+        assert sum(task["cpuTime"] for task in tasks) == booked
+
+    (job,) = wait_for(lambda: [j for j in site.get_all("jobs") if j["queueName"] == "local"])
+    local.wait_until_shown(site, job["jobId"])
+    local.tell("crash1")
+    ends = mpi.ranks_of(site.job(job["jobId"], exitStatus=139))
+    assert ends[1]["terminatingSignal"] in ("SIGSEGV", None)
+    assert ends[1]["finishTime"] <= ends[0]["finishTime"]
 
 
 def test_without_privilege_what_cannot_be_read_is_null(lab):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from drmon_agents.host.hardware.machine import read_machine
+from tests.harness import mpi
 from tests.harness.host.watching import HostWatch, stray
 from tests.harness.labs.slurm import slurm_lab
 from tests.harness.processes import DRMON
@@ -40,7 +41,9 @@ while not os.path.exists(f"go{rank}"):
 def lab(request):
     contain = "PrologFlags=Contain" if has_v1() else ""
     with slurm_lab(
-        cgroup=request.param, conf=future_node() if request.param else contain
+        cgroup=request.param,
+        conf=future_node() if request.param else contain,
+        database=not request.param,
     ) as cluster:
         cluster.source = "cgroup" if mode(cluster) == "v1" else "proc"
         if not request.param and cluster.source == "proc":
@@ -243,6 +246,49 @@ def test_each_step_of_a_flood_is_reported_as_ended_or_as_missed(lab, site):
     missed = wait_for(all_told, "word of every step")
     # Only an extern step keeps the job's counters from one step to the next.
     assert any(record.get("covered") for record in missed) == (lab.source == "cgroup")
+
+
+def test_open_mpis_ranks_on_two_nodes(lab, site):
+    home = lab.folder / "home"
+    program, agents = mpi.build(home), mpi.watch_cluster(site)
+
+    def submit(name):
+        ranks = mpi.Ranks(home / name, 4)
+        script = f"{mpi.MPIRUN} -n 4 sh -c '{program} {ranks.folder}; exit $?'"
+        return ranks, lab.sbatch("-N2", "--ntasks-per-node=2", "--mem=300", "--wrap", script)
+
+    ranks, job_id = submit("sound")
+    leaking = submit("leaking") if lab.source == "cgroup" else None
+    before = ranks.wait_until_shown(site, job_id)
+    agents["node2"].stop(signal.SIGKILL)
+    watch = HostWatch(site, "node2")
+    mpi.start_host_agent(site, "node2")
+    watch.next_sample()
+    ranks.tell("end")
+    wait_for(lambda: ranks.check_ends(site.job(job_id, jobState="DONE")), "the ranks' ends")
+    job = site.job(job_id)
+    assert by_id(job["tasks"]).keys() >= by_id(before["tasks"]).keys() >= {"batch.0", "0.0/mpi.3"}
+    steps = {step["stepId"]: step for step in job["steps"] if step["stepId"] != "extern"}
+    assert {name: step["taskCount"] for name, step in steps.items()} == {"batch": 1, "0": 1}
+    assert 160 * MB < job["peakMemory"] < 250 * MB
+    if not leaking:
+        return
+
+    def booked():
+        row = lab.run("master", "sacct", "-nPj", job_id, "-o", "state,totalcpu").split("\n")[0]
+        assert row.startswith("COMPLETED|00:")
+        seconds = pytest.approx(float(row.partition(":")[2]), abs=0.3)
+        assert site.job(job_id)["cpuTime"] == seconds
+        return sum(task["cpuTime"] for task in site.job(job_id)["tasks"]) == seconds
+
+    wait_for(booked, "sacct's CPU time")
+
+    ranks, job_id = leaking
+    ranks.wait_until_shown(site, job_id)
+    ranks.tell("leak3")
+    wait_for(lambda: all(task["finishTime"] for task in site.job(job_id)["tasks"]), "the ends")
+    (killed,) = (task for task in site.job(job_id, oomKills=1)["tasks"] if task["oomKills"])
+    assert (killed["rank"], killed["exitStatus"] or 137) == (3, 137)
 
 
 def test_a_future_node_has_the_name_that_the_controller_gave_it(lab):
