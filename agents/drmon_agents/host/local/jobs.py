@@ -75,7 +75,10 @@ class LocalJobs:
         self._on_start = on_start
         self._saved_meters = SavedMeters(saved, "local/", LocalJob, lambda job: job.meter)
         self.jobs = self._saved_meters.entries
-        self._ranks = RankTracker(machine_name, saved, "local", rank_exits, rebooted=rebooted)
+        wholes = (job.meter for job in self.jobs.values())
+        self._ranks = RankTracker(
+            machine_name, saved, "local", wholes, rank_exits, rebooted=rebooted
+        )
         if rebooted:
             for job in self.jobs.values():
                 job.meter.forget_processes()

@@ -35,14 +35,18 @@ class RankTracker:
         machine_name: str,
         saved: SavedState,
         prefix: str,
+        wholes: Iterable[Meter],
         exits: ExitWatcher | None,
         *,
         rebooted: bool,
     ) -> None:
+        """`wholes` are the tasks that have been restored from the saved state."""
         self._name, self._exits = machine_name, exits
         self._saved_splits = SavedMeters(saved, f"{prefix}-split/", Split, lambda s: s.rest)
         self._saved_ranks = SavedMeters(saved, f"{prefix}-rank/", _Rank, lambda rank: rank.meter)
         self._splits, self._ranks = self._saved_splits.entries, self._saved_ranks.entries
+        for key in self._splits.keys() - {meter.task.key for meter in wholes}:
+            del self._splits[key]
         #: By task: the processes that need no further look.
         self._checked: dict[str, list[Process]] = {}
         #: The tasks that an earlier agent read last.

@@ -59,7 +59,9 @@ class TaskTracker:
         self._saved_meters = SavedMeters(saved, "task/", Meter, lambda meter: meter)
         self._saved_remainders = SavedRemainders(saved)
         self.meters, self.remainders = self._saved_meters.entries, self._saved_remainders.entries
-        self._ranks = RankTracker(machine_name, saved, "task", rank_exits, rebooted=rebooted)
+        self._ranks = RankTracker(
+            machine_name, saved, "task", self.meters.values(), rank_exits, rebooted=rebooted
+        )
         if rebooted:
             self.remainders.clear()
             for meter in self.meters.values():
