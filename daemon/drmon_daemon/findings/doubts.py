@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from drmon_daemon.findings.evidence import Evidence
-from drmon_daemon.findings.work import work_of
+from drmon_daemon.findings.work import patience, work_of
 from drmon_schemas.enums import JobState
 from drmon_schemas.units import duration, first_few, percent
 
@@ -19,9 +19,9 @@ def doubts(evidence: Evidence, *, explained: bool) -> Iterator[str]:
         yield "Its figures are out of date, so what it does now is not judged."
         return
     if (work := work_of(evidence, patient=True)) is None:
-        if job.state is JobState.RUNNING:
-            age = duration(round(use.measured - use.start))
-            yield f"After {age} it is too early to judge its use of CPUs."
+        if job.state is JobState.RUNNING and not explained:
+            wait = duration(round(patience(evidence, use)))
+            yield f"Its use of CPUs is judged once it has run for {wait}."
         return
     signs = job.present_signs
     if unseen := evidence.usage.attempts[-1].unseen_machines:

@@ -95,6 +95,13 @@ def major(
     return [task for task in tasks if seconds_of(task) > least]
 
 
+def patience(evidence: Evidence, use: AttemptUse) -> float:
+    least, origins = evidence.thresholds.least_run, use.attempt.origins
+    inherited = origins and origins.wallclock_limit is Origin.INHERITED
+    early = 0.0 if inherited else EARLY * (use.wallclock_asked or 0)
+    return min(max(early, LEAST_WAIT * least), MOST_WAIT * least)
+
+
 def work_of(evidence: Evidence, *, patient: bool) -> Work | None:
     """None for a job that is too short to judge, or whose figures are in doubt.
 
@@ -106,9 +113,6 @@ def work_of(evidence: Evidence, *, patient: bool) -> Work | None:
     if use.finish is None and job.state is not JobState.RUNNING:
         return None
     if patient and job.state is not JobState.DONE:
-        origins = use.attempt.origins
-        inherited = origins and origins.wallclock_limit is Origin.INHERITED
-        early = 0.0 if inherited else EARLY * (use.wallclock_asked or 0)
-        least = min(max(early, LEAST_WAIT * least), MOST_WAIT * least)
+        least = patience(evidence, use)
     seconds = charged(use.rates, "awake", use.measured)
     return Work(evidence, use, seconds) if seconds and seconds >= least else None

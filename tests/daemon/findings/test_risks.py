@@ -236,7 +236,8 @@ def test_a_job_that_ran_out_of_time_says_if_it_had_hung(stage, hung, kind):
     stage.bench.wait(100)
     risks = [finding for finding in stage.judged().findings if finding.severity == "RISK"]
     assert [finding.kind for finding in risks] == ([kind] if kind else [])
-    assert all("6m40s" in risk.summary and "More time would not" in risk.advice for risk in risks)
+    assert all("6m40s" in risk.summary for risk in risks)
+    assert ("would not help" in stage.judged().findings[0].advice) == bool(kind)
 
 
 def under_mpirun(stage):

@@ -95,7 +95,7 @@ def test_healthy_and_doubtful_jobs_have_none(stage, slots, pace):
 def test_what_is_not_judged_is_said(stage):
     script(stage, 8, cpus=1, more={"floors": ("cpuTime",)})
     script(stage, 8, "2", cpus=2, waiting=6, threads=8)
-    assert "too early" in stage.play(30).judged().unjudged[0]
+    assert "once it has run for 2m00s" in stage.play(30).judged().unjudged[0]
     assert "CPU time may be missing" in stage.play(300).judged().unjudged[0]
     assert "waited for a CPU 75% of the time" in stage.judged("2").unjudged[0]
 

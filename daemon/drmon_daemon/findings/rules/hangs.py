@@ -75,7 +75,7 @@ def _stopped_note(evidence: Evidence, stopped: list[TaskRecord], going: list[Tas
         + (
             "Look at it with a debugger, or cancel the job before it uses up its time."
             if running
-            else "More time would not have helped: look for a deadlock or a hung call in it."
+            else "Look for a deadlock or a hung call in it."
         ),
         tasks,
     )
@@ -103,12 +103,8 @@ def stalled(evidence: Evidence) -> Iterator[Note]:
     yield Note(
         f"It {'has' if running else 'had'} used next to no CPU time and done no I/O for "
         f"{'' if running else 'its last '}{duration(round(quiet))}{_how(records)}.",
-        "Look for a deadlock, a prompt, or a wait for a licence, a lock or a server. "
-        + (
-            "If it is stuck, cancel it before it uses up its time."
-            if running
-            else "More time would not have helped."
-        ),
+        "Look for a deadlock, a prompt, or a wait for a licence, a lock or a server."
+        + (" If it is stuck, cancel it before it uses up its time." if running else ""),
         tasks,
         [record.usage.machine_name for record in records],
     )
