@@ -9,6 +9,7 @@ from drmon.api.connection import Api
 from drmon.api.job_ids import shown_id
 from drmon.api.wording import get_wording
 from drmon.cli import completion
+from drmon.cli.options import Decorator
 from drmon.cli.query import Format, with_api, with_owner
 from drmon.display import terminal
 from drmon.display.events import EventFormatter
@@ -24,6 +25,15 @@ from drmon_schemas.jobs import JobInfo, JobSummary
 
 #: The same exit statuses as timeout(1).
 TIMED_OUT, NO_STATUS = 124, 125
+
+with_appear_within: Decorator = click.option(
+    "--appear-within",
+    metavar="S",
+    type=click.FloatRange(0),
+    default=APPEAR_WITHIN,
+    show_default=True,
+    help="How long a job that was just submitted may take to show.",
+)
 
 
 @click.command()
@@ -56,14 +66,7 @@ def watch(api: Api, owner: str | None, after: int | None, everything: bool, outp
 @click.command()
 @click.argument("job_id", metavar="ID", shell_complete=completion.job_ids)
 @click.option("--timeout", metavar="S", type=click.FloatRange(0), help="Give up after this long.")
-@click.option(
-    "--appear-within",
-    metavar="S",
-    type=click.FloatRange(0),
-    default=APPEAR_WITHIN,
-    show_default=True,
-    help="How long a job that was just submitted may take to show.",
-)
+@with_appear_within
 @with_api(Format.JSON)
 def wait(
     api: Api, job_id: str, timeout: float | None, appear_within: float, output: Format

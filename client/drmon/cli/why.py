@@ -6,6 +6,7 @@ from drmon.api.connection import Api
 from drmon.api.findings import finding_kind, get_judged_job
 from drmon.api.job_ids import shown_id
 from drmon.cli import completion
+from drmon.cli.follow import with_appear_within
 from drmon.cli.query import Format, with_api
 from drmon.display import terminal
 from drmon.display.findings import why_page
@@ -36,8 +37,9 @@ def _kinds(context: click.Context, flag: click.Parameter, typed: tuple[str, ...]
     shell_complete=completion.words(list(FindingKind)),
     help="First wait for one of these kinds. Exit with 3 if the job ends without it.",
 )
+@with_appear_within
 @with_api(Format.JSON)
-def why(api: Api, job_id: str, kinds: list[str], output: Format) -> None:
+def why(api: Api, job_id: str, kinds: list[str], appear_within: float, output: Format) -> None:
     """Say why a job failed, why it is slow, and what to change.
 
     The most important finding comes first. With --until, a job can act on a finding of its own:
@@ -48,7 +50,7 @@ def why(api: Api, job_id: str, kinds: list[str], output: Format) -> None:
     if not kinds:
         _show(*get_judged_job(api, job_id), output)
         return
-    job, found, match = poll(FindingWait(api, job_id, kinds, None).poll_once)
+    job, found, match = poll(FindingWait(api, job_id, kinds, None, appear_within).poll_once)
     _show(job, found, output)
     if not match:
         terminal.remark(f"Job {shown_id(job)} ended without {' or '.join(kinds)}.")

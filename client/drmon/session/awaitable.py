@@ -72,7 +72,12 @@ class AsyncMonitoringSession:
         return await _poll(wait.poll_once)
 
     async def wait_for_finding(
-        self, job_id: str | int, kinds: str | Iterable[str], timeout: float | None = None
+        self,
+        job_id: str | int,
+        kinds: str | Iterable[str],
+        timeout: float | None = None,
+        *,
+        appear_within: float = APPEAR_WITHIN,
     ) -> Finding | None:
-        wait = FindingWait(self._session.api, job_id, kinds, timeout)
+        wait = FindingWait(self._session.api, job_id, kinds, timeout, appear_within)
         return (await _poll(wait.poll_once)).match

@@ -140,10 +140,15 @@ class MonitoringSession:
         return Wait(self.api, job_id, timeout, appear_within, error_holds).run()
 
     def wait_for_finding(
-        self, job_id: str | int, kinds: str | Iterable[str], timeout: float | None = None
+        self,
+        job_id: str | int,
+        kinds: str | Iterable[str],
+        timeout: float | None = None,
+        *,
+        appear_within: float = APPEAR_WITHIN,
     ) -> Finding | None:
         """Return the job's first finding of one of these kinds, or None if it ends without one."""
-        return poll(FindingWait(self.api, job_id, kinds, timeout).poll_once).match
+        return poll(FindingWait(self.api, job_id, kinds, timeout, appear_within).poll_once).match
 
 
 def _among(name: str, names: Collection[str] | None) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from drmon.api.connection import Api, UnavailableError
 from drmon.api.findings import finding_kind, get_findings, no_findings
-from drmon.session.waiting import APPEAR_WITHIN, Wait, WaitTimeoutError
+from drmon.session.waiting import Wait, WaitTimeoutError
 from drmon_schemas.findings import Finding, Findings
 from drmon_schemas.jobs import JobInfo
 
@@ -23,14 +23,19 @@ class Outcome(NamedTuple):
 
 class FindingWait:
     def __init__(
-        self, api: Api, job_id: str | int, kinds: str | Iterable[str], timeout: float | None
+        self,
+        api: Api,
+        job_id: str | int,
+        kinds: str | Iterable[str],
+        timeout: float | None,
+        appear_within: float,
     ) -> None:
         self._api = api
         self._kinds = set(map(finding_kind, [kinds] if isinstance(kinds, str) else kinds))
         if not self._kinds:
             raise ValueError("name at least one kind of finding")
         self._wait = Wait(
-            api, job_id, timeout, APPEAR_WITHIN, error_holds=False, max_delay=MAX_DELAY
+            api, job_id, timeout, appear_within, error_holds=False, max_delay=MAX_DELAY
         )
 
     def poll_once(self) -> Outcome | float:
