@@ -46,7 +46,9 @@ def look(
         return
     if pace.looks and (due or _can_afford(stats)):
         _look_at_threads(meter, stats, cpu_time, table)
-    states.update(stats, contention.active, step[0], step[1] / busy, table)
+    # A thread that has hung has not run since.
+    threads = contention.recent if contention.at == table.now else contention.active
+    states.update(stats, threads, step[0], step[1] / busy, table)
     if states.blocked or states.stopped or states.traced:
         pace.restless = RESTLESS_STEPS
 

@@ -5,7 +5,6 @@ A thread's demand is the time for which it ran or waited to run.
 """
 
 import functools
-import heapq
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -17,11 +16,12 @@ from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs, Stat, Thre
 
 #: No more of a task's threads than this are read.
 MAX_THREADS = 1024
-#: No more than this are `active`.
-MAX_ACTIVE = 32
+#: No more than this are `recent`.
+MAX_RECENT = 32
 #: Seconds of demand. Less since the last update says nothing about contention.
 MIN_DEMAND = 0.05
-#: A launcher is often not pinned, so only threads with this part of the busiest one's demand count.
+#: Only threads that ran for this part of the busiest one's time count. A launcher, for one, is
+#: often not pinned.
 BUSY_SHARE = 0.05
 #: Seconds of demand that make a thread busy. A library's idle pool takes less to start.
 MIN_WORK = 0.25
@@ -49,7 +49,9 @@ class Contention(Struct, dict=True, omit_defaults=True):
     def __post_init__(self) -> None:
         #: The task's CPU rate between the last two updates.
         self.rate = 0.0
-        #: The threads that had the most demand then, apart from each process's first.
+        #: The threads that have run most recently, apart from each process's first, and those of
+        #: them that ran between the last two updates.
+        self.recent: list[Thread] = []
         self.active: list[Thread] = []
 
     def update(self, stats: Mapping[int, Stat], cpu_time: float, tick: int, proc: ProcFs) -> None:
@@ -57,7 +59,7 @@ class Contention(Struct, dict=True, omit_defaults=True):
         seconds, used = (tick - self.at) / TICKS_PER_SECOND, max(0.0, cpu_time - self.cpu_time)
         before, self.times = self.times, {}
         self.at, self.cpu_time, self.rate = tick, cpu_time, used / seconds
-        demands, waited = {}, 0.0
+        runs, demands = {}, {}
         for pid, tid in _threads(stats, proc):
             if not (now := proc.scheduling(pid, tid)):
                 continue
@@ -65,20 +67,22 @@ class Contention(Struct, dict=True, omit_defaults=True):
             # Lower figures mean that a new thread has taken the id.
             if now[0] < then[0] or now[1] < then[1]:
                 then = 0, 0
+            runs[pid, tid] = (now[0] - then[0]) / 1e9
             demands[pid, tid] = (now[0] + now[1] - then[0] - then[1]) / 1e9
-            waited += (now[1] - then[1]) / 1e9
-        demand = sum(demands.values())
+        demand, ran = sum(demands.values()), sum(runs.values())
+        waited = max(0.0, demand - ran)
         self.wait = round(waited / demand, 3) if demand >= MIN_DEMAND else None
         self.wait_time = round(self.wait_time + waited, 6)
-        others = [thread for thread, n in demands.items() if n and thread[0] != thread[1]]
-        self.active = heapq.nlargest(MAX_ACTIVE, others, demands.__getitem__) if others else []
+        others = dict.fromkeys(t for t in (*self.recent, *runs) if t in runs and t[0] != t[1])
+        self.recent = sorted(others, key=runs.__getitem__, reverse=True)[:MAX_RECENT]
+        self.active = [thread for thread in self.recent if runs[thread]]
         if self.wait is not None or self.affinity is None:
-            least = BUSY_SHARE * max(demands.values(), default=0)
-            self.read_affinity((thread for thread, n in demands.items() if n >= least), proc)
+            least = BUSY_SHARE * max(runs.values(), default=0)
+            self.read_affinity((thread for thread, n in runs.items() if n >= least), proc)
         if max(demand, used) >= MIN_WORK and demands:
             new = [thread for thread in demands if thread[1] not in before]
-            unseen = max(0.0, used - (demand - waited))
-            sharing = _without_waiting_parents(_sharing(demands, new, unseen, proc), stats)
+            busy = _sharing(runs, demands, new, max(0.0, used - ran), proc)
+            sharing = _without_waiting_parents(busy, stats)
             # Threads that have gone still show in the CPU time.
             load = max(used, sum(min(n, seconds) for n in demands.values()))
             self.busy = max(1, sharing, math.ceil((load - SKEW) / seconds - 0.25))
@@ -105,12 +109,16 @@ def _threads(stats: Mapping[int, Stat], proc: ProcFs) -> Iterable[Thread]:
 
 
 def _sharing(
-    demands: Mapping[Thread, float], new: list[Thread], unseen: float, proc: ProcFs
+    runs: Mapping[Thread, float],
+    demands: Mapping[Thread, float],
+    new: list[Thread],
+    unseen: float,
+    proc: ProcFs,
 ) -> set[Thread]:
     """The live threads that share the work. `unseen` is the CPU time of those that have ended."""
-    least = max(MIN_WORK, BUSY_SHARE * max(*demands.values(), unseen / max(1, len(new))))
-    busy = {thread for thread, demand in demands.items() if demand >= least}
-    if unseen >= TURNOVER * (unseen + sum(demands[thread] for thread in busy)):
+    least = BUSY_SHARE * max(*runs.values(), unseen / max(1, len(new)))
+    busy = {thread for thread, ran in runs.items() if ran >= least and demands[thread] >= MIN_WORK}
+    if unseen >= TURNOVER * (unseen + sum(runs[thread] for thread in busy)):
         # Each short-lived thread does little, so those count that are at work at this moment.
         busy.update(t for t in new if t not in busy and proc.thread_state(*t) in (b"R", b"D"))
     return busy

@@ -33,6 +33,8 @@ def test_only_busy_threads_and_the_time_since_the_last_update_count(tmp_path):
     # Another thread has taken the number.
     assert update(seen, tmp_path, {3: (1, 1, "7")}) == ("7", 0.5)
     assert seen.wait_time == 4
+    # A thread that has stopped running may be blocked.
+    assert (seen.active, seen.recent) == ([(1, 3)], [(1, 3), (1, 2)])
 
 
 @pytest.mark.parametrize("threads", [{}, {1: (0, 0, "")}], ids=["no file", "zeros"])
