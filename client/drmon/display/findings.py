@@ -37,7 +37,7 @@ def _finding(finding: Finding, width: int | None) -> Iterator[str]:
     yield click.style(kind, fg=_COLOURS[finding.severity], bold=True) + space + words
     yield from rest
     notes = {"Advice": finding.advice, "Your site": finding.site_advice}
-    if (ids := finding.array_task_ids) and ids not in finding.advice:
+    if (ids := finding.array_task_ids) and ids not in finding.summary + finding.advice:
         notes["Tasks"] = ids
     for label, text in notes.items():
         if text:

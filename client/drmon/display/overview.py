@@ -41,7 +41,8 @@ def headline(job: JobInfo, words: Wording, width: int | None) -> list[str]:
 def _reasons(job: JobInfo) -> list[str]:
     if array := job.array:
         at_least = "at least " * ("size" in array.floors)
-        return [f"{progress_text(array)}, of {at_least}{counted(array.size, 'task')}"]
+        tasks = f"{array.size:,} task{'s' * (array.size != 1)}"
+        return [f"{progress_text(array)}, of {at_least}{tasks}"]
     return detail(job, whole=True)
 
 
