@@ -1,11 +1,12 @@
 import pytest
 
-from drmon_daemon.state.model import Job
+from drmon_daemon.state.model import Job, Series
 from drmon_daemon.storage.checkpoints import (
     INTERVAL,
     JOB_WEIGHT,
     LONGEST_ROUND,
     RATE,
+    YOUNG,
     Checkpoints,
     oldest,
 )
@@ -24,3 +25,10 @@ def test_jobs_that_keep_changing_are_saved_in_turn_and_in_small_steps(jobs, seco
     assert len(saved) == jobs
     assert max(times[1] - times[0] for times in saved.values()) == pytest.approx(seconds, rel=0.03)
     assert max(steps) <= 1 + max(RATE / JOB_WEIGHT, jobs / LONGEST_ROUND) / 2
+
+
+@pytest.mark.parametrize(("jobs", "age", "rounds"), [(3, 10, 29), (3, YOUNG, 0), (4000, 10, 0)])
+def test_young_jobs_are_saved_sooner_where_that_costs_little(jobs, age, rounds):
+    series = Series(1, 0.0, 20.0, bytearray())
+    checkpoints = Checkpoints({n: Job(n, str(n), age, series=series) for n in range(jobs)}, 0.0)
+    assert sum(checkpoints.share(tick / 2, 0.5) > 0 for tick in range(int(2 * INTERVAL))) == rounds

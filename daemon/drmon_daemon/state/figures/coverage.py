@@ -1,5 +1,7 @@
 """How much of a job's latest attempt its hosts' samples cover."""
 
+import math
+
 from drmon_daemon.state.model import Job, Source, short_name
 
 #: Sampled figures count only if the samples cover at least this part of the tasks' lives.
@@ -22,12 +24,24 @@ class SampleCoverage:
         times = [record.seen for record in self.records if record.usage.finish_time is None]
         return min(times) if times else None
 
-    def covers_allocation(self) -> bool:
-        """Whether every host is measured, so that the samples are not just a part of the job."""
-        job, unmeasured = self._job, [r for r in self.records if r.usage.cpu_time is None]
-        if unmeasured or job.overflowed or not self.records:
+    def covers_hosts(self) -> bool:
+        """Whether every host has sent the job's tasks, or has said that it runs none."""
+        job = self._job
+        if job.overflowed or not self.records:
             return False
         return job.idle_machines.issuperset(self._unsampled_hosts)
+
+    def unmeasured_times(self) -> list[tuple[float, float]]:
+        """The lives of the tasks that their hosts saw, but could not measure."""
+        return [
+            (r.began, math.inf if r.usage.finish_time is None else r.usage.finish_time + r.offset)
+            for r in self.records
+            if r.usage.cpu_time is None
+        ]
+
+    def covers_allocation(self) -> bool:
+        """Whether every task is measured, so that the samples are not just a part of the job."""
+        return self.covers_hosts() and not self.unmeasured_times()
 
     def covers(self, start: float, stop: float) -> bool:
         """Whether timely samples cover enough of an attempt that ran between these times."""

@@ -1,7 +1,7 @@
 """The latest attempt's CPU and memory over time, in a bounded number of steps that widen.
 
 Each step has two 32-bit floats: the CPU seconds used, and the most memory held. The CPU seconds are
-NaN if a host went unheard during the step.
+NaN if a host went unheard for most of the step.
 """
 
 import math
@@ -16,6 +16,8 @@ MAX_STEPS = 96
 LEAST_STEP = 1.0
 #: A host that is unheard for more than this many intervals leaves a gap in the series.
 GAP = 3
+#: A step at the edge of such a gap still counts if at most this part of it lies in the gap.
+_MOST_UNHEARD = 0.5
 _UNSEEN = -1.0
 #: Keeps 10 significant bits of a 32-bit float. The rest is noise, which does not compress.
 _KEPT_BITS, _HALF = 0xFFFFC000, 0x2000
@@ -38,9 +40,10 @@ def note_cpu(job: Job, seconds: float, since: float, until: float, interval: flo
         _add_cpu(series, last, seconds)
         return
     blind = until - since > max(GAP * interval, series.step)
-    rate = math.nan if blind else seconds / (end - begin)
+    rate = seconds / (end - begin)
     for index in range(max(0, int(begin)), last + 1):
-        _add_cpu(series, index, rate * (min(end, index + 1) - max(begin, index)))
+        part = min(end, index + 1) - max(begin, index)
+        _add_cpu(series, index, math.nan if blind and part > _MOST_UNHEARD else rate * part)
 
 
 def _add_cpu(series: Series, index: int, seconds: float) -> None:
@@ -86,12 +89,16 @@ def shows_cpu_time(series: Series | None, attempt: int, cpu_time: float | None) 
 
 def job_series(job: Job, uid: str) -> JobSeries:
     coverage = SampleCoverage(job)
-    if (series := _whole_series(job, coverage)) is None:
+    if (series := _own_series(job)) is None or not coverage.covers_hosts():
         return JobSeries(job_uid=uid)
     through = coverage.through()
     last = max(record.seen for record in coverage.records) if through is None else through
     whole = _step_at(series, last)
     cells = array("f", series.cells)
+    for since, until in coverage.unmeasured_times():
+        first, stop = max(0, _step_at(series, since)), _step_at(series, min(until, last)) + 1
+        for index in range(first, min(stop, len(cells) // 2)):
+            cells[2 * index] = math.nan
     cpus: list[float | None] = []
     memory: list[int | None] = []
     for index, (seconds, held) in enumerate(zip(cells[::2], cells[1::2], strict=True)):
@@ -103,7 +110,7 @@ def job_series(job: Job, uid: str) -> JobSeries:
 
 def busy_cpus(job: Job, coverage: SampleCoverage, through: float | None) -> float | None:
     """The CPUs that a running job kept busy in the last complete step."""
-    if (series := _whole_series(job, coverage)) is None or through is None:
+    if (series := _own_series(job)) is None or through is None or not coverage.covers_allocation():
         return None
     place = (_step_at(series, through) - 1) * _STEP.size
     if not 0 <= place < len(series.cells):
@@ -111,10 +118,10 @@ def busy_cpus(job: Job, coverage: SampleCoverage, through: float | None) -> floa
     return _cpus(series, _STEP.unpack_from(series.cells, place)[0])
 
 
-def _whole_series(job: Job, coverage: SampleCoverage) -> Series | None:
+def _own_series(job: Job) -> Series | None:
+    """The series, unless it is still that of an earlier attempt."""
     series = job.series
-    current = series is not None and series.attempt == (len(job.attempts) or 1)
-    return series if current and coverage.covers_allocation() else None
+    return series if series and series.attempt == (len(job.attempts) or 1) else None
 
 
 def _step_at(series: Series, time: float) -> int:

@@ -73,8 +73,29 @@ def test_a_host_that_is_away_leaves_a_gap_and_no_dip(bench, pair):
     assert series(bench).cpus == [4, 4, None, None, None, None, None]
     work(bench, 7, {first: 1, second: 3})
     shown = series(bench)
-    assert shown.cpus == [4, 4, *[None] * 6, 4, 4, None]
+    assert shown.cpus == [4, 4, *[None] * 5, 4, 4, 4, None]
     assert set(shown.memory) == {None, 200 * MIB}
+
+
+def test_a_step_that_was_mostly_heard_outlasts_the_gap_that_follows(bench):
+    bench.send(running(at=bench.now))
+    rank = Rank(bench)
+    bench.wait(2)
+    work(bench, 1, {rank: 1.2})
+    bench.wait(55)
+    bench.send(task_ended(start=rank.start, finish=bench.now, cpu=67.0), sender=host("node1"))
+    shown = series(bench)
+    assert (shown.cpus, shown.memory) == ([1, None, None, None], [100 * MIB, None, None, None])
+
+
+def test_a_task_that_was_not_measured_costs_only_its_own_time(bench):
+    bench.send(running(at=bench.now))
+    rank = Rank(bench)
+    work(bench, 3, {rank: 1})
+    unread = task_ended("1", "1.node1", start=bench.now - 8, finish=bench.now - 3, cpu=None)
+    bench.send(unread, sender=host("node1"))
+    work(bench, 3, {rank: 1})
+    assert series(bench).cpus == [1, None, 1, None]
 
 
 def test_there_is_none_while_an_allocated_host_is_unmeasured(bench, pair):
