@@ -148,6 +148,8 @@ class Neighbour(Record, kw_only=True):
     job_name: str | None
     job_owner: Name | None
     slots: Slots | None
+    array_job_id: Name | None = None
+    array_task_id: Count | None = None
 
 
 class SharedHost(Record, kw_only=True):

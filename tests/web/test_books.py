@@ -111,7 +111,7 @@ def test_two_groupings_and_filters_add_up_and_lead_to_their_jobs(month, page, ex
         assert [number(use[key][name]) for name in figures] == [len(rows), held, 2 * held, 3 * held]
         assert use[key]["CPU-hours"] == DASH
         causes = Counter(row.cause for row in rows)
-        assert [int(ends[key][name]) for name in ("Done", "Wallclock limit", "Cancelled")] == [
+        assert [int(ends[key][name]) for name in ("Done", "Time limit", "Cancelled")] == [
             causes[cause] for cause in (None, "WALLCLOCK_LIMIT", "CANCELLED")
         ]
 
@@ -265,7 +265,7 @@ def test_the_history_is_filtered_and_saved_whole(month, page, expect):
     printed = {line["jobUid"]: line for line in printed_csv(month, "jobs", "--all")}
     assert lines == [{key: printed[line["jobUid"]][key] for key in line} for line in lines]
 
-    filters = {"Project": "ice", "QOS": "high", "Machine": "n2", "Job name": "relax"}
+    filters = {"Project": "ice", "QOS": "high", "Host": "n2", "Job name": "relax"}
     for label, value in filters.items():
         page.get_by_label(label, exact=True).fill(value)
     wanted = {
@@ -308,5 +308,5 @@ def test_an_imported_job_shows_what_the_books_hold(month, page, expect):
     host = next(iter(row.machines))
     card(page, "Details").get_by_role("link", name=host).click()
     page.get_by_role("link", name="List its past jobs").click()
-    expect(page.get_by_label("Machine", exact=True)).to_have_value(host)
+    expect(page.get_by_label("Host", exact=True)).to_have_value(host)
     expect(page.locator(".row-link")).to_have_count(50)

@@ -87,24 +87,41 @@ def test_the_job_list_is_searched_sorted_filtered_paged_and_linkable(scene, page
     expect(page.locator(".title")).to_contain_text(re.compile("first.*Failed.*exit status 3"))
 
 
-def test_a_jobs_page_points_to_its_straggler_and_what_changed(scene, page, expect):
+def test_a_new_page_starts_at_its_top_and_back_finds_the_place(scene, page, expect):
+    page.set_viewport_size({"width": 1280, "height": 400})
+    page.goto(f"{scene.url}/#/jobs?history=true")
+    expect(page.locator(".pager")).to_contain_text(f"{CROWD + 7} jobs")
+    link = page.locator(".row-link").nth(40)
+    link.focus()
+    name, top = link.inner_text(), page.evaluate("scrollY")
+    assert top > 400
+    page.keyboard.press("Enter")
+    expect(card(page, "Timeline")).to_be_visible()
+    page.go_back()
+    expect(page.locator(":focus")).to_have_text(name)
+    assert page.evaluate("scrollY") == top
+    page.get_by_role("link", name="Older").click()
+    expect(page.locator(".row-link")).to_have_count(CROWD + 7 - 50)
+    expect(page.locator(".row-link").first).to_be_in_viewport()
+    expect(page.locator(".pager")).to_contain_text(f"{CROWD + 7} jobs")
+
+
+def test_a_jobs_page_points_to_its_neighbours_and_what_changed(scene, page, expect):
     page.goto(f"{scene.url}/#/jobs/7")
     tasks = card(page, "Tasks")
     expect(tasks.locator("tbody tr")).to_have_count(6)
-    expect(tasks.locator("tr.odd")).to_have_count(1)
-    *figures, notes = cells(tasks.locator("tbody tr").first)
-    assert figures == ["0.4", "node2", "6m 40s", "1 GiB", "60%", "1", "2"]
-    assert "40% of peers' CPU rate" in notes and "waits for a CPU" in notes
+    row = cells(tasks.locator("tr.odd"))
+    assert row == ["0.4", "node2", "waits for a CPU", "6m 40s", "1 GiB", "60%", "1"]
     neighbours = card(page, "Hosts and neighbours").locator("tbody tr")
     assert cells(neighbours.first) == ["node2", "12 of 8", "5 of 8", "8 Neighbour bob, 2 slots"]
-    assert cells(card(page, "Requests").locator("tr.odd")) == ["wallclockLimitchanged", "1h", "2h"]
+    assert cells(card(page, "Requests").locator("tr.odd")) == ["Time limit", "1h → 2hchanged"]
     expect(card(page, "Timeline").locator("li")).to_contain_text(
-        ["Submitted", "Dispatched to node1, node2 after 10m", "1h → 2h", "time limit"]
+        ["Submitted", "Dispatched to node1, node2 after 10m", "Time limit 1h → 2h", "time limit"]
     )
     expect(stat(page, "Memory")).to_have_text("Memory6 GiBlimit 8 GiB")
 
     page.goto(f"{scene.url}/#/jobs/9")
-    expect(page.locator(".title .notice")).to_contain_text(["last known", "they lack node10"])
+    expect(page.locator(".caveat")).to_contain_text(["last known", "they lack node10"])
     expect(card(page, "CPUs kept busy")).to_contain_text("Nothing to draw")
     page.goto(f"{scene.url}/#/jobs/77")
     expect(page.locator("main")).to_have_text("The daemon says: no job has the id '77'.")
@@ -115,11 +132,10 @@ def test_which_tasks_stand_apart(scene, page):
         usual = {"attempt": 1, "role": "SLAVE", "startTime": 0, "finishTime": None, "processes": 1}
         job = {
             "attempt": 1,
-            "updateTime": 1000,
             "allocatedMachines": [{"machineName": m, "slots": n} for m, n in slots.items()],
             "tasks": [
-                usual | {"taskId": key, "machineName": host, "cpuTime": cpu} | dict(*more)
-                for key, host, cpu, *more in tasks
+                usual | {"taskId": key, "machineName": host, "cpuRate": rate} | dict(*more)
+                for key, host, rate, *more in tasks
             ],
         }
         script = """async (job) => (await import("./static/job/stragglers.js"))
@@ -127,18 +143,23 @@ def test_which_tasks_stand_apart(scene, page):
         return page.evaluate(script, job)
 
     page.goto(scene.url)
-    peers = [("1.a", "a", 4000), ("1.b", "b", 3900)]
-    assert odd(*peers, ("1.c", "c", 1000), a=4, b=4, c=4) == ["1.c"]
-    assert odd(*peers, ("1.c", "c", 9000), a=4, b=4, c=4) == ["1.c"]
-    assert odd(*peers, ("1.c", "c", 1000), a=4, b=4, c=1) == []
-    for excuse in ({"stale": True}, {"role": "MASTER"}, {"startTime": 950}, {"cpuTime": None}):
-        assert odd(*peers, ("1.d", "d", 4000), ("1.c", "c", 10, excuse), a=4, b=4, c=4, d=4) == []
+    peers = [("1.a", "a", 4), ("1.b", "b", 3.9)]
+    assert odd(*peers, ("1.c", "c", 1), a=4, b=4, c=4) == ["1.c"]
+    assert odd(*peers, ("1.c", "c", 9), a=4, b=4, c=4) == ["1.c"]
+    assert odd(*peers, ("1.c", "c", 1), a=4, b=4, c=1) == []
+    assert odd(peers[0], ("1.c", "c", 0), a=4, c=4) == ["1.c"]
+    for excuse in ({"stale": True}, {"role": "MASTER"}, {"partOf": "1.c"}, {"cpuRate": None}):
+        assert odd(*peers, ("1.c", "c", 0, excuse), a=4, b=4, c=4) == []
     idle = [("1.a", "a", 0), ("1.b", "b", 0)]
-    assert odd(*idle, ("1.c", "c", 900), a=1, b=1, c=1) == ["1.c"]
-    assert odd(*idle, ("1.c", "c", 40), a=1, b=1, c=1) == []
-    steps = [(f"{step}.{rank}", "a", 900 - 700 * step) for step in (0, 1) for rank in range(3)]
+    assert odd(*idle, ("1.c", "c", 0.9), a=1, b=1, c=1) == ["1.c"]
+    assert odd(*idle, ("1.c", "c", 0.04), a=1, b=1, c=1) == []
+    steps = [(f"{step}.{rank}", "a", 0.9 - 0.7 * step) for step in (0, 1) for rank in range(3)]
     assert odd(*steps, a=6) == []
-    pinned = [(f"0.{rank}", "a", 600, {"cpuAffinity": "2-3"}) for rank in range(3)]
+    ranks = [
+        (f"1.{on}/mpi.{n}", on, n, {"rank": n, "stepId": "mpirun"}) for n, on in enumerate("ab")
+    ]
+    assert odd(*ranks, a=1, b=1) == ["1.a/mpi.0"]
+    pinned = [(f"0.{rank}", "a", 0.6, {"cpuAffinity": "2-3"}) for rank in range(3)]
     assert odd(*pinned[:2], a=3) == [] and len(odd(*pinned, a=3)) == 3
 
 
@@ -189,7 +210,7 @@ def test_the_keyboard_reaches_hosts_jobs_and_themes(scene, page, expect):
     page.emulate_media(color_scheme="dark")
     page.goto(scene.url)
     root, keys = page.locator("html"), page.keyboard
-    page.get_by_role("link", name="Memory").press("Tab")
+    page.get_by_role("link", name="Allocated memory").press("Tab")
     expect(root).to_have_attribute("data-theme", "dark")
     keys.press("t")
     expect(root).to_have_attribute("data-theme", "light")
@@ -289,7 +310,7 @@ def test_charts_and_a_map_of_many_hosts(site, page, expect):
     assert area["height"] / (plot["y"] + plot["height"] - limit["y"]) == pytest.approx(0.75, 0.02)
 
     page.get_by_role("link", name="Cluster").click()
-    page.get_by_role("link", name="Memory").press("Tab")
+    page.get_by_role("link", name="Allocated memory").press("Tab")
     for _ in range(10):
         page.keyboard.press("ArrowRight")
     expect(page.locator(".tip strong")).to_have_text("a10")

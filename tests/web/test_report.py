@@ -48,11 +48,35 @@ def test_the_report_is_reached_ranked_and_copied_from_by_keyboard(past, page, ex
     page.keyboard.press("Enter")
     expect(card(page, "Use").locator("tbody td:first-child")).to_have_text([NIGHTLY])
     assert page.url.endswith("#/report?sort=time&owner=alice&by=name")
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    expect(card(page, "Its latest jobs").locator(".row-link")).to_have_count(6)
     expect(card(page, "Suggested limits")).to_contain_text("6 runs, margin 50%")
     page.keyboard.press("j")
     page.keyboard.press("Enter")
     expect(page.locator(".directives")).to_contain_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == f"{DIRECTIVE}\n"
+
+
+def test_the_owner_box_forgives_and_a_grouping_drops_its_own_filter(past, page, expect):
+    owners = card(page, "Use").locator(".row-link")
+    page.goto(f"{past.url}/#/report?owner=ALI")
+    expect(owners).to_have_text(["alice"])
+    owners.click()
+    page.get_by_role("group", name="Group by").get_by_role("link", name="Owner").click()
+    expect(owners).to_have_text(["bob", "alice", "carol"])
+    expect(page.get_by_role("searchbox")).to_have_value("")
+
+
+def test_a_date_that_is_none_gets_a_plain_message(past, page, expect):
+    for view in ("report?", "jobs?history=true&"):
+        for setting in ("from=20255-01-01", "to=2025-02-30"):
+            page.goto(f"{past.url}/#/{view}{setting}")
+            expect(page.locator(".problem")).to_contain_text(f"{setting[-10:]}” is not a date")
+        page.goto(f"{past.url}/#/{view}from=0001-01-01&to=9999-12-31")
+        expect(page.locator(".row-link").first).to_be_visible()
+    page.goto(f"{past.url}/#/report?since=yesterday")
+    expect(page.locator(".problem")).to_contain_text("is not a time")
 
 
 def test_a_linked_range_is_clipped_and_made_again_only_when_asked(past, page, expect):
@@ -68,7 +92,7 @@ def test_a_linked_range_is_clipped_and_made_again_only_when_asked(past, page, ex
     with page.expect_response("**/report?*"):
         page.get_by_role("button", name="Refresh").click()
     page.get_by_role("searchbox").fill("nobody")
-    expect(card(page, "Use")).to_contain_text("no job of nobody that ran")
+    expect(card(page, "Use")).to_contain_text("whose names begin with “nobody” that ran")
     expect(page.locator(".stat")).to_have_count(0)
     # The table and the charts, twice, and no charts where there are no jobs.
     assert reports() == 5

@@ -1,6 +1,7 @@
 """Steps, stretches, floors and disabled hosts: on the page, and in the metrics."""
 
 import contextlib
+import re
 import time
 
 import pytest
@@ -60,10 +61,8 @@ def cell(tmp_path_factory):
 
 def test_a_job_whose_step_was_killed_for_memory(cell, page, expect):
     page.goto(f"{cell.url}/#/jobs/1")
-    expect(page.locator(".title .notice").first).to_have_text(
-        "Step 0 (hold) was killed for lack of memory, though the job's script succeeded. "
-        "The job's limit is 200 MiB."
-    )
+    finding = page.locator(".finding").first
+    expect(finding).to_contain_text(re.compile("Out of memory.*hold.*200 MiB"))
     expect(stat(page, "CPU time").locator(".value")).to_have_text("1m 10s")
     expect(stat(page, "Peak memory").locator(".value")).to_contain_text("≥ ")
     expect(stat(page, "Peak memory").locator(".meter.unknown")).to_have_count(1)

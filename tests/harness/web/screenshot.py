@@ -10,7 +10,7 @@ from pathlib import Path
 from drmon_schemas.enums import JobState, ReservationState
 from drmon_schemas.reports import MachineChanged, QueueChanged, ReservationChanged
 from drmon_schemas.resources import MachineInfo, QueueInfo, ReservationInfo
-from tests.harness.reports import running, shares, task, waiting
+from tests.harness.reports import ended, running, shares, task, waiting
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
 from tests.harness.web.browser import chromium, watched_page
@@ -29,7 +29,7 @@ OWNERS = ["amara", "bjorn", "chen", "dalia", "emeka", "farah", "goran", "hana"]
 NAMES = ["wrf-alps", "lammps-melt", "blast-nr", "gromacs-md", "train-unet", "vasp-relax"]
 SILENT = ["rack1-n71", "rack3-n17", "rack3-n18"]
 DRAINED = ["gpu29", "rack2-n90", "rack2-n91"]
-OVERLOADED = "rack2-n12"
+OVERLOADED, BROKEN = "rack2-n12", "rack3-n40"
 
 
 def populate(site):
@@ -41,11 +41,11 @@ def populate(site):
             name = f"{family}{number:02}"
             hardware[name] = {"sockets": 2, "cores_per_socket": cores // 2}
             hardware[name] |= {"phys_memory": 4 * cores * GIB, "slots": cores}
-            machine = MachineInfo(name=name, available=name not in DRAINED, **hardware[name])
-            records.append(MachineChanged(machine))
             parts = 0 if name in DRAINED else dice.choice([0, 1, 2, 3, 4, 4, 5, 5, 5, 5, 5, 5, 5])
             parts = 5 if name == OVERLOADED else parts
             slots = cores * parts // 5
+            listed = {"available": name not in DRAINED, "memory_allocated": 4 * slots * GIB}
+            records.append(MachineChanged(MachineInfo(name=name, **listed, **hardware[name])))
             totals[:] = totals[0] + cores, totals[1] + slots
             loads[name] = slots * (1.6 if name == OVERLOADED else dice.uniform(0.75, 1.02))
             if slots:
@@ -69,13 +69,20 @@ def populate(site):
         state = JobState.QUEUED_HELD if number % 15 == 0 else JobState.QUEUED
         facts = {"job_owner": dice.choice(OWNERS), "job_name": dice.choice(NAMES)}
         records.append(waiting(str(number), state, submission_time=now - 200, **facts))
-    Scheduler(site).send(*records)
+    scheduler = Scheduler(site)
+    scheduler.send(*records)
     for name, facts in hardware.items():
         host = Host(site, name)
         host.machine(**facts)
-        host.sample(*tasks.get(name, ()), loads={name: round(loads[name], 2)})
+        own = tasks.get(name, ())
+        used = 3 * GIB + sum(each.memory for each in own)
+        host.sample(*own, loads={name: round(loads[name], 2)}, memory_used=used)
         if name in SILENT:
             host.status(online=False)
+    now = time.time()
+    times = {"submitted": now - 9, "start": now - 8, "finish": now - 6, "on": BROKEN}
+    for number, owner in enumerate(OWNERS[:3] * 2, 50000):
+        scheduler.send(ended(str(number), 1, job={"job_owner": owner}, **times))
 
 
 def main(target):
@@ -83,10 +90,11 @@ def main(target):
         site.start_broker()
         site.start_daemon()
         populate(site)
-        options = {"color_scheme": "dark", "viewport": {"width": 1400, "height": 1040}}
+        options = {"color_scheme": "dark", "viewport": {"width": 1400, "height": 1130}}
         with chromium() as browser, watched_page(browser, **options) as page:
             page.goto(site.url)
             page.get_by_text(f"without {len(SILENT)} hosts").wait_for()
+            page.get_by_text("Suspect host").wait_for()
             page.screenshot(path=target)
 
 

@@ -5,12 +5,16 @@ import { h, patch } from "./dom.js";
 import { Health } from "./health.js";
 import { startKeys } from "./keys.js";
 import { empty } from "./parts/blocks.js";
+import { leavePlace, returnToPlace, startPlaces } from "./place.js";
 import { Poller } from "./poller.js";
-import { href, route } from "./route.js";
+import { AddressError, href, route } from "./route.js";
 import { startTheme } from "./theme.js";
 import { TABS, viewAt } from "./views.js";
+import { setWording } from "./wording.js";
 
 const PERIOD = 2000;
+/** Milliseconds for which the first view waits for the scheduler's words. */
+const WORDS_PATIENCE = 2000;
 
 const main = document.querySelector("main");
 const login = document.getElementById("login");
@@ -30,6 +34,7 @@ const nowhere = () => ({
 function navigate() {
   const at = route();
   const before = place;
+  leavePlace();
   place = href(at.view, at.name);
   if (place === before) {
     if (main.dataset.state === "shown") main.dataset.state = "changing";
@@ -71,6 +76,12 @@ async function refresh(signal) {
     if (main.dataset.state !== "shown") fail("Nothing can be shown until the daemon answers.");
     return null;
   }
+  if (status.value && setWording(status.value.wording)) {
+    // A view labels its fields only once.
+    place = null;
+    navigate();
+    return null;
+  }
   const period = view.period?.(at) ?? PERIOD;
   health.heard(status.value, data.value?.time, period);
   signOut.hidden = !hasToken();
@@ -83,7 +94,12 @@ async function refresh(signal) {
     main.dataset.state = "shown";
     patch(problem);
     view.show(data.value, at, status.value);
+    returnToPlace();
   } catch (cause) {
+    if (cause instanceof AddressError) {
+      fail(cause.message);
+      return period;
+    }
     if (!(cause instanceof ApiError)) reportError(cause);
     const lead = cause instanceof ApiError ? "The daemon says" : "This page failed";
     fail(`${lead}: ${cause.message}.`);
@@ -139,4 +155,9 @@ document.getElementById("skip").addEventListener("click", () => main.focus());
 addEventListener("hashchange", follow);
 startTheme();
 startKeys();
+startPlaces();
+main.dataset.state = "loading";
+main.append(problem);
+const first = await reader(new AbortController().signal)("status", {}, WORDS_PATIENCE).catch(() => null);
+setWording(first?.wording);
 follow();

@@ -30,7 +30,7 @@ const spell = (parts) => parts.map(([whole, unit]) => `${count(whole)}${unit}`).
 
 /** The two largest units, rounded down. */
 export const duration = known((seconds) => {
-  if (seconds > 0 && seconds < 1) return "<1s";
+  if (seconds > 0 && seconds < 1) return seconds < 0.001 ? "<1ms" : `${Math.floor(seconds * 1000 + 1e-6)}ms`;
   const parts = units(Math.max(0, seconds));
   const first = parts.findIndex(([whole]) => whole);
   return spell(parts.slice(first, first + 2).filter(([whole]) => whole));
@@ -42,7 +42,8 @@ export const exactDuration = known((seconds) => spell(units(seconds).filter(([wh
 /** Seconds as a bare number of hours. Rounding never turns a small figure into zero. */
 export const hours = known((seconds) => {
   const value = seconds / 3600;
-  if (value < 0.01) return value ? "<0.01" : "0";
+  if (value < 0.0001) return value ? "<0.0001" : "0";
+  if (value < 0.01) return value.toFixed(4);
   return value < 100 ? value.toFixed(value < 10 ? 2 : 1) : count(Math.round(value));
 });
 
@@ -51,6 +52,8 @@ export const size = known((bytes) => {
   for (; bytes >= 1023.5 && power < SIZES.length - 1; power++) bytes /= 1024;
   return `${Number(bytes.toFixed(power && bytes < 99.95 ? 1 : 0))} ${SIZES[power]}`;
 });
+
+export const rate = known((bytes) => `${size(bytes)}/s`);
 
 const dateOf = (instant) => new Date(instant * 1000);
 
@@ -66,7 +69,6 @@ export function day(instant) {
 
 /** The start of the date's local day, or of the day that is `later` days on. */
 export function midnight(date, later = 0) {
-  if (!date) return null;
   const time = new Date(`${date}T00:00`);
   return Math.max(0, time.setDate(time.getDate() + later) / 1000);
 }
@@ -90,4 +92,10 @@ export const occupancy = (place) =>
   isOverfull(place) ? `${count(place.slotsUsed)} (${count(place.slots)} on offer)` : `${count(place.slotsUsed)} of ${count(place.slots)}`;
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 export const most = (values) => values.reduce((top, value) => Math.max(top, value ?? 0), 0);
+export const grouped = (items, keyOf) =>
+  items.reduce((groups, item) => {
+    const key = keyOf(item);
+    (groups.get(key) ?? groups.set(key, []).get(key)).push(item);
+    return groups;
+  }, new Map());
 export const natural = new Intl.Collator("en", { numeric: true }).compare;

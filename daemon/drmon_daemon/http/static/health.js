@@ -2,6 +2,7 @@
 
 import { h, patch } from "./dom.js";
 import { clock, duration, moment } from "./format.js";
+import { say } from "./wording.js";
 
 /** Figures may be this many seconds late before the page stops calling them live. */
 const GRACE = 15;
@@ -84,9 +85,9 @@ function* doubts({ connected, schedulers, time }) {
     if (stale && connected) {
       const when = lastSuccess === null ? "has had no good poll" : `had its last good poll ${ago(time - lastSuccess)}`;
       const why = pollError ? ` ${pollError}` : "";
-      yield ["warn", `The scheduler agent ${name} ${when}. Job states and slots are the last known.${why}`];
+      yield ["warn", `The scheduler agent ${name} ${when}. Job states and ${say("slots")} are the last known.${why}`];
     } else if (restricted) {
-      yield ["warn", `The scheduler agent ${name} may not see every job, so counts and slots may be too low.`];
+      yield ["warn", `The scheduler agent ${name} may not see every job, so counts and ${say("slots")} may be too low.`];
     }
   }
 }

@@ -3,6 +3,7 @@
 import { h, patch } from "./dom.js";
 import { href } from "./route.js";
 import { TABS } from "./views.js";
+import { say } from "./wording.js";
 
 const HELP = [
   ...TABS.map(({ key, label }) => [`g ${key}`, `Go to ${label}`]),
@@ -17,18 +18,22 @@ const HELP = [
 
 export function startKeys() {
   const dialog = document.getElementById("keys");
-  const rows = HELP.map(([keys, text]) => [h("dt", h("kbd", keys)), h("dd", text)]);
   const close = h("button", "Close");
-  patch(dialog, h("h2", "Keys"), h("dl.facts", rows), close);
+  const list = h("dl.facts");
+  const show = () => {
+    patch(list, HELP.map(([keys, text]) => [h("dt", h("kbd", keys)), h("dd", say(text))]));
+    dialog.showModal();
+  };
+  patch(dialog, h("h2", "Keys"), list, close);
   close.addEventListener("click", () => dialog.close());
-  document.getElementById("help").addEventListener("click", () => dialog.showModal());
+  document.getElementById("help").addEventListener("click", show);
 
   const actions = new Map([
     ["/", search],
     ["j", () => step(1)],
     ["k", () => step(-1)],
     ["t", () => document.getElementById("theme").click()],
-    ["?", () => dialog.showModal()],
+    ["?", show],
   ]);
   let going = false;
   addEventListener("keydown", (event) => {

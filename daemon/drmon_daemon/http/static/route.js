@@ -2,6 +2,9 @@
 
 import { queryString } from "./api.js";
 
+/** The address has a setting that makes no sense. The message is for the reader. */
+export class AddressError extends Error {}
+
 function decode(text) {
   try {
     return decodeURIComponent(text);

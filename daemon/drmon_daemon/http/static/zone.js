@@ -29,12 +29,11 @@ export class Zone {
   minute = (instant) => this.moment(instant).slice(0, -3);
   day = (instant) => this.moment(instant).slice(0, 10);
 
-  /** The start of the date's day, or of the day that is `later` days on. NaN if it is no date. */
+  /** The start of the date's day, or of the day that is `later` days on. */
   midnight(date, later = 0) {
-    if (!date) return null;
-    if (!/^\d{4}-\d\d-\d\d$/.test(date)) return NaN;
     const utc = Date.parse(`${date}T00:00Z`) / 1000 + later * DAY;
-    if (!(utc > 0)) return Math.max(0, utc);
+    // No clock change matters before 1970, or in a year that no longer has four digits.
+    if (utc <= 0 || utc >= Date.UTC(9999, 11, 30) / 1000) return Math.max(0, utc);
     const wanted = new Date(utc * 1000).toISOString().slice(0, 10);
     // A search, since some zones skip midnight when their clocks change.
     let [before, within] = [utc - DAY, utc + DAY];

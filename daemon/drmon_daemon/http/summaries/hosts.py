@@ -58,6 +58,8 @@ def neighbours(
                 job_name=other.report.job_name if other.report else None,
                 job_owner=other.owner,
                 slots=slots[other.number],
+                array_job_id=other.report.array_job_id if other.report else None,
+                array_task_id=other.report.array_task_id if other.report else None,
             )
             for other in seen[:MAX_NEIGHBOURS]
         ]

@@ -51,6 +51,14 @@ def _slots(cluster: Cluster, job: Job, now: float) -> int | None:
     return job.report.slots if job.report else None
 
 
+def _shown_id(job: Job) -> str:
+    """A task sorts by its array and its number, whatever id it runs under."""
+    report = job.report
+    if report and report.array_job_id and report.array_task_id is not None:
+        return f"{report.array_job_id}_{report.array_task_id}"
+    return job.job_id
+
+
 def _natural(text: str | None) -> str | None:
     """Sorts 9 before 10."""
     if text is None:
@@ -62,7 +70,7 @@ def _natural(text: str | None) -> str | None:
 #: Each has one plain type, since tuples take several times as long to sort.
 SORT_KEYS: dict[str | None, Callable[[Cluster, Job, float], Any]] = {
     None: lambda cluster, job, now: -job.number,
-    "jobId": lambda cluster, job, now: _natural(job.job_id),
+    "jobId": lambda cluster, job, now: _natural(_shown_id(job)),
     "jobName": lambda cluster, job, now: _natural(job.report.job_name if job.report else None),
     "jobOwner": lambda cluster, job, now: _natural(job.owner),
     "jobState": lambda cluster, job, now: str(job.state),

@@ -2,13 +2,14 @@
 
 import { h } from "../dom.js";
 import { count, moment, words } from "../format.js";
+import { STATE_ORDER } from "../parts/arrays.js";
 import { card, facts, meter, note, staleTag, stat } from "../parts/blocks.js";
 import { filterHref, stateTag } from "../parts/jobs.js";
 import { href } from "../route.js";
+import { say } from "../wording.js";
 import { bookFacts } from "./details.js";
 
-const ORDER = ["DONE", "FAILED", "RUNNING", "SUSPENDED", "QUEUED", "QUEUED_HELD", "REQUEUED", "REQUEUED_HELD", "UNDETERMINED"];
-const TONES = { FAILED: "warn", UNDETERMINED: "warn" };
+const TONES = { FAILED: "bad", UNDETERMINED: "warn" };
 
 const tasksHref = (job, state) => href("jobs", null, { arrayJobId: job.jobId, history: "true", state });
 
@@ -17,7 +18,7 @@ export function arrayHeadingPanel({ job }) {
   const line = [
     "an array",
     job.jobOwner && ["by ", filter("owner", job.jobOwner)],
-    job.queueName && ["in ", filter("queue", job.queueName)],
+    job.queueName && [say("in queue "), filter("queue", job.queueName)],
     job.taskCount > 0 && job.annotation,
   ].filter(Boolean);
   return h(
@@ -34,12 +35,13 @@ export function arrayCountsPanel({ job }) {
   const { size, floors, counts, neverStartedCount, unreportedCount } = job.array;
   const why = "The scheduler did not tell its size, so it may have had tasks before drmon saw it";
   const total = floors.includes("size") ? h("span.floor", { title: why }, `≥ ${count(size)}`) : count(size);
-  const share = (label, number, tone) => number > 0 && stat(label, count(number), meter(number / size, { tone }));
+  const share = (label, number, tone, state) =>
+    number > 0 && stat(label, state ? h("a.quiet", { href: tasksHref(job, state) }, count(number)) : count(number), meter(number / size, { tone }));
   return h(
     "div.stats",
     { "data-key": "stats" },
     stat("Tasks", total, h("a", { href: tasksHref(job) }, "list them")),
-    ORDER.map((state) => share(words(state), counts[state], TONES[state])),
+    STATE_ORDER.map((state) => share(words(state), counts[state], TONES[state], state)),
     share("Never started", neverStartedCount, "warn"),
     share("Not reported", unreportedCount),
   );

@@ -6,6 +6,7 @@ import { card, facts, hostLink, meter, reservationLink, some, table, tag } from 
 import { BOOKS, filterHref } from "../parts/jobs.js";
 import { present, total } from "../parts/marks.js";
 import { href } from "../route.js";
+import { say } from "../wording.js";
 import { shareText } from "./stretches.js";
 
 export const bookFacts = (job) =>
@@ -16,11 +17,11 @@ export function detailsPanel({ job }) {
   return card("Details", null, facts([
     ...bookFacts(job),
     ["Billing units", decimal(job.billing)],
-    ["Hosts (slots)", some(job.allocatedMachines, 24, shareText)],
+    [say("Hosts (slots)"), some(job.allocatedMachines, 24, shareText)],
     ["Array", array && [array, job.arrayTaskId !== null && `, task ${job.arrayTaskId}`]],
     ["Held tasks", job.heldTaskCount > 0 && count(job.heldTaskCount)],
     ["Reservation", job.reservationId && reservationLink(job.reservationId)],
-    ["Slot time", duration(job.slotTime)],
+    [say("Slot time"), duration(job.slotTime)],
     ["GPU time", job.gpuTime > 0 && duration(job.gpuTime)],
     ["CPU, HS06-hours", total(job, "normalizedCpuTime", hours)],
     ["Processes", present(job, "processes", count)],
@@ -39,12 +40,12 @@ export function detailsPanel({ job }) {
 export function gpuPanel({ job }) {
   const notes = (gpu) => [
     gpu.idle && job.jobState !== "SUSPENDED" && tag("idle", "warn", "No process of the job has it open"),
-    gpu.uuid === null && tag("device not known", null, "drmon cannot tell which of the host's GPUs the scheduler means"),
+    gpu.uuid === null && tag("device not known", null, say("drmon cannot tell which of the host's GPUs the scheduler means")),
     gpu.allocated === false && tag("not allocated to it", "warn"),
     gpu.shared && tag("shared", null, "Other processes use it too, so this job's part is not known"),
   ];
   const columns = [
-    { title: "Host", cell: (gpu) => hostLink(gpu.machineName) },
+    { title: say("Host"), cell: (gpu) => hostLink(gpu.machineName) },
     { title: "GPU", right: true, cell: (gpu) => count(gpu.index) },
     { title: "Model", cell: (gpu) => gpu.name },
     { title: "Utilization", right: true, cell: (gpu) => h("span.gauge.wide", percent(gpu.utilization), meter(gpu.utilization)) },

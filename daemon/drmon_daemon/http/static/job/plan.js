@@ -6,6 +6,7 @@ import { card, meter, note, table, tag } from "../parts/blocks.js";
 import { hasEnded, limitsOf } from "../parts/jobs.js";
 import { LIMITS } from "../parts/limits.js";
 import { isFloor } from "../parts/marks.js";
+import { say } from "../wording.js";
 
 const ORIGINS = {
   DECLARED: ["declared", "good", "The job asked for it"],
@@ -38,8 +39,8 @@ export function efficiencyPanel({ job }) {
   const { cpu, memory, wallclock } = job.efficiency;
   const without = [job.suspendedTime > 0 && "suspension", job.spareSlots > 0 && "the threads that came with whole cores"].filter(Boolean);
   const rows = [
-    ["CPU", cpu, `CPU time over slot time${without.length ? `, without ${without.join(" and ")}` : ""}`, isFloor(job, "cpuTime") ? "its CPU time is only a floor" : "too little was measured"],
-    ["Memory", memory, "peak over what was set aside", isFloor(job, "peakMemory") ? "its peak is only a floor" : "too little was measured, or none was set aside"],
+    ["CPU", cpu, `${say("CPU time over slot time")}${without.length ? `, without ${without.join(" and ")}` : ""}`, isFloor(job, "cpuTime") ? "its CPU time is only a floor" : "too little was measured"],
+    ["Memory", memory, `peak over what was set aside${job.allocatedMachines.length > 1 ? say(", on all hosts together") : ""}`, isFloor(job, "peakMemory") ? "its peak is only a floor" : "too little was measured, or none was set aside"],
     ["Wallclock", wallclock, "run time over what was asked for", hasEnded(job) ? "its limit or its end is not known" : "known once it has ended"],
   ];
   const columns = [

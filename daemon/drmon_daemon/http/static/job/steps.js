@@ -2,7 +2,8 @@
 
 import { h } from "../dom.js";
 import { count, duration, moment, plural, size, words } from "../format.js";
-import { card, clipped, note, some, table, tag } from "../parts/blocks.js";
+import { card, clipped, note, table, tag } from "../parts/blocks.js";
+import { ending } from "../parts/endings.js";
 import { total } from "../parts/marks.js";
 
 const ROWS = 50;
@@ -16,30 +17,9 @@ const killed = (job) =>
 
 /** A tag for a failure inside the job that the job's state does not show. */
 export function stepHint(job) {
+  if (job.jobSubState === "MEMORY_LIMIT") return null;
   if (killed(job).length || job.oomKills > 0) return tag("out of memory", "bad", "A step or a process was killed for lack of memory");
-  return job.failedStepCount > 0 && tag(`${plural(job.failedStepCount, "step")} failed`, "warn");
-}
-
-export function memoryWarning(job) {
-  const steps = killed(job);
-  if (!steps.length && !job.oomKills) return null;
-  const named = ({ stepId, name }) => [stepId, name && name !== stepId && [" (", h("bdi", name), ")"]];
-  const who = steps.length ? [steps.length > 1 ? "Steps " : "Step ", some(steps, 3, named)] : `${count(job.oomKills)} of its processes`;
-  const limit = job.enforced?.memoryLimit;
-  const own = steps[0]?.memoryLimit;
-  return [
-    who,
-    ` ${(steps.length || job.oomKills) > 1 ? "were" : "was"} killed for lack of memory`,
-    job.jobState === "DONE" ? ", though the job's script succeeded." : ".",
-    own > 0 && size(own) !== size(limit) && ` Step ${steps[0].stepId} was held to ${size(own)} on a node.`,
-    limit > 0 && ` The job's limit is ${size(limit)}.`,
-  ];
-}
-
-function ending(step) {
-  const cause = outOfMemory(step) ? "out of memory" : step.cause && !["NONZERO_EXIT", "SIGNALLED"].includes(step.cause) && words(step.cause).toLowerCase();
-  const status = step.terminatingSignal ?? (step.exitStatus !== null && `exit ${step.exitStatus}`);
-  return [cause, status].filter(Boolean).join(", ") || null;
+  return job.failedStepCount > 0 && job.jobState !== "FAILED" && tag(`${plural(job.failedStepCount, "step")} failed`, "warn");
 }
 
 export function stepsPanel({ job, status }) {
@@ -53,7 +33,7 @@ export function stepsPanel({ job, status }) {
     { title: "Step", cell: (step) => clipped(step.stepId) },
     { title: "Name", cell: (step) => clipped(step.name) },
     { title: "State", cell: (step) => tag(words(step.state), `state ${TONES[step.state] ?? ""}`) },
-    { title: "End", cell: ending },
+    { title: "End", cell: (step) => ending(outOfMemory(step) ? "MEMORY_LIMIT" : step.cause, step) },
     { title: "Started", cell: (step) => moment(step.startTime) },
     { title: "Run time", right: true, cell: (step) => duration(step.startTime === null || end(step) === null ? null : end(step) - step.startTime) },
     { title: "CPU time", right: true, cell: (step) => total(step, "cpuTime", duration) },

@@ -3,8 +3,9 @@
 import { h } from "../dom.js";
 import { duration, minute, moment, words } from "../format.js";
 import { card, empty, hostLink, note, some } from "../parts/blocks.js";
+import { causeWords } from "../parts/endings.js";
 import { hasEnded, HELD } from "../parts/jobs.js";
-import { requestValue } from "./requests.js";
+import { requestLabel, requestValue } from "./requests.js";
 
 const MAX_ALTERATIONS = 20;
 
@@ -25,16 +26,16 @@ function* happenings(job, now) {
     yield [attempt.dispatchTime, ["Dispatched", hosts && [" to ", hosts], wait, which]];
     yield [attempt.startTime, `Started${which}`, "busy"];
     if (attempt !== job.attempts.at(-1) || job.finishTime === null) {
-      yield [attempt.finishTime, ["Stopped", which, attempt.cause && `: ${words(attempt.cause)}`], "warn"];
+      yield [attempt.finishTime, ["Stopped", which, attempt.cause && `: ${causeWords(attempt.cause)}`], "warn"];
     }
   }
   if (!job.attempts.length) yield [job.startTime, "Started", "busy"];
   yield* pauses(job.stateChanges);
   for (const { when, field, old, new: fresh } of job.alterations.slice(-MAX_ALTERATIONS)) {
-    yield [when, ["Change seen: ", h("code", field), ` ${requestValue(field, old) ?? "unset"} → ${requestValue(field, fresh) ?? "unset"}`], "warn"];
+    yield [when, ["Change seen: ", requestLabel(field), ` ${requestValue(field, old) ?? "unset"} → ${requestValue(field, fresh) ?? "unset"}`], "warn"];
   }
   if (hasEnded(job)) {
-    yield [job.finishTime, [words(job.jobState), job.jobSubState && `: ${words(job.jobSubState)}`], job.jobState === "DONE" ? "good" : "bad"];
+    yield [job.finishTime, [words(job.jobState), job.jobSubState && `: ${causeWords(job.jobSubState)}`], job.jobState === "DONE" ? "good" : "bad"];
   } else if (job.wallclockRemaining > 0 && job.jobState === "RUNNING") {
     yield [now + job.wallclockRemaining, "Reaches its time limit", "ahead"];
   }

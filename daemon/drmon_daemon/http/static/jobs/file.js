@@ -2,7 +2,8 @@
 
 import { fields, toCsv } from "../csv.js";
 import { count } from "../format.js";
-import { accountOf, projectOf, qosOf, shownId } from "../parts/jobs.js";
+import { accountOf, projectOf, qosOf } from "../parts/jobs.js";
+import { shownId } from "../wording.js";
 
 const PAGE = 1000;
 const MOST_JOBS = 20_000;

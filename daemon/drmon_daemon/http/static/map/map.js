@@ -2,6 +2,7 @@
 
 import { h, patch } from "../dom.js";
 import { href } from "../route.js";
+import { say } from "../wording.js";
 import { layOut } from "./layout.js";
 import { describe } from "./modes.js";
 import { paint } from "./paint.js";
@@ -19,7 +20,7 @@ const MOVES = {
 const within = (value, length) => Math.max(0, Math.min(length - 1, value));
 
 export function hostMap() {
-  const canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": "Host map. The arrow keys choose a host, and Enter opens it." });
+  const canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": say("Host map. The arrow keys choose a host, and Enter opens it.") });
   const ring = h("div.ring", { hidden: true });
   const tip = h("div.tip", { hidden: true });
   const spoken = h("div.unseen", { "aria-live": "polite" });

@@ -1,12 +1,13 @@
 // The figures that can colour the host map, and the labels for a host's condition.
 
 import { count, decimal, isOverfull, occupancy, ratio, size, slotShare } from "../format.js";
+import { say } from "../wording.js";
 
 export const MODES = new Map([
   [null, {
     label: "Slots",
     part: slotShare,
-    text: (host) => (isOverfull(host) ? `${count(host.slotsUsed)} slots in use, ${count(host.slots)} on offer` : `${occupancy(host)} slots`),
+    text: (host) => say(isOverfull(host) ? `${count(host.slotsUsed)} slots in use, ${count(host.slots)} on offer` : `${occupancy(host)} slots`),
     over: 1,
   }],
   ["load", {
@@ -18,13 +19,21 @@ export const MODES = new Map([
   }],
   ["memory", {
     label: "Memory",
-    part: (host) => ratio(host.jobMemory, host.physMemory),
-    text: (host) => `jobs hold ${size(host.jobMemory)} of ${size(host.physMemory)}`,
+    part: (host) => ratio(host.memoryUsed ?? host.jobMemory, host.physMemory),
+    text: (host) => (host.memoryUsed === null ? `jobs hold ${size(host.jobMemory)} of ${size(host.physMemory)}` : `${size(host.memoryUsed)} of ${size(host.physMemory)} in use`),
+    over: 1,
+  }],
+  ["allocated", {
+    label: "Allocated memory",
+    part: (host) => ratio(host.memoryAllocated, host.physMemory),
+    text: (host) => `${size(host.memoryAllocated)} allocated`,
     over: 1,
   }],
 ]);
 
 export const conditions = (host) =>
-  [host.silent ? "silent" : host.stale && "stale", host.poweredDown && "powered down", host.available === false && "unavailable", host.reserved && "reserved"].filter(Boolean);
+  [host.suspicion && "suspect", host.silent ? "silent" : host.stale && "stale", host.poweredDown && "powered down", host.available === false && "unavailable", host.reserved && "reserved"].filter(Boolean);
 
-export const describe = (host) => [...MODES.values()].map((mode) => mode.text(host)).concat(conditions(host));
+export const strayText = (number) => `${count(number)} ${number === 1 ? "process" : "processes"} of no job`;
+
+export const describe = (host) => [...MODES.values()].map((mode) => mode.text(host)).concat(conditions(host), host.strayProcesses ? strayText(host.strayProcesses) : []);

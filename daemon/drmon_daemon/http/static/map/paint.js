@@ -57,6 +57,13 @@ function tile(pen, colours, { x, y, w, h }, host, mode) {
   pen.lineWidth = w > 12 ? 2 : 1;
   if (host.silent) strokes(pen, colours[w > 12 ? "bad" : "card"], [x0, y0, x1, y1], [x0, y1, x1, y0]);
   else if (host.available === false) strokes(pen, colours.warn, [x0, y1, x1, y0]);
+  if (host.suspicion) {
+    pen.strokeStyle = colours.bad;
+    pen.lineWidth = w > 12 ? 3 : 2;
+    pen.beginPath();
+    pen.roundRect(x + 1, y + 1, w - 2, h - 2, radius);
+    pen.stroke();
+  }
   if (host.reserved) {
     const side = Math.max(4, w * 0.38);
     pen.fillStyle = colours.reserved;
@@ -87,7 +94,7 @@ function namedTile(pen, colours, { x, y, w, h }, host, mode) {
   };
   const figure = host.silent ? [] : [percent(mode.part(host))];
   write(host.name, colours.text, -1);
-  write([...figure, ...conditions(host)].join(" · "), host.silent ? colours.bad : colours.dim, 1);
+  write([...figure, ...conditions(host)].join(" · "), host.silent || host.suspicion ? colours.bad : colours.dim, 1);
 }
 
 function fitted(pen, text, room) {

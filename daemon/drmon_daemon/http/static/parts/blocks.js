@@ -32,20 +32,31 @@ export const facts = (pairs) =>
   h("dl.facts", pairs.filter(([, value]) => value != null && value !== false && value !== UNKNOWN && value !== "")
     .map(([name, value]) => [h("dt", name), h("dd", value)]));
 
-/** A column is `{title, cell(row), right, sort, optional}`; `sort` is its `aria-sort`, and a narrow screen hides an `optional` one. */
+/**
+ * A column is `{title, cell(row), right, sort, optional, span(row)}`. `sort` is its `aria-sort`, a narrow screen hides an
+ * `optional` one, and `span` is how many columns its cell takes. A row that is an element takes them all.
+ */
 export function table(columns, rows, attributes = () => ({})) {
   const shown = columns.filter(Boolean);
   const kind = ({ right, optional }) => [right && "right", optional && "optional"].filter(Boolean).join(" ") || null;
   const head = (column) => h("th", { scope: "col", class: kind(column), "aria-sort": column.sort }, column.title);
-  const line = (row) =>
-    h("tr", attributes(row), shown.map((column) => h("td", { class: kind(column) }, column.cell(row) ?? UNKNOWN)));
+  const line = (row) => {
+    if (row instanceof Node) return h("tr", attributes(row), h("td", { colspan: shown.length }, row));
+    const cells = [];
+    for (let index = 0; index < shown.length; ) {
+      const [column, span] = [shown[index], shown[index].span?.(row) ?? 1];
+      cells.push(h("td", { class: kind(column), colspan: span > 1 && span }, column.cell(row) ?? UNKNOWN));
+      index += span;
+    }
+    return h("tr", attributes(row), cells);
+  };
   return h("div.scroll", h("table", h("thead", h("tr", shown.map(head))), h("tbody", rows.map(line))));
 }
 
-/** Links that each give one setting a value. A choice is `[value, label]`. */
+/** Links that each give one setting a value. A choice is `[value, label]`, and may add other settings to change. */
 export function choices(label, name, present, options, reset = {}) {
-  const option = ([value, text]) =>
-    h("a", { href: hrefWith({ ...reset, [name]: value }), "aria-current": (present || null) === value && "true" }, text);
+  const option = ([value, text, changes]) =>
+    h("a", { href: hrefWith({ ...reset, ...changes, [name]: value }), "aria-current": (present || null) === value && "true" }, text);
   return h("div.choices", { role: "group", "aria-label": label }, options.map(option));
 }
 

@@ -27,6 +27,8 @@ export function field(name, label, { type = "text", reset = {}, pause = PAUSE } 
   });
   // Links are made from the address, so it must be up to date before one is followed. A date changes at each key.
   node.addEventListener(type === "date" ? "blur" : "change", () => timer !== null && send());
+  // A date that starts no search would otherwise seem to have been taken.
+  if (type === "date") node.addEventListener("blur", () => node.setAttribute("aria-invalid", !node.validity.valid));
   follow();
   return { node, follow };
 }

@@ -1,6 +1,7 @@
-// The exact filters that the job list and the report share. The address and the API name them alike.
+// The filters that the job list and the report share. The address and the API name them alike.
 
 import { h } from "../dom.js";
+import { say } from "../wording.js";
 import { field } from "./field.js";
 
 export const FILTERS = new Map([
@@ -9,7 +10,7 @@ export const FILTERS = new Map([
   ["project", "Project"],
   ["qos", "QOS"],
   ["queue", "Queue"],
-  ["machine", "Machine"],
+  ["machine", "Host"],
   ["name", "Job name"],
   ["reservationId", "Reservation"],
 ]);
@@ -19,7 +20,7 @@ export const filtersOf = (params) => Object.fromEntries([...FILTERS.keys()].filt
 
 /** A field whose label stays in sight once it is filled. */
 export function filterField(name, label, options) {
-  const { node, follow } = field(name, label, options);
+  const { node, follow } = field(name, say(label), options);
   node.placeholder = "any";
-  return { node: h("label.filter", h("span", label), node), follow };
+  return { node: h("label.filter", h("span", say(label)), node), follow };
 }

@@ -4,7 +4,10 @@ import { h } from "../dom.js";
 import { count, duration, minute, plural, ratio, size, words } from "../format.js";
 import { stepHint } from "../job/steps.js";
 import { href, hrefWith } from "../route.js";
+import { say, shownId } from "../wording.js";
+import { progress } from "./arrays.js";
 import { clipped, meter, staleTag, table, tag } from "./blocks.js";
+import { ending } from "./endings.js";
 import { present, total } from "./marks.js";
 
 export const WAITING = ["QUEUED", "REQUEUED"];
@@ -24,9 +27,6 @@ export const BOOKS = [["account", "Account", accountOf], ["project", "Project", 
 export const stateTag = (job) =>
   tag(words(job.jobState), `state ${TONES[job.jobState] ?? ""}`, job.annotation ?? (job.jobSubState && words(job.jobSubState)));
 
-/** Slurm's last task runs under its array's id, which stands for the whole array. */
-export const shownId = (job) => (job.jobId === job.arrayJobId && job.arrayTaskId !== null ? `${job.jobId}_${job.arrayTaskId}` : job.jobId);
-
 /** The uid keeps a link on this job when the scheduler reuses its id. */
 const jobHref = (job) => href("jobs", job.jobId, { uid: job.jobUid });
 
@@ -43,8 +43,25 @@ function hosts({ allocatedMachines: [first, ...others] }) {
   return first && [h("a.quiet", { href: href("hosts", first.machineName) }, clipped(first.machineName)), others.length > 0 && h("span.dim", ` +${count(others.length)}`)];
 }
 
-/** With `sortable`, a heading sorts by its column; `narrow` gives the link of an owner, an account and so on. */
-export function jobTable(jobs, params, { sortable = true, narrow = (filter) => href("jobs", null, filter) } = {}) {
+function outcome(job) {
+  const cause = job.jobState === "FAILED" && ending(job.jobSubState, job);
+  return [stateTag(job), cause && h("span.cause", cause), stepHint(job)];
+}
+
+/** On a phone, the array's progress is off the screen. */
+const arrayOutcome = ({ state, counts }) => [stateTag({ jobState: state }), counts.FAILED > 0 && h("span.cause.narrow", `${count(counts.FAILED)} failed`)];
+
+/**
+ * With `sortable`, a heading sorts by its column; `narrow` gives the link of an owner, an account and so on.
+ * With `folded`, an array's record stands for the whole array. Given `opened`, such a row can be opened: that is
+ * false, or has the `tasks` and `more` to show under one `array`.
+ */
+export function jobTable(jobs, params, { sortable = true, narrow = (filter) => href("jobs", null, filter), folded = false, opened } = {}) {
+  const isWhole = (job) => folded && job.array !== null;
+  const opener = (job) => {
+    const open = job === opened?.array;
+    return h("a.opener", { href: hrefWith({ open: open ? null : job.jobId }), "aria-expanded": String(open), "aria-label": `The tasks of ${job.jobId}` });
+  };
   const column = (name, title, cell, right = false) => {
     if (!name || !sortable) return { title, cell, right };
     const here = params.sort === name;
@@ -55,14 +72,15 @@ export function jobTable(jobs, params, { sortable = true, narrow = (filter) => h
   };
   const filter = (name, value) => value && h("a.quiet", { href: narrow({ [name]: value }) }, clipped(value));
   const columns = [
-    column("jobId", "Job", (job) => h("a.row-link", { href: jobHref(job) }, clipped(shownId(job)))),
-    column("jobName", "Name", (job) => [clipped(job.jobName), job.arrayRemainder && tag(plural(job.taskCount, "task"))]),
+    column("jobId", "Job", (job) => [h("a.row-link", { href: jobHref(job) }, clipped(shownId(job))), isWhole(job) && opened !== undefined && opener(job)]),
+    column("jobName", "Name", (job) => [clipped(job.jobName), job.arrayRemainder && !isWhole(job) && tag(plural(job.taskCount, "task"))]),
     column("jobOwner", "Owner", (job) => filter("owner", job.jobOwner)),
-    column("jobState", "State", (job) => [stateTag(job), stepHint(job), job.stale && staleTag()]),
-    column("queueName", "Queue", (job) => filter("queue", job.queueName)),
+    column("jobState", "State", (job) => [isWhole(job) ? arrayOutcome(job.array) : outcome(job), job.stale && staleTag()]),
+    column("queueName", say("Queue"), (job) => filter("queue", job.queueName)),
     ...BOOKS.map(([name, title, value]) => jobs.some(value) && { title, optional: true, cell: (job) => filter(name, value(job)) }),
-    column(null, "Hosts", hosts),
-    column("slots", "Slots", (job) => count(job.slots), true),
+    // An array has none of the next five figures.
+    { ...column(null, say("Hosts"), (job) => (isWhole(job) ? progress(job.array) : hosts(job))), span: (job) => (isWhole(job) ? 5 : 1) },
+    column("slots", say("Slots"), (job) => count(job.slots), true),
     column("wallclockTime", "Run time", runTime, true),
     column("cpuTime", "CPU time", (job) => total(job, "cpuTime", duration), true),
     sortable
@@ -71,5 +89,7 @@ export function jobTable(jobs, params, { sortable = true, narrow = (filter) => h
     column("submissionTime", "Submitted", (job) => h("span.dim", minute(job.submissionTime)), true),
     !sortable && column(null, "Finished", (job) => h("span.dim", minute(job.finishTime)), true),
   ];
-  return table(columns, jobs, (job) => ({ "data-key": job.jobUid }));
+  const tasks = new Set(opened?.tasks);
+  const rows = jobs.flatMap((job) => (job === opened?.array ? [job, ...tasks, h("span.small", opened.more)] : job));
+  return table(columns, rows, (job) => ({ class: (tasks.has(job) || job instanceof Node) && "member", "data-key": job.jobUid }));
 }

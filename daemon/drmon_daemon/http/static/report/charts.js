@@ -5,6 +5,7 @@ import { decimal, duration, most, plural, sum } from "../format.js";
 import { card, empty, note } from "../parts/blocks.js";
 import { gridLevels } from "../parts/chart.js";
 import { isFloor } from "../parts/marks.js";
+import { say } from "../wording.js";
 import { gapTest, joined } from "./gaps.js";
 import { periodName } from "./groups.js";
 import { coversPart, UNAVAILABLE } from "./utilisation.js";
@@ -77,7 +78,7 @@ const isPartial = (period) => period.gapped || isFloor(period, "slotTime");
 
 function useTip(period) {
   const used = slotsInUse(period);
-  const inUse = used === null ? "Slots in use: not known" : `Slots in use: ${isPartial(period) ? "≥ " : ""}${decimal(used)}`;
+  const inUse = used === null ? say("Slots in use: not known") : say(`Slots in use: ${isPartial(period) ? "≥ " : ""}${decimal(used)}`);
   if (capacityOf(period) === null) return [inUse];
   const part = coversPart(period.utilisation, period.length);
   return [
@@ -88,7 +89,7 @@ function useTip(period) {
 }
 
 function useChart(series, periods, zone) {
-  if (!periods.some((period) => slotsInUse(period) > 0 || capacityOf(period) > 0)) return empty("No job is known to have held slots.");
+  if (!periods.some((period) => slotsInUse(period) > 0 || capacityOf(period) > 0)) return empty(say("No job is known to have held slots."));
   const highest = most(periods.map(slotsInUse));
   const top = 1.08 * Math.max(highest, most(periods.map(capacityOf)), 0.1);
   const draw = pen(series, periods, (value) => value / top);
@@ -108,7 +109,7 @@ function useChart(series, periods, zone) {
     draw.line("capacity", capacityOf),
   ];
   return [
-    plot({ series, periods, zone, draw, paths, label: `Slots in use, at most ${decimal(highest)} on average`, levels: gridLevels(top, 6), format: decimal, tip: useTip }),
+    plot({ series, periods, zone, draw, paths, label: say(`Slots in use, at most ${decimal(highest)} on average`), levels: gridLevels(top, 6), format: decimal, tip: useTip }),
     legend(
       ["used", "In use"],
       periods.some((period) => isPartial(period) && slotsInUse(period) > 0) && ["used partly", "At least"],
@@ -146,7 +147,7 @@ export function chartCards(series, zone) {
   return h(
     "div.columns",
     { "data-key": "charts" },
-    card("Slots in use", note(`average of each ${series.by}`), useChart(series, periods, zone)),
+    card(say("Slots in use"), note(`average of each ${series.by}`), useChart(series, periods, zone)),
     card("Waiting", note(`of the jobs that started in each ${series.by}; logarithmic`), waitChart(series, periods, zone)),
   );
 }

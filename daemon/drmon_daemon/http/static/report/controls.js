@@ -5,7 +5,8 @@ import { choices, note } from "../parts/blocks.js";
 import { field } from "../parts/field.js";
 import { filterField, FILTERS } from "../parts/filters.js";
 import { hrefWith, route } from "../route.js";
-import { GROUPS, groupsOf, isPeriod } from "./groups.js";
+import { say } from "../wording.js";
+import { filterOf, GROUPS, groupsOf, isPeriod } from "./groups.js";
 import { isDated, NO_DATES, SPANS } from "./range.js";
 
 /** Milliseconds of pause in typing. It is long, since each half-typed name would cost a report. */
@@ -19,13 +20,16 @@ function byOf(first, second) {
   return first === "owner" ? null : first;
 }
 
+/** A grouping would have a single row if its own filter stayed. */
+const regroup = (group, by) => ({ by, [filterOf(group)]: null });
+
 export function reportControls(...buttons) {
   const date = (name, label) => field(name, label, { type: "date", pause: PAUSE, reset: { span: null, since: null, until: null } });
   const filters = [...FILTERS].map(([name, label]) => filterField(name, label, { type: name === "owner" ? "search" : "text", pause: PAUSE }));
   const [from, to] = [date("from", "From"), date("to", "To")];
   const [groups, spans, then] = [h("div.bar"), h("div.bar"), h("select", { "aria-label": "Then by" })];
   then.addEventListener("change", () => {
-    location.hash = hrefWith({ by: byOf(groupsOf(route().params.by)[0], then.value) });
+    location.hash = hrefWith(regroup(then.value, byOf(groupsOf(route().params.by)[0], then.value)));
   });
   return {
     node: h(
@@ -37,9 +41,9 @@ export function reportControls(...buttons) {
     follow(params) {
       [...filters, from, to].forEach((each) => each.follow());
       const [first, second] = groupsOf(params.by);
-      patch(groups, note("By"), choices("Group by", "by", byOf(first, second), [...GROUPS].map(([name, label]) => [byOf(name, second), label])));
+      patch(groups, note("By"), choices("Group by", "by", byOf(first, second), [...GROUPS].map(([name, label]) => [byOf(name, second), say(label), regroup(name, byOf(name, second))])));
       const others = [...GROUPS].filter(([name]) => mayFollow(first, name));
-      patch(then, [["", "Nothing"], ...others].map(([value, label]) => h("option", { value }, label)));
+      patch(then, [["", "Nothing"], ...others].map(([value, label]) => h("option", { value }, say(label))));
       then.value = second ?? "";
       patch(spans, choices("Last", "span", isDated(params) ? "dates" : params.span, [...SPANS.keys()].map((name) => [name, name ?? "30d"]), NO_DATES));
     },

@@ -4,10 +4,11 @@ import { h } from "../dom.js";
 import { clipped, reservationLink, tag } from "../parts/blocks.js";
 import { FILTERS, filtersOf } from "../parts/filters.js";
 import { href, hrefWith } from "../route.js";
+import { say } from "../wording.js";
 import { gapTest } from "./gaps.js";
 import { exactly } from "./range.js";
 
-const filterOf = (group) => (group === "reservation" ? "reservationId" : group);
+export const filterOf = (group) => (group === "reservation" ? "reservationId" : group);
 
 export const PERIODS = new Map([["hour", "Hour"], ["day", "Day"], ["week", "Week"], ["month", "Month"]]);
 export const GROUPS = new Map([...[...FILTERS].map(([name, label]) => [name === "reservationId" ? "reservation" : name, label]), ...PERIODS]);
@@ -36,10 +37,11 @@ function keyCell(report, row, index) {
   const kind = index === 0 && "row-link";
   if (key === null) return h("span.dim", group === "machine" ? "(not known)" : "(none)");
   if (group === "reservation") return reservationLink(key, clipped(key), kind);
-  if (group === "name") return clipped(key);
   const next = group === "owner" ? "name" : "owner";
-  const [narrowed, text] = isPeriod(group) ? [exactly(row.start, row.end), periodName(key)] : [{ [group]: key }, clipped(key)];
-  return h("a", { class: kind, href: hrefWith({ ...narrowed, by: next }), title: `By ${GROUPS.get(next).toLowerCase()}` }, text);
+  // A row of two groupings leads to that row's jobs, and not to all with one of its keys.
+  const both = group === "name" && rowFilters(report, row);
+  const [narrowed, text] = isPeriod(group) ? [exactly(row.start, row.end), periodName(key)] : [both || { [group]: key }, clipped(key)];
+  return h("a", { class: kind, href: hrefWith({ ...narrowed, by: next }), title: group === "name" ? "Its jobs and its suggested limits" : `By ${GROUPS.get(next).toLowerCase()}` }, text);
 }
 
 /** A column for each grouping. A key leads to a report of that group alone. */
@@ -47,7 +49,7 @@ export function keyColumns(report) {
   const isGapped = gapTest(report.gaps);
   const doubt = (group, row) => isPeriod(group) && isGapped(row) && tag("gap", "warn", "Jobs of this time may be missing");
   return groupsOf(report.by).map((group, index) => ({
-    title: GROUPS.get(group),
+    title: say(GROUPS.get(group)),
     cell: (row) => (row === report.total ? (index ? "" : "Total") : [keyCell(report, row, index), doubt(group, row)]),
   }));
 }

@@ -1,5 +1,7 @@
 // The report's range, as the address gives it.
 
+import { dayStart, instantOf } from "../parts/dates.js";
+
 const DAY = 86400;
 export const SPANS = new Map([["24h", 1], ["7d", 7], [null, 30], ["90d", 90], ["365d", 365]]);
 export const NO_DATES = { from: null, to: null, since: null, until: null };
@@ -10,7 +12,8 @@ export const exactly = (since, until) => ({ ...NO_DATES, span: null, since, unti
 
 /** An end that is null is left to the daemon. */
 export function rangeOf(params, now, zone) {
-  if (isDated(params)) return { since: params.since ?? zone.midnight(params.from), until: params.until ?? zone.midnight(params.to, 1) };
+  const midnight = zone.midnight.bind(zone);
+  if (isDated(params)) return { since: instantOf(params.since) ?? dayStart(params.from, midnight), until: instantOf(params.until) ?? dayStart(params.to, midnight, 1) };
   const days = SPANS.get(params.span ?? null) ?? SPANS.get(null);
   return { since: Math.floor(now - days * DAY), until: null };
 }

@@ -1,6 +1,7 @@
 // Reads the reports that the view needs. Each is slow, so none is asked for twice.
 
 import { filtersOf } from "../parts/filters.js";
+import { withOwner } from "../parts/owner.js";
 import { Zone } from "../zone.js";
 import { groupsOf, isPeriod } from "./groups.js";
 import { rangeOf } from "./range.js";
@@ -10,6 +11,7 @@ const LIFE = 300_000;
 /** An answer is also reused for this many times as long as it took. */
 const RESTRAINT = 100;
 const MOST_ROWS = 4000;
+const LATEST_JOBS = 10;
 const HOUR = 3600;
 const LENGTHS = new Map([["hour", HOUR], ["day", 24 * HOUR], ["week", 7 * 24 * HOUR], ["month", 730 * HOUR]]);
 /** How many periods make a readable chart. */
@@ -36,15 +38,17 @@ class Reports {
   #cost = 0;
   #query;
   #suggestions = null;
+  #jobs = null;
 
-  constructor(params, status) {
+  constructor(params, filters, status) {
     const wanted = params.timeZone || status.timeZone;
+    this.filters = filters;
     this.zone = new Zone(wanted);
     this.unknownZone = wanted && wanted !== this.zone.name && wanted;
     // The daemon's clock, since the browser's may be wrong.
     this.time = status.time;
     const timeZone = this.zone.name === status.timeZone ? null : this.zone.name;
-    this.#query = { ...filtersOf(params), ...rangeOf(params, status.time, this.zone), timeZone };
+    this.#query = { ...filters, ...rangeOf(params, status.time, this.zone), timeZone };
   }
 
   get expired() {
@@ -69,7 +73,10 @@ class Reports {
     const report = await this.#report(get, by || "owner", sort || "slots");
     const { jobs, utilisation } = report.total;
     const series = jobs > 0 || utilisation ? await this.#report(get, chartPeriod(report), "slots") : null;
-    return { report, series, suggestions: this.#suggestions, zone: this.zone, unknownZone: this.unknownZone, time: this.time };
+    const { filters } = this;
+    // A name is narrow enough for its jobs to be of interest.
+    if (filters.name) this.#jobs ??= (await get("jobs", { ...filters, ranAfter: report.since, ranBefore: report.until, fold: true, limit: LATEST_JOBS, tasks: false })).items;
+    return { report, series, filters, jobs: this.#jobs, suggestions: this.#suggestions, zone: this.zone, unknownZone: this.unknownZone, time: this.time };
   }
 
   /** The table's report, with as many rows as the daemon gives. */
@@ -90,7 +97,7 @@ export class ReportSource {
   async select(get, params) {
     const key = JSON.stringify(Object.entries(params).filter(([name]) => !["by", "sort"].includes(name)).sort());
     if (key !== this.#key || this.#reports.expired) {
-      this.#reports = new Reports(params, await get("status"));
+      this.#reports = new Reports(params, ...(await Promise.all([withOwner(get, filtersOf(params)), get("status")])));
       this.#key = key;
     }
     return this.#reports;

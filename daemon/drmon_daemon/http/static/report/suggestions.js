@@ -3,10 +3,13 @@
 import { h } from "../dom.js";
 import { count, percent, plural } from "../format.js";
 import { card, empty, note, table } from "../parts/blocks.js";
+import { copyable } from "../parts/copy.js";
 import { LIMITS } from "../parts/limits.js";
+import { say } from "../wording.js";
 
-export function suggestionsCard(suggestions) {
-  const body = suggestions.length ? h("div.columns", suggestions.map(suggestion)) : empty("No job has both enough runs and limits worth changing.");
+export function suggestionsCard(suggestions, name) {
+  const none = name ? "No limit is suggested: it has too few runs, or its limits fit already." : "No job has both enough runs and limits worth changing.";
+  const body = suggestions.length ? h("div.columns", suggestions.map(suggestion)) : empty(none);
   return card("Suggested limits", suggestions.length > 0 && note("for the whole job; those that would free the most come first"), body);
 }
 
@@ -20,22 +23,11 @@ function suggestion(one) {
   return h(
     "article.suggestion",
     { "data-key": JSON.stringify([one.jobOwner, one.jobName, one.slots]) },
-    h("h3", h("bdi", one.jobName), h("span.dim", one.jobOwner && [" of ", h("bdi", one.jobOwner)], ` on ${plural(one.slots, "slot")}`)),
+    h("h3", h("bdi", one.jobName), h("span.dim", one.jobOwner && [" of ", h("bdi", one.jobOwner)], ` on ${plural(one.slots, say("slot"))}`)),
     h("p.dim.small", plural(one.runs, "run"), killed, suggested.length ? `, margin ${percent(one.margin - 1)}` : ", no limit suggested"),
     suggested.length > 0 && table(columns, suggested),
     notes.map((text) => h("p.warn.small", `Note: ${text}.`)),
     one.directives.length > 0 &&
-      h("div.directives", h("pre", `${one.directives.join("\n")}\n`), h("span.dim.small", { role: "status" }), h("button.row-link", { "aria-label": `Copy the directives for ${one.jobName}` }, "Copy")),
+      copyable("div.directives", h("pre", `${one.directives.join("\n")}\n`), h("button.row-link", { "aria-label": `Copy the directives for ${one.jobName}` }, "Copy")),
   );
-}
-
-export function copyOnClick(parent) {
-  parent.addEventListener("click", async ({ target }) => {
-    if (!target.matches(".directives button")) return;
-    const [text, status] = target.parentElement.children;
-    getSelection().selectAllChildren(text);
-    // Only a page on HTTPS or loopback has `navigator.clipboard`.
-    const written = await navigator.clipboard?.writeText(text.textContent).then(() => true, () => false);
-    status.textContent = written || document.execCommand("copy") ? "Copied" : "Selected; copy it with the keyboard";
-  });
 }

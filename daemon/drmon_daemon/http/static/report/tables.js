@@ -1,10 +1,12 @@
 // The report's use, waits, ends and waste, group by group.
 
 import { h } from "../dom.js";
-import { count, duration, hours, most, percent, plural, ratio, sum, UNKNOWN, words } from "../format.js";
+import { count, duration, hours, most, percent, plural, ratio, sum, UNKNOWN } from "../format.js";
 import { card, meter, note, stat, table } from "../parts/blocks.js";
+import { causeTitle } from "../parts/endings.js";
 import { isFloor } from "../parts/marks.js";
 import { hrefWith } from "../route.js";
+import { say } from "../wording.js";
 import { groupsOf, isPeriod, jobsHref, keyColumns } from "./groups.js";
 import { coversPart } from "./utilisation.js";
 
@@ -12,13 +14,21 @@ import { coversPart } from "./utilisation.js";
 const LONG = 20;
 
 const mark = (sign, why) => h("span.floor", { title: why }, `${sign} `);
-const slotHours = (row) => [isFloor(row, "slotTime") && mark("≥", "The slots of some jobs are not known"), hours(row.slotTime)];
-const reservedHours = (row) => [isFloor(row, "reservedSlotTime") && mark("≥", "It was resized or deleted unseen"), hours(row.reservedSlotTime)];
-const gpuHours = (row) => [isFloor(row, "gpuTime") && mark("≥", "The GPUs of some jobs are not known"), hours(row.gpuTime)];
+
+/** A figure in hours, with a mark if it is a floor. One that is too small to print is only known to be above nothing. */
+function floored(row, key, why, value = row[key]) {
+  const text = hours(value);
+  if (!isFloor(row, key) || text === UNKNOWN) return text;
+  return text.startsWith("<") ? [mark(">", say(why)), "0"] : [mark("≥", say(why)), text];
+}
+
+const slotHours = (row) => floored(row, "slotTime", "The slots of some jobs are not known");
+const reservedHours = (row) => floored(row, "reservedSlotTime", "It was resized or deleted unseen");
+const gpuHours = (row) => floored(row, "gpuTime", "The GPUs of some jobs are not known");
 const inGib = (bytes) => (bytes === null ? null : bytes / 2 ** 30);
 const unusedMemory = (row) => inGib(row.unusedMemoryTime);
-const memoryHours = (row) => [isFloor(row, "memoryTime") && mark("≥", "What was set aside for some jobs is not known"), hours(inGib(row.memoryTime))];
-const billingHours = (row) => [isFloor(row, "billingTime") && mark("≥", "The billing units of some jobs are not known"), hours(row.billingTime)];
+const memoryHours = (row) => floored(row, "memoryTime", "What was set aside for some jobs is not known", inGib(row.memoryTime));
+const billingHours = (row) => floored(row, "billingTime", "The billing units of some jobs are not known");
 const byPeriod = (report) => groupsOf(report.by).some(isPeriod);
 
 export const endedJobs = (row) => sum(Object.values(row.ends));
@@ -29,11 +39,8 @@ export const causesOf = ({ total: { ends } }) => Object.keys(ends).sort((a, b) =
 /** A figure that rests on CPU time, marked by how well the CPU time is known. */
 function ofCpu(row, key) {
   if (row[key] === null) return UNKNOWN;
-  return [
-    isFloor(row, key) && mark("≥", "Some of the jobs were not wholly measured"),
-    row.estimatedCpuTime > 0 && mark("≈", "Estimated in part"),
-    hours(row[key]),
-  ];
+  const estimated = row.estimatedCpuTime > 0 && !hours(row[key]).startsWith("<");
+  return [floored(row, key, "Some of the jobs were not wholly measured")].flat().toSpliced(-1, 0, estimated && mark("≈", "Estimated in part"));
 }
 
 function defaults({ inheritedLimitJobs: sure, defaultLimitJobs: maybe }) {
@@ -44,7 +51,7 @@ function defaults({ inheritedLimitJobs: sure, defaultLimitJobs: maybe }) {
 const WASTES = [
   { rank: "idle-slots", title: "Idle slot-hours", value: (row) => row.idleSlotTime, cell: (row) => ofCpu(row, "idleSlotTime") },
   { rank: "idle-gpus", title: "Idle GPU-hours", value: (row) => row.idleGpuTime },
-  { rank: "memory", title: "Unused memory, GiB-hours", value: unusedMemory, cell: (row) => [isFloor(row, "unusedMemoryTime") && mark("≥", "Runs whose peak is not exact are left out"), hours(unusedMemory(row))] },
+  { rank: "memory", title: "Unused memory, GiB-hours", value: unusedMemory, cell: (row) => floored(row, "unusedMemoryTime", "Runs whose peak is not exact are left out", unusedMemory(row)) },
   { rank: "time", title: "Unused wallclock, slot-hours", value: (row) => row.unusedWallclockTime },
   { rank: "defaults", title: "Jobs on default limits", value: (row) => (row.inheritedLimitJobs === null ? null : row.inheritedLimitJobs + row.defaultLimitJobs), cell: defaults },
 ];
@@ -55,7 +62,7 @@ function grouped(report, rows, figures, ranked) {
     const top = leads && most(rows.map(value));
     const bar = (row) => (row === report.total ? h("span.meter.blank") : meter(value(row) === null ? null : ratio(value(row), top) ?? 0, { tone: figures === WASTES && "warn", silent: true }));
     return {
-      title: rank ? h("a", { href: hrefWith({ sort: rank }) }, title) : title,
+      title: rank ? h("a", { href: hrefWith({ sort: rank }) }, say(title)) : say(title),
       right: true,
       sort: leads && !byPeriod(report) && "descending",
       cell: leads ? (row) => h("span.gauge.wide", h("span", cell(row)), bar(row)) : cell,
@@ -71,15 +78,15 @@ export const useStats = (total) =>
   h(
     "div.stats",
     stat("Jobs", count(total.jobs)),
-    stat("Slot-hours", slotHours(total), total.unmeasuredSlotTime > 0 && `${hours(total.unmeasuredSlotTime)} not measured`),
+    stat(say("Slot-hours"), slotHours(total), total.unmeasuredSlotTime > 0 && `${hours(total.unmeasuredSlotTime)} not measured`),
     stat("CPU-hours", ofCpu(total, "cpuTime")),
-    stat("Idle slot-hours", ofCpu(total, "idleSlotTime")),
+    stat(say("Idle slot-hours"), ofCpu(total, "idleSlotTime")),
     stat("GPU-hours", gpuHours(total), total.idleGpuTime !== null && `${hours(total.idleGpuTime)} seen idle`),
     total.billingTime > 0 && stat("Billing-hours", billingHours(total)),
     stat("Median wait", duration(total.medianWait), total.p90Wait !== null && `90% within ${duration(total.p90Wait)}`),
   );
 
-const legend = (...notes) => h("div.legend", notes.filter(Boolean).map((text) => h("span", text)));
+const legend = (...notes) => h("div.legend", notes.filter(Boolean).map((text) => h("span", say(text))));
 
 function jobsLink(report, row, params, verb, number) {
   const link = number > 0 && jobsHref(report, row, params, verb);
@@ -131,7 +138,7 @@ export function outcomesCard(report, params) {
     { title: "Ended", cell: (row) => jobsLink(report, row, params, "finished", endedJobs(row)) },
     { title: "Done", cell: (row) => tally(row.ends.DONE) },
     { rank: "failures", title: "Not done", value: failures, cell: (row) => tally(failures(row)) },
-    ...causesOf(report).filter((cause) => cause !== "DONE").map((cause) => ({ title: cause === "FAILED" ? "Cause not known" : words(cause), cell: (row) => tally(row.ends[cause]) })),
+    ...causesOf(report).filter((cause) => cause !== "DONE").map((cause) => ({ title: cause === "FAILED" ? "Cause not known" : causeTitle(cause), cell: (row) => tally(row.ends[cause]) })),
   ];
   return card(
     "Waits and ends",

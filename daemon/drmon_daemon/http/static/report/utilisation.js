@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { decimal, duration, hours, percent, ratio } from "../format.js";
 import { card, note } from "../parts/blocks.js";
+import { say } from "../wording.js";
 
 /** Each part's field, its class in the style sheet, and its name. */
 export const UNAVAILABLE = [
@@ -22,15 +23,15 @@ export function utilisationCard({ since, until, total: { utilisation } }) {
   const share = (name) => ratio(utilisation[name], capacitySlotTime);
   return card(
     "Utilisation",
-    note(`of ${hours(capacitySlotTime)} slot-hours, or ${decimal(capacitySlotTime / knownTime)} slots on average`),
+    note(`of ${hours(capacitySlotTime)} ${say("slot")}-hours, or ${decimal(capacitySlotTime / knownTime)} ${say("slots")} on average`),
     coversPart(utilisation, until - since) &&
       h("p.notice.warn", `This covers only the ${duration(knownTime)} in which drmon knew the capacity, ${percent(knownTime / (until - since))} of the range.`),
     h("div.shares", { "aria-hidden": "true" }, PARTS.map(([name, kind]) => h("i", { class: kind, style: `flex-grow:${1000 * share(name)}` }))),
     h(
       "dl.share-list",
       PARTS.map(([name, kind, label]) =>
-        h("div", h("dt", h("i.key", { class: kind }), label), h("dd", h("strong", percent(share(name))), " ", note(`${hours(utilisation[name])} slot-hours`)))),
+        h("div", h("dt", h("i.key", { class: kind }), label), h("dd", h("strong", percent(share(name))), " ", note(`${hours(utilisation[name])} ${say("slot")}-hours`)))),
     ),
-    h("div.legend", "Reserved, drained and down count only the slots that no job held."),
+    h("div.legend", say("Reserved, drained and down count only the slots that no job held.")),
   );
 }

@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { clock, count, day, minute, plural, ratio } from "../format.js";
 import { hostLink, meter, note } from "../parts/blocks.js";
 import { hrefWith } from "../route.js";
+import { say } from "../wording.js";
 import { holderOf } from "./holder.js";
 import { hasEnded, isActive, spanOf } from "./rows.js";
 
@@ -38,7 +39,7 @@ export function timeline(rows, { from, to, now, chosen }) {
   function bar({ info, reserved, used, lane }) {
     const [start, end] = spanOf(info);
     const active = isActive(info, now) && !info.maintenance;
-    const use = active ? `${count(used)} of ${count(reserved)} in use` : info.maintenance ? "maintenance" : plural(reserved, "slot");
+    const use = active ? `${count(used)} of ${count(reserved)} in use` : info.maintenance ? "maintenance" : plural(reserved, say("slot"));
     const text = [holderOf(info), use, info.stale && "stale", hasEnded(info) && "ended", info.reservationState === "ERROR" && "error"].filter(Boolean).join(" · ");
     const kinds = [hasEnded(info) ? "ended" : !isActive(info, now) && "future", info.maintenance && "maintenance", isUnused(info, now) && "unused", chosen === info.reservationId && "chosen"];
     return h(
@@ -55,7 +56,7 @@ export function timeline(rows, { from, to, now, chosen }) {
   }
 
   function label({ hosts }) {
-    if (hosts.length === 1) return hosts[0] ? hostLink(hosts[0]) : note("hosts not known");
+    if (hosts.length === 1) return hosts[0] ? hostLink(hosts[0]) : note(say("hosts not known"));
     return h("span", { title: hosts.slice(0, 60).join(" ") + (hosts.length > 60 ? " …" : "") }, hostLink(hosts[0]), note(` +${count(hosts.length - 1)}`));
   }
 

@@ -1,20 +1,24 @@
 // The whole cluster: totals, the host map, queues, users, and the hosts that need a look.
 
 import { h, patch } from "../dom.js";
-import { capacity, count, decimal, natural, occupancy, percent, plural, ratio, slotShare, sum, UNKNOWN } from "../format.js";
+import { capacity, count, decimal, natural, occupancy, percent, plural, ratio, size, slotShare, sum, UNKNOWN } from "../format.js";
 import { hostMap } from "../map/map.js";
-import { conditions, MODES } from "../map/modes.js";
+import { conditions, MODES, strayText } from "../map/modes.js";
 import { card, choices, clipped, empty, hostLink, meter, note, staleTag, stat, table, tag } from "../parts/blocks.js";
 import { field } from "../parts/field.js";
 import { HELD, WAITING } from "../parts/jobs.js";
 import { href, hrefWith } from "../route.js";
+import { say } from "../wording.js";
 
 const ROWS = 8;
+const SUSPECTS = 3;
 const ONLY = new Map([
   [null, ["All", () => true]],
+  ["suspect", ["Suspect", (host) => host.suspicion !== null]],
   ["silent", ["Silent", (host) => host.silent]],
   ["unavailable", ["Unavailable", (host) => host.available === false]],
   ["reserved", ["Reserved", (host) => host.reserved]],
+  ["strays", ["With strays", (host) => host.strayProcesses > 0]],
 ]);
 
 const inStates = (jobs, states) => sum(states.map((state) => jobs[state] ?? 0));
@@ -22,12 +26,12 @@ const jobsLink = (text, filter) => h("a.quiet", { href: href("jobs", null, filte
 
 export function clusterView() {
   const map = hostMap();
-  const find = field("search", "Find hosts", { type: "search" });
-  const [stats, controls, under, lists] = [h("div.stats"), h("div.bar"), h("div"), h("div.columns.thirds")];
-  const panel = h("section.card", { "aria-label": "Hosts" }, h("div.head", h("h2", "Hosts"), h("div.bar", find.node, controls)), map.node, under);
+  const find = field("search", say("Find hosts"), { type: "search" });
+  const [suspects, stats, controls, under, lists] = [h("div.stack"), h("div.stats"), h("div.bar"), h("div"), h("div.columns.thirds")];
+  const panel = h("section.card", { "aria-label": say("Hosts") }, h("div.head", h("h2", say("Hosts")), h("div.bar", find.node, controls)), map.node, under);
   return {
     title: "Cluster",
-    node: h("div.stack.data", h("h1.unseen", "Cluster"), stats, panel, lists),
+    node: h("div.stack.data", h("h1.unseen", "Cluster"), suspects, stats, panel, lists),
 
     async load(get) {
       find.follow();
@@ -38,8 +42,9 @@ export function clusterView() {
 
     show({ hosts, totals, queues }, { params }, status) {
       panel.hidden = hosts === null;
+      patch(suspects, suspectNotices(hosts ?? []));
       if (hosts === null) {
-        patch(stats, stat("Hosts", UNKNOWN, "shown only to admins"), jobStats(totals, [], status));
+        patch(stats, stat(say("Hosts"), UNKNOWN, "shown only to admins"), jobStats(totals, [], status));
         patch(lists, queueCard(queues, status), ownerCard(totals));
         return;
       }
@@ -51,7 +56,7 @@ export function clusterView() {
       patch(
         controls,
         choices("Show", "only", params.only, [...ONLY].map(([name, [label]]) => [name, label])),
-        choices("Colour by", "colour", params.colour, [...MODES].map(([name, { label }]) => [name, label])),
+        choices("Colour by", "colour", params.colour, [...MODES].map(([name, { label }]) => [name, say(label)])),
       );
       map.show(shown, mode);
       patch(under, shown.length ? legend(mode, shown.length, hosts.length) : noHosts(hosts));
@@ -60,33 +65,43 @@ export function clusterView() {
   };
 }
 
+function suspectNotices(hosts) {
+  const found = hosts.filter((host) => host.suspicion);
+  const notice = (host) => h("article.finding.bad", { "data-key": host.name }, h("h2", say("Suspect host "), hostLink(host.name)), h("p", host.suspicion));
+  return [found.slice(0, SUSPECTS).map(notice), found.length > SUSPECTS && h("a", { href: hrefWith({ only: "suspect" }) }, say(`Show all ${count(found.length)} suspect hosts`))];
+}
+
 const noHosts = (hosts) =>
   hosts.length
-    ? empty("No host matches.", h("a", { href: hrefWith({ search: null, only: null }) }, "Show all"))
-    : empty("No host has reported yet.", note("Start ", h("code", "drmon agent host"), " on the compute nodes, or ", h("code", "drmon agent scheduler"), " on a submit host."));
+    ? empty(say("No host matches."), h("a", { href: hrefWith({ search: null, only: null }) }, "Show all"))
+    : empty(say("No host has reported yet."), note("Start ", h("code", "drmon agent host"), " on the compute nodes, or ", h("code", "drmon agent scheduler"), " on a submit host."));
 
 function hostStats(hosts, { connected }) {
   const counted = (name) => hosts.filter(ONLY.get(name)[1]).length;
-  const trouble = ["silent", "unavailable"].map((name) =>
-    counted(name) > 0 && h("a", { class: name === "silent" ? "bad" : "warn", href: hrefWith({ only: name }) }, `${count(counted(name))} ${name}`));
+  const trouble = ["suspect", "silent", "unavailable"].map((name) =>
+    counted(name) > 0 && h("a", { class: name === "unavailable" ? "warn" : "bad", href: hrefWith({ only: name }) }, `${count(counted(name))} ${name}`));
   // A share counts only the hosts for which both its part and its whole are known.
-  const share = (label, part, whole, format, noun) => {
+  const share = (label, part, whole, format, formatWhole, ...below) => {
     const known = hosts.filter((host) => host[part] !== null && whole(host) !== null);
     if (!known.length) return stat(label, UNKNOWN, "not known");
     const [used, all] = [(host) => host[part], whole].map((figure) => sum(known.map(figure)));
     const lacking = hosts.length - known.length;
     return stat(
       label,
-      [percent(ratio(used, all)), h("small", `${format(used)} of ${count(all)} ${noun}`)],
+      [percent(ratio(used, all)), h("small", `${format(used)} of ${formatWhole(all)}`)],
       meter(ratio(used, all)),
-      lacking > 0 && `without ${plural(lacking, "host")}`,
+      below,
+      lacking > 0 && h("span", `without ${plural(lacking, say("host"))}`),
       known.some((host) => host.stale && !host.silent) && staleTag(),
     );
   };
+  const metered = hosts.filter((host) => host.memoryUsed !== null && host.physMemory !== null);
+  const allocated = metered.every((host) => host.memoryAllocated !== null) && h("span", `${size(sum(metered.map((host) => host.memoryAllocated)))} allocated`);
   return [
-    stat("Hosts", count(hosts.length), trouble.some(Boolean) ? trouble : connected && hosts.length > 0 && "none silent or unavailable", !connected && staleTag()),
-    share("Slots in use", "slotsUsed", capacity, count, ""),
-    share("Load", "load", (host) => host.cpus, decimal, "CPUs"),
+    stat(say("Hosts"), count(hosts.length), trouble.some(Boolean) ? trouble : connected && hosts.length > 0 && "none silent or unavailable", !connected && staleTag()),
+    share(say("Slots in use"), "slotsUsed", capacity, count, count),
+    share("Load", "load", (host) => host.cpus, decimal, (cpus) => plural(cpus, "CPU")),
+    metered.length > 0 && share("Memory in use", "memoryUsed", (host) => host.physMemory, size, size, allocated),
   ];
 }
 
@@ -113,20 +128,21 @@ function legend(mode, shown, all) {
     h("span", "0", h("span.ramp", [0, 1, 2, 3, 4, 5].map((shade) => h("i.key", { style: `background:var(--use-${shade})` }))), "100%"),
     mode !== MODES.get(null) && key("over", `over ${percent(mode.over)}`),
     key("unknown", "not known"),
+    key("suspect", "suspect"),
     key("silent", "silent"),
     key("unavailable", "unavailable"),
     key("reserved", "reserved"),
-    shown < all && h("span", `${count(shown)} of ${plural(all, "host")}`),
+    shown < all && h("span", `${count(shown)} of ${plural(all, say("host"))}`),
   );
 }
 
 function queueCard(queues, status) {
   const columns = [
-    { title: "Queue", cell: (queue) => [jobsLink(clipped(queue.name), { queue: queue.name }), queue.stale && staleTag()] },
-    { title: "Slots in use", right: true, cell: (queue) => h("span.gauge.wide", occupancy(queue), meter(slotShare(queue))) },
+    { title: say("Queue"), cell: (queue) => [jobsLink(clipped(queue.name), { queue: queue.name }), queue.stale && staleTag()] },
+    { title: say("Slots in use"), right: true, cell: (queue) => h("span.gauge.wide", occupancy(queue), meter(slotShare(queue))) },
   ];
-  const none = status.private.includes("QUEUES") ? "The scheduler shows its queues only to admins." : "No queues are known.";
-  return card("Queues", null, queues.length ? h("div.tall", table(columns, queues)) : empty(none));
+  const none = status.private.includes("QUEUES") ? say("The scheduler shows its queues only to admins.") : say("No queues are known.");
+  return card(say("Queues"), null, queues.length ? h("div.tall", table(columns, queues)) : empty(none));
 }
 
 function ownerCard({ owners, ownerCount }) {
@@ -135,7 +151,7 @@ function ownerCard({ owners, ownerCount }) {
     { title: "Owner", cell: ({ owner }) => owner && jobsLink(clipped(owner), { owner }) },
     { title: "Running", right: true, cell: ({ jobs }) => count(jobs.RUNNING ?? 0) },
     { title: "Waiting", right: true, cell: ({ jobs }) => count(inStates(jobs, WAITING)) },
-    { title: "Slots", right: true, cell: ({ slotsUsed }) => h("span.gauge", count(slotsUsed), meter(ratio(slotsUsed, top || 1))) },
+    { title: say("Slots"), right: true, cell: ({ slotsUsed }) => h("span.gauge", count(slotsUsed), meter(ratio(slotsUsed, top || 1))) },
   ];
   const aside = ownerCount > owners.length && note(`the top ${owners.length} of ${count(ownerCount)}`);
   return card("Users", aside, owners.length ? h("div.tall", table(columns, owners)) : empty("No unfinished jobs are known."));
@@ -144,18 +160,19 @@ function ownerCard({ owners, ownerCount }) {
 function troubleCard(hosts) {
   const load = MODES.get("load");
   const overloaded = (host) => !host.silent && load.part(host) > load.over;
-  const found = hosts.filter((host) => host.silent || host.available === false || overloaded(host));
-  found.sort((a, b) => b.silent - a.silent || natural(a.name, b.name));
+  const urgency = (host) => (host.suspicion ? 4 : host.silent ? 3 : host.available === false || overloaded(host) ? 2 : host.strayProcesses ? 1 : 0);
+  const found = hosts.filter(urgency).sort((a, b) => urgency(b) - urgency(a) || natural(a.name, b.name));
   const marks = (host) => [
-    conditions(host).filter((name) => name !== "reserved").map((name) => tag(name, name === "silent" ? "bad" : "warn")),
+    conditions(host).filter((name) => name !== "reserved").map((name) => tag(name, ["suspect", "silent"].includes(name) ? "bad" : "warn")),
     overloaded(host) && tag(`load ${percent(load.part(host))}`, "warn"),
+    host.strayProcesses > 0 && tag(strayText(host.strayProcesses)),
   ];
   const columns = [
-    { title: "Host", cell: (host) => hostLink(host.name) },
-    { title: "Condition", cell: marks },
-    { title: "Slots in use", right: true, cell: (host) => count(host.slotsUsed) },
+    { title: say("Host"), cell: (host) => hostLink(host.name) },
+    { title: "Condition", cell: (host) => h("div.notes", marks(host)) },
+    { title: say("Slots in use"), right: true, cell: (host) => count(host.slotsUsed) },
   ];
   const aside = found.length > ROWS && note(`${ROWS} of ${count(found.length)}`);
-  const body = found.length ? table(columns, found.slice(0, ROWS), (host) => ({ "data-key": host.name })) : empty("No host is known to be silent, unavailable or overloaded.");
+  const body = found.length ? table(columns, found.slice(0, ROWS), (host) => ({ "data-key": host.name })) : empty(say("No host is known to be suspect, silent, unavailable or overloaded."));
   return card("Needs a look", aside, body);
 }

@@ -9,6 +9,7 @@ import { holderOf } from "../reservations/holder.js";
 import { hasEnded, isActive, rowsOf, spanOf } from "../reservations/rows.js";
 import { isUnused, nameOf, timeline } from "../reservations/timeline.js";
 import { href, hrefWith } from "../route.js";
+import { say } from "../wording.js";
 
 const SPANS = new Map([["6h", 6 * 3600], [null, 86400], ["7d", 7 * 86400], ["30d", 30 * 86400]]);
 /** The part of the window that lies before now. */
@@ -17,7 +18,7 @@ const MAX_ENDED = 100;
 const ROWS = 100;
 
 export function reservationsView() {
-  const find = field("search", "Find hosts", { type: "search", reset: { offset: null } });
+  const find = field("search", say("Find hosts"), { type: "search", reset: { offset: null } });
   const [controls, picture, below] = [h("div.bar"), h("div.data"), h("div.stack.data")];
   let opened;
   return {
@@ -90,10 +91,10 @@ function list(items, now) {
     { title: "State", cell: (info) => marks(info, now) },
     { title: "Starts", cell: (info) => minute(info.reservedStartTime) },
     { title: "Ends", cell: (info) => minute(Number.isFinite(spanOf(info)[1]) ? spanOf(info)[1] : null) },
-    { title: "Hosts", right: true, cell: (info) => count(info.reservedMachines.length || null) },
-    { title: "Slots", right: true, cell: (info) => count(info.reservedSlots) },
+    { title: say("Hosts"), right: true, cell: (info) => count(info.reservedMachines.length || null) },
+    { title: say("Slots"), right: true, cell: (info) => count(info.reservedSlots) },
     { title: "In use now", right: true, cell: use },
-    { title: "Slot-hours used", right: true, cell: usedSoFar },
+    { title: say("Slot-hours used"), right: true, cell: usedSoFar },
   ], items, (info) => ({ "data-key": info.reservationId }));
 }
 
@@ -109,10 +110,10 @@ function details(info, now) {
     ["Users", info.usersACL?.join(", ")],
     ["Groups", info.groupsACL?.join(", ")],
     ["Accounts", info.accountsACL?.join(", ")],
-    ["Hosts", some(info.reservedMachines, 40, (share) => hostLink(share.machineName))],
-    ["Slots in use", isActive(info, now) && `${count(info.usedSlots)} of ${count(info.reservedSlots)}`],
+    [say("Hosts"), some(info.reservedMachines, 40, (share) => hostLink(share.machineName))],
+    [say("Slots in use"), isActive(info, now) && `${count(info.usedSlots)} of ${count(info.reservedSlots)}`],
     ["Jobs", jobs(info.jobIds)],
-    ["Slot-hours used", slotHours(info) && [slotHours(info), countedLate(info) && `, ${countedLate(info)}`]],
-    ["Slots held from outside", info.outsideSlots > 0 && [count(info.outsideSlots), info.outsideJobIds.length > 0 && [", by ", jobs(info.outsideJobIds)]]],
+    [say("Slot-hours used"), slotHours(info) && [slotHours(info), countedLate(info) && `, ${countedLate(info)}`]],
+    [say("Slots held from outside"), info.outsideSlots > 0 && [count(info.outsideSlots), info.outsideJobIds.length > 0 && [", by ", jobs(info.outsideJobIds)]]],
   ]));
 }
