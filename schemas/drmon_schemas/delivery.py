@@ -46,6 +46,9 @@ class Sample(Record, kw_only=True):
     #: From a host agent: the users with the largest processes that belong to no job. Null if the
     #: host cannot tell.
     strays: Annotated[list[Strays], Meta(max_length=32)] | None = None
+    #: From a host agent: the parts of the tasks that hold ranks of `mpirun`, each with `partOf`.
+    #: `tasks` has all their use already.
+    parts: list[TaskUsage] = []
 
 
 class Batch(Record, kw_only=True):

@@ -153,8 +153,8 @@ class TaskUsage(Record, kw_only=True):
     #: The task's busiest commands, the busiest first.
     commands: Annotated[tuple[CommandUsage, ...], Meta(max_length=8)] = ()
     #: For a rank of `mpirun`: the id of the task, on the same host, that it was started in. The
-    #: rest of that task is a part of it too, under the same id. A host agent sends the task both
-    #: whole and in parts. A job's `tasks` have only the parts, and so count nothing twice.
+    #: rest of that task is a part of it too, under the same id. A job's `tasks` have the parts
+    #: in place of the whole. A sample's `tasks` have the whole, and its `parts` the parts.
     part_of: Name | None = None
 
 

@@ -159,6 +159,12 @@ class TaskEnded(_Tagged):
     task: TaskUsage
 
 
+class PartEnded(_Tagged):
+    """The same for a part of a task, such as a rank of `mpirun`; `partOf` is set too."""
+
+    task: TaskUsage
+
+
 class TasksMissed(_Tagged, kw_only=True):
     """Tasks of a job came and went on the sender's host, and were never read."""
 
@@ -239,6 +245,7 @@ Report = (
     | Accounting
     | TasksCancelled
     | TaskEnded
+    | PartEnded
     | TasksMissed
     | PollsMissed
     | PollsResumed

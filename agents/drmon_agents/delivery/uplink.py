@@ -50,6 +50,7 @@ def default_login(sender: Sender) -> str:
 
 
 class _OptionalFields(TypedDict, total=False):
+    parts: list[TaskUsage]
     idle_job_ids: list[str]
     traced_job_ids: list[str] | None
     loads: dict[str, float]

@@ -31,9 +31,12 @@ def look_once(settings: HostSettings, node: Node | None, root: Path) -> dict[str
     )
     # NVML describes the real machine, so it is not asked when a folder stands in for `/`.
     devices, readings = asyncio.run(_read_gpus(tasks)) if root == Path("/") else ([], [])
+    usages = tasks.usage() + ended
+    parts = [usage for usage in usages if usage.part_of]
     return {
         "machine": replace(machine, gpus=devices, load=read_load(root), update_time=time.time()),
-        "tasks": tasks.usage() + ended,
+        "tasks": [usage for usage in usages if not usage.part_of],
+        **({"parts": parts} if parts else {}),
         **({"gpus": readings} if readings else {}),
     }
 

@@ -33,7 +33,7 @@ from drmon_bus.config.settings import HostSettings
 from drmon_bus.service.lifecycle import Lifecycle
 from drmon_schemas.activity import Strays
 from drmon_schemas.enums import Role
-from drmon_schemas.reports import Report, TaskEnded
+from drmon_schemas.reports import PartEnded, Report, TaskEnded
 from drmon_schemas.resources import MachineInfo
 from drmon_schemas.topics import Kind, Sender
 
@@ -167,9 +167,11 @@ class _Agent:
         self._sent = {usage.job_id for usage in usages}
         busy = {usage.job_id for usage in usages if usage.processes != 0}
         self._sent_idle = {*tracker.idle_job_ids, *self._sent} - busy
+        usages += self._local.usage()
         self._uplink.sample(
             self._settings.interval,
-            usages + self._local.usage(),
+            [usage for usage in usages if not usage.part_of],
+            parts=[usage for usage in usages if usage.part_of],
             idle_job_ids=tracker.idle_job_ids,
             traced_job_ids=[i for ids in survey.jobs for i in ids] if survey.exhaustive else None,
             loads={} if load is None else {self._name: load},
@@ -207,7 +209,7 @@ class _Agent:
             if begun or (task.job_id in unsent and meter.is_reported()):
                 self._request_sample()
 
-    async def _measure(self, only: set[str] | None, *, survey: bool) -> list[TaskEnded]:
+    async def _measure(self, only: set[str] | None, *, survey: bool) -> list[TaskEnded | PartEnded]:
         extra, tracker = self._extra, self._tracker
         if only is None:
             extra.begin_regular()

@@ -168,7 +168,9 @@ class Intake:
         payload, receipt = message.payload, None
         if channel is Channel.USAGE:
             sample = decode_sample(payload)
-            items = max(len(sample.tasks), len(sample.idle_job_ids), len(sample.gpus))
+            items = max(
+                len(sample.tasks), len(sample.parts), len(sample.idle_job_ids), len(sample.gpus)
+            )
             _limit(items, delivery.MAX_SAMPLE_ITEMS, "tasks, idle jobs or GPUs")
             if not message.retain:
                 self._admit(sender, now)

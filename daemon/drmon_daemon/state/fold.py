@@ -188,7 +188,8 @@ class Fold:
         since = sample.watching_since
         note_agent_start(cluster, sender.name, since and shifted(since, host.clock_offset))
         self._unmeasured.note_idle_jobs(sender.name, sample, sent)
-        tasks = self._records.admitted(sender, sample.tasks, now)
+        parts = [part for part in sample.parts if part.part_of]
+        tasks = self._records.admitted(sender, sample.tasks + parts, now)
         task_records.note_sample(cluster, sender, tasks, host.clock_offset, sent)
         self._unmeasured.mark_idle_jobs(sender.name)
 

@@ -205,7 +205,14 @@ def _accounted_part(sender: Sender, record: Report | None) -> reports.Accounting
 
 
 def _ended_task(sender: Sender, record: Report | None) -> TaskUsage | None:
-    if isinstance(record, reports.TaskEnded) and record.task.finish_time is not None:
+    if isinstance(record, reports.PartEnded) and not (
+        record.task.part_of and sender.kind is Kind.HOST
+    ):
+        return None
+    if (
+        isinstance(record, reports.TaskEnded | reports.PartEnded)
+        and record.task.finish_time is not None
+    ):
         return next(iter(_own_tasks(sender, [record.task])), None)
     return None
 

@@ -48,7 +48,8 @@ class Bench:
             sequence=self._numbers["samples"],
             time=self.now + skew,
             interval=10,
-            tasks=list(tasks),
+            tasks=[task for task in tasks if not task.part_of],
+            parts=[task for task in tasks if task.part_of],
             idle_job_ids=list(idle),
             **more,
         )

@@ -147,7 +147,7 @@ class LocalJobs:
         for key, job in list(self.jobs.items()):
             if self._is_alive(key, job):
                 job.meter.last_seen = now
-                records += map(TaskEnded, self._ranks.update(job.meter, self._table, now))
+                records += self._ranks.update(job.meter, self._table, now)
                 gauges = job.meter.gauges
                 stopped = gauges and 0 < gauges.processes == gauges.stopped
                 state = JobState.SUSPENDED if stopped else JobState.RUNNING
@@ -168,10 +168,8 @@ class LocalJobs:
         self._updated = True
         self.save(records, everything=changed)
 
-    def _ends(self, job: LocalJob, last: TaskUsage) -> list[TaskEnded]:
-        return [
-            TaskEnded(usage) for usage in (*self._ranks.end(job.meter, last, self._table), last)
-        ]
+    def _ends(self, job: LocalJob, last: TaskUsage) -> list[Report]:
+        return [*self._ranks.end(job.meter, last, self._table), TaskEnded(last)]
 
     def _is_alive(self, key: str, job: LocalJob) -> bool:
         if job.meter.membership.keeper:

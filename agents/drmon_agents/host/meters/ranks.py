@@ -16,6 +16,7 @@ from drmon_agents.host.processes.exits import ExitWatcher
 from drmon_agents.host.processes.launchers import declared_by, launched
 from drmon_agents.host.processes.table import Process, ProcessTable
 from drmon_schemas.jobs import TaskUsage
+from drmon_schemas.reports import PartEnded
 
 #: Ticks. A launcher's child that declares no rank at this age is taken to be no rank.
 EXEC_TIME = 30 * TICKS_PER_SECOND
@@ -61,7 +62,7 @@ class RankTracker:
                 for meter in (split.rest, *split.ranks.values()):
                     meter.forget_processes()
 
-    def update(self, whole: Meter, table: ProcessTable, now: float) -> list[TaskUsage]:
+    def update(self, whole: Meter, table: ProcessTable, now: float) -> list[PartEnded]:
         """Call this just after a running task has been measured. Returns the ranks that ended."""
         if len(whole.members) < 2 and not self._splits:
             return []
@@ -75,7 +76,7 @@ class RankTracker:
             name for name, meter in split.ranks.items() if not self._measure(meter, table, now)
         ]
         measure(split.rest, table)
-        return self._end_ranks(key, whole, ended, table, now)
+        return list(map(PartEnded, self._end_ranks(key, whole, ended, table, now)))
 
     def usage(self, tasks: Iterable[tuple[Meter, TaskUsage]]) -> list[TaskUsage]:
         """The parts of those of these running tasks that have had ranks."""
@@ -86,7 +87,7 @@ class RankTracker:
                 parts += [split.rest_of(whole), *ranks]
         return parts
 
-    def end(self, whole: Meter, last: TaskUsage, table: ProcessTable) -> list[TaskUsage]:
+    def end(self, whole: Meter, last: TaskUsage, table: ProcessTable) -> list[PartEnded]:
         """The last usage of the parts of a task that has ended."""
         self._checked.pop(key := whole.task.key, None)
         if not (split := self._splits.get(key)):
@@ -94,7 +95,7 @@ class RankTracker:
         assert last.finish_time is not None
         ranks = self._end_ranks(key, whole, list(split.ranks), table, last.finish_time)
         del self._splits[key]
-        return [*ranks, split.rest_of(last)]
+        return list(map(PartEnded, [*ranks, split.rest_of(last)]))
 
     def save(self, *, everything: bool) -> None:
         self._saved_splits.save(everything=everything)

@@ -23,7 +23,7 @@ from drmon_agents.host.processes.table import ProcessTable
 from drmon_agents.host.tracking.starts import Starts
 from drmon_schemas.enums import Role
 from drmon_schemas.jobs import PROC_SOURCE, TaskUsage
-from drmon_schemas.reports import TaskEnded, TasksMissed
+from drmon_schemas.reports import PartEnded, TaskEnded, TasksMissed
 
 #: The most steps that one `TasksMissed` record names.
 MAX_MISSED_STEPS = 200
@@ -91,7 +91,7 @@ class TaskTracker:
         now: float,
         starts: Starts = _NO_STARTS,
         only: Iterable[str] | None = None,
-    ) -> list[TaskEnded]:
+    ) -> list[TaskEnded | PartEnded]:
         """Measures every job or, with `only`, those jobs and any whose tasks have changed."""
         before = self._listed
         if survey.tasks != list(before.values()):
@@ -143,7 +143,7 @@ class TaskTracker:
                 i for ids in survey.jobs if busy.isdisjoint(ids) for i in ids
             )
             self._forget_bounds({task.job_id for task in tasks}.union(*survey.jobs))
-        records = [TaskEnded(usage) for usage in self._ends(measured, table, now)]
+        records = list(self._ends(measured, table, now))
         self._first_update = False
         self.save()
         return records
@@ -155,6 +155,7 @@ class TaskTracker:
         self._ranks.save(everything=everything)
 
     def usage(self) -> list[TaskUsage]:
+        """Each running task, and then the parts of those that hold ranks."""
         meters = [meter for meter in self.meters.values() if meter.is_reported()]
         usages = _count_shared_once(meters, [usage_of(meter, self._name) for meter in meters])
         return usages + self._ranks.usage(zip(meters, usages, strict=True))
@@ -302,7 +303,9 @@ class TaskTracker:
         while len(self._unbounded) > MAX_UNBOUNDED:
             del self._unbounded[next(iter(self._unbounded))]
 
-    def _ends(self, measured: _Measured, table: ProcessTable, now: float) -> Iterator[TaskUsage]:
+    def _ends(
+        self, measured: _Measured, table: ProcessTable, now: float
+    ) -> Iterator[TaskEnded | PartEnded]:
         """Ranks are measured last, so that they hold up no reading of a whole task."""
         for meter in measured.live:
             yield from self._ranks.update(meter, table, now)
@@ -310,7 +313,7 @@ class TaskTracker:
             if meter.is_reported():
                 last = self._last_usage(meter, now)
                 yield from self._ranks.end(meter, last, table)
-                yield last
+                yield TaskEnded(last)
 
     def _last_usage(self, meter: Meter, now: float) -> TaskUsage:
         """A task that is gone at the first update ended at some time while the agent was down."""

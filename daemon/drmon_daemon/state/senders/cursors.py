@@ -136,7 +136,9 @@ def _is_inherited(
     cluster: Cluster, sender: Sender, stream_id: str, number: int, record: Report | None
 ) -> bool:
     """Whether a record came with a copy of another host's outbox, as in a node image."""
-    if not isinstance(record, reports.TaskEnded) or record.task.machine_name == sender.name:
+    if not isinstance(record, reports.TaskEnded | reports.PartEnded):
+        return False
+    if record.task.machine_name == sender.name:
         return False
     sender_state = cluster.senders.get(Sender(Kind.HOST, record.task.machine_name))
     if sender_state is None or (original := sender_state.cursors.get(stream_id)) is None:

@@ -68,7 +68,7 @@ class IngestLimits:
         match record:
             case reports.TasksMissed() | reports.JobGone() | reports.Accounting():
                 return self.allows_job(sender, record.job_id, now)
-            case reports.TaskEnded(task=task):
+            case reports.TaskEnded(task=task) | reports.PartEnded(task=task):
                 return self.allows_job(sender, task.job_id, now)
             case reports.JobChanged(job=job):
                 return self.allows_job(sender, job.job_id, now)

@@ -107,7 +107,7 @@ def job_ids_in(records: Iterable[Report | None]) -> set[str]:
     """The ids of the jobs that these records could change, which must first be in memory."""
     ids: set[str] = set()
     for record in records:
-        if isinstance(record, reports.TaskEnded):
+        if isinstance(record, reports.TaskEnded | reports.PartEnded):
             ids.add(record.task.job_id)
         if isinstance(record, reports.JobGone | reports.Accounting):
             ids.add(record.job_id)

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from drmon_schemas.enums import Scope
-from drmon_schemas.reports import TaskEnded
+from drmon_schemas.reports import PartEnded, TaskEnded
 from tests.harness.daemon.bench import Bench, host
 from tests.harness.reports import T0, ended, line, running, task
 
@@ -51,7 +51,7 @@ def test_parts_change_nothing_but_the_tasks():
                 tasks = holding(on, *ranks, finish_time=finish, step_id=on)
                 tasks = tasks if with_parts else tasks[:1]
                 if finish:
-                    bench.send(*map(TaskEnded, reversed(tasks)), sender=host(on))
+                    bench.send(*map(PartEnded, tasks[1:]), TaskEnded(tasks[0]), sender=host(on))
                 else:
                     bench.sample(*tasks)
             seen += [replace(bench.job(), tasks=[]), bench.cluster.host("node1").cpu_seconds]

@@ -263,7 +263,8 @@ def test_open_mpis_ranks_on_two_nodes(lab, site):
     agents["node2"].stop(signal.SIGKILL)
     watch = HostWatch(site, "node2")
     mpi.start_host_agent(site, "node2")
-    watch.next_sample()
+    sample = watch.next_sample()
+    assert [task["taskId"] for task in sample["tasks"] if task["jobId"] == job_id] == ["0.0"]
     ranks.tell("end")
     wait_for(lambda: ranks.check_ends(site.job(job_id, jobState="DONE")), "the ranks' ends")
     job = site.job(job_id)
