@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from drmon_daemon.findings.evidence import Evidence
 from drmon_daemon.findings.work import patience, work_of
+from drmon_daemon.state.figures.demand import BUSY
 from drmon_schemas.enums import JobState
 from drmon_schemas.units import duration, first_few, percent
 
@@ -23,7 +24,7 @@ def doubts(evidence: Evidence, *, explained: bool) -> Iterator[str]:
             wait = duration(round(patience(evidence, use)))
             yield f"Its use of CPUs is judged once it has run for {wait}."
         return
-    signs = job.present_signs
+    signs, most_delay = job.present_signs, evidence.thresholds.most_delay
     if unseen := evidence.usage.attempts[-1].unseen_machines:
         yield f"Its use of CPUs is not judged, since it was not measured on {first_few(unseen, 3)}."
     elif not use.cpu_is_exact:
@@ -33,10 +34,8 @@ def doubts(evidence: Evidence, *, explained: bool) -> Iterator[str]:
             f"Its use of CPUs is not judged, since its owner had busy processes on "
             f"{signs.strays_on} outside any job, as ranks that ssh starts are."
         )
-    elif not explained and work.demand > 0.25 * work.seconds:
-        delay = 1 - (use.cpu_time or 0) / work.demand
-        if delay >= evidence.thresholds.most_delay:
-            yield (
-                f"Its threads waited for a CPU {percent(delay)} of the time, but no one job on its "
-                f"{words.host} is to blame."
-            )
+    elif work.demand > BUSY * work.seconds and work.delay >= most_delay and not explained:
+        yield (
+            f"Its threads waited for a CPU {percent(work.delay)} of the time, but no one job on "
+            f"its {words.host} is to blame."
+        )

@@ -16,8 +16,8 @@ from drmon_schemas.enums import Role, SubState
 
 log = logging.getLogger(__name__)
 
-#: Each of the two queues gets at most `SLICE` seconds in every `ROUND`. So reviews take a bounded
-#: part of a core, and a larger cluster has each job reviewed less often.
+#: Each of the two queues gets `SLICE` seconds of CPU time in every `ROUND`. So reviews take a
+#: bounded part of a core, and a larger cluster has each job reviewed less often.
 ROUND, SLICE = 0.5, 0.01
 #: The least seconds between the starts of two passes over all jobs.
 PASS = 2.0
@@ -50,8 +50,8 @@ class Reviewer:
                 await self._committer.commit()
 
     async def _review_some(self, queue: dict[int, None]) -> None:
-        deadline = time.monotonic() + SLICE
-        while queue and time.monotonic() < deadline:
+        deadline = time.thread_time() + SLICE
+        while queue and time.thread_time() < deadline:
             del queue[number := next(iter(queue))]
             if job := self._cluster.jobs.get(number):
                 try:

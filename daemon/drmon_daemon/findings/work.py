@@ -33,6 +33,11 @@ class Work:
         waits = sum(task.threads.wait_time for task in self.tasks if task.threads)
         return (self.use.cpu_time or 0.0) + waits
 
+    @property
+    def delay(self) -> float:
+        """The part of the demand that was spent waiting."""
+        return 1 - (self.use.cpu_time or 0) / self.demand if self.demand else 0.0
+
     @cached_property
     def present_demand(self) -> float | None:
         """None once the attempt has ended, or until each running task has a rate."""

@@ -34,8 +34,7 @@ class Activity(Struct, gc=False, array_like=True):
     longest_pause: float = 0.0
     #: `Threads.blockedTime` at `active_at`.
     blocked_time: float = 0.0
-    #: The work that the threads' waits and faults stood for at the last reading.
-    other_work: float | None = None
+    major_faults: int | None = None
 
     @property
     def quiet_time(self) -> float:

@@ -83,6 +83,8 @@ def test_each_kind_while_it_runs_and_once_it_has_ended(stage, slots, pace, kind,
         (1, {"cpus": 1, "blocked": 0, "more": {"pressure": Pressure(cpu=0, io=50, memory=0)}}),
         (1, {"cpus": 0.9, "faults": 20, "blocked": 0.05, "more": {"swap": 900 * MIB}}),
         (8, {"cpus": 4, "threads": 8}),
+        (4, {"cpus": 0.2, "threads": 3, "more": {"run_queue_wait": 0.93}}),
+        (8, {"cpus": 1, "waiting": 1.5, "threads": 8}),
         (8, {"cpus": 1, "waiting": 7, "threads": 8}),
         (8, {"cpus": 1, "more": {"floors": ("cpuTime",)}}),
     ],
@@ -106,6 +108,12 @@ def test_waste_that_is_too_small_to_matter(stage):
     stage.play(50).end()
     stage.play(100).end("2")
     assert stage.kinds() == stage.kinds("2") == []
+
+
+def test_one_slot_may_wait_as_long_as_a_job_may_stall(stage):
+    script(stage, 1)
+    assert not stage.play(290).ever["1"]
+    stage.play(10).only("IDLE_CPUS")
 
 
 def test_a_long_jobs_serial_start_is_not_judged(stage):

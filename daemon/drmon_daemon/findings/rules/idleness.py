@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
 from drmon_daemon.findings.work import Work, major, work_of
-from drmon_daemon.state.figures.demand import demand_time
+from drmon_daemon.state.figures.demand import BUSY, demand_time
 from drmon_daemon.state.figures.series import job_series
 from drmon_daemon.state.model import short_name
+from drmon_daemon.state.usage.activity import BYTE, QUIET
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.units import counted, duration, first_few, percent
 
@@ -110,15 +111,21 @@ def idle_cpus(evidence: Evidence) -> Iterator[Note]:
         return
     work, slots = found
     wanted, least = work.demand / work.seconds, evidence.thresholds.least_cpu_use
+    most_delay = evidence.thresholds.most_delay
     machines = [share.machine_name for share in work.use.attempt.machines]
     summary = f"It {_use_text(evidence, work, slots)}"
-    if wanted < NOTHING and (work.present_demand or 0) < 5 * NOTHING:
+    if wanted < NOTHING and _does_nothing(evidence, work, slots):
         advice = "Check that the program has started, and is not waiting for input or a server."
-        if slots >= 1.5 or not _has_moved_data(work):
-            yield Note(f"{summary}, which is next to nothing.", advice, machines=machines)
+        yield Note(f"{summary}, which is next to nothing.", advice, machines=machines)
         return
-    # A job cannot ask for less than one, and one that is busy by now is past a slow start.
-    if slots < 1.5 or (work.present_demand or 0) > 0.75 * slots:
+    # A job cannot ask for less than one.
+    if slots < 1.5:
+        return
+    # A job that is busy by now is past a slow start.
+    wanted = max(wanted, work.present_demand or 0)
+    few_threads = wanted <= 0.55 * slots and _lacks_threads(evidence, work, slots)
+    # Waits for a CPU are a lower bound, so where they are long they cannot show idleness.
+    if not few_threads and work.demand >= BUSY * work.seconds and work.delay >= most_delay:
         return
     peak = _peak(evidence, work)
     enough = None if peak is None else max(1, math.ceil(max(peak, wanted) - 0.1))
@@ -126,7 +133,7 @@ def idle_cpus(evidence: Evidence) -> Iterator[Note]:
         if wanted >= least / 2 * slots:
             return
         advice = "It needs them all only at times: run its other phases as smaller jobs."
-    elif wanted < least * slots or _lacks_threads(evidence, work, slots):
+    elif wanted < least * slots or few_threads:
         advice = f"{_ask_for(evidence, work, enough)}, or give the program more threads or work."
     else:
         return
@@ -137,10 +144,17 @@ def idle_cpus(evidence: Evidence) -> Iterator[Note]:
     )
 
 
-def _has_moved_data(work: Work) -> bool:
-    """A copy or a download needs its one CPU, however little it uses."""
+def _does_nothing(evidence: Evidence, work: Work, slots: float) -> bool:
+    """A job with one slot may well wait for a while, or only copy or download."""
+    records = evidence.usage.coverage.records if work.running else []
+    paces = [r.activity for r in records if r.activity and r.usage.finish_time is None]
+    if any(pace.quiet_time < pace.active_time for pace in paces):
+        return False
+    if slots >= 1.5:
+        return True
     counts = [n for task in work.tasks for n in (task.read_bytes, task.written_bytes)]
-    return not counts or None in counts or sum(filter(None, counts)) > 20_000 * work.seconds
+    moved = not counts or None in counts or BYTE * sum(filter(None, counts)) > QUIET * work.seconds
+    return not moved and work.seconds >= evidence.thresholds.stall_time
 
 
 def _lacks_threads(evidence: Evidence, work: Work, slots: float) -> bool:
@@ -151,7 +165,7 @@ def _lacks_threads(evidence: Evidence, work: Work, slots: float) -> bool:
     threads = work.most_at_once(tasks, lambda task: task.threads.most_busy if task.threads else 0)
     # Many programs run best with one thread on each core.
     most = slots / 2 - (0.5 if _counts_hardware_threads(evidence, work) else 0)
-    return slots > 2.5 and max(threads, work.demand / work.seconds / 1.1) <= most
+    return slots > 2.5 and threads <= most
 
 
 def _counts_hardware_threads(evidence: Evidence, work: Work) -> bool:

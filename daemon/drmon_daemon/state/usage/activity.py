@@ -31,12 +31,11 @@ def note_reading(record: TaskRecord, interval: float, now: float, *, suspended: 
     else:
         own.cpu_rate = own.read_rate = own.write_rate = None
     work = own.work + used + BYTE * (got + put) - QUIET * seconds
+    if waiting := usage.run_queue_wait:
+        work += WAIT * min(used * waiting / max(0.01, 1 - waiting), seconds)
     if threads := usage.threads:
-        before, own.other_work = (
-            own.other_work,
-            FAULT * threads.major_faults + WAIT * threads.wait_time,
-        )
-        work += 0.0 if before is None else max(0.0, own.other_work - before)
+        before, own.major_faults = own.major_faults, threads.major_faults
+        work += 0.0 if before is None else FAULT * max(0, threads.major_faults - before)
     if work > SLACK or suspended:
         if not suspended:
             own.active_time += seconds
