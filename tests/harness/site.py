@@ -59,9 +59,9 @@ class Site:
         flags = ["--broker", self.broker_url, "--state-dir", self.folder / name]
         return self.start(name, [*DRMON, *args, *flags], where, **options)
 
-    def start_daemon(self, *args, ready=True):
+    def start_daemon(self, *args, ready=True, **options):
         listen = f"127.0.0.1:{self.http_port}"
-        daemon = self.start_service("daemon", "daemon", "--listen", listen, *args)
+        daemon = self.start_service("daemon", "daemon", "--listen", listen, *args, **options)
         wait_for(lambda: self.fetch("/readyz" if ready else "/healthz")[0] == 200, "the daemon")
         return daemon
 

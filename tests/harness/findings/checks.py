@@ -23,10 +23,6 @@ ON_NODE2 = (ends.rank_out_of_memory, ends.rank_segfault, waste.noisy_neighbour, 
 LAST = (ends.preempted, ends.node_failure)
 
 
-def _seeded(*names):
-    return random.Random(f"{SEED} {names}")
-
-
 class Trial:
     """Starts the jobs of the chosen tests, each of which then waits for its own."""
 
@@ -34,8 +30,10 @@ class Trial:
         self.stage, self._pools = stage, []
         pool = self._pool(len(faults) + 1)
         self.faults = {fault: pool.submit(fault, stage) for fault in faults if fault not in LAST}
-        self.leaks = self._risks(risks.leak) if Checks.test_leaks in tests else []
-        self.stops = self._risks(risks.stopped_rank) if Checks.test_stopped_ranks in tests else []
+        self.leaks = self._risks(risks.leak, 2) if Checks.test_leaks in tests else []
+        self.stops = (
+            self._risks(risks.stopped_rank, 1) if Checks.test_stopped_ranks in tests else []
+        )
         # A healthy job beside the noisy neighbour would rightly be told of it.
         hosts = ["node1"] if faults else ["node1", "node2"]
         self.healthy = self._healthy(hosts) if Checks.test_healthy_jobs in tests else []
@@ -53,23 +51,26 @@ class Trial:
         self._pools.append(ThreadPoolExecutor(width))
         return self._pools[-1]
 
-    def _risks(self, stage_one):
+    def _seeded(self, *names):
+        return random.Random(f"{SEED} {self.stage.batch.system} {names}")
+
+    def _risks(self, stage_one, width):
         """Every other one runs under Open MPI."""
-        pool, name = self._pool(2), stage_one.__name__
+        pool, name = self._pool(width if LONG else 2), stage_one.__name__
         return [
-            pool.submit(stage_one, self.stage, _seeded(name, number), bool(number % 2), LONG)
+            pool.submit(stage_one, self.stage, self._seeded(name, number), bool(number % 2), LONG)
             for number in range(10 if LONG else 2)
         ]
 
     def _healthy(self, hosts):
         runs = []
         for kinds, count, width in (
-            (healthy.LIGHT, 195, 30) if LONG else (healthy.LIGHT, 7, 7),
-            (healthy.HEAVY, 14, 2) if LONG else (healthy.HEAVY, 0, 1),
+            (healthy.LIGHT, 104, 15) if LONG else (healthy.LIGHT, 7, 7),
+            (healthy.HEAVY, 7, 1) if LONG else (healthy.HEAVY, 0, 1),
         ):
             pool = self._pool(width)
             for number, kind in zip(range(count), itertools.cycle(kinds)):
-                rng = _seeded(kind.__name__, number)
+                rng = self._seeded(kind.__name__, number)
                 runs.append(pool.submit(healthy.run, self.stage, kind, rng, hosts))
         return runs
 

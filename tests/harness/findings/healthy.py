@@ -90,7 +90,7 @@ def several_steps(rng, batch):
 
 def many_commands(rng, batch):
     """Each of its processes is too short to be sampled."""
-    loop = f"while ((SECONDS < {_length(rng):.0f})); do ./actor work 0.02 1; sleep 1; done"
+    loop = f"while ((SECONDS < {_length(rng):.0f})); do ./actor work 0.5 0.1; sleep 0.3; done"
     return loop, {}
 
 
@@ -115,7 +115,7 @@ def _parallel(rng, batch, count, phases, mpi=None):
     mpi = rng.random() < 0.5 if mpi is None else mpi
     body = f"{MPIRUN} ./mpi-actor {phases}" if mpi else batch.launch(phases)
     hosts = ["node1", "node2"] if count % 2 else ["node1", None]
-    return body, {"ranks": count, "host": rng.choice(hosts), "mib": 300 if mpi else 100}
+    return body, {"ranks": count, "host": rng.choice(hosts), "mib": 300}
 
 
 def busy_thread(rng, batch):

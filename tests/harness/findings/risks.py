@@ -48,7 +48,7 @@ def leak(stage, rng, mpi, long):
         # It also limits each process's address space, of which Open MPI takes much.
         limit, taken = (400, 200) if mpi else (200, 10 * sharing)
     mib, rate = limit // sharing, (limit - taken) / rng.uniform(30, 72 if long else 40)
-    steps = f"1 {rng.choice([0.1, 0.2, 0.5]) if long else 0.05}"
+    steps = f"1 {rng.choice([0.05, 0.1, 0.2]) if long else 0.05}"
     start = f"hold {rng.randint(2, 8)} steps {rng.randint(1, 12)} {steps}"
     phases = f"@{rank} {start} grow {rate:.2f} steps inf {steps} @ {start} steps inf {steps}"
     job = stage.submit(

@@ -85,13 +85,13 @@ class GridEngine:
     def launch(self, phases):
         start = "/usr/bin/qrsh -inherit -nostdin -cwd -v ACTOR_FILES,ACTOR_RANK=$rank $host"
         return (
-            "rank=0 pids=\n"
+            "rank=0\n"
             "while read -r host slots _; do\n"
             "    for ((i = 0; i < slots; i++)); do\n"
-            f'        {start} ./actor {phases} & pids+=" $!" rank=$((rank + 1))\n'
+            f"        {start} ./actor {phases} & rank=$((rank + 1))\n"
             "    done\n"
             'done <"$PE_HOSTFILE"\n'
-            "wait $pids"
+            "while ((rank--)); do wait -n || exit; done"
         )
 
     def cancel(self, job, user):

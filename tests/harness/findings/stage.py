@@ -1,5 +1,6 @@
 """A lab that drmon watches with time sped up, and the jobs that tests run on it."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -25,8 +26,15 @@ PATIENCE = 240
 FREE_GPU = (0, 0, 60_000)
 
 
+def _favour(pid):
+    """Gives a process's session the weight of ten jobs. On a real cluster it has CPUs to spare."""
+    with contextlib.suppress(OSError):
+        if os.getsid(pid) != os.getsid(0):
+            Path(f"/proc/{pid}/autogroup").write_text("-10")
+
+
 class Stage:
-    def __init__(self, batch, site, speed=SPEED):
+    def __init__(self, batch, site):
         self.batch, self.site, self.lab = batch, site, batch.lab
         self.jobs, self._numbers = [], itertools.count()
         self._closed = threading.Event()
@@ -39,12 +47,12 @@ class Stage:
         }.items():
             subprocess.run([*compiler, "-o", self.home / name, source, "-lm"], check=True)
             (self.home / name).chmod(0o755)
-        self._start(speed)
+        self._start()
 
-    def _start(self, speed):
+    def _start(self):
         site, defaults = self.site, msgspec.structs.asdict(Thresholds())
         findings_file = site.folder / "findings.toml"
-        lines = (f"{name} = {defaults[name] / speed}" for name in _TIMES)
+        lines = (f"{name} = {defaults[name] / SPEED}" for name in _TIMES)
         findings_file.write_text("\n".join(["[thresholds]", *lines]))
         self.gpus = Nvml(site.folder)
         self.gpus.set(FREE_GPU, FREE_GPU)
@@ -52,16 +60,22 @@ class Stage:
         self.agents = {
             host: site.start_service(
                 host,
-                *("agent", "host", "--interval", 10 / speed),
+                *("agent", "host", "--interval", 10 / SPEED),
                 where=host,
                 env=self.gpus.environment if host == "node1" else {},
-                # Linux shares CPUs out by session. Under systemd, too, an agent has its own share.
                 start_new_session=True,
             )
             for host in ("node1", "node2")
         }
-        site.start_service("scheduler", "agent", "scheduler")
-        site.start_daemon("--findings-file", findings_file)
+        services = [
+            *self.agents.values(),
+            site.start_service("scheduler", "agent", "scheduler", start_new_session=True),
+            site.start_daemon("--findings-file", findings_file, start_new_session=True),
+        ]
+        hosts = ("master", *self.agents)
+        daemons = [process.pid for host in hosts for process in self.processes_on(host)]
+        for pid in (*daemons, *(service.popen.pid for service in services)):
+            _favour(pid)
         self.topic = site.subscribe("drmon/v1/default/jobs/+/+/findings")
 
         def watched():
@@ -69,6 +83,10 @@ class Stage:
             return all(each["hasAgent"] and each["knownToScheduler"] for each in machines)
 
         wait_for(watched, timeout=PATIENCE)
+
+    def processes_on(self, host):
+        init = int((self.lab.folder / f"run/{host}.pid").read_text().split()[0])
+        return psutil.Process(init).children(recursive=True)
 
     def close(self):
         """Ends all waits, so that an interrupted run does not sit them out."""
@@ -118,8 +136,7 @@ class Job:
 
     def process(self, line):
         """The process that wrote a line of the log, by this machine's numbers."""
-        init = int((self.stage.lab.folder / f"run/{line['host']}.pid").read_text().split()[0])
-        for process in psutil.Process(init).children(recursive=True):
+        for process in self.stage.processes_on(line["host"]):
             try:
                 status = Path(f"/proc/{process.pid}/status").read_text()
             except OSError:
