@@ -210,7 +210,8 @@ static void act(const char *phase) {
 int main(int argc, char **argv) {
     char log[4096];
     const char *files = getenv("ACTOR_FILES");
-    const char *given = getenv("ACTOR_RANK") ?: getenv("SLURM_PROCID");
+    const char *given =
+        getenv("OMPI_COMM_WORLD_RANK") ?: getenv("ACTOR_RANK") ?: getenv("SLURM_PROCID");
     check(files != NULL, "no ACTOR_FILES");
     snprintf(release, sizeof release, "%s.release", files);
     snprintf(log, sizeof log, "%s.log", files);
@@ -220,7 +221,6 @@ int main(int argc, char **argv) {
     rank = given ? atoi(given) : 0;
 #ifdef MPI
     MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 #endif
     /* Agents and daemons share the same few CPUs, and must not starve. */
     setpriority(PRIO_PROCESS, 0, 5);

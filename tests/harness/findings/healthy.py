@@ -113,9 +113,12 @@ def modest_margins(rng, batch):
 
 def _parallel(rng, batch, count, phases, mpi=None):
     mpi = rng.random() < 0.5 if mpi is None else mpi
-    body = f"{MPIRUN} ./mpi-actor {phases}" if mpi else batch.launch(phases)
+    # qrsh takes seconds to start each rank, which here would stand for minutes of idle CPUs.
+    slurm = batch.system == "slurm"
+    launch = f"{MPIRUN} ./mpi-actor" if mpi else "srun ./actor" if slurm else f"{MPIRUN} ./actor"
     hosts = ["node1", "node2"] if count % 2 else ["node1", None]
-    return body, {"ranks": count, "host": rng.choice(hosts), "mib": 300}
+    request = {"ranks": count, "host": rng.choice(hosts), "mib": 100 if slurm else 300}
+    return f"{launch} {phases}", request
 
 
 def busy_thread(rng, batch):

@@ -45,8 +45,9 @@ def leak(stage, rng, mpi, long):
     sharing = request["ranks"] // (1 if request["host"] else 2)
     limit, taken = 48 * sharing, 10 * sharing
     if stage.batch.system == "gridengine":
-        # It also limits each process's address space, of which Open MPI takes much.
-        limit, taken = (400, 200) if mpi else (200, 10 * sharing)
+        # It counts shared libraries once for each process. It also limits each process's address
+        # space, of which Open MPI takes much.
+        limit, taken = (400, 200) if mpi else (150 * sharing, 25 * sharing)
     mib, rate = limit // sharing, (limit - taken) / rng.uniform(30, 72 if long else 40)
     steps = f"1 {rng.choice([0.05, 0.1, 0.2]) if long else 0.05}"
     start = f"hold {rng.randint(2, 8)} steps {rng.randint(1, 12)} {steps}"
