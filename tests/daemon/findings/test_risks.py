@@ -209,6 +209,13 @@ def test_a_suspension_is_no_stall(stage):
     assert not stage.play(20).ever["1"]
 
 
+def test_the_end_of_a_long_step_is_no_stall(stage):
+    ranks = limited(stage, "node1", "node2")
+    stage.play(1000).bench.wait(3)
+    stage.finish(*ranks)
+    assert stage.kinds() == [] and not stage.play(100).ever["1"]
+
+
 def test_short_steps_are_progress(stage):
     stage.job().cpus = 1
     stage.play(100).actors[0].cpus = 0

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
 from drmon_daemon.findings.names import sentence, task_names
+from drmon_daemon.state.figures.demand import demand_time
 from drmon_daemon.state.figures.series import GAP
 from drmon_daemon.state.model import TaskRecord
 from drmon_daemon.state.signs_model import Activity
@@ -15,8 +16,8 @@ from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.units import duration
 
-#: A task has been at work, and not just starting up, once it has used this much CPU time.
-START_UP = 5.0
+#: A task has done more than start up once it has used this part of `least_run` as CPU time.
+START_UP = 1 / 12
 #: A job's own pauses stretch the time that it may be quiet, up to this many times the threshold.
 MOST_PATIENCE = 12
 
@@ -47,7 +48,9 @@ def _has_stopped(evidence: Evidence, record: TaskRecord, needed: float) -> bool:
     if (threads := record.usage.threads) and threads.stopped:
         return own.quiet_time >= evidence.thresholds.rank_stop_time / 3
     # Rank 0 often only hands out work.
-    mostly_worked = own.active_time >= (own.active_at - record.began) / 2
+    mostly_worked = (
+        max(own.active_time, demand_time(record.usage)) >= (own.active_at - record.began) / 2
+    )
     coordinates = record.usage.rank == 0 and not (_has_worked(evidence, record) and mostly_worked)
     return own.quiet_time >= needed and not coordinates
 
@@ -89,8 +92,9 @@ def stalled(evidence: Evidence) -> Iterator[Note]:
     moment = min(own.time for own in paces)
     everything, signs = evidence.usage.coverage, job.present_signs
     # A task that came and went is progress too, whether or not it was measured.
-    ends = [r.seen for r in everything.records if r.usage.finish_time and r.seen < moment]
-    ends += [miss.time for miss in job.misses if miss.time < moment]
+    ends = [r.seen for r in everything.records if r.usage.finish_time]
+    ends += [miss.time for miss in job.misses]
+    ends = ends if job.holds_slots else [end for end in ends if end < moment]
     quiet = moment - max([*ends, *(own.active_at for own in paces)])
     worked = [record for record in everything.records if _has_worked(evidence, record)]
     if not worked or quiet < _patience(evidence.thresholds.stall_time, worked):
@@ -140,8 +144,8 @@ def _activity(record: TaskRecord) -> Activity | None:
 def _has_worked(evidence: Evidence, record: TaskRecord) -> bool:
     active = record.activity.active_time if record.activity else record.watched
     least = GAP * evidence.interval(record.usage.machine_name)
-    cpu_time = record.usage.cpu_time or 0
-    return cpu_time >= START_UP or (active > least and (bool(record.activity) or cpu_time > 0.5))
+    used = (record.usage.cpu_time or 0) / max(1e-9, START_UP * evidence.thresholds.least_run)
+    return used >= 1 or (active > least and (bool(record.activity) or used > 0.1))
 
 
 def _patience(threshold: float, records: list[TaskRecord]) -> float:

@@ -1,9 +1,10 @@
 """Works out a task's present rates, and for how long it has been quiet, from its samples."""
 
+from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures.series import GAP
-from drmon_daemon.state.model import TaskRecord
+from drmon_daemon.state.model import Job, TaskRecord
 from drmon_daemon.state.signs_model import Activity
-from drmon_schemas.enums import Role
+from drmon_schemas.enums import JobState, Role
 from drmon_schemas.jobs import TaskUsage
 
 #: A task is quiet while its work stays below this rate, in CPU seconds per second. Idle runtimes
@@ -13,11 +14,19 @@ QUIET = 0.02
 BYTE, FAULT, WAIT = 1e-6, 1e-3, 0.1
 #: Work beyond that rate that is still no sign of life, since /proc counts in ticks.
 SLACK = 0.03
+_SUSPENDED = JobState.SUSPENDED
 
 
-def note_reading(record: TaskRecord, interval: float, now: float, *, suspended: bool) -> None:
-    """Call this once the record has a running task's new totals."""
-    usage, own = record.usage, record.activity
+def note_pace(cluster: Cluster, job: Job, record: TaskRecord, interval: float) -> None:
+    """Call this once the record has a fresh reading, and its time."""
+    usage, own, now = record.usage, record.activity, record.seen
+    if usage.finish_time is not None:
+        # A rank or a failed task that ends while it is quiet may have hung.
+        if own and not (own.quiet_time and (usage.exit_status != 0 or is_rank(usage))):
+            record.activity = None
+        return
+    if usage.stale:
+        return
     cpu, read, written = usage.cpu_time or 0.0, usage.read_bytes or 0, usage.written_bytes or 0
     if own is None or now < own.time:
         record.activity = Activity(now, cpu, read, written, now)
@@ -31,11 +40,14 @@ def note_reading(record: TaskRecord, interval: float, now: float, *, suspended: 
     else:
         own.cpu_rate = own.read_rate = own.write_rate = None
     work = own.work + used + BYTE * (got + put) - QUIET * seconds
-    if waiting := usage.run_queue_wait:
-        work += WAIT * min(used * waiting / max(0.01, 1 - waiting), seconds)
-    if threads := usage.threads:
-        before, own.major_faults = own.major_faults, threads.major_faults
-        work += 0.0 if before is None else FAULT * max(0, threads.major_faults - before)
+    threads = usage.threads
+    if work <= SLACK:
+        if waiting := usage.run_queue_wait:
+            work += WAIT * min(used * waiting / max(0.01, 1 - waiting), seconds)
+        if threads and own.major_faults is not None:
+            work += FAULT * max(0, threads.major_faults - own.major_faults)
+    own.major_faults = threads.major_faults if threads else None
+    suspended = job.state is _SUSPENDED
     if work > SLACK or suspended:
         if not suspended:
             own.active_time += seconds
@@ -45,14 +57,10 @@ def note_reading(record: TaskRecord, interval: float, now: float, *, suspended: 
         own.blocked_time = threads.blocked_time if threads else 0.0
     else:
         own.work = max(0.0, work)
+        lately = now - own.active_at <= 2 * cluster.site.thresholds.stall_time
+        if lately and own.active_time > interval:
+            cluster.at_risk[job.number] = None
     own.time, own.cpu_time, own.read_bytes, own.written_bytes = now, cpu, read, written
-
-
-def note_end(record: TaskRecord) -> None:
-    """Keep only the activity of a rank or a failed task that was quiet: it may have hung."""
-    own, usage = record.activity, record.usage
-    if own and not (own.quiet_time and (usage.exit_status != 0 or is_rank(usage))):
-        record.activity = None
 
 
 def is_rank(task: TaskUsage) -> bool:

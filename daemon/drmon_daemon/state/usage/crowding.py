@@ -38,7 +38,7 @@ def note_crowding(
             if job.owner in owners and job.attempts and len(job.attempts[-1].machines) > 1:
                 job.open_signs().strays_on = host.name
     most = cluster.site.thresholds.most_delay
-    if not any((r.usage.run_queue_wait or 0) >= most for _, own in jobs for r in own):
+    if not [r for _, own in jobs for r in own if (r.usage.run_queue_wait or 0) >= most]:
         return
     loads = [_load(job, _slots(cluster, host, job), records) for job, records in jobs]
     loads = [load for load in loads if load.wanted >= BUSY]

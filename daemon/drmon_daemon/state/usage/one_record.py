@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from drmon_daemon.state.figures import series
 from drmon_daemon.state.model import TIME_TOLERANCE, Host, Job, Source, TaskRecord
 from drmon_daemon.state.senders.liveness import CLOCK_TOLERANCE
-from drmon_daemon.state.usage import activity
 from drmon_daemon.state.usage.job_lookup import NAMING_TIME, start_of
 from drmon_schemas.enums import Total
 from drmon_schemas.jobs import TaskUsage
@@ -81,15 +80,6 @@ def note_reading(record: TaskRecord, host: Host, now: float) -> tuple[float, flo
     if usage.virtual_memory and usage.virtual_memory > record.peak_virtual:
         record.peak_virtual = usage.virtual_memory
     return since, record.seen
-
-
-def note_pace(
-    record: TaskRecord, task: TaskUsage, host: Host, now: float, *, suspended: bool
-) -> None:
-    if record.usage.finish_time is not None:
-        activity.note_end(record)
-    elif not task.stale:
-        activity.note_reading(record, host.interval, now, suspended=suspended)
 
 
 def _ran_on(ended: TaskUsage, task: TaskUsage, source: Source) -> bool:

@@ -2,10 +2,8 @@
 
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.model import Job, Source
-from drmon_daemon.state.usage import one_record
+from drmon_daemon.state.usage import activity, one_record
 from drmon_daemon.state.usage.job_lookup import record_key
-from drmon_daemon.state.usage.signs import note_pauses
-from drmon_schemas.enums import JobState
 from drmon_schemas.jobs import TaskUsage
 
 
@@ -16,8 +14,8 @@ def write_parts(
 
     `most` limits the job's records of both kinds.
     """
-    host, suspended = cluster.host(parts[0].machine_name), job.state is JobState.SUSPENDED
-    records, written = job.parts.setdefault(host.name, {}), []
+    host = cluster.host(parts[0].machine_name)
+    records = job.parts.setdefault(host.name, {})
     for part in parts:
         if (record := records.get(key := record_key(Source.HOST, part))) is None:
             if job.record_count >= most:
@@ -26,11 +24,7 @@ def write_parts(
             record = records[key] = one_record.new_record(job, Source.HOST, part, offset, now)
         one_record.update(record, part, offset, now)
         one_record.note_reading(record, host, now)
-        one_record.note_pace(record, part, host, now, suspended=suspended)
+        activity.note_pace(cluster, job, record, host.interval)
         if part.finish_time is not None:
             cluster.changes.jobs[job.number] = job
-        elif part.rank is not None:
-            written.append(record)
     cluster.jobs.mark_unsaved(job)
-    if job.ended_at is None:
-        note_pauses(cluster, job, written, host.interval)

@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures.memory_limits import MemoryUse, fullest
-from drmon_daemon.state.model import Job, TaskRecord
+from drmon_daemon.state.model import Job
 from drmon_daemon.state.signs_model import Climb
+from drmon_schemas.jobs import TaskUsage
 
 #: A climb is followed from this part of the limit, with a point for each rise of `RUNG`.
 LOWEST, RUNG, MAX_POINTS = 0.25, 0.02, 8
@@ -13,14 +14,22 @@ LOWEST, RUNG, MAX_POINTS = 0.25, 0.02, 8
 BREAK = 4
 #: A cgroup this full, with its page cache, has to drop pages to read others.
 FULL = 0.9
+#: Signs are looked for when these bits of the memory change, or else once in so many samples.
+SIGNIFICANT_BITS, LOOK_EVERY = 8, 6
 
 
-def note_signs(
-    cluster: Cluster, job: Job, records: list[TaskRecord], interval: float, now: float
-) -> None:
-    """`records` are the job's running tasks on one host."""
-    note_pauses(cluster, job, records, interval)
-    tasks = [record.usage for record in records]
+def is_due(job: Job, before: int | None, memory: int, interval: float, now: float) -> bool:
+    """Whether a sample is worth a look. Most are not, since most jobs' memory stands still."""
+    if before is None or (before ^ memory) >> max(0, memory.bit_length() - SIGNIFICANT_BITS):
+        return True
+    limits = job.attempts[-1].enforced if job.attempts else None
+    if not interval or (limits and limits.virtual_memory_limit):
+        return True
+    return (now / interval + job.number) % LOOK_EVERY < 1
+
+
+def note_signs(cluster: Cluster, job: Job, tasks: list[TaskUsage], now: float) -> None:
+    """`tasks` are the job's running ones on one host."""
     if swap := sum([task.swap or 0 for task in tasks]):
         signs = job.open_signs()
         signs.peak_swap = max(signs.peak_swap, swap)
@@ -29,16 +38,6 @@ def note_signs(
     if use.used + use.cached >= FULL * use.limit and use.tasks[0].memory_limit:
         job.open_signs().filled_limit = use.limit
     if use.used >= LOWEST * use.limit and _climbs(job, use, now):
-        cluster.at_risk[job.number] = None
-
-
-def note_pauses(cluster: Cluster, job: Job, records: list[TaskRecord], interval: float) -> None:
-    """Ask for an early review of a job in which one of these tasks has just gone quiet."""
-    pause = 0.0
-    for record in records:
-        if (own := record.activity) and own.active_time > interval:
-            pause = max(pause, own.time - own.active_at)
-    if pause and pause <= 2 * cluster.site.thresholds.stall_time:
         cluster.at_risk[job.number] = None
 
 

@@ -9,11 +9,10 @@ from drmon_daemon.state.figures.matching import usage_of
 from drmon_daemon.state.jobs import placement
 from drmon_daemon.state.jobs.events import changing
 from drmon_daemon.state.model import TIME_TOLERANCE, Job, Source, TaskRecord, short_name
-from drmon_daemon.state.usage import job_lookup, one_record
+from drmon_daemon.state.usage import activity, job_lookup, one_record, signs
 from drmon_daemon.state.usage.crowding import note_crowding
 from drmon_daemon.state.usage.job_lookup import record_key, start_of
 from drmon_daemon.state.usage.part_records import write_parts
-from drmon_daemon.state.usage.signs import note_signs
 from drmon_schemas.base import MAX_COUNT
 from drmon_schemas.enums import JobState, Role
 from drmon_schemas.jobs import LOCAL_PREFIX, TaskUsage
@@ -31,7 +30,8 @@ def note_sample(
     cluster: Cluster, sender: Sender, tasks: list[TaskUsage], offset: float, now: float
 ) -> None:
     """Write a sample's tasks. `offset` turns the sender's times into the daemon's."""
-    source, running = _SOURCES[sender.kind], list[tuple[Job, list[TaskRecord]]]()
+    source = _SOURCES[sender.kind]
+    running: list[tuple[Job, list[TaskRecord]]] = []
     for job, own in _placed_tasks(cluster, sender, tasks, offset, now):
         if job.ended_at is not None or _is_usage_only(cluster, job, now):
             with changing(cluster, job, now, tasks_only=True):
@@ -141,8 +141,11 @@ def _write_sample(
     if source is not Source.HOST or job.ended_at is not None:
         return []
     if live := _running(job, machine, records, offset):
-        _note_memory(job, machine, [record.usage for record in live], now)
-        note_signs(cluster, job, live, cluster.host(machine).interval, now)
+        held, usages = job.memory_by_host, [record.usage for record in live]
+        before, interval = held.get(machine), cluster.hosts[machine].interval
+        _note_memory(job, machine, usages, now)
+        if signs.is_due(job, before, held.get(machine, 0), interval, now):
+            signs.note_signs(cluster, job, usages, now)
     return live
 
 
@@ -163,7 +166,6 @@ def _write(
     written, guarded = [], not placed or source is Source.ACCOUNTING
     # The CPU time used, by the times of the two readings. Most of a sample's tasks share those.
     used: dict[tuple[float, float], float] = {}
-    suspended = job.state is JobState.SUSPENDED
     for task in tasks:
         record = records.get(key := record_key(source, task))
         if record is None:
@@ -188,7 +190,7 @@ def _write(
             seconds = (record.usage.cpu_time or 0) - before
             host.cpu_seconds += seconds
             span = one_record.note_reading(record, host, now)
-            one_record.note_pace(record, task, host, now, suspended=suspended)
+            activity.note_pace(cluster, job, record, host.interval)
             if len(job.attempts) < 2 or job.is_of_last_attempt(record):
                 used[span] = used.get(span, 0.0) + seconds
     if host and placed:
