@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from tests.harness.vm.jobs import Run, drain, make_swap, submit
+from tests.harness.vm.jobs import AWAIT_SWAP, Run, drain, make_swap, submit
 
 MIB = 2**20
 #: The most memory that the script's shell and srun hold, beside the measured program.
@@ -28,9 +28,9 @@ JOBS = {
     "one-thread": ("-c 1", "work 10 12 0"),
 }
 #: Three workers share the two threads of a core, and then one uses more memory than it may keep.
-SWAPPING = """
+SWAPPING = f"""
 for _ in 1 2 3; do work 0 0.7 0 & done; wait
-: >waits-for-swap; until [[ -e may-swap ]]; do sleep 0.5; done
+{AWAIT_SWAP}
 churn 80 17
 """
 RECURRING = ["#SBATCH -c 1 --hint=nomultithread", "#SBATCH --mem-per-cpu=1G"], "work 100 0 11"
@@ -40,7 +40,7 @@ RECURRING = ["#SBATCH -c 1 --hint=nomultithread", "#SBATCH --mem-per-cpu=1G"], "
 def ended(cluster):
     """Gives a job's `Run` by its name. All are submitted at once, and two run at a time."""
     ids = {"swapping": submit(cluster, "swapping", ["#SBATCH --mem=200"], SWAPPING)}
-    make_swap(cluster, ids["swapping"], "24M")
+    make_swap(cluster, "24M")
     ids |= {
         name: submit(cluster, name, [f"#SBATCH {JOBS[name][0]}"], JOBS[name][1]) for name in JOBS
     }

@@ -24,6 +24,11 @@ printf '%s\n' "$(<$job/cpu.stat)" "$(<$job/memory.events)" "mark $(<$job/memory.
     "limit $(<$job/memory.max)" "cpus $SLURM_CPUS_ON_NODE"
 times
 """
+AWAIT_SWAP = """
+read -r own </proc/self/cgroup
+echo "${own#0::}" >waits-for-swap
+until [[ -e may-swap ]]; do sleep 0.5; done
+"""
 
 
 def build_work(folder):
@@ -32,18 +37,21 @@ def build_work(folder):
         subprocess.run(command, check=True)
 
 
-def make_swap(machine, job_id, beyond):
-    """Has a job's script swap what it holds beyond that size. Slurm keeps other jobs out of swap.
+def make_swap(machine, beyond):
+    """Has the script that runs `AWAIT_SWAP` swap what it holds beyond that size.
 
-    At its hard limit, a job can be killed while its pages are still on their way to this slow disk.
+    Slurm's limits keep all other jobs out of swap.
     """
     machine.run(f"""
         fallocate -l 200M /swap; chmod 600 /swap; mkswap -q /swap; swapon /swap
-        job=/sys/fs/cgroup/system.slice/slurmstepd.scope/job_{job_id}
-        timeout 120 bash -c "until [[ -e ~alice/waits-for-swap ]]; do sleep 0.5; done"
-        find $job -name memory.swap.max | while read -r limit; do echo max >$limit; done
-        echo {beyond} >$job/step_batch/user/task_0/memory.high
-        touch ~alice/may-swap
+        cd ~alice
+        timeout 120 bash -c 'until [[ -s waits-for-swap ]]; do sleep 0.5; done'
+        task=/sys/fs/cgroup$(<waits-for-swap)
+        for folder in $task $task/.. $task/../.. $task/../../..; do
+            echo max >$folder/memory.swap.max
+        done
+        echo {beyond} >$task/memory.high
+        touch may-swap
     """)
 
 
