@@ -37,7 +37,7 @@ def painted(page, index, name):
 def test_the_map_shows_use_and_silence_and_leads_to_a_host(scene, page, expect):
     page.goto(scene.url)
     expect(stat(page, "Hosts")).to_contain_text("1 silent1 unavailable")
-    expect(stat(page, "Slots in use")).to_contain_text("50%12 of 24 without 1 host")
+    expect(stat(page, "Slots in use")).to_contain_text("50%12 of 24without 1 host")
     expect(stat(page, "Waiting")).to_have_text(f"Waiting{CROWD + 8}3 held")
     assert painted(page, 0, "--use-2") and painted(page, 1, "--use-4")
     assert painted(page, 2, "--bad-soft") and not painted(page, 3, "--use-0")
@@ -104,6 +104,10 @@ def test_a_new_page_starts_at_its_top_and_back_finds_the_place(scene, page, expe
     expect(page.locator(".row-link")).to_have_count(CROWD + 7 - 50)
     expect(page.locator(".row-link").first).to_be_in_viewport()
     expect(page.locator(".pager")).to_contain_text(f"{CROWD + 7} jobs")
+    capped = {"total": 10_000, "floors": ["total"]}
+    page.route("**/jobcount*", lambda route: route.fulfill(json=capped))
+    page.get_by_role("link", name="Newest").click()
+    expect(page.locator(".pager")).to_contain_text("over 10,000 jobs")
 
 
 def test_a_jobs_page_points_to_its_neighbours_and_what_changed(scene, page, expect):
