@@ -62,7 +62,7 @@ def cell(tmp_path_factory):
 def test_a_job_whose_step_was_killed_for_memory(cell, page, expect):
     page.goto(f"{cell.url}/#/jobs/1")
     finding = page.locator(".finding").first
-    expect(finding).to_contain_text(re.compile("Out of memory.*hold.*200 MiB"))
+    expect(finding).to_contain_text(re.compile("Out of memory.*hold.*200 ?MiB.*the script went on"))
     expect(stat(page, "CPU time").locator(".value")).to_have_text("1m 10s")
     expect(stat(page, "Peak memory").locator(".value")).to_contain_text("≥ ")
     expect(stat(page, "Peak memory").locator(".meter.unknown")).to_have_count(1)

@@ -47,6 +47,7 @@ ROUTES = [
         "events",
     ),
     *("status", "hostmap", "jobtotals", "jobtable", "report?by=owner", "report?by=name"),
+    "jobcount?fold=true",
     *("jobs/10/findings", "history", "report?by=account,machine&suggestions=false"),
 ]
 

@@ -93,7 +93,7 @@ def main(target):
         options = {"color_scheme": "dark", "viewport": {"width": 1400, "height": 1130}}
         with chromium() as browser, watched_page(browser, **options) as page:
             page.goto(site.url)
-            page.get_by_text(f"without {len(SILENT)} hosts").wait_for()
+            page.get_by_text(f"without {len(SILENT)} hosts").first.wait_for()
             page.get_by_text("Suspect host").wait_for()
             page.screenshot(path=target)
 
