@@ -83,7 +83,7 @@ def cpu_limit(stage):
 
 def segfault(stage):
     """The script's shell turns the signal into status 139."""
-    job = _ended(stage, "fit", "./actor work 1 0.05 crash\nexit")
+    job = _ended(stage, "fit", "./actor work 5 0.05 crash\nexit")
     job.first("SIGNALLED", "SIGSEGV")
 
 
@@ -114,9 +114,10 @@ def nonzero_exit(stage):
 
 
 def tasks_failed(stage):
+    """Task 7 runs until drmon has seen it, since sacct alone gives its 139 as 11."""
     body = f"""case ${stage.batch.task_variable} in
         2 | 3 | 4) ./actor exit 2 ;;
-        7) ./actor crash ;;
+        7) ./actor work 5 0.05 crash ;;
     esac"""
     job = _ended(stage, "sweep", body, tasks=8)
     job.first("TASKS_FAILED")

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 from tests.harness.findings.disks import cgroups_of, slow_disk
 from tests.harness.findings.ends import need_cgroups
@@ -10,6 +11,8 @@ from tests.harness.findings.stage import FREE_GPU
 
 def _first_throughout(job, kind, *words):
     """The finding comes first while the job runs, and also once it has ended."""
+    began = job.stage.wait_for(job.log, f"job {job.id} to start")[0]["time"]
+    job.stage.wait_for(lambda: time.time() > began + 8, "a run that is long enough to judge")
     finding = job.first(kind, *words)
     job.release()
     job.wait()
