@@ -351,6 +351,8 @@ class JobSummary(JobFacts, kw_only=True):
     terminating_signal: str | None = None
     stale: bool = False
     update_time: Instant | None = None
+    #: While the job runs: the kinds of its findings at their last review. No event tells of them.
+    finding_kinds: list[Name] = []
 
 
 class JobInfo(JobSummary, kw_only=True):

@@ -11,7 +11,7 @@ from drmon.display.units import cause, cpu_time, exit_text, hosts, marked, minut
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState, SubState, Total
 from drmon_schemas.jobs import JobSummary
-from drmon_schemas.units import counted, duration, size
+from drmon_schemas.units import counted, duration, in_words, size
 from drmon_schemas.wording import Wording
 
 COLOURS = {
@@ -72,7 +72,7 @@ def detail(job: JobSummary, *, reason: bool = True, whole: bool = False) -> list
 def _progress(job: JobSummary) -> list[str]:
     """The detail of a row that may stand for a whole array."""
     if (array := job.array) is None:
-        return detail(job)
+        return [*detail(job), *map(in_words, job.finding_kinds)]
     count = f"{array.size:,}{'+' * ('size' in array.floors)} task{'s' * (array.size != 1)}"
     first, *rest = progress_text(array).split(", ")
     # The waiting tasks' own phrases begin with their count.

@@ -13,7 +13,10 @@ from drmon_bus.errors import FatalError
 from drmon_schemas import __version__
 from drmon_schemas.topics import Topics
 
-DEMO_FINDINGS = " Try it on demo-crashes now,\nand on demo-hangs in six minutes."
+DEMO_FINDINGS = (
+    " Try it on the id that\n`drmon jobs` gives for demo-crashes now, "
+    "and for demo-hangs in six minutes."
+)
 
 
 def banner(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from drmon_daemon.findings.evidence import Evidence
+from drmon_daemon.findings.rules.hangs import quiet_majority
 from drmon_daemon.findings.work import patience, work_of
 from drmon_daemon.state.figures.demand import BUSY
 from drmon_schemas.enums import JobState
@@ -19,8 +20,9 @@ def doubts(evidence: Evidence, *, explained: bool) -> Iterator[str]:
     if evidence.is_stale and use.finish is None:
         yield "Its figures are out of date, so what it does now is not judged."
         return
+    yield from quiet_majority(evidence)
     if (work := work_of(evidence, patient=True)) is None:
-        if job.state is JobState.RUNNING and not explained:
+        if job.state is JobState.RUNNING and job.holds_slots and not explained:
             wait = duration(round(patience(evidence, use)))
             yield f"Its use of CPUs is judged once it has run for {wait}."
         return

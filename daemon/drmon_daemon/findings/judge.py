@@ -43,7 +43,13 @@ _EXPLAINED_BY: dict[FindingKind, set[FindingKind]] = {
     FindingKind.IO_WAIT: {*_STUCK, FindingKind.SWAPPING},
     FindingKind.ONE_HOST: _STUCK,
     FindingKind.ONE_THREAD: {*_STUCK, *_DELAYED, FindingKind.ONE_HOST},
-    FindingKind.IDLE_CPUS: {*_STUCK, *_DELAYED, FindingKind.ONE_HOST, FindingKind.ONE_THREAD},
+    FindingKind.IDLE_CPUS: {
+        FindingKind.OUT_OF_MEMORY,
+        *_STUCK,
+        *_DELAYED,
+        FindingKind.ONE_HOST,
+        FindingKind.ONE_THREAD,
+    },
     FindingKind.UNUSED_MEMORY: {FindingKind.MEMORY_RISING, FindingKind.SWAPPING},
 }
 

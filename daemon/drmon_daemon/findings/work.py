@@ -8,8 +8,8 @@ from drmon_daemon.findings.evidence import Evidence
 from drmon_daemon.state.figures.attempt_use import AttemptUse
 from drmon_daemon.state.figures.demand import demand_time, present_demand
 from drmon_daemon.state.figures.stretches import charged
-from drmon_daemon.state.model import short_name
-from drmon_schemas.enums import JobState, Origin
+from drmon_daemon.state.model import TIME_TOLERANCE, short_name
+from drmon_schemas.enums import JobState, Origin, Role, SubState
 from drmon_schemas.jobs import TaskUsage
 
 #: A running or failed job is judged after this part of the time that it asked for, since a job's
@@ -20,12 +20,19 @@ MINOR = 0.1
 
 
 class Work:
-    def __init__(self, evidence: Evidence, use: AttemptUse, seconds: float) -> None:
+    def __init__(self, evidence: Evidence, use: AttemptUse) -> None:
         self._evidence, self.use = evidence, use
+        # A prolog, or a slow delivery to the host, is not the job's doing.
+        script = next((t.start_time for t in evidence.tasks if t.role is Role.MASTER), None)
+        self._start = script if script and script > use.start + TIME_TOLERANCE else use.start
         #: The attempt's length so far, without suspensions.
-        self.seconds = seconds
+        self.seconds = self.held("awake") or 0.0
         self.running = use.finish is None
         self.tasks = evidence.tasks
+
+    def held(self, rate: str) -> float | None:
+        """One of the attempt's `Rates`, times the seconds for which it has had that."""
+        return charged(self.use.rates, rate, self.use.measured, self._start)
 
     @cached_property
     def demand(self) -> float:
@@ -49,7 +56,7 @@ class Work:
     @cached_property
     def slots(self) -> float | None:
         """The slots that the job could have kept busy, on average. Null for a local job."""
-        usable = charged(self.use.rates, "usable", self.use.measured)
+        usable = self.held("usable")
         return usable / self.seconds if usable and self._evidence.job.is_scheduled else None
 
     @cached_property
@@ -119,5 +126,7 @@ def work_of(evidence: Evidence, *, patient: bool) -> Work | None:
         return None
     if patient and job.state is not JobState.DONE:
         least = patience(evidence, use)
-    seconds = charged(use.rates, "awake", use.measured)
-    return Work(evidence, use, seconds) if seconds and seconds >= least else None
+    if use.finish is None and job.report and job.report.job_sub_state == SubState.STARTING:
+        return None
+    work = Work(evidence, use)
+    return work if work.seconds and work.seconds >= least else None

@@ -52,7 +52,7 @@ def settle(cluster: Cluster, changes: Changes, now: float) -> None:
         cluster.raise_cpu_floor(job)
         if job.series and job.ended_at is not None:
             round_off(job.series)
-        if job.signs and job.ended_at is not None:
+        if job.signs and job.state is JobState.DONE:
             job.signs.climbs.clear()
         if job.report:
             if account_key(cluster, job.account_and_project) not in cluster.accounts:

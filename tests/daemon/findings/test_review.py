@@ -12,6 +12,7 @@ from drmon_schemas.activity import Pressure
 from tests.harness.contract import validate_traffic
 from tests.harness.daemon.stage import Stage
 from tests.harness.daemon.topics import PREFIX, retained
+from tests.harness.processes import drmon
 from tests.harness.reports import ended, running, task
 from tests.harness.senders import Host, Scheduler
 from tests.harness.site import Site
@@ -46,6 +47,7 @@ def test_a_finding_appears_outlasts_a_crash_clears_and_goes_with_its_job(site, t
     event = wait_for(lambda: last_event(100, 800))
     assert (event["appeared"], event["cleared"], event["jobOwner"]) == (["IO_WAIT"], [], "alice")
     assert event["findings"][0]["siteAdvice"] == "Use /scratch."
+    assert "io wait" in drmon("jobs", "--url", site.url).stdout
     assert site.get("jobs/1/findings")["findings"][0]["kind"] == "IO_WAIT"
 
     daemon.kill()

@@ -201,6 +201,40 @@ def test_a_job_that_hangs_on_a_file_server_is_stalled_until_it_goes_on(stage):
     assert "STALLED" not in stage.play(10).kinds()
 
 
+@pytest.mark.parametrize("cpus", [0, 0.05, 0.2, 0.4, 1])
+def test_a_job_that_hangs_early_is_stalled_or_idle_however_little_it_did(stage, cpus):
+    script = stage.job()
+    script.cpus = cpus
+    stage.play(10)
+    script.cpus = 0
+    assert stage.play(300).kinds() == ["STALLED" if cpus > 0.3 else "IDLE_CPUS"]
+
+
+def test_a_job_that_hung_for_most_of_a_short_limit_needs_no_more_time(stage):
+    (rank,) = limited(stage, "node1")
+    stage.play(20)
+    rank.cpus = 0
+    stage.play(100).end(cause=SubState.WALLCLOCK_LIMIT)
+    assert stage.kinds() == ["TIME_LIMIT", "STALLED"]
+
+
+def test_a_quiet_majority_is_no_finding_but_is_told(stage):
+    ranks = limited(stage, "node1", "node1", "node2", "node2")
+    stage.play(600)
+    for rank in ranks[1:]:
+        rank.cpus = 0
+    judged = stage.play(120).judged()
+    assert not judged.findings and "3 ranks have been quiet for 2m00s" in judged.unjudged[0]
+
+
+@pytest.mark.parametrize(("plateau", "more"), [(0, ["MEMORY_RISING"]), (600, [])])
+def test_a_job_that_is_killed_for_memory_keeps_its_leak(stage, plateau, more):
+    (rank,) = limited(stage, "node1")
+    stage.play(320, grow(rank, 30)).play(plateau).end(cause=SubState.MEMORY_LIMIT)
+    assert stage.kinds() == ["OUT_OF_MEMORY", *more]
+    assert not more or "by 180MiB a minute" in stage.judged().findings[1].summary
+
+
 def test_a_suspension_is_no_stall(stage):
     (rank,) = limited(stage, "node1")
     stage.play(100).poll(state=JobState.SUSPENDED)

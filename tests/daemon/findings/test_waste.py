@@ -116,6 +116,21 @@ def test_one_slot_may_wait_as_long_as_a_job_may_stall(stage):
     stage.play(10).only("IDLE_CPUS")
 
 
+def test_a_slow_delivery_is_not_the_jobs_idleness(stage):
+    stage.job(on={"node1": 8}, job_sub_state="STARTING")
+    stage.actors.clear()
+    stage.play(300).poll(job_sub_state=None)
+    stage.reports["1"]["job_sub_state"] = None
+    stage.task("batch.0", step_id="batch").cpus = 8
+    assert not stage.play(100).ever["1"]
+
+
+def test_a_small_neighbour_is_not_blamed_for_a_crowded_host(stage):
+    script(stage, 1, cpus=0.1, waiting=0.9)
+    script(stage, 1, "2", cpus=0.6, waiting=5.4, threads=6)
+    assert not stage.play(200).ever["1"]
+
+
 def test_a_long_jobs_serial_start_is_not_judged(stage):
     actor = script(stage, 64, report={"enforced": Limits(wallclock_limit=86400)}, cpus=1)
     stage.play(800)
@@ -184,12 +199,12 @@ def test_the_neighbour_that_exceeds_its_slots_is_named_to_those_who_may_see_it(s
     crowd(stage)
     finding = stage.play(110).only("NOISY_NEIGHBOUR")
     assert finding.summary == (
-        "For 1m40s on node1 it has waited for a CPU 75% of the time, because job 3 of bob ran 32 "
+        "For 1m40s on node1 it has waited for a CPU 75% of the time, while job 3 of bob ran 32 "
         "busy threads on 1 slot."
     )
     assert (finding.job_ids, stage.kinds("3")) == (["1", "3"], ["TOO_MANY_THREADS"])
     (hidden,) = stage.judged(sees=lambda other: other.owner == "alice").findings
-    assert hidden.job_ids == ["1"] and "because another user's job ran 32" in hidden.summary
+    assert hidden.job_ids == ["1"] and "while another user's job ran 32" in hidden.summary
 
 
 @pytest.mark.parametrize(("calm", "kinds"), [(100, ["NOISY_NEIGHBOUR"]), (2000, [])])

@@ -109,7 +109,7 @@ def noisy_neighbour(evidence: Evidence) -> Iterator[Note]:
     yield Note(
         f"For {duration(round(spell.seconds))} on {machine} it "
         f"{'has waited' if work.running else 'waited'} for a CPU "
-        f"{percent(spell.lost / spell.seconds)} of the time, because "
+        f"{percent(spell.lost / spell.seconds)} of the time, while "
         f"{first_few([_crowder(evidence, each) for each in crowders], 2, ', and ')}.",
         advice,
         machines=[machine, *spells],

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
 from drmon_daemon.findings.work import Work, work_of
 from drmon_daemon.state.figures.coverage import LEAST_COVERAGE
-from drmon_daemon.state.figures.stretches import charged
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.units import duration, percent
 
@@ -15,7 +14,7 @@ def idle_gpus(evidence: Evidence) -> Iterator[Note]:
     if not (attempt and attempt.watched_gpu_time):
         return
     work = work_of(evidence, patient=True)
-    held = work and charged(work.use.rates, "gpus", work.use.measured)
+    held = work and work.held("gpus")
     if (
         work
         and held

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
 from drmon_daemon.findings.names import sentence, task_names
-from drmon_daemon.state.figures.demand import demand_time
+from drmon_daemon.state.figures.demand import NOTHING, demand_time
 from drmon_daemon.state.figures.series import GAP
 from drmon_daemon.state.model import TaskRecord
 from drmon_daemon.state.signs_model import Activity
-from drmon_daemon.state.usage.activity import is_rank
+from drmon_daemon.state.usage.activity import BYTE, is_rank
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.findings import FindingKind
+from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.units import duration
 
 #: A task has done more than start up once it has used this part of `least_run` as CPU time.
@@ -23,6 +24,26 @@ MOST_PATIENCE = 12
 
 
 def rank_stopped(evidence: Evidence) -> Iterator[Note]:
+    for stopped, going in _launches(evidence):
+        if len(stopped) <= len(going):
+            yield _stopped_note(evidence, stopped, going)
+            return
+
+
+def quiet_majority(evidence: Evidence) -> Iterator[str]:
+    """Most ranks are quiet in a serial phase too, so that is no finding."""
+    for stopped, going in _launches(evidence) if evidence.job.holds_slots else ():
+        if len(stopped) > len(going):
+            quiet = min(record.activity.quiet_time for record in stopped if record.activity)
+            yield (
+                f"{len(stopped)} ranks have been quiet for {duration(round(quiet))} beside "
+                f"{len(going)} at work, which may be a serial phase or a hang."
+            )
+            return
+
+
+def _launches(evidence: Evidence) -> Iterator[tuple[list[TaskRecord], list[TaskRecord]]]:
+    """For each launch that has both: its ranks that have stopped, and those that go on."""
     groups: dict[object, list[TaskRecord]] = defaultdict(list)
     records = [
         replace(item.record, usage=item.task) if item.task.part_of else item.record
@@ -37,9 +58,8 @@ def rank_stopped(evidence: Evidence) -> Iterator[Note]:
         needed = _patience(evidence.thresholds.rank_stop_time, peers)
         stopped = [record for record in peers if _has_stopped(evidence, record, needed)]
         going = [record for record in peers if _goes_on(evidence, record)]
-        if stopped and len(stopped) <= len(going) and not _uses_gpus(evidence, stopped, going):
-            yield _stopped_note(evidence, stopped, going)
-            return
+        if stopped and going and not _uses_gpus(evidence, stopped, going):
+            yield stopped, going
 
 
 def _has_stopped(evidence: Evidence, record: TaskRecord, needed: float) -> bool:
@@ -96,8 +116,17 @@ def stalled(evidence: Evidence) -> Iterator[Note]:
     ends += [miss.time for miss in job.misses]
     ends = ends if job.holds_slots else [end for end in ends if end < moment]
     quiet = moment - max([*ends, *(own.active_at for own in paces)])
-    worked = [record for record in everything.records if _has_worked(evidence, record)]
-    if not worked or quiet < _patience(evidence.thresholds.stall_time, worked):
+    thresholds, worked = (
+        evidence.thresholds,
+        [r for r in everything.records if _has_worked(evidence, r)],
+    )
+    needed = _patience(thresholds.stall_time, worked)
+    if not job.holds_slots and evidence.use:
+        # A short limit can end a job before it has hung for that long.
+        needed = min(needed, max(thresholds.least_run, (moment - evidence.use.start) / 2))
+    # A job that has never done anything is idle, not stalled.
+    done = sum(_work(record.usage) for record in everything.records)
+    if quiet < needed or not (worked or done >= NOTHING * thresholds.stall_time):
         return
     if not everything.covers_allocation() or (signs and signs.strays_on):
         return
@@ -112,6 +141,10 @@ def stalled(evidence: Evidence) -> Iterator[Note]:
         tasks,
         [record.usage.machine_name for record in records],
     )
+
+
+def _work(task: TaskUsage) -> float:
+    return demand_time(task) + BYTE * ((task.read_bytes or 0) + (task.written_bytes or 0))
 
 
 def _last_tasks(evidence: Evidence, records: list[TaskRecord]) -> list[TaskRecord]:

@@ -5,15 +5,12 @@ from collections.abc import Iterator
 
 from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
 from drmon_daemon.findings.work import Work, major, work_of
-from drmon_daemon.state.figures.demand import BUSY, demand_time
+from drmon_daemon.state.figures.demand import BUSY, NOTHING, demand_time
 from drmon_daemon.state.figures.series import job_series
 from drmon_daemon.state.model import short_name
 from drmon_daemon.state.usage.activity import BYTE, QUIET
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.units import counted, duration, first_few, percent
-
-#: The CPUs below which a job does no work at all.
-NOTHING = 0.01
 
 
 def _cpu_work(evidence: Evidence) -> tuple[Work, float] | None:

@@ -9,7 +9,7 @@ from drmon_daemon.findings.evidence import Evidence, Note, Rule
 from drmon_daemon.findings.names import task_names
 from drmon_daemon.state.figures.memory_limits import MemoryUse, fullest
 from drmon_daemon.state.signs_model import Climb
-from drmon_schemas.enums import JobState, Role
+from drmon_schemas.enums import JobState, Role, SubState
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.units import duration, size
@@ -20,6 +20,8 @@ LEAST_POINTS = 4
 
 def memory_rising(evidence: Evidence) -> Iterator[Note]:
     signs = evidence.job.present_signs
+    if signs and evidence.job.end:
+        yield from _before_the_kill(evidence, signs.climbs)
     if not signs or evidence.job.state is not JobState.RUNNING or evidence.is_stale:
         return
     found = []
@@ -44,6 +46,27 @@ def memory_rising(evidence: Evidence) -> Iterator[Note]:
         growing,
         [machine, *(each[1] for each in found)],
     )
+
+
+def _before_the_kill(evidence: Evidence, climbs: dict[str, Climb]) -> Iterator[Note]:
+    """A higher limit would only put off the end of a job whose memory never stopped rising."""
+    thresholds, finish = evidence.thresholds, evidence.summary.finish_time
+    causes = SubState.MEMORY_LIMIT, SubState.VIRTUAL_MEMORY_LIMIT
+    if finish is None or evidence.summary.job_sub_state not in causes:
+        return
+    for machine, climb in climbs.items():
+        (first, low), (last, high) = climb.points[0], climb.points[-1]
+        lasted = last - climb.start
+        if len(climb.points) < LEAST_POINTS or lasted < thresholds.least_run:
+            continue
+        if high >= thresholds.memory_level * climb.limit and finish - last <= last - first:
+            yield Note(
+                f"Its memory on {machine} had been rising for {duration(round(lasted))}, "
+                f"at last by {size(60 * (high - low) / (last - first))} a minute.",
+                "If it should have levelled off, look for a leak: more memory would only buy time.",
+                machines=[machine],
+            )
+            return
 
 
 def _trend(evidence: Evidence, machine: str, climb: Climb) -> tuple[float, float] | None:

@@ -7,6 +7,8 @@ from drmon_schemas.jobs import TaskUsage
 
 #: CPUs below which a task, a job or a user's stray processes are not busy.
 BUSY = 0.25
+#: CPUs below which a job does no work at all.
+NOTHING = 0.01
 #: Linux has no more CPUs than this.
 MAX_CPUS = 8192
 

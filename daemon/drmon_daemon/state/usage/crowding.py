@@ -8,6 +8,8 @@ from drmon_daemon.state.model import Host, Job, TaskRecord
 from drmon_daemon.state.signs_model import Crowder, Crowding, JobRef
 
 MAX_CROWDERS = 3
+#: Neighbours that make up less than this part of the load are not named for it.
+LEAST_PART = 0.1
 
 
 class _Load(NamedTuple):
@@ -62,7 +64,9 @@ def note_crowding(
                 if other is not load and not other.overreaches and _collide(load, other)
             ]
         found += [Crowder(JobRef("", each.owner), each.cpus or 0.0, None) for each in strays]
-        if found:
+        # The threads that must be in line for these CPUs, to cause that delay.
+        in_line = load.mask.bit_count() * delay / max(0.01, 1 - delay)
+        if sum(crowder.cpus for crowder in found) >= LEAST_PART * in_line > 0:
             found.sort(key=lambda crowder: -crowder.cpus)
             _note(load.job, host, delay, found[:MAX_CROWDERS], now)
 
