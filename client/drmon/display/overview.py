@@ -175,7 +175,10 @@ def _quiet(job: JobInfo) -> Iterator[str]:
     quiet = [task for task in live if is_quiet(task, len(live))]
     quiet.sort(key=lambda task: task.quiet_time or 0, reverse=True)
     if quiet and all(task.quiet_time for task in live):
-        yield f"the whole job for {duration(int(min(task.quiet_time or 0 for task in live)))}"
+        times = [task.quiet_time or 0 for task in live]
+        # A task that has ended since may have worked until then.
+        times += [(job.update_time or 0) - t.finish_time for t in job.tasks if t.finish_time]
+        yield f"the whole job for {duration(int(max(0, min(times))))}"
         return
     for task in quiet[:NAMED]:
         what = f"task {task.task_id}" if task.rank is None else f"rank {task.rank}"

@@ -218,13 +218,24 @@ def test_a_job_that_hung_for_most_of_a_short_limit_needs_no_more_time(stage):
     assert stage.kinds() == ["TIME_LIMIT", "STALLED"]
 
 
-def test_a_quiet_majority_is_no_finding_but_is_told(stage):
+def test_a_quiet_majority_gets_as_long_as_a_whole_job(stage):
     ranks = limited(stage, "node1", "node1", "node2", "node2")
     stage.play(600)
     for rank in ranks[1:]:
         rank.cpus = 0
     judged = stage.play(120).judged()
     assert not judged.findings and "3 ranks have been quiet for 2m00s" in judged.unjudged[0]
+    assert len(stage.play(180).only("RANK_STOPPED").tasks) == 3
+
+
+def test_a_stopped_rank_is_still_named_once_its_peers_have_ended(stage):
+    ranks = limited(stage, "node1", "node1", "node2")
+    stage.play(600)
+    ranks[2].cpus = 0
+    stage.play(100).finish(*ranks[:2])
+    assert "while 2 others went on and ended" in stage.play(100).only("RANK_STOPPED").summary
+    stage.end(cause=SubState.CANCELLED)
+    assert stage.kinds() == ["CANCELLED", "RANK_STOPPED"]
 
 
 @pytest.mark.parametrize(("plateau", "more"), [(0, ["MEMORY_RISING"]), (600, [])])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,43 +24,58 @@ START_UP = 1 / 12
 MOST_PATIENCE = 12
 
 
+class _Launch(NamedTuple):
+    stopped: list[TaskRecord]
+    going: list[TaskRecord]
+    #: Ranks that worked on after the others had stopped, and have since ended.
+    finished: list[TaskRecord]
+
+    @property
+    def quiet_time(self) -> float:
+        return min(record.activity.quiet_time for record in self.stopped if record.activity)
+
+    def may_be_serial(self, evidence: Evidence) -> bool:
+        """Most ranks are quiet in a serial phase too, so they get as long as a whole job."""
+        most = len(self.stopped) > len(self.going) + len(self.finished)
+        return most and self.quiet_time < _patience(evidence.thresholds.stall_time, self.stopped)
+
+
 def rank_stopped(evidence: Evidence) -> Iterator[Note]:
-    for stopped, going in _launches(evidence):
-        if len(stopped) <= len(going):
-            yield _stopped_note(evidence, stopped, going)
-            return
+    if found := next((e for e in _launches(evidence) if not e.may_be_serial(evidence)), None):
+        yield _stopped_note(evidence, found)
 
 
 def quiet_majority(evidence: Evidence) -> Iterator[str]:
-    """Most ranks are quiet in a serial phase too, so that is no finding."""
-    for stopped, going in _launches(evidence) if evidence.job.holds_slots else ():
-        if len(stopped) > len(going):
-            quiet = min(record.activity.quiet_time for record in stopped if record.activity)
-            yield (
-                f"{len(stopped)} ranks have been quiet for {duration(round(quiet))} beside "
-                f"{len(going)} at work, which may be a serial phase or a hang."
-            )
-            return
+    launches = _launches(evidence) if evidence.job.holds_slots else ()
+    if found := next((each for each in launches if each.may_be_serial(evidence)), None):
+        yield (
+            f"{len(found.stopped)} ranks have been quiet for {duration(round(found.quiet_time))}, "
+            "which may be a serial phase or a hang."
+        )
 
 
-def _launches(evidence: Evidence) -> Iterator[tuple[list[TaskRecord], list[TaskRecord]]]:
-    """For each launch that has both: its ranks that have stopped, and those that go on."""
+def _launches(evidence: Evidence) -> Iterator[_Launch]:
+    """The launches in which some ranks have stopped, and others have gone on."""
     groups: dict[object, list[TaskRecord]] = defaultdict(list)
-    records = [
-        replace(item.record, usage=item.task) if item.task.part_of else item.record
-        for item in evidence.itemized
-        if item.record
-    ]
-    for record in _last_tasks(evidence, records):
-        usage = record.usage
-        if is_rank(usage):
-            groups[usage.rank is None, usage.step_id].append(record)
+    for item in evidence.itemized:
+        if (record := item.record) and is_rank(task := item.task):
+            own = replace(record, usage=task) if task.part_of else record
+            groups[task.rank is None, task.step_id].append(own)
     for peers in groups.values():
-        needed = _patience(evidence.thresholds.rank_stop_time, peers)
-        stopped = [record for record in peers if _has_stopped(evidence, record, needed)]
-        going = [record for record in peers if _goes_on(evidence, record)]
-        if stopped and going and not _uses_gpus(evidence, stopped, going):
-            yield stopped, going
+        last = _last_tasks(evidence, peers)
+        needed = _patience(evidence.thresholds.rank_stop_time, last)
+        if not (stopped := [record for record in last if _has_stopped(evidence, record, needed)]):
+            continue
+        since = max(record.activity.active_at for record in stopped if record.activity)
+        going, present = [r for r in last if _goes_on(evidence, r)], set(map(id, last))
+        finished = [
+            record
+            for record in peers
+            if id(record) not in present and _goes_on(evidence, record)
+            if record.began < since + needed and record.seen > since + needed / 3
+        ]
+        if (going or finished) and not _uses_gpus(evidence, stopped, going):
+            yield _Launch(stopped, going, finished)
 
 
 def _has_stopped(evidence: Evidence, record: TaskRecord, needed: float) -> bool:
@@ -83,16 +99,18 @@ def _goes_on(evidence: Evidence, record: TaskRecord) -> bool:
     return own.quiet_time <= 1.5 * interval and own.active_time > GAP * interval
 
 
-def _stopped_note(evidence: Evidence, stopped: list[TaskRecord], going: list[TaskRecord]) -> Note:
+def _stopped_note(evidence: Evidence, launch: _Launch) -> Note:
+    stopped, going, finished = launch
     tasks, running = [record.usage for record in stopped], evidence.job.holds_slots
-    quiet = min(record.activity.quiet_time for record in stopped if record.activity)
     verb = "had" if not running else "has" if len(tasks) == 1 else "have"
-    others = "the other" if len(going) == 1 else f"{len(going)} others"
-    goes = "went" if not running else "goes" if len(going) == 1 else "go"
+    count, quiet = len(going or finished), launch.quiet_time
+    others = "the other" if count == 1 else f"{count} others"
+    goes = "went on" if not running else "goes on" if count == 1 else "go on"
+    goes = goes if going else "went on and ended"
     return Note(
         sentence(
             f"{task_names(tasks)} {verb} used next to no CPU time and done no I/O for "
-            f"{duration(round(quiet))}{_how(stopped)}, while {others} {goes} on"
+            f"{duration(round(quiet))}{_how(stopped)}, while {others} {goes}"
         ),
         "Ranks that wait for it can look busy, since MPI spins. "
         + (
@@ -116,10 +134,8 @@ def stalled(evidence: Evidence) -> Iterator[Note]:
     ends += [miss.time for miss in job.misses]
     ends = ends if job.holds_slots else [end for end in ends if end < moment]
     quiet = moment - max([*ends, *(own.active_at for own in paces)])
-    thresholds, worked = (
-        evidence.thresholds,
-        [r for r in everything.records if _has_worked(evidence, r)],
-    )
+    thresholds = evidence.thresholds
+    worked = [record for record in everything.records if _has_worked(evidence, record)]
     needed = _patience(thresholds.stall_time, worked)
     if not job.holds_slots and evidence.use:
         # A short limit can end a job before it has hung for that long.
