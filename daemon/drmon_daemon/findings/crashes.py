@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from drmon_daemon.findings.evidence import Evidence
 from drmon_daemon.findings.outcome import EXITS, last_attempt_counts
-from drmon_daemon.findings.signals import FAULTS, STOPS, Exit
+from drmon_daemon.findings.signals import FAULTS, Exit
 from drmon_daemon.state.figures.steps import is_launch
+from drmon_daemon.state.figures.survived import STOPS
 from drmon_daemon.state.model import TIME_TOLERANCE
 from drmon_schemas.enums import JobState, Role, SubState
 from drmon_schemas.jobs import StepInfo, TaskUsage

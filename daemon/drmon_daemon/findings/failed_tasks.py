@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from drmon_daemon.findings.outcome import EXITS, HELD, HELD_FOR
-from drmon_daemon.state.array_model import ERROR
+from drmon_daemon.state.array_model import ERROR, WITHDRAWN
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.task_map import TaskMap
 from drmon_daemon.storage.blocks import Block
@@ -28,6 +29,10 @@ class Cause(NamedTuple):
     #: Only for the sub-state NONZERO_EXIT.
     exit_status: int | None = None
     held: bool = False
+    #: The task is DONE, and the cause is that of one of its steps or processes.
+    survived: bool = False
+    #: Only for the sub-state SIGNALLED, and only if `survived`.
+    signal: str | None = None
 
 
 class FailedTasks(NamedTuple):
@@ -42,12 +47,15 @@ class FailedTasks(NamedTuple):
     machines: Counter[str]
     #: The one that ended last.
     example: Job | None
+    #: How many of them are DONE.
+    done: int
 
 
 class ArrayQuery(NamedTuple):
     array_job_id: str
-    #: A copy, since another thread reads it.
+    #: Copies, since another thread reads them.
     tasks: TaskMap
+    survived: TaskMap
     #: Ids are reused, so only the tasks that ended within these times are this array's.
     since: float
     until: float
@@ -65,8 +73,9 @@ class _Task(NamedTuple):
 def failed_tasks(reader: Reader, query: ArrayQuery) -> list[FailedTasks]:
     """The largest group first."""
     found: dict[int, _Task] = {}
+    survived = _survived(query.survived)
     for block in reader.blocks(reader.blocks_of_array(query.array_job_id)):
-        for number, task in _tasks(block, query):
+        for number, task in _tasks(block, query, survived):
             # A task that is requeued after its end has two jobs. A job's last attempt comes last.
             if number not in found or task[:2] >= found[number][:2]:
                 found[number] = task
@@ -78,16 +87,35 @@ def failed_tasks(reader: Reader, query: ArrayQuery) -> list[FailedTasks]:
                 groups[known.cause].append(number)
             elif mark == JobState.FAILED:
                 groups[Cause(None)].append(number)
+    for number, own in survived.items():
+        groups[own].append(number)
     ranked: list[tuple[Cause | None, list[int]]] = [*groups.items()]
     ranked.sort(key=lambda group: (-len(group[1]), group[1][0]))
     if len(ranked) > MOST_CAUSES + 1:
         ranked[MOST_CAUSES:] = [(None, [n for _, numbers in ranked[MOST_CAUSES:] for n in numbers])]
-    return [_group(reader, cause, sorted(numbers), found) for cause, numbers in ranked]
+    return [_group(reader, cause, sorted(numbers), found, survived) for cause, numbers in ranked]
 
 
-def _tasks(block: Block, query: ArrayQuery) -> Iterator[tuple[int, _Task]]:
+def _survived(marks: TaskMap) -> dict[int, Cause]:
+    causes = {}
+    for mark in marks.counts.keys() - {WITHDRAWN}:
+        sub_state, _, how = mark.partition(" ")
+        status = int(how) if sub_state == SubState.NONZERO_EXIT else None
+        signal = how if sub_state == SubState.SIGNALLED else None
+        causes[mark] = Cause(sub_state, status, survived=True, signal=signal)
+    return {
+        number: causes[mark]
+        for start, stop, mark in zip(marks.edges, marks.edges[1:], marks.marks, strict=False)
+        if mark in causes
+        for number in range(start, stop, marks.stride or 1)
+    }
+
+
+def _tasks(
+    block: Block, query: ArrayQuery, survived: dict[int, Cause]
+) -> Iterator[tuple[int, _Task]]:
     own = block.texts("array_job_id").among([query.array_job_id])
-    if own is None or (failed := block.texts("state").among([JobState.FAILED, *HELD])) is None:
+    if own is None or (failed := _failed_rows(block, survived)) is None:
         return
     finish = block.numbers("finish_time")
     others = (finish < query.since) | (finish > query.until) | np.isnan(block.numbers("array_task"))
@@ -115,11 +143,22 @@ def _tasks(block: Block, query: ArrayQuery) -> Iterator[tuple[int, _Task]]:
     ):
         if (key := (state, sub_state, status, killed)) not in causes:
             causes[key] = _cause(*key)
-        if cause := causes[key]:
+        if cause := survived.get(task) if state == JobState.DONE else causes[key]:
             yield (
                 task,
                 _Task(seen, job, finished, cause, hosts[host] if host < len(hosts) else None),
             )
+
+
+def _failed_rows(block: Block, survived: dict[int, Cause]) -> NDArray[np.bool_] | None:
+    states = block.texts("state")
+    failed = states.among([JobState.FAILED, *HELD])
+    if not survived or (done := states.among([JobState.DONE])) is None:
+        return failed
+    numbers = block.numbers("array_task").tolist()
+    wanted = np.array([number in survived for number in numbers], dtype=bool)
+    rows: NDArray[np.bool_] = done & wanted
+    return rows if failed is None else rows | failed
 
 
 def _cause(state: str | None, sub_state: str | None, status: int, killed: bool) -> Cause | None:
@@ -134,7 +173,11 @@ def _cause(state: str | None, sub_state: str | None, status: int, killed: bool) 
 
 
 def _group(
-    reader: Reader, cause: Cause | None, numbers: list[int], found: dict[int, _Task]
+    reader: Reader,
+    cause: Cause | None,
+    numbers: list[int],
+    found: dict[int, _Task],
+    survived: dict[int, Cause],
 ) -> FailedTasks:
     tasks = [found[number] for number in numbers if number in found]
     last = max(tasks, key=lambda task: task.finish) if tasks and cause and cause.sub_state else None
@@ -145,4 +188,5 @@ def _group(
         task_ids_text(range(number, number + 1) for number in numbers),
         Counter(task.machine for task in tasks if task.machine),
         load_job(body) if body else None,
+        sum(number in survived for number in numbers),
     )

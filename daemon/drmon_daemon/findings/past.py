@@ -13,6 +13,7 @@ from drmon_daemon.findings.failed_tasks import MARKS, ArrayQuery, FailedTasks, f
 from drmon_daemon.state.array_model import Array
 from drmon_daemon.state.cluster import Changes
 from drmon_daemon.state.model import TIME_TOLERANCE, Job
+from drmon_daemon.state.task_map import TaskMap
 from drmon_daemon.storage.blocks import BLOCK
 from drmon_daemon.storage.committer import Committer
 from drmon_daemon.storage.reader import Reader
@@ -36,10 +37,13 @@ class Past(NamedTuple):
     earlier_runs: Sequence[Run] = ()
 
 
+#: The counts of an array's failed tasks, and whether it has ended.
+_Seen = tuple[list[int], dict[str, int], bool]
+
+
 class _Grouped(NamedTuple):
     groups: list[FailedTasks]
-    #: The counts of the array's tasks then, and whether it had ended.
-    seen: tuple[list[int], bool]
+    seen: _Seen
     time: float
     cost: float
     size: int
@@ -59,7 +63,7 @@ class History:
 
     async def of(self, job: Job, now: float) -> Past:
         if job.array:
-            failed = job.array.tasks.count(MARKS)
+            failed = job.array.tasks.count(MARKS) or job.array.survived_counts
             return Past(await self._failed_tasks(job, job.array, now) if failed else ())
         attempt = job.current_attempt
         start = attempt and (attempt.started or attempt.dispatched)
@@ -101,11 +105,12 @@ class History:
         async with self._grouping:
             if known := self._current(job, array, now):
                 return known.groups
-            own, seen = array.tasks, _seen(array)
+            seen = _seen(array)
             since = (job.submission_time or 0) - TIME_TOLERANCE if array.reused else 0.0
             query = ArrayQuery(
                 job.job_id,
-                replace(own, edges=own.edges.copy(), marks=own.marks.copy()),
+                _copy(array.tasks),
+                _copy(array.survived or TaskMap()),
                 since,
                 (array.finish_time or math.inf) if array.ended_at is not None else math.inf,
             )
@@ -144,5 +149,10 @@ class History:
         return await self._committer.history.read(timed)
 
 
-def _seen(array: Array) -> tuple[list[int], bool]:
-    return [array.tasks.count([mark]) for mark in MARKS], array.ended_at is not None
+def _seen(array: Array) -> _Seen:
+    counts = [array.tasks.count([mark]) for mark in MARKS]
+    return counts, array.survived_counts, array.ended_at is not None
+
+
+def _copy(own: TaskMap) -> TaskMap:
+    return replace(own, edges=own.edges.copy(), marks=own.marks.copy(), counts=own.counts.copy())

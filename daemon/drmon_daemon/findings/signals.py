@@ -45,9 +45,8 @@ SIGNALS = {
     "SIGXCPU": Meaning("a soft limit on CPU time or memory", "Raise the soft limit"),
     "SIGXFSZ": Meaning("a file over the size limit", "Write smaller files, or raise `ulimit -f`"),
 }
-#: The signals that a program brings on itself, and those with which others stop it.
+#: The signals that a program brings on itself.
 FAULTS = frozenset({"SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"})
-STOPS = frozenset({"SIGKILL", "SIGTERM", "SIGINT", "SIGHUP"})
 
 STATUSES = {
     126: Meaning(

@@ -15,6 +15,8 @@ LOST = "LOST"
 #: The task's job is held because of an error.
 ERROR = "ERROR"
 UNFINISHED = frozenset({*JobState, ERROR} - {JobState.DONE, JobState.FAILED})
+#: In `Array.survived`: a requeue or a later record has withdrawn the task's mark.
+WITHDRAWN = "WITHDRAWN"
 
 #: By host: when an attempt last ended there, and whether it succeeded. The latest comes last.
 LatestEnds = dict[str, tuple[float, bool]]
@@ -53,10 +55,17 @@ class Array(Struct, gc=False, omit_defaults=True):
     #: For suspicion/: the ends on a few hosts, and the failures that were in no long streak.
     latest_ends: LatestEnds = {}
     scattered_failures: int = 0
+    #: The tasks that are DONE though a step or a process failed, marked with `survived_failure`.
+    survived: TaskMap | None = None
 
     @property
     def numbered(self) -> int:
         return sum(self.tasks.counts.values())
+
+    @property
+    def survived_counts(self) -> dict[str, int]:
+        counts = self.survived.counts if self.survived else {}
+        return {mark: count for mark, count in counts.items() if count and mark != WITHDRAWN}
 
     @property
     def size(self) -> int:

@@ -4,13 +4,14 @@ from unittest import mock
 
 from drmon_daemon.findings import past as past_module
 from drmon_daemon.storage.blocks import pack_block
-from drmon_schemas.enums import JobState, SubState
-from drmon_schemas.reports import JobGone, TasksCancelled
+from drmon_schemas.enums import JobState, Scope, SubState
+from drmon_schemas.reports import JobGone, StepFacts, TasksCancelled
 from drmon_schemas.resources import Limits
 from drmon_schemas.wording import Wording
 from tests.harness.arrays import remainder, task_end, task_runs, task_waits
+from tests.harness.daemon.bench import host
 from tests.harness.daemon.past import past, past_end
-from tests.harness.reports import T0
+from tests.harness.reports import T0, line, task_ended
 
 ONE_RANGE = Wording(array="-t {}", one_range=True)
 
@@ -50,6 +51,53 @@ def test_groups_come_largest_first_with_their_advice_and_outlast_memory_and_a_re
     assert "`#T 20`" in last.advice and last.job_ids == ["7", "7.5"]
     hidden = judged.findings("7", sees=lambda other: False)[-1]
     assert "#T" not in hidden.advice and hidden.job_ids == ["7"]
+
+
+def step(number, step_id="0", **facts):
+    return line(f"7.{number}", step_id, None, cpu=None, scope=Scope.STEP, step=StepFacts(**facts))
+
+
+def test_done_tasks_whose_steps_failed_are_listed_as_their_records_come(judged):
+    judged.send(*(task_runs(number, of="1-8") for number in range(1, 9)))
+    crash = {"step_id": "0", "rank": 0, "terminating_signal": "SIGSEGV"}
+    judged.send(task_ended("7.6", "0.0", **crash), sender=host("node1"))
+    judged.send(step(1, exit_status=0), step(2, cause=SubState.MEMORY_LIMIT))
+    # The script of task 4 has stopped a helper.
+    judged.send(step(4, cause=SubState.CANCELLED, terminating_signal="SIGTERM"))
+    run(judged, "1-8", dict.fromkeys(range(1, 8), 0) | {8: 3})
+    assert [ids for _, ids in groups(judged)] == ["2", "6", "8"]
+    judged.send(step(5, cause=SubState.MEMORY_LIMIT), step(3, exit_status=3))
+    judged.send(step(6, exit_status=1), step(7, cause=SubState.WALLCLOCK_LIMIT))
+    one = "The scheduler counts 1 of its 8 tasks as done, but it had a step"
+    expected = [
+        (
+            "The scheduler counts 2 of its 8 tasks as done, "
+            "but each had a process killed for lack of memory",
+            "2,5",
+        ),
+        (f"{one} or rank that exited with status 3", "3"),
+        (f"{one} or rank that was killed by SIGSEGV (a segmentation fault)", "6"),
+        (f"{one} stopped at a time limit of its own", "7"),
+        ("1 of its 8 tasks exited with status 3", "8"),
+    ]
+    assert groups(judged) == expected
+    assert judged.cluster.jobs.with_id("7")[0].array.tasks.count([JobState.DONE]) == 7
+    judged.evict()
+    pack_block(judged.store.connection, 0)
+    judged.store.connection.commit()
+    judged.restart()
+    assert not judged.cluster.jobs and groups(judged) == expected
+    advice = judged.findings("7")[0].advice
+    assert advice.startswith("Ask for more memory") and advice.endswith("`--tasks=2,5`.")
+
+
+def test_a_done_task_leaves_the_list_when_it_is_run_again(judged):
+    judged.send(task_runs(1, of="1-2"), task_runs(2, of="1-2"), step(1, exit_status=3))
+    run(judged, "1-2", {1: 0, 2: 0})
+    assert judged.only("TASKS_FAILED", "7").array_task_ids == "1"
+    judged.wait(100)
+    judged.send(task_runs(1, of="1-2", at=judged.now, restarted=True))
+    assert judged.kinds("7") == []
 
 
 def test_one_range_at_a_time_keeps_the_arrays_stride(judged):

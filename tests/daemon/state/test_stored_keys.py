@@ -16,7 +16,7 @@ KEYS = {
     "Array": """
         tasks declared declared_size cancelled unnumbered_dropped reused departed least_size
         listed_size start_time finish_time latest_submission changed_at announced_at ended_at
-        revision announced_revision counted latest_ends scattered_failures
+        revision announced_revision counted latest_ends scattered_failures survived
     """,
     "TaskRecord": "witness usage offset began confirmed seen watched peak_virtual step activity",
     "MissedTask": "time machine step_id covered",

@@ -48,9 +48,14 @@ def tasks_failed(evidence: Evidence) -> Iterator[Note]:
         example = group.example if group.example and evidence.sees(group.example.ref) else None
         group = group._replace(example=example)
         shown = group.task_ids if len(group.task_ids) <= LONGEST_SHOWN else _first_ids(group)
+        tasks = f"{len(group.numbers):,} of its {size} tasks"
+        if group.cause and group.cause.survived:
+            each = "each" if group.done > 1 else "it"
+            told = f"The scheduler counts {tasks} as done, but {each} had {_survived(group.cause)}"
+        else:
+            told = f"{tasks} {_told(evidence, group)}"
         yield Note(
-            f"{len(group.numbers):,} of its {size} tasks {_told(evidence, group)}: "
-            f"{shown}{_doubt(evidence)}.",
+            f"{told}: {shown}{_doubt(evidence)}.",
             _advice(evidence, group),
             machines=[name for name, _ in group.machines.most_common()],
             jobs=[example.ref] if example else [],
@@ -65,7 +70,8 @@ def _first_ids(group: FailedTasks) -> str:
 def _told(evidence: Evidence, group: FailedTasks) -> str:
     cause, plural = group.cause, len(group.numbers) > 1
     if cause is None:
-        return "failed in several other ways"
+        done = f", though the scheduler counts {group.done:,} of them as done" if group.done else ""
+        return f"failed in several other ways{done}"
     if cause.exit_status:
         return Exit(cause.exit_status, None).told()
     end = group.example.end if group.example else None
@@ -77,6 +83,14 @@ def _told(evidence: Evidence, group: FailedTasks) -> str:
     if cause.sub_state == SubState.SIGNALLED and end and end.terminating_signal:
         told += f", the last by {end.terminating_signal}"
     return told + (f" and {'are' if plural else 'is'} held" if cause.held else "")
+
+
+def _survived(cause: Cause) -> str:
+    if cause.sub_state == SubState.MEMORY_LIMIT:
+        return "a process killed for lack of memory"
+    if cause.sub_state == SubState.WALLCLOCK_LIMIT:
+        return "a step stopped at a time limit of its own"
+    return f"a step or rank that {Exit(cause.exit_status, cause.signal).told()}"
 
 
 def _doubt(evidence: Evidence) -> str:

@@ -14,10 +14,13 @@ from drmon_daemon.state.array_model import (
     NEVER_RAN,
     UNFINISHED,
     UNREPORTED,
+    WITHDRAWN,
     Array,
 )
 from drmon_daemon.state.cluster import Cluster
+from drmon_daemon.state.figures.survived import survived_failure
 from drmon_daemon.state.model import TIME_TOLERANCE, Counted, Job
+from drmon_daemon.state.task_map import TaskMap
 from drmon_daemon.state.views.array import unreported_tasks
 from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.jobs import JobTemplate
@@ -210,6 +213,8 @@ def note_task(cluster: Cluster, task: Job, now: float) -> Job | None:
             and other.report.array_task_id == number
             for other in cluster.jobs.with_id(task.job_id)
         )
+        if not superseded and _note_survived(array, number, task):
+            cluster.changes.jobs[record.number] = record
         if old != mark and not superseded:
             changed = array.tasks.set([range(number, number + 1)], mark)
             array.departed += old in (None, UNREPORTED) and task.polled and task.ended_at is None
@@ -264,6 +269,16 @@ def _mark(task: Job) -> str:
     # A task that was requeued after its end has run, though as an earlier job.
     ran = task.attempts or task.task_records or task.report.drms_specific.get("restarts")
     return task.state if ran else NEVER_RAN
+
+
+def _note_survived(array: Array, number: int, task: Job) -> bool:
+    """Return True if the task's mark in `survived` has changed. No event shows that."""
+    failure = survived_failure(task) if task.state is JobState.DONE else None
+    old = array.survived.mark_of(number) if array.survived else None
+    if (failure or WITHDRAWN) == (old or WITHDRAWN):
+        return False
+    array.survived = array.survived or TaskMap()
+    return array.survived.set([range(number, number + 1)], failure or WITHDRAWN)
 
 
 def _note_facts(array: Array, report: JobReport) -> bool:
