@@ -54,6 +54,8 @@ class JobReport(JobFacts, kw_only=True, omit_defaults=True):
     waiting_task_ids: TaskIds | None = None
     #: For a remainder or a task: all the array's tasks as submitted, if they are known.
     array_task_ids: TaskIds | None = None
+    #: The file that has the script's error output, with any pattern in its name filled in.
+    error_file: str | None = None
 
 
 class AttemptEnd(Record, kw_only=True, omit_defaults=True):

@@ -231,6 +231,7 @@ def test_a_steps_exit_status_keeps_the_128_that_its_record_lacks(judged):
         (1, {"error_path": "e.txt", "output_path": "o.txt"}, "error output in e.txt."),
         (1, {"error_path": "e.txt", "output_path": "o.txt", "join_files": True}, "in o.txt."),
         (1, {"error_path": "/dev/null"}, "Run it again with a file"),
+        (1, {"output_path": "o.txt"}, "Read the error output."),
         (126, {}, "execute permission"),
         (127, {}, "PATH"),
     ],
@@ -238,6 +239,16 @@ def test_a_steps_exit_status_keeps_the_128_that_its_record_lacks(judged):
 def test_advice_on_an_exit_status(judged, status, asked, says):
     Job(judged, current=JobTemplate(**asked)).end(status)
     assert says in judged.only("NONZERO_EXIT").advice
+
+
+@pytest.mark.parametrize(("name", "named"), [("fit", True), ("renamed", False)])
+def test_advice_names_the_error_file_while_that_is_sure(judged, name, named):
+    job = Job(judged, current=JobTemplate(job_name="fit"), error_file="/w/fit-1.err")
+    later = {"current": JobTemplate(job_name=name), "error_file": f"/w/{name}-1.err"}
+    judged.send(running(at=job.start, **later))
+    job.end(1)
+    advice = judged.only("NONZERO_EXIT").advice
+    assert advice == f"Read the error output{' in /w/fit-1.err' * named}."
 
 
 def test_a_later_record_adds_who_cancelled_it(judged):

@@ -50,12 +50,14 @@ def read_the_errors(job: Job) -> str:
     """One sentence with no full stop."""
     asked = (job.report and job.report.current) or job.submitted
     path = asked and (asked.output_path if asked.join_files else asked.error_path)
+    # The file's name may have been made from the job's name at its start.
+    renamed = any(change.field == "jobName" for change in job.alterations)
+    if job.report and job.report.error_file and not renamed:
+        path = job.report.error_file
     if path == os.devnull:
         return f"Run it again with a file for its error output, which went to {path}"
     if path:
         return f"Read the error output in {path}"
-    if asked and asked.output_path and asked.join_files is None:
-        return f"Read the error output, in {asked.output_path} unless the job has a file for errors"
     where = (
         f", by default in {asked.working_directory}" if asked and asked.working_directory else ""
     )

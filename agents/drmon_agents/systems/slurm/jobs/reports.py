@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from drmon_agents.systems.slurm.jobs import placement
+from drmon_agents.systems.slurm.jobs.error_file import error_file
 from drmon_agents.systems.slurm.jobs.users import user_name
 from drmon_agents.systems.slurm.parse import squeue, states, values
 from drmon_agents.systems.slurm.parse.details import NO_DETAILS, JobDetails
@@ -67,6 +68,7 @@ def report_of(
         suspension_frees_slots=row.state == "SUSPENDED"
         or bool(placed and suspended and row.state != "STOPPED"),
         resize_time=details.resized,
+        error_file=error_file(row),
         drms_specific=values.without_nulls(
             hetJobId=values.text(row.het_job_id),
             hetJobOffset=values.number(row.het_offset),

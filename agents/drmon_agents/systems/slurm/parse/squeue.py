@@ -71,6 +71,8 @@ class Row(NamedTuple):
     oversubscribe: Annotated[str, "OverSubscribe"] = ""
     #: Empty before 26.05.
     exclusive: Annotated[str, "Exclusive"] = ""
+    #: A pattern, such as `err-%j.txt`. It is the output's if the job has no file for errors.
+    error: Annotated[str, "StdErr"] = ""
     # The other fields are not squeue's columns.
     #: sacct's ReqTRES and SubmitLine.
     asked_tres: str = ""
