@@ -4,13 +4,15 @@ import math
 from typing import Any
 
 from drmon_daemon.findings.evidence import Evidence
-from drmon_daemon.report.limits import MEMORY, Kind, forms_for, most_granted
+from drmon_daemon.report.limits import MEMORY, MIB, Kind, forms_for, most_granted
 from drmon_schemas.directives import DirectiveForm, directives
 from drmon_schemas.resources import Limits
 from drmon_schemas.units import counted, exact_duration, size
 
 #: A kill shows only that the job needed more. The advice is to try this many times as much.
 RAISE = 2.0
+#: No cut goes below these, since a small change to a job or a slow start would then kill it.
+LEAST_TIME, LEAST_MEMORY, LEAST_MEMORY_PER_SLOT = 600, 256 * MIB, 64 * MIB
 
 
 def ask_for_more(evidence: Evidence, kind: Kind, had: float | None, otherwise: str) -> str:
@@ -33,7 +35,8 @@ def ask_for_more(evidence: Evidence, kind: Kind, had: float | None, otherwise: s
 def ask_for_less(evidence: Evidence, kind: Kind, need: float, had: float, margin: float) -> str:
     """One sentence with no full stop."""
     forms = _forms(evidence, kind)
-    limit = kind.with_margin(need, margin, forms)
+    memory = max(LEAST_MEMORY, LEAST_MEMORY_PER_SLOT * _slots(evidence))
+    limit = max(kind.with_margin(need, margin, forms), memory if kind is MEMORY else LEAST_TIME)
     lines = _lines(evidence, kind, forms, limit) if limit < had else ""
     return f"Ask for less {kind.words}" + (f", for example with {lines}" if lines else "")
 
@@ -56,9 +59,13 @@ def _most(evidence: Evidence, kind: Kind, forms: list[DirectiveForm]) -> float:
     return largest * len(attempts[-1].machines) // kind.step * kind.step or math.inf
 
 
-def _lines(evidence: Evidence, kind: Kind, forms: list[DirectiveForm], limit: float) -> str:
+def _slots(evidence: Evidence) -> int:
     job = evidence.job
-    slots = (job.attempts and job.attempts[-1].slots) or (job.report and job.report.slots) or 1
+    return (job.attempts and job.attempts[-1].slots) or (job.report and job.report.slots) or 1
+
+
+def _lines(evidence: Evidence, kind: Kind, forms: list[DirectiveForm], limit: float) -> str:
+    slots = _slots(evidence)
     # A line's value is rounded up to a whole unit for each part, which must not pass the maximum.
     for form in forms:
         if form.most is not None:

@@ -25,7 +25,23 @@ def test_requests_far_above_the_need_get_lines_that_leave_a_margin(judged):
     memory, time = judged.findings()
     assert memory.summary == "It used at most 100MiB of the 8.0GiB of memory that it asked for."
     assert time.summary == "It ran for 2m00s of the 1d that it got by default."
-    assert "`#M 160`" in memory.advice and "`#T 4`" in time.advice
+    assert "`#M 256`" in memory.advice and "`#T 10`" in time.advice
+
+
+@pytest.mark.parametrize(
+    ("cpus", "read", "advised"),
+    [(0.001, MIB, False), (0.001, None, False), (0.001, GIB, True), (0.05, 0, True)],
+)
+def test_a_run_that_did_nothing_says_nothing_of_its_needs(judged, cpus, read, advised):
+    job = Runner(judged, planned_memory=8 * GIB, planned_duration=86400)
+    job.bounds["read_bytes"] = read
+    job.work(120, cpus).end()
+    assert judged.kinds() == ["UNUSED_MEMORY", "UNUSED_TIME"] * advised
+
+
+def test_a_cut_leaves_each_slot_some_memory(judged):
+    Runner(judged, slots=8, planned_memory=8 * GIB).work(120, 8).end()
+    assert "`#each 64` on the same 8 slots" in judged.only("UNUSED_MEMORY").advice
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from statistics import median
 from drmon_daemon.findings.crashes import crashes, has_memory_kill, last_steps
 from drmon_daemon.findings.earlier_runs import Run
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
+from drmon_daemon.findings.rules.idleness import NOTHING
+from drmon_daemon.state.usage.activity import BYTE, QUIET
 from drmon_daemon.findings.script_lines import ask_for_less
 from drmon_daemon.report.limits import MEMORY, TIME
 from drmon_daemon.report.recurring import MIN_RUNS
@@ -109,8 +111,19 @@ def _whole_run(evidence: Evidence) -> AttemptUse | None:
         return None
     if not (use := evidence.use) or (use.wallclock_used or 0) < evidence.thresholds.least_run:
         return None
+    if _did_nothing(evidence, use):
+        return None
     timed_out = any(step.cause == SubState.WALLCLOCK_LIMIT for step in last_steps(evidence))
     return None if timed_out or has_memory_kill(evidence) or crashes(evidence) else use
+
+
+def _did_nothing(evidence: Evidence, use: AttemptUse) -> bool:
+    """Its program may never have started. I/O that is unknown shows no work."""
+    seconds = use.wallclock_used or 0
+    if use.cpu_time is None or use.cpu_time >= NOTHING * seconds:
+        return False
+    moved = sum((task.read_bytes or 0) + (task.written_bytes or 0) for task in evidence.tasks)
+    return BYTE * moved <= QUIET * seconds
 
 
 def _got(origin: Origin | None) -> str:
