@@ -237,6 +237,8 @@ def fill_from_record(
         if report.array_task_ids and report.array_job_id == known.array_job_id:
             # Slurm's accounting may be the first to tell an array's size.
             known = replace(known, array_task_ids=report.array_task_ids)
+        if report.error_file and not known.error_file:
+            known = replace(known, error_file=report.error_file)
         # A job that polls saw only waiting lacks the directives that depend on its placement.
         given = {form.limit for form in known.directives}
         forms = known.directives + [form for form in report.directives if form.limit not in given]

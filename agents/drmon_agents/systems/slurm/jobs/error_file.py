@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from drmon_agents.systems.slurm.parse import states, values
+from drmon_agents.systems.slurm.parse import values
 from drmon_agents.systems.slurm.parse.squeue import Row
 
 _FIELD = re.compile(r"%([0-9]*)(.?)", re.S)
@@ -12,11 +12,11 @@ _WIDEST = 10
 
 
 def error_file(row: Row) -> str | None:
-    """None unless the job has started and the name is sure."""
+    """None unless the row is of one job, and the name is sure."""
     pattern = row.error
-    started = not (row.state in states.WAITING or row.waiting_tasks or row.merged)
+    one_job = not row.merged and (row.task_number is not None or not row.in_array)
     # Only the first component of a heterogeneous job runs the script.
-    if not started or values.number(row.het_offset) or pattern in ("", "N/A", "(null)"):
+    if not one_job or values.number(row.het_offset) or pattern in ("", "N/A", "(null)"):
         return None
     # A backslash turns the pattern's fields off.
     if "\\" in pattern:

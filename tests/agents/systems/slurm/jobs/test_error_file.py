@@ -20,6 +20,7 @@ TASK = {"array_job_id": 100, "array_tasks": 3}
         ("/w/%N-%j", {}, None),
         ("/w/a\\%j", {}, None),
         ("/w/err", {"het_offset": 1}, None),
+        ("/w/err-%j", {**TASK, "array_tasks": "4-9"}, None),
         ("N/A", {}, None),
         ("", {}, None),
     ],
@@ -30,7 +31,6 @@ def test_a_pattern_is_filled_in_wholly_or_not_at_all(pattern, fields, path):
 
 async def test_the_file_reaches_the_daemon_and_is_no_alteration(slurm):
     await slurm.poll(row(1, error="/w/err-%j.txt"))
-    await slurm.poll(ran(1, error="/w/err-%j.txt"))
     await slurm.poll(ran(1, "FAILED", error="/w/err-%j.txt", exit_code=256))
     assert (slurm.job(1).job_state, slurm.job(1).alterations) == ("FAILED", [])
-    assert slurm.bench.cluster.jobs.with_id("1")[0].report.error_file == "/w/err-1.txt"
+    assert slurm.daemon.cluster.jobs.with_id("1")[0].report.error_file == "/w/err-1.txt"
