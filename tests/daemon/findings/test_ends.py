@@ -295,6 +295,38 @@ def test_a_job_held_in_error_has_the_schedulers_reason(judged):
     assert judged.kinds() == []
 
 
+def test_a_script_whose_exit_status_holds_its_job_did_start(judged):
+    Job(judged).end(100, final=False)
+    judged.send(waiting(state=JobState.QUEUED_HELD, job_sub_state=SubState.ERROR))
+    found = judged.only("NONZERO_EXIT")
+    assert found.summary == (
+        "The script on node1 exited with status 100 after 30s, "
+        "so the job is held in an error state."
+    )
+    assert "until it is released" in found.advice
+
+
+def test_a_steps_own_time_limit_comes_with_its_run_time(judged):
+    job = Job(judged)
+    judged.step_ends("0", job.start + 1, name="fit", cause=SubState.WALLCLOCK_LIMIT)
+    job.end(0)
+    assert judged.only("TIME_LIMIT").summary == (
+        "Step 0 (fit) was stopped at a time limit of its own, after running for 29s."
+    )
+
+
+@pytest.mark.parametrize("end", [{"exit_status": 3}, {"oom_kills": 1, **KILLED}])
+def test_ranks_have_their_steps_name_once(judged, end):
+    job = Job(judged, TWO)
+    job.rank_ends(0, exit_status=0)
+    job.rank_ends(1, **end)
+    job.rank_ends(2, **end)
+    judged.step_ends("0", job.start + 1, name="align", exit_status=3, task_count=3)
+    job.end(0)
+    (found,) = judged.findings()
+    assert found.summary.startswith("Ranks 1, 2 of step 0 (align) on node1, node2 ")
+
+
 def test_each_cause_gives_an_imported_job_one_finding_and_no_unchecked_line(judged):
     causes = [*SubState, "FROM_A_NEWER_AGENT"]
     limits = {"enforced": Limits(wallclock_limit=60, memory_limit=2**30)}

@@ -86,7 +86,12 @@ def earlier(judged, lengths, cpu=50.0, **job):
 
 @pytest.mark.parametrize(
     ("usual", "cpus", "says"),
-    [(50, 1.0, "used more CPU"), (50, 0.25, "little or no"), (4, 0.04, "used more CPU")],
+    [
+        (50, 1.0, "used more CPU"),
+        (50, 0.25, "little or no"),
+        (4, 0.04, "used more CPU"),
+        (0.6, 0.1, "(22s against 0.6s)"),
+    ],
 )
 def test_a_slow_run_is_found_while_it_runs_and_after(judged, usual, cpus, says):
     earlier(judged, [95, 100, 100, 105, 110, 300], float(usual))

@@ -33,6 +33,7 @@ _NAMED = {
     *(SubState.WALLCLOCK_LIMIT, SubState.CANCELLED, SubState.PREEMPTED, SubState.START_FAILED),
     *(SubState.CPU_LIMIT, SubState.RESERVATION_ENDED, SubState.LIMIT, SubState.ERROR, *EXITS),
 }
+_WAITS = "; it waits until it is released, or cancelled and submitted again"
 
 
 def node_failure(evidence: Evidence) -> Iterator[Note]:
@@ -118,8 +119,13 @@ def time_limit(evidence: Evidence) -> Iterator[Note]:
     ):
         timed_out = (s for s in last_steps(evidence) if s.cause == SubState.WALLCLOCK_LIMIT)
         if step := next((step for step in timed_out if is_launch(step.step_id)), None):
-            summary = sentence(f"{step_name(step)} was stopped at a time limit of its own")
-            yield Note(summary, "Raise the step's own time limit.", machines=step.machines)
+            told = f"{step_name(step)} was stopped at a time limit of its own"
+            if step.start_time and step.finish_time:
+                told += f", after running for {duration(round(step.finish_time - step.start_time))}"
+            launcher = evidence.words.launcher
+            where = f", which its {launcher} command sets" if launcher else ""
+            advice = f"Raise the step's own time limit{where}."
+            yield Note(sentence(told), advice, machines=step.machines)
 
 
 def cancelled(evidence: Evidence) -> Iterator[Note]:
@@ -150,27 +156,30 @@ def cancelled(evidence: Evidence) -> Iterator[Note]:
 
 def start_failed(evidence: Evidence) -> Iterator[Note]:
     job = evidence.job
-    if not (stop := stop_for(job, SubState.ERROR, SubState.START_FAILED)):
+    if not (stop := stop_for(job, SubState.ERROR, SubState.START_FAILED)) or _error_status(stop):
         return
     hosts = hosts_of(stop.attempt)[:1]
     record = stop.attempt.end if stop.attempt else None
-    ran = record and record.end and record.end.exit_status and not record.end.cause
     advice = "Check that the working directory, the command and the output files' folders exist"
-    if ran:
-        advice = exits.read_the_errors(job)
-    elif stop.attempt:
+    if stop.attempt:
         advice += f" on the {evidence.words.host}s, and that the job may use them"
     else:
         advice = "Correct what the reason names"
     if stop.held:
-        if record and record.end and (ran or not stop.reason):
+        if record and record.end and not stop.reason:
             stop = stop._replace(reason=record.end.annotation or stop.reason)
         what = "its waiting tasks are" if job.array else "it is"
         told = f"{what} held for an error{_on(hosts)}{_reason(stop)}"
-        advice += "; it waits until it is released, or cancelled and submitted again"
+        advice += _WAITS
     else:
         told = f"it failed at its start{_on(hosts)}{_reason(stop)}"
     yield Note(sentence(told), f"{advice}.", machines=hosts)
+
+
+def _error_status(stop: Stop) -> int | None:
+    """The exit status with which a script that ran has put its job in the error state."""
+    end = stop.attempt.end.end if stop.attempt and stop.attempt.end else None
+    return end.exit_status if end and not end.cause and stop.cause == SubState.ERROR else None
 
 
 def other_limit(evidence: Evidence) -> Iterator[Note]:
@@ -205,6 +214,14 @@ def nonzero_exit(evidence: Evidence) -> Iterator[Note]:
     """Also for a failure of which no more is known, so that every failed job has a finding."""
     job = evidence.job
     yield from exits.nonzero_exit(evidence)
+    if (stop := stop_for(job, SubState.ERROR)) and (status := _error_status(stop)):
+        hosts = hosts_of(stop.attempt)[:1]
+        held, waits = (", so the job is held in an error state", _WAITS) if stop.held else ("", "")
+        yield Note(
+            f"The script{_on(hosts)} exited with status {status}{_after(stop)}{held}.",
+            f"{exits.read_the_errors(job)}{waits}.",
+            machines=hosts,
+        )
     own = stops(job) if job.state is JobState.FAILED else []
     if own and own[0].cause not in _NAMED and not _host_fault(evidence):
         reason = f" ({own[0].reason})" if own[0].reason else ""

@@ -99,7 +99,7 @@ def _crash_note(evidence: Evidence, found: list[Crash]) -> Note:
         hosts = f" on {first_few(step.machines, 3)}" if step.machines else ""
         told = f"{step_name(step)}{hosts} {how.told()}"
     else:
-        told = f"{task_names(tasks)} {how.told(plural=len(tasks) > 1)}"
+        told = f"{task_names(tasks, step)} {how.told(plural=len(tasks) > 1)}"
     if later := len(found) - 1:
         told += f", and {counted(later, 'more step')} failed"
     more, advice = _more_and_advice(evidence, how)

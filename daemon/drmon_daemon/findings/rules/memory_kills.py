@@ -79,7 +79,7 @@ def _kill_note(evidence: Evidence) -> Note:
     limit, advice = _limit_and_advice(evidence, step, seen)
     victims = _victims(mpirun_ranks(evidence), counting) if counting and not victims else victims
     if victims:
-        killed = f"{task_names(victims)} {'were' if len(victims) > 1 else 'was'} killed"
+        killed = f"{task_names(victims, step)} {'were' if len(victims) > 1 else 'was'} killed"
     else:
         where = f" on {'' if seen or len(hosts) < 2 else 'one of '}{first_few(hosts, 3)}"
         part = step_name(step) if step and is_launch(step.step_id) else "the job"

@@ -9,7 +9,6 @@ from drmon_daemon.findings.crashes import crashes, has_memory_kill, last_steps
 from drmon_daemon.findings.earlier_runs import Run
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
 from drmon_daemon.findings.rules.idleness import NOTHING
-from drmon_daemon.state.usage.activity import BYTE, QUIET
 from drmon_daemon.findings.script_lines import ask_for_less
 from drmon_daemon.report.limits import MEMORY, TIME
 from drmon_daemon.report.recurring import MIN_RUNS
@@ -17,6 +16,7 @@ from drmon_daemon.state.figures.attempt_use import AttemptUse
 from drmon_daemon.state.figures.steps import with_own_limits
 from drmon_daemon.state.job_index import by_machine
 from drmon_daemon.state.model import short_name
+from drmon_daemon.state.usage.activity import BYTE, QUIET
 from drmon_schemas.enums import JobState, Origin, SubState
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.jobs import Origins
@@ -173,7 +173,7 @@ def _cpu_time(
     known = [run.cpu_time for run in runs if not math.isnan(run.cpu_time)]
     if use.cpu_time is not None and 2 * len(known) > len(runs):
         usual = median(known)
-        figures = f"({duration(round(use.cpu_time))} against {duration(round(usual))})"
+        figures = f"({duration(use.cpu_time)} against {duration(usual)})"
         more, in_step = use.cpu_time - usual, growth * usual
         if more >= max(in_step / 2, 2 * CPU_NOISE):
             return (
