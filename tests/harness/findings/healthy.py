@@ -7,7 +7,7 @@ every rule. Jobs of one kind share a name, so they are also compared with their 
 from tests.harness.findings.schedulers import MPIRUN
 
 #: What a small program maps besides its data, in MiB.
-OVERHEAD = 4
+OVERHEAD = 6
 
 
 def _compute(rng, seconds):
