@@ -35,6 +35,8 @@ class Activity(Struct, gc=False, array_like=True):
     #: `Threads.blockedTime` at `active_at`.
     blocked_time: float = 0.0
     major_faults: int | None = None
+    #: The CPU time used since `active_at`.
+    quiet_cpu_time: float = 0.0
 
     @property
     def quiet_time(self) -> float:

@@ -151,6 +151,13 @@ def test_a_rank_that_is_starved_or_reads_a_mapped_file_has_not_stopped(stage, pa
     assert "RANK_STOPPED" not in stage.play(200).ever["1"]
 
 
+def test_a_rank_that_gets_nearly_as_much_as_its_starved_peers_has_not_stopped(stage):
+    ranks = limited(stage, "node1", "node2")
+    stage.play(100)
+    ranks[0].cpus, ranks[1].cpus = 0.03, 0.018
+    assert "RANK_STOPPED" not in stage.play(200).ever["1"]
+
+
 def test_a_checkpoint_and_a_serial_phase_stop_no_rank(stage):
     ranks = limited(stage, "node1", "node1", "node2", "node2")
     stage.play(600)

@@ -66,7 +66,7 @@ KEYS = {
     "TaskMap": "stride edges marks counts",
     "Activity": """
         time cpu_time read_bytes written_bytes active_at cpu_rate read_rate write_rate work
-        active_time longest_pause blocked_time major_faults
+        active_time longest_pause blocked_time major_faults quiet_cpu_time
     """,
     "Climb": "limit start points held",
     "Crowder": "job cpus slots pinned",

@@ -1,7 +1,9 @@
 """Ranks and jobs that have stopped, or had when their job was cancelled or ran out of time."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
+from statistics import median
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -74,7 +76,13 @@ def _launches(evidence: Evidence) -> Iterator[_Launch]:
             if id(record) not in present and _goes_on(evidence, record)
             if record.began < since + needed and record.seen > since + needed / 3
         ]
-        if (going or finished) and not _uses_gpus(evidence, stopped, going):
+        # On an overloaded host, a rank that wants a whole CPU may get no more than a quiet one.
+        rates = [r.activity.cpu_rate or 0 for r in going if r.activity]
+        most = max(NOTHING / 2, median(rates) / 4) if rates else math.inf
+        stopped = [
+            r for r in stopped if (a := r.activity) and a.quiet_cpu_time <= most * a.quiet_time
+        ]
+        if stopped and (going or finished) and not _uses_gpus(evidence, stopped, going):
             yield _Launch(stopped, going, finished)
 
 

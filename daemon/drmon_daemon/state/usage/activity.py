@@ -53,10 +53,10 @@ def note_pace(cluster: Cluster, job: Job, record: TaskRecord, interval: float) -
             own.active_time += seconds
             if own.time - own.active_at > own.longest_pause:
                 own.longest_pause = own.time - own.active_at
-        own.active_at, own.work = now, 0.0
+        own.active_at, own.work, own.quiet_cpu_time = now, 0.0, 0.0
         own.blocked_time = threads.blocked_time if threads else 0.0
     else:
-        own.work = max(0.0, work)
+        own.work, own.quiet_cpu_time = max(0.0, work), own.quiet_cpu_time + used
         lately = now - own.active_at <= 2 * cluster.site.thresholds.stall_time
         if lately and own.active_time > interval:
             cluster.at_risk[job.number] = None
