@@ -8,11 +8,11 @@ from statistics import median
 from drmon_daemon.findings.crashes import crashes, has_memory_kill, last_steps
 from drmon_daemon.findings.earlier_runs import Run
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
-from drmon_daemon.findings.rules.idleness import NOTHING
 from drmon_daemon.findings.script_lines import ask_for_less
 from drmon_daemon.report.limits import MEMORY, TIME
 from drmon_daemon.report.recurring import MIN_RUNS
 from drmon_daemon.state.figures.attempt_use import AttemptUse
+from drmon_daemon.state.figures.demand import NOTHING
 from drmon_daemon.state.figures.steps import with_own_limits
 from drmon_daemon.state.job_index import by_machine
 from drmon_daemon.state.model import short_name
