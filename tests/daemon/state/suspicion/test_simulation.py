@@ -21,8 +21,10 @@ def test_neither_everyday_failures_nor_a_file_server_flag_a_host(cluster):
     assert cluster.flagged == {}
 
 
-def test_a_black_hole_is_flagged_and_no_other_host(cluster):
+def test_a_black_hole_is_soon_flagged_and_no_other_host(cluster):
     cluster.run(600)
     cluster.broken = {"n7"}
     cluster.run(900)
-    assert [host for host, _ in cluster.flagged] == ["n7"]
+    ((failures, flag),) = cluster.flagged.values()
+    # Failures do not count while their owners fail elsewhere too, so it can take over five.
+    assert flag.host == "n7" and failures < 10
