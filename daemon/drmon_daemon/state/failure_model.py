@@ -1,6 +1,8 @@
 """What is kept of jobs' failures by host. The keys are a stored format, as in model.py."""
 
+from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -24,6 +26,18 @@ class Failure(Struct, gc=False, omit_defaults=True):
     count: int = 1
     #: Its owner's jobs, or everybody's, were failing on other hosts too.
     excused: bool = False
+    name: str | None = None
+
+
+class End(NamedTuple):
+    """One of an owner's latest ends."""
+
+    finish: float
+    host: str
+    #: The job's name, which an array's tasks share.
+    name: str | None
+    succeeded: bool
+    quick: bool
 
 
 class Streak(Struct, gc=False, omit_defaults=True):
@@ -84,6 +98,8 @@ class HostFailures:
     # Not saved.
     #: By owner. The owner of the latest end comes last.
     by_owner: dict[str | None, LatestEnds] = field(default_factory=dict)
+    #: For the same owners: their latest ends, of which `by_owner` has only one for each host.
+    recent: dict[str | None, deque[End]] = field(default_factory=dict)
     #: By host: the latest start, and the latest finish, of the attempts that succeeded there.
     successes: dict[str, tuple[float, float]] = field(default_factory=dict)
     #: The hosts to judge once the present batch has been applied.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from drmon_daemon.state.array_model import Array
-from drmon_daemon.state.bounds import shifted
+from drmon_daemon.state.bounds import MAX_NAME, shifted
 from drmon_daemon.state.signs_model import Activity, Announced, Signs
 from drmon_daemon.state.signs_model import JobRef as JobRef
 from drmon_schemas.activity import Strays
@@ -367,7 +367,11 @@ class Job(Struct, gc=False, omit_defaults=True):
 
     @property
     def ref(self) -> JobRef:
-        return JobRef(self.job_id, self.owner, *self.labels[:2])
+        """An array's task that runs under a number of its own is named as its owner knows it."""
+        name, report = self.job_id, self.report
+        if report and report.array_job_id and report.array_task_id is not None and name.isdecimal():
+            name = f"{report.array_job_id}_{report.array_task_id}"[:MAX_NAME]
+        return JobRef(name, self.owner, *self.labels[:2])
 
     @property
     def account_and_project(self) -> tuple[str, str]:

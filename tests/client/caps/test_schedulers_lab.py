@@ -123,7 +123,8 @@ def advised(cluster, site, name):
 
 def test_the_scheduler_takes_the_limits_suggested_for_a_recurring_job(cluster, site, tidy):
     name = next(n for n in ("nightly", "daily", "weekly", "yearly") if advised(cluster, site, n))
-    heading = f"{name}.sh of {cluster.user} on 1 slot: 5 runs"
+    slot = site.get("status")["wording"].get("slot", "slot")
+    heading = f"{name}.sh of {cluster.user} on 1 {slot}: 5 runs"
     (text,) = (part for part in report(site).split("\n\n") if heading in part)
     pasted = "\n".join(line for line in text.splitlines() if line.startswith("#"))
     job = cluster.submit(name, directives=pasted)

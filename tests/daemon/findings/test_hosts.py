@@ -31,7 +31,7 @@ def test_a_job_that_failed_before_the_flag_is_told_and_of_others_only_totals(sit
     (found,) = blame(site, ids[0], "alice")
     assert found.summary == (
         "The job failed on node2, which is probably at fault: "
-        "5 jobs of 2 users failed there within 12s, all right after starting."
+        "5 jobs of 2 users failed there within 12s, each soon after starting."
     )
     assert "keep off that node with `--exclude=node2`" in found.advice
     assert (found.machines, sorted(found.job_ids)) == (["node2"], ids[::2])
@@ -67,7 +67,7 @@ def test_a_requeued_job_is_told_until_it_runs_again(site):
 
 
 def test_an_array_is_told_which_of_its_tasks_to_rerun(site):
-    site.end("alice", "node1", task=1, ago=60)
+    site.end("alice", "node1", task=1, ago=60, ran=500)
     for number in (2, 3, 4, 9):
         site.end("alice", "node2", task=number)
     for owner in TWO_USERS[1::2]:

@@ -57,7 +57,7 @@ KEYS = {
         backlog_left told_until
     """,
     "SenderState": "sender streams heard version",
-    "Failure": "job start finish partners array tasks count excused",
+    "Failure": "job start finish partners array tasks count excused name",
     "Streak": "host failures reported flag closed",
     "FailedTasks": "count numbers",
     "Flag": """

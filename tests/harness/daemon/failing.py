@@ -27,6 +27,7 @@ class Failing(Bench):
         """The end of an attempt on a host, or on several with spaces between."""
         hosts, finish = on.split(), self.now - ago
         job = self._facts(owner, task) | {"allocated_machines": shares(**dict.fromkeys(hosts, 1))}
+        job["job_name"] = fields.pop("name", "work")
         job["dispatch_time"] = start = finish - ran
         signal = fields.pop("signal", None)
         times = {"dispatch_time": start, "start": start, "finish": finish}

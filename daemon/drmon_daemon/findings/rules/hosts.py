@@ -67,7 +67,7 @@ def _note(evidence: Evidence, flag: Flag, what: str, rerun: str | None) -> Note:
         advice = f"{rerun}, and {avoid}. Tell the admins if the {words.host} still takes jobs."
     else:
         advice = f"{rerun}. The flag has cleared, but if the failure comes back, {avoid}."
-    own = [job for job in reversed(flag.jobs) if job.job_id != evidence.job.job_id]
+    own = [job for job in reversed(flag.jobs) if job.job_id != evidence.job.ref.job_id]
     return Note(summary, advice, machines=[flag.host], jobs=own)
 
 

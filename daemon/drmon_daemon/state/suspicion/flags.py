@@ -50,6 +50,7 @@ def withdraw(cluster: Cluster, streak: Streak, flag: Flag) -> None:
     """Take back a flag that has proved wrong, so that no job's findings blame the host."""
     _forget(cluster, flag)
     streak.flag, streak.closed = None, False
+    cluster.changes.notices.append(f"{flag.host} is no longer flagged: the fault lies elsewhere")
     cluster.changes.streaks.add(streak.host)
     cluster.outdated_machines.add(streak.host)
 

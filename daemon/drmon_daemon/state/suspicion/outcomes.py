@@ -1,10 +1,11 @@
 """Notes each attempt's end as evidence for or against its hosts."""
 
+from collections import deque
 from typing import TypeVar
 
 from drmon_daemon.state.array_model import Array, LatestEnds
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.failure_model import Failure, Streak
+from drmon_daemon.state.failure_model import End, Failure, Streak
 from drmon_daemon.state.figures.steps import signs_of_memory_kills
 from drmon_daemon.state.model import Attempt, Job
 from drmon_daemon.state.suspicion import flags
@@ -16,6 +17,8 @@ V = TypeVar("V")
 
 #: Bounds on a streak's failures, on the hosts in a `LatestEnds`, and on the owners that have one.
 MAX_STREAK, MAX_LATEST, MAX_OWNERS = 32, 16, 5000
+#: How many of an owner's ends are kept.
+MAX_RECENT = 64
 #: The failure of a job on more hosts than this says nothing about any one of them.
 WIDEST = 16
 #: A success that started longer than this before a failure does not show that jobs can still start.
@@ -46,7 +49,7 @@ def note_outcome(cluster: Cluster, job: Job, attempt: Attempt, now: float) -> No
     if end.exit_status == 0 and not (end.cause or end.terminating_signal):
         for host in hosts:
             _note_success(cluster, job, host, start, finish, now)
-        _note_latest(cluster, job, hosts[0], finish, succeeded=True)
+        _note_latest(cluster, job, hosts[0], start, finish, succeeded=True)
     elif _may_be_the_hosts(job, end):
         attempt.blamed_at = finish
         _note_failed_attempt(cluster, job, hosts, start, finish, now)
@@ -104,6 +107,7 @@ def _note_failed_attempt(
     task = job.report.array_task_id if job.report and job.in_array is not None else None
     for host in hosts if len(hosts) <= WIDEST else ():
         failure = Failure(job.ref, start, finish, [other for other in hosts if other != host])
+        failure.name = job.report.job_name if job.report else None
         if task is not None:
             failure.array, failure.tasks = job.in_array, [task]
         # The record of a success can overtake that of an earlier failure.
@@ -114,7 +118,7 @@ def _note_failed_attempt(
     # Of several hosts, the one with the most failures is the likeliest cause.
     runs = {host: known.streaks[host].failures for host in hosts if host in known.streaks}
     likeliest = max(runs, key=lambda host: len(runs[host]), default=hosts[0])
-    _note_latest(cluster, job, likeliest, finish, succeeded=False)
+    _note_latest(cluster, job, likeliest, start, finish, succeeded=False)
     if array := array_of(cluster, job.in_array):
         run = sum([each.count for each in runs.get(likeliest, ()) if each.array == job.in_array])
         array.scattered_failures += run <= USUAL_RUN
@@ -153,8 +157,16 @@ def _shorten(failures: list[Failure]) -> None:
     del failures[0]
 
 
-def _note_latest(cluster: Cluster, job: Job, host: str, finish: float, *, succeeded: bool) -> None:
-    by_owner = cluster.failures.by_owner
+def _note_latest(
+    cluster: Cluster, job: Job, host: str, start: float, finish: float, *, succeeded: bool
+) -> None:
+    by_owner, recent = cluster.failures.by_owner, cluster.failures.recent
+    own, name = (
+        recent.get(job.owner) or deque(maxlen=MAX_RECENT),
+        job.report and job.report.job_name,
+    )
+    own.append(End(finish, host, name or None, succeeded, finish - start <= flags.QUICK))
+    _put_last(recent, job.owner, own, MAX_OWNERS)
     tables: list[LatestEnds] = [by_owner.get(job.owner, {})]
     _put_last(by_owner, job.owner, tables[0], MAX_OWNERS)
     if array := array_of(cluster, job.in_array):

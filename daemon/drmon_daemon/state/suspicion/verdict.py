@@ -51,14 +51,30 @@ def excuse(cluster: Cluster, streak: Streak) -> None:
         good, bad = _tally(voices, since)
         own = _elsewhere(cluster, by_owner.get(failure.job.owner, {}), here)
         own_good, own_bad = _tally(own, since)
-        # One failure elsewhere is an everyday thing, unless nothing at all succeeds.
-        failure.excused = bad > max(2 * good, 2) or own_bad > max(2 * own_good, 1 if good else 0)
+        # Failures on one other host are an everyday thing, unless they are of the same work.
+        failure.excused = (
+            bad > max(2 * good, 2)
+            or own_bad > max(2 * own_good, 1)
+            or _fails_anywhere(cluster, failure, here, least=2 if good else 1)
+        )
         if not failure.excused and (array := array_of(cluster, failure.array)):
             siblings = _elsewhere(cluster, array.latest_ends, here)
             own_good, own_bad = _tally(siblings, failure.finish - QUICK_SPAN)
             failure.excused = own_bad > max(own_good, 1)
         if failure.excused:
             cluster.changes.streaks.add(streak.host)
+
+
+def _fails_anywhere(cluster: Cluster, failure: Failure, here: set[str], *, least: int) -> bool:
+    """Whether the owner's jobs of that name fail on other hosts too, and succeed on none."""
+    since, failed = failure.finish - QUICK_SPAN, 0
+    for end in cluster.failures.recent.get(failure.job.owner, ()):
+        if end.name != failure.name or end.finish < since or end.host in here:
+            continue
+        if end.succeeded:
+            return False
+        failed += end.quick == is_quick(failure) and not _is_blamed(cluster, end.host)
+    return failed >= least
 
 
 def verdict(cluster: Cluster, streak: Streak, now: float) -> Flag | None:
@@ -195,9 +211,13 @@ def _hosts_of(host: str, failures: list[Failure]) -> set[str]:
 def _elsewhere(cluster: Cluster, ends: LatestEnds, here: set[str]) -> Iterator[tuple[float, bool]]:
     """The ends on other hosts, the latest first, less those that a standing flag explains."""
     for name, end in reversed(ends.items()):
-        flag = None if end[1] else cluster.failures.flag_on(name)
-        if name not in here and not (flag and cluster.clock - flag.raised > TRIAL):
+        if name not in here and (end[1] or not _is_blamed(cluster, name)):
             yield end
+
+
+def _is_blamed(cluster: Cluster, host: str) -> bool:
+    flag = cluster.failures.flag_on(host)
+    return flag is not None and cluster.clock - flag.raised > TRIAL
 
 
 def _tally(ends: Iterable[tuple[float, bool]], since: float) -> tuple[int, int]:

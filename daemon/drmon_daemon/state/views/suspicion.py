@@ -25,7 +25,7 @@ def evidence(flag: Flag) -> str:
 
 
 def failures_in_words(flag: Flag, where: str) -> str:
-    """Such as `7 jobs of 3 users failed here within 40s, all right after they started`."""
+    """Such as `7 jobs of 3 users failed here within 40s, each soon after starting`."""
     seconds = round(flag.latest - flag.since)
     when = f"within {duration(seconds)}" if seconds else "at once"
     if flag.array is not None and len(flag.owners) == 1 and list(flag.arrays) == [flag.array]:
@@ -36,6 +36,6 @@ def failures_in_words(flag: Flag, where: str) -> str:
     users = counted(len(flag.owners), "user") + more
     text = f"{counted(flag.failures, 'job')} of {users} failed {where} {when}"
     if flag.quick:
-        share = "all" if flag.quick == flag.failures else f"{flag.quick} of them"
-        text += f", {share} right after starting"
+        share = "each" if flag.quick == flag.failures else f"{flag.quick} of them"
+        text += f", {share} soon after starting"
     return text

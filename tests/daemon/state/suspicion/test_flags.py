@@ -28,7 +28,7 @@ def test_the_fifth_failure_of_two_users_flags_the_host_with_its_evidence(site):
         ids.append(site.end(owner, "node2"))
     assert site.flagged == ["node2"] and "node2" in site.cluster.outdated_machines
     assert msgspec.structs.asdict(site.machine("node2").suspicion) == {
-        "summary": "5 jobs of 2 users failed here within 12s, all right after starting.",
+        "summary": "5 jobs of 2 users failed here within 12s, each soon after starting.",
         "since": first,
         "latest": site.now,
         "failures": 5,
@@ -66,7 +66,7 @@ def test_ends_that_are_the_jobs_own_or_unknown_do_not(site, how):
 
 def test_long_jobs_count_only_if_they_die_together(site):
     for owner in TWO_USERS:
-        site.end(owner, "node1", ran=500)
+        site.end(owner, "node1", ran=500, name="other")
         site.idle(40)
     site.break_host(ran=500)
     site.idle(30)
@@ -133,9 +133,9 @@ def test_a_flag_is_withdrawn_if_the_other_hosts_follow(site):
     assert never_flagged(site)
 
 
-def test_two_broken_hosts_are_both_flagged_while_others_work(site):
+def test_two_broken_hosts_are_both_flagged_while_the_same_work_succeeds_elsewhere(site):
     for owner in TWO_USERS:
-        site.end("carol", "node1", status=0)
+        site.end(owner, "node1", status=0)
         site.send(site.record(owner, "node2"), site.record(owner, "node3"))
     site.idle(150)
     assert site.flagged == ["node2", "node3"]
@@ -162,7 +162,7 @@ def test_late_records_count_by_their_own_times(site):
     site.idle(4000)
     site.break_host("node1", ago=3700)
     for minutes, owner in zip((50, 40, 30, 20, 10), TWO_USERS, strict=True):
-        site.end(owner, "node3", ago=60 * minutes)
+        site.end(owner, "node3", ago=60 * minutes, name="other")
     site.break_host("node2", ago=300)
     assert site.flagged == ["node2"]
 
@@ -275,3 +275,33 @@ def test_a_row_on_an_idle_host_leaves_no_record_if_the_next_task_succeeds(site):
     assert site.flagged == ["node2"]
     tasks(site, "node2", [10], 0)
     assert never_flagged(site)
+
+
+def test_two_broken_scripts_that_also_fail_on_one_other_host_flag_nothing(site):
+    site.end("carol", "node3", status=0)
+    for owner, on in [("bob", "node1")] * 3 + [("alice", "node1")] * 2:
+        site.end(owner, on, name=f"{owner}s")
+    site.end("carol", "node1", status=0, ran=1)
+    for owner in TWO_USERS:
+        site.end(owner, "node2", name=f"{owner}s")
+    assert "node2" not in site.flagged
+    site.idle(150)
+    assert "node2" not in [flag.host for flag in site.cluster.failures.flags.values()]
+
+
+def test_one_unrelated_failure_elsewhere_withdraws_no_flag(site):
+    site.end("alice", "node1", status=0)
+    site.idle(30)
+    site.break_host()
+    site.drain("node2")
+    site.idle(30)
+    site.end("alice", "node1", name="other")
+    site.end("alice", "node1")
+    site.idle(150)
+    assert site.flagged == ["node2"]
+
+
+def test_the_evidence_names_an_arrays_tasks_as_their_owner_does(site):
+    for task, owner in enumerate(TWO_USERS, 1):
+        site.end(owner, "node2", task=task if owner == "alice" else None)
+    assert site.machine("node2").suspicion.job_ids[::2] == ["7_1", "7_3", "7_5"]
