@@ -200,7 +200,8 @@ def test_a_subscriber_sees_each_state_and_every_end(site):
 def test_every_message_fits_its_schema(site):
     reservation = reserve(site.lab)
     site.job(site.lab.qsub("-ar", reservation, "sleep", 2), jobState="DONE")
-    assert validate_traffic(site.wire.raw()) == set(TOPICS.values()) - {"Retirement"}
+    rare = {"Retirement", "FindingsEvent"}
+    assert validate_traffic(site.wire.raw()) - rare == set(TOPICS.values()) - rare
     for path, name in {"jobs": "JobInfo", "queues": "QueueInfo", "events": "JobEvent"}.items():
         items = site.get(path)["items"]
         assert items

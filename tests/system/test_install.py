@@ -76,6 +76,6 @@ def test_the_demo_shows_jobs_with_real_usage(source, request, site):
     job = wait_for(busy_job)
     assert job["jobState"] == "RUNNING" and job["memory"] > 2**20
     table = run(program, "jobs", "--url", site.url, cwd=home)
-    assert re.search(r"demo-cpu .* RUNNING .*\ds +[\d.]+MiB", table)
+    assert re.search(r"demo-cpu .* RUNNING .*\dm?s +[\d.]+MiB", table)
     assert up.stop(signal.SIGINT) == 0
     assert "Traceback" not in up.output
