@@ -31,7 +31,7 @@ JOBS = {
 SWAPPING = f"""
 for _ in 1 2 3; do work 0 0.7 0 & done; wait
 {AWAIT_SWAP}
-churn 80 17
+churn 80 $((17 + SECONDS))
 """
 RECURRING = ["#SBATCH -c 1 --hint=nomultithread", "#SBATCH --mem-per-cpu=1G"], "work 100 0 11"
 

@@ -8,7 +8,7 @@ from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
 from drmon_daemon.findings.work import Work, major, work_of
 from drmon_daemon.state.figures.demand import cpu_mask, demand_time
 from drmon_daemon.state.figures.series import GAP
-from drmon_daemon.state.signs_model import Crowder
+from drmon_daemon.state.signs_model import Crowder, Signs
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.units import counted, duration, first_few, percent, size
@@ -36,8 +36,9 @@ def _reading(task: TaskUsage) -> float:
 
 
 def swapping(evidence: Evidence) -> Iterator[Note]:
-    signs = evidence.job.present_signs
-    if not signs or not (signs.filled_limit or signs.peak_swap >= LEAST_SWAP):
+    signs = evidence.job.present_signs or Signs(0)
+    counted_by_kernel = any(task.pressure and task.pressure.memory for task in evidence.tasks)
+    if not (counted_by_kernel or signs.filled_limit or signs.peak_swap >= LEAST_SWAP):
         return
     if (work := work_of(evidence, patient=False)) is None:
         return
@@ -47,9 +48,10 @@ def swapping(evidence: Evidence) -> Iterator[Note]:
         return
     swap = f"up to {size(signs.peak_swap)} in swap" if signs.peak_swap >= LEAST_SWAP else ""
     full = f"its {size(signs.filled_limit)} of memory full" if signs.filled_limit else ""
+    cause = " and ".join(filter(None, (swap, full)))
     yield Note(
-        f"It {_spent(work, lost)} waiting for pages to come back from disk, with "
-        f"{' and '.join(filter(None, (swap, full)))}.",
+        f"It {_spent(work, lost)} waiting for pages to come back from disk"
+        + (f", with {cause}." if cause else "."),
         "Ask for more memory, or work on less data at a time."
         if full
         else f"The {evidence.words.host} itself may be short of memory. Ask for all that the job "

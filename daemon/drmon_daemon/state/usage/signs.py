@@ -18,9 +18,15 @@ FULL = 0.9
 SIGNIFICANT_BITS, LOOK_EVERY = 8, 6
 
 
-def is_due(job: Job, before: int | None, memory: int, interval: float, now: float) -> bool:
+def is_due(
+    job: Job, task: TaskUsage, before: int | None, memory: int, interval: float, now: float
+) -> bool:
     """Whether a sample is worth a look. Most are not, since most jobs' memory stands still."""
-    if before is None or (before ^ memory) >> max(0, memory.bit_length() - SIGNIFICANT_BITS):
+    if (
+        task.swap
+        or before is None
+        or (before ^ memory) >> max(0, memory.bit_length() - SIGNIFICANT_BITS)
+    ):
         return True
     limits = job.attempts[-1].enforced if job.attempts else None
     if not interval or (limits and limits.virtual_memory_limit):
