@@ -32,6 +32,12 @@ def script(stage, slots, job_id="1", report=None, **pace):
         (8, {"cpus": 2, "threads": 2}, "IDLE_CPUS", "2.0 of its 8 slots over 10m00s, which is 25%"),
         (8, {"cpus": 4, "threads": 4}, "IDLE_CPUS", "which is 50%"),
         (8, {"cpus": 1, "threads": 8}, "IDLE_CPUS", "which is 12%"),
+        (
+            1,
+            {"cpus": 0.2, "faults": 500, "more": {"pressure": Pressure(cpu=0, io=0, memory=420)}},
+            "SWAPPING",
+            "70% of its 10m00s waiting for pages to come back from disk.",
+        ),
         (1, {}, "IDLE_CPUS", "next to nothing"),
         (2, {"cpus": 2, "waiting": 6, "threads": 8}, "TOO_MANY_THREADS", "a CPU 75% of the time"),
         (1, {"cpus": 8, "threads": 8}, "TOO_MANY_THREADS", "CPUs that it did not ask for"),
