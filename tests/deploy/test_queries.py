@@ -196,7 +196,9 @@ def test_a_host_that_has_lost_a_mount_raises_its_alert_until_a_job_succeeds_ther
     assert first["kind"] == "BAD_HOST"
     option = shlex.split(first["advice"].split("`")[1])
     site.job(site.lab.qsub(*option, *command), jobState="DONE")
-    site.lab.qsub(*place, "true")
+    site.job(site.lab.qsub(*place, "true"), jobState="DONE")
+    # The alert is also absent whenever a scrape fails, so the flag itself is checked first.
+    wait_for(lambda: site.get("machines/node2")["suspicion"] is None)
     wait_for(lambda: not alerts())
 
 
