@@ -163,8 +163,10 @@ def test_a_checkpoint_and_a_serial_phase_stop_no_rank(stage):
     stage.play(600)
     ranks[0].cpus, ranks[0].io = 0.001, MIB
     stage.play(200)
-    for rank in ranks:
-        rank.cpus = rank is ranks[0]
+    ranks[0].cpus = 1
+    for rank in ranks[1:]:
+        rank.cpus = 0
+        stage.play(10)
     stage.play(200)
     for rank in ranks:
         rank.cpus = 1
@@ -231,7 +233,7 @@ def test_a_quiet_majority_gets_as_long_as_a_whole_job(stage):
     for rank in ranks[1:]:
         rank.cpus = 0
     judged = stage.play(120).judged()
-    assert not judged.findings and "3 ranks have been quiet for 2m00s" in judged.unjudged[0]
+    assert not judged.findings and "3 ranks have been quiet for up to 2m00s" in judged.unjudged[0]
     assert len(stage.play(180).only("RANK_STOPPED").tasks) == 3
 
 

@@ -31,6 +31,8 @@ class _Launch(NamedTuple):
     going: list[TaskRecord]
     #: Ranks that worked on after the others had stopped, and have since ended.
     finished: list[TaskRecord]
+    #: How many are quiet, for however long. They do not all go quiet in the same sample.
+    quiet: int
 
     @property
     def quiet_time(self) -> float:
@@ -38,7 +40,7 @@ class _Launch(NamedTuple):
 
     def may_be_serial(self, evidence: Evidence) -> bool:
         """Most ranks are quiet in a serial phase too, so they get as long as a whole job."""
-        most = len(self.stopped) > len(self.going) + len(self.finished)
+        most = self.quiet > len(self.going) + len(self.finished)
         return most and self.quiet_time < _patience(evidence.thresholds.stall_time, self.stopped)
 
 
@@ -51,7 +53,7 @@ def quiet_majority(evidence: Evidence) -> Iterator[str]:
     launches = _launches(evidence) if evidence.job.holds_slots else ()
     if found := next((each for each in launches if each.may_be_serial(evidence)), None):
         yield (
-            f"{len(found.stopped)} ranks have been quiet for {duration(round(found.quiet_time))}, "
+            f"{found.quiet} ranks have been quiet for up to {duration(round(found.quiet_time))}, "
             "which may be a serial phase or a hang."
         )
 
@@ -83,7 +85,8 @@ def _launches(evidence: Evidence) -> Iterator[_Launch]:
             r for r in stopped if (a := r.activity) and a.quiet_cpu_time <= most * a.quiet_time
         ]
         if stopped and (going or finished) and not _uses_gpus(evidence, stopped, going):
-            yield _Launch(stopped, going, finished)
+            quiet = sum(_has_stopped(evidence, r, 0) and not _goes_on(evidence, r) for r in last)
+            yield _Launch(stopped, going, finished, quiet)
 
 
 def _has_stopped(evidence: Evidence, record: TaskRecord, needed: float) -> bool:
@@ -108,7 +111,7 @@ def _goes_on(evidence: Evidence, record: TaskRecord) -> bool:
 
 
 def _stopped_note(evidence: Evidence, launch: _Launch) -> Note:
-    stopped, going, finished = launch
+    stopped, going, finished, _ = launch
     tasks, running = [record.usage for record in stopped], evidence.job.holds_slots
     verb = "had" if not running else "has" if len(tasks) == 1 else "have"
     count, quiet = len(going or finished), launch.quiet_time
