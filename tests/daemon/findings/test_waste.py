@@ -34,9 +34,9 @@ def script(stage, slots, job_id="1", report=None, **pace):
         (8, {"cpus": 1, "threads": 8}, "IDLE_CPUS", "which is 12%"),
         (
             1,
-            {"cpus": 0.2, "faults": 500, "more": {"pressure": Pressure(cpu=0, io=0, memory=420)}},
+            {"cpus": 0.2, "faults": 500, "more": {"pressure": Pressure(cpu=0, io=0, memory=120)}},
             "SWAPPING",
-            "70% of its 10m00s waiting for pages to come back from disk.",
+            "20% of its 10m00s waiting for pages to come back from disk.",
         ),
         (1, {}, "IDLE_CPUS", "next to nothing"),
         (2, {"cpus": 2, "waiting": 6, "threads": 8}, "TOO_MANY_THREADS", "a CPU 75% of the time"),

@@ -44,7 +44,9 @@ def swapping(evidence: Evidence) -> Iterator[Note]:
         return
     faults = sum(task.threads.major_faults for task in work.tasks if task.threads)
     lost, tasks = work.stalled(_paging)
-    if faults < LEAST_FAULTS * work.seconds or lost < evidence.thresholds.most_delay * work.seconds:
+    # On a fast disk, most of the cost of paging is the kernel's CPU time, which is no stall.
+    most = evidence.thresholds.most_delay / (3 if counted_by_kernel else 1)
+    if faults < LEAST_FAULTS * work.seconds or lost < most * work.seconds:
         return
     swap = f"up to {size(signs.peak_swap)} in swap" if signs.peak_swap >= LEAST_SWAP else ""
     full = f"its {size(signs.filled_limit)} of memory full" if signs.filled_limit else ""
