@@ -32,8 +32,3 @@ class Wording(Record, kw_only=True, omit_defaults=True):
     #: The option that gives the numbers of an array's tasks, and whether it takes only one range.
     array: Line | None = None
     one_range: bool = False
-
-    def task_name(self, array_job_id: str, task: int) -> str:
-        """An id may end in its submit point, as in `12@schedd`, and that stays last."""
-        number, at, origin = array_job_id.partition("@")
-        return f"{number}{self.task_separator}{task}{at}{origin}"

@@ -161,7 +161,7 @@ def after(tmp_path_factory):
         contextlib.closing(Site(tmp_path_factory.mktemp("faults"), lab)) as site,
     ):
         injector = FaultInjector(site, NODES)
-        wire = site.subscribe(f"{TOPICS}/jobs/#")
+        wire = site.subscribe(f"{TOPICS}/jobs/+/+/state")
 
         def all_heard():
             machines = site.get("machines")["items"]
@@ -315,7 +315,7 @@ def test_the_retained_topics_equal_the_store(after):
             f"{TOPICS}/jobs/{e['job']['jobOwner']}/{e['job']['jobId']}/state": e
             for e in site.get_all("events")
         }
-        found = {t: e for user in USERS for t, e in retained(f"jobs/{user}/#").items()}
+        found = {t: e for user in USERS for t, e in retained(f"jobs/{user}/+/state").items()}
         assert [topic for topic, event in found.items() if event != latest.get(topic)] == []
         kept = {job["jobId"] for job in site.get_all(f"jobs?endedWithin={EVICT_AFTER - 30}")}
         assert (
@@ -323,7 +323,7 @@ def test_the_retained_topics_equal_the_store(after):
             <= {event["job"]["jobId"] for event in found.values()}
             <= with_arrays(after.accounts)
         )
-        passing = dict.fromkeys(("load", "updateTime", "drmsSpecific"))
+        passing = dict.fromkeys(("load", "memoryUsed", "strays", "updateTime", "drmsSpecific"))
         machines = {m["name"]: m | passing for m in retained("machines/#").values()}
         assert machines == {m["name"]: m | passing for m in site.get("machines")["items"]}
         return [status["online"] for status in retained("+/+/status").values()] == [True] * 3

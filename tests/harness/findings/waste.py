@@ -95,7 +95,7 @@ def one_thread(stage):
 
 
 def idle_cpus(stage):
-    job = stage.submit("sparse", "./actor work inf 0.05 | ./actor work inf 0.05", cpus=8)
+    job = stage.submit("sparse", "./actor work inf 0.03", cpus=8)
     _first_throughout(job, "IDLE_CPUS", "8 ")
 
 

@@ -14,7 +14,7 @@ from drmon_schemas.jobs import TaskUsage
 from drmon_schemas.units import counted, duration, first_few, percent, size
 
 #: Fewer major faults a second than this are a program reading its own files.
-LEAST_FAULTS = 10
+LEAST_FAULTS = 1
 #: Less swap than this is pages that the kernel found unused.
 LEAST_SWAP = 16 * 2**20
 #: Without the kernel's own count, the time that threads are blocked rests on one look a sample.

@@ -11,7 +11,7 @@ from drmon_schemas.jobs import TaskUsage
 #: and polling loops stay below it.
 QUIET = 0.02
 #: The work that a byte of I/O, a page of a mapped file and a second's wait for a CPU count as.
-BYTE, FAULT, WAIT = 1e-6, 1e-3, 0.1
+BYTE, FAULT, WAIT = 1e-6, 1e-2, 0.1
 #: Work beyond that rate that is still no sign of life, since /proc counts in ticks.
 SLACK = 0.03
 _SUSPENDED = JobState.SUSPENDED
