@@ -179,6 +179,18 @@ def test_the_list_folds_an_array_names_its_tasks_and_gives_causes(slurm, page, e
     expect(page.locator("main h1")).to_have_text("9_17 work")
 
 
+def test_the_list_names_a_running_jobs_finding(slurm, page, expect):
+    def announced():
+        stalled = Pressure(cpu=0, io=350, memory=0)
+        own = task("3", start=slurm.began, cpu=20, floors=(), pressure=stalled, job_owner="alicia")
+        slurm.hosts["node1"].sample(own)
+        return slurm.get("jobs/3")["findingKinds"]
+
+    wait_for(announced)
+    page.goto(f"{slurm.url}/#/jobs?owner=alicia")
+    expect(page.locator("tbody tr")).to_contain_text(["RunningWaiting on I/O"])
+
+
 def test_searches_and_the_owner_box_forgive(slurm, page, expect):
     for scope in ("", "history=true&"):
         for query, expected in {

@@ -105,6 +105,8 @@ def _news(before: JobSummary | None, job: JobSummary, words: Wording) -> list[st
     news = [phrase for phrase in new if phrase not in old]
     if not news and job.job_state in WAITING:
         news = [f"no longer {phrase}" for phrase in old if phrase not in new]
+    cleared = [kind for kind in before.finding_kinds if kind not in job.finding_kinds]
+    news += [f"finding {kind} cleared" for kind in cleared]
     return news + list(_differences(_attributes(before, words), _attributes(job, words)))
 
 
@@ -116,7 +118,8 @@ def _notable(job: JobSummary) -> list[str]:
         return []
     sub_state = job.job_sub_state != SubState.STARTING and units.cause(job.job_sub_state)
     reason = job.annotation not in _ROUTINE_REASONS and job.annotation
-    return [phrase for phrase in (*step_hint(job), sub_state, reason) if phrase]
+    findings = [f"finding {kind}" for kind in job.finding_kinds]
+    return [phrase for phrase in (*step_hint(job), sub_state, reason, *findings) if phrase]
 
 
 def _differences(old: dict[str, object], new: dict[str, object]) -> Iterator[str]:

@@ -83,7 +83,7 @@ def _notes(job: JobInfo) -> Iterator[tuple[str, Cell]]:
 
 
 def _is_in_headline(job: JobInfo, note: str) -> bool:
-    repeats = "lack of memory" in note or note == f"it was {in_words(job.job_sub_state or '')}"
+    repeats = note.endswith("of memory") or note == f"it was {in_words(job.job_sub_state or '')}"
     return repeats or job.job_state in WAITING
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from drmon_daemon.findings.evidence import Evidence
 from drmon_daemon.findings.rules.hangs import quiet_majority
-from drmon_daemon.findings.work import patience, work_of
 from drmon_daemon.state.figures.demand import BUSY
 from drmon_schemas.enums import JobState
 from drmon_schemas.units import duration, first_few, percent
@@ -21,20 +20,22 @@ def doubts(evidence: Evidence, *, explained: bool) -> Iterator[str]:
         yield "Its figures are out of date, so what it does now is not judged."
         return
     yield from quiet_majority(evidence)
-    if (work := work_of(evidence, patient=True)) is None:
+    if (work := evidence.work(patient=True)) is None:
         if job.state is JobState.RUNNING and job.holds_slots and not explained:
-            wait = duration(round(patience(evidence, use)))
-            yield f"Its use of CPUs is judged once it has run for {wait}."
+            young = evidence.work_so_far
+            wait = young and duration(round(evidence.patience(young)))
+            until = f"has run for {wait}" if wait else "is known to have started"
+            yield f"Its use of CPUs is judged once it {until}."
         return
-    signs, most_delay = job.present_signs, evidence.thresholds.most_delay
+    most_delay = evidence.thresholds.most_delay
     if unseen := evidence.usage.attempts[-1].unseen_machines:
         yield f"Its use of CPUs is not judged, since it was not measured on {first_few(unseen, 3)}."
     elif not use.cpu_is_exact:
         yield "Its use of CPUs is not judged, since some of its CPU time may be missing."
-    elif signs and signs.strays_on:
+    elif work.strays_on:
         yield (
             f"Its use of CPUs is not judged, since its owner had busy processes on "
-            f"{signs.strays_on} outside any job, as ranks that ssh starts are."
+            f"{work.strays_on} outside any job, as ranks that ssh starts are."
         )
     elif work.demand > BUSY * work.seconds and work.delay >= most_delay and not explained:
         yield (

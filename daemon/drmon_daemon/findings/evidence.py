@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from drmon_daemon.findings.past import Past
+from drmon_daemon.findings.work import Work
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.figures import steps
 from drmon_daemon.state.figures.attempt_use import AttemptUse, attempt_uses
@@ -14,9 +15,14 @@ from drmon_daemon.state.figures.parts import Item, itemized
 from drmon_daemon.state.figures.totals import UsageTotals
 from drmon_daemon.state.model import Job, JobRef, short_name
 from drmon_daemon.state.views.job import attempt_infos, job_summary
+from drmon_schemas.enums import JobState, Origin, SubState
 from drmon_schemas.jobs import JobSummary, StepInfo, TaskUsage
 from drmon_schemas.thresholds import Thresholds
 from drmon_schemas.wording import Wording
+
+#: A running or failed job is judged after this part of the time that it asked for, since a job's
+#: start is often unlike its rest. The wait is between these multiples of `least_run`.
+EARLY, LEAST_WAIT, MOST_WAIT = 0.1, 2, 15
 
 
 @dataclass
@@ -72,6 +78,33 @@ class Evidence:
     def itemized(self) -> list[Item]:
         """The same, but with mpirun's ranks apart from the tasks that hold them."""
         return itemized(self.job, self.usage)[-1] if self.usage.attempts else []
+
+    def work(self, *, patient: bool) -> Work | None:
+        """None for a job that is too short to judge, or whose figures are in doubt.
+
+        `patient` is for what a job's start may show and its rest not, such as a single thread.
+        """
+        if (work := self.work_so_far) is None:
+            return None
+        waits = patient and self.job.state is not JobState.DONE
+        least = self.patience(work) if waits else self.thresholds.least_run
+        return work if work.seconds and work.seconds >= least else None
+
+    @cached_property
+    def work_so_far(self) -> Work | None:
+        job, use = self.job, self.use
+        if use is None or not use.length_is_known or self.is_stale:
+            return None
+        starting = job.report and job.report.job_sub_state == SubState.STARTING
+        if use.finish is None and (starting or job.state is not JobState.RUNNING):
+            return None
+        return Work(job, self.usage, use)
+
+    def patience(self, work: Work) -> float:
+        least, origins = self.thresholds.least_run, work.use.attempt.origins
+        inherited = origins and origins.wallclock_limit is Origin.INHERITED
+        early = 0.0 if inherited else EARLY * (work.use.wallclock_asked or 0)
+        return min(max(early, LEAST_WAIT * least), MOST_WAIT * least)
 
     def interval(self, machine: str) -> float:
         """The seconds between a host's samples."""

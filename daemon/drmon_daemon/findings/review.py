@@ -75,7 +75,8 @@ class Reviewer:
         if clears and self._clearing.setdefault(job.number, job.update_time) == job.update_time:
             return
         self._clearing.pop(job.number, None)
-        announced.announce(self._cluster, job, found, now)
+        # Records may have come while the past was read.
+        announced.announce(self._cluster, job, found, max(now, self._cluster.clock))
 
 
 def _is_ending(evidence: Evidence) -> bool:
@@ -88,8 +89,11 @@ def _is_ending(evidence: Evidence) -> bool:
     tasks = [item.task for item in evidence.itemized if not item.running]
     if not evidence.usage.live and any(task.role is Role.MASTER for task in tasks):
         return True
-    return any(
-        (task.terminating_signal or task.exit_status or task.oom_kills)
-        and evidence.now - (task.finish_time or 0) < GAP * evidence.interval(task.machine_name)
+    ages = [
+        (evidence.now - (task.finish_time or 0))
+        / max(1.0, GAP * evidence.interval(task.machine_name))
         for task in tasks
-    )
+        if task.terminating_signal or task.exit_status or task.oom_kills
+    ]
+    # A job that has just outlived other failures is not ending, or its events would never be sent.
+    return any(age < 1 for age in ages) and not any(1 <= age < 2 for age in ages)

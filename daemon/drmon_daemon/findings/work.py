@@ -4,31 +4,28 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 
-from drmon_daemon.findings.evidence import Evidence
 from drmon_daemon.state.figures.attempt_use import AttemptUse
-from drmon_daemon.state.figures.demand import demand_time, present_demand
+from drmon_daemon.state.figures.demand import BUSY, demand_time, present_demand
 from drmon_daemon.state.figures.stretches import charged
-from drmon_daemon.state.model import TIME_TOLERANCE, short_name
-from drmon_schemas.enums import JobState, Origin, Role, SubState
+from drmon_daemon.state.figures.totals import UsageTotals
+from drmon_daemon.state.model import TIME_TOLERANCE, Job, short_name
+from drmon_schemas.enums import Role
 from drmon_schemas.jobs import TaskUsage
 
-#: A running or failed job is judged after this part of the time that it asked for, since a job's
-#: start is often unlike its rest. The wait is between these multiples of `least_run`.
-EARLY, LEAST_WAIT, MOST_WAIT = 0.1, 2, 15
 #: Tasks with less than this part of the largest one's time are launchers and helpers.
 MINOR = 0.1
 
 
 class Work:
-    def __init__(self, evidence: Evidence, use: AttemptUse) -> None:
-        self._evidence, self.use = evidence, use
+    def __init__(self, job: Job, usage: UsageTotals, use: AttemptUse) -> None:
+        self._job, self._usage, self.use = job, usage, use
+        self.tasks = usage.attempts[-1].tasks if usage.attempts else []
         # A prolog, or a slow delivery to the host, is not the job's doing.
-        script = next((t.start_time for t in evidence.tasks if t.role is Role.MASTER), None)
+        script = next((t.start_time for t in self.tasks if t.role is Role.MASTER), None)
         self._start = script if script and script > use.start + TIME_TOLERANCE else use.start
         #: The attempt's length so far, without suspensions.
         self.seconds = self.held("awake") or 0.0
         self.running = use.finish is None
-        self.tasks = evidence.tasks
 
     def held(self, rate: str) -> float | None:
         """One of the attempt's `Rates`, times the seconds for which it has had that."""
@@ -48,7 +45,7 @@ class Work:
     @cached_property
     def present_demand(self) -> float | None:
         """None once the attempt has ended, or until each running task has a rate."""
-        records = self._evidence.usage.coverage.records if self.running else []
+        records = self._usage.coverage.records if self.running else []
         rates = [present_demand(r) for r in records if r.usage.finish_time is None]
         known = [rate for rate in rates if rate is not None]
         return sum(known) if self.running and len(known) == len(rates) else None
@@ -57,7 +54,7 @@ class Work:
     def slots(self) -> float | None:
         """The slots that the job could have kept busy, on average. Null for a local job."""
         usable = self.held("usable")
-        return usable / self.seconds if usable and self._evidence.job.is_scheduled else None
+        return usable / self.seconds if usable and self._job.is_scheduled else None
 
     @cached_property
     def by_host(self) -> dict[str, list[TaskUsage]]:
@@ -68,9 +65,11 @@ class Work:
                 hosts[short_name(task.machine_name)].append(task)
         return dict(hosts)
 
-    def slots_on(self, host: str) -> int | None:
-        own = [s.slots for s in self.use.attempt.machines if short_name(s.machine_name) == host]
-        return sum(filter(None, own)) if own and None not in own else None
+    @property
+    def strays_on(self) -> str | None:
+        """A host on which the owner has worked outside any job, enough to be this job's ranks."""
+        signs = self._job.present_signs
+        return signs.strays_on if signs and signs.stray_time >= BUSY * self.seconds else None
 
     def lifetime(self, task: TaskUsage) -> float:
         return max(
@@ -105,28 +104,3 @@ def major(
 ) -> list[TaskUsage]:
     least = MINOR * max(map(seconds_of, tasks), default=0.0)
     return [task for task in tasks if seconds_of(task) > least]
-
-
-def patience(evidence: Evidence, use: AttemptUse) -> float:
-    least, origins = evidence.thresholds.least_run, use.attempt.origins
-    inherited = origins and origins.wallclock_limit is Origin.INHERITED
-    early = 0.0 if inherited else EARLY * (use.wallclock_asked or 0)
-    return min(max(early, LEAST_WAIT * least), MOST_WAIT * least)
-
-
-def work_of(evidence: Evidence, *, patient: bool) -> Work | None:
-    """None for a job that is too short to judge, or whose figures are in doubt.
-
-    `patient` is for what a job's start may show and its rest not, such as a single thread.
-    """
-    job, use, least = evidence.job, evidence.use, evidence.thresholds.least_run
-    if use is None or not use.length_is_known or evidence.is_stale:
-        return None
-    if use.finish is None and job.state is not JobState.RUNNING:
-        return None
-    if patient and job.state is not JobState.DONE:
-        least = patience(evidence, use)
-    if use.finish is None and job.report and job.report.job_sub_state == SubState.STARTING:
-        return None
-    work = Work(evidence, use)
-    return work if work.seconds and work.seconds >= least else None

@@ -2,6 +2,7 @@
 
 from drmon_daemon.state.cluster import Changes, Cluster, FindingsChange
 from drmon_daemon.state.job_index import EVICT_AFTER, topic_id
+from drmon_daemon.state.jobs.events import changing
 from drmon_daemon.state.model import Job
 from drmon_daemon.state.signs_model import Announced
 from drmon_schemas.enums import PLACED
@@ -31,10 +32,10 @@ def announce(cluster: Cluster, job: Job, found: Findings, now: float) -> None:
     )
     if job.announced and job.announced.owner != job.owner:
         _withdraw(cluster.changes, job, now)
-    job.announced = Announced(job.owner, topic_id(job), kinds)
+    with changing(cluster, job, now):
+        job.announced = Announced(job.owner, topic_id(job), kinds)
     expires = None if kinds else now + EVICT_AFTER
     cluster.changes.findings.append(FindingsChange(job.owner, topic_id(job), event, expires))
-    cluster.changes.jobs[job.number] = job
 
 
 def settle(changes: Changes, now: float) -> None:

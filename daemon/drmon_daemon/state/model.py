@@ -140,6 +140,12 @@ class Attempt(Struct, gc=False, omit_defaults=True):
         """The short names of `all_machines`."""
         return {short_name(share.machine_name) for share in self.all_machines}
 
+    def slots_on(self, machine: str) -> int | None:
+        """None if the attempt is not on that host, or the scheduler does not say."""
+        host = short_name(machine)
+        own = [share.slots for share in self.machines if short_name(share.machine_name) == host]
+        return sum(filter(None, own)) if own and None not in own else None
+
     @property
     def was_polled(self) -> bool:
         """Whether a poll showed the attempt. `polled_from` alone cannot say: a gap clears it."""
@@ -333,6 +339,10 @@ class Job(Struct, gc=False, omit_defaults=True):
     @property
     def holds_slots(self) -> bool:
         return self.state in PLACED and self.gone_at is None
+
+    @property
+    def finding_kinds(self) -> list[str]:
+        return self.announced.kinds if self.announced and self.holds_slots else []
 
     @property
     def record_count(self) -> int:

@@ -84,8 +84,11 @@ class Signs(Struct, gc=False, omit_defaults=True):
     #: The most swap on one host, and a memory limit that the job and its page cache have filled.
     peak_swap: int = 0
     filled_limit: int | None = None
-    #: One of the job's hosts on which its owner had busy processes outside any job.
+    #: Where and when its owner last had busy processes outside any job on one of its hosts, and
+    #: the CPU time of all such.
     strays_on: str | None = None
+    strays_at: float = 0.0
+    stray_time: float = 0.0
     #: GPU seconds whose utilization was the job's alone, and those times the utilization.
     rated_gpu_time: float = 0.0
     busy_gpu_time: float = 0.0

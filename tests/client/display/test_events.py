@@ -92,3 +92,9 @@ def test_the_start_of_an_arrays_last_task_is_not_told_as_the_arrays_start():
 def test_a_listing_that_already_reflects_an_event_does_not_hide_it():
     limited = replace(BARE, annotation="Licenses")
     assert EventFormatter([limited], 5).line(event(limited)).endswith("Licenses")
+
+
+def test_findings_that_appear_and_clear_are_told():
+    before = replace(RUNNING, finding_kinds=["IDLE_CPUS", "IO_WAIT"])
+    after = replace(RUNNING, finding_kinds=["MEMORY_RISING", "IO_WAIT"])
+    assert told(before, after) == "finding MEMORY_RISING, finding IDLE_CPUS cleared"

@@ -47,6 +47,8 @@ def test_a_finding_appears_outlasts_a_crash_clears_and_goes_with_its_job(site, t
     event = wait_for(lambda: last_event(100, 800))
     assert (event["appeared"], event["cleared"], event["jobOwner"]) == (["IO_WAIT"], [], "alice")
     assert event["findings"][0]["siteAdvice"] == "Use /scratch."
+    (state,) = retained(site, "jobs/alice/1/state").values()
+    assert (state["event"], state["job"]["findingKinds"]) == ("ATTRIBUTE_CHANGE", ["IO_WAIT"])
     assert "io wait" in drmon("jobs", "--url", site.url).stdout
     assert site.get("jobs/1/findings")["findings"][0]["kind"] == "IO_WAIT"
 
@@ -66,11 +68,12 @@ def test_a_finding_appears_outlasts_a_crash_clears_and_goes_with_its_job(site, t
     assert validate_traffic(subscriber.raw()) == {"FindingsEvent"}
 
 
-async def test_the_death_of_a_jobs_ranks_clears_nothing_while_its_end_is_awaited():
+def reviews(stage):
+    """Gives a function that plays some seconds, and returns the events of a review after them."""
+
     async def no_past(job, now):
         return Past()
 
-    stage = Stage()
     reviewer = Reviewer(SimpleNamespace(cluster=stage.cluster), SimpleNamespace(of=no_past))
 
     async def reviewed(seconds):
@@ -79,6 +82,12 @@ async def test_the_death_of_a_jobs_ranks_clears_nothing_while_its_end_is_awaited
         events = [change.event for change in stage.cluster.take_changes().findings]
         return [(event.appeared, event.cleared) for event in events]
 
+    return reviewed
+
+
+async def test_the_death_of_a_jobs_ranks_clears_nothing_while_its_end_is_awaited():
+    stage = Stage()
+    reviewed = reviews(stage)
     stage.job(on={"node1": 2})
     ranks = stage.ranks("node1", "node1")
     ranks[1].cpus = 0
@@ -86,3 +95,14 @@ async def test_the_death_of_a_jobs_ranks_clears_nothing_while_its_end_is_awaited
     stage.finish(*ranks, terminating_signal="SIGKILL")
     assert await reviewed(10) == await reviewed(10) == []
     assert "RANK_STOPPED" in (await reviewed(10) or await reviewed(10))[0][1]
+
+
+async def test_a_job_whose_steps_keep_failing_gets_its_event():
+    stage = Stage()
+    reviewed, events = reviews(stage), []
+    stage.job()
+    for step in range(6):
+        ranks = stage.ranks("node1", step=str(step))
+        events += await reviewed(10)
+        stage.finish(*ranks, exit_status=1)
+    assert events == [(["STEP_FAILED"], [])]

@@ -194,6 +194,32 @@ def test_a_host_whose_work_is_not_seen_is_not_idle(stage, why):
     assert "node2" in stage.judged().unjudged[0]
 
 
+def test_a_short_login_of_its_owner_hides_neither_idle_hosts_nor_a_hang(stage):
+    worker = stage.job(on={"node1": 1, "node2": 4})
+    worker.cpus = 1
+    stage.hosts["node2"]["strays"] = [Strays(owner="alice", processes=1, cpus=1)]
+    stage.play(20).hosts["node2"]["strays"] = []
+    stage.play(600).only("ONE_HOST")
+    worker.cpus = 0
+    stage.play(400).only("STALLED")
+
+
+def test_a_job_whose_ranks_work_outside_it_has_not_stalled(stage):
+    worker = stage.job(on={"node1": 1, "node2": 4})
+    worker.cpus = 1
+    stage.hosts["node2"]["strays"] = [Strays(owner="alice", processes=4, cpus=4)]
+    stage.play(60)
+    worker.cpus = 0
+    assert not stage.play(900).ever["1"]
+
+
+def test_a_job_that_is_long_in_starting_is_not_called_young(stage):
+    stage.job(job_sub_state="STARTING")
+    assert stage.play(1200).judged().unjudged == [
+        "Its use of CPUs is judged once it is known to have started."
+    ]
+
+
 def crowd(stage):
     script(stage, 1, cpus=0.25, waiting=0.75)
     bob = {"job_owner": "bob"}

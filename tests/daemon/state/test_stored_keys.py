@@ -71,8 +71,8 @@ KEYS = {
     "Climb": "limit start points held",
     "Crowder": "job cpus slots pinned",
     "Crowding": "latest seconds lost crowders",
-    "Signs": "attempt climbs crowding peak_swap filled_limit strays_on rated_gpu_time"
-    " busy_gpu_time",
+    "Signs": "attempt climbs crowding peak_swap filled_limit strays_on strays_at stray_time"
+    " rated_gpu_time busy_gpu_time",
     "Announced": "owner topic_id kinds",
     "Rates": "start finish slots usable gpus awake",
 }

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import or_
 
 from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
-from drmon_daemon.findings.work import Work, major, work_of
+from drmon_daemon.findings.work import Work, major
 from drmon_daemon.state.figures.demand import cpu_mask, demand_time
 from drmon_daemon.state.figures.series import GAP
 from drmon_daemon.state.signs_model import Crowder, Signs
@@ -40,7 +40,7 @@ def swapping(evidence: Evidence) -> Iterator[Note]:
     counted_by_kernel = any(task.pressure and task.pressure.memory for task in evidence.tasks)
     if not (counted_by_kernel or signs.filled_limit or signs.peak_swap >= LEAST_SWAP):
         return
-    if (work := work_of(evidence, patient=False)) is None:
+    if (work := evidence.work(patient=False)) is None:
         return
     faults = sum(task.threads.major_faults for task in work.tasks if task.threads)
     lost, tasks = work.stalled(_paging)
@@ -69,7 +69,7 @@ def _spent(work: Work, lost: float) -> str:
 
 def throttled(evidence: Evidence) -> Iterator[Note]:
     tasks, most = [t for t in evidence.tasks if t.throttled_time], evidence.thresholds.most_delay
-    if not tasks or (work := work_of(evidence, patient=False)) is None or not work.use.cpu_is_exact:
+    if not tasks or (work := evidence.work(patient=False)) is None or not work.use.cpu_is_exact:
         return
     held, used = sum(task.throttled_time or 0 for task in tasks), work.use.cpu_time or 0
     if held >= most * (held + used) and held >= most * work.seconds:
@@ -84,7 +84,7 @@ def throttled(evidence: Evidence) -> Iterator[Note]:
 
 def noisy_neighbour(evidence: Evidence) -> Iterator[Note]:
     signs, thresholds = evidence.job.present_signs, evidence.thresholds
-    if not (signs and signs.crowding) or (work := work_of(evidence, patient=False)) is None:
+    if not (signs and signs.crowding) or (work := evidence.work(patient=False)) is None:
         return
     spells = {
         machine: spell
@@ -134,7 +134,7 @@ def _crowder(evidence: Evidence, crowder: Crowder) -> str:
 
 
 def too_many_threads(evidence: Evidence) -> Iterator[Note]:
-    if (work := work_of(evidence, patient=False)) is None or work.use.attempt.earlier_sizes:
+    if (work := evidence.work(patient=False)) is None or work.use.attempt.earlier_sizes:
         return
     notes = {
         host: note
@@ -150,7 +150,7 @@ def _overcrowded(evidence: Evidence, work: Work, host: str, tasks: list[TaskUsag
     demand = sum(map(demand_time, tasks))
     if (wanted := demand / work.seconds) < 1.5 or not all(task.threads for task in tasks):
         return None
-    slots = work.slots_on(host) if evidence.job.is_scheduled else None
+    slots = work.use.attempt.slots_on(host) if evidence.job.is_scheduled else None
     masks = [cpu_mask(task.cpu_affinity) for task in tasks]
     allowed = reduce(or_, masks).bit_count() if all(masks) else None
     threads = work.most_at_once(tasks, lambda task: task.threads.most_busy if task.threads else 0)
@@ -186,7 +186,7 @@ def _overcrowded(evidence: Evidence, work: Work, host: str, tasks: list[TaskUsag
 
 
 def io_wait(evidence: Evidence) -> Iterator[Note]:
-    if (work := work_of(evidence, patient=True)) is None or not work.use.cpu_is_exact:
+    if (work := evidence.work(patient=True)) is None or not work.use.cpu_is_exact:
         return
     lost, tasks = work.stalled(_reading)
     most = evidence.thresholds.most_io_wait

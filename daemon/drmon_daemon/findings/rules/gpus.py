@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
-from drmon_daemon.findings.work import Work, work_of
+from drmon_daemon.findings.work import Work
 from drmon_daemon.state.figures.coverage import LEAST_COVERAGE
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.units import duration, percent
@@ -13,7 +13,7 @@ def idle_gpus(evidence: Evidence) -> Iterator[Note]:
     attempt = evidence.job.current_attempt
     if not (attempt and attempt.watched_gpu_time):
         return
-    work = work_of(evidence, patient=True)
+    work = evidence.work(patient=True)
     held = work and work.held("gpus")
     if (
         work

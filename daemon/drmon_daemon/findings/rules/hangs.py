@@ -144,6 +144,8 @@ def stalled(evidence: Evidence) -> Iterator[Note]:
     ends = [r.seen for r in everything.records if r.usage.finish_time]
     ends += [miss.time for miss in job.misses]
     ends = ends if job.holds_slots else [end for end in ends if end < moment]
+    # Ranks that ssh starts work outside the job.
+    ends += [signs.strays_at] if signs else []
     quiet = moment - max([*ends, *(own.active_at for own in paces)])
     thresholds = evidence.thresholds
     worked = [record for record in everything.records if _has_worked(evidence, record)]
@@ -155,9 +157,7 @@ def stalled(evidence: Evidence) -> Iterator[Note]:
     done = sum(_work(record.usage) for record in everything.records)
     if quiet < needed or not (worked or done >= NOTHING * thresholds.stall_time):
         return
-    if not everything.covers_allocation() or (signs and signs.strays_on):
-        return
-    if _uses_gpus(evidence, records, []):
+    if not everything.covers_allocation() or _uses_gpus(evidence, records, []):
         return
     running, tasks = job.holds_slots, [r.usage for r in records if _has_worked(evidence, r)]
     yield Note(

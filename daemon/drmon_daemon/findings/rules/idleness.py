@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
-from drmon_daemon.findings.work import Work, major, work_of
+from drmon_daemon.findings.work import Work, major
 from drmon_daemon.state.figures.demand import BUSY, NOTHING, demand_time
 from drmon_daemon.state.figures.series import job_series
 from drmon_daemon.state.model import short_name
@@ -15,8 +15,8 @@ from drmon_schemas.units import counted, duration, first_few, percent
 
 def _cpu_work(evidence: Evidence) -> tuple[Work, float] | None:
     """The attempt's work and slots, if it is sure to have left enough CPU time unused to matter."""
-    work, signs = work_of(evidence, patient=True), evidence.job.present_signs
-    if work is None or not (work.use.cpu_is_exact and work.slots) or (signs and signs.strays_on):
+    work = evidence.work(patient=True)
+    if work is None or not (work.use.cpu_is_exact and work.slots) or work.strays_on:
         return None
     if work.use.attempt.earlier_sizes or (work.running and work.present_demand is None):
         return None
@@ -54,7 +54,7 @@ def one_host(evidence: Evidence) -> Iterator[Note]:
         return
     names = {short_name(s.machine_name): s.machine_name for s in work.use.attempt.machines}
     idle = [name for host, name in names.items() if host != busiest]
-    slots = sum(work.slots_on(short_name(name)) or 0 for name in idle)
+    slots = sum(work.use.attempt.slots_on(name) or 0 for name in idle)
     if busiest not in names or slots * work.seconds < evidence.thresholds.least_idle_cpu_time:
         return
     if work.use.attempt.gpus != 0 or evidence.works_on(idle):

@@ -91,12 +91,11 @@ def host_tile(cluster: Cluster, name: str, reserved: set[str]) -> HostTile:
     hardware = host.facts or host.listed or MachineInfo(name=name)
     flag = cluster.failures.flag_on(name)
     missed = has_agent(cluster, host) is False and has_had_agent(host)
-    cores = (hardware.sockets or 0) * (hardware.cores_per_socket or 0)
     return HostTile(
         name=name,
         slots=(host.listed or hardware).slots,
         slots_used=slots_used(cluster, host),
-        cpus=min(cores * hardware.threads_per_core, MAX_COUNT) or None,
+        cpus=min(host.cpus or 0, MAX_COUNT) or None,
         load=host.load,
         phys_memory=hardware.phys_memory,
         job_memory=None if host.silent else _job_memory(cluster, name),

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from drmon_daemon.state.model import Attempt, Job, short_name
+from drmon_daemon.state.model import Attempt, Job
 from drmon_schemas.enums import Role
 from drmon_schemas.jobs import TaskUsage
 
@@ -63,6 +63,4 @@ def virtual_limit(attempt: Attempt, machine: str) -> int:
     """The job's limit on one host, or 0. A limit on virtual memory is for each slot."""
     if not (attempt.enforced and attempt.enforced.virtual_memory_limit and attempt.slots):
         return 0
-    host = short_name(machine)
-    slots = sum([s.slots or 0 for s in attempt.machines if short_name(s.machine_name) == host])
-    return attempt.enforced.virtual_memory_limit * slots // attempt.slots
+    return attempt.enforced.virtual_memory_limit * (attempt.slots_on(machine) or 0) // attempt.slots

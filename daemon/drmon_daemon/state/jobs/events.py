@@ -140,6 +140,7 @@ def _snapshot(cluster: Cluster, job: Job) -> _Snapshot:
         0 if job.emptied else (report.task_count, report.held_task_count),
         job.array and (job.array.announced_revision, job.array.ended_at),
         signs_of_memory_kills(job),
+        job.finding_kinds,
     )
     if job.end:
         usage = cluster.totals(job)

@@ -35,10 +35,12 @@ def note_crowding(
     """`jobs` are those in the host's sample, each with its running tasks there."""
     strays = [each for each in host.strays or () if (each.cpus or 0) >= BUSY]
     if strays:
-        owners = {each.owner for each in strays}
+        cpus = {each.owner: each.cpus or 0.0 for each in strays}
         for job in cluster.jobs.on_machine(host.name):
-            if job.owner in owners and job.attempts and len(job.attempts[-1].machines) > 1:
-                job.open_signs().strays_on = host.name
+            if job.owner in cpus and job.attempts and len(job.attempts[-1].machines) > 1:
+                signs = job.open_signs()
+                signs.strays_on, signs.strays_at = host.name, now
+                signs.stray_time += cpus[job.owner] * host.interval
     most = cluster.site.thresholds.most_delay
     if not [r for _, own in jobs for r in own if (r.usage.run_queue_wait or 0) >= most]:
         return

@@ -19,13 +19,13 @@ SIGNIFICANT_BITS, LOOK_EVERY = 8, 6
 
 
 def is_due(
-    job: Job, task: TaskUsage, before: int | None, memory: int, interval: float, now: float
+    job: Job, tasks: list[TaskUsage], before: int | None, memory: int, interval: float, now: float
 ) -> bool:
     """Whether a sample is worth a look. Most are not, since most jobs' memory stands still."""
     if (
-        task.swap
-        or before is None
+        before is None
         or (before ^ memory) >> max(0, memory.bit_length() - SIGNIFICANT_BITS)
+        or any(task.swap for task in tasks)
     ):
         return True
     limits = job.attempts[-1].enforced if job.attempts else None

@@ -144,7 +144,7 @@ def _write_sample(
         held, usages = job.memory_by_host, [record.usage for record in live]
         before, interval = held.get(machine), cluster.hosts[machine].interval
         _note_memory(job, machine, usages, now)
-        if signs.is_due(job, usages[-1], before, held.get(machine, 0), interval, now):
+        if signs.is_due(job, usages, before, held.get(machine, 0), interval, now):
             signs.note_signs(cluster, job, usages, now)
     return live
 

@@ -154,7 +154,7 @@ def _usage_fields(
         "idle_machines": idle,
         "unseen_machines": usage.unseen_machines,
         "update_time": job.update_time,
-        "finding_kinds": job.announced.kinds if job.announced and job.holds_slots else [],
+        "finding_kinds": job.finding_kinds,
         "partial": usage.partial,
         "sampled": usage.sampled,
         "stale": job.ended_at is None and (job.gone_at is not None or outdated),

@@ -11,7 +11,7 @@ const TONES = { FAILURE: "bad", RISK: "warn", WASTE: "waste" };
 const TITLES = { BAD_HOST: "Suspect host", IO_WAIT: "Waiting on I/O", IDLE_CPUS: "Idle CPUs", IDLE_GPUS: "Idle GPUs", SIGNALLED: "Killed by a signal", NONZERO_EXIT: "Exited with an error" };
 const MOST_LINKS = 12;
 
-export const findingTitle = (finding) => say(TITLES[finding.kind] ?? words(finding.kind));
+export const findingTitle = ({ kind }) => say(TITLES[kind] ?? words(kind));
 export const findingTone = (finding) => TONES[finding.severity] ?? "waste";
 
 const option = (text) => copyable("span.option", h("code", text), h("button", { "aria-label": `Copy ${text}` }, "Copy"));

@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import { count, duration, minute, plural, ratio, size, words } from "../format.js";
+import { findingTitle } from "../job/findings.js";
 import { stepHint } from "../job/steps.js";
 import { href, hrefWith } from "../route.js";
 import { say, shownId } from "../wording.js";
@@ -45,7 +46,10 @@ function hosts({ allocatedMachines: [first, ...others] }) {
 
 function outcome(job) {
   const cause = job.jobState === "FAILED" && ending(job.jobSubState, job);
-  return [stateTag(job), cause && h("span.cause", cause), stepHint(job)];
+  const [first, ...others] = job.findingKinds.map((kind) => findingTitle({ kind }));
+  const found = first && tag(others.length ? `${first} +${others.length}` : first, "warn", [first, ...others].join(", "));
+  // A failed step is a finding too.
+  return [stateTag(job), cause && h("span.cause", cause), found ?? stepHint(job)];
 }
 
 /** On a phone, the array's progress is off the screen. */
