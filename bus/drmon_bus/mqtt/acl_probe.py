@@ -10,8 +10,9 @@ import logging
 import math
 import time
 from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
-from drmon_bus.mqtt.connection import BrokerError, Connection, Message
+from drmon_bus.mqtt.connection import BrokerError, Connection, Message, is_subscribed
 from drmon_schemas.topics import family
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,14 @@ ECHO_TIMEOUT = 3.0
 PROBE_INTERVAL = 600.0
 #: A busy broker may lose one message, so a denial takes this many missed echoes in a row.
 MAX_MISSES = 2
+
+
+class _Probe(NamedTuple):
+    family: str
+    sent: Message
+    #: The connection has the topic through a subscription of its own.
+    is_own: bool
+    echoed: asyncio.Event
 
 
 class AclProbe:
@@ -38,8 +47,9 @@ class AclProbe:
         #: By family: when the next probe is due, and how many echoes in a row were missed.
         self._due: dict[str, float] = {}
         self._misses: dict[str, int] = {}
-        #: By topic: the payload that should come back, and an event that is set when it does.
-        self._expected: dict[str, tuple[bytes, asyncio.Event]] = {}
+        #: By topic: each family's latest probe. It is kept after its end, since a broker may
+        #: deliver what it had queued even after the UNSUBACK.
+        self._probes: dict[str, _Probe] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
@@ -53,39 +63,38 @@ class AclProbe:
         for message in messages:
             if now >= self._due.get(name := family(message.topic), 0):
                 self._due[name] = math.inf
-                echoed = asyncio.Event()
-                self._expected[message.topic] = message.payload, echoed
-                if message.topic not in self._subscriptions:
+                is_own = is_subscribed(message.topic, self._subscriptions)
+                probe = _Probe(name, message, is_own, asyncio.Event())
+                self._probes = {topic: p for topic, p in self._probes.items() if p.family != name}
+                self._probes[message.topic] = probe
+                if not is_own:
                     await self._connection.subscribe(message.topic)
-                task = asyncio.create_task(self._await_echo(name, message.topic, echoed))
+                task = asyncio.create_task(self._await_echo(probe))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
 
     def consume(self, message: Message) -> bool:
         """Check an incoming message for an echo. True if only the probe subscribed to its topic."""
-        if message.topic not in self._expected:
+        if (probe := self._probes.get(message.topic)) is None:
             return False
-        payload, echoed = self._expected[message.topic]
-        if message.payload == payload and not message.retain:
-            echoed.set()
-        return message.topic not in self._subscriptions
+        if message.payload == probe.sent.payload and not message.retain:
+            probe.echoed.set()
+        return not probe.is_own
 
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    async def _await_echo(self, name: str, topic: str, echoed: asyncio.Event) -> None:
+    async def _await_echo(self, probe: _Probe) -> None:
+        topic = probe.sent.topic
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(ECHO_TIMEOUT):
-                await echoed.wait()
+                await probe.echoed.wait()
         with contextlib.suppress(BrokerError):
             # The UNSUBACK shows that the broker has handled the message, and is not merely slow.
             # For a topic that must stay subscribed, an unused filter gets the same answer.
-            await self._connection.unsubscribe(
-                f"{topic}/-" if topic in self._subscriptions else topic
-            )
-            del self._expected[topic]
-            self._record(name, topic, echoed.is_set())
+            await self._connection.unsubscribe(f"{topic}/-" if probe.is_own else topic)
+            self._record(probe.family, topic, probe.echoed.is_set())
 
     def _record(self, name: str, topic: str, echoed: bool) -> None:
         misses = self._misses.get(name, 0)

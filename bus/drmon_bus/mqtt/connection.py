@@ -7,11 +7,11 @@ import re
 import socket
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import NamedTuple, cast
 
 import paho.mqtt
-from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.client import Client, MQTTMessage, topic_matches_sub
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -45,6 +45,10 @@ class Message(NamedTuple):
     #: so its sender may be long gone.
     retain: bool = False
     qos: int = 1
+
+
+def is_subscribed(topic: str, filters: Iterable[str]) -> bool:
+    return any(topic_matches_sub(each, topic) for each in filters)
 
 
 class BrokerError(Exception):

@@ -15,8 +15,11 @@ from drmon_bus.errors import FatalError
 @with_settings(UpSettings)
 def up(settings: UpSettings, demo: bool) -> None:
     """Run all of drmon on this machine, until Ctrl-C."""
-    from drmon.standalone.service import serve
     from drmon_bus.service import lifecycle
+    from drmon_daemon.gc_tuning import gc_paused
+
+    with gc_paused():
+        from drmon.standalone.service import serve
 
     lifecycle.run(lambda life: serve(settings, life, demo=demo), logging.WARNING)
 
@@ -26,7 +29,10 @@ def up(settings: UpSettings, demo: bool) -> None:
 def daemon(settings: DaemonSettings) -> None:
     """Run the daemon: job states, /metrics and the API."""
     from drmon_bus.service import lifecycle
-    from drmon_daemon.service import serve
+    from drmon_daemon.gc_tuning import gc_paused
+
+    with gc_paused():
+        from drmon_daemon.service import serve
 
     lifecycle.run(lambda life: serve(settings, life))
 

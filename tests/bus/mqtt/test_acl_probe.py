@@ -1,5 +1,6 @@
 import asyncio
 import signal
+from types import SimpleNamespace
 
 from drmon_bus.mqtt import acl_probe
 from drmon_bus.mqtt.connection import Message
@@ -32,3 +33,20 @@ async def test_a_denied_family_is_reported_until_the_acl_allows_it(site, monkeyp
         broker.signal(signal.SIGHUP)
         await publish_until(lambda: not link.denied_families)
         assert len(calls) == 2
+
+
+async def test_only_messages_that_the_probe_alone_asked_for_are_kept_back_even_late_ones():
+    async def subscribe(topic):
+        subscribed.append(topic)
+
+    async def unsubscribe(topic):
+        await unsubscribed.put(topic)
+
+    subscribed, unsubscribed = [], asyncio.Queue()
+    connection = SimpleNamespace(subscribe=subscribe, unsubscribe=unsubscribe)
+    probe = acl_probe.AclProbe(connection, [f"{PREFIX}/hosts/+/status"], lambda: None)
+    job, status = (Message(f"{PREFIX}/{t}", b"1") for t in ("jobs/al/1/state", "hosts/a/status"))
+    await probe.before_publish([job, status])
+    assert (probe.consume(job), probe.consume(status), subscribed) == (True, False, [job.topic])
+    assert status.topic not in {await unsubscribed.get(), await unsubscribed.get()}
+    assert probe.consume(Message(job.topic, b"2")) and not probe.consume(status)

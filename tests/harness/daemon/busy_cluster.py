@@ -1,7 +1,7 @@
 """A seeded simulation of a full cluster whose users' jobs fail for their own reasons.
 
-It feeds the real fold. To measure false flags on a large one:
-python -m tests.harness.daemon.busy_cluster HOSTS HOURS SEED [SLOTS [LOAD]]
+It feeds the real fold. As a program, it prints the figures of docs/admin/failing-hosts.md:
+python -m tests.harness.daemon.busy_cluster SEED
 """
 
 import heapq
@@ -159,16 +159,39 @@ class BusyCluster:
             self._schedule()
 
 
-def main(hosts, hours, seed, slots=4, load=1.0):
-    cluster = BusyCluster(int(hosts), int(seed), int(slots), float(load))
-    cluster.run(float(hours) * 3600)
+def print_false_flags(seed, hosts, hours, slots=4, load=1.0):
+    cluster = BusyCluster(hosts, seed, slots, load)
+    cluster.run(hours * 3600)
     ends = cluster.ends
-    print(f"{ends.total()} jobs, {ends['failed'] / ends.total():.0%} failed")
+    print(
+        f"{hosts} hosts, {hours} h: {ends.total()} jobs, {ends['failed'] / ends.total():.0%} failed"
+    )
     for key, (_, flag) in cluster.flagged.items():
         kept = "kept" if key in cluster.bench.cluster.failures.flags else "withdrawn"
         kind = "users" if flag.array is None else "array"
-        print(f"false flag on {flag.host} ({kind}) stood {cluster.stood[key]} s, {kept}")
+        print(f"  false flag on {flag.host} ({kind}) stood {cluster.stood[key]} s, {kept}")
+
+
+def failures_before_flag(seed):
+    """Breaks one of 60 hosts. None if it is not flagged within two hours."""
+    cluster, name = BusyCluster(60, seed), f"n{seed % 60}"
+    cluster.run(900)
+    cluster.broken = {name}
+    for _ in range(120):
+        cluster.run(60)
+        for eaten, flag in cluster.flagged.values():
+            if flag.host == name and eaten:
+                return eaten
+    return None
+
+
+def main(seed):
+    print_false_flags(seed, hosts=500, hours=8)
+    print_false_flags(seed, hosts=30, hours=24, slots=16)
+    print_false_flags(seed, hosts=8, hours=100, slots=8, load=0.3)
+    counts = [failures_before_flag(40 * seed + index) for index in range(40)]
+    print("failures before a flag:", sorted(filter(None, counts)), "missed:", counts.count(None))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(int(sys.argv[1]))

@@ -6,7 +6,7 @@ from tests.harness.system.doctor import agreed_accounting
 
 #: The least share of figures that must be exact: overall, and of each kind.
 MOST, MOST_OF_A_KIND = 0.85, 0.5
-#: The least share for each kind of memory figure, where Slurm has no cgroups.
+#: The least share for unused memory, and for each memory figure where Slurm has no cgroups.
 SOME = 0.3
 
 
@@ -20,7 +20,9 @@ class Checks:
 
     def test_most_figures_are_exact(self, trial, verdicts):
         def least(kind):
-            return SOME if trial.loses_peaks and "memory" in kind.lower() else MOST_OF_A_KIND
+            # A group's unused memory is a floor if the peak of any one of its jobs is.
+            lossy = "memory" in kind.lower() if trial.loses_peaks else "unusedMemory" in kind
+            return SOME if lossy else MOST_OF_A_KIND
 
         doubtful = [kind for kind in verdicts.counts if verdicts.exact_share(kind) <= least(kind)]
         assert not doubtful, f"{doubtful}\n{verdicts.table()}"

@@ -3,6 +3,7 @@
 The constants are tuned on the simulated clusters of tests/daemon/state/suspicion.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -107,7 +108,7 @@ def _by_owners(cluster: Cluster, host: str, failures: list[Failure], now: float)
     last = failures[-1].finish
     # A job that has run for a while shows that jobs could start when it did.
     sound = max([t for _, t in _running(cluster, host) if last - t > OVERLAP], default=0.0)
-    failures = [failure for failure in failures if failure.finish >= sound]
+    failures = _unanswered(cluster, host, [f for f in failures if f.finish >= sound], now)
     quick = [f for f in failures if is_quick(f) and last - f.finish <= QUICK_SPAN]
     # When a file server fails, running jobs die on all hosts, but not in the same second.
     settled = [f for f in failures if is_quick(f) or now - f.finish >= SETTLE]
@@ -117,6 +118,16 @@ def _by_owners(cluster: Cluster, host: str, failures: list[Failure], now: float)
         if _are_several_users(counted):
             return Flag(host, now, counted[0].finish, last)
     return None
+
+
+def _unanswered(
+    cluster: Cluster, host: str, failures: list[Failure], now: float, until: float = math.inf
+) -> list[Failure]:
+    """Leave out the quick failures that began no later than a job which has outlived them."""
+    longest = max([f.finish - f.start for f in failures if is_quick(f)], default=0.0)
+    survivors = [t for _, t in _running(cluster, host) if now - t > longest + SETTLE / 2]
+    sound = max([t for t in survivors if t <= until], default=0.0)
+    return [f for f in failures if f.start > sound or not is_quick(f)]
 
 
 def _are_several_users(failures: list[Failure]) -> bool:
@@ -182,7 +193,10 @@ def is_refuted(cluster: Cluster, streak: Streak, flag: Flag, now: float) -> bool
     if len(failures) < LEAST_TASKS:
         return False
     if flag.array is None:
-        left = [failure for failure in failures if not failure.excused]
+        # Only a job from among the failures speaks against them. A later one may follow a repair.
+        last = max([failure.start for failure in failures])
+        amid = _unanswered(cluster, flag.host, failures, now, until=last)
+        left = [failure for failure in amid if not failure.excused]
         return 2 * len(left) < len(failures) and not _are_several_users(left)
     tasks = [failure for failure in failures if failure.array == flag.array]
     if not tasks or len(flag.owners) > 1 or not (array := array_of(cluster, flag.array)):

@@ -115,6 +115,26 @@ def test_a_job_that_started_between_failures_and_runs_on_speaks_for_the_host(sit
     assert never_flagged(site)
 
 
+def test_so_does_one_that_outlives_them_only_after_the_flag(site):
+    for owner in TWO_USERS[:4]:
+        site.end(owner, "node1")
+    site.start("carol", "node1")
+    site.wait(1)
+    site.end(TWO_USERS[4], "node1")
+    assert site.flagged == ["node1"]
+    site.idle(20)
+    assert never_flagged(site)
+
+
+def test_but_not_one_that_started_before_them_or_after(site):
+    site.start("carol", "node2")
+    site.idle(30)
+    site.break_host()
+    site.start("carol", "node2")
+    site.idle(150)
+    assert site.flagged == ["node2"]
+
+
 def test_a_fault_that_fails_jobs_everywhere_flags_nothing_even_after_its_repair(site):
     for owner in TWO_USERS * 2:
         site.wait(3)
