@@ -6,6 +6,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 # Tests on the lab mostly wait, so there are more workers than a small machine has cores.
 PYTEST_ARGS ?= -n 4 --dist loadfile --no-loadscope-reorder
 SEED ?= 1
+VM_TESTS ?= tests/vm
 # The tests start drmon a thousand times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -17,7 +18,7 @@ help:
 	@echo 'make deb DEB_EXPORT=yes  the same with pyarrow, for the machine that runs drmon export'
 	@echo 'make test     run the tests (PYTEST_ARGS chooses among them)'
 	@echo 'make test-lowest  try the link and every import on the lowest versions allowed'
-	@echo 'make test-vm  test the package in an emulated Debian 13 machine, as root'
+	@echo 'make test-vm  test the package in an emulated Debian 13 machine, as root (VM_TESTS chooses)'
 	@echo 'make faults   run the long fault test, as root (SEED chooses its faults)'
 	@echo 'make reconcile  check every figure against real jobs, as root (SEED chooses them)'
 	@echo 'make findings  stage leaks, stopped ranks and healthy jobs, as root (SEED chooses them)'
@@ -41,7 +42,7 @@ test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/python -m pytest tests/bus/mqtt tests/dependencies
 
 test-vm: .venv-test/installed
-	DRMON_TEST_NO_SKIPS=1 .venv-test/bin/python -m pytest tests/vm
+	DRMON_TEST_NO_SKIPS=1 .venv-test/bin/python -m pytest $(VM_TESTS)
 
 faults: .venv-test/installed
 	DRMON_TEST_NO_SKIPS=1 FAULTS_RUN=long FAULTS_SEED=$(SEED) \

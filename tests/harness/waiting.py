@@ -11,6 +11,7 @@ def wait_for(condition, what="", timeout=40):
     """Return `condition()`'s first true value. A failed assertion or connection is tried again."""
     deadline = time.monotonic() + timeout
     while True:
+        began = time.monotonic()
         try:
             if value := condition():
                 return value
@@ -19,7 +20,8 @@ def wait_for(condition, what="", timeout=40):
             last = f"{type(error).__name__}: {error}"
         if time.monotonic() > deadline:
             pytest.fail(f"timed out waiting for {what or condition.__name__}; last saw {last}")
-        time.sleep(0.1)
+        # A condition that starts a program must leave CPU time for what it waits for.
+        time.sleep(min(max(0.1, time.monotonic() - began), 1.0))
 
 
 def unavailable(reason):

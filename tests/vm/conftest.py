@@ -16,13 +16,14 @@ systemctl daemon-reload
 
 
 @pytest.fixture(scope="session")
-def machine():
+def machine(request):
     """Booted once, with the package at hand and Slurm hiding other users' jobs."""
     with vm_lab() as machine:
         with ThreadPoolExecutor() as pool:
-            release = pool.submit(add_release, machine)
-            machine.add_package()
-            release.result()
+            package = pool.submit(machine.add_package)
+            if any(item.path.stem == "test_upgrade" for item in request.session.items):
+                add_release(machine)
+            package.result()
         build_work(machine.folder / "opt")
         machine.boot()
         yield machine
