@@ -31,7 +31,7 @@ def pytest_collection_modifyitems(items):
     def rank(item):
         folder = item.path.parent.name
         slowest = folder in ("reconcile", "findings")
-        return not slowest, folder != "system" and "lab" not in item.path.stem
+        return not slowest, folder not in ("system", "web") and "lab" not in item.path.stem
 
     items.sort(key=rank)
 

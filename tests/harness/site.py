@@ -1,6 +1,7 @@
 """A place to run services: this machine's loopback, or a lab's master host."""
 
 import json
+import os
 import socket
 import subprocess
 import urllib.error
@@ -57,6 +58,8 @@ class Site:
     def start_service(self, name, *args, where="master", **options):
         """Start `drmon ARGS` on this site's broker, with a state directory called `name`."""
         flags = ["--broker", self.broker_url, "--state-dir", self.folder / name]
+        # aiohttp would load the system's certificates, twice, in a tenth of the daemon's start.
+        options["env"] = {"SSL_CERT_FILE": os.devnull, **options.get("env", {})}
         return self.start(name, [*DRMON, *args, *flags], where, **options)
 
     def start_daemon(self, *args, ready=True, **options):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 
 import pytest
@@ -198,8 +199,13 @@ def test_a_node_that_has_lost_a_mount_is_flagged_and_users_learn_only_totals(clu
     array = lab.sbatch("--array=1-10", *reads)
     assert "tasks of one array failed here" in wait_for(suspicion, timeout=60)["summary"]
     cluster.job(array, jobState="FAILED")
-    books = lab.run("master", "sacct", "-XnP", "-j", array, "-o", "JobID,NodeList").split()
-    lost = sorted(int(row.split("|")[0].split("_")[1]) for row in books if row.endswith("node2"))
+
+    def lost_by_the_books():
+        books = lab.run("master", "sacct", "-XnP", "-j", array, "-o", "JobID,NodeList")
+        rows = re.findall(r"(?m)^\d+_(\d+)\|(node\d)$", books)
+        return len(rows) == 10 and sorted(int(task) for task, node in rows if node == "node2")
+
+    lost = wait_for(lost_by_the_books)
     findings = cluster.get(f"jobs/{array}/findings")["findings"]
     (blame,) = (finding for finding in findings if finding["kind"] == "BAD_HOST")
     assert [number for part in task_ranges(blame["arrayTaskIds"]) for number in part] == lost

@@ -145,8 +145,8 @@ def test_utilisation_is_set_against_the_capacity_that_was_known(site, page, expe
     # A range in which the capacity was known throughout.
     def known():
         since = time.time() - 3
-        report = site.get(f"report?since={since}&until={since + 1}")
-        return report["total"]["utilisation"]["knownTime"] > 0.999 and since
+        use = site.get(f"report?since={since}&until={since + 1}")["total"]["utilisation"]
+        return use and use["knownTime"] > 0.999 and since
 
     since = wait_for(known, "a second of known capacity")
     page.goto(f"{site.url}/#/report?since={since}&until={since + 1}")

@@ -110,9 +110,10 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
     @classmethod
     def of(cls, task: Task, table: ProcessTable) -> "Meter":
         selector = task.selector
-        keeper = table.processes.get(selector.keeper_pid or 0)
-        if keeper and keeper.name.startswith(selector.keeper_name.encode()):
-            since, identity = keeper.start, (keeper.pid, keeper.start)
+        # Not from the table, which may have the name that the keeper had before its exec.
+        keeper = table.proc.stat(pid) if (pid := selector.keeper_pid) else None
+        if pid and keeper and keeper.name.startswith(selector.keeper_name.encode()):
+            since, identity = keeper.start, (pid, keeper.start)
         else:
             since, identity = table.proc.ticks_at(task.start_time - 2), None
         meter = cls(

@@ -61,6 +61,20 @@ def test_the_shepherd_and_its_epilog_are_no_part_of_the_task(host):
     assert [(usage.memory, usage.peak_memory) for usage in host.tasks.usage()] == [(None, None)]
 
 
+def test_a_task_is_found_though_its_processes_were_first_seen_before_their_set_up(host):
+    host.add(51, parent=1, start=900, uid=0, name="sge_execd")
+    host.job(60, parent=51, groups=[], uid=0)
+    host.sample(tasks=[])
+    assert host.table.processes[51].name == b"sge_execd"
+    host.add(51, parent=1, start=900, uid=0, name="sge_shepherd")
+    host.job(60, parent=51, cpu=30)
+    task = replace(TASK, selector=replace(TASK.selector, keeper_pid=51))
+    assert host.sample([task]) == [] and host.table.processes[51].name == b"sge_execd"
+    host.set_clock(1200)
+    assert host.sample([task]) == []
+    assert [usage.cpu_time for usage in host.tasks.usage()] == [30 / TICKS_PER_SECOND]
+
+
 def test_memory_is_read_again_when_its_sum_moves_or_faults_add_up(host):
     def memory(kilobytes, **counts):
         host.job(60, **counts)
