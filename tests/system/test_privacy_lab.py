@@ -207,6 +207,7 @@ def test_a_node_that_has_lost_a_mount_is_flagged_and_users_learn_only_totals(clu
 
     lost = wait_for(lost_by_the_books)
     findings = cluster.get(f"jobs/{array}/findings")["findings"]
+    assert findings[0]["advice"].endswith("and keep off node2 with `--exclude=node2`.")
     (blame,) = (finding for finding in findings if finding["kind"] == "BAD_HOST")
     assert [number for part in task_ranges(blame["arrayTaskIds"]) for number in part] == lost
 

@@ -2,10 +2,11 @@
 
 from http import HTTPStatus
 
-from drmon.api.connection import Api, RefusedError
+from drmon.api.connection import PAGE_SIZE, Api, RefusedError
 from drmon.api.lookup import UnknownJobError, UnstartedTaskError, get_job, job_path
 from drmon_bus.errors import FatalError
-from drmon_schemas.api import DaemonStatus
+from drmon_schemas.api import DaemonStatus, Page
+from drmon_schemas.enums import JobState
 from drmon_schemas.findings import FindingKind, Findings
 from drmon_schemas.jobs import JobInfo, JobSummary
 
@@ -40,6 +41,21 @@ def get_findings(api: Api, job: JobSummary) -> Findings:
         f"the daemon at {api.url} (drmon {version}) is too old to judge jobs; "
         "ask your admin to upgrade it"
     )
+
+
+def running_tasks_with_findings(api: Api, job: JobSummary) -> list[JobSummary]:
+    """For an array: such tasks among the newest page of its running ones."""
+    if not (job.array and job.array.counts.get(JobState.RUNNING)):
+        return []
+    page = api.get(
+        "jobs",
+        Page[JobSummary],
+        arrayJobId=job.job_id,
+        state="RUNNING",
+        tasks="false",
+        limit=PAGE_SIZE,
+    )
+    return [task for task in reversed(page.items) if task.finding_kinds]
 
 
 def finding_kind(name: str) -> FindingKind:

@@ -29,7 +29,10 @@ JobsByMachine = dict[str, list[JobOnMachine]]
 def find_jobs_on(api: Api, machines: Sequence[MachineInfo]) -> JobsByMachine:
     ids = {job_id for machine in machines for job_id in machine.job_ids}
     if len(ids) <= MAX_SINGLE_LOOKUPS:
-        return jobs_by_machine([job for job_id in ids if (job := find_job(api, job_id))], machines)
+        jobs = [job for job_id in ids if (job := find_job(api, job_id))]
+        # A Slurm array's last task runs under the array's id, whose lookup gives the whole array.
+        if not any(job.array for job in jobs):
+            return jobs_by_machine(jobs, machines)
     placed = api.items("jobs", Page[JobSummary], state=",".join(PLACED), tasks="false")
     return jobs_by_machine(list(placed), machines)
 

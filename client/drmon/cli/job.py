@@ -3,7 +3,7 @@
 import click
 
 from drmon.api.connection import Api, UnavailableError
-from drmon.api.findings import OldDaemonError, get_findings
+from drmon.api.findings import OldDaemonError, get_findings, running_tasks_with_findings
 from drmon.api.job_ids import shown_id
 from drmon.api.lookup import get_job, get_series
 from drmon.api.wording import get_wording
@@ -54,7 +54,9 @@ def _show_page(api: Api, job: JobInfo, long: bool) -> None:
     except (OldDaemonError, UnavailableError) as error:
         remarks.append(f"No findings: {error}.")
     series = None if job.array else get_series(api, job)
-    dossier = Dossier(job, get_wording(api, job), findings, series)
+    dossier = Dossier(
+        job, get_wording(api, job), findings, series, running_tasks_with_findings(api, job)
+    )
     lines = job_page(dossier, terminal.width(), long=long, blocks=terminal.has_unicode())
     terminal.show(lines)
     if job.array:

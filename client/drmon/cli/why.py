@@ -3,7 +3,7 @@
 import click
 
 from drmon.api.connection import Api
-from drmon.api.findings import finding_kind, get_judged_job
+from drmon.api.findings import finding_kind, get_judged_job, running_tasks_with_findings
 from drmon.api.job_ids import shown_id
 from drmon.cli import completion
 from drmon.cli.follow import with_appear_within
@@ -48,17 +48,17 @@ def why(api: Api, job_id: str, kinds: list[str], appear_within: float, output: F
     drmon why "$SLURM_JOB_ID" --until MEMORY_RISING && kill -USR1 "$pid"
     """
     if not kinds:
-        _show(*get_judged_job(api, job_id), output)
+        _show(api, *get_judged_job(api, job_id), output)
         return
     job, found, match = poll(FindingWait(api, job_id, kinds, None, appear_within).poll_once)
-    _show(job, found, output)
+    _show(api, job, found, output)
     if not match:
         terminal.remark(f"Job {shown_id(job)} ended without {' or '.join(kinds)}.")
         raise SystemExit(ENDED_WITHOUT)
 
 
-def _show(job: JobInfo, found: Findings, output: Format) -> None:
+def _show(api: Api, job: JobInfo, found: Findings, output: Format) -> None:
     if output is Format.JSON:
         terminal.show_json(found)
     else:
-        terminal.show(why_page(job, found, terminal.width()))
+        terminal.show(why_page(job, found, terminal.width(), running_tasks_with_findings(api, job)))

@@ -1,6 +1,6 @@
 """A job's findings, as `drmon why` and `drmon job` show them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -9,22 +9,37 @@ from drmon.display.jobs import detail, state_of
 from drmon.display.table import prose
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import PLACED, JobState
-from drmon_schemas.findings import Finding, Findings, Severity
+from drmon_schemas.findings import Finding, FindingKind, Findings, Severity
 from drmon_schemas.jobs import JobSummary
+from drmon_schemas.units import first_few
 
 _COLOURS = {Severity.FAILURE: "red", Severity.RISK: "red", Severity.WASTE: "yellow"}
 _INDENT = "  "
 
 
-def why_page(job: JobSummary, found: Findings, width: int | None) -> list[str]:
-    lines = finding_lines(found, width) or prose(_no_findings(job, found), width)
+def why_page(
+    job: JobSummary, found: Findings, width: int | None, tasks: Sequence[JobSummary] = ()
+) -> list[str]:
+    lines = finding_lines(found, width, tasks) or prose(_no_findings(job, found), width)
     if unjudged := unjudged_lines(found, width):
         lines += ["", *unjudged] if found.findings else unjudged
     return lines
 
 
-def finding_lines(found: Findings, width: int | None) -> list[str]:
-    return [line for each in found.findings for line in ("", *_finding(each, width))][1:]
+def finding_lines(
+    found: Findings, width: int | None, tasks: Sequence[JobSummary] = ()
+) -> list[str]:
+    """`tasks` are an array's running ones that have findings of their own."""
+    parts = [*(_finding(each, width) for each in found.findings), *_of_tasks(tasks, width)]
+    return [line for part in parts for line in ("", *part)][1:]
+
+
+def _of_tasks(tasks: Sequence[JobSummary], width: int | None) -> Iterator[list[str]]:
+    kinds = {kind for task in tasks for kind in task.finding_kinds}
+    for kind in filter(kinds.__contains__, FindingKind):
+        ids = [shown_id(task) for task in tasks if kind in task.finding_kinds]
+        text = f"{kind} in running task{'s' * (len(ids) > 1)} {first_few(ids, 5)}."
+        yield prose(f"{text} `drmon why {ids[0]}` has the details.", width, hanging=_INDENT)
 
 
 def unjudged_lines(found: Findings, width: int | None) -> list[str]:

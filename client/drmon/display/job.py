@@ -1,6 +1,6 @@
 """The page of `drmon job`, for one job or for a whole array."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from drmon.api import labels
@@ -21,7 +21,7 @@ from drmon.display.usage import plan_table, usage_table
 from drmon_schemas.arrays import ArrayInfo
 from drmon_schemas.enums import JobState
 from drmon_schemas.findings import Findings
-from drmon_schemas.jobs import Efficiency, JobInfo, JobSeries
+from drmon_schemas.jobs import Efficiency, JobInfo, JobSeries, JobSummary
 from drmon_schemas.units import in_words
 from drmon_schemas.wording import Wording
 
@@ -33,14 +33,16 @@ class Dossier(NamedTuple):
     words: Wording = PLAIN
     findings: Findings | None = None
     series: JobSeries | None = None
+    #: An array's running tasks that have findings.
+    tasks: Sequence[JobSummary] = ()
 
 
 def job_page(
     dossier: Dossier, width: int | None, *, long: bool = False, blocks: bool = True
 ) -> list[str]:
-    job, words, found, series = dossier
+    job, words, found, series, tasks = dossier
     parts = [headline(job, words, width)]
-    parts.append(finding_lines(found, width) if found else [])
+    parts.append(finding_lines(found, width, tasks) if found else [])
     if job.array:
         parts.append(labelled(_array_notes(job, job.array), width))
         # Task numbers are never wrapped, so that they can be pasted.

@@ -10,6 +10,7 @@ from drmon.display.table import Column, table, total_column
 from drmon.display.units import cause, cpu_time, exit_text, hosts, marked, minute
 from drmon_schemas.arrays import progress_text
 from drmon_schemas.enums import JobState, SubState, Total
+from drmon_schemas.findings import FindingKind
 from drmon_schemas.jobs import JobSummary
 from drmon_schemas.units import counted, duration, in_words, size
 from drmon_schemas.wording import Wording
@@ -72,7 +73,9 @@ def detail(job: JobSummary, *, reason: bool = True, whole: bool = False) -> list
 def _progress(job: JobSummary) -> list[str]:
     """The detail of a row that may stand for a whole array."""
     if (array := job.array) is None:
-        return [*detail(job), *map(in_words, job.finding_kinds)]
+        # The detail names a step that has failed.
+        told = (FindingKind.OUT_OF_MEMORY, FindingKind.STEP_FAILED) if step_hint(job) else ()
+        return [*detail(job), *(in_words(kind) for kind in job.finding_kinds if kind not in told)]
     count = f"{array.size:,}{'+' * ('size' in array.floors)} task{'s' * (array.size != 1)}"
     first, *rest = progress_text(array).split(", ")
     # The waiting tasks' own phrases begin with their count.

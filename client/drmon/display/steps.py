@@ -33,9 +33,12 @@ def step_hint(job: JobSummary) -> list[str]:
         return [f"step {killed[0].step_id} out of memory"]
     if job.oom_kills:
         return ["a process out of memory"]
-    if job.failed_step_count == 1 and job.failed_steps:
-        return [f"step {job.failed_steps[0].step_id} failed"]
-    return [f"{counted(job.failed_step_count, 'step')} failed"] if job.failed_step_count else []
+    count = job.failed_step_count
+    cancelled = sum(step.cause == SubState.CANCELLED for step in job.failed_steps)
+    verb = "cancelled" if cancelled == count else "failed"
+    if count == 1 and job.failed_steps:
+        return [f"step {job.failed_steps[0].step_id} {verb}"]
+    return [f"{counted(count, 'step')} {verb}"] if count else []
 
 
 def shown_steps(steps: Sequence[StepInfo]) -> list[StepInfo]:

@@ -19,6 +19,9 @@ def doubts(evidence: Evidence, *, explained: bool) -> Iterator[str]:
     if evidence.is_stale and use.finish is None:
         yield "Its figures are out of date, so what it does now is not judged."
         return
+    if job.holds_slots and evidence.is_ending:
+        yield "Some of its tasks have just ended or are being stopped, so ask again in a minute."
+        return
     yield from quiet_majority(evidence)
     if (work := evidence.work(patient=True)) is None:
         if job.state is JobState.RUNNING and job.holds_slots and not explained:

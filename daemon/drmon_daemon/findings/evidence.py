@@ -12,10 +12,11 @@ from drmon_daemon.state.figures import steps
 from drmon_daemon.state.figures.attempt_use import AttemptUse, attempt_uses
 from drmon_daemon.state.figures.demand import BUSY, present_demand
 from drmon_daemon.state.figures.parts import Item, itemized
+from drmon_daemon.state.figures.series import GAP
 from drmon_daemon.state.figures.totals import UsageTotals
 from drmon_daemon.state.model import Job, JobRef, short_name
 from drmon_daemon.state.views.job import attempt_infos, job_summary
-from drmon_schemas.enums import JobState, Origin, SubState
+from drmon_schemas.enums import JobState, Origin, Role, SubState
 from drmon_schemas.jobs import JobSummary, StepInfo, TaskUsage
 from drmon_schemas.thresholds import Thresholds
 from drmon_schemas.wording import Wording
@@ -54,6 +55,25 @@ class Evidence:
         usage, job = self.usage, self.job
         silent = job.ended_at is None and (job.gone_at or self.cluster.agent_is_silent(job))
         return bool(usage.stale or usage.unconfirmed or silent)
+
+    @cached_property
+    def is_ending(self) -> bool:
+        """Whether tasks have just been killed, and the job's end may yet be reported."""
+        job = self.job
+        if job.array or job.end:
+            return False
+        if job.report and job.report.job_sub_state == SubState.DELETING:
+            return True
+        tasks = [item.task for item in self.itemized if not item.running]
+        if not self.usage.live and any(task.role is Role.MASTER for task in tasks):
+            return True
+        ages = [
+            (self.now - (task.finish_time or 0)) / max(1.0, GAP * self.interval(task.machine_name))
+            for task in tasks
+            if task.terminating_signal or task.exit_status or task.oom_kills
+        ]
+        # A job that has just outlived other failures is not ending, or it would never be judged.
+        return any(age < 1 for age in ages) and not any(1 <= age < 2 for age in ages)
 
     @cached_property
     def summary(self) -> JobSummary:
@@ -96,7 +116,7 @@ class Evidence:
         if use is None or not use.length_is_known or self.is_stale:
             return None
         starting = job.report and job.report.job_sub_state == SubState.STARTING
-        if use.finish is None and (starting or job.state is not JobState.RUNNING):
+        if use.finish is None and (starting or job.state is not JobState.RUNNING or self.is_ending):
             return None
         return Work(job, self.usage, use)
 

@@ -1,7 +1,5 @@
 """Runs the rules on a job, the most important first."""
 
-from msgspec.structs import replace
-
 from drmon_daemon.findings.doubts import doubts
 from drmon_daemon.findings.evidence import Evidence, Note
 from drmon_daemon.findings.rules import (
@@ -53,8 +51,6 @@ _EXPLAINED_BY: dict[FindingKind, set[FindingKind]] = {
     FindingKind.UNUSED_MEMORY: {FindingKind.MEMORY_RISING, FindingKind.SWAPPING},
 }
 
-_HUNG = "It had hung by then, so a longer limit alone would not help."
-
 
 def judge(evidence: Evidence) -> Findings:
     findings: list[Finding] = []
@@ -67,10 +63,6 @@ def judge(evidence: Evidence) -> Findings:
             found.add(kind)
             if kind not in evidence.cluster.site.ignore:
                 findings.append(_finding(evidence, kind, severity, note))
-    if found & _STUCK:
-        findings = [
-            replace(f, advice=_HUNG) if f.kind == FindingKind.TIME_LIMIT else f for f in findings
-        ]
     return Findings(
         job_id=evidence.job.job_id,
         job_uid=evidence.cluster.uid(evidence.job),

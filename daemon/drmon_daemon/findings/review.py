@@ -9,10 +9,8 @@ from drmon_daemon.findings.evidence import Evidence
 from drmon_daemon.findings.judge import judge
 from drmon_daemon.findings.past import History
 from drmon_daemon.state import announced
-from drmon_daemon.state.figures.series import GAP
 from drmon_daemon.state.model import Job
 from drmon_daemon.storage.committer import Committer
-from drmon_schemas.enums import Role, SubState
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +64,7 @@ class Reviewer:
         past = await self._history.of(job, now)
         # Anyone who may read the owner's topics reads this, so it names no other user's job.
         evidence = Evidence(self._cluster, job, now, past, lambda other: other.owner == job.owner)
-        if not announced.is_followed(job) or evidence.is_stale or _is_ending(evidence):
+        if not announced.is_followed(job) or evidence.is_stale or evidence.is_ending:
             return
         found = judge(evidence)
         before = set(job.announced.kinds if job.announced else ())
@@ -77,23 +75,3 @@ class Reviewer:
         self._clearing.pop(job.number, None)
         # Records may have come while the past was read.
         announced.announce(self._cluster, job, found, max(now, self._cluster.clock))
-
-
-def _is_ending(evidence: Evidence) -> bool:
-    """Whether tasks have just been killed, and the scheduler may yet say that the job is over."""
-    job = evidence.job
-    if job.array:
-        return False
-    if job.report and job.report.job_sub_state == SubState.DELETING:
-        return True
-    tasks = [item.task for item in evidence.itemized if not item.running]
-    if not evidence.usage.live and any(task.role is Role.MASTER for task in tasks):
-        return True
-    ages = [
-        (evidence.now - (task.finish_time or 0))
-        / max(1.0, GAP * evidence.interval(task.machine_name))
-        for task in tasks
-        if task.terminating_signal or task.exit_status or task.oom_kills
-    ]
-    # A job that has just outlived other failures is not ending, or its events would never be sent.
-    return any(age < 1 for age in ages) and not any(1 <= age < 2 for age in ages)

@@ -8,9 +8,12 @@ from drmon_daemon.report.limits import MEMORY, MIB, Kind, forms_for, most_grante
 from drmon_schemas.directives import DirectiveForm, directives
 from drmon_schemas.resources import Limits
 from drmon_schemas.units import counted, exact_duration, size
+from drmon_schemas.wording import Wording
 
 #: A kill shows only that the job needed more. The advice is to try this many times as much.
 RAISE = 2.0
+#: The longest list of tasks in an option to paste.
+LONGEST_PASTED = 400
 #: No cut goes below these, since a small change to a job or a slow start would then kill it.
 LEAST_TIME, LEAST_MEMORY, LEAST_MEMORY_PER_SLOT = 600, 256 * MIB, 64 * MIB
 
@@ -39,6 +42,13 @@ def ask_for_less(evidence: Evidence, kind: Kind, need: float, had: float, margin
     limit = max(kind.with_margin(need, margin, forms), memory if kind is MEMORY else LEAST_TIME)
     lines = _lines(evidence, kind, forms, limit) if limit < had else ""
     return f"Ask for less {kind.words}" + (f", for example with {lines}" if lines else "")
+
+
+def array_option(words: Wording, task_ids: str) -> str | None:
+    """The option that submits these tasks, if one short one can."""
+    if not words.array or len(task_ids) > LONGEST_PASTED or (words.one_range and "," in task_ids):
+        return None
+    return f"`{words.array.replace('{}', task_ids)}`"
 
 
 def _forms(evidence: Evidence, kind: Kind) -> list[DirectiveForm]:

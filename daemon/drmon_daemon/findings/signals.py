@@ -30,7 +30,8 @@ SIGNALS = {
     "SIGSYS": Meaning("a forbidden system call"),
     "SIGKILL": Meaning(
         "a forced kill",
-        "Check whether it was cancelled, reached a limit, or was killed for lack of memory",
+        "No cancellation or limit is on record, so look for a kill in the script, or ask the "
+        "admins whether the machine ran out of memory",
     ),
     "SIGTERM": Meaning("a request to stop"),
     "SIGINT": Meaning("an interrupt, as by Ctrl-C"),

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from drmon import AsyncMonitoringSession, FindingKind, MonitoringSession, WaitTimeoutError
-from drmon_schemas.reports import TasksCancelled
+from drmon_schemas.reports import MachineChanged, TasksCancelled
+from drmon_schemas.resources import MachineInfo
 from tests.harness.arrays import remainder, task_end, task_runs
 from tests.harness.client.commands import lines, output
 from tests.harness.client.display import SLURM
@@ -109,6 +110,25 @@ def test_until_returns_when_the_kind_appears_or_the_job_ends(cluster):
     cluster.scheduler.send(ended("2003", start=start, finish=time.time(), submitted=start))
     assert swaps.popen.wait(40) == 3
     assert "Job 2003 ended without SWAPPING." in swaps.output
+
+
+def test_a_running_array_points_to_its_tasks_that_have_findings(cluster):
+    start, host = time.time() - 600, Host(cluster, "node2")
+    facts = {"array_job_id": "50", "array_task_id": 2, "submission_time": start}
+    cluster.scheduler.send(MachineChanged(MachineInfo(name="node2", slots=4)))
+    cluster.scheduler.send(running("50", start, {"node2": 1}, **facts))
+
+    def announced():
+        quiet = task("50", on="node2", start=start, cpu=590, read_bytes=0, written_bytes=0)
+        host.sample(quiet, interval=5)
+        return cluster.get("jobs/50_2")["findingKinds"]
+
+    wait_for(announced)
+    for command in ("why", "job"):
+        said = drmon(command, 50, "--url", cluster.url).stdout
+        assert "STALLED in running task 50_2. `drmon why 50_2` has the details." in said
+    # As an array's last task does, this one has the array's id.
+    assert " 50_2" in drmon("machines", "--url", cluster.url).stdout
 
 
 def test_an_array_is_one_row_whatever_picks_it(cluster):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from drmon.display.export import JOB_COLUMNS, to_csv
 from drmon.display.jobs import detail
+from drmon.display.steps import step_hint
 from drmon_schemas.enums import JobState, Role
 from drmon_schemas.jobs import StepInfo, TaskInfo
 from tests.harness.client.display import (
@@ -33,3 +34,10 @@ def test_of_thousands_of_steps_the_failed_and_the_latest_are_shown():
     lines = long_page(replace(DONE, steps=steps, tasks=tasks))
     assert len(lines) < 100 and any(line.startswith("30 of 5,000 steps") for line in lines)
     assert {"0", "4999", "0.0", "4999.0"} <= {line.split(" ")[0] for line in lines}
+
+
+def test_a_step_that_was_cancelled_has_not_failed():
+    stopped = replace(KILLED, cause="CANCELLED", terminating_signal="SIGTERM")
+    job = replace(DONE, steps=[stopped], failed_steps=[stopped])
+    assert step_hint(job) == ["step 0 cancelled"]
+    assert step_hint(replace(job, failed_step_count=2)) == ["2 steps failed"]

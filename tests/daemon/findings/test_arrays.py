@@ -1,8 +1,15 @@
 """An array's failed tasks, by cause."""
 
+from collections import Counter
 from unittest import mock
 
+import pytest
+
 from drmon_daemon.findings import past as past_module
+from drmon_daemon.findings.evidence import Evidence
+from drmon_daemon.findings.failed_tasks import Cause, FailedTasks
+from drmon_daemon.findings.judge import judge
+from drmon_daemon.findings.past import Past
 from drmon_daemon.storage.blocks import pack_block
 from drmon_schemas.enums import JobState, Scope, SubState
 from drmon_schemas.reports import JobGone, StepFacts, TasksCancelled
@@ -11,6 +18,7 @@ from drmon_schemas.wording import Wording
 from tests.harness.arrays import remainder, task_end, task_runs, task_waits
 from tests.harness.daemon.bench import host
 from tests.harness.daemon.past import past, past_end
+from tests.harness.daemon.stage import MIB, Stage
 from tests.harness.reports import T0, line, task_ended
 
 ONE_RANGE = Wording(array="-t {}", one_range=True)
@@ -163,3 +171,23 @@ def test_the_store_is_asked_again_only_once_more_tasks_have_failed(judged):
         assert groups(judged)[0][1] == "2" and query.call_count == 1
         run(judged, "1-4", {4: 1})
         assert groups(judged)[0][1] == "2,4"
+
+
+def test_cancelled_tasks_that_never_started_can_be_resubmitted(judged):
+    judged.send(remainder("1-6", of="1-6"), TasksCancelled(array_job_id="7", task_ids="4-6"))
+    assert judged.findings("7")[0].advice.endswith("To run them, resubmit with `--tasks=4-6`.")
+
+
+@pytest.mark.parametrize("hangs", [True, False])
+def test_the_advice_knows_of_a_tasks_hang_or_leak(hangs):
+    stage = Stage()
+    script = stage.job("7.3", array_job_id="7", array_task_id=3, array_task_ids="3")
+    script.cpus, script.more["memory_limit"] = 1, 1000 * MIB
+    stage.play(320, lambda: setattr(script, "memory", script.memory + 30 * MIB * (not hangs)))
+    script.cpus = 0
+    cause = SubState.WALLCLOCK_LIMIT if hangs else SubState.MEMORY_LIMIT
+    stage.play(400 * hangs).end("7.3", cause)
+    group = FailedTasks(Cause(cause), [3], "3", Counter(), stage.cluster.newest("7.3"), 0)
+    array = stage.cluster.newest("7")
+    found = judge(Evidence(stage.cluster, array, stage.bench.now, Past([group]), lambda job: True))
+    assert ("It had hung" if hangs else "look for a leak") in found.findings[0].advice

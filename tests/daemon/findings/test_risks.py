@@ -255,6 +255,23 @@ def test_a_job_that_is_killed_for_memory_keeps_its_leak(stage, plateau, more):
     assert not more or "by 180MiB a minute" in stage.judged().findings[1].summary
 
 
+def test_so_does_one_that_outlives_its_killed_rank(stage):
+    first, _ = limited(stage, "node1", "node1")
+    stage.play(310, grow(first, 30)).finish(first, terminating_signal="SIGKILL", oom_kills=1)
+    assert stage.play(600).kinds()[:2] == ["OUT_OF_MEMORY", "MEMORY_RISING"]
+    stage.end()
+    assert stage.kinds()[:2] == ["OUT_OF_MEMORY", "MEMORY_RISING"]
+
+
+def test_a_hung_job_is_not_called_wasteful_between_its_kill_and_its_record(stage):
+    ranks = limited(stage, "node1", "node1", "node1", "node2")
+    stage.play(20)
+    ranks[3].cpus = 0
+    stage.play(900).only("RANK_STOPPED")
+    stage.finish(*ranks, terminating_signal="SIGTERM")
+    assert stage.play(10).kinds() == [] and "ask again" in stage.judged().unjudged[0]
+
+
 def test_a_suspension_is_no_stall(stage):
     (rank,) = limited(stage, "node1")
     stage.play(100).poll(state=JobState.SUSPENDED)

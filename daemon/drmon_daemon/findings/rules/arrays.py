@@ -6,7 +6,8 @@ from itertools import islice
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
 from drmon_daemon.findings.failed_tasks import MARKS, Cause, FailedTasks
 from drmon_daemon.findings.past import Past
-from drmon_daemon.findings.rules import ends
+from drmon_daemon.findings.rules import ends, leaks
+from drmon_daemon.findings.script_lines import array_option
 from drmon_daemon.findings.signals import Exit
 from drmon_daemon.state.array_model import DROPPED, LOST, NEVER_RAN
 from drmon_daemon.state.views.array import unreported_tasks
@@ -14,8 +15,8 @@ from drmon_schemas.enums import JobState, SubState
 from drmon_schemas.findings import FindingKind
 from drmon_schemas.units import in_words
 
-#: The longest list of tasks in a summary, and in an option to paste.
-LONGEST_SHOWN, LONGEST_PASTED = 40, 400
+#: The longest list of tasks in a summary.
+LONGEST_SHOWN = 40
 #: The most submissions that advice spells out, where each takes only one range.
 MOST_RANGES = 8
 
@@ -115,7 +116,12 @@ def _advice(evidence: Evidence, group: FailedTasks) -> str:
         notes = (note for rule in ends.RULES.values() for note in rule(own))
         if note := next(notes, None):
             advice = note.advice
+        if leak := next(leaks.memory_rising(own), None):
+            advice += f" The memory of {example.ref.job_id} rose until the kill. {leak.advice}"
     again = None if cause.held else _resubmit(evidence, group)
+    flagged = [name for name in group.machines if evidence.cluster.failures.flag_on(name)]
+    if again and len(flagged) == 1 and (exclude := evidence.words.exclude):
+        again += f", and keep off {flagged[0]} with `{exclude.replace('{}', flagged[0])}`"
     return f"{advice} {again}." if again else advice
 
 
@@ -124,9 +130,8 @@ def _resubmit(evidence: Evidence, group: FailedTasks) -> str | None:
     if words.array is None:
         return None
     if not words.one_range:
-        listed = group.task_ids if len(group.task_ids) <= LONGEST_PASTED else "LIST"
-        option = f"Resubmit {them} with `{words.array.replace('{}', listed)}`"
-        return option + (", where LIST is `arrayTaskIds` in the JSON" if listed == "LIST" else "")
+        long = f"{array_option(words, 'LIST')}, where LIST is `arrayTaskIds` in the JSON"
+        return f"Resubmit {them} with {array_option(words, group.task_ids) or long}"
     array = evidence.job.array
     stride = (array.tasks.stride or 1) if array and array.whole else 1
     ranges = list(islice(_ranges(group.numbers, stride), MOST_RANGES + 1))

@@ -14,8 +14,8 @@ from drmon_daemon.findings.outcome import (
     stop_for,
     stops,
 )
-from drmon_daemon.findings.rules import exits, memory_kills
-from drmon_daemon.findings.script_lines import ask_for_more
+from drmon_daemon.findings.rules import exits, hangs, memory_kills
+from drmon_daemon.findings.script_lines import array_option, ask_for_more
 from drmon_daemon.report.limits import CPU_TIME, TIME
 from drmon_daemon.state.array_model import NEVER_RAN
 from drmon_daemon.state.figures.steps import is_launch
@@ -111,7 +111,9 @@ def time_limit(evidence: Evidence) -> Iterator[Note]:
         yield Note(
             f"It was {'held' if stop.held else 'stopped'} at its time limit"
             + (f" of {exact_duration(limit)}." if limit else f"{_after(stop)}."),
-            f"{ask_for_more(evidence, TIME, limit, split)}.",
+            "It had hung by then, so a longer limit alone would not help."
+            if hangs.has_hung(evidence)
+            else f"{ask_for_more(evidence, TIME, limit, split)}.",
             machines=hosts_of(stop.attempt),
         )
     elif last_attempt_counts(evidence.job) and any(
@@ -142,7 +144,10 @@ def cancelled(evidence: Evidence) -> Iterator[Note]:
     if count and (stop or not stops(job)):
         told = f"{count:,} of its tasks {'was' if count == 1 else 'were'} cancelled{who}"
         summary = f"{told} before starting."
-        yield Note(summary, advice, array_task_ids=array_info(job).never_started_task_ids)
+        ids, words = array_info(job).never_started_task_ids, evidence.words
+        if option := ids and array_option(words, ids):
+            advice += f" To run {'it' if count == 1 else 'them'}, resubmit with {option}."
+        yield Note(summary, advice, array_task_ids=ids)
     elif stop:
         when = _after(stop) if stop.attempt else " while it waited"
         # A reason that only repeats the cause is left out.

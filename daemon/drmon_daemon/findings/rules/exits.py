@@ -106,7 +106,10 @@ def _crash_note(evidence: Evidence, found: list[Crash]) -> Note:
     told += more
     if end and end.state is JobState.DONE:
         told += "; the script went on, and exited with status 0"
-        advice += " With `set -e`, a script stops at its first failure."
+        advice += (
+            " To fail with its steps, a script needs `set -e`, and must wait for each step in "
+            "the background by its pid."
+        )
     return Note(sentence(told), advice, tasks, step.machines if step and not tasks else ())
 
 

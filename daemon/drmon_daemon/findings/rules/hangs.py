@@ -170,6 +170,10 @@ def stalled(evidence: Evidence) -> Iterator[Note]:
     )
 
 
+def has_hung(evidence: Evidence) -> bool:
+    return any(next(iter(rule(evidence)), None) for rule in RULES.values())
+
+
 def _work(task: TaskUsage) -> float:
     return demand_time(task) + BYTE * ((task.read_bytes or 0) + (task.written_bytes or 0))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
+from drmon_daemon.findings.script_lines import array_option
 from drmon_daemon.state.array_model import ERROR
 from drmon_daemon.state.failure_model import Flag
 from drmon_daemon.state.views.suspicion import failures_in_words
@@ -44,8 +45,8 @@ def _of_array(evidence: Evidence) -> Iterator[Note]:
             continue
         ids = task_ids_text([range(n, n + 1) for n in numbers]) if whole else None
         rerun = "Submit the failed tasks again"
-        if ids and words.array and len(ids) <= 200 and not (words.one_range and "," in ids):
-            rerun += f" with `{words.array.replace('{}', ids)}`"
+        if option := ids and array_option(words, ids):
+            rerun += f" with {option}"
         count = len(numbers) if whole else tasks.count
         note = _note(evidence, flag, f"{counted(count, 'task')} of the array", rerun)
         notes.append((count, note._replace(array_task_ids=ids)))

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from drmon_daemon.findings.crashes import exit_of, has_memory_kill
 from drmon_daemon.findings.evidence import Evidence, Note, Rule
 from drmon_daemon.findings.names import task_names
 from drmon_daemon.state.figures.memory_limits import MemoryUse, fullest
+from drmon_daemon.state.model import TIME_TOLERANCE
 from drmon_daemon.state.signs_model import Climb
 from drmon_schemas.enums import JobState, Role, SubState
 from drmon_schemas.findings import FindingKind
@@ -20,8 +22,9 @@ LEAST_POINTS = 4
 
 def memory_rising(evidence: Evidence) -> Iterator[Note]:
     signs = evidence.job.present_signs
-    if signs and evidence.job.end:
-        yield from _before_the_kill(evidence, signs.climbs)
+    if signs and signs.climbs and (note := _before_the_kill(evidence, signs.climbs)):
+        yield note
+        return
     if not signs or evidence.job.state is not JobState.RUNNING or evidence.is_stale:
         return
     found = []
@@ -48,25 +51,37 @@ def memory_rising(evidence: Evidence) -> Iterator[Note]:
     )
 
 
-def _before_the_kill(evidence: Evidence, climbs: dict[str, Climb]) -> Iterator[Note]:
+def _before_the_kill(evidence: Evidence, climbs: dict[str, Climb]) -> Note | None:
     """A higher limit would only put off the end of a job whose memory never stopped rising."""
-    thresholds, finish = evidence.thresholds, evidence.summary.finish_time
-    causes = SubState.MEMORY_LIMIT, SubState.VIRTUAL_MEMORY_LIMIT
-    if finish is None or evidence.summary.job_sub_state not in causes:
-        return
-    for machine, climb in climbs.items():
+    thresholds, kills = evidence.thresholds, _kill_times(evidence)
+    for machine, climb in climbs.items() if kills else ():
         (first, low), (last, high) = climb.points[0], climb.points[-1]
         lasted = last - climb.start
         if len(climb.points) < LEAST_POINTS or lasted < thresholds.least_run:
             continue
-        if high >= thresholds.memory_level * climb.limit and finish - last <= last - first:
-            yield Note(
+        at_kill = any(last - TIME_TOLERANCE <= kill <= 2 * last - first for kill in kills)
+        if high >= thresholds.memory_level * climb.limit and at_kill:
+            return Note(
                 f"Its memory on {machine} had been rising for {duration(round(lasted))}, "
                 f"at last by {size(60 * (high - low) / (last - first))} a minute.",
                 "If it should have levelled off, look for a leak: more memory would only buy time.",
                 machines=[machine],
             )
-            return
+    return None
+
+
+def _kill_times(evidence: Evidence) -> list[float]:
+    """When the job, or tasks that it outlived, may have been killed for memory."""
+    end, times = evidence.job.end, []
+    if has_memory_kill(evidence):
+        tasks = (item.task for item in evidence.itemized)
+        killed = (task for task in tasks if task.oom_kills or exit_of(task).signal == "SIGKILL")
+        offset = evidence.cluster.clock_offset
+        times += [t.finish_time + offset(t.machine_name) for t in killed if t.finish_time]
+    causes = SubState.MEMORY_LIMIT, SubState.VIRTUAL_MEMORY_LIMIT
+    if end and evidence.summary.job_sub_state in causes and evidence.summary.finish_time:
+        times.append(evidence.summary.finish_time)
+    return times
 
 
 def _trend(evidence: Evidence, machine: str, climb: Climb) -> tuple[float, float] | None:

@@ -5,6 +5,12 @@ from drmon_daemon.state.failure_model import FailedTasks, Failure, Flag, Streak
 
 #: An attempt that fails within this many seconds of its start has failed at once.
 QUICK = 60.0
+#: For these seconds, ends on other hosts may explain a failure, and a flag may be withdrawn.
+TRIAL = 120.0
+#: Work that starts within these seconds of the last failure shows that a streak ran out.
+NEXT_START = 30.0
+#: No more failures than this in a row are taken for chance.
+BY_CHANCE = 12
 #: The most flags that are kept, with the cleared ones.
 MAX_FLAGS = 2000
 #: Bounds on what one flag names.
@@ -13,6 +19,18 @@ MAX_JOBS, MAX_OWNERS, MAX_ARRAYS, MAX_TASKS = 20, 100, 50, 1000
 
 def is_quick(failure: Failure) -> bool:
     return failure.finish - failure.start <= QUICK
+
+
+def doubted_until(streak: Streak, flag: Flag) -> float:
+    """Sound work that starts by this time speaks against the flag. Later work follows a repair."""
+    if flag.failures <= BY_CHANCE:
+        return flag.latest + NEXT_START
+    return max([failure.start for failure in streak.failures])
+
+
+def started_after(failures: list[Failure], sound: float) -> list[Failure]:
+    """Leave out the quick failures that began no later than a job which did not fail at once."""
+    return [f for f in failures if f.start > sound or not is_quick(f)]
 
 
 def raise_flag(cluster: Cluster, streak: Streak, flag: Flag) -> None:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from drmon_daemon.state.array_model import Array, LatestEnds
 from drmon_daemon.state.cluster import Cluster
-from drmon_daemon.state.failure_model import End, Failure, Streak
+from drmon_daemon.state.failure_model import End, Failure, Flag, Streak
 from drmon_daemon.state.figures.steps import signs_of_memory_kills
 from drmon_daemon.state.model import Attempt, Job
 from drmon_daemon.state.suspicion import flags
@@ -25,8 +25,6 @@ WIDEST = 16
 OVERLAP = 120.0
 #: How many of a streak's failures count towards an array's usual rate of failure.
 USUAL_RUN = 2
-#: A success that starts within these seconds of the last failure shows that a streak ran out.
-NEXT_START = 30.0
 
 _HOST_CAUSES = {SubState.START_FAILED, SubState.NODE_FAILURE, SubState.SYSTEM_FAILURE}
 _PLAIN_CAUSES = {None, SubState.NONZERO_EXIT, SubState.SIGNALLED}
@@ -84,9 +82,7 @@ def _note_success(
         return
     if flag := known.flag_on(host):
         last = streak.failures[-1]
-        # An array's next task, or a job beside its failures, shows that its inputs were at fault.
-        until = flag.latest + (NEXT_START if job.in_array == flag.array else 0.0)
-        if flag.neighbours and len(flag.owners) == 1 and flag.since - flags.QUICK <= start < until:
+        if _refutes(streak, flag, job, start, now):
             flags.withdraw(cluster, streak, flag)
             flags.end_streak(cluster, host, now)
         elif start >= (last.start if flags.is_quick(last) else last.finish):
@@ -98,6 +94,17 @@ def _note_success(
     elif len(left) < len(streak.failures):
         streak.failures = left
         cluster.changes.streaks.add(host)
+
+
+def _refutes(streak: Streak, flag: Flag, job: Job, start: float, now: float) -> bool:
+    """Whether a success that started then shows that the host was never at fault."""
+    if flag.array is None:
+        failures = [failure for failure in streak.failures if failure.finish >= flag.since]
+        soon = now - flag.raised <= flags.TRIAL and start <= flags.doubted_until(streak, flag)
+        return soon and 2 * len(flags.started_after(failures, start)) < len(failures)
+    # An array's next task, or a job beside its failures, shows that its inputs were at fault.
+    until = flag.latest + (flags.NEXT_START if job.in_array == flag.array else 0.0)
+    return flag.neighbours and len(flag.owners) == 1 and flag.since - flags.QUICK <= start < until
 
 
 def _note_failed_attempt(

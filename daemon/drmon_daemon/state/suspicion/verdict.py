@@ -12,7 +12,7 @@ from drmon_daemon.state.array_model import Array, LatestEnds
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.failure_model import Failure, Flag, Streak
 from drmon_daemon.state.model import TIME_TOLERANCE, Job
-from drmon_daemon.state.suspicion.flags import QUICK, is_quick
+from drmon_daemon.state.suspicion.flags import QUICK, TRIAL, doubted_until, is_quick, started_after
 from drmon_daemon.state.suspicion.outcomes import OVERLAP, USUAL_RUN, array_of
 from drmon_schemas.enums import JobState
 
@@ -22,8 +22,8 @@ LEAST_FAILURES, LEAST_TASKS = 5, 4
 LEAST_OTHERS = 2
 #: Failures count together within these seconds: those right after a start, and the others.
 QUICK_SPAN, SLOW_SPAN = 900.0, 60.0
-#: Ends on other hosts count from this long before a failure, until this long after its report.
-LOOKBACK, TRIAL = 15.0, 120.0
+#: Ends on other hosts count from this long before a failure.
+LOOKBACK = 15.0
 #: Seconds to wait for other hosts' records, or the next task's fate, where those could explain it.
 SETTLE = 20.0
 #: An array's streak must be less likely than this, given how often its tasks fail elsewhere.
@@ -123,11 +123,10 @@ def _by_owners(cluster: Cluster, host: str, failures: list[Failure], now: float)
 def _unanswered(
     cluster: Cluster, host: str, failures: list[Failure], now: float, until: float = math.inf
 ) -> list[Failure]:
-    """Leave out the quick failures that began no later than a job which has outlived them."""
+    """The failures that no running job speaks against, of those that started by `until`."""
     longest = max([f.finish - f.start for f in failures if is_quick(f)], default=0.0)
     survivors = [t for _, t in _running(cluster, host) if now - t > longest + SETTLE / 2]
-    sound = max([t for t in survivors if t <= until], default=0.0)
-    return [f for f in failures if f.start > sound or not is_quick(f)]
+    return started_after(failures, max([t for t in survivors if t <= until], default=0.0))
 
 
 def _are_several_users(failures: list[Failure]) -> bool:
@@ -193,9 +192,7 @@ def is_refuted(cluster: Cluster, streak: Streak, flag: Flag, now: float) -> bool
     if len(failures) < LEAST_TASKS:
         return False
     if flag.array is None:
-        # Only a job from among the failures speaks against them. A later one may follow a repair.
-        last = max([failure.start for failure in failures])
-        amid = _unanswered(cluster, flag.host, failures, now, until=last)
+        amid = _unanswered(cluster, flag.host, failures, now, doubted_until(streak, flag))
         left = [failure for failure in amid if not failure.excused]
         return 2 * len(left) < len(failures) and not _are_several_users(left)
     tasks = [failure for failure in failures if failure.array == flag.array]

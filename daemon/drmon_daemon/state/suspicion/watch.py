@@ -3,7 +3,8 @@
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.failure_model import Flag, Streak
 from drmon_daemon.state.suspicion import flags
-from drmon_daemon.state.suspicion.verdict import TRIAL, excuse, is_refuted, verdict
+from drmon_daemon.state.suspicion.flags import TRIAL
+from drmon_daemon.state.suspicion.verdict import excuse, is_refuted, verdict
 
 #: Seconds between two passes over all streaks.
 INTERVAL = 5.0

@@ -126,13 +126,28 @@ def test_so_does_one_that_outlives_them_only_after_the_flag(site):
     assert never_flagged(site)
 
 
-def test_but_not_one_that_started_before_them_or_after(site):
+def test_but_not_one_that_started_before_them_or_well_after(site):
     site.start("carol", "node2")
     site.idle(30)
     site.break_host()
+    site.idle(40)
     site.start("carol", "node2")
     site.idle(150)
     assert site.flagged == ["node2"]
+
+
+@pytest.mark.parametrize("ran", [1, 8])
+def test_a_success_from_among_the_failures_or_just_after_leaves_no_record(site, ran):
+    site.break_host()
+    site.end("carol", "node2", status=0, ran=ran)
+    assert never_flagged(site)
+
+
+def test_a_long_streak_keeps_its_record_however_soon_the_host_recovers(site):
+    for _ in range(3):
+        site.break_host()
+    site.end("carol", "node2", status=0)
+    assert site.flagged == [] and len(site.cluster.failures.flags) == 1
 
 
 def test_a_fault_that_fails_jobs_everywhere_flags_nothing_even_after_its_repair(site):
@@ -221,6 +236,7 @@ def test_the_oldest_cleared_flags_are_forgotten(site, monkeypatch):
     for _ in range(4):
         site.idle(150)
         site.break_host("node2")
+        site.idle(40)
         site.end("carol", "node2", status=0)
     assert [host for host, _ in site.cluster.failures.flags] == ["node1", "node2", "node2"]
 

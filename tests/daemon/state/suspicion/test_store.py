@@ -39,6 +39,7 @@ def test_a_streak_a_flag_and_its_clearing_each_survive_a_restart(site):
     before = site.machine("node2").suspicion
     site.restart()
     assert before.failures == 5 and site.machine("node2").suspicion == before
+    site.idle(40)
     site.end("bob", "node2", status=0)
     site.restart()
     (flag,) = site.cluster.failures.flags.values()

@@ -12,7 +12,7 @@ _WIDEST = 10
 
 
 def error_file(row: Row) -> str | None:
-    """None unless the row is of one job, and the name is sure."""
+    """None unless the row is of one job. A part of the name that is not sure is a `*`."""
     pattern = row.error
     one_job = not row.merged and (row.task_number is not None or not row.in_array)
     # Only the first component of a heterogeneous job runs the script.
@@ -30,9 +30,7 @@ def error_file(row: Row) -> str | None:
 
     def value(width: str, letter: str) -> str:
         if not (number := numbers.get(letter)):
-            return "" if width else texts.get(letter, "")
+            return (not width and texts.get(letter)) or "*"
         return number.zfill(min(int(width[:3] or 0), _WIDEST))
 
-    if not all(value(*field) for field in _FIELD.findall(pattern)):
-        return None
     return posixpath.join(row.directory, _FIELD.sub(lambda field: value(*field.groups()), pattern))

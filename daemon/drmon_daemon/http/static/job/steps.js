@@ -19,7 +19,8 @@ const killed = (job) =>
 export function stepHint(job) {
   if (job.jobSubState === "MEMORY_LIMIT") return null;
   if (killed(job).length || job.oomKills > 0) return tag("out of memory", "bad", "A step or a process was killed for lack of memory");
-  return job.failedStepCount > 0 && job.jobState !== "FAILED" && tag(`${plural(job.failedStepCount, "step")} failed`, "warn");
+  const verb = job.failedSteps.filter((step) => step.cause === "CANCELLED").length === job.failedStepCount ? "cancelled" : "failed";
+  return job.failedStepCount > 0 && job.jobState !== "FAILED" && tag(`${plural(job.failedStepCount, "step")} ${verb}`, "warn");
 }
 
 export function stepsPanel({ job, status }) {

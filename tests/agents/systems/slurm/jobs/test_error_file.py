@@ -16,8 +16,8 @@ TASK = {"array_job_id": 100, "array_tasks": 3}
         ("/w/slurm-105.out", TASK, "/w/slurm-100_3.out"),
         ("/w/slurm-%j.out", TASK, "/w/slurm-105.out"),
         ("logs/%u/%x-%A_%3a-5%%", TASK, "/w/logs/alice/work-100_003-5%"),
-        ("/w/%A_%a", {}, None),
-        ("/w/%N-%j", {}, None),
+        ("/w/%A_%a", {}, "/w/105_*"),
+        ("/w/%N-%j", {}, "/w/*-105"),
         ("/w/a\\%j", {}, None),
         ("/w/err", {"het_offset": 1}, None),
         ("/w/err-%j", {**TASK, "array_tasks": "4-9"}, None),
@@ -25,7 +25,7 @@ TASK = {"array_job_id": 100, "array_tasks": 3}
         ("", {}, None),
     ],
 )
-def test_a_pattern_is_filled_in_wholly_or_not_at_all(pattern, fields, path):
+def test_a_pattern_is_filled_in_as_far_as_it_is_sure(pattern, fields, path):
     assert error_file(ran(105, error=pattern, directory="/w", **fields)) == path
 
 
