@@ -119,7 +119,7 @@ def test_waste_that_is_too_small_to_matter(stage):
 def test_one_slot_may_wait_as_long_as_a_job_may_stall(stage):
     script(stage, 1)
     assert not stage.play(290).ever["1"]
-    stage.play(10).only("IDLE_CPUS")
+    stage.play(20).only("IDLE_CPUS")
 
 
 def test_a_slow_delivery_is_not_the_jobs_idleness(stage):
@@ -218,6 +218,15 @@ def test_a_job_that_is_long_in_starting_is_not_called_young(stage):
     assert stage.play(1200).judged().unjudged == [
         "Its use of CPUs is judged once it is known to have started."
     ]
+
+
+def test_a_short_read_between_two_waits_is_a_sign_of_life(stage):
+    own = script(stage, 1)
+    stage.play(160)
+    own.io = 100_000
+    stage.play(10)
+    own.io = 0
+    assert not stage.play(200).ever["1"]
 
 
 def crowd(stage):

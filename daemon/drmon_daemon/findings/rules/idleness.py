@@ -151,7 +151,8 @@ def _does_nothing(evidence: Evidence, work: Work, slots: float) -> bool:
         return True
     counts = [n for task in work.tasks for n in (task.read_bytes, task.written_bytes)]
     moved = not counts or None in counts or BYTE * sum(filter(None, counts)) > QUIET * work.seconds
-    return not moved and work.seconds >= evidence.thresholds.stall_time
+    quiet = min([work.seconds, *(pace.quiet_time for pace in paces)])
+    return not moved and quiet >= evidence.thresholds.stall_time
 
 
 def _lacks_threads(evidence: Evidence, work: Work, slots: float) -> bool:
