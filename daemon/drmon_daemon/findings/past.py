@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 #: A query's result is renewed only after this many times the CPU time that it took.
 REST_FACTOR = 50
+#: The same for the index of runs, which is outdated by every end, and matters only for long jobs.
+INDEX_REST_FACTOR = 500
 #: Seconds. A late record can change a task's cause and not the array's counts, most likely just
 #: after the array's end.
 LONGEST_REST, SETTLING = 30.0, 120.0
@@ -83,7 +85,7 @@ class History:
         self._changed.update(number // BLOCK for number in done)
 
     def _index_is_due(self, now: float) -> bool:
-        return bool(self._changed) and abs(now - self._indexed_at) >= REST_FACTOR * self._index_cost
+        return bool(self._changed) and abs(now - self._indexed_at) >= INDEX_REST_FACTOR * self._index_cost
 
     async def _renew_index(self, now: float) -> None:
         async with self._indexing:

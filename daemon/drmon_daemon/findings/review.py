@@ -30,7 +30,8 @@ class Reviewer:
         self._clearing: dict[int, float] = {}
         self._faulted = False
 
-    async def run(self, active: Callable[[], bool]) -> None:
+    async def run(self, active: Callable[[], bool], is_behind: Callable[[], bool]) -> None:
+        """While the intake `is_behind`, only the jobs at risk are reviewed."""
         next_pass = 0.0
         while True:
             await asyncio.sleep(ROUND)
@@ -43,7 +44,8 @@ class Reviewer:
                 self._rest_of_pass = dict.fromkeys(job.number for job in followed)
                 self._clearing = {n: time for n, time in self._clearing.items() if n in jobs}
             await self._review_some(self._cluster.at_risk)
-            await self._review_some(self._rest_of_pass)
+            if not is_behind():
+                await self._review_some(self._rest_of_pass)
             if self._cluster.changes.findings:
                 await self._committer.commit()
 

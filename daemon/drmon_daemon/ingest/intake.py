@@ -99,6 +99,10 @@ class Intake:
         self.dropped["denied"] += 1
         self._warn(warning)
 
+    def is_behind(self) -> bool:
+        """Whether a message has waited for over a second."""
+        return (now := time.time()) - self._queue.read_until(now) > 1
+
     def _is_paused(self) -> bool:
         return not self._rollback.passed.is_set()
 
