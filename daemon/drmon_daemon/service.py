@@ -145,7 +145,9 @@ async def serve(
         async with serving(listener, backend), asyncio.TaskGroup() as group:
             publishing = group.create_task(publish())
             housekeeping = group.create_task(keep_house(committer, settings))
-            reviewing = group.create_task(Reviewer(committer, history).run(active, intake.is_behind))
+            reviewing = group.create_task(
+                Reviewer(committer, history).run(active, intake.is_behind)
+            )
             gc_timer = group.create_task(keep_collecting())
             scheme, address = "https" if auth.tls else "http", Address(*listener.getsockname()[:2])
             log.info("serving %s://%s from %s", scheme, address, settings.state_path)

@@ -85,7 +85,10 @@ class History:
         self._changed.update(number // BLOCK for number in done)
 
     def _index_is_due(self, now: float) -> bool:
-        return bool(self._changed) and abs(now - self._indexed_at) >= INDEX_REST_FACTOR * self._index_cost
+        return (
+            bool(self._changed)
+            and abs(now - self._indexed_at) >= INDEX_REST_FACTOR * self._index_cost
+        )
 
     async def _renew_index(self, now: float) -> None:
         async with self._indexing:
