@@ -21,9 +21,14 @@ def out_of_memory(stage):
     """Grid Engine kills a job whose processes are over `h_vmem` together."""
     need_cgroups(stage)
     body = "./actor hold 30 work inf 0.05 & ./actor work 3 0.05 hold 40 work 60 0.05"
-    job = stage.submit("assemble", f"{body}\nexit", mib=64)
-    stage.wait_for(lambda: job.log("hold")[1:], "the second program to grow")
-    job.wait()
+    # On an overloaded host, the execd now and then lets such a job run to its end.
+    for _ in range(3):
+        job = stage.submit("assemble", f"{body}\nexit", mib=64)
+        job.wait()
+        assert job.log("hold")[1:], "the second program has grown"
+        if stage.batch.system == "slurm" or job.info()["exitStatus"] != 0:
+            break
+        assert "OUT_OF_MEMORY" not in [finding["kind"] for finding in job.findings()]
     stage.wait_for(lambda: stage.batch.killed_for_memory(job), "the scheduler's word")
     assert job.first("OUT_OF_MEMORY", "64.0MiB", "node1")["machines"] == ["node1"]
 
