@@ -127,7 +127,9 @@ def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float)
             # The attempt is over, and only a poll can say what became of the job.
             job.report = replace(job.report, job_state=JobState.QUEUED)
         end_with(job, attempt, now)
-    if attempt:
+    # A backfill may have brought the same record first, and imports count for no host.
+    end = replace(record, job=None)
+    if attempt := attempt or next((each for each in job.attempts if each.end == end), None):
         note_outcome(cluster, job, attempt, now)
 
 

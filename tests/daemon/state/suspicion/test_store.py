@@ -69,3 +69,17 @@ def test_imported_failures_flag_nothing(stored):
     # Such records do flag the host when an agent sends them as they happen.
     stored.tell(*ends[5:])
     assert stored.machine("node1").suspicion.owners == 2
+
+
+def test_live_ends_count_though_a_backfill_brought_them_first(stored):
+    stored.send(MachineChanged(MachineInfo(name="node1")))
+    stored.wait(100)
+    times = {"start": stored.now - 9, "finish": stored.now - 8, "on": {"node1": 1}}
+    ends = [
+        past_end(str(number), status=1, job={"job_owner": owner}, **times)
+        for number, owner in enumerate(TWO_USERS)
+    ]
+    stored.add_past(*map(past, ends))
+    stored.tell(*ends)
+    stored.tell(*ends)
+    assert stored.machine("node1").suspicion.failures == 5
