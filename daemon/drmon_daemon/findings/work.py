@@ -58,9 +58,9 @@ class Work:
 
     @cached_property
     def by_host(self) -> dict[str, list[TaskUsage]]:
-        """By short name. Empty unless the tasks have nearly all of the attempt's CPU time."""
+        """By short name. Empty unless the tasks have nearly all of the attempt's demand."""
         hosts = defaultdict(list)
-        if sum(task.cpu_time or 0 for task in self.tasks) >= 0.95 * (self.use.cpu_time or 0):
+        if sum(map(demand_time, self.tasks)) >= 0.95 * self.demand:
             for task in self.tasks:
                 hosts[short_name(task.machine_name)].append(task)
         return dict(hosts)

@@ -183,6 +183,13 @@ def test_all_work_on_one_host(stage):
     assert "ONE_HOST" not in stage.play(20).kinds()
 
 
+def test_a_starved_job_is_on_one_host_though_its_record_has_a_little_more_cpu_time(stage):
+    actor = stage.job(on={"node1": 4, "node2": 4})
+    actor.cpus, actor.waiting = 0.02, 0.7
+    stage.play(300).end(more_cpu=0.4)
+    assert "ONE_HOST" in stage.kinds()
+
+
 @pytest.mark.parametrize("why", ["no agent", "ssh"])
 def test_a_host_whose_work_is_not_seen_is_not_idle(stage, why):
     stage.job(on={"node1": 1, "node2": 4}).cpus = 1

@@ -88,6 +88,7 @@ def test_a_running_job_is_left_for_its_agent_to_end(stored):
 
 
 def test_a_running_job_gets_its_earlier_attempts_and_keeps_its_series(stored):
+    stored.cluster.began = T0
     Runner(stored, submission_time=T0 - 50).work(100)
     stored.wait(1)
     cpu = dict(stored.cluster.cpu_totals)
@@ -97,6 +98,15 @@ def test_a_running_job_gets_its_earlier_attempts_and_keeps_its_series(stored):
     assert (job.job_state, [a.cpu_time for a in job.attempts]) == ("RUNNING", [80, 100])
     assert job_series(stored.cluster.newest("1"), "x").cpus[:2] == [1, 1]
     assert stored.cluster.cpu_totals == cpu
+
+
+def test_a_requeue_is_counted_though_a_backfill_brings_its_record_first(stored):
+    stored.cluster.began = T0 - 400
+    Runner(stored, submission_time=T0 - 50).work(100)
+    first = past_end(start=T0 - 200, submitted=T0 - 300, final=False, cause="PREEMPTED", cpu=80.0)
+    assert stored.add_past(past(first)) == ["COMPLETED"]
+    stored.tell(first)
+    assert stored.cluster.cpu_totals == {("alice", "all.q"): 180}
 
 
 @pytest.mark.parametrize("dated", [True, False], ids=["Slurm", "Grid Engine"])

@@ -129,7 +129,7 @@ class Stage:
             usage = actor.usage(finish_time=self.bench.now, **fields or {"exit_status": 0})
             self.bench.send(TaskEnded(usage), sender=host(actor.on))
 
-    def end(self, job_id="1", cause=None):
+    def end(self, job_id="1", cause=None, more_cpu=0.0):
         own = [actor for actor in self.actors if actor.job_id == job_id]
         self.finish(*own, **{"terminating_signal": "SIGTERM"} if cause else {})
         report, job = self.reports.pop(job_id), self.cluster.newest(job_id)
@@ -139,7 +139,7 @@ class Stage:
             scope=Scope.ATTEMPT,
             start=report["at"],
             finish=self.bench.now,
-            cpu=self.cluster.totals(job).cpu_time,
+            cpu=self.cluster.totals(job).cpu_time + more_cpu,
         )
         self.bench.send(record, JobGone(job_id=job_id))
 

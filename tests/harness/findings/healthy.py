@@ -6,8 +6,8 @@ every rule. Jobs of one kind share a name, so they are also compared with their 
 
 from tests.harness.findings.schedulers import MPIRUN
 
-#: What a small program maps besides its data, in MiB.
-OVERHEAD = 6
+#: What a small program and its shell map besides its data, in MiB.
+OVERHEAD = 8
 
 
 def _compute(rng, seconds):

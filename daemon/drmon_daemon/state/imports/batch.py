@@ -4,6 +4,7 @@ A job that is new, or only in the store, changes in silence: it has no event and
 A job in memory has a retained topic and perhaps a waiting subscriber, so it is announced as usual.
 """
 
+import math
 from itertools import chain
 
 from drmon_daemon.state.imports import identity
@@ -113,8 +114,9 @@ class Import:
                 # No agent follows the job. If it still runs, a poll opens it again.
                 job.gone_at = known.now
                 lifecycle.end_vanished(job, known.now)
-        if job.end == end:
-            # Earlier attempts are history, which the counters leave out.
+        last = max(record.finish_time or 0 for record in records)
+        if job.end == end and last < (cluster.began or math.inf):
+            # Attempts from before drmon began to watch are history, which the counters leave out.
             job.charged += (cluster.totals(job).cpu_time or 0.0) - before
             job.counted |= Counted.WAIT.value if job.attempts else 0
 
