@@ -1,4 +1,4 @@
-"""What the kernel charges for the files that every sample must read: kept open, and not parsed."""
+"""What the kernel charges for the files with a sample's figures: kept open, and not parsed."""
 
 import asyncio
 import os

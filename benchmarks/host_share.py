@@ -25,7 +25,7 @@ async def measure(options: Namespace) -> None:
     heading(
         f"A host agent with {options.jobs} one-process Slurm jobs, every {options.interval:g} s "
         f"for {options.cycles * options.interval:g} s",
-        "the reads that no sample can skip; the agent through /proc",
+        "a bare read of each task's CPU time, memory and I/O; the agent through /proc",
     )
     for source, cost in costs.items():
         share = 100 * cost.cpu_per_cycle / options.interval

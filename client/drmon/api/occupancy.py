@@ -1,6 +1,6 @@
 """Finds the jobs, users and reservations that hold slots on each machine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from drmon.api.connection import Api
@@ -28,13 +28,17 @@ JobsByMachine = dict[str, list[JobOnMachine]]
 
 def find_jobs_on(api: Api, machines: Sequence[MachineInfo]) -> JobsByMachine:
     ids = {job_id for machine in machines for job_id in machine.job_ids}
-    if len(ids) <= MAX_SINGLE_LOOKUPS:
-        jobs = [job for job_id in ids if (job := find_job(api, job_id))]
+
+    def placed(**filters: str) -> Iterator[JobSummary]:
+        return api.items("jobs", Page[JobSummary], state=",".join(PLACED), tasks="false", **filters)
+
+    if len(ids) > MAX_SINGLE_LOOKUPS:
+        return jobs_by_machine(list(placed()), machines)
+    jobs: list[JobSummary] = []
+    for job in filter(None, (find_job(api, job_id) for job_id in ids)):
         # A Slurm array's last task runs under the array's id, whose lookup gives the whole array.
-        if not any(job.array for job in jobs):
-            return jobs_by_machine(jobs, machines)
-    placed = api.items("jobs", Page[JobSummary], state=",".join(PLACED), tasks="false")
-    return jobs_by_machine(list(placed), machines)
+        jobs += placed(arrayJobId=job.job_id) if job.array else [job]
+    return jobs_by_machine(jobs, machines)
 
 
 def jobs_by_machine(jobs: Sequence[JobSummary], machines: Sequence[MachineInfo]) -> JobsByMachine:

@@ -51,6 +51,10 @@ def array_option(words: Wording, task_ids: str) -> str | None:
     return f"`{words.array.replace('{}', task_ids)}`"
 
 
+def exclude_option(words: Wording, host: str) -> str | None:
+    return words.exclude and f"`{words.exclude.replace('{}', host)}`"
+
+
 def _forms(evidence: Evidence, kind: Kind) -> list[DirectiveForm]:
     job = evidence.job
     if not (job.report and job.is_scheduled):

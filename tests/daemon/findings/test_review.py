@@ -1,11 +1,13 @@
 """The findings topic, with a real daemon and broker."""
 
+import asyncio
 import contextlib
 import time
 from types import SimpleNamespace
 
 import pytest
 
+from drmon_daemon.findings import review
 from drmon_daemon.findings.past import Past
 from drmon_daemon.findings.review import Reviewer
 from drmon_schemas.activity import Pressure
@@ -106,3 +108,26 @@ async def test_a_job_whose_steps_keep_failing_gets_its_event():
         events += await reviewed(10)
         stage.finish(*ranks, exit_status=1)
     assert events == [(["STEP_FAILED"], [])]
+
+
+async def test_while_the_intake_is_behind_only_jobs_at_risk_are_reviewed(monkeypatch):
+    stage, reviewed = Stage(), []
+    stage.job("1"), stage.job("2")
+    stage.play(20).cluster.at_risk[stage.cluster.newest("2").number] = None
+    reviewer = Reviewer(SimpleNamespace(cluster=stage.cluster), None)
+
+    async def note(job, now):
+        reviewed.append(job.job_id)
+
+    def is_behind():
+        reviewed.append("round")
+        if reviewed.count("round") > 3:
+            raise asyncio.CancelledError
+        return reviewed.count("round") < 3
+
+    monkeypatch.setattr(review, "ROUND", 0)
+    monkeypatch.setattr(review, "SLICE", 60)
+    monkeypatch.setattr(reviewer, "review", note)
+    with pytest.raises(asyncio.CancelledError):
+        await reviewer.run(lambda: True, is_behind)
+    assert reviewed == ["2", "round", "round", "round", "1", "2", "round"]

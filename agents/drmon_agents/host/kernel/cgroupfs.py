@@ -193,12 +193,12 @@ def read_cgroup(
     return reading
 
 
-def read_without_mark(cgroup: Cgroup) -> CgroupReading:
+def read_without_mark(cgroup: Cgroup, *, with_memory: bool) -> CgroupReading:
     """For a cgroup in which nothing has been killed, and whose memory has been standing still."""
     return CgroupReading(
         cpu_time=read_cpu(cgroup.cpu) if cgroup.cpu else None,
         throttled_time=read_throttled(cgroup.throttling) if cgroup.throttling else None,
-        memory=read_memory(cgroup.memory) if cgroup.memory else None,
+        memory=read_memory(cgroup.memory) if cgroup.memory and with_memory else None,
     )
 
 
@@ -255,6 +255,11 @@ def read_memory(folder: Folder) -> Memory | None:
     """
     text = _text(folder, "memory.stat")
     return _parse_v2_memory(text, folder) if folder.unified else _parse_v1_memory(text)
+
+
+def read_charge(folder: Folder) -> int | None:
+    """All the memory that the kernel charges to the cgroup. It costs far less than the parts."""
+    return _number(folder.path, "memory.current" if folder.unified else "memory.usage_in_bytes")
 
 
 def read_limit(folder: Folder) -> int:

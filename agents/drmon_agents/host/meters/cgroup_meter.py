@@ -13,6 +13,8 @@ from drmon_schemas.activity import Pressure
 CHARGE_SLACK = 4 * 2**20
 #: Bytes. If less can have been charged between two readings, the mark adds nothing to the bounds.
 LITTLE_CHARGE = 2**17
+#: For how many samples in a row an unchanged charge may stand in for a reading of `memory.stat`.
+MAX_SKIPS = 5
 _NO_MEMORY = Memory(0, 0, 0, None, 0)
 _NO_PRESSURE = Pressure(cpu=0.0, io=0.0, memory=0.0)
 
@@ -41,6 +43,29 @@ class Counters(Struct, frozen=True, array_like=True, gc=False):
 
 
 ZERO = Counters()
+
+
+class ChargeGuard(Struct, gc=False):
+    """Tells from a still cgroup's total charge whether its memory needs reading.
+
+    A spike that has come and gone shows only at the next reading, by its faults and its mark.
+    """
+
+    charge: int = 0
+    skips_left: int = 0
+
+    def allows_skip(self, folder: Folder, limit: int | None) -> bool:
+        """After a False, the memory must be read."""
+        charge = cgroupfs.read_charge(folder)
+        # At its limit, a cgroup gives up page cache as its processes grow, and its charge stays.
+        if charge is None or (limit and charge > 0.9 * limit):
+            self.skips_left = 0
+        elif self.skips_left and abs(charge - self.charge) <= LITTLE_CHARGE:
+            self.skips_left -= 1
+            return True
+        else:
+            self.charge, self.skips_left = charge, MAX_SKIPS
+        return False
 
 
 class CgroupMeter(Struct, kw_only=True):

@@ -84,7 +84,7 @@ class JobBounds:
             self._countdown, self._tasks = READ_EVERY, len(live)
             if cgroup and cgroup.memory:
                 by_cgroup = self._read_cgroup(cgroup.memory, live, meters, table)
-        elif self._peak == last_peak and most + tmpfs <= (self._ceiling or -1):
+        elif self._peak == last_peak and (self._ceiling is None or most + tmpfs <= self._ceiling):
             # The meters have the right bounds already, and their interval can go on.
             return
         if busy > 1:

@@ -26,15 +26,18 @@ SLOWEST_CHECK = 120 * TICKS_PER_SECOND
 SLOWEST_RECOUNT = 600 * TICKS_PER_SECOND
 
 
-def measure(meter: Meter, table: ProcessTable) -> bool:
-    """Takes a reading. False means that the task's processes and its keeper are all gone."""
+def measure(meter: Meter, table: ProcessTable, *, alone: bool = False) -> bool:
+    """Takes a reading. False means that the task's processes and its keeper are all gone.
+
+    `alone`: the task is all of its job, so no other's bounds are added to its own for this sample.
+    """
     if meter.watch and meter.watch.exits:
         _take_exits(meter, table)
     if due := table.now >= meter.next_check:
         meter.next_check = table.now + min(table.now - meter.membership.since, SLOWEST_CHECK)
     keeper, members, stats = meter.membership.find_keeper(table), meter.members, None
     if meter.cgroup_meter:
-        _measure_cgroup(meter, meter.cgroup_meter, keeper, table, due=due)
+        _measure_cgroup(meter, meter.cgroup_meter, keeper, table, due=due, alone=alone)
     # Not an `else`: the cgroup may just have turned out to be shared.
     if not meter.cgroup_meter:
         known = meter.processes.readings
@@ -80,17 +83,29 @@ def close(meter: Meter, table: ProcessTable) -> None:
 
 
 def _measure_cgroup(
-    meter: Meter, own: CgroupMeter, keeper: Process | None, table: ProcessTable, *, due: bool
+    meter: Meter,
+    own: CgroupMeter,
+    keeper: Process | None,
+    table: ProcessTable,
+    *,
+    due: bool,
+    alone: bool = False,
 ) -> None:
     cgroup, selector, known = own.cgroup, meter.task.selector, meter.processes.readings
     # The figures come first, since the memory tells whether the last listing still holds.
     after_kill = not table.host_kills or table.host_kills != meter.host_kills
-    if no_mark := meter.still and not (due or after_kill or meter.ceiling is None):
-        reading = cgroupfs.read_without_mark(cgroup)
+    no_mark = meter.still and not (due or after_kill or meter.ceiling is None)
+    if no_mark and alone and cgroup.memory:
+        skipped = meter.charge_guard.allows_skip(cgroup.memory, own.limit)
+    else:
+        skipped, meter.charge_guard.skips_left = False, 0
+    if no_mark:
+        reading = cgroupfs.read_without_mark(cgroup, with_memory=not skipped)
     else:
         reading = cgroupfs.read_cgroup(cgroup, after_kill=after_kill, known_peak=own.peak_charge)
     # Processes are moved into a standby task, which no new pid shows. So it is always listed.
-    anonymous = reading.memory.anonymous if reading.memory and not meter.task.standby else None
+    memory = own.memory if skipped else reading.memory
+    anonymous = memory.anonymous if memory and not meter.task.standby else None
     excluded = (*selector.excluded_pids, keeper.pid) if keeper else selector.excluded_pids
     pids = meter.cgroup_members.update(cgroup.processes, excluded, anonymous, table)
     if pids is None:
@@ -130,6 +145,9 @@ def _measure_cgroup(
         meter.read_to_the_end |= not pids and cgroup.processes.has("cgroup.procs")
         return
 
+    if skipped and memory and same and pids and not (hidden or meter.exits):
+        meter.gauges = _cgroup_gauges(memory, pids, meter.gauges, table.proc)
+        return
     # Memory comes last, since its bounds depend on the I/O.
     activity, fault_bytes = meter.activity(table.vmstat), table.proc.fault_bytes
     meter.still = same and own.stands_still(reading, activity, fault_bytes)

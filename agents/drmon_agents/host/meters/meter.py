@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from drmon_agents.host.kernel.cgroupfs import Cgroup
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, VmStat
-from drmon_agents.host.meters.cgroup_meter import ZERO, CgroupMeter, Counters
+from drmon_agents.host.meters.cgroup_meter import ZERO, CgroupMeter, ChargeGuard, Counters
 from drmon_agents.host.meters.pace import Pace
 from drmon_agents.host.meters.peaks import UNBOUNDED, Activity, Bounds, highest
 from drmon_agents.host.meters.proc_memory import Gauges, ProcMemory
@@ -96,6 +96,7 @@ class Meter(Struct, kw_only=True, dict=True, omit_defaults=True):
         self.pace = Pace()
         #: The cgroup's memory stood still at the last reading, so the next may skip its mark.
         self.still = False
+        self.charge_guard = ChargeGuard()
         self.watch: ExitWatch | None = None
         #: The host's OOM kills from just before the cgroup's were last read.
         self.host_kills: HostKills | None = None

@@ -59,7 +59,7 @@ class UnmappedShared(Struct, kw_only=True, gc=False):
         self, host: int | None, *, faulted: int, written: int, private: int, spike: int, mapped: int
     ) -> None:
         """`faulted` and `written` are bytes since the last reading, without writes to storage."""
-        if host is not None and self.host is not None:
+        if host is not None and self.host is not None and (self.most or host > self.host):
             unexplained = max(0, faulted - max(0, max(private, spike) - self.private))
             self.host_least = min(host, self.host, self.host_least or self.host)
             made = min(max(0, host - self.host), unexplained + written)

@@ -37,7 +37,7 @@ class Process(Struct, gc=False):
     credentials: Credentials
     inode: int
     #: The tick at which to read the process again. A process changes its name and groups early
-    #: in life, so that happens each time its age has doubled.
+    #: in life, so that happens each time its age has doubled or, once it has settled, quadrupled.
     due: int
 
 
@@ -219,13 +219,14 @@ class ProcessTable:
         if not (stat := self.proc.stat(pid)):
             return None
         same = old and (old.start, old.name) == (stat.start, stat.name)
-        if old and same and old.due - old.start >= 2 * SETTLED:
+        if old and same and old.due - old.start >= 4 * SETTLED:
             credentials: Credentials | None = old.credentials
         else:
             credentials = Credentials() if stat.kernel_thread else self.proc.credentials(pid)
         if credentials is None:
             return None
-        due = 2 * self.now - stat.start
+        age = self.now - stat.start
+        due = self.now + (age if age < SETTLED else 3 * age)
         new = Process(
             pid, stat.start, stat.name, stat.parent, stat.session, credentials, inode, due
         )

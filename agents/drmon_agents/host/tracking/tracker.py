@@ -126,7 +126,7 @@ class TaskTracker:
                 if read := self.remainders[key].read(job, table, steady=is_steady):
                     totals[key] = read
 
-        measured = self._measure(survey, table, now, chosen)
+        measured = self._measure(survey, table, now, chosen, steady)
         measured.missed = missed.union(task.job_id for task in measured.unread)
         self.missed = _missed_records(starts.missed, measured.unread + vanished, measured, now)
         unexplained = self._settle(totals, measured, table, starts.watched)
@@ -176,7 +176,12 @@ class TaskTracker:
         return {task.job_id for task in tasks if task.job_id in watched} - with_ranks
 
     def _measure(
-        self, survey: Survey, table: ProcessTable, now: float, chosen: set[str] | None
+        self,
+        survey: Survey,
+        table: ProcessTable,
+        now: float,
+        chosen: set[str] | None,
+        steady: Container[str],
     ) -> _Measured:
         measured, listed = _Measured(), self._listed
         new = {
@@ -192,7 +197,7 @@ class TaskTracker:
             if task := listed.get(key):
                 meter.update_selector(task, claimed)
             # An unlisted task is not read again: another job may have been given its gid.
-            if (task or not survey.complete) and self._measure_one(meter, table):
+            if (task or not survey.complete) and self._measure_one(meter, table, steady):
                 self.meters[key], meter.last_seen = meter, now
                 measured.live.append(meter)
                 continue
@@ -218,9 +223,9 @@ class TaskTracker:
             }
         return measured
 
-    def _measure_one(self, meter: Meter, table: ProcessTable) -> bool:
+    def _measure_one(self, meter: Meter, table: ProcessTable, steady: Container[str]) -> bool:
         """False if the task has ended."""
-        if not measure(meter, table):
+        if not measure(meter, table, alone=meter.task.job_id in steady and not meter.task.standby):
             return False
         job = self._job_cgroups.get(meter.task.job_cgroup_key)
         if not self._exits or watch_exit(meter, self._exits, job.cgroup if job else None, table):

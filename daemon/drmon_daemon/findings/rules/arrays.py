@@ -7,7 +7,7 @@ from drmon_daemon.findings.evidence import Evidence, Note, Rule
 from drmon_daemon.findings.failed_tasks import MARKS, Cause, FailedTasks
 from drmon_daemon.findings.past import Past
 from drmon_daemon.findings.rules import ends, leaks
-from drmon_daemon.findings.script_lines import array_option
+from drmon_daemon.findings.script_lines import array_option, exclude_option
 from drmon_daemon.findings.signals import Exit
 from drmon_daemon.state.array_model import DROPPED, LOST, NEVER_RAN
 from drmon_daemon.state.views.array import unreported_tasks
@@ -120,8 +120,8 @@ def _advice(evidence: Evidence, group: FailedTasks) -> str:
             advice += f" The memory of {example.ref.job_id} rose until the kill. {leak.advice}"
     again = None if cause.held else _resubmit(evidence, group)
     flagged = [name for name in group.machines if evidence.cluster.failures.flag_on(name)]
-    if again and len(flagged) == 1 and (exclude := evidence.words.exclude):
-        again += f", and keep off {flagged[0]} with `{exclude.replace('{}', flagged[0])}`"
+    if again and len(flagged) == 1 and (exclude := exclude_option(evidence.words, flagged[0])):
+        again += f", and keep off {flagged[0]} with {exclude}"
     return f"{advice} {again}." if again else advice
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from drmon_daemon.findings.evidence import Evidence, Note, Rule
-from drmon_daemon.findings.script_lines import array_option
+from drmon_daemon.findings.evidence import Evidence, Note, Rule, with_option
+from drmon_daemon.findings.script_lines import array_option, exclude_option
 from drmon_daemon.state.array_model import ERROR
 from drmon_daemon.state.failure_model import Flag
 from drmon_daemon.state.views.suspicion import failures_in_words
@@ -59,8 +59,7 @@ def _note(evidence: Evidence, flag: Flag, what: str, rerun: str | None) -> Note:
         f"{what} failed on {flag.host}, which {'is' if standing else 'was'} probably at fault: "
         f"{failures_in_words(flag, 'there')}."
     )
-    exclude = words.exclude and words.exclude.replace("{}", flag.host)
-    avoid = f"keep off that {words.host}" + (f" with `{exclude}`" if exclude else "")
+    avoid = f"keep off that {words.host}{with_option(exclude_option(words, flag.host))}"
     if rerun is None:
         advice = "It waits to run again; release it if it is held."
         advice += f" In new jobs, {avoid}." if standing else ""

@@ -115,6 +115,12 @@ def _enforced(known: Limits | None, report: JobReport) -> Limits | None:
     return replace(report.enforced, **{k: v for k, v in first.items() if v is not None})
 
 
+def closed_by(job: Job, record: Accounting) -> Attempt | None:
+    """The attempt that this very record has closed already."""
+    end = replace(record, job=None)
+    return next((attempt for attempt in job.attempts if attempt.end == end), None)
+
+
 def note_end(
     job: Job, record: Accounting, offset: float, now: float, known: Attempt | None = None
 ) -> Attempt | None:
@@ -123,7 +129,7 @@ def note_end(
     `known` is that attempt, if the caller has found it.
     """
     end = replace(record, job=None)
-    if known is None and any(attempt.end == end for attempt in job.attempts):
+    if known is None and closed_by(job, record):
         return None
     ended = Attempt(end=end, end_offset=offset)
     ended.recorded_dispatch = record.job.dispatch_time if record.job else None

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from drmon_daemon.state.cluster import Cluster
 from drmon_daemon.state.jobs import arrays
-from drmon_daemon.state.jobs.attempts import note_absence, note_end, note_poll
+from drmon_daemon.state.jobs.attempts import closed_by, note_absence, note_end, note_poll
 from drmon_daemon.state.jobs.events import changing, update_array
 from drmon_daemon.state.jobs.templates import note_template
 from drmon_daemon.state.model import Attempt, Job, JobEnd
@@ -128,8 +128,7 @@ def accounting(cluster: Cluster, sender: Sender, record: Accounting, now: float)
             job.report = replace(job.report, job_state=JobState.QUEUED)
         end_with(job, attempt, now)
     # A backfill may have brought the same record first, and imports count for no host.
-    end = replace(record, job=None)
-    if attempt := attempt or next((each for each in job.attempts if each.end == end), None):
+    if attempt := attempt or closed_by(job, record):
         note_outcome(cluster, job, attempt, now)
 
 

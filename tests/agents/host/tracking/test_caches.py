@@ -8,6 +8,7 @@ from drmon_agents.host.kernel import cgroupfs
 from drmon_agents.host.kernel.cgroupfs import CgroupReading
 from drmon_agents.host.kernel.procfs import TICKS_PER_SECOND, ProcFs
 from drmon_agents.host.meters import remainder
+from drmon_agents.host.meters.cgroup_meter import MAX_SKIPS
 from drmon_agents.host.meters.measure import SLOWEST_CHECK
 from drmon_agents.host.meters.remainder import READ_EVERY, SETTLE_EVERY
 from drmon_agents.host.processes.table import MAX_LISTING_AGE
@@ -176,6 +177,46 @@ def test_the_mark_of_a_cgroup_that_stood_still_is_read_as_soon_as_it_may_move(jo
         job.add(36, parent=35, start=620, read=500 * MB)
         assert peak(cpu=31, faults=11, memory_peak=500 * MB) == 23 * MB
     assert peak(cpu=32, faults=10**6, memory_peak=500 * MB) == (500 if spike else 23) * MB
+
+
+@pytest.fixture
+def script(job):
+    """Gives a function that sets the figures of a job's only task, and returns its next usage."""
+
+    def sample(**figures):
+        usual = {"anon": 4 * MB, "faults": 10, "memory_peak": 4 * MB, "memory_max": 999 * MB}
+        job.part("step_batch/user/task_0", pids=[21], **usual | figures)
+        return job.sample({"12"})["12/batch.0"]
+
+    write(job.root, {"proc/vmstat": "pgfault 1\noom_kill 0"})
+    job.end_step()
+    job.job(cpu=41.5, anon=4 * MB)
+    job.start_many()
+    job.set_clock(LATER + SLOWEST_CHECK)
+    return sample
+
+
+@pytest.mark.parametrize("cache", [0, 990 * MB], ids=["with room", "full of page cache"])
+@pytest.mark.parametrize("calm", range(8, 8 + MAX_SKIPS + 1))
+def test_growth_after_a_calm_shows_at_once(script, cache, calm):
+    for _ in range(calm):
+        script(cache=cache)
+    usage = script(anon=54 * MB, cache=max(0, cache - 50 * MB), faults=10**5, cpu=9)
+    assert (usage.memory, usage.cpu_time) == (54 * MB, 9)
+
+
+def test_a_spike_in_a_calm_is_not_lost(script):
+    delays = set()
+    for peak in (100, 200, 300):
+        faults = peak * 1000
+        for _ in range(8 + peak // 100):
+            script(faults=faults, memory_peak=(peak - 100 or 4) * MB)
+        peaks = [
+            script(faults=faults + 10**5, memory_peak=peak * MB).peak_memory
+            for _ in range(MAX_SKIPS + 1)
+        ]
+        delays.add(peaks.index(peak * MB))
+    assert max(delays) > 0
 
 
 def test_a_quota_on_the_job_shows_once_a_task_is_short_of_cpu_time(job):
