@@ -55,14 +55,19 @@ def test_so_do_an_arrays_successes(site):
     assert site.flagged == ["node2"]
 
 
-def test_imported_failures_flag_nothing(stored):
+@pytest.fixture
+def ends(stored):
+    """The records of ten quick failures on one host. The first five are enough to flag it."""
     stored.send(MachineChanged(MachineInfo(name="node1")))
     stored.wait(100)
     times = {"start": stored.now - 9, "finish": stored.now - 8, "on": {"node1": 1}}
-    ends = [
+    return [
         past_end(str(number), status=1, job={"job_owner": owner}, **times)
         for number, owner in enumerate(TWO_USERS * 2)
     ]
+
+
+def test_imported_failures_flag_nothing(stored, ends):
     assert stored.add_past(*map(past, ends[:5])) == ["ADDED"] * 5
     stored.wait(30)
     assert stored.machine("node1").suspicion is None
@@ -71,15 +76,8 @@ def test_imported_failures_flag_nothing(stored):
     assert stored.machine("node1").suspicion.owners == 2
 
 
-def test_live_ends_count_though_a_backfill_brought_them_first(stored):
-    stored.send(MachineChanged(MachineInfo(name="node1")))
-    stored.wait(100)
-    times = {"start": stored.now - 9, "finish": stored.now - 8, "on": {"node1": 1}}
-    ends = [
-        past_end(str(number), status=1, job={"job_owner": owner}, **times)
-        for number, owner in enumerate(TWO_USERS)
-    ]
-    stored.add_past(*map(past, ends))
-    stored.tell(*ends)
-    stored.tell(*ends)
+def test_live_ends_count_though_a_backfill_brought_them_first(stored, ends):
+    stored.add_past(*map(past, ends[:5]))
+    stored.tell(*ends[:5])
+    stored.tell(*ends[:5])
     assert stored.machine("node1").suspicion.failures == 5
