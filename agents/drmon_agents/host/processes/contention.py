@@ -82,6 +82,9 @@ class Contention(Struct, dict=True, omit_defaults=True):
         if max(demand, used) >= MIN_WORK and demands:
             new = [thread for thread in demands if thread[1] not in before]
             busy = _sharing(runs, demands, new, max(0.0, used - ran), proc)
+            for starter in _starters(busy, new, proc):
+                busy.discard(starter)
+                demands.pop(starter, None)
             sharing = _without_waiting_parents(busy, stats)
             # Threads that have gone still show in the CPU time.
             load = max(used, sum(min(n, seconds) for n in demands.values()))
@@ -122,6 +125,12 @@ def _sharing(
         # Each short-lived thread does little, so those count that are at work at this moment.
         busy.update(t for t in new if t not in busy and proc.thread_state(*t) in (b"R", b"D"))
     return busy
+
+
+def _starters(busy: set[Thread], new: list[Thread], proc: ProcFs) -> set[Thread]:
+    """Main threads that have worked, started other threads, and now sleep while those work."""
+    started = {pid for pid, tid in new if pid != tid and (pid, tid) in busy}
+    return {(pid, pid) for pid in started if proc.thread_state(pid, pid) == b"S"}
 
 
 def _without_waiting_parents(busy: set[Thread], stats: Mapping[int, Stat]) -> int:

@@ -68,6 +68,13 @@ def test_busy_threads_in_ten_seconds(tmp_path, processes, cpu_time, busy):
     assert seen.busy == busy
 
 
+@pytest.mark.parametrize(("state", "busy"), [("S", 2), ("R", 3)], ids=["joins", "takes part"])
+def test_a_main_thread_that_has_just_started_two_workers(tmp_path, state, busy):
+    write(tmp_path / "proc/1/task/1", {"stat": f"1 (x) {state} 0"})
+    update(seen := Contention(), tmp_path, {1: (2, 0, "0-3"), 2: (8, 0, "0-3"), 3: (8, 0, "0-3")})
+    assert seen.most_busy == busy
+
+
 def test_real_processes_pinned_to_one_cpu_wait_for_it():
     cpu, seen, proc = min(os.sched_getaffinity(0)), Contention(), ProcFs(Path("/"))
     with Actor() as a, Actor() as b, Actor() as c:
