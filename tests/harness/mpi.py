@@ -12,9 +12,10 @@ MIB = 2**20
 SOURCE = Path(__file__).with_name("mpi.c")
 #: For a job's script. mpirun finds the allocation, and starts its daemons with srun or qrsh. A
 #: lab's hosts share /dev/shm and /tmp and have fewer CPUs than they claim, so ranks talk by TCP.
+#: Each has its own TMPDIR: a starting mpirun removes the session folder that another is making.
 MPIRUN = (
-    "env TMPDIR=${TMPDIR:-$HOME} mpirun --allow-run-as-root --oversubscribe --bind-to none"
-    " --mca pml ob1 --mca btl tcp,self --mca mpi_yield_when_idle 1"
+    "env TMPDIR=$(mktemp -dp ${TMPDIR:-$HOME}) mpirun --allow-run-as-root --oversubscribe"
+    " --bind-to none --mca pml ob1 --mca btl tcp,self --mca mpi_yield_when_idle 1"
 )
 
 
